@@ -14,16 +14,16 @@ constexpr int64_t kShortestChunk = 64;
 constexpr int64_t kShortestProductChunk = 256;
 constexpr size_t kChunkPlansKept = 2;
 
-/// A length near `wanted` that keeps offsets simple: a divisor of one column axis times the axes inside it. If there
-/// is none, it is a multiple of `unit`.
-int64_t chunk_length_near(const Axes& columns, int64_t wanted, int64_t unit = 16) {
+/// A length of up to `slack` times `wanted` that keeps offsets simple: a divisor of one column axis times the axes
+/// inside it. If there is none, it is a multiple of `unit`.
+int64_t chunk_length_near(const Axes& columns, int64_t wanted, double slack, int64_t unit) {
   int64_t inner = 1;
   for (size_t d = columns.size(); d-- > 0; inner *= columns[d].extent) {
     if (inner * columns[d].extent < wanted && d > 0) continue;
     const int64_t count = std::max<int64_t>(wanted / inner, 1);
     const int64_t step = inner == 1 ? 16 : 1;
-    for (int64_t each = ceil_div(count, step) * step;
-         each <= (unit > 16 ? count * 9 / 8 : 2 * count) && each < count + 4096; each += step) {
+    const int64_t most = std::min(static_cast<int64_t>(slack * static_cast<double>(count)), count + 4095);
+    for (int64_t each = ceil_div(count, step) * step; each <= most; each += step) {
       if (columns[d].extent % each == 0) return inner * each;
     }
     return inner == 1 ? ceil_div(count, unit) * unit : inner * count;
@@ -62,7 +62,7 @@ void offer_product_splits(const Region& region, const Context& context, Plans& p
   for (const int64_t scale : {1, 2, 4}) {
     const int64_t wanted = std::max(
         ceil_div(length, std::max<int64_t>(context.target.multiprocessors * scale / tiles, 1)), kShortestProductChunk);
-    const int64_t chunk = chunk_length_near(in_memory_order(region).columns, wanted, 128);
+    const int64_t chunk = chunk_length_near(in_memory_order(region).columns, wanted, 1.125, 128);
     if (chunk < length && chunk != std::exchange(previous, chunk))
       offer_chunks(region, chunk, on_tensor_cores, context, plans);
   }
@@ -86,7 +86,8 @@ void offer_splits(const Region& region, const Context& context, Plans& plans) {
   int64_t previous = 0;
   for (const int64_t scale : {1, 2, 8}) {
     const int64_t wanted = std::max(length / ceil_div(wanted_rows * scale, rows), by_rows ? kShortestChunk : 2048);
-    const int64_t chunk = chunk_length_near(order.columns, std::min(wanted, std::max(length / 2, kShortestChunk)));
+    const int64_t chunk =
+        chunk_length_near(order.columns, std::min(wanted, std::max(length / 2, kShortestChunk)), 2, 16);
     if (chunk >= length || chunk == std::exchange(previous, chunk) || rows >= wanted_rows * scale) continue;
     offer_chunks(
         region, chunk, [&](const Region& chunks) { return single_launch_plans(chunks, context); }, context, plans);

@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <cstdlib>
 #include <random>
 
 #include "codegen/generate.h"
@@ -45,17 +46,19 @@ std::string compare_output(const TensorSpec& spec, const void* data, const Eleme
 }  // namespace
 
 std::string disagreement(const Graph& graph, const Schedule& schedule, unsigned seed, const Target& target) {
-  const auto device = open_simulator({.target = target});
+  const char* named = std::getenv("WARPSMITH_TEST_DEVICE");
+  const auto device = named != nullptr ? open_device(named) : open_simulator({.target = target});
   std::mt19937 random(seed);
   std::vector<Memory> memory;
   const auto allocate = [&](const TensorSpec& spec) {
     memory.push_back(device->allocate(spec.bytes() + spec.alignment % 16));
     return static_cast<char*>(memory.back().get()) + spec.alignment % 16;
   };
+  std::vector<std::vector<char>> on_host;
   std::vector<const void*> inputs;
   for (const Port& port : graph.inputs()) {
     const TensorSpec spec = graph.spec(port);
-    std::vector<char> host(spec.bytes());
+    std::vector<char>& host = on_host.emplace_back(spec.bytes());
     for (int64_t n = 0; n < spec.span(); ++n) {
       const int draw = static_cast<int>(random() % 17);
       is_float(spec.dtype) ? write_real(spec.dtype, host.data(), n, (draw - 8) / 4.0)
@@ -75,12 +78,17 @@ std::string disagreement(const Graph& graph, const Schedule& schedule, unsigned 
     const auto program = device->load(compile(generate(schedule, target), device->compile_options()));
     const Memory workspace = device->allocate(program->executable().workspace_bytes);
     program->run(inputs, outputs, workspace.get(), nullptr);
+    device->synchronize();
   } catch (const Error& error) {
     return error.what();
   }
+  for (size_t n = 0; n < inputs.size(); ++n) inputs[n] = on_host[n].data();
   const std::vector<Elements> expected = evaluate(graph, inputs);
   for (size_t n = 0; n < outputs.size(); ++n) {
-    std::string problem = compare_output(graph.spec(graph.outputs()[n]), outputs[n], expected[n], allowed_error(graph));
+    const TensorSpec spec = graph.spec(graph.outputs()[n]);
+    std::vector<char> host(spec.bytes());
+    device->download(host.data(), outputs[n], spec.bytes());
+    std::string problem = compare_output(spec, host.data(), expected[n], allowed_error(graph));
     if (!problem.empty()) return problem;
   }
   return {};

@@ -10,6 +10,7 @@ namespace warpsmith {
 
 /// Runs `schedule` on the simulator, with hazard detection, and compares its outputs with the float64 evaluator's for
 /// `graph`. Floats are small multiples of 1/4, so that ties are common; integers are in [0, 3]. Empty if they agree.
+/// With WARPSMITH_TEST_DEVICE=cuda it runs on the GPU instead, where compute-sanitizer can watch.
 std::string disagreement(const Graph& graph, const Schedule& schedule, unsigned seed = 1, const Target& target = {});
 
 /// Tries the plans of the graph's regions whose description has `wanted`, at most `most` for a region, evenly chosen.
