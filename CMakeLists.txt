@@ -25,7 +25,7 @@ warpsmith_module(fuse USES ir)
 warpsmith_module(schedule USES ir)
 warpsmith_module(strategy USES fuse schedule)
 warpsmith_module(codegen USES schedule)
-foreach(header types math memory reducers collective tensor)
+foreach(header types math memory reducers collective tensor pairs)
   warpsmith_embed(codegen ${header}_header src/codegen/device/${header}.cuh)
 endforeach()
 

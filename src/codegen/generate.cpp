@@ -13,6 +13,7 @@ std::string_view memory_header();
 std::string_view reducers_header();
 std::string_view collective_header();
 std::string_view tensor_header();
+std::string_view pairs_header();
 }  // namespace embedded
 
 namespace codegen {
@@ -39,6 +40,7 @@ std::string with_headers(const std::string& kernels) {
   if (uses({"ws::combine", "ws::scan"})) text += inlined(embedded::collective_header());
   if (uses({"ws::Pipeline", "ws::TensorMap", "ws::mma", "ws::turn", "ws::share", "ws::fence"}))
     text += inlined(embedded::tensor_header());
+  if (uses({"ws::pair_", "ws::unpack_pair"})) text += inlined(embedded::pairs_header());
   return text + kernels;
 }
 

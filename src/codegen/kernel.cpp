@@ -17,7 +17,7 @@ using namespace schedule;
 
 /// The name that a statement defines, if it computes each element of a tile from the same element of others.
 const std::string* pointwise_result(const Statement& statement) {
-  if (const auto* x = std::get_if<Apply>(&statement.action)) return &x->name;
+  if (const auto* x = std::get_if<Apply>(&statement.action)) return x->paired.empty() ? &x->name : nullptr;
   if (const auto* x = std::get_if<Iota>(&statement.action)) return &x->name;
   if (const auto* x = std::get_if<Constant>(&statement.action)) return &x->name;
   if (const auto* x = std::get_if<Field>(&statement.action)) return &x->name;
@@ -63,6 +63,7 @@ class KernelWriter : public TensorWriter {
   void operator()(const Iota& x) { assign(x.name, fmt::format("{}({})", value_type(x.dtype), index(x.value))); }
 
   void operator()(const Apply& x) {
+    if (!x.paired.empty()) return apply_to_pairs(x);
     std::vector<std::string> operands;
     for (const std::string& operand : x.operands) operands.push_back(value(operand));
     assign(x.name,
@@ -147,20 +148,21 @@ class KernelWriter : public TensorWriter {
   }
 
   void operator()(const Pick& x) {
-    Bindings moved;
-    for (size_t n = 0; n < x.axes.size(); ++n) moved[x.axes[n]] = x.places[n];
+    picks_[x.name] = &x;
     declare_tile(x.name);
-    unrolled(symbol(x.name).axes, [&] { line("{} = {};", value(x.name), value(x.value, moved)); });
+    unrolled(symbol(x.name).axes, [&] { line("{} = {};", value(x.name), value(x.value, picked(x, {}))); });
   }
 
-  void operator()(const Pack& x) {
-    declare_packed(x.name);
-    const Bindings next = {{x.axis, Index::axis(x.axis, extent(x.axis)) + 1}};
-    const auto pack = [&] {
-      line("{}.words[0] = ws::pinned(ws::pack_pair<{}>({}, {}));", packed(x.name), stored_type(symbol(x.name).dtype),
-           value(x.value), value(x.value, next));
+  void operator()(const Pack& x) { define_pairs(x.name, fmt::format("ws::pinned({})", pair(x.value, x.axis))); }
+
+  void operator()(const Unpack& x) {
+    const auto field = [&](const Bindings& moved) {
+      const auto [word, bit] = register_of(x.word, moved);
+      return fmt::format("{{{}, {}}}", word, index(bit + x.at.substitute(moved)));
     };
-    unrolled(symbol(x.name).axes, pack, symbol(x.name).packed);
+    define_pairs(
+        x.name, fmt::format("ws::unpack_pair<{}, {}, {}>({}, {}, {}, {})", stored_type(x.dtype), x.bits, x.is_signed,
+                            field({}), field(next_along(x.axis)), literal(x.dtype, x.times), literal(x.dtype, x.plus)));
   }
 
   void operator()(const Assign& x) {
@@ -269,6 +271,40 @@ class KernelWriter : public TensorWriter {
     open(fmt::format("{}({})", kernel_symbol(kernel), join(parameters)));
   }
 
+  Bindings next_along(const std::string& axis) const { return {{axis, Index::axis(axis, extent(axis)) + 1}}; }
+
+  static Bindings picked(const Pick& x, Bindings moved) {
+    const Bindings outer = moved;
+    for (size_t n = 0; n < x.axes.size(); ++n) moved[x.axes[n]] = x.places[n].substitute(outer);
+    return moved;
+  }
+
+  /// The 32 bits that hold an integer, and the first of its own.
+  std::pair<std::string, Index> register_of(const std::string& name, const Bindings& moved) const {
+    if (const auto pick = picks_.find(name); pick != picks_.end())
+      return register_of(pick->second->value, picked(*pick->second, moved));
+    const Symbol& tile = symbol(name);
+    if (tile.packed.width == 1) return {fmt::format("ws::u32({})", value(name, moved)), 0};
+    const Index byte =
+        find_axis(tile.axes, tile.packed.axis)->index().substitute(moved) % tile.packed.width * size_of(tile.dtype);
+    return {fmt::format("{}.words[{}]", packed(name, moved), index(byte / 4)), byte % 4 * 8};
+  }
+
+  void define_pairs(const std::string& name, const std::string& word) {
+    declare_packed(name);
+    unrolled(
+        symbol(name).axes, [&] { line("{}.words[0] = {};", packed(name), word); }, symbol(name).packed);
+  }
+
+  void apply_to_pairs(const Apply& x) {
+    const std::string last_two =
+        fmt::format("{}, {}", pair(x.operands[x.operands.size() - 2], x.paired), pair(x.operands.back(), x.paired));
+    define_pairs(x.name, x.op == Op::Where ? fmt::format("ws::pair_where({}, {}, {})", value(x.operands[0]),
+                                                         value(x.operands[0], next_along(x.paired)), last_two)
+                                           : fmt::format("ws::pair_{}<{}>({})", info(x.op).name,
+                                                         stored_type(symbol(x.name).dtype), last_two));
+  }
+
   /// Defines each of `axes` from a position in all of them.
   void bind(const Axes& axes, std::string_view position) {
     for (auto axis = axes.begin(); axis != axes.end(); ++axis) {
@@ -355,6 +391,7 @@ class KernelWriter : public TensorWriter {
   }
 
   UseCounts uses_;
+  std::map<std::string, const Pick*> picks_;
   std::map<std::string, std::string> state_types_;
   const Statement* current_ = nullptr;
   int loops_ = 0;

@@ -158,14 +158,7 @@ void TensorWriter::operator()(const WarpMma& x) {
   const Axis& half = axes[tiles.size()];
   const Axis along = *find_axis(kernel.registers, x.along);
   const auto pair = [&](const std::string& name, int step, int row_half) {
-    const Vector& held = symbol(name).packed;
-    const Bindings first = {{along.name, along.index() + step}, {half.name, row_half}};
-    const Bindings second = {{along.name, along.index() + step + 1}, {half.name, row_half}};
-    if (held.axis == along.name && held.width > 1) {
-      return fmt::format("{}.words[{}]", packed(name, first), index((along.index() + step) % held.width / 2));
-    }
-    return fmt::format("ws::pack_pair<{}>({}, {})", stored_type(symbol(name).dtype), value(name, first),
-                       value(name, second));
+    return Writer::pair(name, along.name, {{along.name, along.index() + step}, {half.name, row_half}});
   };
   if (symbol(x.a).dtype == DType::F32) {
     const auto one = [&](const std::string& name, int step, int row_half) {

@@ -66,6 +66,16 @@ std::string Writer::value(const std::string& name, const Bindings& moved) const 
   return result;
 }
 
+std::string Writer::pair(const std::string& name, const std::string& axis, Bindings moved) const {
+  const schedule::Vector& held = symbol(name).packed;
+  const Index along = find_axis(kernel.registers, axis)->index().substitute(moved);
+  if (held.axis == axis && held.width > 1)
+    return fmt::format("{}.words[{}]", packed(name, moved), index(along % held.width / 2));
+  const std::string first = value(name, moved);
+  moved[axis] = along + 1;
+  return fmt::format("ws::pack_pair<{}>({}, {})", stored_type(symbol(name).dtype), first, value(name, moved));
+}
+
 std::string Writer::state(const std::string& name) const {
   return fmt::format("{}[{}]", cuda_name(name), index(position_in(symbol(name).axes)));
 }

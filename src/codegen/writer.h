@@ -35,6 +35,8 @@ class Writer {
   std::string value(const std::string& name, const Bindings& moved = {}) const;
   /// The vector that holds that value, for a packed one.
   std::string packed(const std::string& name, const Bindings& moved = {}) const;
+  /// The word with that 16-bit value and the next along a register axis.
+  std::string pair(const std::string& name, const std::string& axis, Bindings moved = {}) const;
   std::string state(const std::string& name) const;
   std::string index(const Index& index) const;
   std::string element(const schedule::Element& place) const;

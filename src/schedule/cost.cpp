@@ -84,6 +84,7 @@ class CostModel {
   }
 
   void operator()(const Apply& x) {
+    if (!x.paired.empty()) return work(tile(x.name) / 2);
     if (std::ranges::all_of(x.operands, [&](const std::string& name) { return folded_.contains(name); }))
       return void(folded_.insert(x.name));
     if (x.op == Op::Where && folded_.contains(x.operands[0])) return;
@@ -110,7 +111,11 @@ class CostModel {
 
   void operator()(const Copy& x) { access(*kernel_.array(x.from.buffer), x.from.offset, x.guard, x.vector, false); }
   void operator()(const Store& x) { access(*kernel_.array(x.to.buffer), x.to.offset, x.guard, x.vector, true); }
-  void operator()(const AwaitCopies& /*x*/) { tally_.waiting_cycles += kLoadCycles; }
+  void operator()(const AwaitCopies& x) {
+    // In a ring, each wait is for the oldest of the groups in flight.
+    const double groups = x.pending.is_constant() ? static_cast<double>(x.pending.constant() + 1) : times_;
+    tally_.waiting_cycles += kLoadCycles * std::max(1.0, times_ / groups);
+  }
   void operator()(const Barrier& /*x*/) { wait(kBarrierCycles); }
   void operator()(const State& x) { hold(tile(x.name) * fields(x.name)); }
 
@@ -162,6 +167,7 @@ class CostModel {
   void operator()(const Consume& /*x*/) { work(12); }
   void operator()(const AwaitMma& x) { wait(x.pending == 0 ? kBarrierCycles : 0); }
   void operator()(const Pack& x) { work(tile(x.name) / 2); }
+  void operator()(const Unpack& x) { work(tile(x.name) * (x.bits == 1 ? 1.4 : 1.8)); }
 
   void operator()(const TensorLoad& x) {
     const TensorMap& map = *kernel_.map(x.from.map);

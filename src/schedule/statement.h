@@ -47,6 +47,7 @@ struct Apply {
   Op op;
   Names operands;
   DType target = DType::F32;  // of a conversion
+  std::string paired;         // an axis along which 16-bit values are taken two at a time, and the result is rounded
 };
 
 /// Gives 0 where the guard fails.
@@ -86,6 +87,19 @@ struct Pack {
   std::string name;
   std::string value;
   std::string axis;
+};
+
+/// `times` * (the `bits` bits of an integer from bit `at` on) + `plus`, as a 16-bit float that is packed along `axis`.
+struct Unpack {
+  std::string name;
+  std::string word;
+  int bits = 0;
+  Index at;  // known once loops are unrolled
+  bool is_signed = false;
+  DType dtype;
+  std::string axis;
+  Scalar times = {1};
+  Scalar plus;
 };
 
 /// A value as an index variable. Where the guard holds, one outside [0, bound) stops the kernel; elsewhere it is 0.
@@ -277,9 +291,9 @@ struct WarpMma {
 };
 
 using Action =
-    std::variant<Constant, Iota, Apply, Load, Store, Let, Pick, Pack, Lookup, Copy, CommitCopies, AwaitCopies, Barrier,
-                 State, Accumulate, Assign, Combine, Field, Scan, For, If, Role, Acquire, Consume, Release, TensorLoad,
-                 TensorStore, AwaitStores, Turn, GroupMma, AwaitMma, WarpMma>;
+    std::variant<Constant, Iota, Apply, Load, Store, Let, Pick, Pack, Unpack, Lookup, Copy, CommitCopies, AwaitCopies,
+                 Barrier, State, Accumulate, Assign, Combine, Field, Scan, For, If, Role, Acquire, Consume, Release,
+                 TensorLoad, TensorStore, AwaitStores, Turn, GroupMma, AwaitMma, WarpMma>;
 
 struct Statement {
   Action action;

@@ -8,11 +8,11 @@ namespace {
 
 // In the order of Action. An Apply starts with its operator's name.
 constexpr std::array<std::string_view, std::variant_size_v<Action>> kKeywords = {
-    "constant",   "iota",      "",          "load",          "store",        "index",        "pick",
-    "pack",       "lookup",    "copy",      "commit_copies", "await_copies", "barrier",      "state",
-    "accumulate", "assign",    "combine",   "field",         "scan",         "for",          "if",
-    "role",       "acquire",   "consume",   "release",       "tensor_load",  "tensor_store", "await_stores",
-    "turn",       "group_mma", "await_mma", "warp_mma"};
+    "constant",     "iota",       "",          "load",      "store",         "index",        "pick",
+    "pack",         "unpack",     "lookup",    "copy",      "commit_copies", "await_copies", "barrier",
+    "state",        "accumulate", "assign",    "combine",   "field",         "scan",         "for",
+    "if",           "role",       "acquire",   "consume",   "release",       "tensor_load",  "tensor_store",
+    "await_stores", "turn",       "group_mma", "await_mma", "warp_mma"};
 
 template <size_t... Kind>
 Action empty_action(size_t kind, std::index_sequence<Kind...> /*kinds*/) {
@@ -49,6 +49,7 @@ class Describer {
       s_.names(x.operands);
     }
     s_.word(")");
+    named("paired", x.paired);
   }
 
   void operator()(Load& x) {
@@ -118,6 +119,21 @@ class Describer {
     s_.name(x.value);
     s_.word("along");
     s_.name(x.axis);
+  }
+
+  void operator()(Unpack& x) {
+    defines(x.name);
+    s_.name(x.word);
+    s_.word("bits");
+    small(x.bits);
+    flag("signed", x.is_signed);
+    position(x.at);
+    s_.word("to");
+    s_.dtype(x.dtype);
+    s_.word("along");
+    s_.name(x.axis);
+    if (s_.optional("times", x.times.real != 1)) s_.constant(x.dtype, x.times);
+    if (s_.optional("plus", x.plus.real != 0)) s_.constant(x.dtype, x.plus);
   }
 
   void operator()(Assign& x) {

@@ -50,6 +50,11 @@ class KernelValidator : public TensorRules {
     } catch (const InputError& error) {
       refuse("{}", error.what());
     }
+    if (!x.paired.empty()) {
+      if (x.op != Op::Add && x.op != Op::Sub && x.op != Op::Mul && x.op != Op::Where)
+        refuse("only add, sub, mul and where work on pairs");
+      return define_pairs(x.name, type, x.paired, {}, x.operands);
+    }
     define(x.name, {.kind = Kind::Value,
                     .dtype = type,
                     .axes = facts.axes_of({}, x.operands),
@@ -125,13 +130,7 @@ class KernelValidator : public TensorRules {
       if (std::ranges::find(x.axes, axis.name) == x.axes.end()) places.push_back(axis.index());
     }
     for (size_t n = 0; n < x.axes.size(); ++n) {
-      check(places[n]);
-      places[n].for_each_atom([&](const Atom& atom) {
-        if (atom.name.empty() || facts.symbols.at(atom.name).kind == Kind::Register ||
-            facts.symbols.at(atom.name).unrolled)
-          return;
-        refuse("a register is picked by register axes and by loops that are wholly unrolled, not by {}", atom.name);
-      });
+      check_unrolled(places[n], "a register is picked");
       const Axis axis = register_axis(x.axes[n]);
       if (!within(places[n], axis.extent).is(1))
         refuse("{} may be outside the {} places of {}", places[n].text(), axis.extent, axis.name);
@@ -145,6 +144,15 @@ class KernelValidator : public TensorRules {
       refuse("only an f16 or bf16 value is packed, along one of its axes that has an even extent");
     }
     define(x.name, {.kind = Kind::Value, .dtype = source.dtype, .axes = source.axes, .packed = {x.axis, 2}});
+  }
+
+  void operator()(const Unpack& x) {
+    const DType type = find(x.word, Kind::Value).dtype;
+    check_unrolled(x.at, "a field is placed");
+    if (!is_integer(type) || size_of(type) > 4 || x.bits < 1 || x.bits > 8 ||
+        !within(x.at, 8 * size_of(type) - x.bits + 1).is(1))
+      refuse("a field has 1 to 8 bits, which lie within an integer of up to 32 bits");
+    define_pairs(x.name, x.dtype, x.axis, x.at, {x.word});
   }
 
   void operator()(const Assign& x) {
@@ -242,6 +250,25 @@ class KernelValidator : public TensorRules {
       statement = &each;
       std::visit(*this, each.action);
     }
+  }
+
+  void check_unrolled(const Index& index, std::string_view what) {
+    check(index);
+    index.for_each_atom([&](const Atom& atom) {
+      if (!atom.name.empty() && facts.symbols.at(atom.name).kind != Kind::Register &&
+          !facts.symbols.at(atom.name).unrolled)
+        refuse("{} by register axes and by loops that are wholly unrolled, not by {}", what, atom.name);
+    });
+  }
+
+  void define_pairs(const std::string& name, DType type, const std::string& axis, const Index& index,
+                    const Names& values) {
+    if (!is_half(type) || register_axis(axis).extent % 2 != 0)
+      refuse("only f16 or bf16 values are paired, along a register axis that has an even extent");
+    define(name, {.kind = Kind::Value,
+                  .dtype = type,
+                  .axes = facts.axes_of({index, register_axis(axis).index()}, values),
+                  .packed = {axis, 2}});
   }
 
   void check_shape() {

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from warpsmith._engine import Graph, Unsupported
+from warpsmith._engine import Graph, Unsupported, explain
 from warpsmith.backend import Options, specializing
+from warpsmith.devices import open_device
 from warpsmith.lowering import Tf32
 from warpsmith.partition import Part, Partition
 from warpsmith.tensors import empty, same_strides
@@ -45,6 +46,24 @@ def on_evaluator(function: Callable[..., Any], *arguments: torch.Tensor) -> list
 def on_simulator(function: Callable[..., Any], *arguments: torch.Tensor) -> list[Any]:
     """The flattened results from the backend's kernels, without the cost of Dynamo."""
     return list(specializing(function, Options(device="sim", fallback=False))(*arguments))
+
+
+def first_schedule(function: Callable[..., Any], *arguments: torch.Tensor) -> str:
+    """The cost model's pick, which is what the simulator runs."""
+    mode = new_fake_mode()
+    traced = trace(function, [fake_like(argument, mode) for argument in arguments], mode)
+    schedules = []
+
+    def runner(part: Part) -> Callable[..., Any]:
+        def explained(*inputs: torch.Tensor) -> list[torch.Tensor]:
+            graph = part.graph(inputs, Tf32())
+            schedules.append(explain(graph, open_device("sim"))["schedule"])
+            return [empty(spec, CPU) for spec in graph.outputs]
+
+        return explained
+
+    Partition(traced.module, CPU).stitch(runner)(*arguments)
+    return "".join(schedules)
 
 
 def gradients_of(forward: Callable[..., Any], wanted: list[bool]) -> Callable[..., Any]:

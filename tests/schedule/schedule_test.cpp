@@ -112,6 +112,10 @@ TEST(Validator, RefusesIllegalWorkAtItsLine) {
   expect_refused(kRowSum, " if t < 1", "", "s:19:5: all of t would store to one element of y");
   expect_refused(kRowSum, "combine total over t", "if t < 5 {\ncombine total over t\n}",
                  "64 threads must reach a combine together");
+  expect_refused(kRowSum, "mul(a, a)", "mul(a, a) paired v", "only f16 or bf16 values are paired");
+  expect_refused(kRowSum, "mul(a, a)", "div(a, a) paired v", "only add, sub, mul and where work on pairs");
+  expect_refused(kRowSum, "mul(a, a)", "unpack a bits 4 to f16 along v", "within an integer of up to 32 bits");
+  expect_refused(kRowSum, "mul(a, a)", "unpack a bits 4 at t % 2 to f16 along v", "wholly unrolled, not by t");
   expect_refused(kRowSum, "total.value", "total.mean", "it has value");
   expect_refused(kRowSum, "threads(t: 64)", "threads(t: 48)", "must be a multiple of 32");
   expect_refused(kRowSum, "  grid", "  shared big f32[70000]\n  grid", "a block of the H100 has 232448");

@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "ir/text.h"
+#include "schedule/text.h"
 #include "search/graphs.h"
 #include "search/pipeline.h"
 #include "search/simulate.h"
@@ -112,6 +113,32 @@ w = mul(whole, each)
   expect_plans_agree("x = input \"x\" f16[40, 400]\nq = input \"q\" i8[70, 400]\nw = cast(q, f16)\n" +
                          product_text(40, 70, 400) + kOutputY,
                      "ring", 2);
+}
+
+TEST(Products, StackedFieldsAreUnpackedInPairsFromARing) {
+  const std::string text = R"(x = input "x" bf16[11, 1152]
+packed = input "packed" u8[70, 576]
+scales = input "scales" bf16[70, 18]
+four = constant u8 4
+mask = constant u8 15
+low = bit_and(packed, mask)
+high = shift_right(packed, four)
+highs = view [70, 1152] high[i0, i1 / 2]
+nibbles = view [70, 1152] low[i0, i1 / 2] if i1 % 2 < 1 else highs
+whole = round_to(nibbles, bf16)
+middle = constant bf16 8.0
+centred = sub(whole, middle)
+each = view [70, 1152] scales[i0, i1 / 64]
+w = mul(centred, each)
+)" + product_text(11, 70, 1152) +
+                           kOutputY;
+  expect_plans_agree(text, "ring", 5);
+  expect_plans_agree(text, "ring", 1, {.name = "A100", .capability = 80});
+  Planning planning = plan_graph(parse_graph("warpsmith graph 1\n" + text), {});
+  std::erase_if(planning.tasks[0].plans, [](const Plan& plan) { return !plan.description.ends_with("copies"); });
+  const std::string schedule = to_text(planning.schedule());
+  EXPECT_NE(schedule.find("bits 4 at k % 2 * 4 to bf16 along k plus -8.0"), std::string::npos) << schedule;
+  EXPECT_EQ(to_text(parse_schedule(schedule)), schedule);
 }
 
 TEST(Products, WithoutWarpgroupMma) {

@@ -6,8 +6,11 @@
 
 #include "strategy/accesses.h"
 #include "strategy/emitter.h"
+#include "strategy/products/bit_fields.h"
+#include "strategy/products/copy_ring.h"
 #include "strategy/products/decode.h"
 #include "strategy/products/mma_factor.h"
+#include "strategy/products/paired_factor.h"
 #include "strategy/products/product.h"
 #include "strategy/strategy.h"
 #include "support/text.h"
@@ -25,13 +28,18 @@ struct WarpTiling {
   int64_t depth_warps;
   int unroll;
   int64_t column_warps = 1;
-  int64_t stages = 0;  // in shared memory
+  int64_t stages = 0;  // in shared memory, if as many fit
+  int resident = 1;    // blocks whose stages must fit on a multiprocessor
 };
 
 class RegisterProduct {
  public:
   RegisterProduct(const Region& region, const Product& product, WarpTiling tiling, const Context& context)
-      : region_(region), product_(product), tiling_(tiling), builder_(region.tensors) {
+      : region_(region),
+        product_(product),
+        tiling_(tiling),
+        shared_bytes_(context.target.shared_bytes_per_block / tiling.resident - 1024),
+        builder_(region.tensors) {
     Kernel& kernel = builder_.kernel;
     kernel.approximate = context.approximate;
     batch_ = builder_.axis(kernel.grid, "batch", length_of(product.batch));
@@ -56,18 +64,10 @@ class RegisterProduct {
           builder_.state("sum", Reducer::Sum, DType::F32, {row_tile_.name, column_tile_.name, half_.name, pair_.name}));
     }
     const Index steps = ceil_div(length_of(product_.depth), depth());
-    if (tiling_.stages > 0) find_staged();
-    if (!staged_.empty())
-      builder_.loop("first_step", tiling_.stages - 1, [&](const Index& step) { start_copies(step, steps); });
-    const auto each_step = [&](const Index& step) {
-      if (!staged_.empty()) {
-        builder_.add(AwaitCopies{tiling_.stages - 2});
-        builder_.add(Barrier{});  // all have read the stage that is filled next
-        start_copies(step + tiling_.stages - 1, steps);
-      }
-      multiply(states, step);
-    };
-    builder_.loop("step", steps, each_step, tiling_.unroll);
+    CopyRing ring(builder_, depth(), tiling_.run, steps);
+    if (tiling_.stages > 0) stage_loads(ring);
+    builder_.loop(
+        "step", steps, [&](const Index& step) { multiply(states, step, ring); }, tiling_.unroll);
     tiling_.depth_warps == 1 && tiling_.stages > 0 ? store_from_registers(states) : finish(states);
     std::string text = fmt::format(
         "{}; tiles of {} x {} in registers, with rows along {}, on {} x {} warps that each take {} of the depth at a "
@@ -75,23 +75,16 @@ class RegisterProduct {
         summary(region_), rows(), columns(), product_.left_only.back().name, tiling_.row_warps,
         tiling_.column_warps * tiling_.depth_warps, 4 * tiling_.run);
     if (tiling_.unroll > 1) text += fmt::format(", unrolled {} times", tiling_.unroll);
-    if (!staged_.empty()) text += fmt::format(", from a ring of {} copies", tiling_.stages);
+    if (ring.stages() > 0) text += fmt::format(", from a ring of {} copies", ring.stages());
     return builder_.finish("product", text);
   }
 
  private:
-  /// A factor's load that passes through shared memory, where a stage has a line for each row, or each column.
-  struct Staged {
-    TermId term;
-    bool by_rows;
-    Axis round;  // of a thread's copies
-    Array array;
-  };
-
   int64_t rows() const { return tiling_.row_warps * tiling_.row_tiles * 16; }
   int64_t columns() const { return tiling_.column_warps * tiling_.column_tiles * 8; }
   int64_t depth() const { return tiling_.depth_warps * 4 * tiling_.run; }
   Index result_column() const { return position_in({column_warp_, column_tile_, quad_, pair_}); }
+  Index own_column() const { return position_in({column_warp_, column_tile_, octet_}); }
   Index own_row() const { return position_in({row_warp_, row_tile_, half_, octet_}); }
 
   Emitter emitter_at(const Index& row, const Index& column) {
@@ -102,67 +95,43 @@ class RegisterProduct {
     return emitter;
   }
 
-  int64_t lines(const Staged& each) const { return each.by_rows ? rows() : columns(); }
-  Index copied_element(const Staged& each) const {
-    return position_in(Axes{each.round} + builder_.kernel.threads + Axes{run_});
+  std::vector<TermId> factors() const {
+    std::vector<TermId> all = product_.rights;
+    all.push_back(product_.left);
+    return all;
   }
 
-  int64_t stage_elements(const Staged& each) const { return copied_element(each).range().high + 1; }
-
-  Load load_to_stage(const Staged& each, const Index& step) {
-    const Index line = copied_element(each) / depth();
-    Emitter emitter = emitter_at(each.by_rows ? line : 0, each.by_rows ? 0 : line);
-    emitter.placement.place(product_.depth, step * depth() + copied_element(each) % depth());
-    return emitter.load_of(each.term);
-  }
-
-  void find_staged() {
-    std::vector<TermId> factors = product_.rights;
-    factors.push_back(product_.left);
-    const int64_t copied_at_once = volume(builder_.kernel.threads) * tiling_.run;
-    for (const TermId id : region_.terms.needed_by(factors)) {
+  void stage_loads(CopyRing& ring) {
+    for (const TermId id : region_.terms.needed_by(factors())) {
       const Term& term = region_.terms[id];
-      Staged each{id, uses_any(term.index, product_.left_only) || uses_any(term.guard, product_.left_only)};
       if (term.kind != Term::Kind::Load || !region_.terms.sources(id).empty()) continue;
-      each.round = builder_.axis(builder_.kernel.registers, "round", ceil_div(lines(each) * depth(), copied_at_once));
-      const Load load = load_to_stage(
-          each, Index::axis("step", ceil_div(length_of(product_.depth).range().high, depth()) + tiling_.stages));
-      if (load.vector.axis != run_.name || load.vector.width * size_of(term.dtype) < 4) continue;
-      each.array = builder_.shared(load.from.buffer + "_ring", term.dtype, tiling_.stages * stage_elements(each));
-      staged_.push_back(std::move(each));
+      const bool by_rows = uses_any(term.index, product_.left_only) || uses_any(term.guard, product_.left_only);
+      const auto load_at = [=, this](const Index& line, const Index& position) {
+        Emitter emitter = emitter_at(by_rows ? line : 0, by_rows ? 0 : line);
+        emitter.placement.place(product_.depth, position);
+        return emitter.load_of(id);
+      };
+      ring.add(id, builder_.parameter(term.tensor), by_rows ? rows() : columns(), by_rows ? own_row() : own_column(),
+               load_at);
     }
+    const int64_t partials = tiling_.depth_warps == 1
+                                 ? 0
+                                 : tiling_.depth_warps * std::ssize(product_.sums) * (rows() + 4) * (columns() + 4) * 4;
+    ring.start(tiling_.stages, shared_bytes_ - partials);
   }
 
-  void start_copies(const Index& step, const Index& steps) {
-    builder_.when(less(step, steps), [&] {
-      for (const Staged& each : staged_) {
-        const Load load = load_to_stage(each, step);
-        const Index place = step % tiling_.stages * stage_elements(each) + copied_element(each);
-        builder_.add(Copy{{each.array.name, place},
-                          load.from,
-                          load.vector,
-                          both(load.guard, less(copied_element(each), lines(each) * depth()))});
-      }
-    });
-    builder_.add(CommitCopies{});
-  }
-
-  void multiply(const std::vector<std::string>& states, const Index& step) {
-    const Index column = position_in({column_warp_, column_tile_, octet_});
+  void multiply(const std::vector<std::string>& states, const Index& step, CopyRing& ring) {
     const Index own = position_in({depth_warp_, quad_, run_});
-    Emitter emitter = emitter_at(own_row(), column);
+    Emitter emitter = emitter_at(own_row(), own_column());
     const Index inside = less(step * depth() + own, length_of(product_.depth));
     emitter.placement.place(product_.depth, step * depth() + own, inside);
-    for (const Staged& each : staged_) {
-      const Index place =
-          step % tiling_.stages * stage_elements(each) + (each.by_rows ? own_row() : column) * depth() + own;
-      emitter.known[each.term] =
-          builder_.define(each.array.name, Load{{}, {each.array.name, place}, builder_.widest(each.array, place, 1)});
-    }
-    std::vector<TermId> factors = product_.rights;
-    factors.push_back(product_.left);
-    emitter.load_first(factors);
-    const auto factor = [&](TermId id) { return mma_factor(emitter, region_, builder_, id, product_.type, inside); };
+    ring.read(step, own, emitter);
+    emitter.load_first(factors());
+    const auto factor = [&](TermId id) {
+      return decodes_in_pairs(region_.terms, id, product_.type)
+                 ? paired_factor(emitter, region_.terms, builder_, id, product_.type, run_, inside)
+                 : mma_factor(emitter, region_, builder_, id, product_.type, inside);
+    };
     for (size_t n = 0; n < states.size(); ++n)
       builder_.add(
           WarpMma{states[n], factor(product_.left), factor(product_.rights[n]), run_.name, product_.is_strict()});
@@ -221,10 +190,10 @@ class RegisterProduct {
   const Region& region_;
   const Product& product_;
   WarpTiling tiling_;
+  int64_t shared_bytes_;
   Builder builder_;
   Axis batch_, row_block_, column_block_, row_warp_, column_warp_, depth_warp_, octet_, quad_, row_tile_, column_tile_,
       half_, pair_, run_;
-  std::vector<Staged> staged_;
 };
 
 void offer_rings(const Region& region, const Product& product, const Context& context, Plans& plans) {
@@ -245,16 +214,42 @@ void offer_rings(const Region& region, const Product& product, const Context& co
   }
 }
 
+/// Decoding keeps a warp from its loads, so a ring must keep memory busy meanwhile.
+void offer_decoding_rings(const Region& region, const Product& product, int64_t column_tiles, const Context& context,
+                          Plans& plans) {
+  const int64_t run = 16 / size_of(product.type);
+  for (const auto& [row_tiles, row_warps] : {std::pair<int64_t, int64_t>{2, 1}, {4, 1}, {2, 2}, {4, 2}}) {
+    if (row_tiles * column_tiles * std::ssize(product.sums) > 24) continue;
+    for (const auto& [runs, warps] : {std::pair<int64_t, int64_t>{2, 8}, {4, 8}, {2, 16}, {4, 16}}) {
+      const int resident = row_tiles * row_warps == 2 && warps == 8 ? 2 : 1;
+      const WarpTiling tiling{row_tiles, column_tiles, runs * run, row_warps, warps / row_warps, 1, 1, 6, resident};
+      if (tiling.depth_warps * 4 * tiling.run <= volume(product.depth))
+        offer(RegisterProduct(region, product, tiling, context).build(), context, plans);
+    }
+  }
+}
+
+/// The product of a region whose factors a warp's MMA can take, with the wider factor on the left.
+std::optional<Product> warp_product(const Region& region, const Context& context) {
+  std::optional<Product> product = find_product(region, column_contractions(region), context.approximate);
+  if (!product || !is_float(product->type) || product->type == DType::F64) return std::nullopt;
+  if (is_fp8(product->type)) product->type = DType::F16;
+  const bool swaps = product->sums.size() == 1 && volume(product->left_only) < volume(product->right_only);
+  return swaps ? product->swapped() : product;
+}
+
 }  // namespace
 
 void offer_register_products(const Region& original, const Context& context, Plans& plans) {
   if (column_contractions(original).empty()) return;
-  const Region region = with_quick_decoding(original);
-  std::optional<Product> product = find_product(region, column_contractions(region), context.approximate);
-  if (!product || !is_float(product->type) || product->type == DType::F64) return;
-  if (is_fp8(product->type)) product->type = DType::F16;
-  if (product->sums.size() == 1 && volume(product->left_only) < volume(product->right_only))
-    product = product->swapped();
+  Region region = with_merged_fields(original);
+  std::optional<Product> product = warp_product(region, context);
+  const auto is_paired = [&](TermId id) { return decodes_in_pairs(region.terms, id, product->type); };
+  if (product && !is_paired(product->left) && std::ranges::none_of(product->rights, is_paired)) {
+    region = with_quick_decoding(region);
+    product = warp_product(region, context);
+  }
+  if (!product) return;
   const int64_t narrow = std::min(volume(product->left_only), volume(product->right_only));
   if (narrow > 64 && context.target.capability == 90) return;
   const std::vector<Access> accesses = accesses_of(region);
@@ -265,6 +260,7 @@ void offer_register_products(const Region& original, const Context& context, Pla
       std::min<int64_t>(ceil_div(volume(product->right_only), 8), 8 / std::ssize(product->sums));
   const int64_t depth = volume(product->depth);
   const bool decodes = region.terms[before_widening(region.terms, product->left)].kind != Term::Kind::Load;
+  if (decodes && narrow <= 64) offer_decoding_rings(region, *product, column_tiles, context, plans);
   for (const int64_t bytes : {16, 32, 64}) {
     const int64_t run = bytes / size_of(product->type);
     for (const int64_t row_tiles : {1, 2, 4}) {
