@@ -24,6 +24,8 @@ constexpr double kBlockStartCycles = 500;
 constexpr double kBarrierCycles = 120;
 constexpr double kClusterBarrierCycles = 3000;
 constexpr double kShuffleCycles = 30;
+constexpr double kAtomicCycles = 2;
+constexpr double kL2Slices = 80;
 constexpr int kRegisterFile = 65536;
 constexpr int kLanes = 32;
 
@@ -35,6 +37,7 @@ struct Tally {
   double straddled_bytes = 0;  // the further requests for rows that cross a line
   double waiting_cycles = 0;
   double tensor_cycles = 0;
+  double atomic_cycles = 0;  // of all of L2
 };
 
 class CostModel {
@@ -75,6 +78,7 @@ class CostModel {
         warps_each * issue,
         warps_each * tensor,
         waves * block_cycles,
+        blocks * block_warps * tally_.atomic_cycles,
         blocks * kBlockNanoseconds * 1e-9 * target_.cycles_per_second};
     double sum = 0;
     for (const double limit : limits) sum += std::pow(limit, 4);  // a soft maximum, since overlap is never perfect
@@ -110,7 +114,19 @@ class CostModel {
   }
 
   void operator()(const Copy& x) { access(*kernel_.array(x.from.buffer), x.from.offset, x.guard, x.vector, false); }
-  void operator()(const Store& x) { access(*kernel_.array(x.to.buffer), x.to.offset, x.guard, x.vector, true); }
+
+  void operator()(const Store& x) {
+    const Array& array = *kernel_.array(x.to.buffer);
+    access(array, x.to.offset, x.guard, x.vector, true);
+    if (!x.fold) return;
+    const double count = static_cast<double>(volume(facts_.axes_of({x.to.offset, x.guard}, {x.value})));
+    if (array.space == Array::Space::Shared) return work(count * (array.dtype == DType::I32 ? 2 : 10));
+    // Lanes that are side by side share a request, and L2 serves the requests for one line in turn.
+    const double requests = offset_at(x.to.offset, 1) - offset_at(x.to.offset, 0) == 1 ? size_of(array.dtype) : kLanes;
+    const double lines = std::ceil(static_cast<double>(array.elements * size_of(array.dtype)) / 128);
+    tally_.atomic_cycles += times_ * count * requests * kAtomicCycles / std::min(lines, kL2Slices);
+  }
+
   void operator()(const AwaitCopies& x) {
     // In a ring, each wait is for the oldest of the groups in flight.
     const double groups = x.pending.is_constant() ? static_cast<double>(x.pending.constant() + 1) : times_;

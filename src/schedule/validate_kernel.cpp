@@ -81,10 +81,8 @@ class KernelValidator : public TensorRules {
     require_type(x.value, array.dtype);
     written.insert(array.name);
     if (!x.fold) return require_one_writer(x, array);
-    if (x.fold > Reducer::Min || size_of(array.dtype) < 4 || x.vector.width != 1 ||
-        array.space == Array::Space::Shared) {
-      refuse("an atomic store folds single 32- or 64-bit elements of global memory, by sum, prod, max or min");
-    }
+    if (x.fold > Reducer::Min || size_of(array.dtype) < 4 || x.vector.width != 1)
+      refuse("an atomic store folds single 32- or 64-bit elements, by sum, prod, max or min");
   }
 
   void operator()(const Lookup& x) {

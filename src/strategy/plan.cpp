@@ -56,8 +56,9 @@ std::vector<Plan> plans_for(const Region& region, const Target& target) {
   const strategy::Context context = strategy::context_of(region, target);
   if (strategy::Plans ragged = strategy::ragged::plans_in_place(region, context); !ragged.empty()) return ragged;
   strategy::Plans plans = strategy::single_launch_plans(region, context);
-  for (const auto strategy : {strategy::offer_splits, strategy::offer_products, strategy::offer_register_products,
-                              strategy::offer_attention, strategy::offer_warp_attention, strategy::offer_chains})
+  for (const auto strategy : {strategy::offer_splits, strategy::offer_private_bins, strategy::offer_pair_folds,
+                              strategy::offer_products, strategy::offer_register_products, strategy::offer_attention,
+                              strategy::offer_warp_attention, strategy::offer_chains})
     strategy(region, context, plans);
   strategy::rank(plans);
   return plans;

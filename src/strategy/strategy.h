@@ -23,6 +23,10 @@ void offer_splits(const Region& region, const Context& context, Plans& plans);
 
 /// Reductions over a short window that slides along the densest axis.
 void offer_windows(const Region& region, const Context& context, Plans& plans);
+/// Scatters that fold into few elements.
+void offer_private_bins(const Region& region, const Context& context, Plans& plans);
+/// Folds over all pairs of two tensors' rows, off the tensor cores.
+void offer_pair_folds(const Region& region, const Context& context, Plans& plans);
 /// Products on warpgroup MMAs and tensor copies, with any work after them, folds over a row included.
 void offer_products(const Region& region, const Context& context, Plans& plans);
 /// Products on warp MMAs, with any work before them too.

@@ -33,6 +33,42 @@ output "place" place
   expect_plans_agree(graph, "split", 2);
 }
 
+TEST(PairFolds, DistancesAndTheNearestElementAtRaggedSizes) {
+  expect_plans_agree(R"(a = input "a" f32[2, 70, 44]
+b = input "b" f32[2, 37, 44]
+weights = input "weights" f32[44]
+firsts = view [2, 70, 37, 44] a[i0, i1, i3]
+seconds = view [2, 70, 37, 44] b[i0, i2, i3]
+ws = view [2, 70, 37, 44] weights[i3]
+apart = sub(firsts, seconds)
+far = abs(apart)
+weighted = mul(far, ws)
+total = reduce sum weighted axes[3]
+nearest = reduce argmin.index far axes[3]
+output "total" total
+output "nearest" nearest
+)",
+                     "pairs");
+}
+
+TEST(PairFolds, ProductsOfFloat64WithATransposedFactor) {
+  expect_plans_agree(linear_text("f64", 45, 33, 50) + kOutputY, "pairs", 2);
+  expect_plans_agree(linear_text("f64", 33, 45, 7, true) + kOutputY, "pairs", 2);
+}
+
+TEST(Scatters, FewBinsAreFoldedInSharedMemory) {
+  for (const char* kind : {"sum i32", "max f32", "sum f64", "min i64"}) {
+    const std::string text = fmt::format(R"(places = input "places" i64[3001]
+values = input "values" {1}[3001, 3]
+start = input "start" {1}[5, 3]
+each = view [3001, 3] places[i0]
+y = scatter {0} values (each: 5) into start[k0, i1]
+)",
+                                         std::string(kind, 3), kind + 4);
+    expect_plans_agree(text + kOutputY, "bins of their own", 2, small_gpu());
+  }
+}
+
 TEST(Scans, InOneBlockAndInChunks) {
   const std::string graph = "x = input \"x\" f32[2, 9001]\ny = scan sum x axes[1]\n" + kOutputY;
   expect_plans_agree(graph, "steps", 3);

@@ -12,23 +12,37 @@ constexpr int64_t kBankRowBytes = 128;
 
 }  // namespace
 
-void CopyRing::add(TermId term, const schedule::Array& source, int64_t lines, Index own_line, LoadAt load_at) {
-  Staged each{term, lines, std::move(own_line), std::move(load_at), source};
+void CopyRing::add(const Region& region, TermId id, const Axes& depth, const Lines& rows, const Lines& columns,
+                   const EmitterAt& emitter_at) {
+  const Term& term = region.terms[id];
+  const auto uses = [&](const Lines& side) {
+    return uses_any(term.index, side.axes) || uses_any(term.guard, side.axes);
+  };
+  const bool by_rows = uses(rows);
+  if (term.kind != Term::Kind::Load || !region.terms.sources(id).empty() || (by_rows && uses(columns))) return;
+  const auto load_at = [=](const Index& line, const Index& position) {
+    Emitter emitter = emitter_at(by_rows ? line : 0, by_rows ? 0 : line);
+    emitter.placement.place(depth, position);
+    return emitter.load_of(id);
+  };
+  const schedule::Array source = builder_.parameter(term.tensor);
+  const int64_t lines = (by_rows ? rows : columns).count;
+  Staged each{id, lines, (by_rows ? rows : columns).own, load_at, source};
   const auto load_of = [&](int64_t group, const Index& within) {
-    const Index groups = Index::axis("(group)", (steps_.range().high + 1) * depth_ / group);
+    const Index groups = Index::axis("(group)", (steps_.range().high + 1) * step_.depth / group);
     return each.load_at(Index::axis("(line)", lines), groups * group + within);
   };
-  for (; each.sharing < depth_; each.sharing *= 2) {
+  for (; each.sharing < step_.depth; each.sharing *= 2) {
     const schedule::Load load = load_of(2 * each.sharing, Index::axis("(within)", 2 * each.sharing));
     if (load.from.offset.uses("(within)") || load.guard.uses("(within)")) break;
   }
   const int64_t size = size_of(source.dtype);
-  for (int64_t width = std::min(16 / size, depth_ / each.sharing); width > 1 && width * size >= 4; width /= 2) {
+  for (int64_t width = std::min(16 / size, step_.depth / each.sharing); width > 1 && width * size >= 4; width /= 2) {
     const Axis piece{"(piece)", width};
     const schedule::Load load = load_of(width * each.sharing, piece.index() * each.sharing);
     if (!schedule::vector_obstacle(source, load.from.offset, load.guard, piece, static_cast<int>(width)).empty())
       continue;
-    const int64_t pieces = depth_ / each.sharing / width;
+    const int64_t pieces = step_.depth / each.sharing / width;
     const int64_t threads = volume(builder_.kernel.threads);
     each.round = builder_.axis(builder_.kernel.registers, "round", ceil_div(lines * pieces, threads));
     each.held_lines = each.round.extent > 1 ? ceil_div(each.round.extent * threads, pieces) : lines;
@@ -38,13 +52,13 @@ void CopyRing::add(TermId term, const schedule::Array& source, int64_t lines, In
   }
 }
 
-/// The threads that are served together, which are the quads of neighbouring lines, must read different banks.
+/// The threads that are served together, which are the readers of neighbouring lines, must read different banks.
 void CopyRing::pad(Staged& each) const {
   const int64_t size = size_of(each.array.dtype);
-  const int64_t own_bytes = run_ * size / each.sharing;
-  const int64_t line_bytes = depth_ / each.sharing * size;
+  const int64_t own_bytes = step_.run * size / each.sharing;
+  const int64_t line_bytes = step_.depth / each.sharing * size;
   const int64_t gap_bytes = own_bytes > 32 ? 16 : 0;
-  const int64_t unit = own_bytes <= 16 ? std::max<int64_t>(4 * own_bytes, 16) : own_bytes == 32 ? 16 : 32;
+  const int64_t unit = own_bytes <= 16 ? std::max<int64_t>(step_.readers * own_bytes, 16) : own_bytes == 32 ? 16 : 32;
   const int64_t units = ceil_div(line_bytes + (line_bytes - 1) / kBankRowBytes * gap_bytes, unit);
   each.gap = gap_bytes / size;
   each.pitch = (units | 1) * unit / size;
@@ -68,11 +82,11 @@ void CopyRing::start(int64_t most, int64_t bytes) {
 void CopyRing::fill(const Index& step) {
   builder_.when(less(step, steps_), [&] {
     for (const Staged& each : staged_) {
-      const int64_t pieces = depth_ / each.sharing / each.piece.extent;
+      const int64_t pieces = step_.depth / each.sharing / each.piece.extent;
       const Index copy = position_in(Axes{each.round} + builder_.kernel.threads);
       const Index element = copy % pieces * each.piece.extent + each.piece.index();
       const Index line = each.round.extent > 1 ? copy / pieces : copy / pieces % each.lines;
-      const schedule::Load load = each.load_at(line, step * depth_ + element * each.sharing);
+      const schedule::Load load = each.load_at(line, step * step_.depth + element * each.sharing);
       builder_.when(less(position_in(builder_.kernel.threads), each.lines * pieces), [&] {
         builder_.add(schedule::Copy{{each.array.name, place(each, step, line, element)},
                                     load.from,
@@ -84,11 +98,14 @@ void CopyRing::fill(const Index& step) {
   builder_.add(schedule::CommitCopies{});
 }
 
-void CopyRing::read(const Index& step, const Index& own, Emitter& emitter) {
+void CopyRing::advance(const Index& step) {
   if (staged_.empty()) return;
   builder_.add(schedule::AwaitCopies{stages_ - 2});
   builder_.add(schedule::Barrier{});  // all have read the stage that is filled next
   fill(step + stages_ - 1);
+}
+
+void CopyRing::read(const Index& step, const Index& own, Emitter& emitter) {
   for (const Staged& each : staged_) {
     const Index offset = place(each, step, each.own_line, own / each.sharing);
     const schedule::Load load{{}, {each.array.name, offset}, builder_.widest(each.array, offset, 1)};

@@ -8,19 +8,32 @@ namespace warpsmith::strategy {
 /// line for each of the block's rows or columns, with what that needs for one step of the depth.
 class CopyRing {
  public:
-  /// A load at one of the block's lines, and a position in the whole depth.
-  using LoadAt = std::function<schedule::Load(const Index& line, const Index& position)>;
+  /// A step covers `depth` positions. Each thread reads a `run` of them at a time, beside `readers` - 1 others.
+  struct Step {
+    int64_t depth;
+    int64_t run;
+    int64_t readers;
+  };
 
-  /// A step covers `depth` positions, and each thread of a quad reads a `run` of them.
-  CopyRing(Builder& builder, int64_t depth, int64_t run, Index steps)
-      : builder_(builder), depth_(depth), run_(run), steps_(std::move(steps)) {}
+  /// The block's rows, or its columns, and those among them that a thread reads.
+  struct Lines {
+    Axes axes;
+    int64_t count;
+    Index own;
+  };
 
-  /// Stages a load, unless its elements don't lie side by side along the depth.
-  void add(TermId term, const schedule::Array& source, int64_t lines, Index own_line, LoadAt load_at);
+  using EmitterAt = std::function<Emitter(const Index& row, const Index& column)>;
+
+  CopyRing(Builder& builder, Step step, Index steps) : builder_(builder), step_(step), steps_(std::move(steps)) {}
+
+  /// Stages a term if it is a load for rows alone or for columns alone, whose elements lie side by side along `depth`.
+  void add(const Region& region, TermId id, const Axes& depth, const Lines& rows, const Lines& columns,
+           const EmitterAt& emitter_at);
   /// Makes up to `most` stages within about `bytes`, and starts to fill them.
   void start(int64_t most, int64_t bytes);
-  /// Waits for a step's stage, refills the one before it, and gives the emitter what lies at the thread's lines and at
-  /// position `own` of the step.
+  /// Waits for a step's stage, and refills the one before it.
+  void advance(const Index& step);
+  /// Gives the emitter what lies at the thread's lines and at position `own` of the step.
   void read(const Index& step, const Index& own, Emitter& emitter);
 
   /// 0 if nothing is staged.
@@ -31,7 +44,7 @@ class CopyRing {
     TermId term;
     int64_t lines;
     Index own_line;
-    LoadAt load_at;
+    std::function<schedule::Load(const Index& line, const Index& position)> load_at;
     schedule::Array array;   // the source, until the ring starts
     int64_t sharing = 1;     // neighbouring positions that read one element, as packed weights and their scales have
     int64_t held_lines = 0;  // with those that a last round of copies fills with zeros
@@ -46,8 +59,7 @@ class CopyRing {
   void fill(const Index& step);
 
   Builder& builder_;
-  int64_t depth_;
-  int64_t run_;
+  Step step_;
   Index steps_;
   int64_t stages_ = 0;
   std::vector<Staged> staged_;

@@ -64,7 +64,7 @@ class RegisterProduct {
           builder_.state("sum", Reducer::Sum, DType::F32, {row_tile_.name, column_tile_.name, half_.name, pair_.name}));
     }
     const Index steps = ceil_div(length_of(product_.depth), depth());
-    CopyRing ring(builder_, depth(), tiling_.run, steps);
+    CopyRing ring(builder_, {depth(), tiling_.run, quad_.extent}, steps);
     if (tiling_.stages > 0) stage_loads(ring);
     builder_.loop(
         "step", steps, [&](const Index& step) { multiply(states, step, ring); }, tiling_.unroll);
@@ -103,16 +103,9 @@ class RegisterProduct {
 
   void stage_loads(CopyRing& ring) {
     for (const TermId id : region_.terms.needed_by(factors())) {
-      const Term& term = region_.terms[id];
-      if (term.kind != Term::Kind::Load || !region_.terms.sources(id).empty()) continue;
-      const bool by_rows = uses_any(term.index, product_.left_only) || uses_any(term.guard, product_.left_only);
-      const auto load_at = [=, this](const Index& line, const Index& position) {
-        Emitter emitter = emitter_at(by_rows ? line : 0, by_rows ? 0 : line);
-        emitter.placement.place(product_.depth, position);
-        return emitter.load_of(id);
-      };
-      ring.add(id, builder_.parameter(term.tensor), by_rows ? rows() : columns(), by_rows ? own_row() : own_column(),
-               load_at);
+      ring.add(region_, id, product_.depth, {product_.left_only, rows(), own_row()},
+               {product_.right_only, columns(), own_column()},
+               [this](const Index& row, const Index& column) { return emitter_at(row, column); });
     }
     const int64_t partials = tiling_.depth_warps == 1
                                  ? 0
@@ -125,6 +118,7 @@ class RegisterProduct {
     Emitter emitter = emitter_at(own_row(), own_column());
     const Index inside = less(step * depth() + own, length_of(product_.depth));
     emitter.placement.place(product_.depth, step * depth() + own, inside);
+    ring.advance(step);
     ring.read(step, own, emitter);
     emitter.load_first(factors());
     const auto factor = [&](TermId id) {
