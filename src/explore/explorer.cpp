@@ -1,5 +1,6 @@
 #include "explore/explorer.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "device/cache.h"
@@ -7,12 +8,23 @@
 #include "explore/reply.h"
 #include "ir/text.h"
 #include "judge/verdict.h"
+#include "profile/profile.h"
 #include "schedule/text.h"
 #include "store/store.h"
 #include "support/error.h"
 
 namespace warpsmith::explore {
 namespace {
+
+/// What a profile shows of any kind of candidate: its launches, and the shape of its largest.
+skills::Facts facts_in(const Profile& profile) {
+  if (profile.kernels.empty()) return {};
+  const Profile::Kernel largest =
+      std::ranges::max(profile.kernels, {}, [](const Profile::Kernel& each) { return each.blocks * each.threads; });
+  skills::Facts facts = {{"blocks", largest.blocks}, {"threads", largest.threads}};
+  for (const Profile::Kernel& each : profile.kernels) facts["launches"] += each.launches;
+  return facts;
+}
 
 constexpr int kMostAsksAtOnce = 256;
 constexpr size_t kKeptReplyBytes = 2000;
@@ -96,6 +108,8 @@ skills::Facts Explorer::facts_at(int node) const {
   skills::Facts facts = tree().brief.facts;
   if (proposal.form == "schedule" && tree().nodes[node].works())
     facts.merge(skills::traits_of(parse_schedule(proposal.text), tree().target));
+  if (const std::optional<Result>& result = tree().nodes[node].result; result && !result->profile.empty())
+    facts.merge(facts_in(parse_profile(result->profile)));
   return facts;
 }
 

@@ -243,6 +243,7 @@ void JudgingEvaluator::look_for_hazards(const Executable& executable, Result& re
       result.reason += "\n" + hazard;
       return;
     }
+    if (result.outcome == "undecided") result.reason += "; a sample of its blocks shows no hazard";
   } catch (const Error&) {  // what the simulator can't run, it has no view on
   }
 }

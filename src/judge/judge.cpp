@@ -83,7 +83,7 @@ Verdict judge(const std::shared_ptr<Device>& device, const Problem& problem, con
   }
   device->synchronize();
   Session session(device, problem, submission, options, verdict);
-  if (options.fixed_shapes) verdict.domain = "the example's shapes only; " + verdict.domain;
+  if (options.fixed_shapes) verdict.domain = "the example's shapes only";
   if (device->simulated() && session.working() != session.space().example()) {
     verdict.simulated += ", mostly at shapes smaller than the problem's";
   }

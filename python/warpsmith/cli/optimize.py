@@ -164,6 +164,8 @@ def _search_rows(summary: dict[str, Any], winner: dict[str, Any], simulated: boo
     effort = "{evaluations} answers, {working} working, in {tokens} tokens and {seconds:.0f} s; {stopped}".format(
         **summary["spent"], working=working, stopped=summary["stopped"]
     )
+    if simulated and (waiting := sum(node["outcome"] == "undecided" for node in summary["nodes"][1:])):
+        effort += f"; {waiting} wait for a GPU"
     if winner["node"] > 0:
         chosen = "node {node}, {form} by {proposer}: {speedup:.2f}x the root".format(**winner)
     else:

@@ -18,6 +18,9 @@ void warn_if_degenerate(Session& session) {
   Trial trial = session.trial(session.working(), session.problem().example_pattern);
   const std::optional<Arena> arena = session.prepare(trial);
   const Instance& instance = *session.space().instance(trial.shapes);
+  const std::vector<InputRule>& rules = instance.signature.rules;
+  const auto is_kept = [](const InputRule& rule) { return rule.data != nullptr; };
+  if (!rules.empty() && std::ranges::all_of(rules, is_kept)) return;  // there is no other input to try
   try {
     session.submission().code->call(*arena, false);
     trial.seed = session.next_seed();
