@@ -153,7 +153,15 @@ class KernelWriter : public TensorWriter {
     unrolled(symbol(x.name).axes, [&] { line("{} = {};", value(x.name), value(x.value, picked(x, {}))); });
   }
 
-  void operator()(const Pack& x) { define_pairs(x.name, fmt::format("ws::pinned({})", pair(x.value, x.axis))); }
+  void operator()(const Pack& x) {
+    if (is_half(symbol(x.name).dtype))
+      return define_pairs(x.name, fmt::format("ws::pinned({})", pair(x.value, x.axis)));
+    declare_packed(x.name);
+    const auto pin = [&] {
+      line("{}.words[{} % 2] = ws::pinned(__float_as_uint({}));", packed(x.name), cuda_name(x.axis), value(x.value));
+    };
+    unrolled(symbol(x.name).axes, pin);
+  }
 
   void operator()(const Unpack& x) {
     const auto field = [&](const Bindings& moved) {

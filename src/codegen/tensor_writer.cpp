@@ -125,8 +125,8 @@ void TensorWriter::operator()(const GroupMma& x) {
     a = "{" +
         numbered(4, "",
                  [&](int64_t n) {
-                   return fmt::format("{}{}[ws_k / 8 + {}][{}].words[0]", cuda_name(x.a.start.buffer), outer, n / 2,
-                                      n % 2);
+                   return fmt::format("{}{}[ws_k / 8 + {}][{}].words[{}]", cuda_name(x.a.start.buffer), outer,
+                                      is_half(type) ? n / 2 : 0, n % 2, is_half(type) ? 0 : n / 2);
                  }) +
         "}";
   } else {

@@ -82,7 +82,7 @@ struct Pick {
   std::vector<Index> places;
 };
 
-/// A value rounded to its 16-bit type, and held two to a register along `axis`.
+/// A value held in pairs along `axis`, as an MMA takes it. One of 16 bits is rounded, and has two to a register.
 struct Pack {
   std::string name;
   std::string value;

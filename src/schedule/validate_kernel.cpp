@@ -138,8 +138,9 @@ class KernelValidator : public TensorRules {
 
   void operator()(const Pack& x) {
     const Symbol source = find(x.value, Kind::Value);
-    if (!is_half(source.dtype) || find_axis(source.axes, x.axis) == nullptr || register_axis(x.axis).extent % 2 != 0) {
-      refuse("only an f16 or bf16 value is packed, along one of its axes that has an even extent");
+    if ((!is_half(source.dtype) && source.dtype != DType::F32) || find_axis(source.axes, x.axis) == nullptr ||
+        register_axis(x.axis).extent % 2 != 0) {
+      refuse("only an f16, bf16 or f32 value is packed, along one of its axes that has an even extent");
     }
     define(x.name, {.kind = Kind::Value, .dtype = source.dtype, .axes = source.axes, .packed = {x.axis, 2}});
   }

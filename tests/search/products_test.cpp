@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
 
+#include <regex>
+
 #include "ir/text.h"
 #include "schedule/text.h"
 #include "search/graphs.h"
@@ -258,13 +260,20 @@ TEST(Attention, KeysAreSplitForFewQueries) {
   expect_plans_agree(attention_text(3, 900, 24, scored), "keys; the keys are split", 2);
 }
 
+TEST(Attention, Float32OnWarpgroups) {
+  const char* scored =
+      "scaled = mul(products, eighth)\nscores = view [{}] scaled[i0, i1, i2] if i2 <= i1 + 30 else hidden\n";
+  const std::string text = std::regex_replace(attention_text(130, 157, 24, scored), std::regex("bf16"), "f32");
+  expect_plans_agree(text, "warpgroup", 4);
+  expect_plans_agree(std::regex_replace(text, std::regex("reduce sum .*"), "$& tf32"), "warpgroup", 2);
+}
+
 TEST(Attention, WithoutWarpgroupMma) {
   const char* scored =
       "scaled = mul(products, eighth)\nscores = view [{}] scaled[i0, i1, i2] if i2 <= i1 else hidden\n";
   expect_plans_agree(attention_text(70, 70, 40, scored), "one pass", 3, {.name = "A100", .capability = 80});
-  std::string text = attention_text(37, 50, 20, scored);
-  while (text.find("bf16") != std::string::npos) text.replace(text.find("bf16"), 4, "f32");
-  expect_plans_agree(text, "one pass", 2);
+  expect_plans_agree(std::regex_replace(attention_text(37, 50, 20, scored), std::regex("bf16"), "f32"), "in registers",
+                     2);
 }
 
 TEST(Attention, StatisticsForABackwardPassKeepItWhole) {

@@ -1,6 +1,7 @@
 // One pass over the keys with a running softmax. While the tensor cores multiply this tile's queries and keys, and the
 // last tile's weights and values, the threads work on a softmax; and warpgroups take turns at the tensor cores.
 #include <algorithm>
+#include <utility>
 
 #include "strategy/accesses.h"
 #include "strategy/products/attention_tail.h"
@@ -24,10 +25,13 @@ struct AttentionTiling {
   int64_t chunks;  // of the keys
 };
 
+/// Each factor is one operand, or in strict float32 a high and a low one.
 struct AttentionOperands {
-  Operand queries;
-  Operand keys;
-  Operand values;
+  std::vector<Operand> queries;
+  std::vector<Operand> keys;
+  std::vector<Operand> values;
+
+  bool is_split() const { return keys.size() > 1; }
 };
 
 class Attention {
@@ -51,19 +55,22 @@ class Attention {
     const SharedTile::Shape query_shape{rows_, form_.scores.depth[0], depth_};
     const SharedTile::Shape key_shape{Side::cover({key_}, tiling_.keys), form_.scores.depth[0], depth_};
     const SharedTile::Shape value_shape{features_, key_, tiling_.keys};
-    const int64_t spare = context_.target.shared_bytes_per_block - kAttentionBarrierBytes - 2 * rows_.size() * depth_ -
+    const int64_t spare = context_.target.shared_bytes_per_block - kAttentionBarrierBytes -
+                          element_bytes() * rows_.size() * depth_ -
                           Epilogue::shared_bytes(tail_.region, features_, tiling_.consumers);
-    const auto stages = static_cast<int>(
-        std::min<int64_t>(spare / (2 * tiling_.keys * (depth_ + features_.size())), kMostAttentionStages));
-    if (stages < 2 || !SharedTile::is_possible({operands_.queries}, query_shape) ||
-        !SharedTile::is_possible({operands_.keys}, key_shape) ||
-        !SharedTile::is_possible({operands_.values}, value_shape)) {
+    const auto stages = static_cast<int>(std::min<int64_t>(
+        spare / (element_bytes() * tiling_.keys * (depth_ + features_.size())), kMostAttentionStages));
+    if (stages < 2 || !SharedTile::is_possible(operands_.queries, query_shape) ||
+        !SharedTile::is_possible(operands_.keys, key_shape) ||
+        !SharedTile::is_possible(operands_.values, value_shape)) {
       return std::nullopt;
     }
     builder_.kernel.approximate = context_.approximate;
-    queries_.emplace(builder_, "queries", std::vector{operands_.queries}, query_shape, 1);
-    keys_.emplace(builder_, "keys", std::vector{operands_.keys}, key_shape, stages);
-    values_.emplace(builder_, "values", std::vector{operands_.values}, value_shape, stages);
+    for (size_t part = 0; part < operands_.keys.size(); ++part) {
+      queries_.emplace_back(builder_, "queries", std::vector{operands_.queries[part]}, query_shape, 1);
+      keys_.emplace_back(builder_, "keys", std::vector{operands_.keys[part]}, key_shape, stages);
+      values_.emplace_back(builder_, "values", std::vector{operands_.values[part]}, value_shape, stages);
+    }
     query_pipe_ = f_.add_pipeline(query_pipe_, 1);
     key_pipe_ = f_.add_pipeline(key_pipe_, stages);
     value_pipe_ = f_.add_pipeline(value_pipe_, stages);
@@ -80,10 +87,13 @@ class Attention {
   }
 
  private:
+  int64_t element_bytes() const { return size_of(form_.scores.type) * std::ssize(operands_.keys); }
+
   /// A few batches run together, as many as have their keys and values in L2, with their last and longest tiles first.
   void place_block() {
     const Index batches = length_of(form_.scores.batch);
-    const int64_t together = batches_together(batches, 2 * key_.extent * (depth_ + features_.size()), context_.target);
+    const int64_t together =
+        batches_together(batches, element_bytes() * key_.extent * (depth_ + features_.size()), context_.target);
     const Axis section = builder_.axis(builder_.kernel.grid, "section", batches / together);
     const Axis from_last = builder_.axis(builder_.kernel.grid, "from_last", rows_.tiles());
     const Axis member = builder_.axis(builder_.kernel.grid, "member", together);
@@ -100,28 +110,31 @@ class Attention {
   /// Tiles are taken from the last to the first.
   Index key_tile(const Index& slot) const { return visible_->end - 1 - slot; }
 
+  void load(std::vector<SharedTile>& parts, const Slot& slot, const Index& tile, const Bindings& others) {
+    builder_.add(Acquire{slot, parts[0].stage_bytes() * std::ssize(parts)});
+    for (SharedTile& part : parts) part.load(slot, tile, others);
+  }
+
   void produce() {
     Bindings others = tile_.others.values;
     others[form_.scores.depth[0].name] = 0;
-    builder_.add(Acquire{{query_pipe_, 0}, queries_->stage_bytes()});
-    queries_->load({query_pipe_, 0}, tile_.row_tile, others);
-    const auto load_keys = [&](const Index& slot) {
-      builder_.add(Acquire{{key_pipe_, slot}, keys_->stage_bytes()});
-      keys_->load({key_pipe_, slot}, key_tile(slot), others);
-    };
+    load(queries_, {query_pipe_, 0}, tile_.row_tile, others);
+    const auto load_keys = [&](const Index& slot) { load(keys_, {key_pipe_, slot}, key_tile(slot), others); };
     load_keys(0);
     builder_.loop("step", count_, [&](const Index& slot) {
       builder_.when(less(slot + 1, count_), [&] { load_keys(slot + 1); });
       Bindings at_tile = others;
       at_tile[key_.name] = key_tile(slot) * tiling_.keys;
-      builder_.add(Acquire{{value_pipe_, slot}, values_->stage_bytes()});
-      values_->load({value_pipe_, slot}, 0, at_tile);
+      load(values_, {value_pipe_, slot}, 0, at_tile);
     });
   }
 
   void consume(Epilogue& epilogue) {
     scores_ = builder_.state("scores", Reducer::Sum, DType::F32, f_.axes(key_eights_));
     weighted_ = builder_.state("weighted", Reducer::Sum, DType::F32, f_.axes(feature_eights_));
+    // Tensor cores cut their sums towards zero, so in strict float32 each tile's joins the total outside them.
+    of_tile_ = operands_.is_split() ? builder_.state("of_tile", Reducer::Sum, DType::F32, f_.axes(feature_eights_))
+                                    : weighted_;
     softmax_.emplace(region_, form_, builder_, f_.row_axes(), f_.quad);
     builder_.when(less(tiling_.consumers - 2, f_.group.index()), [&] { pass_turn(); });
     builder_.add(Consume{{query_pipe_, 0}});
@@ -142,7 +155,7 @@ class Attention {
     if (v.has_lower_bound) steps(v.clear_begin, v.begin, true);
 
     multiply_values(weights(), count_ - 1);
-    builder_.add(AwaitMma{0, {weighted_}});
+    await_values();
     builder_.when(less(f_.group.index(), 1), [&] { await_turn(); });  // the last one passed
     const auto [top, total] = softmax_->finish();
     epilogue.store(tile_, feature_eights_, {{tail_.weighted, builder_.read(weighted_)}},
@@ -161,28 +174,59 @@ class Attention {
   void multiply_keys(const Index& slot) {
     builder_.add(Consume{{key_pipe_, slot}});
     if (!slot.is(0)) await_turn();
-    builder_.add(GroupMma{scores_, queries_->matrix(0, tile_.first_row), keys_->matrix(slot), depth_, true});
+    multiply(
+        scores_, depth_, true, [&](size_t part) { return queries_[part].matrix(0, tile_.first_row); }, keys_, slot);
   }
 
-  std::string weights() {
-    return builder_.define(
-        "weights", Pack{{}, builder_.apply(Op::Cast, {builder_.read(scores_)}, form_.scores.type), f_.pair.name});
+  /// Of split factors, the small products come first, and low x low is left out.
+  void multiply(const std::string& state, int64_t depth, bool fresh, const std::function<Matrix(size_t)>& left,
+                const std::vector<SharedTile>& right, const Index& slot) {
+    for (const auto& [a, b] : {std::pair{1, 0}, {0, 1}, {0, 0}}) {
+      if (a + b == 0 || operands_.is_split())
+        builder_.add(GroupMma{state, left(a), right[b].matrix(slot), depth, std::exchange(fresh, false), a + b != 0});
+    }
   }
 
-  void multiply_values(const std::string& packed, const Index& slot) {
+  /// In as many parts as the values have.
+  Names weights() {
+    Builder& b = builder_;
+    Names parts = {b.apply(Op::Cast, {b.read(scores_)}, form_.scores.type)};
+    if (form_.scores.type == DType::F32) {
+      // Rounding to TF32 by the bits is safe, as a weight is at most 1, once a NaN has no bits to carry.
+      const auto bits = [&](int64_t number) { return b.define("bits", Constant{{}, DType::I32, {0, number}}); };
+      const std::string word = b.apply(Op::Minimum, {b.apply(Op::Bitcast, {parts[0]}, DType::I32), bits(0x7fff0000)});
+      const std::string high =
+          b.apply(Op::Bitcast, {b.apply(Op::And, {b.apply(Op::Add, {word, bits(0x1000)}), bits(-0x2000)})});
+      parts = operands_.is_split() ? Names{high, b.apply(Op::Sub, {parts[0], high})} : Names{high};
+    }
+    for (std::string& part : parts) part = b.define("weights", Pack{{}, part, f_.pair.name});
+    return parts;
+  }
+
+  void multiply_values(const Names& packed, const Index& slot) {
     builder_.add(Consume{{value_pipe_, slot}});
-    builder_.add(GroupMma{weighted_, {{packed}, true}, values_->matrix(slot), tiling_.keys});
+    multiply(
+        of_tile_, tiling_.keys, operands_.is_split(),
+        [&](size_t part) {
+          return Matrix{{packed[part]}, true};
+        },
+        values_, slot);
+  }
+
+  void await_values() {
+    builder_.add(AwaitMma{0, {of_tile_}});
+    if (of_tile_ != weighted_) builder_.add(Accumulate{weighted_, {builder_.read(of_tile_)}});
   }
 
   void step(const Index& slot, bool masked) {
-    const std::string packed = weights();
+    const Names packed = weights();
     multiply_keys(slot);
     multiply_values(packed, slot - 1);
     pass_turn();
     builder_.add(AwaitMma{1, {scores_}});
     builder_.add(Release{{key_pipe_, slot}});
     const std::string correction = softmax(slot, masked);
-    builder_.add(AwaitMma{0, {weighted_}});
+    await_values();
     builder_.add(Release{{value_pipe_, slot - 1}});
     builder_.add(Assign{weighted_, builder_.apply(Op::Mul, {builder_.read(weighted_), correction})});
   }
@@ -216,7 +260,7 @@ class Attention {
   Side rows_;
   Side features_;
   int64_t depth_;
-  std::optional<SharedTile> queries_, keys_, values_;
+  std::vector<SharedTile> queries_, keys_, values_;
   std::string query_pipe_ = "query_ring";
   std::string key_pipe_ = "key_ring";
   std::string value_pipe_ = "value_ring";
@@ -225,7 +269,7 @@ class Attention {
   std::optional<VisibleTiles> visible_;
   Index count_;
   std::optional<RunningSoftmax> softmax_;
-  std::string scores_, weighted_;
+  std::string scores_, weighted_, of_tile_;
 };
 
 }  // namespace
@@ -233,26 +277,34 @@ class Attention {
 void offer_attention(const Region& region, const Context& context, Plans& plans) {
   std::optional<AttentionForm> form =
       context.target.capability == 90 ? find_attention(region, context.approximate) : std::nullopt;
-  if (!form || !is_half(form->scores.type)) return;
+  if (!form) return;
   Product& scores = form->scores;
   scores.left_only = by_stride(scores.left_only, accesses_of(region));
   const Axis& key = region.columns[0];
   Operands operands(region, context);
-  const auto queries = operands.either(scores.left, {scores.left_only, scores.depth[0], scores.depth, scores.type});
-  const auto keys = operands.either(scores.rights[0], {{key}, scores.depth[0], scores.depth, scores.type, true});
-  const auto values = operands.either(form->values, {{form->features}, key, {key}, scores.type, true});
-  if (!queries || !keys || !values) return;
+  const bool tf32 = scores.tf32 && region.terms[form->result].tf32;
+  const auto ready = [&](TermId factor, const Reading& reading) {
+    if (scores.type == DType::F32) return operands.packed(factor, reading, tf32);
+    const std::optional<Operand> operand = operands.either(factor, reading);
+    return operand ? std::vector{*operand} : std::vector<Operand>();
+  };
+  const AttentionOperands all{
+      ready(scores.left, {scores.left_only, scores.depth[0], scores.depth, scores.type}),
+      ready(scores.rights[0], {{key}, scores.depth[0], scores.depth, scores.type, true}),
+      ready(form->values, {{form->features}, key, {key}, scores.type, true, scores.type == DType::F32})};
+  if (all.queries.empty() || all.keys.empty() || all.values.empty()) return;
   Region with_scratch = region;
   with_scratch.tensors = operands.tensors;
 
-  const AttentionOperands all{*queries, *keys, *values};
+  const int64_t parts = std::ssize(all.keys);
   for (const int consumers : {2, 3, 1}) {
     if (64 * (consumers - 1) >= volume(scores.left_only)) continue;
     for (const int64_t tile : {128, 176, 96, 64, 32}) {
       // A thread holds the scores, the weights and the weighted sum of two rows.
-      const int64_t registers = (tile * 3 / 2 + form->features.extent) / 2 + 30;
+      const int64_t registers =
+          (tile + tile * size_of(scores.type) / 4 * parts + form->features.extent * parts) / 2 + 30;
       if (registers > (consumers == 3 ? 160 : 232) || (tile > 32 && tile >= 2 * key.extent) ||
-          (tile == 32 && key.extent > 64 && form->features.extent < 256))
+          (tile == 32 && key.extent > 64 && form->features.extent < 256 && is_half(scores.type)))
         continue;
       const int64_t blocks = volume(scores.batch) * ceil_div(volume(scores.left_only), 64 * consumers);
       for (const int64_t chunks : chunk_counts(blocks, ceil_div(key.extent, tile), context.target.multiprocessors)) {

@@ -186,8 +186,16 @@ std::optional<Operand> Operands::in_place(TermId factor, const Reading& reading)
 }
 
 std::vector<Operand> Operands::packed(TermId factor, const Reading& reading, bool rounded) {
-  const Factor own = find_windows(region_, factor, reading.free, reading.depth);
+  Factor own = find_windows(region_, factor, reading.free, reading.depth);
   if (find_axis(own.axes, reading.along.name) == nullptr) return {};
+  Axis along = reading.along;
+  Index exists = 1;
+  if (reading.evens_first) {
+    along = *std::ranges::find(own.axes, along) = Axis::of(along.name, ceil_div(along.length(), 8) * 8);
+    const Index source = along.index() / 8 * 8 + along.index() % 4 * 2 + along.index() / 4 % 2;
+    exists = less(source, reading.along.length());
+    own.inverse[along.name] = min(source, reading.along.length() - 1);
+  }
   // The depth is dense, the tile's other axes follow, and the axes that no tile runs along share one dimension.
   Operand operand{-1, reading.type};
   Index offset;
@@ -199,12 +207,12 @@ std::vector<Operand> Operands::packed(TermId factor, const Reading& reading, boo
     const int64_t unit = (volume(axes) * size_of(reading.type) > 256 ? 128 : 16) / size_of(reading.type);
     stride = stride * (stride.is(1) ? ceil_div(length_of(axes), unit) * unit : length_of(axes));
   };
-  add_dimension({reading.along});
+  add_dimension({along});
   Axes untiled;
   for (size_t n = own.axes.size(); n-- > 0;) {
     if (!is_tiled(own.coordinates.at(own.axes[n].name), reading)) {
       untiled.insert(untiled.begin(), own.axes[n]);
-    } else if (own.axes[n] != reading.along) {
+    } else if (own.axes[n] != along) {
       add_dimension({own.axes[n]});
     }
   }
@@ -214,7 +222,9 @@ std::vector<Operand> Operands::packed(TermId factor, const Reading& reading, boo
 
   Region pack{own.axes};
   TermId value = TermCopier(region_.terms, pack.terms, own.inverse)(factor);
-  std::vector<TermId> parts = {pack.terms.apply(Op::Cast, {value}, reading.type)};
+  value = pack.terms.apply(Op::Cast, {value}, reading.type);
+  std::vector<TermId> parts = {pack.terms.apply(
+      Op::Where, {pack.terms.iota(DType::Bool, exists), value, pack.terms.constant(reading.type, {})})};
   if (reading.type == DType::F32)
     parts = rounded ? std::vector{to_tf32(pack.terms, parts[0], value)} : split_for_tf32(pack.terms, parts[0]);
   std::vector<Operand> operands;

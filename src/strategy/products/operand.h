@@ -29,6 +29,9 @@ struct Reading {
   Axes depth;  // all depth axes
   DType type{};
   bool may_transpose = false;  // it may be dense along the last free axis instead
+  /// It is packed with the even places of each 8 of the depth ahead of the odd, which is the order in which an f32 MMA
+  /// takes another's result from registers.
+  bool evens_first = false;
 };
 
 /// Finds operands where they lie, or adds launches that pack them into scratch tensors first.
