@@ -118,7 +118,7 @@ w = mul(whole, each)
 }
 
 TEST(Products, StackedFieldsAreUnpackedInPairsFromARing) {
-  const std::string text = R"(x = input "x" bf16[11, 1152]
+  const std::string text = R"(x = input "x" bf16[27, 1152]
 packed = input "packed" u8[70, 576]
 scales = input "scales" bf16[70, 18]
 four = constant u8 4
@@ -132,9 +132,9 @@ middle = constant bf16 8.0
 centred = sub(whole, middle)
 each = view [70, 1152] scales[i0, i1 / 64]
 w = mul(centred, each)
-)" + product_text(11, 70, 1152) +
+)" + product_text(27, 70, 1152) +
                            kOutputY;
-  expect_plans_agree(text, "ring", 5);
+  expect_plans_agree(text, "ring", 3);
   expect_plans_agree(text, "ring", 1, {.name = "A100", .capability = 80});
   Planning planning = plan_graph(parse_graph("warpsmith graph 1\n" + text), {});
   std::erase_if(planning.tasks[0].plans, [](const Plan& plan) { return !plan.description.ends_with("copies"); });

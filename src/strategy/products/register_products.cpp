@@ -29,7 +29,6 @@ struct WarpTiling {
   int unroll;
   int64_t column_warps = 1;
   int64_t stages = 0;  // in shared memory, if as many fit
-  int resident = 1;    // blocks whose stages must fit on a multiprocessor
 };
 
 class RegisterProduct {
@@ -38,7 +37,7 @@ class RegisterProduct {
       : region_(region),
         product_(product),
         tiling_(tiling),
-        shared_bytes_(context.target.shared_bytes_per_block / tiling.resident - 1024),
+        shared_bytes_(context.target.shared_bytes_per_block),
         builder_(region.tensors) {
     Kernel& kernel = builder_.kernel;
     kernel.approximate = context.approximate;
@@ -208,21 +207,6 @@ void offer_rings(const Region& region, const Product& product, const Context& co
   }
 }
 
-/// Decoding keeps a warp from its loads, so a ring must keep memory busy meanwhile.
-void offer_decoding_rings(const Region& region, const Product& product, int64_t column_tiles, const Context& context,
-                          Plans& plans) {
-  const int64_t run = 16 / size_of(product.type);
-  for (const auto& [row_tiles, row_warps] : {std::pair<int64_t, int64_t>{2, 1}, {4, 1}, {2, 2}, {4, 2}}) {
-    if (row_tiles * column_tiles * std::ssize(product.sums) > 24) continue;
-    for (const auto& [runs, warps] : {std::pair<int64_t, int64_t>{2, 8}, {4, 8}, {2, 16}, {4, 16}}) {
-      const int resident = row_tiles * row_warps == 2 && warps == 8 ? 2 : 1;
-      const WarpTiling tiling{row_tiles, column_tiles, runs * run, row_warps, warps / row_warps, 1, 1, 6, resident};
-      if (tiling.depth_warps * 4 * tiling.run <= volume(product.depth))
-        offer(RegisterProduct(region, product, tiling, context).build(), context, plans);
-    }
-  }
-}
-
 /// The product of a region whose factors a warp's MMA can take, with the wider factor on the left.
 std::optional<Product> warp_product(const Region& region, const Context& context) {
   std::optional<Product> product = find_product(region, column_contractions(region), context.approximate);
@@ -254,7 +238,6 @@ void offer_register_products(const Region& original, const Context& context, Pla
       std::min<int64_t>(ceil_div(volume(product->right_only), 8), 8 / std::ssize(product->sums));
   const int64_t depth = volume(product->depth);
   const bool decodes = region.terms[before_widening(region.terms, product->left)].kind != Term::Kind::Load;
-  if (decodes && narrow <= 64) offer_decoding_rings(region, *product, column_tiles, context, plans);
   for (const int64_t bytes : {16, 32, 64}) {
     const int64_t run = bytes / size_of(product->type);
     for (const int64_t row_tiles : {1, 2, 4}) {
