@@ -21,6 +21,8 @@ namespace {
 /// Ratios that noise does not reach: of two times in one race, and of two readings of the card's energy.
 constexpr double kClearInRace = 1.02;
 constexpr double kClearInEnergy = 1.04;
+/// The card's counter moves about ten times a second, so a shorter reading is too coarse to compare.
+constexpr double kSecondsForEnergy = 3;
 
 /// Past these, the gates would keep the simulator for many minutes.
 constexpr int64_t kMostSimulatedBytes = int64_t{4} << 20;
@@ -195,6 +197,7 @@ void JudgingEvaluator::judge_in_full(const Tree& tree, int node, const std::opti
   if (!executable && bench_.python_server.empty()) fail("this problem takes no Python candidate");
 
   JudgeOptions options{.fixed_shapes = true};
+  if (tree.settings.objective == "energy") options.sustained_seconds = kSecondsForEnergy;
   // Most of the time must be the candidate's own, or it would win by calling a library.
   if (!executable && !device->simulated() && node > 0) options.least_own_share = 0.9;
   if (!device->simulated()) {

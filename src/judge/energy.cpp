@@ -50,8 +50,10 @@ std::optional<double> watts_during(Device& device, const std::function<void()>& 
     work();
   }
   if (steps.size() < 2) return std::nullopt;
-  const std::chrono::duration<double> between = steps.back().first - steps.front().first;
-  return 1e-3 * static_cast<double>(steps.back().second - steps.front().second) / between.count();
+  // Power takes a while to rise.
+  const auto& [start, before] = steps[steps.size() / 4];
+  const std::chrono::duration<double> between = steps.back().first - start;
+  return 1e-3 * static_cast<double>(steps.back().second - before) / between.count();
 }
 
 }  // namespace warpsmith

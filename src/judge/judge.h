@@ -31,6 +31,7 @@ struct JudgeOptions {
   std::vector<Baseline> baselines;
   /// Gets each gate's name as it starts.
   std::function<void(const std::string&)> progress;
+  double sustained_seconds = kSustainedSeconds;
 };
 
 /// Runs the gates in order until one fails. An InputError if the candidate's domain does not hold the problem's own

@@ -17,7 +17,6 @@ constexpr double kBatchMicroseconds = 5000;
 constexpr int kFewestRounds = 7;
 constexpr int kMostRounds = 15;
 constexpr double kRoundsSeconds = 1;
-constexpr double kSustainedSeconds = 0.35;
 constexpr int kChecks = 3;
 constexpr int kChecksBelowRoofline = 6;
 
@@ -47,8 +46,13 @@ int calls_per_batch(const Signature& signature, double roofline_microseconds) {
 class Contest {
  public:
   Contest(const Arena& arena, const Instance& instance, Candidate& candidate, std::vector<Baseline> baselines,
-          uint64_t seed)
-      : arena_(arena), instance_(instance), candidate_(candidate), baselines_(std::move(baselines)), seed_(seed) {
+          uint64_t seed, double sustained_seconds)
+      : arena_(arena),
+        instance_(instance),
+        candidate_(candidate),
+        baselines_(std::move(baselines)),
+        seed_(seed),
+        sustained_seconds_(sustained_seconds) {
     timing_.roofline_microseconds = roofline(instance.work, arena.device().target()).microseconds();
     plan_.calls = calls_per_batch(arena.signature(), timing_.roofline_microseconds);
   }
@@ -159,7 +163,8 @@ class Contest {
   /// The candidate's process holds the stopwatch, so its word is compared with this process's clock.
   void cross_check() {
     const double batch = timing_.microseconds.median * plan_.calls;
-    const int batches = static_cast<int>(std::clamp(1e6 * kSustainedSeconds / (batch + 10), 1.0, 20000.0));
+    const int batches =
+        static_cast<int>(std::clamp(1e6 * sustained_seconds_ / (batch + 10), 1.0, 60000 * sustained_seconds_));
     double sustained = 0;
     const auto watts =
         watts_during(arena_.device(), [&] { sustained = wall_microseconds([&] { candidate_.sustain(batches); }); });
@@ -178,6 +183,7 @@ class Contest {
   Candidate& candidate_;
   std::vector<Baseline> baselines_;
   uint64_t seed_;
+  double sustained_seconds_;
   uint64_t draws_ = 0;
   TimingPlan plan_;
   Timing timing_;
@@ -191,8 +197,8 @@ class Contest {
 }  // namespace
 
 Timing time_candidate(const Arena& arena, const Instance& instance, Candidate& candidate,
-                      const std::vector<Baseline>& baselines, uint64_t seed) {
-  return Contest(arena, instance, candidate, baselines, seed).run();
+                      const std::vector<Baseline>& baselines, uint64_t seed, double sustained_seconds) {
+  return Contest(arena, instance, candidate, baselines, seed, sustained_seconds).run();
 }
 
 }  // namespace warpsmith

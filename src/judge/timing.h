@@ -34,10 +34,14 @@ struct Timing {
   std::vector<Baseline> baselines;
 };
 
+/// How long a candidate runs without a pause, for the judge's own clock and for the card's energy counter.
+constexpr double kSustainedSeconds = 0.35;
+
 /// Times `candidate` in turn with the baselines, on fresh inputs, and checks timed outputs against the reference.
 /// `arena` holds the weights and fixed inputs; the rest of it is overwritten.
 Timing time_candidate(const Arena& arena, const Instance& instance, Candidate& candidate,
-                      const std::vector<Baseline>& baselines, uint64_t seed);
+                      const std::vector<Baseline>& baselines, uint64_t seed,
+                      double sustained_seconds = kSustainedSeconds);
 
 std::string to_json_text(const Timing& timing);
 

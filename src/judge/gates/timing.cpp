@@ -15,8 +15,8 @@ GateResult timing(Session& session) {
 
   Timing result;
   try {
-    result =
-        time_candidate(*arena, instance, *session.submission().code, session.options().baselines, session.next_seed());
+    result = time_candidate(*arena, instance, *session.submission().code, session.options().baselines,
+                            session.next_seed(), session.options().sustained_seconds);
   } catch (const ProcessFailure& failure) {
     result.refusal = fmt::format("while it was timed, its process {}", failure.what());
   } catch (const KernelFault& fault) {
