@@ -25,7 +25,7 @@ namespace {
 
 constexpr size_t kMostPlans = 64;
 constexpr double kSlowestMicroseconds = 20000;
-constexpr int kSeeds = 20;
+constexpr int kSeeds = 100;
 
 struct Table {
   std::string card;

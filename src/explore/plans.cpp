@@ -17,7 +17,8 @@ namespace warpsmith::explore {
 namespace {
 
 // A plan's score is in the units of a reward: it starts as the logarithm of the cost model's speedup.
-constexpr double kDistanceCost = 0.03;
+constexpr double kLikenessDistance = 2;
+constexpr double kUnknownBonus = 0.1;
 constexpr double kSkillBonus = 0.1;
 constexpr double kWrongStageCost = 0.2;
 constexpr double kNoise = 0.05;
@@ -105,6 +106,29 @@ Proposal PlanSpace::advised(const std::vector<std::string>& current, std::string
   return *proposal;
 }
 
+double PlanSpace::outlook(const Tree& tree, const Choice& choice) const {
+  const auto estimate_of = [&](const Choice& plans) {
+    double total = 0;
+    for (size_t t = 0; t < plans.size(); ++t)
+      total += planning_.tasks[t].count * planning_.tasks[t].plans[plans[t]].estimate;
+    return total;
+  };
+  const double root = estimate_of(choice_of(plans_at(tree, 0)));
+  double surprise = 0;
+  double evidence = 0;
+  for (int n = 0; n < tree.size(); ++n) {
+    if (!tree.nodes[n].works() || tree.nodes[n].proposal->plans.empty()) continue;
+    const Choice timed = choice_of(tree.nodes[n].proposal->plans);
+    double distance = 0;
+    for (size_t t = 0; t < choice.size(); ++t)
+      distance += skills::step_between(traits_[t][timed[t]], traits_[t][choice[t]]).distance;
+    const double likeness = std::exp(-distance / kLikenessDistance);
+    surprise += likeness * (tree.reward(n) - std::log(root / estimate_of(timed)));
+    evidence += likeness;
+  }
+  return (surprise + kUnknownBonus) / (evidence + 1);
+}
+
 std::optional<Proposal> PlanSpace::propose(const Tree& tree, const Ask& ask, const skills::Library* library) const {
   std::set<Choice> tried;
   for (const Node& node : tree.nodes) {
@@ -133,7 +157,7 @@ std::optional<Proposal> PlanSpace::propose(const Tree& tree, const Ask& ask, con
       if (!step.trait.empty() && std::ranges::count(offered, step.name(), &skills::Skill::step) > 0)
         score += kSkillBonus;
       if (!blind) {
-        score += std::log(estimate(t, parent[t]) / estimate(t, choice[t])) - kDistanceCost * step.distance;
+        score += std::log(estimate(t, parent[t]) / estimate(t, choice[t])) + outlook(tree, choice);
         // The costliest regions come first.
         score += kSkillBonus * std::log(estimate(t, parent[t]) / total);
         if (!ask.stage.empty() && step.structural != (ask.stage == "structure")) score -= kWrongStageCost;

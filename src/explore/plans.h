@@ -28,6 +28,8 @@ class PlanSpace {
   Choice choice_of(const std::vector<std::string>& plans) const;
   Proposal proposal_of(const Choice& choice) const;
   Proposal changed(const Choice& before, size_t task, size_t plan) const;
+  /// By how much a choice may beat its estimate, as a logarithm: as those like it did, and more if few are timed.
+  double outlook(const Tree& tree, const Choice& choice) const;
 
   Planning planning_;
   std::vector<std::vector<skills::Facts>> traits_;

@@ -200,7 +200,7 @@ def test_a_triton_kernel_can_be_the_reference(tmp_path):
     assert json.loads(run(*search).stdout)["outcome"] == "accepted"
     assert ".entry causal_conv" in json.loads(run("ask", file, "--json").stdout)["asks"][0]["prompt"]
     lowered = run("tree", ROOT / "examples" / "runs" / "causal_conv.jsonl", "--node", 1).stdout
-    for code in (lowered, lowered.replace("%w_at + 12", "%w_at + 10")):
+    for code in (lowered, lowered.replace("%weights+12", "%weights+10")):
         (tmp_path / "k.ptx").write_text(code)
         assert run("tell", file, tmp_path / "k.ptx").exit_code == 0
     assert [node["outcome"] for node in json.loads(run(*search).stdout)["search"]["nodes"]] == [
