@@ -99,3 +99,21 @@ def test_a_graph_file_is_called_with_its_inputs(device: str, tmp_path: Path) -> 
 def test_bad_options_are_named(options: dict[str, Any], cause: str) -> None:
     with pytest.raises(warpsmith.InputError, match=cause):
         warpsmith.optimize(torch.relu, torch.ones(2), **options)
+
+
+def attend(values, queries, keys):
+    return (queries @ keys.T).softmax(-1) @ values
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes", "instruction"),
+    [
+        (torch.matmul, [(512, 96), (96, 512)], "group_mma"),
+        (torch.matmul, [(1500, 128), (128, 24)], "warp_mma"),
+        (attend, [(520, 32), (256, 32), (520, 32)], "_mma"),
+    ],
+)
+def test_float32_on_tensor_cores_keeps_subnormal_inputs(function, shapes, instruction):
+    result = warpsmith.optimize(function, tuple(torch.randn(shape) for shape in shapes))
+    assert result.verdict.accepted
+    assert instruction in result.schedule, result.notes

@@ -176,7 +176,10 @@ WS_INLINE void mma_in_warp(S* d, const u32 (&a)[4], const u32 (&b)[2]) {
   if constexpr (same<T, float>) WS_WARP_MMA("8", "tf32");
 }
 
-/// A float as the sum of two TF32 numbers. The tensor cores ignore the low bits of `whole`, which makes it the high
+/// TF32 lacks the last 13 bits of a subnormal number too, so a low part is held this many times larger.
+constexpr float kLowPartScale = 0x1p10f;
+
+/// A float as two TF32 numbers. The tensor cores ignore the low bits of `whole`, which makes it the high
 /// part. `finite_high` meets the other factor's low part, which may be 0, so it holds no infinity.
 struct Tf32Pair {
   u32 whole, finite_high, low, rounded;
@@ -184,7 +187,7 @@ struct Tf32Pair {
   WS_INLINE Tf32Pair(float x) : whole(__float_as_uint(x)) {
     const float finite = fabsf(x) < __uint_as_float(0x7f800000) ? x : 0;
     finite_high = __float_as_uint(finite) & 0xffffe000;
-    low = __float_as_uint(finite - __uint_as_float(finite_high)) + 0x1000;
+    low = __float_as_uint((finite - __uint_as_float(finite_high)) * kLowPartScale) + 0x1000;
     rounded = whole + (fabsf(x) < 0x1.ffep127f ? 0x1000 : 0);
   }
 };
@@ -197,6 +200,8 @@ WS_INLINE void mma_floats_in_warp(S* d, const Tf32Pair (&a)[4], const Tf32Pair (
     mma_in_warp<float>(sum, {a[0].low, a[1].low, a[2].low, a[3].low}, {b[0].finite_high, b[1].finite_high});
     mma_in_warp<float>(sum, {a[0].finite_high, a[1].finite_high, a[2].finite_high, a[3].finite_high},
                        {b[0].low, b[1].low});
+#pragma unroll
+    for (int n = 0; n < 4; ++n) sum[n].value *= 1 / kLowPartScale;
     mma_in_warp<float>(sum, {a[0].whole, a[1].whole, a[2].whole, a[3].whole}, {b[0].whole, b[1].whole});
 #pragma unroll
     for (int n = 0; n < 4; ++n) d[n].value += sum[n].value;

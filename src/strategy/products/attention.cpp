@@ -175,19 +175,21 @@ class Attention {
     builder_.add(Consume{{key_pipe_, slot}});
     if (!slot.is(0)) await_turn();
     multiply(
-        scores_, depth_, true, [&](size_t part) { return queries_[part].matrix(0, tile_.first_row); }, keys_, slot);
+        scores_, depth_, true, [&](size_t part, size_t /*other*/) { return queries_[part].matrix(0, tile_.first_row); },
+        keys_, slot);
   }
 
   /// Of split factors, the small products come first, and low x low is left out.
-  void multiply(const std::string& state, int64_t depth, bool fresh, const std::function<Matrix(size_t)>& left,
+  void multiply(const std::string& state, int64_t depth, bool fresh, const std::function<Matrix(size_t, size_t)>& left,
                 const std::vector<SharedTile>& right, const Index& slot) {
     for (const auto& [a, b] : {std::pair{1, 0}, {0, 1}, {0, 0}}) {
       if (a + b == 0 || operands_.is_split())
-        builder_.add(GroupMma{state, left(a), right[b].matrix(slot), depth, std::exchange(fresh, false), a + b != 0});
+        builder_.add(
+            GroupMma{state, left(a, b), right[b].matrix(slot), depth, std::exchange(fresh, false), a + b != 0});
     }
   }
 
-  /// In as many parts as the values have.
+  /// In strict float32: a high part, a low one, and the high one at the scale that undoes that of the values' low part.
   Names weights() {
     Builder& b = builder_;
     Names parts = {b.apply(Op::Cast, {b.read(scores_)}, form_.scores.type)};
@@ -197,7 +199,9 @@ class Attention {
       const std::string word = b.apply(Op::Minimum, {b.apply(Op::Bitcast, {parts[0]}, DType::I32), bits(0x7fff0000)});
       const std::string high =
           b.apply(Op::Bitcast, {b.apply(Op::And, {b.apply(Op::Add, {word, bits(0x1000)}), bits(-0x2000)})});
-      parts = operands_.is_split() ? Names{high, b.apply(Op::Sub, {parts[0], high})} : Names{high};
+      parts = operands_.is_split() ? Names{high, b.apply(Op::Sub, {parts[0], high}),
+                                           b.apply(Op::Mul, {high, b.number(1 / kLowPartScale)})}
+                                   : Names{high};
     }
     for (std::string& part : parts) part = b.define("weights", Pack{{}, part, f_.pair.name});
     return parts;
@@ -207,8 +211,8 @@ class Attention {
     builder_.add(Consume{{value_pipe_, slot}});
     multiply(
         of_tile_, tiling_.keys, operands_.is_split(),
-        [&](size_t part) {
-          return Matrix{{packed[part]}, true};
+        [&](size_t part, size_t other) {
+          return Matrix{{packed[part + 2 * other]}, true};
         },
         values_, slot);
   }
@@ -283,7 +287,9 @@ void offer_attention(const Region& region, const Context& context, Plans& plans)
   const Axis& key = region.columns[0];
   Operands operands(region, context);
   const bool tf32 = scores.tf32 && region.terms[form->result].tf32;
-  const auto ready = [&](TermId factor, const Reading& reading) {
+  const auto ready = [&](TermId factor, Reading reading) {
+    // Only the values' subnormal bits can show in the result.
+    if (!reading.evens_first) reading.low_scale = 1;
     if (scores.type == DType::F32) return operands.packed(factor, reading, tf32);
     const std::optional<Operand> operand = operands.either(factor, reading);
     return operand ? std::vector{*operand} : std::vector<Operand>();
@@ -302,7 +308,7 @@ void offer_attention(const Region& region, const Context& context, Plans& plans)
     for (const int64_t tile : {128, 176, 96, 64, 32}) {
       // A thread holds the scores, the weights and the weighted sum of two rows.
       const int64_t registers =
-          (tile + tile * size_of(scores.type) / 4 * parts + form->features.extent * parts) / 2 + 30;
+          (tile + tile * size_of(scores.type) / 4 * (2 * parts - 1) + form->features.extent * parts) / 2 + 30;
       if (registers > (consumers == 3 ? 160 : 232) || (tile > 32 && tile >= 2 * key.extent) ||
           (tile == 32 && key.extent > 64 && form->features.extent < 256 && is_half(scores.type)))
         continue;

@@ -111,11 +111,13 @@ TermId to_tf32(Terms& terms, TermId value, TermId& is_finite) {
 
 /// A high and a low part. The product leaves out low x low, so an infinity goes in the low part, beside a high part of
 /// 1 with its sign: it then meets only the other factor's high part, which has that factor's sign.
-std::vector<TermId> split_for_tf32(Terms& terms, TermId value) {
+std::vector<TermId> split_for_tf32(Terms& terms, TermId value, double low_scale) {
   TermId is_finite = -1;
   TermId unused = -1;
   const TermId high = to_tf32(terms, value, is_finite);
-  const TermId low = to_tf32(terms, terms.apply(Op::Sub, {value, high}), unused);
+  const TermId rest =
+      terms.apply(Op::Mul, {terms.apply(Op::Sub, {value, high}), terms.constant(DType::F32, {low_scale})});
+  const TermId low = to_tf32(terms, rest, unused);
   const TermId sign = terms.apply(Op::CopySign, {terms.constant(DType::F32, {1}), value});
   return {terms.apply(Op::Where, {is_finite, high, sign}), terms.apply(Op::Where, {is_finite, low, high})};
 }
@@ -226,7 +228,8 @@ std::vector<Operand> Operands::packed(TermId factor, const Reading& reading, boo
   std::vector<TermId> parts = {pack.terms.apply(
       Op::Where, {pack.terms.iota(DType::Bool, exists), value, pack.terms.constant(reading.type, {})})};
   if (reading.type == DType::F32)
-    parts = rounded ? std::vector{to_tf32(pack.terms, parts[0], value)} : split_for_tf32(pack.terms, parts[0]);
+    parts = rounded ? std::vector{to_tf32(pack.terms, parts[0], value)}
+                    : split_for_tf32(pack.terms, parts[0], reading.low_scale);
   std::vector<Operand> operands;
   for (const TermId part : parts) {
     operand.tensor = static_cast<int>(tensors.size());

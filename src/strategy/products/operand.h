@@ -22,6 +22,10 @@ struct Operand {
   bool arrange();
 };
 
+/// TF32 lacks the last 13 bits of a subnormal number too, so the low part of a split f32 is held this many times
+/// larger. It is the most that can't overflow.
+constexpr double kLowPartScale = 0x1p11;
+
 /// How a factor is to be read.
 struct Reading {
   Axes free;   // the axes that only this factor has, of which a tile is a box
@@ -32,6 +36,7 @@ struct Reading {
   /// It is packed with the even places of each 8 of the depth ahead of the odd, which is the order in which an f32 MMA
   /// takes another's result from registers.
   bool evens_first = false;
+  double low_scale = kLowPartScale;  // of a split f32
 };
 
 /// Finds operands where they lie, or adds launches that pack them into scratch tensors first.
@@ -42,7 +47,7 @@ class Operands {
 
   /// Nothing if the factor is computed, or laid out in a way that the copy engine can't follow.
   std::optional<Operand> in_place(TermId factor, const Reading& reading) const;
-  /// One operand, or for f32 that is not `rounded` to TF32, two that add up to the factor. None if the factor has too
+  /// One operand, or for f32 that is not `rounded` to TF32, a high and a low part. None if the factor has too
   /// many dimensions.
   std::vector<Operand> packed(TermId factor, const Reading& reading, bool rounded);
   /// The first of those two that works, for a factor that is not f32.

@@ -174,21 +174,31 @@ class PipelinedProduct {
   /// addition.
   void multiply_in_steps(const std::string& sum, const Index& number, const ResultTile& tile) {
     const std::string partial = add_state("partial");
+    // The products with a low part have a scale of their own, and are too small for the cutting to matter.
+    const std::string small = is_split() ? add_state("small") : "";
     builder_.loop("step", length_of(steps_), [&](const Index& step) {
       const Index slot = builder_.name("slot", number * length_of(steps_) + step);
       builder_.add(Consume{{pipeline_, slot}});
-      for (const auto& [left, right] : {std::pair{1, 0}, {0, 1}, {0, 0}}) {
-        if (left + right != 0 && !is_split()) continue;
-        GroupMma each = mma(partial, slot, tile, left, right);
-        each.fresh = left == 1 || !is_split();
-        each.open = left + right != 0;
-        builder_.add(each);
+      GroupMma large = mma(partial, slot, tile, 0, 0);
+      large.fresh = true;
+      builder_.add(large);
+      if (is_split()) {
+        GroupMma first = mma(small, slot, tile, 1, 0);
+        first.open = true;
+        builder_.add(first);
+        builder_.add(mma(small, slot, tile, 0, 1));
       }
-      builder_.add(AwaitMma{0, {partial}});
-      builder_.add(Release{{pipeline_, slot}});
+      builder_.add(AwaitMma{is_split() ? 1 : 0, {partial}});
+      if (!is_split()) builder_.add(Release{{pipeline_, slot}});
       builder_.add(Accumulate{sum, {builder_.define("step_sum", Field{{}, partial, "value"})}});
+      if (!is_split()) return;
+      builder_.add(AwaitMma{0, {small}});
+      builder_.add(Release{{pipeline_, slot}});
     });
     pass_turn(number);
+    if (!is_split()) return;
+    builder_.add(
+        Accumulate{sum, {builder_.apply(Op::Mul, {builder_.read(small), builder_.number(1 / kLowPartScale)})}});
   }
 
   void fold(const ResultTile& tile, const std::vector<Epilogue::Source>& sources) {
