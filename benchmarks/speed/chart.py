@@ -51,7 +51,7 @@ def draw(rows: list[Row], path: str) -> None:
             axes.plot(ratios[place] * times(row)["warpsmith"] / taken, place, "D", color="#f39c12", markersize=5)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xscale="log", xlim=(min(*ratios, 1) / 1.3, max(ratios) * 1.3), ylim=(len(rows) - 0.4, -0.6))
-    axes.set_xlabel("Speed over the faster of eager and Inductor. Diamonds: specialists. *: not tuned on")
+    axes.set_xlabel("Speed over the faster of eager and Inductor. Diamonds: specialists. *: further workloads")
     axes.xaxis.set(major_locator=ticker.LogLocator(2), major_formatter="{x:g}x", minor_locator=ticker.NullLocator())
     axes.set_title(f"warpsmith on an {rows[0]['gpu']}")
     figure.savefig(path, metadata={"Date": None} if path.endswith(".svg") else None)
