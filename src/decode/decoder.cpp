@@ -1,6 +1,7 @@
 #include "decode/decoder.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <utility>
 
@@ -17,7 +18,7 @@
 namespace warpsmith::decode {
 namespace {
 
-/// Attention works on a whole span, so past this, where that starts to count, spans only double.
+/// Attention works on a whole span, so past this, where that starts to count, spans grow by half at most.
 constexpr int64_t kLongestCheapSpan = 1024;
 /// The position comes first, and the tokens at the next multiple of 16 bytes, so that one copy sets both.
 constexpr int64_t kFirstToken = 4;
@@ -88,7 +89,8 @@ int64_t Decoder::prefill_tokens() const { return device_->simulated() ? 16 : 128
 
 int64_t Decoder::span_for(int64_t positions) const {
   int64_t span = 2 * prefill_tokens();
-  while (span < positions) span *= span < kLongestCheapSpan ? 4 : 2;
+  while (span < positions)
+    span += span < kLongestCheapSpan ? 3 * span : static_cast<int64_t>(std::bit_floor(uint64_t(span)) / 2);
   const int64_t whole_context = std::max(ceil_div(model_.context, 128) * 128, 2 * prefill_tokens());
   return std::min(span, whole_context);
 }
