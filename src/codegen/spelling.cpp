@@ -159,7 +159,8 @@ std::string application(Op op, const std::vector<std::string>& operands, DType f
     return fmt::format("{}::{}({})", scope, name, join(operands));
   };
   const std::string_view name = info(op).name;
-  for (const Op fast : {Op::Div, Op::Exp, Op::Exp2, Op::Reciprocal, Op::Sqrt, Op::Sigmoid, Op::Tanh, Op::Erf}) {
+  for (const Op fast :
+       {Op::Div, Op::Exp, Op::Exp2, Op::Reciprocal, Op::Sqrt, Op::Sigmoid, Op::Tanh, Op::Erf, Op::Log1p}) {
     if (op == fast && approximate && from != DType::F64) return call("ws::approximate", name);
   }
   static const std::map<Op, std::string_view> symbols = {

@@ -200,6 +200,32 @@ y = add(sums, biases)
                      "of 864 rows", 4);
 }
 
+TEST(Convolutions, TapsShareABoxOfTheInput) {
+  expect_plans_agree(convolution_text("bf16", "last", 16, 1, 19), "3 taps share a box", 4, small_gpu());
+  expect_plans_agree(convolution_text("f32", "first", 5, 1, 13), "3 taps share a box", 4, small_gpu());
+}
+
+TEST(Convolutions, ATransposedOneTakesEachPhasesOwnTaps) {
+  for (const auto& [taps, stride, padding, size] :
+       {std::array{3, 2, 1, 13}, {3, 2, 1, 14}, {4, 2, 0, 16}, {5, 3, 2, 19}}) {
+    const std::string text = fmt::format(
+        R"(x = input "x" f32[2, 8, 7, 7]
+w = input "w" f32[8, 24, {0}, {0}]
+zero = constant f32 0.0
+xs = view [2, 24, {3}, {3}, 8, 2, 2] x[i0, i4, (i2 + {2}) / {1} - i5, (i3 + {2}) / {1} - i6] if {4} && {5} else zero
+ws = view [2, 24, {3}, {3}, 8, 2, 2] w[i4, i1, i5 * {1} + (i2 + {2}) % {1}, i6 * {1} + (i3 + {2}) % {1}] if {4} else zero
+terms = mul(xs, ws)
+y = reduce sum terms axes[4, 5, 6] tf32
+)",
+        taps, stride, padding, size,
+        fmt::format("i5 * {1} + (i2 + {2}) % {1} < {0} && i6 * {1} + (i3 + {2}) % {1} < {0}", taps, stride, padding),
+        fmt::format("(i2 + {1}) / {0} >= i5 && (i2 + {1}) / {0} < i5 + 7 && (i3 + {1}) / {0} >= i6 && (i3 + {1}) / {0} "
+                    "< i6 + 7",
+                    stride, padding));
+    expect_plans_agree(text + kOutputY, "phases in turn", 3, small_gpu());
+  }
+}
+
 TEST(Convolutions, ADepthwiseWindowSlides) {
   expect_plans_agree(R"(x = input "x" bf16[2, 3, 9, 16]
 w = input "w" bf16[3, 5, 5]

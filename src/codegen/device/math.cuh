@@ -153,7 +153,7 @@ WS_INLINE T sigmoid(T a) {
   return 1 / (1 + ::exp(-a));
 }
 
-/// Forms on the special-function unit, within a few parts in a million: enough for a result of 16 bits.
+/// Forms on the special-function unit, within a few parts in a million: enough for a result of 16 bits or of TF32.
 namespace approximate {
 
 constexpr float kLog2E = 1.4426950408889634f;
@@ -187,6 +187,15 @@ WS_INLINE float sigmoid(float a) { return flushed_reciprocal(1.0f + flushed_exp2
 WS_INLINE float tanh(float a) {
   const float far = 1.0f - 2.0f * flushed_reciprocal(1.0f + flushed_exp2(a * (2 * kLog2E)));
   return ::fabsf(a) < 0.0625f ? a - a * a * a * (1.0f / 3) : far;
+}
+
+/// Near 0, where 1 + a would lose its bits, it is the series of 2 atanh(a / (2 + a)).
+WS_INLINE float log1p(float a) {
+  float far = 1.0f + a;
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(far));
+  const float r = flushed_reciprocal(2.0f + a);
+  const float s2 = (a * r) * (a * r);
+  return ::fabsf(a) < 0.25f ? a * (r * (2.0f + s2 * (2.0f / 3 + s2 * 0.4f))) : far * (1 / kLog2E);
 }
 
 /// 1 - 2^(x p(x)) at x = |a|, where x p(x) is a minimax fit of log2(erfc(x)) up to 4.

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include "strategy/accesses.h"
 #include "strategy/products/fragments.h"
 #include "support/text.h"
 
@@ -14,6 +15,8 @@ using namespace schedule;
 
 constexpr int kMostStages = 12;
 constexpr int64_t kBarrierBytes = 256;
+constexpr double kRunOverhead = 4;  // in elements, up to a short depth; a longer one hides more of the stores
+constexpr double kShortDepth = 256;
 
 class PipelinedProduct {
  public:
@@ -27,29 +30,32 @@ class PipelinedProduct {
         folds_(!region.terms[sums[0]].own.empty()),
         builder_(region.tensors),
         f_(builder_, tiling.consumers, tiling.row_tiles),
-        rows_(Side::cover(ready.product.left_only, 64 * tiling.row_tiles * (tiling.take_turns ? 1 : tiling.consumers))),
-        columns_(Side::cover(ready.product.right_only, tiling.columns)) {
+        rows_(cover(ready.product.left_only, 64 * tiling.row_tiles * (tiling.take_turns ? 1 : tiling.consumers),
+                    halo(true))),
+        columns_(cover(ready.product.right_only, tiling.columns, halo(false))) {
     const int size = size_of(ready.product.type);
     depth_ =
         std::clamp<int64_t>(static_cast<int64_t>(std::bit_ceil(uint64_t(ready.along.extent))), 32 / size, 128 / size);
     steps_ = ready.product.depth;
     std::erase(steps_, ready.along);
     steps_.push_back(Axis::of(ready.along.name, ceil_div(ready.along.length(), depth_)));
-    stage_bytes_ = std::ssize(ready.left) * (rows_.size() + width()) * depth_ * size;
+    const int64_t lines = std::ssize(ready.left[0]) * rows_.with_halo(halo(true)).size() +
+                          std::ssize(ready.right[0]) * columns_.with_halo(halo(false)).size();
+    stage_bytes_ = std::ssize(ready.left) * lines * depth_ * size;
     const int64_t spare = context.target.shared_bytes_per_block - kBarrierBytes -
                           (folds_ ? 0 : Epilogue::shared_bytes(region, columns_, tiling.consumers));
     stages_ = static_cast<int>(std::min<int64_t>(spare / stage_bytes_, kMostStages));
   }
 
   std::optional<Plan> build() {
-    const SharedTile::Shape left_shape{rows_, ready_.along, depth_};
-    const SharedTile::Shape right_shape{columns_, ready_.along, depth_, tiling_.cluster};
+    const SharedTile::Shape left_shape{rows_, ready_.along, depth_, 1, halo(true)};
+    const SharedTile::Shape right_shape{columns_, ready_.along, depth_, tiling_.cluster, halo(false)};
     if (stages_ < 2 || !SharedTile::is_possible(ready_.left[0], left_shape) ||
         !SharedTile::is_possible(ready_.right[0], right_shape)) {
       return std::nullopt;
     }
     Kernel& kernel = builder_.kernel;
-    kernel.approximate = context_.approximate;
+    kernel.approximate = context_.approximate || (ready_.product.type == DType::F32 && ready_.product.tf32);
     kernel.cluster = tiling_.cluster;
     order_tiles();
     worker_ = builder_.axis(kernel.grid, "worker", min(units_, context_.target.multiprocessors / tiling_.cluster));
@@ -69,6 +75,18 @@ class PipelinedProduct {
   }
 
  private:
+  /// Along the axis in which the result is dense, a box's runs should fill whole lines of memory.
+  Side cover(const Axes& axes, int64_t size, int64_t halo) const {
+    const bool is_dense =
+        !folds_ && Access{0, region_.stores[0].offset}.stride(axes.back()) <= static_cast<double>(phase_count());
+    const double depth =
+        static_cast<double>(volume(ready_.product.depth) * ready_.window.taps) / static_cast<double>(phase_count());
+    return Side::cover(axes, size, {is_dense ? kRunOverhead * std::min(1.0, kShortDepth / depth) : 0, halo});
+  }
+
+  int64_t halo(bool left) const {
+    return left == ready_.window.on_left ? (ready_.window.taps - 1) * ready_.window.lines : 0;
+  }
   int64_t width() const { return columns_.size() * std::ssize(sums_); }
   bool is_split() const { return ready_.left.size() > 1; }
 
@@ -88,10 +106,40 @@ class PipelinedProduct {
     }
   }
 
-  Index tile_count() const { return (units_ - 1 - worker_.index()) / worker_.longest() + 1; }
+  int64_t phase_count() const { return volume(ready_.phases.axes); }
+  Index tile_count() const { return ((units_ - 1 - worker_.index()) / worker_.longest() + 1) * phase_count(); }
+
+  /// The slots of the ring that a block's tile takes.
+  struct Slots {
+    Index first;
+    Index count;
+  };
+
+  Slots slots_of(const Index& number) {
+    if (phase_count() == 1) return {number * length_of(steps_), length_of(steps_)};
+    std::vector<int64_t> counts;
+    std::vector<int64_t> firsts;
+    int64_t total = 0;
+    for (int64_t phase = 0; phase < phase_count(); ++phase) {
+      firsts.push_back(total);
+      counts.push_back(1);
+      for (const Index& each : taps_in(phase)) counts.back() *= each.constant();
+      total += counts.back();
+    }
+    const Index phase = number % phase_count();
+    return {builder_.name("first_slot", number / phase_count() * total + entry_at(firsts, phase)),
+            builder_.name("last_step", entry_at(counts, phase) - 1) + 1};
+  }
+
+  Shape taps_in(const Index& phase) const {
+    Shape counts;
+    for (const Axis& axis : steps_) counts.push_back(ready_.phases.count(axis, phase));
+    return counts;
+  }
 
   ResultTile locate(const Index& number) {
-    const Index unit = builder_.name("tile_number", number * worker_.longest() + worker_.index()) % units_.range().high;
+    const Index unit = builder_.name("tile_number", number / phase_count() * worker_.longest() + worker_.index()) %
+                       units_.range().high;
     const Index each = row_units_ * columns_.tiles();
     const Index place = ready_.product.batch.empty() ? unit : unit % each;
     const Index band = place / (columns_.tiles() * patch_);
@@ -100,6 +148,7 @@ class PipelinedProduct {
     const auto below = [](const Index& value, const Index& end) { return min(value, end.range().high - 1); };
     ResultTile tile;
     if (!ready_.product.batch.empty()) tile.others.place(ready_.product.batch, builder_.name("batch", unit / each), 1);
+    tile.others.place(ready_.phases.axes, number % phase_count(), 1);
     tile.row_tile =
         builder_.name("row_tile", below(band * patch_ + in_band % height, row_units_) * rank_.extent + rank_.index());
     tile.column_tile = builder_.name("column_tile", below(in_band / height, columns_.tiles()));
@@ -110,9 +159,18 @@ class PipelinedProduct {
   void produce() {
     builder_.loop("round", tile_count(), [&](const Index& round) {
       const ResultTile tile = locate(round);
-      builder_.loop("step", length_of(steps_), [&](const Index& step) {
-        const Slot slot{pipeline_, builder_.name("slot", round * length_of(steps_) + step)};
-        Bindings others = point_at(steps_, step);
+      const Slots slots = slots_of(round);
+      Shape counts = taps_in(round % phase_count());
+      Shape firsts;
+      for (size_t d = 0; d < steps_.size(); ++d) {
+        firsts.push_back(builder_.name("first_tap", ready_.phases.first(steps_[d], round % phase_count())));
+        if (ready_.phases.taps.contains(steps_[d].name)) counts[d] = builder_.name("last_tap", counts[d] - 1) + 1;
+      }
+      builder_.loop("step", slots.count, [&](const Index& step) {
+        const Slot slot{pipeline_, builder_.name("slot", slots.first + step)};
+        const Shape point = unflatten(step, counts);
+        Bindings others;
+        for (size_t d = 0; d < steps_.size(); ++d) others[steps_[d].name] = firsts[d] + point[d];
         others[ready_.along.name] = others[ready_.along.name] * depth_;
         others.insert(tile.others.values.begin(), tile.others.values.end());
         builder_.add(Acquire{slot, stage_bytes_});
@@ -146,8 +204,14 @@ class PipelinedProduct {
                           f_.axes(eights_));
   }
 
-  GroupMma mma(const std::string& state, const Index& slot, const ResultTile& tile, size_t left, size_t right) const {
-    return {state, left_[left].matrix(slot, tile.first_row + f_.tile.index() * 64), right_[right].matrix(slot), depth_};
+  GroupMma mma(const std::string& state, const Index& slot, const ResultTile& tile, size_t left, size_t right,
+               int64_t tap = 0) const {
+    // A tap reads the input some runs further on, and its own part of the weights.
+    const auto first = [&](const Side& side, bool is_left) {
+      return tap * (halo(is_left) > 0 ? ready_.window.lines * side.box.back() : side.size());
+    };
+    return {state, left_[left].matrix(slot, tile.first_row + f_.tile.index() * 64 + first(rows_, true)),
+            right_[right].matrix(slot, first(columns_, false)), depth_};
   }
 
   void pass_turn(const Index& number) {
@@ -157,17 +221,21 @@ class PipelinedProduct {
 
   /// A stage is released one step late, so that the tensor cores always have the next step's work.
   void multiply(const std::string& sum, const Index& number, const ResultTile& tile) {
-    const Index steps = length_of(steps_);
-    builder_.loop("step", steps, [&](const Index& step) {
-      const Index slot = builder_.name("slot", number * steps + step);
+    const Slots slots = slots_of(number);
+    builder_.loop("step", slots.count, [&](const Index& step) {
+      const Index slot = builder_.name("slot", slots.first + step);
       builder_.add(Consume{{pipeline_, slot}});
-      builder_.add(mma(sum, slot, tile, 0, 0));
+      for (int64_t tap = 0; tap < ready_.window.taps; ++tap) {
+        GroupMma each = mma(sum, slot, tile, 0, 0, tap);
+        each.open = tap + 1 < ready_.window.taps;
+        builder_.add(each);
+      }
       builder_.add(AwaitMma{1});
       builder_.when(less(0, step), [&] { builder_.add(Release{{pipeline_, slot - 1}}); });
     });
     pass_turn(number);
     builder_.add(AwaitMma{0, {sum}});
-    builder_.add(Release{{pipeline_, number * steps + steps - 1}});
+    builder_.add(Release{{pipeline_, slots.first + slots.count - 1}});
   }
 
   /// Tensor cores cut their sums towards zero, so each step's sum starts afresh and joins the total by a rounded
@@ -176,8 +244,9 @@ class PipelinedProduct {
     const std::string partial = add_state("partial");
     // The products with a low part have a scale of their own, and are too small for the cutting to matter.
     const std::string small = is_split() ? add_state("small") : "";
-    builder_.loop("step", length_of(steps_), [&](const Index& step) {
-      const Index slot = builder_.name("slot", number * length_of(steps_) + step);
+    const Slots slots = slots_of(number);
+    builder_.loop("step", slots.count, [&](const Index& step) {
+      const Index slot = builder_.name("slot", slots.first + step);
       builder_.add(Consume{{pipeline_, slot}});
       GroupMma large = mma(partial, slot, tile, 0, 0);
       large.fresh = true;
@@ -238,6 +307,8 @@ class PipelinedProduct {
                     join(columns_.box), depth_, stages_, tiling_.consumers, tiling_.consumers == 1 ? "" : "s");
     if (tiling_.take_turns) text += " that take turns";
     text += fmt::format(", with rows along {}", rows_.axes.back().name);
+    if (ready_.window.taps > 1) text += fmt::format("; {} taps share a box", ready_.window.taps);
+    if (phase_count() > 1) text += fmt::format("; {} phases in turn", phase_count());
     if (tiling_.cluster > 1) text += fmt::format("; a cluster of {} shares the right factor", tiling_.cluster);
     return is_split() ? text + "; each factor is two TF32 numbers" : text;
   }

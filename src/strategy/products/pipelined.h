@@ -1,9 +1,17 @@
 #pragma once
 
+#include "strategy/products/phases.h"
 #include "strategy/products/product.h"
 #include "strategy/products/shared_tile.h"
 
 namespace warpsmith::strategy {
+
+/// Taps that read one box of a convolution's input; see shared_window.h.
+struct SharedWindow {
+  bool on_left = false;  // which factor the input is
+  int64_t taps = 1;
+  int64_t lines = 0;  // from one tap to the next
+};
 
 /// A product whose factors the copy engine can read.
 struct ReadyProduct {
@@ -12,6 +20,8 @@ struct ReadyProduct {
   /// For each part of a factor: the left one, and the right ones side by side. Strict f32 has a high and a low part.
   std::vector<std::vector<Operand>> left;
   std::vector<std::vector<Operand>> right;
+  Phases phases;  // of which a block takes all, one after another, for each of its tiles
+  SharedWindow window;
 };
 
 struct ProductTiling {

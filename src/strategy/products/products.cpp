@@ -5,10 +5,13 @@
 #include "strategy/accesses.h"
 #include "strategy/products/phases.h"
 #include "strategy/products/pipelined.h"
+#include "strategy/products/shared_window.h"
 #include "strategy/split.h"
 
 namespace warpsmith::strategy {
 namespace {
+
+constexpr int64_t kMostChannelsForWindows = 64;
 
 bool suits_tensor_cores(const Product& product) {
   return is_narrow_float(product.type) || product.type == DType::F32 || product.type == DType::I8 ||
@@ -91,25 +94,36 @@ std::vector<ProductTiling> tilings_for(const Product& product, const Target& tar
 }
 
 void offer_tilings(const Region& region, const Product& product, std::string_view note, const Context& context,
-                   Plans& plans) {
+                   Plans& plans, const Phases& phases = {}) {
   Operands operands(region, context);
-  const std::optional<ReadyProduct> ready = make_ready(region, product, operands);
-  if (!ready) return;
+  std::optional<ReadyProduct> ready = make_ready(region, product, operands);
+  if (!ready || phases.taps.contains(ready->along.name)) return;
+  ready->phases = phases;
   Region with_scratch = region;
   with_scratch.tensors = operands.tensors;
+  const bool is_narrow = std::min(volume(product.left_only), volume(product.right_only)) <= kMostChannelsForWindows;
+  const std::optional<ReadyProduct> windowed = is_narrow ? with_shared_window(*ready) : std::nullopt;
   for (const ProductTiling& tiling : tilings_for(product, context.target)) {
-    std::optional<Plan> plan = pipelined_product(with_scratch, product.sums, *ready, tiling, context);
-    if (!plan) continue;
-    plan->description += note;
-    offer(operands.ahead_of(std::move(*plan)), context, plans);
+    const auto offer_from = [&](const ReadyProduct& factors) {
+      std::optional<Plan> plan = pipelined_product(with_scratch, product.sums, factors, tiling, context);
+      if (!plan) return;
+      plan->description += note;
+      offer(operands.ahead_of(std::move(*plan)), context, plans);
+    };
+    offer_from(*ready);
+    if (windowed && (windowed->window.on_left || tiling.cluster == 1)) offer_from(*windowed);
   }
 }
 
-void offer_both_ways(const Region& region, std::string_view note, const Context& context, Plans& plans) {
-  const std::optional<Product> product = find_product(region, column_contractions(region), context.approximate);
+void offer_both_ways(const Region& region, std::string_view note, const Context& context, Plans& plans,
+                     const Phases& phases = {}) {
+  std::optional<Product> product = find_product(region, column_contractions(region), context.approximate);
   if (!product || !suits_tensor_cores(*product)) return;
-  offer_tilings(region, *product, note, context, plans);
-  if (product->sums.size() == 1) offer_tilings(region, product->swapped(), note, context, plans);
+  for (Axes* axes : {&product->batch, &product->left_only, &product->right_only})
+    std::erase_if(*axes, [&](const Axis& axis) { return find_axis(phases.axes, axis.name) != nullptr; });
+  if (product->left_only.empty() || product->right_only.empty()) return;
+  offer_tilings(region, *product, note, context, plans, phases);
+  if (product->sums.size() == 1) offer_tilings(region, product->swapped(), note, context, plans, phases);
 }
 
 /// `region` with each kind of axis merged into one, which any factor can be packed along, windows unrolled and all.
@@ -163,6 +177,7 @@ void offer_products(const Region& original, const Context& context, Plans& plans
   if (!nested_contractions(original).empty()) return offer_folded(original, context, plans);
   if (column_contractions(original).empty()) return;
   const Region region = with_whole_phases(original);
+  if (const auto phased = by_phases(region)) offer_both_ways(phased->first, "", context, plans, phased->second);
   offer_both_ways(region, "", context, plans);
   const std::optional<Product> product = find_product(region, column_contractions(region), context.approximate);
   if (product && product->left_only.size() + product->right_only.size() + product->depth.size() > 3) {

@@ -40,7 +40,7 @@ class RegisterProduct {
         shared_bytes_(context.target.shared_bytes_per_block),
         builder_(region.tensors) {
     Kernel& kernel = builder_.kernel;
-    kernel.approximate = context.approximate;
+    kernel.approximate = context.approximate || (product.type == DType::F32 && product.tf32);
     batch_ = builder_.axis(kernel.grid, "batch", length_of(product.batch));
     row_block_ = builder_.axis(kernel.grid, "row_block", ceil_div(length_of(product.left_only), rows()));
     column_block_ = builder_.axis(kernel.grid, "column_block", ceil_div(length_of(product.right_only), columns()));

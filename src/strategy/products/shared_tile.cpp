@@ -14,6 +14,7 @@ int64_t panel_width(const Operand& operand, const SharedTile::Shape& shape) {
 
 /// The rows of a panel that one block loads.
 Side panel_rows(const Operand& operand, const SharedTile::Shape& shape) {
+  if (shape.halo > 0) return shape.side.with_halo(shape.halo);
   const Side rows = operand.dense_along(shape.along) ? shape.side : Side{{shape.along}, {shape.depth}};
   return rows.part(rows.size() / shape.sharers);
 }
@@ -44,13 +45,14 @@ std::string declare_map(Builder& builder, const Operand& operand, int64_t inner,
 }
 
 bool SharedTile::is_possible(const std::vector<Operand>& parts, const Shape& shape) {
+  if (shape.halo > 0 && !shape.side.takes_halo()) return false;
   return std::ranges::all_of(parts, [&](const Operand& operand) {
     const Side rows = panel_rows(operand, shape);
     const auto fits = [&](const Operand::Dimension& dimension) {
       const auto [extent, step] = rows.reach(dimension.coordinate);
       return extent * step <= 256;
     };
-    const int64_t whole = operand.dense_along(shape.along) ? shape.side.size() : shape.depth;
+    const int64_t whole = operand.dense_along(shape.along) ? shape.lines() : shape.depth;
     return operand.dense_along(shape.along) == parts[0].dense_along(shape.along) &&
            rows.size() * shape.sharers == whole && rows.size() % 8 == 0 &&
            panel_width(operand, shape) * size_of(operand.dtype) >= 32 && std::ranges::all_of(operand.dimensions, fits);
@@ -73,7 +75,7 @@ SharedTile::SharedTile(Builder& builder, std::string_view name, std::vector<Oper
 }
 
 void SharedTile::load(const schedule::Slot& slot, const Index& tile, Bindings others, const Index& rank) {
-  const int64_t rows = transposed_ ? shape_.depth : shape_.side.size();  // of one part's panel
+  const int64_t rows = transposed_ ? shape_.depth : shape_.lines();  // of one part's panel
   const int64_t panels = (transposed_ ? shape_.side.size() : shape_.depth) / width_;
   const Index first_row = rank % shape_.sharers * (rows / shape_.sharers);
   const Index start = others.at(shape_.along.name);
@@ -92,7 +94,7 @@ void SharedTile::load(const schedule::Slot& slot, const Index& tile, Bindings ot
 }
 
 schedule::Matrix SharedTile::matrix(const Index& slot, const Index& first_row) const {
-  const int64_t panel = (transposed_ ? shape_.depth : std::ssize(parts_) * shape_.side.size()) * width_;
+  const int64_t panel = (transposed_ ? shape_.depth : std::ssize(parts_) * shape_.lines()) * width_;
   const Index offset =
       slot % stages_ * stage_elements() + (transposed_ ? first_row / width_ * panel : first_row * width_);
   return {{array_.name, offset}, false, transposed_, panel};

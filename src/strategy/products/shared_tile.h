@@ -13,6 +13,9 @@ class SharedTile {
     Axis along;
     int64_t depth = 0;  // of a stage
     int sharers = 1;    // blocks that each load a share of every stage for all of them
+    int64_t halo = 0;   // more runs of the side's box
+
+    int64_t lines() const { return side.with_halo(halo).size(); }
   };
 
   /// Whether the copy engine can cut these operands that way.
@@ -28,7 +31,7 @@ class SharedTile {
   schedule::Matrix turned_matrix(const Index& slot) const;
 
  private:
-  int64_t stage_elements() const { return std::ssize(parts_) * shape_.side.size() * shape_.depth; }
+  int64_t stage_elements() const { return std::ssize(parts_) * shape_.lines() * shape_.depth; }
 
   Builder& builder_;
   std::vector<Operand> parts_;

@@ -1,29 +1,43 @@
 #include "strategy/products/side.h"
 
+#include <cmath>
+
 namespace warpsmith::strategy {
 namespace {
 
-/// Tries every way to share `size` among the axes up to `last`, and keeps the first with the fewest tiles.
-void try_boxes(Side& trial, size_t last, int64_t size, Side& best) {
+/// Tries every way to share `size` among the axes up to `last`, and keeps the first that costs the least.
+void try_boxes(Side& trial, size_t last, int64_t size, const std::function<double(const Side&)>& cost, Side& best) {
   if (last == 0) {
     trial.box[0] = size;
-    if (best.box.empty() || usual(trial.tiles()) < usual(best.tiles())) best = trial;
+    if (best.box.empty() || cost(trial) < cost(best)) best = trial;
     return;
   }
   for (int64_t extent = size & -size; extent >= 1; extent /= 2) {
     trial.box[last] = extent;
-    try_boxes(trial, last - 1, size / extent, best);
+    try_boxes(trial, last - 1, size / extent, cost, best);
   }
 }
 
 }  // namespace
 
-Side Side::cover(Axes axes, int64_t size) {
+Side Side::cover(Axes axes, int64_t size, Overheads overheads) {
   Side trial{std::move(axes)};
   trial.box.assign(trial.axes.size(), 1);
   Side best;
-  try_boxes(trial, trial.axes.size() - 1, size, best);
+  const auto cost = [&](const Side& side) -> double {
+    const int64_t run = side.box.back();
+    if (overheads.halo > 0 && !side.takes_halo()) return INFINITY;
+    return static_cast<double>(usual(side.tiles()) * side.with_halo(overheads.halo).size()) *
+           (1 + overheads.run / static_cast<double>(run));
+  };
+  try_boxes(trial, trial.axes.size() - 1, size, cost, best);
   return best;
+}
+
+Side Side::with_halo(int64_t halo) const {
+  Side taller = *this;
+  if (halo > 0) taller.box[box.size() - 2] += halo;
+  return taller;
 }
 
 Index Side::tiles() const {
