@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "fuse/channels.h"
 #include "fuse/digits.h"
 #include "fuse/lower.h"
 #include "fuse/merge.h"
@@ -41,7 +42,8 @@ int nested_sums(const Region& region) {
 /// Takes the stages in order, and merges each with the regions that it reads from, and then with those beside it.
 class Fuser {
  public:
-  explicit Fuser(const Graph& graph) : graph_(graph), entries_(graph), homes_(graph.node_count(), -1) {}
+  explicit Fuser(const Graph& graph)
+      : graph_(graph), entries_(graph), channels_(channel_axes(graph)), homes_(graph.node_count(), -1) {}
 
   Fusion run(const AcceptNested& accept) {
     std::multimap<NodeId, int> outputs;
@@ -102,7 +104,7 @@ class Fuser {
       // Statistics keep the precision in which they were computed; a product's result is as large as its operands.
       const bool statistic = node.primitive == Primitive::Reduce && graph_[node.operands[0]].op != Op::Mul;
       tensor = add_tensor({fmt::format("t{}", id), statistic ? compute_type(node.dtype) : node.dtype,
-                           graph_.extents(id), lowering.natural_strides()});
+                           graph_.extents(id), lowering.natural_strides(channels_[id])});
     }
     const bool scatters = node.primitive == Primitive::Scatter && homes_[id] < 0;
     const int group = add_group(lowering.store_into(tensor), scatters);
@@ -343,6 +345,7 @@ class Fuser {
 
   const Graph& graph_;
   const EntryTensors entries_;
+  const std::vector<int> channels_;
   Fusion fusion_;
   std::vector<int> homes_;
   std::vector<SizedTensor> layouts_;  // each tensor in the shape of the node that it holds

@@ -128,8 +128,13 @@ TermId StageLowering::inner_reduction(NodeId id, const Point& point, const Index
                             .own = {own}});
 }
 
-Extents StageLowering::natural_strides() const {
+Extents StageLowering::natural_strides(int densest) const {
   Extents row_major = contiguous_strides(shape_);
+  if (densest >= 0) {
+    for (int d = densest + 1; d < std::ssize(shape_); ++d) row_major[d] *= shape_[densest];
+    row_major[densest] = 1;
+    return row_major;
+  }
   if (region_.has(Term::Kind::Scan) || !row_.is(0)) return row_major;
   for (TermId id = 0; id < region_.terms.size(); ++id) {
     const Term& load = region_.terms[id];

@@ -20,8 +20,8 @@ class StageLowering {
 
   /// Computes a node, or the base of a scatter, or reads it if it has a home.
   void compute(NodeId id);
-  /// Strides for the result that follow the memory order of what it reads.
-  Extents natural_strides() const;
+  /// Strides for the result that follow the memory order of what it reads, unless it is to be dense along an axis.
+  Extents natural_strides(int densest) const;
   Region store_into(int tensor);
 
   /// The region that folds a scatter's updates into `tensor`.

@@ -2,6 +2,7 @@
 
 #include <climits>
 
+#include "fuse/known_folds.h"
 #include "ir/fold.h"
 #include "ir/rewrite.h"
 
@@ -39,6 +40,9 @@ NodeId normalized(Graph& graph, const Node& node) {
   const auto is_empty = [&](int operand) { return product(graph.extents(node.operands[operand])) == 0; };
   if ((node.primitive == Primitive::Reduce || node.primitive == Primitive::Ragged) && is_empty(0)) {
     return filled(graph, node.shape, node.dtype, Fold(*node.reducer, graph[node.operands[0]].dtype).field(node.field));
+  }
+  if (node.primitive == Primitive::Reduce || node.primitive == Primitive::Scan) {
+    if (const std::optional<Index> linear = as_linear(graph, node)) return graph.iota(node.dtype, node.shape, *linear);
   }
   if (node.primitive != Primitive::Scatter) return graph.add(node);
   if (is_empty(0) || is_empty(1)) return node.operands[0];

@@ -102,6 +102,23 @@ class StageChooser {
            bytes_read(id) < own_bytes(id);
   }
 
+  /// Its operand is the smaller one to keep.
+  bool widens(const Node& node) const {
+    return node.primitive == Primitive::Elementwise && node.op == Op::Cast &&
+           size_of(node.dtype) > size_of(graph_[node.operands[0]].dtype) && is_float(graph_[node.operands[0]].dtype);
+  }
+
+  /// However many steps it has, they fold into a few conditions.
+  bool is_mask_of_positions(const Expression& expression) const {
+    const auto folds = [&](NodeId part) {
+      const Node& node = graph_[part];
+      return node.primitive != Primitive::Reduce &&
+             (!is_float(node.dtype) || node.primitive != Primitive::Elementwise || node.op == Op::Where ||
+              converts(node.op));
+    };
+    return expression.leaves.empty() && std::ranges::all_of(expression.nodes, folds);
+  }
+
   bool worth_keeping(NodeId id) const {
     const Node& node = graph_[id];
     const Expression& expression = expressions_[id];
@@ -109,7 +126,7 @@ class StageChooser {
     const bool plain_view = node.primitive == Primitive::View && node.operands.size() == 1;
     if (node.primitive <= Primitive::Iota || plain_view || (readers.contexts.size() <= 1 && readers.reuse < 1.5))
       return false;
-    if (readers.decoded || is_decoded(id)) return false;
+    if (readers.decoded || is_decoded(id) || widens(node) || is_mask_of_positions(expression)) return false;
     if (expression.nodes.size() > kFewNodes) return true;
 
     int instructions = 0;

@@ -43,6 +43,40 @@ TEST(Fuse, AReductionAndItsBroadcastShareAKernelAlongEitherAxis) {
               ElementsAre("softmax of 40 rows of 12"));
 }
 
+TEST(Fuse, ARunningSumOfPositionsIsAConditionIfItIsLinear) {
+  const auto masked = [](const std::string& counted) {
+    return summaries(fused(kMatrix + "steps = iota i64[40] " + counted + R"(
+places = scan sum steps axes[0]
+columns = view [12, 40] places[i1]
+rows = iota i64[12, 40] i0
+seen = less(columns, rows)
+zero = constant f32 0.0
+y = where(seen, x, zero)
+)" + kOutputY));
+  };
+  EXPECT_THAT(masked("1"), ElementsAre("map of 480 elements"));
+  EXPECT_THAT(masked("i0"), ElementsAre("running sum of 1 rows of 40", "map of 480 elements"));
+}
+
+TEST(Fuse, AConvolutionThatAnotherReadsIsStoredChannelsLast) {
+  const Fusion fusion = fused(R"(x = input "x" bf16[2, 3, 12]
+w = input "w" bf16[16, 3, 3]
+u = input "u" bf16[24, 16, 3]
+xs = view [2, 16, 10, 3, 3] x[i0, i3, i2 + i4]
+ws = view [2, 16, 10, 3, 3] w[i1, i3, i4]
+first = mul(xs, ws)
+sums = reduce sum first axes[3, 4]
+hidden = tanh(sums)
+hs = view [2, 24, 8, 16, 3] hidden[i0, i3, i2 + i4]
+us = view [2, 24, 8, 16, 3] u[i1, i3, i4]
+second = mul(hs, us)
+y = reduce sum second axes[3, 4]
+)" + kOutputY);
+  ASSERT_EQ(fusion.parts.size(), 2);
+  const Region& first = fusion.parts[0].region;
+  EXPECT_THAT(first.tensors[first.stores[0].tensor].strides, ElementsAre(160, 1, 16));
+}
+
 TEST(Fuse, ReshapesAndTransposesAreSeenThrough) {
   const Fusion fusion = fused(kMatrix + R"(groups = view [4, 120] x[i0 * 3 + i1 / 40, i1 % 40]
 mean = reduce moments.mean groups axes[1]

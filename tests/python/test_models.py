@@ -6,6 +6,7 @@ import pytest
 import torch
 import transformers as hf
 
+from support import first_schedule
 from warpsmith.backend import compile_graph
 
 SIZES = {"vocab_size": 67, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -68,3 +69,20 @@ def test_gradients_of_gpt2_are_as_good_as_eagers(device, autocast):
     eager, ours = gradients(loss_of, model), gradients(compiled(loss_of, device), model)
     for (name, _), found, theirs, expected in zip(model.named_parameters(), ours, eager, exact, strict=True):
         assert error(found, expected) < 2 * error(theirs, expected) + 1e-6, name
+
+
+def test_a_mask_that_transformers_builds_from_positions_is_never_stored():
+    model = hf.GPT2Model(hf.GPT2Config(n_layer=2, n_embd=128, n_head=2, use_cache=False))
+    model = model.bfloat16().eval()
+    schedule = first_schedule(lambda tokens: model(tokens)[0], torch.randint(100, (2, 512)))
+    assert schedule.count("launch attention") == 2
+    assert "512, 512]" not in schedule
+
+
+def test_no_product_is_computed_again_for_each_channel_of_the_next():
+    def block(x, widen, narrow, skip):
+        return torch.conv2d(torch.conv2d(x, widen).relu(), narrow, stride=2) + skip
+
+    shapes = [(32, 64, 56, 56), (256, 64, 1, 1), (512, 256, 1, 1), (32, 512, 28, 28)]
+    schedule = first_schedule(block, *(torch.empty(shape, dtype=torch.bfloat16) for shape in shapes))
+    assert schedule.count("launch product") == 2

@@ -148,6 +148,8 @@ void offer_folded(const Region& region, const Context& context, Plans& plans) {
       std::ranges::max(fold_levels(region)) != 1 || std::ranges::count(column_stores(region), true) > 0) {
     return;
   }
+  // It would be computed again for each point of an axis that neither factor has.
+  if (axes_used(region, product->left, product->batch) != product->batch) return;
   if (product->left_only.back() == region.columns[0] && product->sums.size() == 1) product = product->swapped();
   if (product->right_only.back() != region.columns[0]) return;
   product->batch = product->batch + Axes(product->right_only.begin(), product->right_only.end() - 1);
