@@ -32,6 +32,11 @@ TEST(Products, Float32IsSplitUnlessTf32IsAllowed) {
   expect_plans_agree(linear_text("f32", 70, 40, 50, true, "tf32") + kOutputY, "warpgroup", 1);
 }
 
+TEST(Products, AFloat32FactorIsSplitInRegistersInEitherLayout) {
+  for (const bool transposed : {false, true})
+    expect_plans_agree(linear_text("f32", 140, 200, 76, transposed) + kOutputY, "from registers", 4, small_gpu());
+}
+
 TEST(Products, EightBitIntegers) {
   expect_plans_agree(R"(a = input "a" i8[70, 96]
 b = input "b" i8[48, 96]

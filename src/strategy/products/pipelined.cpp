@@ -6,6 +6,7 @@
 
 #include "strategy/accesses.h"
 #include "strategy/products/fragments.h"
+#include "strategy/products/register_split.h"
 #include "support/text.h"
 
 namespace warpsmith::strategy {
@@ -39,9 +40,12 @@ class PipelinedProduct {
     steps_ = ready.product.depth;
     std::erase(steps_, ready.along);
     steps_.push_back(Axis::of(ready.along.name, ceil_div(ready.along.length(), depth_)));
-    const int64_t lines = std::ssize(ready.left[0]) * rows_.with_halo(halo(true)).size() +
-                          std::ssize(ready.right[0]) * columns_.with_halo(halo(false)).size();
-    stage_bytes_ = std::ssize(ready.left) * lines * depth_ * size;
+    const auto lines = [](const std::vector<std::vector<Operand>>& parts, const Side& side) {
+      return std::ssize(parts) * std::ssize(parts[0]) * side.size();
+    };
+    stage_bytes_ =
+        (lines(ready.left, rows_.with_halo(halo(true))) + lines(ready.right, columns_.with_halo(halo(false)))) *
+        depth_ * size;
     const int64_t spare = context.target.shared_bytes_per_block - kBarrierBytes -
                           (folds_ ? 0 : Epilogue::shared_bytes(region, columns_, tiling.consumers));
     stages_ = static_cast<int>(std::min<int64_t>(spare / stage_bytes_, kMostStages));
@@ -50,7 +54,8 @@ class PipelinedProduct {
   std::optional<Plan> build() {
     const SharedTile::Shape left_shape{rows_, ready_.along, depth_, 1, halo(true)};
     const SharedTile::Shape right_shape{columns_, ready_.along, depth_, tiling_.cluster, halo(false)};
-    if (stages_ < 2 || !SharedTile::is_possible(ready_.left[0], left_shape) ||
+    if (stages_ < 2 || (splits_left() && (tiling_.row_tiles > 1 || depth_ < 16)) ||
+        !SharedTile::is_possible(ready_.left[0], left_shape) ||
         !SharedTile::is_possible(ready_.right[0], right_shape)) {
       return std::nullopt;
     }
@@ -60,17 +65,18 @@ class PipelinedProduct {
     order_tiles();
     worker_ = builder_.axis(kernel.grid, "worker", min(units_, context_.target.multiprocessors / tiling_.cluster));
     rank_ = builder_.axis(kernel.grid, "rank", tiling_.cluster);
-    for (size_t part = 0; part < ready_.left.size(); ++part) {
-      left_.emplace_back(builder_, "left", ready_.left[part], left_shape, stages_);
-      right_.emplace_back(builder_, "right", ready_.right[part], right_shape, stages_);
-    }
+    for (const std::vector<Operand>& part : ready_.left)
+      left_.emplace_back(builder_, "left", part, left_shape, stages_);
+    for (const std::vector<Operand>& part : ready_.right)
+      right_.emplace_back(builder_, "right", part, right_shape, stages_);
     pipeline_ = kernel.pipelines
                     .emplace_back(
                         Pipeline{builder_.fresh("factors"), stages_, 4 * (tiling_.take_turns ? 1 : tiling_.consumers)})
                     .name;
     eights_ = f_.add_eights("eights", width());
+    if (splits_left()) depth_eights_ = f_.add_eights("depth_eights", depth_);
     if (!folds_) epilogue_.emplace(region_, f_, rows_, columns_);
-    f_.add_roles([&] { produce(); }, [&] { consume(); });
+    f_.add_roles([&] { produce(); }, [&] { consume(); }, splits_left());
     return builder_.finish("product", description());
   }
 
@@ -88,7 +94,8 @@ class PipelinedProduct {
     return left == ready_.window.on_left ? (ready_.window.taps - 1) * ready_.window.lines : 0;
   }
   int64_t width() const { return columns_.size() * std::ssize(sums_); }
-  bool is_split() const { return ready_.left.size() > 1; }
+  bool is_split() const { return ready_.right.size() > 1; }
+  bool splits_left() const { return ready_.left.size() < ready_.right.size(); }
 
   /// Tiles that run at the same time form a patch that is about square, so they share what they read in L2. The rows
   /// are cut into bands of that height, of which the last may be lower.
@@ -204,14 +211,14 @@ class PipelinedProduct {
                           f_.axes(eights_));
   }
 
-  GroupMma mma(const std::string& state, const Index& slot, const ResultTile& tile, size_t left, size_t right,
-               int64_t tap = 0) const {
-    // A tap reads the input some runs further on, and its own part of the weights.
-    const auto first = [&](const Side& side, bool is_left) {
-      return tap * (halo(is_left) > 0 ? ready_.window.lines * side.box.back() : side.size());
-    };
-    return {state, left_[left].matrix(slot, tile.first_row + f_.tile.index() * 64 + first(rows_, true)),
-            right_[right].matrix(slot, first(columns_, false)), depth_};
+  /// A tap reads a convolution's input some runs further on, and its own part of the weights.
+  int64_t first_line(int64_t tap, bool left) const {
+    const Side& side = left ? rows_ : columns_;
+    return tap * (halo(left) > 0 ? ready_.window.lines * side.box.back() : side.size());
+  }
+
+  Matrix left_matrix(size_t part, const Index& slot, const ResultTile& tile, int64_t tap = 0) const {
+    return left_[part].matrix(slot, tile.first_row + f_.tile.index() * 64 + first_line(tap, true));
   }
 
   void pass_turn(const Index& number) {
@@ -226,9 +233,8 @@ class PipelinedProduct {
       const Index slot = builder_.name("slot", slots.first + step);
       builder_.add(Consume{{pipeline_, slot}});
       for (int64_t tap = 0; tap < ready_.window.taps; ++tap) {
-        GroupMma each = mma(sum, slot, tile, 0, 0, tap);
-        each.open = tap + 1 < ready_.window.taps;
-        builder_.add(each);
+        builder_.add(GroupMma{sum, left_matrix(0, slot, tile, tap), right_[0].matrix(slot, first_line(tap, false)),
+                              depth_, false, tap + 1 < ready_.window.taps});
       }
       builder_.add(AwaitMma{1});
       builder_.when(less(0, step), [&] { builder_.add(Release{{pipeline_, slot - 1}}); });
@@ -248,14 +254,13 @@ class PipelinedProduct {
     builder_.loop("step", slots.count, [&](const Index& step) {
       const Index slot = builder_.name("slot", slots.first + step);
       builder_.add(Consume{{pipeline_, slot}});
-      GroupMma large = mma(partial, slot, tile, 0, 0);
-      large.fresh = true;
-      builder_.add(large);
+      const auto [high, low] = splits_left()
+                                   ? split_in_registers(f_, left_[0], slot, tile.first_row, depth_eights_)
+                                   : std::array{left_matrix(0, slot, tile), left_matrix(left_.size() - 1, slot, tile)};
+      builder_.add(GroupMma{partial, high, right_[0].matrix(slot), depth_, true});
       if (is_split()) {
-        GroupMma first = mma(small, slot, tile, 1, 0);
-        first.open = true;
-        builder_.add(first);
-        builder_.add(mma(small, slot, tile, 0, 1));
+        builder_.add(GroupMma{small, low, right_[0].matrix(slot), depth_, false, true});
+        builder_.add(GroupMma{small, high, right_[1].matrix(slot), depth_});
       }
       builder_.add(AwaitMma{is_split() ? 1 : 0, {partial}});
       if (!is_split()) builder_.add(Release{{pipeline_, slot}});
@@ -266,8 +271,10 @@ class PipelinedProduct {
     });
     pass_turn(number);
     if (!is_split()) return;
-    builder_.add(
-        Accumulate{sum, {builder_.apply(Op::Mul, {builder_.read(small), builder_.number(1 / kLowPartScale)})}});
+    builder_.add(Accumulate{
+        sum,
+        {builder_.apply(Op::Mul, {builder_.read(small),
+                                  builder_.number(1 / (splits_left() ? kCutLowPartScale : kLowPartScale))})}});
   }
 
   void fold(const ResultTile& tile, const std::vector<Epilogue::Source>& sources) {
@@ -310,7 +317,8 @@ class PipelinedProduct {
     if (ready_.window.taps > 1) text += fmt::format("; {} taps share a box", ready_.window.taps);
     if (phase_count() > 1) text += fmt::format("; {} phases in turn", phase_count());
     if (tiling_.cluster > 1) text += fmt::format("; a cluster of {} shares the right factor", tiling_.cluster);
-    return is_split() ? text + "; each factor is two TF32 numbers" : text;
+    if (is_split()) text += "; each factor is two TF32 numbers";
+    return splits_left() ? text + ", the left one from registers" : text;
   }
 
   const Region& region_;
@@ -330,7 +338,7 @@ class PipelinedProduct {
   Index row_units_;  // a unit is a cluster's tiles
   Index units_;
   int64_t patch_ = 1;
-  Axis worker_, rank_, eights_;
+  Axis worker_, rank_, eights_, depth_eights_;
   std::vector<SharedTile> left_;
   std::vector<SharedTile> right_;
   std::string pipeline_;

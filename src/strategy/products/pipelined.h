@@ -17,7 +17,8 @@ struct SharedWindow {
 struct ReadyProduct {
   Product product;
   Axis along;  // the depth axis that a stage takes a run of
-  /// For each part of a factor: the left one, and the right ones side by side. Strict f32 has a high and a low part.
+  /// For each part of a factor: the left one, and the right ones side by side. Strict f32 has a high and a low part,
+  /// unless the left one is whole, to be split in registers.
   std::vector<std::vector<Operand>> left;
   std::vector<std::vector<Operand>> right;
   Phases phases;  // of which a block takes all, one after another, for each of its tiles

@@ -5,6 +5,7 @@
 #include "strategy/accesses.h"
 #include "strategy/products/phases.h"
 #include "strategy/products/pipelined.h"
+#include "strategy/products/register_split.h"
 #include "strategy/products/shared_window.h"
 #include "strategy/split.h"
 
@@ -50,18 +51,31 @@ std::vector<std::vector<Operand>> make_ready(Operands& operands, const std::vect
   return parts;
 }
 
-std::optional<ReadyProduct> make_ready(const Region& region, Product product, Operands& operands) {
+/// With `splits_left`, for a strict product whose left factor can be read in place.
+std::optional<ReadyProduct> make_ready(const Region& region, Product product, Operands& operands, bool splits_left) {
   const std::optional<Axis> along = choose_depth(region, product);
-  if (!along) return std::nullopt;
+  if (!along || (splits_left && !product.is_strict())) return std::nullopt;
   const std::vector<Access> accesses = accesses_of(region);
   product.left_only = by_stride(product.left_only, accesses);
   product.right_only = by_stride(product.right_only, accesses);
-  const auto reading = [&](const Axes& free) {
-    return Reading{free, *along, product.depth, product.type, is_half(product.type) && free.back().extent >= 16};
+  const auto reading = [&](const Axes& free, bool any_layout) {
+    return Reading{free,
+                   *along,
+                   product.depth,
+                   product.type,
+                   any_layout && free.back().extent >= 16,
+                   false,
+                   splits_left ? kCutLowPartScale : kLowPartScale};
   };
-  ReadyProduct ready{product, *along, make_ready(operands, {product.left}, reading(product.left_only), product.tf32)};
+  ReadyProduct ready{product, *along};
+  if (!splits_left) {
+    ready.left = make_ready(operands, {product.left}, reading(product.left_only, is_half(product.type)), product.tf32);
+  } else if (const std::optional<Operand> whole = operands.in_place(product.left, reading(product.left_only, true))) {
+    ready.left = {{*whole}};
+  }
   if (!ready.left.empty())
-    ready.right = make_ready(operands, product.rights, reading(product.right_only), product.tf32);
+    ready.right =
+        make_ready(operands, product.rights, reading(product.right_only, is_half(product.type)), product.tf32);
   return ready.right.empty() ? std::nullopt : std::optional(ready);
 }
 
@@ -94,9 +108,9 @@ std::vector<ProductTiling> tilings_for(const Product& product, const Target& tar
 }
 
 void offer_tilings(const Region& region, const Product& product, std::string_view note, const Context& context,
-                   Plans& plans, const Phases& phases = {}) {
+                   Plans& plans, const Phases& phases, bool splits_left) {
   Operands operands(region, context);
-  std::optional<ReadyProduct> ready = make_ready(region, product, operands);
+  std::optional<ReadyProduct> ready = make_ready(region, product, operands, splits_left);
   if (!ready || phases.taps.contains(ready->along.name)) return;
   ready->phases = phases;
   Region with_scratch = region;
@@ -122,8 +136,10 @@ void offer_both_ways(const Region& region, std::string_view note, const Context&
   for (Axes* axes : {&product->batch, &product->left_only, &product->right_only})
     std::erase_if(*axes, [&](const Axis& axis) { return find_axis(phases.axes, axis.name) != nullptr; });
   if (product->left_only.empty() || product->right_only.empty()) return;
-  offer_tilings(region, *product, note, context, plans, phases);
-  if (product->sums.size() == 1) offer_tilings(region, product->swapped(), note, context, plans, phases);
+  for (const bool splits_left : {false, true}) {
+    offer_tilings(region, *product, note, context, plans, phases, splits_left);
+    if (product->sums.size() == 1) offer_tilings(region, product->swapped(), note, context, plans, phases, splits_left);
+  }
 }
 
 /// `region` with each kind of axis merged into one, which any factor can be packed along, windows unrolled and all.
@@ -142,7 +158,7 @@ Region merged_axes(const Region& region, const Product& product) {
 }
 
 /// A tile's worth of the columns is one chunk of a split fold, so the product itself never reaches memory.
-void offer_folded(const Region& region, const Context& context, Plans& plans) {
+void offer_folded(const Region& region, bool splits_left, const Context& context, Plans& plans) {
   std::optional<Product> product = find_product(region, nested_contractions(region), context.approximate);
   if (!product || !suits_tensor_cores(*product) || region.columns.size() != 1 || region.has(Term::Kind::Scan) ||
       std::ranges::max(fold_levels(region)) != 1 || std::ranges::count(column_stores(region), true) > 0) {
@@ -156,7 +172,7 @@ void offer_folded(const Region& region, const Context& context, Plans& plans) {
   product->right_only = region.columns;
 
   Operands operands(region, context);
-  const std::optional<ReadyProduct> ready = make_ready(region, *product, operands);
+  const std::optional<ReadyProduct> ready = make_ready(region, *product, operands, splits_left);
   if (!ready) return;
   Region with_scratch = region;
   with_scratch.tensors = operands.tensors;
@@ -176,7 +192,10 @@ void offer_folded(const Region& region, const Context& context, Plans& plans) {
 
 void offer_products(const Region& original, const Context& context, Plans& plans) {
   if (context.target.capability != 90) return;
-  if (!nested_contractions(original).empty()) return offer_folded(original, context, plans);
+  if (!nested_contractions(original).empty()) {
+    for (const bool splits_left : {false, true}) offer_folded(original, splits_left, context, plans);
+    return;
+  }
   if (column_contractions(original).empty()) return;
   const Region region = with_whole_phases(original);
   if (const auto phased = by_phases(region)) offer_both_ways(phased->first, "", context, plans, phased->second);

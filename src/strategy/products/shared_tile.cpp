@@ -100,6 +100,12 @@ schedule::Matrix SharedTile::matrix(const Index& slot, const Index& first_row) c
   return {{array_.name, offset}, false, transposed_, panel};
 }
 
+schedule::Element SharedTile::element(const Index& slot, const Index& row, const Index& depth) const {
+  const Index& dense = transposed_ ? row : depth;
+  const Index line = dense / width_ * (transposed_ ? shape_.depth : shape_.lines()) + (transposed_ ? depth : row);
+  return {array_.name, slot % stages_ * stage_elements() + line * width_ + dense % width_};
+}
+
 schedule::Matrix SharedTile::turned_matrix(const Index& slot) const {
   schedule::Matrix turned = matrix(slot);
   turned.transposed = true;

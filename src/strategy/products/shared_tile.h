@@ -27,6 +27,8 @@ class SharedTile {
   /// Loads tile `tile` of the side. `others` has the first value of every other axis; `rank` is among the sharers.
   void load(const schedule::Slot& slot, const Index& tile, Bindings others, const Index& rank = 0);
   schedule::Matrix matrix(const Index& slot, const Index& first_row = 0) const;
+  /// For a thread to read, in a tile of one operand.
+  schedule::Element element(const Index& slot, const Index& row, const Index& depth) const;
   /// The same stage with the side as its depth, for one operand that is dense along its own.
   schedule::Matrix turned_matrix(const Index& slot) const;
 
