@@ -80,7 +80,8 @@ def compile_graph(
         return specializing(module, parsed, weights=_weights(example_inputs))
 
     from torch._dynamo.backends.common import aot_autograd
-    from torch._functorch.partitioners import min_cut_rematerialization_partition
+
+    from warpsmith import saving
 
     def compile_traced(traced: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
         context = torch._guards.TracingContext.try_get()
@@ -98,7 +99,8 @@ def compile_graph(
 
     backend = aot_autograd(
         fw_compiler=compile_traced,
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=saving.partition,
+        decompositions=saving.decompositions() if torch.is_grad_enabled() else None,
         keep_inference_input_mutations=True,
     )
     compiled: Callable[..., Any] = backend(module, example_inputs)

@@ -71,6 +71,23 @@ def test_gradients_of_gpt2_are_as_good_as_eagers(device, autocast):
         assert error(found, expected) < 2 * error(theirs, expected) + 1e-6, name
 
 
+def test_training_saves_neither_a_mask_of_positions_nor_log_probabilities(device):
+    def loss_of(x, weight, labels):
+        places = torch.arange(x.size(0), device=x.device)
+        earlier = (places[:, None] >= places).to(x.dtype)
+        return torch.nn.functional.cross_entropy(earlier @ x @ weight, labels)
+
+    x, weight = (torch.randn(shape, device=device, requires_grad=True) for shape in [(13, 8), (8, 29)])
+    arguments, saved = (x, weight, torch.randint(29, (13,), device=device)), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor) or tensor, lambda tensor: tensor):
+        loss = compiled(loss_of, device)(*arguments)
+    assert not [tensor for tensor in saved if tensor.shape == (13, 13)]
+    (logits,) = [tensor for tensor in saved if tensor.shape == (13, 29)]
+    torch.testing.assert_close(logits, x.cumsum(0) @ weight, atol=1e-4, rtol=1e-4)
+    expected = torch.autograd.grad(loss_of(*arguments), (x, weight))
+    torch.testing.assert_close(torch.autograd.grad(loss, (x, weight)), expected, atol=1e-4, rtol=1e-4)
+
+
 def test_a_mask_that_transformers_builds_from_positions_is_never_stored():
     model = hf.GPT2Model(hf.GPT2Config(n_layer=2, n_embd=128, n_head=2, use_cache=False))
     model = model.bfloat16().eval()

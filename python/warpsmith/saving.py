@@ -1,0 +1,40 @@
+"""Steers AOTAutograd's choice of what a forward pass saves, towards what the backward pass's kernels can't recompute."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import fx
+from torch._decomp import get_decompositions
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._ops import OpOverload
+from torch.utils.checkpoint import CheckpointPolicy
+
+aten = torch.ops.aten
+
+
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    """The partitioner saves the operands of these as it would a library's, unless it sees their elementwise steps."""
+    gradients = [aten.tanh_backward, aten.sigmoid_backward, aten._log_softmax_backward_data]
+    return get_decompositions([*gradients, aten._log_softmax, aten.detach])
+
+
+def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.GraphModule, fx.GraphModule]:
+    """A value that depends on no input is never saved, so the backward pass too knows which tiles a mask hides."""
+    known: set[fx.Node] = set()
+    for node in joint.graph.nodes:
+        if _is_repeatable(node) and known.issuperset(node.all_input_nodes):
+            known.add(node)
+    # A loss's gradient takes the log-probabilities only for their shape.
+    losses = joint.graph.find_nodes(op="call_function", target=aten.nll_loss_backward.default)
+    unread = [loss.args[1] for loss in losses if loss.args[1].target is aten.sub.Tensor]
+    for node in (*known, *unread):
+        node.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
+    return min_cut_rematerialization_partition(joint, inputs, **options)
+
+
+def _is_repeatable(node: fx.Node) -> bool:
+    target = node.target
+    if not isinstance(target, OpOverload) or target.namespace != "aten":
+        return False
+    return not node.is_impure() and torch.Tag.nondeterministic_seeded not in target.tags
