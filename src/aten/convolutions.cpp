@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "aten/table.h"
 
 namespace warpsmith::aten {
@@ -27,9 +29,30 @@ class Convolution {
     return fold(space, window * weight.view(space.shape, joined({{filter, space.folded}, space.folded_grid})), shape);
   }
 
+  /// Where stride and dilation have a common factor, only every so-manyth fine position gets anything.
+  Tensor find_fine(const Tensor& coarse, const Tensor& weight, const Shape& shape) const {
+    Convolution reduced = *this;
+    Shape reached = shape;
+    Coordinates at = coordinates(shape);
+    Index lands = 1;
+    for (size_t d = 0; d < spatial_; ++d) {
+      const int64_t common = std::gcd(stride_[d], dilation_[d]);
+      if (common == 1) continue;
+      reduced.stride_[d] /= common;
+      reduced.dilation_[d] /= common;
+      reduced.padding_[d] /= common;
+      const Index position = at[d + 2] + padding_[d] % common;
+      reached[d + 2] = (shape[d + 2] - 1 + padding_[d] % common) / common + 1;
+      at[d + 2] = position / common;
+      lands = both(lands, equal(position % common, 0));
+    }
+    const Tensor sums = reduced.sum_into_fine(coarse, weight, reached);
+    return sums.view(shape, at, lands, sums.constant(0));
+  }
+
   /// Over the axes [N, group, C, fine..., D, taps...]. Only every stride-th tap meets a coarse position, so without
   /// dilation the taps axes step over the others.
-  Tensor find_fine(const Tensor& coarse, const Tensor& weight, const Shape& shape) const {
+  Tensor sum_into_fine(const Tensor& coarse, const Tensor& weight, const Shape& shape) const {
     Shape taps = part(kernel_, 2);
     for (size_t d = 0; d < spatial_; ++d) {
       if (dilation_[d] == 1) taps[d] = (taps[d] + (stride_[d] - 1)) / stride_[d];

@@ -86,6 +86,11 @@ CASES = {
         normal(2, 4, 3, 4).index_fill(3, torch.tensor([1]), 0).index_put((torch.tensor(0),) * 4, torch.tensor(INF)),
         normal(4, 3, 3, 2),
     ),
+    "stride_and_dilation_with_a_common_factor": (
+        lambda x, w: [F.conv_transpose2d(x, w, None, (2, 4), pad, (1, 0), 1, (4, 2)) for pad in (1, (2, 3))],
+        normal(2, 4, 3, 4),
+        normal(4, 3, 3, 2),
+    ),
     "attention_with_a_blank_row": (
         masked_attention,
         normal(1, 4, 3, 8),
