@@ -121,14 +121,13 @@ void TensorWriter::operator()(const GroupMma& x) {
   if (x.a.in_registers) {
     const Axes& own = symbol(x.a.start.buffer).axes;
     // The value's tile is laid out as a state's is; its eights are those of the depth.
-    const std::string outer = own.size() > 3 ? "[" + cuda_name(own[0].name) + "]" : "";
-    a = "{" +
-        numbered(4, "",
-                 [&](int64_t n) {
-                   return fmt::format("{}{}[ws_k / 8 + {}][{}].words[{}]", cuda_name(x.a.start.buffer), outer,
-                                      is_half(type) ? n / 2 : 0, n % 2, is_half(type) ? 0 : n / 2);
-                 }) +
-        "}";
+    const std::string outer = own.size() > packed_rank(x.depth) ? "[" + cuda_name(own[0].name) + "]" : "";
+    const auto word = [&](int64_t n) {
+      const std::string eight = x.depth > 8 ? fmt::format("[ws_k / 8 + {}]", is_half(type) ? n / 2 : 0) : "";
+      return fmt::format("{}{}{}[{}].words[{}]", cuda_name(x.a.start.buffer), outer, eight, n % 2,
+                         is_half(type) ? 0 : n / 2);
+    };
+    a = "{" + numbered(4, "", word) + "}";
   } else {
     a = descriptor(x.a);
   }

@@ -73,6 +73,26 @@ Region with_digit_axes(const Region& region) {
   return rebound(region, rows, columns, values);
 }
 
+std::optional<Region> with_digit_depth(const Region& region) {
+  Axes depth;
+  std::vector<Index> indices;
+  for (TermId id = 0; id < region.terms.size(); ++id) {
+    const Term& term = region.terms[id];
+    if (!term.own.empty() && !depth.empty() && term.own != depth) return std::nullopt;
+    if (!term.own.empty()) depth = term.own;
+    indices.insert(indices.end(), {term.index, term.guard});
+  }
+  const Digits digits = split_into_digits(depth, indices);
+  if (digits.axes == depth) return std::nullopt;
+  Region cut{region.rows, region.columns, {}, {}, region.tensors, region.sizes};
+  TermCopier copy(region.terms, cut.terms, digits.values, [&](TermId, Term& term) {
+    if (!term.own.empty()) term.own = digits.axes;
+    return std::nullopt;
+  });
+  for (const Region::Store& store : region.stores) cut.stores.push_back(copy(store));
+  return cut;
+}
+
 std::optional<Axes> distinct_along(const Index& index, const Axes& axes) {
   Axes used = axes;
   std::erase_if(used, [&](const Axis& axis) { return index.factor_of(axis.name) == 0; });

@@ -20,6 +20,10 @@ Digits split_into_digits(const Axes& axes, std::vector<Index> indices);
 /// `region` with its rows and columns cut into digits, named r0, r1, ... and c0, c1, ...
 Region with_digit_axes(const Region& region);
 
+/// The same for the one axis of its inner reductions, as a convolution's channels and taps are; nothing if that stays
+/// whole.
+std::optional<Region> with_digit_depth(const Region& region);
+
 /// The axes that `index` uses, by falling factor, if it is linear in them and gives each of their points its own value.
 std::optional<Axes> distinct_along(const Index& index, const Axes& axes);
 

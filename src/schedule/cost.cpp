@@ -257,7 +257,9 @@ class CostModel {
     const double bytes = times_ * box_bytes(map) * inside;
     // A row costs one request for each line that it touches, however little of the line it takes.
     const int64_t pitch = map.strides.size() > 1 ? usual(map.strides[1]) * size_of(kernel_.array(map.array)->dtype) : 0;
-    const double requests = bytes / std::max(map.swizzle, 16) * kLineRequestBytes;
+    const int64_t row = map.box[0] * size_of(kernel_.array(map.array)->dtype);
+    const int64_t lines = map.swizzle > 0 ? 1 : row / 128 + 1;
+    const double requests = bytes / static_cast<double>(row) * static_cast<double>(lines) * kLineRequestBytes;
     tally_.l2_bytes += requests * (1 + kRowOutsideCost * rows_outside);
     if (pitch % std::max(map.swizzle, 16) != 0) tally_.straddled_bytes += 1.4 * requests;
     traffic_[map.array].warp_bytes += bytes;

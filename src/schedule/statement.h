@@ -263,6 +263,9 @@ struct Matrix {
   int64_t panel = 0;        // elements from one panel to the next
 };
 
+/// The axes of a packed matrix of 64 rows. With a depth of 8 it has none for the eights.
+constexpr size_t packed_rank(int64_t depth) { return depth > 8 ? 3 : 2; }
+
 /// Starts a warpgroup's state += a * b^T, 64 rows at a time. The state's last three axes are the columns in eights, the
 /// row's half and the pair of columns.
 struct GroupMma {

@@ -181,8 +181,9 @@ void TensorRules::check_matrix(const Matrix& matrix, int64_t rows, int64_t depth
     require_type(name, type);
     const Symbol& value = facts.symbols.at(name);
     const size_t rank = value.axes.size();
-    if (rank < 3 || rank > 4 || value.packed.axis != value.axes.back().name || value.axes.back().extent != 2 ||
-        value.axes[rank - 2].extent != 2 || value.axes[rank - 3].extent * 8 != depth) {
+    const size_t own = packed_rank(depth);
+    if (rank < own || rank > own + 1 || value.packed.axis != value.axes.back().name || value.axes.back().extent != 2 ||
+        value.axes[rank - 2].extent != 2 || (own == 3 && value.axes[rank - 3].extent * 8 != depth)) {
       refuse("{} must be packed along the last of the axes ({}, 2, 2), as the result of an MMA of {} columns is", name,
              depth / 8, depth);
     }
@@ -231,7 +232,7 @@ void TensorRules::operator()(const GroupMma& x) {
   check_matrix(x.b, columns, x.depth, type);
   const Axes tiles(state.axes.begin(), state.axes.end() - 3);
   Axes used = facts.axes_of({x.a.start.offset, x.b.start.offset});
-  if (x.a.in_registers && facts.symbols.at(x.a.start.buffer).axes.size() > 3)
+  if (x.a.in_registers && facts.symbols.at(x.a.start.buffer).axes.size() > packed_rank(x.depth))
     used.push_back(facts.symbols.at(x.a.start.buffer).axes[0]);
   for (const Axis& axis : used) {
     if (find_axis(tiles, axis.name) == nullptr)

@@ -45,7 +45,8 @@ std::string compare_output(const TensorSpec& spec, const void* data, const Eleme
 
 }  // namespace
 
-std::string disagreement(const Graph& graph, const Schedule& schedule, unsigned seed, const Target& target) {
+std::string disagreement(const Graph& graph, const Schedule& schedule, unsigned seed, const Target& target,
+                         int infinities) {
   const char* named = std::getenv("WARPSMITH_TEST_DEVICE");
   const auto device = named != nullptr ? open_device(named) : open_simulator({.target = target});
   std::mt19937 random(seed);
@@ -65,6 +66,8 @@ std::string disagreement(const Graph& graph, const Schedule& schedule, unsigned 
                            : write_integer(spec.dtype, host.data(), n,
                                            wrap_to(spec.dtype, spec.dtype == DType::U8 ? draw * 15 : draw % 4));
     }
+    for (; infinities > 0; --infinities)
+      write_real(spec.dtype, host.data(), static_cast<int64_t>(random() % spec.span()), HUGE_VAL);
     void* data = allocate(spec);
     device->upload(data, host.data(), spec.bytes());
     inputs.push_back(data);
@@ -94,15 +97,20 @@ std::string disagreement(const Graph& graph, const Schedule& schedule, unsigned 
   return {};
 }
 
+std::vector<size_t> plans_with(const std::vector<Plan>& plans, const std::string& wanted) {
+  std::vector<size_t> matching;
+  for (size_t n = 0; n < plans.size(); ++n) {
+    if (plans[n].description.find(wanted) != std::string::npos) matching.push_back(n);
+  }
+  return matching;
+}
+
 void expect_plans_agree(const std::string& graph_text, const std::string& wanted, size_t most, const Target& target) {
   const Graph graph = parse_graph("warpsmith graph 1\n" + graph_text);
   Planning planning = plan_graph(graph, target);
   size_t tried = 0;
   for (Planning::Task& task : planning.tasks) {
-    std::vector<size_t> matching;
-    for (size_t n = 0; n < task.plans.size(); ++n) {
-      if (task.plans[n].description.find(wanted) != std::string::npos) matching.push_back(n);
-    }
+    const std::vector<size_t> matching = plans_with(task.plans, wanted);
     const size_t count = std::min(most, matching.size());
     for (size_t n = 0; n < count; ++n, ++tried) {
       task.chosen = matching[n * matching.size() / count];

@@ -74,6 +74,25 @@ void Fragments::add_roles(const std::function<void()>& produce, const std::funct
   builder.add(Role{is_consumer, builder.block(consume), many});
 }
 
+void copy_out(const Fragments& f, const Region& region, const Region::Store& store, int64_t count,
+              const std::function<std::pair<Placement, Element>(const Index&)>& locate) {
+  Builder& builder = f.builder;
+  const Array target = builder.parameter(store.tensor, true);
+  Axis vector{"(vector)", std::min<int64_t>(16 / size_of(target.dtype), count / 32)};
+  for (; vector.extent > 1; vector.extent /= 2) {
+    Emitter trial(region, builder, locate(f.lane() * vector.extent + vector.index()).first);
+    const Index guard = both(trial.placement.all_guards(), trial(store.guard));
+    if (vector_obstacle(target, trial(store.offset), guard, vector, static_cast<int>(vector.extent)).empty()) break;
+  }
+  const Axis piece = builder.axis(builder.kernel.registers, "piece", count / 32 / vector.extent);
+  vector = builder.axis(builder.kernel.registers, "run", vector.extent);
+  const auto [placement, staged] = locate(position_in({piece, f.octet, f.quad, vector}));
+  Emitter emitter(region, builder, placement);
+  emitter.known[store.value] =
+      builder.define("staged", Load{{}, staged, {vector.name, static_cast<int>(vector.extent)}});
+  emitter.store(store);
+}
+
 int64_t Epilogue::shared_bytes(const Region& region, const Side& columns, int consumers) {
   return store_to_stage(region, columns) == nullptr
              ? 0
@@ -152,40 +171,20 @@ void Epilogue::store_staged(Emitter& emitter, const ResultTile& place, const Ind
   builder_.add(Barrier{true, !map_.empty()});
 
   const Index first_row = place.first_row + f_.warp_row(tile);
-  if (map_.empty()) return copy_out(place, first_row, chunk * chunk_, buffer);
+  if (map_.empty()) {
+    return copy_out(f_, region_, *staged_, kWarpRows * chunk_, [&](const Index& element) {
+      Placement placement = place.others;
+      rows_.place(placement, place.row_tile, first_row + element / chunk_);
+      columns_.place(placement, place.column_tile, chunk * chunk_ + element % chunk_);
+      return std::pair(placement, Element{staging_.name, buffer + element});
+    });
+  }
   Bindings values = rows_.at(place.row_tile, first_row);
   values.merge(columns_.at(place.column_tile, chunk * chunk_));
   values.insert(place.others.values.begin(), place.others.values.end());
   Box box{map_};
   for (const Index& coordinate : coordinates_) box.coordinates.push_back(coordinate.substitute(values));
   builder_.when(is_first, [&] { builder_.add(TensorStore{box, {staging_.name, buffer}}); });
-}
-
-/// The lanes read the staged rows back as neighbours, and store them.
-void Epilogue::copy_out(const ResultTile& place, const Index& first_row, const Index& first_column,
-                        const Index& buffer) {
-  const auto at = [&](const Index& element) {
-    Emitter emitter(region_, builder_, place.others);
-    rows_.place(emitter.placement, place.row_tile, first_row + element / chunk_);
-    columns_.place(emitter.placement, place.column_tile, first_column + element % chunk_);
-    return emitter;
-  };
-  Axis vector{"(vector)", 8};
-  const Array target = builder_.parameter(staged_->tensor, true);
-  for (; vector.extent > 1; vector.extent /= 2) {
-    Emitter trial = at(f_.lane() * vector.extent + vector.index());
-    if (vector_obstacle(target, trial(staged_->offset), trial.placement.all_guards(), vector,
-                        static_cast<int>(vector.extent))
-            .empty())
-      break;
-  }
-  const Axis piece = builder_.axis(builder_.kernel.registers, "piece", kWarpRows * chunk_ / 32 / vector.extent);
-  vector = builder_.axis(builder_.kernel.registers, "run", vector.extent);
-  const Index element = position_in({piece, f_.octet, f_.quad, vector});
-  Emitter emitter = at(element);
-  emitter.known[staged_->value] = builder_.define(
-      "staged", Load{{}, {staging_.name, buffer + element}, {vector.name, static_cast<int>(vector.extent)}});
-  emitter.store(*staged_);
 }
 
 void Epilogue::finish() {

@@ -18,8 +18,13 @@ struct Fragments {
   schedule::Names row_axes() const;
 
   /// Among the warpgroup's rows: the first of the warp's 16, and the thread's own.
-  Index warp_row(const Index& tile_number) const { return tile_number * 64 + warp.index() * 16; }
-  Index row(const Index& tile_number) const { return warp_row(tile_number) + half.index() * 8 + octet.index(); }
+  Index warp_row(const Index& tile_number) const {
+    return phases == 0 ? tile_number * 64 + warp.index() * 16 : (warp.index() * tile.extent + tile_number) * 16;
+  }
+  Index row(const Index& tile_number) const {
+    const int64_t step = std::max<int64_t>(phases, 1);
+    return warp_row(tile_number / step * step) + position_in({half, octet}) * step + tile_number % step;
+  }
   Index column(const Axis& eights) const { return position_in({eights, quad, pair}); }
   Index lane() const { return position_in({octet, quad}); }
 
@@ -31,10 +36,18 @@ struct Fragments {
   int consumers;
   Axis group, warp, octet, quad;
   Axis tile, half, pair;
+  /// Rows that come from registers may lie in any order. Unless this is 0, a warp's rows are neighbours, and this many
+  /// tiles take them in turn.
+  int64_t phases = 0;
 };
 
 /// How many batches run together: a divisor of `batches`, few enough that the `bytes` that each streams stay in L2.
 int64_t batches_together(const Index& batches, int64_t bytes, const Target& target);
+
+/// A warp's lanes read `count` staged elements back as neighbours, and store them. `locate` gives an element's point in
+/// the region and its place in shared memory.
+void copy_out(const Fragments& fragments, const Region& region, const Region::Store& store, int64_t count,
+              const std::function<std::pair<Placement, schedule::Element>(const Index&)>& locate);
 
 /// Where a warpgroup's part of a result lies.
 struct ResultTile {
@@ -67,7 +80,6 @@ class Epilogue {
 
  private:
   void store_staged(Emitter& emitter, const ResultTile& place, const Index& tile, const Index& chunk);
-  void copy_out(const ResultTile& place, const Index& first_row, const Index& first_column, const Index& buffer);
   std::optional<Operand> as_operand(const Region::Store& store) const;
 
   const Region& region_;

@@ -128,6 +128,12 @@ bool is_tiled(const Index& coordinate, const Reading& reading) {
 
 }  // namespace
 
+Operand Operand::at(const Bindings& values) const {
+  Operand operand = *this;
+  for (Dimension& each : operand.dimensions) each.coordinate = each.coordinate.substitute(values);
+  return operand;
+}
+
 bool Operand::arrange() {
   std::ranges::sort(dimensions, {}, [](const Dimension& each) { return usual(each.stride); });
   const int64_t unit = 16 / size_of(dtype);

@@ -18,6 +18,8 @@ struct Operand {
   std::vector<Dimension> dimensions;  // the first is dense
 
   bool dense_along(const Axis& axis) const { return dimensions[0].coordinate.uses(axis.name); }
+  /// The same with these values for some axes.
+  Operand at(const Bindings& values) const;
   /// Puts the densest dimension first, and says whether the copy engine can then follow the layout.
   bool arrange();
 };

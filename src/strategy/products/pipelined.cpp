@@ -7,6 +7,7 @@
 #include "strategy/accesses.h"
 #include "strategy/products/fragments.h"
 #include "strategy/products/register_split.h"
+#include "strategy/products/turned_epilogue.h"
 #include "support/text.h"
 
 namespace warpsmith::strategy {
@@ -31,31 +32,39 @@ class PipelinedProduct {
         folds_(!region.terms[sums[0]].own.empty()),
         builder_(region.tensors),
         f_(builder_, tiling.consumers, tiling.row_tiles),
-        rows_(cover(ready.product.left_only, 64 * tiling.row_tiles * (tiling.take_turns ? 1 : tiling.consumers),
-                    halo(true))),
+        rows_(cover_rows(64 * tiling.row_tiles * (tiling.take_turns ? 1 : tiling.consumers))),
         columns_(cover(ready.product.right_only, tiling.columns, halo(false))) {
     const int size = size_of(ready.product.type);
     depth_ =
         std::clamp<int64_t>(static_cast<int64_t>(std::bit_ceil(uint64_t(ready.along.extent))), 32 / size, 128 / size);
+    if (ready.patched) {
+      depth_ = ceil_div(ready.along.extent, depth_) * depth_;
+      patch_.emplace(*ready.patched, rows_);
+      f_.phases = ready.patched->phase.extent;
+    }
     steps_ = ready.product.depth;
     std::erase(steps_, ready.along);
     steps_.push_back(Axis::of(ready.along.name, ceil_div(ready.along.length(), depth_)));
     const auto lines = [](const std::vector<std::vector<Operand>>& parts, const Side& side) {
-      return std::ssize(parts) * std::ssize(parts[0]) * side.size();
+      return parts.empty() ? 0 : std::ssize(parts) * std::ssize(parts[0]) * side.size();
     };
     stage_bytes_ =
         (lines(ready.left, rows_.with_halo(halo(true))) + lines(ready.right, columns_.with_halo(halo(false)))) *
         depth_ * size;
+    const int64_t turning = patch_ && !folds_ ? TurnedEpilogue::shared_bytes(region, rows_, f_) : 0;
+    is_turned_ = turning > 0;
     const int64_t spare = context.target.shared_bytes_per_block - kBarrierBytes -
-                          (folds_ ? 0 : Epilogue::shared_bytes(region, columns_, tiling.consumers));
-    stages_ = static_cast<int>(std::min<int64_t>(spare / stage_bytes_, kMostStages));
+                          (folds_ || is_turned_ ? turning : Epilogue::shared_bytes(region, columns_, tiling.consumers));
+    stages_ =
+        static_cast<int>(std::min<int64_t>(spare / (stage_bytes_ + (patch_ ? patch_->stage_bytes() : 0)), kMostStages));
+    if (patch_) stage_bytes_ += patch_->bytes();
   }
 
   std::optional<Plan> build() {
     const SharedTile::Shape left_shape{rows_, ready_.along, depth_, 1, halo(true)};
     const SharedTile::Shape right_shape{columns_, ready_.along, depth_, tiling_.cluster, halo(false)};
     if (stages_ < 2 || (splits_left() && (tiling_.row_tiles > 1 || depth_ < 16)) ||
-        !SharedTile::is_possible(ready_.left[0], left_shape) ||
+        !(patch_ ? takes_patches() : SharedTile::is_possible(ready_.left[0], left_shape)) ||
         !SharedTile::is_possible(ready_.right[0], right_shape)) {
       return std::nullopt;
     }
@@ -69,14 +78,16 @@ class PipelinedProduct {
       left_.emplace_back(builder_, "left", part, left_shape, stages_);
     for (const std::vector<Operand>& part : ready_.right)
       right_.emplace_back(builder_, "right", part, right_shape, stages_);
+    if (patch_) patch_->declare(builder_, stages_);
     pipeline_ = kernel.pipelines
                     .emplace_back(
                         Pipeline{builder_.fresh("factors"), stages_, 4 * (tiling_.take_turns ? 1 : tiling_.consumers)})
                     .name;
     eights_ = f_.add_eights("eights", width());
     if (splits_left()) depth_eights_ = f_.add_eights("depth_eights", depth_);
-    if (!folds_) epilogue_.emplace(region_, f_, rows_, columns_);
-    f_.add_roles([&] { produce(); }, [&] { consume(); }, splits_left());
+    if (is_turned_) turned_.emplace(region_, f_, rows_, columns_);
+    if (!folds_ && !is_turned_) epilogue_.emplace(region_, f_, rows_, columns_);
+    f_.add_roles([&] { produce(); }, [&] { consume(); }, splits_left() || patch_);
     return builder_.finish("product", description());
   }
 
@@ -90,14 +101,23 @@ class PipelinedProduct {
     return Side::cover(axes, size, {is_dense ? kRunOverhead * std::min(1.0, kShortDepth / depth) : 0, halo});
   }
 
+  Side cover_rows(int64_t size) const {
+    const Axes& axes = ready_.product.left_only;
+    return ready_.patched ? Patch::cover(*ready_.patched, axes, size) : cover(axes, size, halo(true));
+  }
+
+  bool takes_patches() const {
+    return patch_->is_possible() && tiling_.row_tiles % f_.phases == 0 && (f_.phases == 1 || is_turned_);
+  }
+
   int64_t halo(bool left) const {
     return left == ready_.window.on_left ? (ready_.window.taps - 1) * ready_.window.lines : 0;
   }
   int64_t width() const { return columns_.size() * std::ssize(sums_); }
   bool is_split() const { return ready_.right.size() > 1; }
-  bool splits_left() const { return ready_.left.size() < ready_.right.size(); }
+  bool splits_left() const { return ready_.left.size() == 1 && is_split(); }
 
-  /// Tiles that run at the same time form a patch that is about square, so they share what they read in L2. The rows
+  /// Tiles that run at the same time form a block that is about square, so they share what they read in L2. The rows
   /// are cut into bands of that height, of which the last may be lower.
   void order_tiles() {
     row_units_ = ceil_div(rows_.tiles(), tiling_.cluster);
@@ -109,7 +129,7 @@ class PipelinedProduct {
       return std::abs(std::log(static_cast<double>(count) / ideal)) + (divisible(row_units_, count) ? 0 : 0.5);
     };
     for (int64_t count = 2; count <= std::min<int64_t>(row_units_.range().high, 128); ++count) {
-      if (miss(count) < miss(patch_)) patch_ = count;
+      if (miss(count) < miss(band_)) band_ = count;
     }
   }
 
@@ -149,15 +169,15 @@ class PipelinedProduct {
                        units_.range().high;
     const Index each = row_units_ * columns_.tiles();
     const Index place = ready_.product.batch.empty() ? unit : unit % each;
-    const Index band = place / (columns_.tiles() * patch_);
-    const Index in_band = place % (columns_.tiles() * patch_);
-    const Index height = divisible(row_units_, patch_) ? patch_ : max(min(row_units_ - band * patch_, patch_), 1);
+    const Index band = place / (columns_.tiles() * band_);
+    const Index in_band = place % (columns_.tiles() * band_);
+    const Index height = divisible(row_units_, band_) ? band_ : max(min(row_units_ - band * band_, band_), 1);
     const auto below = [](const Index& value, const Index& end) { return min(value, end.range().high - 1); };
     ResultTile tile;
     if (!ready_.product.batch.empty()) tile.others.place(ready_.product.batch, builder_.name("batch", unit / each), 1);
     tile.others.place(ready_.phases.axes, number % phase_count(), 1);
     tile.row_tile =
-        builder_.name("row_tile", below(band * patch_ + in_band % height, row_units_) * rank_.extent + rank_.index());
+        builder_.name("row_tile", below(band * band_ + in_band % height, row_units_) * rank_.extent + rank_.index());
     tile.column_tile = builder_.name("column_tile", below(in_band / height, columns_.tiles()));
     tile.first_row = tiling_.take_turns ? 0 : f_.group.index() % tiling_.consumers * (64 * tiling_.row_tiles);
     return tile;
@@ -181,6 +201,7 @@ class PipelinedProduct {
         others[ready_.along.name] = others[ready_.along.name] * depth_;
         others.insert(tile.others.values.begin(), tile.others.values.end());
         builder_.add(Acquire{slot, stage_bytes_});
+        if (patch_) patch_->load(builder_, slot, tile.row_tile, others);
         for (SharedTile& part : left_) part.load(slot, tile.row_tile, others);
         for (SharedTile& part : right_) part.load(slot, tile.column_tile, others, rank_.index());
       });
@@ -195,15 +216,18 @@ class PipelinedProduct {
       const ResultTile tile = locate(number);
       const std::string sum = add_state("sum");
       if (tiling_.take_turns) builder_.when(less(0, number), [&] { builder_.add(Turn{own, 256, true}); });
-      ready_.product.sums_in_steps() ? multiply_in_steps(sum, number, tile) : multiply(sum, number, tile);
+      patch_                           ? multiply_patches(sum, number, tile)
+      : ready_.product.sums_in_steps() ? multiply_in_steps(sum, number, tile)
+                                       : multiply(sum, number, tile);
       const std::string result = builder_.define("product", Field{{}, sum, "value"});
       const std::string typed =
           builder_.define("product", Apply{{}, Op::Cast, {result}, region_.terms[sums_[0]].dtype});
       std::vector<Epilogue::Source> sources;
       for (const TermId id : sums_) sources.push_back({id, typed, std::ssize(sources) * columns_.size()});
+      if (turned_) return turned_->store(tile, eights_, sources[0]);
       folds_ ? fold(tile, sources) : epilogue_->store(tile, eights_, sources);
     });
-    if (!folds_) epilogue_->finish();
+    if (epilogue_) epilogue_->finish();
   }
 
   std::string add_state(std::string_view name) {
@@ -242,6 +266,29 @@ class PipelinedProduct {
     pass_turn(number);
     builder_.add(AwaitMma{0, {sum}});
     builder_.add(Release{{pipeline_, slots.first + slots.count - 1}});
+  }
+
+  /// The threads fetch the factor for one panel of the weights while the panel before it is multiplied.
+  void multiply_patches(const std::string& sum, const Index& number, const ResultTile& tile) {
+    const Slots slots = slots_of(number);
+    const int size = size_of(ready_.product.type);
+    const int64_t depth = ceil_div(ready_.along.extent * size, 32) * 32 / size;
+    std::map<int64_t, Axis> eights;
+    builder_.loop("step", slots.count, [&](const Index& step) {
+      const Index slot = builder_.name("slot", slots.first + step);
+      builder_.add(Consume{{pipeline_, slot}});
+      Matrix weights = right_[0].matrix(slot, f_.tile.index() % f_.phases * columns_.size());
+      for (int64_t first = 0; first < depth; first += 128 / size) {
+        const int64_t length = std::min<int64_t>(depth - first, 128 / size);
+        if (!eights.contains(length)) eights[length] = f_.add_eights("depth_eights", length);
+        builder_.add(GroupMma{sum, patch_->factor(f_, slot, tile.first_row, first, eights[length]), weights, length});
+        if (first > 0 && first + length < depth) builder_.add(AwaitMma{1});
+        weights.start.offset = weights.start.offset + weights.panel;
+      }
+      builder_.when(less(slots.count - 2, step), [&] { pass_turn(number); });
+      builder_.add(AwaitMma{0, {sum}});
+      builder_.add(Release{{pipeline_, slot}});
+    });
   }
 
   /// Tensor cores cut their sums towards zero, so each step's sum starts afresh and joins the total by a rounded
@@ -314,6 +361,7 @@ class PipelinedProduct {
                     join(columns_.box), depth_, stages_, tiling_.consumers, tiling_.consumers == 1 ? "" : "s");
     if (tiling_.take_turns) text += " that take turns";
     text += fmt::format(", with rows along {}", rows_.axes.back().name);
+    if (patch_) text += fmt::format("; {} of the depth from each patch of the input", ready_.along.extent);
     if (ready_.window.taps > 1) text += fmt::format("; {} taps share a box", ready_.window.taps);
     if (phase_count() > 1) text += fmt::format("; {} phases in turn", phase_count());
     if (tiling_.cluster > 1) text += fmt::format("; a cluster of {} shares the right factor", tiling_.cluster);
@@ -337,12 +385,15 @@ class PipelinedProduct {
   Axes steps_;
   Index row_units_;  // a unit is a cluster's tiles
   Index units_;
-  int64_t patch_ = 1;
+  int64_t band_ = 1;
   Axis worker_, rank_, eights_, depth_eights_;
   std::vector<SharedTile> left_;
   std::vector<SharedTile> right_;
   std::string pipeline_;
+  std::optional<Patch> patch_;
+  bool is_turned_ = false;
   std::optional<Epilogue> epilogue_;
+  std::optional<TurnedEpilogue> turned_;
 };
 
 }  // namespace

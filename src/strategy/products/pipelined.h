@@ -1,5 +1,6 @@
 #pragma once
 
+#include "strategy/products/patch.h"
 #include "strategy/products/phases.h"
 #include "strategy/products/product.h"
 #include "strategy/products/shared_tile.h"
@@ -23,6 +24,8 @@ struct ReadyProduct {
   std::vector<std::vector<Operand>> right;
   Phases phases;  // of which a block takes all, one after another, for each of its tiles
   SharedWindow window;
+  /// In place of `left`. The right factor then has an operand for each of the rows' phases.
+  std::optional<PatchedInput> patched;
 };
 
 struct ProductTiling {

@@ -2,7 +2,9 @@
 #include <algorithm>
 #include <bit>
 
+#include "fuse/digits.h"
 #include "strategy/accesses.h"
+#include "strategy/products/patch_steps.h"
 #include "strategy/products/phases.h"
 #include "strategy/products/pipelined.h"
 #include "strategy/products/register_split.h"
@@ -13,6 +15,7 @@ namespace warpsmith::strategy {
 namespace {
 
 constexpr int64_t kMostChannelsForWindows = 64;
+constexpr int64_t kPatchedPlansKept = 5;  // that take turns, and that don't, so that a race has room for other kinds
 
 bool suits_tensor_cores(const Product& product) {
   return is_narrow_float(product.type) || product.type == DType::F32 || product.type == DType::I8 ||
@@ -129,6 +132,33 @@ void offer_tilings(const Region& region, const Product& product, std::string_vie
   }
 }
 
+/// `build` makes the plan of a product at a tiling, for a region that has these tensors.
+using Build =
+    std::function<std::optional<Plan>(const std::vector<SizedTensor>&, const ReadyProduct&, const ProductTiling&)>;
+
+void offer_patched(const Region& region, const Product& product, const Phases& phases, const Build& build,
+                   const Context& context, Plans& plans) {
+  std::array<Plans, 2> found;
+  for (const PatchedProduct& way : patched_products(region, product, phases, context)) {
+    std::vector<ProductTiling> tilings = tilings_for(way.ready.product, context.target);
+    std::erase_if(tilings, [](const ProductTiling& tiling) { return tiling.consumers == 1; });
+    for (size_t n = tilings.size(); n-- > 0;) {
+      if (tilings[n].row_tiles == 2 && tilings[n].columns <= 32) tilings.emplace_back(tilings[n]).row_tiles = 4;
+    }
+    for (const ProductTiling& tiling : tilings) {
+      std::optional<Plan> plan = build(way.tensors, way.ready, tiling);
+      if (!plan) continue;
+      plan->steps.insert(plan->steps.begin(), way.packing.steps[0]);
+      plan->scratch.insert(plan->scratch.begin(), way.packing.scratch[0]);
+      offer(std::move(*plan), context, found[tiling.take_turns ? 1 : 0]);
+    }
+  }
+  for (Plans& some : found) {
+    rank(some);
+    std::move(some.begin(), some.begin() + std::min(std::ssize(some), kPatchedPlansKept), std::back_inserter(plans));
+  }
+}
+
 void offer_both_ways(const Region& region, std::string_view note, const Context& context, Plans& plans,
                      const Phases& phases = {}) {
   std::optional<Product> product = find_product(region, column_contractions(region), context.approximate);
@@ -140,6 +170,15 @@ void offer_both_ways(const Region& region, std::string_view note, const Context&
     offer_tilings(region, *product, note, context, plans, phases, splits_left);
     if (product->sums.size() == 1) offer_tilings(region, product->swapped(), note, context, plans, phases, splits_left);
   }
+  if (!note.empty()) return;
+  const Build build = [&](const std::vector<SizedTensor>& tensors, const ReadyProduct& ready,
+                          const ProductTiling& tiling) {
+    Region with_scratch = region;
+    with_scratch.tensors = tensors;
+    return pipelined_product(with_scratch, product->sums, ready, tiling, context);
+  };
+  for (const Product& either : {*product, product->swapped()})
+    offer_patched(region, either, phases, build, context, plans);
 }
 
 /// `region` with each kind of axis merged into one, which any factor can be packed along, windows unrolled and all.
@@ -158,7 +197,19 @@ Region merged_axes(const Region& region, const Product& product) {
 }
 
 /// A tile's worth of the columns is one chunk of a split fold, so the product itself never reaches memory.
-void offer_folded(const Region& region, bool splits_left, const Context& context, Plans& plans) {
+std::optional<Plan> folded_plan(const Region& region, const ReadyProduct& ready, const ProductTiling& tiling,
+                                const Context& context) {
+  const SplitFold split = split_fold(region, tiling.columns);
+  const std::vector<TermId> sums = nested_contractions(split.regions[0]);
+  if (!nested_contractions(split.regions[1]).empty() || sums.size() != ready.product.sums.size()) return std::nullopt;
+  std::optional<Plan> plan = pipelined_product(split.regions[0], sums, ready, tiling, context);
+  if (!plan) return std::nullopt;
+  plan->scratch = split.scratch;
+  plan->steps.push_back(single_launch_plans(split.regions[1], context)[0].steps[0]);
+  return plan;
+}
+
+void offer_folded(const Region& region, const Context& context, Plans& plans) {
   std::optional<Product> product = find_product(region, nested_contractions(region), context.approximate);
   if (!product || !suits_tensor_cores(*product) || region.columns.size() != 1 || region.has(Term::Kind::Scan) ||
       std::ranges::max(fold_levels(region)) != 1 || std::ranges::count(column_stores(region), true) > 0) {
@@ -171,21 +222,22 @@ void offer_folded(const Region& region, bool splits_left, const Context& context
   product->batch = product->batch + Axes(product->right_only.begin(), product->right_only.end() - 1);
   product->right_only = region.columns;
 
-  Operands operands(region, context);
-  const std::optional<ReadyProduct> ready = make_ready(region, *product, operands, splits_left);
-  if (!ready) return;
-  Region with_scratch = region;
-  with_scratch.tensors = operands.tensors;
-  for (const ProductTiling& tiling : tilings_for(*product, context.target)) {
-    const SplitFold split = split_fold(with_scratch, tiling.columns);
-    const std::vector<TermId> sums = nested_contractions(split.regions[0]);
-    if (!nested_contractions(split.regions[1]).empty() || sums.size() != product->sums.size()) return;
-    std::optional<Plan> plan = pipelined_product(split.regions[0], sums, *ready, tiling, context);
-    if (!plan) continue;
-    plan->scratch = split.scratch;
-    plan->steps.push_back(single_launch_plans(split.regions[1], context)[0].steps[0]);
-    offer(operands.ahead_of(std::move(*plan)), context, plans);
+  const Build build = [&](const std::vector<SizedTensor>& tensors, const ReadyProduct& ready,
+                          const ProductTiling& tiling) {
+    Region with_scratch = region;
+    with_scratch.tensors = tensors;
+    return folded_plan(with_scratch, ready, tiling, context);
+  };
+  for (const bool splits_left : {false, true}) {
+    Operands operands(region, context);
+    const std::optional<ReadyProduct> ready = make_ready(region, *product, operands, splits_left);
+    if (!ready) continue;
+    for (const ProductTiling& tiling : tilings_for(*product, context.target)) {
+      if (std::optional<Plan> plan = build(operands.tensors, *ready, tiling))
+        offer(operands.ahead_of(std::move(*plan)), context, plans);
+    }
   }
+  offer_patched(region, *product, {}, build, context, plans);
 }
 
 }  // namespace
@@ -193,7 +245,8 @@ void offer_folded(const Region& region, bool splits_left, const Context& context
 void offer_products(const Region& original, const Context& context, Plans& plans) {
   if (context.target.capability != 90) return;
   if (!nested_contractions(original).empty()) {
-    for (const bool splits_left : {false, true}) offer_folded(original, splits_left, context, plans);
+    offer_folded(original, context, plans);
+    if (const std::optional<Region> windowed = with_digit_depth(original)) offer_folded(*windowed, context, plans);
     return;
   }
   if (column_contractions(original).empty()) return;

@@ -8,11 +8,6 @@ namespace {
 constexpr int64_t kMostSharingTaps = 7;
 constexpr int64_t kLongestHalo = 12;
 
-Operand at_tap(Operand operand, const Axis& tap, int64_t value) {
-  for (Operand::Dimension& each : operand.dimensions) each.coordinate = each.coordinate.substitute({{tap.name, value}});
-  return operand;
-}
-
 /// The lines that `tap` moves the operand's box by, along `position`; 0 if it does anything else.
 int64_t lines_per_tap(const Operand& operand, const Axis& position, const Axis& tap) {
   int64_t lines = 0;
@@ -43,8 +38,8 @@ std::optional<ReadyProduct> with_shared_window(ReadyProduct ready) {
       const auto nth_lowest = [&](int64_t n) { return lines > 0 ? n : tap.extent - 1 - n; };
       const Operand all = weights[0];
       weights.clear();
-      for (int64_t n = 0; n < tap.extent; ++n) weights.push_back(at_tap(all, tap, nth_lowest(n)));
-      input = at_tap(input, tap, nth_lowest(0));
+      for (int64_t n = 0; n < tap.extent; ++n) weights.push_back(all.at({{tap.name, nth_lowest(n)}}));
+      input = input.at({{tap.name, nth_lowest(0)}});
       std::erase(product.depth, tap);
       ready.window = {on_left, tap.extent, std::abs(lines)};
       return ready;

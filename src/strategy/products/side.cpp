@@ -26,7 +26,8 @@ Side Side::cover(Axes axes, int64_t size, Overheads overheads) {
   Side best;
   const auto cost = [&](const Side& side) -> double {
     const int64_t run = side.box.back();
-    if (overheads.halo > 0 && !side.takes_halo()) return INFINITY;
+    if ((overheads.halo > 0 && !side.takes_halo()) || (overheads.longest_run > 0 && run > overheads.longest_run))
+      return INFINITY;
     return static_cast<double>(usual(side.tiles()) * side.with_halo(overheads.halo).size()) *
            (1 + overheads.run / static_cast<double>(run));
   };

@@ -12,8 +12,9 @@ struct Side {
   /// What a box costs beyond its elements.
   struct Overheads {
     double run;  // in elements, for each of its runs along the last axis
-    int64_t
-        halo;  // more such runs that are loaded with it. A box that has any is one plane, of runs that are whole eights
+    /// More such runs that are loaded with it. A box that has any is one plane, of runs that are whole eights.
+    int64_t halo;
+    int64_t longest_run;  // 0 for any
   };
 
   /// The box of `size` elements that wastes the least. One that spans several axes has a power of two along each.
