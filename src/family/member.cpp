@@ -110,7 +110,7 @@ class MemberMaker {
       if (ragged_span(part.region)) fail<Irregular>("its rows are ragged");
       const Terms& terms = part.region.terms;
       for (TermId id = 0; id < terms.size(); ++id) {
-        if (!terms[id].own.empty() && !pays_to_nest(part.region, target))
+        if (!terms[id].own.empty() && !pays_to_nest(part.region, {}, target))
           fail<Irregular>("the tensor cores need a length that is a size");
       }
     }

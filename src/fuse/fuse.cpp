@@ -88,11 +88,17 @@ class Fuser {
 
   /// The node to store in an output. A stage that the output only rearranges lives there, so it is stored once.
   NodeId lay_out(const Port& output, int tensor, const std::vector<bool>& stages) {
-    const std::optional<Extents> strides = source_strides(graph_, output);
-    const NodeId source = strides ? graph_[output.node].operands[0] : -1;
-    if (!strides || !stages[source] || stages[output.node] || entries_.has(source)) return output.node;
-    layouts_[tensor].shape = graph_.extents(source);
-    layouts_[tensor].strides = *strides;
+    SizedTensor layout = layouts_[tensor];
+    NodeId source = output.node;
+    while (!stages[source]) {
+      const std::optional<Extents> strides = source_strides(graph_, source, layout);
+      if (!strides) return output.node;
+      source = graph_[source].operands[0];
+      if (entries_.has(source)) return output.node;
+      layout.shape = graph_.extents(source);
+      layout.strides = *strides;
+    }
+    layouts_[tensor] = layout;
     return source;
   }
 
@@ -236,7 +242,10 @@ class Fuser {
   /// Tries a product inside the group's fold, directly or with one other fold between.
   void nest_products(int group, const AcceptNested& accept) {
     const auto keep = [&](const std::optional<Region>& nested, std::initializer_list<int> absorbed) {
-      if (!nested || !accept(part_of({*nested}).region)) return false;
+      if (!nested) return false;
+      std::vector<Region> apart;
+      if (absorbed.size() == 1) apart = {part_of(groups_[*absorbed.begin()]).region, part_of(groups_[group]).region};
+      if (!accept(part_of({*nested}).region, apart)) return false;
       set_region(group, *nested);
       for (const int other : absorbed) groups_[other] = {.merged_into = group};
       return true;
@@ -293,7 +302,7 @@ class Fuser {
       if (!has_contraction(*region) || volume(region->rows) * kLeastSpread > volume(groups_[first].region.rows)) return;
       for (const int producer : reversed(producers))
         region = region ? recompute(groups_[producer].region, *region) : region;
-      if (!region || !accept(part_of({*region}).region)) return;
+      if (!region || !accept(part_of({*region}).region, {})) return;
       nested[consumer] = std::move(*region);
     }
     for (auto& [consumer, region] : nested) set_region(consumer, std::move(region));
@@ -313,7 +322,7 @@ class Fuser {
       return;
     TermCopier copy(other.terms, both.terms, {});
     for (const Region::Store& store : other.stores) both.stores.push_back(copy(store));
-    if (nested_sums(both) == nested_sums(other) + nested_sums(groups_[b].region) || !accept(part_of({both}).region))
+    if (nested_sums(both) == nested_sums(other) + nested_sums(groups_[b].region) || !accept(part_of({both}).region, {}))
       return;
     set_region(b, std::move(both));
     groups_[a] = {.merged_into = b};

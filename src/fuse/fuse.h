@@ -22,8 +22,9 @@ struct Fusion {
   std::vector<Part> parts;  // in an order in which they can run
 };
 
-/// Says whether to keep a region in which a product is computed inside another fold, as attention's scores are.
-using AcceptNested = std::function<bool(const Region&)>;
+/// Says whether to keep a region in which a product is computed inside another fold, as attention's scores are. Where
+/// it is one product and one fold, `apart` has those two.
+using AcceptNested = std::function<bool(const Region& nested, const std::vector<Region>& apart)>;
 
 /// `graph` has no symbolic sizes.
 Fusion fuse(const Graph& graph, const AcceptNested& accept = {});

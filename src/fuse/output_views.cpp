@@ -4,11 +4,10 @@
 
 namespace warpsmith {
 
-std::optional<Extents> source_strides(const Graph& graph, const Port& output) {
-  const Node& view = graph[output.node];
+std::optional<Extents> source_strides(const Graph& graph, NodeId id, const TensorSpec& spec) {
+  const Node& view = graph[id];
   if (view.primitive != Primitive::View || view.operands.size() != 1) return std::nullopt;
   const Extents source = graph.extents(view.operands[0]);
-  const TensorSpec spec = graph.spec(output);
   if (product(source) != spec.numel() || spec.numel() < 2) return std::nullopt;
 
   Axes axes;

@@ -6,7 +6,7 @@
 
 namespace warpsmith {
 
-/// For an output that only rearranges another node's elements, the strides that put that node in the output's memory.
-std::optional<Extents> source_strides(const Graph& graph, const Port& output);
+/// For a node that only rearranges another's elements, and lies in memory as `spec` says, the other's strides there.
+std::optional<Extents> source_strides(const Graph& graph, NodeId id, const TensorSpec& spec);
 
 }  // namespace warpsmith

@@ -3,6 +3,8 @@
 
 #include <map>
 
+#include "fuse/padding.h"
+#include "fuse/small_maps.h"
 #include "strategy/assemble.h"
 #include "support/parallel.h"
 
@@ -21,16 +23,18 @@ Planning cut_into_tasks(Fusion fusion) {
   return planning;
 }
 
-}  // namespace
-
-Fusion fuse_for(const Graph& graph, const Target& target) {
+Fusion fuse_nesting(const Graph& graph, const Target& target, bool compares) {
   std::map<std::string, bool> answers;
-  return fuse(graph, [&](const Region& nested) {
+  return fuse(graph, [&](const Region& nested, const std::vector<Region>& apart) {
     const auto [answer, is_new] = answers.try_emplace(signature(nested));
-    if (is_new) answer->second = pays_to_nest(nested, target);
+    if (is_new) answer->second = pays_to_nest(nested, compares ? apart : std::vector<Region>(), target);
     return answer->second;
   });
 }
+
+}  // namespace
+
+Fusion fuse_for(const Graph& graph, const Target& target) { return fuse_nesting(graph, target, false); }
 
 Planning plan_regions(Fusion fusion, const Target& target) {
   Planning planning = cut_into_tasks(std::move(fusion));
@@ -39,7 +43,12 @@ Planning plan_regions(Fusion fusion, const Target& target) {
   return planning;
 }
 
-Planning plan_graph(const Graph& graph, const Target& target) { return plan_regions(fuse_for(graph, target), target); }
+Planning plan_graph(const Graph& graph, const Target& target) {
+  Fusion fusion = fuse_nesting(graph, target, true);
+  pad_factors(fusion);
+  join_small_maps(fusion);
+  return plan_regions(std::move(fusion), target);
+}
 
 Schedule Planning::schedule() const {
   std::vector<const Plan*> plans;

@@ -12,6 +12,10 @@ namespace warpsmith {
 namespace strategy {
 namespace {
 
+// A nested product also saves its result's memory.
+constexpr double kNestingBonus = 1.15;
+constexpr double kNestingBonusMicroseconds = 5;
+
 Context context_of(const Region& region, const Target& target) {
   const auto is_16_bits = [&](const Region::Store& store) { return is_half(region.tensors[store.tensor].dtype); };
   return {target, std::ranges::all_of(region.stores, is_16_bits)};
@@ -64,13 +68,16 @@ std::vector<Plan> plans_for(const Region& region, const Target& target) {
   return plans;
 }
 
-bool pays_to_nest(const Region& region, const Target& target) {
+bool pays_to_nest(const Region& region, const std::vector<Region>& apart, const Target& target) {
   const strategy::Context context = strategy::context_of(region, target);
   strategy::Plans plans;
   for (const auto strategy :
        {strategy::offer_products, strategy::offer_attention, strategy::offer_warp_attention, strategy::offer_chains})
     strategy(region, context, plans);
-  return !plans.empty();
+  if (plans.empty() || apart.empty()) return !plans.empty();
+  double separately = strategy::kNestingBonusMicroseconds;
+  for (const Region& each : apart) separately += plans_for(each, target)[0].estimate;
+  return std::ranges::min_element(plans, {}, &Plan::estimate)->estimate <= strategy::kNestingBonus * separately;
 }
 
 Plan plain_plan(const Region& region, const Target& target) {

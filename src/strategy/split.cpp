@@ -76,7 +76,12 @@ class Split {
     const std::vector<int> levels = fold_levels(region_);
     const std::vector<bool> per_column = column_stores(region_);
     const int last = *std::ranges::max_element(levels);
-    const bool map_follows = std::ranges::count(per_column, true) > 0;
+    // What is stored for each column goes with the walk that follows its last reduction, if there is one.
+    std::vector<std::vector<Region::Store>> after_level(last + 1);
+    for (size_t n = 0; n < per_column.size(); ++n) {
+      if (per_column[n]) after_level[levels[region_.stores[n].value]].push_back(region_.stores[n]);
+    }
+    const bool map_follows = !after_level[last].empty();
     for (int level = 1; level <= last; ++level) {
       Region chunks;
       Region whole{order_.rows, {chunk_}};
@@ -111,14 +116,16 @@ class Split {
       for (size_t n = 0; n < per_column.size() && level == last; ++n) {
         if (!per_column[n]) whole.stores.push_back(to_whole(region_.stores[n]));
       }
+      for (const Region::Store& each : after_level[level - 1]) {
+        Region::Store& copy = chunks.stores.emplace_back(to_chunks(each));
+        copy.guard = both(copy.guard, less(position_in({chunk_, within_}), length_of(region_.columns)));
+      }
       parts_.insert(parts_.end(), {chunks, whole});
     }
     if (!map_follows) return;
     Region& map = parts_.emplace_back(Region{region_.rows + region_.columns});
     TermCopier to_map = copier(map);
-    for (size_t n = 0; n < per_column.size(); ++n) {
-      if (per_column[n]) map.stores.push_back(to_map(region_.stores[n]));
-    }
+    for (const Region::Store& each : after_level[last]) map.stores.push_back(to_map(each));
   }
 
   /// Each chunk's row holds the total of the chunk before it, so the running fold of those is where each one starts.

@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include "fuse/padding.h"
+#include "fuse/small_maps.h"
 #include "ir/text.h"
 #include "search/graphs.h"
 
@@ -34,6 +36,52 @@ output "saved" saved
   ASSERT_THAT(summaries(fusion), ElementsAre("map of 1920 elements", "product of 2560 rows of 48"));
   EXPECT_THAT(fusion.parts[0].tensors, ElementsAre(1, 2));
   EXPECT_THAT(fusion.parts[1].tensors, testing::UnorderedElementsAre(0, 2, 3));
+}
+
+TEST(Fuse, AFactorThatAnOutputRearrangesInSeveralStepsIsStoredOnce) {
+  const Fusion fusion = fused(R"(x = input "x" bf16[64, 48]
+wide = input "wide" f32[40, 48]
+w = round_to(wide, bf16)
+turned = view [48, 40] w[i1, i0]
+saved = view [6, 8, 40] turned[i0 * 8 + i1, i2]
+output "saved" saved
+)" + product_text(64, 40, 48) +
+                              kOutputY);
+  EXPECT_THAT(summaries(fusion), ElementsAre("map of 1920 elements", "product of 2560 rows of 48"));
+  EXPECT_EQ(fusion.tensors.size(), 4);
+}
+
+TEST(Padding, OnlyLongOddRowsThatNoCallerSeesArePadded) {
+  const auto strides_of_factor = [](int depth, const std::string& more = "") {
+    Fusion fusion = fused(computed_factor_text(64, 40, depth) + more);
+    pad_factors(fusion);
+    const Region& first = fusion.parts[0].region;
+    return first.tensors[first.stores[0].tensor].strides;
+  };
+  EXPECT_THAT(strides_of_factor(301), ElementsAre(320, 1));
+  EXPECT_THAT(strides_of_factor(296), ElementsAre(296, 1));
+  EXPECT_THAT(strides_of_factor(101), ElementsAre(101, 1));
+  EXPECT_THAT(strides_of_factor(301, "output \"x\" x\n"), ElementsAre(301, 1));
+}
+
+TEST(SmallMaps, ThoseOfOneLengthShareALaunch) {
+  const auto launches = [](int first, int second) {
+    Fusion fusion = fused(fmt::format("a = input \"a\" f32[{}]\nb = input \"b\" f16[{}]\n", first, second) +
+                          "y = exp(a)\nz = neg(b)\noutput \"z\" z\n" + kOutputY);
+    join_small_maps(fusion);
+    return fusion.parts.size();
+  };
+  EXPECT_EQ(launches(768, 768), 1);
+  EXPECT_EQ(launches(768, 769), 2);
+  EXPECT_EQ(launches(1 << 20, 1 << 20), 2);
+}
+
+TEST(SmallMaps, OneStaysAfterWhatItReads) {
+  Fusion fusion = fused(kMapsAroundAFold);
+  const std::vector<std::string> before = summaries(fusion);
+  join_small_maps(fusion);
+  EXPECT_EQ(fusion.parts.size(), before.size() - 1);
+  EXPECT_EQ(summaries(fusion).back(), "map of 96 elements");
 }
 
 TEST(Fuse, AReductionAndItsBroadcastShareAKernelAlongEitherAxis) {
@@ -123,8 +171,8 @@ output "z" z
 
 TEST(Fuse, AProductNestsInAFoldOnlyIfThatIsAccepted) {
   const std::string graph = linear_text("bf16", 32, 48, 16) + "z = reduce max y axes[1]\noutput \"z\" z\n";
-  EXPECT_EQ(fused(graph, [](const Region&) { return false; }).parts.size(), 2);
-  EXPECT_THAT(summaries(fused(graph, [](const Region&) { return true; })),
+  EXPECT_EQ(fused(graph, [](const auto&...) { return false; }).parts.size(), 2);
+  EXPECT_THAT(summaries(fused(graph, [](const auto&...) { return true; })),
               ElementsAre("product and max of 32 rows of 48"));
 }
 

@@ -22,6 +22,19 @@ TEST(RowFolds, HeldInSharedMemory) { expect_plans_agree(row_softmax("f16", 2, 90
 
 TEST(RowFolds, SplitIntoChunks) { expect_plans_agree(row_softmax("f32", 1, 20011), "split", 2); }
 
+TEST(RowFolds, ChunksStoreWhatTheyComputeForEachColumn) {
+  expect_plans_agree(R"(x = input "x" f32[2, 20011]
+doubled = add(x, x)
+most = reduce max doubled axes[1]
+mosts = view [2, 20011] most[i0]
+below = sub(doubled, mosts)
+y = reduce sum below axes[1]
+output "doubled" doubled
+output "below" below
+)" + kOutputY,
+                     "split", 3);
+}
+
 TEST(ColumnFolds, MomentsAndPlaces) {
   const std::string graph = R"(x = input "x" f32[700, 20]
 spread = reduce moments.m2 x axes[0]
@@ -74,6 +87,8 @@ TEST(Scans, InOneBlockAndInChunks) {
   expect_plans_agree(graph, "steps", 3);
   expect_plans_agree(graph, "split", 2);
 }
+
+TEST(Maps, SmallOnesInOneLaunch) { expect_plans_agree(kMapsAroundAFold); }
 
 TEST(Maps, Transposing) {
   expect_plans_agree(R"(a = input "a" bf16[72, 40]

@@ -43,4 +43,24 @@ inline std::string softmax_text(const std::string& shape, const std::string& out
 
 inline const std::string kOutputY = "output \"y\" y\n";
 
+/// A product of which the factor `x`, of [m, k], comes from a region of its own.
+inline std::string computed_factor_text(int m, int n, int k) {
+  return fmt::format("scores = input \"scores\" bf16[{0}, {2}]\nw = input \"w\" bf16[{1}, {2}]\n", m, n, k) +
+         "x = scan max scores axes[1]\n" + product_text(m, n, k) + kOutputY;
+}
+
+/// Three maps of one length. The last needs a fold over another shape.
+inline const std::string kMapsAroundAFold = R"(a = input "a" f32[96]
+b = input "b" f16[8, 12]
+c = input "c" f32[50]
+d = input "d" f32[96]
+first = exp(a)
+second = neg(b)
+most = reduce max c axes[0]
+third = sub(d, most)
+output "first" first
+output "second" second
+output "third" third
+)";
+
 }  // namespace warpsmith
