@@ -1,4 +1,4 @@
-"""Steers AOTAutograd's choice of what a forward pass saves, towards what the backward pass's kernels can't recompute."""
+"""Steers what AOTAutograd saves of a forward pass, towards what the backward kernels cannot recompute."""
 
 from collections.abc import Callable
 from typing import Any
