@@ -71,6 +71,11 @@ std::string Builder::apply(Op op, schedule::Names operands, DType target) {
   return define(info(op).name, schedule::Apply{{}, op, std::move(operands), target});
 }
 
+std::string Builder::on_bits(Op op, const std::string& value, int64_t number) {
+  const std::string other = define("bits", schedule::Constant{{}, DType::I32, {0, number}});
+  return apply(Op::Bitcast, {apply(op, {apply(Op::Bitcast, {value}, DType::I32), other})});
+}
+
 schedule::Block Builder::block(const std::function<void()>& body) {
   blocks_.emplace_back();
   ++changes_;

@@ -44,6 +44,8 @@ class Builder {
   std::string read(const std::string& state);
   std::string number(double value);
   std::string apply(Op op, schedule::Names operands, DType target = DType::F32);
+  /// The f32 whose bits are `op` of an f32's bits and `number`.
+  std::string on_bits(Op op, const std::string& value, int64_t number);
 
   /// The statements that `body` adds.
   schedule::Block block(const std::function<void()>& body);

@@ -12,8 +12,7 @@ constexpr double kRunHalo = 4;
 
 /// To the nearest TF32 number, once the tensor cores have cut the low bits off.
 std::string nudged_for_tf32(Builder& b, const std::string& value) {
-  const std::string half = b.define("bits", schedule::Constant{{}, DType::I32, {0, 0x1000}});
-  const std::string up = b.apply(Op::Bitcast, {b.apply(Op::Add, {b.apply(Op::Bitcast, {value}, DType::I32), half})});
+  const std::string up = b.on_bits(Op::Add, value, 0x1000);
   return b.apply(Op::Where, {b.apply(Op::Less, {b.apply(Op::Abs, {value}), b.number(0x1.ffep127)}), up, value});
 }
 

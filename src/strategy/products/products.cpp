@@ -110,19 +110,28 @@ std::vector<ProductTiling> tilings_for(const Product& product, const Target& tar
   return tilings;
 }
 
+Region with_tensors(Region region, const std::vector<SizedTensor>& tensors) {
+  region.tensors = tensors;
+  return region;
+}
+
+std::optional<Plan> whole_plan(const Region& region, const ReadyProduct& ready, const ProductTiling& tiling,
+                               const Context& context) {
+  return pipelined_product(region, ready.product.sums, ready, tiling, context);
+}
+
 void offer_tilings(const Region& region, const Product& product, std::string_view note, const Context& context,
                    Plans& plans, const Phases& phases, bool splits_left) {
   Operands operands(region, context);
   std::optional<ReadyProduct> ready = make_ready(region, product, operands, splits_left);
   if (!ready || phases.taps.contains(ready->along.name)) return;
   ready->phases = phases;
-  Region with_scratch = region;
-  with_scratch.tensors = operands.tensors;
+  const Region with_scratch = with_tensors(region, operands.tensors);
   const bool is_narrow = std::min(volume(product.left_only), volume(product.right_only)) <= kMostChannelsForWindows;
   const std::optional<ReadyProduct> windowed = is_narrow ? with_shared_window(*ready) : std::nullopt;
   for (const ProductTiling& tiling : tilings_for(product, context.target)) {
     const auto offer_from = [&](const ReadyProduct& factors) {
-      std::optional<Plan> plan = pipelined_product(with_scratch, product.sums, factors, tiling, context);
+      std::optional<Plan> plan = whole_plan(with_scratch, factors, tiling, context);
       if (!plan) return;
       plan->description += note;
       offer(operands.ahead_of(std::move(*plan)), context, plans);
@@ -132,11 +141,10 @@ void offer_tilings(const Region& region, const Product& product, std::string_vie
   }
 }
 
-/// `build` makes the plan of a product at a tiling, for a region that has these tensors.
-using Build =
-    std::function<std::optional<Plan>(const std::vector<SizedTensor>&, const ReadyProduct&, const ProductTiling&)>;
+/// `whole_plan` or `folded_plan`.
+using Build = decltype(&whole_plan);
 
-void offer_patched(const Region& region, const Product& product, const Phases& phases, const Build& build,
+void offer_patched(const Region& region, const Product& product, const Phases& phases, Build build,
                    const Context& context, Plans& plans) {
   std::array<Plans, 2> found;
   for (const PatchedProduct& way : patched_products(region, product, phases, context)) {
@@ -145,8 +153,9 @@ void offer_patched(const Region& region, const Product& product, const Phases& p
     for (size_t n = tilings.size(); n-- > 0;) {
       if (tilings[n].row_tiles == 2 && tilings[n].columns <= 32) tilings.emplace_back(tilings[n]).row_tiles = 4;
     }
+    const Region with_scratch = with_tensors(region, way.tensors);
     for (const ProductTiling& tiling : tilings) {
-      std::optional<Plan> plan = build(way.tensors, way.ready, tiling);
+      std::optional<Plan> plan = build(with_scratch, way.ready, tiling, context);
       if (!plan) continue;
       plan->steps.insert(plan->steps.begin(), way.packing.steps[0]);
       plan->scratch.insert(plan->scratch.begin(), way.packing.scratch[0]);
@@ -159,26 +168,22 @@ void offer_patched(const Region& region, const Product& product, const Phases& p
   }
 }
 
-void offer_both_ways(const Region& region, std::string_view note, const Context& context, Plans& plans,
+/// With merged axes there is no window left to read in patches.
+void offer_both_ways(const Region& region, bool is_merged, const Context& context, Plans& plans,
                      const Phases& phases = {}) {
   std::optional<Product> product = find_product(region, column_contractions(region), context.approximate);
   if (!product || !suits_tensor_cores(*product)) return;
   for (Axes* axes : {&product->batch, &product->left_only, &product->right_only})
     std::erase_if(*axes, [&](const Axis& axis) { return find_axis(phases.axes, axis.name) != nullptr; });
   if (product->left_only.empty() || product->right_only.empty()) return;
+  const std::string_view note = is_merged ? "; axes are merged" : "";
   for (const bool splits_left : {false, true}) {
     offer_tilings(region, *product, note, context, plans, phases, splits_left);
     if (product->sums.size() == 1) offer_tilings(region, product->swapped(), note, context, plans, phases, splits_left);
   }
-  if (!note.empty()) return;
-  const Build build = [&](const std::vector<SizedTensor>& tensors, const ReadyProduct& ready,
-                          const ProductTiling& tiling) {
-    Region with_scratch = region;
-    with_scratch.tensors = tensors;
-    return pipelined_product(with_scratch, product->sums, ready, tiling, context);
-  };
+  if (is_merged) return;
   for (const Product& either : {*product, product->swapped()})
-    offer_patched(region, either, phases, build, context, plans);
+    offer_patched(region, either, phases, whole_plan, context, plans);
 }
 
 /// `region` with each kind of axis merged into one, which any factor can be packed along, windows unrolled and all.
@@ -222,22 +227,17 @@ void offer_folded(const Region& region, const Context& context, Plans& plans) {
   product->batch = product->batch + Axes(product->right_only.begin(), product->right_only.end() - 1);
   product->right_only = region.columns;
 
-  const Build build = [&](const std::vector<SizedTensor>& tensors, const ReadyProduct& ready,
-                          const ProductTiling& tiling) {
-    Region with_scratch = region;
-    with_scratch.tensors = tensors;
-    return folded_plan(with_scratch, ready, tiling, context);
-  };
   for (const bool splits_left : {false, true}) {
     Operands operands(region, context);
     const std::optional<ReadyProduct> ready = make_ready(region, *product, operands, splits_left);
     if (!ready) continue;
+    const Region with_scratch = with_tensors(region, operands.tensors);
     for (const ProductTiling& tiling : tilings_for(*product, context.target)) {
-      if (std::optional<Plan> plan = build(operands.tensors, *ready, tiling))
+      if (std::optional<Plan> plan = folded_plan(with_scratch, *ready, tiling, context))
         offer(operands.ahead_of(std::move(*plan)), context, plans);
     }
   }
-  offer_patched(region, *product, {}, build, context, plans);
+  offer_patched(region, *product, {}, folded_plan, context, plans);
 }
 
 }  // namespace
@@ -251,11 +251,11 @@ void offer_products(const Region& original, const Context& context, Plans& plans
   }
   if (column_contractions(original).empty()) return;
   const Region region = with_whole_phases(original);
-  if (const auto phased = by_phases(region)) offer_both_ways(phased->first, "", context, plans, phased->second);
-  offer_both_ways(region, "", context, plans);
+  if (const auto phased = by_phases(region)) offer_both_ways(phased->first, false, context, plans, phased->second);
+  offer_both_ways(region, false, context, plans);
   const std::optional<Product> product = find_product(region, column_contractions(region), context.approximate);
   if (product && product->left_only.size() + product->right_only.size() + product->depth.size() > 3) {
-    offer_both_ways(merged_axes(region, *product), "; axes are merged", context, plans);
+    offer_both_ways(merged_axes(region, *product), true, context, plans);
   }
 }
 

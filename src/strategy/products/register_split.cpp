@@ -8,10 +8,6 @@ std::array<schedule::Matrix, 2> split_in_registers(const Fragments& fragments, c
                                                    const Index& slot, const Index& first_row, const Axis& eights) {
   using namespace schedule;
   Builder& b = fragments.builder;
-  const auto on_bits = [&](Op op, const std::string& value, int64_t number) {
-    const std::string other = b.define("bits", Constant{{}, DType::I32, {0, number}});
-    return b.apply(Op::Bitcast, {b.apply(op, {b.apply(Op::Bitcast, {value}, DType::I32), other})});
-  };
   const auto packed = [&](const std::string& value) {
     return Matrix{{b.define("part", Pack{{}, value, fragments.pair.name})}, true};
   };
@@ -20,9 +16,9 @@ std::array<schedule::Matrix, 2> split_in_registers(const Fragments& fragments, c
   // As in a packed factor, an infinity goes in the low part, beside a high part of 1 with its sign.
   const std::string finite = b.apply(Op::Less, {b.apply(Op::Abs, {whole}), b.number(INFINITY)});
   const std::string high =
-      b.apply(Op::Where, {finite, on_bits(Op::And, whole, -0x2000), b.apply(Op::CopySign, {b.number(1), whole})});
+      b.apply(Op::Where, {finite, b.on_bits(Op::And, whole, -0x2000), b.apply(Op::CopySign, {b.number(1), whole})});
   const std::string rest = b.apply(Op::Mul, {b.apply(Op::Sub, {whole, high}), b.number(kCutLowPartScale)});
-  return {packed(high), packed(b.apply(Op::Where, {finite, on_bits(Op::Add, rest, 0x1000), rest}))};
+  return {packed(high), packed(b.apply(Op::Where, {finite, b.on_bits(Op::Add, rest, 0x1000), rest}))};
 }
 
 }  // namespace warpsmith::strategy
