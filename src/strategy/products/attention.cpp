@@ -299,8 +299,7 @@ void offer_attention(const Region& region, const Context& context, Plans& plans)
       ready(scores.rights[0], {{key}, scores.depth[0], scores.depth, scores.type, true}),
       ready(form->values, {{form->features}, key, {key}, scores.type, true, scores.type == DType::F32})};
   if (all.queries.empty() || all.keys.empty() || all.values.empty()) return;
-  Region with_scratch = region;
-  with_scratch.tensors = operands.tensors;
+  const Region with_scratch = with_tensors(region, operands.tensors);
 
   const int64_t parts = std::ssize(all.keys);
   for (const int consumers : {2, 3, 1}) {

@@ -287,8 +287,7 @@ void offer_chains(const Region& region, const Context& context, Plans& plans) {
   for (const ChainForm::Outer& outer : form->outer) {
     if (!add(all.values, outer.values, {{form->features}, form->streamed, {form->streamed}, form->type, true})) return;
   }
-  Region with_scratch = region;
-  with_scratch.tensors = operands.tensors;
+  const Region with_scratch = with_tensors(region, operands.tensors);
 
   const int64_t inners = std::ssize(form->inner);
   const int64_t outers = std::ssize(form->outer);

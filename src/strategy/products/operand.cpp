@@ -263,4 +263,9 @@ Plan Operands::ahead_of(Plan main) const {
   return main;
 }
 
+Region with_tensors(Region region, const std::vector<SizedTensor>& tensors) {
+  region.tensors = tensors;
+  return region;
+}
+
 }  // namespace warpsmith::strategy

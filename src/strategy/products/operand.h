@@ -66,6 +66,9 @@ class Operands {
   Plan packing_;
 };
 
+/// `region` with `tensors`, which are its own and then the scratch that holds packed factors.
+Region with_tensors(Region region, const std::vector<SizedTensor>& tensors);
+
 /// Whether a factor's only use of `axis` is in a window, beside another axis, so that no tile can run along it.
 bool slides(const Region& region, TermId factor, const Axes& free, const Axis& axis);
 

@@ -110,11 +110,6 @@ std::vector<ProductTiling> tilings_for(const Product& product, const Target& tar
   return tilings;
 }
 
-Region with_tensors(Region region, const std::vector<SizedTensor>& tensors) {
-  region.tensors = tensors;
-  return region;
-}
-
 std::optional<Plan> whole_plan(const Region& region, const ReadyProduct& ready, const ProductTiling& tiling,
                                const Context& context) {
   return pipelined_product(region, ready.product.sums, ready, tiling, context);
