@@ -29,22 +29,16 @@ class Convolution {
     return fold(space, window * weight.view(space.shape, joined({{filter, space.folded}, space.folded_grid})), shape);
   }
 
-  /// Where stride and dilation have a common factor, only every so-manyth fine position gets anything.
+  /// The fine positions that no tap reaches are left out of the sums, which a view then spreads.
   Tensor find_fine(const Tensor& coarse, const Tensor& weight, const Shape& shape) const {
     Convolution reduced = *this;
     Shape reached = shape;
     Coordinates at = coordinates(shape);
     Index lands = 1;
     for (size_t d = 0; d < spatial_; ++d) {
-      const int64_t common = std::gcd(stride_[d], dilation_[d]);
-      if (common == 1) continue;
-      reduced.stride_[d] /= common;
-      reduced.dilation_[d] /= common;
-      reduced.padding_[d] /= common;
-      const Index position = at[d + 2] + padding_[d] % common;
-      reached[d + 2] = (shape[d + 2] - 1 + padding_[d] % common) / common + 1;
-      at[d + 2] = position / common;
-      lands = both(lands, equal(position % common, 0));
+      Spread spread{at[d + 2], reached[d + 2], lands};
+      reduced.drop_common_factor(d, spread);
+      reduced.close_gaps(d, coarse.size(static_cast<int>(d) + 2), spread);
     }
     const Tensor sums = reduced.sum_into_fine(coarse, weight, reached);
     return sums.view(shape, at, lands, sums.constant(0));
@@ -95,6 +89,43 @@ class Convolution {
   }
 
  private:
+  /// Along one axis: which of how many sums a fine position takes, and whether it takes any.
+  struct Spread {
+    Index& at;
+    Index& length;
+    Index& lands;
+  };
+
+  /// Where stride and dilation have a common factor, only every so-manyth fine position gets anything.
+  void drop_common_factor(size_t d, Spread& spread) {
+    const int64_t common = std::gcd(stride_[d], dilation_[d]);
+    if (common == 1) return;
+    const Index position = spread.at + padding_[d] % common;
+    spread.length = (spread.length - 1 + padding_[d] % common) / common + 1;
+    spread.at = position / common;
+    spread.lands = both(spread.lands, equal(position % common, 0));
+    for (Extents* each : {&stride_, &dilation_, &padding_}) (*each)[d] /= common;
+  }
+
+  /// With no more taps than its stride, which shares no factor with its dilation, a fine position has one tap at most.
+  /// Each coarse position's taps can then lie side by side.
+  void close_gaps(size_t d, const Index& coarse_length, Spread& spread) {
+    if (!kernel_[d + 2].is_constant()) return;
+    const int64_t taps = kernel_[d + 2].constant();
+    if (taps > stride_[d] || stride_[d] == 1 || (taps == stride_[d] && dilation_[d] == 1)) return;
+    int64_t inverse = 1;
+    while (inverse * dilation_[d] % stride_[d] != 1) ++inverse;
+    const Index position = spread.at + padding_[d];
+    const Index tap = position * inverse % stride_[d];
+    const Index source = (position - tap * dilation_[d]) / stride_[d];
+    spread.at = source * taps + tap;
+    spread.length = coarse_length * taps;
+    spread.lands = both(spread.lands, both(less(tap, taps), within(source, coarse_length)));
+    stride_[d] = taps;
+    dilation_[d] = 1;
+    padding_[d] = 0;
+  }
+
   /// The axes [outer, group, kept, kept grid..., folded, folded grid...] of a product. It leaves out a group or a kept
   /// axis of size 1, so that plain and depthwise convolutions come out in their result's shape.
   struct Space {

@@ -91,6 +91,14 @@ CASES = {
         normal(2, 4, 3, 4),
         normal(4, 3, 3, 2),
     ),
+    "no_more_taps_than_the_stride": (
+        lambda x, w: [
+            F.conv_transpose2d(x, w, None, stride, padding, (1, 0), 1, dilation)
+            for stride, padding, dilation in [(5, 1, 2), ((3, 4), (2, 0), (2, 1)), ((4, 2), 0, (3, 5)), (6, 3, 4)]
+        ],
+        normal(2, 4, 3, 4),
+        normal(4, 3, 3, 2),
+    ),
     "attention_with_a_blank_row": (
         masked_attention,
         normal(1, 4, 3, 8),
