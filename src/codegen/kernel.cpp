@@ -233,7 +233,10 @@ class KernelWriter : public TensorWriter {
     open("");
     unrolled(symbol(x.state).axes, [&] {
       line("{} ws_items[{}][{}];", state_types_.at(x.state), extent(x.outer), extent(x.inner));
-      unrolled(scanned, [&] { add(item, x.state, x.value, x.position, x.guard); });
+      unrolled(scanned, [&] {
+        line("{} = {{}};", item);  // NVRTC 13.0 zeroes all rows but the first of such an array, whatever its defaults
+        add(item, x.state, x.value, x.position, x.guard);
+      });
       line("ws::scan<{}>({}, ws_items{});", extent(x.threads), state(x.state), exchange_argument());
       unrolled(scanned, [&] {
         for (size_t n = 0; n < fields.size(); ++n) line("{} = {}.{};", value(x.names[n]), item, fields[n]);
