@@ -21,6 +21,7 @@ constexpr double kMeanErrorGain = 12;
 constexpr double kEagerErrorGain = 4;
 constexpr double kNudgeGain = 2;
 constexpr int kMostNudges = 24;
+constexpr int kFewSuspects = 16;
 /// Tiny, sparse and tied inputs test logic, not precision: `exp(x) - 1` loses its digits near zero, and the rounding
 /// errors of a sum of equal terms all point one way.
 constexpr double kPatternSlack = 0x1p-8;
@@ -221,9 +222,20 @@ class Comparer {
         for (size_t o = 0; found && o < outputs_.size(); ++o) outputs_[o].found = (*found)[o];
       }
       fruitless = 4 * wrong() > 3 * before ? fruitless + 1 : 0;
-      // Chance can spare a few elements for several pairs, but not many.
-      if (fruitless >= (wrong() > 16 ? 2 : 6)) return;
+      if (fruitless >= (has_few_suspects() ? 6 : 2)) return;
     }
+  }
+
+  /// Chance can spare a few elements for several pairs, but not many. Those of a row may share their fate, as they do
+  /// behind one near tie in a softmax.
+  bool has_few_suspects() const {
+    int64_t rows = 0;
+    for (size_t o = 0; o < outputs_.size(); ++o) {
+      const TensorSpec& spec = arena_.signature().outputs[o];
+      const int64_t count = outputs_[o].found.wrong;
+      rows += count > 0 && count * kFewSuspects <= spec.numel() ? ceil_div(count, spec.shape.back()) : count;
+    }
+    return rows <= kFewSuspects;
   }
 
   /// The reference may turn a NaN that it multiplies by zero into a NaN, where a kernel that skips the term does not.

@@ -20,13 +20,13 @@ class Comparisons : public OnEachDevice {
   }
 
   Comparison compared(const std::string& nodes, const std::vector<double>& x, const std::vector<double>& y,
-                      Pattern pattern = Pattern::Signed) {
+                      Pattern pattern = Pattern::Signed, uint64_t seed = 0) {
     const Graph graph = parse_graph("warpsmith graph 1\n" + nodes);
     const Arena arena(*device, {{graph.spec(graph.inputs()[0])}, {graph.spec(graph.outputs()[0])}, rules_of(graph)});
     put(arena.signature().inputs[0], arena.writable_inputs()[0], x);
     put(arena.signature().outputs[0], arena.outputs()[0], y);
     return compare(arena, graph_reference(device, graph),
-                   {.precision = precision_of(graph), .pattern = pattern, .with_loose = true});
+                   {.precision = precision_of(graph), .pattern = pattern, .seed = seed, .with_loose = true});
   }
 
   void put(const TensorSpec& spec, void* to, const std::vector<double>& values) {
@@ -87,6 +87,23 @@ TEST_P(Comparisons, ExcuseCancellationButNoMore) {
   EXPECT_EQ(rounded.mismatch, "");
   EXPECT_EQ(rounded.excused, 1);
   EXPECT_NE(compared(sum, {1e6, 0.01, -999999}, {100}).mismatch, "");
+}
+
+TEST_P(Comparisons, GiveARowWithOneCauseAsManyChancesAsOneElement) {
+  const std::string spread = R"(x = input "x" f32[16, 3]
+sums = reduce sum x axes[1]
+y = view [16, 20] sums[i0]
+output "y" y)";
+  std::vector<double> x(48, 1);
+  x[0] = 1e6;
+  x[2] = -999999;
+  // Only a move of the two large terms in one direction goes this far, which is every other one.
+  std::vector<double> y(320, 3);
+  std::fill_n(y.begin(), 20, 6);
+  for (uint64_t seed = 1; seed <= 16; ++seed)
+    EXPECT_EQ(compared(spread, x, y, Pattern::Signed, seed).mismatch, "") << seed;
+  std::fill_n(y.begin(), 20, 100);
+  EXPECT_NE(compared(spread, x, y).mismatch, "");
 }
 
 TEST_P(Comparisons, ExcuseNearTiesButNotExactOnes) {
