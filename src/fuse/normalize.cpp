@@ -36,6 +36,27 @@ NodeId widened_scatter(Graph& graph, Node node) {
   return graph.convert(Op::Cast, graph.add(node), node.dtype);
 }
 
+/// A scan that a view moves along its own axis, as an exclusive one is, becomes the scan of its moved operand. The
+/// view then takes each element where it is made.
+std::optional<NodeId> scanned_in_place(Graph& graph, Node view) {
+  const Node scan = graph[view.operands[0]];
+  if (scan.primitive != Primitive::Scan || *scan.reducer > Reducer::Min || view.shape.size() != scan.shape.size())
+    return std::nullopt;
+  const int axis = scan.axes[0];
+  const std::vector<Index> here = coordinates(view.shape);
+  const Index shift = here[axis] - view.index[axis];
+  if (!shift.is_constant() || shift.constant() <= 0) return std::nullopt;
+  for (int d = 0; d < std::ssize(here); ++d) {
+    if (d != axis && (view.index[d] != here[d] || view.shape[d] != scan.shape[d])) return std::nullopt;
+  }
+  const NodeId identity = filled(graph, {}, scan.dtype, Fold(*scan.reducer, scan.dtype).field(0));
+  const NodeId moved =
+      graph.view(scan.operands[0], view.shape, view.index, within(view.index[axis], scan.shape[axis]), identity);
+  view.operands[0] = graph.scan(*scan.reducer, moved, axis);
+  view.index = here;
+  return graph.add(view);
+}
+
 NodeId normalized(Graph& graph, const Node& node) {
   const auto is_empty = [&](int operand) { return product(graph.extents(node.operands[operand])) == 0; };
   if ((node.primitive == Primitive::Reduce || node.primitive == Primitive::Ragged) && is_empty(0)) {
@@ -43,6 +64,9 @@ NodeId normalized(Graph& graph, const Node& node) {
   }
   if (node.primitive == Primitive::Reduce || node.primitive == Primitive::Scan) {
     if (const std::optional<Index> linear = as_linear(graph, node)) return graph.iota(node.dtype, node.shape, *linear);
+  }
+  if (node.primitive == Primitive::View) {
+    if (const std::optional<NodeId> in_place = scanned_in_place(graph, node)) return *in_place;
   }
   if (node.primitive != Primitive::Scatter) return graph.add(node);
   if (is_empty(0) || is_empty(1)) return node.operands[0];

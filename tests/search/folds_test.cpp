@@ -1,6 +1,8 @@
 #include <gtest/gtest.h>
 
+#include "ir/text.h"
 #include "search/graphs.h"
+#include "search/pipeline.h"
 #include "search/simulate.h"
 
 namespace warpsmith {
@@ -86,6 +88,28 @@ TEST(Scans, InOneBlockAndInChunks) {
   const std::string graph = "x = input \"x\" f32[2, 9001]\ny = scan sum x axes[1]\n" + kOutputY;
   expect_plans_agree(graph, "steps", 3);
   expect_plans_agree(graph, "split", 2);
+}
+
+TEST(Scans, EveryItemStartsFromItsOwnIdentity) {
+  const std::string start = R"(x = input "x" f32[2, 2048]
+amount = abs(x)
+one = constant f32 1.0
+above = add(amount, one)
+below = neg(above)
+minus = div(below, above)
+)";
+  for (const char* scan : {"prod minus", "max below", "min above", "softmax.max below"})
+    expect_plans_agree(fmt::format("{}y = scan {} axes[1]\n{}", start, scan, kOutputY), "times over", 2);
+}
+
+TEST(Scans, AShiftedOneIsOneRegion) {
+  const std::string graph = R"(x = input "x" f32[3, 999]
+sums = scan sum x axes[1]
+fill = constant f32 7.0
+y = view [3, 1004] sums[i0, i1 - 2] if i1 >= 2 && i1 < 1001 else fill
+)" + kOutputY;
+  EXPECT_EQ(plan_graph(parse_graph("warpsmith graph 1\n" + graph), {}).tasks.size(), 1);
+  expect_plans_agree(graph, "", 3);
 }
 
 TEST(Maps, SmallOnesInOneLaunch) { expect_plans_agree(kMapsAroundAFold); }
