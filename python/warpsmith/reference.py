@@ -55,12 +55,22 @@ class _Float64(TorchDispatchMode):
         args, kwargs = pytree.tree_map(_widened, (args, kwargs))
         if func is aten._softmax.default or func is aten._log_softmax.default:
             return func(args[0], args[1], False)
+        if func is aten.convolution.default and _unfolds_quickly(_by_name(func, args, kwargs)):
+            with contextlib.suppress(torch.OutOfMemoryError):
+                return aten._convolution(*args, False, False, cudnn_enabled=False, allow_tf32=False)
         if func is aten.view.default:
             # PyTorch may choose another library for float64, whose result has other strides.
             with contextlib.suppress(RuntimeError):
                 return func(*args)
             return func(args[0].contiguous(), args[1])
         return func(*args, **kwargs)
+
+
+def _unfolds_quickly(convolution: dict[str, Any]) -> bool:
+    """cuDNN's float64 kernels are slow. PyTorch's own unfold a sample at a time, with 32-bit places, for cuBLAS."""
+    x, weight = convolution["input"], convolution["weight"]
+    positions = math.prod(size + 2 * max(convolution["padding"]) for size in x.shape[2:])
+    return bool(convolution["groups"] == 1 and positions * math.prod(weight.shape[1:]) < 2**31)
 
 
 def _narrowed(tensor: torch.Tensor, size: int) -> torch.Tensor:
