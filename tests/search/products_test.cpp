@@ -104,6 +104,25 @@ output "up" up strides[1, 140]
                      "warpgroup", 3, small_gpu());
 }
 
+TEST(Products, AResidualIsLoadedAheadAndTwoResultsAreStaged) {
+  for (const auto& [type, columns] : {std::pair{"bf16", 264}, {"f32", 264}, {"bf16", 131}}) {
+    const std::string text = linear_text("bf16", 300, columns, 48) + fmt::format(R"(
+residual = input "residual" {0}[300, {1}]
+narrow = cast(residual, bf16)
+sum = add(y, narrow)
+gate = sigmoid(sum)
+output "sum" sum
+output "gate" gate
+)",
+                                                                                 type, columns);
+    const Planning planning = plan_graph(parse_graph("warpsmith graph 1\n" + text), small_gpu());
+    const std::string schedule = to_text(planning.schedule());
+    EXPECT_LT(schedule.find("load residual"), schedule.find("consume factors")) << schedule;
+    EXPECT_EQ(schedule.find("store gate[") == std::string::npos, columns % 8 == 0) << schedule;
+    expect_plans_agree(text, "warpgroup", 4, small_gpu());
+  }
+}
+
 TEST(Products, AFoldOverTheResultNeverStoresIt) {
   expect_plans_agree(linear_text("bf16", 100, 300, 32) + R"(wide = cast(y, f32)
 top = reduce softmax.max wide axes[1]

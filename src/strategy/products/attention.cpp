@@ -5,7 +5,7 @@
 
 #include "strategy/accesses.h"
 #include "strategy/products/attention_tail.h"
-#include "strategy/products/fragments.h"
+#include "strategy/products/epilogue.h"
 #include "strategy/products/running_softmax.h"
 #include "strategy/products/shared_tile.h"
 #include "support/text.h"

@@ -4,7 +4,7 @@
 
 #include "strategy/accesses.h"
 #include "strategy/products/chain_form.h"
-#include "strategy/products/fragments.h"
+#include "strategy/products/epilogue.h"
 #include "strategy/products/shared_tile.h"
 #include "strategy/products/visible_tiles.h"
 #include "support/text.h"

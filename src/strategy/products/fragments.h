@@ -57,42 +57,4 @@ struct ResultTile {
   Index column_tile;
 };
 
-/// Runs a region's elementwise work on a result in registers, and stores it. A 16-bit result goes through shared
-/// memory, 16 rows at a time for each warp, so that memory gets whole lines.
-class Epilogue {
- public:
-  /// A term's value lies in the tile `name`, from column `first` on.
-  struct Source {
-    TermId term;
-    std::string name;
-    int64_t first = 0;
-  };
-
-  static int64_t shared_bytes(const Region& region, const Side& columns, int consumers);
-
-  Epilogue(const Region& region, Fragments& fragments, Side rows, Side columns);
-
-  /// `of_rows` has the values of terms that are the same along a row.
-  void store(const ResultTile& place, const Axis& eights, const std::vector<Source>& sources,
-             const std::map<TermId, std::string>& of_rows = {});
-  /// Waits until the copy engine has done with shared memory.
-  void finish();
-
- private:
-  void store_staged(Emitter& emitter, const ResultTile& place, const Index& tile, const Index& chunk);
-  std::optional<Operand> as_operand(const Region::Store& store) const;
-
-  const Region& region_;
-  Fragments& f_;
-  Builder& builder_;
-  Side rows_;
-  Side columns_;
-  int64_t chunk_;  // columns that are worked on at once
-  Axis chunk_eights_;
-  const Region::Store* staged_;
-  schedule::Array staging_;
-  std::string map_;
-  std::vector<Index> coordinates_;
-};
-
 }  // namespace warpsmith::strategy

@@ -5,7 +5,6 @@
 #include <cmath>
 
 #include "strategy/accesses.h"
-#include "strategy/products/fragments.h"
 #include "strategy/products/register_split.h"
 #include "strategy/products/turned_epilogue.h"
 #include "support/text.h"
@@ -17,6 +16,7 @@ using namespace schedule;
 
 constexpr int kMostStages = 12;
 constexpr int64_t kBarrierBytes = 256;
+constexpr int64_t kWordsForSumsAndLoads = 192;  // of a consumer's registers
 constexpr double kRunOverhead = 4;  // in elements, up to a short depth; a longer one hides more of the stores
 constexpr double kShortDepth = 256;
 
@@ -214,6 +214,8 @@ class PipelinedProduct {
     builder_.loop("round", rounds, [&](const Index& round) {
       const Index number = tiling_.take_turns ? round * 2 + own : round;
       const ResultTile tile = locate(number);
+      if (epilogue_ && !patch_ && !ready_.product.sums_in_steps())
+        epilogue_->load_ahead(tile, sums_, kWordsForSumsAndLoads - tiling_.row_tiles * width() / 2);
       const std::string sum = add_state("sum");
       if (tiling_.take_turns) builder_.when(less(0, number), [&] { builder_.add(Turn{own, 256, true}); });
       patch_                           ? multiply_patches(sum, number, tile)

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "strategy/products/fragments.h"
+#include "strategy/products/epilogue.h"
 
 namespace warpsmith::strategy {
 
