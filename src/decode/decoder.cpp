@@ -158,7 +158,10 @@ Decoder::Runnable Decoder::load(const Schedule& schedule) {
 Schedule Decoder::tuned(Fusion fusion, bool as_tasks) {
   Planning planning = (as_tasks ? megakernel::plan_tasks : plan_regions)(std::move(fusion), device_->target());
   race_plans(planning, *device_,
-             {.budget_seconds = options_.budget_seconds, .plans_per_region = 16, .progress = options_.progress});
+             {.budget_seconds = options_.budget_seconds,
+              .plans_per_region = 16,
+              .spares_small_regions = false,
+              .progress = options_.progress});
   // On the simulator that would take longer than the text does, and it looks for hazards in every launch anyway.
   if (device_->simulated()) return planning.schedule();
   report("checking the plans");

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <numeric>
 
 #include "codegen/generate.h"
@@ -15,6 +16,7 @@
 namespace warpsmith {
 namespace {
 
+constexpr int kWinnerVersion = 2;
 constexpr double kWorstEstimateRatio = 2.5;
 constexpr double kTinyMicroseconds = 3;  // most of which is the launch
 constexpr size_t kPlansCompiledAtOnce = 64;
@@ -22,14 +24,15 @@ constexpr size_t kPlansCompiledAtOnce = 64;
 class Racer {
  public:
   Racer(Planning& planning, Device& device, const TuneOptions& options)
-      : planning_(planning), device_(device), options_(options) {}
+      : planning_(planning), device_(device), options_(options) {
+    for (const Planning::Task& task : planning.tasks) total_estimate_ += estimate_of(task);
+  }
 
   RaceRecord run() {
     for (const Planning::Task& task : planning_.tasks) record_.tasks.push_back({summary(planning_.region(task))});
     std::vector<size_t> order(planning_.tasks.size());
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, std::greater{},
-                             [&](size_t n) { return planning_.tasks[n].plans[0].estimate * planning_.tasks[n].count; });
+    std::ranges::stable_sort(order, std::greater{}, [&](size_t n) { return estimate_of(planning_.tasks[n]); });
     for (const size_t n : order) {
       if (device_.simulated() || recall(n) || out_of_time()) continue;
       enter(n);
@@ -63,20 +66,29 @@ class Racer {
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count() > options_.budget_seconds;
   }
 
-  std::string key_of(const Planning::Task& task) const {
-    return fmt::format("{} {} {}\n{}", device_.target().name, compiler_version(), options_.plans_per_region,
-                       task.signature);
+  static double estimate_of(const Planning::Task& task) { return task.plans[0].estimate * task.count; }
+
+  /// The best of n plans is about 1/n of a tenth from the best of all, so a share of the time earns its square root.
+  int plans_to_time(const Planning::Task& task) const {
+    const double share = options_.spares_small_regions ? estimate_of(task) / total_estimate_ : 1;
+    return static_cast<int>(options_.plans_per_region * std::min(1.0, std::sqrt(2 * share)));
   }
 
-  /// Takes the winner of an earlier race for the same region, in any graph.
+  std::string key_of(const Planning::Task& task) const {
+    return fmt::format("{} {} {}\n{}", kWinnerVersion, device_.target().name, compiler_version(), task.signature);
+  }
+
+  /// Takes the winner of an earlier race for the same region, in any graph, unless this one would be larger.
   bool recall(size_t n) {
     Planning::Task& task = planning_.tasks[n];
     const std::string winner = cache_.get("plans", key_of(task)).value_or("");
     const size_t line_end = winner.find('\n');
     const auto plan = std::ranges::find(task.plans, winner.substr(0, line_end), &Plan::description);
     if (line_end == std::string::npos || plan == task.plans.end()) return false;
+    char* rest = nullptr;
+    if (std::strtol(winner.c_str() + line_end, &rest, 10) < plans_to_time(task)) return false;
     task.chosen = plan - task.plans.begin();
-    record_.tasks[n].microseconds = std::strtod(winner.c_str() + line_end, nullptr);
+    record_.tasks[n].microseconds = std::strtod(rest, nullptr);
     return true;
   }
 
@@ -85,7 +97,7 @@ class Racer {
     const double best = task.plans[0].estimate;
     const auto promising = std::ranges::count_if(
         task.plans, [&](const Plan& plan) { return plan.estimate <= best * kWorstEstimateRatio; });
-    const size_t plans = std::min<size_t>(promising, options_.plans_per_region);
+    const size_t plans = std::min<size_t>(promising, plans_to_time(task));
     std::optional<std::vector<InputRule>> rules = rules_for(planning_.region(task));
     if (plans < 2 || best < kTinyMicroseconds || !rules) return;
     for (size_t plan = 0; plan < plans; ++plan) {
@@ -127,7 +139,9 @@ class Racer {
       task.chosen = n;
     }
     if (!result.microseconds) return;
-    cache_.put("plans", key_of(task), fmt::format("{}\n{}", task.plans[task.chosen].description, *result.microseconds));
+    cache_.put(
+        "plans", key_of(task),
+        fmt::format("{}\n{} {}", task.plans[task.chosen].description, plans_to_time(task), *result.microseconds));
   }
 
   void report(const std::string& line) const {
@@ -139,6 +153,7 @@ class Racer {
   const TuneOptions& options_;
   const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   const Cache cache_;
+  double total_estimate_ = 0;
   RaceRecord record_;
   std::vector<Entry> entries_;
   std::vector<Executable> executables_;
