@@ -61,11 +61,12 @@ void bind_tune(nb::module_& module) {
   module.def("tune", tune_graph, "graph"_a, "device"_a, "options"_a, "reference"_a.none() = nb::none());
   module.def(
       "race_library",
-      [](const std::string& call, const Device& device, int64_t result_bytes, const CallTimer& ours,
-         const CallTimer& library) {
-        return race_library(call, device.target(), result_bytes, ours, library, Cache());
+      [](const std::string& call, const Device& device, int64_t result_bytes, const CallTimer& first_pick,
+         const CallTimer& tuned, const CallTimer& library) {
+        return race_library(call, device.target(), result_bytes, {first_pick, tuned, library}, Cache());
       },
-      "call"_a, "device"_a, "result_bytes"_a, "ours"_a, "library"_a);
+      "call"_a, "device"_a, "result_bytes"_a, "first_pick"_a, "tuned"_a, "library"_a);
+  module.def("first_pick", first_pick, "graph"_a, "device"_a, nb::call_guard<nb::gil_scoped_release>());
 }
 
 }  // namespace warpsmith::python

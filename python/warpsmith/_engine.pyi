@@ -138,8 +138,14 @@ def tune(
     reference: Callable[[list[Any], bool], Iterable[tuple[int, int, int, int, int]]] | None = None,
 ) -> Tuned: ...
 def race_library(
-    call: str, device: Device, result_bytes: int, ours: Callable[[int], float], library: Callable[[int], float]
+    call: str,
+    device: Device,
+    result_bytes: int,
+    first_pick: Callable[[int], float],
+    tuned: Callable[[int], float],
+    library: Callable[[int], float],
 ) -> str | None: ...
+def first_pick(graph: Graph, device: Device) -> Tuned: ...
 
 # dispatch.cpp
 

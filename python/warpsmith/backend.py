@@ -27,7 +27,7 @@ from warpsmith._engine import (
     may_overwrite,
 )
 from warpsmith.dynamic import Call, Dynamic
-from warpsmith.library import library_is_faster
+from warpsmith.library import LibraryRaces
 from warpsmith.lowering import Tf32
 from warpsmith.partition import Fallback, Part, Partition
 from warpsmith.running import launcher, rules_from, tune
@@ -161,9 +161,9 @@ def specializing(module: Callable[..., Any], options: Options, weights: Iterable
             )
             return module
         compiler = _Compiler(device, options, {x for n, x in enumerate(placeholders(traced.module)) if n in weights})
-        partition = Partition(
-            traced.module, device, call.preferring(compiler.prefer_pytorch) if call else compiler.prefer_pytorch
-        )
+        races = options.fallback and device.type == "cuda"
+        prefer = LibraryRaces(traced.module, device, compiler.runner).reason_to_leave if races else None
+        partition = Partition(traced.module, device, call.preferring(prefer) if call and prefer else prefer)
         if call:
             compiler.use_families(call, partition.parts)
         _report(partition.fallbacks, options)
@@ -238,11 +238,6 @@ class _Compiler:
     def use_families(self, call: Call, parts: Sequence[Part]) -> None:
         self._call = call
         self._numbers = {part.module: number for number, part in enumerate(parts)}
-
-    def prefer_pytorch(self, node: fx.Node) -> str | None:
-        if not self._options.fallback or self._device.type != "cuda":
-            return None
-        return library_is_faster(node, self._device, lambda alone: Partition(alone, self._device).stitch(self.runner))
 
     def runner(self, part: Part) -> Dispatcher:
         return _dispatcher(lambda *arguments: self.compile(part, range(len(arguments)), arguments))

@@ -3,14 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import fx
 from torch._decomp import get_decompositions
 from torch._functorch.partitioners import min_cut_rematerialization_partition
-from torch._ops import OpOverload
 from torch.utils.checkpoint import CheckpointPolicy
 
-aten = torch.ops.aten
+from warpsmith.tracing import aten, free_of_inputs
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:
@@ -21,20 +19,9 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
 
 def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.GraphModule, fx.GraphModule]:
     """A value that depends on no input is never saved, so the backward pass too knows which tiles a mask hides."""
-    known: set[fx.Node] = set()
-    for node in joint.graph.nodes:
-        if _is_repeatable(node) and known.issuperset(node.all_input_nodes):
-            known.add(node)
     # A loss's gradient takes the log-probabilities only for their shape.
     losses = joint.graph.find_nodes(op="call_function", target=aten.nll_loss_backward.default)
     unread = [loss.args[1] for loss in losses if loss.args[1].target is aten.sub.Tensor]
-    for node in (*known, *unread):
+    for node in (*free_of_inputs(joint.graph), *unread):
         node.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
     return min_cut_rematerialization_partition(joint, inputs, **options)
-
-
-def _is_repeatable(node: fx.Node) -> bool:
-    target = node.target
-    if not isinstance(target, OpOverload) or target.namespace != "aten":
-        return False
-    return not node.is_impure() and torch.Tag.nondeterministic_seeded not in target.tags

@@ -62,6 +62,18 @@ def constant_of(module: fx.GraphModule, node: fx.Node) -> Any:
     return operator.attrgetter(str(node.target))(module)
 
 
+def free_of_inputs(graph: fx.Graph) -> set[fx.Node]:
+    """The nodes whose values are the same at every call, as a causal mask's is."""
+    known: set[fx.Node] = set()
+    for node in graph.nodes:
+        target = node.target
+        if not isinstance(target, OpOverload) or target.namespace != "aten" or node.is_impure():
+            continue
+        if torch.Tag.nondeterministic_seeded not in target.tags and known.issuperset(node.all_input_nodes):
+            known.add(node)
+    return known
+
+
 def add_call(graph: fx.Graph, value: Any, target: Callable[..., Any], *args: Any, **kwargs: Any) -> fx.Node:
     node = graph.call_function(target, args, kwargs)
     node.meta["val"] = value

@@ -27,6 +27,10 @@ std::string code_digest(const Executable& executable) {
   return digest(code);
 }
 
+Tuned build(const Schedule& schedule, Device& device) {
+  return {to_text(schedule), device.load(compile(generate(schedule, device.target()), device.compile_options()))};
+}
+
 class Tuner {
  public:
   Tuner(const Graph& graph, const std::shared_ptr<Device>& device, const TuneOptions& options)
@@ -44,7 +48,7 @@ class Tuner {
     RaceRecord record = race_plans(planning, *device_, options_);
     if (judge_ready.valid()) judge_ready.get();
 
-    Tuned tuned = build(planning.schedule());
+    Tuned tuned = build(planning.schedule(), *device_);
     for (const int task : planning.task_of_part) tuned.regions.push_back(record.tasks[task]);
     report("verifying");
     const bool shrinks = device_->simulated() && !options_.will_run && element_steps(graph_) > kMostSimulatedSteps;
@@ -65,11 +69,6 @@ class Tuner {
     }
   }
 
-  Tuned build(const Schedule& schedule) const {
-    return {to_text(schedule),
-            device_->load(compile(generate(schedule, device_->target()), device_->compile_options()))};
-  }
-
   Verdict judge(const Program& program) {
     if (!reference_) reference_ = options_.reference ? options_.reference : default_reference(graph_, device_);
     const std::vector<InputRule> rules = options_.rules.empty() ? rules_of(graph_) : options_.rules;
@@ -79,7 +78,7 @@ class Tuner {
   /// A wrong strategy should cost speed, and not the result.
   void try_plain_plans(Tuned& tuned, RaceRecord& record) {
     report("the tuned kernels were rejected; trying the plain ones");
-    Tuned plain = build(plain_schedule(graph_, device_->target()));
+    Tuned plain = build(plain_schedule(graph_, device_->target()), *device_);
     if (plain.schedule == tuned.schedule) return;
     plain.verdict = judge(*plain.program);
     if (!plain.verdict.accepted()) return;
@@ -169,6 +168,10 @@ class Tuner {
 
 Tuned tune(const Graph& graph, const std::shared_ptr<Device>& device, const TuneOptions& options) {
   return Tuner(graph, device, options).run();
+}
+
+Tuned first_pick(const Graph& graph, const std::shared_ptr<Device>& device) {
+  return build(plan_graph(graph, device->target()).schedule(), *device);
 }
 
 }  // namespace warpsmith

@@ -18,6 +18,8 @@ struct TuneOptions {
   double budget_seconds = 60;
   /// The most plans that are timed for one region.
   int plans_per_region = 24;
+  /// Whether a region with a small share of the estimated time gets fewer.
+  bool spares_small_regions = true;
   /// By default, the graph itself in float64.
   Reference reference;
   /// One for each input. By default, rules_of(graph).
@@ -50,5 +52,8 @@ struct Tuned {
 
 /// The main job: fuses, plans, times and verifies `graph`, which has no symbolic sizes. An accepted result is cached.
 Tuned tune(const Graph& graph, const std::shared_ptr<Device>& device, const TuneOptions& options = {});
+
+/// The cost model's first picks, loaded and not verified, which is enough to time them.
+Tuned first_pick(const Graph& graph, const std::shared_ptr<Device>& device);
 
 }  // namespace warpsmith
