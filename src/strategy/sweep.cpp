@@ -244,13 +244,28 @@ class Sweep {
         folds, [&](const Fold& each) { return same_state(region_.terms[each.term], region_.terms[id]); });
   }
 
+  /// A reduction that is the same for several of a thread's rows has one state for them all. A nested one is made
+  /// for each row, and so is whatever uses it.
+  schedule::Names state_axes(TermId fold) const {
+    const auto is_per_row = [&](TermId id) {
+      return region_.terms[id].kind == Kind::Scan || !region_.terms[id].own.empty();
+    };
+    const bool for_each_row = std::ranges::any_of(region_.terms.needed_by({fold}), is_per_row);
+    schedule::Names names;
+    for (const Axis& axis : {row_unroll_, side_vector_, row_vector_}) {
+      if (axis.extent == 1) continue;
+      Axes moved = region_.rows;
+      std::erase_if(moved, [&](const Axis& row) { return !row_.placement.values.at(row.name).uses(axis.name); });
+      if (for_each_row || row_.placement.all_guards().uses(axis.name) ||
+          region_.terms.varying(moved, region_.columns)[fold])
+        names.push_back(axis.name);
+    }
+    return names;
+  }
+
   /// Walks the columns once: for the reductions of the next level, and the scans and stores of this one.
   void pass(int level, const std::vector<const Region::Store*>& stores) {
     const Terms& terms = region_.terms;
-    schedule::Names row_axes;
-    for (const Axis& axis : {row_unroll_, side_vector_, row_vector_}) {
-      if (axis.extent > 1) row_axes.push_back(axis.name);
-    }
     std::vector<TermId> roots;
     std::vector<TermId> results;
     std::vector<Fold> folds;
@@ -259,7 +274,7 @@ class Sweep {
       results.push_back(id);
       if (std::ranges::any_of(folds, [&](const Fold& each) { return same_state(terms[each.term], terms[id]); }))
         continue;
-      const schedule::State state = row_.state_for(terms[id], row_axes);
+      const schedule::State state = row_.state_for(terms[id], state_axes(id));
       builder_.add(state);
       folds.push_back({id, state.name});
       std::ranges::copy(terms.sources(id), std::back_inserter(roots));
