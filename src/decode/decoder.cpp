@@ -50,10 +50,16 @@ void require_agreement(const std::vector<float>& expected, const std::vector<flo
     fail("the megakernel's logits are not those of the graph");
 }
 
-/// How far ahead each queue may read. The first is used where nothing can be timed.
-std::vector<int64_t> prefetch_windows(const Target& target) {
+struct Prefetching {
+  int64_t window;  // how far ahead each queue may read
+  bool with_caches;
+};
+
+/// The first is used where nothing can be timed.
+std::vector<Prefetching> ways_to_prefetch(const Target& target) {
   const int64_t usual = megakernel::usual_window(target);
-  return {usual, usual / 2, usual * 2, 0};
+  return {{usual, true},  {usual / 2, true},  {usual * 3 / 2, true}, {usual * 2, true},
+          {usual, false}, {usual / 2, false}, {usual * 2, false},    {0, false}};
 }
 
 }  // namespace
@@ -193,7 +199,7 @@ Decoder::Step Decoder::make_step(int64_t span) {
   step.report.schedule = to_text(schedule);
   const bool forced = options_.launching == Launching::Megakernel;
   if (stopwatch_ || !forced) step.runnable = load(schedule);
-  set_inputs({}, span / 2);
+  set_inputs({}, span * 3 / 4);
   if (stopwatch_) step.report.graph_microseconds = microseconds(step.runnable);
   if (options_.launching == Launching::Graph || (!stopwatch_ && !forced)) return step;
   try {
@@ -210,11 +216,11 @@ void Decoder::race_megakernel(const Schedule& schedule, Step& step) {
   StepReport& result = step.report;
   const std::vector<float> expected = logits();
   report("compiling the megakernel");
-  const std::vector<int64_t> windows = prefetch_windows(target);
-  std::vector<megakernel::Megakernel> variants(stopwatch_ ? windows.size() : 1, megakernel::lower(schedule, target));
+  const std::vector<Prefetching> ways = ways_to_prefetch(target);
+  std::vector<megakernel::Megakernel> variants(stopwatch_ ? ways.size() : 1, megakernel::lower(schedule, target));
   std::vector<Compiled> compiled(variants.size());
   parallel_for(variants.size(), [&](size_t n) {
-    megakernel::plan_prefetches(variants[n], target, windows[n]);
+    megakernel::plan_prefetches(variants[n], target, ways[n].window, ways[n].with_caches);
     compiled[n] = compile(megakernel::generate(variants[n], target), device_->compile_options());
   });
   for (size_t n = 0; n < variants.size(); ++n) {
@@ -223,10 +229,12 @@ void Decoder::race_megakernel(const Schedule& schedule, Step& step) {
       device_->fill(addresses_.at("logits"), 0xff, 4 * model_.vocabulary);
       const double time = microseconds(runnable);
       require_agreement(expected, logits());
+      report(fmt::format("{:.0f} us with {} bytes prefetched{}", time, ways[n].window,
+                         ways[n].with_caches ? ", caches included" : ""));
       if (time >= result.megakernel_microseconds.value_or(INFINITY)) continue;
       result.megakernel_microseconds = time;
     }
-    result.prefetch_bytes = windows[n];
+    result.prefetch_bytes = ways[n].window;
     if (options_.launching == Launching::Megakernel || result.megakernel_microseconds < result.graph_microseconds) {
       step.runnable = std::move(runnable);
       result.megakernel = true;

@@ -13,11 +13,8 @@ namespace {
 using aten::Coordinates;
 using aten::Tensor;
 
-/// Finite, so that a chunk of positions that are all hidden gets a weight of 0, and no NaN.
 constexpr double kHiddenScore = -1e30;
-constexpr int64_t kChunkPositions = 128;
 constexpr int64_t kChunkLogits = 1024;
-constexpr int64_t kLongestWholeSpan = 256;
 
 /// The graphs of one step. The residual stream is f32, and what else passes between them is bf16.
 class StepBuilder {
@@ -161,33 +158,26 @@ class StepBuilder {
     if (decodes()) {
       output("scores", scores);
       link("score", {}, {{cache_name, model_.cache_row()}});
-      return mix_in_chunks(cache_name);
+      return mix(cache_name);
     }
     const Tensor weights = softmax(scores, {3}, false).to(factors).spread(shape, {4});
     output("mixed", (weights * cache.view(shape, {at[3], 1, at[0], at[4]})).sum({3}).permute({2, 0, 1, 3}));
     link("attend");
   }
 
-  /// One query has too few heads to fill a GPU, so chunks of positions are mixed apart, and then merged.
-  void mix_in_chunks(const std::string& cache_name) {
+  /// Each feature of each head works the softmax out again, so that one query has enough rows to fill a GPU.
+  void mix(const std::string& cache_name) {
     const int64_t group = model_.heads / model_.key_heads;
-    const int64_t length = span_ <= kLongestWholeSpan ? span_ : kChunkPositions;
-    const Shape shape = {span_ / length, model_.key_heads, group, model_.head_width, length};
+    const Shape shape = {model_.key_heads, group, model_.head_width, span_};
     const Coordinates at = coordinates(shape);
-    const Index position = at[0] * length + at[4];
     const Tensor scores =
-        input("scores", DType::F32, {model_.key_heads, group, span_}).view(shape, {at[1], at[2], position});
+        input("scores", DType::F32, {model_.key_heads, group, span_}).view(shape, {at[0], at[1], at[3]});
     const Tensor values = input(cache_name, DType::BF16, {span_, 2, model_.key_heads, model_.head_width})
-                              .view(shape, {position, 1, at[1], at[3]});
-    const auto mix = [](const Tensor& logits, const Tensor& items, int axis) {
-      const Tensor top = logits.reduce(Reducer::Max, {axis});
-      const Tensor weights = exp(logits - top.spread(logits.shape(), {axis}));
-      // A plain sum of products would be set apart for the tensor cores, which one query can't use. The sign is free.
-      const Tensor total = -(-(weights * items)).sum({axis});
-      return std::pair(total / weights.sum({axis}), top + log(weights.sum({axis})));
-    };
-    const auto [means, logits] = mix(scores, values.wide(), 4);
-    output("mixed", (length == span_ ? means : mix(logits, means, 0).first).to(DType::BF16));
+                              .view(shape, {at[3], 1, at[0], at[2]});
+    const Tensor weights = exp(scores - scores.reduce(Reducer::Max, {3}).spread(shape, {3}));
+    // A plain sum of products would be set apart for the tensor cores, which one query can't use. The sign is free.
+    const Tensor total = -(-(weights * values.wide())).sum({3});
+    output("mixed", (total / weights.sum({3})).to(DType::BF16));
     link("mix", {}, {{cache_name, model_.cache_row()}});
   }
 
@@ -241,10 +231,7 @@ class StepBuilder {
 
 std::string cache_name(int64_t layer) { return fmt::format("layer{}.cache", layer); }
 
-Fusion decode_step(const Llama& model, int64_t span) {
-  ensure(span <= kLongestWholeSpan || span % kChunkPositions == 0, "a span is not a whole number of chunks");
-  return StepBuilder(model, 1, span, {}).build();
-}
+Fusion decode_step(const Llama& model, int64_t span) { return StepBuilder(model, 1, span, {}).build(); }
 
 Fusion prefill_step(const Llama& model, int64_t tokens, int64_t span, const Target& target) {
   return StepBuilder(model, tokens, span, target).build();

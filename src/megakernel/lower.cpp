@@ -126,9 +126,9 @@ class Lowering {
   int next_queue_ = 0;
 };
 
-/// What a task reads of buffers that nothing writes, in the order of its blocks, until that passes `most` bytes.
-std::vector<Prefetch> constant_reads(const Task& task, const Schedule& schedule, const Footprints& footprints,
-                                     int64_t most) {
+/// What a task reads of the `wanted` buffers, in the order of its blocks, until that passes `most` bytes.
+std::vector<Prefetch> reads_of(const Task& task, const Schedule& schedule, const Footprints& footprints,
+                               const std::vector<bool>& wanted, int64_t most) {
   std::vector<Prefetch> reads;
   int64_t bytes = 0;
   for (int block = task.first; block < task.first + task.blocks && bytes < most; ++block) {
@@ -137,7 +137,7 @@ std::vector<Prefetch> constant_reads(const Task& task, const Schedule& schedule,
       const int64_t length = range.high - range.low + 1;
       // A range that spans most of a buffer is what an index from data gives, or else is one that all blocks read.
       const bool vague = 2 * length > spec.span() && length * size_of(spec.dtype) > most / 4;
-      if (footprints.is_written(buffer) || spec.alignment < 16 || vague) continue;
+      if (writes || !wanted[buffer] || spec.alignment < 16 || vague) continue;
       Prefetch read{buffer, range.low, length};
       for (const Prefetch& known : reads) {
         const int64_t end = known.first + known.elements;
@@ -152,9 +152,10 @@ std::vector<Prefetch> constant_reads(const Task& task, const Schedule& schedule,
   return reads;
 }
 
-void prefetch_ahead(Queue& queue, const Schedule& schedule, const Footprints& footprints, int64_t window) {
+void prefetch_ahead(Queue& queue, const Schedule& schedule, const Footprints& footprints,
+                    const std::vector<bool>& wanted, int64_t window) {
   std::vector<std::vector<Prefetch>> left;
-  for (const Task& task : queue) left.push_back(constant_reads(task, schedule, footprints, window));
+  for (const Task& task : queue) left.push_back(reads_of(task, schedule, footprints, wanted, window));
   std::vector<int64_t> fetched(queue.size());  // bytes, for each task
   int64_t ahead = 0;
   for (size_t now = 0, next = 0; now < queue.size(); ahead -= fetched[now++]) {
@@ -186,9 +187,14 @@ Megakernel lower(Schedule schedule, const Target& target) {
   return megakernel;
 }
 
-void plan_prefetches(Megakernel& megakernel, const Target& target, int64_t window) {
+void plan_prefetches(Megakernel& megakernel, const Target& target, int64_t window, bool with_outputs) {
   const Footprints footprints(megakernel.schedule, target);
-  for (Queue& queue : megakernel.queues) prefetch_ahead(queue, megakernel.schedule, footprints, window);
+  std::vector<bool> wanted;
+  for (const schedule::Buffer& buffer : megakernel.schedule.buffers) {
+    wanted.push_back(!footprints.is_written(static_cast<int>(wanted.size())) ||
+                     (with_outputs && buffer.kind == schedule::Buffer::Kind::Output));
+  }
+  for (Queue& queue : megakernel.queues) prefetch_ahead(queue, megakernel.schedule, footprints, wanted, window);
 }
 
 }  // namespace warpsmith::megakernel

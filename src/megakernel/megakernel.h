@@ -50,7 +50,8 @@ struct Megakernel {
 Megakernel lower(Schedule schedule, const Target& target);
 
 /// Has each task prefetch what its queue will next read of buffers that nothing writes, up to `window` bytes ahead.
-void plan_prefetches(Megakernel& megakernel, const Target& target, int64_t window);
+/// `with_outputs` suits outputs that are caches, and so mostly hold what earlier runs left.
+void plan_prefetches(Megakernel& megakernel, const Target& target, int64_t window, bool with_outputs = false);
 /// With this window, the queues together hold a third of L2.
 inline int64_t usual_window(const Target& target) { return target.l2_bytes / target.multiprocessors / 3 / 1024 * 1024; }
 

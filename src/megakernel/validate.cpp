@@ -76,8 +76,7 @@ class Validator {
     const schedule::Buffer& buffer = schedule_.buffers[prefetch.buffer];
     if (prefetch.first < 0 || prefetch.elements < 1 || prefetch.elements > buffer.spec.span() - prefetch.first)
       refuse(at, "prefetches outside the {} elements of {}", buffer.spec.span(), buffer.name);
-    if (footprints_.is_written(prefetch.buffer) || buffer.spec.alignment < 16)
-      refuse(at, "prefetches {}; only a buffer that nothing writes, aligned to 16, may be", buffer.name);
+    if (buffer.spec.alignment < 16) refuse(at, "prefetches {}, which is not aligned to 16", buffer.name);
   }
 
   /// A queue that has not started can't signal, so all must fit at once. The launch bounds see to the registers.

@@ -54,14 +54,14 @@ TEST(CrossCheck, PassesAnotherPlanButNotOneThatWritesTheWrongRow) {
   EXPECT_FALSE(check.passes(plain_plan(wrong, device->target())));
 }
 
-TEST(CrossCheck, PassesTheFirstPlanOfEachRegionOfAStepThatMergesChunks) {
+TEST(CrossCheck, PassesTheFirstPlanOfEachRegionOfAStep) {
   const auto device = open_simulator({});
   const Planning planning = megakernel::plan_tasks(decode_step({1, 32, 32, 2, 1, 8, 2500, 512, 1e-5}, 512), {});
   for (const Planning::Task& task : planning.tasks)
     EXPECT_TRUE(CrossCheck(planning.region(task), *device).passes(task.plans[0])) << task.plans[0].description;
 }
 
-TEST(DecodeStep, AFullSizeModelHasSevenLaunchesToALayerAndIsAValidMegakernel) {
+TEST(DecodeStep, AFullSizeModelHasSixLaunchesToALayerAndIsAValidMegakernel) {
   Llama model{16, 2048, 8192, 32, 8, 64, 128256, 131072, 1e-5};
   model.weights["head.norm"] = 0;
   for (int layer = 0; layer < model.layers; ++layer) {
@@ -70,8 +70,8 @@ TEST(DecodeStep, AFullSizeModelHasSevenLaunchesToALayerAndIsAValidMegakernel) {
   const Target target;
   const Planning planning = megakernel::plan_tasks(decode_step(model, 4096), target);
   megakernel::Megakernel lowered = megakernel::lower(planning.schedule(), target);
-  megakernel::plan_prefetches(lowered, target, megakernel::usual_window(target));
-  EXPECT_LE(lowered.schedule.launches.size(), 7 * model.layers + 5);
+  megakernel::plan_prefetches(lowered, target, megakernel::usual_window(target), true);
+  EXPECT_LE(lowered.schedule.launches.size(), 6 * model.layers + 5);
   EXPECT_EQ(lowered.queues.size(), target.multiprocessors);
   EXPECT_NO_THROW(megakernel::validate(lowered, target));
 }

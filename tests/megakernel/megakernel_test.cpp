@@ -80,7 +80,6 @@ TEST(Megakernel, RefusalsNameTheLineAndTheCause) {
   expect_refusal("waits(0: 1)", "waits(0: 0)", "does not say which tasks have ended");
   expect_refusal("signals 1", "waits(1: 1) signals 1", "waits for ever");
   expect_refusal("launch 1 blocks[0: 1]", "launch 1 blocks[0: 2]", "block 1 of launch 1 a second time");
-  expect_refusal("x[0: 32]", "s[0: 32]", "only a buffer that nothing writes");
   expect_refusal("x[0: 32]", "x[0: 65]", "outside the 64 elements");
   expect_refusal("x[0: 32]", "z[0: 32]", "there is no buffer z");
   expect_refusal("  threads(t", "  cluster 2\n  threads(t", "flip can't be a task: its blocks form clusters");

@@ -100,7 +100,7 @@ def test_both_schedules_decode_token_for_token(tiny, device):
     assert device == "cuda" or torch.equal(*logits)
 
 
-def test_a_long_sequence_passes_from_one_span_to_chunked_attention(tiny):
+def test_a_long_sequence_passes_from_one_span_to_the_next(tiny):
     generator = warpsmith.Generator(tiny[0], device="sim", schedule="megakernel")
     assert_follows(generator, tiny[1], [(n * n + 5 * n) % 89 for n in range(127)], 4)
     assert [step.span for step in generator._decoder.reports()] == [128, 512]
