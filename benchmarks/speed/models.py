@@ -37,7 +37,11 @@ BACKENDS = ("inductor", "warpsmith")
 def vision(name: str) -> Any:
     import torchvision
 
-    return torchvision.models.get_model(name)
+    model = torchvision.models.get_model(name)
+    # ViT's last layer starts at zero, which would hide any error.
+    *_, last = (layer for layer in model.modules() if isinstance(layer, torch.nn.Linear))
+    last.reset_parameters()
+    return model
 
 
 def tokens(*shape: int) -> torch.Tensor:
