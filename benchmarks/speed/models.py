@@ -81,6 +81,11 @@ def fallback_share(call: Callable[[], Any]) -> float:
     return round(sum(taken for name, taken in times.items() if not ours.fullmatch(name)) / sum(times.values()), 3)
 
 
+def warm_up() -> None:
+    """Loads the tracer, so that the backend that comes first does not pay for it."""
+    torch.compile(lambda x: x.sin(), backend="aot_eager")(torch.ones(8, device="cuda"))
+
+
 def inference(name: str) -> dict[str, Any]:
     with torch.device("cuda"):
         model, x = MODELS[name]()
@@ -181,6 +186,7 @@ def main() -> None:
     warnings.simplefilter("ignore", UserWarning)
     torch.manual_seed(0)
     torch._functorch.config.donated_buffer = args.job != "attention"  # which runs one backward pass many times
+    warm_up()
     jobs = {
         "inference": [functools.partial(inference, name) for name in args.names or MODELS],
         "training": [training],
