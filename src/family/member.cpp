@@ -5,6 +5,7 @@
 #include "codegen/generate.h"
 #include "device/worker.h"
 #include "family/lift.h"
+#include "fuse/order.h"
 #include "fuse/ragged.h"
 #include "schedule/text.h"
 #include "search/default_reference.h"
@@ -106,6 +107,7 @@ class MemberMaker {
     }
     Fusion fusion = lift(fusions, samples);
     require_given_indices(fusion);
+    shorten_lives(fusion);
     for (const Fusion::Part& part : fusion.parts) {
       if (ragged_span(part.region)) fail<Irregular>("its rows are ragged");
       const Terms& terms = part.region.terms;

@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "fuse/order.h"
 #include "fuse/padding.h"
 #include "fuse/small_maps.h"
 #include "strategy/assemble.h"
@@ -47,6 +48,7 @@ Planning plan_graph(const Graph& graph, const Target& target) {
   Fusion fusion = fuse_nesting(graph, target, true);
   pad_factors(fusion);
   join_small_maps(fusion);
+  shorten_lives(fusion);
   return plan_regions(std::move(fusion), target);
 }
 

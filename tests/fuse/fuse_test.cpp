@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "fuse/order.h"
 #include "fuse/padding.h"
 #include "fuse/small_maps.h"
 #include "ir/text.h"
@@ -82,6 +83,22 @@ TEST(SmallMaps, OneStaysAfterWhatItReads) {
   join_small_maps(fusion);
   EXPECT_EQ(fusion.parts.size(), before.size() - 1);
   EXPECT_EQ(summaries(fusion).back(), "map of 96 elements");
+}
+
+TEST(Order, AFactorIsReadForTheLastTimeBeforeTheNextIsMade) {
+  Fusion fusion = fused(R"(x = input "x" f32[64, 64]
+first = scan sum x axes[0]
+second = scan sum first axes[1]
+y = scan sum second axes[0]
+output "y" y
+turned = view [32, 128] first[i0 * 2 + i1 / 64, i1 % 64]
+total = reduce sum turned axes[0]
+output "total" total
+)");
+  ASSERT_EQ(fusion.parts.size(), 4);
+  const std::vector<std::string> before = summaries(fusion);
+  shorten_lives(fusion);
+  EXPECT_THAT(summaries(fusion), ElementsAre(before[0], before[3], before[1], before[2]));
 }
 
 TEST(Fuse, AReductionAndItsBroadcastShareAKernelAlongEitherAxis) {
