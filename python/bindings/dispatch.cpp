@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "bindings.h"
+#include "codegen/phases.h"
 #include "device/device.h"
 #include "dlpack.h"
 #include "schedule/overwrites.h"
@@ -51,45 +52,108 @@ class TensorReader {
 };
 
 /// A program with the means to call it on PyTorch's tensors. Only a Dispatcher runs it, having matched their layouts.
-struct Launcher {
-  static constexpr int64_t kWorkspaceAlignment = 256;
+class Launcher {
+ public:
+  Launcher(const Tuned& tuned, std::vector<size_t> places, nb::callable allocator_for, std::optional<int> gpu)
+      : places_(std::move(places)),
+        allocator_for_(std::move(allocator_for)),
+        gpu_(gpu),
+        whole_(step_for(tuned.program)) {
+    ensure(places_.size() == tuned.program->executable().inputs.size(), "a launcher needs a place for each input");
+  }
 
-  std::shared_ptr<const Program> program;
-  std::vector<size_t> places;          // of each input among the call's arguments
-  std::vector<nb::object> allocators;  // one for each output
-  nb::object allocate_workspace;       // None if the program needs none
-  std::optional<int> gpu;
-  std::map<size_t, size_t> overwrites;  // outputs that go in the place of an input, and are not returned
+  /// Prepares `take` to allocate and free between the launches. Only the `expiring` inputs have no other owner.
+  void plan_phases(Device& device, const std::vector<bool>& expiring, int64_t least_saving) {
+    const Compiled& compiled = whole_.program->compiled();
+    for (Phase& phase : cut_into_phases(compiled.executable, expiring, least_saving)) {
+      Step step = step_for(device.load({std::move(phase.executable), compiled.binaries}));
+      phases_.emplace_back(std::move(step), std::move(phase));
+    }
+  }
 
   nb::object run(const TensorReader& reader, const std::vector<void*>& arguments) const {
     std::vector<void*> addresses;
-    addresses.reserve(places.size() + allocators.size());
-    for (const size_t place : places) addresses.push_back(arguments.at(place));
+    addresses.reserve(places_.size() + whole_.allocators.size());
+    for (const size_t place : places_) addresses.push_back(arguments.at(place));
     nb::list results;
-    for (size_t n = 0; n < allocators.size(); ++n) {
+    for (size_t n = 0; n < whole_.allocators.size(); ++n) {
       if (const auto input = overwrites.find(n); input != overwrites.end()) {
         addresses.push_back(addresses[input->second]);
         continue;
       }
-      const nb::object output = allocators[n]();
+      const nb::object output = whole_.allocators[n]();
       addresses.push_back(reader.address_of(output));
       results.append(output);
     }
-    // PyTorch's allocator reuses memory in stream order, so the workspace may be freed as soon as the work is queued.
-    const nb::object workspace = allocate_workspace.is_none() ? nb::none() : allocate_workspace();
+    launch(whole_, reader, addresses);
+    return nb::tuple(results);
+  }
+
+  bool has_phases() const { return !phases_.empty() && overwrites.empty(); }
+
+  /// Empties `arguments`, and lets go of each after its last use.
+  nb::object run_in_phases(const TensorReader& reader, nb::list& arguments) const {
+    const Executable& executable = whole_.program->executable();
+    std::vector<nb::object> slots(places_.size() + executable.outputs.size() + executable.scratch.size());
+    for (size_t n = 0; n < places_.size(); ++n) slots[n] = arguments[places_[n]];
+    arguments.clear();
+    for (const auto& [step, phase] : phases_) {
+      std::vector<void*> addresses;
+      for (const size_t slot : phase.inputs) addresses.push_back(reader.address_of(slots[slot]));
+      for (size_t n = 0; n < phase.outputs.size(); ++n)
+        addresses.push_back(reader.address_of(slots[phase.outputs[n]] = step.allocators[n]()));
+      launch(step, reader, addresses);
+      for (const size_t slot : phase.ended) slots[slot].reset();
+    }
+    nb::list results;
+    for (size_t n = 0; n < executable.outputs.size(); ++n) results.append(slots[places_.size() + n]);
+    return nb::tuple(results);
+  }
+
+  std::map<size_t, size_t> overwrites;  // outputs that go in the place of an input, and are not returned
+
+ private:
+  static constexpr int64_t kWorkspaceAlignment = 256;
+
+  struct Step {
+    std::shared_ptr<const Program> program;
+    std::vector<nb::object> allocators;  // one for each output
+    nb::object allocate_workspace;       // None if the program needs none
+  };
+
+  Step step_for(std::shared_ptr<const Program> program) const {
+    const Executable& executable = program->executable();
+    Step step{std::move(program), {}, nb::none()};
+    for (const TensorSpec& output : executable.outputs) step.allocators.push_back(allocator_for_(TensorSpec(output)));
+    if (executable.workspace_bytes > 0) {
+      const int64_t bytes = executable.workspace_bytes + kWorkspaceAlignment;
+      step.allocate_workspace = allocator_for_(TensorSpec::contiguous("workspace", DType::U8, {bytes}));
+    }
+    return step;
+  }
+
+  /// `addresses` has the inputs and then the outputs.
+  void launch(const Step& step, const TensorReader& reader, std::span<void* const> addresses) const {
+    // PyTorch's allocator reuses memory in stream order, so a tensor may be freed as soon as the work is queued.
+    const nb::object workspace = step.allocate_workspace.is_none() ? nb::none() : step.allocate_workspace();
     const auto start = workspace.is_none() ? 0 : reinterpret_cast<intptr_t>(reader.address_of(workspace));
     void* aligned = reinterpret_cast<void*>(ceil_div(start, kWorkspaceAlignment) * kWorkspaceAlignment);
 
-    const InputPointers inputs(addresses.data(), places.size());
-    const OutputPointers outputs(addresses.data() + places.size(), allocators.size());
-    if (gpu) {
-      program->run(inputs, outputs, aligned, reader.current_stream(*gpu));
+    const InputPointers inputs(addresses.data(), addresses.size() - step.allocators.size());
+    const OutputPointers outputs = addresses.last(step.allocators.size());
+    if (gpu_) {
+      step.program->run(inputs, outputs, aligned, reader.current_stream(*gpu_));
     } else {
       const nb::gil_scoped_release released;
-      program->run(inputs, outputs, aligned, nullptr);
+      step.program->run(inputs, outputs, aligned, nullptr);
     }
-    return nb::tuple(results);
   }
+
+  std::vector<size_t> places_;  // of each input among the call's arguments
+  nb::callable allocator_for_;
+  std::optional<int> gpu_;
+  Step whole_;
+  std::vector<std::pair<Step, Phase>> phases_;
 };
 
 /// Calls the version of a function that suits its arguments: the type, device, shape, strides and alignment of each
@@ -100,20 +164,23 @@ class Dispatcher {
       : reader_(tensor_type), specialize_(std::move(specialize)) {}
 
   nb::object call(const nb::args& arguments) {
-    Signature signature;
-    signature.reserve(12 * arguments.size());
     std::vector<void*> addresses;
-    addresses.reserve(arguments.size());
-    for (const nb::handle argument : arguments) addresses.push_back(sign(argument, signature));
-
-    auto found = versions_.find(signature);
-    if (found == versions_.end()) {
-      Version version{specialize_(*arguments)};
-      nb::try_cast(version.function, version.launcher);
-      found = versions_.emplace(std::move(signature), std::move(version)).first;
-    }
-    const Version& version = found->second;
+    const Version& version = version_for(arguments, addresses);
     return version.launcher != nullptr ? version.launcher->run(reader_, addresses) : version.function(*arguments);
+  }
+
+  /// A call that empties the list, so that an argument can be freed before the call ends. A plain function does that
+  /// if it has a method `take` of its own.
+  nb::object take(nb::list arguments) {
+    std::vector<void*> addresses;
+    const Version& version = version_for(nb::tuple(arguments), addresses);
+    if (version.launcher != nullptr && version.launcher->has_phases())
+      return version.launcher->run_in_phases(reader_, arguments);
+    if (version.launcher == nullptr && nb::hasattr(version.function, "take"))
+      return version.function.attr("take")(arguments);
+    const nb::tuple held(arguments);
+    arguments.clear();
+    return version.launcher != nullptr ? version.launcher->run(reader_, addresses) : version.function(*held);
   }
 
  private:
@@ -132,6 +199,21 @@ class Dispatcher {
       return hash;
     }
   };
+
+  const Version& version_for(const nb::tuple& arguments, std::vector<void*>& addresses) {
+    Signature signature;
+    signature.reserve(12 * arguments.size());
+    addresses.reserve(arguments.size());
+    for (const nb::handle argument : arguments) addresses.push_back(sign(argument, signature));
+
+    auto found = versions_.find(signature);
+    if (found == versions_.end()) {
+      Version version{specialize_(*arguments)};
+      nb::try_cast(version.function, version.launcher);
+      found = versions_.emplace(std::move(signature), std::move(version)).first;
+    }
+    return found->second;
+  }
 
   /// Adds `argument` to the signature, and gives its address if it is a tensor.
   void* sign(nb::handle argument, Signature& signature) const {
@@ -166,23 +248,9 @@ class Dispatcher {
 
 void bind_dispatch(nb::module_& module) {
   nb::class_<Launcher>(module, "Launcher")
-      .def(
-          "__init__",
-          [](Launcher* self, const Tuned& tuned, std::vector<size_t> places, const nb::callable& allocator_for,
-             std::optional<int> gpu) {
-            const Executable& executable = tuned.program->executable();
-            ensure(places.size() == executable.inputs.size(), "a launcher needs a place for each input");
-            Launcher launcher{tuned.program, std::move(places), {}, nb::none(), gpu};
-            for (const TensorSpec& output : executable.outputs) {
-              launcher.allocators.push_back(allocator_for(TensorSpec(output)));
-            }
-            if (executable.workspace_bytes > 0) {
-              const int64_t bytes = executable.workspace_bytes + Launcher::kWorkspaceAlignment;
-              launcher.allocate_workspace = allocator_for(TensorSpec::contiguous("workspace", DType::U8, {bytes}));
-            }
-            new (self) Launcher(std::move(launcher));
-          },
-          "tuned"_a, "places"_a, "allocator_for"_a, "gpu"_a.none())
+      .def(nb::init<const Tuned&, std::vector<size_t>, nb::callable, std::optional<int>>(), "tuned"_a, "places"_a,
+           "allocator_for"_a, "gpu"_a.none())
+      .def("plan_phases", &Launcher::plan_phases, "device"_a, "expiring"_a, "least_saving"_a = kLeastPhaseSaving)
       .def_rw("overwrites", &Launcher::overwrites);
   module.def(
       "may_overwrite",
@@ -192,7 +260,8 @@ void bind_dispatch(nb::module_& module) {
       "tuned"_a, "pairs"_a);
   nb::class_<Dispatcher>(module, "Dispatcher", nb::dynamic_attr(), nb::is_weak_referenceable())
       .def(nb::init<nb::handle, nb::object>(), "tensor_type"_a, "specialize"_a)
-      .def("__call__", &Dispatcher::call);
+      .def("__call__", &Dispatcher::call)
+      .def("take", &Dispatcher::take, "arguments"_a);
 }
 
 }  // namespace warpsmith::python

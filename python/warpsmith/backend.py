@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import logging
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -86,13 +86,14 @@ def compile_graph(
     def compile_traced(traced: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
         context = torch._guards.TracingContext.try_get()
         metadata = context.fw_metadata if context else None
-        is_forward = not any(node.name.startswith("tangents") for node in placeholders(traced))
-        run = specializing(traced, parsed, metadata.static_input_indices if metadata and is_forward else ())
+        names = [node.name for node in placeholders(traced)]
+        if any(name.startswith("tangents") for name in names):
+            run = specializing(traced, parsed, expiring=[n for n, x in enumerate(names) if not x.startswith("primals")])
+        else:
+            run = specializing(traced, parsed, metadata.static_input_indices if metadata else ())
 
         def boxed(arguments: list[Any]) -> Any:
-            taken = tuple(arguments)
-            arguments.clear()
-            return run(*taken)
+            return run.take(arguments)
 
         boxed._boxed_call = True  # type: ignore[attr-defined]
         return boxed
@@ -139,9 +140,12 @@ def _needs_aot_autograd(module: fx.GraphModule, example_inputs: Sequence[Any]) -
     return False
 
 
-def specializing(module: Callable[..., Any], options: Options, weights: Iterable[int] = ()) -> Dispatcher:
+def specializing(
+    module: Callable[..., Any], options: Options, weights: Iterable[int] = (), expiring: Sequence[int] = ()
+) -> Dispatcher:
     """`module` as a function that gives its flattened results, and is traced and compiled for each new signature.
-    The arguments at the places `weights` are verified with their own values."""
+    The arguments at the places `weights` are verified with their own values. Nothing else is likely to hold those at
+    the places `expiring`, so `take` frees each after its last use."""
     weights, dynamic = frozenset(weights), None
     if isinstance(module, fx.GraphModule) and (symbols := Symbols(module)).lengths:
         dynamic = Dynamic(module, symbols)
@@ -151,7 +155,7 @@ def specializing(module: Callable[..., Any], options: Options, weights: Iterable
         if call and (places := call.kind.places):
             inputs = [arguments[place] for place in places]
             if tuned := call.known(0, inputs):
-                return launcher(tuned, places, inputs[0].device)
+                return launcher(tuned, places, inputs[0].device, [place in expiring for place in places])
         mode = new_fake_mode()
         traced = trace(module, [fake_like(argument, mode) for argument in arguments], mode, counters.decompositions())
         device = _device_of(traced.module, options)
@@ -160,7 +164,9 @@ def specializing(module: Callable[..., Any], options: Options, weights: Iterable
                 [Fallback("the whole graph", 'its tensors are not on a GPU; "device": "sim" simulates one')], options
             )
             return module
-        compiler = _Compiler(device, options, {x for n, x in enumerate(placeholders(traced.module)) if n in weights})
+        given = placeholders(traced.module)
+        freed = {*traced.module.graph.nodes} - {x for n, x in enumerate(given) if n not in expiring} if expiring else ()
+        compiler = _Compiler(device, options, {x for n, x in enumerate(given) if n in weights}, freed)
         races = options.fallback and device.type == "cuda"
         prefer = LibraryRaces(traced.module, device, compiler.runner).reason_to_leave if races else None
         partition = Partition(traced.module, device, call.preferring(prefer) if call and prefer else prefer)
@@ -168,6 +174,8 @@ def specializing(module: Callable[..., Any], options: Options, weights: Iterable
             compiler.use_families(call, partition.parts)
         _report(partition.fallbacks, options)
         if (places := _places_in_only_part(traced.module, partition)) is None:
+            if expiring and not traced.mutated:
+                return _Taking(partition.stitch(lambda part: compiler.runner(part).take, boxed=True))
             return _with_mutations(partition.stitch(compiler.runner).forward, traced.mutated)
         if traced.mutated:
             return compiler.compile_mutating(partition.parts[0], places, arguments, traced.mutated)
@@ -226,11 +234,28 @@ def _with_mutations(function: Callable[..., Any], mutated: Sequence[int]) -> Cal
     return run
 
 
+class _Taking:
+    """A version for `Dispatcher.take`."""
+
+    def __init__(self, boxed: fx.GraphModule) -> None:
+        self._boxed = boxed
+
+    def take(self, arguments: list[Any]) -> Any:
+        with torch._C._DisableAutocast():
+            return tuple(self._boxed.forward(arguments))
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.take(list(arguments))
+
+
 class _Compiler:
-    def __init__(self, device: torch.device, options: Options, weights: set[fx.Node]) -> None:
+    def __init__(
+        self, device: torch.device, options: Options, weights: set[fx.Node], expiring: Container[fx.Node]
+    ) -> None:
         self._device = device
         self._options = options
         self._weights = weights
+        self._expiring = expiring
         self._tf32 = Tf32.current()
         self._call: Call | None = None
         self._numbers: dict[fx.GraphModule, int] = {}
@@ -244,7 +269,8 @@ class _Compiler:
 
     def compile(self, part: Part, places: Sequence[int], arguments: Sequence[Any]) -> Launcher | Callable[..., Any]:
         tuned = self._tune(part, [arguments[place] for place in places])
-        return launcher(tuned, places, self._device) if tuned else _in_pytorch(part, places)
+        expiring = [node in self._expiring for node in part.inputs]
+        return launcher(tuned, places, self._device, expiring) if tuned else _in_pytorch(part, places)
 
     def compile_mutating(
         self, part: Part, places: list[int], arguments: Sequence[Any], mutated: Sequence[int]

@@ -14,7 +14,7 @@ from warpsmith._engine import Graph, InputError, Unsupported
 from warpsmith.counters import is_key
 from warpsmith.lowering import Tf32, lower, operator_name, probe
 from warpsmith.tensors import is_dense, obstacle, spec_of
-from warpsmith.tracing import add_call, aten, constant_of, results
+from warpsmith.tracing import add_call, aten, constant_of, placeholders, results
 
 
 @dataclass(frozen=True)
@@ -85,8 +85,9 @@ class Partition:
     def uses_pytorch(self) -> bool:
         return any(map(self._runs_in_pytorch, self._stages))
 
-    def stitch(self, runner: Callable[[Part], Callable[..., Any]]) -> fx.GraphModule:
-        """The whole graph, with each part replaced by a call of `runner(part)`."""
+    def stitch(self, runner: Callable[[Part], Callable[..., Any]], boxed: bool = False) -> fx.GraphModule:
+        """The whole graph, with each part replaced by a call of `runner(part)`. If `boxed`, the graph and the runners
+        each take one list of arguments and empty it, so that a tensor can be freed after its last use."""
         graph = fx.Graph()
         copies: dict[fx.Node, fx.Node] = {}
         attributes: dict[str, Any] = {}
@@ -106,12 +107,18 @@ class Partition:
             attributes[f"{node.name}_moved"] = constant_of(self._module, node).to(self.device)
             return graph.get_attr(f"{node.name}_moved")
 
-        for node in self._module.graph.find_nodes(op="placeholder"):
+        if boxed:
+            box = graph.placeholder("arguments")
+            for place, node in enumerate(placeholders(self._module)):
+                copies[node] = graph.call_function(operator.getitem, (box, place))
+            graph.call_method("clear", (box,))
+        for node in placeholders(self._module):
             copy_of(node)
         for stage, part in self._parts.items():
             if part.outputs:
                 attributes[f"part{stage}"] = runner(part)
-                call = graph.call_module(f"part{stage}", tuple(on_device(node) for node in part.inputs))
+                inputs = tuple(on_device(node) for node in part.inputs)
+                call = graph.call_module(f"part{stage}", (graph.call_function(list, (inputs,)),) if boxed else inputs)
                 for place, node in enumerate(part.outputs):
                     copies[node] = graph.call_function(operator.getitem, (call, place))
             for node in self._nodes_at(stage, _Kind.PYTORCH):

@@ -62,8 +62,9 @@ def tune(graph: Graph, function: Function, device: torch.device, options: TuneOp
     return _engine.tune(graph, engine_device(device), options, Reference.of(function, graph, device))
 
 
-def launcher(tuned: Tuned, places: Sequence[int], device: torch.device) -> Launcher:
-    """For a Dispatcher to call. `places` says which of the call's arguments each input is."""
+def launcher(tuned: Tuned, places: Sequence[int], device: torch.device, expiring: Sequence[bool] = ()) -> Launcher:
+    """For a Dispatcher to call. `places` says which of the call's arguments each input is, and `expiring` which
+    inputs only the call holds."""
 
     def allocator_for(spec: TensorSpec) -> Callable[[], torch.Tensor]:
         # The quick way, which Inductor takes too, allocates on the current GPU.
@@ -72,4 +73,7 @@ def launcher(tuned: Tuned, places: Sequence[int], device: torch.device) -> Launc
         allocate = getattr(torch._C._dynamo.guards, f"_empty_strided_{device.type}")
         return functools.partial(allocate, tuple(spec.shape), tuple(spec.strides), TORCH_DTYPES[spec.dtype])
 
-    return Launcher(tuned, list(places), allocator_for, device.index if device.type == "cuda" else None)
+    launch = Launcher(tuned, list(places), allocator_for, device.index if device.type == "cuda" else None)
+    if any(expiring):
+        launch.plan_phases(engine_device(device), expiring)
+    return launch

@@ -121,6 +121,11 @@ Executable generate(const Schedule& schedule, const Target& target, Sources sour
     Executable::Launch& bound = executable.launches.emplace_back(launches.at(launch.kernel));
     for (const std::string& argument : launch.arguments) bound.arguments.emplace_back(buffers.at(argument));
     const int kernel = kernels.at(launch.kernel);
+    const std::vector<schedule::Array> parameters = schedule.kernels[kernel].parameters();
+    for (size_t n = 0; n < parameters.size(); ++n) {
+      if (parameters[n].space == schedule::Array::Space::Written)
+        bound.written.push_back(buffers.at(launch.arguments[n]));
+    }
     Sizing::Launch& sized = sizing.launches.emplace_back(Sizing::Launch{length_of(schedule.kernels[kernel].grid)});
     add_tensor_maps(schedule.kernels[kernel], bound, sized);
     for (const auto& [name, size] : facts[kernel].sizes) {

@@ -56,6 +56,7 @@ struct Executable {
     /// Programmatic dependent launch: the kernel may start before the one ahead of it on the stream has ended, so it
     /// must run `griddepcontrol.wait` before it touches global memory. Ignored below sm_90.
     bool dependent = false;
+    std::vector<Buffer> written;  // known only for generated code
   };
 
   /// One translation unit. Sources compile side by side and are cached one by one.

@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include "codegen/phases.h"
 #include "codegen/spelling.h"
 #include "codegen/workspace.h"
 
@@ -33,6 +34,48 @@ TEST(Workspace, BuffersShareMemoryOnlyIfTheirLivesDoNotMeet) {
   plan_workspace(executable);
   EXPECT_EQ(executable.workspace_bytes, 2048);
   for (int n = 0; n < 3; ++n) EXPECT_NE(executable.scratch[n].offset, executable.scratch[n + 1].offset);
+}
+
+using BufferKind = Executable::Buffer::Kind;
+using testing::ElementsAre;
+
+/// Launch n makes output n from input n, as a backward pass does, and passes scratch buffer n to the next.
+Executable chain_of(int layers) {
+  Executable executable;
+  for (int n = 0; n < layers; ++n) {
+    executable.inputs.push_back(TensorSpec::contiguous("saved", DType::F32, {1024}));
+    executable.outputs.push_back(TensorSpec::contiguous("gradient", DType::F32, {1024}));
+    executable.scratch.push_back({TensorSpec::contiguous("passed", DType::F32, {64})});
+    const std::vector<Executable::Buffer> written = {{BufferKind::Output, n}, {BufferKind::Scratch, n}};
+    Executable::Launch& launch = executable.launches.emplace_back(Executable::Launch{
+        .arguments = {Executable::Buffer{BufferKind::Input, n}, written[0], written[1]}, .written = written});
+    if (n > 0) launch.arguments.emplace_back(Executable::Buffer{BufferKind::Scratch, n - 1});
+  }
+  plan_workspace(executable);
+  return executable;
+}
+
+TEST(Phases, OutputsTakeThePlaceOfInputsThatHaveEnded) {
+  const std::vector<Phase> phases = cut_into_phases(chain_of(3), {true, true, true}, 1);
+  ASSERT_EQ(phases.size(), 3);
+  EXPECT_THAT(phases[1].inputs, ElementsAre(1, 2, 3, 6));
+  EXPECT_THAT(phases[1].outputs, ElementsAre(4, 7));
+  EXPECT_THAT(phases[1].ended, ElementsAre(1, 6));
+  EXPECT_THAT(phases[2].outputs, ElementsAre(5));
+  EXPECT_EQ(phases[2].executable.workspace_bytes, 256);
+}
+
+TEST(Phases, NothingIsCutForASmallSaving) {
+  EXPECT_TRUE(cut_into_phases(chain_of(3), {false, false, false}, 1).empty());
+  EXPECT_TRUE(cut_into_phases(chain_of(3), {true, true, true}, 9000).empty());
+}
+
+TEST(Phases, TheLaunchesThatWriteOneBufferStayTogether) {
+  Executable executable = chain_of(3);
+  executable.launches[1].written.push_back({BufferKind::Scratch, 0});
+  const std::vector<Phase> phases = cut_into_phases(executable, {true, true, true}, 1);
+  ASSERT_EQ(phases.size(), 2);
+  EXPECT_EQ(phases[0].executable.launches.size(), 2);
 }
 
 }  // namespace
