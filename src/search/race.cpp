@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <future>
 #include <numeric>
+#include <utility>
 
 #include "codegen/generate.h"
 #include "device/cache.h"
@@ -36,9 +38,9 @@ class Racer {
     for (const size_t n : order) {
       if (device_.simulated() || recall(n) || out_of_time()) continue;
       enter(n);
-      if (executables_.size() >= kPlansCompiledAtOnce) race_entered();
+      if (executables_.size() >= kPlansCompiledAtOnce) race_a_batch();
     }
-    race_entered();
+    while (!entries_.empty() || compiling_.valid()) race_a_batch();
     for (size_t n = 0; n < planning_.tasks.size(); ++n) {
       const Plan& plan = planning_.tasks[n].plans[planning_.tasks[n].chosen];
       record_.tasks[n].plan = plan.description;
@@ -106,17 +108,20 @@ class Racer {
     entries_.push_back({n, plans, std::move(*rules)});
   }
 
-  void race_entered() {
-    if (entries_.empty()) return;
-    report(fmt::format("compiling {} plans", executables_.size()));
-    const std::vector<Compiled> compiled = compile_all(std::move(executables_), device_.compile_options());
+  /// Races the last batch while the plans entered since then compile.
+  void race_a_batch() {
+    const std::vector<Compiled> compiled = compiling_.valid() ? compiling_.get() : std::vector<Compiled>();
+    const std::vector<Entry> batch = std::exchange(compiling_entries_, std::exchange(entries_, {}));
+    if (!compiling_entries_.empty()) {
+      report(fmt::format("compiling {} plans", executables_.size()));
+      compiling_ =
+          std::async(std::launch::async, compile_all, std::exchange(executables_, {}), device_.compile_options());
+    }
     std::span<const Compiled> rest = compiled;
-    for (const Entry& entry : entries_) {
+    for (const Entry& entry : batch) {
       if (!out_of_time()) race(entry, rest.first(entry.plans));
       rest = rest.subspan(entry.plans);
     }
-    executables_.clear();
-    entries_.clear();
   }
 
   void race(const Entry& entry, std::span<const Compiled> candidates) {
@@ -157,6 +162,8 @@ class Racer {
   RaceRecord record_;
   std::vector<Entry> entries_;
   std::vector<Executable> executables_;
+  std::vector<Entry> compiling_entries_;
+  std::future<std::vector<Compiled>> compiling_;
 };
 
 }  // namespace
