@@ -37,9 +37,10 @@ Array Builder::shared(std::string_view name, DType dtype, int64_t elements, int 
       Array{fresh(name), Array::Space::Shared, dtype, elements, swizzle == 0 ? 16 : 8 * swizzle, swizzle});
 }
 
-Axis Builder::window_axis(int64_t length) {
-  if (!windows_.contains(length)) windows_[length] = axis(kernel.registers, "w", length);
-  return windows_[length];
+Axis Builder::window_axis(const std::string& wanted, int64_t length) {
+  const auto [window, is_new] = windows_.try_emplace({wanted, length});
+  if (is_new) window->second = axis(kernel.registers, wanted, length);
+  return window->second;
 }
 
 Index Builder::name(std::string_view wanted, const Index& value) {

@@ -21,8 +21,8 @@ class Builder {
   /// The parameter for one of the region's tensors.
   schedule::Array parameter(int tensor, bool written = false);
   schedule::Array shared(std::string_view name, DType dtype, int64_t elements, int swizzle = 0);
-  /// A register axis that every window of this length shares.
-  Axis window_axis(int64_t length);
+  /// A register axis that every window of this name and length shares.
+  Axis window_axis(const std::string& wanted, int64_t length);
   /// A variable for an expression that is never negative, unless it is as short as one.
   Index name(std::string_view wanted, const Index& value);
 
@@ -75,7 +75,7 @@ class Builder {
   std::vector<OpenBlock> blocks_ = std::vector<OpenBlock>(1);
   std::map<std::string, int> names_;
   std::map<int, schedule::Array> parameters_;
-  std::map<int64_t, Axis> windows_;
+  std::map<std::pair<std::string, int64_t>, Axis> windows_;
   int changes_ = 0;  // statements so far after which a state may read differently
 };
 

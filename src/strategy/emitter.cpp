@@ -112,9 +112,23 @@ schedule::Load Emitter::load_of(TermId id) {
 std::string Emitter::load(TermId id) {
   const schedule::Load plain = load_of(id);
   const schedule::Array array = builder_.parameter(region_.terms[id].tensor);
-  const bool may_widen = plain.vector.width * size_of(array.dtype) < 16 && region_.terms.sources(id).empty();
-  const std::optional<std::string> window = may_widen ? load_as_window(builder_, array, plain) : std::nullopt;
-  return window ? *window : builder_.define(array.name + "_in", plain);
+  if (!region_.terms.sources(id).empty()) return builder_.define(array.name + "_in", plain);
+  const auto widened = [&](const schedule::Load& load) {
+    const bool is_narrow = load.vector.width * size_of(array.dtype) < 16;
+    const std::optional<std::string> window = is_narrow ? load_as_window(builder_, array, load) : std::nullopt;
+    return window ? *window : builder_.define(array.name + "_in", load);
+  };
+  // A row past the end is never stored, though its integers may still be indices or divisors.
+  std::vector<Index> unused;
+  for (const Placement::Guard& each : placement.guards) {
+    const auto is_row = [&](const Axis& axis) { return find_axis(region_.rows, axis.name) != nullptr; };
+    if (is_float(array.dtype) && std::ranges::all_of(each.axes, is_row)) unused.push_back(each.holds);
+  }
+  const std::optional<std::string> lines = load_as_lines(builder_, array, plain, unused, [&](schedule::Load load) {
+    load.vector = vector_for(array, load.from.offset, load.guard, {});
+    return widened(load);
+  });
+  return lines ? *lines : widened(plain);
 }
 
 void Emitter::assume(const Index& holds) {

@@ -1,5 +1,7 @@
 #include "strategy/window_loads.h"
 
+#include <algorithm>
+
 #include "schedule/validate.h"
 
 namespace warpsmith::strategy {
@@ -35,7 +37,59 @@ Axes near_axes(const Axes& registers, const Index& offset) {
   return axes;
 }
 
+/// Two far axes, of which a step along the first is a few steps along the second.
+std::optional<Axes> overlapping_axes(const Axes& registers, const Index& offset) {
+  for (const Axis& outer : registers) {
+    for (const Axis& inner : registers) {
+      const int64_t pitch = offset.factor_of(inner.name);
+      const int64_t stride = offset.factor_of(outer.name);
+      if (outer.name == inner.name || pitch <= kLongestStep || stride < pitch || stride % pitch != 0 ||
+          stride / pitch >= inner.extent)
+        continue;
+      const std::optional<Parts> parts = separate(offset, {outer, inner});
+      if (parts && parts->local == outer.index() * stride + inner.index() * pitch) return Axes{outer, inner};
+    }
+  }
+  return std::nullopt;
+}
+
+/// Zero where `inside` does not hold, as a guarded load gives.
+std::string masked(Builder& builder, const schedule::Array& array, const std::string& value, const Index& inside) {
+  if (inside.is(1)) return value;
+  const schedule::Names choice = {builder.define("inside", schedule::Iota{{}, DType::Bool, inside}), value,
+                                  builder.define("zero", schedule::Constant{{}, array.dtype})};
+  return builder.define(array.name + "_in", schedule::Apply{{}, Op::Where, choice});
+}
+
 }  // namespace
+
+std::optional<std::string> load_as_lines(Builder& builder, const schedule::Array& array, const schedule::Load& load,
+                                         const std::vector<Index>& unused,
+                                         const std::function<std::string(const schedule::Load&)>& load_lines) {
+  const std::optional<Axes> axes = overlapping_axes(builder.kernel.registers, load.from.offset);
+  if (!axes) return std::nullopt;
+  const Axis& outer = axes->front();
+  const Axis& inner = axes->back();
+  const int64_t steps = load.from.offset.factor_of(outer.name) / load.from.offset.factor_of(inner.name);
+  const Index number = outer.index() * steps + inner.index();
+  const Axis line = builder.window_axis("line", number.range().high + 1);
+  const Bindings by_line = {{outer.name, 0}, {inner.name, line.index()}};
+
+  schedule::Load lines{{}, {array.name, load.from.offset.substitute(by_line)}};
+  Index later = 1;
+  for (const Index& condition : conjuncts(load.guard)) {
+    const Index of_line = condition.substitute(by_line);
+    if (of_line.substitute({{line.name, number}}) == condition) {
+      lines.guard = both(lines.guard, of_line);
+      continue;
+    }
+    lines.guard = both(lines.guard, within(lines.from.offset, array.length()));
+    if (std::ranges::count(unused, condition) == 0) later = both(later, condition);
+  }
+  const std::string value =
+      builder.define(array.name + "_in", schedule::Pick{{}, load_lines(lines), {line.name}, {number}});
+  return masked(builder, array, value, later);
+}
 
 std::optional<std::string> load_as_window(Builder& builder, const schedule::Array& array, const schedule::Load& load) {
   const Axes axes = near_axes(builder.kernel.registers, load.from.offset);
@@ -73,7 +127,7 @@ std::optional<std::string> load_as_window(Builder& builder, const schedule::Arra
     if (length != range.high - range.low + 1 || !later.is(1)) guard = both(guard, within(place, array.length()));
     if (width > 1 && !schedule::vector_obstacle(array, place, guard, window, static_cast<int>(width)).empty()) continue;
 
-    const Axis axis = builder.window_axis(length);
+    const Axis axis = builder.window_axis("w", length);
     const Bindings named = {{window.name, axis.index()}};
     const schedule::Load whole{{},
                                {array.name, place.substitute(named)},
@@ -82,10 +136,7 @@ std::optional<std::string> load_as_window(Builder& builder, const schedule::Arra
     std::string value = builder.define(array.name + "_window", whole);
     if (length > 1)
       value = builder.define(array.name + "_in", schedule::Pick{{}, value, {axis.name}, {offset->local - first}});
-    if (later.is(1)) return value;
-    const schedule::Names choice = {builder.define("inside", schedule::Iota{{}, DType::Bool, later}), value,
-                                    builder.define("zero", schedule::Constant{{}, array.dtype})};
-    return builder.define(array.name + "_in", schedule::Apply{{}, Op::Where, choice});
+    return masked(builder, array, value, later);
   }
   return std::nullopt;
 }

@@ -34,17 +34,27 @@ void offer_windows(const Region& region, const Context& context, Plans& plans) {
     tiling.row_vector = vector;
     offer(sweep(region, tiling, context), context, plans);
     for (const Axis& side : sides) {
-      const auto ignores = [&](const Access& access) {
-        return uses_any(access.offset, region.columns) && !access.offset.uses(side.name);
+      const auto shares = [&](const Access& access) {
+        const auto overlaps = [&](const Axis& axis) {
+          return access.stride(axis) <= access.stride(side) &&
+                 access.stride(side) < access.stride(axis) * static_cast<double>(axis.extent);
+        };
+        return uses_any(access.offset, region.columns) &&
+               (!access.offset.uses(side.name) || std::ranges::any_of(region.columns, overlaps));
       };
       for (const int64_t steps : {2, 4, 8, side.extent % 7 == 0 ? 7 : 3}) {
-        if (std::ranges::none_of(accesses, ignores) || steps > side.extent || steps * vector > 64) continue;
+        if (std::ranges::none_of(accesses, shares) || steps > side.extent || steps * vector > 64) continue;
         Tiling tiled = tiling;
         tiled.set_side(side);
         tiled.side_vector = steps;
         offer(sweep(region, tiled, context), context, plans);
         tiled.loop_unroll = static_cast<int>(std::min<int64_t>(volume(region.columns) / tiling.column_vector, 16));
         if (tiled.loop_unroll > 1 && volume(region.columns) * steps * vector <= 2048)
+          offer(sweep(region, tiled, context), context, plans);
+        // With the whole window in registers, the rows of results share its lines.
+        tiled.column_unroll = volume(region.columns) / tiling.column_vector;
+        tiled.loop_unroll = 1;
+        if (tiled.column_unroll > 1 && volume(region.columns) * steps * vector <= 2048)
           offer(sweep(region, tiled, context), context, plans);
       }
     }

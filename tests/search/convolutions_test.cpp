@@ -100,5 +100,20 @@ y = reduce sum terms axes[4, 5]
                      "x 5 of the columns", 4);
 }
 
+TEST(Convolutions, RowsOfResultsShareTheLinesOfTheirWindows) {
+  for (const auto& [stride, padding] : {std::pair(1, 0), {1, 1}, {2, 1}}) {
+    const std::string windows =
+        fmt::format(R"(x = input "x" f32[3, 13, 16]
+fill = constant f32 -2.0
+xs = view [3, {2}, {3}, 3, 3] x[i0, i1 * {0} + i3 - {1}, i2 * {0} + i4 - {1}] if i1 * {0} + i3 >= {1} && i1 * {0} + i3 < 13 + {1} && i2 * {0} + i4 >= {1} && i2 * {0} + i4 < 16 + {1} else fill
+)",
+                    stride, padding, (10 + 2 * padding) / stride + 1, (13 + 2 * padding) / stride + 1);
+    for (const char* fold : {"max", "sum"}) {
+      expect_plans_agree(windows + fmt::format("y = reduce {} xs axes[3, 4]\n", fold) + kOutputY,
+                         "along r1 of the rows and 1 thread x 3, 3 times over", 5);
+    }
+  }
+}
+
 }  // namespace
 }  // namespace warpsmith

@@ -46,7 +46,7 @@ void CopyRing::add(const Region& region, TermId id, const Axes& depth, const Lin
     const int64_t threads = volume(builder_.kernel.threads);
     each.round = builder_.axis(builder_.kernel.registers, "round", ceil_div(lines * pieces, threads));
     each.held_lines = each.round.extent > 1 ? ceil_div(each.round.extent * threads, pieces) : lines;
-    each.piece = builder_.window_axis(width);
+    each.piece = builder_.window_axis("w", width);
     pad(each);
     return staged_.push_back(std::move(each));
   }
