@@ -13,7 +13,7 @@ namespace {
 std::string megakernel_of(const Graph& graph, const Device& device) {
   const Target& target = device.target();
   megakernel::Megakernel lowered = megakernel::lower(megakernel::plan_tasks(fuse(graph), target).schedule(), target);
-  megakernel::plan_prefetches(lowered, target, megakernel::usual_window(target));
+  megakernel::plan_prefetches(lowered, target, megakernel::usual_prefetching(target));
   validate(lowered, target);
   return to_text(lowered);
 }

@@ -50,16 +50,17 @@ void require_agreement(const std::vector<float>& expected, const std::vector<flo
     fail("the megakernel's logits are not those of the graph");
 }
 
-struct Prefetching {
-  int64_t window;  // how far ahead each queue may read
-  bool with_caches;
-};
-
 /// The first is used where nothing can be timed.
-std::vector<Prefetching> ways_to_prefetch(const Target& target) {
-  const int64_t usual = megakernel::usual_window(target);
-  return {{usual, true},  {usual / 2, true},  {usual * 3 / 2, true}, {usual * 2, true},
-          {usual, false}, {usual / 2, false}, {usual * 2, false},    {0, false}};
+std::vector<megakernel::Prefetching> ways_to_prefetch(const Target& target) {
+  const int64_t usual = megakernel::usual_prefetching(target).window;
+  std::vector<megakernel::Prefetching> ways;
+  for (const int64_t refill : {0, 1, 2}) {
+    for (const int64_t step : {usual, usual / 2}) {
+      for (const int64_t window : {usual, 2 * usual}) ways.push_back({step, window, refill, true});
+    }
+  }
+  ways.insert(ways.end(), {{2 * usual, 2 * usual, 0, true}, {usual, usual}, {}});
+  return ways;
 }
 
 }  // namespace
@@ -216,11 +217,11 @@ void Decoder::race_megakernel(const Schedule& schedule, Step& step) {
   StepReport& result = step.report;
   const std::vector<float> expected = logits();
   report("compiling the megakernel");
-  const std::vector<Prefetching> ways = ways_to_prefetch(target);
+  const std::vector<megakernel::Prefetching> ways = ways_to_prefetch(target);
   std::vector<megakernel::Megakernel> variants(stopwatch_ ? ways.size() : 1, megakernel::lower(schedule, target));
   std::vector<Compiled> compiled(variants.size());
   parallel_for(variants.size(), [&](size_t n) {
-    megakernel::plan_prefetches(variants[n], target, ways[n].window, ways[n].with_caches);
+    megakernel::plan_prefetches(variants[n], target, ways[n]);
     compiled[n] = compile(megakernel::generate(variants[n], target), device_->compile_options());
   });
   for (size_t n = 0; n < variants.size(); ++n) {
@@ -229,8 +230,8 @@ void Decoder::race_megakernel(const Schedule& schedule, Step& step) {
       device_->fill(addresses_.at("logits"), 0xff, 4 * model_.vocabulary);
       const double time = microseconds(runnable);
       require_agreement(expected, logits());
-      report(fmt::format("{:.0f} us with {} bytes prefetched{}", time, ways[n].window,
-                         ways[n].with_caches ? ", caches included" : ""));
+      report(fmt::format("{:.0f} us with {} bytes prefetched in steps of {}, refilled {}-fold{}", time, ways[n].window,
+                         ways[n].step, ways[n].refill, ways[n].with_outputs ? ", caches included" : ""));
       if (time >= result.megakernel_microseconds.value_or(INFINITY)) continue;
       result.megakernel_microseconds = time;
     }

@@ -126,57 +126,6 @@ class Lowering {
   int next_queue_ = 0;
 };
 
-/// What a task reads of the `wanted` buffers, in the order of its blocks, until that passes `most` bytes.
-std::vector<Prefetch> reads_of(const Task& task, const Schedule& schedule, const Footprints& footprints,
-                               const std::vector<bool>& wanted, int64_t most) {
-  std::vector<Prefetch> reads;
-  int64_t bytes = 0;
-  for (int block = task.first; block < task.first + task.blocks && bytes < most; ++block) {
-    for (const auto& [buffer, range, writes] : footprints.of(task.launch, block, 1)) {
-      const TensorSpec& spec = schedule.buffers[buffer].spec;
-      const int64_t length = range.high - range.low + 1;
-      // A range that spans most of a buffer is what an index from data gives, or else is one that all blocks read.
-      const bool vague = 2 * length > spec.span() && length * size_of(spec.dtype) > most / 4;
-      if (writes || !wanted[buffer] || spec.alignment < 16 || vague) continue;
-      Prefetch read{buffer, range.low, length};
-      for (const Prefetch& known : reads) {
-        const int64_t end = known.first + known.elements;
-        if (known.buffer == buffer && known.first <= read.first && read.first < end)
-          read = {buffer, end, read.first + read.elements - end};
-      }
-      if (read.elements * size_of(spec.dtype) < 16) continue;
-      reads.push_back(read);
-      bytes += read.elements * size_of(spec.dtype);
-    }
-  }
-  return reads;
-}
-
-void prefetch_ahead(Queue& queue, const Schedule& schedule, const Footprints& footprints,
-                    const std::vector<bool>& wanted, int64_t window) {
-  std::vector<std::vector<Prefetch>> left;
-  for (const Task& task : queue) left.push_back(reads_of(task, schedule, footprints, wanted, window));
-  std::vector<int64_t> fetched(queue.size());  // bytes, for each task
-  int64_t ahead = 0;
-  for (size_t now = 0, next = 0; now < queue.size(); ahead -= fetched[now++]) {
-    queue[now].prefetches.clear();
-    for (next = std::max(next, now); next < queue.size() && ahead < window;) {
-      if (left[next].empty()) {
-        ++next;
-        continue;
-      }
-      Prefetch& read = left[next].front();
-      const int size = size_of(schedule.buffers[read.buffer].spec.dtype);
-      const int64_t elements = std::min(read.elements, ceil_div(window - ahead, size));
-      queue[now].prefetches.push_back({read.buffer, read.first, elements});
-      fetched[next] += elements * size;
-      ahead += elements * size;
-      read = {read.buffer, read.first + elements, read.elements - elements};
-      if (read.elements == 0) left[next].erase(left[next].begin());
-    }
-  }
-}
-
 }  // namespace
 
 Megakernel lower(Schedule schedule, const Target& target) {
@@ -185,16 +134,6 @@ Megakernel lower(Schedule schedule, const Target& target) {
     megakernel.threads = std::max(megakernel.threads, static_cast<int>(volume(kernel.threads)));
   Lowering(megakernel, target).run();
   return megakernel;
-}
-
-void plan_prefetches(Megakernel& megakernel, const Target& target, int64_t window, bool with_outputs) {
-  const Footprints footprints(megakernel.schedule, target);
-  std::vector<bool> wanted;
-  for (const schedule::Buffer& buffer : megakernel.schedule.buffers) {
-    wanted.push_back(!footprints.is_written(static_cast<int>(wanted.size())) ||
-                     (with_outputs && buffer.kind == schedule::Buffer::Kind::Output));
-  }
-  for (Queue& queue : megakernel.queues) prefetch_ahead(queue, megakernel.schedule, footprints, wanted, window);
 }
 
 }  // namespace warpsmith::megakernel

@@ -24,7 +24,8 @@ struct Prefetch {
   int64_t elements = 0;
 };
 
-/// Neighbouring blocks of one launch. It starts its prefetches, waits, runs the blocks, and adds 1 to its counter.
+/// Neighbouring blocks of one launch. It starts its prefetches, waits, starts its refills, runs the blocks, and adds 1
+/// to its counter.
 struct Task {
   int launch = 0;
   int first = 0;
@@ -32,6 +33,7 @@ struct Task {
   std::vector<Wait> waits;
   int signals = -1;  // none if negative
   std::vector<Prefetch> prefetches;
+  std::vector<Prefetch> refills;
   Position position;
 };
 
@@ -49,11 +51,21 @@ struct Megakernel {
 /// elements. An InputError says why a kernel can't be a task.
 Megakernel lower(Schedule schedule, const Target& target);
 
-/// Has each task prefetch what its queue will next read of buffers that nothing writes, up to `window` bytes ahead.
-/// `with_outputs` suits outputs that are caches, and so mostly hold what earlier runs left.
-void plan_prefetches(Megakernel& megakernel, const Target& target, int64_t window, bool with_outputs = false);
-/// With this window, the queues together hold a third of L2.
-inline int64_t usual_window(const Target& target) { return target.l2_bytes / target.multiprocessors / 3 / 1024 * 1024; }
+/// Memory is idle while a queue waits, and while it reads what is in L2 already, unless it fetches ahead.
+struct Prefetching {
+  int64_t step = 0;           // bytes, for each launch that a queue waits on
+  int64_t window = 0;         // the most bytes that it has fetched and not read
+  int64_t refill = 0;         // bytes fetched after a wait, for each that the task finds in L2
+  bool with_outputs = false;  // suits outputs that are caches, and so mostly hold what earlier runs left
+};
+
+/// Has each task prefetch what its queue will next read of buffers that nothing writes.
+void plan_prefetches(Megakernel& megakernel, const Target& target, const Prefetching& how);
+/// With this window, the queues together hold a sixth of L2.
+inline Prefetching usual_prefetching(const Target& target) {
+  const int64_t window = target.l2_bytes / target.multiprocessors / 6 / 1024 * 1024;
+  return {window, window};
+}
 
 /// Throws an InputError unless all queues are resident at once, each block runs once, no task waits for ever, and any
 /// two tasks of different launches that touch one element, with one of them writing, run in the launches' order.

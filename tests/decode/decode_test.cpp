@@ -70,7 +70,7 @@ TEST(DecodeStep, AFullSizeModelHasSixLaunchesToALayerAndIsAValidMegakernel) {
   const Target target;
   const Planning planning = megakernel::plan_tasks(decode_step(model, 4096), target);
   megakernel::Megakernel lowered = megakernel::lower(planning.schedule(), target);
-  megakernel::plan_prefetches(lowered, target, megakernel::usual_window(target), true);
+  megakernel::plan_prefetches(lowered, target, megakernel::usual_prefetching(target));
   EXPECT_LE(lowered.schedule.launches.size(), 6 * model.layers + 5);
   EXPECT_EQ(lowered.queues.size(), target.multiprocessors);
   EXPECT_NO_THROW(megakernel::validate(lowered, target));

@@ -68,9 +68,17 @@ std::vector<float> simulate(const Executable& executable) {
 
 TEST(Megakernel, ATaskWaitsOnlyForTheTilesThatItReads) {
   Megakernel lowered = lower(parse_schedule(kLaunches), {});
-  plan_prefetches(lowered, {}, 1024);
+  plan_prefetches(lowered, {}, {1024, 1024});
   EXPECT_THAT(to_text(lowered), testing::EndsWith(std::string(kQueues)));
   EXPECT_EQ(to_text(parse(to_text(lowered))), to_text(lowered));
+}
+
+TEST(Megakernel, ATaskRefillsAsMuchAsItFindsPrefetched) {
+  Megakernel lowered = lower(parse_schedule(kLaunches), {});
+  plan_prefetches(lowered, {}, {.step = 32, .window = 1024, .refill = 2});
+  EXPECT_THAT(to_text(lowered), HasSubstr("prefetches(x[32: 40]) refills(x[40: 56])"));
+  EXPECT_EQ(to_text(parse(to_text(lowered))), to_text(lowered));
+  expect_refusal(" signals 1", " refills(x[0: 65]) signals 1", "outside the 64 elements");
 }
 
 TEST(Megakernel, RefusalsNameTheLineAndTheCause) {
@@ -100,7 +108,7 @@ TEST(Megakernel, ItGivesWhatTheLaunchesGiveWithNoHazard) {
   for (int seed = 0; seed < 4; ++seed) {
     Megakernel lowered = lower(random_schedule(seed), target);
     lowered.threads = seed % 2 == 0 ? 32 : 96;
-    plan_prefetches(lowered, target, 512);
+    plan_prefetches(lowered, target, {256, 512, 1});
     EXPECT_EQ(simulate(generate(lowered, target)), simulate(warpsmith::generate(lowered.schedule, target)));
   }
 }
