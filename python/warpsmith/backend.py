@@ -86,6 +86,9 @@ def compile_graph(
     def compile_traced(traced: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
         context = torch._guards.TracingContext.try_get()
         metadata = context.fw_metadata if context else None
+        if metadata:
+            # No kernel writes over a saved tensor, so a retained graph may always be run again.
+            metadata.bw_donated_idxs = []
         names = [node.name for node in placeholders(traced)]
         if any(name.startswith("tangents") for name in names):
             run = specializing(traced, parsed, expiring=[n for n, x in enumerate(names) if not x.startswith("primals")])

@@ -227,6 +227,18 @@ def test_a_backward_pass_frees_what_was_saved_as_it_goes(device, monkeypatch, la
     assert alive[-1] <= 1
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_retained_graph_gives_its_gradients_again(device, dynamic):
+    def function(x):
+        return (x @ x.T).sin().sum()
+
+    fast, x = compiled(function, dynamic=dynamic), torch.randn(5, 4, requires_grad=True)
+    expected = torch.autograd.grad(fast(x), x)
+    loss = fast(x)
+    for _ in range(2):
+        assert_same(torch.autograd.grad(loss, x, retain_graph=True), expected)
+
+
 def test_gradients_at_changing_shapes(device):
     def function(x):
         return x.tanh().mean(0)
