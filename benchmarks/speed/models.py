@@ -23,7 +23,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-import torch._functorch.config
 import torch.nn.functional as F
 import transformers as hf
 from stopwatch import captured, microseconds, with_warpsmith
@@ -31,6 +30,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 NO_DROPOUT = {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0}
 DECODER = {"hidden_size": 2048, "num_hidden_layers": 16, "num_key_value_heads": 8, "use_cache": False}
+# At ten times this, the loss is chaotic after 30 steps, and Inductor's too parts from eager's.
+LEARNING_RATE = 3e-5
 BACKENDS = ("inductor", "warpsmith")
 
 
@@ -112,7 +113,7 @@ def inference(name: str) -> dict[str, Any]:
 def train(original: Any, batches: torch.Tensor, backend: str | None) -> dict[str, Any]:
     torch.compiler.reset()
     model = copy.deepcopy(original).cuda()
-    optimizer = torch.optim.AdamW(model.parameters(), lr=3e-4)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=LEARNING_RATE)
 
     def loss_of(batch: torch.Tensor) -> torch.Tensor:
         with torch.autocast("cuda", torch.bfloat16):
@@ -185,7 +186,6 @@ def main() -> None:
     args = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)
     torch.manual_seed(0)
-    torch._functorch.config.donated_buffer = args.job != "attention"  # which runs one backward pass many times
     warm_up()
     jobs = {
         "inference": [functools.partial(inference, name) for name in args.names or MODELS],
