@@ -264,7 +264,7 @@ Demands DemandCounter::operator()(const Choice& choice) const {
                     flag(mapping.streams),
                     flag(mapping.features_slowest),
                     std::log2(real(mapping.unroll * format.run)) / 3,
-                    std::log2(real(format.run)) / 2,
+                    std::log2(real(format.run * format.block_columns)) / 2,
                     std::log2(real(mapping.tiles)),
                     std::log2(real(mapping.warps)) - 3,
                     std::log2(real(mapping.lanes)) / 3};

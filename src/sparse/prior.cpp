@@ -8,11 +8,11 @@ namespace {
 
 // `benchmark_sparse_prior` prints these, fitted on an H100. With no weights, each part of the GPU runs at its nominal
 // rate.
-constexpr Weights kScalarWeights = {-0.062, 0.005,  0.374,  -0.297, -0.062, -0.382, -0.497, -0.477,
-                                    0.027,  0.110,  -0.150, 0.041,  0.006,  0.000,  0.085,  -0.039,
-                                    0.000,  -0.018, -0.061, 0.000,  -0.007, -0.013};
-constexpr Weights kWideWeights = {0.064, -0.020, -0.423, 0.284, 0.120, -0.444, -0.497, -0.414, -0.031, 0.000, -0.123,
-                                  0.006, -0.027, 0.058,  0.000, 0.008, 0.003,  0.081,  0.026,  -0.009, 0.075, 0.089};
+constexpr Weights kScalarWeights = {-0.062, 0.005,  0.378,  -0.295, -0.061, -0.379, -0.500, -0.473,
+                                    0.028,  0.111,  -0.146, 0.072,  0.006,  0.000,  0.084,  -0.038,
+                                    0.000,  -0.021, -0.064, 0.000,  -0.006, -0.016};
+constexpr Weights kWideWeights = {0.070, -0.019, -0.418, 0.273, 0.123, -0.444, -0.498, -0.409, -0.037, 0.000, -0.132,
+                                  0.002, -0.027, 0.060,  0.000, 0.010, 0.002,  0.093,  0.008,  -0.008, 0.075, 0.088};
 
 constexpr double kLaunchMicroseconds = 1.2;
 /// How much it matters that a whole record is too fast or too slow, beside the order within it.
