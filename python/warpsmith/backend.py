@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import logging
 import warnings
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -30,7 +30,7 @@ from warpsmith.dynamic import Call, Dynamic
 from warpsmith.library import LibraryRaces
 from warpsmith.lowering import Tf32
 from warpsmith.partition import Fallback, Part, Partition
-from warpsmith.running import launcher, rules_from, tune
+from warpsmith.running import as_function, launcher, rules_from, tune
 from warpsmith.symbols import Symbols
 from warpsmith.tracing import fake_like, new_fake_mode, placeholders, results, trace
 
@@ -168,7 +168,8 @@ def specializing(
             )
             return module
         given = placeholders(traced.module)
-        freed = {*traced.module.graph.nodes} - {x for n, x in enumerate(given) if n not in expiring} if expiring else ()
+        made = [node for node in traced.module.graph.nodes if node.op != "placeholder"]
+        freed = {*made, *(given[place] for place in expiring)} if expiring else set()
         compiler = _Compiler(device, options, {x for n, x in enumerate(given) if n in weights}, freed)
         races = options.fallback and device.type == "cuda"
         prefer = LibraryRaces(traced.module, device, compiler.runner).reason_to_leave if races else None
@@ -252,9 +253,7 @@ class _Taking:
 
 
 class _Compiler:
-    def __init__(
-        self, device: torch.device, options: Options, weights: set[fx.Node], expiring: Container[fx.Node]
-    ) -> None:
+    def __init__(self, device: torch.device, options: Options, weights: set[fx.Node], expiring: set[fx.Node]) -> None:
         self._device = device
         self._options = options
         self._weights = weights
@@ -286,7 +285,7 @@ class _Compiler:
         launch = launcher(tuned, places, self._device)
         launch.overwrites = overwrites = dict(itertools.compress(pairs, may_overwrite(tuned, pairs)))
         copied = [place for n, place in enumerate(mutated) if first + n not in overwrites]
-        return _with_mutations(Dispatcher(torch.Tensor, lambda *_: launch), copied) if copied else launch
+        return _with_mutations(as_function(launch), copied) if copied else launch
 
     def _tune(self, part: Part, examples: Sequence[torch.Tensor]) -> Tuned | None:
         """None if the part stays with PyTorch."""

@@ -13,7 +13,7 @@ from torch import fx
 from warpsmith import _engine
 from warpsmith.lowering import Tf32, operator_name
 from warpsmith.partition import Part, Partition
-from warpsmith.running import engine_device, launcher
+from warpsmith.running import as_function, engine_device, launcher
 from warpsmith.tensors import obstacle, spec_of
 from warpsmith.tracing import free_of_inputs
 
@@ -70,8 +70,7 @@ class LibraryRaces:
         picks = {part.module: program for part, program in zip(parts, programs, strict=True)}
 
         def runner(part: Part) -> Function:
-            launch = launcher(picks[part.module], range(len(part.inputs)), device)
-            return _engine.Dispatcher(torch.Tensor, lambda *_: launch)
+            return as_function(launcher(picks[part.module], range(len(part.inputs)), device))
 
         return {key: partition.stitch(runner) for key, partition in partitions.items()}
 

@@ -14,7 +14,7 @@ from warpsmith._engine import Dispatcher, Family, InputError, TensorSpec, Tuned,
 from warpsmith.display import table, time_text
 from warpsmith.partition import Fallback
 from warpsmith.problem import Model, Problem, modes_of, state_of
-from warpsmith.running import launcher
+from warpsmith.running import as_function, launcher
 from warpsmith.tensors import TORCH_DTYPES, empty, fits
 
 Runner = Callable[..., Sequence[torch.Tensor]]
@@ -226,7 +226,7 @@ def _run_of(example: Tuned, family: Family | None, device: torch.device) -> Runn
         for spec, tensor in zip(specs, tensors, strict=True):
             _check(spec.name, tensor, TORCH_DTYPES[spec.dtype], spec.shape, device)
         launch = launcher(tuned, range(len(specs)), device)
-        direct = Dispatcher(torch.Tensor, lambda *_: launch)
+        direct = as_function(launch)
         return launch if all(map(fits, specs, tensors)) else lambda *given: direct(*map(laid_out, specs, given))
 
     return Dispatcher(torch.Tensor, specialize)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import torch
 
 from warpsmith import _engine
-from warpsmith._engine import Device, Graph, InputRule, Launcher, TensorSpec, Tuned, TuneOptions, Undecided
+from warpsmith._engine import Device, Dispatcher, Graph, InputRule, Launcher, TensorSpec, Tuned, TuneOptions, Undecided
 from warpsmith.devices import open_device
 from warpsmith.reference import Function, Reference
 from warpsmith.tensors import TORCH_DTYPES, empty
@@ -77,3 +77,8 @@ def launcher(tuned: Tuned, places: Sequence[int], device: torch.device, expiring
     if any(expiring):
         launch.plan_phases(engine_device(device), expiring)
     return launch
+
+
+def as_function(launch: Launcher) -> Dispatcher:
+    """For a caller that has itself seen to the layouts."""
+    return Dispatcher(torch.Tensor, lambda *_: launch)

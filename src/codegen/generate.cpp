@@ -70,8 +70,8 @@ std::map<std::string, Executable::Buffer> declare_buffers(const Schedule& schedu
   return buffers;
 }
 
-void add_tensor_maps(const schedule::Kernel& kernel, Executable::Launch& launch, Sizing::Launch& sizing) {
-  const std::vector<schedule::Array> parameters = kernel.parameters();
+void add_tensor_maps(const schedule::Kernel& kernel, const std::vector<schedule::Array>& parameters,
+                     Executable::Launch& launch, Sizing::Launch& sizing) {
   for (const schedule::TensorMap& map : kernel.maps) {
     const auto array = std::ranges::find(parameters, map.array, &schedule::Array::name);
     Extents reach = map.box;
@@ -127,7 +127,7 @@ Executable generate(const Schedule& schedule, const Target& target, Sources sour
         bound.written.push_back(buffers.at(launch.arguments[n]));
     }
     Sizing::Launch& sized = sizing.launches.emplace_back(Sizing::Launch{length_of(schedule.kernels[kernel].grid)});
-    add_tensor_maps(schedule.kernels[kernel], bound, sized);
+    add_tensor_maps(schedule.kernels[kernel], parameters, bound, sized);
     for (const auto& [name, size] : facts[kernel].sizes) {
       sized.numbers[bound.arguments.size()] = size;
       bound.arguments.emplace_back(int64_t{0});

@@ -48,14 +48,14 @@ void offer_windows(const Region& region, const Context& context, Plans& plans) {
         tiled.set_side(side);
         tiled.side_vector = steps;
         offer(sweep(region, tiled, context), context, plans);
-        tiled.loop_unroll = static_cast<int>(std::min<int64_t>(volume(region.columns) / tiling.column_vector, 16));
-        if (tiled.loop_unroll > 1 && volume(region.columns) * steps * vector <= 2048)
-          offer(sweep(region, tiled, context), context, plans);
+        const int64_t lines = volume(region.columns) / tiling.column_vector;
+        if (lines <= 1 || volume(region.columns) * steps * vector > 2048) continue;
+        tiled.loop_unroll = static_cast<int>(std::min<int64_t>(lines, 16));
+        offer(sweep(region, tiled, context), context, plans);
         // With the whole window in registers, the rows of results share its lines.
-        tiled.column_unroll = volume(region.columns) / tiling.column_vector;
+        tiled.column_unroll = lines;
         tiled.loop_unroll = 1;
-        if (tiled.column_unroll > 1 && volume(region.columns) * steps * vector <= 2048)
-          offer(sweep(region, tiled, context), context, plans);
+        offer(sweep(region, tiled, context), context, plans);
       }
     }
   }

@@ -10,7 +10,7 @@ import torch
 
 from warpsmith import _engine
 from warpsmith._engine import InputError
-from warpsmith.running import engine_device, launcher, prepare_gpu
+from warpsmith.running import as_function, engine_device, launcher, prepare_gpu
 from warpsmith.tensors import TORCH_DTYPES, spec_of
 
 MOST_ENTRIES = 2**31 - 2
@@ -172,8 +172,7 @@ class Kernel:
             else:
                 owner, number = arrays[place - len(names)]
                 self._sources.append(owner.array(number))
-        run = launcher(self.tuned, range(len(self._sources)), pattern.device)
-        self._call = _engine.Dispatcher(torch.Tensor, lambda *_: run)
+        self._call = as_function(launcher(self.tuned, range(len(self._sources)), pattern.device))
 
     def inputs(self, operands: Mapping[str, torch.Tensor], values: Values | None) -> list[torch.Tensor]:
         inputs = []
