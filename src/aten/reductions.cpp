@@ -9,8 +9,14 @@ namespace {
 
 Axes folded_axes(const Call& c) { return c.axes("dim", c["self"].rank()); }
 
+/// A product of some of the factors may leave float32's range although the whole does not.
+Tensor terms_of(const Call& c, Reducer reducer) {
+  const Tensor x = c.promoted("self");
+  return reducer == Reducer::Prod && is_float(x.dtype()) ? x.to(DType::F64) : x.wide();
+}
+
 Rule accumulating(Reducer reducer) {
-  return [=](const Call& c) { return c.promoted("self").wide().reduce(reducer, folded_axes(c)); };
+  return [=](const Call& c) { return terms_of(c, reducer).reduce(reducer, folded_axes(c)); };
 }
 
 Tensor extreme_position(const Call& c, Reducer finder) { return c["self"].reduce(finder, folded_axes(c), 1); }
@@ -66,7 +72,7 @@ Tensor running(const Call& c, const Tensor& x, Reducer reducer, int field) {
 }
 
 Rule running_total(Reducer reducer) {
-  return [=](const Call& c) { return running(c, c.promoted("self").wide(), reducer, 0); };
+  return [=](const Call& c) { return running(c, terms_of(c, reducer), reducer, 0); };
 }
 
 Rule running_extreme(Reducer reducer, Reducer finder) {

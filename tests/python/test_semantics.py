@@ -116,6 +116,12 @@ def test_agrees_with_eager(name, run):
     assert_same(run(function, *inputs), function(*inputs))
 
 
+def test_a_product_may_pass_beyond_float32_and_come_back():
+    x = torch.tensor([[1e30, 1e30, 1e-30, 1e-30, 3], [1e-30, 1e-30, 1e30, 1e30, 3]])
+    expected = x.double().cumprod(1).float(), torch.tensor([3.0, 3.0])
+    assert_same(on_simulator(lambda x: (x.cumprod(1), x.prod(1)), x), expected)
+
+
 def test_only_a_cast_that_the_user_wrote_must_round():
     x = normal(4, 8, dtype=torch.bfloat16)
     assert "round_to" in str(from_callable(lambda x: x.float().sin().bfloat16() * x, x).graph)
