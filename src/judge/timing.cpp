@@ -45,48 +45,52 @@ int calls_per_batch(const Signature& signature, double roofline_microseconds) {
 
 class Contest {
  public:
-  Contest(const Arena& arena, const Instance& instance, Candidate& candidate, std::vector<Baseline> baselines,
-          uint64_t seed, double sustained_seconds)
-      : arena_(arena),
-        instance_(instance),
-        candidate_(candidate),
-        baselines_(std::move(baselines)),
-        seed_(seed),
-        sustained_seconds_(sustained_seconds) {
+  Contest(const Arena& arena, const Instance& instance, Candidate& candidate, uint64_t seed, double sustained_seconds)
+      : arena_(arena), instance_(instance), candidate_(candidate), seed_(seed), sustained_seconds_(sustained_seconds) {
     timing_.roofline_microseconds = roofline(instance.work, arena.device().target()).microseconds();
     plan_.calls = calls_per_batch(arena.signature(), timing_.roofline_microseconds);
   }
 
-  Timing run() {
-    start();
+  Timing run(const std::vector<Baseline>& baselines) {
+    start(baselines);
     take_samples();
     if (timing_.refusal.empty()) summarise();
     if (timing_.refusal.empty()) cross_check();
     timing_.peak_bytes = candidate_.stop_timing();
-    for (const Baseline& baseline : baselines_) baseline.code->stop_timing();
+    for (const Rival& rival : rivals_) rival.code->stop_timing();
     return timing_;
   }
 
  private:
+  /// A baseline that can be timed.
+  struct Rival {
+    std::string name;
+    std::shared_ptr<Candidate> code;
+    TimingPlan plan;
+    std::vector<double> samples;
+  };
+
   /// All are timed in the same way: in graphs, unless the candidate can't be captured.
-  void start() {
+  void start(const std::vector<Baseline>& baselines) {
     if (!candidate_.start_timing(arena_, plan_) || !graph_holds_its_work()) {
       plan_.in_graph = timing_.in_graph = false;
       timing_.notes.emplace_back("it can't be captured in a CUDA graph, so all times include the host's");
       if (!candidate_.start_timing(arena_, plan_)) fail("it could not be prepared for timing");
     }
-    std::erase_if(baselines_, [&](const Baseline& baseline) {
+    for (const Baseline& baseline : baselines) {
       try {
-        if (baseline.code->start_timing(arena_, plan_)) return false;
-        timing_.notes.push_back(
-            fmt::format("{} can't be captured in a CUDA graph, so its time includes the host's", baseline.name));
-        return !baseline.code->start_timing(arena_, {plan_.calls, false});
+        TimingPlan plan = plan_;
+        if (!baseline.code->start_timing(arena_, plan)) {
+          timing_.notes.push_back(
+              fmt::format("{} can't be captured in a CUDA graph, so its time includes the host's", baseline.name));
+          plan.in_graph = false;
+          if (!baseline.code->start_timing(arena_, plan)) continue;
+        }
+        rivals_.push_back({baseline.name, baseline.code, plan});
       } catch (const Error& error) {
         timing_.notes.push_back(fmt::format("{} could not be timed: {}", baseline.name, error.what()));
-        return true;
       }
-    });
-    theirs_.resize(baselines_.size());
+    }
   }
 
   /// A launch on the default stream, or on one that is never joined, escapes a capture without an error.
@@ -105,6 +109,21 @@ class Contest {
     candidate_.fetch(call, arena_);
     fill_timed_inputs(arena_.device(), arena_.signature(), arena_.writable_inputs(), inputs_seed, call);
     ++checks_;
+    try {
+      return mismatch();
+    } catch (const Undecided&) {
+      if (rivals_.empty()) throw;
+    }
+    // The baselines' batches may hold the memory that the reference needs.
+    for (const Rival& rival : rivals_) rival.code->stop_timing();
+    std::string found = mismatch();
+    for (const Rival& rival : rivals_) {
+      if (!rival.code->start_timing(arena_, rival.plan)) fail<Undecided>("{} could not be timed again", rival.name);
+    }
+    return found;
+  }
+
+  std::string mismatch() {
     return compare(arena_, instance_.reference(arena_.signature().inputs),
                    {.precision = instance_.precision, .seed = next_seed()})
         .mismatch;
@@ -117,10 +136,10 @@ class Contest {
       const uint64_t inputs_seed = next_seed();
       double time = 0;
       elapsed += wall_microseconds([&] {
-        for (size_t b = 0; b < baselines_.size(); ++b) {
-          baselines_[b].code->refill(inputs_seed);
-          const double theirs = baselines_[b].code->sample();
-          if (round >= 0) theirs_[b].push_back(theirs);
+        for (Rival& rival : rivals_) {
+          rival.code->refill(inputs_seed);
+          const double theirs = rival.code->sample();
+          if (round >= 0) rival.samples.push_back(theirs);
         }
         candidate_.refill(inputs_seed);
         shortest_wall_ = std::min(shortest_wall_, wall_microseconds([&] { time = candidate_.sample(); }));
@@ -145,9 +164,9 @@ class Contest {
   void summarise() {
     timing_.microseconds = estimate_median(ours_);
     timing_.samples = static_cast<int>(ours_.size());
-    for (size_t b = 0; b < baselines_.size(); ++b) {
-      const Estimate speedup = estimate_speedup(ours_, theirs_[b]);
-      timing_.baselines.push_back({baselines_[b].name, estimate_median(theirs_[b]), speedup, standing_of(speedup)});
+    for (const Rival& rival : rivals_) {
+      const Estimate speedup = estimate_speedup(ours_, rival.samples);
+      timing_.baselines.push_back({rival.name, estimate_median(rival.samples), speedup, standing_of(speedup)});
     }
     const double time = timing_.microseconds.median;
     const double least =
@@ -181,14 +200,13 @@ class Contest {
   const Arena& arena_;
   const Instance& instance_;
   Candidate& candidate_;
-  std::vector<Baseline> baselines_;
   uint64_t seed_;
   double sustained_seconds_;
   uint64_t draws_ = 0;
   TimingPlan plan_;
   Timing timing_;
   std::vector<double> ours_;
-  std::vector<std::vector<double>> theirs_;
+  std::vector<Rival> rivals_;
   int checks_ = 0;
   double fastest_checked_ = INFINITY;
   double shortest_wall_ = INFINITY;
@@ -198,7 +216,7 @@ class Contest {
 
 Timing time_candidate(const Arena& arena, const Instance& instance, Candidate& candidate,
                       const std::vector<Baseline>& baselines, uint64_t seed, double sustained_seconds) {
-  return Contest(arena, instance, candidate, baselines, seed, sustained_seconds).run();
+  return Contest(arena, instance, candidate, seed, sustained_seconds).run(baselines);
 }
 
 }  // namespace warpsmith

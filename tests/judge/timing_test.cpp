@@ -5,6 +5,7 @@
 
 #include "device/devices.h"
 #include "ir/text.h"
+#include "support/error.h"
 
 namespace warpsmith {
 namespace {
@@ -18,10 +19,12 @@ struct Scripted : Candidate {
   CallReport call(const Arena& /*arena*/, bool /*watch_closely*/) override { return {}; }
   bool start_timing(const Arena& /*arena*/, const TimingPlan& plan) override {
     in_graph = plan.in_graph;
+    started = true;
     return capturable || !plan.in_graph;
   }
   void refill(uint64_t fresh) override { seed = (stale || (escapes_capture && in_graph)) ? 1 : fresh; }
   double sample() override {
+    EXPECT_TRUE(started);
     std::this_thread::sleep_for(delay);
     return microseconds;
   }
@@ -29,23 +32,33 @@ struct Scripted : Candidate {
     fill_timed_inputs(arena.device(), arena.signature(), arena.outputs(), seed, call);
   }
   void sustain(int /*batches*/) override {}
-  int64_t stop_timing() override { return 123; }
+  int64_t stop_timing() override {
+    started = false;
+    return 123;
+  }
 
   double microseconds;
   bool stale = false;
   bool capturable = true;
   bool escapes_capture = false;
   bool in_graph = false;
+  bool started = false;
   std::chrono::milliseconds delay{0};
   uint64_t seed = 0;
 };
 
-Timing timing_of(Scripted& candidate, const std::vector<Baseline>& baselines = {}, int64_t bytes = 0) {
+Timing timing_of(
+    Scripted& candidate, const std::vector<Baseline>& baselines = {}, int64_t bytes = 0,
+    const std::function<void()>& before_reference = [] {}) {
   const auto device = open_device("sim");
   const Problem problem =
       graph_problem(device, parse_graph("warpsmith graph 1\nx = input \"x\" f32[9]\noutput \"y\" x"), "copy");
   Instance instance = *problem.at(problem.example, false);
   instance.work = {bytes, bytes / 2};
+  instance.reference = [&, make = instance.reference](const std::vector<TensorSpec>& inputs) {
+    before_reference();
+    return make(inputs);
+  };
   return time_candidate(Arena(*device, instance.signature), instance, candidate, baselines, 5);
 }
 
@@ -68,6 +81,21 @@ TEST(Timing, FallsBackToCallsWhenWorkEscapesTheGraph) {
   const Timing timing = timing_of(candidate);
   EXPECT_EQ(timing.refusal, "");
   EXPECT_FALSE(timing.in_graph);
+}
+
+TEST(Timing, BaselinesMakeRoomForTheReference) {
+  Scripted candidate(100);
+  const auto eager = std::make_shared<Scripted>(250);
+  eager->capturable = false;
+  const auto needs_room = [&] {
+    if (eager->started) fail<Undecided>("out of memory");
+  };
+  const Timing timing = timing_of(candidate, {{"eager", eager}}, 0, needs_room);
+  EXPECT_EQ(timing.refusal, "");
+  EXPECT_EQ(timing.baselines.at(0).speedup.median, 2.5);
+  candidate.stale = true;
+  candidate.capturable = false;
+  EXPECT_THAT(timing_of(candidate, {{"eager", eager}}, 0, needs_room).refusal, HasSubstr("while it was timed"));
 }
 
 TEST(Timing, RefusesStaleResultsAndFalseClocks) {
