@@ -220,9 +220,25 @@ class Comparer {
         const auto found =
             against({.seed = derive_seed(options_.seed, pair), .uncertainty = direction}, Compare::Pass::Excuse);
         for (size_t o = 0; found && o < outputs_.size(); ++o) outputs_[o].found = (*found)[o];
+        if (found && pair == 0 && direction > 0 && rounding_hides_the_spread()) allow_for_mean_moves();
       }
       fruitless = 4 * wrong() > 3 * before ? fruitless + 1 : 0;
       if (fruitless >= (has_few_suspects() ? 6 : 2)) return;
+    }
+  }
+
+  /// Offset inputs have a spread that float32 can just hold, and that TF32 or a cast to 16 bits can't.
+  bool rounding_hides_the_spread() const {
+    return options_.pattern == Pattern::Offset && options_.precision.is_coarse() &&
+           std::ranges::none_of(arena_.signature().inputs, is_narrow_float, &TensorSpec::dtype);
+  }
+
+  /// The results may then be noise, and among millions, some lie further out than any move of their own goes. So the
+  /// mean move counts as eager's mean error does.
+  void allow_for_mean_moves() {
+    for (size_t o = 0; o < outputs_.size(); ++o) {
+      const auto count = static_cast<double>(std::max<int64_t>(arena_.signature().outputs[o].numel(), 1));
+      outputs_[o].floor += options_.precision.scale * kMeanErrorGain * outputs_[o].found.moved / count;
     }
   }
 

@@ -16,6 +16,8 @@ struct Precision {
   bool tf32 = false;
   /// Multiplies every tolerance, to study how much a verdict depends on them.
   double scale = 1;
+
+  bool is_coarse() const { return tf32 || is_half(narrowest); }
 };
 
 /// The error allowed in an output of `dtype`, relative to the element's size plus the output's mean size.

@@ -1,5 +1,7 @@
 #include "judge/comparison.h"
 
+#include <fmt/core.h>
+
 #include <cmath>
 
 #include "device/devices.h"
@@ -104,6 +106,30 @@ output "y" y)";
     EXPECT_EQ(compared(spread, x, y, Pattern::Signed, seed).mismatch, "") << seed;
   std::fill_n(y.begin(), 20, 100);
   EXPECT_NE(compared(spread, x, y).mismatch, "");
+}
+
+TEST_P(Comparisons, ExcuseNoiseOfTheRightSizeWhereTf32HidesTheSpread) {
+  const auto differences = [](const char* sum) {
+    return fmt::format(R"(x = input "x" f32[64, 2]
+ones = iota f32[2] i0 * -2 + 1
+signs = view [64, 2] ones[i1]
+terms = mul(x, signs)
+y = reduce sum terms axes[1] {}
+output "y" y)",
+                       sum);
+  };
+  std::vector<double> x(128);
+  for (size_t n = 0; n < x.size(); ++n) x[n] = 4096 + std::sin(static_cast<double>(n));
+  // A move changes an element by 20 at most, and by 8 on average.
+  std::vector<double> y(64, 4);
+  y[5] = 60;
+  EXPECT_EQ(compared(differences("tf32"), x, y, Pattern::Offset).mismatch, "");
+  EXPECT_THAT(compared(differences("tf32"), x, y).mismatch, HasSubstr("1 of the 64 elements"));
+  EXPECT_THAT(compared(differences(""), x, y, Pattern::Offset).mismatch, HasSubstr("64 of the 64 elements"));
+  for (const double wrong : {300.0, double{NAN}}) {
+    y[5] = wrong;
+    EXPECT_THAT(compared(differences("tf32"), x, y, Pattern::Offset).mismatch, HasSubstr("1 of the 64 elements"));
+  }
 }
 
 TEST_P(Comparisons, ExcuseNearTiesButNotExactOnes) {

@@ -23,6 +23,7 @@ struct Differences {
   i64 poisoned = 0;  // among the wrong, as are the next two
   i64 zeros = 0;
   i64 not_finite = 0;
+  double moved = 0;                               // the sum of the reference's moves at the suspects
   i64 low[kAxes] = {kNone, kNone, kNone, kNone};  // the box around the wrong, innermost axis first
   i64 high[kAxes] = {-1, -1, -1, -1};
   double worst = 0;  // the largest error, as a share of its tolerance
@@ -47,6 +48,7 @@ struct Differences {
     poisoned += other.poisoned;
     zeros += other.zeros;
     not_finite += other.not_finite;
+    moved += other.moved;
     for (int d = 0; d < kAxes; ++d) {
       if (other.low[d] < low[d]) low[d] = other.low[d];
       if (other.high[d] > high[d]) high[d] = other.high[d];
@@ -150,6 +152,8 @@ struct Compare {
     double error = 0;
     if (pass == Pass::Excuse) {
       error = share_given(got_bits, exact, value_of(expected[i]), expected[i] != exact);
+      const double moved = fabs(value_of(expected[i]) - value_of(exact));
+      if (is_finite(moved)) result.moved += moved;
     } else if (pass == Pass::Judge && eager.data != nullptr) {
       error = share_given(got_bits, exact, eager.real(i), eager.integer_of(eager.bits(i)) != static_cast<i64>(exact));
     } else {
