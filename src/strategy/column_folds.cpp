@@ -30,6 +30,19 @@ void offer_product_tiles(const Region& region, Tiling tiling, const Context& con
   }
 }
 
+/// Lines of odd length have no vectors, and start anywhere. A warp takes several runs side by side, or the sectors at
+/// the ends of its one run would come from memory again for its neighbours.
+void offer_adjacent_runs(const Region& region, Tiling tiling, int64_t runs, const Context& context, Plans& plans) {
+  tiling.row_threads = 32;
+  tiling.column_threads = kBlockThreads / tiling.row_threads;
+  for (const auto& [row_unroll, column_unroll] : {std::pair{runs, 2}, {runs, 4}, {2 * runs, 2}}) {
+    tiling.row_unroll = row_unroll;
+    tiling.column_unroll = column_unroll;
+    if (row_unroll * column_unroll * tiling.row_vector * region.terms.size() <= 4096)
+      offer(sweep(region, tiling, context), context, plans);
+  }
+}
+
 }  // namespace
 
 void offer_column_folds(const Region& region, const Context& context, Plans& plans) {
@@ -45,6 +58,11 @@ void offer_column_folds(const Region& region, const Context& context, Plans& pla
   if (length > 64 && std::ranges::none_of(accesses, dense_along_rows)) return;
 
   const int64_t widest = dividing_vector(tiling.rows.back().length(), vector_length(accesses));
+  if (widest < vector_length(accesses) && length > 64 && tiling.rows.back().extent >= kBlockThreads &&
+      !region.has(Term::Kind::Scan)) {
+    tiling.row_vector = widest;
+    offer_adjacent_runs(region, tiling, std::min<int64_t>(vector_length(accesses) / widest, 8), context, plans);
+  }
   for (const int64_t vector : {widest, std::max<int64_t>(widest / 4, 1)}) {
     tiling.row_vector = vector;
     const auto most_lanes = static_cast<int64_t>(std::bit_ceil(uint64_t(volume(region.rows) / vector)));

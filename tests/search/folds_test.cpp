@@ -48,6 +48,17 @@ output "place" place
   expect_plans_agree(graph, "split", 2);
 }
 
+TEST(ColumnFolds, AWarpTakesSeveralRunsOfAnOddLine) {
+  const std::string graph = R"(x = input "x" f32[2, 77, 301]
+total = reduce sum x axes[1]
+place = reduce argmax.index x axes[1]
+output "total" total
+output "place" place
+)";
+  expect_plans_agree(graph, "32 threads x 1, 4 times over", 2);
+  expect_plans_agree(graph, "32 threads x 1, 8 times over", 1);
+}
+
 TEST(PairFolds, DistancesAndTheNearestElementAtRaggedSizes) {
   expect_plans_agree(R"(a = input "a" f32[2, 70, 44]
 b = input "b" f32[2, 37, 44]
