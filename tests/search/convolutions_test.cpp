@@ -62,6 +62,21 @@ TEST(Convolutions, ChannelsFirstIsReadInPatches) {
   expect_plans_agree(convolution_text("f16", "first", 24, 2, 24), "patch", 3, small_gpu());
 }
 
+TEST(Convolutions, AWarpgroupStoresWholeRuns) {
+  for (const auto& [type, length, taps] :
+       {std::tuple{"f32", 128, 3}, {"f32", 252, 2}, {"bf16", 128, 3}, {"f32", 40, 5}}) {
+    const std::string text = fmt::format(R"(x = input "x" {0}[2, 8, 5, {1}]
+w = input "w" {0}[24, 8, 2, {2}]
+xs = view [2, 24, 4, {3}, 8, 2, {2}] x[i0, i4, i2 + i5, i3 + i6]
+ws = view [2, 24, 4, {3}, 8, 2, {2}] w[i1, i4, i5, i6]
+terms = mul(xs, ws)
+y = reduce sum terms axes[4, 5, 6] tf32
+)",
+                                         type, length, taps, length + 1 - taps);
+    expect_plans_agree(text + kOutputY, "whole runs", 2, small_gpu());
+  }
+}
+
 TEST(Convolutions, TapsShareABoxOfTheInput) {
   expect_plans_agree(convolution_text("bf16", "last", 16, 1, 19), "3 taps share a box", 4, small_gpu());
   expect_plans_agree(convolution_text("f32", "first", 5, 1, 13), "3 taps share a box", 4, small_gpu());

@@ -9,6 +9,7 @@ namespace {
 constexpr int64_t kLongestBox = 256;
 constexpr int64_t kLongestRun = 64;  // past which a tile is better made higher, for less of it to be halo
 constexpr double kRunHalo = 4;
+constexpr double kRunEnds = 32;  // what storing a part of a sector at each end costs, in elements
 
 /// To the nearest TF32 number, once the tensor cores have cut the low bits off.
 std::string nudged_for_tf32(Builder& b, const std::string& value) {
@@ -18,11 +19,13 @@ std::string nudged_for_tf32(Builder& b, const std::string& value) {
 
 }  // namespace
 
-Side Patch::cover(const PatchedInput& input, Axes rows, int64_t size) {
+Side Patch::cover(const PatchedInput& input, Axes rows, int64_t size, bool long_runs) {
   std::erase(rows, input.phase);
   const int64_t stride = input.operand.dimensions[0].coordinate.factor_of(rows.back().name);
   const auto fitting = static_cast<int64_t>(std::bit_floor(uint64_t((kLongestBox - 32) / stride)));
-  Side side = Side::cover(rows, size / input.phase.extent, {kRunHalo, 0, std::min(kLongestRun, fitting)});
+  const int64_t longest = long_runs ? 2 * kLongestRun / input.phase.extent : kLongestRun;
+  Side side =
+      Side::cover(rows, size / input.phase.extent, {long_runs ? kRunEnds : kRunHalo, 0, std::min(longest, fitting)});
   if (input.phase.extent > 1) side.axes.push_back(input.phase), side.box.push_back(input.phase.extent);
   return side;
 }

@@ -19,7 +19,7 @@ struct PatchedInput {
 class Patch {
  public:
   /// A tile of `size` rows that suits it.
-  static Side cover(const PatchedInput& input, Axes rows, int64_t size);
+  static Side cover(const PatchedInput& input, Axes rows, int64_t size, bool long_runs);
 
   Patch(PatchedInput input, Side rows);
 

@@ -51,7 +51,7 @@ class PipelinedProduct {
     stage_bytes_ =
         (lines(ready.left, rows_.with_halo(halo(true))) + lines(ready.right, columns_.with_halo(halo(false)))) *
         depth_ * size;
-    const int64_t turning = patch_ && !folds_ ? TurnedEpilogue::shared_bytes(region, rows_, f_) : 0;
+    const int64_t turning = patch_ && !folds_ ? TurnedEpilogue::shared_bytes(region, rows_, f_, tiling.long_runs) : 0;
     is_turned_ = turning > 0;
     const int64_t spare = context.target.shared_bytes_per_block - kBarrierBytes -
                           (folds_ || is_turned_ ? turning : Epilogue::shared_bytes(region, columns_, tiling.consumers));
@@ -85,7 +85,7 @@ class PipelinedProduct {
                     .name;
     eights_ = f_.add_eights("eights", width());
     if (splits_left()) depth_eights_ = f_.add_eights("depth_eights", depth_);
-    if (is_turned_) turned_.emplace(region_, f_, rows_, columns_);
+    if (is_turned_) turned_.emplace(region_, f_, rows_, columns_, tiling_.long_runs);
     if (!folds_ && !is_turned_) epilogue_.emplace(region_, f_, rows_, columns_);
     f_.add_roles([&] { produce(); }, [&] { consume(); }, splits_left() || patch_);
     return builder_.finish("product", description());
@@ -103,11 +103,13 @@ class PipelinedProduct {
 
   Side cover_rows(int64_t size) const {
     const Axes& axes = ready_.product.left_only;
-    return ready_.patched ? Patch::cover(*ready_.patched, axes, size) : cover(axes, size, halo(true));
+    return ready_.patched ? Patch::cover(*ready_.patched, axes, size, tiling_.long_runs)
+                          : cover(axes, size, halo(true));
   }
 
   bool takes_patches() const {
-    return patch_->is_possible() && tiling_.row_tiles % f_.phases == 0 && (f_.phases == 1 || is_turned_);
+    return patch_->is_possible() && tiling_.row_tiles % f_.phases == 0 &&
+           ((f_.phases == 1 && !tiling_.long_runs) || is_turned_);
   }
 
   int64_t halo(bool left) const {
@@ -364,6 +366,7 @@ class PipelinedProduct {
     if (tiling_.take_turns) text += " that take turns";
     text += fmt::format(", with rows along {}", rows_.axes.back().name);
     if (patch_) text += fmt::format("; {} of the depth from each patch of the input", ready_.along.extent);
+    if (tiling_.long_runs) text += "; a warpgroup stores whole runs";
     if (ready_.window.taps > 1) text += fmt::format("; {} taps share a box", ready_.window.taps);
     if (phase_count() > 1) text += fmt::format("; {} phases in turn", phase_count());
     if (tiling_.cluster > 1) text += fmt::format("; a cluster of {} shares the right factor", tiling_.cluster);

@@ -34,6 +34,7 @@ struct ProductTiling {
   int64_t columns = 256;    // of each sum
   int cluster = 1;          // blocks that share the right factor
   bool take_turns = false;  // each warpgroup has tiles of its own, so one's epilogue hides under the other's MMAs
+  bool long_runs = false;   // of a result that is dense along its rows: a warpgroup's, and not a warp's
 };
 
 /// A persistent kernel in which one thread keeps a ring of stages full and warpgroups multiply them; or nothing if the

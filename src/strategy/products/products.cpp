@@ -15,7 +15,10 @@ namespace warpsmith::strategy {
 namespace {
 
 constexpr int64_t kMostChannelsForWindows = 64;
-constexpr int64_t kPatchedPlansKept = 5;  // that take turns, and that don't, so that a race has room for other kinds
+// Of those that take turns and of those that don't, so that a race has room for other kinds.
+constexpr int64_t kPatchedPlansKept = 4;
+constexpr int64_t kLongRunPlansKept = 3;
+constexpr int64_t kLongestDepthForLongRuns = 1024;  // past which the stores hide under the products
 
 bool suits_tensor_cores(const Product& product) {
   return is_narrow_float(product.type) || product.type == DType::F32 || product.type == DType::I8 ||
@@ -141,12 +144,17 @@ using Build = decltype(&whole_plan);
 
 void offer_patched(const Region& region, const Product& product, const Phases& phases, Build build,
                    const Context& context, Plans& plans) {
-  std::array<Plans, 2> found;
+  std::array<Plans, 4> found;
   for (const PatchedProduct& way : patched_products(region, product, phases, context)) {
     std::vector<ProductTiling> tilings = tilings_for(way.ready.product, context.target);
     std::erase_if(tilings, [](const ProductTiling& tiling) { return tiling.consumers == 1; });
     for (size_t n = tilings.size(); n-- > 0;) {
       if (tilings[n].row_tiles == 2 && tilings[n].columns <= 32) tilings.emplace_back(tilings[n]).row_tiles = 4;
+    }
+    if (volume(product.depth) <= kLongestDepthForLongRuns * volume(phases.axes)) {
+      for (size_t n = tilings.size(); n-- > 0;) {
+        if (tilings[n].row_tiles > 1) tilings.emplace_back(tilings[n]).long_runs = true;
+      }
     }
     const Region with_scratch = with_tensors(region, way.tensors);
     for (const ProductTiling& tiling : tilings) {
@@ -154,12 +162,14 @@ void offer_patched(const Region& region, const Product& product, const Phases& p
       if (!plan) continue;
       plan->steps.insert(plan->steps.begin(), way.packing.steps[0]);
       plan->scratch.insert(plan->scratch.begin(), way.packing.scratch[0]);
-      offer(std::move(*plan), context, found[tiling.take_turns ? 1 : 0]);
+      offer(std::move(*plan), context, found[(tiling.long_runs ? 2 : 0) + (tiling.take_turns ? 1 : 0)]);
     }
   }
-  for (Plans& some : found) {
+  for (size_t sort = 0; sort < found.size(); ++sort) {
+    Plans& some = found[sort];
     rank(some);
-    std::move(some.begin(), some.begin() + std::min(std::ssize(some), kPatchedPlansKept), std::back_inserter(plans));
+    const int64_t kept = std::min(std::ssize(some), sort < 2 ? kPatchedPlansKept : kLongRunPlansKept);
+    std::move(some.begin(), some.begin() + kept, std::back_inserter(plans));
   }
 }
 
