@@ -54,12 +54,10 @@ void require_agreement(const std::vector<float>& expected, const std::vector<flo
 std::vector<megakernel::Prefetching> ways_to_prefetch(const Target& target) {
   const int64_t usual = megakernel::usual_prefetching(target).window;
   std::vector<megakernel::Prefetching> ways;
-  for (const int64_t refill : {0, 1, 2}) {
-    for (const int64_t step : {usual, usual / 2}) {
-      for (const int64_t window : {usual, 2 * usual}) ways.push_back({step, window, refill, true});
-    }
+  for (const int64_t step : {usual, usual * 3 / 4, usual / 2, usual * 3 / 8}) {
+    for (const int64_t steps : {1, 2, 3}) ways.push_back({step, steps * step, true});
   }
-  ways.insert(ways.end(), {{2 * usual, 2 * usual, 0, true}, {usual, usual}, {}});
+  ways.insert(ways.end(), {{usual, usual}, {}});
   return ways;
 }
 
@@ -230,8 +228,8 @@ void Decoder::race_megakernel(const Schedule& schedule, Step& step) {
       device_->fill(addresses_.at("logits"), 0xff, 4 * model_.vocabulary);
       const double time = microseconds(runnable);
       require_agreement(expected, logits());
-      report(fmt::format("{:.0f} us with {} bytes prefetched in steps of {}, refilled {}-fold{}", time, ways[n].window,
-                         ways[n].step, ways[n].refill, ways[n].with_outputs ? ", caches included" : ""));
+      report(fmt::format("{:.0f} us with {} bytes prefetched in steps of {}{}", time, ways[n].window, ways[n].step,
+                         ways[n].with_outputs ? ", caches included" : ""));
       if (time >= result.megakernel_microseconds.value_or(INFINITY)) continue;
       result.megakernel_microseconds = time;
     }

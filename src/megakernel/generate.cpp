@@ -87,9 +87,8 @@ extern "C" __global__ void __launch_bounds__({threads}, {resident}) megakernel({
   for (const auto* task = reinterpret_cast<const ws::Task*>(queue); task != last; task = task->next()) {{
     const ws::u32* own = arguments + task->arguments;
     const int first = task->first, end = task->end;
-    ws::start_prefetches(task->prefetches(), task->prefetch_count, buffers);
+    ws::start_prefetches(*task, buffers);
     ws::await_counters(*task, counters);
-    ws::start_prefetches(task->refills(), task->refill_count, buffers);
     switch (task->kernel) {{
 {cases}    }}
     ws::finish_task(*task, counters);
@@ -133,25 +132,22 @@ Tables::Tables(const Megakernel& megakernel, const Footprints& footprints) {
     first_argument.push_back(arguments.size());
     for (const int buffer : footprints.arguments_of(launch)) arguments.push_back(place_of(buffer));
   }
-  const auto add_prefetch = [&](const Prefetch& prefetch) {
-    const int size = size_of(megakernel.schedule.buffers[prefetch.buffer].spec.dtype);
-    const int64_t first = prefetch.first * size / 16;
-    const int64_t end = (prefetch.first + prefetch.elements) * size / 16;
-    queues.insert(queues.end(), {place_of(prefetch.buffer), word(first), word(end - first)});
-  };
   int64_t longest = 0;
   for (const Queue& queue : megakernel.queues) {
     starts.push_back(word(std::ssize(queues)));
     for (const Task& task : queue) {
-      queues.insert(
-          queues.end(),
-          {word(footprints.kernel_of(task.launch)), first_argument[task.launch], word(task.first),
-           word(task.first + task.blocks), task.signals < 0 ? UINT32_MAX : word(int64_t{task.signals} * kCounterWords),
-           word(std::ssize(task.waits)), word(std::ssize(task.prefetches)), word(std::ssize(task.refills))});
+      queues.insert(queues.end(), {word(footprints.kernel_of(task.launch)), first_argument[task.launch],
+                                   word(task.first), word(task.first + task.blocks),
+                                   task.signals < 0 ? UINT32_MAX : word(int64_t{task.signals} * kCounterWords),
+                                   word(std::ssize(task.waits)), word(std::ssize(task.prefetches))});
       for (const Wait& wait : task.waits)
         queues.insert(queues.end(), {word(int64_t{wait.counter} * kCounterWords), word(wait.count)});
-      std::ranges::for_each(task.prefetches, add_prefetch);
-      std::ranges::for_each(task.refills, add_prefetch);
+      for (const Prefetch& prefetch : task.prefetches) {
+        const int size = size_of(megakernel.schedule.buffers[prefetch.buffer].spec.dtype);
+        const int64_t first = prefetch.first * size / 16;
+        const int64_t end = (prefetch.first + prefetch.elements) * size / 16;
+        queues.insert(queues.end(), {place_of(prefetch.buffer), word(first), word(end - first)});
+      }
     }
     longest = std::max(longest, std::ssize(queues) - starts.back());
   }

@@ -24,8 +24,7 @@ struct Prefetch {
   int64_t elements = 0;
 };
 
-/// Neighbouring blocks of one launch. It starts its prefetches, waits, starts its refills, runs the blocks, and adds 1
-/// to its counter.
+/// Neighbouring blocks of one launch. It starts its prefetches, waits, runs the blocks, and adds 1 to its counter.
 struct Task {
   int launch = 0;
   int first = 0;
@@ -33,7 +32,6 @@ struct Task {
   std::vector<Wait> waits;
   int signals = -1;  // none if negative
   std::vector<Prefetch> prefetches;
-  std::vector<Prefetch> refills;
   Position position;
 };
 
@@ -51,11 +49,10 @@ struct Megakernel {
 /// elements. An InputError says why a kernel can't be a task.
 Megakernel lower(Schedule schedule, const Target& target);
 
-/// Memory is idle while a queue waits, and while it reads what is in L2 already, unless it fetches ahead.
+/// Memory is idle while a queue waits, unless it fetches ahead.
 struct Prefetching {
   int64_t step = 0;           // bytes, for each launch that a queue waits on
   int64_t window = 0;         // the most bytes that it has fetched and not read
-  int64_t refill = 0;         // bytes fetched after a wait, for each that the task finds in L2
   bool with_outputs = false;  // suits outputs that are caches, and so mostly hold what earlier runs left
 };
 

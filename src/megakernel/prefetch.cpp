@@ -9,9 +9,8 @@ namespace {
 std::vector<Prefetch> reads_of(const Task& task, const Schedule& schedule, const Footprints& footprints,
                                const std::vector<bool>& wanted, const Prefetching& how) {
   std::vector<Prefetch> reads;
-  const int64_t most = how.window * (1 + how.refill);
   int64_t bytes = 0;
-  for (int block = task.first; block < task.first + task.blocks && bytes < most; ++block) {
+  for (int block = task.first; block < task.first + task.blocks && bytes < how.window; ++block) {
     for (const auto& [buffer, range, writes] : footprints.of(task.launch, block, 1)) {
       const TensorSpec& spec = schedule.buffers[buffer].spec;
       const int64_t length = range.high - range.low + 1;
@@ -58,8 +57,6 @@ class ReadStream {
     return taken;
   }
 
-  int64_t fetched(size_t task) const { return fetched_[task]; }
-
   void end(size_t task) {
     ahead_ -= fetched_[task];
     next_ = std::max(next_, task + 1);
@@ -90,7 +87,6 @@ void plan_prefetches(Megakernel& megakernel, const Target& target, const Prefetc
     for (size_t n = 0; n < queue.size(); ++n) {
       const int launches_awaited = n == 0 ? 1 : queue[n].launch - queue[n - 1].launch;
       queue[n].prefetches = stream.take(how.step * launches_awaited, how.window);
-      queue[n].refills = stream.take(how.refill * stream.fetched(n), how.window + stream.fetched(n));
       stream.end(n);
     }
   }

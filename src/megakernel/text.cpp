@@ -20,7 +20,6 @@ std::string task_line(const Task& task, const Schedule& schedule) {
   std::string text = fmt::format("    launch {} blocks[{}: {}]", task.launch, task.first, task.first + task.blocks);
   if (!task.prefetches.empty()) text += " prefetches(" + join(task.prefetches, ", ", prefetch_text) + ")";
   if (!task.waits.empty()) text += " waits(" + join(task.waits, ", ", wait_text) + ")";
-  if (!task.refills.empty()) text += " refills(" + join(task.refills, ", ", prefetch_text) + ")";
   if (task.signals >= 0) text += fmt::format(" signals {}", task.signals);
   return text + "\n";
 }
@@ -95,10 +94,6 @@ class QueueParser {
         lexer_.expect(":");
         task.waits.push_back({counter, small()});
       });
-    }
-    if (lexer_.accept("refills")) {
-      lexer_.expect("(");
-      lexer_.list(")", [&] { task.refills.push_back(prefetch()); });
     }
     if (lexer_.accept("signals")) task.signals = small();
     return task;

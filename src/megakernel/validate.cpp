@@ -67,7 +67,6 @@ class Validator {
           refuse(at, "waits for counter {}, which is not there", wait.counter);
       }
       for (const Prefetch& prefetch : task.prefetches) check(at, prefetch);
-      for (const Prefetch& prefetch : task.refills) check(at, prefetch);
     }
   }
 

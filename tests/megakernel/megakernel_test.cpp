@@ -73,12 +73,10 @@ TEST(Megakernel, ATaskWaitsOnlyForTheTilesThatItReads) {
   EXPECT_EQ(to_text(parse(to_text(lowered))), to_text(lowered));
 }
 
-TEST(Megakernel, ATaskRefillsAsMuchAsItFindsPrefetched) {
+TEST(Megakernel, ATaskPrefetchesOneStep) {
   Megakernel lowered = lower(parse_schedule(kLaunches), {});
-  plan_prefetches(lowered, {}, {.step = 32, .window = 1024, .refill = 2});
-  EXPECT_THAT(to_text(lowered), HasSubstr("prefetches(x[32: 40]) refills(x[40: 56])"));
-  EXPECT_EQ(to_text(parse(to_text(lowered))), to_text(lowered));
-  expect_refusal(" signals 1", " refills(x[0: 65]) signals 1", "outside the 64 elements");
+  plan_prefetches(lowered, {}, {.step = 32, .window = 1024});
+  EXPECT_THAT(to_text(lowered), HasSubstr("prefetches(x[32: 40])"));
 }
 
 TEST(Megakernel, RefusalsNameTheLineAndTheCause) {

@@ -5,7 +5,7 @@
 
 namespace ws {
 
-/// A task in its queue's table. Its waits follow it, then its prefetches, and then its refills.
+/// A task in its queue's table. Its waits follow it, and then its prefetches.
 struct Task {
   struct Wait {
     u32 counter, count;
@@ -14,12 +14,11 @@ struct Task {
     u32 buffer, first, length;  // in units of 16 bytes
   };
 
-  u32 kernel, arguments, first, end, signals, wait_count, prefetch_count, refill_count;
+  u32 kernel, arguments, first, end, signals, wait_count, prefetch_count;
 
   WS_INLINE const Wait* waits() const { return reinterpret_cast<const Wait*>(this + 1); }
   WS_INLINE const Prefetch* prefetches() const { return reinterpret_cast<const Prefetch*>(waits() + wait_count); }
-  WS_INLINE const Prefetch* refills() const { return prefetches() + prefetch_count; }
-  WS_INLINE const Task* next() const { return reinterpret_cast<const Task*>(refills() + refill_count); }
+  WS_INLINE const Task* next() const { return reinterpret_cast<const Task*>(prefetches() + prefetch_count); }
 };
 
 constexpr u32 kNoCounter = ~0u;
@@ -31,10 +30,10 @@ WS_INLINE void stage_table(u32* to, const u32* from, u32 words) {
 }
 
 /// The last warp does this, while the first signals and polls.
-WS_INLINE void start_prefetches(const Task::Prefetch* ranges, u32 count, void* const* buffers) {
+WS_INLINE void start_prefetches(const Task& task, void* const* buffers) {
   if (threadIdx.x + 32 < blockDim.x) return;
-  for (u32 n = 0; n < count; ++n) {
-    const Task::Prefetch range = ranges[n];
+  for (u32 n = 0; n < task.prefetch_count; ++n) {
+    const Task::Prefetch range = task.prefetches()[n];
     const uint4* start = static_cast<const uint4*>(buffers[range.buffer]) + range.first;
 #if __CUDA_ARCH__ >= 900
     constexpr u32 kPiece = 256;
