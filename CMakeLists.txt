@@ -3,7 +3,7 @@ project(warpsmith VERSION 0.1.0 LANGUAGES C CXX)
 
 option(WARPSMITH_TESTS "Build the C++ tests" OFF)
 option(WARPSMITH_PYTHON "Build the Python extension module" OFF)
-option(WARPSMITH_UNITY "Compile each folder as one file, which makes a build from scratch quicker" OFF)
+option(WARPSMITH_UNITY "Compile each folder as one file, which makes a build from scratch quicker" ON)
 option(WARPSMITH_SELF_CONTAINED "Link fmt into the binaries, as a wheel needs" OFF)
 
 set(CMAKE_CXX_STANDARD 20)

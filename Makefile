@@ -1,6 +1,6 @@
 # Every target first installs and builds what it needs, and does nothing that is already done.
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
-UNITY ?= OFF
+UNITY ?= ON
 JOBS ?= $(shell env -u OMP_NUM_THREADS nproc)
 CXX_FILES = $(shell find benchmarks examples fuzz include python src tests -name '*.h' -o -name '*.cpp' -o -name '*.cuh' 2>/dev/null)
 CONFIGURE = cmake --log-level=WARNING $(if $(shell command -v ccache),-DCMAKE_CXX_COMPILER_LAUNCHER=ccache)

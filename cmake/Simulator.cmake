@@ -14,10 +14,6 @@ if(WARPSMITH_SANITIZERS)
     target_compile_definitions(${target} PRIVATE _GLIBCXX_ASSERTIONS)
     target_link_options(${target} INTERFACE -fsanitize=${WARPSMITH_SANITIZERS})
   endforeach()
-  if(WARPSMITH_TESTS)
-    # This is a second build of the same code, and most of its time would go to headers.
-    set_target_properties(ptx sim device test_sim PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
-  endif()
 endif()
 
 if(WARPSMITH_SANITIZERS MATCHES fuzzer)

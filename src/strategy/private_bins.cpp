@@ -1,5 +1,7 @@
 // Scatters into few elements. Atomics on one line of global memory take turns, so each block first folds its share into
 // bins of its own in shared memory. Where there is room, lanes have separate copies of a bin, in different banks.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <bit>
 

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "judge/gates.h"
 #include "support/error.h"
 

@@ -1,6 +1,8 @@
 // Folds over every pair of a row of one tensor and a row of another that the tensor cores can't take: distances,
 // products in other semirings, and those of float64 or wide integers. They are tiled as a matrix product is. A block's
 // rows pass through shared memory, and each thread folds a tile of pairs, so that a load serves several of them.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <bit>
 

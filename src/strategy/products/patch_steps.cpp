@@ -1,6 +1,7 @@
 #include "strategy/products/patch_steps.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "strategy/accesses.h"
 #include "strategy/products/strided.h"
