@@ -229,7 +229,7 @@ class Comparer {
 
   /// Offset inputs have a spread that float32 can just hold, and that TF32 or a cast to 16 bits can't.
   bool rounding_hides_the_spread() const {
-    return options_.pattern == Pattern::Offset && options_.precision.is_coarse() &&
+    return options_.pattern == Pattern::Offset && rounds_float32(options_.precision) &&
            std::ranges::none_of(arena_.signature().inputs, is_narrow_float, &TensorSpec::dtype);
   }
 

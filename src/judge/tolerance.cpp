@@ -35,6 +35,8 @@ double input_uncertainty(DType dtype, const Precision& precision) {
   return coarse_error(dtype, precision) + accumulated_error(dtype, precision);
 }
 
+bool rounds_float32(const Precision& precision) { return coarse_error(DType::F32, precision) > 0; }
+
 double loose_tolerance(DType dtype) { return is_half(dtype) ? 1e-2 : 1e-4; }
 
 }  // namespace warpsmith

@@ -16,8 +16,6 @@ struct Precision {
   bool tf32 = false;
   /// Multiplies every tolerance, to study how much a verdict depends on them.
   double scale = 1;
-
-  bool is_coarse() const { return tf32 || is_half(narrowest); }
 };
 
 /// The error allowed in an output of `dtype`, relative to the element's size plus the output's mean size.
@@ -25,6 +23,9 @@ double relative_tolerance(DType dtype, const Precision& precision);
 
 /// How far, relatively, an input of `dtype` is moved to find the elements that rounding alone can change.
 double input_uncertainty(DType dtype, const Precision& precision);
+
+/// Whether float32 inputs may be rounded to TF32 or to 16 bits on their way.
+bool rounds_float32(const Precision& precision);
 
 /// The `atol` and `rtol` of KernelBench's own test.
 double loose_tolerance(DType dtype);

@@ -38,7 +38,7 @@ void offer_adjacent_runs(const Region& region, Tiling tiling, int64_t runs, cons
   for (const auto& [row_unroll, column_unroll] : {std::pair{runs, 2}, {runs, 4}, {2 * runs, 2}}) {
     tiling.row_unroll = row_unroll;
     tiling.column_unroll = column_unroll;
-    if (row_unroll * column_unroll * tiling.row_vector * region.terms.size() <= 4096)
+    if (row_unroll * column_unroll * tiling.row_vector * region.terms.size() <= kMostUnrolledTerms)
       offer(sweep(region, tiling, context), context, plans);
   }
 }
@@ -73,7 +73,7 @@ void offer_column_folds(const Region& region, const Context& context, Plans& pla
       const int64_t each = ceil_div(length, tiling.column_threads);
       for (const int64_t unroll :
            {std::min<int64_t>(each, 4), each * vector <= 64 ? each : std::min<int64_t>(each, 8)}) {
-        tiling.column_unroll = unroll * vector * region.terms.size() > 4096 ? 1 : unroll;
+        tiling.column_unroll = unroll * vector * region.terms.size() > kMostUnrolledTerms ? 1 : unroll;
         offer(sweep(region, tiling, context), context, plans);
       }
     }

@@ -8,7 +8,6 @@ namespace warpsmith::strategy {
 namespace {
 
 constexpr int64_t kMostHeldElements = 64;  // in one thread's registers
-constexpr int64_t kMostUnrolledTerms = 4096;
 
 class RowFolds {
  public:

@@ -151,7 +151,7 @@ void offer_patched(const Region& region, const Product& product, const Phases& p
     for (size_t n = tilings.size(); n-- > 0;) {
       if (tilings[n].row_tiles == 2 && tilings[n].columns <= 32) tilings.emplace_back(tilings[n]).row_tiles = 4;
     }
-    if (volume(product.depth) <= kLongestDepthForLongRuns * volume(phases.axes)) {
+    if (build == whole_plan && volume(product.depth) <= kLongestDepthForLongRuns * volume(phases.axes)) {
       for (size_t n = tilings.size(); n-- > 0;) {
         if (tilings[n].row_tiles > 1) tilings.emplace_back(tilings[n]).long_runs = true;
       }
