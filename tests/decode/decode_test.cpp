@@ -70,7 +70,9 @@ TEST(DecodeStep, AFullSizeModelHasSixLaunchesToALayerAndIsAValidMegakernel) {
   const Target target;
   const Planning planning = megakernel::plan_tasks(decode_step(model, 4096), target);
   megakernel::Megakernel lowered = megakernel::lower(planning.schedule(), target);
-  megakernel::plan_prefetches(lowered, target, megakernel::usual_prefetching(target));
+  megakernel::Prefetching with_caches = megakernel::usual_prefetching(target);
+  with_caches.with_outputs = true;
+  megakernel::plan_prefetches(lowered, target, with_caches);
   EXPECT_LE(lowered.schedule.launches.size(), 6 * model.layers + 5);
   EXPECT_EQ(lowered.queues.size(), target.multiprocessors);
   EXPECT_NO_THROW(megakernel::validate(lowered, target));

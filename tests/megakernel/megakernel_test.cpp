@@ -106,7 +106,7 @@ TEST(Megakernel, ItGivesWhatTheLaunchesGiveWithNoHazard) {
   for (int seed = 0; seed < 4; ++seed) {
     Megakernel lowered = lower(random_schedule(seed), target);
     lowered.threads = seed % 2 == 0 ? 32 : 96;
-    plan_prefetches(lowered, target, {256, 512, 1});
+    plan_prefetches(lowered, target, {.step = 256, .window = 512});
     EXPECT_EQ(simulate(generate(lowered, target)), simulate(warpsmith::generate(lowered.schedule, target)));
   }
 }
