@@ -180,7 +180,11 @@ void add_elementwise(Table& table) {
   add_arithmetic(table);
   add_logic(table);
   table.add("_to_copy", [](const Call& c) { return convert_type(c, "self"); });
-  table.add("prims.convert_element_type", [](const Call& c) { return convert_type(c, "a"); });
+  table.add("prims.convert_element_type", [](const Call& c) {
+    // The partitioner pins a value by converting it to its own type.
+    const bool pins = c["a"].dtype() == c.dtype() && !c.decomposed();
+    return pins ? Tensor(c.graph(), c.graph().convert(Op::RoundTo, c["a"].id(), c.dtype())) : convert_type(c, "a");
+  });
   table.add("copy", [](const Call& c) { return convert_type(c, "src").expand(c.shape()); });
 }
 

@@ -66,8 +66,8 @@ class KernelWriter : public TensorWriter {
     if (!x.paired.empty()) return apply_to_pairs(x);
     std::vector<std::string> operands;
     for (const std::string& operand : x.operands) operands.push_back(value(operand));
-    assign(x.name,
-           application(x.op, operands, symbol(x.operands.back()).dtype, symbol(x.name).dtype, kernel.approximate));
+    assign(x.name, application(x.op, operands, symbol(x.operands.back()).dtype, symbol(x.name).dtype,
+                               is_approximate(x.arithmetic, kernel.approximate), x.arithmetic != Arithmetic::Free));
   }
 
   void operator()(const Field& x) {

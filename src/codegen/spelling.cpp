@@ -152,13 +152,16 @@ std::string expression(const Index& index, const std::function<std::string(const
   return IndexSpeller(variable).sum(index);
 }
 
-std::string application(Op op, const std::vector<std::string>& operands, DType from, DType to, bool approximate) {
+std::string application(Op op, const std::vector<std::string>& operands, DType from, DType to, bool approximate,
+                        bool pinned) {
   if (converts(op)) return conversion(op, operands[0], from, to);
   if (op == Op::Where) return fmt::format("{} ? {} : {}", operands[0], operands[1], operands[2]);
   const auto call = [&](std::string_view scope, std::string_view name) {
     return fmt::format("{}::{}({})", scope, name, join(operands));
   };
   const std::string_view name = info(op).name;
+  if (pinned && is_float(from) && op <= Op::Mul)
+    return call("", fmt::format("__{}{}_rn", from == DType::F64 ? 'd' : 'f', name));
   for (const Op fast :
        {Op::Div, Op::Exp, Op::Exp2, Op::Reciprocal, Op::Sqrt, Op::Sigmoid, Op::Tanh, Op::Erf, Op::Log1p}) {
     if (op == fast && approximate && from != DType::F64) return call("ws::approximate", name);

@@ -23,7 +23,8 @@ std::string literal(DType type, Scalar value);
 /// An index expression, computed in 32 bits wherever its ranges prove that safe.
 std::string expression(const Index& index, const std::function<std::string(const std::string&)>& variable);
 
-/// An operator applied to values, of which the last has the type `from`.
-std::string application(Op op, const std::vector<std::string>& operands, DType from, DType to, bool approximate);
+/// An operator applied to values, of which the last has the type `from`. A `pinned` one is never part of an FMA.
+std::string application(Op op, const std::vector<std::string>& operands, DType from, DType to, bool approximate,
+                        bool pinned);
 
 }  // namespace warpsmith::codegen

@@ -10,8 +10,8 @@
 #include "fuse/nest.h"
 #include "fuse/normalize.h"
 #include "fuse/output_views.h"
+#include "fuse/rounding.h"
 #include "fuse/stages.h"
-#include "ir/rewrite.h"
 #include "support/reversed.h"
 #include "support/text.h"
 
@@ -45,10 +45,11 @@ class Fuser {
   explicit Fuser(const Graph& graph)
       : graph_(graph), entries_(graph), channels_(channel_axes(graph)), homes_(graph.node_count(), -1) {}
 
-  Fusion run(const AcceptNested& accept) {
+  Fusion run(const std::vector<NodeId>& pinned, const AcceptNested& accept) {
     std::multimap<NodeId, int> outputs;
     for (const Port& port : graph_.inputs()) homes_[port.node] = add_tensor(graph_.spec(port));
     const std::vector<bool> stages = choose_stages(graph_);
+    roundings_ = Roundings(graph_, pinned, stages);
     for (const Port& port : graph_.outputs()) {
       const int tensor = add_tensor(graph_.spec(port));
       outputs.emplace(lay_out(port, tensor, stages), tensor);
@@ -104,19 +105,20 @@ class Fuser {
 
   int add_stage(NodeId id, int tensor) {
     const Node& node = graph_[id];
-    StageLowering lowering(graph_, homes_, layouts_, entries_);
+    StageLowering lowering(graph_, homes_, layouts_, entries_, roundings_);
     lowering.compute(id);
     if (tensor < 0) {
       // Statistics keep the precision in which they were computed; a product's result is as large as its operands.
-      const bool statistic = node.primitive == Primitive::Reduce && graph_[node.operands[0]].op != Op::Mul;
+      const bool statistic = node.primitive == Primitive::Reduce &&
+                             (node.reducer != Reducer::Sum || graph_[node.operands[0]].op != Op::Mul);
       tensor = add_tensor({fmt::format("t{}", id), statistic ? compute_type(node.dtype) : node.dtype,
                            graph_.extents(id), lowering.natural_strides(channels_[id])});
     }
     const bool scatters = node.primitive == Primitive::Scatter && homes_[id] < 0;
     const int group = add_group(lowering.store_into(tensor), scatters);
     if (scatters) {
-      groups_[add_group(StageLowering(graph_, homes_, layouts_, entries_).scatter_into(id, tensor), true)].after =
-          group;
+      groups_[add_group(StageLowering(graph_, homes_, layouts_, entries_, roundings_).scatter_into(id, tensor), true)]
+          .after = group;
     } else {
       merge_with_others(group);
     }
@@ -336,7 +338,8 @@ class Fuser {
 
   Fusion::Part part_of(const Group& group) const {
     Fusion::Part part;
-    const Region region = with_digit_axes(rebound(group.region, group.region.rows, group.region.columns, {}));
+    const Region region =
+        with_digit_axes(rebound(rounded_as_stored(group.region), group.region.rows, group.region.columns, {}));
     part.region = rebound(region, region.rows, region.columns, {}, &part.tensors);
     for (const int tensor : part.tensors) {
       part.region.tensors.push_back(fusion_.tensors[tensor]);
@@ -355,6 +358,7 @@ class Fuser {
   const Graph& graph_;
   const EntryTensors entries_;
   const std::vector<int> channels_;
+  Roundings roundings_;
   Fusion fusion_;
   std::vector<int> homes_;
   std::vector<SizedTensor> layouts_;  // each tensor in the shape of the node that it holds
@@ -367,8 +371,8 @@ class Fuser {
 }  // namespace
 
 Fusion fuse(const Graph& graph, const AcceptNested& accept) {
-  const Graph normal = rewrite(normalize(graph), &Graph::add);  // the second pass drops what the first left unused
-  return Fuser(normal).run(accept);
+  const PinnedGraph normal(normalize(graph));
+  return Fuser(normal.graph).run(normal.pinned, accept);
 }
 
 }  // namespace warpsmith

@@ -50,7 +50,7 @@ void StageLowering::compute(NodeId id) {
   const Node& node = graph_[id];
   shape_ = graph_.extents(id);
   if (node.primitive == Primitive::Ragged && homes_[id] < 0) {
-    result_ = ragged_fold(node);
+    result_ = roundings_.settled(region_.terms, id, ragged_fold(node));
     return;
   }
   if (entries_.has(id) && homes_[id] < 0) {
@@ -61,7 +61,7 @@ void StageLowering::compute(NodeId id) {
   const bool folds =
       node.primitive == Primitive::Scan || (node.primitive == Primitive::Reduce && !is_unrolled(graph_, node));
   if (folds && homes_[id] < 0) {
-    result_ = fold(node);
+    result_ = roundings_.settled(region_.terms, id, fold(node));
     return;
   }
   point_ = start(node.shape);
@@ -188,7 +188,8 @@ TermId StageLowering::value_at(NodeId id, const Point& point, const Index& guard
     if (at->second.first == key) return at->second.second;
   }
   const bool is_inner = node.primitive == Primitive::Reduce && entries_.has(id);
-  const TermId value = is_inner ? inner_reduction(id, point, guard) : derive(node, point, guard);
+  const TermId value =
+      roundings_.settled(terms, id, is_inner ? inner_reduction(id, point, guard) : derive(node, point, guard));
   values_.emplace(id, std::pair(std::move(key), value));
   return value;
 }

@@ -5,6 +5,7 @@
 
 #include "fuse/ragged.h"
 #include "fuse/region.h"
+#include "fuse/rounding.h"
 #include "ir/graph.h"
 
 namespace warpsmith {
@@ -15,8 +16,8 @@ class StageLowering {
  public:
   /// `homes` has the tensor of each input and earlier stage, and -1 for every other node.
   StageLowering(const Graph& graph, const std::vector<int>& homes, const std::vector<SizedTensor>& tensors,
-                const EntryTensors& entries)
-      : graph_(graph), homes_(homes), tensors_(tensors), entries_(entries) {}
+                const EntryTensors& entries, const Roundings& roundings)
+      : graph_(graph), homes_(homes), tensors_(tensors), entries_(entries), roundings_(roundings) {}
 
   /// Computes a node, or the base of a scatter, or reads it if it has a home.
   void compute(NodeId id);
@@ -46,6 +47,7 @@ class StageLowering {
   const std::vector<int>& homes_;
   const std::vector<SizedTensor>& tensors_;
   const EntryTensors& entries_;
+  const Roundings& roundings_;
   Region region_;
   Index row_;         // of a ragged loop
   Index inside_ = 1;  // that row

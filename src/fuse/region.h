@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "ir/arithmetic.h"
 #include "ir/axis.h"
 #include "ir/operators.h"
 #include "support/tensor_spec.h"
@@ -30,6 +31,7 @@ struct Term {
   int field = 0;
   bool tf32 = false;
   Axes own;  // a Reduce runs over these if there are any, and over the region's columns if not
+  Arithmetic arithmetic = Arithmetic::Free;  // Apply
 
   bool folds_columns() const { return kind >= Kind::Reduce && own.empty(); }
 };

@@ -184,7 +184,8 @@ bool is_unrolled(const Graph& graph, const Node& node) {
   // All but the shortest matrix products are better off in tiles.
   const Node& terms = graph[node.operands[0]];
   const auto is_reused = [&](NodeId factor) {
-    const Node& view = graph[factor];
+    const bool is_cast = graph[factor].primitive == Primitive::Elementwise && graph[factor].op == Op::Cast;
+    const Node& view = graph[is_cast ? graph[factor].operands[0] : factor];
     return view.primitive == Primitive::View &&
            product(graph.extents(view.operands[0])) * kProductReuse <= product(graph.extents(factor));
   };

@@ -16,7 +16,7 @@ constexpr int64_t kLargestIota = int64_t{1} << 30;
 bool same_term(const Term& a, const Term& b) {
   const auto key = [](const Term& t) {
     return std::tie(t.kind, t.dtype, t.operands, t.index, t.guard, t.tensor, t.op, t.value.integer, t.bound, t.reducer,
-                    t.field, t.tf32, t.own);
+                    t.field, t.tf32, t.own, t.arithmetic);
   };
   return key(a) == key(b) && std::bit_cast<uint64_t>(a.value.real) == std::bit_cast<uint64_t>(b.value.real);
 }

@@ -207,7 +207,7 @@ NodeId Graph::convert(Op op, NodeId operand, DType dtype) {
   if (!converts(op)) fail("{} is not a conversion", info(op).name);
   const Node& source = (*this)[operand];
   result_type(op, {&source.dtype, 1}, dtype);
-  if (op == Op::RoundTo && (!is_float(dtype) || dtype == DType::F64)) op = Op::Cast;
+  if (op == Op::RoundTo && (!is_float(dtype) || (dtype == DType::F64 && source.dtype != dtype))) op = Op::Cast;
   if (op != Op::RoundTo && source.dtype == dtype) return operand;
   return intern({Primitive::Elementwise, dtype, source.shape, {operand}, op});
 }

@@ -92,7 +92,7 @@ class CostModel {
     if (std::ranges::all_of(x.operands, [&](const std::string& name) { return folded_.contains(name); }))
       return void(folded_.insert(x.name));
     if (x.op == Op::Where && folded_.contains(x.operands[0])) return;
-    const bool approximated = kernel_.approximate && x.op >= Op::Div;
+    const bool approximated = is_approximate(x.arithmetic, kernel_.approximate) && x.op >= Op::Div;
     const DType type = facts_.symbols.at(x.operands.back()).dtype;
     work(tile(x.name) * info(x.op).cost * (approximated ? 0.6 : 1) * (size_of(type) == 8 ? 2 : 1));
   }

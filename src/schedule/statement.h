@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "ir/arithmetic.h"
 #include "ir/axis.h"
 #include "ir/operators.h"
 #include "support/lexer.h"
@@ -48,6 +49,7 @@ struct Apply {
   Names operands;
   DType target = DType::F32;  // of a conversion
   std::string paired;         // an axis along which 16-bit values are taken two at a time, and the result is rounded
+  Arithmetic arithmetic = Arithmetic::Free;
 };
 
 /// Gives 0 where the guard fails.

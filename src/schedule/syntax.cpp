@@ -50,6 +50,10 @@ class Describer {
     }
     s_.word(")");
     named("paired", x.paired);
+    if (s_.optional("pinned", x.arithmetic != Arithmetic::Free)) {
+      const bool approximate = s_.optional("approximate", x.arithmetic == Arithmetic::PinnedApproximate);
+      x.arithmetic = approximate ? Arithmetic::PinnedApproximate : Arithmetic::PinnedExact;
+    }
   }
 
   void operator()(Load& x) {

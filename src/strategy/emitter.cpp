@@ -54,14 +54,14 @@ std::string Emitter::emit(TermId id) {
     case Kind::Lookup:
       return builder_.define("index", schedule::Lookup{{}, (*this)(term.operands[0]), term.bound, guard_of(id)});
     case Kind::Apply: {
-      schedule::Apply apply{{}, term.op, {}, term.dtype};
+      schedule::Apply apply{.op = term.op, .target = term.dtype, .arithmetic = term.arithmetic};
       for (const TermId operand : term.operands) apply.operands.push_back((*this)(operand));
       const Term& last = region_.terms[term.operands.back()];
       const double inverse = round_to(compute_type(last.dtype), 1 / last.value.real);
-      if (term.op == Op::Div && last.kind == Kind::Constant && builder_.kernel.approximate &&
-          std::isnormal(static_cast<float>(inverse))) {
-        apply = {
-            {}, Op::Mul, {apply.operands[0], builder_.define("number", schedule::Constant{{}, last.dtype, {inverse}})}};
+      if (term.op == Op::Div && last.kind == Kind::Constant &&
+          is_approximate(term.arithmetic, builder_.kernel.approximate) && std::isnormal(static_cast<float>(inverse))) {
+        apply.op = Op::Mul;
+        apply.operands[1] = builder_.define("number", schedule::Constant{{}, last.dtype, {inverse}});
       }
       const std::string_view name = info(apply.op).name;
       return builder_.define(name, std::move(apply));
