@@ -6,6 +6,7 @@
 #include "device/cache.h"
 #include "reference.h"
 #include "search/library_race.h"
+#include "search/passes.h"
 
 namespace warpsmith::python {
 namespace {
@@ -30,6 +31,7 @@ void bind_verdict(nb::module_& module) {
       .def_prop_rw(
           "address", [](const InputRule& rule) { return reinterpret_cast<uintptr_t>(rule.data); },
           [](InputRule& rule, uintptr_t address) { rule.data = reinterpret_cast<const void*>(address); });
+  module.def("inputs_to_lend", inputs_to_lend, "inputs"_a, "available"_a);
   module.def("rules_of", rules_of, "graph"_a);
 }
 
@@ -66,6 +68,10 @@ void bind_tune(nb::module_& module) {
         return race_library(call, device.target(), result_bytes, {first_pick, tuned, library}, Cache());
       },
       "call"_a, "device"_a, "result_bytes"_a, "first_pick"_a, "tuned"_a, "library"_a);
+  nb::class_<GradientErrors>(module, "GradientErrors")
+      .def(nb::init<double, double, double>(), "size"_a, "ours"_a, "eager"_a);
+  module.def("can_judge_passes", can_judge_passes, "elements"_a);
+  module.def("judge_passes", judge_passes, "run"_a);
   module.def("first_pick", first_pick, "graph"_a, "device"_a, nb::call_guard<nb::gil_scoped_release>());
 }
 

@@ -26,7 +26,7 @@ int64_t padded_bytes(const std::vector<TensorSpec>& specs) {
 }
 
 int64_t sets_for(int64_t bytes) {
-  if (bytes >= 4 * kRotatedBytes) return 1;
+  if (bytes >= kRotatedBytes) return 1;
   return std::clamp<int64_t>(ceil_div(kRotatedBytes, std::max<int64_t>(bytes, 1)), 2, kMostSets);
 }
 

@@ -20,7 +20,8 @@ int64_t slot_bytes(const TensorSpec& spec) { return ceil_div(lead_of(spec) + spe
 
 int64_t Arena::bytes_for(const Signature& signature) {
   int64_t total = 0;
-  for (const TensorSpec& spec : signature.inputs) total += slot_bytes(spec);
+  for (size_t i = 0; i < signature.inputs.size(); ++i)
+    total += signature.lends(i) ? 0 : slot_bytes(signature.inputs[i]);
   for (const TensorSpec& spec : signature.outputs) total += slot_bytes(spec);
   return total;
 }
@@ -35,8 +36,9 @@ Arena::Arena(Device& device, Signature signature, Memory memory)
   char* slot = static_cast<char*>(memory_.get());
   const auto place = [&](const std::vector<TensorSpec>& specs, std::vector<void*>& pointers) {
     for (const TensorSpec& spec : specs) {
-      pointers.push_back(slot + lead_of(spec));
-      slot += slot_bytes(spec);
+      const bool lent = &pointers == &inputs_ && signature_.lends(inputs_.size());
+      pointers.push_back(lent ? const_cast<void*>(signature_.rules[inputs_.size()].data) : slot + lead_of(spec));
+      slot += lent ? 0 : slot_bytes(spec);
     }
   };
   place(signature_.inputs, inputs_);
@@ -46,6 +48,7 @@ Arena::Arena(Device& device, Signature signature, Memory memory)
 std::vector<Arena::Guard> Arena::guards(uint8_t poison) const {
   std::vector<Guard> zones;
   for (size_t t = 0; t < inputs_.size() + outputs_.size(); ++t) {
+    if (signature_.lends(t)) continue;
     const bool is_input = t < inputs_.size();
     const TensorSpec& spec = is_input ? signature_.inputs[t] : signature_.outputs[t - inputs_.size()];
     char* start = static_cast<char*>(is_input ? inputs_[t] : outputs_[t - inputs_.size()]);

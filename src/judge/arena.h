@@ -23,7 +23,7 @@ class Arena {
   void* data() const { return memory_.get(); }
   int64_t bytes() const { return bytes_; }
   /// Where the inputs end and the outputs begin.
-  int64_t outputs_offset() const { return bytes_for({signature_.inputs}); }
+  int64_t outputs_offset() const { return bytes_for({.inputs = signature_.inputs, .lent = signature_.lent}); }
   InputPointers inputs() const { return {inputs_.data(), inputs_.size()}; }
   OutputPointers writable_inputs() const { return inputs_; }
   OutputPointers outputs() const { return outputs_; }

@@ -109,9 +109,16 @@ class Comparer {
   }
 
  private:
+  /// The list of suspects for a run of an output's elements.
+  struct Suspects {
+    int64_t first;
+    int64_t count;
+    Memory list;
+  };
+
   struct Output {
     Differences found;
-    Memory suspects;
+    std::vector<Suspects> suspects;
     double relative = 0;
     double floor = 0;
   };
@@ -137,7 +144,6 @@ class Comparer {
                 .first = piece.first,
                 .expected = static_cast<const sweeps::u64*>(piece.exact),
                 .eager = array_of(piece.eager, spec.dtype),
-                .suspects = static_cast<sweeps::u64*>(output.suspects.get()),
                 .relative = output.relative,
                 .floor = output.floor,
                 .rounding = is_float(spec.dtype) && pass != Compare::Pass::Excuse ? epsilon_of(spec.dtype) / 2 : 0,
@@ -159,7 +165,6 @@ class Comparer {
       saw_eager_ = saw_eager_ || piece.eager != nullptr;
       const Differences survey = sweep(device_, compare_code(), job_for(piece, Compare::Pass::Survey), piece.count);
       if (with_eager) result_.loose = result_.loose && survey.loosely_wrong == 0;
-      if (list_suspects && !output.suspects) output.suspects = device_.allocate(8 * spec.numel());
 
       Compare job = job_for(piece, Compare::Pass::Judge);
       if (is_float(spec.dtype)) {
@@ -173,8 +178,34 @@ class Comparer {
         output.relative = job.relative;
         output.floor = std::max(output.floor, job.floor);
       }
-      output.found.merge(sweep(device_, compare_code(), job, piece.count));
+      const Differences found = sweep(device_, compare_code(), job, piece.count);
+      output.found.merge(found);
+      if (list_suspects && found.wrong > 0) list(piece, job, piece.first, piece.count);
     });
+  }
+
+  /// `job`, which is for `piece`, on some of its elements.
+  Differences sweep_run(const Expected& piece, Compare job, int64_t first, int64_t count, const Suspects* suspects) {
+    const DType dtype = arena_.signature().outputs[piece.output].dtype;
+    job.first = first;
+    job.expected += first - piece.first;
+    if (piece.eager != nullptr)
+      job.eager = array_of(static_cast<const char*>(piece.eager) + (first - piece.first) * size_of(dtype), dtype);
+    if (suspects != nullptr) job.suspects = static_cast<sweeps::u64*>(suspects->list.get()) + (first - suspects->first);
+    return sweep(device_, compare_code(), job, count);
+  }
+
+  /// A list takes 8 bytes an element, so only the runs that have suspects get one.
+  void list(const Expected& piece, const Compare& job, int64_t first, int64_t count) {
+    constexpr int64_t kShortestListed = 1 << 18;
+    const int64_t wrong = sweep_run(piece, job, first, count, nullptr).wrong;
+    if (wrong == 0) return;
+    if (count > kShortestListed && wrong * kShortestListed < 4 * count) {
+      list(piece, job, first, count / 2);
+      return list(piece, job, first + count / 2, count - count / 2);
+    }
+    std::vector<Suspects>& lists = outputs_[piece.output].suspects;
+    sweep_run(piece, job, first, count, &lists.emplace_back(Suspects{first, count, device_.allocate(8 * count)}));
   }
 
   /// The inputs, with each float one copied through `nudge`.
@@ -184,7 +215,8 @@ class Comparer {
     copies_.resize(specs.size());
     const double direction = nudge.uncertainty;
     for (size_t i = 0; i < specs.size(); ++i) {
-      if (!is_float(specs[i].dtype)) continue;
+      // There may be no room for a second copy of a model. Its small weights still move.
+      if (!is_float(specs[i].dtype) || (arena_.signature().lends(i) && arena_.signature().rules[i].weight)) continue;
       if (!copies_[i]) copies_[i] = device_.allocate(specs[i].bytes());
       nudge.from = array_of(pointers[i], specs[i].dtype);
       nudge.to = array_of(copies_[i].get(), specs[i].dtype);
@@ -201,7 +233,11 @@ class Comparer {
     std::vector<Differences> found(outputs_.size());
     try {
       each_piece(arena_, reference_, altered_inputs(nudge), false, [&](const Expected& piece) {
-        found[piece.output].merge(sweep(device_, compare_code(), job_for(piece, pass), piece.count));
+        for (const Suspects& suspects : outputs_[piece.output].suspects) {
+          const int64_t first = std::max(piece.first, suspects.first);
+          const int64_t count = std::min(piece.first + piece.count, suspects.first + suspects.count) - first;
+          if (count > 0) found[piece.output].merge(sweep_run(piece, job_for(piece, pass), first, count, &suspects));
+        }
       });
     } catch (const BrokenReference&) {
       return std::nullopt;

@@ -20,6 +20,11 @@ struct Signature {
   /// A backward call: the inputs end with a gradient for each float output, and the outputs are the gradients of the
   /// float inputs.
   bool backward = false;
+  /// Empty, or whether each input is read where its rule's data lie, with no copy and no guard zones. Only for trusted
+  /// code in this process.
+  std::vector<bool> lent;
+
+  bool lends(size_t input) const { return input < lent.size() && lent[input]; }
 };
 
 /// A problem at one set of shapes.

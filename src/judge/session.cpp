@@ -134,7 +134,7 @@ void Session::fill(const Arena& arena, const Trial& trial) const {
     const InputRule& rule = signature.rules[i];
     void* data = arena.writable_inputs()[i];
     if (rule.data != nullptr) {
-      device_->copy(data, rule.data, signature.inputs[i].bytes());
+      if (!signature.lends(i)) device_->copy(data, rule.data, signature.inputs[i].bytes());
       continue;
     }
     const bool patterned = trial.focus < 0 ? !rule.weight : static_cast<size_t>(trial.focus) == i;

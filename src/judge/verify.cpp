@@ -1,5 +1,8 @@
 #include "judge/verify.h"
 
+#include <algorithm>
+#include <numeric>
+
 #include "judge/jobs.h"
 #include "judge/judge.h"
 #include "judge/local_candidate.h"
@@ -7,6 +10,22 @@
 #include "support/text.h"
 
 namespace warpsmith {
+
+std::vector<bool> inputs_to_lend(const std::vector<TensorSpec>& inputs, const std::vector<bool>& available) {
+  constexpr int64_t kMostOwnBytes = int64_t{256} << 20;
+  constexpr int64_t kLeastLentBytes = 1 << 20;
+  std::vector<size_t> order(inputs.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater{}, [&](size_t i) { return inputs[i].bytes(); });
+  int64_t own = 0;
+  for (const TensorSpec& spec : inputs) own += spec.bytes();
+  std::vector<bool> lent(inputs.size());
+  for (const size_t i : order) {
+    lent[i] = own > kMostOwnBytes && available.at(i) && inputs[i].bytes() >= kLeastLentBytes;
+    own -= lent[i] ? inputs[i].bytes() : 0;
+  }
+  return lent;
+}
 
 Verdict verify(const std::shared_ptr<Device>& device, const Program& program, const Reference& reference,
                const VerifyOptions& options) {
@@ -16,6 +35,9 @@ Verdict verify(const std::shared_ptr<Device>& device, const Program& program, co
                     .reference = [&](const std::vector<TensorSpec>& /*inputs*/) { return reference; }};
   if (options.rules.empty()) instance.signature.rules.resize(executable.inputs.size());
   ensure(instance.signature.rules.size() == executable.inputs.size(), "there must be a rule for each input, or none");
+  std::vector<bool> has_data;
+  for (const InputRule& rule : instance.signature.rules) has_data.push_back(rule.data != nullptr);
+  instance.signature.lent = inputs_to_lend(executable.inputs, has_data);
 
   Problem problem{.fixed = std::vector<bool>(executable.inputs.size(), true), .example_pattern = Pattern::Signed};
   for (const TensorSpec& spec : executable.inputs) problem.example.push_back(spec.shape);

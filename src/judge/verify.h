@@ -22,6 +22,10 @@ struct VerifyOptions {
 Verdict verify(const std::shared_ptr<Device>& device, const Program& program, const Reference& reference,
                const VerifyOptions& options);
 
+/// Which of the `available` inputs are better read where they lie than copied or drawn: the largest, until the rest
+/// take little memory. `verify` does so with those whose rules have data.
+std::vector<bool> inputs_to_lend(const std::vector<TensorSpec>& inputs, const std::vector<bool>& available);
+
 /// Compiles the judge's own kernels, so that another thread can do it before `verify` needs them.
 void prepare_to_verify(Device& device);
 

@@ -7,6 +7,7 @@
 #include "device/devices.h"
 #include "ir/text.h"
 #include "judge/graph_facts.h"
+#include "judge/verify.h"
 
 namespace warpsmith {
 namespace {
@@ -50,6 +51,39 @@ TEST_P(Comparisons, ACopyFromOneGuardZoneToAnotherShows) {
     device->copy(arena.outputs()[0], arena.inputs()[0], 5);
     EXPECT_EQ(arena.broken_guard(poison), "0 bytes past the end of y");
   }
+}
+
+TEST(Lending, LeavesTheLargestInputsWhereTheyLie) {
+  const auto mebibytes = [](int64_t count) { return TensorSpec::contiguous("x", DType::U8, {count << 20}); };
+  const std::vector<TensorSpec> inputs = {mebibytes(100), mebibytes(500), mebibytes(120), mebibytes(90)};
+  EXPECT_THAT(inputs_to_lend(inputs, {true, true, true, true}), testing::ElementsAre(false, true, true, false));
+  EXPECT_THAT(inputs_to_lend(inputs, {true, true, false, true}), testing::ElementsAre(true, true, false, false));
+
+  const auto device = open_device("sim");
+  const Memory weight = device->allocate(1 << 20);
+  device->fill(weight.get(), 7, 1 << 20);
+  const TensorSpec small = TensorSpec::contiguous("y", DType::U8, {4});
+  const Arena arena(*device, {.inputs = {mebibytes(1), small},
+                              .outputs = {small},
+                              .rules = {{.data = weight.get()}, {}},
+                              .lent = {true, false}});
+  arena.poison(0xff);
+  EXPECT_LT(arena.bytes(), 1 << 16);
+  EXPECT_EQ(arena.inputs()[0], weight.get());
+  EXPECT_EQ(*static_cast<uint8_t*>(weight.get()), 7);
+  EXPECT_EQ(arena.broken_guard(0xff), std::nullopt);
+}
+
+TEST_P(Comparisons, FindAFewSuspectsAmongMany) {
+  if (GetParam() == "sim") device = open_device("sim");
+  std::vector<double> x(600000, 2.5);
+  std::vector<double> y(x.size(), 2);
+  // Rounding may take this one either way.
+  x[400000] = 3 - 0x1p-22, y[400000] = 3;
+  const std::string floor = "x = input \"x\" f32[600000]\ny = floor(x)\noutput \"y\" y";
+  EXPECT_EQ(compared(floor, x, y).mismatch, "");
+  y[599999] = 3;
+  EXPECT_THAT(compared(floor, x, y).mismatch, HasSubstr("1 of the 600000 elements"));
 }
 
 TEST_P(Comparisons, HaveNoFixedAbsoluteTolerance) {

@@ -74,7 +74,7 @@ struct Compare {
   i64 first = 0;
   const u64* expected = nullptr;
   Array eager;
-  u64* suspects = nullptr;  // for each element of the whole output: its exact value, or kCleared
+  u64* suspects = nullptr;  // for each element from `first` on: its exact value, or kCleared
 
   double relative = 0;
   double floor = 0;
@@ -144,7 +144,7 @@ struct Compare {
 
   void visit(i64 i, Result& result) const {
     const i64 position = first + i;
-    const u64 exact = pass <= Pass::Judge ? expected[i] : suspects[position];
+    const u64 exact = pass <= Pass::Judge ? expected[i] : suspects[i];
     if (pass > Pass::Judge && exact == kCleared) return;
     const u64 got_bits = got.bits(layout.offset(position));
     if (pass == Pass::Survey) return survey(i, got_bits, result);
@@ -160,7 +160,7 @@ struct Compare {
       error = share(got_bits, expected[i], 0);
     }
     const bool wrong = !(error <= 1);
-    if (suspects != nullptr && pass != Pass::Confirm) suspects[position] = wrong ? exact : kCleared;
+    if (suspects != nullptr && pass != Pass::Confirm) suspects[i] = wrong ? exact : kCleared;
     if (error > 0) result.offer(error, position, got.real_of(got_bits), value_of(exact));
     if (wrong) record_wrong(position, got_bits, value_of(exact), result);
   }
