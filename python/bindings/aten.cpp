@@ -11,6 +11,11 @@ using aten::Argument;
 Argument to_argument(nb::handle object) {
   if (object.is_none()) return {};
   if (nb::isinstance<Argument::Value>(object)) return {nb::cast<Argument::Value>(object)};
+  if (nb::isinstance<Argument::Real>(object)) return {nb::cast<Argument::Real>(object)};
+  if (nb::isinstance<Index>(object)) {
+    const auto& index = nb::cast<const Index&>(object);
+    return index.is_constant() ? Argument{index.constant()} : Argument{index};
+  }
   if (nb::isinstance<DType>(object)) return {nb::cast<DType>(object)};
   if (nb::isinstance<nb::bool_>(object)) return {nb::cast<bool>(object)};
   if (nb::isinstance<nb::float_>(object)) return {nb::cast<double>(object)};
@@ -25,13 +30,13 @@ Argument to_argument(nb::handle object) {
 }
 
 std::vector<NodeId> lower_call(Graph& graph, std::string name, const nb::dict& arguments,
-                               const std::vector<std::optional<std::pair<DType, Extents>>>& results, bool decomposed,
+                               const std::vector<std::optional<std::pair<DType, Shape>>>& results, bool decomposed,
                                std::pair<bool, bool> tf32) {
   aten::Operation operation{.name = std::move(name), .decomposed = decomposed, .tf32 = {tf32.first, tf32.second}};
   for (const auto [key, value] : arguments) operation.arguments.emplace_back(nb::str(key).c_str(), to_argument(value));
   for (const auto& result : results) {
     operation.results.emplace_back();
-    if (result) operation.results.back() = {result->first, to_shape(result->second)};
+    if (result) operation.results.back() = {result->first, result->second};
   }
   return aten::lower(graph, operation);
 }
@@ -40,8 +45,9 @@ std::vector<NodeId> lower_call(Graph& graph, std::string name, const nb::dict& a
 
 void bind_aten(nb::module_& module) {
   nb::class_<Argument::Value>(module, "Value")
-      .def(nb::init<NodeId, Extents, int64_t>(), "node"_a, "strides"_a, "offset"_a)
+      .def(nb::init<NodeId, Shape, Index>(), "node"_a, "strides"_a, "offset"_a)
       .def_ro("node", &Argument::Value::node);
+  nb::class_<Argument::Real>(module, "Real").def(nb::init<NodeId>(), "node"_a);
   module.def("lower", lower_call, "graph"_a, "name"_a, "arguments"_a, "results"_a, "decomposed"_a, "tf32"_a);
   module.def("axes_to_slice", aten::axes_to_slice, "graph"_a);
   module.def("inputs_that_can_fault", aten::inputs_that_can_fault, "graph"_a);

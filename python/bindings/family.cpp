@@ -5,54 +5,92 @@
 
 #include "bindings.h"
 #include "reference.h"
+#include "support/error.h"
 
 namespace warpsmith::python {
 namespace {
 
-using SizeFields = std::tuple<std::string, int64_t, int64_t, bool>;
+using Ends = std::pair<int64_t, int64_t>;
 
-/// `problem` has graph_at(sizes), and case_at(sizes), which gives a reference, rules, and whatever those point to.
-family::Source source_of(nb::object problem, const std::shared_ptr<Device>& device) {
-  const auto held = std::make_shared<std::pair<nb::object, nb::object>>(std::move(problem), nb::none());
-  const auto graph_at = [held](const Extents& sizes) {
+std::vector<Range> to_ranges(const std::vector<Ends>& ends) {
+  std::vector<Range> ranges;
+  for (const auto& [low, high] : ends) ranges.push_back({low, high});
+  return ranges;
+}
+
+/// Python answers with a text where it has no result.
+nb::object or_refusal(nb::object answer) {
+  if (nb::isinstance<nb::str>(answer)) throw InputError(nb::cast<std::string>(answer));
+  return answer;
+}
+
+/// `traced` is a warpsmith.families.Source, or a graph.
+family::Source source_from(nb::object traced, const std::shared_ptr<Device>& device) {
+  if (nb::isinstance<Graph>(traced)) return family::source_of(nb::cast<const Graph&>(traced));
+  family::Domain domain{nb::cast<std::vector<std::string>>(traced.attr("names")),
+                        to_ranges(nb::cast<std::vector<Ends>>(traced.attr("ranges")))};
+  for (auto& [holds, text] : nb::cast<std::vector<std::pair<Index, std::string>>>(traced.attr("conditions")))
+    domain.conditions.push_back({std::move(holds), std::move(text)});
+
+  using Held = std::pair<nb::object, nb::object>;  // the source, and what its last case points to
+  const std::shared_ptr<Held> held(new Held(std::move(traced), nb::none()), [](Held* objects) {
     const nb::gil_scoped_acquire acquired;
-    return nb::cast<std::optional<Graph>>(held->first.attr("graph_at")(sizes));
+    delete objects;
+  });
+  const auto graph_for = [held](const Shape& sizes) {
+    const nb::gil_scoped_acquire acquired;
+    return nb::cast<Graph>(or_refusal(held->first.attr("graph_for")(sizes)));
   };
-  const auto case_at = [=](const Extents& sizes) {
+  const auto case_at = [held, device](const Extents& values, const Graph& graph) -> std::optional<family::Case> {
     const nb::gil_scoped_acquire acquired;
-    const nb::object& parts = held->second = held->first.attr("case_at")(sizes);
-    family::Case at{graph_at(sizes).value(), {}, nb::cast<std::vector<InputRule>>(parts[1])};
+    const nb::object& parts = held->second = held->first.attr("case_at")(values, Graph(graph));
+    if (parts.is_none()) return std::nullopt;
     TuneOptions options;
-    set_reference(options, parts[0], at.graph, *device);
-    at.reference = options.reference;
-    return at;
+    set_reference(options, parts[0], graph, *device);
+    return family::Case{options.reference, nb::cast<std::vector<InputRule>>(parts[1])};
   };
-  return {graph_at, case_at};
+  return {std::move(domain), graph_for, case_at};
 }
 
 }  // namespace
 
 void bind_family(nb::module_& module) {
-  using Unlocked = nb::call_guard<nb::gil_scoped_release>;
   nb::class_<Family>(module, "Family")
       .def(
           "__init__",
-          [](Family* self, const std::vector<SizeFields>& fields, nb::object problem,
+          [](Family* self, const std::vector<std::tuple<std::string, bool, bool>>& fields,
              const std::shared_ptr<Device>& device, const TuneOptions& options) {
             std::vector<Family::Size> sizes;
-            for (const auto& [name, low, high, dense] : fields) sizes.push_back({name, {low, high}, dense});
-            new (self) Family(std::move(sizes), source_of(std::move(problem), device), device, options);
+            for (const auto& [name, dense, is_length] : fields) sizes.push_back({name, dense, is_length});
+            new (self) Family(std::move(sizes), device, options);
           },
-          "sizes"_a, "problem"_a, "device"_a, "options"_a)
-      .def("find", &Family::find, "sizes"_a)
+          "sizes"_a, "device"_a, "options"_a)
+      .def("find", &Family::find, "values"_a)
       .def("find_for", &Family::find_for, "shapes"_a)
-      .def("grow", &Family::grow, "sizes"_a, Unlocked())
-      .def("cover", &Family::cover, "example"_a, Unlocked());
+      .def(
+          "grow",
+          [](Family& family, nb::object traced, const Extents& values) {
+            const family::Source source = source_from(std::move(traced), family.device());
+            const nb::gil_scoped_release released;
+            return family.grow(source, values);
+          },
+          "source"_a, "values"_a)
+      .def(
+          "cover",
+          [](Family& family, const nb::callable& trace_at, const std::vector<Ends>& ranges, const Extents& example) {
+            const auto tracer = [&](const Extents& values) {
+              const nb::gil_scoped_acquire acquired;
+              return source_from(or_refusal(trace_at(values)), family.device());
+            };
+            const nb::gil_scoped_release released;
+            return family.cover(tracer, to_ranges(ranges), example);
+          },
+          "trace_at"_a, "ranges"_a, "example"_a);
   module.def("family_of", family_of, "graph"_a, "device"_a, "options"_a);
   module.def(
       "size_ranges",
       [](const Graph& graph) {
-        std::map<std::string, std::pair<int64_t, int64_t>> ranges;
+        std::map<std::string, Ends> ranges;
         for (const auto& [name, size] : graph.sizes()) ranges[name] = {size.range().low, size.range().high};
         return ranges;
       },

@@ -54,18 +54,30 @@ void bind_tensor_spec(nb::module_& module) {
       .def("__str__", &TensorSpec::type_text);
 }
 
+void bind_index(nb::module_& module) {
+  using Binary = Index (*)(const Index&, const Index&);
+  nb::class_<Index> index(module, "Index");
+  index.def(nb::init_implicit<int64_t>())
+      .def_static("variable", [](std::string name, int64_t low, int64_t high) { return Index::variable(std::move(name), {low, high}); })
+      .def_prop_ro("value", [](const Index& x) { return x.is_constant() ? std::optional(x.constant()) : std::nullopt; })
+      .def("__str__", &Index::text);
+  const std::pair<const char*, Binary> operations[] = {
+      {"__add__", operator+}, {"__sub__", operator-}, {"__mul__", operator*}, {"__floordiv__", operator/},
+      {"__mod__", operator%}, {"__and__", both},      {"__or__", either},     {"min", min},
+      {"max", max},           {"less", less},         {"equal", equal}};
+  for (const auto& [name, operation] : operations) index.def(name, operation);
+}
+
 }  // namespace
 
 void bind_graph(nb::module_& module) {
+  bind_index(module);
   bind_tensor_spec(module);
   nb::class_<Graph>(module, "Graph")
       .def(nb::init<>())
-      .def("input",
-           [](Graph& graph, const TensorSpec& spec) {
-             return graph.input(spec.name, spec.dtype, to_shape(spec.shape), to_shape(spec.strides), spec.alignment);
-           })
-      .def("output", [](Graph& graph, std::string name, NodeId node,
-                        const Extents& strides) { graph.output(std::move(name), node, to_shape(strides)); })
+      .def("declare", &Graph::declare, "sizes"_a)
+      .def("input", &Graph::input, "name"_a, "dtype"_a, "shape"_a, "strides"_a, "alignment"_a)
+      .def("output", &Graph::output, "name"_a, "node"_a, "strides"_a, "alignment"_a = 16)
       .def("pruned",
            [](const Graph& graph) {
              return rewrite(graph, [](Graph& copy, const Node& node) { return copy.add(node); });

@@ -2,6 +2,7 @@
 a range of sizes around them if Dynamo made those symbolic."""
 
 import dataclasses
+import functools
 import itertools
 import logging
 import warnings
@@ -26,13 +27,15 @@ from warpsmith._engine import (
     Unsupported,
     may_overwrite,
 )
-from warpsmith.dynamic import Call, Dynamic
+from warpsmith.dynamic import Dynamic, Unknowns
 from warpsmith.library import LibraryRaces
 from warpsmith.lowering import Tf32
+from warpsmith.part_families import PartFamilies
 from warpsmith.partition import Fallback, Part, Partition
 from warpsmith.running import as_function, launcher, rules_from, tune
-from warpsmith.symbols import Symbols
-from warpsmith.tracing import fake_like, new_fake_mode, placeholders, results, trace
+from warpsmith.symbols import Sizes
+from warpsmith.tensors import hint, spec_of
+from warpsmith.tracing import Trace, at_sizes, fake_like, new_fake_mode, placeholders, results, trace
 
 _log = logging.getLogger("warpsmith")
 
@@ -77,7 +80,7 @@ def compile_graph(
         raise InputError(f"warpsmith has no mode {mode!r}: it always tunes, and a CUDA graph can capture its calls")
     parsed = Options.parse(options or {})
     if not _needs_aot_autograd(module, example_inputs):
-        return specializing(module, parsed, weights=_weights(example_inputs))
+        return specializing(module, parsed, weights=_weights(example_inputs), unknowns=Unknowns(module))
 
     from torch._dynamo.backends.common import aot_autograd
 
@@ -91,9 +94,9 @@ def compile_graph(
             metadata.bw_donated_idxs = []
         names = [node.name for node in placeholders(traced)]
         if any(name.startswith("tangents") for name in names):
-            run = specializing(traced, parsed, expiring=[n for n, x in enumerate(names) if not x.startswith("primals")])
+            run = specializing(traced, parsed, expiring=[n for n, x in enumerate(names) if not x.startswith("primals")], unknowns=Unknowns(traced))
         else:
-            run = specializing(traced, parsed, metadata.static_input_indices if metadata else ())
+            run = specializing(traced, parsed, metadata.static_input_indices if metadata else (), unknowns=Unknowns(traced))
 
         def boxed(arguments: list[Any]) -> Any:
             return run.take(arguments)
@@ -144,48 +147,20 @@ def _needs_aot_autograd(module: fx.GraphModule, example_inputs: Sequence[Any]) -
 
 
 def specializing(
-    module: Callable[..., Any], options: Options, weights: Iterable[int] = (), expiring: Sequence[int] = ()
+    module: Callable[..., Any], options: Options, weights: Iterable[int] = (), expiring: Sequence[int] = (), unknowns: Unknowns | None = None
 ) -> Dispatcher:
     """`module` as a function that gives its flattened results, and is traced and compiled for each new signature.
     The arguments at the places `weights` are verified with their own values. Nothing else is likely to hold those at
     the places `expiring`, so `take` frees each after its last use."""
-    weights, dynamic = frozenset(weights), None
-    if isinstance(module, fx.GraphModule) and (symbols := Symbols(module)).lengths:
-        dynamic = Dynamic(module, symbols)
+    compiled = functools.partial(_Compiled, options, frozenset(weights), expiring)
+    dynamic = Dynamic(module, unknowns, compiled) if unknowns and unknowns.places and isinstance(module, fx.GraphModule) else None
 
     def specialize(*arguments: Any) -> Launcher | Callable[..., Any]:
-        call = dynamic.call_of(arguments) if dynamic else None
-        if call and (places := call.kind.places):
-            inputs = [arguments[place] for place in places]
-            if tuned := call.known(0, inputs):
-                return launcher(tuned, places, inputs[0].device, [place in expiring for place in places])
-        mode = new_fake_mode()
-        traced = trace(module, [fake_like(argument, mode) for argument in arguments], mode, counters.decompositions())
-        device = _device_of(traced.module, options)
-        if device is None:
-            _report(
-                [Fallback("the whole graph", 'its tensors are not on a GPU; "device": "sim" simulates one')], options
-            )
-            return module
-        given = placeholders(traced.module)
-        made = [node for node in traced.module.graph.nodes if node.op != "placeholder"]
-        freed = {*made, *(given[place] for place in expiring)} if expiring else set()
-        compiler = _Compiler(device, options, {x for n, x in enumerate(given) if n in weights}, freed)
-        races = options.fallback and device.type == "cuda"
-        prefer = LibraryRaces(traced.module, device, compiler.runner).reason_to_leave if races else None
-        partition = Partition(traced.module, device, call.preferring(prefer) if call and prefer else prefer)
-        if call:
-            compiler.use_families(call, partition.parts)
-        _report(partition.fallbacks, options)
-        if (places := _places_in_only_part(traced.module, partition)) is None:
-            if expiring and not traced.mutated:
-                return _Taking(partition.stitch(lambda part: compiler.runner(part).take, boxed=True))
-            return _with_mutations(partition.stitch(compiler.runner).forward, traced.mutated)
-        if traced.mutated:
-            return compiler.compile_mutating(partition.parts[0], places, arguments, traced.mutated)
-        if call:
-            call.kind.places = places
-        return compiler.compile(partition.parts[0], places, arguments)
+        found = dynamic.find(arguments) if dynamic else None
+        if found is None:
+            mode = new_fake_mode()
+            found = compiled(trace(module, [fake_like(x, mode) for x in arguments], mode, counters.decompositions())), []
+        return found[0].version_for(arguments, found[1]) or module
 
     return _dispatcher(specialize)
 
@@ -217,12 +192,12 @@ def _report(fallbacks: Sequence[Fallback], options: Options) -> None:
 
 
 def _places_in_only_part(module: fx.GraphModule, partition: Partition) -> list[int] | None:
-    """Where a part's inputs are among the module's arguments, if that part is all there is to run."""
+    """Where a part's inputs and sizes are among the module's arguments, if that part is all there is to run."""
     if len(partition.parts) != 1 or partition.uses_pytorch():
         return None
     part, places = partition.parts[0], {node: place for place, node in enumerate(placeholders(module))}
     direct = all(node in places and node.meta["val"].device == partition.device for node in part.inputs)
-    return [places[node] for node in part.inputs] if direct and part.outputs == results(module) else None
+    return [places[node] for node in (*part.inputs, *part.sizes)] if direct and part.outputs == results(module) else None
 
 
 def _with_mutations(function: Callable[..., Any], mutated: Sequence[int]) -> Callable[..., Any]:
@@ -241,45 +216,91 @@ def _with_mutations(function: Callable[..., Any], mutated: Sequence[int]) -> Cal
 class _Taking:
     """A version for `Dispatcher.take`."""
 
-    def __init__(self, boxed: fx.GraphModule) -> None:
-        self._boxed = boxed
+    def __init__(self, boxed: Callable[[list[Any]], Any], sizes: list[int]) -> None:
+        self._boxed, self._sizes = boxed, sizes
 
     def take(self, arguments: list[Any]) -> Any:
+        arguments += self._sizes
         with torch._C._DisableAutocast():
-            return tuple(self._boxed.forward(arguments))
+            return tuple(self._boxed(arguments))
 
     def __call__(self, *arguments: Any) -> Any:
         return self.take(list(arguments))
 
 
+class _Compiled:
+    """One trace, cut into parts. With `sizes`, it serves every call that meets their guards."""
+
+    def __init__(
+        self, options: Options, weights: frozenset[int], expiring: Sequence[int], traced: Trace, sizes: Sizes | None = None
+    ) -> None:
+        module, self._mutated = traced.module, traced.mutated
+        self._compiler = None
+        if (device := _device_of(module, options)) is None:
+            _report([Fallback("the whole graph", 'its tensors are not on a GPU; "device": "sim" simulates one')], options)
+            return
+        given = placeholders(module)
+        made = [node for node in module.graph.nodes if node.op != "placeholder"]
+        freed = {*made, *(given[place] for place in expiring)} if expiring else set()
+        self._compiler = compiler = _Compiler(device, options, {x for n, x in enumerate(given) if n in weights}, freed, sizes)
+        prefer = None
+        if options.fallback and device.type == "cuda":
+            # What the first sizes leave with PyTorch's library, the others do too.
+            first = at_sizes(module, list(map(hint, sizes.numbers))) if sizes else module
+            races, nodes = LibraryRaces(first, device, compiler.runner), {node.name: node for node in first.graph.nodes}
+            prefer = lambda node: races.reason_to_leave(nodes[node.name]) if node.name in nodes else None  # noqa: E731
+        partition = Partition(module, device, prefer)
+        _report(partition.fallbacks, options)
+        self._parts, self._places = partition.parts, _places_in_only_part(module, partition)
+        self._takes = bool(expiring) and not self._mutated
+        if self._places is None:
+            runner = (lambda part: compiler.runner(part).take) if self._takes else compiler.runner
+            self._stitched = partition.stitch(runner, boxed=self._takes)
+
+    def version_for(self, arguments: Sequence[Any], values: list[int]) -> Launcher | Callable[..., Any] | None:
+        """For calls with these layouts, whose sizes have these values. None if the graph stays with PyTorch."""
+        if self._compiler is None:
+            return None
+        if self._places is None:
+            stitched = self._stitched.forward
+            if self._takes:
+                return _Taking(stitched, values)
+            return _with_mutations((lambda *given: stitched(*given, *values)) if values else stitched, self._mutated)
+        if self._mutated:
+            return self._compiler.compile_mutating(self._parts[0], self._places, [*arguments, *values], self._mutated)
+        return self._compiler.compile(self._parts[0], self._places, [*arguments, *values])
+
+
 class _Compiler:
-    def __init__(self, device: torch.device, options: Options, weights: set[fx.Node], expiring: set[fx.Node]) -> None:
+    """A part's `places` say where its inputs, and then its sizes, are among the arguments."""
+
+    def __init__(
+        self, device: torch.device, options: Options, weights: set[fx.Node], expiring: set[fx.Node], sizes: Sizes | None
+    ) -> None:
         self._device = device
         self._options = options
         self._weights = weights
         self._expiring = expiring
+        self._sizes = sizes
         self._tf32 = Tf32.current()
-        self._call: Call | None = None
-        self._numbers: dict[fx.GraphModule, int] = {}
-
-    def use_families(self, call: Call, parts: Sequence[Part]) -> None:
-        self._call = call
-        self._numbers = {part.module: number for number, part in enumerate(parts)}
+        self._families: dict[fx.GraphModule, PartFamilies] = {}
+        self._exact: dict[tuple[Any, ...], Tuned | None] = {}
 
     def runner(self, part: Part) -> Dispatcher:
         return _dispatcher(lambda *arguments: self.compile(part, range(len(arguments)), arguments))
 
     def compile(self, part: Part, places: Sequence[int], arguments: Sequence[Any]) -> Launcher | Callable[..., Any]:
-        tuned = self._tune(part, [arguments[place] for place in places])
-        expiring = [node in self._expiring for node in part.inputs]
-        return launcher(tuned, places, self._device, expiring) if tuned else _in_pytorch(part, places)
+        if (tuned := self._tune(part, [arguments[place] for place in places])) is None:
+            return _in_pytorch(part, places, arguments)
+        return launcher(tuned, places[: len(part.inputs)], self._device, [x in self._expiring for x in part.inputs])
 
     def compile_mutating(
         self, part: Part, places: list[int], arguments: Sequence[Any], mutated: Sequence[int]
     ) -> Launcher | Callable[..., Any]:
         """The part's last outputs are the new values of the arguments `mutated`. Where it is safe, they go there."""
         if (tuned := self._tune(part, [arguments[place] for place in places])) is None:
-            return _with_mutations(_in_pytorch(part, places), mutated)
+            return _with_mutations(_in_pytorch(part, places, arguments), mutated)
+        places = places[: len(part.inputs)]
         first = len(part.outputs) - len(mutated)
         pairs = [(first + n, places.index(place)) for n, place in enumerate(mutated) if place in places]
         launch = launcher(tuned, places, self._device)
@@ -287,17 +308,25 @@ class _Compiler:
         copied = [place for n, place in enumerate(mutated) if first + n not in overwrites]
         return _with_mutations(as_function(launch), copied) if copied else launch
 
-    def _tune(self, part: Part, examples: Sequence[torch.Tensor]) -> Tuned | None:
+    def _tune(self, part: Part, given: Sequence[Any]) -> Tuned | None:
         """None if the part stays with PyTorch."""
+        examples, values = given[: len(part.inputs)], given[len(part.inputs) :]
         kept = [node in self._weights for node in part.inputs]
         options = TuneOptions()
         options.problem = "torch.compile"
         options.budget_seconds = self._options.budget
         options.progress = _log.debug
-        if self._call and (
-            member := self._call.grown(self._numbers[part.module], examples, kept, self._device, options)
-        ):
-            return member
+        if self._sizes and part.sizes:
+            if part.module not in self._families:
+                self._families[part.module] = PartFamilies(part, self._sizes, kept, self._device, self._tf32)
+            if member := self._families[part.module].kernels_for(examples, values, options):
+                return member
+        key = (part.module, *values, *((*x.shape, *x.stride(), spec_of("", x).alignment) for x in examples))
+        if key not in self._exact:
+            self._exact[key] = self._tune_exactly(part.at(values), examples, kept, options)
+        return self._exact[key]
+
+    def _tune_exactly(self, part: Part, examples: Sequence[torch.Tensor], kept: list[bool], options: TuneOptions) -> Tuned | None:
         graph = part.graph(examples, self._tf32)
         options.rules = rules_from(graph, examples, kept)
         tuned = tune(graph, part.module, self._device, options)
@@ -312,5 +341,6 @@ class _Compiler:
         return None
 
 
-def _in_pytorch(part: Part, places: Sequence[int]) -> Callable[..., Any]:
-    return lambda *given: tuple(part.in_pytorch([given[place] for place in places]))
+def _in_pytorch(part: Part, places: Sequence[int], arguments: Sequence[Any]) -> Callable[..., Any]:
+    inputs, values = places[: len(part.inputs)], [arguments[place] for place in places[len(part.inputs) :]]
+    return lambda *given: tuple(part.in_pytorch([*(given[place] for place in inputs), *values]))

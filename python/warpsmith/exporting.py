@@ -19,6 +19,7 @@ from warpsmith._engine import Family, InputError, Tuned, Unsupported
 from warpsmith.problem import Model, Problem
 from warpsmith.reference import Function
 from warpsmith.running import engine_device
+from warpsmith.symbols import Sizes
 from warpsmith.tensors import TORCH_DTYPES, empty
 from warpsmith.tracing import aten, new_fake_mode, trace
 from warpsmith.user_code import first_line, quiet
@@ -169,7 +170,10 @@ def _gradients(problem: Problem, model: Model, differentiable: list[str]) -> str
     with mode, torch.inference_mode(False):
         fakes = [empty(spec, problem.device) for spec in (*specs, *problem.graph.outputs)]
         if problem.varying:
-            symbolic = problem.varying.symbolic_inputs(problem.example_inputs, mode)
+            symbols = Sizes(mode.shape_env)
+            sizes = {name: symbols.add(name, max(value, 2), True) for name, value in problem.varying.example.items()}
+            leaves = pytree.tree_leaves(problem.varying.symbolic_inputs(problem.example_inputs, mode, sizes))
+            symbolic = {f"in{leaf}": leaves[leaf] for leaf, _ in problem.varying.lengths}
             fakes = [symbolic.get(name, fake) for name, fake in zip(names, fakes, strict=False)]
             with torch.no_grad():
                 fakes += map(torch.empty_like, function(*fakes))

@@ -1,61 +1,92 @@
-"""What the engine's shape families need from PyTorch: a problem's graph and reference at other sizes."""
+"""What the engine's shape families need from PyTorch: a trace's guards, its graph, and its reference at some sizes."""
 
+import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
+import sympy
 import torch
 
 from warpsmith import _engine
-from warpsmith._engine import Error, Graph, InputRule
+from warpsmith._engine import Graph, Index, InputError, InputRule, Unsupported
+from warpsmith.formulas import Formulas
 from warpsmith.reference import Function, Reference
 from warpsmith.running import rules_from
-from warpsmith.user_code import quiet
+from warpsmith.symbols import Sizes, value_at
+from warpsmith.tensors import hint, same_strides
 
-# The graph at some sizes, and the PyTorch code that it came from.
-Traced = tuple[Graph, Function]
+Values = dict[sympy.Symbol, int]
 
 
-class AtSizes:
-    """`trace_at` may raise anything where the problem does not exist."""
+@dataclass(frozen=True)
+class Examples:
+    """Real inputs, for the judge to take magnitudes and indices from. It draws all but the `kept` afresh."""
 
-    def __init__(self, trace_at: Callable[[tuple[int, ...]], Traced], device: torch.device) -> None:
-        self._trace_at = trace_at
-        self._device = device
-        self._traces: dict[tuple[int, ...], Traced | None] = {}
-        self.use_examples([], [], [])
+    tensors: Sequence[torch.Tensor | None]
+    values: Sequence[int]  # of the sizes in them
+    kept: Sequence[bool]
+    weights: Sequence[bool]
+    device: torch.device
+    lend: bool = False
 
-    def use_examples(
-        self, examples: Sequence[torch.Tensor | None], kept: Sequence[bool], weights: Sequence[bool]
+
+class Source:
+    """One trace. `roles` has the symbol that stands for each of the family's sizes, or the number that it must be."""
+
+    def __init__(
+        self,
+        sizes: Sizes,
+        roles: Mapping[str, sympy.Symbol | int],
+        lower: Callable[[Formulas], Graph],
+        function_at: Callable[[Values], Function],
+        examples: Examples,
     ) -> None:
-        """Real inputs, for the judge to take magnitudes and indices from. It draws all but the `kept` afresh."""
-        self._examples, self._kept, self._weights = examples, kept, weights
-        self._traces.clear()
-
-    def graph_at(self, sizes: Sequence[int]) -> Graph | None:
-        key = tuple(sizes)
-        if key not in self._traces:
+        self._roles, self._lower, self._function_at, self._examples = list(roles.values()), lower, function_at, examples
+        self.names = list(roles)
+        self.ranges = [(role, role) if isinstance(role, int) else sizes.range_of(role) for role in self._roles]
+        variables = self._by_symbol([Index.variable(x, *ends) for x, ends in zip(self.names, self.ranges, strict=True)])
+        formulas = Formulas(variables)
+        self.conditions: list[tuple[Index, str]] = []
+        self.other_guards = []  # that the engine can't check
+        for guard in sizes.guards_on(variables):
             try:
-                with quiet():
-                    self._traces[key] = self._trace_at(key)
-            except (Error, RuntimeError, IndexError, ValueError, AssertionError):
-                self._traces[key] = None
-        traced = self._traces[key]
-        return traced[0] if traced else None
+                self.conditions.append((formulas.of(guard), sizes.text_of(guard)))
+            except Unsupported:
+                self.other_guards.append(guard)
 
-    def case_at(self, sizes: Sequence[int]) -> tuple[Reference, list[InputRule], object]:
-        traced = self._traces[tuple(sizes)]
-        assert traced is not None
-        graph, function = traced
-        examples = list(self._examples)
-        if any(x is not None and list(x.shape) != spec.shape for x, spec in zip(examples, graph.inputs, strict=True)):
+    def graph_for(self, sizes: Sequence[Index]) -> Graph | str:
+        try:
+            return self._lower(Formulas(self._by_symbol(sizes)))
+        except InputError as error:
+            return str(error)
+
+    def case_at(self, values: list[int], graph: Graph) -> tuple[Reference, list[InputRule], object] | None:
+        given, named = self._examples, self._by_symbol(values)
+        if not all(value_at(guard, named) for guard in self.other_guards):
+            return None
+        tensors = list(given.tensors)
+        if values != list(given.values):
             faults = _engine.inputs_that_can_fault(graph)
-            examples = [_stand_in(*each) for each in zip(examples, graph.inputs, faults, self._kept, strict=True)]
-        rules = rules_from(graph, examples, self._kept)
-        for rule, is_weight in zip(rules, self._weights, strict=True):
-            rule.weight = is_weight
-        if self._device.type == "cuda":
-            torch.cuda.synchronize(self._device)
-        return Reference.of(function, graph, self._device), rules, examples
+            tensors = [_stand_in(*each) for each in zip(tensors, graph.inputs, faults, given.kept, strict=True)]
+            # The example's indices may be out of range here, so the judge draws others.
+            for n, rule in enumerate(_engine.rules_of(graph) if any(faults) else ()):
+                tensors[n] = tensors[n] if rule.highest == self._example_rules[n].highest else None
+        rules = rules_from(graph, tensors, given.kept, lend=given.lend and values == list(given.values))
+        for rule, is_weight in zip(rules, given.weights, strict=True):
+            rule.weight |= is_weight
+        if given.device.type == "cuda":
+            torch.cuda.synchronize(given.device)
+        return Reference.of(self._function_at(named), graph, given.device), rules, tensors
+
+    @functools.cached_property
+    def _example_rules(self) -> list[InputRule]:
+        graph = self.graph_for([Index(value) for value in self._examples.values])
+        return [InputRule() for _ in self._examples.tensors] if isinstance(graph, str) else _engine.rules_of(graph)
+
+    def _by_symbol(self, items: Sequence[object]) -> dict[sympy.Symbol, Any]:
+        return {role: item for role, item in zip(self._roles, items, strict=True) if not isinstance(role, int)}
 
 
 def _stand_in(example: torch.Tensor | None, spec: _engine.TensorSpec, faults: bool, kept: bool) -> torch.Tensor | None:
@@ -65,7 +96,7 @@ def _stand_in(example: torch.Tensor | None, spec: _engine.TensorSpec, faults: bo
     # PyTorch may use such an integer as a place along a size, which has just changed.
     if example.dtype == torch.int64 and not faults and not kept:
         return example.new_zeros(spec.span)
-    if list(example.shape) == spec.shape:
+    if list(example.shape) == spec.shape and same_strides(spec.shape, spec.strides, example.stride()):
         return example
     count = spec.span if faults or kept else min(spec.span, 4096)
     return example.detach().flatten()[:count].repeat(math.ceil(count / example.numel()))
@@ -73,4 +104,4 @@ def _stand_in(example: torch.Tensor | None, spec: _engine.TensorSpec, faults: bo
 
 def has_rows_of(axis: int, tensor: torch.Tensor) -> bool:
     """Whether wide accesses to `tensor` depend on its length along `axis`."""
-    return tensor.ndim > 1 and tensor.is_floating_point() and tensor.stride(axis) == 1
+    return tensor.ndim > 1 and tensor.is_floating_point() and hint(tensor.stride(axis)) == 1

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -13,8 +13,10 @@ from torch.utils import _pytree as pytree
 
 from warpsmith import _engine
 from warpsmith._engine import Graph, TensorSpec, Unsupported, Value
-from warpsmith.tensors import DTYPES, is_dense, obstacle, spec_of
-from warpsmith.tracing import fake_like, new_fake_mode, placeholders, results, trace
+from warpsmith.formulas import Formulas
+from warpsmith.symbols import is_symbolic, symbols_in
+from warpsmith.tensors import DTYPES, hint, is_dense, obstacle, spec_of
+from warpsmith.tracing import fake_tensor, new_fake_mode, placeholders, results, trace
 
 _LOWERED = frozenset(_engine.lowered_operators())
 _DEEPEST_DECOMPOSITION = 8
@@ -62,13 +64,24 @@ def operator_name(node: fx.Node) -> str:
     return str(target.overloadpacket) if isinstance(target, OpOverload) else getattr(target, "__name__", str(target))
 
 
-def lower(module: fx.GraphModule, inputs: Sequence[TensorSpec], output_names: Sequence[str], tf32: Tf32) -> Graph:
-    """The graph of a traced module, all of whose arguments and results are tensors."""
-    lowering = _Lowering(tf32)
-    arguments = [lowering.input(spec, node) for spec, node in zip(inputs, placeholders(module), strict=True)]
+def lower(
+    module: fx.GraphModule,
+    inputs: Sequence[TensorSpec],
+    output_names: Sequence[str],
+    tf32: Tf32,
+    formulas: Formulas | None = None,
+    strides: Sequence[Sequence[Any]] | None = None,
+) -> Graph:
+    """The graph of a traced module that maps tensors to tensors. With `formulas`, it has sizes: its inputs then have
+    the shapes that they were traced with, and those strides unless others are given."""
+    lowering = _Lowering(tf32, formulas or Formulas())
+    arguments: list[Any] = [node.meta["val"] for node in placeholders(module)]
+    for n, (spec, fake) in enumerate(zip(inputs, arguments, strict=False)):
+        layout = (fake.shape, strides[n] if strides else fake.stride()) if formulas else (spec.shape, spec.strides)
+        arguments[n] = lowering.input(spec, fake, *layout)
     for name, node, value in zip(output_names, results(module), lowering.module(module, arguments, 0), strict=True):
         fake = node.meta["val"]
-        lowering.graph.output(name, value.node, fake.stride() if is_dense(fake) else [])
+        lowering.graph.output(name, value.node, lowering.indices(fake.stride() if is_dense(fake) else []))
     return lowering.graph.pruned()
 
 
@@ -76,14 +89,17 @@ def probe(node: fx.Node) -> Probe:
     """Lowers `node` by itself. Raises Unsupported, with the reason."""
     if not isinstance(node.target, OpOverload):
         raise Unsupported("it is not an ATen operator")
-    lowering = _Lowering(Tf32())
+    lowering = _Lowering(Tf32(), Formulas())
     values: dict[fx.Node, Any] = {}
     inputs = []
     for operand in node.all_input_nodes:
-        if description := obstacle(operand.meta.get("val")):
+        fake: Any = operand.meta.get("val")
+        if is_symbolic(fake):
+            values[operand] = fake
+        elif description := obstacle(fake):
             values[operand] = _Opaque(description)
         else:
-            values[operand] = lowering.input(spec_of(operand.name, operand.meta["val"]), operand)
+            values[operand] = lowering.input(spec_of(operand.name, fake), fake, fake.shape, fake.stride())
             inputs.append(operand)
     lowered = lowering.call(node, values, 0)
     blank = []
@@ -96,19 +112,31 @@ def probe(node: fx.Node) -> Probe:
 
 
 class _Lowering:
-    def __init__(self, tf32: Tf32) -> None:
+    def __init__(self, tf32: Tf32, formulas: Formulas) -> None:
         self.graph = Graph()
         self._tf32 = tf32
+        self._formulas = formulas
+        for size in formulas.sizes.values():
+            self.graph.declare(size)
 
-    def input(self, spec: TensorSpec, node: fx.Node) -> Value:
-        return _value(self.graph.input(spec), node.meta["val"])
+    def indices(self, numbers: Sequence[Any]) -> list[Any]:
+        return list(map(self._formulas.index, numbers))
+
+    def input(self, spec: TensorSpec, fake: torch.Tensor, shape: Sequence[Any], strides: Sequence[Any]) -> Value:
+        node = self.graph.input(spec.name, spec.dtype, self.indices(shape), self.indices(strides), spec.alignment)
+        return self._value(node, fake)
+
+    def _value(self, node: int, fake: torch.Tensor) -> Value:
+        return Value(node, self.indices(fake.stride()), self._formulas.index(fake.storage_offset()))
 
     def module(self, module: fx.GraphModule, arguments: Sequence[Any], depth: int) -> list[Any]:
         values = dict(zip(placeholders(module), arguments, strict=True))
         for node in module.graph.nodes:
             if node.op == "get_attr":
                 raise Unsupported("it needs a constant tensor")
-            if node.target is operator.getitem:
+            if node.op == "call_function" and is_symbolic(node.meta.get("val")):
+                values[node] = node.meta["val"]
+            elif node.target is operator.getitem:
                 values[node] = values[node.args[0]][node.args[1]]
             elif node.op == "call_function" and node.users:
                 values[node] = self._inner_call(node, values, depth)
@@ -135,11 +163,11 @@ class _Lowering:
             raise Unsupported(f"its result is {description}")
         name = operator_name(node)
         if name in _LOWERED:
-            types = [None if obstacle(item) else (DTYPES[item.dtype], item.shape) for item in fakes]
-            nodes = _engine.lower(self.graph, name, _arguments(op, node, values), types, depth > 0, self._tf32)
+            types = [None if obstacle(item) else (DTYPES[item.dtype], self.indices(item.shape)) for item in fakes]
+            nodes = _engine.lower(self.graph, name, self._arguments(op, node, values), types, depth > 0, self._tf32)
         else:
             nodes = self._decomposed(op, node, fakes, values, depth)
-        lowered = [_value(n, item) if n >= 0 else _Opaque("blank") for n, item in zip(nodes, fakes, strict=True)]
+        lowered = [self._value(n, item) if n >= 0 else _Opaque("blank") for n, item in zip(nodes, fakes, strict=True)]
         return lowered if several else lowered[0]
 
     def _decomposed(
@@ -152,66 +180,87 @@ class _Lowering:
         if op not in decomposition_table or depth >= _DEEPEST_DECOMPOSITION:
             raise Unsupported("it has no lowering")
         for operand in operands:
-            if description := obstacle(operand.meta.get("val")):
+            if not is_symbolic(operand.meta.get("val")) and (description := obstacle(operand.meta.get("val"))):
                 raise Unsupported(f"an operand is {description}")
-        described = [_layout(leaf.meta["val"]) if isinstance(leaf, fx.Node) else leaf for leaf in leaves]
-        module = _decomposition(op, structure, tuple(described), f"{described} {torch.get_default_dtype()}")
-        lowered = self.module(module, [values[operand] for operand in operands], depth + 1)
+        given = [leaf.meta["val"] if isinstance(leaf, fx.Node) else leaf for leaf in leaves]
+        module = _decomposition(op, structure, given, next(fake for fake in fakes if fake is not None).fake_mode)
+        arguments = [values[x] if isinstance(x, fx.Node) else x for x in leaves if isinstance(x, fx.Node) or is_symbolic(x)]
+        lowered = self.module(module, arguments, depth + 1)
         for fake, result in zip(fakes, results(module), strict=True):
             if fake is not None and (obstacle(fake) or result is None or _type(result.meta["val"]) != _type(fake)):
                 raise Unsupported("its decomposition gives a result of another type")
         return [-1 if fake is None else value.node for fake, value in zip(fakes, lowered, strict=True)]
 
+    def _arguments(self, op: OpOverload, node: fx.Node, values: dict[fx.Node, Any]) -> dict[str, Any]:
+        def convert(argument: Any) -> Any:
+            if isinstance(argument, list | tuple):
+                return [convert(item) for item in argument]
+            if is_symbolic(argument := values[argument] if isinstance(argument, fx.Node) else argument):
+                return self._formulas.argument(argument, self.graph)
+            return DTYPES.get(argument, argument) if isinstance(argument, torch.dtype) else argument
 
-def _value(node: int, fake: torch.Tensor) -> Value:
-    return Value(node, fake.stride(), int(fake.storage_offset()))
+        return {
+            formal.name: convert(
+                node.args[place] if place < len(node.args) else node.kwargs.get(formal.name, formal.default_value)
+            )
+            for place, formal in enumerate(op._schema.arguments)
+        }
 
 
-def _type(fake: torch.Tensor) -> tuple[torch.dtype, torch.Size]:
-    return fake.dtype, fake.shape
+def _type(fake: torch.Tensor) -> tuple[torch.dtype, list[int]]:
+    return fake.dtype, list(map(hint, fake.shape))
 
 
-def _layout(fake: torch.Tensor) -> _Layout:
-    return _Layout(tuple(fake.shape), fake.stride(), int(fake.storage_offset()), fake.dtype, fake.device)
+def _layout(fake: torch.Tensor, number: Callable[[Any], Any]) -> _Layout:
+    shape, strides = tuple(map(number, fake.shape)), tuple(map(number, fake.stride()))
+    return _Layout(shape, strides, number(fake.storage_offset()), fake.dtype, fake.device)
 
 
-def _arguments(op: OpOverload, node: fx.Node, values: dict[fx.Node, Any]) -> dict[str, Any]:
-    def convert(argument: Any) -> Any:
-        if isinstance(argument, fx.Node):
-            return values[argument]
-        if isinstance(argument, list | tuple):
-            return [convert(item) for item in argument]
-        return DTYPES.get(argument, argument) if isinstance(argument, torch.dtype) else argument
+def _decomposition(op: OpOverload, structure: pytree.TreeSpec, leaves: list[Any], mode: Any) -> fx.GraphModule:
+    """PyTorch's decomposition of one call, as a function of its tensors and symbolic numbers. A model repeats few
+    different calls. The keys are texts, which tell apart what compares equal, such as 1 and 1.0, or 0.0 and -0.0."""
 
-    return {
-        formal.name: convert(
-            node.args[place] if place < len(node.args) else node.kwargs.get(formal.name, formal.default_value)
-        )
-        for place, formal in enumerate(op._schema.arguments)
-    }
+    def described(number: Callable[[Any], Any]) -> tuple[Any, ...]:
+        return tuple(_layout(leaf, number) if isinstance(leaf, torch.Tensor) else number(leaf) for leaf in leaves)
+
+    def at_traced_values() -> fx.GraphModule:
+        return _fixed_decomposition(op, structure, described(hint), f"{described(hint)} {torch.get_default_dtype()}")
+
+    offsets = [leaf.storage_offset() for leaf in leaves if isinstance(leaf, torch.Tensor)]
+    if not any(map(is_symbolic, leaves)) and not symbols_in([leaves, offsets]):
+        return at_traced_values()
+    # Its guards join those of the graph, so it lives as long as they do.
+    known = vars(mode).setdefault("warpsmith_decompositions", {})
+    if (key := (op, structure, str(described(lambda number: number)))) not in known:
+        try:
+            known[key] = _traced_decomposition(op, structure, leaves, mode)
+        except Unsupported as error:
+            at_traced_values()
+            raise NotImplementedError(f"{op} needs fixed sizes: {error}") from error
+    module: fx.GraphModule = known[key]
+    return module
 
 
 @functools.lru_cache(maxsize=1024)
-def _decomposition(op: OpOverload, structure: pytree.TreeSpec, leaves: tuple[Any, ...], _key: str) -> fx.GraphModule:
-    """PyTorch's decomposition of one call, as a function of its tensors. A model repeats few different calls.
-    `_key` tells apart what compares equal, such as 1 and 1.0, or 0.0 and -0.0."""
+def _fixed_decomposition(op: OpOverload, structure: pytree.TreeSpec, leaves: tuple[Any, ...], _key: str) -> fx.GraphModule:
+    mode = new_fake_mode()
+    return _traced_decomposition(op, structure, [fake_tensor(mode, *x) if isinstance(x, _Layout) else x for x in leaves], mode)
 
-    def decomposed(*tensors: torch.Tensor) -> Any:
-        supply = iter(tensors)
-        filled = [next(supply) if isinstance(leaf, _Layout) else leaf for leaf in leaves]
-        args, kwargs = pytree.tree_unflatten(filled, structure)
+
+def _traced_decomposition(op: OpOverload, structure: pytree.TreeSpec, leaves: list[Any], mode: Any) -> fx.GraphModule:
+    def is_argument(leaf: Any) -> bool:
+        return isinstance(leaf, torch.Tensor) or is_symbolic(leaf)
+
+    def decomposed(*arguments: Any) -> Any:
+        supply = iter(arguments)
+        args, kwargs = pytree.tree_unflatten([next(supply) if is_argument(x) else x for x in leaves], structure)
         result = decomposition_table[op](*args, **kwargs)
         if result is NotImplemented:
             raise NotImplementedError("PyTorch has none for these arguments")
         return result
 
-    def fake(layout: _Layout) -> Any:
-        blank = torch.empty(1 << 56, dtype=layout.dtype, device="meta")
-        return fake_like(blank.as_strided(layout.shape, layout.strides, layout.offset), mode, layout.device)
-
-    mode = new_fake_mode()
     try:
         with torch._C._DisableAutocast():
-            return trace(decomposed, [fake(leaf) for leaf in leaves if isinstance(leaf, _Layout)], mode).module
+            return trace(decomposed, list(filter(is_argument, leaves)), mode).module
     except Exception as error:
         raise Unsupported(f"its decomposition fails: {str(error).partition(chr(10))[0]}") from error

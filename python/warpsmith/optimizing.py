@@ -25,14 +25,17 @@ from warpsmith._engine import (
 )
 from warpsmith.devices import open_device
 from warpsmith.dropout import WithoutDropout
-from warpsmith.families import AtSizes, Traced
+from warpsmith.families import Examples, Source
 from warpsmith.judging.runner import function_candidate
 from warpsmith.loading import load_problem, read_text
 from warpsmith.problem import DROPOUT_NOTE, Model, Problem, from_callable, trace_problem
 from warpsmith.reference import Reference
 from warpsmith.result import Result
 from warpsmith.running import engine_device, prepare_gpu, rules_from, torch_device, tune
+from warpsmith.symbols import Sizes, formula_of
 from warpsmith.tensors import TORCH_DTYPES
+from warpsmith.tracing import new_fake_mode
+from warpsmith.user_code import first_line, quiet
 from warpsmith.varying import from_dynamic_shapes
 
 # With no GPU, larger inputs are never made: the engine verifies their kernels on smaller shapes.
@@ -127,8 +130,7 @@ def _optimize_whole(
     device = engine_device(problem.device)
     prepare_gpu(problem.device)
     if settings.schedule is None and problem.varying is not None:
-        family = _family(problem, model() if model else None, examples, options)
-        tuned = family.cover(list(problem.varying.example.values()))
+        tuned, family = _cover(problem, model() if model else None, examples, options)
     elif settings.schedule is None:
         tuned = _engine.tune(graph, device, options, reference)
     else:
@@ -140,26 +142,54 @@ def _optimize_whole(
     return tuned, family
 
 
-def _family(
-    problem: Problem, model: Model | None, examples: Sequence[torch.Tensor | None], options: TuneOptions
-) -> Family:
-    varying, source, device = problem.varying, problem.source, engine_device(problem.device)
+def _cover(
+    problem: Problem, model: Model | None, tensors: Sequence[torch.Tensor | None], options: TuneOptions
+) -> tuple[Tuned, Family]:
+    varying, device = problem.varying, engine_device(problem.device)
     assert varying is not None
-    if varying.graph is not None:
-        return _engine.family_of(varying.graph, device, options)
-    assert source is not None and model is not None
+    ranges, example = [varying.limits[name] for name in varying.example], list(varying.example.values())
+    if (graph := varying.graph) is not None:
+        family = _engine.family_of(graph, device, options)
+        return family.cover(lambda _: graph, ranges, example), family
+    assert model is not None
+    examples = Examples(tensors or [None] * len(problem.graph.inputs), example, *_roles(problem, model), problem.device)
 
-    def trace_at(values: tuple[int, ...]) -> Traced:
-        inputs = varying.inputs_at(problem.example_inputs, dict(zip(varying.example, values, strict=True)))
-        other = trace_problem(problem.name, source, model, inputs, problem.device)
-        if not all(map(torch.equal, other.constants.values(), problem.constants.values())):
-            raise Unsupported("a constant tensor changes with the sizes")
-        return other.graph, other.as_function(model)
+    def trace_at(values: list[int]) -> Source | str:
+        try:
+            with quiet():
+                return _source_at(problem, model, dict(zip(varying.example, values, strict=True)), examples)
+        except InputError as error:
+            return str(error)
+        except RuntimeError as error:
+            return f"{problem.name} can't be traced with sizes that vary: {first_line(error)}"
 
-    at_sizes = AtSizes(trace_at, problem.device)
-    at_sizes.use_examples(examples or [None] * len(problem.graph.inputs), *_roles(problem, model))
-    sizes = [(name, *varying.limits[name], name in varying.dense) for name in varying.example]
-    return Family(sizes, at_sizes, device, options)
+    family = Family([(name, name in varying.dense, True) for name in varying.example], device, options)
+    return family.cover(trace_at, ranges, example), family
+
+
+def _source_at(problem: Problem, model: Model, values: dict[str, int], examples: Examples) -> Source:
+    """The problem, traced with symbols that have these values."""
+    assert problem.varying is not None and problem.source is not None
+    mode = new_fake_mode()
+    sizes = Sizes(mode.shape_env)
+    numbers = {name: sizes.add(name, value, True) for name, value in values.items()}
+    roles = {name: formula_of(number) for name, number in numbers.items()}
+    inputs = problem.varying.symbolic_inputs(problem.example_inputs, mode, numbers)
+    traced = trace_problem(problem.name, problem.source, model, inputs, problem.device, mode)
+
+    def outline(each: Problem) -> list[Any]:
+        ports = [(spec.name, spec.dtype, len(spec.shape)) for spec in (*each.graph.inputs, *each.graph.outputs)]
+        return [ports, each.result_structure, [repr(x) for x in each.result_leaves if not torch.is_tensor(x)]]
+
+    if outline(traced) != outline(problem) or not all(map(torch.equal, traced.constants.values(), problem.constants.values())):
+        raise Unsupported(f"{problem.name}: its inputs, results or constant tensors change with the sizes")
+    assert traced.sized_graph is not None
+    source = Source(sizes, roles, traced.sized_graph, lambda _: traced.as_function(model), examples)
+    if ties := [tie for symbol in sizes.symbols if (tie := sizes.tie_of(symbol))]:
+        raise Unsupported(f"{problem.name} holds only where {ties[0]}; declare those dimensions with one Dim")
+    if source.other_guards:
+        raise Unsupported(f"{problem.name} holds only where {sizes.text_of(source.other_guards[0])}, which a launcher can't check")
+    return source
 
 
 def prepare_judging(

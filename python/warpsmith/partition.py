@@ -3,18 +3,22 @@
 import enum
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import fx
 from torch._ops import OpOverload
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.utils import _pytree as pytree
 
 from warpsmith._engine import Graph, InputError, Unsupported
 from warpsmith.counters import is_key
+from warpsmith.formulas import Formulas
 from warpsmith.lowering import Tf32, lower, operator_name, probe
-from warpsmith.tensors import is_dense, obstacle, spec_of
-from warpsmith.tracing import add_call, aten, constant_of, placeholders, results
+from warpsmith.symbols import formula_of, is_symbolic, size_arguments, symbols_in, value_at
+from warpsmith.tensors import dense_strides, is_dense, obstacle, same_strides, spec_of
+from warpsmith.tracing import add_call, at_sizes, aten, constant_of, placeholders, results
 
 
 @dataclass(frozen=True)
@@ -28,11 +32,20 @@ class Fallback:
 
 @dataclass(frozen=True)
 class Part:
-    """Operators that become one graph. `module` maps tensors to a list of tensors, and shares no storage with them."""
+    """Operators that become one graph. `module` maps tensors, and then sizes, to a list of tensors, and shares no
+    storage with them."""
 
     module: fx.GraphModule
     inputs: list[fx.Node]
     outputs: list[fx.Node]
+    sizes: list[fx.Node] = field(default_factory=list)
+
+    def at(self, values: Sequence[int]) -> "Part":
+        """With these values for its sizes."""
+        if not self.sizes:
+            return self
+        module = at_sizes(self.module, values)
+        return Part(module, placeholders(module), results(module))
 
     def in_pytorch(self, arguments: Sequence[torch.Tensor]) -> Any:
         with torch._C._DisableAutocast():
@@ -49,6 +62,19 @@ class Part:
                 )
         inputs = [spec_of(f"in{n}", argument) for n, argument in enumerate(arguments)]
         return lower(self.module, inputs, [f"out{n}" for n in range(len(self.outputs))], tf32)
+
+    def sized_graph(self, arguments: Sequence[torch.Tensor], values: Sequence[int], tf32: Tf32, formulas: Formulas) -> Graph:
+        """For any sizes, with the axes in the order that they have in `arguments`, whose sizes are `values`."""
+        named, strides = dict(zip(size_arguments(self.module.graph), values, strict=True)), []
+        for node, argument in zip(self.inputs, arguments, strict=True):
+            fake = node.meta["val"]
+            shape, traced = ([value_at(formula_of(x), named) for x in each] for each in (fake.shape, fake.stride()))
+            as_traced = shape == list(argument.shape) and same_strides(shape, traced, argument.stride())
+            if fake.dtype != argument.dtype or not (as_traced or (shape == list(argument.shape) and is_dense(argument))):
+                raise InputError(f"{node.name} does not lie in memory as it was traced")
+            strides.append(fake.stride() if as_traced else dense_strides(fake.shape, argument.stride()))
+        inputs = [spec_of(f"in{n}", argument) for n, argument in enumerate(arguments)]
+        return lower(self.module, inputs, [f"out{n}" for n in range(len(self.outputs))], tf32, formulas, strides)
 
 
 class _Kind(enum.Enum):
@@ -117,7 +143,7 @@ class Partition:
         for stage, part in self._parts.items():
             if part.outputs:
                 attributes[f"part{stage}"] = runner(part)
-                inputs = tuple(on_device(node) for node in part.inputs)
+                inputs = (*map(on_device, part.inputs), *map(copy_of, part.sizes))
                 call = graph.call_module(f"part{stage}", (graph.call_function(list, (inputs,)),) if boxed else inputs)
                 for place, node in enumerate(part.outputs):
                     copies[node] = graph.call_function(operator.getitem, (call, place))
@@ -132,6 +158,8 @@ class Partition:
             return self._kinds[node.all_input_nodes[0]]
         if node.op != "call_function":
             return _Kind.PYTORCH
+        if is_symbolic(node.meta.get("val")):
+            return _Kind.REPEATED
         is_view = isinstance(node.target, OpOverload) and (
             node.target.is_view or node.target is aten._unsafe_view.default
         )
@@ -158,7 +186,7 @@ class Partition:
 
     def _is_constant(self, node: fx.Node) -> bool:
         repeated = self._kinds[node] is _Kind.REPEATED
-        return node.op == "get_attr" or (repeated and all(map(self._is_constant, node.all_input_nodes)))
+        return node.op == "get_attr" or is_symbolic(node.meta.get("val")) or (repeated and all(map(self._is_constant, node.all_input_nodes)))
 
     def _detach_blanks(self, node: fx.Node, reads: list[fx.Node], blank_results: list[int]) -> None:
         """Operands that an operator never reads, and results that it never writes, need no place in a part."""
@@ -178,7 +206,7 @@ class Partition:
 
         for operand in node.all_input_nodes:
             fake = operand.meta.get("val")
-            if operand not in reads and (obstacle(fake) or fake.device != self.device):  # type: ignore[union-attr]
+            if operand not in reads and not is_symbolic(fake) and (obstacle(fake) or fake.device != self.device):  # type: ignore[union-attr]
                 replace(node, operand, blank(operand, aten.zeros.default))
         for item in list(node.users):
             if item.target is operator.getitem and item.args[1] in blank_results:
@@ -222,6 +250,8 @@ class Partition:
     def _sources(self, node: fx.Node) -> Iterable[Any]:
         """The operands of `node`, seen through the repeated ones."""
         for operand in node.all_input_nodes:
+            if is_symbolic(operand.meta.get("val")) and size_arguments(node.graph):
+                continue
             if self._kinds[operand] is _Kind.REPEATED:
                 yield from self._sources(operand)
             else:
@@ -247,7 +277,8 @@ class Partition:
             if len(exits) != 1 or exits[0] is node or exits[0].target is operator.getitem:
                 continue
             view, whole = exits[0].meta["val"], node.meta["val"]
-            if is_dense(view) and view.nbytes == whole.nbytes and view.storage_offset() == 0:
+            fills = statically_known_true(view.numel() * view.itemsize == whole.numel() * whole.itemsize)
+            if fills and is_dense(view) and statically_known_true(view.storage_offset() == 0):
                 self._kinds[exits[0]] = _Kind.COMPILED
                 self._stages[exits[0]] = self._stages[node]
 
@@ -258,6 +289,8 @@ class Partition:
         copies = {node: graph.placeholder(node.name) for node in inputs}
         for node, copy in copies.items():
             copy.meta["val"] = node.meta["val"]
+        arguments = size_arguments(self._module.graph)
+        copies |= {node: graph.node_copy(node) for node in arguments.values()}
 
         def copy_of(node: fx.Node) -> fx.Node:
             if node not in copies:
@@ -270,7 +303,12 @@ class Partition:
         places = {result: place for place, result in enumerate(results(self._module)) if isinstance(result, fx.Node)}
         outputs.sort(key=lambda node: places.get(node, len(self._kinds)))
         graph.output([copies[node] for node in outputs])
-        return Part(fx.GraphModule({}, graph), inputs, outputs)
+        fakes = pytree.tree_leaves([node.meta.get("val") for node in graph.nodes if "symbol" not in node.meta or node.users])
+        used = symbols_in([fakes, [x.storage_offset() for x in fakes if not obstacle(x)]]) if arguments else set()
+        sizes = [node for symbol, node in arguments.items() if symbol in used or copies[node].users]
+        for node in set(arguments.values()) - set(sizes):
+            graph.erase_node(copies[node])
+        return Part(fx.GraphModule({}, graph), inputs, outputs, sizes)
 
 
 def _first_tensor(node: fx.Node) -> Any:
@@ -281,7 +319,7 @@ def _first_tensor(node: fx.Node) -> Any:
 def _is_host_number(node: fx.Node) -> bool:
     """A CPU tensor with no axes may meet tensors of any device. Dynamo passes a float that changes as one."""
     fake = node.meta.get("val")
-    return isinstance(fake, torch.Tensor) and fake.is_cpu and fake.ndim == 0
+    return is_symbolic(fake) or (isinstance(fake, torch.Tensor) and fake.is_cpu and fake.ndim == 0)
 
 
 def _launches_kernels(node: fx.Node) -> bool:

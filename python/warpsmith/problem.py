@@ -1,20 +1,23 @@
 """A problem: what to compute, on what inputs, and its graph."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import fx, nn
-from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.utils import _pytree as pytree
 
 from warpsmith._engine import Graph, InputError, Unsupported, size_ranges, specialize
 from warpsmith.dropout import WithoutDropout
+from warpsmith.formulas import Formulas
 from warpsmith.lowering import Tf32, lower
 from warpsmith.partition import Fallback, Partition
-from warpsmith.tensors import obstacle, spec_of
+from warpsmith.symbols import is_symbolic
+from warpsmith.tensors import hint, obstacle, spec_of
 from warpsmith.tracing import constant_of, fake_like, new_fake_mode, placeholders, results, trace
 from warpsmith.user_code import blamed_on
 from warpsmith.varying import Varying
@@ -64,6 +67,7 @@ class Problem:
     # The leaves of the model's result, with fake tensors, and their structure.
     result_leaves: list[Any] = field(default_factory=list)
     result_structure: pytree.TreeSpec | None = None
+    sized_graph: Callable[[Formulas], Graph] | None = None  # if it was traced with symbols
 
     @property
     def graph(self) -> Graph:
@@ -158,9 +162,9 @@ def from_callable(model: Model, example_inputs: Sequence[Any] | torch.Tensor, na
     return trace_problem(name, Source(name, lambda: model, lambda: inputs), model, inputs, device)
 
 
-def trace_problem(name: str, source: Source, model: Model, inputs: Sequence[Any], device: torch.device) -> Problem:
-    """The tensors of `model` and `inputs` may be fake, and on any device."""
-    mode, tf32, dropout = new_fake_mode(), Tf32.current(), WithoutDropout()
+def trace_problem(name: str, source: Source, model: Model, inputs: Sequence[Any], device: torch.device, symbolic: FakeTensorMode | None = None) -> Problem:
+    """The tensors of `model` and `inputs` may be fake, and on any device. Those of the mode `symbolic` have sizes."""
+    mode, tf32, dropout = symbolic or new_fake_mode(), Tf32.current(), WithoutDropout()
     leaves, structure = pytree.tree_flatten(tuple(inputs))
     leaves = [fake_like(leaf, mode, device) for leaf in leaves]
     state = {key: fake_like(value, mode, device) for key, value in state_of(model).items()}
@@ -181,6 +185,8 @@ def trace_problem(name: str, source: Source, model: Model, inputs: Sequence[Any]
     names = list(arguments)
     mutated = [names[place] for place in traced.mutated]
     returned = results(module)[: traced.result_structure.num_leaves]
+    if numbers := [x.meta["val"] for x in returned if isinstance(x, fx.Node) and is_symbolic(x.meta["val"])]:
+        raise InputError(f"{source.origin}: the model returns a {type(hint(numbers[0])).__name__} that depends on a size")
     tensor_count = sum(isinstance(leaf, fx.Node) for leaf in returned)
     if tensor_count + len(mutated) == 0:
         raise InputError(f"{source.origin}: the model returns no tensor")
@@ -213,6 +219,7 @@ def trace_problem(name: str, source: Source, model: Model, inputs: Sequence[Any]
         partition=partition if fallbacks else None,
         result_leaves=[leaf.meta["val"] if isinstance(leaf, fx.Node) else leaf for leaf in returned],
         result_structure=traced.result_structure,
+        sized_graph=functools.partial(lower, module, graphs[0].inputs, output_names, tf32) if symbolic and graphs else None,
     )
 
 

@@ -1,6 +1,8 @@
 """PyTorch's tensors in the engine's terms."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
@@ -24,6 +26,11 @@ DTYPES = {
 TORCH_DTYPES = {ours: theirs for theirs, ours in DTYPES.items()}
 
 
+def hint(number: Any) -> Any:
+    """A symbolic number's value in the call that was traced. Unlike a comparison, it adds no guard."""
+    return number.node.hint if isinstance(number, torch.types.py_sym_types) else number
+
+
 def obstacle(value: object) -> str | None:
     """What `value` is, if it is not a tensor that a graph can hold."""
     if not isinstance(value, torch.Tensor):
@@ -32,15 +39,17 @@ def obstacle(value: object) -> str | None:
         return f"a tensor of {value.dtype}"
     if value.layout != torch.strided or value.is_nested or value.is_neg():
         return "a tensor that is not a plain strided one"
-    if not all(type(number) is int for number in (*value.shape, *value.stride(), value.storage_offset())):
+    if any(hint(number) is None for number in (*value.shape, *value.stride(), value.storage_offset())):
         return "a tensor whose shape depends on data"
     return None
 
 
 def spec_of(name: str, tensor: torch.Tensor) -> TensorSpec:
-    address = int(tensor.storage_offset()) * tensor.itemsize if isinstance(tensor, FakeTensor) else tensor.data_ptr()
+    """A fake tensor's symbols have the values that they were traced at."""
+    shape, strides = list(map(hint, tensor.shape)), list(map(hint, tensor.stride()))
+    address = hint(tensor.storage_offset()) * tensor.itemsize if isinstance(tensor, FakeTensor) else tensor.data_ptr()
     address |= 16
-    return TensorSpec(name, DTYPES[tensor.dtype], tensor.shape, tensor.stride(), address & -address)
+    return TensorSpec(name, DTYPES[tensor.dtype], shape, strides, address & -address)
 
 
 def fits(spec: TensorSpec, tensor: torch.Tensor) -> bool:
@@ -57,11 +66,17 @@ def empty(spec: TensorSpec, device: torch.device) -> torch.Tensor:
 def is_dense(tensor: torch.Tensor) -> bool:
     """Whether its elements fill a span of memory, each in a place of its own."""
     span = 1
-    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True), key=lambda axis: tuple(map(hint, axis))):
         if size != 1 and stride != span:
-            return tensor.numel() == 0
+            return bool(tensor.numel() == 0)
         span *= size
     return True
+
+
+def dense_strides(shape: Sequence[Any], like: Sequence[int]) -> list[Any]:
+    """With the axes in the order that the strides `like` have."""
+    order = sorted(range(len(shape)), key=lambda axis: -like[axis])
+    return [math.prod(shape[d] for d in order[order.index(axis) + 1 :]) for axis in range(len(shape))]
 
 
 def same_strides(shape: Sequence[int], first: Sequence[int], second: Sequence[int]) -> bool:

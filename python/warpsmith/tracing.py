@@ -14,7 +14,9 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree as pytree
 
-from warpsmith.tensors import obstacle, same_strides
+from warpsmith import symbols
+from warpsmith.symbols import Sizes, is_symbolic
+from warpsmith.tensors import hint, obstacle, same_strides
 
 aten = torch.ops.aten
 
@@ -40,14 +42,17 @@ def fake_like(value: Any, mode: FakeTensorMode, device: torch.device | None = No
         return value
     if value.layout != torch.strided or value.is_neg() or value.is_conj():
         return mode.from_tensor(value)
-    shape, strides, offset = value.shape, value.stride(), value.storage_offset()
+    return fake_tensor(mode, value.shape, value.stride(), value.storage_offset(), value.dtype, device or value.device)
+
+
+def fake_tensor(
+    mode: FakeTensorMode, shape: Sequence[Any], strides: Sequence[Any], offset: Any, dtype: torch.dtype, device: Any
+) -> torch.Tensor:
     with mode, torch.inference_mode(False):
-        if not offset:
-            return torch.empty_strided(shape, strides, dtype=value.dtype, device=device or value.device)
-        span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True) if size)
-        return torch.empty(offset + span, dtype=value.dtype, device=device or value.device).as_strided(
-            shape, strides, offset
-        )
+        if type(offset) is int and not offset:
+            return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+        span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True) if hint(size))
+        return torch.empty(offset + span, dtype=dtype, device=device).as_strided(shape, strides, offset)
 
 
 def placeholders(module: fx.GraphModule) -> list[fx.Node]:
@@ -75,6 +80,7 @@ def free_of_inputs(graph: fx.Graph) -> set[fx.Node]:
 
 
 def add_call(graph: fx.Graph, value: Any, target: Callable[..., Any], *args: Any, **kwargs: Any) -> fx.Node:
+    args = fx.node.map_aggregate(args, lambda item: symbols.node_for(graph, item))
     node = graph.call_function(target, args, kwargs)
     node.meta["val"] = value
     return node
@@ -85,27 +91,55 @@ def trace(
     arguments: Sequence[Any],
     mode: FakeTensorMode,
     decompositions: dict[Any, Callable[..., Any]] | None = None,
+    sizes: Sizes | None = None,
 ) -> Trace:
-    """`arguments` are fake tensors of `mode`, and constants."""
-    structures = []
+    """`arguments` are fake tensors of `mode`, and numbers. The graph takes the `sizes` in them as further arguments."""
+    structures, count = [], len(arguments)
+    arguments = [*arguments, *(sizes.numbers if sizes else ())]
 
     def flat_function(*args: Any) -> list[Any]:
-        leaves, structure = pytree.tree_flatten(function(*args))
+        leaves, structure = pytree.tree_flatten(function(*args[:count]))
         structures.append(structure)
         return leaves
 
     module = _record(flat_function, arguments, mode, decompositions)
-    mutated = []
+    mutated, eager_results = [], None
     if any(isinstance(node.target, OpOverload) and node.target._schema.is_mutable for node in module.graph.nodes):
         eager_results = [node.meta["val"] if isinstance(node, fx.Node) else node for node in results(module)]
         with torch._C._DisableAutocast():
             module = _record(torch.func.functionalize(module), arguments, mode)
+    for node, symbol in zip(placeholders(module)[count:], sizes.symbols if sizes else (), strict=True):
+        node.meta["symbol"] = symbol
+    if eager_results is not None:
         _restore_strides(module, eager_results)
         mutated = _return_mutations(module)
     _inline_literals(module)
+    symbols.compute_from_sizes(module.graph)
     module.graph.eliminate_dead_code(_has_effect)
     module.recompile()
     return Trace(module, structures[0], mutated)
+
+
+def at_sizes(module: fx.GraphModule, values: Sequence[int]) -> fx.GraphModule:
+    """A module that was traced with sizes, as if it had been traced at these values of them. Nodes keep their names."""
+    named, mode = dict(zip(symbols.size_arguments(module.graph), values, strict=True)), new_fake_mode()
+
+    def fixed(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [fixed(item) for item in value]
+        if isinstance(value, torch.Tensor) and not obstacle(value) and symbols.symbols_in([value, value.storage_offset()]):
+            return fake_tensor(mode, *fixed([value.shape, value.stride(), value.storage_offset()]), value.dtype, value.device)
+        return symbols.value_at(symbols.formula_of(value), named) if is_symbolic(value) else value
+
+    graph, copies = fx.Graph(), dict[fx.Node, Any]()
+    for node in module.graph.nodes:
+        value = node.meta.get("val")
+        if is_symbolic(value) and (node.op == "call_function" or "symbol" in node.meta):
+            copies[node] = fixed(value)
+        else:
+            copies[node] = graph.node_copy(node, copies.__getitem__)
+            copies[node].meta["val"] = None if node.op == "output" else fixed(value)
+    return fx.GraphModule(module, graph)
 
 
 def _has_effect(node: fx.Node) -> bool:
@@ -139,11 +173,11 @@ def _restore_strides(module: fx.GraphModule, eager_results: list[Any]) -> None:
     returned = results(module)
     with module.graph.inserting_before(module.graph.output_node()):
         for place, (node, eager) in enumerate(zip(returned, eager_results, strict=True)):
-            if not isinstance(node, fx.Node) or obstacle(eager) or 0 in eager.stride():
+            if not isinstance(node, fx.Node) or obstacle(eager) or 0 in map(hint, eager.stride()):
                 continue
             if not same_strides(eager.shape, eager.stride(), node.meta["val"].stride()):
                 layout = {"dtype": eager.dtype, "device": eager.device}
-                blank = add_call(module.graph, eager, aten.empty_strided.default, eager.shape, eager.stride(), **layout)
+                blank = add_call(module.graph, eager, aten.empty_strided.default, [*eager.shape], eager.stride(), **layout)
                 returned[place] = add_call(module.graph, eager, aten.copy.default, blank, node)
     module.graph.output_node().args = (returned,)
 

@@ -1,18 +1,17 @@
 """The dimensions of a problem's inputs that may vary, as torch.export describes them."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch._dynamo.source import ConstantSource
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx.experimental.symbolic_shapes import DimDynamic
 from torch.utils import _pytree as pytree
 
 from warpsmith._engine import Graph, InputError
 from warpsmith.families import has_rows_of
+from warpsmith.tensors import dense_strides
+from warpsmith.tracing import fake_tensor
 
 Length = Callable[[Mapping[str, int]], int]
 
@@ -37,33 +36,14 @@ class Varying:
         if has_rows_of(axis, tensor):
             self.dense.add(name)
 
-    def inputs_at(self, example_inputs: Sequence[Any], sizes: Mapping[str, int]) -> Any:
-        """Those that vary have no memory."""
+    def symbolic_inputs(self, example_inputs: Sequence[Any], mode: FakeTensorMode, sizes: Mapping[str, Any]) -> Any:
+        """Those that vary become fake tensors, which are dense, with their axes in the order of the example's."""
         leaves, structure = pytree.tree_flatten(tuple(example_inputs))
         for leaf in {leaf for leaf, _ in self.lengths}:
-            leaves[leaf] = self._resized(leaf, leaves[leaf], sizes, "meta")
+            old = leaves[leaf]
+            shape = [self.lengths[leaf, d](sizes) if (leaf, d) in self.lengths else n for d, n in enumerate(old.shape)]
+            leaves[leaf] = fake_tensor(mode, shape, dense_strides(shape, old.stride()), 0, old.dtype, old.device)
         return pytree.tree_unflatten(leaves, structure)
-
-    def symbolic_inputs(self, example_inputs: Sequence[Any], mode: FakeTensorMode) -> dict[str, torch.Tensor]:
-        """Those that vary, by their names in the graph, as fake tensors whose sizes are symbols."""
-        symbols: Any = mode.shape_env
-        sizes = {}
-        for name, value in self.example.items():
-            hint = max(value, 2)  # PyTorch would take a 1 for a constant
-            symbol = symbols.create_symbol(hint, ConstantSource(name), DimDynamic.DYNAMIC)
-            sizes[name] = symbols.create_symintnode(symbol, hint=hint)
-        leaves = pytree.tree_leaves(tuple(example_inputs))
-        with mode:
-            return {
-                f"in{leaf}": self._resized(leaf, leaves[leaf], sizes, leaves[leaf].device) for leaf, _ in self.lengths
-            }
-
-    def _resized(self, leaf: int, old: torch.Tensor, sizes: Mapping[str, Any], device: Any) -> torch.Tensor:
-        """It is dense, with its axes in the order of the example's."""
-        shape = [self.lengths[leaf, d](sizes) if (leaf, d) in self.lengths else n for d, n in enumerate(old.shape)]
-        order = sorted(range(old.ndim), key=lambda axis: -old.stride()[axis])
-        strides = [math.prod(shape[d] for d in order[order.index(axis) + 1 :]) for axis in range(old.ndim)]
-        return torch.empty_strided(shape, strides, dtype=old.dtype, device=device)
 
 
 def from_dynamic_shapes(example_inputs: Sequence[Any], dynamic_shapes: Any) -> Varying | None:

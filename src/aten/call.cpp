@@ -16,9 +16,14 @@ const Kind& expect(const Argument& argument, std::string_view name, std::string_
   fail<Unsupported>("its argument '{}' is not {}", name, kind);
 }
 
-int64_t integer_of(const Argument& argument, std::string_view name) {
+Index index_of(const Argument& argument, std::string_view name) {
+  if (const auto* index = std::get_if<Index>(&argument.value)) return *index;
   if (const auto* flag = std::get_if<bool>(&argument.value)) return *flag;
   return expect<int64_t>(argument, name, "an integer");
+}
+
+bool is_real(const Argument& argument) {
+  return std::holds_alternative<double>(argument.value) || std::holds_alternative<Argument::Real>(argument.value);
 }
 
 int category_of(DType dtype) { return is_float(dtype) ? 2 : is_integer(dtype); }
@@ -68,12 +73,17 @@ std::vector<std::optional<Tensor>> Call::tensors(std::string_view name) const {
 
 Tensor Call::as(std::string_view name, DType dtype) const {
   if (is_tensor(name)) return (*this)[name].to(dtype);
+  if (const auto* real = std::get_if<Argument::Real>(&find(name).value))
+    return Tensor(graph_, real->node).to(compute_type(dtype)).to(dtype);
+  if (const auto* index = std::get_if<Index>(&find(name).value))
+    return iota(graph_, is_float(dtype) ? compute_type(dtype) : DType::I64, {}, *index).to(dtype);
   if (is_float(dtype) || std::holds_alternative<double>(find(name).value)) return constant(graph_, dtype, real(name));
   return {graph_, graph_.integer_constant(dtype, wrap_to(dtype, integer(name)))};
 }
 
 Tensor Call::exactly(std::string_view name, DType dtype) const {
   if (!is_narrow_float(dtype) || is_tensor(name)) return as(name, dtype);
+  if (!is_fixed(name)) return {graph_, graph_.convert(Op::RoundTo, as(name, DType::F32).id(), dtype)};
   return constant(graph_, dtype, round_to(dtype, real(name)));
 }
 
@@ -81,7 +91,7 @@ DType Call::common_type(std::string_view a, std::string_view b) const {
   // Within a category, a tensor with axes outranks a 0-d tensor, which outranks a number.
   const auto describe = [&](std::string_view name) -> std::pair<int, DType> {
     if (is_tensor(name)) return {(*this)[name].rank() > 0 ? 2 : 1, (*this)[name].dtype()};
-    if (std::holds_alternative<double>(find(name).value)) return {0, DType::F32};
+    if (is_real(find(name))) return {0, DType::F32};
     return {0, std::holds_alternative<bool>(find(name).value) ? DType::Bool : DType::I64};
   };
   auto weak = describe(a);
@@ -91,7 +101,14 @@ DType Call::common_type(std::string_view a, std::string_view b) const {
   return promote_types(weak.second, strong.second);
 }
 
-int64_t Call::integer(std::string_view name) const { return integer_of(find(name), name); }
+bool Call::is_fixed(std::string_view name) const {
+  const auto& value = find(name).value;
+  return !is_tensor(name) && !std::holds_alternative<Index>(value) && !std::holds_alternative<Argument::Real>(value);
+}
+
+Index Call::index(std::string_view name) const { return index_of(find(name), name); }
+
+int64_t Call::integer(std::string_view name) const { return fixed(index(name)); }
 
 double Call::real(std::string_view name) const {
   if (const auto* real = std::get_if<double>(&find(name).value)) return *real;
@@ -100,12 +117,18 @@ double Call::real(std::string_view name) const {
 
 const std::string& Call::text(std::string_view name) const { return expect<std::string>(find(name), name, "a string"); }
 
-Extents Call::integers(std::string_view name) const {
+Shape Call::indices(std::string_view name) const {
   if (!has(name)) return {};
   const auto* list = std::get_if<Argument::List>(&find(name).value);
-  if (list == nullptr) return {integer(name)};
+  if (list == nullptr) return {index(name)};
+  Shape items;
+  for (const Argument& item : *list) items.push_back(index_of(item, name));
+  return items;
+}
+
+Extents Call::integers(std::string_view name) const {
   Extents items;
-  for (const Argument& item : *list) items.push_back(integer_of(item, name));
+  for (const Index& item : indices(name)) items.push_back(fixed(item));
   return items;
 }
 

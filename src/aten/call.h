@@ -41,6 +41,8 @@ class Call {
   /// torch.result_type of two arguments.
   DType common_type(std::string_view a, std::string_view b) const;
 
+  /// Whether the argument is a number that no size changes. The next five are Unsupported for one that does.
+  bool is_fixed(std::string_view name) const;
   bool flag(std::string_view name) const { return integer(name) != 0; }
   int64_t integer(std::string_view name) const;
   double real(std::string_view name) const;
@@ -48,6 +50,9 @@ class Call {
   const std::string& text(std::string_view name) const;
   /// A list, or one number as a list of one; None is the empty list.
   Extents integers(std::string_view name) const;
+  /// Integers that may depend on sizes.
+  Index index(std::string_view name) const;
+  Shape indices(std::string_view name) const;
   /// A list with an item for each of `count` axes; one item stands for all.
   Extents per_axis(std::string_view name, size_t count) const;
 

@@ -13,14 +13,18 @@ Rule filled_from(std::string_view name) {
   return [=](const Call& c) { return c.exactly(name, c.dtype()); };
 }
 
+std::optional<Index> whole_number(const Call& c, std::string_view name, double absent) {
+  if (!c.is_fixed(name)) return c.common_type(name, name) == DType::I64 ? std::optional(c.index(name)) : std::nullopt;
+  const double value = c.real_or(name, absent);
+  if (value != std::trunc(value) || !(std::abs(value) < 0x1p53)) return std::nullopt;
+  return static_cast<int64_t>(value);
+}
+
 Tensor arithmetic_sequence(const Call& c) {
   const Index at = coordinates(c.shape())[0];
-  const double start = c.real_or("start", 0);
-  const double step = c.real_or("step", 1);
-  const auto small_whole = [](double value) { return value == std::trunc(value) && std::abs(value) < 0x1p53; };
-  if (small_whole(start) && small_whole(step)) {
-    return iota(c.graph(), c.dtype(), c.shape(), at * static_cast<int64_t>(step) + static_cast<int64_t>(start));
-  }
+  const std::optional<Index> start = whole_number(c, "start", 0);
+  const std::optional<Index> step = whole_number(c, "step", 1);
+  if (start && step) return iota(c.graph(), c.dtype(), c.shape(), at * *step + *start);
   const DType dtype = is_float(c.dtype()) ? compute_type(c.dtype()) : DType::I64;
   Tensor values = iota(c.graph(), dtype, c.shape(), at);
   if (c.has("step")) values = values * c.as("step", dtype);
@@ -32,9 +36,9 @@ Tensor evenly_spaced(const Call& c) {
   const DType dtype = is_float(c.dtype()) ? compute_type(c.dtype()) : DType::F64;
   const Tensor start = c.exactly("start", c.dtype()).to(dtype);
   const Tensor end = c.exactly("end", c.dtype()).to(dtype);
-  const int64_t last = c.integer("steps") - 1;
-  if (last == 0) return start;
-  const Tensor step = (end - start) / start.number(last);
+  const Index last = c.shape()[0] - 1;
+  if (last.is(0)) return start;
+  const Tensor step = (end - start) / iota(c.graph(), dtype, {}, last);
   const Index at = coordinates(c.shape())[0];
   const auto steps = [&](const Index& count) { return step * iota(c.graph(), dtype, c.shape(), count); };
   return (start + steps(at)).view(c.shape(), {at}, less(at, (last + 1) / 2), end - steps(last - at));

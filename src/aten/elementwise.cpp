@@ -39,7 +39,7 @@ Rule comparison(Op op, std::string_view left, std::string_view right) {
 }
 
 Tensor times_alpha(const Call& c, std::string_view name) {
-  return c.real_or("alpha", 1) == 1 ? c.promoted(name) : c.promoted(name) * c.promoted("alpha");
+  return c.is_fixed("alpha") && c.real_or("alpha", 1) == 1 ? c.promoted(name) : c.promoted(name) * c.promoted("alpha");
 }
 
 Tensor divide(const Call& c) {
@@ -48,12 +48,12 @@ Tensor divide(const Call& c) {
     return map(c.text("rounding_mode") == "floor" ? Op::FloorDiv : Op::TruncDiv, x, c.promoted("other"));
   }
   // The reciprocal's own error is far below a 16-bit result's.
-  if (is_half(x.dtype()) && !c.is_tensor("other")) return x * (1 / c.real("other"));
+  if (is_half(x.dtype()) && c.is_fixed("other")) return x * (1 / c.real("other"));
   return x / c.promoted("other");
 }
 
 Tensor raise_to_power(const Call& c) {
-  if (c.is_tensor("exponent") || c.dtype() == DType::Bool) {
+  if (!c.is_fixed("exponent") || c.dtype() == DType::Bool) {
     return map(Op::Pow, c.promoted("self"), c.promoted("exponent"));
   }
   return power(c.promoted("self"), c.real("exponent"));
@@ -134,7 +134,7 @@ void add_arithmetic(Table& table) {
   table.add("clamp", [](const Call& c) {
     // In eager PyTorch a lone bound that is the number NaN does nothing here, unlike in clamp_min or beside another.
     const std::string_view bound = c.has("min") ? "min" : "max";
-    const bool idle = c.has("min") != c.has("max") && !c.is_tensor(bound) && std::isnan(c.real(bound));
+    const bool idle = c.has("min") != c.has("max") && c.is_fixed(bound) && std::isnan(c.real(bound));
     return idle ? c.promoted("self") : clamp_between(c);
   });
   table.add("fmax", ignoring_nan(Op::Maximum));

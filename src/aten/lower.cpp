@@ -30,7 +30,9 @@ Shape without_ones(Shape shape) {
 Tensor conform(const Tensor& result, const ResultType& type, const std::string& name) {
   const Tensor converted = result.to(type.dtype);
   if (result.rank() == 0) return converted.expand(type.shape);
-  if (without_ones(result.shape()) != without_ones(type.shape)) {
+  // Lengths that PyTorch's guards make equal may differ in form.
+  if (element_count(type.shape).is_constant() && element_count(result.shape()).is_constant() &&
+      without_ones(result.shape()) != without_ones(type.shape)) {
     const auto text = [](const Shape& shape) { return join(shape, ", ", std::mem_fn(&Index::text)); };
     bug(fmt::format("{} was lowered to shape [{}], not [{}]", name, text(result.shape()), text(type.shape)));
   }

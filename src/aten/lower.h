@@ -22,8 +22,12 @@ struct Argument {
   /// A tensor. Only as_strided and its kin read the layout that eager PyTorch gives it.
   struct Value {
     NodeId node = -1;
-    Extents strides;
-    int64_t offset = 0;
+    Shape strides;
+    Index offset;
+  };
+  /// A float that depends on sizes, as a 0-d float64 node. An integer that does is an Index.
+  struct Real {
+    NodeId node = -1;
   };
   /// Something that a graph can't hold. It is an error only if the lowering reads it.
   struct Opaque {
@@ -31,7 +35,7 @@ struct Argument {
   };
   using List = std::vector<Argument>;
 
-  std::variant<std::monostate, bool, int64_t, double, std::string, DType, Value, Opaque, List> value;
+  std::variant<std::monostate, bool, int64_t, double, std::string, DType, Index, Real, Value, Opaque, List> value;
 };
 
 struct ResultType {

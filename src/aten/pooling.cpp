@@ -9,9 +9,10 @@ namespace {
 
 /// The windows along one axis: regular ones, or adaptive ones that share the input out among the outputs.
 struct PoolAxis {
-  int64_t input = 0, output = 0;
+  Index input, output;
   bool adaptive = false;
-  int64_t size = 1, stride = 1, padding = 0, dilation = 1;
+  Index size = 1, stride = 1;
+  int64_t padding = 0, dilation = 1;
 
   Index start(const Index& window) const { return adaptive ? window * input / output : window * stride - padding; }
   /// Just past the window's last tap, which may lie outside the input.
@@ -20,8 +21,8 @@ struct PoolAxis {
     return ((window + 1) * input + (output - 1)) / output;
   }
   /// The windows that hold `position` are among candidate(position, 0 ... candidates() - 1).
-  int64_t candidates() const {
-    if (adaptive) return std::min(output, ceil_div(output, input) + 1);
+  Index candidates() const {
+    if (adaptive) return min(output, ceil_div(output, input) + 1);
     return ceil_div((size - 1) * dilation + 1, stride);
   }
   Index candidate(const Index& position, const Index& n) const {
@@ -36,18 +37,18 @@ class Pool {
       : call_(c), input_(input), output_(output), leading_(input.size() - spatial), axes_(spatial) {
     for (size_t d = 0; d < spatial; ++d) {
       PoolAxis& axis = axes_[d];
-      axis.input = fixed(input[leading_ + d]);
-      axis.output = fixed(output[leading_ + d]);
+      axis.input = input[leading_ + d];
+      axis.output = output[leading_ + d];
       if (c.has("kernel_size")) {
         axis.size = c.per_axis("kernel_size", spatial)[d];
         axis.stride = c.integers("stride").empty() ? axis.size : c.per_axis("stride", spatial)[d];
         axis.padding = c.per_axis("padding", spatial)[d];
         if (c.has("dilation")) axis.dilation = c.per_axis("dilation", spatial)[d];
-      } else if (axis.input % axis.output == 0) {
+      } else if ((axis.input % axis.output).is(0)) {
         axis.size = axis.stride = axis.input / axis.output;
       } else {
         axis.adaptive = true;
-        axis.size = ceil_div(axis.input + axis.output - std::gcd(axis.input, axis.output), axis.output);
+        axis.size = ceil_div(axis.input + axis.output - std::gcd(common_factor(axis.input), common_factor(axis.output)), axis.output);
       }
     }
   }
@@ -118,16 +119,16 @@ class Pool {
   Tensor position_of(Tensor tap) const {
     const Coordinates at = coordinates(output_);
     Tensor position = tap.constant(0);
-    int64_t plane = 1;
+    Index plane = 1;
     for (size_t d = axes_.size(); d-- > 0;) {
       const PoolAxis& axis = axes_[d];
       const Index start = axis.start(at[leading_ + d]);
       // A window that holds only minus infinity chooses its first tap, which may be padding.
-      const Tensor along = maximum(tap.number(start) + scaled(map(Op::Remainder, tap, axis.size), axis.dilation),
+      const Tensor along = maximum(tap.number(start) + scaled(map(Op::Remainder, tap, tap.number(axis.size)), axis.dilation),
                                    tap.number(max(start, start % axis.dilation)));
-      position = position + scaled(along, plane);
-      tap = map(Op::FloorDiv, tap, axis.size);
-      plane *= axis.input;
+      position = position + (plane.is(1) ? along : along * tap.number(plane));
+      tap = map(Op::FloorDiv, tap, tap.number(axis.size));
+      plane = plane * axis.input;
     }
     return position;
   }

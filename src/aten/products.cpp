@@ -45,7 +45,7 @@ Tensor scaled_product(const Call& c) {
 /// beta * self + alpha * product. A beta of 0 ignores self, even where it is NaN.
 Tensor accumulate_onto_self(const Call& c, const Tensor& product) {
   const auto times = [&](const Tensor& x, std::string_view factor) {
-    return c.real(factor) == 1 ? x : x * c.promoted(factor);
+    return c.is_fixed(factor) && c.real(factor) == 1 ? x : x * c.promoted(factor);
   };
   if (c.real("beta") == 0) return times(product, "alpha");
   return times(product, "alpha") + times(c.promoted("self"), "beta");

@@ -43,7 +43,10 @@ Rule spread_about_mean(bool root) {
     const Tensor x = c.wide("self");
     const Axes axes = folded_axes(c);
     const double correction = c.real_or("correction", c.real_or("unbiased", 1));
-    const double freedom = std::max(0.0, static_cast<double>(fixed(x.count(axes))) - correction);
+    const Index count = x.count(axes);
+    const Tensor freedom = count.is_constant()
+                               ? x.constant(std::max(0.0, static_cast<double>(count.constant()) - correction))
+                               : maximum(iota(c.graph(), x.dtype(), {}, count) - correction, 0);
     const Tensor variance = x.reduce(Reducer::Moments, axes, 1) / freedom;
     return {root ? map(Op::Sqrt, variance) : variance, x.reduce(Reducer::Moments, axes, 0)};
   };

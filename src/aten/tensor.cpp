@@ -61,16 +61,6 @@ int64_t fixed(const Index& size) {
   return size.constant();
 }
 
-Index element_count(const Shape& shape) {
-  Index count = 1;
-  for (const Index& size : shape) count = count * size;
-  return count;
-}
-
-bool is_empty(const Shape& shape) {
-  return std::ranges::any_of(shape, [](const Index& size) { return size.is(0); });
-}
-
 Shape broadcast_shapes(const Shape& a, const Shape& b) {
   if (a.size() < b.size()) return broadcast_shapes(b, a);
   Shape shape = a;
@@ -163,7 +153,7 @@ Tensor Tensor::reshape(const Shape& shape) const {
       const Index have = element_count(part(from, i, i_end));
       const Index want = element_count(part(shape, j, j_end));
       if (have == want || (i_end == from.size() && j_end == shape.size())) break;
-      const bool short_of_source = i_end < from.size() && have.range().high < want.range().high;
+      const bool short_of_source = i_end < from.size() && usual(have) < usual(want);
       ++(short_of_source || j_end == shape.size() ? i_end : j_end);
     }
     index = joined({index, unflatten(flatten(part(at, j, j_end), part(shape, j, j_end)), part(from, i, i_end))});

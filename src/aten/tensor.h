@@ -12,8 +12,6 @@ using Coordinates = std::vector<Index>;
 
 /// The number that a size stands for; Unsupported if it is symbolic.
 int64_t fixed(const Index& size);
-Index element_count(const Shape& shape);
-bool is_empty(const Shape& shape);
 Shape broadcast_shapes(const Shape& a, const Shape& b);
 /// first, first + 1, ..., last - 1.
 Axes axis_range(int first, int last);

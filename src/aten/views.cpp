@@ -26,26 +26,26 @@ Tensor permute_axes(const Call& c) {
   return c["self"].permute(order);
 }
 
+Index from_either_end(const Index& position, const Index& size) { return position + less(position, 0) * size; }
+
 /// A position along an axis of `size` that may count from the end, held within [0, size].
-Index clamped_position(int64_t position, const Index& size) {
+Index clamped_position(const Index& position, const Index& size) {
   const int64_t largest = size.range().high;
-  position = std::clamp(position, -largest - 1, largest);
-  return position < 0 ? max(size + position, 0) : min(position, size);
+  const Index near = position.is_constant() ? std::clamp(position.constant(), -largest - 1, largest) : position;
+  return min(max(from_either_end(near, size), 0), size);
 }
 
 Index slice_start(const Call& c, const Index& size) {
-  return c.has("start") ? clamped_position(c.integer("start"), size) : 0;
+  return c.has("start") ? clamped_position(c.index("start"), size) : 0;
 }
 
-Index selected_position(const Call& c, const Index& size) {
-  return c.integer("index") < 0 ? size + c.integer("index") : c.integer("index");
-}
+Index selected_position(const Call& c, const Index& size) { return from_either_end(c.index("index"), size); }
 
 Tensor slice_of(const Call& c) {
   const Tensor x = c["self"];
   const int axis = c.axis("dim", x.rank());
   return remap(x, c.shape(),
-               [&](Coordinates& at) { at[axis] = at[axis] * c.integer("step") + slice_start(c, x.size(axis)); });
+               [&](Coordinates& at) { at[axis] = at[axis] * c.index("step") + slice_start(c, x.size(axis)); });
 }
 
 Tensor select_at(const Tensor& x, const Shape& shape, int axis, const Index& position) {
@@ -55,7 +55,7 @@ Tensor select_at(const Tensor& x, const Shape& shape, int axis, const Index& pos
 /// `rest`, with `piece` put where slicing it would have found it.
 Tensor put_slice(const Call& c, const Tensor& piece, const Tensor& rest) {
   const int axis = c.axis("dim", piece.rank());
-  const int64_t step = c.integer("step");
+  const Index step = c.index("step");
   Coordinates at = coordinates(c.shape());
   const Index offset = at[axis] - slice_start(c, c.shape()[axis]);
   at[axis] = offset / step;
@@ -153,7 +153,7 @@ Rule joining(bool adds_axis) {
 
 Tensor pad_with_constant(const Call& c) {
   const Tensor x = c["self"];
-  const Extents pads = c.integers("pad");
+  const Shape pads = c.indices("pad");
   Coordinates at = coordinates(c.shape());
   Index inside = 1;
   for (size_t n = 0; n < pads.size() / 2; ++n) {
@@ -167,7 +167,7 @@ Tensor pad_with_constant(const Call& c) {
 Rule padding_from_edge(bool reflects) {
   return [=](const Call& c) {
     const Tensor x = c["self"];
-    const Extents pads = c.integers("padding");
+    const Shape pads = c.indices("padding");
     return remap(x, c.shape(), [&](Coordinates& at) {
       for (size_t n = 0; n < pads.size() / 2; ++n) {
         const int axis = x.rank() - 1 - static_cast<int>(n);
@@ -185,7 +185,8 @@ Rule triangle(bool lower) {
     const Tensor x = c["self"];
     const Coordinates at = coordinates(x.shape());
     const int64_t reach = x.size(x.rank() - 1).range().high + x.size(x.rank() - 2).range().high;
-    const Index edge = at[x.rank() - 2] + std::clamp(c.integer("diagonal"), -reach, reach);
+    const Index shift = c.index("diagonal");
+    const Index edge = at[x.rank() - 2] + (shift.is_constant() ? std::clamp(shift.constant(), -reach, reach) : shift);
     return x.view(x.shape(), at, lower ? less_equal(at.back(), edge) : less_equal(edge, at.back()), x.constant(0));
   };
 }
@@ -202,7 +203,8 @@ Tensor roll_axes(const Call& c) {
   Extents axes = c.integers("dims");
   const Tensor x = axes.empty() || c.shape().empty() ? c["self"].reshape({element_count(c.shape())}) : c["self"];
   if (axes.empty()) axes = {0};
-  const Extents shifts = c.per_axis("shifts", axes.size());
+  Shape shifts = c.indices("shifts");
+  shifts.resize(axes.size(), Index(shifts.at(0)));
   const auto shift = [&](Coordinates& at) {
     for (size_t n = 0; n < axes.size(); ++n) {
       const int axis = wrap_axis(axes[n], x.rank());
@@ -230,22 +232,22 @@ Tensor unfold_axis(const Call& c) {
 }
 
 /// The axes of more than one element, from the largest stride to the smallest.
-Axes memory_order(const Shape& shape, const Extents& strides) {
+Axes memory_order(const Shape& shape, const Shape& strides) {
   Axes order = axis_range(0, static_cast<int>(shape.size()));
   std::erase_if(order, [&](int axis) { return shape[axis].is(1); });
-  std::ranges::stable_sort(order, [&](int a, int b) { return strides[a] > strides[b]; });
+  std::ranges::stable_sort(order, [&](int a, int b) { return usual(strides[a]) > usual(strides[b]); });
   return order;
 }
 
 /// The coordinates of the element at `position` in the memory of a tensor that has no gaps and no overlaps.
-Coordinates locate_in_memory(const Tensor& x, const Extents& strides, const Index& position) {
+Coordinates locate_in_memory(const Tensor& x, const Shape& strides, const Index& position) {
   const Axes order = memory_order(x.shape(), strides);
   Coordinates index(x.rank());
-  int64_t expected = 1;
+  Index expected = 1;
   for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
     if (strides[*axis] != expected) fail<Unsupported>("it reads the storage of a tensor that is not dense");
     index[*axis] = position / expected % x.size(*axis);
-    expected *= fixed(x.size(*axis));
+    expected = expected * x.size(*axis);
   }
   if (!within(position, expected).is(1)) fail<Unsupported>("it reads storage outside its operand");
   return index;
@@ -253,9 +255,9 @@ Coordinates locate_in_memory(const Tensor& x, const Extents& strides, const Inde
 
 Coordinates strided_elements(const Call& c, const Shape& shape) {
   const Argument::Value& layout = c.layout("self");
-  const Extents strides = c.integers("stride");
+  const Shape strides = c.indices("stride");
   const Coordinates at = coordinates(shape);
-  Index position = c.has("storage_offset") ? c.integer("storage_offset") - layout.offset : 0;
+  Index position = c.has("storage_offset") ? c.index("storage_offset") - layout.offset : 0;
   for (size_t d = 0; d < shape.size(); ++d) position = position + at[d] * strides.at(d);
   return locate_in_memory(c["self"], layout.strides, position);
 }

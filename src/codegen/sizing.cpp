@@ -1,6 +1,7 @@
 #include "codegen/sizing.h"
 
 #include "codegen/workspace.h"
+#include "ir/bounds.h"
 #include "support/error.h"
 
 namespace warpsmith {
@@ -29,6 +30,19 @@ void Sizing::apply(Executable& executable, const Bindings& values) const {
       bound.sizes = usual(map.sizes, values);
       bound.strides = usual(map.strides, values);
     }
+  }
+  codegen::plan_workspace(executable);
+}
+
+void Sizing::reserve(Executable& executable) const {
+  Bindings largest;
+  for (const auto& [name, size] : sizes) largest[name] = size.range().high;
+  for (size_t n = 0; n < scratch.size(); ++n) {
+    // A length may fall as a size grows, or rise and fall with its remainder.
+    const Index span = scratch[n].sized_span();
+    const int64_t at_top = usual(span, largest);
+    const int64_t most = never_negative(at_top - span) ? at_top : span.range().high;
+    executable.scratch[n].spec = SizedTensor(scratch[n].name, scratch[n].dtype, most);
   }
   codegen::plan_workspace(executable);
 }

@@ -40,6 +40,8 @@ struct Sizing {
 
   /// Sets those numbers, and lays out the workspace. A size that has no value takes its usual one.
   void apply(Executable& executable, const Bindings& values) const;
+  /// Lays out a workspace that suffices for all values of the sizes.
+  void reserve(Executable& executable) const;
   /// Where a size can be read off; an InputError if nowhere.
   Place place_of(const std::string& size) const;
   /// The values that inputs of these shapes give the sizes.

@@ -25,19 +25,6 @@ std::string kernel_file(const Export& exported) {
 
 }  // namespace
 
-std::vector<exporting::SizeRule> exporting::size_rules(const Export::Member& member) {
-  std::vector<SizeRule> rules;
-  for (const auto& [name, size] : member.sizing.sizes) {
-    const Sizing::Place place = member.sizing.place_of(name);
-    const auto [low, high] = member.ranges[rules.size()];
-    rules.push_back({name,
-                     fmt::format("n{}", rules.size()),
-                     place,
-                     {place.unit * low + place.residue, place.unit * high + place.residue}});
-  }
-  return rules;
-}
-
 void require_accepted(const Verdict& verdict, std::string_view use) {
   if (verdict.accepted()) return;
   const std::string message =

@@ -21,13 +21,21 @@ struct Export {
   std::string model;
   std::vector<File> model_files;  // weights and gradients
 
+  /// How a member's size follows from the length of an input, and the lengths for which it was verified.
+  struct SizeRule {
+    std::string size;
+    Sizing::Place place;
+    Range range;
+  };
+
   /// One of the schedules of a problem whose sizes vary. `executable`'s source has its kernels.
   struct Member {
-    Compiled compiled;  // at its largest sizes, for which its workspace is laid out
+    Compiled compiled;  // with a workspace that suffices for all its sizes
     Sizing sizing;
-    std::vector<Range> ranges;  // verified, for each of the sizing's sizes
+    std::vector<SizeRule> rules;  // one for each of the problem's sizes
+    Index condition = 1;          // that must hold besides
   };
-  /// The first whose ranges hold the sizes is used. With none, `executable` is for its own shapes alone.
+  /// The first whose rules hold the sizes is used. With none, `executable` is for its own shapes alone.
   std::vector<Member> members;
 };
 

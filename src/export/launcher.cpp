@@ -1,8 +1,11 @@
 #include <map>
+#include <ranges>
 #include <set>
 #include <span>
 
 #include "export/parts.h"
+#include "ir/index_text.h"
+#include "ir/polynomial.h"
 #include "support/text.h"
 
 namespace warpsmith {
@@ -38,7 +41,7 @@ Fields shared_fields(const std::string& name, const Executable& executable, cons
   const Target& target = exported.target;
   std::string parameters;
   std::string arguments;
-  for (size_t n = 0; !exported.members.empty() && n < exported.members[0].ranges.size(); ++n) {
+  for (size_t n = 0; !exported.members.empty() && n < exported.members[0].rules.size(); ++n) {
     parameters += fmt::format("long long n{}, ", n);
     arguments += fmt::format("n{}, ", n);
   }
@@ -53,6 +56,23 @@ Fields shared_fields(const std::string& name, const Executable& executable, cons
           {"NVCC", nvcc_command(target)}};
 }
 
+/// C's division rounds towards zero, so that of a number which may be negative is a call.
+std::string formula_text(const Index& formula) {
+  Index spelt = formula.constant();
+  for (const auto& [factor, atom] : formula.terms()) {
+    Index product = factor;
+    for (const Index& each : factors_of(atom)) {
+      const Atom& part = *each.as_atom();
+      const std::vector<std::string> calls = {"", "floor_div", "floor_mod", "", "min", "max", "is_negative", "all"};
+      const std::string operands = join(part.operands, ", ", formula_text);
+      const bool is_plain = operands == text_of(part.operands) && (part.kind > Atom::Kind::Modulo || part.operands.empty() || part.operands[0].range().low >= 0);
+      product = product * (is_plain ? each : Index::variable(calls[static_cast<int>(part.kind)] + "(" + operands + ")", part.range));
+    }
+    spelt = spelt + product;
+  }
+  return spelt.text();
+}
+
 std::string address_text(const Address& address) {
   using Kind = Executable::Buffer::Kind;
   const std::string base = address.kind == Kind::Scratch
@@ -65,7 +85,7 @@ std::string argument_text(const PackedLaunch& launch, const PackedLaunch::Argume
                           const Sizing::Launch* sized) {
   using Kind = PackedLaunch::Argument::Kind;
   const size_t place = &argument - launch.arguments.data();
-  if (sized != nullptr && sized->numbers.contains(place)) return sized->numbers.at(place).text();
+  if (sized != nullptr && sized->numbers.contains(place)) return formula_text(sized->numbers.at(place));
   if (argument.kind == Kind::Number) return fmt::format("{:#x}ULL", argument.bits);
   if (argument.kind == Kind::Pointer) return address_text(argument.address);
   const PackedTensorMap& map = launch.maps[argument.bits];
@@ -73,7 +93,7 @@ std::string argument_text(const PackedLaunch& launch, const PackedLaunch::Argume
   std::string sizes = list(map.sizes, map.rank);
   std::string strides = list(map.byte_strides, map.rank - 1);
   if (sized != nullptr) {
-    const auto unsigned_text = [](const Index& number) { return "cuuint64_t(" + number.text() + ")"; };
+    const auto unsigned_text = [](const Index& number) { return "cuuint64_t(" + formula_text(number) + ")"; };
     sizes = join(sized->maps.at(place).sizes, ", ", unsigned_text);
     strides = join(sized->maps.at(place).byte_strides(), ", ", unsigned_text);
   }
@@ -90,26 +110,35 @@ std::string launch_text(const std::string& name, const Compiled& compiled, const
     text += fmt::format("    check(cudaMemsetAsync({}, 0, {}, queue));\n", address_text(address), bytes);
   }
   text += fmt::format("    launch({}_kernel_{}, dim3({}), dim3({}), {}, {}, queue", name, launch.kernel,
-                      sized != nullptr ? sized->blocks.text() : join(launch.grid), join(launch.block),
+                      sized != nullptr ? formula_text(sized->blocks) : join(launch.grid), join(launch.block),
                       launch.shared_bytes, starts_early(launch, packed, target));
   for (const auto& argument : packed.arguments) text += ", " + argument_text(packed, argument, sized);
   return text + ");\n";
 }
 
+/// Each of a member's sizes in terms of the launcher's arguments n0, n1, ...
+Bindings in_lengths(const Export::Member& member) {
+  Bindings sizes;
+  for (const auto& [size, place, range] : member.rules)
+    sizes.emplace(size, (Index::variable(fmt::format("n{}", sizes.size()), range) - place.residue) / place.unit);
+  return sizes;
+}
+
 std::string condition_text(const Export::Member& member) {
-  return join(size_rules(member), " && ", [](const SizeRule& rule) {
-    const std::string steps = fmt::format(" && ({} - {}) % {} == 0", rule.length, rule.range.low, rule.place.unit);
-    return fmt::format("{0} >= {1} && {0} <= {2}{3}", rule.length, rule.range.low, rule.range.high,
-                       rule.place.unit == 1 ? "" : steps);
-  });
+  std::vector<std::string> parts;
+  for (const auto& [size, place, range] : member.rules) {
+    const std::string steps = fmt::format(" && (n{} - {}) % {} == 0", parts.size(), range.low, place.unit);
+    parts.push_back(fmt::format("n{0} >= {1} && n{0} <= {2}{3}", parts.size(), range.low, range.high,
+                                place.unit == 1 ? "" : steps));
+  }
+  if (!member.condition.is(1)) parts.push_back("(" + formula_text(member.condition.substitute(in_lengths(member))) + ")");
+  return join(parts, " && ");
 }
 
 std::string member_text(const std::string& name, const Export::Member& member, const Target& target) {
   std::string text = fmt::format("if ({}) {{\n", condition_text(member));
-  for (const SizeRule& rule : size_rules(member)) {
-    text += fmt::format("      [[maybe_unused]] const long long {} = {};\n", rule.size,
-                        ((Index::variable(rule.length, rule.range) - rule.place.residue) / rule.place.unit).text());
-  }
+  for (const auto& [size, formula] : in_lengths(member))
+    text += fmt::format("      [[maybe_unused]] const long long {} = {};\n", size, formula_text(formula));
   for (const PackedLaunch& launch : pack_launches(member.compiled))
     text += "  " + launch_text(name, member.compiled, launch, target, &member.sizing.launches[launch.index]);
   return text + "    } else ";
@@ -117,10 +146,11 @@ std::string member_text(const std::string& name, const Export::Member& member, c
 
 /// The tensors in terms of n0, n1, ...
 std::string sized_tensor_comments(const Export& exported) {
-  const Export::Member& general = exported.members.back();
-  Bindings lengths;
-  for (const SizeRule& rule : size_rules(general))
-    lengths[rule.size] = (Index::variable(rule.length, rule.range) - rule.place.residue) / rule.place.unit;
+  const auto freedom = [](const Export::Member& member) {
+    return std::ranges::count_if(member.rules, [](const auto& rule) { return rule.range.low < rule.range.high; });
+  };
+  const Export::Member& general = *std::ranges::max_element(exported.members | std::views::reverse, {}, freedom);
+  const Bindings lengths = in_lengths(general);
   const auto listed = [&](const Shape& shape) {
     return join(shape, ", ", [&](const Index& x) { return x.substitute(lengths).text(); });
   };

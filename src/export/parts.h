@@ -25,15 +25,6 @@ std::string nvcc_command(const Target& target);
 /// A comment line for each input and output.
 std::string tensor_comments(const Executable& executable);
 
-/// How a member's size follows from the length n0, n1, ... of an input, and the lengths for which it was verified.
-struct SizeRule {
-  std::string size;
-  std::string length;
-  Sizing::Place place;
-  Range range;
-};
-std::vector<SizeRule> size_rules(const Export::Member& member);
-
 std::string launcher_header(const std::string& name, const Compiled& compiled, const Export& exported);
 std::string launcher_source(const std::string& name, const Compiled& compiled, const Export& exported);
 /// What model_new.py needs to know.

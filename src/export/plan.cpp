@@ -85,11 +85,12 @@ Json tensors_json(const std::vector<TensorSpec>& specs, const std::vector<SizedT
 Json member_json(const Export::Member& member, const Target& target) {
   const Executable& executable = member.compiled.executable;
   Json json = {{"sizes", Json::object()},
+               {"condition", formula_json(member.condition)},
                {"inputs", tensors_json(executable.inputs, member.sizing.inputs)},
                {"outputs", tensors_json(executable.outputs, member.sizing.outputs)},
                {"workspace_bytes", executable.workspace_bytes},
                {"launches", Json::array()}};
-  for (const SizeRule& rule : size_rules(member)) {
+  for (const Export::SizeRule& rule : member.rules) {
     json["sizes"][rule.size] = {{"input", rule.place.input},     {"axis", rule.place.axis}, {"unit", rule.place.unit},
                                 {"residue", rule.place.residue}, {"least", rule.range.low}, {"most", rule.range.high}};
   }

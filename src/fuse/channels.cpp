@@ -25,7 +25,7 @@ int summed_axis(const Node& sum, const Node& factor) {
     int64_t kept = 1;
     for (int axis = 0; axis < std::ssize(at); ++axis) {
       if (at[axis].as_atom() != nullptr && factor.index[d].uses(at[axis].as_atom()->name))
-        (std::ranges::binary_search(sum.axes, axis) ? summed : kept) *= factor.shape[axis].constant();
+        (std::ranges::binary_search(sum.axes, axis) ? summed : kept) *= usual(factor.shape[axis]);
     }
     if (summed <= kept) continue;
     if (found >= 0 || kept > 1 || summed < kFewestChannels) return -1;

@@ -1,8 +1,9 @@
 #include "fuse/digits.h"
 
 #include <algorithm>
-#include <numeric>
 
+#include "ir/bounds.h"
+#include "ir/polynomial.h"
 #include "support/text.h"
 
 namespace warpsmith {
@@ -10,22 +11,28 @@ namespace {
 
 struct Cut {
   size_t axis;
-  int64_t inner;
+  Index outer;
+  Index inner;
 };
 
 std::optional<Cut> find_cut(const Axes& axes, const Index& index) {
   std::optional<Cut> cut;
   index.for_each_atom([&](const Atom& atom) {
     const bool divides = atom.kind == Atom::Kind::Divide || atom.kind == Atom::Kind::Modulo;
-    if (cut || !divides || !atom.operands[1].is_constant()) return;
-    const int64_t divisor = atom.operands[1].constant();
+    if (cut || !divides || atom.only_sizes || !atom.operands[1].has_only_sizes()) return;
+    const Index& divisor = atom.operands[1];
     for (size_t n = 0; n < axes.size() && !cut; ++n) {
-      const int64_t inner = divisor / std::gcd(divisor, atom.operands[0].factor_of(axes[n].name));
-      if (inner > 1 && inner < axes[n].extent && divisible(axes[n].length(), inner)) cut = Cut{n, inner};
+      const Index step = coefficient_of(atom.operands[0], axes[n].name);
+      const std::optional<Index> inner = exact_quotient(divisor, common_divisor(step, divisor));
+      if (!inner || inner->range().high <= 1) continue;
+      const std::optional<Index> outer = exact_quotient(axes[n].length(), *inner);
+      if (outer && outer->range().high > 1 && never_negative(*inner - 1)) cut = Cut{n, *outer, *inner};
     }
   });
   return cut;
 }
+
+Index magnitude(const Index& step) { return never_negative(step) ? step : -step; }
 
 }  // namespace
 
@@ -35,7 +42,7 @@ Digits split_into_digits(const Axes& axes, std::vector<Index> indices) {
   for (size_t n = 0; n < indices.size(); ++n) {
     while (const std::optional<Cut> cut = find_cut(digits.axes, indices[n])) {
       const Axis whole = digits.axes[cut->axis];
-      const Axes parts = {Axis::of(whole.name + "_0", whole.length() / cut->inner), {whole.name + "_1", cut->inner}};
+      const Axes parts = {Axis::of(whole.name + "_0", cut->outer), Axis::of(whole.name + "_1", cut->inner)};
       digits.axes[cut->axis] = parts[1];
       digits.axes.insert(digits.axes.begin() + static_cast<int>(cut->axis), parts[0]);
       const Bindings change = {{whole.name, position_in(parts)}};
@@ -53,7 +60,7 @@ Region with_digit_axes(const Region& region) {
     indices.insert(indices.end(), {region.terms[id].index, region.terms[id].guard});
   }
   for (const Region::Store& store : region.stores) indices.insert(indices.end(), {store.offset, store.guard});
-  std::erase_if(indices, std::mem_fn(&Index::is_linear));
+  std::erase_if(indices, is_linear_in_axes);
   const Digits digits = split_into_digits(region.rows + region.columns, indices);
 
   Axes rows;
@@ -94,25 +101,30 @@ std::optional<Region> with_digit_depth(const Region& region) {
 }
 
 std::optional<Axes> distinct_along(const Index& index, const Axes& axes) {
+  const auto step = [&](const Axis& axis) { return magnitude(coefficient_of(index, axis.name)); };
   Axes used = axes;
-  std::erase_if(used, [&](const Axis& axis) { return index.factor_of(axis.name) == 0; });
-  if (used.size() != index.terms().size()) return std::nullopt;
-  const auto step = [&](const Axis& axis) { return std::abs(index.factor_of(axis.name)); };
-  std::ranges::sort(used, std::greater{}, step);
-  for (size_t n = 1; n < used.size(); ++n) {
-    if (step(used[n - 1]) < step(used[n]) * used[n].extent) return std::nullopt;
+  std::erase_if(used, [&](const Axis& axis) { return step(axis).is(0); });
+  Index rest = index;
+  for (const Axis& axis : used) rest = rest - coefficient_of(index, axis.name) * axis.index();
+  if (!rest.has_only_sizes()) return std::nullopt;
+  std::ranges::sort(used, std::greater{}, [&](const Axis& axis) { return step(axis).range().high; });
+  for (size_t n = 0; n < used.size(); ++n) {
+    const Index least = n + 1 < used.size() ? step(used[n + 1]) * used[n + 1].length() : 1;
+    if (!never_negative(step(used[n]) - least)) return std::nullopt;
   }
   return used;
 }
 
 Bindings solve(const Index& index, const Axes& axes, const Index& target) {
+  Bindings lowest;
+  for (const Axis& axis : axes) lowest[axis.name] = never_negative(coefficient_of(index, axis.name)) ? 0 : axis.length() - 1;
   Bindings point;
-  Index rest = target - index.range().low;
+  Index rest = target - index.substitute(lowest);
   for (const Axis& axis : axes) {
-    const int64_t factor = index.factor_of(axis.name);
-    const Index digit = rest / std::abs(factor);
-    point[axis.name] = factor > 0 ? digit : axis.extent - 1 - digit;
-    rest = rest % std::abs(factor);
+    const Index step = magnitude(coefficient_of(index, axis.name));
+    const Index& first = lowest.at(axis.name);
+    point[axis.name] = first.is(0) ? rest / step : first - rest / step;
+    rest = rest % step;
   }
   return point;
 }

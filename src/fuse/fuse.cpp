@@ -47,18 +47,18 @@ class Fuser {
 
   Fusion run(const std::vector<NodeId>& pinned, const AcceptNested& accept) {
     std::multimap<NodeId, int> outputs;
-    for (const Port& port : graph_.inputs()) homes_[port.node] = add_tensor(graph_.spec(port));
+    for (const Port& port : graph_.inputs()) homes_[port.node] = add_tensor(graph_.layout(port));
     const std::vector<bool> stages = choose_stages(graph_);
     roundings_ = Roundings(graph_, pinned, stages);
     for (const Port& port : graph_.outputs()) {
-      const int tensor = add_tensor(graph_.spec(port));
+      const int tensor = add_tensor(graph_.layout(port));
       outputs.emplace(lay_out(port, tensor, stages), tensor);
     }
     fusion_.inputs = static_cast<int>(graph_.inputs().size());
     fusion_.outputs = static_cast<int>(graph_.outputs().size());
 
     for (NodeId id = 0; id < graph_.node_count(); ++id) {
-      if (product(graph_.extents(id)) == 0) continue;
+      if (is_empty(graph_[id].shape)) continue;
       auto [output, end] = outputs.equal_range(id);
       if (stages[id]) homes_[id] = add_stage(id, output == end ? -1 : output++->second);
       for (; output != end; ++output) add_stage(id, output->second);
@@ -80,7 +80,7 @@ class Fuser {
     std::map<int, std::string> refusals;  // by the tensor that is read
   };
 
-  int add_tensor(TensorSpec spec) {
+  int add_tensor(SizedTensor spec) {
     layouts_.push_back(fusion_.tensors.emplace_back(std::move(spec)));
     writers_.push_back(-1);
     readers_.emplace_back();
@@ -92,12 +92,11 @@ class Fuser {
     SizedTensor layout = layouts_[tensor];
     NodeId source = output.node;
     while (!stages[source]) {
-      const std::optional<Extents> strides = source_strides(graph_, source, layout);
+      const std::optional<Shape> strides = source_strides(graph_, source, layout);
       if (!strides) return output.node;
       source = graph_[source].operands[0];
       if (entries_.has(source)) return output.node;
-      layout.shape = graph_.extents(source);
-      layout.strides = *strides;
+      layout = {layout, graph_[source].shape, *strides};
     }
     layouts_[tensor] = layout;
     return source;
@@ -111,8 +110,7 @@ class Fuser {
       // Statistics keep the precision in which they were computed; a product's result is as large as its operands.
       const bool statistic = node.primitive == Primitive::Reduce &&
                              (node.reducer != Reducer::Sum || graph_[node.operands[0]].op != Op::Mul);
-      tensor = add_tensor({fmt::format("t{}", id), statistic ? compute_type(node.dtype) : node.dtype,
-                           graph_.extents(id), lowering.natural_strides(channels_[id])});
+      tensor = add_tensor({{fmt::format("t{}", id), statistic ? compute_type(node.dtype) : node.dtype}, node.shape, lowering.natural_strides(channels_[id])});
     }
     const bool scatters = node.primitive == Primitive::Scatter && homes_[id] < 0;
     const int group = add_group(lowering.store_into(tensor), scatters);
@@ -341,6 +339,7 @@ class Fuser {
     const Region region =
         with_digit_axes(rebound(rounded_as_stored(group.region), group.region.rows, group.region.columns, {}));
     part.region = rebound(region, region.rows, region.columns, {}, &part.tensors);
+    part.region.sizes = graph_.sizes();
     for (const int tensor : part.tensors) {
       part.region.tensors.push_back(fusion_.tensors[tensor]);
       if (!group.refusals.contains(tensor) || region.writes(tensor)) continue;

@@ -26,7 +26,7 @@ struct Fusion {
 /// it is one product and one fold, `apart` has those two.
 using AcceptNested = std::function<bool(const Region& nested, const std::vector<Region>& apart)>;
 
-/// `graph` has no symbolic sizes.
+/// The regions hold for every value of the graph's sizes. Choices are made for their usual values.
 Fusion fuse(const Graph& graph, const AcceptNested& accept = {});
 
 }  // namespace warpsmith

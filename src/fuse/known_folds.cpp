@@ -14,14 +14,19 @@ constexpr int64_t kMostKnownElements = 1 << 18;
 constexpr size_t kMostKnownNodes = 64;
 constexpr int64_t kLargestKnownValue = int64_t{1} << 31;
 
-/// A graph whose one output is `fold`, unless that needs an input, a float or much work.
+bool is_sized(const Node& node) {
+  const auto any = [](const Shape& indices) { return std::ranges::any_of(indices, &Index::is_sized); };
+  return any(node.shape) || any(node.index) || any(node.bounds) || node.valid.is_sized();
+}
+
+/// A graph whose one output is `fold`, unless that needs an input, a size, a float or much work.
 std::optional<Graph> on_its_own(const Graph& graph, Node fold) {
   std::set<NodeId> needed;
   for (std::vector<NodeId> pending = fold.operands; !pending.empty();) {
     const NodeId id = pending.back();
     pending.pop_back();
     const Node& node = graph[id];
-    if (node.primitive == Primitive::Input || is_float(node.dtype) || needed.size() > kMostKnownNodes ||
+    if (node.primitive == Primitive::Input || is_float(node.dtype) || needed.size() > kMostKnownNodes || is_sized(node) ||
         product(graph.extents(id)) > kMostKnownElements)
       return std::nullopt;
     if (needed.insert(id).second) pending.insert(pending.end(), node.operands.begin(), node.operands.end());

@@ -11,9 +11,10 @@
 namespace warpsmith {
 namespace {
 
-Index offset_of(const std::vector<Index>& point, const TensorSpec& spec) {
+Index offset_of(const std::vector<Index>& point, const SizedTensor& spec) {
+  const Shape strides = spec.sized_strides();
   Index offset;
-  for (size_t d = 0; d < point.size(); ++d) offset = offset + point[d] * spec.strides[d];
+  for (size_t d = 0; d < point.size(); ++d) offset = offset + point[d] * strides[d];
   return offset;
 }
 
@@ -42,13 +43,13 @@ std::vector<Index> folded_point(std::vector<Index> kept, const Index& position, 
 }  // namespace
 
 StageLowering::Point StageLowering::start(const Shape& shape) {
-  region_.rows = {{"p", product(to_extents(shape))}};
+  region_.rows = {Axis::of("p", element_count(shape))};
   return unflatten(region_.rows[0].index(), shape);
 }
 
 void StageLowering::compute(NodeId id) {
   const Node& node = graph_[id];
-  shape_ = graph_.extents(id);
+  shape_ = node.shape;
   if (node.primitive == Primitive::Ragged && homes_[id] < 0) {
     result_ = roundings_.settled(region_.terms, id, ragged_fold(node));
     return;
@@ -71,7 +72,7 @@ void StageLowering::compute(NodeId id) {
 TermId StageLowering::fold(const Node& node) {
   const Shape& shape = graph_[node.operands[0]].shape;
   point_ = start(sizes_among(shape, node.axes, false));
-  region_.columns = {{"q", product(to_extents(sizes_among(shape, node.axes, true)))}};
+  region_.columns = {Axis::of("q", element_count(sizes_among(shape, node.axes, true)))};
   const Index column = region_.columns[0].index();
   const Point element_point = folded_point(point_, column, shape, node.axes);
   const bool scans = node.primitive == Primitive::Scan;
@@ -88,6 +89,7 @@ TermId StageLowering::fold(const Node& node) {
 }
 
 StageLowering::Point StageLowering::start_ragged(NodeId offsets, Shape shape) {
+  if (!graph_.sizes().empty()) fail("ragged rows need a graph whose sizes are fixed");
   const int64_t entries = shape[0].constant();
   shape[0] = graph_[offsets].shape[0] - 1;
   Point point = start(shape);
@@ -116,7 +118,7 @@ TermId StageLowering::ragged_fold(const Node& node) {
 TermId StageLowering::inner_reduction(NodeId id, const Point& point, const Index& guard) {
   const Node& node = graph_[id];
   const Shape& shape = graph_[node.operands[0]].shape;
-  const Axis own{fmt::format("inner{}", id), product(to_extents(sizes_among(shape, node.axes, true)))};
+  const Axis own = Axis::of(fmt::format("inner{}", id), element_count(sizes_among(shape, node.axes, true)));
   const bool finds = finds_index(*node.reducer);
   const TermId element = value_at(node.operands[0], folded_point(point, own.index(), shape, node.axes), guard);
   return region_.terms.add({.kind = Term::Kind::Reduce,
@@ -128,10 +130,10 @@ TermId StageLowering::inner_reduction(NodeId id, const Point& point, const Index
                             .own = {own}});
 }
 
-Extents StageLowering::natural_strides(int densest) const {
-  Extents row_major = contiguous_strides(shape_);
+Shape StageLowering::natural_strides(int densest) const {
+  Shape row_major = row_major_strides(shape_);
   if (densest >= 0) {
-    for (int d = densest + 1; d < std::ssize(shape_); ++d) row_major[d] *= shape_[densest];
+    for (int d = densest + 1; d < std::ssize(shape_); ++d) row_major[d] = row_major[d] * shape_[densest];
     row_major[densest] = 1;
     return row_major;
   }
@@ -139,16 +141,17 @@ Extents StageLowering::natural_strides(int densest) const {
   for (TermId id = 0; id < region_.terms.size(); ++id) {
     const Term& load = region_.terms[id];
     if (load.kind != Term::Kind::Load) continue;
+    const Index offset = at_usual_sizes(load.index);
     const auto offset_at = [&](int64_t row) {
-      return load.index.evaluate([&](const std::string& name) { return name == "p" ? row : 0; });
+      return offset.evaluate([&](const std::string& name) { return name == "p" ? row : 0; });
     };
     std::vector<std::pair<int64_t, size_t>> steps;
     for (size_t d = 0; d < shape_.size(); ++d) {
-      if (shape_[d] > 1) steps.emplace_back(std::abs(offset_at(row_major[d]) - offset_at(0)), d);
+      if (!shape_[d].is(1)) steps.emplace_back(std::abs(offset_at(usual(row_major[d])) - offset_at(0)), d);
     }
     std::ranges::sort(steps);
     if (steps.empty() || steps[0].first == 0) continue;
-    int64_t stride = 1;
+    Index stride = 1;
     for (const auto& [step, d] : steps) row_major[d] = std::exchange(stride, stride * shape_[d]);
     break;
   }
@@ -156,7 +159,7 @@ Extents StageLowering::natural_strides(int densest) const {
 }
 
 Region StageLowering::store_into(int tensor) {
-  const TensorSpec& spec = tensors_[tensor];
+  const SizedTensor& spec = tensors_[tensor];
   region_.stores = {{tensor, offset_of(point_, spec), region_.terms.apply(Op::Cast, {result_}, spec.dtype), inside_}};
   return std::move(region_);
 }
@@ -174,12 +177,12 @@ TermId StageLowering::value_at(NodeId id, const Point& point, const Index& guard
   const Node& node = graph_[id];
   Terms& terms = region_.terms;
   // An empty tensor is read only under a guard that never holds.
-  if (guard.is(0) || std::ranges::any_of(node.shape, [](const Index& size) { return size.is(0); })) {
+  if (guard.is(0) || is_empty(node.shape)) {
     return terms.constant(node.dtype, {});
   }
   if (node.shape.empty() && !(point.empty() && guard.is(1))) return value_at(id, {}, 1);
   if (homes_[id] >= 0) {
-    const TensorSpec& spec = tensors_[homes_[id]];
+    const SizedTensor& spec = tensors_[homes_[id]];
     return terms.apply(Op::Cast, {terms.load(homes_[id], spec.dtype, offset_of(point, spec), guard)}, node.dtype);
   }
   Point key = point;
@@ -227,7 +230,7 @@ Bindings StageLowering::variables(const Node& node, const Point& point, const In
   for (size_t n = 0; n < node.bounds.size(); ++n) {
     if (node.bounds[n].is(0)) fail("an index looks into a dimension of size 0");
     lookups.push_back(
-        region_.terms.lookup(value_at(node.operands[first + n], point, guard), node.bounds[n].constant(), guard));
+        region_.terms.lookup(value_at(node.operands[first + n], point, guard), node.bounds[n], guard));
   }
   return at_coordinates(point, lookups);
 }

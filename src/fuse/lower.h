@@ -22,7 +22,7 @@ class StageLowering {
   /// Computes a node, or the base of a scatter, or reads it if it has a home.
   void compute(NodeId id);
   /// Strides for the result that follow the memory order of what it reads, unless it is to be dense along an axis.
-  Extents natural_strides(int densest) const;
+  Shape natural_strides(int densest) const;
   Region store_into(int tensor);
 
   /// The region that folds a scatter's updates into `tensor`.
@@ -51,7 +51,7 @@ class StageLowering {
   Region region_;
   Index row_;         // of a ragged loop
   Index inside_ = 1;  // that row
-  Extents shape_;
+  Shape shape_;
   Point point_;
   TermId result_ = -1;
   std::multimap<NodeId, std::pair<Point, TermId>> values_;  // a point ends with its guard

@@ -66,20 +66,20 @@ std::optional<Index> placement(const Region& map, const Index& map_offset, const
   const Digits digits = split_into_digits(map.rows, {map_offset});
   const Index offset = map_offset.substitute(digits.values);
   const auto used = distinct_along(offset, digits.axes);
-  if (!host_used || !used || volume(*used) != volume(*host_used)) return std::nullopt;
+  if (!host_used || !used || length_of(*used) != length_of(*host_used)) return std::nullopt;
   const bool per_column = uses_any(host_offset, host.columns);
-  if (volume(*used) != volume(per_column ? host.rows + host.columns : host.rows)) return std::nullopt;
+  if (length_of(*used) != length_of(per_column ? host.rows + host.columns : host.rows)) return std::nullopt;
 
   Bindings point = solve(offset, *used, host_offset);
   Axes unused = digits.axes;
   std::erase_if(unused, [&](const Axis& axis) { return find_axis(*used, axis.name) != nullptr; });
   if (volume(unused) > 1) {
-    if (!broadcast || per_column || volume(unused) != volume(host.columns)) return std::nullopt;
+    if (!broadcast || per_column || length_of(unused) != length_of(host.columns)) return std::nullopt;
     point.merge(point_at(unused, position_in(host.columns)));
   }
   const Index element = digits.values.at("p").substitute(point);
-  if (!within(element, volume(map.rows)).is(1) &&
-      !within(element.substitute(split_into_digits(host.rows + host.columns, {element}).values), volume(map.rows))
+  if (!within(element, length_of(map.rows)).is(1) &&
+      !within(element.substitute(split_into_digits(host.rows + host.columns, {element}).values), length_of(map.rows))
            .is(1)) {
     return std::nullopt;
   }
@@ -150,8 +150,8 @@ class Merger {
 
   std::string match_folds(const std::vector<Link>& links, bool reads_result) {
     if (earlier_.rows != later_.rows || earlier_.columns != later_.columns) {
-      return fmt::format("it folds {} rows of {}, and this region {} rows of {}", volume(earlier_.rows),
-                         volume(earlier_.columns), volume(later_.rows), volume(later_.columns));
+      return fmt::format("it folds {} rows of {}, and this region {} rows of {}", length_of(earlier_.rows).text(),
+                         length_of(earlier_.columns).text(), length_of(later_.rows).text(), length_of(later_.columns).text());
     }
     if (earlier_.has(Term::Kind::Scan) != later_.has(Term::Kind::Scan))
       return "a scan and a reduction need different loops";

@@ -4,6 +4,7 @@
 
 #include "fuse/digits.h"
 #include "fuse/ragged.h"
+#include "support/lexer.h"
 
 namespace warpsmith {
 namespace {
@@ -24,7 +25,7 @@ std::optional<Bindings> source_point(const Region& producer, const Index& offset
 std::optional<Index> once_for_each(const Index& row, const Region& producer, const Region& consumer) {
   const Digits digits = split_into_digits(consumer.rows, {row});
   const std::optional<Axes> used = distinct_along(row.substitute(digits.values), digits.axes);
-  if (!used || volume(*used) != volume(producer.rows)) return std::nullopt;
+  if (!used || length_of(*used) != length_of(producer.rows)) return std::nullopt;
   Index first = 1;
   for (const auto& [name, digit] : point_at(digits.axes, position_in(consumer.rows))) {
     if (find_axis(*used, name) == nullptr) first = both(first, less(digit, 1));
@@ -33,8 +34,9 @@ std::optional<Index> once_for_each(const Index& row, const Region& producer, con
 }
 
 /// What a guard hides is computed all the same, so it must lie within the producer's result.
-bool can_compute(const Term& load, const Region::Store& store) {
-  return load.guard.is(1) || within(load.index, store.offset.range().high + 1).is(1);
+bool can_compute(const Term& load, const Region& producer, const Region::Store& store) {
+  const Index elements = length_of(producer.per_column(store) ? producer.rows + producer.columns : producer.rows);
+  return load.guard.is(1) || within(load.index, elements).is(1);
 }
 
 }  // namespace
@@ -58,7 +60,7 @@ std::optional<Region> nest(const Region& producer, const Region& consumer) {
   if (!point) return std::nullopt;
   const Region::Store& store = *read;
   const bool shares_columns = producer.per_column(store);
-  const Axis depth{"depth", volume(producer.columns)};
+  const Axis depth = Axis::of("depth", length_of(producer.columns));
   if (!shares_columns) {
     (*point)["q"] = depth.index();
   } else if (producer.columns != consumer.columns || point->at("q") != consumer.columns[0].index() ||
@@ -76,7 +78,7 @@ std::optional<Region> nest(const Region& producer, const Region& consumer) {
   TermCopier outer(consumer.terms, nested.terms, {}, [&](TermId, Term& copy) -> std::optional<TermId> {
     if (!copy.own.empty()) legal = false;
     if (copy.tensor != store.tensor) return std::nullopt;
-    legal = legal && can_compute(copy, store);
+    legal = legal && can_compute(copy, producer, store);
     return as_loaded(nested.terms, inner(store.value), copy);
   });
   for (const Region::Store& each : consumer.stores) nested.stores.push_back(outer(each));
@@ -94,7 +96,8 @@ std::optional<Region> nest(const Region& producer, const Region& consumer) {
 
 std::optional<Region> recompute(const Region& producer, const Region& consumer) {
   // Sums of one length share an axis, so that two regions that compute the same one are seen to.
-  const Axis depth{"depth" + std::to_string(volume(producer.columns)), volume(producer.columns)};
+  const Index length = length_of(producer.columns);
+  const Axis depth = Axis::of(identifier("depth" + length.text()), length);
   Region nested{consumer.rows, consumer.columns};
   bool legal = true;
   const auto own_sums = [&](TermId id, Term& copy) {
@@ -106,7 +109,7 @@ std::optional<Region> recompute(const Region& producer, const Region& consumer) 
     const auto store = std::ranges::find(producer.stores, copy.tensor, &Region::Store::tensor);
     if (store == producer.stores.end()) return std::nullopt;
     std::optional<Bindings> point = source_point(producer, store->offset, copy.index);
-    legal = legal && point && can_compute(copy, *store) && consumer.terms.sources(id).empty() &&
+    legal = legal && point && can_compute(copy, producer, *store) && consumer.terms.sources(id).empty() &&
             !producer.per_column(*store);
     if (!legal) return std::nullopt;
     (*point)["q"] = depth.index();

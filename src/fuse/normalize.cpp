@@ -17,8 +17,8 @@ NodeId overwriting_scatter(Graph& graph, Node node) {
   const NodeId base = node.operands[0];
   const NodeId updates = node.operands[1];
   const Shape domain = graph[updates].shape;
-  const int64_t count = product(to_extents(domain));
-  const DType type = count < INT_MAX ? DType::I32 : DType::I64;
+  const Index count = element_count(domain);
+  const DType type = count.range().high < INT_MAX ? DType::I32 : DType::I64;
   node.reducer = Reducer::Max;
   node.operands[0] = filled(graph, node.shape, type, {0, -1});
   node.operands[1] = graph.iota(type, domain, flatten(coordinates(domain), domain));
@@ -58,7 +58,7 @@ std::optional<NodeId> scanned_in_place(Graph& graph, Node view) {
 }
 
 NodeId normalized(Graph& graph, const Node& node) {
-  const auto is_empty = [&](int operand) { return product(graph.extents(node.operands[operand])) == 0; };
+  const auto is_empty = [&](int operand) { return warpsmith::is_empty(graph[node.operands[operand]].shape); };
   if ((node.primitive == Primitive::Reduce || node.primitive == Primitive::Ragged) && is_empty(0)) {
     return filled(graph, node.shape, node.dtype, Fold(*node.reducer, graph[node.operands[0]].dtype).field(node.field));
   }

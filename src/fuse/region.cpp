@@ -84,7 +84,7 @@ bool has_contraction(const Region& region) {
 }
 
 Region rebound(const Region& region, Axes rows, Axes columns, const Bindings& axes, std::vector<int>* kept) {
-  Region result{std::move(rows), std::move(columns)};
+  Region result{.rows = std::move(rows), .columns = std::move(columns), .sizes = region.sizes};
   std::vector<int> numbers;
   const auto renumber = [&](int& tensor) {
     const auto place = static_cast<int>(std::ranges::find(numbers, tensor) - numbers.begin());
@@ -118,7 +118,7 @@ std::string signature(const Region& region) {
     const Term& t = region.terms[id];
     text += fmt::format("{} {} ({}) [{}] [{}] {} {} {} {} {} {} {} {} ({})\n", static_cast<int>(t.kind),
                         name_of(t.dtype), join(t.operands), t.index.text(), t.guard.text(), t.tensor, info(t.op).name,
-                        t.value.real, t.value.integer, t.bound, info(t.reducer).name, t.field, t.tf32, text_of(t.own));
+                        t.value.real, t.value.integer, t.bound.text(), info(t.reducer).name, t.field, t.tf32, text_of(t.own));
     if (t.arithmetic != Arithmetic::Free) text += fmt::format("pinned {}\n", static_cast<int>(t.arithmetic));
   }
   for (const Region::Store& store : region.stores) {

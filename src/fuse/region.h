@@ -26,7 +26,7 @@ struct Term {
   int tensor = -1;  // Load
   Op op = Op::Add;
   Scalar value;
-  int64_t bound = 0;  // Lookup
+  Index bound;  // Lookup
   Reducer reducer = Reducer::Sum;
   int field = 0;
   bool tf32 = false;
@@ -46,7 +46,7 @@ class Terms {
   /// Rounds 16-bit operands where the operator jumps, and keeps integer work on positions as index expressions.
   TermId apply(Op op, std::vector<TermId> operands, DType target = DType::F32);
   /// `value` as an index below `bound`.
-  Index lookup(TermId value, int64_t bound, const Index& guard);
+  Index lookup(TermId value, const Index& bound, const Index& guard);
   /// A value that has no more bits than its type.
   TermId rounded(TermId id);
 

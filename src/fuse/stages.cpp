@@ -4,6 +4,7 @@
 #include <set>
 
 #include "fuse/ragged.h"
+#include "ir/polynomial.h"
 
 namespace warpsmith {
 namespace {
@@ -58,7 +59,7 @@ class StageChooser {
   }
 
  private:
-  double elements(NodeId id) const { return static_cast<double>(product(graph_.extents(id))); }
+  double elements(NodeId id) const { return static_cast<double>(product(usual(graph_[id].shape))); }
 
   void measure(NodeId id) {
     const Node& node = graph_[id];
@@ -77,7 +78,7 @@ class StageChooser {
         expression.leaves.insert(part.leaves.begin(), part.leaves.end());
         expression.dividing_views = std::max(expression.dividing_views, part.dividing_views);
       }
-      if (!std::ranges::all_of(node.index, &Index::is_linear) || node.primitive == Primitive::Reduce) {
+      if (!std::ranges::all_of(node.index, is_linear_in_axes) || node.primitive == Primitive::Reduce) {
         expression.dividing_views += node.primitive == Primitive::Reduce ? 3 : 1;
       }
       stages_[id] = expression.nodes.size() > kMostNodes || expression.dividing_views > kMostDividingViews;
@@ -178,16 +179,17 @@ std::vector<bool> choose_stages(const Graph& graph) { return StageChooser(graph)
 
 bool is_unrolled(const Graph& graph, const Node& node) {
   if (node.primitive != Primitive::Reduce || node.reducer > Reducer::Min) return false;
-  int64_t length = 1;
-  for (const int axis : node.axes) length *= graph[node.operands[0]].shape[axis].constant();
-  if (length > kLongestUnrolled) return false;
+  Index count = 1;
+  for (const int axis : node.axes) count = count * graph[node.operands[0]].shape[axis];
+  const int64_t length = count.constant();
+  if (!count.is_constant() || length > kLongestUnrolled) return false;
   // All but the shortest matrix products are better off in tiles.
   const Node& terms = graph[node.operands[0]];
   const auto is_reused = [&](NodeId factor) {
     const bool is_cast = graph[factor].primitive == Primitive::Elementwise && graph[factor].op == Op::Cast;
     const Node& view = graph[is_cast ? graph[factor].operands[0] : factor];
     return view.primitive == Primitive::View &&
-           product(graph.extents(view.operands[0])) * kProductReuse <= product(graph.extents(factor));
+           product(usual(graph[view.operands[0]].shape)) * kProductReuse <= product(usual(view.shape));
   };
   return 2 * length <= kLongestUnrolled || node.reducer != Reducer::Sum || terms.primitive != Primitive::Elementwise ||
          terms.op != Op::Mul || !std::ranges::all_of(terms.operands, is_reused);

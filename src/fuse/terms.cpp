@@ -68,7 +68,7 @@ std::optional<Index> Terms::index_result(Op op, const std::vector<TermId>& opera
   const std::optional<Index> b = as_index(operands.back());
   if (!a || !b || op == Op::Where || a->size() + b->size() > 16) return std::nullopt;
   const bool logical = terms_[operands[0]].dtype == DType::Bool;
-  const bool by_number = b->is_constant() && b->constant() > 0;
+  const bool by_number = b->has_only_sizes() && b->range().low > 0;
   // clang-format off
   switch (op) {
     case Op::Cast: return a;
@@ -82,7 +82,7 @@ std::optional<Index> Terms::index_result(Op op, const std::vector<TermId>& opera
     case Op::Maximum: return max(*a, *b);
     case Op::Minimum: return min(*a, *b);
     case Op::Abs: return max(*a, -*a);
-    case Op::Mul: if (a->is_constant() || b->is_constant()) return *a * *b; break;
+    case Op::Mul: if (a->has_only_sizes() || b->has_only_sizes()) return *a * *b; break;
     case Op::FloorDiv: if (by_number) return *a / *b; break;
     case Op::Remainder: if (by_number) return *a % *b; break;
     case Op::And: if (logical) return both(*a, *b); break;
@@ -118,7 +118,7 @@ TermId Terms::rounded(TermId id) {
   return apply(Op::RoundTo, {id}, term.dtype);
 }
 
-Index Terms::lookup(TermId value, int64_t bound, const Index& guard) {
+Index Terms::lookup(TermId value, const Index& bound, const Index& guard) {
   if (const auto index = as_index(value); index && within(*index, bound).is(1)) return *index;
   return variable(
       add({.kind = Kind::Lookup, .dtype = DType::I64, .operands = {value}, .guard = guard, .bound = bound}));

@@ -16,7 +16,7 @@ struct Axis {
   static Axis of(std::string name, const Index& length);
   Index length() const { return sized.value_or(extent); }
   int64_t longest() const { return sized ? sized->range().high : extent; }
-  Index index() const { return Index::axis(name, longest()); }
+  Index index() const { return Index::axis(name, length()); }
   bool operator==(const Axis&) const = default;
 };
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
 
 #include "ir/index_text.h"
 #include "support/error.h"
@@ -27,10 +26,6 @@ bool same_node(const Node& a, const Node& b) {
                     n.reducer, n.field, n.axes, n.tf32, n.input);
   };
   return key(a) == key(b) && std::bit_cast<uint64_t>(a.value.real) == std::bit_cast<uint64_t>(b.value.real);
-}
-
-Index element_count(const Shape& shape) {
-  return std::accumulate(shape.begin(), shape.end(), Index(1), std::multiplies());
 }
 
 /// `index` on the variables of `scope`, which must hold all that it uses.
@@ -104,13 +99,13 @@ Shape row_major_strides(const Shape& shape) {
 std::vector<Index> coordinates(const Shape& shape) {
   std::vector<Index> variables;
   for (size_t d = 0; d < shape.size(); ++d) {
-    variables.push_back(Index::axis("i" + std::to_string(d), shape[d].range().high));
+    variables.push_back(Index::axis("i" + std::to_string(d), shape[d]));
   }
   return variables;
 }
 
 Index looked_up(int operand, const Index& extent) {
-  return Index::axis("k" + std::to_string(operand), extent.range().high);
+  return Index::axis("k" + std::to_string(operand), extent);
 }
 
 Bindings at_coordinates(const std::vector<Index>& position, const std::vector<Index>& looked_up) {
@@ -136,6 +131,12 @@ Index Graph::size(const std::string& name, Range range) {
   Index variable = Index::variable(name, range);
   if (sizes_.try_emplace(name, variable).first->second != variable) fail("size {} is given two ranges", name);
   return variable;
+}
+
+void Graph::declare(const Index& index) {
+  index.for_each_atom([&](const Atom& atom) {
+    if (atom.kind == Atom::Kind::Variable) size(atom.name, atom.range);
+  });
 }
 
 Port Graph::make_port(std::string name, NodeId node, Shape strides, int alignment) const {
@@ -332,6 +333,11 @@ NodeId Graph::add(const Node& node) {
 const Node& Graph::operator[](NodeId id) const {
   if (id < 0 || id >= node_count()) fail("the graph has no node {}", id);
   return nodes_[id];
+}
+
+SizedTensor Graph::layout(const Port& port) const {
+  const Node& node = (*this)[port.node];
+  return {{port.name, node.dtype, {}, {}, port.alignment}, node.shape, port.strides};
 }
 
 TensorSpec Graph::spec(const Port& port) const {

@@ -67,8 +67,10 @@ struct Port {
 /// itself, except that a 0-d operand of `elementwise`, or a 0-d `otherwise`, stands for every element.
 class Graph {
  public:
-  /// A symbolic size; `specialize` replaces it with a number before the graph is compiled.
+  /// A symbolic size. To be compiled as one, it needs a range that starts above 0, in which no length is ever 0.
   Index size(const std::string& name, Range range);
+  /// Declares every size that `index` uses.
+  void declare(const Index& index);
 
   /// Empty `strides` mean contiguous. Names are free text and must differ among inputs and outputs.
   NodeId input(std::string name, DType dtype, Shape shape, Shape strides = {}, int alignment = 16);
@@ -112,6 +114,8 @@ class Graph {
   const std::vector<Port>& inputs() const { return inputs_; }
   const std::vector<Port>& outputs() const { return outputs_; }
   const Bindings& sizes() const { return sizes_; }
+  SizedTensor layout(const Port& port) const;
+  /// The same for a graph with no symbolic sizes.
   TensorSpec spec(const Port& port) const;
 
  private:

@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ir/bounds.h"
+#include "ir/sized_digits.h"
 #include "support/error.h"
 #include "support/hash.h"
 
@@ -25,15 +27,21 @@ int64_t exact(__int128 value) {
 
 bool same_atom(const Atom& a, const Atom& b) {
   return &a == &b ||
-         (a.hash == b.hash && a.kind == b.kind && a.name == b.name && a.range == b.range && a.operands == b.operands);
+         (a.hash == b.hash && a.kind == b.kind && a.name == b.name && a.range == b.range && a.operands == b.operands && a.length == b.length);
 }
 
-Index make_atom(Kind kind, std::vector<Index> operands, Range range, std::string name = {}) {
+Index make_atom(Kind kind, std::vector<Index> operands, Range range, std::string name = {}, const Index& length = 0) {
   if (range.low == range.high) return range.low;
   Atom atom{kind, std::move(name), std::move(operands), range};
   atom.hash = mix(mix(hash_text(atom.name), static_cast<size_t>(kind)), mix(range.low, range.high));
+  if (!length.is(0)) atom.hash = mix(atom.hash, length.hash());
   atom.size = 1;
+  atom.length = length;
+  atom.only_sizes = kind != Kind::Variable || range.low > 0;
+  atom.sized = kind == Kind::Variable && (atom.only_sizes || !length.is(0));
   for (const Index& operand : atom.operands) {
+    atom.only_sizes = atom.only_sizes && operand.has_only_sizes();
+    atom.sized = atom.sized || operand.is_sized();
     atom.hash = mix(atom.hash, operand.hash());
     atom.size = std::min(kMaxSize, atom.size + operand.size());
   }
@@ -87,7 +95,7 @@ class IndexSum {
   Index joined() {
     while (join_digits()) {
     }
-    return sum_;
+    return sum_.is_sized() ? sized_digits::joined(sum_).value_or(sum_) : sum_;
   }
 
  private:
@@ -185,6 +193,7 @@ Index divide_rest(const Index& a, int64_t divisor) {
     const Index others = IndexSum().add(a).add(term.atom, -1).plain();
     return IndexSum().add(term.atom->operands[0]).add(others, inner).plain() / exact(__int128{inner} * divisor);
   }
+  if (const auto simpler = a.is_sized() ? sized_digits::quotient(a, divisor) : std::nullopt) return *simpler;
   const Range range = a.range();
   return make_atom(Kind::Divide, {a, divisor}, {floor_div(range.low, divisor), floor_div(range.high, divisor)});
 }
@@ -199,12 +208,12 @@ Index remainder_of_rest(const Index& a, int64_t divisor) {
     if (base == 0 || __int128{term.factor} * base % divisor != 0) continue;
     return IndexSum().add(a).add(term.atom, -term.factor).add(term.atom->operands[0], term.factor).plain() % divisor;
   }
+  if (const auto simpler = a.is_sized() ? sized_digits::remainder(a, divisor) : std::nullopt) return *simpler;
   return make_atom(Kind::Modulo, {a, divisor}, {0, divisor - 1});
 }
 
 void require_divisor(const Index& divisor) {
-  const Range range = divisor.range();
-  if (range.low < 0 || range.high < 1) fail("an index is divided by {}, which is not positive", divisor.text());
+  if (!never_negative(divisor) || divisor.range().high < 1) fail("an index is divided by {}, which is not positive", divisor.text());
 }
 
 Index multiply_atoms(const AtomPointer& a, const AtomPointer& b) {
@@ -227,7 +236,13 @@ Index is_negative(const Index& a) {
   if (range.high < 0) return 1;
   if (range.low >= 0) return 0;
   if (const auto digits = split_digits(a, 0)) return is_negative(digits->high);
+  if (const auto sign = a.is_sized() ? sized_digits::sign(a) : std::nullopt) return is_negative(*sign);
   return make_atom(Kind::Negative, {a}, {0, 1});
+}
+
+bool is_at_most(const Index& a, const Index& b) {
+  const Index gap = b - a;
+  return gap.is_sized() ? never_negative(gap) : gap.range().low >= 0;
 }
 
 void require_predicate(const Index& p) {
@@ -237,8 +252,9 @@ void require_predicate(const Index& p) {
 
 }  // namespace
 
-Index Index::axis(std::string name, int64_t extent) {
-  return variable(std::move(name), {0, std::max<int64_t>(extent - 1, 0)});
+Index Index::axis(std::string name, const Index& length) {
+  const Range range{0, std::max<int64_t>(length.range().high - 1, 0)};
+  return make_atom(Kind::Variable, {}, range, std::move(name), length.is_sized() && length.has_only_sizes() ? length : 0);
 }
 
 Index Index::variable(std::string name, Range range) {
@@ -306,7 +322,7 @@ Index operator/(const Index& a, const Index& b) {
     return IndexSum().add(multiples).add(divide_rest(rest, b.constant())).plain();
   }
   if (a == b) return 1;
-  if (const int64_t unit = common_factor(b); unit > 1) return a / unit / (b / unit);
+  if (const auto simpler = sized_digits::quotient(a, b)) return *simpler;
   const Range range = a.range();
   const int64_t least = std::max<int64_t>(b.range().low, 1);
   return make_atom(Kind::Divide, {a, b},
@@ -317,22 +333,20 @@ Index operator%(const Index& a, const Index& b) {
   require_divisor(b);
   if (b.is_constant()) return remainder_of_rest(take_multiples(a, b.constant()).second, b.constant());
   if (a == b || a.is(0)) return 0;
-  if (const int64_t unit = common_factor(b); unit > 1) return a / unit % (b / unit) * unit + a % unit;
+  if (const auto simpler = sized_digits::remainder(a, b)) return *simpler;
   return make_atom(Kind::Modulo, {a, b}, {0, b.range().high - 1});
 }
 
 Index min(const Index& a, const Index& b) {
-  const Range gap = (a - b).range();
-  if (gap.high <= 0) return a;
-  if (gap.low >= 0) return b;
+  if (is_at_most(a, b)) return a;
+  if (is_at_most(b, a)) return b;
   return make_atom(Kind::Min, in_canonical_order({a, b}),
                    {std::min(a.range().low, b.range().low), std::min(a.range().high, b.range().high)});
 }
 
 Index max(const Index& a, const Index& b) {
-  const Range gap = (a - b).range();
-  if (gap.high <= 0) return b;
-  if (gap.low >= 0) return a;
+  if (is_at_most(a, b)) return b;
+  if (is_at_most(b, a)) return a;
   return make_atom(Kind::Max, in_canonical_order({a, b}),
                    {std::max(a.range().low, b.range().low), std::max(a.range().high, b.range().high)});
 }

@@ -33,8 +33,9 @@ class Index {
   };
 
   Index(int64_t constant = 0) : constant_(constant) {}
-  /// A variable that runs from 0 to `extent` - 1. With an extent of 1 it is the constant 0.
-  static Index axis(std::string name, int64_t extent);
+  /// A variable that runs from 0 to `length` - 1, which may depend on sizes. With a length of 1 it is the constant 0.
+  static Index axis(std::string name, const Index& length);
+  /// One whose range starts above 0 is a size (see sizes.h).
   static Index variable(std::string name, Range range);
   static Index of(std::shared_ptr<const Atom> atom, int64_t factor = 1);
 
@@ -50,6 +51,10 @@ class Index {
   /// The number of atoms when written out.
   int size() const;
 
+  /// Whether it has a size in it, or an axis whose length depends on one.
+  bool is_sized() const;
+  /// Whether it has no variable that is not a size.
+  bool has_only_sizes() const;
   bool uses(std::string_view variable) const;
   /// The factor of `variable` among the outermost terms.
   int64_t factor_of(std::string_view variable) const;
@@ -84,6 +89,9 @@ struct Atom {
   Range range;
   size_t hash = 0;
   int size = 0;  // atoms in it when written out, itself included
+  Index length;  // of an axis, if it depends on sizes; otherwise 0
+  bool sized = false;
+  bool only_sizes = false;
 };
 
 /// The value of an atom of two or more operands, from its value so far and the next operand.

@@ -61,6 +61,14 @@ class Substitution {
 
 }  // namespace
 
+bool Index::is_sized() const {
+  return std::ranges::any_of(terms_, [](const Term& term) { return term.atom->sized; });
+}
+
+bool Index::has_only_sizes() const {
+  return std::ranges::all_of(terms_, [](const Term& term) { return term.atom->only_sizes; });
+}
+
 bool Index::uses(std::string_view variable) const {
   return std::ranges::any_of(terms_, [&](const Term& term) {
     return term.atom->name == variable ||

@@ -13,7 +13,11 @@ Shape substituted(Shape indices, const Bindings& values) {
 Graph copy_with(const Graph& graph, const Bindings& values, const std::function<NodeId(Graph&, const Node&)>& make) {
   Graph copy;
   for (const auto& [name, size] : graph.sizes()) {
-    if (!values.contains(name)) copy.size(name, size.range());
+    if (const auto value = values.find(name); value != values.end()) {
+      copy.declare(value->second);
+    } else {
+      copy.size(name, size.range());
+    }
   }
   std::vector<NodeId> copies(graph.node_count(), -1);
   for (const Port& port : graph.inputs()) {

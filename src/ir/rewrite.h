@@ -16,7 +16,7 @@ std::vector<bool> live_nodes(const Graph& graph);
 /// that it is given already points at the copies of its operands.
 Graph rewrite(const Graph& graph, const std::function<NodeId(Graph&, const Node&)>& make);
 
-/// `graph` with these numbers for some symbolic sizes, whether or not they are in their ranges.
+/// `graph` with these numbers, or expressions of other sizes, for some sizes, whether or not they are in their ranges.
 Graph with_sizes(const Graph& graph, const Bindings& values);
 
 /// `graph` with a number for each symbolic size.

@@ -1,23 +1,43 @@
 #include "ir/sizes.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "support/error.h"
 
 namespace warpsmith {
 
+namespace {
+
+int64_t usual_value(const Atom& size) { return size.range.low + (size.range.high - size.range.low) / 4; }
+
+}  // namespace
+
 Index at_usual_sizes(const Index& index) {
   Bindings values;
   index.for_each_atom([&](const Atom& atom) {
-    if (is_size(atom)) values[atom.name] = atom.range.low + (atom.range.high - atom.range.low) / 4;
+    if (is_size(atom)) values[atom.name] = usual_value(atom);
   });
   return values.empty() ? index : index.substitute(values);
 }
 
 int64_t usual(const Index& length, const Bindings& values) {
-  const Index value = length.is_constant() ? length : at_usual_sizes(length.substitute(values));
-  ensure(value.is_constant(), "a length depends on more than sizes");
-  return value.constant();
+  ensure(length.has_only_sizes(), "a length depends on more than sizes");
+  int64_t sum = length.constant();
+  for (const auto& [factor, atom] : length.terms()) {
+    int64_t value = 0;
+    if (is_size(*atom)) {
+      const auto given = values.find(atom->name);
+      value = given == values.end() ? usual_value(*atom) : given->second.constant();
+    } else {
+      value = usual(atom->operands[0], values);
+      if (atom->kind == Atom::Kind::Negative) value = value < 0 ? 1 : 0;
+      for (size_t n = 1; n < atom->operands.size(); ++n)
+        value = fold_operand(atom->kind, value, usual(atom->operands[n], values));
+    }
+    sum += factor * value;
+  }
+  return sum;
 }
 
 Extents usual(const Shape& shape, const Bindings& values) {
@@ -26,10 +46,12 @@ Extents usual(const Shape& shape, const Bindings& values) {
   return extents;
 }
 
-bool has_only_sizes(const Index& index) {
-  bool only = true;
-  index.for_each_atom([&](const Atom& atom) { only = only && (atom.name.empty() || is_size(atom)); });
-  return only;
+Index element_count(const Shape& shape) {
+  return std::accumulate(shape.begin(), shape.end(), Index(1), std::multiplies());
+}
+
+bool is_empty(const Shape& shape) {
+  return std::ranges::any_of(shape, [](const Index& size) { return size.is(0); });
 }
 
 SizedTensor::SizedTensor(TensorSpec spec, Shape shape, Shape strides) : TensorSpec(std::move(spec)) {

@@ -16,8 +16,9 @@ Index at_usual_sizes(const Index& index);
 /// The value of an expression of sizes alone. Those that `values` leaves out have their usual value.
 int64_t usual(const Index& length, const Bindings& values = {});
 Extents usual(const Shape& shape, const Bindings& values = {});
-/// Whether an expression has no variable that is not a size.
-bool has_only_sizes(const Index& index);
+Index element_count(const Shape& shape);
+/// Whether a tensor has no elements at any sizes.
+bool is_empty(const Shape& shape);
 
 /// A tensor whose layout may depend on sizes. As a TensorSpec, it is what it is at their usual values.
 struct SizedTensor : TensorSpec {

@@ -172,12 +172,15 @@ Export export_of(const Tuned& tuned, const Family& family, const Target& target)
 
     Export::Member& own = exported.members.emplace_back();
     Executable executable = generate(schedule, target, Sources::OneForEachKernel, &own.sizing);
-    Bindings largest;
-    for (const family::Span& span : member.spans) {
-      largest[family::size_name(own.ranges.size())] = span.steps.high;
-      own.ranges.push_back(span.steps);
+    for (const family::Condition& condition : member.conditions) own.condition = both(own.condition, condition.holds);
+    for (const Sizing::Place& place : family.places()) {
+      const size_t n = own.rules.size();
+      const auto length = [&](int64_t size) { return place.unit * size + place.residue; };
+      own.rules.push_back({family::size_name(n),
+                           {place.input, place.axis, place.unit * member.built[n].unit, length(member.built[n].offset())},
+                           {length(member.served[n].low), length(member.served[n].high)}});
     }
-    own.sizing.apply(executable, largest);
+    own.sizing.reserve(executable);
     own.compiled = compile(std::move(executable), {target, false});
   }
   exported.executable.sources = generate(all, target, Sources::Single).sources;

@@ -108,7 +108,7 @@ struct Unpack {
 struct Lookup {
   std::string name;
   std::string value;
-  int64_t bound = 0;
+  Index bound;
   Index guard = 1;
   bool trusted = false;  // it is not checked: the value is in range wherever the index is used
 };

@@ -79,10 +79,10 @@ class Describer {
     defines(x.name);
     s_.name(x.value);
     s_.word("below");
-    s_.integer(x.bound);
+    s_.index(x.bound);
     flag("trusted", x.trusted);
     guard(x.guard);
-    s_.variable(x.name, x.bound);
+    s_.variable(x.name, x.bound.range().high);
   }
 
   void operator()(Copy& x) {

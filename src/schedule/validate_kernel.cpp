@@ -88,10 +88,12 @@ class KernelValidator : public TensorRules {
   void operator()(const Lookup& x) {
     check_condition(x.guard);
     if (!is_integer(find(x.value, Kind::Value).dtype)) refuse("{} must be an integer to be an index", x.value);
+    check(x.bound);
+    if (!x.bound.has_only_sizes() || x.bound.range().high < 0) refuse("a lookup's bound is a number or a length");
     if (x.trusted && !x.guard.is(1)) refuse("a trusted lookup takes no condition");
     define(x.name, {.kind = Kind::Lookup,
                     .axes = facts.axes_of({x.guard}, {x.value}),
-                    .extent = x.bound,
+                    .extent = x.bound.range().high,
                     .agreeing = agreeing({x.guard}, {x.value})});
   }
 

@@ -45,8 +45,9 @@ Planning plan_regions(Fusion fusion, const Target& target) {
 }
 
 Planning plan_graph(const Graph& graph, const Target& target) {
-  Fusion fusion = fuse_nesting(graph, target, true);
-  pad_factors(fusion);
+  const bool exact = graph.sizes().empty();
+  Fusion fusion = fuse_nesting(graph, target, exact);
+  if (exact) pad_factors(fusion);
   join_small_maps(fusion);
   shorten_lives(fusion);
   return plan_regions(std::move(fusion), target);

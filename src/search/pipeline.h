@@ -31,7 +31,7 @@ struct Planning {
 /// The regions, with a product nested in a fold wherever the target's tensor cores can take that.
 Fusion fuse_for(const Graph& graph, const Target& target);
 Planning plan_regions(Fusion fusion, const Target& target);
-/// Those two in turn, with the choices that hold for one shape only: which nests pay, padding, and small maps.
+/// Those two in turn, with small maps joined. For one shape it also pads factors, and weighs which nests pay.
 Planning plan_graph(const Graph& graph, const Target& target);
 
 /// The program in which each region has its plain plan.

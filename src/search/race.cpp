@@ -178,7 +178,7 @@ std::optional<std::vector<InputRule>> rules_for(const Region& region) {
       pending.pop_back();
       if (term.kind == Term::Kind::Load) {
         auto& range = by_tensor[term.tensor].range;
-        range = {0, std::min(range ? range->high : 1e18, static_cast<double>(lookup.bound - 1))};
+        range = {0, std::min(range ? range->high : 1e18, static_cast<double>(usual(lookup.bound) - 1))};
       } else if (term.kind == Term::Kind::Apply && term.op == Op::Where) {
         // The usual one wraps a negative index by adding the size, which does nothing to these.
         std::ranges::copy_if(std::span(term.operands).subspan(1), std::back_inserter(pending), [&](TermId branch) {

@@ -44,7 +44,7 @@ Axis Builder::window_axis(const std::string& wanted, int64_t length) {
 }
 
 Index Builder::name(std::string_view wanted, const Index& value) {
-  if (value.size() <= 1 || has_only_sizes(value)) return value;
+  if (value.size() <= 1 || value.has_only_sizes()) return value;
   return Index::axis(define(wanted, schedule::Let{{}, value}), value.range().high + 1);
 }
 

@@ -6,17 +6,15 @@
 #include <random>
 
 #include "codegen/generate.h"
-#include "family/lift.h"
 #include "ir/rewrite.h"
 #include "ir/text.h"
+#include "schedule/bounds.h"
 #include "schedule/text.h"
 #include "search/graphs.h"
 #include "search/pipeline.h"
 
 namespace warpsmith {
 namespace {
-
-using family::Samples;
 
 Graph parsed(const std::string& text) { return parse_graph("warpsmith graph 1\n" + text, "graph"); }
 
@@ -25,16 +23,12 @@ std::string verdict_on(const Compiled& compiled, const Graph& graph, const std::
       .reason();
 }
 
-/// Lifts a graph of the size `n`, which is `unit` times 1 to `most`, and judges some plans at each of `steps`.
+/// Plans a graph of the size `n`, which is `unit` times 1 to `most`, and judges some plans at each of `steps`.
 void expect_plans_hold(const std::string& text, int64_t unit, int64_t most, const Extents& steps,
                        const std::string& wanted = "", size_t tried = 3) {
   const Graph graph = parsed("size n in [1, 100000]\n" + text);
   const auto device = open_simulator({.target = small_gpu()});
-  const Samples samples({Index::variable("size0", {1, most})});
-  std::vector<Fusion> fusions;
-  for (const Extents& point : samples.points())
-    fusions.push_back(fuse_for(specialize(graph, {{"n", unit * point[0]}}), device->target()));
-  Planning planning = plan_regions(family::lift(fusions, samples), device->target());
+  Planning planning = plan_graph(with_sizes(graph, {{"n", Index::variable("size0", {1, most}) * unit}}), device->target());
   size_t offered = 0;
   for (Planning::Task& task : planning.tasks) {
     const auto unwanted = [&](const Plan& plan) { return plan.description.find(wanted) == std::string::npos; };
@@ -45,7 +39,9 @@ void expect_plans_hold(const std::string& text, int64_t unit, int64_t most, cons
   ASSERT_GT(offered, 0) << wanted;
   for (size_t n = 0; n < std::min(tried, offered); ++n) {
     for (Planning::Task& task : planning.tasks) task.chosen = n * task.plans.size() / std::min(tried, offered);
-    const std::string schedule = to_text(planning.schedule());
+    Schedule bounded = planning.schedule();
+    for (schedule::Kernel& kernel : bounded.kernels) schedule::keep_in_bounds(kernel);
+    const std::string schedule = to_text(bounded);
     Sizing sizing;
     Compiled compiled = compile(generate(parse_schedule(schedule), device->target(), Sources::Single, &sizing),
                                 device->compile_options());
@@ -55,21 +51,6 @@ void expect_plans_hold(const std::string& text, int64_t unit, int64_t most, cons
                                                                                             << schedule;
     }
   }
-}
-
-TEST(Samples, FindSumsAndProductsOfQuadratics) {
-  const Index a = Index::variable("a", {1, 300});
-  const Index b = Index::variable("b", {1, 8});
-  const Samples samples({a, b});
-  const auto refitted = [&](const Index& formula) {
-    Extents values;
-    for (const Extents& point : samples.points()) values.push_back(usual(formula, {{"a", point[0]}, {"b", point[1]}}));
-    return samples.fit(values);
-  };
-  for (const Index& formula : {Index(7), a * 4096, a + b - 1, a * a * b * 12, (a - 2) * (b + 1) * -3, 1 - a * b})
-    EXPECT_EQ(refitted(formula), formula) << formula.text();
-  for (const Index& formula : {a / 2, a * a * a, a * b + a * a, min(a, 100)})
-    EXPECT_EQ(refitted(formula), std::nullopt) << formula.text();
 }
 
 TEST(SizedPlans, MapsWithBroadcastsAndTransposes) {
@@ -138,12 +119,17 @@ y = reduce sum wv axes[3]
                     1, 400, {1, 65, 200}, "one pass", 2);
 }
 
+Tuned covered(Family& family, const Graph& graph, const Extents& example) {
+  const family::Source source = family::source_of(graph);
+  return family.cover([&](const Extents&) { return source; }, source.domain.ranges, example);
+}
+
 TEST(Families, CoverTwoSizesWithAFewMembers) {
   const Graph graph =
       parsed("size a in [1, 40]\nsize b in [2, 30]\nx = input \"x\" f32[a, b]\ny = reduce max x axes[1]\n" + kOutputY);
   const auto device = open_device("sim");
   Family family = family_of(graph, device, {});
-  EXPECT_EQ(family.cover({4, 9}).verdict.domain,
+  EXPECT_EQ(covered(family, graph, {4, 9}).verdict.domain,
             "a from 1 to 40 and b from 8 to 24 in steps of 8; a from 1 to 40 and b from 2 to 30");
   std::mt19937 random(1);
   for (int n = 0; n < 20; ++n) {
@@ -154,25 +140,61 @@ TEST(Families, CoverTwoSizesWithAFewMembers) {
   EXPECT_FALSE(family.find({41, 8}));
 }
 
-TEST(Families, KeepToOneRemainderWhereASizeIsHalved) {
-  Family family =
-      family_of(parsed("size n in [2, 5000]\nx = input \"x\" f32[n]\ny = view [n / 2] x[2 * i0 + 1]\n" + kOutputY),
-                open_device("sim"), {});
-  EXPECT_THAT(family.grow({99}).verdict.domain, testing::HasSubstr("in steps of 8"));
-  EXPECT_EQ(family.find({107}).value().program->executable().outputs[0].shape, Extents{53});
-  EXPECT_FALSE(family.find({100}));
+/// One member, grown around `first`, must be right at each of `others`.
+void expect_one_member_serves(const std::string& text, int64_t first, const Extents& others) {
+  const Graph graph = parsed("size n in [1, 5000]\n" + text + kOutputY);
+  const auto device = open_device("sim");
+  Family family = family_of(graph, device, {});
+  family.grow(family::source_of(graph), {first});
+  for (const int64_t n : others)
+    EXPECT_EQ(verdict_on(family.find({n}).value().program->compiled(), specialize(graph, {{"n", n}}), device), "") << n;
 }
 
-TEST(Families, DoNotCrossAChangeOfRule) {
-  // The last 6 elements, or all if there are fewer: every sample has 6, and only the judge sees the difference.
-  Family family = family_of(parsed(R"(size n in [1, 100]
-x = input "x" f32[n]
+TEST(Families, ServeEveryRemainderOfAHalvedSize) {
+  expect_one_member_serves("x = input \"x\" f32[n + 1]\ny = view [(n + 1) / 2] x[2 * i0 + 1]\n", 99, {1, 2, 100, 107});
+}
+
+TEST(Families, CarryAChangeOfRule) {
+  // The last 6 elements, or all if there are fewer.
+  expect_one_member_serves(R"(x = input "x" f32[n]
 zero = constant f32 0.0
 last = view [6] x[n - 6 + i0] if n + i0 >= 6 else zero
 y = reduce sum last axes[0]
-)" + kOutputY),
-                            open_device("sim"), {});
-  EXPECT_THAT([&] { family.cover({50}); }, testing::ThrowsMessage<Irregular>(testing::HasSubstr("at the sizes (1)")));
+)",
+                           50, {1, 5, 6, 7, 100});
+}
+
+TEST(Facts, ConditionsOnOneSizeNarrowItsSpan) {
+  const Index n = Index::variable("n", {2, 1 << 20});
+  const Index m = Index::variable("m", {2, 1 << 20});
+  const auto described = [&](const Index& holds, int64_t value) {
+    const family::Domain domain{{"n", "m"}, {n.range(), m.range()}, {{holds, "it holds"}}};
+    return domain.describe(domain.narrowed({{1, 256}, {7, 7}}, {value, 7}));
+  };
+  EXPECT_EQ(described(negate(equal(n, 128)), 50), "n from 2 to 127 and m = 7");
+  EXPECT_EQ(described(negate(equal(n, 128)), 200), "n from 129 to 256 and m = 7");
+  EXPECT_EQ(described(less(m * 2, n / 3), 50), "n from 45 to 256 and m = 7");
+  EXPECT_EQ(described(equal(n % 4, 3), 11), "n from 3 to 255 in steps of 4 and m = 7");
+  EXPECT_EQ(described(negate(equal(n % 8, 0)), 11), "n from 2 to 256 and m = 7, where it holds");
+}
+
+TEST(Bounds, AnAccessIsProvedOrGuarded) {
+  const auto guards_added = [](const std::string& condition) {
+    Schedule schedule = parse_schedule(R"(warpsmith schedule 1
+size n in [1, 1000]
+kernel fill {
+  writes y f32[n * 3]
+  grid(block: (n + 31) / 32)
+  threads(thread: 32)
+  run {
+    one = constant f32 1.0
+    store y[(block * 32 + thread) * 3 + 2] = one if )" + condition + "\n}\n}\n");
+    const int added = schedule::keep_in_bounds(schedule.kernels[0]);
+    EXPECT_EQ(schedule::keep_in_bounds(schedule.kernels[0]), 0);
+    return added;
+  };
+  EXPECT_EQ(guards_added("block * 32 + thread < n"), 0);
+  EXPECT_EQ(guards_added("block * 32 + thread <= n"), 1);
 }
 
 }  // namespace

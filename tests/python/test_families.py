@@ -1,6 +1,7 @@
 """Sizes that vary: one schedule serves a range of them."""
 
 import logging
+import runpy
 
 import pytest
 import torch
@@ -80,21 +81,96 @@ def test_parts_between_fallbacks_have_families_too(dynamic):
     assert len(dynamic.log) == 2, dynamic.log
 
 
-@pytest.mark.parametrize(
-    "function",
-    [
-        lambda x: x * x.shape[0] ** -0.5,
-        lambda x: x[x.argmax(0)] + x[-14:].sum(0),
-        lambda x: x + torch.arange(40.0, device=x.device)[(x[:, 0] < 9).cumsum(0), None],
-    ],
-    ids=["an irrational constant", "an index along the size", "a computed index"],
-)
-def test_what_has_no_family_is_compiled_for_each_shape(dynamic, function):
+def assert_settles(dynamic, function, calls, settled_after=1):
+    """Every call gives eager's result, from a member that the first calls made."""
     fast = dynamic(function)
-    for rows in (20, 39, 15):
-        x = torch.randn(rows, 4)
-        assert_same(fast(x), function(x))
-    assert any(line.startswith("each shape") for line in dynamic.log)
+    for count, arguments in enumerate(calls, 1):
+        assert_same(fast(*arguments), function(*arguments), strides=False)
+        if count == settled_after:
+            assert all(line.startswith("one schedule") for line in dynamic.log), dynamic.log
+            dynamic.log.clear()
+    assert dynamic.log == []
+
+
+def test_formulas_of_a_size(dynamic):
+    def function(x):
+        n = x.shape[0]
+        counted = torch.arange(90.0, device=x.device)[(x[:, 0] < 9).cumsum(0), None]
+        return x * n**-0.5 * (n % 3), x[x.argmax(0)] + x[n // 2 :].var(0), x.roll(n // 3, 0) + counted, x[1::2] * max(n, 30)
+
+    assert_settles(dynamic, function, [(torch.randn(rows, 4),) for rows in (20, 39, 15, 24, 64)])
+
+
+def test_integer_arguments_are_symbols(dynamic):
+    def function(x, step):
+        return x * (step % 2), x[step % 7] + step // 3, (torch.arange(9) <= step) * x.half()
+
+    calls = [(torch.randn(9, 9), step) for step in (3, 4, 5, 6, 17, 4000)]
+    assert_settles(dynamic, function, calls, settled_after=2)
+
+
+def test_the_diagonal_of_two_sizes(dynamic):
+    fast = dynamic(lambda a: a.trace())
+    for shape in [(5, 9), (6, 10), (9, 5), (7, 7), (30, 2)]:
+        a = torch.randn(shape)
+        assert_same(fast(a), a.trace())
+
+
+def test_strided_convolutions_and_pooling(dynamic):
+    def function(x, w):
+        y = F.conv2d(x, w, stride=2, padding=1)
+        return F.max_pool2d(y, 2), F.adaptive_avg_pool2d(y, (3, 2))
+
+    w = torch.randn(4, 2, 3, 3)
+    calls = [(torch.randn(1, 2, *plane), w) for plane in [(13, 17), (15, 19), (14, 21), (23, 18), (20, 30)]]
+    assert_settles(dynamic, function, calls, settled_after=2)
+
+
+def test_five_sizes_and_labels_among_one_of_them(dynamic):
+    def function(x, labels):
+        return F.cross_entropy(x.sum((2, 3, 4)), labels)
+
+    shapes = [(2, 5, 3, 4, 6), (3, 6, 4, 5, 7), (4, 3, 2, 5, 6), (2, 9, 3, 3, 3)]
+    calls = [(torch.randn(shape), torch.full(shape[:1], shape[1] - 1)) for shape in shapes]
+    assert_settles(dynamic, function, calls, settled_after=2)
+
+
+def test_a_growing_cache_compiles_nothing(dynamic):
+    def step(x, keys, values):
+        keys, values = torch.cat([keys, x], 2), torch.cat([values, x], 2)
+        return F.scaled_dot_product_attention(x, keys, values), keys, values
+
+    calls = [[torch.randn(1, 2, length, 16) for length in (1, n, n)] for n in range(4, 40, 3)]
+    assert_settles(dynamic, step, calls, settled_after=2)
+
+
+def test_a_size_that_must_be_a_number_is_pinned(dynamic):
+    def function(x):
+        return x * int(x.shape[1] * 0.3)
+
+    assert_settles(dynamic, function, [(torch.randn(shape),) for shape in [(4, 10), (5, 21), (9, 21), (12, 21)]], 2)
+
+
+def test_optimize_takes_each_side_of_a_guard(tmp_path):
+    def function(x):
+        return x.exp() * (-x.shape[0] % 4) if x.shape[0] in (1, 13) or x.shape[0] % 5 == 0 else x.sin()
+
+    result = warpsmith.optimize(function, (torch.randn(7),), dynamic_shapes=({0: Dim("n", max=24)},), device="sim")
+    assert "n = 13" in result.verdict.domain
+    for n in range(1, 25):
+        x = torch.randn(n)
+        assert_same(result(x), function(x))
+    result.export(tmp_path)
+    plan_for = runpy.run_path(str(tmp_path / "model_new.py"))["_plan_for"]
+    kernels = {n: plan_for([[n]], ["launches"])["launches"][0]["kernel"] for n in (4, 6, 10, 13)}
+    assert kernels[4] == kernels[6] and len(set(kernels.values())) == 3
+
+
+def test_optimize_leaves_out_sizes_at_which_there_is_no_problem():
+    result = warpsmith.optimize(
+        lambda x: x.view(-1, 4).sum(1), (torch.randn(12),), dynamic_shapes=({0: Dim("n", min=8, max=40)},)
+    )
+    assert result.verdict.domain == "n from 8 to 40 in steps of 4"
 
 
 def test_optimize_covers_declared_ranges():
@@ -135,7 +211,8 @@ def test_sizes_too_large_to_simulate_are_judged_on_the_same_code():
         (({0: Dim("n"), 1: Dim("n")}, None), "both 2 and 3"),
         (({0: 2 * Dim("n")}, None), "the size n itself"),
         (({0: Dim("n", min=5)}, None), "outside"),
-        (({1: Dim("n", max=40)}, None), "no one schedule serves n from"),
+        (({1: Dim("n", max=40)}, None), "holds only where n == 3"),
+        (({1: Dim("n", max=40)}, {0: Dim("m", max=40)}), "declare those dimensions with one Dim"),
     ],
 )
 def test_bad_dynamic_shapes(shapes, cause):

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "ir/bounds.h"
 #include "strategy/accesses.h"
 #include "strategy/products/product.h"
 #include "support/text.h"
@@ -139,7 +140,7 @@ bool Operand::arrange() {
   const int64_t unit = 16 / size_of(dtype);
   const auto legal = [&](const Dimension& each) {
     const bool steps = &each == dimensions.data() ? each.stride.is(1) : divisible(each.stride, unit);
-    return steps && each.size.range().low > 0 && usual(each.stride) > 0;
+    return steps && never_negative(each.size - 1) && usual(each.stride) > 0;
   };
   return dimensions.size() <= kMostDimensions && std::ranges::all_of(dimensions, legal) && offset % unit == 0;
 }
