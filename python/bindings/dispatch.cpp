@@ -8,48 +8,15 @@
 #include "bindings.h"
 #include "codegen/phases.h"
 #include "device/device.h"
-#include "dlpack.h"
+#include "device/replay.h"
 #include "schedule/overwrites.h"
 #include "schedule/text.h"
 #include "search/tune.h"
 #include "support/error.h"
+#include "tensor_reader.h"
 
 namespace warpsmith::python {
 namespace {
-
-class TensorReader {
- public:
-  explicit TensorReader(const nb::handle& tensor_type) : type_(reinterpret_cast<PyTypeObject*>(tensor_type.ptr())) {
-    const nb::object capsule = tensor_type.attr("__dlpack_c_exchange_api__");
-    api_ = static_cast<const dlpack::ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), dlpack::kCapsuleName));
-    if (api_ == nullptr) throw nb::python_error();
-    while (api_ != nullptr && api_->major_version != 1) api_ = api_->previous;
-    if (api_ == nullptr || api_->describe == nullptr) fail<Undecided>("this PyTorch does not offer DLPack 1's C API");
-  }
-
-  bool is_tensor(nb::handle object) const { return PyObject_TypeCheck(object.ptr(), type_); }
-
-  /// False for a tensor that DLPack can't describe, with a Python error set.
-  bool describe(nb::handle object, dlpack::Tensor& tensor) const { return api_->describe(object.ptr(), &tensor) == 0; }
-
-  static void* address_of(const dlpack::Tensor& tensor) { return static_cast<char*>(tensor.data) + tensor.byte_offset; }
-
-  void* address_of(nb::handle object) const {
-    dlpack::Tensor tensor{};
-    if (!describe(object, tensor)) throw nb::python_error();
-    return address_of(tensor);
-  }
-
-  Stream current_stream(int gpu) const {
-    Stream stream = nullptr;
-    if (api_->current_stream(dlpack::kCuda, gpu, &stream) != 0) throw nb::python_error();
-    return stream;
-  }
-
- private:
-  PyTypeObject* type_;
-  const dlpack::ExchangeApi* api_;
-};
 
 /// A program with the means to call it on PyTorch's tensors. Only a Dispatcher runs it, having matched their layouts.
 class Launcher {
@@ -69,6 +36,14 @@ class Launcher {
       Step step = step_for(device.load({std::move(phase.executable), compiled.binaries}));
       phases_.emplace_back(std::move(step), std::move(phase));
     }
+  }
+
+  /// Each run of launches becomes a CUDA graph. The simulator has none.
+  void use_cuda_graphs() {
+    if (!gpu_) return;
+    const Recorder recorder = recorder_of(*open_device("cuda:" + std::to_string(*gpu_)));
+    whole_.program = replaying(whole_.program, recorder);
+    for (auto& [step, phase] : phases_) step.program = replaying(step.program, recorder);
   }
 
   nb::object run(const TensorReader& reader, const std::vector<void*>& arguments) const {
@@ -251,6 +226,7 @@ void bind_dispatch(nb::module_& module) {
       .def(nb::init<const Tuned&, std::vector<size_t>, nb::callable, std::optional<int>>(), "tuned"_a, "places"_a,
            "allocator_for"_a, "gpu"_a.none())
       .def("plan_phases", &Launcher::plan_phases, "device"_a, "expiring"_a, "least_saving"_a = kLeastPhaseSaving)
+      .def("use_cuda_graphs", &Launcher::use_cuda_graphs)
       .def_rw("overwrites", &Launcher::overwrites);
   module.def(
       "may_overwrite",

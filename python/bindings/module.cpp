@@ -24,6 +24,7 @@ NB_MODULE(_engine, module) {
   bind_tune(module);
   bind_family(module);
   bind_dispatch(module);
+  bind_overlaps(module);
   bind_judge(module);
   bind_check(module);
   bind_optimize(module);

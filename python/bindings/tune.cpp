@@ -45,6 +45,7 @@ void bind_tune(nb::module_& module) {
       .def_rw("problem", &TuneOptions::problem)
       .def_rw("budget_seconds", &TuneOptions::budget_seconds)
       .def_rw("plans_per_region", &TuneOptions::plans_per_region)
+      .def_rw("deterministic", &TuneOptions::deterministic)
       .def_rw("rules", &TuneOptions::rules)
       .def_rw("level", &TuneOptions::level)
       .def_rw("will_run", &TuneOptions::will_run)

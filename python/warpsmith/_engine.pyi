@@ -122,6 +122,7 @@ class TuneOptions:
     problem: str
     budget_seconds: float
     plans_per_region: int
+    deterministic: bool
     rules: list[InputRule]
     level: Level
     will_run: bool
@@ -186,11 +187,18 @@ class Launcher:
         self, tuned: Tuned, places: Sequence[int], allocator_for: Callable[[TensorSpec], Any], gpu: int | None
     ) -> None: ...
     def plan_phases(self, device: Device, expiring: Sequence[bool], least_saving: int = ...) -> None: ...
+    def use_cuda_graphs(self) -> None: ...
 
 class Dispatcher:
     def __init__(self, tensor_type: type, specialize: Callable[..., Launcher | Callable[..., Any]]) -> None: ...
     def __call__(self, *arguments: Any) -> Any: ...
     def take(self, arguments: list[Any]) -> Any: ...
+
+# overlaps.cpp
+
+class OverlapFinder:
+    def __init__(self, tensor_type: type, written: Sequence[bool]) -> None: ...
+    def find(self, arguments: tuple[Any, ...]) -> list[tuple[int, int]]: ...
 
 # judge.cpp and python_candidate.cpp
 

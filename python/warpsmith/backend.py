@@ -12,10 +12,11 @@ from typing import Any
 import torch
 from torch import fx
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
+from torch.autograd import forward_ad
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
-from warpsmith import counters
+from warpsmith import assumptions, counters
 from warpsmith._engine import (
     Dispatcher,
     Error,
@@ -33,9 +34,12 @@ from warpsmith.lowering import Tf32
 from warpsmith.part_families import PartFamilies
 from warpsmith.partition import Fallback, Part, Partition
 from warpsmith.running import as_function, launcher, rules_from, tune
+from warpsmith.substitutes import Substituted
+from warpsmith.switches import BySwitches, nondeterministic
 from warpsmith.symbols import Sizes
 from warpsmith.tensors import hint, spec_of
 from warpsmith.tracing import Trace, at_sizes, fake_like, new_fake_mode, placeholders, results, trace
+from warpsmith.user_code import first_line
 
 _log = logging.getLogger("warpsmith")
 
@@ -53,6 +57,8 @@ class Options:
     device: str = "auto"
     fallback: bool = True
     budget: float = 60.0
+    plans: int = 24
+    cuda_graphs: bool = False
 
     @staticmethod
     def parse(given: Mapping[str, Any]) -> "Options":
@@ -62,11 +68,24 @@ class Options:
         options = Options(**given)
         if options.device not in ("auto", "cuda", "sim"):
             raise InputError(f"the option device is 'auto', 'cuda' or 'sim', not {options.device!r}")
-        if not isinstance(options.fallback, bool):
-            raise InputError(f"the option fallback is True or False, not {options.fallback!r}")
+        for name in ("fallback", "cuda_graphs"):
+            if not isinstance(getattr(options, name), bool):
+                raise InputError(f"the option {name} is True or False, not {getattr(options, name)!r}")
+        if type(options.plans) is not int or not 0 < options.plans < 1 << 20:
+            raise InputError(f"the option plans is a positive number of plans, not {options.plans!r}")
         if not isinstance(options.budget, int | float) or not options.budget >= 0:
             raise InputError(f"the option budget is a number of seconds, not {options.budget!r}")
         return options
+
+
+_THOROUGH = {"budget": 600.0, "plans": 96}
+_MODES: dict[str, dict[str, Any]] = {
+    "default": {},
+    "lite": {},
+    "reduce-overhead": {"cuda_graphs": True},
+    "max-autotune": {**_THOROUGH, "cuda_graphs": True},
+    "max-autotune-no-cudagraphs": _THOROUGH,
+}
 
 
 def compile_graph(
@@ -76,42 +95,116 @@ def compile_graph(
     mode: str | None = None,
 ) -> Callable[..., Any]:
     """What torch.compile(backend="warpsmith") calls with each graph that Dynamo captures."""
-    if mode is not None:
-        raise InputError(f"warpsmith has no mode {mode!r}: it always tunes, and a CUDA graph can capture its calls")
-    parsed = Options.parse(options or {})
-    if not _needs_aot_autograd(module, example_inputs):
-        return specializing(module, parsed, weights=_weights(example_inputs), unknowns=Unknowns(module))
+    if mode is not None and mode not in _MODES:
+        raise InputError(f"torch.compile has no mode {mode!r}; its modes are {', '.join(_MODES)}")
+    parsed = Options.parse({**_MODES[mode or "default"], **(options or {})})
+    in_pytorch = _whole_in_pytorch(module, parsed)
+    substituted = Substituted(module)
+    if reason := substituted.obstacle or assumptions.any_not_plain(example_inputs):
+        return lambda *arguments: in_pytorch(reason, arguments)
 
+    if substituted.writes_unseen or _needs_aot_autograd(module, example_inputs):
+        run, checks = _through_aot_autograd(module, example_inputs, parsed)
+    else:
+        versions = BySwitches(functools.partial(specializing, module, parsed, _weights(example_inputs), unknowns=Unknowns(module)))
+        by_offsets, checks = assumptions.reads_offsets(module), []
+
+        def run(*arguments: Any) -> Any:
+            return versions.current(by_offsets and assumptions.offsets_of(arguments))(*arguments)
+
+    def checked(*arguments: Any) -> Any:
+        # Dynamo guards against every other kind of tensor that is not plain.
+        for check in (*checks, assumptions.any_not_plain) if forward_ad._current_level >= 0 else checks:
+            if broken := check(arguments):
+                return in_pytorch(broken, arguments)
+        return run(*arguments)
+
+    return checked
+
+
+def _whole_in_pytorch(module: fx.GraphModule, options: Options) -> Callable[[str, Sequence[Any]], Any]:
+    """Runs the graph in eager mode, and reports each reason once."""
+    report = functools.cache(lambda reason: _report([Fallback("the whole graph", reason)], options))
+
+    def run(reason: str, arguments: Sequence[Any]) -> Any:
+        report(reason)
+        return module(*arguments)
+
+    return run
+
+
+def _through_aot_autograd(
+    module: fx.GraphModule, example_inputs: Sequence[Any], options: Options
+) -> tuple[Callable[..., Any], list[assumptions.Check]]:
+    """The compiled function, and what it assumes of a call because it was traced once, with the examples."""
     from torch._dynamo.backends.common import aot_autograd
 
     from warpsmith import saving
 
-    def compile_traced(traced: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
-        context = torch._guards.TracingContext.try_get()
-        metadata = context.fw_metadata if context else None
-        if metadata:
-            # No kernel writes over a saved tensor, so a retained graph may always be run again.
-            metadata.bw_donated_idxs = []
-        names = [node.name for node in placeholders(traced)]
-        if any(name.startswith("tangents") for name in names):
-            run = specializing(traced, parsed, expiring=[n for n, x in enumerate(names) if not x.startswith("primals")], unknowns=Unknowns(traced))
-        else:
-            run = specializing(traced, parsed, metadata.static_input_indices if metadata else (), unknowns=Unknowns(traced))
+    written: list[bool] = []
+    forwards = [module]
 
-        def boxed(arguments: list[Any]) -> Any:
-            return run.take(arguments)
-
-        boxed._boxed_call = True  # type: ignore[attr-defined]
-        return boxed
+    def compile_forward(traced: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
+        metadata = _aot_metadata()
+        written.extend(each.mutates_data for each in (metadata.input_info if metadata else ()))
+        forwards.append(traced)
+        weights = metadata.static_input_indices if metadata else ()
+        versions = BySwitches(functools.partial(specializing, traced, options, weights, unknowns=Unknowns(traced)))
+        return _boxed(lambda arguments: versions.current().take(arguments))
 
     backend = aot_autograd(
-        fw_compiler=compile_traced,
+        fw_compiler=compile_forward,
+        bw_compiler=functools.partial(_compile_backward, options),
         partition_fn=saving.partition,
         decompositions=saving.decompositions() if torch.is_grad_enabled() else None,
         keep_inference_input_mutations=True,
     )
-    compiled: Callable[..., Any] = backend(module, example_inputs)
-    return compiled
+    compiled = backend(module, example_inputs)
+
+    checks = [assumptions.same_offsets(example_inputs)] if any(map(assumptions.reads_offsets, forwards)) else []
+    # AOTAutograd puts the module's own tensors first, and makes one argument of several that overlap.
+    own = len([*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)])
+    written = written[own:]
+    merged = any(written) and len(written) != len(example_inputs)
+    if merged:
+        checks = [assumptions.same_aliasing(example_inputs)]
+    # Its result for an overlap is right where eager mode has one, but eager mode may refuse the overlap.
+    if any(written) and (options.fallback or not merged):
+        checks.append(assumptions.apart([True] * len(example_inputs) if merged else written))
+    return compiled, checks
+
+
+def _compile_backward(options: Options, traced: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
+    _aot_metadata()
+    names = [node.name for node in placeholders(traced)]
+    expiring = [place for place, name in enumerate(names) if not name.startswith("primals")]
+    tangents = [place for place, name in enumerate(names) if name.startswith("tangents")]
+    versions = BySwitches(functools.partial(specializing, traced, options, expiring=expiring, unknowns=Unknowns(traced)))
+    in_pytorch = _whole_in_pytorch(traced, options)
+
+    def run(arguments: list[Any]) -> Any:
+        # Nothing guards the gradients that autograd hands over.
+        for place in tangents:
+            arguments[place] = assumptions.materialized(arguments[place])
+        if reason := assumptions.any_not_plain([arguments[place] for place in tangents]):
+            return in_pytorch(reason, arguments)
+        return versions.current().take(arguments)
+
+    return _boxed(run)
+
+
+def _aot_metadata() -> Any:
+    context = torch._guards.TracingContext.try_get()
+    metadata = context.fw_metadata if context else None
+    if metadata:
+        # No kernel writes over a saved tensor, so a retained graph may always be run again.
+        metadata.bw_donated_idxs = []
+    return metadata
+
+
+def _boxed(function: Callable[[list[Any]], Any]) -> Callable[..., Any]:
+    function._boxed_call = True  # type: ignore[attr-defined]
+    return function
 
 
 def _weights(example_inputs: Sequence[Any]) -> list[int]:
@@ -130,10 +223,11 @@ def _needs_aot_autograd(module: fx.GraphModule, example_inputs: Sequence[Any]) -
         return True
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
         return True
+    written = assumptions.written_storages(module)
     for node in module.graph.nodes:
         target = node.target
         if node.op == "placeholder":
-            if getattr(node.meta.get("example_value"), "_version", 0) > 0:
+            if assumptions.storage_of(node) in written or getattr(node.meta.get("example_value"), "_version", 0) > 0:
                 return True
         elif node.op in ("get_attr", "call_module"):
             # Tensors that the graph holds itself, which may be mutated or need gradients.
@@ -152,24 +246,34 @@ def specializing(
     """`module` as a function that gives its flattened results, and is traced and compiled for each new signature.
     The arguments at the places `weights` are verified with their own values. Nothing else is likely to hold those at
     the places `expiring`, so `take` frees each after its last use."""
-    compiled = functools.partial(_Compiled, options, frozenset(weights), expiring)
-    dynamic = Dynamic(module, unknowns, compiled) if unknowns and unknowns.places and isinstance(module, fx.GraphModule) else None
+    compiled, dynamic = functools.partial(_Compiled, options, frozenset(weights), expiring), None
+    # A family's kernels for a size depend on the sizes that came before, and so would the last bits of its results.
+    if unknowns and unknowns.places and not torch.are_deterministic_algorithms_enabled():
+        dynamic = Dynamic(module, unknowns, compiled)
 
     def specialize(*arguments: Any) -> Launcher | Callable[..., Any]:
-        found = dynamic.find(arguments) if dynamic else None
-        if found is None:
-            mode = new_fake_mode()
-            found = compiled(trace(module, [fake_like(x, mode) for x in arguments], mode, counters.decompositions())), []
-        return found[0].version_for(arguments, found[1]) or module
+        if found := dynamic.find(arguments) if dynamic else None:
+            return found[0].version_for(arguments, found[1]) or module
+        mode = new_fake_mode()
+        try:
+            traced = trace(module, [fake_like(x, mode) for x in arguments], mode, counters.decompositions())
+        except (RuntimeError, IndexError) as error:
+            # Eager mode then gives its result, or an error of its own.
+            _report([Fallback("the whole graph", f"tracing it fails with {first_line(error)}")], options)
+            return module
+        return compiled(traced).version_for(arguments, []) or module
 
-    return _dispatcher(specialize)
+    return _dispatcher(specialize, options)
 
 
-def _dispatcher(specialize: Callable[..., Launcher | Callable[..., Any]]) -> Dispatcher:
+def _dispatcher(specialize: Callable[..., Launcher | Callable[..., Any]], options: Options) -> Dispatcher:
     def unobserved(*arguments: Any) -> Launcher | Callable[..., Any]:
         # A dispatch mode round the call, such as a FLOP counter, must not see tracing or the reference.
         with _disable_current_modes():
-            return specialize(*arguments)
+            version = specialize(*arguments)
+        if options.cuda_graphs and isinstance(version, Launcher):
+            version.use_cuda_graphs()
+        return version
 
     return Dispatcher(torch.Tensor, unobserved)
 
@@ -243,8 +347,10 @@ class _Compiled:
         made = [node for node in module.graph.nodes if node.op != "placeholder"]
         freed = {*made, *(given[place] for place in expiring)} if expiring else set()
         self._compiler = compiler = _Compiler(device, options, {x for n, x in enumerate(given) if n in weights}, freed, sizes)
-        prefer = None
-        if options.fallback and device.type == "cuda":
+        prefer: Callable[[fx.Node], str | None] | None = None
+        if torch.are_deterministic_algorithms_enabled():
+            prefer = nondeterministic
+        elif options.fallback and device.type == "cuda":
             # What the first sizes leave with PyTorch's library, the others do too.
             first = at_sizes(module, list(map(hint, sizes.numbers))) if sizes else module
             races, nodes = LibraryRaces(first, device, compiler.runner), {node.name: node for node in first.graph.nodes}
@@ -287,7 +393,7 @@ class _Compiler:
         self._exact: dict[tuple[Any, ...], Tuned | None] = {}
 
     def runner(self, part: Part) -> Dispatcher:
-        return _dispatcher(lambda *arguments: self.compile(part, range(len(arguments)), arguments))
+        return _dispatcher(lambda *arguments: self.compile(part, range(len(arguments)), arguments), self._options)
 
     def compile(self, part: Part, places: Sequence[int], arguments: Sequence[Any]) -> Launcher | Callable[..., Any]:
         if (tuned := self._tune(part, [arguments[place] for place in places])) is None:
@@ -315,6 +421,8 @@ class _Compiler:
         options = TuneOptions()
         options.problem = "torch.compile"
         options.budget_seconds = self._options.budget
+        options.plans_per_region = self._options.plans
+        options.deterministic = torch.are_deterministic_algorithms_enabled()
         options.progress = _log.debug
         if self._sizes and part.sizes:
             if part.module not in self._families:

@@ -80,7 +80,7 @@ class Dynamic(Generic[Compiled]):
     the first length is a symbol at first, and any other once it has had two values. Unknowns that have always been
     equal, like the lengths of each layer's cache, share a symbol."""
 
-    def __init__(self, module: fx.GraphModule, unknowns: Unknowns, compile: Callable[[Trace, Sizes], Compiled]) -> None:
+    def __init__(self, module: Callable[..., Any], unknowns: Unknowns, compile: Callable[[Trace, Sizes], Compiled]) -> None:
         self._module, self._unknowns, self._compile = module, unknowns, compile
         self._seen: dict[Any, tuple[int, ...]] = dict.fromkeys(unknowns.places, ())
         self._traces: list[_Traced[Compiled]] = []

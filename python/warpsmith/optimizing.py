@@ -211,6 +211,7 @@ def tune_options(problem: Problem, settings: Settings) -> TuneOptions:
     options.budget_seconds = settings.budget
     options.level = Level.FULL
     options.will_run = False
+    options.deterministic = torch.are_deterministic_algorithms_enabled()
     if settings.progress:
         options.progress = settings.progress
     return options

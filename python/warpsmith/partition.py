@@ -16,6 +16,7 @@ from warpsmith._engine import Graph, InputError, Unsupported
 from warpsmith.counters import is_key
 from warpsmith.formulas import Formulas
 from warpsmith.lowering import Tf32, lower, operator_name, probe
+from warpsmith.refusals import refusal
 from warpsmith.symbols import formula_of, is_symbolic, size_arguments, symbols_in, value_at
 from warpsmith.tensors import dense_strides, is_dense, obstacle, same_strides, spec_of
 from warpsmith.tracing import add_call, at_sizes, aten, constant_of, placeholders, results
@@ -173,7 +174,7 @@ class Partition:
                 if (on_numbers or all(map(self._is_constant, found.reads))) and not found.blank_results:
                     return _Kind.REPEATED
                 raise Unsupported(f"it runs on {_first_tensor(node).device}")
-            if prefer_pytorch and (reason := prefer_pytorch(node)):
+            if reason := refusal(node) or (prefer_pytorch and prefer_pytorch(node)):
                 raise Unsupported(reason)
         except Unsupported as error:
             fallback = Fallback(operator_name(node), str(error))

@@ -16,6 +16,7 @@ from warpsmith.dropout import WithoutDropout
 from warpsmith.formulas import Formulas
 from warpsmith.lowering import Tf32, lower
 from warpsmith.partition import Fallback, Partition
+from warpsmith.substitutes import Substituting
 from warpsmith.symbols import is_symbolic
 from warpsmith.tensors import hint, obstacle, spec_of
 from warpsmith.tracing import constant_of, fake_like, new_fake_mode, placeholders, results, trace
@@ -176,7 +177,7 @@ def trace_problem(name: str, source: Source, model: Model, inputs: Sequence[Any]
     def function(*tensors: torch.Tensor) -> Any:
         given = dict(zip(arguments, tensors, strict=True))
         filled = pytree.tree_unflatten([given.get(f"in{n}", leaf) for n, leaf in enumerate(leaves)], structure)
-        with dropout if source.without_dropout else contextlib.nullcontext():
+        with Substituting(), dropout if source.without_dropout else contextlib.nullcontext():
             return _call(model, filled, {key: given[key] for key in state})
 
     with blamed_on(source.origin, "running the model"), torch.no_grad():

@@ -13,6 +13,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from warpsmith._engine import Graph, TensorSpec, Undecided, axes_to_slice
+from warpsmith.casts import with_defined_casts
 from warpsmith.tensors import TORCH_DTYPES, empty
 from warpsmith.tracing import aten
 from warpsmith.user_code import first_line
@@ -48,6 +49,7 @@ class _Float64(TorchDispatchMode):
         kwargs = kwargs or {}
         if func is aten._to_copy.default and kwargs.get("dtype") in _NARROW:
             return func(*args, **kwargs).double()
+        args = with_defined_casts(func, args, kwargs)
         if func is aten.view.dtype:
             return _widened(func(_narrowed(args[0], args[1].itemsize), args[1]))
         if func.overloadpacket in (aten._scaled_mm, aten._scaled_mm_v2):

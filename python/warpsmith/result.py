@@ -11,6 +11,7 @@ from torch.utils import _pytree as pytree
 
 from warpsmith import _engine, exporting
 from warpsmith._engine import Dispatcher, Family, InputError, TensorSpec, Tuned, Verdict
+from warpsmith.assumptions import not_plain
 from warpsmith.display import table, time_text
 from warpsmith.partition import Fallback
 from warpsmith.problem import Model, Problem, modes_of, state_of
@@ -175,6 +176,8 @@ def _baseline_text(baseline: dict[str, Any]) -> str:
 def _check(name: str, given: Any, dtype: torch.dtype, shape: Sequence[int] | None, device: torch.device) -> None:
     if not isinstance(given, torch.Tensor):
         raise InputError(f"{name} must be a tensor, not {type(given).__name__}")
+    if kind := not_plain(given) or (given.is_neg() and "a negated view"):
+        raise InputError(f"{name} is {kind}, and the kernels read plain memory")
     shape = given.shape if shape is None else shape
     if given.dtype != dtype or given.shape != tuple(shape) or given.device != device:
         raise InputError(

@@ -5,9 +5,9 @@ from typing import Any
 
 from torch import fx
 from torch._decomp import get_decompositions
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.utils.checkpoint import CheckpointPolicy
 
+from warpsmith import draws
 from warpsmith.tracing import aten, free_of_inputs
 
 
@@ -24,4 +24,4 @@ def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.Gr
     unread = [loss.args[1] for loss in losses if loss.args[1].target is aten.sub.Tensor]
     for node in (*free_of_inputs(joint.graph), *unread):
         node.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
-    return min_cut_rematerialization_partition(joint, inputs, **options)
+    return draws.partition(joint, inputs, **options)

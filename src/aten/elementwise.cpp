@@ -59,6 +59,32 @@ Tensor raise_to_power(const Call& c) {
   return power(c.promoted("self"), c.real("exponent"));
 }
 
+/// 2 to an int64 power within float64's normal range.
+Tensor power_of_two(const Tensor& exponent) {
+  const Tensor bits = map(Op::ShiftLeft, exponent + 1023, 52);
+  return {bits.graph(), bits.graph().convert(Op::Bitcast, bits.id(), DType::F64)};
+}
+
+/// With an integer exponent the result may be in range although the power of two is not.
+Tensor load_exponent(const Call& c) {
+  if (!is_float(c["self"].dtype()) || is_float(c["other"].dtype())) {
+    const Tensor exponent = c.promoted("other");
+    return c.promoted("self") *
+           Tensor(c.graph(), c.graph().convert(Op::RoundTo, map(Op::Exp2, exponent).id(), c.dtype()));
+  }
+  Tensor rest = c.as("other", DType::I32).to(DType::I64);
+  std::vector<Tensor> factors;
+  while (std::ssize(factors) < (c.dtype() == DType::F64 ? 3 : 1)) {
+    const Tensor step = minimum(maximum(rest, -1022), 1022);
+    factors.push_back(power_of_two(step));
+    rest = rest - step;
+  }
+  // The largest step comes last, so that a subnormal result is rounded once.
+  Tensor x = c.as("self", DType::F64);
+  for (auto factor = factors.rbegin(); factor != factors.rend(); ++factor) x = x * *factor;
+  return x;
+}
+
 Tensor round_decimals(const Call& c) {
   if (!is_float(c.dtype())) return c["self"];
   const double decimals = c.real_or("decimals", 0);
@@ -124,6 +150,7 @@ void add_arithmetic(Table& table) {
   table.add("rsub", [](const Call& c) { return c.promoted("other") - times_alpha(c, "self"); });
   table.add("div", divide);
   table.add("pow", raise_to_power);
+  table.add("ldexp", load_exponent);
   table.add("round", round_decimals);
   table.add("abs", [](const Call& c) { return c.dtype() == DType::Bool ? c["self"] : abs(c["self"]); });
   table.add("sign sgn", [](const Call& c) {

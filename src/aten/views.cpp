@@ -180,6 +180,47 @@ Rule padding_from_edge(bool reflects) {
   };
 }
 
+/// Along one axis: each element's own gradient, plus those of its copies in the padding on either side.
+Tensor fold_padding(const Tensor& padded, int axis, const Index& size, int64_t before, int64_t after, bool reflects) {
+  Shape shape = padded.shape();
+  shape[axis] = size;
+  const Index here = coordinates(shape)[axis];
+  const auto read = [&](const Shape& space, const Index& position, const Index& wanted) {
+    Coordinates at = part(coordinates(space), 0, padded.rank());
+    at[axis] = position;
+    return padded.view(space, at, both(wanted, within(position, padded.size(axis))), padded.constant(0));
+  };
+  Tensor total = read(shape, here + before, 1);
+  if (reflects) {
+    if (before > 0) total = total + read(shape, Index(before) - here, less(0, here));
+    if (after > 0) total = total + read(shape, (size - 1) * 2 + before - here, less(here, size - 1));
+    return total;
+  }
+  const auto add_copies = [&](const Index& edge, const Index& first, int64_t count) {
+    Shape space = joined({shape, {count}});
+    space[axis] = 1;
+    const Tensor copies = read(space, first + coordinates(space).back(), 1).sum({padded.rank()});
+    Coordinates at = coordinates(shape);
+    at[axis] = 0;
+    total = total + copies.view(shape, at, equal(here, edge), copies.constant(0));
+  };
+  if (before > 0) add_copies(0, 0, before);
+  if (after > 0) add_copies(size - 1, size + before, after);
+  return total;
+}
+
+Rule gradient_of_padding(bool reflects) {
+  return [=](const Call& c) {
+    Tensor gradient = c.wide("grad_output");
+    const Extents pads = c.integers("padding");
+    for (size_t n = 0; n < pads.size() / 2; ++n) {
+      const int axis = gradient.rank() - 1 - static_cast<int>(n);
+      gradient = fold_padding(gradient, axis, c.shape()[axis], pads[2 * n], pads[2 * n + 1], reflects);
+    }
+    return gradient;
+  };
+}
+
 Rule triangle(bool lower) {
   return [=](const Call& c) {
     const Tensor x = c["self"];
@@ -361,6 +402,9 @@ void add_views(Table& table) {
   table.add("constant_pad_nd", pad_with_constant);
   table.add("reflection_pad1d reflection_pad2d reflection_pad3d", padding_from_edge(true));
   table.add("replication_pad1d replication_pad2d replication_pad3d", padding_from_edge(false));
+  table.add("reflection_pad1d_backward reflection_pad2d_backward reflection_pad3d_backward", gradient_of_padding(true));
+  table.add("replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward",
+            gradient_of_padding(false));
   table.add("tril", triangle(true));
   table.add("triu", triangle(false));
   table.add("flip", flip_axes);

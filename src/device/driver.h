@@ -95,6 +95,7 @@ struct Driver {
   Imported<int(Handle, Handle)> record_event{library, "cuEventRecord"};
   Imported<int(float*, Handle, Handle)> elapsed_milliseconds{library, "cuEventElapsedTime"};
   Imported<int(Handle, int)> begin_capture{library, "cuStreamBeginCapture_v2"};
+  Imported<int(Handle, int*)> is_capturing{library, "cuStreamIsCapturing"};
   Imported<int(Handle, Handle*)> end_capture{library, "cuStreamEndCapture"};
   Imported<int(Handle*, Handle, unsigned long long)> instantiate_graph{library, "cuGraphInstantiateWithFlags"};
   Imported<int(Handle, Handle)> launch_graph{library, "cuGraphLaunch"};

@@ -36,7 +36,7 @@ class Racer {
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, std::greater{}, [&](size_t n) { return estimate_of(planning_.tasks[n]); });
     for (const size_t n : order) {
-      if (device_.simulated() || recall(n) || out_of_time()) continue;
+      if (device_.simulated() || options_.deterministic || recall(n) || out_of_time()) continue;
       enter(n);
       if (executables_.size() >= kPlansCompiledAtOnce) race_a_batch();
     }

@@ -6,6 +6,7 @@
 #include "codegen/generate.h"
 #include "device/cache.h"
 #include "device/worker.h"
+#include "fuse/fixed_point.h"
 #include "ir/text.h"
 #include "schedule/text.h"
 #include "search/default_reference.h"
@@ -40,11 +41,11 @@ class Tuner {
     if (std::optional<Tuned> cached = recall()) return std::move(*cached);
     std::future<void> judge_ready;
     if (!device_->simulated()) {
-      start_worker();
+      if (!options_.deterministic) start_worker();
       judge_ready = std::async(std::launch::async, [&] { prepare_to_verify(*device_); });
     }
     report("planning");
-    Planning planning = plan_graph(graph_, device_->target());
+    Planning planning = plan_graph(computed(), device_->target());
     RaceRecord record = race_plans(planning, *device_, options_);
     if (judge_ready.valid()) judge_ready.get();
 
@@ -62,6 +63,9 @@ class Tuner {
   }
 
  private:
+  /// What the kernels compute. They are judged against the graph as it was given.
+  Graph computed() const { return options_.deterministic ? with_fixed_point_scatters(graph_) : graph_; }
+
   void start_worker() const {
     try {
       Worker::shared(device_->name());
@@ -78,7 +82,7 @@ class Tuner {
   /// A wrong strategy should cost speed, and not the result.
   void try_plain_plans(Tuned& tuned, RaceRecord& record) {
     report("the tuned kernels were rejected; trying the plain ones");
-    Tuned plain = build(plain_schedule(graph_, device_->target()), *device_);
+    Tuned plain = build(plain_schedule(computed(), device_->target()), *device_);
     if (plain.schedule == tuned.schedule) return;
     plain.verdict = judge(*plain.program);
     if (!plain.verdict.accepted()) return;
@@ -99,10 +103,10 @@ class Tuner {
   }
 
   std::string key() const {
-    return fmt::format("{} {} {} {} level {} {} {} {} {}\n{}", kEntryVersion, device_->simulated(),
+    return fmt::format("{} {} {} {} level {} {} {} {} {}{}\n{}", kEntryVersion, device_->simulated(),
                        device_->target().name, compiler_version(), static_cast<int>(options_.level),
                        static_cast<bool>(options_.reference), options_.will_run, options_.plans_per_region,
-                       options_.budget_seconds, graph_text_);
+                       options_.budget_seconds, options_.deterministic ? " deterministic" : "", graph_text_);
   }
 
   void keep(const Tuned& tuned, const RaceRecord& record) const {

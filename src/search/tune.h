@@ -20,6 +20,9 @@ struct TuneOptions {
   int plans_per_region = 24;
   /// Whether a region with a small share of the estimated time gets fewer.
   bool spares_small_regions = true;
+  /// Whether every call, in any process, must give the same bits. No timing then chooses a plan, and no floats are
+  /// added with atomics.
+  bool deterministic = false;
   /// By default, the graph itself in float64.
   Reference reference;
   /// One for each input. By default, rules_of(graph).

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 import pytest
 import torch
 
+from support import needs_gpu
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache() -> Iterator[None]:
@@ -16,3 +18,10 @@ def private_cache() -> Iterator[None]:
 @pytest.fixture(autouse=True)
 def seeded() -> None:
     torch.manual_seed(0)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
+def device(request: pytest.FixtureRequest) -> Iterator[torch.device]:
+    """Dynamo does not apply this default to the tensors that a compiled function makes, so those name a device."""
+    with torch.device(request.param), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield torch.device(request.param)

@@ -4,19 +4,26 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
+import pytest
 import torch
 from torch.utils import _pytree as pytree
 
 from warpsmith._engine import Graph, Unsupported, explain
-from warpsmith.backend import Options, specializing
+from warpsmith.backend import Options, compile_graph, specializing
 from warpsmith.devices import open_device
 from warpsmith.lowering import Tf32
 from warpsmith.partition import Part, Partition
 from warpsmith.tensors import empty, same_strides
 from warpsmith.tracing import fake_like, new_fake_mode, trace
 
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 CPU = torch.device("cpu")
 TOLERANCES = {torch.float64: 1e-7, torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
+
+
+def compiled(function: Callable[..., Any], fallback: bool = False, **more: Any) -> Callable[..., Any]:
+    options = {"device": "sim" if torch.get_default_device().type == "cpu" else "auto", "fallback": fallback}
+    return torch.compile(function, backend=compile_graph, options=options, **{"fullgraph": True, **more})
 
 
 def evaluate(graph: Graph, *inputs: torch.Tensor) -> list[torch.Tensor]:

@@ -3,7 +3,6 @@
 import copy
 import logging
 import warnings
-from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -14,18 +13,9 @@ from torch import nn
 from torch.multiprocessing.reductions import StorageWeakRef
 
 import warpsmith
-from support import assert_same
+from support import assert_same, compiled, needs_gpu
 from warpsmith import backend, running
 from warpsmith.backend import FallbackWarning, compile_graph
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-
-
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
-def device(request: pytest.FixtureRequest) -> Iterator[torch.device]:
-    """Dynamo does not apply this default to the tensors that a compiled function makes, so those name a device."""
-    with torch.device(request.param), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        yield torch.device(request.param)
 
 
 @pytest.fixture(autouse=True)
@@ -35,11 +25,6 @@ def graphs(monkeypatch: pytest.MonkeyPatch) -> list[Any]:
     tuned, tune = [], backend.tune
     monkeypatch.setattr(backend, "tune", lambda graph, *rest: tuned.append(graph) or tune(graph, *rest))
     return tuned
-
-
-def compiled(function: Callable[..., Any], fallback: bool = False, **more: Any) -> Callable[..., Any]:
-    options = {"device": "sim" if torch.get_default_device().type == "cpu" else "auto", "fallback": fallback}
-    return torch.compile(function, backend=compile_graph, options=options, **{"fullgraph": True, **more})
 
 
 def test_a_function_is_compiled_once(device, graphs):
@@ -430,7 +415,8 @@ def test_tensors_on_the_cpu_need_the_simulator_to_be_asked_for(graphs):
         ({"options": {"fallback": "no"}}, "True or False"),
         ({"options": {"budget": float("nan")}}, "number of seconds"),
         ({"options": {"device": "cuda"}}, "not on a GPU"),
-        ({"mode": "max-autotune"}, "no mode 'max-autotune'"),
+        ({"options": {"plans": 0}}, "positive number of plans"),
+        ({"mode": "fastest"}, "no mode 'fastest'; its modes are default, "),
     ],
 )
 def test_bad_settings_are_named(settings, message):

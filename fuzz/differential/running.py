@@ -1,0 +1,97 @@
+"""Makes one call of a program, in eager mode, compiled, or in float64."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
+
+from .programs import DTYPE_NAMES, SEED_OF_GRADIENT, Call, Program
+
+_MOST_ELEMENTS = 20_000
+_DTYPES = {short: getattr(torch, name) for short, name in DTYPE_NAMES.items()}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    tensors: dict[str, torch.Tensor]  # results, gradients, and the arguments' memory afterwards
+    sharing: list[int]  # for each memory and result, the first of them with the same storage
+
+
+def function_of(program: Program, wide: bool = False) -> Callable[..., Any]:
+    scope: dict[str, Any] = {"__name__": "fuzzed", "torch": torch, "F": F, "checkpoint": checkpoint}
+    scope |= dict.fromkeys(_DTYPES, torch.float64) if wide else _DTYPES
+    exec(program.function(), scope)
+    function: Callable[..., Any] = scope["function"]
+    return function
+
+
+def run(
+    program: Program, call: Call, function: Callable[..., Any], device: str, wide: "InFloat64 | None" = None
+) -> Outcome:
+    memory: dict[str, Any] = {}
+    exec(program.memory(call), {"torch": torch, **_DTYPES}, memory)
+    memory = {name: x.double() if wide and x.is_floating_point() else x.to(device) for name, x in memory.items()}
+    arguments = eval(program.arguments(call), {}, memory)
+    with wide.active() if wide else contextlib.nullcontext():
+        with torch.autocast(device, torch.bfloat16, enabled=program.autocast and not wide):
+            results = function(*arguments)
+        tensors = dict(zip(program.outputs, results, strict=True))
+        if ends := [y for y in results if y.requires_grad]:
+            torch.autograd.backward(ends, [eval(SEED_OF_GRADIENT, {"torch": torch, "y": y}) for y in ends])
+    tensors = {f"the result {name}": y for name, y in tensors.items()}
+    for name, x in zip(program.inputs, arguments, strict=False):
+        if x.requires_grad:
+            tensors[f"the gradient of {name}"] = torch.zeros_like(x) if x.grad is None else x.grad
+    tensors |= {f"the memory of {name}": x for name, x in memory.items()}
+    storages = [x.untyped_storage()._cdata for x in (*memory.values(), *results)]
+    return Outcome({name: x.detach().cpu() for name, x in tensors.items()}, list(map(storages.index, storages)))
+
+
+def is_valid(program: Program) -> list[torch.Tensor] | None:
+    """The first call's results, if eager mode can make every call, and the results are small and finite."""
+    function = function_of(program)
+    try:
+        outcomes = [run(program, call, function, "cpu").tensors for call in program.calls]
+        run(program, program.calls[0], function_of(program, wide=True), "cpu", InFloat64())
+    except (RuntimeError, IndexError, ValueError, TypeError, ZeroDivisionError, NameError):
+        return None
+    if not all(x.numel() <= _MOST_ELEMENTS and x.isfinite().all() for each in outcomes for x in each.values()):
+        return None
+    return list(outcomes[0].values())[: len(program.outputs)]
+
+
+class InFloat64(TorchDispatchMode):
+    """With `bits`, each result is rounded to that many, on a grid that `stretch` moves. Like real rounding this keeps
+    equal values equal, makes ties, and leaves alone what is exact in the narrow type."""
+
+    def __init__(self, bits: int | None = None, stretch: float = 1.0) -> None:
+        super().__init__()
+        self._bits, self._stretch = bits, stretch
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        torch.set_default_dtype(torch.float64)
+        try:
+            with self if self._bits else contextlib.nullcontext():
+                yield
+        finally:
+            torch.set_default_dtype(torch.float32)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        for x in result if isinstance(result, tuple | list) else [result]:
+            if isinstance(x, torch.Tensor) and x.is_floating_point() and not func.is_view and 0 not in x.stride():
+                # One bit fewer than the type has, so that the noise reaches further than a kernel's rounding.
+                noisy = self._rounded(x * self._stretch, -1) / self._stretch
+                x.data.copy_(torch.where(self._rounded(x, 0) == x, x, noisy))
+        return result
+
+    def _rounded(self, x: torch.Tensor, more_bits: int) -> torch.Tensor:
+        fraction, exponent = torch.frexp(x)
+        scale = 2.0 ** ((self._bits or 0) + more_bits)
+        return torch.ldexp((fraction * scale).round() / scale, exponent)

@@ -1,0 +1,67 @@
+"""Finds the calls that eager PyTorch refuses for their operands' types, although its fake tensors take them."""
+
+import contextlib
+import re
+from typing import Any
+
+import torch
+from torch import fx
+from torch._ops import OpOverload
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import _disable_current_modes
+
+# A kernel that PyTorch merely lacks for a type is no reason to refuse it.
+_ABOUT_TYPES = re.compile(r"^(?!.*not implemented for).*(type|bool|integer)", re.IGNORECASE)
+_LONGEST_KEPT = 8
+
+_answers: dict[str, str | None] = {}
+
+
+def refusal(node: fx.Node) -> str | None:
+    """Eager mode's error, found by calling the real operator on a few zeros. Asked once for each set of types."""
+    op = node.target
+    leaves, structure = pytree.tree_flatten(fx.map_arg((node.args, node.kwargs), lambda each: each.meta.get("val")))
+    fakes = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+    dtypes = {fake.dtype for fake in fakes}
+    # A gradient's operands have the types that the forward operator's fake results had, and not its real ones.
+    if not isinstance(op, OpOverload) or op.namespace != "aten" or "backward" in op.name():
+        return None
+    if len(dtypes) < 2 and all(dtype.is_floating_point for dtype in dtypes):
+        return None
+    if any(dtype.is_floating_point and dtype.itemsize == 1 for dtype in dtypes):
+        return None
+    key = repr((op, structure, [_kind_of(leaf) for leaf in leaves]))
+    if key not in _answers:
+        sizes = {_number(size) for fake in fakes for size in fake.shape}
+        # An index of zero would fail a GPU's assertion on an empty axis.
+        if 0 in sizes or None in sizes or (any(fake.is_cuda for fake in fakes) and not torch.cuda.is_available()):
+            return None
+        _answers[key] = _error_of(op, leaves, structure, sizes)
+    return _answers[key]
+
+
+def _kind_of(leaf: Any) -> Any:
+    if isinstance(leaf, torch.Tensor):
+        return leaf.dtype, leaf.device, leaf.ndim == 0
+    return (type(leaf), leaf < 0) if type(leaf) in (int, float) else leaf
+
+
+def _number(value: Any) -> Any:
+    return value.node.hint if isinstance(value, torch.types.py_sym_types) else value
+
+
+def _error_of(op: OpOverload, leaves: list[Any], structure: pytree.TreeSpec, sizes: set[int]) -> str | None:
+    def shrunk(leaf: Any) -> Any:
+        if isinstance(leaf, torch.Tensor):
+            return torch.zeros([shrunk(size) for size in leaf.shape], dtype=leaf.dtype, device=leaf.device)
+        number = _number(leaf)
+        return min(number, _LONGEST_KEPT) if type(number) is int and number in sizes else number
+
+    with _disable_current_modes(), torch._C._DisableAutocast(), torch.no_grad(), contextlib.suppress(TypeError):
+        try:
+            args, kwargs = pytree.tree_unflatten([shrunk(leaf) for leaf in leaves], structure)
+            op(*args, **kwargs)
+        except (RuntimeError, IndexError, ValueError) as error:
+            message = str(error).partition("\n")[0]
+            return f"eager mode refuses it: {message}" if _ABOUT_TYPES.match(message) else None
+    return None

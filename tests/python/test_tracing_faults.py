@@ -1,0 +1,133 @@
+"""Code that PyTorch traces as something else than it is in eager mode, or can't trace."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
+
+import warpsmith
+from support import assert_same, compiled, gradients_of, on_evaluator
+from warpsmith.backend import FallbackWarning
+
+
+@pytest.fixture(autouse=True)
+def fresh_dynamo():
+    torch.compiler.reset()
+
+
+def with_gradients(function, *inputs):
+    inputs = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
+    result = function(*inputs)
+    seed = (torch.arange(result.numel()) % 5 - 1.5).view(result.shape)
+    return result, torch.autograd.grad(result, [x for x in inputs if x.requires_grad], seed)
+
+
+def test_a_dropout_that_drops_nothing_is_its_operand(device):
+    def function(x, y):
+        F.dropout(x, 0.3, training=False).mul_(3)
+        kept = torch.dropout(y, 0.0, True)
+        y.add_(1)
+        return kept * x
+
+    ours = torch.randn(6), torch.randn(6)
+    theirs = [x.clone() for x in ours]
+    assert_same((compiled(function)(*ours), ours), (function(*theirs), theirs))
+
+
+@pytest.mark.parametrize(
+    ("mode", "shape", "scales"),
+    [("nearest", (4, 6), (1.2, 1.5)), ("nearest-exact", (4,), (2.2,)), ("bilinear", (4, 3), (1.2, 1.3))],
+)
+def test_a_scale_factor_that_eager_mode_may_ignore(device, mode, shape, scales):
+    def function(x):
+        return F.interpolate(x, scale_factor=scales, mode=mode)
+
+    x = torch.randn(1, 2, *shape)
+    with pytest.warns(FallbackWarning, match="interpolate|upsample"):
+        assert_same(with_gradients(compiled(function, fallback=True), x), with_gradients(function, x))
+
+
+def test_one_hot_checks_its_labels():
+    fast = compiled(lambda labels: F.one_hot(labels, 3) * 2)
+    assert_same(fast(torch.tensor([2, 0])), torch.tensor([[0, 0, 2], [2, 0, 0]]))
+    for label in (3, -1):
+        with pytest.raises(warpsmith.Error):
+            fast(torch.tensor([0, label]))
+
+
+def test_an_index_that_is_a_tensor_of_no_axes(device):
+    def function(table, cache, t, rows):
+        cache[t, 1:] = table[..., t][:2]
+        cache[:, t] += 1
+        return table[t] * cache[t, t] + table[None, rows, t].sum()
+
+    fast = compiled(function)
+    for t in (1, -1):
+        ours = torch.randn(4, 5), torch.randn(3, 3), torch.tensor(t), torch.tensor([3, 0])
+        theirs = [x.clone() for x in ours]
+        assert_same((fast(*ours), ours), (function(*theirs), theirs))
+
+
+def test_a_view_that_such_an_index_selects_stays_a_view(device):
+    def function(x, t):
+        row = x[t]
+        x.mul_(2)
+        return row + 1
+
+    x = torch.ones(3, 2)
+    with pytest.warns(FallbackWarning, match="no axes"):
+        assert compiled(function, fallback=True)(x, torch.tensor(1)).tolist() == [3, 3]
+
+
+def test_a_checkpoint_recomputes_attention_and_dropout_in_kernels(device):
+    def block(x):
+        return F.dropout(x, 0.5) + 0.001 * F.scaled_dot_product_attention(x, x, x)
+
+    x = torch.ones(1, 1, 16, 16, requires_grad=True)
+    y = compiled(lambda x: checkpoint(block, x, use_reentrant=False))(x)
+    assert {saved.dtype for saved in y.grad_fn.saved_tensors if saved.data_ptr() != x.data_ptr()} == {torch.int32}
+    assert 0.3 < (y > 1).float().mean() < 0.7
+    assert_same(torch.autograd.grad(y.sum(), x)[0], y.detach())
+
+
+@pytest.mark.filterwarnings("ignore::warpsmith.backend.FallbackWarning")
+@pytest.mark.parametrize("budget", [0.0, 0.3])
+def test_a_memory_budget_draws_nothing_again(device, budget):
+    x = torch.ones(8, 16, requires_grad=True)
+    with torch._functorch.config.patch(activation_memory_budget=budget):
+        y = compiled(lambda x: F.dropout(x, 0.5) * torch.rand(8, 16, device=x.device), fallback=True)(x)
+        assert_same(torch.autograd.grad(y.sum(), x)[0], y.detach())
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate"])
+@pytest.mark.parametrize("pads", [(3, 2), (2, -1, 0, 3), (-1, 1, 2, 0, 1, 1)])
+def test_gradients_of_padding(mode, pads):
+    function = gradients_of(lambda x: F.pad(x, pads, mode), [True])
+    x = torch.randn(2, *(2, 4, 5)[-len(pads) // 2 :])
+    assert_same(on_evaluator(function, x), function(x))
+
+
+def test_ldexp_over_its_whole_range(device):
+    def function(x, y, n):
+        return torch.ldexp(x, n), torch.ldexp(y, n * 14)
+
+    x = torch.tensor([1e-30, 0, 1e38, 3, 1e-44, -1, torch.inf])
+    y = torch.tensor([1e-300, 0, 1e300, 3, 5e-324, -1, torch.inf], dtype=torch.float64)
+    n = torch.tensor([140, 140, -149, -77, 149, 5000, -5000])
+    with np.errstate(over="ignore"):
+        exact = [torch.from_numpy(np.ldexp(a.cpu().numpy(), b.cpu().numpy())) for a, b in ((x, n), (y, n * 14))]
+    torch.testing.assert_close([each.cpu() for each in compiled(function)(x, y, n)], exact, rtol=0, atol=0)
+
+
+def test_casts_to_integers_are_accepted():
+    def function(x, wide):
+        copied = torch.zeros(4, dtype=torch.int16).copy_(x)
+        return x.cumsum(0, dtype=torch.int32), x.long(), x.to(torch.uint8), copied, wide.int()
+
+    inputs = torch.tensor([3.0, 5, 2.5, 6]), torch.tensor([-3.5, 5, 2, 6], dtype=torch.float64)
+    result = warpsmith.optimize(function, inputs, device="sim")
+    assert result.verdict.accepted, result.verdict.reason
+    assert_same(result(*inputs), function(*inputs))
+    with pytest.raises(warpsmith.InputError, match="negated view"):
+        result(torch._neg_view(inputs[0]), inputs[1])
