@@ -436,7 +436,7 @@ class _Compiler:
 
     def _tune_exactly(self, part: Part, examples: Sequence[torch.Tensor], kept: list[bool], options: TuneOptions) -> Tuned | None:
         graph = part.graph(examples, self._tf32)
-        options.rules = rules_from(graph, examples, kept)
+        options.rules = rules_from(graph, examples, kept, lend=True)
         tuned = tune(graph, part.module, self._device, options)
         if tuned.verdict.accepted:
             for region in tuned.regions:

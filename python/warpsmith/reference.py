@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -13,13 +14,17 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from warpsmith._engine import Graph, TensorSpec, Undecided, axes_to_slice
+from warpsmith.blockwise import Blockwise, Value, block, blocks_of
 from warpsmith.casts import with_defined_casts
 from warpsmith.tensors import TORCH_DTYPES, empty
-from warpsmith.tracing import aten
+from warpsmith.tracing import aten, results
 from warpsmith.user_code import first_line
 
 Function = Callable[..., Sequence[torch.Tensor]]
 Piece = tuple[int, int, int, int, int]
+
+# In a block of a large tensor.
+MOST_ELEMENTS = 1 << 23
 
 _NARROW = (torch.float8_e4m3fn, torch.float8_e5m2, torch.float16, torch.bfloat16)
 
@@ -65,7 +70,20 @@ class _Float64(TorchDispatchMode):
             with contextlib.suppress(RuntimeError):
                 return func(*args)
             return func(args[0].contiguous(), args[1])
-        return func(*args, **kwargs)
+        result = func(*args, **kwargs)
+        is_narrow = isinstance(result, torch.Tensor) and result.is_floating_point() and result.dtype != torch.float64
+        return _instead_of_default_type(func, args, kwargs, result) if is_narrow else result
+
+
+def _instead_of_default_type(func: OpOverload, args: Any, kwargs: Any, result: torch.Tensor) -> Any:
+    """With no float to take its type from, an operator gave the default one. That belongs to the whole process."""
+    if any(formal.name == "dtype" and formal.kwarg_only for formal in func._schema.arguments):
+        return func(*args, **{**kwargs, "dtype": torch.float64})
+    if torch.Tag.pointwise in func.tags:
+        return func(*pytree.tree_map_only(torch.Tensor, torch.Tensor.double, args), **kwargs)
+    if args and isinstance(args[0], torch.Tensor) and not (args[0].is_floating_point() or args[0].is_complex()):
+        return func(args[0].double(), *args[1:], **kwargs)
+    return result.double()
 
 
 def _unfolds_quickly(convolution: dict[str, Any]) -> bool:
@@ -100,52 +118,76 @@ def _scaled_product(named: dict[str, Any]) -> torch.Tensor:
 
 
 def _attention(func: OpOverload, named: dict[str, Any]) -> tuple[torch.Tensor | None, ...]:
-    """The library calls that attention is traced as take no float64. This gives the results that hold values."""
+    """The library calls that attention is traced as take no float64. This gives the results that hold values, from
+    the scores of a run of queries at a time."""
     query = named["query"]
     sharers = query.shape[1] // named["key"].shape[1]
     key, value = (named[name].repeat_interleave(sharers, 1) for name in ("key", "value"))
     scale = query.shape[-1] ** -0.5 if named["scale"] is None else named["scale"]
-    scores = (query @ key.mT).mul_(scale)
-    if (mask := named.get("attn_mask", named.get("attn_bias"))) is not None:
-        scores += mask
-    if named["is_causal"]:
-        scores.masked_fill_(scores.new_ones(scores.shape[-2:], dtype=torch.bool).triu(1), -math.inf)
+    mask = named.get("attn_mask", named.get("attn_bias"))
+    step = max(MOST_ELEMENTS // max(math.prod(key.shape[:3]), 1), 1)
+    runs = [slice(first, min(first + step, query.shape[2])) for first in range(0, max(query.shape[2], 1), step)]
+
+    def scores_of(run: slice) -> Any:
+        scores = (query[:, :, run] @ key.mT).mul_(scale)
+        if mask is not None:
+            scores += mask[..., run, :] if mask.ndim > 1 and mask.shape[-2] > 1 else mask
+        if named["is_causal"]:
+            scores.masked_fill_(scores.new_ones(scores.shape[-2:], dtype=torch.bool).triu(1 + run.start), -math.inf)
+        return scores
+
     if "logsumexp" not in named:
-        rows = scores.logsumexp(-1, keepdim=True)
-        rows.masked_fill_(rows == -math.inf, 0)
-        output = scores.sub_(rows).exp_() @ value
+        output, rows = query.new_empty(*query.shape[:3], value.shape[3]), query.new_empty(*query.shape[:3], 1)
+        for run in runs:
+            scores = scores_of(run)
+            total = scores.logsumexp(-1, keepdim=True)
+            rows[:, :, run] = total.masked_fill_(total == -math.inf, 0)
+            output[:, :, run] = scores.sub_(total).exp_() @ value
         rows = rows if "cudnn" in func.name() else rows[..., 0]
         return output, torch.nn.functional.pad(rows, (0, -rows.shape[-1] % 32)) if "efficient" in func.name() else rows
-    gradient = named.get("grad_out", named.get("grad_out_"))
-    weights = scores.sub_(named["logsumexp"].flatten(2)[..., : query.shape[2], None]).exp_()
-    of_scores = (gradient @ value.mT).sub_((gradient * named["out"]).sum(-1, keepdim=True)).mul_(weights)
-    of_key, of_value = of_scores.mT @ query * scale, weights.mT @ gradient
-    return of_scores @ key * scale, *(x.unflatten(1, (-1, sharers)).sum(2) for x in (of_key, of_value)), of_scores
+    of_query, of_key, of_value = (x.new_zeros(x.shape) for x in (query, key, value))
+    of_mask = query.new_empty(*query.shape[:3], key.shape[2]) if named.get("grad_input_mask", [False])[-1] else None
+    for run in runs:
+        gradient = named.get("grad_out", named.get("grad_out_"))[:, :, run]
+        weights = scores_of(run).sub_(named["logsumexp"].flatten(2)[..., run, None]).exp_()
+        along_output = (gradient * named["out"][:, :, run]).sum(-1, keepdim=True)
+        of_scores = (gradient @ value.mT).sub_(along_output).mul_(weights)
+        of_query[:, :, run] = of_scores @ key * scale
+        of_key += of_scores.mT @ query[:, :, run] * scale
+        of_value += weights.mT @ gradient
+        if of_mask is not None:
+            of_mask[:, :, run] = of_scores
+    return of_query, *(x.unflatten(1, (-1, sharers)).sum(2) for x in (of_key, of_value)), of_mask
 
 
-class _Traced(fx.Interpreter):
-    """Runs a traced module on tensors whose strides, and perhaps types, are not the traced ones."""
+def _apply(node: fx.Node, args: Any, kwargs: Any, widened: bool) -> Any:
+    """Runs a traced operator on tensors whose strides, and perhaps types, are not the traced ones."""
+    op: Any = node.target
+    if op in (aten.view.default, aten._unsafe_view.default):
+        return aten.reshape(*args)
+    if op in (aten.as_strided.default, aten.as_strided_copy.default, aten.as_strided_scatter.default):
+        return op(_laid_out_like(node.all_input_nodes[0].meta["val"], args[0]), *args[1:], **kwargs)
+    if widened and op is aten.view.dtype:
+        with _disable_current_modes():
+            return _widened(op(aten._to_copy(args[0], dtype=node.all_input_nodes[0].meta["val"].dtype), args[1]))
+    if widened and isinstance(op, OpOverload) and op.name().startswith("aten::_scaled_dot_product_"):
+        return _attention(op, _by_name(op, *pytree.tree_map(_widened, (args, kwargs))))
+    return op(*args, **kwargs)
 
-    def __init__(self, module: fx.GraphModule, widened: bool) -> None:
-        super().__init__(module)
-        self.extra_traceback = False
-        self._widened = widened
 
-    def run_node(self, n: fx.Node) -> Any:
-        op: Any = n.target
-        if not isinstance(op, OpOverload):
-            return super().run_node(n)
-        args, kwargs = self.fetch_args_kwargs_from_env(n)
-        if op in (aten.view.default, aten._unsafe_view.default):
-            return aten.reshape(*args)
-        if op in (aten.as_strided.default, aten.as_strided_copy.default, aten.as_strided_scatter.default):
-            return op(_laid_out_like(n.all_input_nodes[0].meta["val"], args[0]), *args[1:], **kwargs)
-        if self._widened and op is aten.view.dtype:
-            with _disable_current_modes():
-                return _widened(op(aten._to_copy(args[0], dtype=n.all_input_nodes[0].meta["val"].dtype), args[1]))
-        if self._widened and op.name().startswith("aten::_scaled_dot_product_"):
-            return _attention(op, _by_name(op, args, kwargs))
-        return op(*args, **kwargs)
+def _by_blocks(module: fx.GraphModule, inputs: Sequence[Any], widened: bool, most: int) -> Iterator[tuple[int, Value]]:
+    def apply(node: fx.Node, args: Any, kwargs: Any) -> Any:
+        with _Float64() if widened else contextlib.nullcontext():
+            return _apply(node, args, kwargs, widened)
+
+    return Blockwise(module, apply, most, exact=widened).results(inputs)
+
+
+def _run_whole(module: fx.GraphModule, inputs: Sequence[Any], widened: bool) -> list[Any]:
+    # A trace already holds autocast's casts.
+    with torch._C._DisableAutocast():
+        found = dict(_by_blocks(module, inputs, widened, sys.maxsize))
+    return [found.get(place, constant) for place, constant in enumerate(results(module))]
 
 
 def _laid_out_like(traced: torch.Tensor, tensor: Any) -> Any:
@@ -154,26 +196,20 @@ def _laid_out_like(traced: torch.Tensor, tensor: Any) -> Any:
 
 
 def in_own_precision(function: Function, inputs: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
-    if not isinstance(function, fx.GraphModule):
-        return function(*inputs)
-    # A trace already holds autocast's casts.
-    with torch._C._DisableAutocast():
-        outputs: Sequence[torch.Tensor] = _Traced(function, widened=False).run(*inputs)
-    return outputs
+    return _run_whole(function, inputs, False) if isinstance(function, fx.GraphModule) else function(*inputs)
 
 
 def in_float64(function: Function, inputs: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
-    if isinstance(function, fx.GraphModule):
-        function = _Traced(function, widened=True).run
     # Code that casts to an 8-bit input's dtype must still round. Each operator widens what it reads.
     wide = [tensor if tensor.itemsize == 1 else _widened(tensor) for tensor in inputs]
-    default = torch.get_default_dtype()
-    torch.set_default_dtype(torch.float64)
-    try:
-        with _Float64():
-            return function(*wide)
-    finally:
-        torch.set_default_dtype(default)
+    if isinstance(function, fx.GraphModule):
+        return _run_whole(function, wide, True)
+    with _Float64():
+        return function(*wide)
+
+
+def _exact_type(dtype: torch.dtype) -> torch.dtype:
+    return torch.float64 if dtype.is_floating_point else torch.int64
 
 
 def _rows(tensor: torch.Tensor, axis: int, first: int, count: int, rows: int) -> torch.Tensor:
@@ -206,12 +242,44 @@ class Reference:
     def __call__(self, spans: Sequence[torch.Tensor | None], with_eager: bool) -> Iterator[Piece]:
         inputs = [self._tensor(span, spec) for span, spec in zip(spans, self._inputs, strict=True)]
         try:
+            started = False
+            if isinstance(self._function, fx.GraphModule):
+                try:
+                    for piece in self._blocks(self._function, inputs, with_eager):
+                        started = True
+                        yield piece
+                    return
+                except torch.OutOfMemoryError:
+                    if started:
+                        raise
             yield from self._pieces(inputs, with_eager)
         except Exception as error:
             raise Undecided(f"the float64 reference failed with {first_line(error)}") from error
         finally:
             if self._device.type == "cuda":
                 torch.cuda.empty_cache()
+
+    def _blocks(self, module: fx.GraphModule, inputs: list[torch.Tensor], with_eager: bool) -> Iterator[Piece]:
+        """Each output as soon as it is known, a block at a time. No weight is ever whole in float64."""
+        exact_results = _by_blocks(module, inputs, True, MOST_ELEMENTS)
+        eager_results = _by_blocks(module, inputs, False, MOST_ELEMENTS) if with_eager else iter(())
+        for _ in self._outputs:
+            with self._plain_trace():
+                (n, exact), eager = next(exact_results), None
+                with contextlib.suppress(RuntimeError, StopIteration):
+                    eager = next(eager_results)[1]
+            spec = self._outputs[n]
+            if list(exact.shape) != spec.shape:
+                raise ValueError(f"{spec.name} has the shape {list(exact.shape)}, but was traced as {spec}")
+            own, first = TORCH_DTYPES[spec.dtype], 0
+            for where in blocks_of(spec.shape, MOST_ELEMENTS):
+                with self._plain_trace():
+                    wide, narrow = self._dense(block(exact, spec.shape, *where), _exact_type(own)), None
+                    with contextlib.suppress(RuntimeError):
+                        narrow = None if eager is None else self._dense(block(eager, spec.shape, *where), own)
+                yield n, first, wide.numel(), wide.data_ptr(), 0 if narrow is None else narrow.data_ptr()
+                first += wide.numel()
+            del exact, eager
 
     def _pieces(self, inputs: list[torch.Tensor], with_eager: bool) -> Iterator[Piece]:
         """All rows at once if memory allows, and otherwise in runs that halve until it does."""
@@ -239,16 +307,24 @@ class Reference:
 
     def _compute(self, inputs: list[torch.Tensor], with_eager: bool) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
         def dense(outputs: Sequence[torch.Tensor], dtypes: list[torch.dtype]) -> list[torch.Tensor]:
-            return [output.to(self._device, dtype).contiguous() for output, dtype in zip(outputs, dtypes, strict=True)]
+            return [self._dense(output, dtype) for output, dtype in zip(outputs, dtypes, strict=True)]
 
         own = [TORCH_DTYPES[spec.dtype] for spec in self._outputs]
-        wide = [torch.float64 if dtype.is_floating_point else torch.int64 for dtype in own]
+        wide = [_exact_type(dtype) for dtype in own]
         with self._plain_eager():
             exact = dense(in_float64(self._function, inputs), wide)
             # These are optional, and some of PyTorch's CPU kernels refuse the types that it traces them with.
             with contextlib.suppress(RuntimeError):
                 return exact, dense(in_own_precision(self._function, inputs), own) if with_eager else []
             return exact, []
+
+    def _dense(self, tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+        return tensor.to(self._device, dtype).contiguous()
+
+    @contextlib.contextmanager
+    def _plain_trace(self) -> Iterator[None]:
+        with self._plain_eager(), torch._C._DisableAutocast():
+            yield
 
     @contextlib.contextmanager
     def _plain_eager(self) -> Iterator[None]:

@@ -23,22 +23,30 @@ def torch_device(device: Device) -> torch.device:
     return torch.device("cpu" if device.simulated else device.name)
 
 
-def rules_from(graph: Graph, examples: Sequence[torch.Tensor | None], kept: Sequence[bool]) -> list[InputRule]:
+def rules_from(
+    graph: Graph, examples: Sequence[torch.Tensor | None], kept: Sequence[bool], lend: bool = False
+) -> list[InputRule]:
     """How the judge fills each input. It uses a `kept` example as it is, which suits weights, and inputs that may
     end up as indices or divisors; the caller keeps those alive. It draws the rest afresh, floats at the example's
-    magnitude."""
+    magnitude, unless it may `lend` those that are too large to hold twice."""
     rules = _engine.rules_of(graph)
-    kept = [keep or faults for keep, faults in zip(kept, _engine.inputs_that_can_fault(graph), strict=True)]
-    for rule, spec, example, keep in zip(rules, graph.inputs, examples, kept, strict=True):
+    faults, varied = _engine.inputs_that_can_fault(graph), [False] * len(rules)
+    for n, (rule, spec, example, keep) in enumerate(zip(rules, graph.inputs, examples, kept, strict=True)):
         if example is None or example.numel() == 0:
             continue
         # PyTorch's gradients of pooling and of losses index memory with an int64 that the graph only compares.
-        if keep or example.dtype == torch.int64:
-            rule.address = example.data_ptr()
+        if keep or faults[n] or example.dtype == torch.int64:
+            rule.address, rule.weight = example.data_ptr(), keep
         if example.is_floating_point():
             sample = example.detach().as_strided([min(spec.span, _SAMPLE)], [1]).cpu().double()
             magnitude = float(sample.square().mean().sqrt())
             rule.scale = min(magnitude, 1.0) if 0 < magnitude < math.inf else 1.0
+            # Zeros, as in a call that only warms up, would hide a wrong kernel.
+            varied[n] = lend and list(example.shape) == spec.shape and 0 < float(sample.max() - sample.min()) < math.inf
+    available = [is_varied or rule.address != 0 for rule, is_varied in zip(rules, varied, strict=True)]
+    for rule, example, lent in zip(rules, examples, _engine.inputs_to_lend(graph.inputs, available), strict=True):
+        if lent and example is not None:
+            rule.address = example.data_ptr()
     return rules
 
 
@@ -49,11 +57,7 @@ def prepare_gpu(device: torch.device) -> None:
             raise Undecided("warpsmith can't compile while a CUDA graph is captured; call the function once before")
         # The examples may still be in the making, and the engine can't use memory that PyTorch has cached.
         torch.cuda.synchronize(device)
-        if (
-            torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-            > torch.cuda.mem_get_info(device)[0]
-        ):
-            torch.cuda.empty_cache()
+        torch.cuda.empty_cache()
 
 
 def tune(graph: Graph, function: Function, device: torch.device, options: TuneOptions) -> Tuned:

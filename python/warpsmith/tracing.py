@@ -72,7 +72,7 @@ def free_of_inputs(graph: fx.Graph) -> set[fx.Node]:
     known: set[fx.Node] = set()
     for node in graph.nodes:
         target = node.target
-        if not isinstance(target, OpOverload) or target.namespace != "aten" or node.is_impure():
+        if not isinstance(target, OpOverload) or target.namespace not in ("aten", "prims") or node.is_impure():
             continue
         if torch.Tag.nondeterministic_seeded not in target.tags and known.issuperset(node.all_input_nodes):
             known.add(node)

@@ -38,8 +38,7 @@ class Attention {
     const Axes last = {logits.rank() - 1};
     const Tensor weights = exp(logits - unpad_rows(call_["logsumexp"]).to(logits.dtype()).spread(logits.shape(), last));
     const Tensor along_output = (gradient.wide() * split_heads(call_["out"]).wide()).sum(last);
-    const Tensor of_logits =
-        weights * (pair_with_keys(gradient, value_).wide() - along_output.spread(logits.shape(), last));
+    const Tensor of_logits = weights * (pair_with_keys(gradient, value_) - along_output.spread(logits.shape(), last));
     const Tensor of_products = scaled(of_logits, scale_).to(key_.dtype());
     Results results = {mix_keys(of_products, key_).reshape(call_["query"].shape()), mix_queries(of_products, query_),
                        mix_queries(weights.to(key_.dtype()), gradient)};
@@ -72,7 +71,7 @@ class Attention {
 
   /// [..., query, key], in the compute type.
   Tensor scores() const {
-    Tensor logits = scaled(pair_with_keys(query_, key_).wide(), scale_);
+    Tensor logits = scaled(pair_with_keys(query_, key_), scale_);
     const Shape shape = logits.shape();
     if (const auto name = mask_name()) {
       const Tensor mask =
@@ -84,13 +83,15 @@ class Attention {
     return logits.view(shape, at, less_equal(at.back(), at[heads_.size()]), logits.constant(-INFINITY));
   }
 
-  /// [..., query, feature] with [batch, head, key, feature], folding the features.
+  /// [..., query, feature] with [batch, head, key, feature], folding the features. The sums go into an exponent or a
+  /// difference, so they stay in the compute type even where they reach memory. TF32 holds 16-bit operands exactly.
   Tensor pair_with_keys(const Tensor& rows, const Tensor& keys) const {
     const size_t q = heads_.size();
     const Shape space = joined({part(rows.shape(), 0, q + 1), part(keys.shape(), 2)});
     const Coordinates at = coordinates(space);
     const Tensor left = rows.view(space, joined({part(at, 0, q + 1), {at[q + 2]}}));
-    return (left * keys.view(space, {at[0], at[1], at[q + 1], at[q + 2]})).sum({static_cast<int>(q) + 2});
+    const Tensor right = keys.view(space, {at[0], at[1], at[q + 1], at[q + 2]});
+    return (left.wide() * right.wide()).sum({static_cast<int>(q) + 2}, is_half(keys.dtype()));
   }
 
   /// [..., query, key] with [batch, head, key, feature], folding the keys.

@@ -41,13 +41,17 @@ Precision precision_of(const Graph& graph) {
   Precision precision;
   const std::vector<bool> live = live_nodes(graph);
   std::vector<int64_t> terms(graph.node_count());
+  bool halves_in_tf32 = false;
   for (NodeId id = 0; id < graph.node_count(); ++id) {
     if (!live[id]) continue;
     const Node& node = graph[id];
     for (const NodeId operand : node.operands) terms[id] = std::max(terms[id], terms[operand]);
     terms[id] += folded_length(graph, node);
     precision.reduction_length = std::max(precision.reduction_length, terms[id]);
-    precision.tf32 = precision.tf32 || node.tf32;
+    const bool of_halves = node.tf32 && std::ranges::all_of(graph[node.operands[0]].operands, [&](NodeId factor) {
+                             return is_half(stored_type(graph, factor));
+                           });
+    (of_halves ? halves_in_tf32 : precision.tf32) |= node.tf32;
     const bool computes = node.primitive == Primitive::Elementwise || node.reducer.has_value();
     // Nothing computes in 8 bits, and the reference rounds where a value is cast to them.
     if (computes && is_float(node.dtype) && !is_fp8(node.dtype) &&
@@ -55,6 +59,8 @@ Precision precision_of(const Graph& graph) {
       precision.narrowest = node.dtype;
     }
   }
+  // TF32 holds 16-bit operands exactly, and such a matmul is as good as one that gives 16 bits.
+  precision.tf32 |= halves_in_tf32 && !is_half(precision.narrowest);
   return precision;
 }
 

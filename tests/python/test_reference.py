@@ -5,12 +5,14 @@ import ctypes
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from support import assert_same, gradients_of
-from warpsmith import Undecided
+from warpsmith import Undecided, reference
 from warpsmith._engine import axes_to_slice
 from warpsmith.problem import from_callable
 from warpsmith.reference import Reference, in_float64
+from warpsmith.tensors import spec_of
 from warpsmith.tracing import fake_like, new_fake_mode, trace
 
 
@@ -88,3 +90,74 @@ def test_a_reference_too_large_for_memory_runs_in_pieces():
             (ctypes.c_double * count).from_address(exact), dtype=whole.dtype
         )
     assert_same(whole.view(7, 3, 5), x.double() @ w.double())
+
+
+def test_the_default_type_is_never_changed():
+    def function(n):
+        assert torch.get_default_dtype() == torch.float32
+        return [n / 3, n.sin(), n * 0.1, torch.arange(3) * torch.linspace(0, 0.1, 3), torch.ones(3) / 3, n.logsumexp(0)]
+
+    n = torch.arange(3)
+    x = n.double()
+    exact = [x / 3, x.sin(), x * 0.1, x * x / 20, torch.ones_like(x) / 3, x.logsumexp(0)]
+    assert_same(in_float64(function, [n]), exact, tolerance=1e-15)
+
+
+class LargestFloat64(TorchDispatchMode):
+    elements = 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **(kwargs or {}))
+        if isinstance(result, torch.Tensor) and result.dtype == torch.float64:
+            self.elements = max(self.elements, result.untyped_storage().nbytes() // 8)
+        return result
+
+
+def language_model(tokens, table, gate, up, bias):
+    x = F.embedding(tokens, table)
+    x = x + (F.silu(F.linear(x, gate, bias)) * F.linear(x, up)) @ up
+    x = F.scaled_dot_product_attention(*[x[None]] * 3, is_causal=True)[0]
+    logits = F.linear(x, table).float()
+    return logits, (logits - logits.amax(-1, keepdim=True)).softmax(-1), logits.logsumexp(-1)
+
+
+def loss_gradients(tokens, table, gate, up, bias):
+    def loss(x, table):
+        return F.cross_entropy(F.linear(x, table).float(), tokens.flatten())
+
+    return gradients_of(loss, [True, True])(gate[:24], table)
+
+
+@pytest.mark.parametrize("function", [language_model, loss_gradients])
+def test_large_tensors_are_never_whole_in_float64(function, monkeypatch):
+    inputs = [torch.randint(150, (2, 12)), *(torch.randn(shape) / 4 for shape in ((150, 4), (70, 4), (70, 4), (70,)))]
+    module, largest = traced(function, *inputs), LargestFloat64()
+    expected = in_float64(module, inputs)
+    specs = [[spec_of("", x) for x in tensors] for tensors in (inputs, module(*inputs))]
+    monkeypatch.setattr(reference, "MOST_ELEMENTS", 160)
+    spans = [x.flatten().view(torch.uint8) for x in inputs]
+    with largest:
+        pieces = [
+            (
+                n,
+                first,
+                (ctypes.c_double * count).from_address(exact)[:],
+                (ctypes.c_float * count).from_address(eager)[:],
+            )
+            for n, first, count, exact, eager in Reference(module, *specs, torch.device("cpu"))(spans, True)
+        ]
+    assert largest.elements <= (160 if function is language_model else 24 * 150)
+    for n, whole in enumerate(expected):
+        own = sorted(piece[1:] for piece in pieces if piece[0] == n)
+        for field, tolerance in ((1, 1e-12), (2, 1e-4)):
+            found = torch.tensor([x for piece in own for x in piece[field]], dtype=torch.float64)
+            assert_same(found, whole.flatten(), tolerance, strides=False)
+
+
+def test_attention_gradients_by_runs_of_queries(monkeypatch):
+    mask = torch.randn(5, 7)
+    function = gradients_of(lambda q, k, v, m: F.scaled_dot_product_attention(q, k, v, m), [True] * 3 + [False])
+    inputs = [torch.randn(2, 2, 5, 8), torch.randn(2, 2, 7, 8), torch.randn(2, 2, 7, 8), mask]
+    monkeypatch.setattr(reference, "MOST_ELEMENTS", 60)
+    exact = function(*(tensor.double() for tensor in inputs))
+    assert_same(in_float64(traced(function, *inputs), inputs), exact, strides=False)

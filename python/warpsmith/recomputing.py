@@ -1,0 +1,135 @@
+"""Makes the values that a backward pass computes again agree with those of the forward pass.
+
+A gradient may compare such a value with a saved one that was made from it, or subtract the two, as those of amax and
+logsumexp do. Elementwise work is pinned, so the engine gives it the same bits in both graphs. A matmul or a reduction
+may be summed in another order, so it is saved wherever it would meet something that was made from it.
+"""
+
+import functools
+import operator
+from collections.abc import Callable, Iterable
+
+import torch
+from torch import fx
+from torch._ops import OpOverload
+from torch.utils import _pytree as pytree
+from torch.utils.checkpoint import CheckpointPolicy
+
+from warpsmith.tracing import add_call, aten, placeholders
+
+Halves = tuple[fx.GraphModule, fx.GraphModule]
+
+PIN = torch.ops.prims.convert_element_type.default
+
+# These only choose among their operands' elements, or convert them.
+_EXACT = frozenset(
+    getattr(aten, name)
+    for names in (
+        "_to_copy _unsafe_view clone copy detach lift_fresh_copy where masked_fill cat stack constant_pad_nd",
+        "flip roll repeat tril triu index index_select gather embedding slice_scatter select_scatter",
+        "amax amin max min max_pool2d_with_indices empty_like full_like ones_like zeros_like new_zeros",
+    )
+    for name in names.split()
+)
+# Saving only what meets a saved value may take a round for each step back to the sum, and a round is a partition.
+_SPARING_ROUNDS = 3
+
+
+def agreeing(joint: fx.GraphModule, partition: Callable[[], Halves]) -> Halves:
+    """`partition` cuts `joint` in two, heeding the nodes that are marked to be saved."""
+    saved: set[str] = set()
+    for rounds in range(len(joint.graph.nodes)):
+        forward, backward = partition()
+        meeting, sums = _disputed(forward, backward)
+        more = (meeting - saved if rounds < _SPARING_ROUNDS else set()) or sums - saved
+        if not more:
+            break
+        saved |= more
+        for node in joint.graph.nodes:
+            if node.name in more:
+                node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+    pinned = {node.name for node in _recomputed(forward, backward) if _rounds(node) and _is_pointwise(node)}
+    return _with_pins(forward, pinned), _with_pins(backward, pinned)
+
+
+def recomputes(forward: fx.GraphModule, backward: fx.GraphModule) -> bool:
+    """Whether both passes compute some float. Attention's scores are such."""
+    attends = any("_scaled_dot_product_" in str(node.target) for node in backward.graph.nodes)
+    return attends or any(map(_rounds, _recomputed(forward, backward)))
+
+
+def _recomputed(forward: fx.GraphModule, backward: fx.GraphModule) -> list[fx.Node]:
+    """Nodes of the backward graph, which keep the names that they have in the forward one."""
+    targets = {node.name: node.target for node in forward.graph.nodes if node.op == "call_function"}
+    return [node for node in backward.graph.nodes if targets.get(node.name) is node.target]
+
+
+def _holds_floats(node: fx.Node) -> bool:
+    return any(isinstance(x, torch.Tensor) and x.is_floating_point() for x in pytree.tree_leaves(node.meta.get("val")))
+
+
+def _is_pointwise(node: fx.Node) -> bool:
+    is_tagged = isinstance(node.target, OpOverload) and torch.Tag.pointwise in node.target.tags
+    return is_tagged and isinstance(node.meta.get("val"), torch.Tensor)
+
+
+def _is_alias(node: fx.Node) -> bool:
+    return node.target is operator.getitem or (isinstance(node.target, OpOverload) and node.target.is_view)
+
+
+def _rounds(node: fx.Node) -> bool:
+    return _holds_floats(node) and not _is_alias(node) and getattr(node.target, "overloadpacket", None) not in _EXACT
+
+
+def _union(masks: Iterable[int]) -> int:
+    return functools.reduce(operator.or_, masks, 0)
+
+
+def _disputed(forward: fx.GraphModule, backward: fx.GraphModule) -> tuple[set[str], set[str]]:
+    """The names of the recomputed values that meet a saved one with a recomputed sum behind both, and of those sums.
+    Each sum has a bit in the masks."""
+    recomputed = {node.name: node for node in _recomputed(forward, backward)}
+    sums = [
+        name
+        for name, node in recomputed.items()
+        if _rounds(node) and not _is_pointwise(node) and any(map(_holds_floats, node.all_input_nodes))
+    ]
+    bits = {name: 1 << place for place, name in enumerate(sums)}
+    behind: dict[str, int] = {}
+    for node in forward.graph.nodes:
+        behind[node.name] = bits.get(node.name, 0) | _union(behind[each.name] for each in node.all_input_nodes)
+
+    # What comes from a gradient is in neither: it scales the others, and is never expected to equal them.
+    first = {node: behind[node.name] for node in placeholders(backward) if node.name in behind}
+    again = dict.fromkeys(first, 0)
+    pending: list[tuple[fx.Node, int]] = []
+    for node in backward.graph.nodes:
+        if node.op in ("placeholder", "output"):
+            continue
+        operands = [each for each in node.all_input_nodes if each in first]
+        as_saved, as_recomputed = _union(first[each] for each in operands), _union(again[each] for each in operands)
+        # A dispute that an operand already holds is settled there.
+        clash = as_saved & as_recomputed & ~_union(first[each] & again[each] for each in operands)
+        pending += [(each, clash) for each in operands if again[each] & clash]
+        if len(operands) == len(node.all_input_nodes):
+            first[node], again[node] = as_saved, as_recomputed | bits.get(node.name, 0)
+
+    clashes, meeting = _union(clash for _, clash in pending), set()
+    while pending:
+        node, clash = pending.pop()
+        if node.name in recomputed and not _is_alias(node):
+            meeting.add(node.name)
+        else:
+            pending += [(each, clash) for each in node.all_input_nodes if again[each] & clash]
+    return meeting, {name for name, bit in bits.items() if bit & clashes}
+
+
+def _with_pins(module: fx.GraphModule, names: set[str]) -> fx.GraphModule:
+    for node in [node for node in module.graph.nodes if node.name in names]:
+        users = list(node.users)
+        with module.graph.inserting_after(node):
+            pin = add_call(module.graph, node.meta["val"], PIN, node, node.meta["val"].dtype)
+        for user in users:
+            user.replace_input_with(node, pin)
+    module.recompile()
+    return module

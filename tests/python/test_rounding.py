@@ -1,0 +1,147 @@
+"""Every use of a value sees the same bits, within a graph and across the two passes."""
+
+import itertools
+from unittest import mock
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
+
+import warpsmith
+from support import on_simulator
+from warpsmith import recomputing
+from warpsmith.backend import FallbackWarning, compile_graph
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+@pytest.fixture(autouse=True)
+def fresh_dynamo():
+    torch.compiler.reset()
+
+
+def compiled(function, fallback=False, **more):
+    options = {"device": "sim" if DEVICE == "cpu" else "auto", "fallback": fallback}
+    return torch.compile(function, backend=compile_graph, options=options, fullgraph=True, **more)
+
+
+def gradients(function, inputs, autocast=False):
+    inputs = [x.to(DEVICE).detach().requires_grad_() for x in inputs]
+    with torch.autocast(DEVICE, torch.bfloat16, enabled=autocast):
+        outputs = function(*inputs)
+    outputs = outputs if isinstance(outputs, tuple) else (outputs,)
+    seeds = [(torch.arange(y.numel()) % 7 - 2.5).to(y).view(y.shape) for y in outputs]
+    return [x.double() for x in torch.autograd.grad(outputs, inputs, seeds)]
+
+
+def assert_as_accurate_as_eager(function, inputs, least=0.01, **more):
+    exact, eager = gradients(function, [x.double() for x in inputs]), gradients(function, inputs)
+    for want, theirs, ours in zip(exact, eager, gradients(compiled(function, **more), inputs), strict=True):
+        assert (ours - want).norm() <= max(2 * (theirs - want).norm(), least * want.norm())
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_a_value_equals_itself_in_every_kernel(dtype):
+    def function(x, y, w):
+        facts = []
+        for value in (x / 3**0.5, x * y, x * y + x * 0.3, torch.tanh(x) / 7, x @ w):
+            # Along two axes, so that several kernels need it, with results of 16 and of 32 bits.
+            rows, columns = value.amax(1, True), value.float().amin(0, True)
+            facts += [(value == rows).any(1), (value - rows).amax(1) == 0, (value.float() - columns).amin(0) == 0]
+        return torch.cat(facts)
+
+    assert on_simulator(function, *(torch.randn(shape).to(dtype) for shape in ((24, 40), (24, 40), (40, 40))))[0].all()
+
+
+def test_an_output_is_what_its_other_uses_saw():
+    def function(x, y):
+        product = x * y
+        return product, product.float() * 3
+
+    product, tripled = on_simulator(function, torch.randn(300).bfloat16(), torch.randn(300).bfloat16())
+    assert torch.equal(product.float() * 3, tripled)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])
+def test_a_maximum_finds_its_recomputed_element(dtype):
+    def function(x, y):
+        return F.gelu(x * y + x * 0.3).amax(0), (torch.sigmoid(x) / 0.7 * y).amin(1)
+
+    assert all(g.isfinite().all() for g in gradients(compiled(function), torch.randn(2, 24, 40).to(dtype)))
+
+
+def test_a_maximum_under_autocast():
+    inputs = torch.randn(8, 16), torch.randn(32, 16), torch.randn(32)
+    found = gradients(compiled(lambda x, w, b: F.gelu(F.linear(x, w, b)).amax(0)), inputs, autocast=True)
+    assert all(g.isfinite().all() for g in found)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_recomputed_weights_sum_to_one(dynamic):
+    x = (torch.randn(8, 40) * 30).bfloat16()
+    (found,) = gradients(compiled(lambda x: (x / 0.07).float().logsumexp(1), dynamic=dynamic), [x])
+    torch.testing.assert_close(found.sum(1).cpu() * 0.07, (torch.arange(8) % 7 - 2.5).double(), rtol=0.02, atol=0)
+
+
+def saved_shapes(function, *inputs):
+    y = compiled(function)(*(x.to(DEVICE).requires_grad_() for x in inputs))
+    return {tuple(x.shape) for x in y.grad_fn.saved_tensors}
+
+
+def test_a_checkpointed_matmul_is_saved_only_if_it_would_meet_its_own_maximum():
+    def inside(x, w):
+        return checkpoint(lambda x, w: (x @ w).amax(1), x, w, use_reentrant=False)
+
+    def outside(x, w):
+        return checkpoint(lambda x, w: (x @ w).sin(), x, w, use_reentrant=False).amax(1)
+
+    x, w = torch.randn(8, 16), torch.randn(16, 33)
+    for function in (inside, outside):
+        assert_as_accurate_as_eager(function, [x, w], least=1e-5)
+    assert (8, 33) not in saved_shapes(inside, x, w)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "length", "head", "scale", "offset"),
+    [(torch.bfloat16, 24, 128, 1, 3), (torch.float16, 40, 32, 10, 0), (torch.float32, 16, 24, 1, 300)],
+)
+def test_attention_agrees_with_its_saved_logsumexp(dtype, length, head, scale, offset):
+    q, k, v = torch.randn(3, 1, 1, length, head)
+    inputs = [x.to(dtype) for x in (q * scale + offset, k * scale + offset, v)]
+    assert_as_accurate_as_eager(lambda *qkv: F.scaled_dot_product_attention(*qkv, is_causal=True), inputs)
+
+
+def test_passes_that_disagree_are_refused(monkeypatch):
+    def function(x, w):
+        return (x @ w / 0.07).logsumexp(1)
+
+    def spoilt(module, names):
+        """Only the backward pass rounds."""
+        return pin(module, names if next(is_backward) else set())
+
+    pin, is_backward = recomputing._with_pins, itertools.cycle([False, True])
+    monkeypatch.setattr(recomputing, "_with_pins", spoilt)
+    inputs = [torch.randn(8, 32).bfloat16(), torch.randn(32, 16).bfloat16()]
+    with pytest.raises(warpsmith.Error, match=r"did not accept its two passes: with .* inputs, gradient"):
+        gradients(compiled(function), inputs)
+    torch.compiler.reset()
+    fast = compiled(function, fallback=True)
+    with pytest.warns(FallbackWarning, match="did not accept its two passes"):
+        first = gradients(fast, inputs)
+    for found in (first, gradients(fast, inputs)):
+        torch.testing.assert_close(found, gradients(function, inputs))
+
+
+def test_judging_both_passes_leaves_the_program_as_it_was():
+    def function(x, count):
+        count.add_(1)
+        return (x * 0.3).logsumexp(1)
+
+    x, count = torch.randn(4, 9, device=DEVICE, requires_grad=True), torch.zeros(3, device=DEVICE)
+    state = torch.get_rng_state()
+    with mock.patch("warpsmith.passes.judge_passes", wraps=warpsmith._engine.judge_passes) as judge:
+        compiled(function)(x, count).sum().backward()
+    assert judge.call_count == 1
+    assert count.tolist() == [1, 1, 1]
+    assert torch.equal(torch.get_rng_state(), state)
