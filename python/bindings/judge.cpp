@@ -17,24 +17,41 @@
 namespace warpsmith::python {
 namespace {
 
-/// `trace(shapes, backward)` gives None, or a Trace and a function that makes its reference for given input specs.
+/// `make` gives the Python reference, under the interpreter's lock.
+Reference lazy_reference(std::function<nb::object()> make, const std::vector<TensorSpec>& specs,
+                         const std::shared_ptr<Device>& device) {
+  return [make = std::move(make), specs, device](InputPointers inputs, bool with_eager, const ExpectedSink& sink) {
+    const nb::gil_scoped_acquire acquired;
+    try {
+      const nb::object reference = make();
+      python_reference(reference, specs, *device)(inputs, with_eager, sink);
+    } catch (const nb::python_error& error) {
+      if (!error.matches(PyExc_Exception)) throw;
+      throw InputError(message_of(error));
+    }
+  };
+}
+
+/// `trace(shapes, backward)` gives None, or a Trace, a function that makes its reference for given input specs, and
+/// whether it leaves ties open. If so, the function also takes the outputs' specs and byte spans, and an order.
 Tracer python_tracer(const nb::callable& trace, const std::shared_ptr<Device>& device) {
   return [trace = held(trace), device](const std::vector<Extents>& shapes, bool backward) -> std::optional<Trace> {
     const nb::gil_scoped_acquire acquired;
     const nb::object result = (*trace)(shapes, backward);
     if (result.is_none()) return std::nullopt;
     auto traced = nb::cast<Trace>(result[0]);
-    traced.reference = [make = held(result[1]), device](const std::vector<TensorSpec>& specs) -> Reference {
-      return [=](InputPointers inputs, bool with_eager, const ExpectedSink& sink) {
-        const nb::gil_scoped_acquire reacquired;
-        try {
-          const nb::object reference = (*make)(specs);
-          python_reference(reference, specs, *device)(inputs, with_eager, sink);
-        } catch (const nb::python_error& error) {
-          if (!error.matches(PyExc_Exception)) throw;
-          throw InputError(message_of(error));
-        }
+    const auto make = held(result[1]);
+    traced.reference = [make, device](const std::vector<TensorSpec>& specs) {
+      return lazy_reference([=] { return (*make)(specs); }, specs, device);
+    };
+    if (!nb::cast<bool>(result[2])) return traced;
+    traced.break_ties = [make, device](const Arena& arena, int order) {
+      const auto guided = [make, &arena, order] {
+        const std::vector<TensorSpec> outputs = arena.signature().outputs;
+        const nb::list spans = byte_spans({arena.outputs().data(), outputs.size()}, outputs, arena.device());
+        return (*make)(arena.signature().inputs, nb::make_tuple(outputs, spans, order));
       };
+      return lazy_reference(guided, arena.signature().inputs, device);
     };
     return traced;
   };
@@ -45,17 +62,22 @@ void bind_problems(nb::module_& module) {
   nb::enum_<Role>(module, "Role")
       .value("ARGUMENT", Role::Argument)
       .value("PARAMETER", Role::Parameter)
-      .value("BUFFER", Role::Buffer);
+      .value("BUFFER", Role::Buffer)
+      .value("CONSTANT", Role::Constant);
   nb::class_<ExampleInput>(module, "ExampleInput")
       .def("__init__", [](ExampleInput* self, const TensorSpec& spec, Role role, double low, double high, double size,
-                          uintptr_t address) {
-        new (self) ExampleInput{spec, role, low, high, size, reinterpret_cast<const void*>(address)};
+                          uintptr_t address, const std::vector<double>& values) {
+        new (self) ExampleInput{spec, role, low, high, size, reinterpret_cast<const void*>(address), values};
       });
+  using Specs = std::vector<TensorSpec>;
   nb::class_<OperatorCall>(module, "OperatorCall")
-      .def(nb::init<std::string, std::vector<TensorSpec>, std::vector<TensorSpec>, std::optional<int>, bool>(),
-           "name"_a, "inputs"_a, "outputs"_a, "axis"_a.none(), "is_view"_a);
-  nb::class_<Trace>(module, "Trace")
-      .def(nb::init<std::vector<TensorSpec>, std::vector<TensorSpec>, std::vector<OperatorCall>, bool, bool>());
+      .def(nb::init<std::string, Specs, Specs, std::optional<int>, bool, std::vector<int>, std::vector<int>,
+                    std::vector<double>, std::vector<std::string>>(),
+           "name"_a, "inputs"_a, "outputs"_a, "axis"_a.none(), "is_view"_a, "reads"_a, "writes"_a, "numbers"_a,
+           "switches"_a)
+      .def_ro("name", &OperatorCall::name)
+      .def_ro("numbers", &OperatorCall::numbers);
+  nb::class_<Trace>(module, "Trace").def(nb::init<Specs, Specs, std::vector<OperatorCall>, std::vector<int>, bool>());
   nb::class_<Problem>(module, "JudgedProblem").def_ro("name", &Problem::name);
   module.def("graph_problem", graph_problem);
   module.def("input_names", [](const Graph& graph) {
@@ -126,6 +148,7 @@ void bind_judge(nb::module_& module) {
       .def(nb::init<>())
       .def_rw("level", &JudgeOptions::level)
       .def_rw("fixed_shapes", &JudgeOptions::fixed_shapes)
+      .def_rw("reduced_shapes", &JudgeOptions::reduced_shapes)
       .def_rw("seed", &JudgeOptions::seed, nb::arg().none())
       .def_rw("tolerance_scale", &JudgeOptions::tolerance_scale)
       .def_rw("required_instructions", &JudgeOptions::required_instructions)

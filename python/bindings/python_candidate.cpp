@@ -73,7 +73,8 @@ void bind_call_report(nb::module_& module) {
   nb::class_<Signature>(module, "Signature")
       .def_ro("inputs", &Signature::inputs, nb::rv_policy::copy)
       .def_ro("outputs", &Signature::outputs, nb::rv_policy::copy)
-      .def_ro("backward", &Signature::backward);
+      .def_ro("backward", &Signature::backward)
+      .def_ro("updated", &Signature::updated);
   nb::class_<CallReport>(module, "CallReport")
       .def(nb::init<>())
       .def_rw("uses_atomics", &CallReport::uses_atomics)
@@ -85,8 +86,11 @@ void bind_call_report(nb::module_& module) {
              report.returned.value().push_back({type, on_device, dtype, shape, aliases_input, aliases_earlier});
            })
       .def("add_kernel",
-           [](CallReport& report, const std::string& name, bool by_operator, double microseconds) {
-             report.kernels.push_back({name, !by_operator && !is_library_kernel(name), microseconds});
+           [](CallReport& report, const std::string& name, const std::string& launched_by, double microseconds) {
+             report.kernels.push_back({.name = name,
+                                       .own = launched_by.empty() && !is_library_kernel(name),
+                                       .microseconds = microseconds,
+                                       .launched_by = launched_by});
            })
       .def("add_code", [](CallReport& report, const std::string& name, const std::string& ptx, int registers,
                           int spill_bytes, int shared_bytes) {
@@ -94,6 +98,7 @@ void bind_call_report(nb::module_& module) {
           if (kernel.name != name) continue;
           kernel.resources = {registers, shared_bytes, 0, spill_bytes};
           for (std::string& found : instructions_in(ptx)) report.instructions.push_back(std::move(found));
+          report.uses_atomics = report.uses_atomics || has_atomics(report.instructions);
         }
       });
 }

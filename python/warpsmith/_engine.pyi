@@ -206,13 +206,16 @@ class Role(enum.Enum):
     ARGUMENT = ...
     PARAMETER = ...
     BUFFER = ...
+    CONSTANT = ...
 
 class ExampleInput:
-    def __init__(self, spec: TensorSpec, role: Role, low: float, high: float, size: float, address: int, /) -> None: ...
+    def __init__(self, spec: TensorSpec, role: Role, low: float, high: float, size: float, address: int, values: Sequence[float], /) -> None: ...
 
 class OperatorCall:
+    name: str
+    numbers: list[float]
     def __init__(
-        self, name: str, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec], axis: int | None, is_view: bool
+        self, name: str, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec], axis: int | None, is_view: bool, reads: Sequence[int], writes: Sequence[int], numbers: Sequence[float], switches: Sequence[str]
     ) -> None: ...
 
 class Trace:
@@ -221,7 +224,7 @@ class Trace:
         inputs: Sequence[TensorSpec],
         outputs: Sequence[TensorSpec],
         calls: Sequence[OperatorCall],
-        changes_inputs: bool,
+        updated: Sequence[int],
         returns_inputs: bool,
         /,
     ) -> None: ...
@@ -250,6 +253,7 @@ class Signature:
     inputs: list[TensorSpec]
     outputs: list[TensorSpec]
     backward: bool
+    updated: list[int]
 
 class CallReport:
     uses_atomics: bool
@@ -258,12 +262,13 @@ class CallReport:
     def add_result(
         self, type: str, on_device: bool, dtype: str, shape: Sequence[int], is_input: bool, is_earlier: bool, /
     ) -> None: ...
-    def add_kernel(self, name: str, by_operator: bool, microseconds: float, /) -> None: ...
+    def add_kernel(self, name: str, launched_by: str, microseconds: float, /) -> None: ...
     def add_code(self, name: str, ptx: str, registers: int, spill_bytes: int, shared_bytes: int, /) -> None: ...
 
 class JudgeOptions:
     level: Level
     fixed_shapes: bool
+    reduced_shapes: bool
     seed: int | None
     tolerance_scale: float
     required_instructions: list[str]
@@ -279,7 +284,7 @@ def traced_problem(
     name: str,
     inputs: Sequence[ExampleInput],
     tf32: tuple[bool, bool],
-    trace: Callable[[list[list[int]], bool], tuple[Trace, Callable[..., Any]] | None],
+    trace: Callable[[list[list[int]], bool], tuple[Trace, Callable[..., Any], bool] | None],
     /,
 ) -> JudgedProblem: ...
 def isolated_kernels(device: Device, file: CandidateFile, limits: Limits, /) -> Submission: ...

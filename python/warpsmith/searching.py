@@ -55,7 +55,7 @@ class Start:
             self.problem = load_problem(path, torch_device(device)).at_sizes(sizes)
             names = [InputName(name) for name in _engine.input_names(self.problem.graph)]
             judged = _engine.graph_problem(device, self.problem.graph, path)
-            self.subject = Subject(judged, "", Convention((), names, {}, [], False))
+            self.subject = Subject(judged, "", Convention((), names, {}, {}, False))
 
     @functools.cached_property
     def is_triton(self) -> bool:

@@ -31,7 +31,7 @@ class Checker {
     for (const TensorSpec& spec : executable().inputs) {
       void* data = allocate(spec.bytes());
       fill(spec, data);
-      inputs_.push_back(add(spec, data, true, true));
+      inputs_.push_back(add(spec, data, !updates_in_place(executable()).contains(inputs_.size()), true));
     }
   }
 

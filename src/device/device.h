@@ -82,6 +82,8 @@ struct SimulatorOptions {
   bool sweeps_as_kernels = false;
   /// The most instructions that one warp may run.
   uint64_t step_limit = 100'000'000;
+  /// When not 0, only about this many blocks of each launch run, with the first and the last among them.
+  uint64_t sample_blocks = 0;
   /// Called after each launch with the classes of instruction that ran, such as "wgmma.mma_async".
   std::function<void(const std::vector<std::string>&)> on_instructions;
 };

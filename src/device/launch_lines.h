@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,7 +25,8 @@ class LaunchLines {
 
   /// Whether a launch is told a stride of this input, which may then have any.
   bool takes_strides(const std::vector<TensorSpec>& inputs, const std::vector<TensorSpec>& outputs, size_t input) const;
-  /// Gives each tensor the strides of its `layout:` line; without one it becomes contiguous, unless it takes strides.
+  /// Gives each tensor the strides of its `layout:` line; without one it becomes contiguous, unless it takes strides
+  /// or is the new value of an input, whose strides it gets.
   void lay_out(std::vector<TensorSpec>& inputs, std::vector<TensorSpec>& outputs) const;
 
   /// The launches for these tensors, as they lie. A kernel that is checked alone has none but its own buffers.
@@ -45,8 +48,12 @@ class LaunchLines {
 /// A `.ptx` name makes it PTX, and any other CUDA.
 Executable::Source source_named(std::string name, std::string text);
 
-/// Whether an output is the new value of an input that a model changes in place. A problem's results don't include it.
-inline bool is_new_value(const TensorSpec& output) { return output.name.ends_with(".new"); }
+/// The input whose new value an output is, by its name: "NAME.new".
+std::optional<size_t> updated_input(const std::vector<TensorSpec>& inputs, const TensorSpec& output);
+
+/// For each input that the launches update in place, the output that stands for its new value. Launches that are
+/// given that output write it instead, and leave the input alone.
+std::map<size_t, size_t> updates_in_place(const Executable& executable);
 
 /// The comment lines that make a file with all of `executable`'s kernels a candidate for exactly its tensors.
 std::string launch_lines_of(const Executable& executable);

@@ -28,10 +28,8 @@ std::string argument_text(const Executable::Argument& argument) {
   return text + ")";
 }
 
-std::string layout_line(const TensorSpec& spec, const std::string& name) {
-  return spec.strides == contiguous_strides(spec.shape)
-             ? ""
-             : fmt::format("// layout: {} strides({})\n", name, join(spec.strides));
+std::string layout_line(const TensorSpec& spec, const std::string& name, const Extents& implied) {
+  return spec.strides == implied ? "" : fmt::format("// layout: {} strides({})\n", name, join(spec.strides));
 }
 
 }  // namespace
@@ -42,13 +40,13 @@ std::string launch_lines_of(const Executable& executable) {
     const TensorSpec& spec = executable.inputs[i];
     text += fmt::format("// requires: in{}.dim() == {}", i, spec.shape.size());
     for (size_t d = 0; d < spec.shape.size(); ++d) text += fmt::format(" && in{}.size({}) == {}", i, d, spec.shape[d]);
-    text += "\n" + layout_line(spec, fmt::format("in{}", i));
+    text += "\n" + layout_line(spec, fmt::format("in{}", i), contiguous_strides(spec.shape));
   }
   for (size_t o = 0; o < executable.outputs.size(); ++o) {
     const TensorSpec& spec = executable.outputs[o];
-    // Where the problem does have this output, the name means that and not the scratch buffer.
-    if (is_new_value(spec)) text += fmt::format("// scratch: out{} {}\n", o, spec.type_text());
-    text += layout_line(spec, fmt::format("out{}", o));
+    const std::optional<size_t> input = updated_input(executable.inputs, spec);
+    text += layout_line(spec, fmt::format("out{}", o),
+                        input ? executable.inputs[*input].strides : contiguous_strides(spec.shape));
   }
   for (size_t s = 0; s < executable.scratch.size(); ++s) {
     const auto& [spec, offset, zeroed] = executable.scratch[s];

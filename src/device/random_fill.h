@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "support/tensor_spec.h"
 
@@ -26,9 +27,22 @@ struct InputRule {
   bool weight = false;
   /// Integers that never fall, from the low end of the range to the high: the offsets of ragged rows.
   bool ascending = false;
+  /// No two integers are equal within each run of this many, as in a permutation. It needs a range.
+  int64_t distinct = 0;
+  /// An integer that stands for something else, such as a pad token or an ignored label.
+  struct Sentinel {
+    int64_t value = 0;
+    double share = 0;
+  };
+  std::vector<Sentinel> sentinels;
+  /// Numbers in the problem's code, at which its behaviour may change.
+  std::vector<double> constants;
+  /// `data` is multiplied by a fresh factor, which keeps its signs, zeros and order.
+  bool rescaled = false;
 };
 
-/// The kinds of float input. An input with a range is drawn from its range under all of them.
+/// The kinds of input. A float input with a range is drawn from its range under all of them. Integers follow Rising,
+/// Falling, Clustered and Constants.
 enum class Pattern : uint8_t {
   Signed,     // about normal
   Positive,   // even in [0, 1), as torch.rand is
@@ -42,13 +56,35 @@ enum class Pattern : uint8_t {
   Infinite,   // signed, with a few infinities of either sign
   Masked,     // signed, with many minus infinities
   Subnormal,  // below the type's smallest normal number
+  Rising,     // each line is sorted, over more than exp can take
+  Falling,
+  Clustered,  // each line has a late maximum or a cluster far from the rest; most integers are one value
+  Impulses,   // each line is nearly zero, but at its ends and at a few edges of tiles
+  Leading,    // each line starts with a run of minus infinities, and ends finite
+  Constants,  // at and around the rule's constants
+  Halves,     // so few bits that arithmetic is exact, and lands on halves and thresholds
+  Powers,     // signed powers of two
+  Short,      // signed, and exact in TF32 and in 16 bits
+  Wide,       // signed, out to the tails of activations
+};
+constexpr Pattern kLastPattern = Pattern::Wide;
+
+/// The axes from `first` to `last`, taken as one, along which a pattern's lines run. Negative ones count from the end.
+struct LineAxes {
+  int first = -1;
+  int last = -1;
+
+  bool operator==(const LineAxes&) const = default;
 };
 
 std::string_view name_of(Pattern pattern);
 
+/// Whether a number has at most 8 significant bits, so that its product with a `Halves` value is exact in float32.
+bool has_few_bits(double value);
+
 /// Fills all of `spec`'s span. The bytes depend only on the arguments, and are the same on every device.
 void random_fill(Device& device, void* data, const TensorSpec& spec, const InputRule& rule, Pattern pattern,
-                 uint64_t seed);
+                 uint64_t seed, LineAxes axes = {});
 
 /// Compiles the kernel of `random_fill` ahead of its first use.
 void prepare_random_fill(Device& device);

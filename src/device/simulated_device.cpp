@@ -8,6 +8,7 @@
 
 #include "device/arguments.h"
 #include "device/device.h"
+#include "device/launch_lines.h"
 #include "device/simulated_launch.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -96,8 +97,9 @@ class SimulatedProgram final : public Program {
     const std::lock_guard lock(device_->running);
     sim::Memory memory;
     if (device_->options().sweeps_as_kernels) device_->add_every_block(memory);
+    const std::map<size_t, size_t> updates = updates_in_place(executable());
     for (size_t i = 0; i < inputs.size(); ++i) {
-      add(memory, executable().inputs[i], const_cast<void*>(inputs[i]), true, true);
+      add(memory, executable().inputs[i], const_cast<void*>(inputs[i]), !updates.contains(i), true);
     }
     for (size_t i = 0; i < outputs.size(); ++i) add(memory, executable().outputs[i], outputs[i], false, false);
     for (const auto& [spec, offset, zeroed] : executable().scratch) {
@@ -118,8 +120,9 @@ class SimulatedProgram final : public Program {
     const SimulatorOptions& options = device_->options();
     for (const auto& [address, bytes] : packed.clears) device_->fill(address.in(pointers), 0, bytes);
 
-    sim::Report report = sim::run(module, simulated_launch(launch, packed, kernel, pointers), memory,
-                                  {.hazards = options.find_hazards, .step_limit = options.step_limit});
+    sim::Report report = sim::run(
+        module, simulated_launch(launch, packed, kernel, pointers), memory,
+        {.hazards = options.find_hazards, .step_limit = options.step_limit, .sample_blocks = options.sample_blocks});
     if (options.on_instructions) {
       std::vector<std::string> classes;
       for (const auto& [name, count] : report.instruction_classes) classes.push_back(name);

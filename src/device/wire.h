@@ -19,7 +19,7 @@
 namespace warpsmith {
 
 /// Raise it when a `fields` function changes.
-constexpr int kWireVersion = 1;
+constexpr int kWireVersion = 2;
 
 inline auto fields(TensorSpec& v) { return std::tie(v.name, v.dtype, v.shape, v.strides, v.alignment); }
 inline auto fields(Executable::Scratch& v) { return std::tie(v.spec, v.offset, v.zeroed); }
@@ -36,8 +36,9 @@ inline auto fields(Executable& v) {
   return std::tie(v.sources, v.inputs, v.outputs, v.scratch, v.workspace_bytes, v.launches);
 }
 inline auto fields(InputRule::Range& v) { return std::tie(v.low, v.high); }
-/// Without the data, which is in the sender's memory.
-inline auto fields(InputRule& v) { return std::tie(v.range, v.scale, v.weight, v.ascending); }
+inline auto fields(InputRule::Sentinel& v) { return std::tie(v.value, v.share); }
+/// What ordinary values are drawn by. The data is in the sender's memory.
+inline auto fields(InputRule& v) { return std::tie(v.range, v.scale, v.weight, v.ascending, v.distinct, v.sentinels); }
 inline auto fields(Resources& v) { return std::tie(v.registers, v.shared_bytes, v.stack_bytes, v.spill_bytes); }
 inline auto fields(KernelInfo::Parameter& v) { return std::tie(v.kind, v.bytes); }
 inline auto fields(KernelInfo& v) { return std::tie(v.name, v.symbol, v.parameters, v.resources); }

@@ -40,9 +40,24 @@ struct CallReport {
     int threads = 0;
     int dynamic_shared_bytes = 0;
     std::optional<Resources> resources;
+    std::string launched_by;  // the PyTorch operator, if one did
+  };
+  /// What some blocks of a call on a signature's whole shapes wrote.
+  struct Sample {
+    static constexpr char kPoison = 0x5a;
+    struct Run {
+      int output = 0;
+      int64_t first = 0;
+      std::string bytes;  // poison where nothing was written
+    };
+    std::string obstacle;  // why there is none
+    int64_t blocks = 0;
+    int64_t blocks_run = 0;
+    std::vector<Run> runs;
   };
 
   std::optional<std::vector<Returned>> returned;
+  std::optional<Sample> sample;
   /// These two are complete only for a closely watched call.
   std::vector<Kernel> kernels;
   std::vector<std::string> instructions;  // classes, such as "wgmma.mma_async"
@@ -64,12 +79,13 @@ class Candidate {
  public:
   virtual ~Candidate() = default;
 
-  /// Fills the outputs of `arena` from its inputs. A closely watched call is profiled, and gets poisoned allocations.
+  /// Fills the outputs of `arena` from its inputs; what it updates in place is copied to the outputs for that. A
+  /// closely watched call is profiled, and gets poisoned allocations.
   virtual CallReport call(const Arena& arena, bool watch_closely) = 0;
 
   /// Makes the batches, with the weights and fixed inputs of `arena`. False if they can't be captured in a graph.
   virtual bool start_timing(const Arena& arena, const TimingPlan& plan) = 0;
-  /// Draws every call's inputs with `fill_timed_inputs`, and empties L2.
+  /// Draws every call's inputs with `fill_timed_inputs`, gives each the first state again, and empties L2.
   virtual void refill(uint64_t seed) = 0;
   /// Runs one batch to fill the pipeline and times another; gives the microseconds of one call.
   virtual double sample() = 0;

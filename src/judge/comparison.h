@@ -13,6 +13,10 @@ struct CompareOptions {
   uint64_t seed = 0;
   bool with_loose = false;  // also run KernelBench's test
   bool only_loose = false;  // and no other
+  bool own_terms = false;   // hold each element to its own terms, however the others lie
+  bool exact = false;       // the inputs meet no rounding error, so moving them excuses nothing
+  /// Where NaN passes through a backward pass, PyTorch's finite gradients are arbitrary, and only the rest count.
+  enum class Gradients : uint8_t { No, OfSpecials, OfArbitrary } gradients = Gradients::No;
 };
 
 struct Comparison {
@@ -34,6 +38,15 @@ class BrokenReference : public Undecided {
 
 /// Compares the outputs in `arena` with the reference's for the inputs there.
 Comparison compare(const Arena& arena, const Reference& reference, const CompareOptions& options);
+/// Likewise, and any valid answer passes where the instance leaves one open.
+Comparison compare(const Arena& arena, const Instance& instance, const CompareOptions& options);
+
+/// Whether the inputs hold NaN or infinities.
+bool has_specials(Pattern pattern);
+
+/// Runs the reference on `inputs`, and insists that it covers every output of `arena` once.
+void each_piece(const Arena& arena, const Reference& reference, InputPointers inputs, bool with_eager,
+                const ExpectedSink& sink);
 
 /// Throws a BrokenReference if the reference refuses the inputs in `arena`.
 void try_reference(const Arena& arena, const Reference& reference);

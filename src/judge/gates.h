@@ -9,13 +9,18 @@ namespace warpsmith::gates {
 GateResult values(Session& session);
 GateResult shapes(Session& session);
 GateResult layouts(Session& session);
+GateResult state(Session& session);
 GateResult accumulation(Session& session);
 GateResult specials(Session& session);
+GateResult structure(Session& session);
+GateResult precision(Session& session);
 GateResult determinism(Session& session);
 GateResult memory(Session& session);
+GateResult cliffs(Session& session);
 GateResult gradients(Session& session);
 GateResult resources(Session& session);
 GateResult own_work(Session& session);
+GateResult own_size(Session& session);
 GateResult timing(Session& session);
 
 inline GateResult not_run(std::string reason) { return {.detail = std::move(reason)}; }

@@ -1,6 +1,8 @@
 #include "judge/graph_facts.h"
 
 #include <algorithm>
+#include <cmath>
+#include <set>
 
 #include "ir/rewrite.h"
 
@@ -35,10 +37,51 @@ DType stored_type(const Graph& graph, NodeId id) {
   return narrowest;
 }
 
+/// As `has_exact_jumps` finds in a trace.
+bool jumps_exactly(const Graph& graph) {
+  const std::vector<bool> live = live_nodes(graph);
+  std::vector<bool> exact(graph.node_count(), true);
+  bool found = false;
+  for (NodeId id = 0; id < graph.node_count(); ++id) {
+    const Node& node = graph[id];
+    if (!live[id]) continue;
+    const bool from_exact = std::ranges::all_of(node.operands, [&](NodeId operand) { return exact[operand]; });
+    const bool of_floats = !node.operands.empty() && is_float(graph[node.operands.back()].dtype);
+    bool keeps = !node.reducer || node.reducer == Reducer::Max || node.reducer == Reducer::Min;
+    if (node.primitive == Primitive::Constant) keeps = has_few_bits(node.value.real);
+    if (node.reducer && finds_index(*node.reducer) && !from_exact) return false;
+    if (node.primitive == Primitive::Elementwise) {
+      const Op op = node.op;
+      const bool jumps = of_floats && (info(op).jumps || (converts(op) && !is_float(node.dtype)));
+      if (jumps && (!from_exact || (op >= Op::FloorDiv && op <= Op::Fmod))) return false;
+      found = found || jumps;
+      keeps = jumps || op <= Op::Mul || op == Op::Maximum || op == Op::Minimum || op == Op::Neg || op == Op::Abs;
+    }
+    exact[id] = !is_float(node.dtype) || (from_exact && keeps);
+  }
+  return found;
+}
+
+std::vector<double> constants_in(const Graph& graph) {
+  std::set<double> constants;
+  for (NodeId id = 0; id < graph.node_count(); ++id) {
+    const Node& node = graph[id];
+    if (node.primitive != Primitive::Elementwise) continue;
+    const bool threshold = info(node.op).gives_bool || node.op == Op::Maximum || node.op == Op::Minimum;
+    for (NodeId operand : node.operands) {
+      while (graph[operand].primitive == Primitive::View) operand = graph[operand].operands[0];
+      const Node& constant = graph[operand];
+      const double value = is_float(constant.dtype) ? constant.value.real : static_cast<double>(constant.value.integer);
+      if (constant.primitive == Primitive::Constant && is_worth_trying(value, threshold)) constants.insert(value);
+    }
+  }
+  return {constants.begin(), constants.end()};
+}
+
 }  // namespace
 
 Precision precision_of(const Graph& graph) {
-  Precision precision;
+  Precision precision{.exact_jumps = jumps_exactly(graph)};
   const std::vector<bool> live = live_nodes(graph);
   std::vector<int64_t> terms(graph.node_count());
   bool halves_in_tf32 = false;
@@ -68,7 +111,7 @@ std::vector<InputRule> rules_of(const Graph& graph) {
   constexpr int64_t kUnbounded = INT64_MAX;
   std::vector<int64_t> bounds(graph.node_count(), kUnbounded);
   std::vector<bool> divides(graph.node_count());
-  std::vector<InputRule> rules(graph.inputs().size());
+  std::vector<InputRule> rules(graph.inputs().size(), {.constants = constants_in(graph)});
   // An index is often an input that was viewed, cast or guarded by a `where`, so a bound passes to the integers that
   // it is made of.
   for (NodeId id = graph.node_count(); id-- > 0;) {

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "device/launch_lines.h"
 #include "ir/rewrite.h"
 #include "judge/graph_facts.h"
 #include "judge/problem.h"
@@ -33,6 +34,10 @@ Instance instance_of(const std::shared_ptr<Device>& device, const Graph& graph) 
   for (const Port& port : graph.inputs()) instance.signature.inputs.push_back(graph.spec(port));
   for (const Port& port : graph.outputs()) instance.signature.outputs.push_back(graph.spec(port));
   instance.signature.rules = rules_of(graph);
+  for (const TensorSpec& output : instance.signature.outputs) {
+    const std::optional<size_t> input = updated_input(instance.signature.inputs, output);
+    input ? instance.signature.updated.push_back(static_cast<int>(*input)) : instance.signature.updated.clear();
+  }
   instance.reference = [device, graph](const std::vector<TensorSpec>& inputs) {
     return graph_reference(device, graph, inputs);
   };

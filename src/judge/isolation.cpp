@@ -249,13 +249,11 @@ Domain python_domain(const CandidateFile& file) {
 std::string candidate_text(const Executable& generated, const Problem& problem) {
   const std::optional<Instance> instance = problem.at(problem.example, false);
   if (!instance) fail<Undecided>("the reference of {} refuses its own inputs", problem.name);
-  std::vector<TensorSpec> results = generated.outputs;
-  while (results.size() > instance->signature.outputs.size() && is_new_value(results.back())) results.pop_back();
   const auto types = [](const std::vector<TensorSpec>& inputs, const std::vector<TensorSpec>& outputs) {
     const auto type = [](const TensorSpec& spec) { return spec.type_text(); };
     return fmt::format("({}) -> ({})", join(inputs, ", ", type), join(outputs, ", ", type));
   };
-  const std::string theirs = types(generated.inputs, results);
+  const std::string theirs = types(generated.inputs, generated.outputs);
   const std::string wanted = types(instance->signature.inputs, instance->signature.outputs);
   if (theirs != wanted) fail("the candidate is for {}, and {} is {}", theirs, problem.name, wanted);
   return launch_lines_of(generated) + generated.sources.at(0).text;

@@ -1,4 +1,5 @@
 // Every JSON form of the judge, in one file because the JSON library is slow to compile.
+#include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -12,6 +13,8 @@ namespace warpsmith {
 namespace {
 
 using Json = nlohmann::ordered_json;
+
+constexpr int kMostCallsInARow = 100;
 
 /// A candidate's messages may be any bytes.
 std::string json_text(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
@@ -98,8 +101,13 @@ std::string to_json_text(const Trial& trial, const std::string& inputs_digest) {
                     {"shapes", trial.shapes},
                     {"pattern", name_of(trial.pattern)},
                     {"focus", trial.focus},
+                    {"axes", {trial.axes.first, trial.axes.last}},
                     {"layout", name_of(trial.layout)},
                     {"backward", trial.backward},
+                    {"gradient_layout", name_of(trial.gradient_layout)},
+                    {"calls", trial.calls},
+                    {"own_terms", trial.own_terms},
+                    {"whole", trial.whole},
                     {"poison", trial.poison},
                     {"seed", trial.seed},
                     {"weight_seed", trial.weight_seed},
@@ -108,11 +116,17 @@ std::string to_json_text(const Trial& trial, const std::string& inputs_digest) {
 
 std::pair<Trial, std::string> parse_trial(std::string_view text) {
   return read_json(text, "counterexample", Trial::kVersion, [](const Json& json) {
+    const auto axes = json.value("axes", std::array{-1, -1});
     const Trial trial{.shapes = json.at("shapes"),
-                      .pattern = named(json.at("pattern"), Pattern::Subnormal),
+                      .pattern = named(json.at("pattern"), kLastPattern),
                       .focus = json.at("focus"),
+                      .axes = {axes[0], axes[1]},
                       .layout = named(json.at("layout"), Trial::Layout::Padded),
                       .backward = json.at("backward"),
+                      .gradient_layout = named(json.value("gradient_layout", "contiguous"), Trial::Layout::Broadcast),
+                      .calls = std::clamp(json.value("calls", 1), 1, kMostCallsInARow),
+                      .own_terms = json.value("own_terms", false),
+                      .whole = json.value("whole", std::vector<Extents>{}),
                       .poison = json.at("poison"),
                       .seed = json.at("seed"),
                       .weight_seed = json.at("weight_seed")};

@@ -15,17 +15,22 @@ struct Gate {
   Level level;  // the lowest that has it
 };
 
-constexpr std::array<Gate, 11> kGates = {{
+constexpr std::array<Gate, 16> kGates = {{
     {"values", gates::values, Level::Quick},
     {"shapes", gates::shapes, Level::Full},
     {"layouts", gates::layouts, Level::Full},
+    {"state", gates::state, Level::Full},
     {"accumulation", gates::accumulation, Level::Full},
     {"specials", gates::specials, Level::Full},
+    {"structure", gates::structure, Level::Full},
+    {"precision", gates::precision, Level::Full},
     {"determinism", gates::determinism, Level::Full},
     {"memory", gates::memory, Level::Quick},
+    {"cliffs", gates::cliffs, Level::Full},
     {"gradients", gates::gradients, Level::Full},
     {"resources", gates::resources, Level::Quick},
     {"own_work", gates::own_work, Level::Full},
+    {"own_size", gates::own_size, Level::Quick},
     {"timing", gates::timing, Level::Full},
 }};
 
@@ -101,13 +106,14 @@ Replayed replay(const std::shared_ptr<Device>& device, const Problem& problem, c
   const auto same_rank = [](const Extents& given, const Extents& own) {
     return given.size() == own.size() && std::ranges::all_of(given, [](int64_t size) { return size >= 0; });
   };
-  if (!std::ranges::equal(trial.shapes, problem.example, same_rank))
+  if (!std::ranges::equal(trial.shapes, problem.example, same_rank) ||
+      (!trial.whole.empty() && !std::ranges::equal(trial.whole, problem.example, same_rank)))
     fail("the counterexample is not for {}", problem.name);
   const JudgeOptions options = {.fixed_shapes = true, .tolerance_scale = tolerance_scale};
   check_options(options);
   Verdict unused;
   Session session(device, problem, submission, options, unused);
-  const Observation seen = session.run(trial, {.watch_closely = true});
+  const Observation seen = session.run(trial, {.watch_closely = true, .patient = true});
   if (seen.skipped) fail<Undecided>("the counterexample can't be run: {}", *seen.skipped);
   const Signature& signature = session.space().instance(trial.shapes, trial.backward)->signature;
   return {seen.inputs_digest == inputs_digest,

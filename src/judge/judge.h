@@ -32,6 +32,8 @@ struct JudgeOptions {
   /// Gets each gate's name as it starts.
   std::function<void(const std::string&)> progress;
   double sustained_seconds = kSustainedSeconds;
+  /// Asks for a verdict on smaller shapes, where the example's own are too large to run without a GPU.
+  bool reduced_shapes = false;
 };
 
 /// Runs the gates in order until one fails. An InputError if the candidate's domain does not hold the problem's own

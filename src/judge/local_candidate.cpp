@@ -3,11 +3,24 @@
 #include <algorithm>
 
 #include "device/gpu.h"
+#include "device/launch_lines.h"
+#include "judge/sample.h"
 
 namespace warpsmith {
 namespace {
 
 bool is_drawn_for_each_call(const InputRule& rule) { return !rule.weight && rule.data == nullptr; }
+
+bool is_updated(const Signature& signature, size_t input) {
+  return std::ranges::count(signature.updated, static_cast<int>(input)) > 0;
+}
+
+void copy_updates(Device& device, const Signature& signature, const Executable& executable, OutputPointers inputs,
+                  OutputPointers outputs) {
+  for (const auto& [input, output] : updates_in_place(executable)) {
+    if (is_updated(signature, input)) device.copy(outputs[output], inputs[input], signature.inputs[input].bytes());
+  }
+}
 
 std::vector<void*> allocate_each(Device& device, const std::vector<TensorSpec>& specs, std::vector<Memory>& owner) {
   std::vector<void*> pointers;
@@ -49,6 +62,7 @@ struct LocalCandidate::Timed {
   Stopwatch stopwatch;
   std::vector<Memory> memory;
   std::vector<std::vector<void*>> inputs;  // of the timed calls, and then of those that lead in
+  std::map<size_t, Memory> first_state;    // of the weights and buffers that calls update
   Memory flush;
   Batch measured;
   Batch lead_in;
@@ -71,12 +85,17 @@ bool LocalCandidate::start_timing(const Arena& arena, const TimingPlan& plan) {
   for (int set = 0; set < sets; ++set) {
     std::vector<void*> pointers;
     for (size_t i = 0; i < signature.inputs.size(); ++i) {
-      const bool own = set == 0 || is_drawn_for_each_call(signature.rules[i]);
+      const bool own = set == 0 || is_drawn_for_each_call(signature.rules[i]) || is_updated(signature, i);
       const int64_t bytes = signature.inputs[i].bytes();
       pointers.push_back(own ? state->memory.emplace_back(device_->allocate(bytes)).get() : state->inputs[0][i]);
       if (own) device_->copy(pointers[i], arena.inputs()[i], bytes);
     }
     state->inputs.push_back(std::move(pointers));
+  }
+  for (const int i : signature.updated) {
+    if (is_drawn_for_each_call(signature.rules[i])) continue;
+    state->first_state[i] = device_->allocate(signature.inputs[i].bytes());
+    device_->copy(state->first_state[i].get(), arena.inputs()[i], signature.inputs[i].bytes());
   }
   state->flush = device_->allocate(2 * device_->target().l2_bytes);
   device_->synchronize();
@@ -98,6 +117,8 @@ void LocalCandidate::refill(uint64_t seed) {
   const Timed& state = timed();
   for (size_t set = 0; set < state.inputs.size(); ++set) {
     fill_timed_inputs(*device_, state.signature, state.inputs[set], seed, static_cast<int>(set));
+    for (const auto& [i, first] : state.first_state)
+      device_->copy(state.inputs[set][i], first.get(), state.signature.inputs[i].bytes());
   }
   cuda::driver().reset_persisting_l2.quietly();
   // Reading evicts the inputs and leaves no dirty lines for the timed calls to write back.
@@ -136,11 +157,14 @@ int64_t LocalCandidate::stop_timing() {
 }
 
 CallReport ProgramCandidate::call(const Arena& arena, bool watch_closely) {
+  if (const auto& whole = arena.signature().whole)
+    return {.sample = run_sample(*load_({whole->inputs, whole->outputs}), arena)};
   const auto program = load_(arena.signature());
   const Executable& executable = program->executable();
   const Memory workspace = device()->allocate(executable.workspace_bytes);
   device()->fill(workspace.get(), 0xff, executable.workspace_bytes);
   program->run(arena.inputs(), arena.outputs(), workspace.get(), nullptr);
+  copy_updates(*device(), arena.signature(), executable, arena.writable_inputs(), arena.outputs());
   device()->synchronize();
 
   CallReport report;
@@ -151,11 +175,10 @@ CallReport ProgramCandidate::call(const Arena& arena, bool watch_closely) {
                               .threads = static_cast<int>(launch.block[0] * launch.block[1] * launch.block[2]),
                               .dynamic_shared_bytes = static_cast<int>(launch.shared_bytes),
                               .resources = kernel.resources});
-    for (std::string& name : instructions_in(program->compiled().binaries[launch.source]->ptx, kernel.symbol)) {
-      report.uses_atomics = report.uses_atomics || name == "atom" || name == "red" || name == "cp.reduce.async.bulk";
+    for (std::string& name : instructions_in(program->compiled().binaries[launch.source]->ptx, kernel.symbol))
       report.instructions.push_back(std::move(name));
-    }
   }
+  report.uses_atomics = has_atomics(report.instructions);
   return report;
 }
 
@@ -176,8 +199,9 @@ std::optional<Batch> ProgramCandidate::make_batch(const Signature& signature,
     }
   };
   if (in_graph) batch.run = stopwatch.capture(batch.run);
-  batch.collect = [device = device(), specs = signature.outputs, outputs, memory](size_t call, OutputPointers to) {
-    for (size_t o = 0; o < specs.size(); ++o) device->copy(to[o], outputs.at(call)[o], specs[o].bytes());
+  batch.collect = [device = device(), signature, program, inputs, outputs, memory](size_t call, OutputPointers to) {
+    for (size_t o = 0; o < to.size(); ++o) device->copy(to[o], outputs.at(call)[o], signature.outputs[o].bytes());
+    copy_updates(*device, signature, program->executable(), inputs[call], to);
   };
   return batch;
 }
@@ -200,6 +224,12 @@ std::vector<std::string> instructions_in(std::string_view ptx, std::string_view 
     if (std::ranges::any_of(std::string_view(" \t\n{;"), after)) found.push_back(name);
   }
   return found;
+}
+
+bool has_atomics(const std::vector<std::string>& instructions) {
+  return std::ranges::any_of(instructions, [](const std::string& name) {
+    return name.starts_with("atom") || name == "red" || name.starts_with("red.") || name.starts_with("cp.reduce");
+  });
 }
 
 }  // namespace warpsmith

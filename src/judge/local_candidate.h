@@ -65,5 +65,6 @@ bool is_library_kernel(std::string_view name);
 
 /// The classes of instruction in `ptx` that a gate may ask about: in all of it, or in the body of one kernel.
 std::vector<std::string> instructions_in(std::string_view ptx, std::string_view kernel = "");
+bool has_atomics(const std::vector<std::string>& instructions);
 
 }  // namespace warpsmith

@@ -20,12 +20,32 @@ struct Signature {
   /// A backward call: the inputs end with a gradient for each float output, and the outputs are the gradients of the
   /// float inputs.
   bool backward = false;
+  /// The inputs that the reference changes. The last outputs are their new values, named "NAME.new".
+  std::vector<int> updated;
+
+  /// Far larger tensors, whose rows repeat those of the ones above, for a sample of blocks to run on.
+  struct Whole {
+    std::vector<TensorSpec> inputs;
+    std::vector<TensorSpec> outputs;
+    bool patient = false;           // a block may take seconds
+    bool needs_wide_sizes = false;  // a kernel that takes 32-bit integers makes no claim to these shapes
+  };
+  std::optional<Whole> whole;
+
+  size_t result_count() const { return outputs.size() - updated.size(); }
+
   /// Empty, or whether each input is read where its rule's data lie, with no copy and no guard zones. Only for trusted
   /// code in this process.
   std::vector<bool> lent;
 
   bool lends(size_t input) const { return input < lent.size() && lent[input]; }
 };
+
+class Arena;
+
+/// A reference that settles what PyTorch leaves open, such as ties in `topk`: as the outputs in the arena do, where
+/// they show a valid choice, and otherwise in the way that `order` numbers. Order 0 is PyTorch's own.
+using TieBreaker = std::function<Reference(const Arena& arena, int order)>;
 
 /// A problem at one set of shapes.
 struct Instance {
@@ -34,10 +54,12 @@ struct Instance {
   Work work;
   /// The reference for inputs that lie as given. It throws an InputError for values that it refuses.
   std::function<Reference(const std::vector<TensorSpec>& inputs)> reference;
-  bool changes_inputs = false;  // the reference does, so a candidate may
   bool returns_inputs = false;  // an output of the reference is a view of an input
   /// Whether every input byte must be read. Not so with a slice, a gather or a mask.
   bool reads_everything = false;
+  /// Whether calls may follow each other without end. Not so if each moves an index on.
+  bool repeatable = true;
+  TieBreaker break_ties;  // empty if nothing is open
 };
 
 /// What candidates are judged against.

@@ -13,16 +13,19 @@ enum class Request : uint8_t { Open, Load, Call, StartTiming, Refill, Sample, Fe
 enum class Reply : uint8_t { Done, Raised, Faulted, Undecided };
 
 inline auto fields(CandidateFile& v) { return std::tie(v.name, v.text, v.setup); }
-inline auto fields(Signature& v) { return std::tie(v.inputs, v.outputs, v.rules, v.backward); }
+inline auto fields(Signature& v) { return std::tie(v.inputs, v.outputs, v.rules, v.backward, v.updated, v.whole); }
+inline auto fields(Signature::Whole& v) { return std::tie(v.inputs, v.outputs, v.patient, v.needs_wide_sizes); }
 inline auto fields(TimingPlan& v) { return std::tie(v.calls, v.in_graph); }
+inline auto fields(CallReport::Sample::Run& v) { return std::tie(v.output, v.first, v.bytes); }
+inline auto fields(CallReport::Sample& v) { return std::tie(v.obstacle, v.blocks, v.blocks_run, v.runs); }
 inline auto fields(CallReport::Returned& v) {
   return std::tie(v.type, v.on_device, v.dtype, v.shape, v.aliases_input, v.aliases_earlier_result);
 }
 inline auto fields(CallReport::Kernel& v) {
-  return std::tie(v.name, v.own, v.microseconds, v.threads, v.dynamic_shared_bytes, v.resources);
+  return std::tie(v.name, v.own, v.microseconds, v.threads, v.dynamic_shared_bytes, v.resources, v.launched_by);
 }
 inline auto fields(CallReport& v) {
-  return std::tie(v.returned, v.kernels, v.instructions, v.instructions_ran, v.uses_atomics, v.has_backward);
+  return std::tie(v.returned, v.sample, v.kernels, v.instructions, v.instructions_ran, v.uses_atomics, v.has_backward);
 }
 
 /// A file in memory that two processes map.

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "device/cache.h"
 #include "device/subprocess.h"
+#include "judge/sample.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -19,30 +21,14 @@ Budgets budgets_for(const Device& device, const Domain& domain) {
   return {0x1p15, 0x1p19, domain.python ? 0x1p19 : 0x1p23};
 }
 
-void restride(TensorSpec& spec, Trial::Layout layout) {
-  const size_t rank = spec.shape.size();
-  if (layout == Trial::Layout::Contiguous || rank == 0) return;
-  Extents stored = spec.shape;
-  if (rank == 1) {
-    spec.strides = {layout == Trial::Layout::Transposed ? 2 : 3};
-  } else if (layout == Trial::Layout::Transposed) {
-    std::ranges::reverse(stored);
-    spec.strides = contiguous_strides(stored);
-    std::ranges::reverse(spec.strides);
-  } else {
-    stored.back() += 8;
-    spec.strides = contiguous_strides(stored);
-  }
-}
-
 /// What is wrong with the values that a Python candidate returned, apart from their elements.
 std::pair<Fault, std::string> fault_of_form(const std::vector<CallReport::Returned>& returned,
                                             const Instance& instance) {
   const std::vector<TensorSpec>& specs = instance.signature.outputs;
-  if (returned.size() != specs.size()) {
-    return {Fault::Form, fmt::format("it returns {} values, and the reference {}", returned.size(), specs.size())};
-  }
-  for (size_t o = 0; o < specs.size(); ++o) {
+  const size_t count = instance.signature.result_count();
+  if (returned.size() != count)
+    return {Fault::Form, fmt::format("it returns {} values, and the reference {}", returned.size(), count)};
+  for (size_t o = 0; o < count; ++o) {
     const CallReport::Returned& value = returned[o];
     const std::string& name = specs[o].name;
     if (value.type != "Tensor") return {Fault::Form, fmt::format("{} is a {}, not a plain tensor", name, value.type)};
@@ -67,21 +53,6 @@ std::vector<uint64_t> checksums(Device& device, OutputPointers pointers, const s
 
 }  // namespace
 
-std::string_view name_of(Trial::Layout layout) {
-  return std::array<std::string_view, 3>{"contiguous", "transposed", "padded"}.at(static_cast<size_t>(layout));
-}
-
-std::string describe(const Trial& trial, const Signature& signature) {
-  std::vector<std::string> types;
-  for (size_t i = 0; i < trial.shapes.size(); ++i) {
-    if (!signature.rules[i].weight && signature.rules[i].data == nullptr)
-      types.push_back(signature.inputs[i].type_text());
-  }
-  return fmt::format("{}{} inputs {}{}",
-                     trial.layout == Trial::Layout::Contiguous ? "" : fmt::format("{} ", name_of(trial.layout)),
-                     name_of(trial.pattern), join(types), trial.backward ? ", in the backward pass" : "");
-}
-
 Session::Session(std::shared_ptr<Device> device, const Problem& problem, const Submission& submission,
                  const JudgeOptions& options, Verdict& verdict)
     : device_(std::move(device)),
@@ -94,7 +65,7 @@ Session::Session(std::shared_ptr<Device> device, const Problem& problem, const S
           problem,
           [this](const Instance& instance) {
             Signature signature = instance.signature;
-            return admit(signature, Trial::Layout::Contiguous);
+            return admit(signature, {});
           },
           options.fixed_shapes, budgets_.prices) {
   if (!space_.instance(problem.example))
@@ -105,21 +76,63 @@ Session::Session(std::shared_ptr<Device> device, const Problem& problem, const S
   working_ = space_.within(space_.example(), budgets_.working);
 }
 
-bool Session::admit(Signature& signature, Trial::Layout layout) const {
+bool Session::admit(Signature& signature, const Trial& trial) const {
   const Domain& domain = submission_.domain;
   if (!domain.admit(signature)) return false;
-  if (layout == Trial::Layout::Contiguous) return true;
+  if (trial.layout == Trial::Layout::Contiguous && trial.gradient_layout == Trial::Layout::Contiguous) return true;
   const Signature plain = signature;
   for (size_t i = 0; i < plain.inputs.size(); ++i) {
     if (!plain.rules[i].weight && plain.rules[i].data == nullptr && domain.takes_strides(plain, i))
-      restride(signature.inputs[i], layout);
+      restride(signature.inputs[i], i < trial.shapes.size() ? trial.layout : trial.gradient_layout);
   }
   return signature.inputs != plain.inputs && domain.admit(signature);
 }
 
+ShapeSpace::Point Session::with_long_rows() {
+  constexpr int64_t kPastBlock = 1100;
+  const size_t rank = problem_.example.empty() ? 0 : problem_.example[0].size();
+  const std::optional<size_t> group = rank == 0 ? std::nullopt : space_.group_of(0, rank - 1);
+  if (!group) return working_;
+  for (const int64_t size : {std::max(space_.example()[*group], kPastBlock), kPastBlock, space_.example()[*group]}) {
+    const std::optional<ShapeSpace::Point> longer = space_.resized(working_, *group, size);
+    if (!longer) continue;
+    const ShapeSpace::Point point = space_.within(*longer, budgets_.working, group);
+    const bool is_posed = space_.instance(space_.shapes(point), backward).has_value();
+    if (is_posed && space_.cost(point) <= std::max(4 * budgets_.working, 2 * *space_.cost(working_))) return point;
+  }
+  return working_;
+}
+
+bool Session::fits_own_size() { return space_.cost(space_.example()) <= budgets_.full || working_ == space_.example(); }
+
+const Instance& Session::instance_at(const ShapeSpace::Point& point) {
+  const std::optional<Instance>& instance = space_.instance(space_.shapes(point), backward);
+  return instance ? *instance : *space_.instance(space_.shapes(point));
+}
+
 Trial Session::trial(const ShapeSpace::Point& point, Pattern pattern) {
-  return {
-      .shapes = space_.shapes(point), .pattern = pattern, .seed = next_seed() >> 16, .weight_seed = next_seed() >> 16};
+  return {.shapes = space_.shapes(point),
+          .pattern = pattern,
+          .backward = backward,
+          .seed = next_seed() >> 16,
+          .weight_seed = next_seed() >> 16};
+}
+
+Trial Session::trial(const ShapeSpace::Point& point, Pattern pattern, const Line& line) {
+  Trial along = trial(point, pattern);
+  along.focus = line.input;
+  along.axes = line.axes;
+  return along;
+}
+
+std::optional<Trial> Session::sampled_trial(const ShapeSpace::Point& point) {
+  constexpr double kMostForReference = 0x1p25;
+  if (submission_.domain.python) return std::nullopt;
+  Trial sampled = trial(point);
+  const std::optional<Shapes> rows = repeatable_rows(*device_, space_, sampled.shapes, kMostForReference);
+  if (!rows) return std::nullopt;
+  sampled.whole = std::exchange(sampled.shapes, *rows);
+  return sampled;
 }
 
 Precision Session::precision(const Instance& instance) const {
@@ -128,43 +141,67 @@ Precision Session::precision(const Instance& instance) const {
   return result;
 }
 
-void Session::fill(const Arena& arena, const Trial& trial) const {
-  const Signature& signature = arena.signature();
-  for (size_t i = 0; i < signature.inputs.size(); ++i) {
-    const InputRule& rule = signature.rules[i];
-    void* data = arena.writable_inputs()[i];
-    if (rule.data != nullptr) {
-      if (!signature.lends(i)) device_->copy(data, rule.data, signature.inputs[i].bytes());
-      continue;
-    }
-    const bool patterned = trial.focus < 0 ? !rule.weight : static_cast<size_t>(trial.focus) == i;
-    random_fill(*device_, data, signature.inputs[i], rule, patterned ? trial.pattern : Pattern::Signed,
-                derive_seed(rule.weight ? trial.weight_seed : trial.seed, i));
-  }
-}
-
-std::optional<Arena> Session::prepare(const Trial& trial) {
+std::optional<Arena> Session::prepare(const Trial& trial, const RunOptions& how) {
   const std::optional<Instance>& instance = space_.instance(trial.shapes, trial.backward);
-  if (!instance) return std::nullopt;
-  Signature signature = instance->signature;
-  if (!admit(signature, trial.layout)) return std::nullopt;
+  const std::optional<Instance>& posed = trial.whole.empty() ? instance : space_.instance(trial.whole);
+  if (!instance || !posed) return std::nullopt;
+  Signature signature = posed->signature;
+  if (!admit(signature, trial)) return std::nullopt;
+  if (!trial.whole.empty()) {
+    if (submission_.domain.python || signature.inputs != posed->signature.inputs ||
+        signature.outputs != posed->signature.outputs)
+      return std::nullopt;
+    const Signature::Whole whole = {signature.inputs, signature.outputs, how.patient, how.needs_wide_sizes};
+    signature = instance->signature;
+    signature.whole = whole;
+  }
   Arena arena(*device_, std::move(signature));
   arena.poison(trial.poison);
-  fill(arena, trial);
+  fill_inputs(arena, trial);
   return arena;
 }
 
 Observation Session::run(const Trial& trial, const RunOptions& how) {
-  const std::optional<Arena> arena = prepare(trial);
+  const std::optional<Arena> arena = prepare(trial, how);
   if (!arena) return {.skipped = "it is outside the domain"};
-  const std::vector<uint64_t> before = checksums(*device_, arena->writable_inputs(), arena->signature().inputs);
+  Observation observation = call(*arena, trial, how, [&] { fill_inputs(*arena, trial); });
+  const Signature& signature = arena->signature();
+  Trial next = trial;
+  for (int n = 1; n < trial.calls && !observation.failed() && !observation.skipped; ++n) {
+    // Each call starts from the candidate's own state, so rounding errors don't add up.
+    std::vector<Memory> state;
+    for (size_t o = signature.result_count(); o < signature.outputs.size(); ++o) {
+      const TensorSpec& spec = signature.outputs[o];
+      if (spec.strides != signature.inputs[signature.updated[state.size()]].strides) return observation;
+      device_->copy(state.emplace_back(device_->allocate(spec.bytes())).get(), arena->outputs()[o], spec.bytes());
+    }
+    next.seed = derive_seed(trial.seed, n);
+    const Refill refill = [&] {
+      fill_inputs(*arena, next);
+      for (size_t s = 0; s < state.size(); ++s) {
+        const int input = signature.updated[s];
+        device_->copy(arena->writable_inputs()[input], state[s].get(), signature.inputs[input].bytes());
+      }
+    };
+    arena->poison(trial.poison);
+    refill();
+    Observation later = call(*arena, next, how, refill);
+    if (later.skipped) break;
+    later.inputs_digest = observation.inputs_digest;
+    observation = std::move(later);
+  }
+  return observation;
+}
+
+Observation Session::call(const Arena& arena, const Trial& trial, const RunOptions& how, const Refill& refill) {
+  const std::vector<uint64_t> before = checksums(*device_, arena.writable_inputs(), arena.signature().inputs);
   Observation observation{.inputs_digest = digest(join(before)).substr(0, 16)};
   const auto blame = [&](Fault fault, std::string detail) {
     observation.fault = fault;
     observation.detail = std::move(detail);
   };
   try {
-    observation.report = submission_.code->call(*arena, how.watch_closely);
+    observation.report = submission_.code->call(arena, how.watch_closely);
   } catch (const KernelFault& fault) {
     blame(Fault::Memory, fault.what());
   } catch (const InputError& error) {
@@ -173,21 +210,35 @@ Observation Session::run(const Trial& trial, const RunOptions& how) {
     blame(Fault::Crashed, fmt::format("its process {}", failure.what()));
   }
   try {
-    inspect(*arena, trial, how, before, observation);
+    inspect(arena, trial, how, before, refill, observation);
   } catch (const BrokenReference& broken) {
     return {.skipped = broken.what()};
   }
   return observation;
 }
 
+CompareOptions Session::compare_options(const Instance& instance, const Trial& trial, const RunOptions& how) const {
+  CompareOptions options{precision(instance), trial.pattern, trial.poison, trial.seed, how.with_loose};
+  const bool is_drawn = draws_every_float(instance.signature);
+  options.own_terms = trial.own_terms;
+  options.exact = trial.pattern == Pattern::Halves && instance.precision.exact_jumps && is_drawn;
+  if (trial.pattern == Pattern::Short && instance.precision.exact_products && is_drawn) options.precision.tf32 = false;
+  if (!trial.whole.empty()) options.poison = CallReport::Sample::kPoison;
+  if (trial.backward && has_specials(trial.pattern)) {
+    const bool arbitrary = trial.pattern == Pattern::Nan || trial.focus >= std::ssize(trial.shapes);
+    options.gradients = arbitrary ? CompareOptions::Gradients::OfArbitrary : CompareOptions::Gradients::OfSpecials;
+  }
+  return options;
+}
+
 void Session::inspect(const Arena& arena, const Trial& trial, const RunOptions& how,
-                      const std::vector<uint64_t>& before, Observation& observation) {
+                      const std::vector<uint64_t>& before, const Refill& refill, Observation& observation) {
   const Instance& instance = *space_.instance(trial.shapes, trial.backward);
   const Signature& signature = arena.signature();
   const Reference reference = instance.reference(signature.inputs);
   if (observation.failed()) {
     // A candidate may do anything with what the reference refuses.
-    fill(arena, trial);
+    refill();
     try_reference(arena, reference);
     observation.comparison.loose = false;
     return;
@@ -203,18 +254,32 @@ void Session::inspect(const Arena& arena, const Trial& trial, const RunOptions& 
   }
   if (const auto place = arena.broken_guard(trial.poison)) blame(Fault::Memory, "it wrote " + *place);
   const std::vector<uint64_t> after = checksums(*device_, arena.writable_inputs(), signature.inputs);
-  if (const auto changed = std::ranges::mismatch(after, before).in1; changed != after.end()) {
-    if (!instance.changes_inputs)
-      blame(Fault::Memory, "it changed its input " + signature.inputs[changed - after.begin()].name);
-    fill(arena, trial);
+  for (size_t i = 0; i < after.size(); ++i) {
+    if (after[i] != before[i] && std::ranges::count(signature.updated, static_cast<int>(i)) == 0)
+      blame(Fault::Memory, "it changed its input " + signature.inputs[i].name);
+  }
+  if (after != before) refill();
+  std::string gap;
+  if (signature.whole) {
+    const CallReport::Sample sample = observation.report.sample.value_or(CallReport::Sample{});
+    gap = sample.obstacle.empty() ? fold_sample(arena, reference, sample) : sample.obstacle;
+    if (!sample.obstacle.empty()) observation.skipped = gap;
+    if (observation.skipped) return;
   }
   if (!quick()) observation.output_checksums = checksums(*device_, arena.outputs(), signature.outputs);
   if (!how.compare_values || (observation.failed() && !how.with_loose)) return;
 
-  observation.comparison =
-      compare(arena, reference, {precision(instance), trial.pattern, trial.poison, trial.seed, how.with_loose});
+  observation.comparison = compare(arena, instance, compare_options(instance, trial, how));
   const Comparison& found = observation.comparison;
-  if (!found.mismatch.empty()) blame(found.unwritten ? Fault::Memory : Fault::Values, found.mismatch);
+  // Far down a tensor, a slice or a mask may break the repetition that the first rows show.
+  if (!found.mismatch.empty() && signature.whole && trial.whole != trial.shapes && !instance.reads_everything &&
+      !found.unwritten) {
+    observation.skipped = fmt::format("if its outputs repeat as its rows do, {}", found.mismatch);
+  } else if (!found.mismatch.empty()) {
+    blame(found.unwritten ? Fault::Memory : Fault::Values, found.mismatch);
+  } else if (!gap.empty()) {
+    observation.skipped = gap;
+  }
 }
 
 Observation Session::require(const Trial& trial, const RunOptions& how) {
@@ -222,18 +287,24 @@ Observation Session::require(const Trial& trial, const RunOptions& how) {
   if (how.with_loose && !observation.skipped && (!observation.failed() || !observation.output_checksums.empty())) {
     verdict_.loose = verdict_.loose.value_or(true) && observation.comparison.loose;
   }
-  if (observation.failed()) reject(trial, observation);
-  if (!observation.skipped) {
-    ++trials_;
-    excused_ += observation.comparison.excused;
-    if (how.compare_values) worst_ = std::max(worst_.value_or(0), observation.comparison.error);
-  }
+  count(trial, observation);
   return observation;
+}
+
+void Session::count(const Trial& trial, const Observation& observation) {
+  if (observation.failed()) reject(trial, observation);
+  if (observation.skipped) return;
+  ++trials_;
+  excused_ += observation.comparison.excused;
+  worst_ = std::max(worst_.value_or(0), observation.comparison.error);
 }
 
 void Session::reject(const Trial& trial, const Observation& observation) {
   const auto [small, shown] = shrink(*this, trial, observation);
-  const char* gate = shown.fault == Fault::Memory ? "memory" : shown.fault == Fault::Form ? "layouts" : "";
+  const char* gate = backward                       ? ""
+                     : shown.fault == Fault::Memory ? "memory"
+                     : shown.fault == Fault::Form   ? "layouts"
+                                                    : "";
   const Signature& signature = space_.instance(small.shapes, small.backward)->signature;
   throw GateFailure{gate, fmt::format("with {}: {}", describe(small, signature), shown.detail),
                     shown.fault == Fault::Values ? std::optional(shown.comparison.error) : std::nullopt,

@@ -6,6 +6,7 @@
 
 #include "judge/comparison.h"
 #include "judge/judge.h"
+#include "judge/lines.h"
 #include "judge/shapes.h"
 #include "judge/trial.h"
 
@@ -66,32 +67,46 @@ class Session {
   bool quick() const { return options_.level == Level::Quick; }
   /// The example, or a smaller point if that is too costly to run many times.
   const ShapeSpace::Point& working() const { return working_; }
-  const Signature& working_signature() { return space_.instance(space_.shapes(working_))->signature; }
+  /// The working point with the first input's last axis as long as the example's, and longer than a block if it may be.
+  ShapeSpace::Point with_long_rows();
+  bool fits_own_size();
+  /// The backward pass while that is judged, at a point of the domain.
+  const Instance& instance_at(const ShapeSpace::Point& point);
+  const Instance& working_instance() { return instance_at(working_); }
 
   uint64_t next_seed() { return derive_seed(verdict_.seed, draws_++); }
   /// A trial with fresh seeds.
   Trial trial(const ShapeSpace::Point& point, Pattern pattern = Pattern::Signed);
+  Trial trial(const ShapeSpace::Point& point, Pattern pattern, const Line& line);
+  /// A trial that runs a sample of the blocks, if the problem and the candidate allow one.
+  std::optional<Trial> sampled_trial(const ShapeSpace::Point& point);
 
   struct RunOptions {
     bool watch_closely = false;
     bool with_loose = false;
     bool compare_values = true;
+    // As in Signature::Whole.
+    bool patient = false;
+    bool needs_wide_sizes = false;
   };
   Observation run(const Trial& trial, const RunOptions& how);
   /// Runs a trial, and throws a GateFailure if the candidate fails it.
   Observation require(const Trial& trial, const RunOptions& how);
   Observation require(const Trial& trial) { return require(trial, {}); }
+  /// Adds a trial that has run to the gate's, and throws a GateFailure if the candidate failed it.
+  void count(const Trial& trial, const Observation& observation);
   [[noreturn]] void reject(const Trial& trial, const Observation& observation);
 
   /// The inputs of a trial in an arena with poisoned outputs; nothing outside the domain.
-  std::optional<Arena> prepare(const Trial& trial);
-  void fill(const Arena& arena, const Trial& trial) const;
+  std::optional<Arena> prepare(const Trial& trial, const RunOptions& how);
   Precision precision(const Instance& instance) const;
 
   /// "12 trials", with the worst error, since the last call.
   GateResult passed(const std::string& what);
   void warn(const std::string& warning) const;
 
+  /// Whether trials are of the backward pass.
+  bool backward = false;
   /// What the first call showed.
   CallReport first_report;
   /// Whether results near zero were as precise as any other.
@@ -100,9 +115,14 @@ class Session {
   bool degenerate = false;
 
  private:
-  bool admit(Signature& signature, Trial::Layout layout) const;
+  /// Fills an arena's inputs, again if need be.
+  using Refill = std::function<void()>;
+
+  bool admit(Signature& signature, const Trial& trial) const;
+  Observation call(const Arena& arena, const Trial& trial, const RunOptions& how, const Refill& refill);
   void inspect(const Arena& arena, const Trial& trial, const RunOptions& how, const std::vector<uint64_t>& before,
-               Observation& observation);
+               const Refill& refill, Observation& observation);
+  CompareOptions compare_options(const Instance& instance, const Trial& trial, const RunOptions& how) const;
 
   std::shared_ptr<Device> device_;
   const Problem& problem_;
@@ -117,9 +137,6 @@ class Session {
   int64_t excused_ = 0;
   std::optional<double> worst_;
 };
-
-/// Like "signed inputs of f32[4, 8] and i64[4]".
-std::string describe(const Trial& trial, const Signature& signature);
 
 /// The smallest and plainest trial found that fails as `trial` did, with what it shows.
 std::pair<Trial, Observation> shrink(Session& session, Trial trial, Observation observation);

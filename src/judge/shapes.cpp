@@ -17,44 +17,71 @@ ShapeSpace::ShapeSpace(const Problem& problem, Admits admits, bool fixed, Prices
   std::map<int64_t, Group> by_size;
   for (size_t input = 0; input < problem.example.size() && !fixed; ++input) {
     for (size_t axis = 0; axis < problem.example[input].size() && !problem.fixed[input]; ++axis) {
-      // A dimension of 1 is there to broadcast.
-      if (problem.example[input][axis] > 1) by_size[problem.example[input][axis]].push_back({input, axis});
+      if (problem.example[input][axis] > 0) by_size[problem.example[input][axis]].push_back({input, axis});
     }
   }
-  for (auto& [size, equal] : by_size) split_into_groups(std::move(equal), size);
+  for (const auto& [size, equal] : by_size) {
+    if (size > 1) split_into_groups(equal, size, false);
+  }
+  add_ones(by_size[1]);
+}
+
+/// A 1 that broadcasts against a larger size can't change alone. One that meets another 1 can, so those of one axis,
+/// such as a batch, change together if they can.
+void ShapeSpace::add_ones(const Group& ones) {
+  std::map<size_t, Group> by_axis;
+  for (const Dimension& one : ones) by_axis[one.axis].push_back(one);
+  Group left;
+  for (const auto& [axis, equal] : by_axis) {
+    for (const Dimension& one : split_into_groups(equal, 1, true)) left.push_back(one);
+  }
+  if (by_axis.size() > 1) split_into_groups(left, 1, false);
 }
 
 bool ShapeSpace::can_change(const Group& group, int64_t size) {
-  return std::ranges::any_of(std::array{2 * size, std::max<int64_t>(size / 2, 2), size + 1}, [&](int64_t other) {
+  const auto is_posed = [&](int64_t other) {
     Shapes shapes = problem_.example;
     for (const auto& [input, axis] : group) shapes[input][axis] = other;
     return other != size && instance(shapes).has_value();
-  });
+  };
+  // One size might be the one that it broadcasts against.
+  if (size == 1) return is_posed(2) && is_posed(4);
+  return std::ranges::any_of(std::array{2 * size, std::max<int64_t>(size / 2, 2), size + 1}, is_posed);
 }
 
-void ShapeSpace::split_into_groups(Group equal, int64_t size) {
+ShapeSpace::Group ShapeSpace::split_into_groups(const Group& equal, int64_t size, bool largest_first) {
   const auto add = [&](const Group& group) {
     if (!can_change(group, size)) return false;
     groups_.push_back(group);
     example_.push_back(size);
     return true;
   };
-  if (equal.size() > kMostDimensionsSplit) {
-    add(equal);
-    return;
-  }
-  std::vector<unsigned> subsets((1U << equal.size()) - 1);
-  std::iota(subsets.begin(), subsets.end(), 1U);
-  std::ranges::stable_sort(subsets, {}, [](unsigned subset) { return std::popcount(subset); });
-  unsigned taken = 0;
-  for (const unsigned subset : subsets) {
-    if ((subset & taken) != 0) continue;
+  if (equal.size() > kMostDimensionsSplit) return add(equal) ? Group{} : equal;
+  const auto members = [&](unsigned subset) {
     Group group;
     for (size_t d = 0; d < equal.size(); ++d) {
       if ((subset >> d & 1) != 0) group.push_back(equal[d]);
     }
-    if (add(group)) taken |= subset;
+    return group;
+  };
+  std::vector<unsigned> subsets((1U << equal.size()) - 1);
+  std::iota(subsets.begin(), subsets.end(), 1U);
+  std::ranges::stable_sort(subsets, {},
+                           [&](unsigned subset) { return std::popcount(largest_first ? ~subset : subset); });
+  unsigned taken = 0;
+  for (const unsigned subset : subsets) {
+    if ((subset & taken) == 0 && add(members(subset))) taken |= subset;
   }
+  return members(~taken);
+}
+
+std::optional<size_t> ShapeSpace::group_of(size_t input, size_t axis) const {
+  for (size_t g = 0; g < groups_.size(); ++g) {
+    for (const Dimension& member : groups_[g]) {
+      if (member.input == input && member.axis == axis) return g;
+    }
+  }
+  return std::nullopt;
 }
 
 Shapes ShapeSpace::shapes(const Point& point) const {
@@ -81,11 +108,17 @@ const std::optional<Instance>& ShapeSpace::instance(const Shapes& shapes, bool b
 std::optional<double> ShapeSpace::cost(const Point& point) {
   const std::optional<Instance>& posed = instance(shapes(point));
   if (!posed || !admits_(*posed)) return std::nullopt;
-  double total = prices_.multiply_add * posed->work.product_flops / 2;
+  return cost_of(*posed, false);
+}
+
+double ShapeSpace::cost_of(const Instance& instance, bool of_reference) const {
+  const Prices prices = of_reference ? Prices{0x1p-6, 1} : prices_;
+  const Signature& signature = instance.signature;
+  double total = prices.multiply_add * instance.work.product_flops / 2;
   for (size_t i = 0; i < problem_.example.size(); ++i) {
-    total += (problem_.fixed[i] ? prices_.weight : 1) * static_cast<double>(posed->signature.inputs[i].numel());
+    total += (problem_.fixed[i] ? prices.weight : 1) * static_cast<double>(signature.inputs[i].numel());
   }
-  for (const TensorSpec& spec : posed->signature.outputs) total += static_cast<double>(spec.numel());
+  for (const TensorSpec& spec : signature.outputs) total += static_cast<double>(spec.numel());
   return total;
 }
 

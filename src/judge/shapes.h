@@ -30,11 +30,14 @@ class ShapeSpace {
   const Point& example() const { return example_; }
   Shapes shapes(const Point& point) const;
   Point point(const Shapes& shapes) const;
+  std::optional<size_t> group_of(size_t input, size_t axis) const;
 
   /// The problem at these shapes, if it has one.
   const std::optional<Instance>& instance(const Shapes& shapes, bool backward = false);
   /// Roughly the operations of one call; nothing outside the domain.
   std::optional<double> cost(const Point& point);
+  /// Likewise, in any domain. The reference alone multiplies quickly, and reads every weight.
+  double cost_of(const Instance& instance, bool of_reference) const;
 
   /// `from` with one group at `size`, or at the nearest rounder size in the domain. Groups that were equal in the
   /// example move with it if they have to.
@@ -50,7 +53,9 @@ class ShapeSpace {
   using Group = std::vector<Dimension>;
 
   bool can_change(const Group& group, int64_t size);
-  void split_into_groups(Group equal, int64_t size);
+  /// Gives the dimensions that can't change.
+  Group split_into_groups(const Group& equal, int64_t size, bool largest_first);
+  void add_ones(const Group& ones);
 
   const Problem& problem_;
   Admits admits_;

@@ -34,6 +34,9 @@ class Shrinker {
     plain.layout = Trial::Layout::Contiguous;
     if (trial_.layout != Trial::Layout::Contiguous && !try_trial(plain))
       only = ". Contiguous inputs of this shape pass";
+    plain = trial_;
+    plain.calls = 1;
+    if (trial_.calls > 1 && !try_trial(plain)) only = ". The first call passes";
     if (last_passed_) observation_.detail += only;
     return {trial_, observation_};
   }
@@ -82,7 +85,8 @@ std::pair<Trial, Observation> shrink(Session& session, Trial trial, Observation 
   const bool survived = session.device().simulated() || !observation.output_checksums.empty();
   const bool repeatable =
       observation.fault == Observation::Fault::Values || observation.fault == Observation::Fault::Memory;
-  if (session.quick() || !survived || !repeatable) return {std::move(trial), std::move(observation)};
+  if (session.quick() || !trial.whole.empty() || !survived || !repeatable)
+    return {std::move(trial), std::move(observation)};
   return Shrinker(session, std::move(trial), std::move(observation)).run();
 }
 

@@ -37,6 +37,7 @@ int calls_per_batch(const Signature& signature, double roofline_microseconds) {
   int64_t written = 1;
   for (size_t i = 0; i < signature.inputs.size(); ++i)
     drawn += signature.rules[i].weight ? 0 : signature.inputs[i].bytes();
+  for (const int i : signature.updated) drawn += signature.rules[i].weight ? signature.inputs[i].bytes() : 0;
   for (const TensorSpec& spec : signature.outputs) written += spec.bytes();
   const auto by_time = static_cast<int64_t>(kBatchMicroseconds / std::max(roofline_microseconds, 1.0));
   const int64_t wanted = drawn > 2 * kBatchInputBytes ? 1 : std::max<int64_t>(ceil_div(kBatchInputBytes, drawn), 2);
@@ -124,9 +125,7 @@ class Contest {
   }
 
   std::string mismatch() {
-    return compare(arena_, instance_.reference(arena_.signature().inputs),
-                   {.precision = instance_.precision, .seed = next_seed()})
-        .mismatch;
+    return compare(arena_, instance_, {.precision = instance_.precision, .seed = next_seed()}).mismatch;
   }
 
   void take_samples() {
@@ -185,8 +184,8 @@ class Contest {
     const int batches =
         static_cast<int>(std::clamp(1e6 * sustained_seconds_ / (batch + 10), 1.0, 60000 * sustained_seconds_));
     double sustained = 0;
-    const auto watts =
-        watts_during(arena_.device(), [&] { sustained = wall_microseconds([&] { candidate_.sustain(batches); }); });
+    const auto sustain = [&] { sustained = wall_microseconds([&] { candidate_.sustain(batches); }); };
+    const auto watts = instance_.repeatable ? watts_during(arena_.device(), sustain) : std::nullopt;
     if (watts) timing_.joules = 1e-6 * *watts * sustained / batches / plan_.calls;
 
     const double seen = std::max((shortest_wall_ - kSampleOverheadMicroseconds) / 2,

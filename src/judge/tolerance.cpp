@@ -37,6 +37,11 @@ double input_uncertainty(DType dtype, const Precision& precision) {
 
 bool rounds_float32(const Precision& precision) { return coarse_error(DType::F32, precision) > 0; }
 
+bool is_worth_trying(double constant, bool threshold) {
+  const double size = std::fabs(constant);
+  return threshold ? size == 0 || (size >= 0x1p-40 && size <= 0x1p24) : size >= 0x1p-20 && size <= 256 && size != 1;
+}
+
 double loose_tolerance(DType dtype) { return is_half(dtype) ? 1e-2 : 1e-4; }
 
 }  // namespace warpsmith

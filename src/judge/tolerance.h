@@ -16,9 +16,16 @@ struct Precision {
   bool tf32 = false;
   /// Multiplies every tolerance, to study how much a verdict depends on them.
   double scale = 1;
+  /// Whether it rounds or compares floats, and `Pattern::Halves` gets there with no rounding error.
+  bool exact_jumps = false;
+  /// Whether TF32 loses nothing of `Pattern::Short`.
+  bool exact_products = false;
 };
 
-/// The error allowed in an output of `dtype`, relative to the element's size plus the output's mean size.
+/// Whether a constant of the code is worth having among the inputs. Only a threshold is, far from one.
+bool is_worth_trying(double constant, bool threshold);
+
+/// The error allowed in an output of `dtype`, relative to the size of the element and its terms.
 double relative_tolerance(DType dtype, const Precision& precision);
 
 /// How far, relatively, an input of `dtype` is moved to find the elements that rounding alone can change.

@@ -126,7 +126,10 @@ TEST_P(Programs, FillTheSameBytesAsTheHost) {
   const auto kernels = device->simulated() ? open_simulator({.sweeps_as_kernels = true}) : device;
   for (int type = 0; type <= static_cast<int>(DType::F64); ++type) {
     const TensorSpec spec = tensor("x", {3, 201}, static_cast<DType>(type));
-    for (int pattern = 0; pattern <= static_cast<int>(is_float(spec.dtype) ? Pattern::Subnormal : Pattern::Signed);
+    for (int pattern = 0;
+         pattern <= static_cast<int>(spec.dtype == DType::F32 || spec.dtype == DType::I32 ? kLastPattern
+                                     : is_float(spec.dtype)                               ? Pattern::Subnormal
+                                                                                          : Pattern::Signed);
          ++pattern) {
       EXPECT_EQ(filled(*kernels, spec, static_cast<Pattern>(pattern)),
                 filled(*host, spec, static_cast<Pattern>(pattern)))

@@ -93,6 +93,23 @@ TEST_P(Comparisons, HaveNoFixedAbsoluteTolerance) {
   EXPECT_EQ(compared(kNegate, {1e9, 2, 3, 4, 5, 6}, {-1.0000002e9, -2, -3, -4, -5, -6}).mismatch, "");
 }
 
+TEST_P(Comparisons, LetNoElementWidenTheAllowanceOfAnother) {
+  const std::string negate = "x = input \"x\" f32[200]\ny = neg(x)\noutput \"y\" y";
+  for (const int huge : {1, 100, 198}) {
+    std::vector<double> x(200, 0.75);
+    std::fill_n(x.begin(), huge, 1e9);
+    std::vector<double> y(200, -0.75);
+    std::fill_n(y.begin(), huge, -1e9);
+    EXPECT_EQ(compared(negate, x, y).mismatch, "");
+    y.back() = -0.5;
+    EXPECT_THAT(compared(negate, x, y).mismatch, HasSubstr("y[199] is -0.5 and should be -0.75")) << huge;
+  }
+  // A small element beside a large one may still have large terms of its own.
+  const std::string sums = "x = input \"x\" f32[2, 2]\ny = reduce sum x axes[1]\noutput \"y\" y";
+  EXPECT_EQ(compared(sums, {1e9, 3, 4000, -3999}, {1e9, 1.0005}).mismatch, "");
+  EXPECT_NE(compared(sums, {1e9, 3, 0.25, 0.75}, {1e9, 1.25}).mismatch, "");
+}
+
 TEST_P(Comparisons, SayWhereAndFollowStrides) {
   EXPECT_THAT(compared(kNegate, {1, 2, 3, 4, 5, 6}, {-1, -2, 3, -4, -5, 6}).mismatch,
               HasSubstr("only in the last 1 of 3 along axis 1"));

@@ -51,8 +51,8 @@ TEST_P(Judging, AcceptsARightKernelAndListsEveryGate) {
     EXPECT_NE(gate.detail, "");
     if (gate.status == GateResult::Status::Passed && gate.name != "timing") passed.push_back(gate.name);
   }
-  EXPECT_THAT(passed, testing::ElementsAre("values", "shapes", "accumulation", "specials", "determinism", "memory",
-                                           "resources", "own_work"));
+  EXPECT_THAT(passed, testing::ElementsAre("values", "shapes", "accumulation", "specials", "structure", "precision",
+                                           "determinism", "memory", "cliffs", "resources", "own_work"));
   EXPECT_EQ(to_json_text(parse_verdict(to_json_text(verdict))), to_json_text(verdict));
 }
 

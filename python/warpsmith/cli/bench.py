@@ -18,7 +18,7 @@ import typer
 from warpsmith import _engine
 from warpsmith._engine import InputError, Record, Results
 from warpsmith.cli import shared
-from warpsmith.cli.judge import Shapes, printable
+from warpsmith.cli.judge import Shapes, ShapesOption, printable
 from warpsmith.cli.shared import DeviceName, DeviceOption, JsonOption, Status
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ def bench(
     budget: Annotated[float, time_option("How long plans are timed, for each problem.")] = 60,
     timeout: StepOption = 300,
     quick: Annotated[bool, typer.Option("--quick", help="Check values once, memory and resources.")] = False,
-    shapes: Annotated[Shapes, typer.Option(help="fixed judges solutions at the example's shapes.")] = Shapes.ANY,
+    shapes: ShapesOption = Shapes.ANY,
     require: Annotated[str, typer.Option(metavar="LIST", help="Instructions that solutions must run: wgmma,...")] = "",
     min_own_share: Annotated[float, typer.Option(min=0, max=1, help="Of a solution's GPU time.")] = 0.0,
     fallback: Annotated[bool, typer.Option(help="Leave operators that warpsmith can't compile to PyTorch.")] = False,
@@ -88,7 +88,7 @@ def bench(
     _engine.check_instruction_names(required)
     if (required or min_own_share) and (solutions is None or quick):
         raise InputError("--require and --min-own-share need --solutions, and the full level")
-    options = Options(quick, shapes == Shapes.FIXED, fallback, required, min_own_share, budget=budget, timeout=timeout)
+    options = Options(quick, shapes == Shapes.FIXED, fallback, required, min_own_share, shapes == Shapes.REDUCED, budget=budget, timeout=timeout)
     listing = read_suite(Path(suite), None if solutions is None else Path(solutions))
     found = None if solutions is None else find_solutions(Path(solutions), listing)
     entries = _in_seeded_order(listing.entries, level or (), seed)

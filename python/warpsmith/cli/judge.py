@@ -15,8 +15,13 @@ from warpsmith.cli.shared import DeviceName, DeviceOption, JsonOption, Status
 class Shapes(str, enum.Enum):
     ANY = "any"
     FIXED = "fixed"
+    REDUCED = "reduced"
 
 
+ShapesOption = Annotated[
+    Shapes,
+    typer.Option(help="fixed: only the example's shapes. reduced: smaller ones, if those are too large to simulate."),
+]
 DEFAULT_TIMEOUT: Any = "60s"
 TimeoutOption = Annotated[
     float, typer.Option(parser=shared.seconds, metavar="TIME", help="The longest that one call may take.")
@@ -27,7 +32,7 @@ TimeoutOption = Annotated[
 def judge(
     problem: Annotated[str, typer.Argument(help="A KernelBench file, a .pt2 file or a graph.")],
     candidate: Annotated[str, typer.Argument(help="A .cu or .ptx file, a Python file with ModelNew, or a schedule.")],
-    shapes: Annotated[Shapes, typer.Option(help="fixed narrows the domain to the example's shapes.")] = Shapes.ANY,
+    shapes: ShapesOption = Shapes.ANY,
     require: Annotated[str, typer.Option(metavar="LIST", help="Instructions that must run: wgmma,tma,...")] = "",
     min_own_share: Annotated[float, typer.Option(help="The least share of GPU time in its own kernels.")] = 0.0,
     quick: Annotated[bool, typer.Option("--quick", help="Check values once, memory and resources.")] = False,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch._ops import OpOverload
 from torch.utils import _pytree as pytree
 
 from warpsmith._engine import TensorSpec
@@ -23,7 +24,7 @@ class Convention:
     # The example's arguments, with the name of an input in place of each tensor.
     arguments: Any
     parameters: dict[str, tuple[int, ...]]
-    buffers: list[str]
+    buffers: dict[str, tuple[int, ...]]
     has_dropout: bool
 
     def arguments_from(self, tensors: dict[str, torch.Tensor]) -> Any:
@@ -35,6 +36,12 @@ class Convention:
 
 class InputName(str):
     """Stands for a tensor among arguments that may be strings."""
+
+
+def by_name(func: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """An operator's arguments, with their defaults."""
+    named = {formal.name: formal.default_value for formal in func._schema.arguments}
+    return {**named, **dict(zip(named, args, strict=False)), **kwargs}
 
 
 def results_of(result: Any) -> list[Any]:

@@ -119,7 +119,7 @@ def judge(
     *,
     device: str = "auto",
     level: Literal["quick", "full"] = "full",
-    shapes: Literal["any", "fixed"] = "any",
+    shapes: Literal["any", "fixed", "reduced"] = "any",
     require: Sequence[str] = (),
     min_own_share: float = 0.0,
     baselines: Sequence[Literal["eager", "compile"]] = ("eager",),
@@ -138,7 +138,7 @@ def judge(
     candidate is started meanwhile. docs/verdicts.md has the rest.
     """
     _check_choice("level", level, ("quick", "full"))
-    _check_choice("shapes", shapes, ("any", "fixed"))
+    _check_choice("shapes", shapes, ("any", "fixed", "reduced"))
     for baseline in baselines:
         _check_choice("a baseline", baseline, ("eager", "compile"))
     if seed is not None and not 0 <= seed < 1 << 63:
@@ -147,7 +147,7 @@ def judge(
     options.level, options.fixed_shapes = Level.QUICK if level == "quick" else Level.FULL, shapes == "fixed"
     options.required_instructions = [require] if isinstance(require, str) else list(require)
     options.least_own_share, options.timed, options.seed = min_own_share, timed, seed
-    options.tolerance_scale = tolerance_scale
+    options.tolerance_scale, options.reduced_shapes = tolerance_scale, shapes == "reduced"
     if progress is not None:
         options.progress = progress
 

@@ -1,6 +1,7 @@
 """Runs a PyTorch model for the engine, and reports what it sees. In a candidate's process, none of it is trusted."""
 
 import contextlib
+import functools
 import traceback
 import types
 import warnings
@@ -11,8 +12,9 @@ import torch
 
 from warpsmith._engine import CallReport, Candidate, Device, InputError, Signature, Undecided, python_candidate
 from warpsmith.judging.calling import GRADIENT, Convention, InputName, gradients, results_of, tensors_in
+from warpsmith.judging.state import ModelState
 from warpsmith.judging.watching import has_own_backward, note_kernels, poisoned_allocations
-from warpsmith.problem import Model, state_of
+from warpsmith.problem import Model
 from warpsmith.running import torch_device
 from warpsmith.tensors import DTYPES
 from warpsmith.user_code import blamed_on
@@ -58,18 +60,9 @@ def _deliver(results: Sequence[Any], outputs: dict[str, torch.Tensor]) -> None:
             output.copy_(result.detach())
 
 
-def _matched_state(model: Model, convention: Convention, origin: str) -> dict[str, torch.Tensor]:
-    """The model's own tensor for each of the reference's: the one of that name, or else the next of that shape."""
-    own = state_of(model)
-    matched = {name: own.pop(name) for name in (*convention.parameters, *convention.buffers) if name in own}
-    for name, shape in convention.parameters.items():
-        if name not in matched or matched[name].shape != shape:
-            fitting = [key for key, tensor in own.items() if tensor.shape == shape and tensor.is_floating_point()]
-            fitting.sort(key=lambda key: not isinstance(own[key], torch.nn.Parameter))
-            if not fitting:
-                raise Undecided(f"{origin}: ModelNew has no place for the reference's weight {name} {list(shape)}")
-            matched[name] = own.pop(fitting[0])
-    return matched
+def _updated(signature: Signature) -> list[str]:
+    inputs = signature.inputs
+    return [inputs[n].name for n in signature.updated]
 
 
 class ModelRunner:
@@ -84,7 +77,7 @@ class ModelRunner:
     ) -> None:
         self._origin, self._model, self._convention, self._device = origin, model, convention, device
         self._file, self._text = file, text
-        self._state = _matched_state(getattr(model, "_orig_mod", model), convention, origin)
+        self._state = ModelState(model, convention, origin)
         self._earlier: list[torch.Tensor] = []
 
     @contextlib.contextmanager
@@ -97,11 +90,14 @@ class ModelRunner:
         with self._convention.mode():
             return results_of(self._model(*self._convention.arguments_from(tensors)))
 
+    def timed_forward(self, tensors: dict[str, torch.Tensor], updated: Sequence[str]) -> list[Any]:
+        """The results, and then the new state."""
+        with self._state.lent(tensors, updated) if updated else contextlib.nullcontext():
+            return self.forward(tensors) + [tensors[name] for name in updated]
+
     def _inputs(self, signature: Signature, spans: Spans) -> dict[str, torch.Tensor]:
         tensors = tensors_in(spans, signature.inputs, self._device)
-        for name, own in self._state.items():
-            if own.shape == tensors[name].shape:
-                own.copy_(tensors[name])
+        self._state.load(tensors)
         return tensors
 
     def _differentiated(self, tensors: dict[str, torch.Tensor]) -> tuple[list[Any], dict[str, torch.Tensor]]:
@@ -115,25 +111,28 @@ class ModelRunner:
         with torch.enable_grad():
             return self.forward(tensors | leaves), leaves
 
+    def _results(self, tensors: dict[str, torch.Tensor], backward: bool) -> list[Any]:
+        if not backward:
+            return self.forward(tensors)
+        results, leaves = self._differentiated(tensors)
+        return gradients(results, tensors, list(leaves.values()))
+
     def call(self, signature: Signature, inputs: Spans, outputs: Spans, watch_closely: bool) -> CallReport:
         report = CallReport()
         with self.running():
             tensors = self._inputs(signature, inputs)
             with poisoned_allocations() if watch_closely else contextlib.nullcontext():
-                if signature.backward:
-                    results, leaves = self._differentiated(tensors)
-                    results = gradients(results, tensors, list(leaves.values()))
-                else:
-                    results = self.forward(tensors)
-            _deliver(results, tensors_in(outputs, signature.outputs, self._device))
+                results = self._results(tensors, signature.backward)
+            updated = _updated(signature)
+            self._state.store(tensors, updated)
+            _deliver(results + [tensors[name] for name in updated], tensors_in(outputs, signature.outputs, self._device))
             self._describe(results, list(tensors.values()), report)
             if watch_closely and not signature.backward:
-                report.uses_atomics = "atomic" in self._text.lower()
                 report.has_backward = "backward" in self._text and has_own_backward(
                     lambda: self._differentiated(tensors)
                 )
-                if self._device.type == "cuda":
-                    note_kernels(lambda: self.forward(tensors), self._file, report)
+            if watch_closely and self._device.type == "cuda":
+                note_kernels(lambda: self._results(tensors, signature.backward), self._file, self._text, report)
         if self._device.type == "cuda":
             torch.cuda.synchronize(self._device)
         return report
@@ -164,13 +163,14 @@ class Batch:
         self, runner: ModelRunner, signature: Signature, calls: list[dict[str, torch.Tensor]], device: torch.device
     ) -> None:
         self._runner, self._specs, self._calls, self._device = runner, signature.outputs, calls, device
+        self._call = functools.partial(runner.timed_forward, updated=_updated(signature))
         self._results: list[list[Any]] = []
         self._graph: torch.cuda.CUDAGraph | None = None
         self.graph_address = 0
-        runner.forward(calls[0])
+        self._call(calls[0])
         before = torch.cuda.memory_allocated(device)
         torch.cuda.reset_peak_memory_stats(device)
-        runner.forward(calls[0])
+        self._call(calls[0])
         self.peak_bytes = torch.cuda.max_memory_allocated(device) - before
 
     def capture(self) -> bool:
@@ -181,12 +181,12 @@ class Batch:
                 # A wait for the GPU would end the capture and leave PyTorch's allocator in the middle of it.
                 torch.cuda.set_sync_debug_mode("error")
                 try:
-                    self._runner.forward(self._calls[0])
+                    self._call(self._calls[0])
                 finally:
                     torch.cuda.set_sync_debug_mode("default")
                 graph.capture_begin(capture_error_mode="thread_local")
                 try:
-                    self._results = [self._runner.forward(tensors) for tensors in self._calls]
+                    self._results = [self._call(tensors) for tensors in self._calls]
                 finally:
                     graph.capture_end()
         except Exception:
@@ -200,7 +200,7 @@ class Batch:
         """On the default stream, with which the stopwatch's own is in order."""
         self._results = []
         with self._runner.running():
-            self._results = [self._runner.forward(tensors) for tensors in self._calls]
+            self._results = [self._call(tensors) for tensors in self._calls]
 
     def collect(self, call: int, outputs: Spans) -> None:
         with self._runner.running():
@@ -209,5 +209,5 @@ class Batch:
 
 def function_candidate(device: Device, name: str, function: Model, input_names: Sequence[str]) -> Candidate:
     """Trusted code that runs in this process, such as a baseline. `function` takes the named inputs in order."""
-    convention = Convention((), [InputName(input_name) for input_name in input_names], {}, [], False)
+    convention = Convention((), [InputName(input_name) for input_name in input_names], {}, {}, False)
     return python_candidate(device, ModelRunner(name, function, convention, torch_device(device)))

@@ -10,25 +10,30 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from warpsmith import _engine
-from warpsmith._engine import Device, Error, ExampleInput, InputError, OperatorCall, Role, TensorSpec, Trace, Undecided
+from warpsmith._engine import Device, Error, ExampleInput, InputError, Role, TensorSpec, Trace, Undecided
 from warpsmith.dropout import WithoutDropout
-from warpsmith.judging.calling import GRADIENT, Convention, InputName, gradients, results_of
+from warpsmith.judging.calling import GRADIENT, Convention, InputName, gradients, results_of, tensors_in
+from warpsmith.judging.operators import Watch, contiguous_spec, tensors_among
+from warpsmith.judging.ties import with_ties_broken
 from warpsmith.loading import FileSource, load_problem, load_source
 from warpsmith.lowering import Tf32
 from warpsmith.problem import Model, state_of
 from warpsmith.reference import Reference
 from warpsmith.running import torch_device
-from warpsmith.tensors import DTYPES, obstacle
+from warpsmith.tensors import obstacle
 from warpsmith.user_code import blamed_on, quiet
 
 _META = torch.device("meta")
 _LARGEST_EXAMPLE_ON_CPU = 256 << 20
+_MOST_VALUES_SHOWN = 1 << 18
+_MOST_REAL_ELEMENTS = 1 << 26
+
+# The candidate's outputs, as specs and spans, and the number of an order for ties.
+Answers = tuple[list[TensorSpec], list[torch.Tensor | None], int]
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,7 @@ def load_subject(path: str, device: Device) -> Subject:
     if (source := load_source(path, torch_device(device))) is None:
         graph = load_problem(path).graph
         names = [InputName(name) for name in _engine.input_names(graph)]
-        return Subject(_engine.graph_problem(device, graph, path), _key_of(path), Convention((), names, {}, [], False))
+        return Subject(_engine.graph_problem(device, graph, path), _key_of(path), Convention((), names, {}, {}, False))
     code = _TracedCode(source, torch_device(device))
     problem = _engine.traced_problem(device, path, code.examples(), Tf32.current(), code.trace)
     return Subject(
@@ -62,38 +67,10 @@ def _key_of(path: str) -> str:
     return digest.hexdigest()
 
 
-def _spec(name: str, tensor: torch.Tensor) -> TensorSpec:
-    strides = [math.prod(max(size, 1) for size in tensor.shape[d + 1 :]) for d in range(tensor.dim())]
-    return TensorSpec(name, DTYPES[tensor.dtype], tensor.shape, strides)
-
-
-def _tensors_among(values: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in pytree.tree_leaves(values) if isinstance(leaf, torch.Tensor) and leaf.dtype in DTYPES]
-
-
-class _Watch(TorchDispatchMode):
-    """Notes the operators that run and the tensors that they read."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.calls: list[OperatorCall] = []
-        self.read: list[torch.Tensor] = []
-        self.random: list[str] = []
-
-    def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        inputs, name = _tensors_among((args, kwargs)), func.overloadpacket.__name__
-        named = dict(zip((formal.name for formal in func._schema.arguments), args, strict=False))
-        # The one check of shapes that a meta tensor is known to be spared.
-        if name == "convolution" and named["transposed"] and args[0].shape[1] != args[1].shape[0]:
-            raise ValueError("the input's channels are not the weight's")
-        axis = named.get("dim") if type(named.get("dim")) is int else None
-        specs = [[_spec("", tensor) for tensor in tensors] for tensors in (inputs, _tensors_among(result))]
-        self.calls.append(OperatorCall(name, specs[0], specs[1], axis, func.is_view))
-        self.read += inputs
-        if name.startswith(("rand", "bernoulli", "normal", "uniform", "multinomial", "native_dropout")):
-            self.random.append(name)
-        return result
+def _numbers_of(model: Model) -> list[tuple[str, Any]]:
+    modules = model.named_modules() if isinstance(model, torch.nn.Module) else ()
+    attributes = [(f"{path}.{key}".lstrip("."), value) for path, module in modules for key, value in vars(module).items()]
+    return [(name, value) for name, value in attributes if type(value) in (int, float)]
 
 
 class _TracedCode:
@@ -110,14 +87,15 @@ class _TracedCode:
             if description := obstacle(tensor):
                 raise Undecided(f"{source.origin}: the judge can't make inputs like {name}, which is {description}")
         self._state = list(state_of(self.model))
-        self.convention = Convention((), pytree.tree_unflatten(leaves, structure), {}, [], False)
+        self.convention = Convention((), pytree.tree_unflatten(leaves, structure), {}, {}, False)
         self._stand_in_device = _META
+        self._integers = {name: x for name, x in self._tensors.items() if not x.is_floating_point() and not isinstance(x, FakeTensor)}
         self._survey()
 
     def _example_inputs(self) -> Sequence[Any]:
         """Their values tell the range of indices. Without a GPU, gigabytes of floats are not worth making."""
         sketch = self._source.sketch_inputs()
-        tensors = _tensors_among(sketch)
+        tensors = tensors_among(sketch)
         large = sum(tensor.numel() * tensor.itemsize for tensor in tensors) > _LARGEST_EXAMPLE_ON_CPU
         has_integers = any(not tensor.is_floating_point() and tensor.dtype != torch.bool for tensor in tensors)
         if self._device.type == "cpu" and large and not has_integers:
@@ -127,20 +105,23 @@ class _TracedCode:
     def _survey(self) -> None:
         """Finds which of the model's tensors count, and whether it can run without data."""
         shapes, dropout = [tensor.shape for tensor in self._tensors.values()], WithoutDropout()
+        numbers = _numbers_of(self.model)
         try:
             with dropout:
-                given, _, watch = self._watched(shapes, False)
+                watch = self._watched(shapes, False)[2]
         except Exception:
             self._stand_in_device = torch.device("cpu")
             try:
                 with blamed_on(self._source.origin, "running the model"), dropout:
-                    given, _, watch = self._watched(shapes, False)
+                    watch = self._watched(shapes, False)[2]
             except InputError as error:
                 raise Undecided(f"the reference is broken: {error}") from error
         if watch.random:
             raise Undecided(f"{self._source.origin}: the model calls {watch.random[0]}, so it has no one right answer")
-        read = {id(tensor) for tensor in watch.read}
-        self._state = [name for name in self._state if id(given[name]) in read]
+        used = {name for n, name in enumerate(self._tensors) if n in watch.read | watch.written}
+        if moving := [name for name, value in _numbers_of(self.model) if (name, value) not in numbers]:
+            self._refuse_if_it_counts(moving[0], shapes)
+        self._state = [name for name in self._state if name in used]
         unread = state_of(self.model).keys() - self._state
         self._tensors = {name: tensor for name, tensor in self._tensors.items() if name not in unread}
         is_parameter = {name: isinstance(self._tensors[name], torch.nn.Parameter) for name in self._state}
@@ -148,36 +129,51 @@ class _TracedCode:
             self._source.init_arguments(),
             self.convention.arguments,
             {name: tuple(self._tensors[name].shape) for name in self._state if is_parameter[name]},
-            [name for name in self._state if not is_parameter[name]],
+            {name: tuple(self._tensors[name].shape) for name in self._state if not is_parameter[name]},
             dropout.met_dropout,
         )
 
+    def _refuse_if_it_counts(self, attribute: str, shapes: Sequence[Sequence[int]]) -> None:
+        with WithoutDropout():
+            runs = [[(call.name, call.numbers) for call in self._watched(shapes, False)[2].calls] for _ in range(2)]
+        if repr(runs[0]) != repr(runs[1]):
+            raise Undecided(
+                f"{self._source.origin}: the model keeps state in the Python number {attribute}, which the judge can't"
+                " set or compare; make it a buffer"
+            )
+
     def examples(self) -> list[ExampleInput]:
         """The example's own tensors are dropped afterwards."""
-        found = []
+        found, saved = [], self.model.state_dict().keys() if isinstance(self.model, torch.nn.Module) else ()
         for name, tensor in self._tensors.items():
             role = Role.PARAMETER if name in self.convention.parameters else Role.ARGUMENT
-            low, high, size, tensor = 0.0, 1.0, 1.0, tensor.detach()
+            low, high, size, values, tensor = 0.0, 1.0, 1.0, [], tensor.detach()
             if tensor.numel() and not isinstance(tensor, FakeTensor):
-                low, high = (float(value) for value in torch.aminmax(tensor))
-                size = float(tensor.flatten()[:65536].double().square().mean().sqrt())
+                low, high = (float(value) for value in torch.aminmax(tensor.float() if tensor.itemsize == 1 else tensor))
+                first = tensor.flatten()[:_MOST_VALUES_SHOWN].double()
+                size = float(first[:65536].square().mean().sqrt())
+                values = first.tolist() if name in self.convention.buffers or not tensor.is_floating_point() else []
             if name in self.convention.buffers:
-                role, kept = Role.BUFFER, tensor.to(self._device, copy=True).contiguous()
+                role, kept = Role.BUFFER if name in saved else Role.CONSTANT, tensor.to(self._device, copy=True).contiguous()
             else:
                 kept = torch.empty(tensor.shape, dtype=tensor.dtype, device=_META)
             self._tensors[name] = kept
-            found.append(ExampleInput(_spec(name, kept), role, low, high, size, kept.data_ptr()))
+            found.append(ExampleInput(contiguous_spec(name, kept), role, low, high, size, kept.data_ptr(), values))
+        if self._stand_in_device == _META:
+            self._integers.clear()
         return found
 
     def _forward(self, tensors: dict[str, torch.Tensor]) -> list[torch.Tensor]:
+        """A tensor that the model assigns in place of one of its own replaces that in `tensors`."""
         with self.convention.mode():
             arguments = self.convention.arguments_from(tensors)
             state = {name: tensors[name] for name in self._state}
             if isinstance(self.model, torch.nn.Module):
                 results = results_of(torch.func.functional_call(self.model, state, arguments))
+                tensors.update(state)
             else:
                 results = results_of(self.model(*arguments))
-        if not results or any(obstacle(result) for result in results):
+        if any(obstacle(result) for result in results):
             raise TypeError("the model must return tensors of the types that warpsmith knows")
         return results
 
@@ -187,46 +183,77 @@ class _TracedCode:
 
     def _backward(self, tensors: dict[str, torch.Tensor]) -> list[torch.Tensor]:
         leaves = {name: tensors[name].detach().requires_grad_() for name in self._differentiable()}
+        tensors.update(leaves)
         with torch.enable_grad():
-            return gradients(self._forward(tensors | leaves), tensors, list(leaves.values()))
+            return gradients(self._forward(tensors), tensors, list(leaves.values()))
+
+    def _stand_in(self, name: str, shape: Sequence[int]) -> torch.Tensor:
+        """Code that reads its integers, such as offsets, gets the example's where they fit."""
+        if self._stand_in_device != _META and name in self._integers and list(self._integers[name].shape) == list(shape):
+            return self._integers[name].to(self._stand_in_device, copy=True)
+        return torch.zeros(shape, dtype=self._tensors[name].dtype)
 
     def _watched(
         self, shapes: Sequence[Sequence[int]], backward: bool
-    ) -> tuple[dict[str, torch.Tensor], list[torch.Tensor], _Watch]:
+    ) -> tuple[dict[str, torch.Tensor], list[torch.Tensor], Watch]:
         with self._stand_in_device, torch.no_grad(), quiet(), warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            pairs = zip(self._tensors.items(), shapes, strict=True)
-            given = {name: torch.zeros(shape, dtype=tensor.dtype) for (name, tensor), shape in pairs}
+            given = {name: self._stand_in(name, shape) for name, shape in zip(self._tensors, shapes, strict=True)}
             if backward:
-                results = enumerate(self._forward(given))
+                results = enumerate(self._forward(dict(given)))
                 given |= {f"{GRADIENT}out{n}": torch.zeros_like(out) for n, out in results if out.is_floating_point()}
-            with _Watch() as watch:
-                return given, (self._backward if backward else self._forward)(given), watch
+            after = dict(given)
+            with Watch(given.values()) as watch:
+                outputs = (self._backward if backward else self._forward)(after)
+        for n, (name, tensor) in enumerate(after.items()):
+            if watch.number_of(tensor) != n:
+                watch.written.add(n)
+            if n in watch.written and tensor.shape != given[name].shape:
+                raise ValueError(f"it changes the shape of {name}, so its state can't be compared")
+        if not outputs and not watch.written & set(range(len(given))):
+            raise TypeError("the model must return a tensor, or change one")
+        return given, outputs, watch
 
-    def trace(self, shapes: list[list[int]], backward: bool) -> tuple[Trace, Callable[..., Reference]] | None:
+    def trace(self, shapes: list[list[int]], backward: bool) -> tuple[Trace, Callable[..., Reference], bool] | None:
+        most = max(_MOST_REAL_ELEMENTS, 2 * sum(tensor.numel() for tensor in self._tensors.values()))
+        if self._stand_in_device != _META and sum(map(math.prod, shapes)) > most:
+            return None
         try:
             given, results, watch = self._watched(shapes, backward)
         except Exception:
             return None
         names = [GRADIENT + name for name in self._differentiable()]
         names = names if backward else [f"out{n}" for n in range(len(results))]
-        outputs = [_spec(name, result) for name, result in zip(names, results, strict=True)]
-        changed = {name for name, tensor in given.items() if tensor._version > 0}
-        storages = {tensor.untyped_storage()._cdata for tensor in given.values()}
-        returns_inputs = any(result.untyped_storage()._cdata in storages for result in results)
-        inputs = [_spec(name, tensor) for name, tensor in given.items()]
-        trace = Trace(inputs, outputs, watch.calls, bool(changed - set(self._state)), returns_inputs)
-        return trace, functools.partial(self._reference, outputs, changed | set(self.convention.buffers), backward)
+        updated = {name: n for n, name in enumerate(given) if n in watch.written}
+        outputs = [contiguous_spec(name, result) for name, result in zip(names, results, strict=True)]
+        outputs += [contiguous_spec(f"{name}.new", given[name]) for name in updated]
+        returns_inputs = any(watch.number_of(result) < len(given) for result in results)
+        inputs = [contiguous_spec(name, tensor) for name, tensor in given.items()]
+        trace = Trace(inputs, outputs, watch.calls, list(updated.values()), returns_inputs)
+        return trace, functools.partial(self._reference, outputs, list(updated), backward), watch.leaves_ties_open
 
     def _reference(
-        self, outputs: list[TensorSpec], changed: set[str], backward: bool, inputs: list[TensorSpec]
+        self,
+        outputs: list[TensorSpec],
+        updated: list[str],
+        backward: bool,
+        inputs: list[TensorSpec],
+        answers: Answers | None = None,
     ) -> Reference:
-        def function(*tensors: torch.Tensor) -> list[torch.Tensor]:
+        def run(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
             pairs = zip((spec.name for spec in inputs), tensors, strict=True)
-            given = {name: tensor.clone() if name in changed else tensor for name, tensor in pairs}
+            given = {name: tensor.clone() if name in updated else tensor for name, tensor in pairs}
             with self._device, warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                return (self._backward if backward else self._forward)(given)
+                results = (self._backward if backward else self._forward)(given)
+            return results + [given[name].detach() for name in updated]
+
+        def function(*tensors: torch.Tensor) -> list[torch.Tensor]:
+            if answers is None:
+                return run(tensors)
+            return with_ties_broken(lambda: run(tensors), shown, answers[2])
+
+        shown = list(tensors_in(answers[1], answers[0], self._device).values()) if answers else []
 
         def axes() -> list[int] | None:
             """How the inputs can be cut into rows, which only the graph tells."""

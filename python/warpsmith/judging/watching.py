@@ -1,6 +1,7 @@
 """What a closely watched call adds: poisoned allocations, a profile, and a look at the autograd graph."""
 
 import contextlib
+import re
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -46,17 +47,24 @@ def has_own_backward(differentiate: Callable[[], tuple[list[Any], dict[str, torc
     return True
 
 
-def note_kernels(run: Callable[[], Any], file: types.ModuleType | None, report: CallReport) -> None:
+def _calls_atomics(text: str) -> bool:
+    """Of an extension's kernels only the source can be seen."""
+    code = re.sub(r"/\*.*?\*/|(//|#(?!define))[^\n]*", "", text, flags=re.DOTALL)
+    return re.search(r"\b(gpuA|a)tomic[A-Z]\w*\s*\(|\b(atom|red)\.\w+\.\w+|\bfetch_add\s*\(", code) is not None
+
+
+def note_kernels(run: Callable[[], Any], file: types.ModuleType | None, text: str, report: CallReport) -> None:
     activities = [torch.profiler.ProfilerActivity.CPU, torch.profiler.ProfilerActivity.CUDA]
     torch.cuda.synchronize()
     with torch.profiler.profile(activities=activities) as profile:
         run()
         torch.cuda.synchronize()
     events = profile.events()
-    by_operators = {kernel.name for event in events if event.name.startswith("aten::") for kernel in event.kernels}
+    operators = {k.name: event.name for event in events if event.name.startswith("aten::") for k in event.kernels}
     for event in events:
         if event.device_type == torch.autograd.DeviceType.CUDA and not event.is_user_annotation:
-            report.add_kernel(event.name, event.name in by_operators, event.time_range.elapsed_us())
+            report.add_kernel(event.name, operators.get(event.name, ""), event.time_range.elapsed_us())
+    report.uses_atomics = _calls_atomics(text)
     for kernel in _triton_kernels(file):
         report.add_code(kernel.name, kernel.asm["ptx"], kernel.n_regs, 4 * kernel.n_spills, kernel.metadata.shared)
 

@@ -119,7 +119,7 @@ def _call(definition: dict[str, Any], workload: dict[str, Any], root: Path, wher
         elif kind == "safetensors":
             path = str((root / member(given, "path", str, where)).resolve())
             tensor = f"recorded_tensor({path!r}, {member(given, 'tensor_key', str, where)!r}, {shape})"
-            call.buffers.append(f'self.register_buffer("recorded{n}", {tensor})')
+            call.buffers.append(f'self.register_buffer("recorded{n}", {tensor}, persistent=False)')
             call.arguments.append(f"self.recorded{n}")
         elif kind != "random":
             raise InputError(f"{where}: {name} is of the type {kind!r}, not random, scalar or safetensors")

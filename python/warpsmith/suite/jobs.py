@@ -49,6 +49,7 @@ class Options:
     fallback: bool = False
     require: tuple[str, ...] = ()
     min_own_share: float = 0.0
+    reduced_shapes: bool = False
     # These leave a result standing when they change.
     baselines: tuple[str, ...] = ("eager",)
     budget: float = 60.0
@@ -71,7 +72,7 @@ class Job:
         options = self.options
         parts = (self.problem.digest(), candidate, self.form, options.quick, options.fixed_shapes, options.fallback)
         demands = (options.require, options.min_own_share) if options.require or options.min_own_share else ()
-        return hashlib.sha256(repr(parts + demands).encode()).hexdigest()[:32]
+        return hashlib.sha256(repr(parts + demands + ("reduced",) * options.reduced_shapes).encode()).hexdigest()[:32]
 
     def portable(self) -> "Job":
         return replace(self, problem=self.problem.portable(), candidate=self.candidate and self.candidate.portable())

@@ -70,7 +70,7 @@ def _judge(problem: str, candidate: str, options: Options, host: Host, share: fl
                 candidate,
                 device=host.device.name,
                 level="quick" if options.quick else "full",
-                shapes="fixed" if options.fixed_shapes else "any",
+                shapes="fixed" if options.fixed_shapes else "reduced" if options.reduced_shapes else "any",
                 require=options.require,
                 min_own_share=options.min_own_share,
                 baselines=cast(Any, options.baselines),

@@ -38,7 +38,7 @@ class JudgeRequest(BaseModel):
     candidate: str = Field(min_length=1, description="The candidate's source.")
     form: Literal["cuda", "ptx", "python", "schedule"] = "cuda"
     level: Literal["quick", "full"] = "full"
-    shapes: Literal["any", "fixed"] = "any"
+    shapes: Literal["any", "fixed", "reduced"] = "any"
 
 
 class Judgement(BaseModel):
@@ -181,7 +181,7 @@ def application(judges: Judges, limits: ServiceLimits, token: str | None) -> Fas
         nonlocal queued
         if queued >= limits.queue:
             raise HTTPException(503, f"the queue is full, at its limit of {limits.queue}", {"Retry-After": "1"})
-        options = Options(request.level == "quick", request.shapes == "fixed", timeout=limits.timeout)
+        options = Options(request.level == "quick", request.shapes == "fixed", reduced_shapes=request.shapes == "reduced", timeout=limits.timeout)
         job = job_for(problem_file(request.problem), request.candidate, request.form, options)
         queued += 1
         try:

@@ -8,7 +8,7 @@ GateResult accumulation(Session& session) {
   ShapeSpace& space = session.space();
   const Budgets& budgets = session.budgets();
   const auto length_at = [&](const ShapeSpace::Point& point) {
-    return space.instance(space.shapes(point))->precision.reduction_length;
+    return session.instance_at(point).precision.reduction_length;
   };
   const int64_t usual = length_at(session.working());
   int64_t longest = usual;

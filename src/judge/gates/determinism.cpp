@@ -1,8 +1,29 @@
 #include <algorithm>
 
 #include "judge/gates.h"
+#include "judge/local_candidate.h"
 
 namespace warpsmith::gates {
+namespace {
+
+/// PyTorch's operators whose kernels may add floats in any order, by parts of their names.
+constexpr std::array<std::string_view, 14> kUnordered = {
+    "index_add", "index_put", "index_reduce", "index_copy", "scatter",     "put_",          "bincount",
+    "histc",     "cumsum",    "nll_loss2d",   "_backward",  "convolution", "embedding_bag", "ctc_loss"};
+
+/// What was seen to run that can make two results differ; empty if nothing was.
+std::string cause_in(const CallReport& report) {
+  if (report.instructions_ran ? has_atomics(report.instructions) : report.uses_atomics) return "it uses atomics";
+  for (const CallReport::Kernel& kernel : report.kernels) {
+    const auto names = [&](std::string_view part) { return kernel.launched_by.find(part) != std::string::npos; };
+    if (std::ranges::any_of(kUnordered, names)) return fmt::format("PyTorch's {} may use atomics", kernel.launched_by);
+    if (!kernel.own && kernel.launched_by.empty() && !kernel.name.starts_with("Mem"))
+      return fmt::format("the library's kernel {} may use atomics", kernel.name);
+  }
+  return "";
+}
+
+}  // namespace
 
 GateResult determinism(Session& session) {
   constexpr int kRuns = 3;
@@ -16,17 +37,15 @@ GateResult determinism(Session& session) {
     const Observation again = session.require(trial, {.compare_values = false});
     if (again.output_checksums == first.output_checksums) continue;
 
-    const CallReport& report = session.first_report;
-    const bool library =
-        std::ranges::any_of(report.kernels, [](const CallReport::Kernel& kernel) { return !kernel.own; });
-    if (!report.uses_atomics && !library) {
-      throw GateFailure{.detail = "two calls with the same inputs gave different bytes, and it has no atomics",
-                        .counterexample = to_json_text(trial, first.inputs_digest)};
+    const std::string cause = cause_in(session.require(trial, {.watch_closely = true}).report);
+    if (cause.empty()) {
+      throw GateFailure{
+          .detail = fmt::format("two calls with the same {} gave different bytes, and no atomics were seen to run",
+                                describe(trial, session.working_instance().signature)),
+          .counterexample = to_json_text(trial, first.inputs_digest)};
     }
-    session.require(trial);
     session.warn("its results differ from call to call, within the tolerance");
-    return session.passed(report.uses_atomics ? "waived, since it uses atomics"
-                                              : "waived, since PyTorch's kernels may use atomics");
+    return session.passed("waived, since " + cause);
   }
   if (session.device().simulated() && session.first_report.uses_atomics) {
     session.warn("it uses atomics, so on a GPU its results may differ from call to call");

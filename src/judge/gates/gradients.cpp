@@ -1,20 +1,29 @@
 #include "judge/gates.h"
+#include "support/text.h"
 
 namespace warpsmith::gates {
 
+/// The gates that compare values run again, on the backward pass.
 GateResult gradients(Session& session) {
   if (!session.first_report.has_backward) return not_run("the candidate has no backward pass of its own");
   ShapeSpace& space = session.space();
   if (!space.instance(space.shapes(session.working()), true)) return not_run("the reference has no backward pass");
 
-  ShapeSpace::Point odd = session.working();
-  for (size_t g = 0; g < odd.size(); ++g) odd = space.resized(odd, g, 7 + 6 * static_cast<int64_t>(g)).value_or(odd);
-  for (const ShapeSpace::Point& point : {session.working(), space.within(odd, session.budgets().working)}) {
-    Trial trial = session.trial(point);
-    trial.backward = true;
-    session.require(trial);
+  using Gate = std::pair<std::string_view, GateResult (*)(Session&)>;
+  GateResult result = passed("");
+  std::vector<std::string_view> names;
+  session.backward = true;
+  for (const auto& [name, run] :
+       {Gate{"values", values}, Gate{"shapes", shapes}, Gate{"layouts", layouts}, Gate{"accumulation", accumulation},
+        Gate{"specials", specials}, Gate{"structure", structure}, Gate{"precision", precision},
+        Gate{"determinism", determinism}, Gate{"cliffs", cliffs}}) {
+    const GateResult part = run(session);
+    if (part.status == GateResult::Status::Passed) names.push_back(name);
+    result.error = std::max(result.error, part.error);
   }
-  return session.passed("the gradients of every float input and weight");
+  session.backward = false;
+  result.detail = fmt::format("of every float input and weight: {}", join(names));
+  return result;
 }
 
 }  // namespace warpsmith::gates

@@ -17,24 +17,37 @@ void try_subnormals(Session& session, int input) {
   session.warn("it loses subnormal results");
 }
 
+/// Tiles that are wholly masked come before the first that counts.
+void try_left_masks(Session& session) {
+  constexpr size_t kMostLines = 2;
+  const ShapeSpace::Point point = session.with_long_rows();
+  const Signature& signature = session.instance_at(point).signature;
+  std::vector<Line> lines = lines_of(signature, false);
+  std::erase_if(lines, [&](const Line& line) { return !takes_patterns(signature, line.input); });
+  lines.resize(std::min(lines.size(), kMostLines));
+  for (const Line& line : lines) session.require(session.trial(point, Pattern::Leading, line));
+}
+
 }  // namespace
 
 GateResult specials(Session& session) {
-  const Signature signature = session.working_signature();
+  const Signature& signature = session.working_instance().signature;
+  const size_t gradient = session.problem().example.size();
   int marked = 0;
-  for (size_t i = 0; i < signature.inputs.size() && marked < kMostInputsMarked; ++i) {
-    const InputRule& rule = signature.rules[i];
-    if (!is_float(signature.inputs[i].dtype) || rule.weight || rule.range || rule.data != nullptr) continue;
+  for (size_t i = 0; i < signature.inputs.size(); ++i) {
+    if (!takes_patterns(signature, i) || signature.rules[i].weight || (marked >= kMostInputsMarked && i != gradient))
+      continue;
     for (const Pattern pattern : {Pattern::Nan, Pattern::Infinite, Pattern::Masked}) {
       if (pattern == Pattern::Masked && marked > 0) continue;
       Trial trial = session.trial(session.working(), pattern);
       trial.focus = static_cast<int>(i);
       session.require(trial);
     }
-    if (marked++ == 0) try_subnormals(session, static_cast<int>(i));
+    if (marked++ == 0 && !session.backward) try_subnormals(session, static_cast<int>(i));
   }
   if (marked == 0) return not_run("no input can hold NaN or infinity");
-  return session.passed("NaN, infinities and masked rows; subnormals");
+  try_left_masks(session);
+  return session.passed("NaN, infinities, masked rows and leading masked tiles; subnormals");
 }
 
 }  // namespace warpsmith::gates

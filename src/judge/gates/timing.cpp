@@ -8,7 +8,7 @@ GateResult timing(Session& session) {
   if (session.device().simulated()) return not_run("times come only from a GPU");
   if (!session.options().timed) return not_run("no time was asked for");
   const Trial trial = session.trial(session.space().example());
-  const std::optional<Arena> arena = session.prepare(trial);
+  const std::optional<Arena> arena = session.prepare(trial, {});
   Instance instance = *session.space().instance(trial.shapes);
   instance.precision = session.precision(instance);
   instance.reads_everything = instance.reads_everything && !session.degenerate;

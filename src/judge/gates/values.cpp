@@ -18,7 +18,7 @@ Observation require_to_run(Session& session, const Trial& trial, const Session::
 /// Outputs that are right for one input should be wrong for another.
 void warn_if_degenerate(Session& session) {
   Trial trial = session.trial(session.working(), session.problem().example_pattern);
-  const std::optional<Arena> arena = session.prepare(trial);
+  const std::optional<Arena> arena = session.prepare(trial, {});
   const Instance& instance = *session.space().instance(trial.shapes);
   const std::vector<InputRule>& rules = instance.signature.rules;
   const auto is_kept = [](const InputRule& rule) { return rule.data != nullptr; };
@@ -26,7 +26,7 @@ void warn_if_degenerate(Session& session) {
   try {
     session.submission().code->call(*arena, false);
     trial.seed = session.next_seed();
-    session.fill(*arena, trial);
+    fill_inputs(*arena, trial);
     const CompareOptions how = {.precision = instance.precision, .with_loose = true, .only_loose = true};
     if (compare(*arena, instance.reference(arena->signature().inputs), how).loose) {
       session.degenerate = true;
@@ -43,20 +43,19 @@ GateResult values(Session& session) {
   ShapeSpace& space = session.space();
   const Budgets& budgets = session.budgets();
   if (session.quick()) {
-    const bool affordable = space.cost(space.example()) <= budgets.full;
-    const Trial trial = session.trial(affordable ? space.example() : session.working());
+    const Trial trial = session.trial(session.fits_own_size() ? space.example() : session.working());
     session.first_report = require_to_run(session, trial, {.watch_closely = true}).report;
     return session.passed("signed inputs");
   }
 
-  const bool own_size = space.cost(space.example()) <= budgets.full || session.working() == space.example();
-  const ShapeSpace::Point largest = own_size ? space.example() : space.within(space.example(), budgets.extended);
+  const ShapeSpace::Point largest =
+      session.fits_own_size() ? space.example() : space.within(space.example(), budgets.extended);
   const Trial usual = session.trial(largest, session.problem().example_pattern);
-  if (!own_size) {
-    session.warn(fmt::format("the problem's own shapes are too large to run without a GPU; the largest run had {}",
-                             describe(usual, space.instance(usual.shapes)->signature)));
+  if (session.backward) {
+    session.require(usual, {.watch_closely = true});
+  } else {
+    session.first_report = require_to_run(session, usual, {.watch_closely = true, .with_loose = true}).report;
   }
-  session.first_report = require_to_run(session, usual, {.watch_closely = true, .with_loose = true}).report;
   // A problem of several GiB gets that one check at its own size.
   constexpr int64_t kRepeatableBytes = int64_t{1} << 30;
   if (largest != session.working() && space.instance(usual.shapes)->work.bytes <= kRepeatableBytes) {
@@ -71,7 +70,7 @@ GateResult values(Session& session) {
     const Observation seen = session.require(session.trial(session.working(), pattern));
     if (pattern == Pattern::Tiny) session.precise_near_zero = !seen.comparison.used_slack;
   }
-  warn_if_degenerate(session);
+  if (!session.backward) warn_if_degenerate(session);
   return session.passed("positive, signed, negative, large, tiny, offset, sparse and tied inputs");
 }
 

@@ -31,9 +31,11 @@ struct Nudge {
   double uncertainty = 0;  // negative for the opposite move
   bool replace_specials = false;
   double replacement = 0;
+  double factor = 1;  // if not 1, every value is multiplied by it instead
 
   void visit(i64 i, Result& /*result*/) const {
     const double value = from.real(i);
+    if (factor != 1) return to.set_real(i, value * factor);
     if (!is_finite(value)) return to.set_real(i, replace_specials ? replacement : value);
     const u64 bits = random_bits(seed, same_bits<u64>(fabs(value)));
     const double size = fma(static_cast<double>(bits >> 11), 0x1p-54, 0.75) * uncertainty;

@@ -1,0 +1,97 @@
+"""Other valid answers of the operators whose order among equal elements PyTorch leaves open."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from warpsmith.judging.calling import by_name
+
+Pair = tuple[torch.Tensor, torch.Tensor]
+
+
+def leaves_ties_open(func: OpOverload, named: dict[str, Any]) -> bool:
+    selects = func.overloadpacket.__name__ in ("topk", "sort", "kthvalue", "median", "nanmedian", "mode")
+    return selects and "dim" in named and not named.get("stable") and named["self"].dim() > 0
+
+
+def _same(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    return (a == b) | (a.isnan() & b.isnan())
+
+
+def _in_order(func: OpOverload, named: dict[str, Any], order: int) -> torch.Tensor:
+    """The indices, along a kept axis, if equal elements count from the first, from the last, or at random."""
+    x, dim = named["self"], named["dim"]
+    places = torch.arange(x.shape[dim]) if order == 1 else torch.arange(x.shape[dim] - 1, -1, -1)
+    if order > 2:
+        places = torch.randperm(x.shape[dim], generator=torch.Generator().manual_seed(order), device="cpu")
+    places = places.to(x.device)
+    shuffled = x.index_select(dim, places)
+    if "keepdim" in named:
+        values = func(**{**named, "keepdim": True})[0]
+        return places[_same(shuffled, values).byte().argmax(dim, keepdim=True)]
+    ranked = shuffled.sort(dim=dim, stable=True, descending=named.get("largest", named.get("descending", False)))
+    return places[ranked.indices.narrow(dim, 0, named.get("k", x.shape[dim]))]
+
+
+def _guided(named: dict[str, Any], own: Pair, guide: torch.Tensor) -> torch.Tensor:
+    """The indices that `guide` shows, in the rows where they are a valid answer."""
+    x, dim, (values, indices) = named["self"], named["dim"], own
+    guide = guide.reshape(indices.shape)
+    if guide.is_floating_point():
+        return indices.gather(dim, values.argsort(dim).gather(dim, guide.double().argsort(dim).argsort(dim)))
+    inside = guide.long().clamp(0, x.shape[dim] - 1)
+    chosen = x.gather(dim, inside)
+    if not named.get("sorted", True):
+        chosen, values = chosen.sort(dim).values, values.sort(dim).values
+    repeats = (inside.sort(dim).values.diff(dim=dim) == 0).any(dim, keepdim=True)
+    valid = ((inside == guide) & _same(chosen, values)).all(dim, keepdim=True) & ~repeats
+    return torch.where(valid, inside, indices)
+
+
+class _Choosing(TorchDispatchMode):
+    """`guides` has, for some of the open operators by their number, a tensor that shows a choice."""
+
+    def __init__(self, guides: dict[int, torch.Tensor], order: int) -> None:
+        super().__init__()
+        self._guides, self._order = guides, order
+        self.shown: list[list[torch.Tensor]] = []  # of each operator, the results that would show its choice
+
+    def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if not leaves_ties_open(func, named := by_name(func, args, kwargs or {})):
+            return result
+        guide, (values, indices) = self._guides.get(len(self.shown)), result
+        self.shown.append([indices] if named.get("sorted", True) else [indices, values])
+        if guide is None and self._order == 0:
+            return result
+        if guide is None:
+            chosen = _in_order(func, named, self._order)
+        else:
+            own = result if named.get("keepdim", True) else [tensor.unsqueeze(named["dim"]) for tensor in result]
+            chosen = _guided(named, (own[0], own[1]), guide)
+        return named["self"].gather(named["dim"], chosen).reshape(values.shape), chosen.reshape(indices.shape)
+
+
+def with_ties_broken(
+    run: Callable[[], list[torch.Tensor]], answers: Sequence[torch.Tensor], order: int
+) -> list[torch.Tensor]:
+    """`run` gives the outputs, and `answers` are the candidate's. An output that is an operator's indices shows which
+    of them the candidate chose."""
+    with _Choosing({}, 0) as plain:
+        outputs = run()
+    guides = {}
+    for number, shown in enumerate(plain.shown):
+        for result in reversed(shown):
+            for output, answer in zip(outputs, answers, strict=True):
+                with contextlib.suppress(RuntimeError):
+                    alike = answer.numel() == result.numel() and answer.is_floating_point() == result.is_floating_point()
+                    if alike and _same(output.reshape(result.shape), result).all():
+                        guides[number] = answer
+    if not guides and order == 0:
+        return outputs
+    with _Choosing(guides, order):
+        return run()

@@ -1,0 +1,51 @@
+#include <algorithm>
+
+#include "judge/gates.h"
+
+namespace warpsmith::gates {
+namespace {
+
+constexpr size_t kMostOtherLines = 3;
+
+void try_orders(Session& session) {
+  const ShapeSpace::Point point = session.with_long_rows();
+  const Instance& instance = session.instance_at(point);
+  const Signature& signature = instance.signature;
+  std::vector<Line> lines = lines_of(signature, false);
+  const auto is_row = [&](const Line& line) {
+    return line.axes == LineAxes{} && is_float(signature.inputs[line.input].dtype);
+  };
+  if (const auto row = std::ranges::find_if(lines, is_row); row != lines.end()) {
+    for (const Pattern pattern : {Pattern::Rising, Pattern::Falling, Pattern::Clustered})
+      session.require(session.trial(point, pattern, *row));
+    lines.erase(row);
+  }
+  size_t others = 0;
+  for (const Line& line : lines) {
+    if (!is_float(signature.inputs[line.input].dtype)) {
+      if (line.axes != LineAxes{}) continue;
+      session.require(session.trial(point, Pattern::Clustered, line));
+    } else if (++others > kMostOtherLines) {
+      continue;
+    }
+    session.require(session.trial(point, Pattern::Rising, line));
+  }
+}
+
+}  // namespace
+
+/// Real data is no even noise: it is sorted, skewed and clustered, and it lands on thresholds.
+GateResult structure(Session& session) {
+  try_orders(session);
+  const Instance& instance = session.working_instance();
+  const std::vector<InputRule>& rules = instance.signature.rules;
+  const auto has_constants = [](const InputRule& rule) {
+    return !rule.weight && (rule.range || !rule.constants.empty());
+  };
+  if (std::ranges::any_of(rules, has_constants)) session.require(session.trial(session.working(), Pattern::Constants));
+  if (instance.precision.exact_jumps) session.require(session.trial(session.working(), Pattern::Halves));
+  return session.passed(
+      "sorted and clustered rows, late maxima and skewed indices; the reference's constants and exact halves");
+}
+
+}  // namespace warpsmith::gates
