@@ -47,3 +47,17 @@ function(warpsmith_embed target function file)
     DEPENDS ${PROJECT_SOURCE_DIR}/${file} ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake)
   target_sources(${target} PRIVATE ${output})
 endfunction()
+
+# warpsmith_digest(TARGET FUNCTION GLOB...) defines such a function as a digest of the files that match.
+function(warpsmith_digest target function)
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS ${ARGN})
+  set(output ${PROJECT_BINARY_DIR}/embedded/${function}.cpp)
+  string(JOIN "\n" lines ${files})
+  file(GENERATE OUTPUT ${output}.list CONTENT "${lines}\n")
+  add_custom_command(
+    OUTPUT ${output}
+    COMMAND ${CMAKE_COMMAND} -DLIST=${output}.list -DOUTPUT=${output} -DFUNCTION=${function}
+            -P ${PROJECT_SOURCE_DIR}/cmake/Digest.cmake
+    DEPENDS ${files} ${output}.list ${PROJECT_SOURCE_DIR}/cmake/Digest.cmake)
+  target_sources(${target} PRIVATE ${output})
+endfunction()

@@ -21,6 +21,7 @@ void bind_tune(nb::module_& module);
 void bind_family(nb::module_& module);
 void bind_dispatch(nb::module_& module);
 void bind_overlaps(nb::module_& module);
+void bind_confine(nb::module_& module);
 void bind_judge(nb::module_& module);
 void bind_check(nb::module_& module);
 void bind_optimize(nb::module_& module);

@@ -2,12 +2,10 @@
 
 #include <nanobind/stl/tuple.h>
 
-#include "bindings.h"
+#include "simulated_launches.h"
 
 namespace warpsmith::python {
 namespace {
-
-using HostTensor = std::tuple<std::string, uintptr_t, int64_t>;  // name, address and bytes
 
 std::vector<TensorSpec> tensors_from_texts(const std::vector<std::string>& texts, const std::string& prefix) {
   std::vector<TensorSpec> specs;
@@ -24,18 +22,6 @@ CheckReport check_text(const std::string& name, const nb::bytes& text, const std
                options);
 }
 
-CheckReport check_on_tensors(const std::string& name, const std::string& text, const std::vector<HostTensor>& tensors,
-                             const CheckOptions& options) {
-  std::vector<TensorSpec> specs;
-  std::vector<void*> pointers;
-  for (const auto& [tensor_name, address, bytes] : tensors) {
-    specs.push_back(TensorSpec::contiguous(tensor_name, DType::U8, {bytes}));
-    pointers.push_back(reinterpret_cast<void*>(address));
-  }
-  const nb::gil_scoped_release unlocked;
-  return check_in_place(compile_for_check(name, text, options.target, std::move(specs)), pointers, options);
-}
-
 /// A name in a source file need not be UTF-8.
 nb::str readable(const std::string& text) {
   return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "replace"));
@@ -50,15 +36,19 @@ void bind_check(nb::module_& module) {
           [](CheckOptions* options, std::string_view arch) { new (options) CheckOptions{target_named(arch)}; },
           "arch"_a)
       .def_prop_ro("capability", [](const CheckOptions& options) { return options.target.capability; })
+      .def_prop_ro("name", [](const CheckOptions& options) { return options.target.name; })
+      .def_prop_ro("multiprocessors", [](const CheckOptions& options) { return options.target.multiprocessors; })
+      .def_prop_ro("shared_bytes", [](const CheckOptions& options) { return options.target.shared_bytes_per_block; })
       .def_rw("step_limit", &CheckOptions::step_limit)
       .def_rw("sample_blocks", &CheckOptions::sample_blocks)
       .def_rw("integers_below", &CheckOptions::integers_below);
-  nb::class_<CheckReport>(module, "CheckReport")
-      .def_prop_ro("outcome", &CheckReport::outcome)
+  nb::class_<CheckReport> reports(module, "CheckReport");
+  reports.def_prop_ro("outcome", &CheckReport::outcome)
       .def("to_json", [](const CheckReport& report) { return to_json_text(report); })
       .def("__str__", [](const CheckReport& report) { return readable(to_text(report)); });
   module.def("check_text", check_text);
   module.def("check_on_tensors", check_on_tensors);
+  bind_simulated_launches(module, reports);
 }
 
 }  // namespace warpsmith::python

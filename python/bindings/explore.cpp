@@ -3,7 +3,6 @@
 #include <nanobind/stl/tuple.h>
 
 #include "bindings.h"
-#include "device/worker.h"
 #include "explore/attribution.h"
 #include "explore/judging.h"
 #include "profile/profile.h"
@@ -60,7 +59,6 @@ void bind_profile(nb::module_& module) {
             {.rules = example.signature.rules, .counters = counters, .keep_folder = keep, .progress = progress});
       },
       Unlocked());
-  module.def("confinement", [] { return std::pair(worker_command("", "")[0], candidate_environment()); });
 }
 
 void bind_skills(nb::module_& module) {

@@ -93,14 +93,9 @@ void bind_problems(nb::module_& module) {
 }
 
 void bind_submissions(nb::module_& module) {
-  nb::class_<Limits>(module, "Limits")
-      .def(nb::init<>())
-      .def_rw("seconds_per_call", &Limits::seconds_per_call)
-      .def_rw("seconds_to_load", &Limits::seconds_to_load)
-      .def_rw("memory_bytes", &Limits::memory_bytes)
-      .def_rw("output_bytes", &Limits::output_bytes);
   nb::class_<CandidateFile>(module, "CandidateFile")
-      .def(nb::init<std::string, std::string, std::string>(), "name"_a, "text"_a, "setup"_a = "")
+      .def(nb::init<std::string, std::string, std::string, bool>(), "name"_a, "text"_a, "setup"_a = "",
+           "modules_use_triton"_a = false)
       .def_ro("name", &CandidateFile::name)
       .def_ro("text", &CandidateFile::text)
       .def_ro("setup", &CandidateFile::setup);

@@ -25,6 +25,7 @@ NB_MODULE(_engine, module) {
   bind_family(module);
   bind_dispatch(module);
   bind_overlaps(module);
+  bind_confine(module);
   bind_judge(module);
   bind_check(module);
   bind_optimize(module);

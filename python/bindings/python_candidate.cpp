@@ -20,6 +20,10 @@ class PythonCandidate final : public LocalCandidate {
     });
   }
 
+  void simulate_too(bool on) override {
+    blaming_python([&] { runner_->attr("simulates_too") = on; });
+  }
+
  protected:
   std::optional<Batch> make_batch(const Signature& signature, const std::vector<std::vector<void*>>& inputs,
                                   bool in_graph, Stopwatch& /*stopwatch*/) override {

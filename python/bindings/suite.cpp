@@ -99,7 +99,6 @@ void bind_stages(nb::module_& module) {
   module.def("builds_for", [](const CandidateFile& file, const Graph& graph, const Device& device) {
     return as_bytes(builds_for(file, graph, device));
   });
-  module.def("run_confined", run_confined, Unlocked());
   module.def("roofline_of", [](const Graph& graph, const Device& device) {
     const Roofline limit = roofline(work_of(graph), device.target());
     return std::pair(limit.memory_microseconds, limit.compute_microseconds);

@@ -20,6 +20,7 @@ from torch.utils import _pytree as pytree
 
 from warpsmith._engine import InputError, parse_graph
 from warpsmith.problem import Model, Problem, Source, needs_real_model, trace_problem
+from warpsmith.problem_files import modules_beside
 from warpsmith.triton_problems import adopt_kernels
 from warpsmith.user_code import blamed_on, first_line
 from warpsmith.varying import Varying, from_exported
@@ -105,10 +106,8 @@ def _moved(tree: Any, device: torch.device) -> Any:
 
 
 def _load_kernelbench(origin: str, device: torch.device) -> FileSource:
-    # As a script can, a problem can import the modules beside it.
-    if (folder := os.path.dirname(os.path.abspath(origin))) not in sys.path:
-        sys.path.append(folder)
-    file = run_file(origin)
+    with modules_beside(origin):
+        file = run_file(origin)
     for needed in ("Model", "get_inputs"):
         if not callable(getattr(file, needed, None)):
             raise InputError(f"{origin} defines no {needed}; a problem needs Model, get_inputs() and get_init_inputs()")

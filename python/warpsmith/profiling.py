@@ -6,6 +6,7 @@ from pathlib import Path
 from warpsmith import _engine
 from warpsmith._engine import CandidateFile, Profile
 from warpsmith.devices import open_device
+from warpsmith.judging.confining import named_files
 from warpsmith.judging.entry import read_text
 
 
@@ -31,6 +32,6 @@ def profile(
         candidate, text = "root" + start.SUFFIXES[root.form], root.text
     if Path(candidate).suffix == ".py":
         progress("reading its Triton kernels")
-        candidate, text = f"{candidate}.ptx", candidate_ptx(problem, text, opened.name)
+        candidate, text = f"{candidate}.ptx", candidate_ptx(start.subject, text, named_files(candidate, text), opened)
     file = CandidateFile(candidate, text)
     return _engine.profile(opened, start.subject.problem, file, counters, keep or "", progress)

@@ -13,7 +13,8 @@ from typing import Any, ClassVar
 from warpsmith import _engine
 from warpsmith._engine import Device, Error, InputError, Search, SearchSettings, Undecided, Unsupported
 from warpsmith.judging.calling import Convention, InputName
-from warpsmith.judging.entry import _server, read_text
+from warpsmith.judging.confining import python_command
+from warpsmith.judging.entry import read_text
 from warpsmith.judging.runner import ModelRunner
 from warpsmith.judging.server import setup_text
 from warpsmith.judging.subject import Subject, load_subject
@@ -91,7 +92,7 @@ class Start:
 
     def _ptx_of_python(self, text: str) -> str:
         try:
-            return candidate_ptx(self.path, text, self.device.name)
+            return candidate_ptx(self.subject, text, {}, self.device)
         except Error:
             return ""
 
@@ -105,7 +106,7 @@ class Start:
         for name, value in given.items():
             setattr(settings, name, value)
         if run is None:
-            identity = repr([brief.key, self.device.simulated, proposer, sorted(given.items())])
+            identity = repr([brief.key, _engine.judge_version(), self.device.simulated, proposer, sorted(given.items())])
             run = os.path.join(
                 _engine.cache_directory(), "runs", f"{hashlib.sha256(identity.encode()).hexdigest()[:16]}.jsonl"
             )
@@ -113,7 +114,7 @@ class Start:
         if self.is_triton and self.subject.model is not None and not self.device.simulated:
             runner = ModelRunner("triton", self.subject.model, self.subject.convention, torch_device(self.device))
             rival = _engine.python_candidate(self.device, runner)
-        server, setup = _server(self.device.name), setup_text(self.subject.convention)
+        server, setup = python_command("judging.server", self.device.name), setup_text(self.subject.convention, {})
         bench = _engine.Bench(self.device, self.subject.problem, server, setup, rival, self._ptx_of_python)
         search = Search(run, brief, settings, bench, progress)
         try:

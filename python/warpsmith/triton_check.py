@@ -47,7 +47,7 @@ def check_triton(
             f"expected a triton.jit function or a compiled kernel, not {type(kernel).__name__}; "
             "of an autotuned kernel, check `kernel.fn` with one configuration's arguments"
         )
-    launch = _Launch(compiled, grid(arguments) if callable(grid) else grid)
+    launch = TritonLaunch(compiled, grid(arguments) if callable(grid) else grid)
     for name, kind in compiled.src.signature.items():
         launch.add(name, kind, arguments.get(name))
     return _engine.check_on_tensors(f"{compiled.name}.ptx", launch.text(), launch.tensors, options)
@@ -87,13 +87,15 @@ def _listed(numbers: Sequence[int]) -> str:
     return ", ".join(str(int(number)) for number in numbers)
 
 
-class _Launch:
-    """The launch line that stands for a call of Triton's own launcher."""
+class TritonLaunch:
+    """The launch line that stands for a call of Triton's own launcher. `on_host` gives the tensor to use for each."""
 
-    def __init__(self, compiled: Any, grid: Sequence[int]) -> None:
+    def __init__(
+        self, compiled: Any, grid: Sequence[int], on_host: Callable[[torch.Tensor], torch.Tensor] = lambda tensor: tensor
+    ) -> None:
         if not isinstance(grid, Sequence) or not 1 <= len(grid) <= 3:
             raise InputError(f"a grid is a tuple of one to three sizes, not {grid!r}")
-        self.compiled = compiled
+        self.compiled, self._on_host = compiled, on_host
         self.grid = (grid[0] * compiled.metadata.num_ctas, *grid[1:])
         self.tensors: list[tuple[str, int, int]] = []
         self.arguments: list[str] = []
@@ -118,7 +120,8 @@ class _Launch:
             lines.append(f"// scratch: {name} u8[{size}] zeroed")
             scratch.append(name)
         shape = f"dim3({_listed(self.grid)}), {32 * metadata.num_warps}, {metadata.shared}"
-        lines.append(f"// launch: {self.compiled.name}<<<{shape}>>>({', '.join(self.arguments + scratch)})")
+        early = " dependent" if metadata.launch_pdl else ""
+        lines.append(f"// launch: {self.compiled.name}<<<{shape}>>>({', '.join(self.arguments + scratch)}){early}")
         return "\n".join(lines)
 
     @staticmethod
@@ -130,7 +133,9 @@ class _Launch:
         return str(int(value) - 2**64 if value >= 2**63 else int(value))
 
     def _tensor(self, name: str, tensor: Any) -> str:
-        if not isinstance(tensor, torch.Tensor) or tensor.device.type != "cpu":
+        # triton.reinterpret wraps a tensor.
+        tensor = tensor if isinstance(tensor, torch.Tensor) else getattr(tensor, "base", None)
+        if tensor is None or (tensor := self._on_host(tensor)).device.type != "cpu":
             raise InputError(f"{name} must be a tensor on the CPU")
         last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
         self.tensors.append((name, tensor.data_ptr(), (last + 1) * tensor.element_size() if tensor.numel() else 0))

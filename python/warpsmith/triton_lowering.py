@@ -2,29 +2,31 @@
 
 import json
 import math
+import pickle
 import re
-import subprocess
-import sys
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch._ops import OpOverload
+from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from warpsmith import _engine
-from warpsmith._engine import Error, Undecided, Unsupported
+from warpsmith._engine import Error, Limits, Undecided, Unsupported
 from warpsmith.devices import open_device
 from warpsmith.judging.calling import results_of
+from warpsmith.judging.confining import python_command
+from warpsmith.judging.sources import run_candidate
 from warpsmith.judging.subject import Subject
 from warpsmith.problem import Model, state_of
+from warpsmith.running import torch_device
 from warpsmith.tensors import DTYPES
-from warpsmith.triton_check import _compile, _Launch, _listed
+from warpsmith.triton_check import _compile, TritonLaunch, _listed
 from warpsmith.triton_problems import Launch, adopt_kernels, recording
+from warpsmith.user_code import blamed_on
 
-_SECONDS_TO_LOWER = 600
 _CLEARS = ("zeros", "zeros_like", "new_zeros")
 _ALLOCATES = ("empty", "empty_like", "empty_strided", "new_empty", "_unsafe_view", *_CLEARS)
 # Debugging information, which is half of the text and names local files.
@@ -87,7 +89,7 @@ class Call:
 
     def _add_launch(self, launch: Launch, capability: int, modules: dict[str, str]) -> None:
         compiled, arguments = _compile(launch.kernel, capability, (), launch.arguments)
-        line = _Launch(compiled, launch.grid(arguments) if callable(launch.grid) else launch.grid)
+        line = TritonLaunch(compiled, launch.grid(arguments) if callable(launch.grid) else launch.grid)
         line._tensor = self._name_of  # type: ignore[method-assign]
         for name, kind in compiled.src.signature.items():
             line.add(name, kind, arguments.get(name))
@@ -123,27 +125,26 @@ def tuned_ptx(subject: Subject, model: Model, device: _engine.Device) -> str:
     return Call(subject, model).ptx(10 * major + minor)
 
 
-def candidate_ptx(problem: str, text: str, device: str) -> str:
+def _sketch(tensor: torch.Tensor) -> torch.Tensor:
+    """Only the values of integers matter to a launch."""
+    return torch.empty_like(tensor, device="meta") if tensor.is_floating_point() else tensor.cpu()
+
+
+def candidate_ptx(subject: Subject, text: str, files: dict[str, bytes], device: _engine.Device) -> str:
     """A Python candidate's kernels. It is not trusted, so it runs in a process that is confined as the judge's are."""
-    worker, variables = _engine.confinement()
-    start = "import sys; sys.path[0] = sys.argv[1]; from warpsmith.triton_lowering import main; main(sys.argv[2:])"
-    with tempfile.TemporaryDirectory() as folder:
-        candidate, answer = Path(folder, "candidate.py"), Path(folder, "answer.json")
-        candidate.write_text(text, encoding="utf-8")
-        command = [worker, "confine", sys.executable, "-c", start, str(Path(__file__).parents[1])]
-        try:
-            subprocess.run(
-                [*command, problem, str(candidate), device, str(answer)],
-                env=dict(variable.split("=", 1) for variable in variables),
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                timeout=_SECONDS_TO_LOWER,
-                check=True,
-            )
-            ptx, refusal = json.loads(answer.read_text())
-        except (subprocess.SubprocessError, OSError, ValueError) as error:
-            raise Undecided(f"the process that reads the candidate's kernels failed: {type(error).__name__}") from error
+    if subject.tensors is None or subject.make_inputs is None:
+        raise Unsupported("a Python candidate has a profile only if its problem is PyTorch code")
+    tensors = {name: torch.empty_like(tensor, device="meta") for name, tensor in subject.tensors.items()}
+    inputs = [] if device.simulated else pytree.tree_map_only(torch.Tensor, _sketch, subject.make_inputs())
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        limits, job = Limits(), Path(folder, "job")
+        limits.build_folder = folder
+        job.write_bytes(pickle.dumps((subject.convention, tensors, inputs, text, files)))
+        answer = _engine.run_confined(python_command("triton_lowering", device.name, str(job)), [], limits)
+    try:
+        ptx, refusal = json.loads(answer or b"")
+    except (TypeError, ValueError) as error:
+        raise Undecided("the process that reads the candidate's kernels gave no answer") from error
     if refusal:
         raise Unsupported(
             f"only a Python candidate that does nothing but launch Triton kernels has a profile: {refusal}"
@@ -151,22 +152,25 @@ def candidate_ptx(problem: str, text: str, device: str) -> str:
     return str(ptx)
 
 
-def main(arguments: Sequence[str]) -> None:
-    from warpsmith.judging.subject import load_subject
-    from warpsmith.loading import run_file
-    from warpsmith.running import torch_device
-    from warpsmith.user_code import blamed_on
-
-    problem, candidate, device_name, answer = arguments
+def main(device_name: str, job: str) -> None:
+    convention, tensors, inputs, text, files = pickle.loads(Path(job).read_bytes())
     try:
         device = open_device(device_name)
-        subject, file = load_subject(problem, device), run_file(candidate)
-        if subject.tensors is None or not adopt_kernels(file):
-            raise Unsupported("it has no Triton kernel, or the problem is no PyTorch code")
-        with blamed_on(candidate, "the call"):
-            with torch_device(device):
-                model = file.ModelNew(*subject.convention.init_arguments)
+        place = torch_device(device)
+
+        def drawn(sketch: torch.Tensor) -> torch.Tensor:
+            return torch.rand(sketch.shape, device=place).to(sketch.dtype) if sketch.is_meta else sketch.to(place)
+
+        subject = Subject(
+            cast(Any, None), "", convention, None, tensors, lambda: pytree.tree_map_only(torch.Tensor, drawn, inputs)
+        )
+        with blamed_on("candidate.py", "the call"):
+            file = run_candidate("candidate.py", text, files)
+            if not adopt_kernels(file):
+                raise Unsupported("it has no Triton kernel")
+            with place:
+                model = file.ModelNew(*convention.init_arguments)
             found = tuned_ptx(subject, model, device), ""
     except Error as error:
-        found = "", str(error).replace(candidate, "the candidate")
-    Path(answer).write_text(json.dumps(found))
+        found = "", str(error)
+    _engine.tell_parent(json.dumps(found))

@@ -93,7 +93,7 @@ class Checker {
     const sim::Kernel& kernel = module.kernel(compiled_.kernel(launch).symbol);
     return {launch.kernel, launch.grid, launch.block,
             sim::run(module, simulated_launch(launch, packed, kernel, {inputs_, outputs_, workspace_}), memory_,
-                     {.step_limit = options_.step_limit, .sample_blocks = options_.sample_blocks})};
+                     {.step_limit = options_.step_limit, .sample_blocks = options_.sample_blocks, .replicated_loads = options_.replicated_loads})};
   }
 
   const Compiled& compiled_;
@@ -143,13 +143,13 @@ TensorSpec tensor_from_text(std::string_view text, const std::string& name) {
 }
 
 Compiled compile_for_check(const std::string& name, std::string text, const Target& target,
-                           std::vector<TensorSpec> inputs, std::vector<TensorSpec> outputs) {
+                           std::vector<TensorSpec> inputs, std::vector<TensorSpec> outputs, bool assembled) {
   const LaunchLines lines(source_named(name, std::move(text)));
   if (!lines.admits(inputs, outputs))
     fail("{}: the tensors don't meet its requirements: {}", name, join(lines.requirements(), "; "));
   lines.lay_out(inputs, outputs);
   return compile(lines.bind(std::move(inputs), std::move(outputs), target),
-                 {.target = target, .machine_code = false, .line_info = true});
+                 {.target = target, .line_info = true, .assemble_ptx = !assembled});
 }
 
 CheckReport check(const Compiled& compiled, const CheckOptions& options) {

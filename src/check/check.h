@@ -15,6 +15,8 @@ struct CheckOptions {
   uint64_t sample_blocks = 0;
   /// Integer buffers hold random values from 0 up to this. Zeros suit indices, counters and flags alike.
   int64_t integers_below = 1;
+  /// For Triton's code; see sim::Options.
+  bool replicated_loads = false;
 };
 
 /// "sm_80", "sm_90a", ...; any other is an InputError.
@@ -22,9 +24,10 @@ Target target_named(std::string_view architecture);
 /// "f32[4, 8]" or "weight=f32[4, 8]"; `name` serves if the text has none.
 TensorSpec tensor_from_text(std::string_view text, const std::string& name);
 
-/// Compiles a `.cu` or `.ptx` text for the simulator, with the launches of its launch lines.
+/// Compiles a `.cu` or `.ptx` text for the simulator, with the launches of its launch lines. What ptxas refuses is an
+/// InputError, since the simulator takes more. PTX that has been `assembled` already is spared that.
 Compiled compile_for_check(const std::string& name, std::string text, const Target& target = {},
-                           std::vector<TensorSpec> inputs = {}, std::vector<TensorSpec> outputs = {});
+                           std::vector<TensorSpec> inputs = {}, std::vector<TensorSpec> outputs = {}, bool assembled = false);
 
 /// Runs the launches with hazard detection, on buffers of its own. Inputs are read-only and outputs start unwritten.
 CheckReport check(const Compiled& compiled, const CheckOptions& options = {});

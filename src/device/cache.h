@@ -9,6 +9,9 @@ namespace warpsmith {
 /// WARPSMITH_CACHE_DIR, or `warpsmith` in XDG_CACHE_HOME or ~/.cache. It may not exist yet.
 std::string cache_directory();
 
+/// The kind of entry that holds the judge's own kernels, which is all of the cache that a candidate's process gets.
+constexpr std::string_view kSweepCache = "sweeps";
+
 /// The SHA-256 of `bytes`, as 64 hexadecimal digits.
 std::string digest(std::string_view bytes);
 

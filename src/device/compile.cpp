@@ -5,6 +5,7 @@
 #include <set>
 
 #include "device/arguments.h"
+#include "device/build.h"
 #include "device/cache.h"
 #include "device/nvrtc.h"
 #include "device/signatures.h"
@@ -42,14 +43,17 @@ Binary described(Binary binary, const Executable::Source& source) {
   return binary;
 }
 
-/// The text of a header in quotes is in no key, so such a source is not cached.
-bool includes_own_headers(std::string_view text) {
-  constexpr std::string_view kDirective = "include";
-  for (size_t at = text.find(kDirective); at != std::string_view::npos; at = text.find(kDirective, at + 1)) {
-    const size_t next = text.find_first_not_of(" \t", at + kDirective.size());
-    if (next != std::string_view::npos && text[next] == '"') return true;
+Build build_of(const Executable::Source& source, const std::vector<std::string>& kernels, const CompileOptions& options) {
+  if (source.language == Executable::Source::Language::Ptx) {
+    const std::string text = source.text.substr(source.text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
+    Build build{source.language, source.name, {text}, kernels};
+    if (options.assemble_ptx) build.flags = {"-arch=" + options.target.architecture()};
+    return build;
   }
-  return false;
+  const bool includes = !included_names(source.text).empty();
+  const std::vector<std::string> toolkit = includes ? cuda_include_folders() : std::vector<std::string>();
+  return {source.language, source.name, resolve_includes(source.name, source.text, toolkit), kernels,
+          nvrtc_flags(options, toolkit)};
 }
 
 Binary build_binary(const Executable::Source& source, const std::vector<std::string>& kernels,
@@ -58,22 +62,26 @@ Binary build_binary(const Executable::Source& source, const std::vector<std::str
     fail("{} has {} bytes; the limit is {}", source.name, source.text.size(), kMaxTextBytes);
   }
   if (source.text.find('\0') != std::string::npos) fail("{} is not text: it holds a zero byte", source.name);
-  if (source.language == Executable::Source::Language::Ptx) {
-    Binary binary{.ptx = source.text.substr(source.text.starts_with("\xEF\xBB\xBF") ? 3 : 0)};
-    for (const std::string& kernel : kernels) binary.kernels.push_back({kernel, kernel});
-    return described(std::move(binary), source);
-  }
-  const std::vector<std::string> flags = nvrtc_flags(source, options);
-  if (includes_own_headers(source.text)) return described(run_nvrtc(source, kernels, flags), source);
-  const std::string key = encode(kWireVersion, compiler_version(), flags, kernels, source.name, source.text);
+  const Build build = build_of(source, kernels, options);
+  if (build.flags.empty()) return described(run_build(build), source);
+  const std::string key = encode(kWireVersion, compiler_version(), std::string(stand_in_headers()), build);
   const Cache cache;
-  if (const auto stored = cache.get("binaries", key)) return decode<Binary>(*stored);
-  Binary binary = described(run_nvrtc(source, kernels, flags), source);
-  cache.put("binaries", key, encode(binary));
+  if (const auto stored = cache.get(options.cache, key)) return decode<Binary>(*stored);
+  Binary binary = described(options.builder ? options.builder(build) : run_build(build), source);
+  // PTX that nothing could assemble has not been vetted.
+  if (source.language == Executable::Source::Language::Cuda || !binary.log.empty())
+    cache.put(options.cache, key, encode(binary));
   return binary;
 }
 
 }  // namespace
+
+Binary run_build(const Build& build) {
+  if (build.language == Executable::Source::Language::Cuda) return run_nvrtc(build);
+  Binary binary{.ptx = build.source.text, .log = build.flags.empty() ? "" : assemble(build)};
+  for (const std::string& kernel : build.kernels) binary.kernels.push_back({kernel, kernel});
+  return binary;
+}
 
 const KernelInfo& Binary::kernel(std::string_view kernel_name) const {
   const auto found = std::ranges::find(kernels, kernel_name, &KernelInfo::name);

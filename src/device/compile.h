@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -52,10 +53,17 @@ struct Compiled {
   const KernelInfo& kernel(const Executable::Launch& launch) const;
 };
 
+struct Build;
+
 struct CompileOptions {
+  using Builder = std::function<Binary(const Build&)>;
+
   Target target;
   bool machine_code = true;  // the simulator needs only PTX, which takes about half the time
   bool line_info = false;    // source lines in the simulator's findings and in profiles
+  bool assemble_ptx = false;  // ptxas vets a PTX source too, where no driver will
+  Builder builder;           // runs the compiler on what the cache lacks; by default in this process
+  std::string_view cache = "binaries";
 };
 
 /// Compiles the sources side by side, through the cache. A source that does not compile, or a launch that does not fit

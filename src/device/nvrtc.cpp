@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <mutex>
 
+#include "device/build.h"
 #include "device/shared_library.h"
 
 namespace warpsmith {
@@ -59,22 +60,6 @@ WheelFolders& wheel_folders() {
   return folders;
 }
 
-/// Folders with a `lib` and an `include`: NVIDIA's wheels for CUDA 13 and for 12, and then the toolkit.
-std::vector<fs::path> cuda_roots() {
-  std::vector<fs::path> roots;
-  for (const fs::path folder : nvidia_folders()) {
-    for (const char* wheel : {"cu13", "cuda_nvrtc", "cuda_runtime", "cuda_cccl", "cuda_nvcc"}) {
-      roots.push_back(folder / wheel);
-    }
-  }
-  for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
-    if (const char* value = std::getenv(variable); value != nullptr && *value != '\0') roots.emplace_back(value);
-  }
-  roots.emplace_back("/usr/local/cuda");
-  roots.emplace_back("/opt/cuda");
-  return roots;
-}
-
 void* open_nvrtc() {
   if (const char* chosen = std::getenv("WARPSMITH_NVRTC"); chosen != nullptr && *chosen != '\0') {
     void* library = dlopen(chosen, RTLD_LAZY);
@@ -87,7 +72,7 @@ void* open_nvrtc() {
     if (void* library = dlopen(name, RTLD_LAZY | RTLD_NOLOAD)) return library;
   }
   std::vector<fs::path> folders;
-  for (const fs::path& root : cuda_roots()) folders.insert(folders.end(), {root / "lib", root / "lib64"});
+  for (const fs::path root : cuda_folders()) folders.insert(folders.end(), {root / "lib", root / "lib64"});
   folders.emplace_back();  // the loader's own search
   for (const fs::path& folder : folders) {
     for (const char* name : kNvrtcNames) {
@@ -112,12 +97,16 @@ const Nvrtc& nvrtc() {
 
 class NvrtcJob {
  public:
-  NvrtcJob(const Executable::Source& source, const std::vector<std::string>& kernels) {
-    const std::string stand_in(embedded::standard_headers());
-    const std::vector<const char*> headers(kStandardHeaders.size(), stand_in.c_str());
-    const char* text = source.text.c_str() + (source.text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
-    check(api_.create(&handle_, text, source.name.c_str(), headers.size(), headers.data(), kStandardHeaders.data()));
-    for (const std::string& kernel : kernels) api_.add_name(handle_, kernel.c_str());
+  explicit NvrtcJob(const Build& build) {
+    const std::string stand_in(stand_in_headers());
+    std::vector<const char*> names(kStandardHeaders.begin(), kStandardHeaders.end());
+    std::vector<const char*> texts(names.size(), stand_in.c_str());
+    for (const SourceFile& header : build.source.headers) {
+      names.push_back(header.name.c_str());
+      texts.push_back(header.text.c_str());
+    }
+    check(api_.create(&handle_, build.source.text.c_str(), build.name.c_str(), texts.size(), texts.data(), names.data()));
+    for (const std::string& kernel : build.kernels) api_.add_name(handle_, kernel.c_str());
   }
   ~NvrtcJob() { api_.destroy.quietly(&handle_); }
   NvrtcJob(const NvrtcJob&) = delete;
@@ -183,6 +172,23 @@ std::vector<std::string> nvidia_folders() {
   return wheel_folders().paths;
 }
 
+std::vector<std::string> cuda_folders() {
+  std::vector<std::string> roots;
+  for (const fs::path folder : nvidia_folders()) {
+    for (const char* wheel : {"cu13", "cuda_nvrtc", "cuda_runtime", "cuda_cccl", "cuda_nvcc", "nvjitlink"}) {
+      roots.push_back(folder / wheel);
+    }
+  }
+  for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
+    if (const char* value = std::getenv(variable); value != nullptr && *value != '\0') roots.emplace_back(value);
+  }
+  roots.emplace_back("/usr/local/cuda");
+  roots.emplace_back("/opt/cuda");
+  return roots;
+}
+
+std::string_view stand_in_headers() { return embedded::standard_headers(); }
+
 std::string nvrtc_path() { return nvrtc().path(); }
 
 std::string compiler_version() {
@@ -196,8 +202,8 @@ std::string compiler_version() {
 }
 
 std::vector<std::string> cuda_include_folders() {
-  std::vector<fs::path> roots = cuda_roots();
-  roots.insert(roots.begin(), fs::path(nvrtc_path()).parent_path().parent_path());
+  std::vector<fs::path> roots = {fs::path(nvrtc_path()).parent_path().parent_path()};
+  for (const std::string& root : cuda_folders()) roots.emplace_back(root);
   std::vector<std::string> folders;
   // The first folder that has each group of headers.
   for (const char* header : {"cuda_fp16.h", "crt/mma.h", "cub/cub.cuh"}) {
@@ -212,31 +218,29 @@ std::vector<std::string> cuda_include_folders() {
   return folders;
 }
 
-std::vector<std::string> nvrtc_flags(const Executable::Source& source, const CompileOptions& options) {
+std::vector<std::string> nvrtc_flags(const CompileOptions& options, const std::vector<std::string>& include_folders) {
   const std::string architecture = options.target.architecture();
   std::vector<std::string> flags = {
-      "-std=c++20", "-default-device",
+      "-std=c++20", "-default-device", "--no-source-include",
       "-arch=" + (options.machine_code ? architecture : "compute" + architecture.substr(2))};
   if (options.machine_code) flags.emplace_back("--ptxas-options=-v");
   if (options.line_info) flags.emplace_back("-lineinfo");
   // Its own cache starts the driver, and a hit has no report of registers.
   if (nvrtc().release() >= std::pair{12, 9}) flags.emplace_back("--no-cache");
-  if (source.text.find("include") != std::string::npos) {
-    for (const std::string& folder : cuda_include_folders()) flags.push_back("-I" + folder);
-  }
+  for (const std::string& folder : include_folders) flags.push_back("-I" + folder);
   return flags;
 }
 
-Binary run_nvrtc(const Executable::Source& source, const std::vector<std::string>& kernels,
-                 std::vector<std::string> flags) {
-  if (NvrtcJob job(source, kernels); job.compile(flags)) return job.result(kernels);
+Binary run_nvrtc(const Build& build) {
+  std::vector<std::string> flags = build.flags;
+  if (NvrtcJob job(build); job.compile(flags)) return job.result(build.kernels);
   // Code written for nvcc may use INFINITY or uint32_t with no #include. Other code may define those names itself.
   flags.push_back(fmt::format("--pre-include={}", kStandardHeaders[0]));
-  NvrtcJob job(source, kernels);
-  if (job.compile(flags)) return job.result(kernels);
+  NvrtcJob job(build);
+  if (job.compile(flags)) return job.result(build.kernels);
   std::string log = job.log().substr(0, kLongestLog);
   log.erase(log.find_last_not_of(" \n") + 1);
-  fail("{} does not compile:\n{}", source.name, log);
+  fail("{} does not compile:\n{}", build.name, log);
 }
 
 }  // namespace warpsmith

@@ -18,10 +18,12 @@ std::vector<std::string> nvidia_folders();
 /// The folders that hold CUDA's headers, such as cuda_fp16.h and CUB.
 std::vector<std::string> cuda_include_folders();
 
-/// The flags that `run_nvrtc` should get for this source.
-std::vector<std::string> nvrtc_flags(const Executable::Source& source, const CompileOptions& options);
-/// Gives the PTX, the machine code, the log, and each of `kernels` with its symbol. An InputError holds the log.
-Binary run_nvrtc(const Executable::Source& source, const std::vector<std::string>& kernels,
-                 std::vector<std::string> flags);
+/// Folders that may have a `lib` and an `include`: NVIDIA's wheels for CUDA 13 and for 12, and then the toolkit.
+std::vector<std::string> cuda_folders();
+/// The text of every header of the standard library that NVRTC lacks.
+std::string_view stand_in_headers();
+
+std::vector<std::string> nvrtc_flags(const CompileOptions& options, const std::vector<std::string>& include_folders);
+Binary run_nvrtc(const Build& build);
 
 }  // namespace warpsmith

@@ -42,7 +42,8 @@ sim::Launch simulated_launch(const Executable::Launch& launch, const PackedLaunc
           .grid = launch.grid,
           .block = launch.block,
           .shared_bytes = launch.shared_bytes,
-          .parameters = std::move(parameters)};
+          .parameters = std::move(parameters),
+          .dependent = launch.dependent};
 }
 
 }  // namespace warpsmith

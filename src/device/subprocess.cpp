@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <spawn.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -11,9 +12,9 @@
 #include <chrono>
 #include <csignal>
 #include <cstring>
-#include <fstream>
 #include <thread>
 
+#include "device/process_tree.h"
 #include "support/error.h"
 
 namespace warpsmith {
@@ -24,6 +25,8 @@ using Clock = std::chrono::steady_clock;
 constexpr uint64_t kLargestReply = uint64_t{16} << 20;
 constexpr size_t kOutputTailBytes = 1500;
 constexpr int kPollMilliseconds = 50;
+/// A GPU's context takes a while to end, and would disturb the next candidate's time.
+constexpr double kSupervisorSeconds = 20;
 
 std::vector<char*> c_strings(std::vector<std::string>& texts) {
   std::vector<char*> pointers;
@@ -35,14 +38,6 @@ std::vector<char*> c_strings(std::vector<std::string>& texts) {
 std::string framed(std::string_view message) {
   const uint64_t size = message.size();
   return std::string(reinterpret_cast<const char*>(&size), sizeof size).append(message);
-}
-
-int64_t resident_bytes(pid_t process) {
-  int64_t total = 0;
-  int64_t resident = 0;
-  int64_t shared = 0;
-  std::ifstream(fmt::format("/proc/{}/statm", process)) >> total >> resident >> shared;
-  return (resident - shared) * sysconf(_SC_PAGESIZE);
 }
 
 /// Starts the child with each pair's first descriptor as its second. Gives 0 or an errno.
@@ -121,6 +116,7 @@ Subprocess::~Subprocess() {
 int Subprocess::stop() noexcept {
   int status = 0;
   if (id_ > 0 && getpid() == parent_) {
+    if (options_.supervises && kill(id_, SIGTERM) == 0) await_end(kSupervisorSeconds);
     kill(-id_, SIGKILL);
     kill(id_, SIGKILL);  // it may have left its group
     while (waitpid(id_, &status, 0) < 0 && errno == EINTR) {
@@ -149,6 +145,29 @@ void Subprocess::read_output() {
   if (output_tail_.size() > kOutputTailBytes) output_tail_.erase(0, output_tail_.size() - kOutputTailBytes);
 }
 
+void Subprocess::await_end(double seconds) {
+  for (const Deadline patience{seconds}; alive() && !patience.passed();) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
+void Subprocess::check_descendants() {
+  const Clock::time_point start = Clock::now();
+  if (options_.max_resident_bytes == 0 || start < next_check_) return;
+  struct stat lent = {};
+  if (options_.shared_file >= 0) fstat(options_.shared_file, &lent);
+  const std::vector<pid_t> descendants = descendants_of(id_);
+  if (options_.max_processes > 0 && std::ssize(descendants) > options_.max_processes)
+    give_up(fmt::format("started more than the limit of {} processes", options_.max_processes));
+  int64_t bytes = resident_bytes(id_, lent.st_size);
+  for (const pid_t process : descendants) bytes += resident_bytes(process, lent.st_size);
+  if (bytes > options_.max_resident_bytes)
+    give_up(fmt::format("used more than the limit of {} MiB of memory", options_.max_resident_bytes >> 20));
+  // Finding them reads all of /proc, which must stay a small part of the time on a busy machine.
+  next_check_ = start + std::max<Clock::duration>(std::chrono::milliseconds(kPollMilliseconds), 50 * (Clock::now() - start));
+  next_check_ = std::min(next_check_, start + std::chrono::seconds(1));
+}
+
 void Subprocess::give_up(const std::string& cause) {
   stop();
   throw ProcessFailure(cause);
@@ -156,9 +175,7 @@ void Subprocess::give_up(const std::string& cause) {
 
 void Subprocess::report_end() {
   // A process closes its descriptors a moment before its status is known.
-  for (const Deadline patience{1}; alive() && !patience.passed();) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
+  await_end(options_.supervises ? kSupervisorSeconds / 4 : 1);
   if (alive()) give_up("closed its channel");
   const int status = stop();
   read_output();
@@ -178,9 +195,7 @@ void Subprocess::wait_until_ready(short event, const Deadline& deadline) {
     if (output_bytes_ > options_.max_output_bytes) {
       give_up(fmt::format("printed more than the limit of {} KiB", options_.max_output_bytes >> 10));
     }
-    if (options_.max_resident_bytes > 0 && resident_bytes(id_) > options_.max_resident_bytes) {
-      give_up(fmt::format("used more than the limit of {} MiB of memory", options_.max_resident_bytes >> 20));
-    }
+    check_descendants();
     if (deadline.passed()) {
       stop();
       fail<ProcessTimeout>("did not finish within {:g} s", deadline.seconds);

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <chrono>
 #include <optional>
 #include <string>
 #include <vector>
@@ -33,7 +34,9 @@ class Subprocess {
     std::optional<std::vector<std::string>> environment;  // NAME=value; this process's by default
     int shared_file = -1;
     int64_t max_output_bytes = int64_t{16} << 20;  // on standard output and error together
-    int64_t max_resident_bytes = 0;                // 0 for no limit
+    int64_t max_resident_bytes = 0;                // with its descendants'; 0 for no limit
+    int max_processes = 0;                         // among its descendants, if their memory has a limit
+    bool supervises = false;                       // on SIGTERM it kills its descendants, waits for them, and ends
   };
 
   /// Undecided if it can't start.
@@ -55,6 +58,8 @@ class Subprocess {
   void wait_until_ready(short event, const Deadline& deadline);
   void read_exactly(char* to, size_t count, const Deadline& deadline);
   void read_output();
+  void check_descendants();
+  void await_end(double seconds);
   /// Kills the group, and gives the child's wait status.
   int stop() noexcept;
   [[noreturn]] void give_up(const std::string& cause);
@@ -67,6 +72,7 @@ class Subprocess {
   int output_ = -1;
   int64_t output_bytes_ = 0;
   std::string output_tail_;
+  std::chrono::steady_clock::time_point next_check_ = std::chrono::steady_clock::now();
 };
 
 /// The child's end of the channel.

@@ -3,6 +3,7 @@
 #include <map>
 #include <mutex>
 
+#include "device/cache.h"
 #include "support/error.h"
 
 namespace warpsmith {
@@ -44,10 +45,12 @@ std::shared_ptr<const Binary> sweep_binary(const Device& device, SweepCode code)
     Executable executable = sweep_executable(code, 0, 0, 1, 0);
     std::string& text = executable.sources[0].text;
     text = fmt::format("{}{}{}", embedded::element_kernels(), code.text, embedded::sweep_kernels());
-    // The host's includes are never read here, and would keep the source out of the cache.
+    // The host's includes are never read here.
     for (size_t at = 0; (at = text.find("#include", at)) != std::string::npos;)
       text.erase(at, text.find('\n', at) - at);
-    slot.binary = compile(std::move(executable), device.compile_options()).binaries[0];
+    CompileOptions options = device.compile_options();
+    options.cache = kSweepCache;
+    slot.binary = compile(std::move(executable), options).binaries[0];
   }
   return slot.binary;
 }

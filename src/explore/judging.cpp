@@ -116,7 +116,7 @@ CandidateFile JudgingEvaluator::judged_file(const Tree& tree, int node) const {
   CandidateFile file = file_of(tree, node);
   if (tree.nodes[node].proposal->form == "schedule")
     file.text = candidate_text(executable_of(file, bench_.problem, bench_.device->target()), bench_.problem);
-  file.setup = bench_.python_setup;
+  if (tree.nodes[node].proposal->form == "python") file.setup = bench_.python_setup;
   return file;
 }
 

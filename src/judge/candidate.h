@@ -18,7 +18,7 @@ struct Domain {
   std::function<bool(const Signature&, size_t input)> takes_strides;
   /// Whether it is PyTorch code, which runs natively where there is no GPU and may raise an error for a layout.
   bool python = false;
-  /// Whether, with no GPU, its kernels are interpreted, which is slow: by the simulator, or by Triton.
+  /// Whether, with no GPU, its kernels run on the simulator, which is slow.
   bool interpreted = true;
 };
 
@@ -61,10 +61,10 @@ struct CallReport {
   /// These two are complete only for a closely watched call.
   std::vector<Kernel> kernels;
   std::vector<std::string> instructions;  // classes, such as "wgmma.mma_async"
-  bool instructions_ran = false;          // they were seen to run, and not only found in a launched kernel's code
+  bool instructions_ran = false;          // on the simulator, and were not only found in a launched kernel's code
   bool uses_atomics = false;
   bool has_backward = false;
-  bool had_network = false;  // its process could not be cut off
+  bool unconfined = false;  // its process had all of the user's rights
 };
 
 /// How a candidate is timed: batches of `calls` calls, each on inputs of its own.
@@ -82,6 +82,9 @@ class Candidate {
   /// Fills the outputs of `arena` from its inputs; what it updates in place is copied to the outputs for that. A
   /// closely watched call is profiled, and gets poisoned allocations.
   virtual CallReport call(const Arena& arena, bool watch_closely) = 0;
+
+  /// On a GPU, has the calls from now on run on the simulator too, where there is PTX. A hazard is then a KernelFault.
+  virtual void simulate_too(bool /*on*/) {}
 
   /// Makes the batches, with the weights and fixed inputs of `arena`. False if they can't be captured in a graph.
   virtual bool start_timing(const Arena& arena, const TimingPlan& plan) = 0;

@@ -1,15 +1,14 @@
 #include "judge/isolation.h"
 
-#include <unistd.h>
-
+#include <algorithm>
 #include <cmath>
-#include <filesystem>
 #include <map>
 #include <mutex>
 #include <utility>
 
+#include "confine/compiler.h"
+#include "confine/view.h"
 #include "device/launch_lines.h"
-#include "device/subprocess.h"
 #include "device/worker.h"
 #include "judge/protocol.h"
 #include "support/text.h"
@@ -22,32 +21,31 @@ constexpr size_t kLongestMessage = 6000;
 /// Copying an arena there and back takes time that is not the candidate's.
 constexpr double kCopiedBytesPerSecond = 2e8;
 
-bool uses_triton(const CandidateFile& file) { return file.text.find("import triton") != std::string::npos; }
+bool uses_triton(const CandidateFile& file) {
+  return file.modules_use_triton || file.text.find("import triton") != std::string::npos ||
+         file.text.find("from triton") != std::string::npos;
+}
 
-struct Sandbox {
-  Sandbox(const std::vector<std::string>& command, const Limits& limits)
-      : process({command, candidate_environment(), shared.descriptor(), limits.output_bytes,
-                 limits.memory_bytes > 0 ? limits.memory_bytes : sysconf(_SC_PHYS_PAGES) / 2 * sysconf(_SC_PAGESIZE)}) {
-  }
+/// How to start a candidate's process.
+struct Recipe {
+  Recipe(const std::string& device, const std::vector<std::string>& server, Limits given)
+      : command(server.empty() ? worker_command("kernels", device) : server),
+        mechanisms(mechanisms_for(!server.empty())),
+        limits(std::move(given)) {}
 
-  bool has_network() const {
-    std::error_code error;
-    const auto own = std::filesystem::read_symlink("/proc/self/ns/net", error);
-    return !error && own == std::filesystem::read_symlink(fmt::format("/proc/{}/ns/net", process.id()), error);
-  }
-
-  SharedFile shared;
-  Subprocess process;
+  std::vector<std::string> command;
+  std::vector<Mechanism> mechanisms;
+  Limits limits;
 };
 
-std::vector<std::string> server_command(const std::string& device, const std::vector<std::string>& server) {
-  return server.empty() ? worker_command("kernels", device) : server;
-}
+struct Sandbox {
+  Sandbox(const Recipe& recipe, Mechanism chosen)
+      : mechanism(chosen), process(recipe.command, chosen, recipe.limits, shared.descriptor()) {}
 
-std::vector<std::string> confined(std::vector<std::string> command) {
-  command.insert(command.begin(), {worker_command("", "")[0], "confine"});
-  return command;
-}
+  Mechanism mechanism;
+  SharedFile shared;
+  ConfinedProcess process;
+};
 
 /// Processes that have been started and have seen no candidate.
 class Spares {
@@ -57,18 +55,24 @@ class Spares {
     return *spares;
   }
 
-  void prepare(const std::vector<std::string>& command, const Limits& limits) {
+  void prepare(const Recipe& recipe) {
     const std::lock_guard lock(mutex_);
-    Spare& spare = spares_[command];
-    const std::string key = key_of(limits);
-    if (spare.key != key || !spare.sandbox) spare = {key, std::make_unique<Sandbox>(command, limits)};
+    Spare& spare = spares_[recipe.command];
+    const std::string key = key_of(recipe);
+    if (spare.key != key || !spare.sandbox) spare = {key, start(recipe)};
   }
 
-  std::unique_ptr<Sandbox> take(const std::vector<std::string>& command, const Limits& limits) {
+  std::unique_ptr<Sandbox> take(const Recipe& recipe) {
     const std::lock_guard lock(mutex_);
-    Spare spare = std::exchange(spares_[command], {});
-    if (spare.sandbox && spare.key == key_of(limits) && spare.sandbox->process.alive()) return std::move(spare.sandbox);
-    return std::make_unique<Sandbox>(command, limits);
+    Spare spare = std::exchange(spares_[recipe.command], {});
+    if (spare.sandbox && spare.key == key_of(recipe) && spare.sandbox->process->alive()) return std::move(spare.sandbox);
+    return start(recipe);
+  }
+
+  /// Later processes start with a mechanism that has worked where a better one failed.
+  void prefer(const Recipe& recipe, Mechanism mechanism) {
+    const std::lock_guard lock(mutex_);
+    preferred_[recipe.command] = mechanism;
   }
 
  private:
@@ -77,14 +81,21 @@ class Spares {
     std::unique_ptr<Sandbox> sandbox;
   };
 
-  static std::string key_of(const Limits& limits) {
-    std::error_code ignored;
-    return encode(limits.memory_bytes, limits.output_bytes, candidate_environment(),
-                  std::filesystem::current_path(ignored).string());
+  std::unique_ptr<Sandbox> start(const Recipe& recipe) {
+    const auto preferred = std::ranges::find(recipe.mechanisms, preferred_[recipe.command]);
+    return std::make_unique<Sandbox>(recipe, preferred == recipe.mechanisms.end() ? recipe.mechanisms[0] : *preferred);
+  }
+
+  static std::string key_of(const Recipe& recipe) {
+    const Limits& limits = recipe.limits;
+    const View view = toolchain_view();
+    return encode(limits.memory_bytes, limits.output_bytes, limits.build_folder, recipe.mechanisms,
+                  candidate_environment(), view.readable, view.listable);
   }
 
   std::mutex mutex_;
   std::map<std::vector<std::string>, Spare> spares_;
+  std::map<std::vector<std::string>, Mechanism> preferred_;
 };
 
 /// Nothing that the other process says is trusted beyond its being well formed.
@@ -94,18 +105,21 @@ class IsolatedCandidate final : public Candidate {
                     const Limits& limits)
       : device_(std::move(device)),
         file_(std::move(file)),
-        command_(server_command(device_->name(), server)),
-        limits_(limits),
+        recipe_(device_->name(), server, limits),
+        limits_(recipe_.limits),
+        is_python_(!server.empty()),
         simulates_(device_->simulated() && (server.empty() || uses_triton(file_))),
-        sandbox_(Spares::instance().take(confined(command_), limits)) {}
+        sandbox_(Spares::instance().take(recipe_)) {}
 
   CallReport call(const Arena& arena, bool watch_closely) override {
     send_arena(arena);
-    auto report = ask<CallReport>(encode(Request::Call, arena.signature(), watch_closely), seconds_for(arena));
+    auto report = ask<CallReport>(encode(Request::Call, arena.signature(), watch_closely, simulates_too_), seconds_for(arena));
     receive_arena(arena, 0);
-    report.had_network = sandbox_->has_network();
+    report.unconfined = sandbox_->mechanism == Mechanism::None;
     return report;
   }
+
+  void simulate_too(bool on) override { simulates_too_ = on; }
 
   bool start_timing(const Arena& arena, const TimingPlan& plan) override {
     send_arena(arena);
@@ -125,32 +139,62 @@ class IsolatedCandidate final : public Candidate {
     return limits_.seconds_per_call + std::floor(static_cast<double>(arena.bytes()) / kCopiedBytesPerSecond);
   }
 
+  /// Some sandboxes give a process no GPU under one mechanism, and do under the next.
   void open() {
-    try {
-      tell(encode(Request::Open, kWireVersion), kOpenSeconds);
-    } catch (const ProcessFailure& failure) {
-      fail<Undecided>("before it was given the candidate, the process for it {}", failure.what());
+    for (bool is_first = true;; is_first = false) {
+      const Mechanism mechanism = sandbox_->mechanism;
+      std::string cause;
+      try {
+        tell(encode(Request::Open, kWireVersion), kOpenSeconds);
+        // A passing shortage of GPU memory must not leave later candidates unconfined.
+        if (!is_first && mechanism != Mechanism::None) Spares::instance().prefer(recipe_, mechanism);
+        return;
+      } catch (const ProcessFailure& failure) {
+        cause = fmt::format("the process for it {}", failure.what());
+      } catch (const Undecided& error) {
+        cause = error.what();
+      }
+      const auto next = std::ranges::find(recipe_.mechanisms, mechanism) + 1;
+      if (device_->simulated() || next == recipe_.mechanisms.end()) {
+        sandbox_.reset();
+        fail<Undecided>("before the candidate was loaded, with the confinement '{}': {}", name_of(mechanism), cause);
+      }
+      sandbox_ = std::make_unique<Sandbox>(recipe_, *next);
     }
   }
 
-  void load() {
-    if (loaded_ && sandbox_ && sandbox_->process.alive()) return;
-    if (loaded_ || !sandbox_) sandbox_ = Spares::instance().take(confined(command_), limits_);
+  /// With machine code for the simulator too, so that the resources gate has the assembler's counts.
+  void compile_kernels(const Signature& signature) {
+    if (!refusal_.empty()) throw InputError(refusal_);
+    const auto builder = [this](const Build& build) {
+      try {
+        return confined_builder(limits_)(build);
+      } catch (const InputError& error) {
+        refusal_ = error.what();
+      } catch (const ProcessFailure& failure) {
+        refusal_ = fmt::format("{} does not compile: the compiler {}", file_.name, failure.what());
+      }
+      throw InputError(refusal_);
+    };
+    const LaunchLines lines(source_named(file_.name, file_.text));
+    const bool simulated = device_->simulated();
+    file_.setup = encode(compile(lines.bind(signature.inputs, signature.outputs, device_->target()),
+                                 {device_->target(), true, simulated, simulated, builder})
+                             .binaries);
+  }
+
+  void load(const Signature& signature) {
+    if (loaded_ && sandbox_ && sandbox_->process->alive()) return;
+    if (!is_python_ && file_.setup.empty()) compile_kernels(signature);
+    if (loaded_ || !sandbox_) sandbox_ = Spares::instance().take(recipe_);
     loaded_ = false;
-    try {
-      open();
-    } catch (const Undecided&) {
-      if (device_->simulated()) throw;
-      // Some sandboxes give a process in a new namespace no GPU. The verdict then warns of the network.
-      sandbox_ = std::make_unique<Sandbox>(command_, limits_);
-      open();
-    }
+    open();
     tell(encode(Request::Load, file_), limits_.seconds_to_load);
     loaded_ = true;
   }
 
   void send_arena(const Arena& arena) {
-    load();
+    load(arena.signature());
     device_->download(sandbox_->shared.map(arena.bytes()), arena.data(), arena.bytes());
   }
 
@@ -164,8 +208,8 @@ class IsolatedCandidate final : public Candidate {
     if (!sandbox_) throw ProcessFailure("has ended");
     std::string reply;
     try {
-      sandbox_->process.send(request, seconds);
-      reply = sandbox_->process.receive(seconds);
+      sandbox_->process->send(request, seconds);
+      reply = sandbox_->process->receive(seconds);
     } catch (const ProcessTimeout& timeout) {
       sandbox_.reset();
       if (simulates_) fail<Undecided>("the simulator {}", timeout.what());
@@ -179,7 +223,7 @@ class IsolatedCandidate final : public Candidate {
     const std::string message = read<std::string>(reply.substr(1)).substr(0, kLongestMessage);
     if (kind == Reply::Raised) throw InputError(message);
     if (kind != Reply::Faulted) throw Undecided(message);
-    if (!device_->simulated()) sandbox_.reset();  // its context is spoilt
+    if (!device_->simulated() && !message.starts_with(kFoundBySimulator)) sandbox_.reset();  // its context is spoilt
     throw KernelFault(message);
   }
 
@@ -200,11 +244,14 @@ class IsolatedCandidate final : public Candidate {
 
   std::shared_ptr<Device> device_;
   CandidateFile file_;
-  std::vector<std::string> command_;
-  Limits limits_;
+  Recipe recipe_;
+  const Limits& limits_;
+  std::string refusal_;  // the compiler's
+  bool is_python_;
   bool simulates_;
   std::unique_ptr<Sandbox> sandbox_;
   bool loaded_ = false;
+  bool simulates_too_ = false;
 };
 
 std::string domain_text(const LaunchLines& lines) {
@@ -276,7 +323,7 @@ Submission isolated_python(const std::shared_ptr<Device>& device, CandidateFile 
 }
 
 void prepare_process(const std::string& device, const std::vector<std::string>& server, const Limits& limits) {
-  Spares::instance().prepare(confined(server_command(device, server)), limits);
+  Spares::instance().prepare({device, server, limits});
 }
 
 }  // namespace warpsmith

@@ -79,7 +79,9 @@ Verdict judge(const std::shared_ptr<Device>& device, const Problem& problem, con
       .tolerance_scale = options.tolerance_scale};
   if (device->simulated()) {
     verdict.simulated =
-        submission.domain.python ? "the candidate ran on the CPU" : "every block of every launch ran on the simulator";
+        !submission.domain.python ? "every block of every launch ran on the simulator"
+        : submission.domain.interpreted ? "its Triton kernels ran on the simulator, and the rest on the CPU"
+                                        : "the candidate ran on the CPU";
   }
   for (const Gate& gate : kGates) {
     const char* reason =

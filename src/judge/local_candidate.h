@@ -7,6 +7,11 @@
 
 namespace warpsmith {
 
+/// An endless loop on the simulator ends within the time limit of a call.
+constexpr uint64_t kCandidateSteps = 20'000'000;
+/// Starts the message of a fault that has left the GPU's context sound.
+constexpr std::string_view kFoundBySimulator = "on the simulator, ";
+
 /// Some calls, ready to run again and again on the same input memory.
 struct Batch {
   StreamWork run;

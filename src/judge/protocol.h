@@ -12,7 +12,7 @@ enum class Request : uint8_t { Open, Load, Call, StartTiming, Refill, Sample, Fe
 /// The first byte of a reply; the result or a message follows.
 enum class Reply : uint8_t { Done, Raised, Faulted, Undecided };
 
-inline auto fields(CandidateFile& v) { return std::tie(v.name, v.text, v.setup); }
+inline auto fields(CandidateFile& v) { return std::tie(v.name, v.text, v.setup, v.modules_use_triton); }
 inline auto fields(Signature& v) { return std::tie(v.inputs, v.outputs, v.rules, v.backward, v.updated, v.whole); }
 inline auto fields(Signature::Whole& v) { return std::tie(v.inputs, v.outputs, v.patient, v.needs_wide_sizes); }
 inline auto fields(TimingPlan& v) { return std::tie(v.calls, v.in_graph); }

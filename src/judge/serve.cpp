@@ -6,8 +6,8 @@
 namespace warpsmith {
 namespace {
 
-/// An endless loop ends within the time limit of a call.
-constexpr uint64_t kSimulatedSteps = 20'000'000;
+/// Beside a GPU, the simulator must not hold a verdict up.
+constexpr uint64_t kStepsBesideGpu = 1'000'000;
 
 class Server {
  public:
@@ -57,7 +57,9 @@ class Server {
         return "";
       case Request::Call: {
         const Arena& arena = receive_arena(request.next<Signature>());
-        const CallReport report = candidate_->call(arena, request.next<bool>());
+        const bool watch_closely = request.next<bool>();
+        candidate_->simulate_too(request.next<bool>());
+        const CallReport report = candidate_->call(arena, watch_closely);
         send_arena();
         return encode(report);
       }
@@ -121,29 +123,51 @@ class KernelCandidate final : public ProgramCandidate {
   using Ran = std::shared_ptr<std::vector<std::string>>;
 
   KernelCandidate(const std::shared_ptr<Device>& device, const CandidateFile& file, Ran ran)
-      : ProgramCandidate(device, loader(device, LaunchLines(source_named(file.name, file.text)))),
+      : ProgramCandidate(device, loader(device, file)),
+        file_(file),
         ran_(std::move(ran)) {}
 
+  void simulate_too(bool on) override { simulates_too_ = on; }
+
   CallReport call(const Arena& arena, bool watch_closely) override {
+    const bool simulated = simulates_too_ && simulate(arena);
     ran_->clear();
     CallReport report = ProgramCandidate::call(arena, watch_closely);
     report.instructions_ran = device()->simulated();
     if (report.instructions_ran) report.instructions = *ran_;
+    report.instructions_ran |= simulated;
     return report;
   }
 
  private:
-  static Loader loader(const std::shared_ptr<Device>& device, const LaunchLines& lines) {
-    return
-        [device, lines, binaries = std::vector<std::shared_ptr<const Binary>>()](const Signature& signature) mutable {
-          Executable executable = lines.bind(signature.inputs, signature.outputs, device->target());
-          // With machine code for the simulator too, so that the resources gate has the assembler's counts.
-          if (binaries.empty()) binaries = compile(executable, {device->target(), true, device->simulated()}).binaries;
-          return std::shared_ptr<const Program>(device->load({std::move(executable), binaries}));
-        };
+  /// On a copy of the arena. False if the simulator can't run it to its end.
+  bool simulate(const Arena& arena) {
+    const auto simulator = open_simulator({.target = device()->target(), .step_limit = kStepsBesideGpu});
+    const Arena copy(*simulator, arena.signature());
+    device()->download(copy.data(), arena.data(), arena.bytes());
+    try {
+      KernelCandidate(simulator, file_, ran_).call(copy, false);
+      return true;
+    } catch (const KernelFault& fault) {
+      fail<KernelFault>("{}{}", kFoundBySimulator, fault.what());
+    } catch (const Error&) {
+      return false;
+    }
   }
 
+  static Loader loader(const std::shared_ptr<Device>& device, const CandidateFile& file) {
+    using Binaries = std::vector<std::shared_ptr<const Binary>>;
+    return [device, lines = LaunchLines(source_named(file.name, file.text)),
+            binaries = file.setup.empty() ? Binaries() : decode<Binaries>(file.setup)](const Signature& signature) mutable {
+      Executable executable = lines.bind(signature.inputs, signature.outputs, device->target());
+      if (binaries.empty()) binaries = compile(executable, device->compile_options()).binaries;
+      return std::shared_ptr<const Program>(device->load({std::move(executable), binaries}));
+    };
+  }
+
+  CandidateFile file_;
   Ran ran_;
+  bool simulates_too_ = false;
 };
 
 }  // namespace
@@ -154,7 +178,7 @@ std::unique_ptr<LocalCandidate> load_kernels(const std::string& device, const Ca
     ran->insert(ran->end(), classes.begin(), classes.end());
   };
   return std::make_unique<KernelCandidate>(
-      device == "sim" ? open_simulator({.step_limit = kSimulatedSteps, .on_instructions = note}) : open_device(device),
+      device == "sim" ? open_simulator({.step_limit = kCandidateSteps, .on_instructions = note}) : open_device(device),
       file, ran);
 }
 

@@ -11,8 +11,8 @@
 #include <fstream>
 #include <sstream>
 
+#include "confine/view.h"
 #include "device/nvrtc.h"
-#include "judge/isolation.h"
 #include "support/error.h"
 
 namespace warpsmith::profiling {

@@ -8,6 +8,7 @@
 #include "device/worker.h"
 #include "fuse/fixed_point.h"
 #include "ir/text.h"
+#include "judge/version.h"
 #include "schedule/text.h"
 #include "search/default_reference.h"
 #include "search/race.h"
@@ -103,7 +104,7 @@ class Tuner {
   }
 
   std::string key() const {
-    return fmt::format("{} {} {} {} level {} {} {} {} {}{}\n{}", kEntryVersion, device_->simulated(),
+    return fmt::format("{} {} {} {} {} level {} {} {} {} {}{}\n{}", kEntryVersion, embedded::judge_version(), device_->simulated(),
                        device_->target().name, compiler_version(), static_cast<int>(options_.level),
                        static_cast<bool>(options_.reference), options_.will_run, options_.plans_per_region,
                        options_.budget_seconds, options_.deterministic ? " deterministic" : "", graph_text_);

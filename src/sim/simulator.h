@@ -90,6 +90,7 @@ struct Launch {
   uint32_t shared_bytes = 0;    // dynamic
   std::optional<Dim3> cluster;  // by default the kernel's attribute, or one block
   std::vector<std::byte> parameters;
+  bool dependent = false;  // from sm_90 on, it may start before the launch ahead of it has ended
 };
 
 struct Options {
@@ -103,6 +104,9 @@ struct Options {
   int threads = 0;
   /// The most that the simulator allocates for registers, local and shared memory and hazard tracking.
   uint64_t memory_limit = uint64_t{8} << 30;
+  /// Triton has spare threads of a block load what only one needs and stores. A load from global memory that races
+  /// within its block is then a finding only if its value reaches global memory.
+  bool replicated_loads = false;
 };
 
 /// Runs one kernel to its end, or to a finding that stops it. A launch that a GPU would refuse is an InputError.

@@ -1,11 +1,10 @@
 #include "suite/stages.h"
 
-#include <unistd.h>
-
 #include "codegen/generate.h"
+#include "confine/compiler.h"
+#include "device/build.h"
 #include "device/cache.h"
 #include "device/launch_lines.h"
-#include "device/subprocess.h"
 #include "device/wire.h"
 #include "device/worker.h"
 #include "ir/text.h"
@@ -34,7 +33,15 @@ std::vector<TensorSpec> specs_of(const Graph& graph, const std::vector<Port>& po
 void run_builds(const Builds& builds) {
   WireReader reader(builds);
   if (builds.empty() || reader.next<int>() != kWireVersion) return;
-  const CompileOptions options{{.capability = reader.next<int>()}, reader.next<bool>(), reader.next<bool>()};
+  CompileOptions options{{.capability = reader.next<int>()}, reader.next<bool>(), reader.next<bool>()};
+  // Generated code includes nothing. Some of CUDA's headers include whatever file a macro names.
+  options.builder = [](const Build& build) {
+    try {
+      return included_names(build.source.text).empty() ? run_build(build) : confined_builder()(build);
+    } catch (const ProcessFailure& failure) {
+      throw InputError(failure.what());
+    }
+  };
   auto executables = reader.next<std::vector<Executable>>();
   const auto texts = reader.next<std::vector<std::string>>();
   size_t next = 0;
@@ -81,23 +88,6 @@ Builds builds_for(const CandidateFile& file, const Graph& graph, const Device& d
   std::vector<TensorSpec> outputs = specs_of(graph, graph.outputs());
   lines.lay_out(inputs, outputs);
   return packed({lines.bind(inputs, outputs, device.target())}, device.compile_options());
-}
-
-void run_confined(std::vector<std::string> command, const std::vector<std::string>& variables, const Limits& limits) {
-  command.insert(command.begin(), {worker_command("", "")[0], "confine"});
-  std::vector<std::string> environment = candidate_environment();
-  for (const std::string& variable : variables) {
-    const std::string name = variable.substr(0, variable.find('=') + 1);
-    std::erase_if(environment, [&](const std::string& given) { return given.starts_with(name); });
-    environment.push_back(variable);
-  }
-  const int64_t memory =
-      limits.memory_bytes > 0 ? limits.memory_bytes : sysconf(_SC_PHYS_PAGES) / 2 * sysconf(_SC_PAGESIZE);
-  try {
-    Subprocess({command, environment, -1, limits.output_bytes, memory}).receive(limits.seconds_to_load);
-  } catch (const ProcessFailure&) {
-    // It sends nothing, so this is how it ends.
-  }
 }
 
 bool passes_loose_test(const Program& program, const Graph& graph, Device& device, const TuneOptions& options,

@@ -36,9 +36,6 @@ class Rehearsal {
 /// A `.cu` candidate's. An InputError if its launch lines don't fit `graph`.
 Builds builds_for(const CandidateFile& file, const Graph& graph, const Device& device);
 
-/// Runs `command` as confined as a candidate, with `variables` (NAME=value) added, until it ends or breaks a limit.
-void run_confined(std::vector<std::string> command, const std::vector<std::string>& variables, const Limits& limits);
-
 /// KernelBench's test of a program, on `examples`: one for each input, or null for one that is drawn by its rule.
 bool passes_loose_test(const Program& program, const Graph& graph, Device& device, const TuneOptions& options,
                        const std::vector<const void*>& examples);

@@ -5,6 +5,7 @@
 #include <exception>
 #include <string>
 
+#include "confine/compiler.h"
 #include "device/worker.h"
 #include "judge/isolation.h"
 #include "profile/figures.h"
@@ -13,13 +14,8 @@ namespace {
 
 int play_role(int argc, char** argv) {
   const std::string role = argc > 2 ? argv[1] : "";
-  if (role == "confine") {
-    warpsmith::confine_this_process();
-    execv(argv[2], argv + 2);
-    std::perror(argv[2]);
-    return 3;
-  }
-  if (role != "race" && role != "kernels" && role != "count") {
+  if (role == "confine") warpsmith::supervise(argv + 2);
+  if (role != "race" && role != "kernels" && role != "count" && role != "build" && role != "probe") {
     std::fputs("warpsmith-worker is started by warpsmith, and has no use alone\n", stderr);
     return 2;
   }
@@ -27,6 +23,10 @@ int play_role(int argc, char** argv) {
   for (int i = 3; i < argc; ++i) warpsmith::add_nvidia_folder(argv[i]);
   if (role == "race") {
     warpsmith::serve_races(device);
+  } else if (role == "probe") {
+    warpsmith::parent::send("");
+  } else if (role == "build") {
+    warpsmith::serve_build();
   } else if (role == "count") {
     warpsmith::profiling::run_for_counters(device, argv[argc - 1]);
   } else {

@@ -52,18 +52,48 @@ TEST(Compile, TakesCodeWrittenForNvcc) {
               HasSubstr("cvt.f32.f16"));
 }
 
+std::string ptx_in(const std::string& folder, const std::string& includes) {
+  const std::string text = "// launch: k<<<1, 1>>>(i32[1])\n" + includes + "\n__global__ void k(int* y) { *y = kValue; }";
+  return compile(LaunchLines(source_named(folder + "/k.cu", text)).bind(), {.machine_code = false}).binaries[0]->ptx;
+}
+
 TEST(Compile, SeesAnEditedHeader) {
   const TemporaryFolder folder;
-  const auto ptx_with = [&](const std::string& value) {
-    std::ofstream(folder.path + "/value.cuh") << "constexpr int kValue = " << value << ";";
+  std::filesystem::create_directory(folder.path + "/inner");
+  std::ofstream(folder.path + "/inner/outer.cuh") << "#include \"../value.cuh\"";
+  const std::string includes = "#include <" + folder.path + "/inner/outer.cuh>\n#include \"value.cuh\"";
+  for (const char* value : {"12345", "54321"}) {
+    std::ofstream(folder.path + "/value.cuh") << "#pragma once\nconstexpr int kValue = " << value << ";";
+    EXPECT_THAT(ptx_in(folder.path, includes), HasSubstr(value));
+  }
+}
+
+TEST(Compile, ReadsOnlyHeadersUnderTheSourcesFolder) {
+  const TemporaryFolder folder;
+  const std::string own = folder.path + "/own";
+  const std::string outside = '"' + folder.path + "/outside.h\"";
+  std::filesystem::create_directory(own);
+  for (const char* name : {"/outside.h", "/own/notes.txt"}) std::ofstream(folder.path + name) << "constexpr int kValue = 1;";
+  std::filesystem::create_symlink("../outside.h", own + "/link.h");
+  for (const std::string& includes : std::vector<std::string>{
+           "#include " + outside, "#include \"../outside.h\"", "#include \"notes.txt\"", "#include \"link.h\"",
+           "#define NAME " + outside + "\n#include NAME", "#inc\\\nlude " + outside, "%:include " + outside,
+           "# /* */ include " + outside, "/*#*/#include_next " + outside}) {
+    EXPECT_THAT(error_of([&] { ptx_in(own, includes); }), HasSubstr("does not compile")) << includes;
+  }
+  EXPECT_THAT(ptx_in(own, "#if 0\n#include " + outside + "\n#endif\n// an #include\nconstexpr int kValue = 777;"), HasSubstr("777"));
+}
+
+TEST(Compile, HasPtxAssembledOnRequest) {
+  const auto assembled = [](const std::string& division) {
     const std::string text =
-        "// launch: k<<<1, 1>>>(i32[1])\n#include \"value.cuh\"\n__global__ void k(int* y) { *y = kValue; }";
-    return compile(LaunchLines(source_named(folder.path + "/k.cu", text)).bind(), {.machine_code = false})
-        .binaries[0]
-        ->ptx;
+        "// launch: k<<<1, 1>>>()\n.version 8.0\n.target sm_90a\n.address_size 64\n"
+        ".visible .entry k() { .reg .f32 a; " + division + " a, a, a; ret; }";
+    return compile(LaunchLines(source_named("k.ptx", text)).bind(), {.assemble_ptx = true}).binaries[0];
   };
-  EXPECT_THAT(ptx_with("12345"), HasSubstr("12345"));
-  EXPECT_THAT(ptx_with("54321"), HasSubstr("54321"));
+  if (assembled("div.rn.f32")->log.empty()) GTEST_SKIP() << "no nvJitLink";
+  EXPECT_TRUE(assembled("div.rn.f32")->kernels[0].resources);
+  EXPECT_THAT(error_of([&] { assembled("div.f32"); }), HasSubstr("Rounding modifier"));
 }
 
 TEST(Compile, GivesEachExecutableItsOwnError) {

@@ -165,11 +165,5 @@ TEST(Verdict, IsNeverAPassWhenUndecidedAndRefusesBadText) {
   EXPECT_THAT(error_of([] { parse_verdict(std::string(9999, '[')); }), HasSubstr("nests deeper"));
 }
 
-TEST(Isolation, KeepsSecretsFromTheCandidate) {
-  for (const char* name : {"SOME_SERVICE", "CUDA_API_TOKEN", "CUDA_SOME_SETTING"}) setenv(name, "made up", 1);
-  EXPECT_THAT(candidate_environment(), testing::Contains(HasSubstr("made up")).Times(1));
-  EXPECT_THAT(candidate_environment(), testing::Contains("CUDA_SOME_SETTING=made up"));
-}
-
 }  // namespace
 }  // namespace warpsmith

@@ -71,7 +71,7 @@ def test_problems_that_cannot_be_judged(tmp_path: Path) -> None:
     needs_gpu = write_model(tmp_path / "new.py", "ModelNew", "return x", "cuda_sources = '__global__ void k() {}'")
     with pytest.raises(Undecided, match="needs a GPU"):
         verdict_of(RELU / "problem.py", needs_gpu)
-    insists = write_model(tmp_path / "new.py", "ModelNew", "assert x.is_cuda")
+    insists = write_model(tmp_path / "new.py", "ModelNew", "torch.cuda.CUDAGraph()")
     assert verdict_of(RELU / "problem.py", insists)["outcome"] == "undecided"
 
 
@@ -127,17 +127,6 @@ def test_an_end_is_a_verdict_with_a_cause(tmp_path: Path, body: str, options: An
     verdict = verdict_of(RELU / "problem.py", write_model(tmp_path / "new.py", "ModelNew", body), **options)
     assert verdict["outcome"] == "rejected"
     assert cause in verdict["reason"]
-
-
-def test_a_candidate_has_no_secrets_and_no_network(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setenv("SOME_API_KEY", "made up")
-    body = """
-        import os
-        raise ValueError(f"{os.environ.get('SOME_API_KEY')} {os.readlink('/proc/self/ns/net')}")"""
-    reason = verdict_of(RELU / "problem.py", write_model(tmp_path / "new.py", "ModelNew", body))["reason"]
-    assert "ValueError: None net:" in reason
-    if os.readlink("/proc/self/ns/net") in reason:
-        pytest.skip("this machine allows no namespaces")
 
 
 def test_weights_buffers_and_scalars_reach_a_python_candidate(tmp_path: Path) -> None:

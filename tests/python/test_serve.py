@@ -4,10 +4,11 @@ import json
 import time
 import urllib.parse
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
-from suite_support import PROBLEM, RIGHT, WRONG, run, start
+from suite_support import PROBLEM, RIGHT, WRONG, start
 
 JSON = {"Content-Type": "application/json"}
 CLIENTS = 32
@@ -17,7 +18,8 @@ CLIENTS = 32
 def serving(*arguments, **variables):
     with start("serve", "--port", 0, "--device", "sim", "--workers", 1, "--json", *arguments, **variables) as process:
         try:
-            yield urllib.parse.urlsplit(json.loads(process.stdout.readline())["url"]).netloc
+            started = json.loads(process.stdout.readline())
+            yield urllib.parse.urlsplit(started["url"]).netloc, started["token_file"] and Path(started["token_file"])
         finally:
             process.kill()
 
@@ -29,7 +31,9 @@ def address():
 
 
 def ask(address, path, body=None, headers=JSON):
-    with contextlib.closing(http.client.HTTPConnection(address, timeout=300)) as connection:
+    host, token_file = address
+    headers = ({"Authorization": f"Bearer {token_file.read_text()}"} if token_file else {}) | headers
+    with contextlib.closing(http.client.HTTPConnection(host, timeout=300)) as connection:
         connection.request(
             "GET" if body is None else "POST", path, json.dumps(body) if isinstance(body, dict) else body, headers
         )
@@ -67,8 +71,7 @@ def test_it_holds_32_clients_and_refuses_the_next_at_once(address, tmp_path):
         ("{", JSON, 422, "JSON"),
         (b"\xff", JSON, 400, "parsing"),
         ({}, {"Content-Type": "text/plain"}, 415, "application/json"),
-        ({}, JSON | {"Origin": "null"}, 403, "loopback"),
-        ({}, JSON | {"Host": "rebound.invalid"}, 403, "loopback"),
+        ({}, JSON | {"Authorization": "Bearer "}, 401, "send the token"),
     ],
 )
 def test_what_is_past_a_limit_or_malformed_is_refused(address, body, headers, status, cause):
@@ -82,11 +85,14 @@ def test_it_describes_itself(address):
     assert description["components"]["schemas"]["JudgeRequest"]["required"] == ["problem", "candidate"]
 
 
-def test_a_token_is_demanded_once_given_and_beyond_loopback(monkeypatch):
+def test_it_makes_a_token_that_only_its_owner_can_read(address):
+    host, token_file = address
+    assert token_file.stat().st_mode & 0o777 == 0o600
+    assert len(token_file.read_text()) >= 32
+    assert ask((host, None), "/v1/health")[0] == 401
+
+
+def test_a_token_may_be_given():
     with serving(WARPSMITH_TOKEN="sesame") as address:
         given = [{}, {"Authorization": "Bearer sésame"}, {"Authorization": "Bearer sesame"}]
         assert [ask(address, "/v1/health", None, headers)[0] for headers in given] == [401, 401, 200]
-    monkeypatch.delenv("WARPSMITH_TOKEN", raising=False)
-    monkeypatch.setattr("socket.create_server", lambda *_, **__: pytest.fail("it would have listened"))
-    result = run("serve", "--host", "0.0.0.0")
-    assert (result.exit_code, "a token is needed" in result.stderr) == (2, True)

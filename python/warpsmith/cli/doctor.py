@@ -15,7 +15,7 @@ def doctor(as_json: JsonOption = False) -> Status:
     """
     # This makes the NVRTC that came with PyTorch known to the engine.
     open_device("sim")
-    components = [_pytorch(), *_engine.examine_machine(), _nvcc()]
+    components = [_pytorch(), *_engine.examine_machine(), _confinement(), _nvcc()]
     ready = all(component["found"] or not component["required"] for component in components)
     if as_json:
         shared.show_json({"ready": ready, "components": components})
@@ -44,6 +44,15 @@ def _pytorch() -> dict[str, Any]:
         remedy = "install a PyTorch for this driver's CUDA (pytorch.org/get-started), or use --device sim"
         return _component("pytorch", True, f"{version}, can't use the GPU", remedy)
     return _component("pytorch", True, version)
+
+
+def _confinement() -> dict[str, Any]:
+    remedy = "allow unprivileged user namespaces, or use Linux 6.2 or later with Landlock"
+    try:
+        mechanism = _engine.confinement_mechanisms()[0]
+    except _engine.Error as error:
+        return _component("confinement", False, str(error), remedy)
+    return _component("confinement", False, mechanism, "unset WARPSMITH_CONFINEMENT" if mechanism == "none" else "")
 
 
 def _nvcc() -> dict[str, Any]:

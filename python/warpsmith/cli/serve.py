@@ -2,11 +2,14 @@
 
 import contextlib
 import os
+import secrets
 import socket
+import tempfile
 from typing import Annotated
 
 import typer
 
+from warpsmith import _engine
 from warpsmith._engine import InputError, Undecided
 from warpsmith.cli import shared
 from warpsmith.cli.bench import RayOption, StepOption, WorkersOption
@@ -16,12 +19,26 @@ from warpsmith.cli.shared import DeviceName, DeviceOption, JsonOption, Status
 _SPARE_CONNECTIONS = 256
 
 
+def _save_token(token: str, port: int) -> str:
+    """In a new file, which only its owner can read whatever was at that path before."""
+    folder = os.path.abspath(_engine.cache_directory())
+    path = os.path.join(folder, f"token-{port}")
+    try:
+        os.makedirs(folder, exist_ok=True)
+        with tempfile.NamedTemporaryFile("w", dir=folder, delete=False) as file:
+            file.write(token)
+        os.replace(file.name, path)
+    except OSError as error:
+        raise Undecided(f"can't write the token to {path}: {error.strerror}; set WARPSMITH_TOKEN") from error
+    return path
+
+
 @shared.command
 def serve(
-    host: Annotated[str, typer.Option(help="Any but a loopback address needs a token.")] = "127.0.0.1",
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8378,
     token: Annotated[
-        str | None, typer.Option(envvar="WARPSMITH_TOKEN", help="What clients must send. Other users can see a flag.")
+        str | None, typer.Option(envvar="WARPSMITH_TOKEN", help="What clients must send; by default one is made, in a file.")
     ] = None,
     max_queue: Annotated[int, typer.Option(min=1, help="The most requests that wait or run.")] = 64,
     max_request_bytes: Annotated[int, typer.Option(min=1, help="The largest request.")] = 1 << 20,
@@ -35,14 +52,12 @@ def serve(
     try:
         import uvicorn
 
-        from warpsmith.suite.service import ServiceLimits, application, is_loopback
+        from warpsmith.suite.service import ServiceLimits, application
     except ModuleNotFoundError as error:
         raise Undecided(f"the service needs {error.name}: pip install 'warpsmith[serve]'") from error
     from warpsmith.suite.judges import Judges
     from warpsmith.suite.pool import open_pool
 
-    if not token and not is_loopback(host):
-        raise InputError(f"{host!r} is not a loopback address, so a token is needed: set WARPSMITH_TOKEN")
     if not timeout > 0:
         raise InputError("the timeout must be above zero")
     # A problem file runs in a worker, which inherits this environment.
@@ -52,9 +67,15 @@ def serve(
     except OSError as error:
         raise Undecided(f"can't listen on {host}:{port}: {error.strerror}") from error
     with listener, contextlib.closing(open_pool(device.value, workers, ray)) as pool:
-        app = application(Judges(pool), ServiceLimits(max_request_bytes, max_queue, timeout), token or None)
+        token_file = None
+        if not token:
+            token = secrets.token_urlsafe(32)
+            token_file = _save_token(token, listener.getsockname()[1])
+        app = application(Judges(pool), ServiceLimits(max_request_bytes, max_queue, timeout), token)
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-        shared.show_json({"url": url}) if as_json else shared.show(f"{url}/v1/judge is described at {url}/openapi.json")
+        lines = [f"{url}/v1/judge is described at {url}/openapi.json"]
+        lines += [f"send the token in {token_file} as 'Authorization: Bearer TOKEN'"] if token_file else []
+        shared.show_json({"url": url, "token_file": token_file}) if as_json else shared.show("\n".join(lines))
         config = uvicorn.Config(
             app,
             log_level="warning",

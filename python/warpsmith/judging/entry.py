@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import sys
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from warpsmith import _engine
 from warpsmith._engine import CandidateFile, Device, InputError, Level, Limits, Submission, Undecided, Verdict
 from warpsmith.devices import open_device
+from warpsmith.judging.confining import named_files, python_command
 
 if TYPE_CHECKING:
     from warpsmith.judging.subject import Subject
@@ -47,21 +47,12 @@ class _Case:
     start_spare: Callable[[], None]
 
 
-def _server(device: str) -> list[str]:
-    """The working folder stays off the module path, and this copy of warpsmith goes on it."""
-    start = "import sys; sys.path[0] = sys.argv[1]; from warpsmith.judging.server import main; main(sys.argv[2])"
-    if device == "sim":
-        # Before PyTorch imports Triton, or its own functions, such as tl.zeros, can't be interpreted.
-        start = "import os; os.environ['TRITON_INTERPRET'] = '1'; " + start
-    return [sys.executable, "-c", start, str(Path(__file__).parents[2]), device]
-
-
 def _open(problem: str, candidate: str, device_name: str, limits: Limits) -> _Case:
     text, form = read_text(candidate), _FORMS.get(Path(candidate).suffix, "schedule")
     device = open_device(device_name)
     if form == "python" and device.simulated and ("__global__" in text or "cuda_sources" in text):
         raise Undecided(f"{candidate} builds CUDA code for PyTorch, which needs a GPU; a .cu file can be simulated")
-    server = _server(device.name) if form == "python" else []
+    server = python_command("judging.server", device.name) if form == "python" else []
     _engine.prepare_process(device.name, server, limits)
 
     from warpsmith.judging.server import setup_text
@@ -69,7 +60,9 @@ def _open(problem: str, candidate: str, device_name: str, limits: Limits) -> _Ca
 
     subject = load_subject(problem, device)
     if form == "python":
-        file = CandidateFile(candidate, text, setup_text(subject.convention))
+        files = named_files(candidate, text)
+        uses_triton = any(b"import triton" in source or b"from triton" in source for source in files.values())
+        file = CandidateFile(candidate, text, setup_text(subject.convention, files), uses_triton)
         submission = _engine.isolated_python(device, file, server, limits)
     elif form == "schedule":
         submission = _engine.isolated_schedule(device, subject.problem, CandidateFile(candidate, text), limits)
@@ -78,11 +71,15 @@ def _open(problem: str, candidate: str, device_name: str, limits: Limits) -> _Ca
     return _Case(device, subject, submission, form, text, lambda: _engine.prepare_process(device.name, server, limits))
 
 
-def _limits(timeout: float, memory_limit: int | None) -> Limits:
+def _limits(timeout: float, memory_limit: int | None, build_folder: FilePath | None = None) -> Limits:
     if not timeout > 0 or (memory_limit is not None and not 0 < memory_limit < 1 << 62):
         raise InputError("the limits on a candidate's time and memory must be above zero")
     limits = Limits()
     limits.seconds_per_call, limits.seconds_to_load, limits.memory_bytes = timeout, 10 * timeout, memory_limit or 0
+    if build_folder is not None:
+        if not os.path.isdir(build_folder):
+            raise InputError(f"the build folder {os.fspath(build_folder)} is no folder")
+        limits.build_folder = os.fspath(build_folder)
     return limits
 
 
@@ -129,13 +126,15 @@ def judge(
     timeout: float = 60.0,
     memory_limit: int | None = None,
     keep_warm: bool = True,
+    build_folder: FilePath | None = None,
     progress: Callable[[str], None] | None = None,
 ) -> Verdict:
     """Judges the file `candidate` (.cu, .ptx, .py with ModelNew, or a schedule) against the file `problem`.
 
     A wrong candidate is a verdict; bad input raises InputError, and a problem that can't be judged raises Undecided.
     `timeout` is for one call, in seconds, and `memory_limit` is in bytes. With `keep_warm`, a process for the next
-    candidate is started meanwhile. docs/verdicts.md has the rest.
+    candidate is started meanwhile. A Python candidate may write to `build_folder`, where its extensions are then kept.
+    docs/verdicts.md has the rest.
     """
     _check_choice("level", level, ("quick", "full"))
     _check_choice("shapes", shapes, ("any", "fixed", "reduced"))
@@ -151,7 +150,7 @@ def judge(
     if progress is not None:
         options.progress = progress
 
-    case = _open(os.fspath(problem), os.fspath(candidate), device, _limits(timeout, memory_limit))
+    case = _open(os.fspath(problem), os.fspath(candidate), device, _limits(timeout, memory_limit, build_folder))
     _add_baselines(options, case, baselines)
     if keep_warm and case.device.simulated:
         case.start_spare()

@@ -13,6 +13,7 @@ import torch
 from warpsmith._engine import CallReport, Candidate, Device, InputError, Signature, Undecided, python_candidate
 from warpsmith.judging.calling import GRADIENT, Convention, InputName, gradients, results_of, tensors_in
 from warpsmith.judging.state import ModelState
+from warpsmith.judging.triton_launches import noting_launches
 from warpsmith.judging.watching import has_own_backward, note_kernels, poisoned_allocations
 from warpsmith.problem import Model
 from warpsmith.running import torch_device
@@ -30,9 +31,12 @@ def candidate_step(origin: str, step: str, device: torch.device) -> Iterator[Non
             yield
     except InputError as error:
         cause = error.__cause__ or error
-        lines = [frame.line or "" for frame in traceback.extract_tb(cause.__traceback__) if frame.filename == origin]
-        evidence = " ".join([type(cause).__name__, str(cause), *lines[-1:]]).lower()
-        if device.type == "cpu" and any(word in evidence for word in ("cuda", "gpu", "driver", "interpretererror")):
+        place = traceback.extract_tb(cause.__traceback__)[-1]
+        is_own_check = place.filename == origin and (
+            isinstance(cause, AssertionError) or (place.line or "").startswith("raise")
+        )
+        evidence = f"{type(cause).__name__} {cause}".lower()
+        if device.type == "cpu" and not is_own_check and any(word in evidence for word in ("cuda", "gpu", "driver")):
             raise Undecided(f"it seems to need a GPU: {error}") from error
         raise
 
@@ -79,6 +83,7 @@ class ModelRunner:
         self._file, self._text = file, text
         self._state = ModelState(model, convention, origin)
         self._earlier: list[torch.Tensor] = []
+        self.simulates_too = False
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -119,7 +124,7 @@ class ModelRunner:
 
     def call(self, signature: Signature, inputs: Spans, outputs: Spans, watch_closely: bool) -> CallReport:
         report = CallReport()
-        with self.running():
+        with noting_launches(report, self.simulates_too), self.running():
             tensors = self._inputs(signature, inputs)
             with poisoned_allocations() if watch_closely else contextlib.nullcontext():
                 results = self._results(tensors, signature.backward)

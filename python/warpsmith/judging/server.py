@@ -1,11 +1,10 @@
-"""The process of a Python candidate: `python -m warpsmith.judging.server DEVICE`. Only the judge starts it."""
+"""The process of a Python candidate. Only the judge starts it."""
 
 import base64
-import linecache
+import contextlib
+import importlib.util
 import os
 import pickle
-import sys
-import types
 
 import torch
 
@@ -13,29 +12,39 @@ from warpsmith import _engine
 from warpsmith._engine import CandidateFile, InputError
 from warpsmith.devices import open_device
 from warpsmith.judging.calling import Convention
+from warpsmith.judging.pretending import pretend_gpu
 from warpsmith.judging.runner import ModelRunner, candidate_step
+from warpsmith.judging.sources import run_candidate
+from warpsmith.judging.triton_launches import simulate_triton
 from warpsmith.running import torch_device
 
 
-def setup_text(convention: Convention) -> str:
+def setup_text(convention: Convention, files: dict[str, bytes]) -> str:
     """Pickles go only from the judge to the candidate."""
     backends = torch.backends.cuda.matmul, torch.backends.cudnn.conv  # type: ignore[attr-defined]
     try:
-        return base64.b64encode(pickle.dumps((convention, [b.fp32_precision for b in backends]))).decode()
+        return base64.b64encode(pickle.dumps((convention, [b.fp32_precision for b in backends], files))).decode()
     except Exception as error:
         raise InputError(f"the problem's arguments can't be sent to the candidate's process: {error}") from error
 
 
+def _stand_in_for_gpu(sources: bytes) -> None:
+    """Plain PyTorch code is left alone."""
+    card = _engine.CheckOptions("sm_90a")
+    uses_triton = b"triton" in sources and importlib.util.find_spec("triton") is not None
+    if uses_triton:
+        simulate_triton(card)
+    if uses_triton or b"cuda" in sources:
+        pretend_gpu(card)
+
+
 def load_runner(file: CandidateFile, device: torch.device) -> ModelRunner:
-    convention, precisions = pickle.loads(base64.b64decode(file.setup))
+    convention, precisions, files = pickle.loads(base64.b64decode(file.setup))
     torch.backends.cuda.matmul.fp32_precision, torch.backends.cudnn.conv.fp32_precision = precisions  # type: ignore[attr-defined]
-    module = types.ModuleType("warpsmith_candidate")
-    module.__file__ = file.name
-    sys.modules[module.__name__] = module
-    # Triton reads a kernel's source back, and must see the text that is judged.
-    linecache.cache[file.name] = (len(file.text), None, file.text.splitlines(keepends=True), file.name)
+    if device.type == "cpu":
+        _stand_in_for_gpu(b"".join([file.text.encode(), *files.values()]))
     with candidate_step(file.name, "loading the file", device):
-        exec(compile(file.text, file.name, "exec", dont_inherit=True), vars(module))
+        module = run_candidate(file.name, file.text, files)
     if not callable(getattr(module, "ModelNew", None)):
         raise InputError(f"{file.name} defines no ModelNew")
     with candidate_step(file.name, "ModelNew(*get_init_inputs())", device), torch.random.fork_rng([]), device:
@@ -46,15 +55,16 @@ def load_runner(file: CandidateFile, device: torch.device) -> ModelRunner:
 
 
 def main(name: str) -> None:
+    # Its interpreter has other numerics and no races.
+    os.environ.pop("TRITON_INTERPRET", None)
     device = torch_device(open_device(name))
     if device.type == "cuda":
         torch.cuda.set_device(device)
         # The first profile takes a second, which a spare process can spend while it waits.
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]):
             torch.zeros(1, device=device)
+        # So does building Triton's helper, since no cache is shared.
+        with contextlib.suppress(Exception):
+            importlib.import_module("triton").runtime.driver.active.get_current_target()
     _engine.serve_candidate(name, lambda file: load_runner(file, device))
     os._exit(0)
-
-
-if __name__ == "__main__":
-    main(sys.argv[1])

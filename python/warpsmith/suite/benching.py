@@ -78,6 +78,8 @@ def _as_text(name: str) -> str:
 def _stands(record: Record | None, task: Task) -> bool:
     if record is None or record.key != task.key or record.outcome == "pending":
         return False
+    if task.job is not None and not task.job.stands(json.loads(record.json)):
+        return False
     return record.outcome != "accepted" or set(task.options.baselines) <= set(record.baselines)
 
 
@@ -108,15 +110,16 @@ def run_tasks(
             notes += _relabelled(record, task)
         else:
             due.append(task)
-            notes += [] if record and record.key == task.key else [task.line({"outcome": "pending"})]
+            is_current = record and record.key == task.key and task.job and task.job.stands(json.loads(record.json))
+            notes += [] if is_current else [task.line({"outcome": "pending"})]
     results.add(notes)
     if kept := sum(task.job is not None for task in tasks) - len(due):
         progress(f"{kept} results stand from earlier runs; --redo measures them again", None)
 
     # Identical candidates for one problem are judged once.
-    twins: dict[tuple[str, Options], list[Task]] = {}
+    twins: dict[tuple[str, Options, str | None], list[Task]] = {}
     for task in due:
-        twins.setdefault((task.key, task.options), []).append(task)
+        twins.setdefault((task.key, task.options, task.job and task.job.folder()), []).append(task)
     waiting = {pool.submit(group[0].job): group for group in twins.values() if group[0].job}
     count = 0
     with contextlib.suppress(concurrent.futures.TimeoutError):

@@ -12,10 +12,13 @@ from typing import Any
 import torch
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 
+from warpsmith.problem_files import note_read
+
 
 def recorded_tensor(path: str, key: str, shape: list[int]) -> torch.Tensor:
     from safetensors import safe_open
 
+    note_read(path)
     with unset_fake_temporarily(), safe_open(path, "pt") as file:
         tensor: torch.Tensor = file.get_tensor(key)
     if list(tensor.shape) != shape:

@@ -1,15 +1,30 @@
 """What a worker is asked to do. A job can cross to another machine, and making one does not import PyTorch."""
 
+import contextlib
+import functools
 import hashlib
+import importlib.metadata
 import os
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from warpsmith import _engine
 from warpsmith._engine import InputError
+from warpsmith.judging.confining import named_files
+from warpsmith.problem_files import reads_hold
 
 FORMS = {".py": "python", ".cu": "cuda", ".ptx": "ptx"}
 # What a worker found: the fields of a result, as docs/bench.md lists them.
 Findings = dict[str, Any]
+
+
+@functools.cache
+def _judge_versions() -> list[str]:
+    versions = [_engine.judge_version()]
+    for package in ("torch", "triton"):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions.append(importlib.metadata.version(package))
+    return versions
 
 
 @dataclass(frozen=True)
@@ -37,6 +52,11 @@ class File:
 
     def digest(self) -> str:
         return hashlib.sha256(self.read() if self.suffix == ".pt2" else self.text().encode()).hexdigest()
+
+    def named_digests(self) -> dict[str, str]:
+        """Of the other files that it can read as a candidate."""
+        files = named_files(self.path, self.text()) if os.path.exists(self.path) else {}
+        return {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
 
     def portable(self) -> "File":
         return File(self.path, self.read())
@@ -68,11 +88,21 @@ class Job:
         return "schedule" if self.candidate is None else FORMS.get(self.candidate.suffix, "schedule")
 
     def key(self) -> str:
-        candidate = self.candidate and self.candidate.digest()
+        """What else the problem reads is known only once it has run: see `stands`."""
+        candidate = self.candidate and (self.candidate.digest(), self.candidate.named_digests())
         options = self.options
         parts = (self.problem.digest(), candidate, self.form, options.quick, options.fixed_shapes, options.fallback)
-        demands = (options.require, options.min_own_share) if options.require or options.min_own_share else ()
-        return hashlib.sha256(repr(parts + demands + ("reduced",) * options.reduced_shapes).encode()).hexdigest()[:32]
+        demands = options.require, options.min_own_share, options.reduced_shapes
+        return hashlib.sha256(repr((parts, demands, _judge_versions())).encode()).hexdigest()[:32]
+
+    def folder(self) -> str:
+        """Problems of one text in two folders may read different files."""
+        return os.path.dirname(os.path.abspath(self.problem.path))
+
+    def stands(self, findings: Findings) -> bool:
+        """Whether the files that its problem read for `findings` are still as they were."""
+        reads = findings.get("reads", {})
+        return isinstance(reads, dict) and reads_hold(self.problem.path, reads)
 
     def portable(self) -> "Job":
         return replace(self, problem=self.problem.portable(), candidate=self.candidate and self.candidate.portable())

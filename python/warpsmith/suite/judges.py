@@ -28,22 +28,26 @@ def record_of(job: Job, findings: Findings) -> Record:
     return _engine.parse_record(json.dumps(fields, ensure_ascii=False).encode(errors="replace").decode())
 
 
+def _is_reusable(job: Job, done: Future[Findings]) -> bool:
+    # What left it undecided may have passed.
+    return not done.exception() and done.result()["outcome"] != "undecided" and job.stands(done.result())
+
+
 class Judges:
     """Safe from several threads."""
 
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
         self.submitted = 0
-        self._known: OrderedDict[tuple[str, Options], Future[Findings]] = OrderedDict()
+        self._known: OrderedDict[tuple[str, Options, str], Future[Findings]] = OrderedDict()
         self._lock = threading.Lock()
 
     def submit(self, job: Job) -> Future[Findings]:
         """The future may be shared, so it must not be cancelled."""
-        key = job.key(), job.options
+        key = job.key(), job.options, job.folder()
         with self._lock:
             future = self._known.pop(key, None)
-            # What left it undecided may have passed.
-            if future is None or (future.done() and (future.exception() or future.result()["outcome"] == "undecided")):
+            if future is None or (future.done() and not _is_reusable(job, future)):
                 future = self.pool.submit(job)
                 self.submitted += 1
             self._known[key] = future

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import sys
 import tempfile
 from collections.abc import Iterator
 from typing import Any, cast
@@ -13,6 +12,8 @@ import torch
 from warpsmith import _engine
 from warpsmith._engine import CandidateFile, Error, Graph, InputError, Limits, Undecided, Verdict
 from warpsmith.judging import entry
+from warpsmith.judging.confining import named_files, python_command
+from warpsmith.judging.sources import sources_in, write_sources
 from warpsmith.loading import load_problem, load_source
 from warpsmith.profiling import profile
 from warpsmith.suite.compiling import roofline_fields
@@ -30,14 +31,14 @@ def judge_solution(problem: str, candidate: str, options: Options, host: Host, f
             graph = load_problem(problem, host.torch_device).at_sizes({}).graph
             findings["roofline"] = roofline_fields(graph, host.device)
     try:
-        with _built_ahead(candidate, graph, host):
+        with _built_ahead(candidate, graph, host) as builds:
             share, verdict = host.share_to_verify(graph), None
             if share < 1:
                 with contextlib.suppress(Undecided, torch.OutOfMemoryError):
-                    verdict = _judge(problem, candidate, options, host, share)
+                    verdict = _judge(problem, candidate, options, host, share, builds)
             # Its neighbours may have left it too little memory.
             if verdict is None or (not verdict.accepted and "memory" in verdict.reason.partition(":")[2]):
-                verdict = _judge(problem, candidate, options, host, 1.0)
+                verdict = _judge(problem, candidate, options, host, 1.0, builds)
     except InputError:
         findings["blame"] = "candidate" if _loads(problem, host) else "problem"
         raise
@@ -56,7 +57,7 @@ def _lost_shares(problem: str, candidate: str, host: Host) -> list[float]:
     return [finding["share"] for finding in found["findings"]]
 
 
-def _judge(problem: str, candidate: str, options: Options, host: Host, share: float) -> Verdict:
+def _judge(problem: str, candidate: str, options: Options, host: Host, share: float, builds: str | None) -> Verdict:
     def before(gate: str) -> None:
         if gate == "timing" and not host.device.simulated:
             host.take_turn("timing")
@@ -77,6 +78,7 @@ def _judge(problem: str, candidate: str, options: Options, host: Host, share: fl
                 # So that a candidate that hangs is rejected before its worker is taken for hung.
                 timeout=min(_LONGEST_CALL, options.timeout / 5),
                 keep_warm=host.device.simulated,
+                build_folder=builds,
                 progress=before,
             )
         finally:
@@ -97,23 +99,21 @@ def _loads(problem: str, host: Host) -> bool:
 
 
 @contextlib.contextmanager
-def _built_ahead(candidate: str, graph: Graph | None, host: Host) -> Iterator[None]:
+def _built_ahead(candidate: str, graph: Graph | None, host: Host) -> Iterator[str | None]:
+    """Gives the folder of the extensions that it has built, if any."""
     text, suffix = entry.read_text(candidate), os.path.splitext(candidate)[1]
     if host.device.simulated or suffix != ".py" or "cpp_extension" not in text:
         if graph is not None and suffix == ".cu":
             with contextlib.suppress(InputError):
                 host.build(_engine.builds_for(CandidateFile(candidate, text), graph, host.device))
-        yield
+        yield None
         return
-    # Samples often give their extensions the same name, so each gets a folder of its own.
     with tempfile.TemporaryDirectory(prefix="warpsmith-", ignore_cleanup_errors=True) as folder:
         major, minor = divmod(_engine.card_of(host.device)[1], 10)
         os.environ.setdefault("TORCH_CUDA_ARCH_LIST", f"{major}.{minor}")
-        os.environ["TORCH_EXTENSIONS_DIR"] = folder
-        start = "import runpy, sys; del sys.path[0]; runpy.run_path(sys.argv[1])"
-        command = [sys.executable, "-c", start, candidate]
-        try:
-            host.on_idle_cores(lambda: _engine.run_confined(command, ["CUDA_VISIBLE_DEVICES="], Limits()))
-            yield
-        finally:
-            del os.environ["TORCH_EXTENSIONS_DIR"]
+        limits, name = Limits(), os.path.basename(candidate)
+        limits.build_folder = folder
+        write_sources(sources_in(folder), named_files(candidate, text) | {name: text.encode()})
+        command = python_command("judging.sources", name)
+        host.on_idle_cores(lambda: _engine.run_confined(command, ["CUDA_VISIBLE_DEVICES="], limits))
+        yield folder

@@ -2,9 +2,7 @@
 
 import asyncio
 import hmac
-import ipaddress
 import json
-import urllib.parse
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -60,13 +58,6 @@ class Refusal(BaseModel):
     error: str
 
 
-def is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
-
-
 def _refusal(status: int, message: str, headers: dict[str, str] | None = None) -> JSONResponse:
     return JSONResponse({"error": message.encode(errors="replace").decode()}, status, headers)
 
@@ -74,7 +65,7 @@ def _refusal(status: int, message: str, headers: dict[str, str] | None = None) -
 class _Guard:
     """Refuses a request before its body is read, or as soon as that passes the limit."""
 
-    def __init__(self, app: ASGIApp, token: str | None, request_bytes: int) -> None:
+    def __init__(self, app: ASGIApp, token: str, request_bytes: int) -> None:
         self._app, self._token, self._request_bytes = app, token, request_bytes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -94,15 +85,9 @@ class _Guard:
 
     def _by_headers(self, request: Request) -> JSONResponse | None:
         headers = request.headers
-        if self._token is not None:
-            scheme, _, given = headers.get("authorization", "").partition(" ")
-            if scheme.lower() != "bearer" or not hmac.compare_digest(given.encode("latin-1"), self._token.encode()):
-                return _refusal(401, "send the token as 'Authorization: Bearer TOKEN'", {"WWW-Authenticate": "Bearer"})
-        # A web page can make its reader's browser call loopback, and a request runs code.
-        elif "origin" in headers or not is_loopback(_host_in(headers.get("host", ""))):
-            return _refusal(
-                403, "without a token, the service answers only programs that call it by a loopback address"
-            )
+        scheme, _, given = headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not hmac.compare_digest(given.encode("latin-1"), self._token.encode()):
+            return _refusal(401, "send the token as 'Authorization: Bearer TOKEN'", {"WWW-Authenticate": "Bearer"})
         if int(headers.get("content-length", 0)) > self._request_bytes:
             return self._too_large()
         if request.method == "POST" and not headers.get("content-type", "").lower().startswith("application/json"):
@@ -122,14 +107,7 @@ class _Guard:
         return _refusal(413, f"the request is larger than the limit of {self._request_bytes} bytes")
 
 
-def _host_in(header: str) -> str:
-    try:
-        return urllib.parse.urlsplit(f"//{header}").hostname or ""
-    except ValueError:
-        return ""
-
-
-def application(judges: Judges, limits: ServiceLimits, token: str | None) -> FastAPI:
+def application(judges: Judges, limits: ServiceLimits, token: str) -> FastAPI:
     app = FastAPI(
         title="warpsmith",
         summary="Judges GPU kernels.",
@@ -138,7 +116,7 @@ def application(judges: Judges, limits: ServiceLimits, token: str | None) -> Fas
         # These pages would load scripts from elsewhere.
         docs_url=None,
         redoc_url=None,
-        dependencies=[Security(HTTPBearer(auto_error=False))] if token else [],
+        dependencies=[Security(HTTPBearer(auto_error=False))],
     )
     app.add_middleware(_Guard, token=token, request_bytes=limits.request_bytes)
     queued = 0
@@ -166,7 +144,6 @@ def application(judges: Judges, limits: ServiceLimits, token: str | None) -> Fas
     refusals = {
         400: "The body can't be read",
         401: "The token is wrong",
-        403: "It came from a web page",
         408: "The body came too slowly",
         413: "The request is too large",
         415: "It is not sent as JSON",
@@ -177,7 +154,7 @@ def application(judges: Judges, limits: ServiceLimits, token: str | None) -> Fas
 
     @app.post("/v1/judge", responses={code: {"model": Refusal, "description": text} for code, text in refusals.items()})
     async def judge(request: JudgeRequest) -> Judgement:
-        """Answers when the verdict is ready. The problem and the candidate are run as the service's user."""
+        """Answers when the verdict is ready. The problem is run as the service's user, and the candidate is confined."""
         nonlocal queued
         if queued >= limits.queue:
             raise HTTPException(503, f"the queue is full, at its limit of {limits.queue}", {"Retry-After": "1"})

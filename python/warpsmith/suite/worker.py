@@ -17,6 +17,7 @@ from typing import Any
 from warpsmith import _engine
 from warpsmith._engine import Error, InputError
 from warpsmith.devices import open_device
+from warpsmith.problem_files import watching_reads
 from warpsmith.suite.jobs import File, Findings, Job
 
 # A GPU never unloads code, and PyTorch's caches only grow.
@@ -95,11 +96,11 @@ def _serve(channel: Connection, device: _engine.Device, scratch: Path) -> None:
         job: Job
         job, builds_elsewhere = channel.recv()
         host = Host(channel, device, job.options.timeout, builds_elsewhere)
-        findings: Findings = {"device": _engine.card_of(device)[0]}
+        findings: Findings = {"device": _engine.card_of(device)[0], "reads": {}}
         host.step("loading")
         try:
-            with _undoing_changes():
-                problem = _on_disk(job.problem, scratch / "problem")
+            problem = _on_disk(job.problem, scratch / "problem")
+            with _undoing_changes(), watching_reads(problem, findings["reads"]):
                 if job.candidate is None:
                     compile_problem(problem, job.options, host, findings)
                 else:

@@ -1,19 +1,42 @@
+#include <cmath>
+
 #include "judge/gates.h"
 
 namespace warpsmith::gates {
+namespace {
+
+/// A GPU shows a race only by luck, so one small call runs on the simulator too. Whether it did.
+bool simulate_beside_gpu(Session& session) {
+  constexpr double kSmallCost = 0x1p14;
+  constexpr double kMostCost = 0x1p18;
+  ShapeSpace& space = session.space();
+  const ShapeSpace::Point small = space.within(session.working(), kSmallCost);
+  if (!session.submission().domain.interpreted || space.cost(small).value_or(INFINITY) > kMostCost) return false;
+  Candidate& candidate = *session.submission().code;
+  candidate.simulate_too(true);
+  const bool ran = session.require(session.trial(small)).report.instructions_ran;
+  candidate.simulate_too(false);
+  return ran;
+}
+
+}  // namespace
 
 /// Every trial of every gate checks guard zones, inputs, aliases and hazards. What is left is an element that is not
 /// written where the usual poison, NaN or -1, happens to be right, and a stray write of that poison.
 GateResult memory(Session& session) {
-  const bool hazards = session.device().simulated() && !session.submission().domain.python;
+  const bool simulated = session.device().simulated();
   std::string checked = "outputs written, inputs unchanged, guard zones intact";
-  if (hazards) checked += ", no hazards";
+  if (simulated && (!session.submission().domain.python || session.first_report.instructions_ran)) checked += ", no hazards";
   if (session.quick()) return passed(checked);
 
   for (const Pattern pattern : {Pattern::Signed, Pattern::Nan}) {
     Trial trial = session.trial(session.working(), pattern);
     trial.poison = 0x5a;
     session.require(trial, {.watch_closely = pattern == Pattern::Signed});
+  }
+  if (!simulated) {
+    checked += simulate_beside_gpu(session) ? ", no hazards in a small call on the simulator"
+                                            : "; it could not be simulated, so hazards were not looked for";
   }
   return session.passed(checked);
 }

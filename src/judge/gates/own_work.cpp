@@ -28,7 +28,7 @@ std::string check_instructions(Session& session) {
   const std::vector<std::string>& required = session.options().required_instructions;
   if (required.empty()) return "";
   if (report.instructions.empty() && session.submission().domain.python) {
-    fail<Undecided>("the instructions of a Python candidate can be seen only in Triton kernels on a GPU");
+    fail<Undecided>("the instructions of a Python candidate can be seen only in Triton kernels");
   }
   for (const std::string& name : required) {
     const auto satisfies = [&](const std::string& seen) {
@@ -58,6 +58,10 @@ GateResult own_work(Session& session) {
   if (!session.submission().domain.python) return passed("every launch is its own" + instructions);
   if (session.device().simulated()) {
     if (session.options().least_own_share > 0) fail<Undecided>("a share of GPU time can't be measured without a GPU");
+    if (session.first_report.instructions_ran) {
+      session.warn("without a GPU it is not known how much of the work is in its own kernels");
+      return passed("it launches kernels of its own" + instructions);
+    }
     session.warn("without a GPU it is not known whether the candidate does its own work or calls PyTorch");
     return not_run("it needs a GPU");
   }

@@ -10,8 +10,8 @@ namespace {
 Observation require_to_run(Session& session, const Trial& trial, const Session::RunOptions& how) {
   Observation observation = session.require(trial, how);
   if (observation.skipped) throw Undecided(*observation.skipped);
-  if (observation.report.had_network)
-    session.warn("this machine allows no namespaces, so the candidate could reach the network");
+  if (observation.report.unconfined)
+    session.warn("the candidate was not confined, so it could reach your files and the network");
   return observation;
 }
 

@@ -22,6 +22,7 @@ class Detector::GranuleCheck {
   GranuleCheck(Detector& detector, const Actor& actor, const Region& region, std::byte* granule, uint16_t bytes)
       : detector_(detector), actor_(actor), region_(region), granule_(granule), now_(actor.record) {
     now_.bytes = bytes;
+    if (!region.block) now_.undefined = false;
   }
 
   /// `incoming` is the new value of the first byte accessed, or null. Returns the bytes that have been written before.
@@ -31,6 +32,7 @@ class Detector::GranuleCheck {
       Record& old = page.records[*link];
       if (old.bytes & now_.bytes) {
         if (old.writes()) written_ |= old.bytes;
+        if (old.undefined && now_.use != Use::Write) read_undefined();
         note_observer(old);
         old.writes() || now_.writes() ? meet_conflicting(old) : meet_compatible(old);
         if (old.bytes == 0 || old.lanes == 0) {
@@ -79,7 +81,12 @@ class Detector::GranuleCheck {
 
   /// The lanes of `old` that do not happen before this access.
   Mask racing_lanes(const Record& old) const {
-    Mask unordered = unordered_lanes(old, actor_.clock->seen);
+    const Clock& clock = *actor_.clock;
+    Mask unordered = unordered_lanes(old, clock.seen);
+    if (unordered != 0 && clock.narrow && is_local(old)) {
+      if (!old.writes() || old.via != Via::Thread) unordered &= ~clock.finished(old.stamp());
+      if (region_.block) unordered &= ~clock.reached_in_shared(region_.block->rank, old.stamp());
+    }
     bool own_warp = is_local(old) && old.agent == actor_.warp.id;
     return own_warp && is_one_lane(now_.lanes) ? unordered & ~now_.lanes : unordered;
   }
@@ -156,13 +163,39 @@ class Detector::GranuleCheck {
   /// An ordered write may still be unseen by an access that takes another way to memory.
   void check_proxy(const Record& old) {
     if (actor_.op.read_only_cache) conflict(Finding::Kind::MissingProxyFence, old, old.lanes);
-    if (!in_async_proxy(now_.via) || old.via != Via::Thread || !old.writes()) return;
-    Mask unfenced = unordered_lanes(old, actor_.clock->fenced);
+    if (!(in_async_proxy(now_.via) || actor_.reads_tensor_map) || old.via != Via::Thread || !old.writes()) return;
+    Mask unfenced = unordered_lanes(old, fenced_for(old));
     if (old.twin ? unfenced == old.lanes : unfenced != 0) conflict(Finding::Kind::MissingProxyFence, old, unfenced);
   }
 
+  History fenced_for(const Record& write) const {
+    const Clock& clock = *actor_.clock;
+    if (actor_.reads_tensor_map) return clock.narrow ? clock.narrow->maps_acquired : History{};
+    if (!region_.block) return clock.fenced_global;
+    if (detector_.cluster_.warps[write.warp].block == region_.block) return clock.fenced;
+    return clock.narrow ? clock.narrow->fenced_in[region_.block->rank] : History{};
+  }
+
+  void read_undefined() {
+    now_.undefined = now_.writes();
+    now_.via == Via::Thread ? detector_.undefine_results(actor_.warp, actor_.op, now_.lanes)
+                            : detector_.report_undefined(actor_.warp, actor_.op, now_.lanes);
+  }
+
+  /// Whether one of the two may be a load by a replica, which the block's own store may overtake unharmed.
+  bool may_be_replica(const Record& old) const {
+    return detector_.cluster_.grid.options.replicated_loads && !region_.block && scope_of_both(old) == Scope::Block &&
+           old.via == Via::Thread && now_.via == Via::Thread && old.writes() != now_.writes();
+  }
+
   void conflict(Finding::Kind kind, const Record& old, Mask lanes) {
-    detector_.report_conflict(kind, actor_, old, lanes, {granule_ + first_lane(old.bytes & now_.bytes), &region_});
+    const Place place{granule_ + first_lane(old.bytes & now_.bytes), &region_};
+    if (kind != Finding::Kind::Race || !may_be_replica(old))
+      return detector_.report_conflict(kind, actor_, old, lanes, place);
+    if (now_.writes()) return;
+    if (detector_.undefined_at_ != &actor_.op)
+      detector_.note_undefined(actor_.warp, actor_.op, detector_.conflict_finding(kind, actor_, old, lanes, place));
+    detector_.undefine_results(actor_.warp, actor_.op, now_.lanes);
   }
 
   Detector& detector_;
@@ -192,7 +225,8 @@ Actor Detector::actor(Warp& warp, const Op& op, int lane, Use use) {
                  .warp = warp.id,
                  .use = use,
                  .scope = op.scope,
-                 .strong = op.order != Order::Weak}};
+                 .strong = op.order != Order::Weak,
+                 .undefined = use != Use::Read && (warp.undefined_operands & lane_bit(lane)) != 0}};
 }
 
 Actor Detector::async_actor(Warp& warp, const Op& op, int lane, Use use, Via via, Agent agent, uint32_t time) {
@@ -211,7 +245,11 @@ void Detector::touch(const Actor& actor, const Place& place, uint64_t bytes, con
     if (incoming) std::memmove(place.host, incoming, bytes);
     return;
   }
-  if (region.block && region.block != actor.warp.block && actor.record.via == Via::Thread) visit(actor, place, nullptr);
+  if (region.block && region.block != actor.warp.block && actor.record.via == Via::Thread) {
+    visit(actor, place, nullptr);
+    has_remote_writes_ |= actor.record.writes();
+  }
+  if (actor.record.undefined && !region.block) report_undefined(actor.warp, actor.op, actor.record.lanes);
 
   const uint64_t granule_bytes = uint64_t{1} << shadow->shift();
   for (std::byte *at = place.host, *end = at + bytes; at < end;) {

@@ -132,6 +132,69 @@ History History::imported(uint32_t own_cluster) const {
   return local;
 }
 
+void BlockHistories::set(uint32_t rank, History history) {
+  if (history.empty()) return;
+  if (by_rank_.size() <= rank) by_rank_.resize(rank + 1);
+  by_rank_[rank] = std::move(history);
+}
+
+BlockHistories BlockHistories::with(const BlockHistories& other) const {
+  BlockHistories both = *this;
+  for (uint32_t rank = 0; rank < other.by_rank_.size(); ++rank) both.set(rank, both[rank].with(other[rank]));
+  return both;
+}
+
+Narrow Narrow::with(const Narrow& other) const {
+  return {inits.with(other.inits),
+          finished.with(other.finished),
+          shared.with(other.shared),
+          shared_in.with(other.shared_in),
+          fenced_in.with(other.fenced_in),
+          maps_released.with(other.maps_released),
+          maps_acquired.with(other.maps_acquired)};
+}
+
+Clock Clock::with(const Clock& other) const {
+  Clock both{seen.with(other.seen),       fenced.with(other.fenced),     fenced_global.with(other.fenced_global),
+             flushed.with(other.flushed), glimpsed.with(other.glimpsed), narrow ? narrow : other.narrow};
+  return other.narrow && other.narrow != both.narrow ? both.with(*other.narrow) : both;
+}
+
+Clock Clock::with(const Narrow& more) const {
+  Narrow joined = narrow ? narrow->with(more) : more;
+  Clock both = *this;
+  if (narrow ? joined != *narrow : joined != Narrow{}) both.narrow = std::make_shared<const Narrow>(std::move(joined));
+  return both;
+}
+
+Clock Clock::for_shared_memory(std::optional<uint32_t> rank, bool orders_reads) const {
+  const Narrow all = narrow ? *narrow : Narrow{};
+  Narrow left{.inits = all.inits, .fenced_in = all.fenced_in};
+  if (orders_reads) left.finished = all.finished.with(seen);
+  if (rank) {
+    left.shared_in.set(*rank, all.shared_in[*rank].with(all.shared).with(seen));
+  } else {
+    left.shared = all.shared.with(seen);
+    left.shared_in = all.shared_in;
+  }
+  return Clock{.fenced = fenced}.with(left);
+}
+
+Mask Clock::reached_in_shared(uint32_t rank, const Stamp& stamp) const {
+  return seen.reached(stamp) | (narrow ? narrow->shared.reached(stamp) | narrow->shared_in[rank].reached(stamp) : 0);
+}
+
+Clock Clock::for_global_memory(History (History::*convert)(uint32_t) const, uint32_t cluster) const {
+  Clock part{.seen = (seen.*convert)(cluster), .fenced_global = (fenced_global.*convert)(cluster)};
+  return narrow ? part.with(Narrow{.maps_released = (narrow->maps_released.*convert)(cluster)}) : part;
+}
+
+bool Clock::operator==(const Clock& other) const {
+  return seen == other.seen && fenced == other.fenced && fenced_global == other.fenced_global &&
+         flushed == other.flushed && glimpsed == other.glimpsed &&
+         (narrow == other.narrow || (narrow && other.narrow && *narrow == *other.narrow));
+}
+
 Clock LaneClocks::joined(Mask lanes) const {
   Clock all;
   for (const Group& group : groups_) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "sim/decode/program.h"
@@ -58,22 +59,61 @@ class History {
   std::shared_ptr<const Tree> others_;
 };
 
+/// A History for the shared memory of each block of the cluster.
+class BlockHistories {
+ public:
+  History operator[](uint32_t rank) const { return rank < by_rank_.size() ? by_rank_[rank] : History{}; }
+  void set(uint32_t rank, History history);
+  BlockHistories with(const BlockHistories& other) const;
+  bool operator==(const BlockHistories&) const = default;
+
+ private:
+  std::vector<History> by_rank_;
+};
+
+/// Orderings that hold for only some accesses. Most kernels have none.
+struct Narrow {
+  History inits;             // for mbarrier.init
+  History finished;          // for reads and asynchronous operations, which leave no write on its way
+  History shared;            // for shared memory
+  BlockHistories shared_in;  // for one block's
+  BlockHistories fenced_in;  // passed to the async proxy, for writes to a block from another
+  History maps_released;     // passed to the tensor-map proxy, and not yet acquired from it
+  History maps_acquired;
+
+  Narrow with(const Narrow& other) const;
+  bool operator==(const Narrow&) const = default;
+};
+
 /// What happens before a point in a thread.
 struct Clock {
   History seen;
-  History fenced;  // the accesses that a proxy fence has also passed to the async proxy
+  // The accesses that a proxy fence has also passed to the async proxy: to their own block's shared memory, and global.
+  History fenced;
+  History fenced_global;
 
   // Two grid-wide fence.sc synchronise if a strong write after one is read before the other, by whichever threads.
   History flushed;   // the accesses before such a fence, which any later strong write passes on
   History glimpsed;  // what relaxed reads have been passed, which the next such fence acquires
 
+  std::shared_ptr<const Narrow> narrow;
+
   bool empty() const { return *this == Clock{}; }
-  Clock with(const Stamp& stamp) const { return {seen.with(stamp), fenced, flushed, glimpsed}; }
-  Clock with(const Clock& other) const {
-    return {seen.with(other.seen), fenced.with(other.fenced), flushed.with(other.flushed),
-            glimpsed.with(other.glimpsed)};
-  }
-  bool operator==(const Clock&) const = default;
+  Clock with(const Stamp& stamp) const { return {seen.with(stamp), fenced, fenced_global, flushed, glimpsed, narrow}; }
+  Clock with(const Clock& other) const;
+  Clock with(const Narrow& more) const;
+  /// What is left if writes are ordered only in shared memory, or only in that of one block.
+  Clock for_shared_memory(std::optional<uint32_t> rank, bool orders_reads) const;
+  /// The lanes of `stamp` that are over, though their writes may not be visible.
+  Mask finished(const Stamp& stamp) const { return seen.reached(stamp) | (narrow ? narrow->finished.reached(stamp) : 0); }
+  /// The lanes of `stamp` that are ordered in the shared memory of the block `rank`.
+  Mask reached_in_shared(uint32_t rank, const Stamp& stamp) const;
+  /// The part that matters to other clusters, as any can hold it, and back again.
+  Clock exported(uint32_t own_cluster) const { return for_global_memory(&History::exported, own_cluster); }
+  Clock imported(uint32_t own_cluster) const { return for_global_memory(&History::imported, own_cluster); }
+  bool operator==(const Clock& other) const;
+
+  Clock for_global_memory(History (History::*convert)(uint32_t) const, uint32_t cluster) const;
 };
 
 /// A Clock for each lane of a warp, kept once for lanes that share it.

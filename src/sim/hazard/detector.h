@@ -15,6 +15,7 @@ struct Actor {
   const Op& op;
   const Clock* clock;
   Record record;  // all but its bytes
+  bool reads_tensor_map = false;
 };
 
 /// What the lanes of one strong write leave at their addresses. They release as one, as they do on a GPU.
@@ -23,6 +24,13 @@ struct Release {
   std::array<Clock, 3> clocks;  // by Scope
   /// Neighbouring addresses mostly hold the same clock, so the last one met, and what it became, are kept.
   std::array<std::pair<Clock, Clock>, 3> last_joins;
+};
+
+/// All that a fence with `.op_restrict` or `.sync_restrict` orders.
+enum class Restriction : uint8_t { MbarrierInit, ReleaseOwnShared, AcquireShared };
+
+struct ProxySpaces {
+  bool global, own_shared, other_shared;
 };
 
 /// Finds one cluster's hazards by happens-before, so that the order in which its threads ran does not matter.
@@ -51,7 +59,12 @@ class Detector {
     if (clocks.groups().size() > 1) clocks.set(lanes, clocks.joined(lanes));
   }
   void fence(Warp& warp, Mask lanes, Order order, Scope scope, bool sequential);
-  void proxy_fence(Warp& warp, Mask lanes);
+  void restricted_fence(Warp& warp, Mask lanes, Restriction restriction);
+  void proxy_fence(Warp& warp, Mask lanes, ProxySpaces spaces);
+  void tensor_map_fence(Warp& warp, Mask lanes, Order order);
+  /// griddepcontrol.wait, and the check that an access to global memory in a dependent launch follows one.
+  void await_previous_launch(Warp& warp, Mask lanes);
+  void check_awaited(Warp& warp, const Op& op, Mask lanes, const Place& place);
   /// Takes the ordering that releases left at an address. Here and in `write_strong` the caller holds its stripe.
   void acquire_from(Warp& warp, const Op& op, Mask lanes, const Place& place);
 
@@ -79,6 +92,12 @@ class Detector {
   void visit(const Actor& actor, const Place& place, const Mbarrier* barrier);
   void check_initialised(Warp& warp, const Op& op, Mask lanes, const Place& place, const Mbarrier& barrier);
 
+  // Undefined values.
+  /// `cause` is what is reported, should a value that `op` has left undefined come to matter.
+  void note_undefined(Warp& warp, const Op& op, Finding cause);
+  /// Before each instruction of a warp that has any. `active` are the `lanes` whose guard holds.
+  void follow_undefined(Warp& warp, const Op& op, Mask lanes, Mask active);
+
   // Registers that wgmma owns.
   void watch_registers(Warp& warp, const Op& op, Mask lanes);
   void fence_registers(Warp& warp) { ++warps_[warp.id].register_fences; }
@@ -98,6 +117,7 @@ class Detector {
     std::array<std::array<uint32_t, kLanes>, 3> released_time = {};
     std::array<Agent, 3> group_agents = {};
     bool has_fenced = false;
+    Mask past_wait = 0;  // lanes known to follow a griddepcontrol.wait
     std::vector<RowState> rows;
     uint32_t register_fences = 0;
     uint32_t wgmmas_done = 0;
@@ -116,6 +136,12 @@ class Detector {
   };
   class GranuleCheck;
 
+  /// Gives `change` each clock of `lanes`, and all that they have seen or done.
+  template <class Change>
+  void change_clocks(Warp& warp, Mask lanes, Change change);
+  void undefine_results(Warp& warp, const Op& op, Mask lanes);
+  void report_undefined(Warp& warp, const Op& op, Mask lanes);
+  Finding conflict_finding(Finding::Kind kind, const Actor& actor, const Record& earlier, Mask lanes, const Place& place);
   void release_to(Warp& warp, Release& release, const Place& place);
   void report_conflict(Finding::Kind kind, const Actor& actor, const Record& earlier, Mask lanes, const Place& place);
   void report_registers(Warp& warp, const Op& op, int lane, const Op* earlier, bool lacks_fence);
@@ -124,6 +150,10 @@ class Detector {
   Shadow shared_shadow_;
   std::vector<WarpState> warps_;
   Agent agents_ = 0;
+  Agent previous_launch_ = 0;
+  bool has_remote_writes_ = false;  // by a thread, to another block's shared memory
+  Finding undefined_cause_;
+  const Op* undefined_at_ = nullptr;
   std::unordered_map<const std::byte*, Released> released_;
   std::map<std::tuple<uint32_t, Agent, uint32_t, Agent>, Visit> visits_;  // by block, warp, Op and agent
 };

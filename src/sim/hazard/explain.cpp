@@ -40,13 +40,20 @@ std::string_view barrier_between(const Record& earlier, const Record& later, int
 
 void Detector::report_conflict(Finding::Kind kind, const Actor& actor, const Record& earlier, Mask lanes,
                                const Place& place) {
+  if (kind == Finding::Kind::Race && (earlier.via != Via::Thread || actor.record.via != Via::Thread))
+    kind = Finding::Kind::AsyncHazard;
+  Findings& findings = cluster_.grid.findings;
+  const Op& earlier_op = cluster_.program.ops[earlier.op];
+  if (!findings.repeats(kind, &earlier_op, actor.op))
+    findings.add(&earlier_op, actor.op, conflict_finding(kind, actor, earlier, lanes, place));
+}
+
+Finding Detector::conflict_finding(Finding::Kind kind, const Actor& actor, const Record& earlier, Mask lanes,
+                                   const Place& place) {
   const Record& later = actor.record;
   bool asynchronous = earlier.via != Via::Thread || later.via != Via::Thread;
-  if (kind == Finding::Kind::Race && asynchronous) kind = Finding::Kind::AsyncHazard;
   Grid& grid = cluster_.grid;
   const Op& earlier_op = grid.program.ops[earlier.op];
-  if (grid.findings.repeats(kind, &earlier_op, actor.op)) return;
-
   int earlier_lane = first_lane(lanes);
   Mask other_lanes = later.lanes & ~lane_bit(earlier_lane);
   int later_lane = first_lane(other_lanes != 0 ? other_lanes : later.lanes);
@@ -57,9 +64,12 @@ void Detector::report_conflict(Finding::Kind kind, const Actor& actor, const Rec
   if (kind == Finding::Kind::MissingProxyFence && actor.op.read_only_cache) {
     finding.message = "the read-only cache may not see a write of the same launch";
     finding.advice = "read it without ld.global.nc, __ldg or const __restrict__";
+  } else if (kind == Finding::Kind::MissingProxyFence && actor.reads_tensor_map) {
+    finding.message = "a tensor copy may not see an earlier write to its tensor map";
+    finding.advice = "put fence.proxy.tensormap::generic.release after the write, and .acquire before the copy";
   } else if (kind == Finding::Kind::MissingProxyFence) {
     finding.message = "an asynchronous operation may not see an earlier write";
-    finding.advice = "put fence.proxy.async after the write, before the barrier that leads to the operation";
+    finding.advice = "put fence.proxy.async for that state space after the write, before the barrier that leads to the operation";
   } else if (earlier.via != Via::Thread) {
     finding.message = "memory is used while an asynchronous operation may still own it";
     finding.advice =
@@ -73,14 +83,18 @@ void Detector::report_conflict(Finding::Kind kind, const Actor& actor, const Rec
     if (asynchronous)
       finding.advice += fmt::format("; if the operation is meant to come first, {}", wait_for(later.via));
   }
-  grid.findings.add(&earlier_op, actor.op, std::move(finding));
+  return finding;
 }
 
 void Detector::check_initialised(Warp& warp, const Op& op, Mask lanes, const Place& place, const Mbarrier& barrier) {
   const Stamp& init = barrier.initialised;
   if (init.agent == warp.id) lanes &= ~init.lanes;
   for (const auto& group : known(warp).groups()) {
-    if (!(group.lanes & lanes) || group.clock.seen.reached(init)) continue;
+    const Clock& clock = group.clock;
+    if (!(group.lanes & lanes) || clock.reached_in_shared(place.region->block->rank, init) ||
+        (clock.narrow && clock.narrow->inits.reached(init))) {
+      continue;
+    }
     Record earlier{.cluster = cluster_.number,
                    .op = cluster_.program.index_of(*barrier.initialised_at),
                    .warp = init.agent,

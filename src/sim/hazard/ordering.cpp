@@ -28,10 +28,13 @@ void Detector::start() {
     }
     state.group_agents = {};
     state.has_fenced = false;
+    state.past_wait = 0;
     state.rows.assign(cluster_.program.uses_wgmma ? cluster_.program.rows : 0, {});
     state.register_fences = state.wgmmas_done = 0;
   }
   agents_ = static_cast<Agent>(warps_.size());
+  previous_launch_ = 0;
+  has_remote_writes_ = false;
   released_.clear();
   visits_.clear();
 }
@@ -88,16 +91,6 @@ void Detector::fence(Warp& warp, Mask lanes, Order order, Scope scope, bool sequ
   ++state.time;
 }
 
-void Detector::proxy_fence(Warp& warp, Mask lanes) {
-  WarpState& state = warps_[warp.id];
-  Stamp own{warp.id, lanes, state.time++};
-  for (auto [members, clock] : std::vector(state.known.groups())) {
-    if (!(members & lanes)) continue;
-    clock.fenced = clock.fenced.with(clock.seen).with(own);
-    state.known.set(members & lanes, clock);
-  }
-}
-
 void Detector::acquire_from(Warp& warp, const Op& op, Mask lanes, const Place& place) {
   auto take = [&](Scope scope, const Clock& clock) {
     if (op.scope < scope) return;
@@ -112,7 +105,7 @@ void Detector::acquire_from(Warp& warp, const Op& op, Mask lanes, const Place& p
   if (place.region->space != Space::Global) return;
   const auto& wide = cluster_.grid.stripe_of(place.host).released;
   if (auto found = wide.find(place.host); found != wide.end()) {
-    take(Scope::Grid, {found->second.seen.imported(cluster_.number), found->second.fenced.imported(cluster_.number)});
+    take(Scope::Grid, found->second.imported(cluster_.number));
   }
 }
 
@@ -127,7 +120,7 @@ Release Detector::prepare_release(Warp& warp, const Op& op, Mask lanes) {
     if (scope > op.scope || (scope == Scope::Cluster && cluster_.blocks.size() == 1)) continue;
     Clock& clock = prepared.clocks[static_cast<int>(scope)];
     clock = releases(op.order) ? own : flushed.with(release_by_fence(warp, lanes, scope));
-    if (scope == Scope::Grid) clock = {clock.seen.exported(cluster_.number), clock.fenced.exported(cluster_.number)};
+    if (scope == Scope::Grid) clock = clock.exported(cluster_.number);
   }
   return prepared;
 }

@@ -174,8 +174,18 @@ void decode_cluster_barrier(Decoder& d) {
   d.emit(waits ? wait_at_cluster_barrier : arrive_at_cluster_barrier);
 }
 
+void run_restricted_fence(Warp& warp, const Op& op, Mask lanes) {
+  if (Detector* detector = warp.cluster->detector.get())
+    detector->restricted_fence(warp, lanes, static_cast<Restriction>(op.mode));
+}
+
 void decode_fence(Decoder& d) {
-  d.pick({"mbarrier_init", "sync_restrict::shared::cta", "sync_restrict::shared::cluster"});
+  if (int limit = d.pick({"mbarrier_init", "sync_restrict::shared::cta", "sync_restrict::shared::cluster"}); limit >= 0) {
+    d.op.mode = limit;
+    d.require({static_cast<Restriction>(limit) == Restriction::AcquireShared ? "acquire" : "release"});
+    d.require({"cluster"});
+    return d.emit(run_restricted_fence);
+  }
   d.op.mode = d.take("sc") || d.info.family == "membar";
   d.take("gl");
   d.ordering(Order::AcquireRelease, Scope::Grid);
@@ -185,12 +195,29 @@ void decode_fence(Decoder& d) {
   });
 }
 
-void decode_proxy_fence(Decoder& d) {
-  bool asynchronous = d.require({"async", "async::generic", "alias", "tensormap::generic"}) < 2;
+void decode_tensor_map_fence(Decoder& d) {
+  d.ordering(Order::Release, Scope::Grid);
   d.ignore_rest();
-  if (!asynchronous) return d.emit(do_nothing);
-  d.emit(+[](Warp& warp, const Op&, Mask lanes) {
-    if (Detector* detector = warp.cluster->detector.get()) detector->proxy_fence(warp, lanes);
+  d.emit(+[](Warp& warp, const Op& op, Mask lanes) {
+    if (Detector* detector = warp.cluster->detector.get()) detector->tensor_map_fence(warp, lanes, op.order);
+  });
+}
+
+/// `op.mode` is 0 for every state space, and then counts global memory, the block's shared memory and the cluster's.
+void decode_proxy_fence(Decoder& d) {
+  int kind = d.require({"async", "async::generic", "alias", "tensormap::generic"});
+  if (kind == 2) return d.emit(do_nothing);  // no two addresses here are aliases
+  if (kind == 3) return decode_tensor_map_fence(d);
+  if (kind == 0) {
+    d.op.mode = 1 + d.pick({"global", "shared::cta", "shared::cluster"});
+    if (d.op.mode == 0 && d.take("shared")) d.op.mode = 2;
+  } else {
+    d.op.mode = 2 + d.require({"sync_restrict::shared::cta", "sync_restrict::shared::cluster"});
+    d.ordering(Order::Release, Scope::Cluster);
+  }
+  d.emit(+[](Warp& warp, const Op& op, Mask lanes) {
+    if (Detector* detector = warp.cluster->detector.get())
+      detector->proxy_fence(warp, lanes, {op.mode <= 1, op.mode != 1, op.mode == 0 || op.mode == 3});
   });
 }
 

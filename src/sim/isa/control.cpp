@@ -1,6 +1,7 @@
 // Traps, register budgets, and hints that change no value. Branches and calls are in decode/lower.cpp.
 #include <algorithm>
 
+#include "sim/hazard/detector.h"
 #include "sim/isa/lanewise.h"
 #include "sim/isa/table.h"
 #include "sim/machine/grid.h"
@@ -13,6 +14,14 @@ constexpr uint32_t kRegistersPerMultiprocessor = 65536;
 void decode_hint(Decoder& d) {
   d.ignore_rest();
   d.emit(do_nothing);
+}
+
+/// Launches run one after another here, so only the checks are left.
+void decode_grid_dependency(Decoder& d) {
+  if (d.require({"launch_dependents", "wait"}) == 0) return d.emit(do_nothing);
+  d.emit(+[](Warp& warp, const Op&, Mask lanes) {
+    if (Detector* detector = warp.cluster->detector.get()) detector->await_previous_launch(warp, lanes);
+  });
 }
 
 /// Waits until the block's pool, of `op.target` registers a thread, has enough.
@@ -66,11 +75,10 @@ InstructionTable control_instructions() {
       {"setmaxnreg", decode_setmaxnreg},
       {"nanosleep", decode_hint},
       {"pmevent", decode_hint},
-      {"griddepcontrol", decode_hint},  // launches run one after another
+      {"griddepcontrol", decode_grid_dependency},
       {"prefetch", decode_hint},
       {"prefetchu", decode_hint},
       {"applypriority", decode_hint},
-      {"discard", decode_hint},
       {"cp.async.bulk.prefetch", decode_hint},
   };
   return kTable;

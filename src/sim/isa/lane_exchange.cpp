@@ -4,6 +4,8 @@
 #include "sim/hazard/detector.h"
 #include "sim/isa/lanewise.h"
 #include "sim/isa/table.h"
+#include "sim/machine/findings.h"
+#include "support/error.h"
 
 namespace warpsmith::sim {
 namespace {
@@ -30,10 +32,30 @@ void write_pair(Warp& warp, const Op& op, Mask lanes, const Row& value, const Ro
   write_lanes(warp.rows[op.r[1]], predicate, lanes);
 }
 
+/// `absent` are the lanes whose source takes no part.
+void shuffle_undefined(Warp& warp, const Op& op, Mask lanes, const Row& sources, Mask absent) {
+  if (absent != 0) {
+    int lane = first_lane(absent);
+    warp.cluster->detector->note_undefined(
+        warp, op,
+        {.kind = Finding::Kind::Uninitialised,
+         .message = "a shuffle reads a lane that takes no part in it, and the undefined value is used",
+         .accesses = {access_of(warp, lane, op, fmt::format("reads lane {}", sources[lane]))},
+         .advice = "launch whole warps and keep their lanes in the shuffle, or leave that value out"});
+  }
+  for (int lane : LanesOf{lanes}) {
+    if (warp.undefined[op.r[2]] & lane_bit(static_cast<int>(sources[lane]))) absent |= lane_bit(lane);
+  }
+  absent |= warp.undefined[op.r[3]] & lanes;
+  warp.undefined[op.r[0]] = (warp.undefined[op.r[0]] & ~lanes) | absent;
+  warp.undefined[op.r[1]] &= ~lanes;
+}
+
 void run_shuffle(Warp& warp, const Op& op, Mask lanes) {
   share_acquired(warp, op, lanes);
   Row value;
   Row in_range;
+  Row from;
   for (int lane = 0; lane < kLanes; ++lane) {
     int distance = static_cast<int>(warp.rows[op.r[3]][lane] & 31);
     uint32_t bounds = warp.rows[op.r[4]][lane];
@@ -42,8 +64,17 @@ void run_shuffle(Warp& warp, const Op& op, Mask lanes) {
     int sources[] = {lane - distance, lane + distance, lane ^ distance, (lane & segment) | (distance & ~segment)};
     int source = sources[op.mode];
     bool valid = op.mode == 0 ? source >= limit : source <= limit;
-    value[lane] = warp.rows[op.r[2]][valid ? source : lane];
+    from[lane] = valid ? source : lane;
+    value[lane] = warp.rows[op.r[2]][from[lane]];
     in_range[lane] = predicate_of(valid);
+  }
+  if (warp.cluster->detector) {
+    Mask absent = 0;
+    for (int lane = 0; lane < kLanes; ++lane) absent |= (~members_of(warp, op, lanes, lane) >> from[lane] & 1) << lane;
+    absent &= lanes;
+    // A NaN, so that it shows in the values even where it is not followed.
+    for (int lane : LanesOf{absent}) value[lane] = ~0U;
+    if (absent != 0 || !warp.undefined.empty()) shuffle_undefined(warp, op, lanes, from, absent);
   }
   write_pair(warp, op, lanes, value, in_range);
 }

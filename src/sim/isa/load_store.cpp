@@ -145,10 +145,28 @@ void decode_store(Decoder& d) {
                                : store_pieces<uint8_t>);
 }
 
+/// A write of anything, for which all ones stand.
+void decode_discard(Decoder& d) {
+  constexpr uint32_t kLineBytes = 128;
+  d.require({"L2"});
+  d.op.address[0] = d.address(0, d.space());
+  d.immediate(1, kLineBytes, kLineBytes);
+  d.emit(+[](Warp& warp, const Op& op, Mask lanes) {
+    for (int lane : LanesOf{lanes}) {
+      Place place = locate(warp, op, lane, op.address[0], {kLineBytes, kLineBytes, Use::Write});
+      std::array<std::byte, kLineBytes> ones;
+      ones.fill(std::byte{0xff});
+      if (Detector* detector = warp.cluster->detector.get())
+        detector->touch(detector->actor(warp, op, lane, Use::Write), place, kLineBytes, ones.data());
+      std::memcpy(place.host, ones.data(), kLineBytes);
+    }
+  });
+}
+
 }  // namespace
 
 InstructionTable load_store_instructions() {
-  static constexpr InstructionEntry kTable[] = {{"ld", decode_load}, {"ldu", decode_load}, {"st", decode_store}};
+  static constexpr InstructionEntry kTable[] = {{"ld", decode_load}, {"ldu", decode_load}, {"st", decode_store}, {"discard", decode_discard}};
   return kTable;
 }
 

@@ -30,6 +30,7 @@ void complete_phase_if_done(Cluster& cluster, Mbarrier& barrier) {
   cluster.progressed = true;
   if (barrier.pending != 0 || barrier.bytes_pending != 0) return;
   if (cluster.detector) barrier.completed = barrier.arriving.with(Stamp{barrier.agent, kAllLanes, barrier.epoch});
+  barrier.completed_from_afar = barrier.arriving_from_afar;
   ++barrier.phase;
   ++barrier.epoch;
   barrier.pending = barrier.expected;
@@ -101,6 +102,17 @@ void arrive_one(Warp& warp, const Op& op, int lane, Mbarrier& barrier, const Pla
     misuse(warp, op, lane, "a .noComplete arrival completes the phase");
 }
 
+/// Between blocks, the arrival and the wait both need the cluster's scope. Libraries hand a stage back without it,
+/// which works since nothing that they order is on its way to another multiprocessor.
+void release_to_other_block(Detector& detector, Warp& warp, const Op& op, Mask lanes, Mbarrier& barrier) {
+  const bool releasing = releases(op.order);
+  const Clock near = releasing ? detector.release(warp, lanes) : detector.release_by_fence(warp, lanes, Scope::Block);
+  const Clock far = releasing && op.scope >= Scope::Cluster ? near : detector.release_by_fence(warp, lanes, Scope::Cluster);
+  barrier.arriving = barrier.arriving.with(near.for_shared_memory(warp.block->rank, true))
+                         .with(far.for_shared_memory(std::nullopt, true));
+  barrier.arriving_from_afar = barrier.arriving_from_afar.with(far);
+}
+
 void run_arrive(Warp& warp, const Op& op, Mask lanes) {
   for_each_mbarrier(warp, op, lanes, [&](Mbarrier& barrier, const Place& place, Mask same) {
     if (Detector* detector = warp.cluster->detector.get()) {
@@ -109,8 +121,9 @@ void run_arrive(Warp& warp, const Op& op, Mask lanes) {
       if (op.mode & kTracksCopies) {
         barrier.arriving =
             barrier.arriving.with(Stamp{detector->agent_of(warp, Via::CopyGroup), same, warp.copies.open++});
+      } else if (place.region->block != warp.block) {
+        release_to_other_block(*detector, warp, op, same, barrier);
       } else {
-        // Hardware releases to the mbarrier's block whatever the scope says, and libraries rely on it.
         barrier.arriving = barrier.arriving.with(
             releases(op.order) ? detector->release(warp, same) : detector->release_by_fence(warp, same, Scope::Block));
       }
@@ -122,8 +135,9 @@ void run_arrive(Warp& warp, const Op& op, Mask lanes) {
 /// A parity names the phase two before as well, so a thread must know that the one between is over.
 void check_parity_is_unambiguous(Warp& warp, const Op& op, Mask lanes, const Mbarrier& barrier, const Place& place) {
   Cluster& cluster = *warp.cluster;
+  const Stamp earlier{barrier.agent, kAllLanes, barrier.epoch - 2};
   for (const auto& group : cluster.detector->known(warp).groups()) {
-    if (!(group.lanes & lanes) || group.clock.seen.reached({barrier.agent, kAllLanes, barrier.epoch - 2}) ||
+    if (!(group.lanes & lanes) || group.clock.finished(earlier) || group.clock.reached_in_shared(warp.block->rank, earlier) ||
         cluster.grid.findings.repeats(Finding::Kind::BarrierMisuse, nullptr, op)) {
       continue;
     }
@@ -158,6 +172,8 @@ void run_wait(Warp& warp, const Op& op, Mask lanes) {
         check_parity_is_unambiguous(warp, op, done, barrier, place);
       acquires(op.order) ? detector->acquire(warp, done, barrier.completed)
                          : detector->observe(warp, done, Scope::Block, barrier.completed);
+      if (op.scope >= Scope::Cluster && acquires(op.order)) detector->acquire(warp, done, barrier.completed_from_afar);
+      detector->observe(warp, done, Scope::Cluster, barrier.completed_from_afar);
     }
   });
 }

@@ -21,7 +21,13 @@ constexpr Extent kMapExtent = {sizeof(TensorMap), 64, Use::Read};
 class Box {
  public:
   Box(Warp& warp, const Op& op, int lane, bool stores) : warp_(warp), op_(op), lane_(lane) {
-    std::memcpy(&map_, locate(warp, op, lane, op.address[1], kMapExtent).host, sizeof map_);
+    const Place place = locate(warp, op, lane, op.address[1], kMapExtent);
+    if (Detector* detector = warp.cluster->detector.get(); detector && place.region->shadow) {
+      Actor reader = detector->actor(warp, op, lane, Use::Read);
+      reader.reads_tensor_map = true;
+      detector->touch(reader, place, sizeof map_);
+    }
+    std::memcpy(&map_, place.host, sizeof map_);
     if (std::string defect = map_.defect(); !defect.empty()) refuse("its tensor map is not valid: " + defect);
     if (map_.rank != op.list.size())
       refuse(fmt::format("it has {} coordinates for {} dimensions", op.list.size(), map_.rank));
@@ -270,6 +276,10 @@ void decode_publish_map(Decoder& d) {
     TensorMap map;
     std::memcpy(&map, locate(warp, op, lane, op.address[1], kMapExtent).host, sizeof map);
     write_map(warp, op, lane, locate(warp, op, lane, op.address[0], {sizeof map, 128, Use::Write}), map);
+    if (Detector* detector = warp.cluster->detector.get()) {
+      detector->synchronise(warp, lanes);
+      detector->tensor_map_fence(warp, lanes, Order::Release);
+    }
   });
 }
 

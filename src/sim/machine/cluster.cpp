@@ -15,6 +15,8 @@ void start_warp(Warp& warp, uint64_t block_threads) {
   warp.live = kAllLanes >> (kLanes - threads);
   warp.paths = {{0, warp.live}};
   warp.steps = 0;
+  warp.undefined.clear();
+  warp.undefined_operands = 0;
   warp.blocked_at = warp.polling_at = nullptr;
   warp.poll_signatures.assign(program.poll_slots, 0);
   warp.cluster_arrivals = warp.cluster_waits = warp.register_limit = 0;

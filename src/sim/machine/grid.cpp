@@ -55,6 +55,7 @@ Grid::Grid(const Module::Loaded& module, const Program& program, const Launch& l
       cluster_size(cluster_size),
       clusters{launch.grid[0] / cluster_size[0], launch.grid[1] / cluster_size[1], launch.grid[2] / cluster_size[2]},
       warps_per_block(static_cast<int>((volume(launch.block) + kLanes - 1) / kLanes)),
+      is_dependent(launch.dependent && options.hazards && program.module->target.starts_with("sm_9")),
       budget(options.memory_limit),
       findings(program),
       parameter_bytes_(launch.parameters),

@@ -47,6 +47,7 @@ class Grid {
   const Dim3 cluster_size;
   const Dim3 clusters;
   const int warps_per_block;
+  const bool is_dependent;  // and hazards are looked for
   Budget budget;
   Findings findings;
   std::vector<Region> regions;    // global, by address

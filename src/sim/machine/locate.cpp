@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "sim/hazard/detector.h"
 #include "sim/machine/grid.h"
 #include "support/error.h"
 
@@ -103,6 +104,7 @@ Space space_of_generic(uint64_t address) {
 }
 
 Place locate(Warp& warp, const Op& op, int lane, Space space, uint64_t address, const Extent& extent) {
+  const bool names_shared = space == Space::Shared;
   if (space == Space::Generic) {
     space = space_of_generic(address);
     address -= window_of(space);
@@ -113,7 +115,16 @@ Place locate(Warp& warp, const Op& op, int lane, Space space, uint64_t address, 
     refuse_access(warp, op, lane, region, address, extent);
   }
   if (space == Space::Local) return {warp.local + lane * region.bytes + address, &region};
-  return {region.data + (address - region.address), &region};
+  const Place place{region.data + (address - region.address), &region};
+  Cluster& cluster = *warp.cluster;
+  if (space == Space::Global && cluster.grid.is_dependent) cluster.detector->check_awaited(warp, op, lane_bit(lane), place);
+  if (names_shared && region.block != warp.block &&
+      cluster.program.info_of(op).instruction->opcode.find("shared::cluster") == std::string::npos) {
+    fault(warp, op, lane,
+          {Finding::Kind::OutOfBounds, "the address is in another block's shared memory, which needs .shared::cluster",
+           address_text(region, place.host)});
+  }
+  return place;
 }
 
 void locate_lanes(Warp& warp, const Op& op, Mask lanes, const Address& address, const Extent& extent, Places& places) {
@@ -121,6 +132,8 @@ void locate_lanes(Warp& warp, const Op& op, Mask lanes, const Address& address, 
   int leader = first_lane(lanes);
   uint64_t leader_address = address_of(warp, address, leader);
   auto [leader_host, region] = locate(warp, op, leader, address.space, leader_address, extent);
+  if (region->space == Space::Global && address.space != Space::Const && warp.cluster->grid.is_dependent)
+    warp.cluster->detector->check_awaited(warp, op, lanes, {leader_host, region});
   uint64_t lane_stride = region->space == Space::Local ? region->bytes : 0;
   std::byte* data = region->space == Space::Local ? warp.local : region->data;
   uint64_t start = leader_address - (leader_host - data - leader * lane_stride);

@@ -77,6 +77,8 @@ struct Warp {
   uint32_t cluster_arrivals = 0;
   uint32_t cluster_waits = 0;
   uint32_t register_limit = 0;
+  std::vector<Mask> undefined;  // by row; empty until hazard tracking meets an undefined value
+  Mask undefined_operands = 0;  // of the instruction that is running
   AsyncGroups copies, bulk_copies, wgmmas;
 
   uint64_t read64(Reg reg, int lane) const { return rows[reg][lane] | uint64_t{rows[reg + 1][lane]} << 32; }
@@ -115,6 +117,9 @@ struct Mbarrier {
   const Op* initialised_at = nullptr;
   Clock arriving;
   Clock completed;
+  // What arrivals from other blocks pass on beyond that, but only to a wait whose scope is the cluster.
+  Clock arriving_from_afar;
+  Clock completed_from_afar;
 };
 
 /// The warps that have reached a wgmma.mma_async.

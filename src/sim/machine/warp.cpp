@@ -82,6 +82,7 @@ void run_path(Warp& warp, Path path, uint64_t last_step) {
       }
     }
     ++warp.steps;
+    if (!warp.undefined.empty() && op.counted) cluster.detector->follow_undefined(warp, op, lanes, active);
     if (op.counted && active != 0) {
       ++executions[pc];
       cluster.statistics.thread_instructions += active == lanes ? lane_count : std::popcount(active);

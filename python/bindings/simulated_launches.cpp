@@ -1,0 +1,70 @@
+// A Python candidate's Triton launches on the simulator.
+#include <nanobind/stl/tuple.h>
+
+#include "check/check.h"
+#include "judge/local_candidate.h"
+#include "simulated_launches.h"
+#include "support/text.h"
+
+namespace warpsmith::python {
+namespace {
+
+constexpr size_t kMostFindingsRaised = 3;
+
+void raise_unless_clean(const CheckReport& report, std::string_view prefix) {
+  for (const CheckReport::Launch& launch : report.launches) {
+    const std::span findings = launch.report.findings;
+    if (findings.empty()) continue;
+    fail<KernelFault>("{}in {}: {}", prefix, launch.kernel,
+                      join(findings.first(std::min(findings.size(), kMostFindingsRaised)), "\n", sim::describe));
+  }
+  if (!report.undecided.empty()) throw Undecided(report.undecided);
+}
+
+/// Beside a GPU, the simulator has copies of the arguments alone, so it can't follow a table of pointers.
+bool says_nothing_beside_gpu(const CheckReport& report) {
+  const auto strays = [](const sim::Finding& finding) { return finding.message.ends_with("is in no allocation"); };
+  return report.outcome() == "undecided" || std::ranges::any_of(report.launches.front().report.findings, strays);
+}
+
+void add_simulated(CallReport& call, const std::vector<CheckReport>& reports, bool beside_gpu) {
+  call.instructions_ran = !reports.empty();
+  for (const CheckReport& report : reports) {
+    if (beside_gpu && says_nothing_beside_gpu(report)) {
+      call.instructions_ran = false;
+      continue;
+    }
+    raise_unless_clean(report, beside_gpu ? kFoundBySimulator : "");
+    for (const auto& [name, count] : report.launches.front().report.instruction_classes) {
+      if (std::ranges::count(call.instructions, name) == 0) call.instructions.push_back(name);
+      const std::string_view family = std::string_view(name).substr(0, name.find('.'));
+      call.uses_atomics |= family == "atom" || family == "red" || name.starts_with("cp.reduce");
+    }
+    if (!beside_gpu) call.kernels.push_back({.name = report.launches.front().kernel});
+  }
+}
+
+}  // namespace
+
+CheckReport check_on_tensors(const std::string& name, const std::string& text, const std::vector<HostTensor>& tensors,
+                             CheckOptions options) {
+  options.replicated_loads = true;
+  std::vector<TensorSpec> specs;
+  std::vector<void*> pointers;
+  for (const auto& [tensor_name, address, bytes] : tensors) {
+    specs.push_back(TensorSpec::contiguous(tensor_name, DType::U8, {bytes}));
+    pointers.push_back(reinterpret_cast<void*>(address));
+  }
+  const nb::gil_scoped_release unlocked;
+  return check_in_place(compile_for_check(name, text, options.target, std::move(specs), {}, true), pointers, options);
+}
+
+void bind_simulated_launches(nb::module_& module, nb::class_<CheckReport>& reports) {
+  reports.def("raise_unless_clean", [](const CheckReport& report) { raise_unless_clean(report, ""); });
+  module.def("simulate_launch", [](const std::string& name, const std::string& text, const std::vector<HostTensor>& tensors) {
+    return check_on_tensors(name, text, tensors, {.step_limit = kCandidateSteps});
+  });
+  module.def("add_simulated", add_simulated);
+}
+
+}  // namespace warpsmith::python

@@ -1,0 +1,121 @@
+"""With no GPU, lets a candidate that is written for one run as it is: its tensors are on the CPU, and look like CUDA's.
+
+Only the candidate's own code is told so. PyTorch's must go on seeing the CPU.
+"""
+
+import contextlib
+import os
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from warpsmith import _engine
+
+GPU, _CPU = torch.device("cuda", 0), torch.device("cpu")
+_TAKE_DEVICE = (torch.Tensor.to, torch._C._nn._parse_to)
+
+
+def _is_asked_by_candidate() -> bool:
+    """By the caller of the function that calls this. All of a candidate's files are under its build folder."""
+    return str(sys._getframe(2).f_globals.get("__file__")).startswith(os.environ["TORCH_EXTENSIONS_DIR"])
+
+
+def _moved(device: Any) -> Any:
+    is_gpu = type(device) is int or (isinstance(device, str | torch.device) and str(device).startswith("cuda"))
+    return _CPU if is_gpu else device
+
+
+class _OnCpu(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = dict(kwargs or {})
+        if func in (torch.Tensor.cuda, torch.Tensor.pin_memory):
+            return args[0]
+        if func in _TAKE_DEVICE:
+            args = tuple(map(_moved, args))
+        if "device" in kwargs and func is not torch.device:
+            kwargs["device"] = _moved(kwargs["device"])
+        kwargs.pop("pin_memory", None)
+        return func(*args, **kwargs)
+
+
+class _Stream(contextlib.nullcontext[None]):
+    """The simulator runs everything at once."""
+
+    cuda_stream, device = 0, GPU
+
+    def __init__(self, *_: Any, **__: Any) -> None:
+        super().__init__()
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        if name not in ("synchronize", "wait_stream", "wait_event", "record", "wait"):
+            raise AttributeError(name)
+        return lambda *_: None
+
+
+def _cuda_stand_ins(card: _engine.CheckOptions) -> dict[str, Any]:
+    major, minor = divmod(card.capability, 10)
+    properties = types.SimpleNamespace(
+        name=card.name,
+        major=major,
+        minor=minor,
+        multi_processor_count=card.multiprocessors,
+        shared_memory_per_block_optin=card.shared_bytes,
+        warp_size=32,
+    )
+    answers = {"is_available": True, "is_bf16_supported": True, "device_count": 1, "current_device": 0}
+    answers |= dict.fromkeys(("synchronize", "set_device", "empty_cache", "init"))  # type: ignore[arg-type]
+    facts = {"get_device_capability": (major, minor), "get_device_name": card.name, "get_device_properties": properties}
+    streams = ("device", "device_of", "stream", "Stream", "Event", "current_stream", "default_stream")
+    constants = {name: lambda *_, answer=answer, **__: answer for name, answer in (answers | facts).items()}
+    return constants | dict.fromkeys(streams, _Stream)
+
+
+def _disguise(name: str, answer: Any) -> None:
+    real = getattr(torch._C.TensorBase, name).__get__
+    setattr(torch.Tensor, name, property(lambda tensor: answer if _is_asked_by_candidate() else real(tensor)))
+
+
+def pretend_gpu(card: _engine.CheckOptions) -> None:
+    """For the rest of this process."""
+    for name, answer in {"is_cuda": True, "is_cpu": False, "device": GPU}.items():
+        _disguise(name, answer)
+    stand_ins = _cuda_stand_ins(card)
+
+    class Cuda(types.ModuleType):
+        def __getattribute__(self, name: str) -> Any:
+            is_replaced = name in stand_ins and _is_asked_by_candidate()
+            return stand_ins[name] if is_replaced else super().__getattribute__(name)
+
+    torch.cuda.__class__ = Cuda
+    start_autocast, backward = torch.autocast.__init__, torch.autograd.function.BackwardCFunction.apply
+
+    # PyTorch would turn it off, and the candidate would seem more precise than it is.
+    def autocast(self: Any, device_type: str, dtype: Any = None, *args: Any, **kwargs: Any) -> None:
+        if device_type == "cuda":
+            device_type, dtype = "cpu", dtype or torch.float16
+        start_autocast(self, device_type, dtype, *args, **kwargs)
+
+    # A mode is off while the function that it was asked about runs, and so throughout a backward pass.
+    def apply(self: Any, *args: Any) -> Any:
+        with _OnCpu():
+            return backward(self, *args)  # type: ignore[no-untyped-call]
+
+    torch.autocast.__init__ = autocast  # type: ignore[method-assign]
+    torch.autograd.function.BackwardCFunction.apply = apply  # type: ignore[method-assign]
+    _OnCpu().__enter__()  # type: ignore[no-untyped-call]
+
+
+def on_address_taken(note: Callable[[torch.Tensor], None]) -> None:
+    """Tells of each tensor whose `data_ptr` the candidate asks for."""
+    real = torch._C.TensorBase.data_ptr
+
+    def data_ptr(tensor: torch.Tensor) -> int:
+        if _is_asked_by_candidate():
+            note(tensor)
+        return real(tensor)
+
+    torch.Tensor.data_ptr = data_ptr  # type: ignore[method-assign, assignment]

@@ -1,0 +1,181 @@
+"""Runs a candidate's Triton launches on the simulator: in place of a GPU, or beside one to find hazards.
+
+Triton's own runtime specialises and compiles each kernel, so the PTX is what a GPU gets.
+"""
+
+import contextlib
+import functools
+import math
+import weakref
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import _disable_current_modes
+
+from warpsmith import _engine
+from warpsmith._engine import CallReport, CheckReport
+from warpsmith.judging.pretending import GPU, on_address_taken
+from warpsmith.triton_check import TritonLaunch
+
+# What Triton passes to a launcher between the grid and the kernel's arguments.
+_LAUNCHER_ARGUMENTS = 6
+# Only the driver counts them. Programs use the count to size a persistent grid.
+_STAND_IN_REGISTERS = 64
+
+_watches: list[list[CheckReport]] = []
+# A kernel may reach these through a table of pointers.
+_addressed: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
+
+
+def _simulate(compiled: Any, grid: tuple[int, ...], arguments: tuple[Any, ...], on_copies: bool) -> None:
+    if math.prod(grid) == 0:
+        return
+    storages: dict[int, torch.UntypedStorage] = {}
+
+    def on_host(tensor: torch.Tensor) -> torch.Tensor:
+        own = tensor.untyped_storage()
+        if own.data_ptr() not in storages:
+            storages[own.data_ptr()] = torch.UntypedStorage(own.nbytes()).copy_(own) if on_copies else own
+        host = torch.empty(0, dtype=tensor.dtype, device="cpu")
+        return host.set_(storages[own.data_ptr()], tensor.storage_offset(), tensor.shape, tensor.stride())
+
+    with _disable_current_modes():
+        launch = TritonLaunch(compiled, grid, on_host)
+        for (name, kind), value in zip(compiled.src.signature.items(), arguments, strict=True):
+            launch.add(name, kind, value)
+    # A view may be read past its ends, as far as its storage goes.
+    names = {address: name for name, address, _ in reversed(launch.tensors)}
+    whole = [(names.get(own.data_ptr(), "memory"), own.data_ptr(), own.nbytes()) for own in (*storages.values(), *_addressed)]
+    report = _engine.simulate_launch(f"{compiled.name}.ptx", launch.text(), [*launch.tensors, *whole])
+    if _watches:
+        _watches[-1].append(report)
+    if not on_copies:
+        report.raise_unless_clean()
+
+
+def _launch_on_simulator(compiled: Any, x: int, y: int, z: int, *rest: Any) -> None:
+    from triton.runtime import _allocation
+
+    # As on a GPU, this fails if the program has set no allocator.
+    if size := compiled.metadata.global_scratch_size:
+        _allocation._allocator.get()(size * x * y * z, compiled.metadata.global_scratch_align, 0)
+    _simulate(compiled, (x, y, z), rest[_LAUNCHER_ARGUMENTS:], on_copies=False)
+
+
+class _Driver:
+    """What Triton's runtime asks of a GPU."""
+
+    def __init__(self, card: _engine.CheckOptions) -> None:
+        self._card, self.utils = card, self
+
+    def get_current_target(self) -> Any:
+        from triton.backends.compiler import GPUTarget
+
+        return GPUTarget("cuda", self._card.capability, 32)
+
+    def get_current_device(self) -> int:
+        return 0
+
+    def get_current_stream(self, _: Any = None) -> int:
+        return 0
+
+    def get_active_torch_device(self) -> torch.device:
+        return GPU
+
+    def get_device_properties(self, _: Any) -> dict[str, int]:
+        card = self._card
+        facts = {"max_shared_mem": card.shared_bytes, "multiprocessor_count": card.multiprocessors}
+        return facts | {"max_num_regs": 65536, "warpSize": 32}
+
+    def launcher_cls(self, *_: Any) -> None:
+        return None
+
+    def load_binary(self, *_: Any) -> tuple[Any, ...]:
+        """The module, the function, its registers and spills, and the most threads."""
+        return self, self, _STAND_IN_REGISTERS, 0, 1024
+
+
+def _tune_by_shapes(run: Callable[..., Any]) -> Callable[..., Any]:
+    """Any configuration may win on a GPU, so each set of shapes gets one of its own: always the same one, and of those
+    that fit. Like a real trial, choosing it launches the kernel once more."""
+
+    def tuned(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+        shapes = repr([tuple(value.shape) for value in (*args, *kwargs.values()) if isinstance(value, torch.Tensor)])
+        tuner.cache, tuner.cache_results = vars(tuner).setdefault("caches", {}).setdefault(shapes, {}), False
+        tried = []
+
+        def prune(given: dict[str, Any]) -> list[Any]:
+            configs = list(type(tuner).prune_configs(tuner, given))
+            first = zlib.crc32(shapes.encode()) // 7 % len(configs)
+            return configs[first:] + configs[:first]
+
+        def bench(call: Callable[[], None], **_: Any) -> list[float]:
+            if tried:
+                return [math.inf] * 3
+            call()
+            tried.append(call)
+            return [0.0] * 3
+
+        tuner.prune_configs, tuner.do_bench = prune, bench
+        return run(tuner, *args, **kwargs)
+
+    return tuned
+
+
+def simulate_triton(card: _engine.CheckOptions) -> None:
+    """For the rest of this process, which has no GPU."""
+    from triton.compiler import CompiledKernel
+    from triton.runtime import Autotuner, driver
+
+    def run(compiled: Any) -> Callable[..., None]:
+        compiled._init_handles()
+        return functools.partial(_launch_on_simulator, compiled)
+
+    driver.set_active(_Driver(card))
+    CompiledKernel.run = property(run)
+    Autotuner.run = _tune_by_shapes(Autotuner.run)
+    on_address_taken(lambda tensor: _addressed.add(tensor.untyped_storage()))
+
+
+@contextlib.contextmanager
+def _shadowing_gpu() -> Iterator[None]:
+    from triton.compiler import CompiledKernel
+    from triton.runtime import Autotuner
+
+    on_gpu, bench = CompiledKernel.run, Autotuner._bench
+
+    def run(compiled: Any, x: int, y: int, z: int, *rest: Any) -> Any:
+        if CompiledKernel.run is not on_gpu:
+            _simulate(compiled, (x, y, z), rest[_LAUNCHER_ARGUMENTS:], on_copies=True)
+        return on_gpu.__get__(compiled)(x, y, z, *rest)
+
+    shadowed = property(lambda compiled: functools.partial(run, compiled))
+
+    # An autotuner launches each configuration thousands of times.
+    def bench_on_gpu(*args: Any, **kwargs: Any) -> Any:
+        CompiledKernel.run = on_gpu
+        try:
+            return bench(*args, **kwargs)
+        finally:
+            CompiledKernel.run = shadowed
+
+    CompiledKernel.run, Autotuner._bench = shadowed, bench_on_gpu
+    try:
+        yield
+    finally:
+        CompiledKernel.run, Autotuner._bench = on_gpu, bench
+
+
+@contextlib.contextmanager
+def noting_launches(report: CallReport, beside_gpu: bool) -> Iterator[None]:
+    """Puts what the simulator sees meanwhile in `report`. A hazard is raised even if the candidate has caught it."""
+    seen: list[CheckReport] = []
+    _watches.append(seen)
+    try:
+        with _shadowing_gpu() if beside_gpu else contextlib.nullcontext():
+            yield
+    finally:
+        _watches.pop()
+        _engine.add_simulated(report, seen, beside_gpu)
