@@ -19,15 +19,16 @@ void bind_confine(nb::module_& module) {
   module.def("add_module_folder", add_module_folder);
   module.def("own_source", own_source);
   module.def("included_names", included_names);
-  module.def("run_confined", [](const std::vector<std::string>& command, const std::vector<std::string>& variables,
-                                const Limits& limits) -> std::optional<nb::bytes> {
-    std::optional<std::string> message;
-    {
-      const nb::gil_scoped_release released;
-      message = run_confined(command, variables, limits);
-    }
-    return message ? std::optional(nb::bytes(message->data(), message->size())) : std::nullopt;
-  });
+  module.def("run_confined",
+             [](const std::vector<std::string>& command, const std::vector<std::string>& variables,
+                const Limits& limits) -> std::optional<nb::bytes> {
+               std::optional<std::string> message;
+               {
+                 const nb::gil_scoped_release released;
+                 message = run_confined(command, variables, limits);
+               }
+               return message ? std::optional(nb::bytes(message->data(), message->size())) : std::nullopt;
+             });
   module.def("tell_parent", parent::send);
   module.def("confinement_mechanisms", [] {
     std::vector<std::string_view> names;

@@ -58,13 +58,23 @@ void bind_index(nb::module_& module) {
   using Binary = Index (*)(const Index&, const Index&);
   nb::class_<Index> index(module, "Index");
   index.def(nb::init_implicit<int64_t>())
-      .def_static("variable", [](std::string name, int64_t low, int64_t high) { return Index::variable(std::move(name), {low, high}); })
+      .def_static("variable",
+                  [](std::string name, int64_t low, int64_t high) {
+                    return Index::variable(std::move(name), {low, high});
+                  })
       .def_prop_ro("value", [](const Index& x) { return x.is_constant() ? std::optional(x.constant()) : std::nullopt; })
       .def("__str__", &Index::text);
-  const std::pair<const char*, Binary> operations[] = {
-      {"__add__", operator+}, {"__sub__", operator-}, {"__mul__", operator*}, {"__floordiv__", operator/},
-      {"__mod__", operator%}, {"__and__", both},      {"__or__", either},     {"min", min},
-      {"max", max},           {"less", less},         {"equal", equal}};
+  const std::pair<const char*, Binary> operations[] = {{"__add__", operator+ },
+                                                        {"__sub__", operator- },
+                                                         {"__mul__", operator* },
+                                                          {"__floordiv__", operator/ },
+                                                           {"__mod__", operator% },
+                                                            {"__and__", both},
+                                                            {"__or__", either},
+                                                            {"min", min},
+                                                            {"max", max},
+                                                            {"less", less},
+                                                            {"equal", equal}};
   for (const auto& [name, operation] : operations) index.def(name, operation);
 }
 

@@ -10,7 +10,8 @@ std::shared_ptr<nb::object> held(nb::object object);
 
 std::string message_of(const nb::python_error& error);
 
-/// Calls into Python with its lock. An exception there becomes Undecided or a KernelFault if it is that, and an InputError otherwise.
+/// Calls into Python with its lock. An exception there becomes Undecided or a KernelFault if it is that, and an
+/// InputError otherwise.
 template <class Action>
 auto blaming_python(Action action) {
   const nb::gil_scoped_acquire acquired;
@@ -19,7 +20,8 @@ auto blaming_python(Action action) {
   } catch (const nb::python_error& error) {
     if (error.matches(PyExc_KeyboardInterrupt)) throw;
     if (error.matches(nb::module_::import_("warpsmith._engine").attr("Undecided"))) throw Undecided(message_of(error));
-    if (error.matches(nb::module_::import_("warpsmith._engine").attr("KernelFault"))) throw KernelFault(message_of(error));
+    if (error.matches(nb::module_::import_("warpsmith._engine").attr("KernelFault")))
+      throw KernelFault(message_of(error));
     throw InputError(message_of(error));
   }
 }

@@ -28,7 +28,8 @@ void bind_verdict(nb::module_& module) {
   nb::class_<InputRule>(module, "InputRule")
       .def_rw("scale", &InputRule::scale)
       .def_rw("weight", &InputRule::weight)
-      .def_prop_ro("highest", [](const InputRule& rule) { return rule.range ? std::optional(rule.range->high) : std::nullopt; })
+      .def_prop_ro("highest",
+                   [](const InputRule& rule) { return rule.range ? std::optional(rule.range->high) : std::nullopt; })
       .def_prop_rw(
           "address", [](const InputRule& rule) { return reinterpret_cast<uintptr_t>(rule.data); },
           [](InputRule& rule, uintptr_t address) { rule.data = reinterpret_cast<const void*>(address); });

@@ -106,7 +106,9 @@ def compile_graph(
     if substituted.writes_unseen or _needs_aot_autograd(module, example_inputs):
         run, checks = _through_aot_autograd(module, example_inputs, parsed)
     else:
-        versions = BySwitches(functools.partial(specializing, module, parsed, _weights(example_inputs), unknowns=Unknowns(module)))
+        versions = BySwitches(
+            functools.partial(specializing, module, parsed, _weights(example_inputs), unknowns=Unknowns(module))
+        )
         by_offsets, checks = assumptions.reads_offsets(module), []
 
         def run(*arguments: Any) -> Any:
@@ -179,7 +181,9 @@ def _compile_backward(options: Options, traced: fx.GraphModule, _: Sequence[Any]
     names = [node.name for node in placeholders(traced)]
     expiring = [place for place, name in enumerate(names) if not name.startswith("primals")]
     tangents = [place for place, name in enumerate(names) if name.startswith("tangents")]
-    versions = BySwitches(functools.partial(specializing, traced, options, expiring=expiring, unknowns=Unknowns(traced)))
+    versions = BySwitches(
+        functools.partial(specializing, traced, options, expiring=expiring, unknowns=Unknowns(traced))
+    )
     in_pytorch = _whole_in_pytorch(traced, options)
 
     def run(arguments: list[Any]) -> Any:
@@ -241,7 +245,11 @@ def _needs_aot_autograd(module: fx.GraphModule, example_inputs: Sequence[Any]) -
 
 
 def specializing(
-    module: Callable[..., Any], options: Options, weights: Iterable[int] = (), expiring: Sequence[int] = (), unknowns: Unknowns | None = None
+    module: Callable[..., Any],
+    options: Options,
+    weights: Iterable[int] = (),
+    expiring: Sequence[int] = (),
+    unknowns: Unknowns | None = None,
 ) -> Dispatcher:
     """`module` as a function that gives its flattened results, and is traced and compiled for each new signature.
     The arguments at the places `weights` are verified with their own values. Nothing else is likely to hold those at
@@ -301,7 +309,9 @@ def _places_in_only_part(module: fx.GraphModule, partition: Partition) -> list[i
         return None
     part, places = partition.parts[0], {node: place for place, node in enumerate(placeholders(module))}
     direct = all(node in places and node.meta["val"].device == partition.device for node in part.inputs)
-    return [places[node] for node in (*part.inputs, *part.sizes)] if direct and part.outputs == results(module) else None
+    return (
+        [places[node] for node in (*part.inputs, *part.sizes)] if direct and part.outputs == results(module) else None
+    )
 
 
 def _with_mutations(function: Callable[..., Any], mutated: Sequence[int]) -> Callable[..., Any]:
@@ -336,17 +346,26 @@ class _Compiled:
     """One trace, cut into parts. With `sizes`, it serves every call that meets their guards."""
 
     def __init__(
-        self, options: Options, weights: frozenset[int], expiring: Sequence[int], traced: Trace, sizes: Sizes | None = None
+        self,
+        options: Options,
+        weights: frozenset[int],
+        expiring: Sequence[int],
+        traced: Trace,
+        sizes: Sizes | None = None,
     ) -> None:
         module, self._mutated = traced.module, traced.mutated
         self._compiler = None
         if (device := _device_of(module, options)) is None:
-            _report([Fallback("the whole graph", 'its tensors are not on a GPU; "device": "sim" simulates one')], options)
+            _report(
+                [Fallback("the whole graph", 'its tensors are not on a GPU; "device": "sim" simulates one')], options
+            )
             return
         given = placeholders(module)
         made = [node for node in module.graph.nodes if node.op != "placeholder"]
         freed = {*made, *(given[place] for place in expiring)} if expiring else set()
-        self._compiler = compiler = _Compiler(device, options, {x for n, x in enumerate(given) if n in weights}, freed, sizes)
+        self._compiler = compiler = _Compiler(
+            device, options, {x for n, x in enumerate(given) if n in weights}, freed, sizes
+        )
         prefer: Callable[[fx.Node], str | None] | None = None
         if torch.are_deterministic_algorithms_enabled():
             prefer = nondeterministic
@@ -434,7 +453,9 @@ class _Compiler:
             self._exact[key] = self._tune_exactly(part.at(values), examples, kept, options)
         return self._exact[key]
 
-    def _tune_exactly(self, part: Part, examples: Sequence[torch.Tensor], kept: list[bool], options: TuneOptions) -> Tuned | None:
+    def _tune_exactly(
+        self, part: Part, examples: Sequence[torch.Tensor], kept: list[bool], options: TuneOptions
+    ) -> Tuned | None:
         graph = part.graph(examples, self._tf32)
         options.rules = rules_from(graph, examples, kept, lend=True)
         tuned = tune(graph, part.module, self._device, options)

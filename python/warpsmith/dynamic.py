@@ -80,7 +80,9 @@ class Dynamic(Generic[Compiled]):
     the first length is a symbol at first, and any other once it has had two values. Unknowns that have always been
     equal, like the lengths of each layer's cache, share a symbol."""
 
-    def __init__(self, module: Callable[..., Any], unknowns: Unknowns, compile: Callable[[Trace, Sizes], Compiled]) -> None:
+    def __init__(
+        self, module: Callable[..., Any], unknowns: Unknowns, compile: Callable[[Trace, Sizes], Compiled]
+    ) -> None:
         self._module, self._unknowns, self._compile = module, unknowns, compile
         self._seen: dict[Any, tuple[int, ...]] = dict.fromkeys(unknowns.places, ())
         self._traces: list[_Traced[Compiled]] = []
@@ -112,7 +114,9 @@ class Dynamic(Generic[Compiled]):
             self._seen[unknown] += (numbers[place][n],)
         varying = [x for x, seen in self._seen.items() if unknowns.have_changed or len(set(seen)) > 1]
         shared: dict[tuple[int, ...], Any] = {}
-        for unknown in sorted(varying or [*unknowns.lengths, *unknowns.places][:1], key=lambda x: x not in unknowns.lengths):
+        for unknown in sorted(
+            varying or [*unknowns.lengths, *unknowns.places][:1], key=lambda x: x not in unknowns.lengths
+        ):
             if (seen := self._seen[unknown]) not in shared:
                 shared[seen] = sizes.add(str(unknown), seen[-1], unknown in unknowns.lengths)
                 places += [unknowns.places[unknown]] if isinstance(shared[seen], torch.SymInt) else []

@@ -112,7 +112,10 @@ class Formulas:
             return self.of(formula.args[0]), self.of(formula.args[1])
         if name == "Mul" and len(formula.args) == 2 and formula.args[0].is_Float:
             factor, other = Fraction(float(formula.args[0])), formula.args[1]
-            if max(abs(factor.numerator), factor.denominator) <= _LARGEST_EXACT_PART and type(other).__name__ == "ToFloat":
+            if (
+                max(abs(factor.numerator), factor.denominator) <= _LARGEST_EXACT_PART
+                and type(other).__name__ == "ToFloat"
+            ):
                 return self.of(other.args[0]) * Index(factor.numerator), Index(factor.denominator)
         raise Unsupported("it is not a ratio")
 

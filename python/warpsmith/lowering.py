@@ -184,7 +184,9 @@ class _Lowering:
                 raise Unsupported(f"an operand is {description}")
         given = [leaf.meta["val"] if isinstance(leaf, fx.Node) else leaf for leaf in leaves]
         module = _decomposition(op, structure, given, next(fake for fake in fakes if fake is not None).fake_mode)
-        arguments = [values[x] if isinstance(x, fx.Node) else x for x in leaves if isinstance(x, fx.Node) or is_symbolic(x)]
+        arguments = [
+            values[x] if isinstance(x, fx.Node) else x for x in leaves if isinstance(x, fx.Node) or is_symbolic(x)
+        ]
         lowered = self.module(module, arguments, depth + 1)
         for fake, result in zip(fakes, results(module), strict=True):
             if fake is not None and (obstacle(fake) or result is None or _type(result.meta["val"]) != _type(fake)):
@@ -242,9 +244,13 @@ def _decomposition(op: OpOverload, structure: pytree.TreeSpec, leaves: list[Any]
 
 
 @functools.lru_cache(maxsize=1024)
-def _fixed_decomposition(op: OpOverload, structure: pytree.TreeSpec, leaves: tuple[Any, ...], _key: str) -> fx.GraphModule:
+def _fixed_decomposition(
+    op: OpOverload, structure: pytree.TreeSpec, leaves: tuple[Any, ...], _key: str
+) -> fx.GraphModule:
     mode = new_fake_mode()
-    return _traced_decomposition(op, structure, [fake_tensor(mode, *x) if isinstance(x, _Layout) else x for x in leaves], mode)
+    return _traced_decomposition(
+        op, structure, [fake_tensor(mode, *x) if isinstance(x, _Layout) else x for x in leaves], mode
+    )
 
 
 def _traced_decomposition(op: OpOverload, structure: pytree.TreeSpec, leaves: list[Any], mode: Any) -> fx.GraphModule:

@@ -100,7 +100,11 @@ def check(
 
 @server.tool()
 def judge(
-    problem: str, candidate: str, shapes: Literal["any", "fixed", "reduced"] = "any", quick: bool = False, device: Device = "auto"
+    problem: str,
+    candidate: str,
+    shapes: Literal["any", "fixed", "reduced"] = "any",
+    quick: bool = False,
+    device: Device = "auto",
 ) -> Found:
     """Gives the verdict on a candidate file (.cu, .ptx, .py with ModelNew, or a schedule), and its time on a GPU."""
     return _command("judge", [problem, candidate], shapes=shapes, quick=quick, device=device)

@@ -181,14 +181,18 @@ def _source_at(problem: Problem, model: Model, values: dict[str, int], examples:
         ports = [(spec.name, spec.dtype, len(spec.shape)) for spec in (*each.graph.inputs, *each.graph.outputs)]
         return [ports, each.result_structure, [repr(x) for x in each.result_leaves if not torch.is_tensor(x)]]
 
-    if outline(traced) != outline(problem) or not all(map(torch.equal, traced.constants.values(), problem.constants.values())):
+    if outline(traced) != outline(problem) or not all(
+        map(torch.equal, traced.constants.values(), problem.constants.values())
+    ):
         raise Unsupported(f"{problem.name}: its inputs, results or constant tensors change with the sizes")
     assert traced.sized_graph is not None
     source = Source(sizes, roles, traced.sized_graph, lambda _: traced.as_function(model), examples)
     if ties := [tie for symbol in sizes.symbols if (tie := sizes.tie_of(symbol))]:
         raise Unsupported(f"{problem.name} holds only where {ties[0]}; declare those dimensions with one Dim")
     if source.other_guards:
-        raise Unsupported(f"{problem.name} holds only where {sizes.text_of(source.other_guards[0])}, which a launcher can't check")
+        raise Unsupported(
+            f"{problem.name} holds only where {sizes.text_of(source.other_guards[0])}, which a launcher can't check"
+        )
     return source
 
 

@@ -64,14 +64,18 @@ class Part:
         inputs = [spec_of(f"in{n}", argument) for n, argument in enumerate(arguments)]
         return lower(self.module, inputs, [f"out{n}" for n in range(len(self.outputs))], tf32)
 
-    def sized_graph(self, arguments: Sequence[torch.Tensor], values: Sequence[int], tf32: Tf32, formulas: Formulas) -> Graph:
+    def sized_graph(
+        self, arguments: Sequence[torch.Tensor], values: Sequence[int], tf32: Tf32, formulas: Formulas
+    ) -> Graph:
         """For any sizes, with the axes in the order that they have in `arguments`, whose sizes are `values`."""
         named, strides = dict(zip(size_arguments(self.module.graph), values, strict=True)), []
         for node, argument in zip(self.inputs, arguments, strict=True):
             fake = node.meta["val"]
             shape, traced = ([value_at(formula_of(x), named) for x in each] for each in (fake.shape, fake.stride()))
             as_traced = shape == list(argument.shape) and same_strides(shape, traced, argument.stride())
-            if fake.dtype != argument.dtype or not (as_traced or (shape == list(argument.shape) and is_dense(argument))):
+            if fake.dtype != argument.dtype or not (
+                as_traced or (shape == list(argument.shape) and is_dense(argument))
+            ):
                 raise InputError(f"{node.name} does not lie in memory as it was traced")
             strides.append(fake.stride() if as_traced else dense_strides(fake.shape, argument.stride()))
         inputs = [spec_of(f"in{n}", argument) for n, argument in enumerate(arguments)]
@@ -187,7 +191,11 @@ class Partition:
 
     def _is_constant(self, node: fx.Node) -> bool:
         repeated = self._kinds[node] is _Kind.REPEATED
-        return node.op == "get_attr" or is_symbolic(node.meta.get("val")) or (repeated and all(map(self._is_constant, node.all_input_nodes)))
+        return (
+            node.op == "get_attr"
+            or is_symbolic(node.meta.get("val"))
+            or (repeated and all(map(self._is_constant, node.all_input_nodes)))
+        )
 
     def _detach_blanks(self, node: fx.Node, reads: list[fx.Node], blank_results: list[int]) -> None:
         """Operands that an operator never reads, and results that it never writes, need no place in a part."""
@@ -304,7 +312,9 @@ class Partition:
         places = {result: place for place, result in enumerate(results(self._module)) if isinstance(result, fx.Node)}
         outputs.sort(key=lambda node: places.get(node, len(self._kinds)))
         graph.output([copies[node] for node in outputs])
-        fakes = pytree.tree_leaves([node.meta.get("val") for node in graph.nodes if "symbol" not in node.meta or node.users])
+        fakes = pytree.tree_leaves(
+            [node.meta.get("val") for node in graph.nodes if "symbol" not in node.meta or node.users]
+        )
         used = symbols_in([fakes, [x.storage_offset() for x in fakes if not obstacle(x)]]) if arguments else set()
         sizes = [node for symbol, node in arguments.items() if symbol in used or copies[node].users]
         for node in set(arguments.values()) - set(sizes):

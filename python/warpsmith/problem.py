@@ -163,7 +163,14 @@ def from_callable(model: Model, example_inputs: Sequence[Any] | torch.Tensor, na
     return trace_problem(name, Source(name, lambda: model, lambda: inputs), model, inputs, device)
 
 
-def trace_problem(name: str, source: Source, model: Model, inputs: Sequence[Any], device: torch.device, symbolic: FakeTensorMode | None = None) -> Problem:
+def trace_problem(
+    name: str,
+    source: Source,
+    model: Model,
+    inputs: Sequence[Any],
+    device: torch.device,
+    symbolic: FakeTensorMode | None = None,
+) -> Problem:
     """The tensors of `model` and `inputs` may be fake, and on any device. Those of the mode `symbolic` have sizes."""
     mode, tf32, dropout = symbolic or new_fake_mode(), Tf32.current(), WithoutDropout()
     leaves, structure = pytree.tree_flatten(tuple(inputs))
@@ -187,7 +194,9 @@ def trace_problem(name: str, source: Source, model: Model, inputs: Sequence[Any]
     mutated = [names[place] for place in traced.mutated]
     returned = results(module)[: traced.result_structure.num_leaves]
     if numbers := [x.meta["val"] for x in returned if isinstance(x, fx.Node) and is_symbolic(x.meta["val"])]:
-        raise InputError(f"{source.origin}: the model returns a {type(hint(numbers[0])).__name__} that depends on a size")
+        raise InputError(
+            f"{source.origin}: the model returns a {type(hint(numbers[0])).__name__} that depends on a size"
+        )
     tensor_count = sum(isinstance(leaf, fx.Node) for leaf in returned)
     if tensor_count + len(mutated) == 0:
         raise InputError(f"{source.origin}: the model returns no tensor")
@@ -220,7 +229,9 @@ def trace_problem(name: str, source: Source, model: Model, inputs: Sequence[Any]
         partition=partition if fallbacks else None,
         result_leaves=[leaf.meta["val"] if isinstance(leaf, fx.Node) else leaf for leaf in returned],
         result_structure=traced.result_structure,
-        sized_graph=functools.partial(lower, module, graphs[0].inputs, output_names, tf32) if symbolic and graphs else None,
+        sized_graph=functools.partial(lower, module, graphs[0].inputs, output_names, tf32)
+        if symbolic and graphs
+        else None,
     )
 
 

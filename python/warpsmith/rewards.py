@@ -63,11 +63,19 @@ class Reward:
         ray: str | None = None,
     ) -> None:
         if level not in ("quick", "full") or shapes not in ("any", "fixed", "reduced") or not timeout > 0:
-            raise InputError("the level is quick or full, shapes are any, fixed or reduced, and the timeout is above zero")
+            raise InputError(
+                "the level is quick or full, shapes are any, fixed or reduced, and the timeout is above zero"
+            )
         _engine.check_reward_options(structure, trust_python)
         self._weights = structure, trust_python
         self._place = device, workers, ray
-        self._options = Options(level == "quick", shapes == "fixed", reduced_shapes=shapes == "reduced", timeout=timeout, profile=structure > 0)
+        self._options = Options(
+            level == "quick",
+            shapes == "fixed",
+            reduced_shapes=shapes == "reduced",
+            timeout=timeout,
+            profile=structure > 0,
+        )
         self._judges: Judges | None = None
         self._lock = threading.Lock()
 

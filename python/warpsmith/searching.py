@@ -106,7 +106,9 @@ class Start:
         for name, value in given.items():
             setattr(settings, name, value)
         if run is None:
-            identity = repr([brief.key, _engine.judge_version(), self.device.simulated, proposer, sorted(given.items())])
+            identity = repr(
+                [brief.key, _engine.judge_version(), self.device.simulated, proposer, sorted(given.items())]
+            )
             run = os.path.join(
                 _engine.cache_directory(), "runs", f"{hashlib.sha256(identity.encode()).hexdigest()[:16]}.jsonl"
             )

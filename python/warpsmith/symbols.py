@@ -113,7 +113,9 @@ class Sizes:
         # Lowering may add guards, so their number dates the check.
         guards = self._guards()
         if self._check is None or self._check[0] != len(guards):
-            ranges = [f"{low} <= {symbol} <= {high}" for symbol in self.symbols for low, high in [self.range_of(symbol)]]
+            ranges = [
+                f"{low} <= {symbol} <= {high}" for symbol in self.symbols for low, high in [self.range_of(symbol)]
+            ]
             text = " and ".join([*ranges, *(f"({python_text(guard)})" for guard in guards), "True"])
             self._check = len(guards), python_function(self.symbols, text)
         return bool(self._check[1](*values))

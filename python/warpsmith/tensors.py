@@ -66,7 +66,9 @@ def empty(spec: TensorSpec, device: torch.device) -> torch.Tensor:
 def is_dense(tensor: torch.Tensor) -> bool:
     """Whether its elements fill a span of memory, each in a place of its own."""
     span = 1
-    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True), key=lambda axis: tuple(map(hint, axis))):
+    for stride, size in sorted(
+        zip(tensor.stride(), tensor.shape, strict=True), key=lambda axis: tuple(map(hint, axis))
+    ):
         if size != 1 and stride != span:
             return bool(tensor.numel() == 0)
         span *= size

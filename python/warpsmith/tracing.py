@@ -127,8 +127,14 @@ def at_sizes(module: fx.GraphModule, values: Sequence[int]) -> fx.GraphModule:
     def fixed(value: Any) -> Any:
         if isinstance(value, list | tuple):
             return [fixed(item) for item in value]
-        if isinstance(value, torch.Tensor) and not obstacle(value) and symbols.symbols_in([value, value.storage_offset()]):
-            return fake_tensor(mode, *fixed([value.shape, value.stride(), value.storage_offset()]), value.dtype, value.device)
+        if (
+            isinstance(value, torch.Tensor)
+            and not obstacle(value)
+            and symbols.symbols_in([value, value.storage_offset()])
+        ):
+            return fake_tensor(
+                mode, *fixed([value.shape, value.stride(), value.storage_offset()]), value.dtype, value.device
+            )
         return symbols.value_at(symbols.formula_of(value), named) if is_symbolic(value) else value
 
     graph, copies = fx.Graph(), dict[fx.Node, Any]()
@@ -177,7 +183,9 @@ def _restore_strides(module: fx.GraphModule, eager_results: list[Any]) -> None:
                 continue
             if not same_strides(eager.shape, eager.stride(), node.meta["val"].stride()):
                 layout = {"dtype": eager.dtype, "device": eager.device}
-                blank = add_call(module.graph, eager, aten.empty_strided.default, [*eager.shape], eager.stride(), **layout)
+                blank = add_call(
+                    module.graph, eager, aten.empty_strided.default, [*eager.shape], eager.stride(), **layout
+                )
                 returned[place] = add_call(module.graph, eager, aten.copy.default, blank, node)
     module.graph.output_node().args = (returned,)
 

@@ -91,7 +91,10 @@ class TritonLaunch:
     """The launch line that stands for a call of Triton's own launcher. `on_host` gives the tensor to use for each."""
 
     def __init__(
-        self, compiled: Any, grid: Sequence[int], on_host: Callable[[torch.Tensor], torch.Tensor] = lambda tensor: tensor
+        self,
+        compiled: Any,
+        grid: Sequence[int],
+        on_host: Callable[[torch.Tensor], torch.Tensor] = lambda tensor: tensor,
     ) -> None:
         if not isinstance(grid, Sequence) or not 1 <= len(grid) <= 3:
             raise InputError(f"a grid is a tuple of one to three sizes, not {grid!r}")

@@ -23,7 +23,7 @@ from warpsmith.judging.subject import Subject
 from warpsmith.problem import Model, state_of
 from warpsmith.running import torch_device
 from warpsmith.tensors import DTYPES
-from warpsmith.triton_check import _compile, TritonLaunch, _listed
+from warpsmith.triton_check import TritonLaunch, _compile, _listed
 from warpsmith.triton_problems import Launch, adopt_kernels, recording
 from warpsmith.user_code import blamed_on
 

@@ -48,7 +48,8 @@ class Pool {
         axis.size = axis.stride = axis.input / axis.output;
       } else {
         axis.adaptive = true;
-        axis.size = ceil_div(axis.input + axis.output - std::gcd(common_factor(axis.input), common_factor(axis.output)), axis.output);
+        axis.size = ceil_div(axis.input + axis.output - std::gcd(common_factor(axis.input), common_factor(axis.output)),
+                             axis.output);
       }
     }
   }
@@ -124,8 +125,9 @@ class Pool {
       const PoolAxis& axis = axes_[d];
       const Index start = axis.start(at[leading_ + d]);
       // A window that holds only minus infinity chooses its first tap, which may be padding.
-      const Tensor along = maximum(tap.number(start) + scaled(map(Op::Remainder, tap, tap.number(axis.size)), axis.dilation),
-                                   tap.number(max(start, start % axis.dilation)));
+      const Tensor along =
+          maximum(tap.number(start) + scaled(map(Op::Remainder, tap, tap.number(axis.size)), axis.dilation),
+                  tap.number(max(start, start % axis.dilation)));
       position = position + (plane.is(1) ? along : along * tap.number(plane));
       tap = map(Op::FloorDiv, tap, tap.number(axis.size));
       plane = plane * axis.input;

@@ -93,7 +93,9 @@ class Checker {
     const sim::Kernel& kernel = module.kernel(compiled_.kernel(launch).symbol);
     return {launch.kernel, launch.grid, launch.block,
             sim::run(module, simulated_launch(launch, packed, kernel, {inputs_, outputs_, workspace_}), memory_,
-                     {.step_limit = options_.step_limit, .sample_blocks = options_.sample_blocks, .replicated_loads = options_.replicated_loads})};
+                     {.step_limit = options_.step_limit,
+                      .sample_blocks = options_.sample_blocks,
+                      .replicated_loads = options_.replicated_loads})};
   }
 
   const Compiled& compiled_;

@@ -27,7 +27,8 @@ TensorSpec tensor_from_text(std::string_view text, const std::string& name);
 /// Compiles a `.cu` or `.ptx` text for the simulator, with the launches of its launch lines. What ptxas refuses is an
 /// InputError, since the simulator takes more. PTX that has been `assembled` already is spared that.
 Compiled compile_for_check(const std::string& name, std::string text, const Target& target = {},
-                           std::vector<TensorSpec> inputs = {}, std::vector<TensorSpec> outputs = {}, bool assembled = false);
+                           std::vector<TensorSpec> inputs = {}, std::vector<TensorSpec> outputs = {},
+                           bool assembled = false);
 
 /// Runs the launches with hazard detection, on buffers of its own. Inputs are read-only and outputs start unwritten.
 CheckReport check(const Compiled& compiled, const CheckOptions& options = {});

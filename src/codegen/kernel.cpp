@@ -123,8 +123,8 @@ class KernelWriter : public TensorWriter {
     declare_tile(x.name);
     unrolled(symbol(x.name).axes, [&] {
       if (x.trusted) return line("{} = {};", value(x.name), value(x.value));
-      line("{} = ws::checked_index<{}>({}, {}, {});", value(x.name), index_type({0, x.bound.range().high}), value(x.value), index(x.bound),
-           index(x.guard));
+      line("{} = ws::checked_index<{}>({}, {}, {});", value(x.name), index_type({0, x.bound.range().high}),
+           value(x.value), index(x.bound), index(x.guard));
     });
   }
 

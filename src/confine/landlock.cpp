@@ -29,8 +29,9 @@ struct __attribute__((packed)) PathRule {
 };
 
 /// Not the whole of /proc, which has other processes' command lines.
-constexpr std::array kMachineFacts = {"/proc/cpuinfo", "/proc/meminfo", "/proc/stat",   "/proc/devices",    "/proc/modules",
-                                      "/proc/driver",  "/proc/sys/vm",  "/proc/version", "/proc/filesystems", "/proc/sys/kernel"};
+constexpr std::array kMachineFacts = {"/proc/cpuinfo",     "/proc/meminfo",   "/proc/stat",   "/proc/devices",
+                                      "/proc/modules",     "/proc/driver",    "/proc/sys/vm", "/proc/version",
+                                      "/proc/filesystems", "/proc/sys/kernel"};
 
 /// Gives the descriptor that it opened for `path`, or -1.
 int allow(int ruleset, const std::string& path, uint64_t rights) {

@@ -27,7 +27,8 @@ constexpr int kMostProcesses = 512;
 std::vector<std::string> private_places(const std::string& scratch, const std::string& builds) {
   std::vector<std::string> variables = {"HOME=" + scratch, "TMPDIR=" + scratch, "TORCH_EXTENSIONS_DIR=" + builds,
                                         "WARPSMITH_CACHE_DIR=" + scratch + "/cache", "TORCHINDUCTOR_COMPILE_THREADS=1"};
-  for (const char* name : {"TRITON_CACHE_DIR", "TRITON_HOME", "TORCHINDUCTOR_CACHE_DIR", "TORCH_HOME", "CUDA_CACHE_PATH"})
+  for (const char* name :
+       {"TRITON_CACHE_DIR", "TRITON_HOME", "TORCHINDUCTOR_CACHE_DIR", "TORCH_HOME", "CUDA_CACHE_PATH"})
     variables.push_back(fmt::format("{}={}/cache/{}", name, scratch, name));
   if (const char* home = std::getenv("HOME"); home != nullptr && std::getenv("PYTHONUSERBASE") == nullptr)
     variables.push_back(fmt::format("PYTHONUSERBASE={}/.local", home));
@@ -104,7 +105,8 @@ std::vector<Mechanism> mechanisms_for(bool python) {
   if (!python && chosen == "auto") usable.push_back(Mechanism::None);
   if (usable.empty()) {
     fail<Undecided>(
-        "this machine can't confine the candidate ({}). Set WARPSMITH_CONFINEMENT=none to let it run with all your rights",
+        "this machine can't confine the candidate ({}). Set WARPSMITH_CONFINEMENT=none to let it run with all your "
+        "rights",
         join(obstacles, "; "));
   }
   return usable;

@@ -19,18 +19,52 @@ namespace {
 namespace fs = std::filesystem;
 
 /// What compilers, CUDA and Python need.
-constexpr std::array kPassedVariables = {
-    "PYTHONPYCACHEPREFIX=", "PATH=", "HOME=", "USER=", "LANG=", "LC_", "TMPDIR=", "LD_LIBRARY_PATH=", "CC=", "CXX=",
-    "MAX_JOBS=", "OMP_NUM_THREADS=", "CUDA_", "NVIDIA_", "PYTHONPATH=", "PYTHONHOME=", "PYTHONUSERBASE=",
-    "VIRTUAL_ENV=", "TORCH_", "TORCHINDUCTOR_", "PYTORCH_", "TRITON_", "WARPSMITH_CACHE_DIR=", "WARPSMITH_NVRTC="};
+constexpr std::array kPassedVariables = {"PYTHONPYCACHEPREFIX=",
+                                         "PATH=",
+                                         "HOME=",
+                                         "USER=",
+                                         "LANG=",
+                                         "LC_",
+                                         "TMPDIR=",
+                                         "LD_LIBRARY_PATH=",
+                                         "CC=",
+                                         "CXX=",
+                                         "MAX_JOBS=",
+                                         "OMP_NUM_THREADS=",
+                                         "CUDA_",
+                                         "NVIDIA_",
+                                         "PYTHONPATH=",
+                                         "PYTHONHOME=",
+                                         "PYTHONUSERBASE=",
+                                         "VIRTUAL_ENV=",
+                                         "TORCH_",
+                                         "TORCHINDUCTOR_",
+                                         "PYTORCH_",
+                                         "TRITON_",
+                                         "WARPSMITH_CACHE_DIR=",
+                                         "WARPSMITH_NVRTC="};
 constexpr std::array<std::string_view, 6> kSecretWords = {"KEY", "TOKEN", "SECRET", "PASSW", "AUTH", "CREDENTIAL"};
 
 /// Never the whole of an installation, since /usr/src/app or a project with its environment in it holds users' files.
-constexpr std::array kInstalledParts = {"bin", "sbin", "lib", "lib32", "lib64", "libexec", "include", "share", "nvvm",
-    "targets", "compat", "extras", "pyvenv.cfg", "x86_64-conda-linux-gnu", "aarch64-conda-linux-gnu"};
-constexpr std::array kSystemPaths = {"/etc/ld.so.cache", "/etc/alternatives", "/etc/passwd", "/etc/group",
-    "/etc/nsswitch.conf", "/etc/localtime", "/etc/os-release", "/nix/store", "/gnu/store", "/sys/bus", "/sys/class",
-    "/sys/dev", "/sys/devices", "/sys/module", "/sys/kernel/mm", "/sys/fs/cgroup"};
+constexpr std::array kInstalledParts = {"bin",
+                                        "sbin",
+                                        "lib",
+                                        "lib32",
+                                        "lib64",
+                                        "libexec",
+                                        "include",
+                                        "share",
+                                        "nvvm",
+                                        "targets",
+                                        "compat",
+                                        "extras",
+                                        "pyvenv.cfg",
+                                        "x86_64-conda-linux-gnu",
+                                        "aarch64-conda-linux-gnu"};
+constexpr std::array kSystemPaths = {"/etc/ld.so.cache",   "/etc/alternatives", "/etc/passwd",     "/etc/group",
+                                     "/etc/nsswitch.conf", "/etc/localtime",    "/etc/os-release", "/nix/store",
+                                     "/gnu/store",         "/sys/bus",          "/sys/class",      "/sys/dev",
+                                     "/sys/devices",       "/sys/module",       "/sys/kernel/mm",  "/sys/fs/cgroup"};
 constexpr std::array kDevices = {"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/dxg"};
 
 struct AddedPaths {

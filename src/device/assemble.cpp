@@ -57,8 +57,8 @@ std::string assemble(const Build& build) {
   JitLink::Handle job = nullptr;
   const bool started = api.create(&job, flags.size(), flags.data()) == 0;
   const std::string& text = build.source.text;
-  const bool assembled =
-      started && api.add(job, kPtxInput, text.c_str(), text.size() + 1, build.name.c_str()) == 0 && api.complete(job) == 0;
+  const bool assembled = started && api.add(job, kPtxInput, text.c_str(), text.size() + 1, build.name.c_str()) == 0 &&
+                         api.complete(job) == 0;
   const std::string errors = started ? jit_link_log(job, api.errors_size, api.errors) : "";
   std::string report = assembled ? jit_link_log(job, api.report_size, api.report) : "";
   api.destroy.quietly(&job);

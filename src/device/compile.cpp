@@ -43,7 +43,8 @@ Binary described(Binary binary, const Executable::Source& source) {
   return binary;
 }
 
-Build build_of(const Executable::Source& source, const std::vector<std::string>& kernels, const CompileOptions& options) {
+Build build_of(const Executable::Source& source, const std::vector<std::string>& kernels,
+               const CompileOptions& options) {
   if (source.language == Executable::Source::Language::Ptx) {
     const std::string text = source.text.substr(source.text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
     Build build{source.language, source.name, {text}, kernels};

@@ -59,10 +59,10 @@ struct CompileOptions {
   using Builder = std::function<Binary(const Build&)>;
 
   Target target;
-  bool machine_code = true;  // the simulator needs only PTX, which takes about half the time
-  bool line_info = false;    // source lines in the simulator's findings and in profiles
+  bool machine_code = true;   // the simulator needs only PTX, which takes about half the time
+  bool line_info = false;     // source lines in the simulator's findings and in profiles
   bool assemble_ptx = false;  // ptxas vets a PTX source too, where no driver will
-  Builder builder;           // runs the compiler on what the cache lacks; by default in this process
+  Builder builder;            // runs the compiler on what the cache lacks; by default in this process
   std::string_view cache = "binaries";
 };
 

@@ -13,8 +13,8 @@ struct SourceFile {
   std::string text;
 };
 
-/// The source code that `name` means in the folder `from`, as a path from `folder`. Nothing unless it is under `folder`,
-/// once links are followed, and has the suffix of a source, a header or a module.
+/// The source code that `name` means in the folder `from`, as a path from `folder`. Nothing unless it is under
+/// `folder`, once links are followed, and has the suffix of a source, a header or a module.
 std::optional<std::string> own_source(const std::string& folder, const std::string& from, const std::string& name);
 
 /// The names in all that may be an `#include` in `text`, whatever comment or condition it is in.

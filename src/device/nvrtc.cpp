@@ -105,7 +105,8 @@ class NvrtcJob {
       names.push_back(header.name.c_str());
       texts.push_back(header.text.c_str());
     }
-    check(api_.create(&handle_, build.source.text.c_str(), build.name.c_str(), texts.size(), texts.data(), names.data()));
+    check(
+        api_.create(&handle_, build.source.text.c_str(), build.name.c_str(), texts.size(), texts.data(), names.data()));
     for (const std::string& kernel : build.kernels) api_.add_name(handle_, kernel.c_str());
   }
   ~NvrtcJob() { api_.destroy.quietly(&handle_); }

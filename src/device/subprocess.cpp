@@ -164,7 +164,8 @@ void Subprocess::check_descendants() {
   if (bytes > options_.max_resident_bytes)
     give_up(fmt::format("used more than the limit of {} MiB of memory", options_.max_resident_bytes >> 20));
   // Finding them reads all of /proc, which must stay a small part of the time on a busy machine.
-  next_check_ = start + std::max<Clock::duration>(std::chrono::milliseconds(kPollMilliseconds), 50 * (Clock::now() - start));
+  next_check_ =
+      start + std::max<Clock::duration>(std::chrono::milliseconds(kPollMilliseconds), 50 * (Clock::now() - start));
   next_check_ = std::min(next_check_, start + std::chrono::seconds(1));
 }
 

@@ -65,8 +65,12 @@ std::string formula_text(const Index& formula) {
       const Atom& part = *each.as_atom();
       const std::vector<std::string> calls = {"", "floor_div", "floor_mod", "", "min", "max", "is_negative", "all"};
       const std::string operands = join(part.operands, ", ", formula_text);
-      const bool is_plain = operands == text_of(part.operands) && (part.kind > Atom::Kind::Modulo || part.operands.empty() || part.operands[0].range().low >= 0);
-      product = product * (is_plain ? each : Index::variable(calls[static_cast<int>(part.kind)] + "(" + operands + ")", part.range));
+      const bool is_plain =
+          operands == text_of(part.operands) &&
+          (part.kind > Atom::Kind::Modulo || part.operands.empty() || part.operands[0].range().low >= 0);
+      product =
+          product *
+          (is_plain ? each : Index::variable(calls[static_cast<int>(part.kind)] + "(" + operands + ")", part.range));
     }
     spelt = spelt + product;
   }
@@ -131,7 +135,8 @@ std::string condition_text(const Export::Member& member) {
     parts.push_back(fmt::format("n{0} >= {1} && n{0} <= {2}{3}", parts.size(), range.low, range.high,
                                 place.unit == 1 ? "" : steps));
   }
-  if (!member.condition.is(1)) parts.push_back("(" + formula_text(member.condition.substitute(in_lengths(member))) + ")");
+  if (!member.condition.is(1))
+    parts.push_back("(" + formula_text(member.condition.substitute(in_lengths(member))) + ")");
   return join(parts, " && ");
 }
 

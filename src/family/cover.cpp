@@ -99,7 +99,8 @@ class Cutter {
 std::vector<Span> member_spans(const Span& whole, bool dense) {
   std::vector<Span> spans;
   const Span wide = Span::through(0, {whole.low, whole.high}, Family::kVectorUnit);
-  for (const Span& all : dense && whole.unit == 1 && wide.low < wide.high ? std::vector{wide, whole} : std::vector{whole}) {
+  for (const Span& all :
+       dense&& whole.unit == 1 && wide.low < wide.high ? std::vector{wide, whole} : std::vector{whole}) {
     for (int64_t high = all.high; high >= all.low; high = spans.back().low - all.unit) {
       const int64_t below = high / kMemberSpan;
       spans.push_back(all.within({below < kSmallestBottom || below <= all.low ? all.low : below + 1, high}));
@@ -158,7 +159,8 @@ void Family::add_covering(const Source& source, Box box, const Extents& example)
       if (span.low < span.high) span = Span::through(span.low, {1, span.high}, span.unit);
     }
     built = source.domain.holds(lows) ? source.domain.narrowed(built, lows) : box;
-    for (size_t n = 0; n < box.size(); ++n) built[n] = Span::through(box[n].low, {built[n].low, box[n].high}, box[n].unit);
+    for (size_t n = 0; n < box.size(); ++n)
+      built[n] = Span::through(box[n].low, {built[n].low, box[n].high}, box[n].unit);
     if (built != box) graph = from_where_it_exists(source, built);
     for (size_t n = 0; n < box.size(); ++n) box[n] = box[n].within({built[n].low, built[n].high});
   }
@@ -182,7 +184,8 @@ Tuned Family::cover(const Tracer& trace_at, const std::vector<Range>& ranges, co
       try {
         add_covering(source, box, example);
       } catch (const InputError& error) {
-        fail<Irregular>("{}: no one schedule serves {}: {}", options_.problem, source.domain.describe(box), error.what());
+        fail<Irregular>("{}: no one schedule serves {}: {}", options_.problem, source.domain.describe(box),
+                        error.what());
       }
     }
   }

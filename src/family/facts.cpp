@@ -27,7 +27,9 @@ class Narrowing {
   }
 
  private:
-  bool holds_at(int64_t value) const { return condition_.evaluate([&](const std::string&) { return value; }) != 0; }
+  bool holds_at(int64_t value) const {
+    return condition_.evaluate([&](const std::string&) { return value; }) != 0;
+  }
   bool is_proved(const Span& span) const { return condition_.substitute({{name_, value_in(span, 0)}}).is(1); }
 
   /// Nothing if the condition takes no remainder.

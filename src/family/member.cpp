@@ -18,7 +18,7 @@ namespace {
 // Element steps above which the float64 reference takes too long, on a GPU and for a caller who waits on the simulator.
 constexpr double kMostJudgedSteps = 1e12;
 constexpr double kMostStepsWhileWaiting = 0.03 * kMostSimulatedSteps;
-constexpr double kJudgedCopies = 24;  // of the tensors' bytes, in the reference's float64 intermediates
+constexpr double kJudgedCopies = 24;            // of the tensors' bytes, in the reference's float64 intermediates
 constexpr double kMostBorrowedBytes = 1 << 30;  // from a running program, beyond what its own sizes need
 constexpr int kStepsTriedFromAnEnd = 8;
 
@@ -75,7 +75,8 @@ class MemberMaker {
     const double steps = element_steps(graph);
     const auto bytes = [](const Graph& each) { return static_cast<double>(work_of(each).bytes) * kJudgedCopies; };
     if (!device_->simulated() && bytes(graph) > static_cast<double>(device_->free_bytes())) return false;
-    if (!options_.will_run || !example_) return steps <= (device_->simulated() ? kMostSimulatedSteps / 4 : kMostJudgedSteps);
+    if (!options_.will_run || !example_)
+      return steps <= (device_->simulated() ? kMostSimulatedSteps / 4 : kMostJudgedSteps);
     const Graph own = graph_at(*example_);
     return steps <= std::max(device_->simulated() ? kMostStepsWhileWaiting : kMostJudgedSteps, element_steps(own)) &&
            bytes(graph) <= bytes(own) + kMostBorrowedBytes;

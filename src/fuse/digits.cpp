@@ -117,7 +117,8 @@ std::optional<Axes> distinct_along(const Index& index, const Axes& axes) {
 
 Bindings solve(const Index& index, const Axes& axes, const Index& target) {
   Bindings lowest;
-  for (const Axis& axis : axes) lowest[axis.name] = never_negative(coefficient_of(index, axis.name)) ? 0 : axis.length() - 1;
+  for (const Axis& axis : axes)
+    lowest[axis.name] = never_negative(coefficient_of(index, axis.name)) ? 0 : axis.length() - 1;
   Bindings point;
   Index rest = target - index.substitute(lowest);
   for (const Axis& axis : axes) {

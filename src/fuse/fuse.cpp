@@ -110,7 +110,9 @@ class Fuser {
       // Statistics keep the precision in which they were computed; a product's result is as large as its operands.
       const bool statistic = node.primitive == Primitive::Reduce &&
                              (node.reducer != Reducer::Sum || graph_[node.operands[0]].op != Op::Mul);
-      tensor = add_tensor({{fmt::format("t{}", id), statistic ? compute_type(node.dtype) : node.dtype}, node.shape, lowering.natural_strides(channels_[id])});
+      tensor = add_tensor({{fmt::format("t{}", id), statistic ? compute_type(node.dtype) : node.dtype},
+                           node.shape,
+                           lowering.natural_strides(channels_[id])});
     }
     const bool scatters = node.primitive == Primitive::Scatter && homes_[id] < 0;
     const int group = add_group(lowering.store_into(tensor), scatters);

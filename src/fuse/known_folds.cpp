@@ -26,8 +26,8 @@ std::optional<Graph> on_its_own(const Graph& graph, Node fold) {
     const NodeId id = pending.back();
     pending.pop_back();
     const Node& node = graph[id];
-    if (node.primitive == Primitive::Input || is_float(node.dtype) || needed.size() > kMostKnownNodes || is_sized(node) ||
-        product(graph.extents(id)) > kMostKnownElements)
+    if (node.primitive == Primitive::Input || is_float(node.dtype) || needed.size() > kMostKnownNodes ||
+        is_sized(node) || product(graph.extents(id)) > kMostKnownElements)
       return std::nullopt;
     if (needed.insert(id).second) pending.insert(pending.end(), node.operands.begin(), node.operands.end());
   }

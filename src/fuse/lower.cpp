@@ -229,8 +229,7 @@ Bindings StageLowering::variables(const Node& node, const Point& point, const In
   const size_t first = node.operands.size() - node.bounds.size();
   for (size_t n = 0; n < node.bounds.size(); ++n) {
     if (node.bounds[n].is(0)) fail("an index looks into a dimension of size 0");
-    lookups.push_back(
-        region_.terms.lookup(value_at(node.operands[first + n], point, guard), node.bounds[n], guard));
+    lookups.push_back(region_.terms.lookup(value_at(node.operands[first + n], point, guard), node.bounds[n], guard));
   }
   return at_coordinates(point, lookups);
 }

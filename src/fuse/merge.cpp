@@ -151,7 +151,8 @@ class Merger {
   std::string match_folds(const std::vector<Link>& links, bool reads_result) {
     if (earlier_.rows != later_.rows || earlier_.columns != later_.columns) {
       return fmt::format("it folds {} rows of {}, and this region {} rows of {}", length_of(earlier_.rows).text(),
-                         length_of(earlier_.columns).text(), length_of(later_.rows).text(), length_of(later_.columns).text());
+                         length_of(earlier_.columns).text(), length_of(later_.rows).text(),
+                         length_of(later_.columns).text());
     }
     if (earlier_.has(Term::Kind::Scan) != later_.has(Term::Kind::Scan))
       return "a scan and a reduction need different loops";

@@ -14,7 +14,8 @@ std::optional<Shape> source_strides(const Graph& graph, NodeId id, const SizedTe
   Axes axes;
   Index offset;
   for (size_t d = 0; d < spec.shape.size(); ++d)
-    offset = offset + axes.emplace_back(Axis::of("i" + std::to_string(d), view.shape[d])).index() * spec.sized_strides()[d];
+    offset =
+        offset + axes.emplace_back(Axis::of("i" + std::to_string(d), view.shape[d])).index() * spec.sized_strides()[d];
   const Digits digits = split_into_digits(axes, view.index);
   offset = offset.substitute(digits.values);
   Shape strides(source.size(), 1);

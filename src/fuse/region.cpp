@@ -116,9 +116,10 @@ std::string signature(const Region& region) {
     text += fmt::format("{} {} {}\n", name, size.range().low, size.range().high);
   for (TermId id = 0; id < region.terms.size(); ++id) {
     const Term& t = region.terms[id];
-    text += fmt::format("{} {} ({}) [{}] [{}] {} {} {} {} {} {} {} {} ({})\n", static_cast<int>(t.kind),
-                        name_of(t.dtype), join(t.operands), t.index.text(), t.guard.text(), t.tensor, info(t.op).name,
-                        t.value.real, t.value.integer, t.bound.text(), info(t.reducer).name, t.field, t.tf32, text_of(t.own));
+    text +=
+        fmt::format("{} {} ({}) [{}] [{}] {} {} {} {} {} {} {} {} ({})\n", static_cast<int>(t.kind), name_of(t.dtype),
+                    join(t.operands), t.index.text(), t.guard.text(), t.tensor, info(t.op).name, t.value.real,
+                    t.value.integer, t.bound.text(), info(t.reducer).name, t.field, t.tf32, text_of(t.own));
     if (t.arithmetic != Arithmetic::Free) text += fmt::format("pinned {}\n", static_cast<int>(t.arithmetic));
   }
   for (const Region::Store& store : region.stores) {

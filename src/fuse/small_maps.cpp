@@ -39,7 +39,7 @@ void join_into(Fusion::Part& host, const Fusion::Part& guest) {
 void join_small_maps(Fusion& fusion) {
   std::vector<Fusion::Part> parts;
   std::vector<size_t> ready_at(fusion.tensors.size());  // the place after the last part that writes it
-  std::map<std::string, size_t> latest;                    // small map of each length
+  std::map<std::string, size_t> latest;                 // small map of each length
   const auto can_take = [&](size_t place, const Fusion::Part& guest) {
     const Fusion::Part& host = parts[place];
     return host.region.terms.size() + guest.region.terms.size() <= kMostJoinedTerms &&

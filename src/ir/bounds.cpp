@@ -92,7 +92,9 @@ class Prover {
            holds(rest + slope * variable.range.low) && holds(rest + slope * largest(variable));
   }
 
-  static Index largest(const Atom& variable) { return variable.length.is(0) ? variable.range.high : variable.length - 1; }
+  static Index largest(const Atom& variable) {
+    return variable.length.is(0) ? variable.range.high : variable.length - 1;
+  }
 
   /// Proves rest + slope * atom >= 0.
   bool at_least(const Atom& atom, const Index& slope, const Index& rest) {

@@ -104,9 +104,7 @@ std::vector<Index> coordinates(const Shape& shape) {
   return variables;
 }
 
-Index looked_up(int operand, const Index& extent) {
-  return Index::axis("k" + std::to_string(operand), extent);
-}
+Index looked_up(int operand, const Index& extent) { return Index::axis("k" + std::to_string(operand), extent); }
 
 Bindings at_coordinates(const std::vector<Index>& position, const std::vector<Index>& looked_up) {
   Bindings values;

@@ -26,8 +26,8 @@ int64_t exact(__int128 value) {
 }
 
 bool same_atom(const Atom& a, const Atom& b) {
-  return &a == &b ||
-         (a.hash == b.hash && a.kind == b.kind && a.name == b.name && a.range == b.range && a.operands == b.operands && a.length == b.length);
+  return &a == &b || (a.hash == b.hash && a.kind == b.kind && a.name == b.name && a.range == b.range &&
+                      a.operands == b.operands && a.length == b.length);
 }
 
 Index make_atom(Kind kind, std::vector<Index> operands, Range range, std::string name = {}, const Index& length = 0) {
@@ -213,7 +213,8 @@ Index remainder_of_rest(const Index& a, int64_t divisor) {
 }
 
 void require_divisor(const Index& divisor) {
-  if (!never_negative(divisor) || divisor.range().high < 1) fail("an index is divided by {}, which is not positive", divisor.text());
+  if (!never_negative(divisor) || divisor.range().high < 1)
+    fail("an index is divided by {}, which is not positive", divisor.text());
 }
 
 Index multiply_atoms(const AtomPointer& a, const AtomPointer& b) {
@@ -254,7 +255,8 @@ void require_predicate(const Index& p) {
 
 Index Index::axis(std::string name, const Index& length) {
   const Range range{0, std::max<int64_t>(length.range().high - 1, 0)};
-  return make_atom(Kind::Variable, {}, range, std::move(name), length.is_sized() && length.has_only_sizes() ? length : 0);
+  return make_atom(Kind::Variable, {}, range, std::move(name),
+                   length.is_sized() && length.has_only_sizes() ? length : 0);
 }
 
 Index Index::variable(std::string name, Range range) {

@@ -46,7 +46,8 @@ Monomial content_of(const std::vector<Monomial>& monomials) {
   Monomial content{0, monomials.front().atoms};
   for (Monomial each : monomials) {
     content.factor = std::gcd(content.factor, each.factor);
-    std::erase_if(content.atoms, [&](const Index& atom) { return atom.range().low < 0 || !take_out(each.atoms, atom); });
+    std::erase_if(content.atoms,
+                  [&](const Index& atom) { return atom.range().low < 0 || !take_out(each.atoms, atom); });
   }
   return content;
 }

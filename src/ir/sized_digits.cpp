@@ -125,10 +125,12 @@ std::optional<Index> joined(const Index& sum) {
     if (std::ranges::none_of(multiples, could_be_high) || !never_negative(base - 1)) continue;
 
     const Index above = number / base;
-    if (has_summands(multiples, above, weight)) return sum - low.part * low.factor - above * weight + number * low.factor;
+    if (has_summands(multiples, above, weight))
+      return sum - low.part * low.factor - above * weight + number * low.factor;
     for (const Multiple& high : multiples) {
       const Atom* next = digit(high.part, Atom::Kind::Modulo);
-      if (next == nullptr || high.factor != weight || !has_summands(multiples_in(next->operands[0]), above, 1)) continue;
+      if (next == nullptr || high.factor != weight || !has_summands(multiples_in(next->operands[0]), above, 1))
+        continue;
       const Index both_digits = (number + (next->operands[0] - above) * base) % (base * next->operands[1]);
       if (both_digits.size() < atom->size + next->size)
         return sum - low.part * low.factor - high.part * weight + both_digits * low.factor;

@@ -65,7 +65,8 @@ class Spares {
   std::unique_ptr<Sandbox> take(const Recipe& recipe) {
     const std::lock_guard lock(mutex_);
     Spare spare = std::exchange(spares_[recipe.command], {});
-    if (spare.sandbox && spare.key == key_of(recipe) && spare.sandbox->process->alive()) return std::move(spare.sandbox);
+    if (spare.sandbox && spare.key == key_of(recipe) && spare.sandbox->process->alive())
+      return std::move(spare.sandbox);
     return start(recipe);
   }
 
@@ -113,7 +114,8 @@ class IsolatedCandidate final : public Candidate {
 
   CallReport call(const Arena& arena, bool watch_closely) override {
     send_arena(arena);
-    auto report = ask<CallReport>(encode(Request::Call, arena.signature(), watch_closely, simulates_too_), seconds_for(arena));
+    auto report =
+        ask<CallReport>(encode(Request::Call, arena.signature(), watch_closely, simulates_too_), seconds_for(arena));
     receive_arena(arena, 0);
     report.unconfined = sandbox_->mechanism == Mechanism::None;
     return report;

@@ -78,10 +78,10 @@ Verdict judge(const std::shared_ptr<Device>& device, const Problem& problem, con
       .seed = options.seed.value_or(fresh_seed()),
       .tolerance_scale = options.tolerance_scale};
   if (device->simulated()) {
-    verdict.simulated =
-        !submission.domain.python ? "every block of every launch ran on the simulator"
-        : submission.domain.interpreted ? "its Triton kernels ran on the simulator, and the rest on the CPU"
-                                        : "the candidate ran on the CPU";
+    verdict.simulated = !submission.domain.python ? "every block of every launch ran on the simulator"
+                        : submission.domain.interpreted
+                            ? "its Triton kernels ran on the simulator, and the rest on the CPU"
+                            : "the candidate ran on the CPU";
   }
   for (const Gate& gate : kGates) {
     const char* reason =

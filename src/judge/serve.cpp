@@ -123,9 +123,7 @@ class KernelCandidate final : public ProgramCandidate {
   using Ran = std::shared_ptr<std::vector<std::string>>;
 
   KernelCandidate(const std::shared_ptr<Device>& device, const CandidateFile& file, Ran ran)
-      : ProgramCandidate(device, loader(device, file)),
-        file_(file),
-        ran_(std::move(ran)) {}
+      : ProgramCandidate(device, loader(device, file)), file_(file), ran_(std::move(ran)) {}
 
   void simulate_too(bool on) override { simulates_too_ = on; }
 
@@ -158,7 +156,8 @@ class KernelCandidate final : public ProgramCandidate {
   static Loader loader(const std::shared_ptr<Device>& device, const CandidateFile& file) {
     using Binaries = std::vector<std::shared_ptr<const Binary>>;
     return [device, lines = LaunchLines(source_named(file.name, file.text)),
-            binaries = file.setup.empty() ? Binaries() : decode<Binaries>(file.setup)](const Signature& signature) mutable {
+            binaries =
+                file.setup.empty() ? Binaries() : decode<Binaries>(file.setup)](const Signature& signature) mutable {
       Executable executable = lines.bind(signature.inputs, signature.outputs, device->target());
       if (binaries.empty()) binaries = compile(executable, device->compile_options()).binaries;
       return std::shared_ptr<const Program>(device->load({std::move(executable), binaries}));

@@ -176,9 +176,10 @@ Export export_of(const Tuned& tuned, const Family& family, const Target& target)
     for (const Sizing::Place& place : family.places()) {
       const size_t n = own.rules.size();
       const auto length = [&](int64_t size) { return place.unit * size + place.residue; };
-      own.rules.push_back({family::size_name(n),
-                           {place.input, place.axis, place.unit * member.built[n].unit, length(member.built[n].offset())},
-                           {length(member.served[n].low), length(member.served[n].high)}});
+      own.rules.push_back(
+          {family::size_name(n),
+           {place.input, place.axis, place.unit * member.built[n].unit, length(member.built[n].offset())},
+           {length(member.served[n].low), length(member.served[n].high)}});
     }
     own.sizing.reserve(executable);
     own.compiled = compile(std::move(executable), {target, false});

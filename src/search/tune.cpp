@@ -104,10 +104,11 @@ class Tuner {
   }
 
   std::string key() const {
-    return fmt::format("{} {} {} {} {} level {} {} {} {} {}{}\n{}", kEntryVersion, embedded::judge_version(), device_->simulated(),
-                       device_->target().name, compiler_version(), static_cast<int>(options_.level),
-                       static_cast<bool>(options_.reference), options_.will_run, options_.plans_per_region,
-                       options_.budget_seconds, options_.deterministic ? " deterministic" : "", graph_text_);
+    return fmt::format("{} {} {} {} {} level {} {} {} {} {}{}\n{}", kEntryVersion, embedded::judge_version(),
+                       device_->simulated(), device_->target().name, compiler_version(),
+                       static_cast<int>(options_.level), static_cast<bool>(options_.reference), options_.will_run,
+                       options_.plans_per_region, options_.budget_seconds,
+                       options_.deterministic ? " deterministic" : "", graph_text_);
   }
 
   void keep(const Tuned& tuned, const RaceRecord& record) const {

@@ -82,7 +82,8 @@ std::optional<Shape> strides_of(const Index& offset, const Axes& axes) {
     rebuilt = rebuilt + strides.emplace_back(offset.substitute(next) - start) * axis.index();
   }
   strides.push_back(start);
-  return rebuilt == offset && std::ranges::all_of(strides, &Index::has_only_sizes) ? std::optional(strides) : std::nullopt;
+  return rebuilt == offset && std::ranges::all_of(strides, &Index::has_only_sizes) ? std::optional(strides)
+                                                                                   : std::nullopt;
 }
 
 std::vector<int> fold_levels(const Region& region) {

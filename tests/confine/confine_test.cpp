@@ -25,8 +25,9 @@ class Confined : public testing::TestWithParam<Mechanism> {
 
   /// How a script ends, with its last output. It gets `secret` as $1.
   std::string end_of(const std::string& script, const Limits& limits = {}) const {
-    return error_of<ProcessFailure>(
-        [&] { ConfinedProcess({"/bin/bash", "-c", script, "bash", secret}, GetParam(), limits)->receive(20); });
+    return error_of<ProcessFailure>([&] {
+      ConfinedProcess({"/bin/bash", "-c", script, "bash", secret}, GetParam(), limits)->receive(20);
+    });
   }
 
   const TemporaryFolder folder;
@@ -62,8 +63,8 @@ TEST_P(Confined, KeepsItsBuildFolder) {
 
 TEST_P(Confined, CannotSignalOrReadAnotherProcess) {
   Subprocess other({.arguments = {"/bin/sleep", "987"}});
-  const std::string end =
-      end_of(fmt::format("exec 2>/dev/null; kill -9 {0} || echo refused; cat /proc/{0}/cmdline /proc/{0}/environ", other.id()));
+  const std::string end = end_of(fmt::format(
+      "exec 2>/dev/null; kill -9 {0} || echo refused; cat /proc/{0}/cmdline /proc/{0}/environ", other.id()));
   EXPECT_TRUE(end.ends_with("\nrefused")) << end;
   EXPECT_TRUE(other.alive());
 }
@@ -73,7 +74,8 @@ TEST_P(Confined, EndsAsItsCommandDoesAndLeavesNoProcess) {
   EXPECT_THAT(end_of("kill -ABRT $$"), HasSubstr("crashed with signal 6"));
   std::vector<pid_t> started;
   {
-    ConfinedProcess process({"/bin/bash", "-c", "(setsid sleep 987 &); head -c8 /dev/zero >&3; sleep 987"}, GetParam(), {});
+    ConfinedProcess process({"/bin/bash", "-c", "(setsid sleep 987 &); head -c8 /dev/zero >&3; sleep 987"}, GetParam(),
+                            {});
     process->receive(20);
     started = descendants_of(process->id());
   }

@@ -53,7 +53,8 @@ TEST(Compile, TakesCodeWrittenForNvcc) {
 }
 
 std::string ptx_in(const std::string& folder, const std::string& includes) {
-  const std::string text = "// launch: k<<<1, 1>>>(i32[1])\n" + includes + "\n__global__ void k(int* y) { *y = kValue; }";
+  const std::string text =
+      "// launch: k<<<1, 1>>>(i32[1])\n" + includes + "\n__global__ void k(int* y) { *y = kValue; }";
   return compile(LaunchLines(source_named(folder + "/k.cu", text)).bind(), {.machine_code = false}).binaries[0]->ptx;
 }
 
@@ -73,7 +74,8 @@ TEST(Compile, ReadsOnlyHeadersUnderTheSourcesFolder) {
   const std::string own = folder.path + "/own";
   const std::string outside = '"' + folder.path + "/outside.h\"";
   std::filesystem::create_directory(own);
-  for (const char* name : {"/outside.h", "/own/notes.txt"}) std::ofstream(folder.path + name) << "constexpr int kValue = 1;";
+  for (const char* name : {"/outside.h", "/own/notes.txt"})
+    std::ofstream(folder.path + name) << "constexpr int kValue = 1;";
   std::filesystem::create_symlink("../outside.h", own + "/link.h");
   for (const std::string& includes : std::vector<std::string>{
            "#include " + outside, "#include \"../outside.h\"", "#include \"notes.txt\"", "#include \"link.h\"",
@@ -81,14 +83,16 @@ TEST(Compile, ReadsOnlyHeadersUnderTheSourcesFolder) {
            "# /* */ include " + outside, "/*#*/#include_next " + outside}) {
     EXPECT_THAT(error_of([&] { ptx_in(own, includes); }), HasSubstr("does not compile")) << includes;
   }
-  EXPECT_THAT(ptx_in(own, "#if 0\n#include " + outside + "\n#endif\n// an #include\nconstexpr int kValue = 777;"), HasSubstr("777"));
+  EXPECT_THAT(ptx_in(own, "#if 0\n#include " + outside + "\n#endif\n// an #include\nconstexpr int kValue = 777;"),
+              HasSubstr("777"));
 }
 
 TEST(Compile, HasPtxAssembledOnRequest) {
   const auto assembled = [](const std::string& division) {
     const std::string text =
         "// launch: k<<<1, 1>>>()\n.version 8.0\n.target sm_90a\n.address_size 64\n"
-        ".visible .entry k() { .reg .f32 a; " + division + " a, a, a; ret; }";
+        ".visible .entry k() { .reg .f32 a; " +
+        division + " a, a, a; ret; }";
     return compile(LaunchLines(source_named("k.ptx", text)).bind(), {.assemble_ptx = true}).binaries[0];
   };
   if (assembled("div.rn.f32")->log.empty()) GTEST_SKIP() << "no nvJitLink";

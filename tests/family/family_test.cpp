@@ -28,7 +28,8 @@ void expect_plans_hold(const std::string& text, int64_t unit, int64_t most, cons
                        const std::string& wanted = "", size_t tried = 3) {
   const Graph graph = parsed("size n in [1, 100000]\n" + text);
   const auto device = open_simulator({.target = small_gpu()});
-  Planning planning = plan_graph(with_sizes(graph, {{"n", Index::variable("size0", {1, most}) * unit}}), device->target());
+  Planning planning =
+      plan_graph(with_sizes(graph, {{"n", Index::variable("size0", {1, most}) * unit}}), device->target());
   size_t offered = 0;
   for (Planning::Task& task : planning.tasks) {
     const auto unwanted = [&](const Plan& plan) { return plan.description.find(wanted) == std::string::npos; };
@@ -188,7 +189,8 @@ kernel fill {
   threads(thread: 32)
   run {
     one = constant f32 1.0
-    store y[(block * 32 + thread) * 3 + 2] = one if )" + condition + "\n}\n}\n");
+    store y[(block * 32 + thread) * 3 + 2] = one if )" +
+                                       condition + "\n}\n}\n");
     const int added = schedule::keep_in_bounds(schedule.kernels[0]);
     EXPECT_EQ(schedule::keep_in_bounds(schedule.kernels[0]), 0);
     return added;

@@ -35,7 +35,9 @@ class Drawer {
     if (depth == 0) return pick({kRows, kColumns, Index(3), Index(-2), axes_[0], axes_[1], axes_[2], axes_[2]});
     const Drawn a = any(depth - 1);
     const uint32_t kind = random_() % 9;
-    const Drawn b = kind < 4 ? any(depth - 1) : pick({kRows, kColumns, kRows * kColumns, kColumns + 1, kRows * 4, Index(4), kColumns / 2});
+    const Drawn b = kind < 4
+                        ? any(depth - 1)
+                        : pick({kRows, kColumns, kRows * kColumns, kColumns + 1, kRows * 4, Index(4), kColumns / 2});
     const auto of = [=](Index index, int64_t (*operation)(int64_t, int64_t)) {
       return Drawn{std::move(index), [=](const auto& at) { return operation(a.value(at), b.value(at)); }};
     };
@@ -61,11 +63,12 @@ class Drawer {
  private:
   Drawn pick(const std::vector<Index>& choices) {
     const Index& index = choices[random_() % choices.size()];
-    return {index, [=](const auto& at) { return index.evaluate([&](const std::string& name) { return at.at(name); }); }};
+    return {index,
+            [=](const auto& at) { return index.evaluate([&](const std::string& name) { return at.at(name); }); }};
   }
 
   std::mt19937 random_{1};
-  Shape axes_ = {Index::axis("row", kRows), Index::axis("column", kColumns), Index::axis("p", kRows * kColumns * 4)};
+  Shape axes_ = {Index::axis("row", kRows), Index::axis("column", kColumns), Index::axis("p", kRows* kColumns * 4)};
 };
 
 TEST(SizedIndex, SimplificationsAndProofsAreSound) {
@@ -78,8 +81,10 @@ TEST(SizedIndex, SimplificationsAndProofsAreSound) {
     proofs += proved ? 1 : 0;
     for (int tries = 0; tries < 12; ++tries) {
       const auto at = drawer.point();
-      ASSERT_EQ(drawn.index.evaluate([&](const std::string& name) { return at.at(name); }), drawn.value(at)) << drawn.index.text();
-      ASSERT_FALSE(proved && fact.value(at) > 0 && drawn.value(at) < fact.value(at)) << drawn.index.text() << " >= " << fact.index.text();
+      ASSERT_EQ(drawn.index.evaluate([&](const std::string& name) { return at.at(name); }), drawn.value(at))
+          << drawn.index.text();
+      ASSERT_FALSE(proved && fact.value(at) > 0 && drawn.value(at) < fact.value(at))
+          << drawn.index.text() << " >= " << fact.index.text();
     }
   }
   EXPECT_GT(proofs, 300);

@@ -96,7 +96,12 @@ def test_formulas_of_a_size(dynamic):
     def function(x):
         n = x.shape[0]
         counted = torch.arange(90.0, device=x.device)[(x[:, 0] < 9).cumsum(0), None]
-        return x * n**-0.5 * (n % 3), x[x.argmax(0)] + x[n // 2 :].var(0), x.roll(n // 3, 0) + counted, x[1::2] * max(n, 30)
+        return (
+            x * n**-0.5 * (n % 3),
+            x[x.argmax(0)] + x[n // 2 :].var(0),
+            x.roll(n // 3, 0) + counted,
+            x[1::2] * max(n, 30),
+        )
 
     assert_settles(dynamic, function, [(torch.randn(rows, 4),) for rows in (20, 39, 15, 24, 64)])
 

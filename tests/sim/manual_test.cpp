@@ -44,7 +44,8 @@ std::string findings_of(std::string body, const std::string& filling, const Cont
 void expect_contrasts(const ContrastLaunch& how, const std::vector<Contrast>& contrasts) {
   for (const Contrast& contrast : contrasts) {
     SCOPED_TRACE(contrast.body);
-    for (const std::string& filling : contrast.right) EXPECT_EQ(findings_of(contrast.body, filling, how), "") << filling;
+    for (const std::string& filling : contrast.right)
+      EXPECT_EQ(findings_of(contrast.body, filling, how), "") << filling;
     for (const std::string& filling : contrast.wrong)
       EXPECT_THAT(findings_of(contrast.body, filling, how), testing::HasSubstr(contrast.finding)) << filling;
   }
@@ -74,31 +75,47 @@ TEST(Manual, ARestrictedFenceOrdersNoMoreThanItSays) {
   expect_contrasts(
       {.blocks = 2},
       {{"@%p0 mbarrier.init.shared.b64 [m], 1; ?" + kMeetRelaxed + handover("", "") + kMeet,
-        {kInitFence, kSharedFence, full}, {""}, "race"},
+        {kInitFence, kSharedFence, full},
+        {""},
+        "race"},
        {"@%p2 st.shared.u32 [s], 1; ?" + kMeetRelaxed + read_shared + kMeet,
-        {kSharedFence, full}, {kInitFence, "fence.acq_rel.cta;", "fence.acquire.cluster;"}, "race"},
+        {kSharedFence, full},
+        {kInitFence, "fence.acq_rel.cta;", "fence.acquire.cluster;"},
+        "race"},
        {kWrite + "?" + kMeetRelaxed + kRead, {full}, {kInitFence, kSharedFence}, "race"},
        {kMeet + "@%p2 st.shared::cluster.u32 [%r0], 1; ?" + kMeetRelaxed + "@%p3 ld.shared.u32 %r2, [s];",
-        {full}, {kSharedFence}, "race"},
+        {full},
+        {kSharedFence},
+        "race"},
        {kWithMbarrier + kWrite + full + relaxed + "?" + kRead + kMeet, {full}, {acquire_shared, ""}, "race"},
        {kWithMbarrier + "@%p2 st.shared.u32 [s], 1;" + kSharedFence + relaxed + "?" + read_shared + kMeet,
-        {acquire_shared, full}, {""}, "race"}});
+        {acquire_shared, full},
+        {""},
+        "race"}});
 }
 
 TEST(Manual, AnMbarrierOfAnotherBlockNeedsTheClustersScopeForWrites) {
   const std::string both = handover(".release.cluster", ".acquire.cluster");
   const std::string arrival = handover(".release.cluster", "");
   const std::string neither = handover("", "");
-  expect_contrasts(
-      {.blocks = 2},
-      {{kWithMbarrier + kWrite + "?" + kRead + kMeet,
-        {both, arrival + "fence.acq_rel.cluster;"}, {arrival, neither, handover("", ".acquire.cluster")}, "race"},
-       {kWithMbarrier + "@%p2 st.shared::cluster.u32 [%r0], 1; ? @%p3 ld.shared.u32 %r2, [s];" + kMeet,
-        {both, arrival}, {neither}, "race"},
-       {"@%p0 st.shared.u32 [s], 1;" + kWithMbarrier +
-            "@%p2 ld.shared.u32 %r2, [s]; ? @%p3 st.shared::cluster.u32 [%r0], 2;" + kMeet,
-        {neither}, {handover(".relaxed.cluster", "")}, "race"},
-       {kMeet + "@%p2 st.?.u32 [%r0], 1;" + kMeet, {"shared::cluster"}, {"shared", "shared::cta"}, "needs .shared::cluster"}});
+  expect_contrasts({.blocks = 2},
+                   {{kWithMbarrier + kWrite + "?" + kRead + kMeet,
+                     {both, arrival + "fence.acq_rel.cluster;"},
+                     {arrival, neither, handover("", ".acquire.cluster")},
+                     "race"},
+                    {kWithMbarrier + "@%p2 st.shared::cluster.u32 [%r0], 1; ? @%p3 ld.shared.u32 %r2, [s];" + kMeet,
+                     {both, arrival},
+                     {neither},
+                     "race"},
+                    {"@%p0 st.shared.u32 [s], 1;" + kWithMbarrier +
+                         "@%p2 ld.shared.u32 %r2, [s]; ? @%p3 st.shared::cluster.u32 [%r0], 2;" + kMeet,
+                     {neither},
+                     {handover(".relaxed.cluster", "")},
+                     "race"},
+                    {kMeet + "@%p2 st.?.u32 [%r0], 1;" + kMeet,
+                     {"shared::cluster"},
+                     {"shared", "shared::cta"},
+                     "needs .shared::cluster"}});
 }
 
 TEST(Manual, AProxyFenceCoversItsOwnStateSpaceAndProxy) {
@@ -116,17 +133,18 @@ TEST(Manual, AProxyFenceCoversItsOwnStateSpaceAndProxy) {
       {.threads = 1},
       {{"st.shared.v4.u32 [s], {1, 2, 3, 4}; ?" + store,
         fences({"async", "async.shared::cta", "async.shared::cluster"}), fences({"async.global", "alias"}), "proxy"},
-       {expect + kWrite +
-            "? cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [s], [%rd15+512], 64, " + loaded,
+       {expect + kWrite + "? cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [s], [%rd15+512], 64, " +
+            loaded,
         fences({"async", "async.global"}), fences({"async.shared::cta", "async.shared::cluster"}), "proxy"},
        {expect + "add.u64 %rd0, %rd15, 640; tensormap.replace.tile.global_address.global.b1024.b64 [%rd15], %rd0; ?" +
             "cp.async.bulk.tensor.1d.shared::cluster.global.mbarrier::complete_tx::bytes [s], [%rd15, {0}], " + loaded,
-        {release + acquire}, {release, acquire, acquire + release, "fence.proxy.async;"}, "to its tensor map"}});
+        {release + acquire},
+        {release, acquire, acquire + release, "fence.proxy.async;"},
+        "to its tensor map"}});
   const std::string write = kMeet + "@%p2 st.shared::cluster.v4.u32 [%r0], {1, 2, 3, 4};";
-  expect_contrasts({.blocks = 2},
-                   {{write + "?" + kMeet + "@%p3 " + store, fences({"async", "async.shared::cluster"}),
-                     fences({"async.shared::cta"}), "proxy"},
-                    {write + kMeet + "? @%p3 " + store, fences({"async.shared::cta"}), {""}, "proxy"}});
+  expect_contrasts({.blocks = 2}, {{write + "?" + kMeet + "@%p3 " + store, fences({"async", "async.shared::cluster"}),
+                                    fences({"async.shared::cta"}), "proxy"},
+                                   {write + kMeet + "? @%p3 " + store, fences({"async.shared::cta"}), {""}, "proxy"}});
 }
 
 TEST(Manual, ADependentLaunchWaitsBeforeItUsesGlobalMemory) {
@@ -142,29 +160,38 @@ TEST(Manual, ADependentLaunchWaitsBeforeItUsesGlobalMemory) {
 TEST(Manual, WhatAShuffleReadsFromAnAbsentLaneMustNotBeUsed) {
   const std::string shuffle = "shfl.sync.down.b32 %r2, %r15, 16, 31, -1; setp.lt.u32 %p4, %r15, 4; ";
   const std::string store = " st.global.u32 [%rd14], %r2;";
-  const std::string in_shared = "shl.b32 %r3, %r15, 2; mov.u32 %r4, s; add.u32 %r3, %r3, %r4; st.shared.u32 [%r3], %r2;";
+  const std::string in_shared =
+      "shl.b32 %r3, %r15, 2; mov.u32 %r4, s; add.u32 %r3, %r3, %r4; st.shared.u32 [%r3], %r2;";
   const std::string finding = "a lane that takes no part";
-  expect_contrasts(
-      {.threads = 20},
-      {{shuffle + "?" + store, {"@%p4", "selp.b32 %r2, %r2, 0, %p4;", "@!%p4 mov.b32 %r2, 0;"},
-        {"", "@!%p4", "selp.b32 %r2, 0, %r2, %p4;", "cvt.rn.f32.u32 %f0, %r2; cvt.rzi.u32.f32 %r2, %f0;"}, finding},
-       {shuffle + "shfl.sync.idx.b32 %r2, %r2, ?, 31, -1;" + store, {"3"}, {"4"}, finding},
-       {shuffle + in_shared + "bar.sync 0; ld.shared.u32 %r2, [s+?];" + store, {"12"}, {"16"}, finding},
-       {shuffle + "setp.gt.u32 %p5, %r2, 3; ? @%p5 bra E; st.global.u32 [%rd14], 1; E:", {"and.pred %p5, %p5, %p4;"}, {""}, finding}});
-  expect_contrasts({.threads = 32},
-                   {{"setp.ge.u32 %p4, %r15, 16; @%p4 ret; shfl.sync.bfly.b32 %r2, %r15, ?;" + store,
-                     {"8, 31, -1", "8, 31, 0xffff"}, {"16, 31, -1", "16, 31, 0xffff"}, finding}});
+  expect_contrasts({.threads = 20},
+                   {{shuffle + "?" + store,
+                     {"@%p4", "selp.b32 %r2, %r2, 0, %p4;", "@!%p4 mov.b32 %r2, 0;"},
+                     {"", "@!%p4", "selp.b32 %r2, 0, %r2, %p4;", "cvt.rn.f32.u32 %f0, %r2; cvt.rzi.u32.f32 %r2, %f0;"},
+                     finding},
+                    {shuffle + "shfl.sync.idx.b32 %r2, %r2, ?, 31, -1;" + store, {"3"}, {"4"}, finding},
+                    {shuffle + in_shared + "bar.sync 0; ld.shared.u32 %r2, [s+?];" + store, {"12"}, {"16"}, finding},
+                    {shuffle + "setp.gt.u32 %p5, %r2, 3; ? @%p5 bra E; st.global.u32 [%rd14], 1; E:",
+                     {"and.pred %p5, %p5, %p4;"},
+                     {""},
+                     finding}});
+  expect_contrasts({.threads = 32}, {{"setp.ge.u32 %p4, %r15, 16; @%p4 ret; shfl.sync.bfly.b32 %r2, %r15, ?;" + store,
+                                      {"8, 31, -1", "8, 31, 0xffff"},
+                                      {"16, 31, -1", "16, 31, 0xffff"},
+                                      finding}});
 }
 
 TEST(Manual, AReplicasLoadRacesOnlyIfItsValueIsUsed) {
-  const std::string update = "ld.global.u32 %r2, [%rd15+512]; add.u32 %r2, %r2, 1; @%p0 st.global.u32 [%rd15+512], %r2; ?";
+  const std::string update =
+      "ld.global.u32 %r2, [%rd15+512]; add.u32 %r2, %r2, 1; @%p0 st.global.u32 [%rd15+512], %r2; ?";
   expect_contrasts({.replicated_loads = true}, {{update, {""}, {"st.global.u32 [%rd14], %r2;"}, "race"}});
   expect_contrasts({}, {{update, {}, {""}, "race"}});
   expect_contrasts({.blocks = 2, .replicated_loads = true}, {{update, {}, {""}, "race"}});
 }
 
 TEST(Manual, DiscardIsAWrite) {
-  expect_contrasts({}, {{"ld.global.u32 %r2, [%rd14+512]; ? @%p0 discard.global.L2 [%rd15+640], 128;", {"bar.sync 0;"}, {""}, "race"}});
+  expect_contrasts(
+      {},
+      {{"ld.global.u32 %r2, [%rd14+512]; ? @%p0 discard.global.L2 [%rd15+640], 128;", {"bar.sync 0;"}, {""}, "race"}});
 }
 
 }  // namespace

@@ -88,7 +88,16 @@ def bench(
     _engine.check_instruction_names(required)
     if (required or min_own_share) and (solutions is None or quick):
         raise InputError("--require and --min-own-share need --solutions, and the full level")
-    options = Options(quick, shapes == Shapes.FIXED, fallback, required, min_own_share, shapes == Shapes.REDUCED, budget=budget, timeout=timeout)
+    options = Options(
+        quick,
+        shapes == Shapes.FIXED,
+        fallback,
+        required,
+        min_own_share,
+        shapes == Shapes.REDUCED,
+        budget=budget,
+        timeout=timeout,
+    )
     listing = read_suite(Path(suite), None if solutions is None else Path(solutions))
     found = None if solutions is None else find_solutions(Path(solutions), listing)
     entries = _in_seeded_order(listing.entries, level or (), seed)

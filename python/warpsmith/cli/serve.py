@@ -38,7 +38,8 @@ def serve(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8378,
     token: Annotated[
-        str | None, typer.Option(envvar="WARPSMITH_TOKEN", help="What clients must send; by default one is made, in a file.")
+        str | None,
+        typer.Option(envvar="WARPSMITH_TOKEN", help="What clients must send; by default one is made, in a file."),
     ] = None,
     max_queue: Annotated[int, typer.Option(min=1, help="The most requests that wait or run.")] = 64,
     max_request_bytes: Annotated[int, typer.Option(min=1, help="The largest request.")] = 1 << 20,

@@ -26,7 +26,9 @@ def tensors_among(values: Any) -> list[torch.Tensor]:
 
 def _operands(named: dict[str, Any]) -> Iterator[tuple[str, torch.Tensor]]:
     for name, value in named.items():
-        items = [(f"{name}.{k}", x) for k, x in enumerate(value)] if isinstance(value, list | tuple) else [(name, value)]
+        items = (
+            [(f"{name}.{k}", x) for k, x in enumerate(value)] if isinstance(value, list | tuple) else [(name, value)]
+        )
         yield from ((key, x) for key, x in items if isinstance(x, torch.Tensor) and x.dtype in DTYPES)
 
 
@@ -64,7 +66,9 @@ class Watch(TorchDispatchMode):
             raise ValueError("the input's channels are not the weight's")
         operands, outputs = list(_operands(named)), tensors_among(result)
         reads = [self.number_of(tensor) for _, tensor in operands]
-        scalars = {f.name for f in func._schema.arguments if any(t in str(f.type) for t in ("number", "float", "Tensor"))}
+        scalars = {
+            f.name for f in func._schema.arguments if any(t in str(f.type) for t in ("number", "float", "Tensor"))
+        }
         self.calls.append(
             OperatorCall(
                 name,

@@ -130,7 +130,9 @@ class ModelRunner:
                 results = self._results(tensors, signature.backward)
             updated = _updated(signature)
             self._state.store(tensors, updated)
-            _deliver(results + [tensors[name] for name in updated], tensors_in(outputs, signature.outputs, self._device))
+            _deliver(
+                results + [tensors[name] for name in updated], tensors_in(outputs, signature.outputs, self._device)
+            )
             self._describe(results, list(tensors.values()), report)
             if watch_closely and not signature.backward:
                 report.has_backward = "backward" in self._text and has_own_backward(

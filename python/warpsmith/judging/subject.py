@@ -69,7 +69,9 @@ def _key_of(path: str) -> str:
 
 def _numbers_of(model: Model) -> list[tuple[str, Any]]:
     modules = model.named_modules() if isinstance(model, torch.nn.Module) else ()
-    attributes = [(f"{path}.{key}".lstrip("."), value) for path, module in modules for key, value in vars(module).items()]
+    attributes = [
+        (f"{path}.{key}".lstrip("."), value) for path, module in modules for key, value in vars(module).items()
+    ]
     return [(name, value) for name, value in attributes if type(value) in (int, float)]
 
 
@@ -89,7 +91,9 @@ class _TracedCode:
         self._state = list(state_of(self.model))
         self.convention = Convention((), pytree.tree_unflatten(leaves, structure), {}, {}, False)
         self._stand_in_device = _META
-        self._integers = {name: x for name, x in self._tensors.items() if not x.is_floating_point() and not isinstance(x, FakeTensor)}
+        self._integers = {
+            name: x for name, x in self._tensors.items() if not x.is_floating_point() and not isinstance(x, FakeTensor)
+        }
         self._survey()
 
     def _example_inputs(self) -> Sequence[Any]:
@@ -149,12 +153,17 @@ class _TracedCode:
             role = Role.PARAMETER if name in self.convention.parameters else Role.ARGUMENT
             low, high, size, values, tensor = 0.0, 1.0, 1.0, [], tensor.detach()
             if tensor.numel() and not isinstance(tensor, FakeTensor):
-                low, high = (float(value) for value in torch.aminmax(tensor.float() if tensor.itemsize == 1 else tensor))
+                low, high = (
+                    float(value) for value in torch.aminmax(tensor.float() if tensor.itemsize == 1 else tensor)
+                )
                 first = tensor.flatten()[:_MOST_VALUES_SHOWN].double()
                 size = float(first[:65536].square().mean().sqrt())
                 values = first.tolist() if name in self.convention.buffers or not tensor.is_floating_point() else []
             if name in self.convention.buffers:
-                role, kept = Role.BUFFER if name in saved else Role.CONSTANT, tensor.to(self._device, copy=True).contiguous()
+                role, kept = (
+                    Role.BUFFER if name in saved else Role.CONSTANT,
+                    tensor.to(self._device, copy=True).contiguous(),
+                )
             else:
                 kept = torch.empty(tensor.shape, dtype=tensor.dtype, device=_META)
             self._tensors[name] = kept
@@ -189,7 +198,11 @@ class _TracedCode:
 
     def _stand_in(self, name: str, shape: Sequence[int]) -> torch.Tensor:
         """Code that reads its integers, such as offsets, gets the example's where they fit."""
-        if self._stand_in_device != _META and name in self._integers and list(self._integers[name].shape) == list(shape):
+        if (
+            self._stand_in_device != _META
+            and name in self._integers
+            and list(self._integers[name].shape) == list(shape)
+        ):
             return self._integers[name].to(self._stand_in_device, copy=True)
         return torch.zeros(shape, dtype=self._tensors[name].dtype)
 

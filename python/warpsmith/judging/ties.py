@@ -88,7 +88,9 @@ def with_ties_broken(
         for result in reversed(shown):
             for output, answer in zip(outputs, answers, strict=True):
                 with contextlib.suppress(RuntimeError):
-                    alike = answer.numel() == result.numel() and answer.is_floating_point() == result.is_floating_point()
+                    alike = (
+                        answer.numel() == result.numel() and answer.is_floating_point() == result.is_floating_point()
+                    )
                     if alike and _same(output.reshape(result.shape), result).all():
                         guides[number] = answer
     if not guides and order == 0:

@@ -47,7 +47,9 @@ def _simulate(compiled: Any, grid: tuple[int, ...], arguments: tuple[Any, ...], 
             launch.add(name, kind, value)
     # A view may be read past its ends, as far as its storage goes.
     names = {address: name for name, address, _ in reversed(launch.tensors)}
-    whole = [(names.get(own.data_ptr(), "memory"), own.data_ptr(), own.nbytes()) for own in (*storages.values(), *_addressed)]
+    whole = [
+        (names.get(own.data_ptr(), "memory"), own.data_ptr(), own.nbytes()) for own in (*storages.values(), *_addressed)
+    ]
     report = _engine.simulate_launch(f"{compiled.name}.ptx", launch.text(), [*launch.tensors, *whole])
     if _watches:
         _watches[-1].append(report)

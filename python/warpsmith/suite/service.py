@@ -158,7 +158,12 @@ def application(judges: Judges, limits: ServiceLimits, token: str) -> FastAPI:
         nonlocal queued
         if queued >= limits.queue:
             raise HTTPException(503, f"the queue is full, at its limit of {limits.queue}", {"Retry-After": "1"})
-        options = Options(request.level == "quick", request.shapes == "fixed", reduced_shapes=request.shapes == "reduced", timeout=limits.timeout)
+        options = Options(
+            request.level == "quick",
+            request.shapes == "fixed",
+            reduced_shapes=request.shapes == "reduced",
+            timeout=limits.timeout,
+        )
         job = job_for(problem_file(request.problem), request.candidate, request.form, options)
         queued += 1
         try:

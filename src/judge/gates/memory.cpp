@@ -26,7 +26,8 @@ bool simulate_beside_gpu(Session& session) {
 GateResult memory(Session& session) {
   const bool simulated = session.device().simulated();
   std::string checked = "outputs written, inputs unchanged, guard zones intact";
-  if (simulated && (!session.submission().domain.python || session.first_report.instructions_ran)) checked += ", no hazards";
+  if (simulated && (!session.submission().domain.python || session.first_report.instructions_ran))
+    checked += ", no hazards";
   if (session.quick()) return passed(checked);
 
   for (const Pattern pattern : {Pattern::Signed, Pattern::Nan}) {

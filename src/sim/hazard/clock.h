@@ -105,7 +105,9 @@ struct Clock {
   /// What is left if writes are ordered only in shared memory, or only in that of one block.
   Clock for_shared_memory(std::optional<uint32_t> rank, bool orders_reads) const;
   /// The lanes of `stamp` that are over, though their writes may not be visible.
-  Mask finished(const Stamp& stamp) const { return seen.reached(stamp) | (narrow ? narrow->finished.reached(stamp) : 0); }
+  Mask finished(const Stamp& stamp) const {
+    return seen.reached(stamp) | (narrow ? narrow->finished.reached(stamp) : 0);
+  }
   /// The lanes of `stamp` that are ordered in the shared memory of the block `rank`.
   Mask reached_in_shared(uint32_t rank, const Stamp& stamp) const;
   /// The part that matters to other clusters, as any can hold it, and back again.

@@ -141,7 +141,8 @@ class Detector {
   void change_clocks(Warp& warp, Mask lanes, Change change);
   void undefine_results(Warp& warp, const Op& op, Mask lanes);
   void report_undefined(Warp& warp, const Op& op, Mask lanes);
-  Finding conflict_finding(Finding::Kind kind, const Actor& actor, const Record& earlier, Mask lanes, const Place& place);
+  Finding conflict_finding(Finding::Kind kind, const Actor& actor, const Record& earlier, Mask lanes,
+                           const Place& place);
   void release_to(Warp& warp, Release& release, const Place& place);
   void report_conflict(Finding::Kind kind, const Actor& actor, const Record& earlier, Mask lanes, const Place& place);
   void report_registers(Warp& warp, const Op& op, int lane, const Op* earlier, bool lacks_fence);

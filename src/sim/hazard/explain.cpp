@@ -69,7 +69,8 @@ Finding Detector::conflict_finding(Finding::Kind kind, const Actor& actor, const
     finding.advice = "put fence.proxy.tensormap::generic.release after the write, and .acquire before the copy";
   } else if (kind == Finding::Kind::MissingProxyFence) {
     finding.message = "an asynchronous operation may not see an earlier write";
-    finding.advice = "put fence.proxy.async for that state space after the write, before the barrier that leads to the operation";
+    finding.advice =
+        "put fence.proxy.async for that state space after the write, before the barrier that leads to the operation";
   } else if (earlier.via != Via::Thread) {
     finding.message = "memory is used while an asynchronous operation may still own it";
     finding.advice =

@@ -30,7 +30,8 @@ void Detector::finish() {
   for (const auto& [key, visit] : visits_) {
     const Block& owner = *visit.place.region->block;
     const Record& record = visit.record;
-    Mask unordered = record.lanes & ~(owner.exited.finished(record.stamp()) | owner.exited.reached_in_shared(owner.rank, record.stamp()));
+    Mask unordered = record.lanes & ~(owner.exited.finished(record.stamp()) |
+                                      owner.exited.reached_in_shared(owner.rank, record.stamp()));
     if (unordered == 0 || (visit.barrier && visit.barrier->observed_epoch >= visit.epoch)) continue;
     // Even a relaxed cluster barrier keeps the block alive until the visitor has arrived.
     bool by_thread = record.via == Via::Thread;

@@ -36,8 +36,8 @@ struct Record {
   Use use : 2 = Use::Read;
   Scope scope : 2 = Scope::Block;
   bool strong : 1 = false;
-  bool twin : 1 = false;     // an unordered write left the same value, so a reader may follow either
-  bool crowded : 1 = false;  // some of its twins were forgotten
+  bool twin : 1 = false;       // an unordered write left the same value, so a reader may follow either
+  bool crowded : 1 = false;    // some of its twins were forgotten
   bool undefined : 1 = false;  // so is the value that it wrote
 
   Stamp stamp() const { return {agent, lanes, time}; }

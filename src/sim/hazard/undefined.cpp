@@ -63,8 +63,8 @@ void Detector::follow_undefined(Warp& warp, const Op& op, Mask lanes, Mask activ
 
   if (family == "selp") {
     const Mask first = true_lanes(warp.rows[op.r[3]]);
-    operands = (first & of_value(op.r[1], op.wide_result)) | (~first & of_value(op.r[2], op.wide_result)) |
-               undefined[op.r[3]];
+    operands =
+        (first & of_value(op.r[1], op.wide_result)) | (~first & of_value(op.r[2], op.wide_result)) | undefined[op.r[3]];
   } else if ((family == "and" || family == "or") && !op.wide_result) {
     for (Reg row : {op.r[1], op.r[2]})
       operands &= ~(lanes_holding(warp.rows[row], family == "and" ? 0 : ~0U) & ~undefined[row]);

@@ -180,7 +180,8 @@ void run_restricted_fence(Warp& warp, const Op& op, Mask lanes) {
 }
 
 void decode_fence(Decoder& d) {
-  if (int limit = d.pick({"mbarrier_init", "sync_restrict::shared::cta", "sync_restrict::shared::cluster"}); limit >= 0) {
+  if (int limit = d.pick({"mbarrier_init", "sync_restrict::shared::cta", "sync_restrict::shared::cluster"});
+      limit >= 0) {
     d.op.mode = limit;
     d.require({static_cast<Restriction>(limit) == Restriction::AcquireShared ? "acquire" : "release"});
     d.require({"cluster"});

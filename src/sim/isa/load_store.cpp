@@ -166,7 +166,8 @@ void decode_discard(Decoder& d) {
 }  // namespace
 
 InstructionTable load_store_instructions() {
-  static constexpr InstructionEntry kTable[] = {{"ld", decode_load}, {"ldu", decode_load}, {"st", decode_store}, {"discard", decode_discard}};
+  static constexpr InstructionEntry kTable[] = {
+      {"ld", decode_load}, {"ldu", decode_load}, {"st", decode_store}, {"discard", decode_discard}};
   return kTable;
 }
 

@@ -107,7 +107,8 @@ void arrive_one(Warp& warp, const Op& op, int lane, Mbarrier& barrier, const Pla
 void release_to_other_block(Detector& detector, Warp& warp, const Op& op, Mask lanes, Mbarrier& barrier) {
   const bool releasing = releases(op.order);
   const Clock near = releasing ? detector.release(warp, lanes) : detector.release_by_fence(warp, lanes, Scope::Block);
-  const Clock far = releasing && op.scope >= Scope::Cluster ? near : detector.release_by_fence(warp, lanes, Scope::Cluster);
+  const Clock far =
+      releasing && op.scope >= Scope::Cluster ? near : detector.release_by_fence(warp, lanes, Scope::Cluster);
   barrier.arriving = barrier.arriving.with(near.for_shared_memory(warp.block->rank, true))
                          .with(far.for_shared_memory(std::nullopt, true));
   barrier.arriving_from_afar = barrier.arriving_from_afar.with(far);
@@ -137,7 +138,8 @@ void check_parity_is_unambiguous(Warp& warp, const Op& op, Mask lanes, const Mba
   Cluster& cluster = *warp.cluster;
   const Stamp earlier{barrier.agent, kAllLanes, barrier.epoch - 2};
   for (const auto& group : cluster.detector->known(warp).groups()) {
-    if (!(group.lanes & lanes) || group.clock.finished(earlier) || group.clock.reached_in_shared(warp.block->rank, earlier) ||
+    if (!(group.lanes & lanes) || group.clock.finished(earlier) ||
+        group.clock.reached_in_shared(warp.block->rank, earlier) ||
         cluster.grid.findings.repeats(Finding::Kind::BarrierMisuse, nullptr, op)) {
       continue;
     }

@@ -117,7 +117,8 @@ Place locate(Warp& warp, const Op& op, int lane, Space space, uint64_t address, 
   if (space == Space::Local) return {warp.local + lane * region.bytes + address, &region};
   const Place place{region.data + (address - region.address), &region};
   Cluster& cluster = *warp.cluster;
-  if (space == Space::Global && cluster.grid.is_dependent) cluster.detector->check_awaited(warp, op, lane_bit(lane), place);
+  if (space == Space::Global && cluster.grid.is_dependent)
+    cluster.detector->check_awaited(warp, op, lane_bit(lane), place);
   if (names_shared && region.block != warp.block &&
       cluster.program.info_of(op).instruction->opcode.find("shared::cluster") == std::string::npos) {
     fault(warp, op, lane,
