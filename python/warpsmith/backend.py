@@ -28,6 +28,7 @@ from warpsmith._engine import (
     Unsupported,
     may_overwrite,
 )
+from warpsmith.aliases import with_eager_views
 from warpsmith.dynamic import Dynamic, Unknowns
 from warpsmith.library import LibraryRaces
 from warpsmith.lowering import Tf32
@@ -161,7 +162,7 @@ def _through_aot_autograd(
         decompositions=saving.decompositions() if torch.is_grad_enabled() else None,
         keep_inference_input_mutations=True,
     )
-    compiled = backend(module, example_inputs)
+    compiled = with_eager_views(module, backend(module, example_inputs))
 
     checks = [assumptions.same_offsets(example_inputs)] if any(map(assumptions.reads_offsets, forwards)) else []
     # AOTAutograd puts the module's own tensors first, and makes one argument of several that overlap.

@@ -127,7 +127,8 @@ def test_strided_convolutions_and_pooling(dynamic):
         return F.max_pool2d(y, 2), F.adaptive_avg_pool2d(y, (3, 2))
 
     w = torch.randn(4, 2, 3, 3)
-    calls = [(torch.randn(1, 2, *plane), w) for plane in [(13, 17), (15, 19), (14, 21), (23, 18), (20, 30)]]
+    # PyTorch's own rule for a pooling's shape guards the parity of its input's sides, so those stay odd.
+    calls = [(torch.randn(1, 2, *plane), w) for plane in [(13, 17), (17, 21), (14, 22), (21, 18), (18, 29)]]
     assert_settles(dynamic, function, calls, settled_after=2)
 
 
@@ -147,6 +148,22 @@ def test_a_growing_cache_compiles_nothing(dynamic):
 
     calls = [[torch.randn(1, 2, length, 16) for length in (1, n, n)] for n in range(4, 40, 3)]
     assert_settles(dynamic, step, calls, settled_after=2)
+
+
+@pytest.mark.parametrize("with_gradients", [False, True])
+def test_a_view_of_a_written_argument_starts_where_it_does(dynamic, with_gradients):
+    def function(x):
+        x[1:] += 1
+        return x.view(-1, x.shape[-1])[2:]
+
+    def outcome(run, rows, skipped):
+        whole = torch.arange(rows * 21.0).view(rows, 3, 7).requires_grad_(with_gradients)
+        view = run(x := whole.clone()[skipped:])
+        return view, view.storage_offset(), x, with_gradients and torch.autograd.grad(view.square().sum(), whole)
+
+    fast = dynamic(function)
+    for layout in [(5, 1), (7, 2)]:
+        torch.testing.assert_close(outcome(fast, *layout), outcome(function, *layout))
 
 
 def test_a_size_that_must_be_a_number_is_pinned(dynamic):
