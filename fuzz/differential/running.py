@@ -1,6 +1,8 @@
 """Makes one call of a program, in eager mode, compiled, or in float64."""
 
 import contextlib
+import sys
+from types import ModuleType
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -23,7 +25,9 @@ class Outcome:
 
 
 def function_of(program: Program, wide: bool = False) -> Callable[..., Any]:
-    scope: dict[str, Any] = {"__name__": "fuzzed", "torch": torch, "F": F, "checkpoint": checkpoint}
+    # Dynamo may import the module that a function names as its own.
+    scope = vars(sys.modules.setdefault(name := f"fuzzed_{wide}", ModuleType(name)))
+    scope |= {"torch": torch, "F": F, "checkpoint": checkpoint}
     scope |= dict.fromkeys(_DTYPES, torch.float64) if wide else _DTYPES
     exec(program.function(), scope)
     function: Callable[..., Any] = scope["function"]
