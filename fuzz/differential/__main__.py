@@ -6,6 +6,7 @@ exit status is 1 if there was any.
 
 import argparse
 import collections
+import contextlib
 import math
 import os
 import sys
@@ -35,7 +36,7 @@ def main() -> int:
         parser.error("--jobs must be 1 or more")
 
     start, counts, failed = time.monotonic(), collections.Counter[str](), []
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache, contextlib.suppress(KeyboardInterrupt):
         os.environ.setdefault("WARPSMITH_CACHE_DIR", cache)
         os.environ["OMP_NUM_THREADS"] = "1"
         for seed, kind, report in results_of(

@@ -60,16 +60,16 @@ def _without_steps(rng: random.Random) -> Program:
     forms = {name: {"same": forms["x0"], "row": forms["x0"][-1]}.get(form, form) for name, form in forms.items()}
     gradients = rng.random() < (0.7 if autocast else 0.25)
     sizes = {"2": 2, "c": rng.choice([3, 4, 8, 16, 33]), "d": rng.choice([2, 5, 8, 32])}
-    varies = rng.choice(["sizes", "sizes", "layouts", "layouts", "both"])
+    varies = rng.choice(["sizes", "sizes", "layouts", "layouts", "layouts", "both"])
     calls: list[Call] = []
-    for number in range(2 if gradients else rng.choice([2, 3, 3, 4])):
+    for number in range(2 if gradients else rng.choice([2, 2, 3, 4] if varies != "layouts" else [2, 2, 3])):
         if number == 0 or varies != "layouts":
             sizes |= {name: rng.choice([rng.randint(2, 12)] * 6 + [rng.randint(1, 40), 16, 65]) for name in "nm"}
         shapes = {name: tuple(sizes[letter] for letter in form) for name, form in forms.items()}
         earlier = calls[-1] if calls and varies == "layouts" else None
         calls.append(_call(rng, shapes, earlier, odd=0.1 if varies == "sizes" else 0.4, may_alias=not gradients))
     inputs = {name: dtype if name.startswith("x") else "index" for name in forms}
-    dynamic = rng.choice([None, None, True] if varies != "layouts" else [None, False, False])
+    dynamic = rng.choice([None, True] if varies != "layouts" else [None, False, False, False])
     return Program(inputs, (), (), tuple(calls), dynamic, autocast, gradients)
 
 
@@ -78,7 +78,7 @@ def _call(
 ) -> Call:
     tensors: dict[str, Argument] = {}
     # With the strides of the call before, Dynamo sees nothing new, and the backend must notice the rest itself.
-    keeps_strides = rng.random() < 0.6
+    keeps_strides = rng.random() < 0.7
     for name, shape in shapes.items():
         order, gap, step = list(range(len(shape))), 0, 1
         if rng.random() < odd:

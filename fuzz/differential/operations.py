@@ -64,6 +64,7 @@ VIEWS = [
     "torch.cat([{0}, {1}], $d)",
     "torch.stack([{0}, {1}], $d)",
     "F.pad({0}, (1, 2))",
+    "F.interpolate({0}[None], scale_factor=1.2)[0]",
     "F.pad({0}, (1, 1), 'reflect')",
     "F.pad({0}, (2, 1), 'replicate')",
 ]
@@ -75,6 +76,9 @@ WRITES = [
     "{0}.mul_(2)",
     "{0}.data.mul_(2)",
     "{0}.relu_()",
+    "torch._foreach_mul_([{0}], 0.5)",
+    "torch.add({1}.flip($d), 1, out={0})",
+    "{0}.diagonal(0, $d, $e).zero_()",
     "{0}[1:] += 1",
     "{0}[$k % {0}.shape[0]] = {1}.sum()",
     "{0}[..., ::2] = 0.25",

@@ -1,8 +1,11 @@
 """Checks programs in worker processes, so that one which kills or hangs its process is a finding like any other."""
 
 import functools
+import gc
 import multiprocessing
+import signal
 import time
+import warnings
 from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection, wait
 
@@ -17,6 +20,9 @@ _LONGEST_SECONDS = 240
 
 def _work(pipe: Connection, device: str, shrink_seconds: float) -> None:
     torch.backends.cudnn.allow_tf32 = False
+    warnings.simplefilter("ignore")
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.freeze()
     while True:
         program = generate(pipe.recv())
         if (failure := check(program, device)) is None:
