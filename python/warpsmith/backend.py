@@ -143,9 +143,17 @@ def _through_aot_autograd(
     from torch._dynamo.backends.common import aot_autograd
 
     from warpsmith import saving
+    from warpsmith.passes import Passes
 
     written: list[bool] = []
     forwards = [module]
+    passes = Passes(lambda reason: _report([Fallback("the whole graph", reason)], options))
+
+    def partition(joint: fx.GraphModule, inputs: Any, **more: Any) -> tuple[fx.GraphModule, fx.GraphModule]:
+        halves = saving.partition(joint, inputs, **more)
+        if _device_of(joint, options) is not None:
+            passes.expect(*halves)
+        return halves
 
     def compile_forward(traced: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
         metadata = _aot_metadata()
@@ -153,12 +161,12 @@ def _through_aot_autograd(
         forwards.append(traced)
         weights = metadata.static_input_indices if metadata else ()
         versions = BySwitches(functools.partial(specializing, traced, options, weights, unknowns=Unknowns(traced)))
-        return _boxed(lambda arguments: versions.current().take(arguments))
+        return _boxed(passes.forward(traced, lambda arguments: versions.current().take(arguments), weights))
 
     backend = aot_autograd(
         fw_compiler=compile_forward,
-        bw_compiler=functools.partial(_compile_backward, options),
-        partition_fn=saving.partition,
+        bw_compiler=lambda traced, _: _boxed(passes.backward(traced, _compile_backward(options, traced))),
+        partition_fn=partition,
         decompositions=saving.decompositions() if torch.is_grad_enabled() else None,
         keep_inference_input_mutations=True,
     )
@@ -177,7 +185,7 @@ def _through_aot_autograd(
     return compiled, checks
 
 
-def _compile_backward(options: Options, traced: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
+def _compile_backward(options: Options, traced: fx.GraphModule) -> Callable[[list[Any]], Any]:
     _aot_metadata()
     names = [node.name for node in placeholders(traced)]
     expiring = [place for place, name in enumerate(names) if not name.startswith("primals")]
@@ -195,7 +203,7 @@ def _compile_backward(options: Options, traced: fx.GraphModule, _: Sequence[Any]
             return in_pytorch(reason, arguments)
         return versions.current().take(arguments)
 
-    return _boxed(run)
+    return run
 
 
 def _aot_metadata() -> Any:

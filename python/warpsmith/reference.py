@@ -201,7 +201,7 @@ def in_own_precision(function: Function, inputs: Sequence[torch.Tensor]) -> Sequ
 
 def in_float64(function: Function, inputs: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
     # Code that casts to an 8-bit input's dtype must still round. Each operator widens what it reads.
-    wide = [tensor if tensor.itemsize == 1 else _widened(tensor) for tensor in inputs]
+    wide = [x if isinstance(x, torch.Tensor) and x.itemsize == 1 else _widened(x) for x in inputs]
     if isinstance(function, fx.GraphModule):
         return _run_whole(function, wide, True)
     with _Float64():
