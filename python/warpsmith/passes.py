@@ -1,5 +1,6 @@
 """Has a compiled forward pass and its backward pass judged together, at the first backward call."""
 
+import functools
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -11,7 +12,6 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
 from warpsmith._engine import Error, GradientErrors, can_judge_passes, judge_passes
-from warpsmith.recomputing import recomputes
 from warpsmith.reference import in_float64, in_own_precision
 from warpsmith.tracing import aten, placeholders, results
 
@@ -35,9 +35,7 @@ class Passes:
         self._versions: list[int] = []
 
     def expect(self, forward: fx.GraphModule, backward: fx.GraphModule) -> None:
-        """Graphs that share only what is saved agree by themselves."""
-        modules = forward, backward
-        self._is_due = recomputes(forward, backward) and all(_can_repeat(x) for m in modules for x in m.graph.nodes)
+        self._is_due = all(_can_repeat(node) for module in (forward, backward) for node in module.graph.nodes)
 
     def forward(self, module: fx.GraphModule, run: Boxed, weights: Iterable[int]) -> Boxed:
         self._forward, self._run_forward, self._weights = module, run, frozenset(weights)
@@ -108,7 +106,7 @@ class Passes:
                 inputs = [_copy(x) for x in trial] if mutates else trial
                 return self._gradients(forward, backward, inputs, seeds)
 
-            generator = torch.Generator().manual_seed(seed)
+            generator = functools.cache(lambda device: torch.Generator(device).manual_seed(seed))
             trial = [
                 _drawn(x, deviation, mean, generator) if draws else x for x, draws in zip(primals, drawn, strict=True)
             ]
@@ -197,13 +195,13 @@ def _copy(like: Any) -> Any:
     return view
 
 
-def _drawn(like: Any, deviation: float, mean: float, generator: torch.Generator) -> Any:
+def _drawn(like: Any, deviation: float, mean: float, generator: Callable[[torch.device], torch.Generator]) -> Any:
     # A number with no axes is a setting, such as a temperature.
     if not _is_float(like) or like.numel() <= 1:
         return like
     magnitude = like.float().nan_to_num(0, 0, 0).square().mean().sqrt().clamp(max=1).item() or 1
     memory, view = _in_layout_of(like)
-    normal = torch.randn(memory.shape, generator=generator, dtype=torch.float32, device="cpu")
+    normal = torch.randn(memory.shape, generator=generator(like.device), dtype=torch.float32, device=like.device)
     memory.copy_((normal * deviation + mean) * magnitude)
     return view
 

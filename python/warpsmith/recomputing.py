@@ -52,12 +52,6 @@ def agreeing(joint: fx.GraphModule, partition: Callable[[], Halves]) -> Halves:
     return _with_pins(forward, pinned), _with_pins(backward, pinned)
 
 
-def recomputes(forward: fx.GraphModule, backward: fx.GraphModule) -> bool:
-    """Whether both passes compute some float. Attention's scores are such."""
-    attends = any("_scaled_dot_product_" in str(node.target) for node in backward.graph.nodes)
-    return attends or any(map(_rounds, _recomputed(forward, backward)))
-
-
 def _recomputed(forward: fx.GraphModule, backward: fx.GraphModule) -> list[fx.Node]:
     """Nodes of the backward graph, which keep the names that they have in the forward one."""
     targets = {node.name: node.target for node in forward.graph.nodes if node.op == "call_function"}

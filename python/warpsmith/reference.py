@@ -170,8 +170,13 @@ def _apply(node: fx.Node, args: Any, kwargs: Any, widened: bool) -> Any:
     if widened and op is aten.view.dtype:
         with _disable_current_modes():
             return _widened(op(aten._to_copy(args[0], dtype=node.all_input_nodes[0].meta["val"].dtype), args[1]))
-    if widened and isinstance(op, OpOverload) and op.name().startswith("aten::_scaled_dot_product_"):
-        return _attention(op, _by_name(op, *pytree.tree_map(_widened, (args, kwargs))))
+    if isinstance(op, OpOverload) and op.name().startswith("aten::_scaled_dot_product_"):
+        named = _by_name(op, *pytree.tree_map(_widened if widened else lambda x: x, (args, kwargs)))
+        # A backward pass in 32 bits or more takes the logsumexp of its own scores.
+        if "logsumexp" in named and node.all_input_nodes[0].meta["val"].itemsize > 2:
+            del named["logsumexp"]
+            named["logsumexp"] = _attention(op, named)[1]
+        return _attention(op, named) if widened else op(**named)
     return op(*args, **kwargs)
 
 

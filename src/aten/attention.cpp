@@ -24,11 +24,7 @@ class Attention {
     const Axes keys = {logits.rank() - 1};
     const Tensor weights = softmax(logits, keys, /*safe=*/mask_name().has_value()).to(value_.dtype());
     Results results = mix_keys(weights, value_).reshape(call_.shape());
-    if (call_.wants(1) && !is_empty(call_.shape(1))) {
-      const SoftmaxFields row(logits, keys);
-      // A blank row's weights must come out as zeros in the backward pass, not as NaN.
-      results.tensors.emplace_back(pad_rows(where(equals(row.max, -INFINITY), 0, row.log_sum_exp())));
-    }
+    if (call_.wants(1) && !is_empty(call_.shape(1))) results.tensors.emplace_back(pad_rows(log_sum_exp(logits)));
     return results;
   }
 
@@ -36,7 +32,11 @@ class Attention {
     const Tensor gradient = split_heads(call_[call_.has("grad_out") ? "grad_out" : "grad_out_"]);
     const Tensor logits = scores();
     const Axes last = {logits.rank() - 1};
-    const Tensor weights = exp(logits - unpad_rows(call_["logsumexp"]).to(logits.dtype()).spread(logits.shape(), last));
+    // Products of 16-bit operands are exact. Wider ones are split or rounded as each kernel likes, so the saved
+    // logsumexp would be that of other scores.
+    const Tensor total =
+        is_half(key_.dtype()) ? unpad_rows(call_["logsumexp"]).to(logits.dtype()) : log_sum_exp(logits);
+    const Tensor weights = exp(logits - total.spread(logits.shape(), last));
     const Tensor along_output = (gradient.wide() * split_heads(call_["out"]).wide()).sum(last);
     const Tensor of_logits = weights * (pair_with_keys(gradient, value_) - along_output.spread(logits.shape(), last));
     const Tensor of_products = scaled(of_logits, scale_).to(key_.dtype());
@@ -47,6 +47,12 @@ class Attention {
   }
 
  private:
+  /// 0 for a blank row, whose weights must come out as zeros in the backward pass, not as NaN.
+  static Tensor log_sum_exp(const Tensor& logits) {
+    const SoftmaxFields row(logits, {logits.rank() - 1});
+    return where(equals(row.max, -INFINITY), 0, row.log_sum_exp());
+  }
+
   Tensor split_heads(const Tensor& x) const { return x.reshape(joined({heads_, part(x.shape(), 2)})); }
 
   /// Some libraries keep one number a query in rows that are padded or that have a last axis of 1.

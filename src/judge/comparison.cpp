@@ -29,6 +29,7 @@ constexpr double kPatternSlack = 0x1p-8;
 constexpr double kOrderedUncertainty = 0x1p-13;
 /// How far inputs move to show the size of a doubtful element's terms, where only a gross error is looked for.
 constexpr double kCoarseMove = 0x1p-5;
+constexpr int64_t kMostMovedBytes = int64_t{512} << 20;
 constexpr int64_t kMostDoubts = 1 << 18;
 constexpr int64_t kMostFineDoubts = 1 << 15;
 
@@ -277,8 +278,15 @@ class Comparer {
     return std::max(rounding, is_ordered(options_.pattern) ? kOrderedUncertainty : 0);
   }
 
-  /// There may be no room for a second copy of a model. Its small weights still move.
-  bool stays(size_t input) const { return arena_.signature().lends(input) && arena_.signature().rules[input].weight; }
+  /// There may be no room for a second copy of a model, or of all that its forward pass saved. Small inputs still move.
+  bool stays(size_t input) const {
+    const Signature& signature = arena_.signature();
+    if (!signature.lends(input)) return false;
+    int64_t earlier = 0;
+    for (size_t i = 0; i < input; ++i)
+      earlier += signature.lends(i) && !signature.rules[i].weight ? signature.inputs[i].bytes() : 0;
+    return signature.rules[input].weight || earlier > kMostMovedBytes;
+  }
 
   bool moves_every_float() const {
     for (size_t i = 0; i < arena_.inputs().size(); ++i) {

@@ -113,8 +113,8 @@ def test_attention_agrees_with_its_saved_logsumexp(dtype, length, head, scale, o
 
 
 def test_passes_that_disagree_are_refused(monkeypatch):
-    def function(x, w):
-        return (x @ w / 0.07).logsumexp(1)
+    def function(x, y):
+        return ((x[:, None] - y) * 37.3).float().logsumexp(1)
 
     def spoilt(module, names):
         """Only the backward pass rounds."""
@@ -122,7 +122,7 @@ def test_passes_that_disagree_are_refused(monkeypatch):
 
     pin, is_backward = recomputing._with_pins, itertools.cycle([False, True])
     monkeypatch.setattr(recomputing, "_with_pins", spoilt)
-    inputs = [torch.randn(8, 32).bfloat16(), torch.randn(32, 16).bfloat16()]
+    inputs = [torch.randn(8, 12).bfloat16(), torch.randn(9, 12).bfloat16()]
     with pytest.raises(warpsmith.Error, match=r"did not accept its two passes: with .* inputs, gradient"):
         gradients(compiled(function), inputs)
     torch.compiler.reset()
