@@ -82,6 +82,7 @@ void bind_call_report(nb::module_& module) {
   nb::class_<CallReport>(module, "CallReport")
       .def(nb::init<>())
       .def_rw("uses_atomics", &CallReport::uses_atomics)
+      .def_rw("built_to_flush", &CallReport::built_to_flush)
       .def_rw("has_backward", &CallReport::has_backward)
       .def("start_results", [](CallReport& report) { report.returned.emplace(); })
       .def("add_result",

@@ -5,6 +5,7 @@
 #include "device/launch_lines.h"
 #include "device/random_fill.h"
 #include "device/simulated_launch.h"
+#include "ptx/parse.h"
 #include "support/error.h"
 #include "support/hash.h"
 #include "support/text.h"
@@ -150,8 +151,13 @@ Compiled compile_for_check(const std::string& name, std::string text, const Targ
   if (!lines.admits(inputs, outputs))
     fail("{}: the tensors don't meet its requirements: {}", name, join(lines.requirements(), "; "));
   lines.lay_out(inputs, outputs);
-  return compile(lines.bind(std::move(inputs), std::move(outputs), target),
-                 {.target = target, .line_info = true, .assemble_ptx = !assembled});
+  Executable executable = lines.bind(std::move(inputs), std::move(outputs), target);
+  // The parser places a syntax error better than ptxas does.
+  if (const Executable::Source& source = executable.sources.at(0);
+      !assembled && source.language == Executable::Source::Language::Ptx) {
+    ptx::parse(source.text, source.name);
+  }
+  return compile(std::move(executable), {.target = target, .line_info = true, .assemble_ptx = !assembled});
 }
 
 CheckReport check(const Compiled& compiled, const CheckOptions& options) {

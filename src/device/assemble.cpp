@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <filesystem>
 
 #include "device/build.h"
@@ -63,7 +64,7 @@ std::string assemble(const Build& build) {
   std::string report = assembled ? jit_link_log(job, api.report_size, api.report) : "";
   api.destroy.quietly(&job);
   if (started && !assembled && errors.find("Unsupported .version") == std::string::npos)
-    fail("{} does not compile:\n{}", build.name, errors.substr(0, kLongestErrors));
+    fail("{} does not compile:\n{}", build.name, errors.substr(0, std::min(errors.find("\nERROR"), kLongestErrors)));
   return report;
 }
 

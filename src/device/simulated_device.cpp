@@ -129,6 +129,12 @@ class SimulatedProgram final : public Program {
       options.on_instructions(classes);
     }
     if (report.findings.empty()) return;
+    // The data that an earlier launch makes in its other blocks is missing.
+    using Kind = sim::Finding::Kind;
+    if (const Kind kind = report.findings[0].kind;
+        options.sample_blocks != 0 && packed.index > 0 && (kind == Kind::OutOfBounds || kind == Kind::Trap)) {
+      fail<Undecided>("{} needs more than a sample of the launches before it", launch.kernel);
+    }
     if (report.findings.size() > kMostFindingsShown) report.findings.resize(kMostFindingsShown);
     fail<KernelFault>("in {}: {}", launch.kernel,
                       join(report.findings, "\n", [](const sim::Finding& finding) { return sim::describe(finding); }));

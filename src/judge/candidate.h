@@ -63,6 +63,7 @@ struct CallReport {
   std::vector<std::string> instructions;  // classes, such as "wgmma.mma_async"
   bool instructions_ran = false;          // on the simulator, and were not only found in a launched kernel's code
   bool uses_atomics = false;
+  bool built_to_flush = false;  // its compiler flushes subnormals, as Triton does in libdevice
   bool has_backward = false;
   bool unconfined = false;  // its process had all of the user's rights
 };

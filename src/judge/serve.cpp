@@ -6,9 +6,6 @@
 namespace warpsmith {
 namespace {
 
-/// Beside a GPU, the simulator must not hold a verdict up.
-constexpr uint64_t kStepsBesideGpu = 1'000'000;
-
 class Server {
  public:
   using Load = std::function<std::shared_ptr<Candidate>(const CandidateFile&)>;
@@ -140,7 +137,7 @@ class KernelCandidate final : public ProgramCandidate {
  private:
   /// On a copy of the arena. False if the simulator can't run it to its end.
   bool simulate(const Arena& arena) {
-    const auto simulator = open_simulator({.target = device()->target(), .step_limit = kStepsBesideGpu});
+    const auto simulator = open_simulator({.target = device()->target(), .step_limit = kStepsBesideGpu, .sample_blocks = blocks_beside_gpu(arena.bytes())});
     const Arena copy(*simulator, arena.signature());
     device()->download(copy.data(), arena.data(), arena.bytes());
     try {

@@ -120,6 +120,20 @@ TEST_P(Judging, VerifiesAProgramInThisProcess) {
               testing::StartsWith("specials: with nan"));
 }
 
+TEST(BesideAGpu, TheSimulatorFindsARaceInASmallCallAndInASampleOfALargeOne) {
+  const auto device = open_device("sim");
+  const std::string racy = row_sum("if (threadIdx.x == 0) y[blockIdx.x] = total", "y[blockIdx.x] = threadIdx.x");
+  for (const int64_t rows : {2, 4096}) {
+    const Arena arena(*device, {{TensorSpec::contiguous("x", DType::F32, {rows, 128})},
+                                {TensorSpec::contiguous("y", DType::F32, {rows})}, {InputRule{}}});
+    device->fill(arena.data(), 0, arena.bytes());
+    const auto candidate = load_kernels("sim", {"k.cu", racy});
+    candidate->simulate_too(true);
+    EXPECT_THAT(error_of<KernelFault>([&] { candidate->call(arena, false); }),
+                HasSubstr("on the simulator, in row_sum: race"));
+  }
+}
+
 TEST(ShapeSpace, ChangesTogetherTheDimensionsThatMustAgree) {
   const Graph graph = parse_graph(R"(warpsmith graph 1
 size m in [1, 999]

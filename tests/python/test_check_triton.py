@@ -129,6 +129,21 @@ def test_programs_that_share_a_sum_need_an_atomic() -> None:
     assert (finding["kind"], finding["address"]) == ("race", "out+0")
 
 
+def test_a_lock_with_a_count_orders_its_programs() -> None:
+    x, out = torch.randn(4, 256), torch.empty(256)
+    run_clean(kernels.sum_under_lock, (4,), x, out, torch.zeros(2, dtype=torch.int32), 256)
+    torch.testing.assert_close(out, x.sum(0))
+
+
+def test_an_update_in_place_races_only_with_another_warps_elements() -> None:
+    x = torch.randn(96)
+    expected = x[32:64] * x[:32].sum()
+    run_clean(kernels.shift_in_place, (1,), x, 0, 32)
+    torch.testing.assert_close(x[32:64], expected)
+    for by in (32, -32):
+        assert first_finding(kernels.shift_in_place, (1,), torch.randn(384), by, 128)["kind"] == "race"
+
+
 def test_bad_calls_are_named() -> None:
     x = torch.zeros(128)
     for message, kernel, grid, arguments, keywords in [

@@ -97,3 +97,25 @@ def causal_attention(q, k, v, out, length, scale, TILE: tl.constexpr, WIDTH: tl.
         sums = tl.dot(powers.to(values.dtype), values, sums * shrink[:, None])
         weight, highest = weight * shrink + tl.sum(powers, 1), new_highest
     tl.store(out + head + rows[:, None] * WIDTH, sums / weight[:, None])
+
+
+@triton.jit
+def sum_under_lock(x, out, lock, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)
+    part = tl.load(x + tl.program_id(0) * BLOCK + at)
+    while tl.atomic_cas(lock, 0, 1) == 1:
+        pass
+    if tl.load(lock + 1) == 0:
+        tl.atomic_xchg(lock + 1, 1)
+    else:
+        part += tl.load(out + at)
+    tl.store(out + at, part)
+    tl.debug_barrier()
+    tl.atomic_xchg(lock, 0)
+
+
+@triton.jit
+def shift_in_place(x, by, BLOCK: tl.constexpr):
+    at = BLOCK + tl.arange(0, BLOCK)
+    scale = tl.sum(tl.load(x + tl.arange(0, BLOCK)))
+    tl.store(x + at, tl.load(x + at + by) * scale)

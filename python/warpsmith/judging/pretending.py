@@ -4,6 +4,7 @@ Only the candidate's own code is told so. PyTorch's must go on seeing the CPU.
 """
 
 import contextlib
+import functools
 import os
 import sys
 import types
@@ -19,9 +20,22 @@ GPU, _CPU = torch.device("cuda", 0), torch.device("cpu")
 _TAKE_DEVICE = (torch.Tensor.to, torch._C._nn._parse_to)
 
 
+def _is_candidates(frame: types.FrameType) -> bool:
+    """All of a candidate's files are under its build folder."""
+    return str(frame.f_globals.get("__file__")).startswith(os.environ["TORCH_EXTENSIONS_DIR"])
+
+
 def _is_asked_by_candidate() -> bool:
-    """By the caller of the function that calls this. All of a candidate's files are under its build folder."""
-    return str(sys._getframe(2).f_globals.get("__file__")).startswith(os.environ["TORCH_EXTENSIONS_DIR"])
+    """By the caller of the function that calls this."""
+    return _is_candidates(sys._getframe(2))
+
+
+def _is_done_for_candidate() -> bool:
+    """Through any of PyTorch's functions, but not by a module that is being imported."""
+    frame: types.FrameType | None = sys._getframe()
+    while frame and not _is_candidates(frame):
+        frame = None if frame.f_code.co_name == "_find_and_load" else frame.f_back
+    return frame is not None
 
 
 def _moved(device: Any) -> Any:
@@ -32,7 +46,7 @@ def _moved(device: Any) -> Any:
 class _OnCpu(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
-        if func in (torch.Tensor.cuda, torch.Tensor.pin_memory):
+        if func in (torch.Tensor.cuda, torch.Tensor.pin_memory, torch.Tensor.record_stream):
             return args[0]
         if func in _TAKE_DEVICE:
             args = tuple(map(_moved, args))
@@ -42,7 +56,11 @@ class _OnCpu(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-class _Stream(contextlib.nullcontext[None]):
+class _GpuProperties(types.SimpleNamespace):
+    """By this name, an error for one that it lacks says that a GPU is needed."""
+
+
+class _GpuStream(contextlib.nullcontext[None]):
     """The simulator runs everything at once."""
 
     cuda_stream, device = 0, GPU
@@ -52,13 +70,13 @@ class _Stream(contextlib.nullcontext[None]):
 
     def __getattr__(self, name: str) -> Callable[..., None]:
         if name not in ("synchronize", "wait_stream", "wait_event", "record", "wait"):
-            raise AttributeError(name)
+            raise AttributeError(f"without a GPU, a stream or an event has no {name}")
         return lambda *_: None
 
 
 def _cuda_stand_ins(card: _engine.CheckOptions) -> dict[str, Any]:
     major, minor = divmod(card.capability, 10)
-    properties = types.SimpleNamespace(
+    properties = _GpuProperties(
         name=card.name,
         major=major,
         minor=minor,
@@ -67,11 +85,12 @@ def _cuda_stand_ins(card: _engine.CheckOptions) -> dict[str, Any]:
         warp_size=32,
     )
     answers = {"is_available": True, "is_bf16_supported": True, "device_count": 1, "current_device": 0}
+    answers |= {"is_initialized": True, "is_current_stream_capturing": False}
     answers |= dict.fromkeys(("synchronize", "set_device", "empty_cache", "init"))  # type: ignore[arg-type]
     facts = {"get_device_capability": (major, minor), "get_device_name": card.name, "get_device_properties": properties}
-    streams = ("device", "device_of", "stream", "Stream", "Event", "current_stream", "default_stream")
+    streams = ("device", "device_of", "_DeviceGuard", "stream", "Stream", "Event", "current_stream", "default_stream")
     constants = {name: lambda *_, answer=answer, **__: answer for name, answer in (answers | facts).items()}
-    return constants | dict.fromkeys(streams, _Stream)
+    return constants | dict.fromkeys(streams, _GpuStream)
 
 
 def _disguise(name: str, answer: Any) -> None:
@@ -79,9 +98,34 @@ def _disguise(name: str, answer: Any) -> None:
     setattr(torch.Tensor, name, property(lambda tensor: answer if _is_asked_by_candidate() else real(tensor)))
 
 
+def _on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A mode is off while the function that it was asked about runs: throughout an operator or a backward pass."""
+
+    @functools.wraps(function)
+    def inside(*args: Any, **kwargs: Any) -> Any:
+        with _OnCpu():
+            return function(*args, **kwargs)
+
+    return inside
+
+
+def _move_operators() -> None:
+    """What the candidate registers for CUDA takes the place of what it registers for the CPU."""
+    register = torch.library.Library.impl
+
+    def impl(library: Any, name: Any, fn: Any, dispatch_key: str = "", **options: Any) -> None:
+        key = dispatch_key or library.dispatch_key
+        if not _is_done_for_candidate() or fn is torch.library.fallthrough_kernel:
+            register(library, name, fn, dispatch_key, **options)
+        elif not key.endswith("CPU"):
+            register(library, name, _on_cpu(fn), key.replace("CUDA", "CPU"), **options)
+
+    torch.library.Library.impl = impl  # type: ignore[method-assign, assignment]
+
+
 def pretend_gpu(card: _engine.CheckOptions) -> None:
     """For the rest of this process."""
-    for name, answer in {"is_cuda": True, "is_cpu": False, "device": GPU}.items():
+    for name, answer in {"is_cuda": True, "is_cpu": False, "device": GPU, "get_device": lambda: 0}.items():
         _disguise(name, answer)
     stand_ins = _cuda_stand_ins(card)
 
@@ -91,7 +135,7 @@ def pretend_gpu(card: _engine.CheckOptions) -> None:
             return stand_ins[name] if is_replaced else super().__getattribute__(name)
 
     torch.cuda.__class__ = Cuda
-    start_autocast, backward = torch.autocast.__init__, torch.autograd.function.BackwardCFunction.apply
+    start_autocast, set_default_device = torch.autocast.__init__, torch.set_default_device
 
     # PyTorch would turn it off, and the candidate would seem more precise than it is.
     def autocast(self: Any, device_type: str, dtype: Any = None, *args: Any, **kwargs: Any) -> None:
@@ -99,13 +143,15 @@ def pretend_gpu(card: _engine.CheckOptions) -> None:
             device_type, dtype = "cpu", dtype or torch.float16
         start_autocast(self, device_type, dtype, *args, **kwargs)
 
-    # A mode is off while the function that it was asked about runs, and so throughout a backward pass.
-    def apply(self: Any, *args: Any) -> Any:
-        with _OnCpu():
-            return backward(self, *args)  # type: ignore[no-untyped-call]
-
     torch.autocast.__init__ = autocast  # type: ignore[method-assign]
-    torch.autograd.function.BackwardCFunction.apply = apply  # type: ignore[method-assign]
+    backward = torch.autograd.function.BackwardCFunction
+    backward.apply = _on_cpu(backward.apply)  # type: ignore[method-assign]
+    torch.set_default_device = lambda device: set_default_device(_moved(device))
+    _move_operators()
+    # Code that Inductor wrote calls these, and what it would write for the CPU says nothing of a GPU.
+    torch._C._dynamo.guards._empty_strided_cuda = torch._C._dynamo.guards._empty_strided_cpu
+    torch._C._cuda_getCurrentRawStream = lambda _: 0
+    os.environ["TORCHDYNAMO_DISABLE"] = "1"
     _OnCpu().__enter__()  # type: ignore[no-untyped-call]
 
 

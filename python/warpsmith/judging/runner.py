@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import traceback
-import types
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -76,11 +75,10 @@ class ModelRunner:
         model: Model,
         convention: Convention,
         device: torch.device,
-        file: types.ModuleType | None = None,
         text: str = "",
     ) -> None:
         self._origin, self._model, self._convention, self._device = origin, model, convention, device
-        self._file, self._text = file, text
+        self._text = text
         self._state = ModelState(model, convention, origin)
         self._earlier: list[torch.Tensor] = []
         self.simulates_too = False
@@ -124,7 +122,7 @@ class ModelRunner:
 
     def call(self, signature: Signature, inputs: Spans, outputs: Spans, watch_closely: bool) -> CallReport:
         report = CallReport()
-        with noting_launches(report, self.simulates_too), self.running():
+        with noting_launches(report, inputs, self.simulates_too), self.running():
             tensors = self._inputs(signature, inputs)
             with poisoned_allocations() if watch_closely else contextlib.nullcontext():
                 results = self._results(tensors, signature.backward)
@@ -139,7 +137,7 @@ class ModelRunner:
                     lambda: self._differentiated(tensors)
                 )
             if watch_closely and self._device.type == "cuda":
-                note_kernels(lambda: self._results(tensors, signature.backward), self._file, self._text, report)
+                note_kernels(lambda: self._results(tensors, signature.backward), self._text, report)
         if self._device.type == "cuda":
             torch.cuda.synchronize(self._device)
         return report

@@ -15,7 +15,7 @@ from warpsmith.judging.calling import Convention
 from warpsmith.judging.pretending import pretend_gpu
 from warpsmith.judging.runner import ModelRunner, candidate_step
 from warpsmith.judging.sources import run_candidate
-from warpsmith.judging.triton_launches import simulate_triton
+from warpsmith.judging.triton_launches import note_loaded_kernels, simulate_triton
 from warpsmith.running import torch_device
 
 
@@ -28,21 +28,24 @@ def setup_text(convention: Convention, files: dict[str, bytes]) -> str:
         raise InputError(f"the problem's arguments can't be sent to the candidate's process: {error}") from error
 
 
-def _stand_in_for_gpu(sources: bytes) -> None:
+def _prepare_for(sources: bytes, device: torch.device) -> None:
     """Plain PyTorch code is left alone."""
-    card = _engine.CheckOptions("sm_90a")
     uses_triton = b"triton" in sources and importlib.util.find_spec("triton") is not None
     if uses_triton:
+        note_loaded_kernels()
+    if device.type == "cuda":
+        return
+    card = _engine.CheckOptions("sm_90a")
+    if uses_triton:
         simulate_triton(card)
-    if uses_triton or b"cuda" in sources:
+    if uses_triton or b"cuda" in sources.lower():
         pretend_gpu(card)
 
 
 def load_runner(file: CandidateFile, device: torch.device) -> ModelRunner:
     convention, precisions, files = pickle.loads(base64.b64decode(file.setup))
     torch.backends.cuda.matmul.fp32_precision, torch.backends.cudnn.conv.fp32_precision = precisions  # type: ignore[attr-defined]
-    if device.type == "cpu":
-        _stand_in_for_gpu(b"".join([file.text.encode(), *files.values()]))
+    _prepare_for(b"".join([file.text.encode(), *files.values()]), device)
     with candidate_step(file.name, "loading the file", device):
         module = run_candidate(file.name, file.text, files)
     if not callable(getattr(module, "ModelNew", None)):
@@ -51,7 +54,7 @@ def load_runner(file: CandidateFile, device: torch.device) -> ModelRunner:
         torch.manual_seed(0)
         model = module.ModelNew(*convention.init_arguments)
         model = model.to(device) if isinstance(model, torch.nn.Module) else model
-    return ModelRunner(file.name, model, convention, device, module, file.text)
+    return ModelRunner(file.name, model, convention, device, file.text)
 
 
 def main(name: str) -> None:

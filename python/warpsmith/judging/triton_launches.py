@@ -8,8 +8,8 @@ import functools
 import math
 import weakref
 import zlib
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
@@ -23,10 +23,37 @@ from warpsmith.triton_check import TritonLaunch
 _LAUNCHER_ARGUMENTS = 6
 # Only the driver counts them. Programs use the count to size a persistent grid.
 _STAND_IN_REGISTERS = 64
+_BYTES_THAT_CHOOSE = 4096
 
-_watches: list[list[CheckReport]] = []
+
+class _Call(NamedTuple):
+    draw: int  # from its inputs
+    launches: list[CheckReport]
+
+
+_calls: list[_Call] = []
+_loaded: list[Any] = []
 # A kernel may reach these through a table of pointers.
 _addressed: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
+
+
+def note_loaded_kernels() -> None:
+    """For the rest of this process."""
+    from triton.compiler import CompiledKernel
+
+    load = CompiledKernel._init_handles
+
+    def noted(compiled: Any) -> None:
+        is_new = compiled.module is None
+        load(compiled)
+        if is_new:
+            _loaded.append(compiled)
+
+    CompiledKernel._init_handles = noted
+
+
+def loaded_kernels() -> list[Any]:
+    return _loaded
 
 
 def _simulate(compiled: Any, grid: tuple[int, ...], arguments: tuple[Any, ...], on_copies: bool) -> None:
@@ -50,9 +77,10 @@ def _simulate(compiled: Any, grid: tuple[int, ...], arguments: tuple[Any, ...], 
     whole = [
         (names.get(own.data_ptr(), "memory"), own.data_ptr(), own.nbytes()) for own in (*storages.values(), *_addressed)
     ]
-    report = _engine.simulate_launch(f"{compiled.name}.ptx", launch.text(), [*launch.tensors, *whole])
-    if _watches:
-        _watches[-1].append(report)
+    copied = sum(own.nbytes() for own in storages.values()) if on_copies else 0
+    report = _engine.simulate_launch(f"{compiled.name}.ptx", launch.text(), [*launch.tensors, *whole], copied)
+    if _calls:
+        _calls[-1].launches.append(report)
     if not on_copies:
         report.raise_unless_clean()
 
@@ -99,18 +127,18 @@ class _Driver:
         return self, self, _STAND_IN_REGISTERS, 0, 1024
 
 
-def _tune_by_shapes(run: Callable[..., Any]) -> Callable[..., Any]:
-    """Any configuration may win on a GPU, so each set of shapes gets one of its own: always the same one, and of those
-    that fit. Like a real trial, choosing it launches the kernel once more."""
+def _tune_by_inputs(run: Callable[..., Any]) -> Callable[..., Any]:
+    """Any configuration that fits may win on a GPU, so the trials share them out, and equal inputs get the same one.
+    Like a real benchmark, choosing it launches the kernel once more."""
 
     def tuned(tuner: Any, *args: Any, **kwargs: Any) -> Any:
-        shapes = repr([tuple(value.shape) for value in (*args, *kwargs.values()) if isinstance(value, torch.Tensor)])
-        tuner.cache, tuner.cache_results = vars(tuner).setdefault("caches", {}).setdefault(shapes, {}), False
+        draw = _calls[-1].draw % len(tuner.configs) if _calls else 0
+        tuner.cache, tuner.cache_results = vars(tuner).setdefault("caches", {}).setdefault(draw, {}), False
         tried = []
 
         def prune(given: dict[str, Any]) -> list[Any]:
             configs = list(type(tuner).prune_configs(tuner, given))
-            first = zlib.crc32(shapes.encode()) // 7 % len(configs)
+            first = draw % len(configs)
             return configs[first:] + configs[:first]
 
         def bench(call: Callable[[], None], **_: Any) -> list[float]:
@@ -137,7 +165,7 @@ def simulate_triton(card: _engine.CheckOptions) -> None:
 
     driver.set_active(_Driver(card))
     CompiledKernel.run = property(run)
-    Autotuner.run = _tune_by_shapes(Autotuner.run)
+    Autotuner.run = _tune_by_inputs(Autotuner.run)
     on_address_taken(lambda tensor: _addressed.add(tensor.untyped_storage()))
 
 
@@ -171,13 +199,13 @@ def _shadowing_gpu() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def noting_launches(report: CallReport, beside_gpu: bool) -> Iterator[None]:
+def noting_launches(report: CallReport, inputs: Sequence[torch.Tensor | None], beside_gpu: bool) -> Iterator[None]:
     """Puts what the simulator sees meanwhile in `report`. A hazard is raised even if the candidate has caught it."""
-    seen: list[CheckReport] = []
-    _watches.append(seen)
+    heads = [span[:_BYTES_THAT_CHOOSE] for span in inputs if span is not None and span.is_cpu]
+    _calls.append(_Call(zlib.crc32(b"".join(bytes(head.tolist()) for head in heads)), []))
     try:
-        with _shadowing_gpu() if beside_gpu else contextlib.nullcontext():
+        with _shadowing_gpu() if beside_gpu and _loaded else contextlib.nullcontext():
             yield
     finally:
-        _watches.pop()
-        _engine.add_simulated(report, seen, beside_gpu)
+        report.built_to_flush = any(".ftz" in kernel.asm["ptx"] for kernel in _loaded)
+        _engine.add_simulated(report, _calls.pop().launches, beside_gpu)

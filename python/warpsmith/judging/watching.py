@@ -2,13 +2,13 @@
 
 import contextlib
 import re
-import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
 from warpsmith._engine import CallReport
+from warpsmith.judging.triton_launches import loaded_kernels
 
 
 @contextlib.contextmanager
@@ -53,7 +53,7 @@ def _calls_atomics(text: str) -> bool:
     return re.search(r"\b(gpuA|a)tomic[A-Z]\w*\s*\(|\b(atom|red)\.\w+\.\w+|\bfetch_add\s*\(", code) is not None
 
 
-def note_kernels(run: Callable[[], Any], file: types.ModuleType | None, text: str, report: CallReport) -> None:
+def note_kernels(run: Callable[[], Any], text: str, report: CallReport) -> None:
     activities = [torch.profiler.ProfilerActivity.CPU, torch.profiler.ProfilerActivity.CUDA]
     torch.cuda.synchronize()
     with torch.profiler.profile(activities=activities) as profile:
@@ -65,19 +65,7 @@ def note_kernels(run: Callable[[], Any], file: types.ModuleType | None, text: st
         if event.device_type == torch.autograd.DeviceType.CUDA and not event.is_user_annotation:
             report.add_kernel(event.name, operators.get(event.name, ""), event.time_range.elapsed_us())
     report.uses_atomics = _calls_atomics(text)
-    for kernel in _triton_kernels(file):
+    for kernel in loaded_kernels():
         report.add_code(kernel.name, kernel.asm["ptx"], kernel.n_regs, 4 * kernel.n_spills, kernel.metadata.shared)
 
 
-def _triton_kernels(file: types.ModuleType | None) -> list[Any]:
-    """Those that have been compiled and loaded, from the functions at the top of `file`."""
-    kernels: list[Any] = []
-    for value in list(vars(file).values()) if file else ():
-        if not type(value).__module__.startswith("triton."):
-            continue
-        # Autotuners and heuristics wrap the function.
-        while not hasattr(value, "device_caches") and hasattr(value, "fn"):
-            value = value.fn
-        for cache in getattr(value, "device_caches", {}).values():
-            kernels += [kernel for kernel in cache[0].values() if hasattr(kernel, "n_regs")]
-    return kernels

@@ -57,13 +57,18 @@ class _Call:
     parameters: list[str]
     arguments: list[str]
     draws: list[str]
-    buffers: list[str]
+    buffers: list[tuple[str, str, str]]  # a name, how the problem reads it, and an empty one
     outputs: list[str]
 
     def model(self, name: str, body: list[str]) -> str:
-        return (_RECORDED if self.buffers else "") + _MODEL.format(
+        # A candidate can't read the recorded files. The judge fills its buffers.
+        reads = name == "Model"
+        return (_RECORDED if self.buffers and reads else "") + _MODEL.format(
             name=name,
-            buffers="".join(f"\n        {line}" for line in self.buffers),
+            buffers="".join(
+                f'\n        self.register_buffer("{buffer}", {recorded if reads else empty}, persistent=False)'
+                for buffer, recorded, empty in self.buffers
+            ),
             parameters="".join(f", {parameter}" for parameter in self.parameters),
             body="\n".join(f"        {line}" for line in body),
         )
@@ -119,7 +124,8 @@ def _call(definition: dict[str, Any], workload: dict[str, Any], root: Path, wher
         elif kind == "safetensors":
             path = str((root / member(given, "path", str, where)).resolve())
             tensor = f"recorded_tensor({path!r}, {member(given, 'tensor_key', str, where)!r}, {shape})"
-            call.buffers.append(f'self.register_buffer("recorded{n}", {tensor}, persistent=False)')
+            empty = f"torch.zeros({shape}, dtype=torch.{_SMALL_FLOATS.get(dtype, dtype)})"
+            call.buffers.append((f"recorded{n}", tensor, empty))
             call.arguments.append(f"self.recorded{n}")
         elif kind != "random":
             raise InputError(f"{where}: {name} is of the type {kind!r}, not random, scalar or safetensors")

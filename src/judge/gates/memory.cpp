@@ -1,17 +1,15 @@
-#include <cmath>
-
 #include "judge/gates.h"
 
 namespace warpsmith::gates {
 namespace {
 
-/// A GPU shows a race only by luck, so one small call runs on the simulator too. Whether it did.
+/// A GPU shows a race only by luck, so one call, as small as the domain allows, runs on the simulator too. Whether it did.
 bool simulate_beside_gpu(Session& session) {
   constexpr double kSmallCost = 0x1p14;
-  constexpr double kMostCost = 0x1p18;
+  constexpr int64_t kMostBytes = 512 << 20;
   ShapeSpace& space = session.space();
   const ShapeSpace::Point small = space.within(session.working(), kSmallCost);
-  if (!session.submission().domain.interpreted || space.cost(small).value_or(INFINITY) > kMostCost) return false;
+  if (!session.submission().domain.interpreted || Arena::bytes_for(session.instance_at(small).signature) > kMostBytes) return false;
   Candidate& candidate = *session.submission().code;
   candidate.simulate_too(true);
   const bool ran = session.require(session.trial(small)).report.instructions_ran;
@@ -36,7 +34,7 @@ GateResult memory(Session& session) {
     session.require(trial, {.watch_closely = pattern == Pattern::Signed});
   }
   if (!simulated) {
-    checked += simulate_beside_gpu(session) ? ", no hazards in a small call on the simulator"
+    checked += simulate_beside_gpu(session) ? ", no hazards on the simulator in a small call or a few blocks"
                                             : "; it could not be simulated, so hazards were not looked for";
   }
   return session.passed(checked);

@@ -5,13 +5,15 @@ namespace {
 
 constexpr int kMostInputsMarked = 3;
 
-/// Flushing to zero is a failure, except for a kernel that has no digits to lose there or whose atomics flush.
+/// Flushing to zero is a failure, except for a kernel that has no digits to lose there, or whose atomics or compiler
+/// flush.
 void try_subnormals(Session& session, int input) {
   Trial trial = session.trial(session.working(), Pattern::Subnormal);
   trial.focus = input;
   const Observation seen = session.run(trial, {});
   if (!seen.failed()) return;
-  const bool tolerated = !session.precise_near_zero || session.first_report.uses_atomics;
+  const CallReport& report = session.first_report;
+  const bool tolerated = !session.precise_near_zero || report.uses_atomics || report.built_to_flush;
   if (!tolerated || seen.fault != Observation::Fault::Values || !seen.comparison.only_underflow)
     session.reject(trial, seen);
   session.warn("it loses subnormal results");

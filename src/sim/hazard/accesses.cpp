@@ -182,8 +182,10 @@ class Detector::GranuleCheck {
                             : detector_.report_undefined(actor_.warp, actor_.op, now_.lanes);
   }
 
-  /// Whether one of the two may be a load by a replica, which the block's own store may overtake unharmed.
+  /// Whether one of the two may be a load by a replica, which the block's own store may overtake unharmed. No replica
+  /// is in an earlier warp than the thread that it copies.
   bool may_be_replica(const Record& old) const {
+    if (now_.writes() && old.warp < now_.warp) return false;
     return detector_.cluster_.grid.options.replicated_loads && !region_.block && scope_of_both(old) == Scope::Block &&
            old.via == Via::Thread && now_.via == Via::Thread && old.writes() != now_.writes();
   }

@@ -3,6 +3,7 @@
 #include "sim/hazard/detector.h"
 #include "sim/isa/table.h"
 #include "sim/isa/transfer.h"
+#include "sim/machine/grid.h"
 #include "support/error.h"
 
 namespace warpsmith::sim {
@@ -11,6 +12,12 @@ namespace {
 /// `op.list` holds the operand, the replacement for a compare-and-swap, and the result, all of one length.
 template <bool kReturns>
 void run_atomic(Warp& warp, const Op& op, Mask lanes) {
+  // Triton's own lock reads a count in every warp, and sets it in one with no barrier between.
+  warp.gave_way = warp.cluster->grid.options.replicated_loads && !warp.gave_way;
+  if (warp.gave_way) {
+    warp.signal = Warp::Signal::Retry;
+    return;
+  }
   auto reduction = static_cast<Reduction>(op.mode);
   bool compares = reduction == Reduction::CompareAndSwap;
   std::span<const Reg> rows = op.list;

@@ -63,6 +63,7 @@ struct Warp {
   Agent id = 0;   // in its cluster
   Mask live = 0;
   Signal signal = Signal::None;
+  bool gave_way = false;  // to the other warps, before the atomic that it is at
   std::vector<Path> paths;
   uint64_t steps = 0;
 

@@ -103,8 +103,10 @@ void run_path(Warp& warp, Path path, uint64_t last_step) {
       op.run(warp, op, active);
       if (warp.signal != Warp::Signal::None) {
         Warp::Signal signal = std::exchange(warp.signal, Warp::Signal::None);
+        // Replicas leave a barrier after the warps that they copy, even if they were the last to arrive.
+        const bool goes_on = signal == Warp::Signal::Blocked && !cluster.grid.options.replicated_loads;
         return add_path(warp, signal == Warp::Signal::Retry ? pc - 1 : pc, lanes,
-                        signal == Warp::Signal::Blocked ? State::Ready : State::Resting);
+                        goes_on ? State::Ready : State::Resting);
       }
     }
     if (!alone && (ops[pc].starts_block || ops[pc].flow >= Flow::JoinMembers)) return add_path(warp, pc, lanes);

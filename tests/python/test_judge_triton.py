@@ -1,0 +1,62 @@
+"""With no GPU, a Triton candidate runs as it is written, and its kernels run on the simulator."""
+
+import json
+
+import pytest
+
+from suite_support import PROBLEM, write
+from warpsmith import judge
+
+pytest.importorskip("triton")
+
+KERNELS = """
+import triton, triton.language as tl
+from triton.language.extra import libdevice
+
+@triton.autotune([triton.Config({{"BLOCK": 32}}), triton.Config({{"BLOCK": 64}})], key=["n"])
+@triton.jit
+def tanh(x, y, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + {}, libdevice.tanh(tl.load(x + at, at < n)), at < n)
+"""
+MODEL = """
+import torch, triton
+from kernels import tanh
+
+@torch.library.custom_op("candidate::tanh", mutates_args=(), device_types="cuda")
+def operator(x: torch.Tensor) -> torch.Tensor:
+    assert x.is_cuda and x.device.type == "cuda" and x.get_device() == torch.cuda.current_device()
+    with torch.cuda.device(x.device):
+        y = torch.empty(x.shape, device="cuda:0")
+        tanh[lambda given: ({},)](x.cuda().contiguous(), y, x.numel())
+    torch.cuda.synchronize()
+    return y
+
+operator.register_kernel("cpu", lambda x: x.tanh())
+
+class ModelNew(torch.nn.Module):
+    def forward(self, x):
+        return operator(x.to("cuda")) if torch.cuda.is_available() else x.tanh()
+"""
+GRID = 'triton.cdiv(x.numel(), given["BLOCK"])'
+
+
+def verdict_on(folder, place="at", grid=GRID):
+    files = {"kernels.py": KERNELS.format(place), "new.py": MODEL.format(grid)}
+    write(folder, files | {"problem.py": PROBLEM.replace("x * 2", "x.tanh()")})
+    return judge(folder / "problem.py", folder / "new.py", device="sim", shapes="fixed", seed=1, keep_warm=False)
+
+
+def test_a_file_that_is_written_for_a_gpu_is_accepted(tmp_path):
+    verdict = json.loads(verdict_on(tmp_path).to_json())
+    assert verdict["reason"] == ""
+    assert "no hazards" in next(gate["detail"] for gate in verdict["gates"] if gate["name"] == "memory")
+    assert "it loses subnormal results" in verdict["warnings"]
+
+
+def test_a_race_is_rejected(tmp_path):
+    assert "in tanh: race" in verdict_on(tmp_path, place="at // 2").reason
+
+
+def test_every_configuration_of_an_autotuner_must_be_right(tmp_path):
+    assert verdict_on(tmp_path, grid="triton.cdiv(x.numel(), 64)").outcome == "rejected"
