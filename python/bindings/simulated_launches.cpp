@@ -61,10 +61,12 @@ CheckReport check_on_tensors(const std::string& name, const std::string& text, c
 
 void bind_simulated_launches(nb::module_& module, nb::class_<CheckReport>& reports) {
   reports.def("raise_unless_clean", [](const CheckReport& report) { raise_unless_clean(report, ""); });
-  module.def("simulate_launch",
-             [](const std::string& name, const std::string& text, const std::vector<HostTensor>& tensors, int64_t copied_bytes) {
-               return check_on_tensors(name, text, tensors, {.step_limit = copied_bytes > 0 ? kStepsBesideGpu : kCandidateSteps, .sample_blocks = blocks_beside_gpu(copied_bytes)});
-             });
+  module.def("simulate_launch", [](const std::string& name, const std::string& text,
+                                   const std::vector<HostTensor>& tensors, int64_t copied_bytes) {
+    return check_on_tensors(name, text, tensors,
+                            {.step_limit = copied_bytes > 0 ? kStepsBesideGpu : kCandidateSteps,
+                             .sample_blocks = blocks_beside_gpu(copied_bytes)});
+  });
   module.def("add_simulated", add_simulated);
 }
 

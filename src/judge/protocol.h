@@ -25,7 +25,8 @@ inline auto fields(CallReport::Kernel& v) {
   return std::tie(v.name, v.own, v.microseconds, v.threads, v.dynamic_shared_bytes, v.resources, v.launched_by);
 }
 inline auto fields(CallReport& v) {
-  return std::tie(v.returned, v.sample, v.kernels, v.instructions, v.instructions_ran, v.uses_atomics, v.built_to_flush, v.has_backward);
+  return std::tie(v.returned, v.sample, v.kernels, v.instructions, v.instructions_ran, v.uses_atomics, v.built_to_flush,
+                  v.has_backward);
 }
 
 /// A file in memory that two processes map.

@@ -137,7 +137,9 @@ class KernelCandidate final : public ProgramCandidate {
  private:
   /// On a copy of the arena. False if the simulator can't run it to its end.
   bool simulate(const Arena& arena) {
-    const auto simulator = open_simulator({.target = device()->target(), .step_limit = kStepsBesideGpu, .sample_blocks = blocks_beside_gpu(arena.bytes())});
+    const auto simulator = open_simulator({.target = device()->target(),
+                                           .step_limit = kStepsBesideGpu,
+                                           .sample_blocks = blocks_beside_gpu(arena.bytes())});
     const Arena copy(*simulator, arena.signature());
     device()->download(copy.data(), arena.data(), arena.bytes());
     try {

@@ -125,7 +125,8 @@ TEST(BesideAGpu, TheSimulatorFindsARaceInASmallCallAndInASampleOfALargeOne) {
   const std::string racy = row_sum("if (threadIdx.x == 0) y[blockIdx.x] = total", "y[blockIdx.x] = threadIdx.x");
   for (const int64_t rows : {2, 4096}) {
     const Arena arena(*device, {{TensorSpec::contiguous("x", DType::F32, {rows, 128})},
-                                {TensorSpec::contiguous("y", DType::F32, {rows})}, {InputRule{}}});
+                                {TensorSpec::contiguous("y", DType::F32, {rows})},
+                                {InputRule{}}});
     device->fill(arena.data(), 0, arena.bytes());
     const auto candidate = load_kernels("sim", {"k.cu", racy});
     candidate->simulate_too(true);

@@ -46,7 +46,7 @@ def _moved(device: Any) -> Any:
 class _OnCpu(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
-        if func in (torch.Tensor.cuda, torch.Tensor.pin_memory, torch.Tensor.record_stream):
+        if func in (torch.Tensor.cuda, torch.Tensor.pin_memory):
             return args[0]
         if func in _TAKE_DEVICE:
             args = tuple(map(_moved, args))
@@ -85,9 +85,10 @@ def _cuda_stand_ins(card: _engine.CheckOptions) -> dict[str, Any]:
         warp_size=32,
     )
     answers = {"is_available": True, "is_bf16_supported": True, "device_count": 1, "current_device": 0}
-    answers |= {"is_initialized": True, "is_current_stream_capturing": False}
+    answers |= {"is_initialized": True, "is_current_stream_capturing": False, "current_device_index": 0}
     answers |= dict.fromkeys(("synchronize", "set_device", "empty_cache", "init"))  # type: ignore[arg-type]
     facts = {"get_device_capability": (major, minor), "get_device_name": card.name, "get_device_properties": properties}
+    facts["current_accelerator"] = torch.device("cuda")
     streams = ("device", "device_of", "_DeviceGuard", "stream", "Stream", "Event", "current_stream", "default_stream")
     constants = {name: lambda *_, answer=answer, **__: answer for name, answer in (answers | facts).items()}
     return constants | dict.fromkeys(streams, _GpuStream)
@@ -125,7 +126,8 @@ def _move_operators() -> None:
 
 def pretend_gpu(card: _engine.CheckOptions) -> None:
     """For the rest of this process."""
-    for name, answer in {"is_cuda": True, "is_cpu": False, "device": GPU, "get_device": lambda: 0}.items():
+    methods = {"get_device": lambda: 0, "record_stream": lambda _: None}
+    for name, answer in ({"is_cuda": True, "is_cpu": False, "device": GPU} | methods).items():
         _disguise(name, answer)
     stand_ins = _cuda_stand_ins(card)
 
@@ -134,7 +136,7 @@ def pretend_gpu(card: _engine.CheckOptions) -> None:
             is_replaced = name in stand_ins and _is_asked_by_candidate()
             return stand_ins[name] if is_replaced else super().__getattribute__(name)
 
-    torch.cuda.__class__ = Cuda
+    torch.cuda.__class__ = torch.accelerator.__class__ = Cuda
     start_autocast, set_default_device = torch.autocast.__init__, torch.set_default_device
 
     # PyTorch would turn it off, and the candidate would seem more precise than it is.

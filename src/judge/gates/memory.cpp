@@ -3,13 +3,15 @@
 namespace warpsmith::gates {
 namespace {
 
-/// A GPU shows a race only by luck, so one call, as small as the domain allows, runs on the simulator too. Whether it did.
+/// A GPU shows a race only by luck, so one call, as small as the domain allows, runs on the simulator too. Whether it
+/// did.
 bool simulate_beside_gpu(Session& session) {
   constexpr double kSmallCost = 0x1p14;
   constexpr int64_t kMostBytes = 512 << 20;
   ShapeSpace& space = session.space();
   const ShapeSpace::Point small = space.within(session.working(), kSmallCost);
-  if (!session.submission().domain.interpreted || Arena::bytes_for(session.instance_at(small).signature) > kMostBytes) return false;
+  if (!session.submission().domain.interpreted || Arena::bytes_for(session.instance_at(small).signature) > kMostBytes)
+    return false;
   Candidate& candidate = *session.submission().code;
   candidate.simulate_too(true);
   const bool ran = session.require(session.trial(small)).report.instructions_ran;
