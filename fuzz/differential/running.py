@@ -2,9 +2,9 @@
 
 import contextlib
 import sys
-from types import ModuleType
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 import torch

@@ -119,7 +119,8 @@ class KernelValidator : public TensorRules {
 
   void operator()(const Let& x) {
     check_scalar(x.value);
-    if (!never_negative(x.value)) refuse("a named index must never be negative, and {} may be; use max", x.value.text());
+    if (!never_negative(x.value))
+      refuse("a named index must never be negative, and {} may be; use max", x.value.text());
     define(x.name, {.kind = Kind::Let, .extent = x.value.range().high + 1, .meaning = facts.expanded(x.value)});
   }
 

@@ -67,5 +67,3 @@ def note_kernels(run: Callable[[], Any], text: str, report: CallReport) -> None:
     report.uses_atomics = _calls_atomics(text)
     for kernel in loaded_kernels():
         report.add_code(kernel.name, kernel.asm["ptx"], kernel.n_regs, 4 * kernel.n_spills, kernel.metadata.shared)
-
-

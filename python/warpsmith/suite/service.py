@@ -154,7 +154,7 @@ def application(judges: Judges, limits: ServiceLimits, token: str) -> FastAPI:
 
     @app.post("/v1/judge", responses={code: {"model": Refusal, "description": text} for code, text in refusals.items()})
     async def judge(request: JudgeRequest) -> Judgement:
-        """Answers when the verdict is ready. The problem is run as the service's user, and the candidate is confined."""
+        """Answers when the verdict is ready. The problem runs as the service's user, and the candidate is confined."""
         nonlocal queued
         if queued >= limits.queue:
             raise HTTPException(503, f"the queue is full, at its limit of {limits.queue}", {"Retry-After": "1"})
