@@ -187,7 +187,7 @@ class ScheduleParser : public Syntax {
     lexer_.list(")", [&] {
       const std::string name = lexer_.name("an axis's name");
       lexer_.expect(":");
-      variable(name, result.emplace_back(Axis::of(name, sized ? length(1) : count(1))).longest());
+      scope_[name] = result.emplace_back(Axis::of(name, sized ? length(1) : count(1))).index();
     });
     return result;
   }

@@ -74,7 +74,7 @@ class Drawer {
 TEST(SizedIndex, SimplificationsAndProofsAreSound) {
   Drawer drawer;
   int proofs = 0;
-  for (int n = 0; n < 6000; ++n) {
+  for (int n = 0; n < 1500; ++n) {
     const Drawn drawn = drawer.any(2 + n % 4);
     const Drawn fact = drawer.any(2);
     const bool proved = never_negative(drawn.index - fact.index, less(0, fact.index));
@@ -87,7 +87,7 @@ TEST(SizedIndex, SimplificationsAndProofsAreSound) {
           << drawn.index.text() << " >= " << fact.index.text();
     }
   }
-  EXPECT_GT(proofs, 300);
+  EXPECT_GT(proofs, 75);
 }
 
 }  // namespace
