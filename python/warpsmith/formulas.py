@@ -66,8 +66,6 @@ class Formulas:
             return hint(number)
         if (formula := formula_of(number)).free_symbols <= self._values.keys():
             return value_at(formula, self._values)
-        if isinstance(number, torch.SymBool):
-            raise Unsupported(f"the truth of {python_text(formula)} must be known")
         return Real(self._real(formula, graph).node) if isinstance(number, torch.SymFloat) else self.of(formula)
 
     def of(self, formula: Any) -> Index:

@@ -21,11 +21,12 @@ constexpr int64_t kSmallSize = 16;
 constexpr int64_t kUsualInteger = 1024;
 constexpr int64_t kLargestSize = int64_t{1} << 48;
 constexpr double kTinySteps = 3e6;  // element steps below which a GPU's time is all launch
+constexpr double kStepsWorthWidening = kTinySteps / 16;
 
 }  // namespace
 
-int64_t Family::wanted_unit(size_t size, int64_t value) const {
-  return sizes_[size].dense && value > 0 && value % kVectorUnit == 0 ? kVectorUnit : 1;
+int64_t Family::wanted_unit(size_t size, int64_t value, double steps) const {
+  return steps > kStepsWorthWidening && sizes_[size].dense && value > 0 && value % kVectorUnit == 0 ? kVectorUnit : 1;
 }
 
 Tuned Family::load(const family::Member& member, const Extents& values) const {
@@ -36,17 +37,19 @@ Tuned Family::load(const family::Member& member, const Extents& values) const {
 
 std::optional<Tuned> Family::find(const Extents& values) const {
   for (const family::Member& member : members_) {
-    bool suits = member.holds(values);
+    if (!member.holds(values)) continue;
+    const double steps = element_steps(member.graph_at(values));
+    bool suits = true;
     for (size_t n = 0; suits && n < values.size(); ++n) {
       const Span& span = member.served[n];
-      suits = span.low == span.high || span.unit % wanted_unit(n, values[n]) == 0;
+      suits = span.low == span.high || span.unit % wanted_unit(n, values[n], steps) == 0;
     }
     if (suits) return load(member, values);
   }
   return std::nullopt;
 }
 
-Span Family::span_around(size_t size, int64_t value, Reach reach) const {
+Span Family::span_around(size_t size, int64_t value, Reach reach, double steps) const {
   if (value < -kLargestSize || value > kLargestSize) return {value, value};
   const bool is_length = sizes_[size].is_length && value > 0;
   const int64_t magnitude = is_length ? value : std::max(std::abs(value), kUsualInteger);
@@ -54,12 +57,12 @@ Span Family::span_around(size_t size, int64_t value, Reach reach) const {
   Range range{value, centre * reach.up};
   if (reach.down > 0 && !is_length) range.low = value < 0 ? -range.high : 0;
   if (reach.down > 0 && is_length) range.low = reach.up > kReach || centre <= kSmallSize ? 1 : centre / reach.down;
-  return Span::through(value, range, wanted_unit(size, value));
+  return Span::through(value, range, wanted_unit(size, value, steps));
 }
 
 /// While a program is tiny, one schedule is as good as another. A size that has outgrown a member will grow on.
-int64_t Family::first_reach(const family::Source& source, const Extents& values) const {
-  const double room = kTinySteps / std::max(element_steps(source.graph_for(to_shape(values))), 1.0);
+int64_t Family::first_reach(const Extents& values, double steps) const {
+  const double room = kTinySteps / std::max(steps, 1.0);
   const auto lengths = static_cast<double>(std::ranges::count_if(sizes_, &Size::is_length));
   const auto most = std::bit_floor(static_cast<uint64_t>(std::pow(room, 1 / std::max(lengths, 1.0))));
   const bool grows = values.size() == 1 && !members_.empty() && members_.back().served[0].high + 1 == values[0];
@@ -67,7 +70,8 @@ int64_t Family::first_reach(const family::Source& source, const Extents& values)
 }
 
 std::pair<Box, Graph> Family::widest_box(const family::Source& source, const Extents& values) const {
-  const Reach reaches[] = {{kReach, first_reach(source, values)}, {kReach, 2}, {kReach, 1}, {0, kReach}, {0, 1}};
+  const double steps = element_steps(source.graph_for(to_shape(values)));
+  const Reach reaches[] = {{kReach, first_reach(values, steps)}, {kReach, 2}, {kReach, 1}, {0, kReach}, {0, 1}};
   std::string reason = "its guards allow no other sizes";
   std::optional<std::pair<Box, Graph>> best;
   // Widens some sizes of the best box so far, as far as the graph stays well formed.
@@ -75,7 +79,7 @@ std::pair<Box, Graph> Family::widest_box(const family::Source& source, const Ext
     Box box;
     for (const int64_t value : values) box.push_back(best ? best->first[box.size()] : Span{value, value});
     for (const Reach& reach : reaches) {
-      for (size_t n = first; n < end; ++n) box[n] = span_around(n, values[n], reach);
+      for (size_t n = first; n < end; ++n) box[n] = span_around(n, values[n], reach, steps);
       box = source.domain.narrowed(box, values);
       if (std::ranges::all_of(box, [](const Span& span) { return span.low == span.high; })) continue;
       try {

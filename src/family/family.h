@@ -45,9 +45,10 @@ class Family {
   };
 
   Tuned load(const family::Member& member, const Extents& values) const;
-  int64_t wanted_unit(size_t size, int64_t value) const;
-  family::Span span_around(size_t size, int64_t value, Reach reach) const;
-  int64_t first_reach(const family::Source& source, const Extents& values) const;
+  /// `steps` is the work at the sizes in question: a tiny program gains nothing from wide accesses.
+  int64_t wanted_unit(size_t size, int64_t value, double steps) const;
+  family::Span span_around(size_t size, int64_t value, Reach reach, double steps) const;
+  int64_t first_reach(const Extents& values, double steps) const;
   std::pair<family::Box, Graph> widest_box(const family::Source& source, const Extents& values) const;
   void add_covering(const family::Source& source, family::Box box, const Extents& example);
   void find_places();

@@ -37,15 +37,14 @@ void keep_in_bounds(std::vector<Plan>& plans, size_t count) {
 
 class MemberMaker {
  public:
-  MemberMaker(Member member, const Source& source, const Graph& graph, const std::shared_ptr<Device>& device,
-              const TuneOptions& options)
-      : member_(std::move(member)), source_(source), graph_(graph), device_(device), options_(options) {}
+  MemberMaker(Member member, const Source& source, const std::shared_ptr<Device>& device, const TuneOptions& options)
+      : member_(std::move(member)), source_(source), device_(device), options_(options) {}
 
   Member make(const Extents& example) {
     build();
     if (member_.holds(example)) example_ = example;
     // A caller who declares a range says that its indices hold there.
-    if (!example_ || !options_.will_run || can_sample(graph_)) {
+    if (!example_ || !options_.will_run || can_sample(member_.graph)) {
       judge(near_end(&Span::low), Level::Quick);
       judge(near_end(&Span::high), Level::Quick);
     }
@@ -57,7 +56,7 @@ class MemberMaker {
  private:
   void build() {
     const Target& target = device_->target();
-    Planning planning = plan_graph(graph_, target);
+    Planning planning = plan_graph(member_.graph, target);
     const size_t raced = device_->simulated() ? 1 : std::max(options_.plans_per_region, 1);
     parallel_for(planning.tasks.size(), [&](size_t n) { keep_in_bounds(planning.tasks[n].plans, raced); });
     const RaceRecord record = race_plans(planning, *device_, options_);
@@ -68,16 +67,14 @@ class MemberMaker {
     for (const int task : planning.task_of_part) member_.tuned.regions.push_back(record.tasks[task]);
   }
 
-  Graph graph_at(const Extents& values) const { return with_sizes(graph_, steps_at(member_.built, values)); }
-
   bool can_afford(const Extents& values) const {
-    const Graph graph = graph_at(values);
+    const Graph graph = member_.graph_at(values);
     const double steps = element_steps(graph);
     const auto bytes = [](const Graph& each) { return static_cast<double>(work_of(each).bytes) * kJudgedCopies; };
     if (!device_->simulated() && bytes(graph) > static_cast<double>(device_->free_bytes())) return false;
     if (!options_.will_run || !example_)
       return steps <= (device_->simulated() ? kMostSimulatedSteps / 4 : kMostJudgedSteps);
-    const Graph own = graph_at(*example_);
+    const Graph own = member_.graph_at(*example_);
     return steps <= std::max(device_->simulated() ? kMostStepsWhileWaiting : kMostJudgedSteps, element_steps(own)) &&
            bytes(graph) <= bytes(own) + kMostBorrowedBytes;
   }
@@ -110,7 +107,7 @@ class MemberMaker {
 
   void judge(const std::optional<Extents>& values, Level level) {
     if (!values || (level == Level::Quick && std::ranges::count(judged_, *values) > 0)) return;
-    const Graph graph = graph_at(*values);
+    const Graph graph = member_.graph_at(*values);
     const std::optional<Case> at = source_.case_at(*values, graph);
     if (!at) return;
     if (options_.progress) options_.progress(fmt::format("verifying at the sizes ({})", join(*values)));
@@ -130,7 +127,6 @@ class MemberMaker {
 
   Member member_;
   const Source& source_;
-  const Graph& graph_;
   const std::shared_ptr<Device>& device_;
   const TuneOptions& options_;
   std::optional<Extents> example_;
@@ -146,6 +142,8 @@ bool Member::holds(const Extents& values) const {
   return std::ranges::all_of(conditions, [&](const Condition& each) { return usual(each.holds, steps) != 0; });
 }
 
+Graph Member::graph_at(const Extents& values) const { return with_sizes(graph, steps_at(built, values)); }
+
 Compiled Member::at(const Extents& values) const {
   Compiled compiled = tuned.program->compiled();
   sizing.apply(compiled.executable, steps_at(built, values));
@@ -156,7 +154,7 @@ Member make_member(const Source& source, const Graph& graph, Box served, Box bui
                    const std::shared_ptr<Device>& device, const TuneOptions& options) {
   if (options.progress) options.progress("planning for " + source.domain.describe(served));
   std::vector<Condition> conditions = source.domain.open_in(built);
-  return MemberMaker({std::move(served), std::move(built), std::move(conditions)}, source, graph, device, options)
+  return MemberMaker({std::move(served), std::move(built), std::move(conditions), graph}, source, device, options)
       .make(example);
 }
 

@@ -12,10 +12,12 @@ struct Member {
   Box served;
   Box built;                          // the schedule's sizes count its steps. It holds `served`
   std::vector<Condition> conditions;  // on those steps
+  Graph graph;                        // in terms of those steps
   Tuned tuned;                        // at the usual sizes
   Sizing sizing;
 
   bool holds(const Extents& values) const;
+  Graph graph_at(const Extents& values) const;
   /// Its code, with the numbers for these sizes.
   Compiled at(const Extents& values) const;
 };

@@ -108,10 +108,14 @@ def test_formulas_of_a_size(dynamic):
 
 def test_integer_arguments_are_symbols(dynamic):
     def function(x, step):
-        return x * (step % 2), x[step % 7] + step // 3, (torch.arange(9) <= step) * x.half()
+        return x * (step % 2), x[step % 7] + step // 3, (torch.arange(9) <= step) * x.half() * (step > 4)
 
     calls = [(torch.randn(9, 9), step) for step in (3, 4, 5, 6, 17, 4000)]
     assert_settles(dynamic, function, calls, settled_after=2)
+
+
+def test_a_tiny_program_has_one_member_for_all_row_lengths(dynamic):
+    assert_settles(dynamic, lambda x: x.softmax(1), [(torch.randn(1, n),) for n in (16, 17, 24, 9)])
 
 
 def test_the_diagonal_of_two_sizes(dynamic):
