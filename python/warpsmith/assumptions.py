@@ -11,6 +11,7 @@ from torch import fx
 from torch.autograd import forward_ad
 
 from warpsmith._engine import OverlapFinder
+from warpsmith.tracing import placeholders
 
 Arguments = tuple[Any, ...]
 # Gives the reason why a call can't run the kernels.
@@ -72,6 +73,9 @@ def written_storages(module: fx.GraphModule) -> set[int | None]:
             # The running statistics change, and their versions don't.
             statistics = [*node.args[1:5], node.kwargs.get("running_mean"), node.kwargs.get("running_var")]
             written.update(map(storage_of, statistics))
+        elif name_of(node).startswith("_") and name_of(node).endswith("_") and not name_of(node).endswith("__"):
+            # Nor do those of the lists that an optimizer's operators write.
+            written.update(map(storage_of, node.all_input_nodes))
     return written - {None}
 
 
@@ -86,6 +90,17 @@ def reads_offsets(module: fx.GraphModule) -> bool:
             if (node.args[place] if place < len(node.args) else node.kwargs.get("storage_offset")) is not None:
                 return True
     return False
+
+
+def read_as_storage(module: fx.GraphModule) -> list[int]:
+    """The places of a trace's arguments whose storage it addresses, whatever their own strides and offsets."""
+
+    def storage(node: fx.Node) -> int | None:
+        fake: Any = node.meta.get("val")
+        return fake.untyped_storage()._cdata if _is_strided(fake) else None
+
+    addressed = {storage(node.args[0]) for node in module.graph.nodes if name_of(node).startswith("as_strided")}
+    return [place for place, node in enumerate(placeholders(module)) if storage(node) in addressed - {None}]
 
 
 def offsets_of(arguments: Sequence[Any]) -> tuple[int, ...]:
@@ -119,6 +134,8 @@ def apart(written: Sequence[bool]) -> Check:
 
     def check(arguments: Arguments) -> str | None:
         for low, high in finder.find(arguments):
+            if low == high:
+                return "it writes an argument whose elements may overlap"
             first, second = arguments[low], arguments[high]
             if _share_elements(_bytes_of(first), _bytes_of(second), second.data_ptr() - first.data_ptr()):
                 return "it writes an argument that overlaps another"

@@ -33,7 +33,7 @@ from warpsmith.dynamic import Dynamic, Unknowns
 from warpsmith.library import LibraryRaces
 from warpsmith.lowering import Tf32
 from warpsmith.part_families import PartFamilies
-from warpsmith.partition import Fallback, Part, Partition
+from warpsmith.partition import Fallback, FallbackWarning, Part, Partition
 from warpsmith.running import as_function, launcher, rules_from, tune
 from warpsmith.substitutes import Substituted
 from warpsmith.switches import BySwitches, nondeterministic
@@ -43,14 +43,6 @@ from warpsmith.tracing import Trace, at_sizes, fake_like, new_fake_mode, placeho
 from warpsmith.user_code import first_line
 
 _log = logging.getLogger("warpsmith")
-
-
-class FallbackWarning(UserWarning):
-    """Some operators of a graph run in PyTorch."""
-
-    def __init__(self, fallbacks: Sequence[Fallback]) -> None:
-        super().__init__(f"warpsmith leaves these to PyTorch: {', '.join(map(str, fallbacks))}")
-        self.fallbacks = list(fallbacks)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,9 +99,8 @@ def compile_graph(
     if substituted.writes_unseen or _needs_aot_autograd(module, example_inputs):
         run, checks = _through_aot_autograd(module, example_inputs, parsed)
     else:
-        versions = BySwitches(
-            functools.partial(specializing, module, parsed, _weights(example_inputs), unknowns=Unknowns(module))
-        )
+        weights, unknowns = _weights(example_inputs), Unknowns(module)
+        versions = BySwitches(lambda: specializing(module, parsed, weights, unknowns=unknowns, may_write=False))
         by_offsets, checks = assumptions.reads_offsets(module), []
 
         def run(*arguments: Any) -> Any:
@@ -259,11 +250,13 @@ def specializing(
     weights: Iterable[int] = (),
     expiring: Sequence[int] = (),
     unknowns: Unknowns | None = None,
+    may_write: bool = True,
 ) -> Dispatcher:
     """`module` as a function that gives its flattened results, and is traced and compiled for each new signature.
     The arguments at the places `weights` are verified with their own values. Nothing else is likely to hold those at
-    the places `expiring`, so `take` frees each after its last use."""
-    compiled, dynamic = functools.partial(_Compiled, options, frozenset(weights), expiring), None
+    the places `expiring`, so `take` frees each after its last use. If it `may_write` its arguments, the caller sees to
+    their aliasing."""
+    compiled, dynamic = functools.partial(_Compiled, options, frozenset(weights), expiring, may_write), None
     # A family's kernels for a size depend on the sizes that came before, and so would the last bits of its results.
     if unknowns and unknowns.places and not torch.are_deterministic_algorithms_enabled():
         dynamic = Dynamic(module, unknowns, compiled)
@@ -359,6 +352,7 @@ class _Compiled:
         options: Options,
         weights: frozenset[int],
         expiring: Sequence[int],
+        may_write: bool,
         traced: Trace,
         sizes: Sizes | None = None,
     ) -> None:
@@ -368,6 +362,9 @@ class _Compiled:
             _report(
                 [Fallback("the whole graph", 'its tensors are not on a GPU; "device": "sim" simulates one')], options
             )
+            return
+        if self._mutated and not may_write:
+            _report([Fallback("the whole graph", "it writes an argument in a way that Dynamo does not show")], options)
             return
         given = placeholders(module)
         made = [node for node in module.graph.nodes if node.op != "placeholder"]

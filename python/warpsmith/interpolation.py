@@ -12,6 +12,10 @@ import torch.nn.functional as F
 from torch._prims_common import suggest_memory_format
 
 
+def may_ignore_scale(scale: Any, length: Any, new_length: Any, nearest: bool = True) -> bool:
+    return any(k < scale < k + 1 and new_length == k * length for k in ((1, 2) if nearest else (1,)))
+
+
 def interpolate(
     input: torch.Tensor,
     size: Any = None,
@@ -23,9 +27,8 @@ def interpolate(
 ) -> Any:
     if size is None and scale_factor is not None and not recompute_scale_factor and mode != "area" and not antialias:
         scales = list(scale_factor) if isinstance(scale_factor, list | tuple) else [scale_factor] * (input.ndim - 2)
-        shortcuts = (1, 2) if mode.startswith("nearest") else (1,)
         for length, scale in zip(input.shape[2:], scales, strict=False):
-            if any(k < scale < k + 1 and torch.sym_int(length * scale) == k * length for k in shortcuts):
+            if may_ignore_scale(scale, length, torch.sym_int(length * scale), mode.startswith("nearest")):
                 return _in_eager(input, [float(each) for each in scales], mode, align_corners)
     return F.interpolate(input, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
 

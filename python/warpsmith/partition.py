@@ -31,6 +31,14 @@ class Fallback:
         return f"{self.operator} ({self.reason})"
 
 
+class FallbackWarning(UserWarning):
+    """Some operators of a graph run in PyTorch."""
+
+    def __init__(self, fallbacks: Sequence[Fallback]) -> None:
+        super().__init__(f"warpsmith leaves these to PyTorch: {', '.join(map(str, fallbacks))}")
+        self.fallbacks = list(fallbacks)
+
+
 @dataclass(frozen=True)
 class Part:
     """Operators that become one graph. `module` maps tensors, and then sizes, to a list of tensors, and shares no

@@ -12,6 +12,7 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.utils import _pytree as pytree
 
 from warpsmith._engine import Graph, InputError, Unsupported, size_ranges, specialize
+from warpsmith.assumptions import read_as_storage
 from warpsmith.dropout import WithoutDropout
 from warpsmith.formulas import Formulas
 from warpsmith.lowering import Tf32, lower
@@ -62,6 +63,7 @@ class Problem:
     parameter_names: list[str] = field(default_factory=list)
     constants: dict[str, torch.Tensor] = field(default_factory=dict)
     mutated: list[str] = field(default_factory=list)
+    read_as_storage: list[str] = field(default_factory=list)  # inputs under an as_strided
     modes: tuple[bool, ...] = ()
     traced_inputs: dict[str, torch.Tensor] = field(default_factory=dict)  # fake, in the graph's order
     partition: Partition | None = None  # joins the graphs again, if there are fallbacks
@@ -202,6 +204,7 @@ def trace_problem(
         raise InputError(f"{source.origin}: the model returns no tensor")
     module.graph.output_node().args = ([node for node in results(module) if isinstance(node, fx.Node)],)
 
+    addressed = [names[place] for place in read_as_storage(module)]
     partition = Partition(module, device)
     ports = {}
     for key, node in zip(names, placeholders(module), strict=True):
@@ -224,6 +227,7 @@ def trace_problem(
         parameter_names=[key for key in ports if key in state],
         constants=constants,
         mutated=mutated,
+        read_as_storage=addressed,
         modes=modes_of(model),
         traced_inputs={key: node.meta["val"] for key, node in ports.items()},
         partition=partition if fallbacks else None,

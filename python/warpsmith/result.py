@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,12 +12,13 @@ from torch.utils import _pytree as pytree
 
 from warpsmith import _engine, exporting
 from warpsmith._engine import Dispatcher, Family, InputError, TensorSpec, Tuned, Verdict
-from warpsmith.assumptions import not_plain
+from warpsmith.assumptions import apart, not_plain
 from warpsmith.display import table, time_text
-from warpsmith.partition import Fallback
+from warpsmith.lowering import Tf32
+from warpsmith.partition import Fallback, FallbackWarning
 from warpsmith.problem import Model, Problem, modes_of, state_of
 from warpsmith.running import as_function, launcher
-from warpsmith.tensors import TORCH_DTYPES, empty, fits
+from warpsmith.tensors import TORCH_DTYPES, empty, fits, same_strides
 
 Runner = Callable[..., Sequence[torch.Tensor]]
 
@@ -32,6 +34,9 @@ class Result:
         self._model = model
         self._parts = parts
         self._verified_modes = {problem.modes}
+        self._is_deterministic = torch.are_deterministic_algorithms_enabled() or " atomic " not in self.schedule
+        self._uses_tf32 = any("tf32" in str(graph) for graph in problem.graphs)
+        self._overlap_in = apart([name in problem.mutated for name in problem.traced_inputs])
         verdicts = [part.verdict for part in parts]
         self.verdict: Verdict = _engine.joined_verdict(verdicts) if problem.fallbacks else verdicts[0]
         self.fallbacks: list[Fallback] = list(problem.fallbacks)
@@ -70,11 +75,17 @@ class Result:
         problem = self._problem
         model = self._verified_model()
         if model is None:
+            if reason := self._broken_switch():
+                raise InputError(f"{problem.name} can't run: {reason}")
             outputs = self._runner(*_checked_for_graph(problem, arguments))
             return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
         given = _checked_for_model(problem, arguments, {**state_of(model), **self._constants})
         tensors = [given[name] for name in problem.traced_inputs]
+        if reason := self._broken_switch() or self._broken_layout(given):
+            warnings.warn(FallbackWarning([Fallback("the whole model", reason)]), stacklevel=2)
+            assert problem.source is not None
+            return problem.source.call(model, arguments)
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
             tensors = [
                 given[name].clone() if name in problem.mutated else given[name] for name in problem.traced_inputs
@@ -86,6 +97,22 @@ class Result:
             is_state = name in problem.parameter_names
             (given[name].detach() if is_state else given[name]).copy_(value.detach() if is_state else value)
         return problem.result_of(outputs)
+
+    def _broken_switch(self) -> str | None:
+        if not self._is_deterministic and torch.are_deterministic_algorithms_enabled():
+            return "its kernels use atomics, and deterministic algorithms are now on"
+        if self._uses_tf32 and any(then > now for then, now in zip(self._problem.tf32, Tf32.current(), strict=True)):
+            return "its kernels may use TF32, which is now off"
+        return None
+
+    def _broken_layout(self, given: dict[str, torch.Tensor]) -> str | None:
+        problem = self._problem
+        for name in problem.read_as_storage:
+            now, then = given[name], problem.traced_inputs[name]
+            as_traced = same_strides(now.shape, now.stride(), then.stride()) if now.shape == then.shape else True
+            if not as_traced or now.storage_offset() != then.storage_offset():
+                return f"it uses as_strided, and {name} lies otherwise in its storage than the example did"
+        return self._overlap_in(tuple(given[name] for name in problem.traced_inputs)) if problem.mutated else None
 
     def _verified_model(self) -> Model | None:
         """A change between training and eval mode may change what the model computes."""

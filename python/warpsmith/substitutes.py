@@ -8,9 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import fx
 from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
 
 from warpsmith.assumptions import graphs_in, name_of, storage_of, written_storages
-from warpsmith.interpolation import interpolate
+from warpsmith.interpolation import interpolate, may_ignore_scale
 from warpsmith.tensors import is_dense
 
 _POSITION_TYPES = (torch.int64, torch.int32, torch.int16, torch.int8)
@@ -73,7 +74,8 @@ def set_item(x: torch.Tensor, index: Any, value: Any) -> None:
     x[split[0]] = slab
 
 
-_SUBSTITUTES: dict[Any, Callable[..., Any]] = {F.one_hot: one_hot, F.interpolate: interpolate}
+_SUBSTITUTES: dict[Any, Callable[..., Any]] = {F.interpolate: interpolate}
+_SUBSTITUTES |= dict.fromkeys((F.one_hot, torch.ops.aten.one_hot, torch.ops.aten.one_hot.default), one_hot)
 _SUBSTITUTES |= {torch.Tensor.__getitem__: get_item, torch.Tensor.__setitem__: set_item}
 
 
@@ -111,6 +113,8 @@ class Substituted:
             self.obstacle = "it divides integers in place"
         elif name.startswith("as_strided") and self._written and not _stays_inside(_example(node), operand):
             self.obstacle = "it writes tensors, and as_strided reaches outside of its operand"
+        elif "upsample" in name and "backward" not in name and _is_scale_in_doubt(node, operand):
+            self.obstacle = f"PyTorch's kernel for {name} may ignore the scale factor"
         elif node.target in _DROPOUTS and _drops_nothing(*node.args, **node.kwargs):
             self.writes_unseen |= storage_of(node) in self._written
             node.replace_all_uses_with(node.all_input_nodes[0])
@@ -143,7 +147,9 @@ class Substituted:
                 views.add(each)
         last_use = max((user for view in views for user in view.users), default=node)
         if last_use.op == "output":
-            return False
+            outside = (*node.graph.find_nodes(op="placeholder"), *node.graph.find_nodes(op="get_attr"))
+            if any(storage_of(each) == storage and each not in views for each in (*outside, *last_use.all_input_nodes)):
+                return False
         touching = (each for each in later if each <= last_use and storage in map(storage_of, each.all_input_nodes))
         return storage not in self._written or not any(map(_may_write, touching))
 
@@ -154,6 +160,14 @@ def _example(node: Any) -> Any:
 
 def _is_integral(tensor: torch.Tensor) -> bool:
     return not (tensor.is_floating_point() or tensor.is_complex())
+
+
+def _is_scale_in_doubt(node: fx.Node, operand: torch.Tensor) -> bool:
+    """For the other ways to call the kernels of `interpolate`, each of which takes its scale factors elsewhere."""
+    numbers = [_example(x) if isinstance(x, fx.Node) else x for x in pytree.tree_leaves((node.args, node.kwargs))]
+    scales = [x for x in numbers if isinstance(x, float | torch.SymFloat)]
+    lengths = list(zip(operand.shape[2:], _example(node).shape[2:], strict=True))
+    return any(may_ignore_scale(scale, *each) for scale in scales for each in lengths)
 
 
 def _may_write(node: fx.Node) -> bool:

@@ -168,8 +168,9 @@ Region StageLowering::scatter_into(NodeId id, int tensor) {
   const Node& node = graph_[id];
   const Point point = start(graph_[node.operands[1]].shape);
   const Bindings values = variables(node, point, 1);
-  region_.stores = {{tensor, offset_of(all_substituted(node.index, values), tensors_[tensor]),
-                     value_at(node.operands[1], point, 1), node.valid.substitute(values), node.reducer}};
+  const Index offset = offset_of(all_substituted(node.index, values), tensors_[tensor]);
+  const Index valid = both(node.valid.substitute(values), unread_in_range(node, point, 1, lookups_in(offset)));
+  region_.stores = {{tensor, offset, value_at(node.operands[1], point, 1), valid, node.reducer}};
   return std::move(region_);
 }
 
@@ -234,11 +235,37 @@ Bindings StageLowering::variables(const Node& node, const Point& point, const In
   return at_coordinates(point, lookups);
 }
 
+Index StageLowering::unread_in_range(const Node& node, const Point& point, const Index& guard,
+                                     const std::vector<TermId>& readers) {
+  // Ragged strategies take their lookups as they are, and a sparse matrix's have been checked.
+  if (node.bounds.empty() || !inside_.is(1)) return 1;
+  Terms& terms = region_.terms;
+  const std::vector<TermId> read = terms.needed_by(readers);
+  const size_t first = node.operands.size() - node.bounds.size();
+  Index in_range = 1;
+  for (size_t n = 0; n < node.bounds.size(); ++n) {
+    const TermId position = value_at(node.operands[first + n], point, guard);
+    const auto looks_it_up = [&](TermId id) {
+      return terms[id].kind == Term::Kind::Lookup && terms[id].operands[0] == position;
+    };
+    const bool is_data = terms[position].kind != Term::Kind::Iota && terms[position].kind != Term::Kind::Constant;
+    if (!is_data || std::ranges::any_of(read, looks_it_up)) continue;
+    // Under the same bound, the condition would be simplified away.
+    const TermId wide = terms.apply(Op::Cast, {position}, DType::I64);
+    const TermId is_below = terms.apply(Op::Less, {wide, terms.iota(DType::I64, node.bounds[n])});
+    const TermId kept = terms.apply(Op::Where, {is_below, wide, terms.iota(DType::I64, -1)});
+    in_range = both(in_range, less(terms.lookup(kept, node.bounds[n] + 1, guard), node.bounds[n]));
+  }
+  return in_range;
+}
+
 TermId StageLowering::view(const Node& node, const Point& point, const Index& guard) {
   Terms& terms = region_.terms;
   const Bindings values = variables(node, point, guard);
   const Index valid = node.valid.substitute(values);
   const TermId source = value_at(node.operands[0], all_substituted(node.index, values), both(guard, valid));
+  if (const Index checked = unread_in_range(node, point, guard, {source}); !checked.is(1))
+    return terms.apply(Op::Where, {terms.iota(DType::Bool, checked), source, terms.constant(node.dtype, {})});
   if (valid.is(1)) return source;
   const TermId otherwise = value_at(node.operands[1], point, both(guard, negate(valid)));
   TermId loaded = source;

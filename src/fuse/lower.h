@@ -42,6 +42,10 @@ class StageLowering {
   TermId view(const Node& node, const Point& point, const Index& guard);
   TermId unrolled_reduction(const Node& node, const Point& point, const Index& guard);
   Bindings variables(const Node& node, const Point& point, const Index& guard);
+  /// A lookup stops the kernel only if something reads it, and nothing reads one along an axis that is broadcast or has
+  /// one element. This condition reads the indices of `node` that `readers` don't, and holds wherever the kernel goes
+  /// on.
+  Index unread_in_range(const Node& node, const Point& point, const Index& guard, const std::vector<TermId>& readers);
 
   const Graph& graph_;
   const std::vector<int>& homes_;

@@ -59,6 +59,20 @@ def test_a_write_through_data_is_seen_through_another_argument(device):
     reasons_at_each_call(function, lambda m: (m[8:108], m[:100]), lambda m: (m[:100], m[200:300]))
 
 
+def test_a_write_to_a_list_of_tensors_is_seen_through_another_argument(device):
+    def function(x, y):
+        torch._foreach_mul_([x], 2.0)
+        return y + 1
+
+    apart, together = reasons_at_each_call(function, lambda m: (m[:8], m[8:16]), lambda m: (m[:8], m[4:12]))
+    assert not apart and "overlaps another" in together
+
+
+def test_a_written_argument_may_overlap_itself():
+    (reason,) = reasons_at_each_call(lambda x: x.add_(1) * 2, lambda m: (m.as_strided((4, 4), (2, 1)),))
+    assert "elements may overlap" in reason
+
+
 def test_an_overlap_that_was_compiled_holds_for_no_other(device):
     def function(a, b):
         a.add_(1)
@@ -129,6 +143,55 @@ def test_arguments_that_are_not_plain_memory(device):
 def test_types_that_eager_mode_refuses_are_refused(device, function, dtypes, message):
     with pytest.raises(RuntimeError, match=message):
         compiled(function, fallback=True)(*(torch.ones(20, 20, dtype=dtype) for dtype in dtypes))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, i: x[:1][i],
+        lambda x, i: x[0].expand(3, 3)[i],
+        lambda x, i: x[:1].index_add(0, i, x[1:]),
+        lambda x, i: torch.ops.aten.one_hot(i, 1),
+    ],
+)
+def test_an_index_is_checked_where_it_moves_no_address(function):
+    fast, x = compiled(function), torch.randn(3, 3)
+    assert_same(fast(x, torch.tensor([0, 0])), function(x, torch.tensor([0, 0])))
+    with pytest.raises(warpsmith.Error):
+        fast(x, torch.tensor([0, 3]))
+
+
+def test_an_optimized_function_runs_itself_where_its_kernels_do_not_apply():
+    def function(x, y, z):
+        x.mul_(2)
+        return x + y + z.as_strided((4,), (2,), 0)
+
+    result = warpsmith.optimize(function, (torch.randn(4), torch.randn(4), torch.randn(8)), device="sim")
+    for cut, reason in (
+        (lambda m: (m[8:12], m[12:16], m[:8]), None),
+        (lambda m: (m[8:12], m[10:14], m[:8]), "overlaps another"),
+        (lambda m: (m[16:20], m[20:24], m[4:12]), "as_strided"),
+    ):
+        ours = torch.randn(24)
+        theirs = ours.clone()
+        with pytest.warns(FallbackWarning, match=reason) if reason else warnings.catch_warnings():
+            warnings.simplefilter("always" if reason else "error")
+            assert_same((result(*cut(ours)), ours), (function(*cut(theirs)), theirs))
+
+
+def test_an_optimized_function_heeds_a_later_switch():
+    def function(x, w, places):
+        return x[0].index_add(0, places, F.conv1d(x, w)[0])
+
+    inputs = torch.randn(1, 2, 4), torch.randn(2, 2, 1), torch.tensor([1, 1])
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=True):
+        result = warpsmith.optimize(function, inputs, device="sim")
+    for switch, reason in (
+        (deterministic(), "atomics"),
+        (torch.backends.cudnn.flags(enabled=True, allow_tf32=False), "TF32"),
+    ):
+        with switch, pytest.warns(FallbackWarning, match=reason):
+            assert torch.equal(result(*inputs), function(*inputs))
 
 
 @contextlib.contextmanager

@@ -48,6 +48,15 @@ def test_a_scale_factor_that_eager_mode_may_ignore(device, mode, shape, scales):
         assert_same(with_gradients(compiled(function, fallback=True), x), with_gradients(function, x))
 
 
+def test_a_scale_factor_that_reaches_the_kernel_another_way(device):
+    def function(x):
+        return torch.ops.aten.upsample_nearest2d.vec(x, None, (1.2, 1.5))
+
+    x = torch.randn(1, 1, 4, 6)
+    with pytest.warns(FallbackWarning, match="scale factor"):
+        assert_same(compiled(function, fallback=True)(x), function(x))
+
+
 def test_one_hot_checks_its_labels():
     fast = compiled(lambda labels: F.one_hot(labels, 3) * 2)
     assert_same(fast(torch.tensor([2, 0])), torch.tensor([[0, 0, 2], [2, 0, 0]]))
@@ -78,6 +87,11 @@ def test_a_view_that_such_an_index_selects_stays_a_view(device):
     x = torch.ones(3, 2)
     with pytest.warns(FallbackWarning, match="no axes"):
         assert compiled(function, fallback=True)(x, torch.tensor(1)).tolist() == [3, 3]
+
+
+def test_such_a_view_is_copied_if_nothing_else_sees_its_storage(device):
+    x = torch.randn(3, 2)
+    assert_same(compiled(lambda x, t: (x * 2)[t])(x, torch.tensor(1)), x[1] * 2)
 
 
 def test_a_checkpoint_recomputes_attention_and_dropout_in_kernels(device):
