@@ -3,39 +3,97 @@
 
 import argparse
 import json
+import multiprocessing
+import re
 import tempfile
 import time
 from collections import Counter
 from pathlib import Path
 
-from warpsmith import Error
-from warpsmith.judging.entry import judge
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from warpsmith import Error, _engine
+from warpsmith.devices import open_device
+from warpsmith.judging.runner import ModelRunner
+from warpsmith.judging.subject import load_subject
+from warpsmith.loading import load_source
+from warpsmith.running import torch_device
+
+_SIZE = re.compile(r"(?<![\w.])\d+(?![\w.])")
+_FLOPS_PER_ELEMENT = 256
 
 
-def outcome_of(problem: Path, candidate: Path, device: str) -> tuple[str, str]:
-    candidate.write_text(problem.read_text() + "\n\nModelNew = Model\n")
+def _cost(text: str) -> float | None:
+    """About the elements that a call touches; None if it fails."""
+    file: dict = {}
     try:
-        verdict = json.loads(judge(problem, candidate, device=device, timed=False).to_json())
+        with torch.device("meta"), FlopCounterMode(display=False) as counter:
+            exec(text, file)
+            model, inputs = file["Model"](*file["get_init_inputs"]()), file["get_inputs"]()
+            tensors = [*inputs, *model.parameters(), model(*inputs)]
+    except Exception:
+        return None
+    return sum(x.numel() for x in tensors if torch.is_tensor(x)) + counter.get_total_flops() / _FLOPS_PER_ELEMENT
+
+
+def reduced(text: str, most: float) -> str:
+    """Halves the largest sizes after the model's class, equal ones together, until the problem is small enough."""
+    start = re.search(r"^class Model.*?\n(?=[^\s#])", text, re.MULTILINE | re.DOTALL).end()
+    head, tail = text[:start], text[start:]
+    cost = _cost(text) or 0
+    while cost > most:
+        for size in sorted({int(size) for size in _SIZE.findall(tail) if int(size) >= 8}, reverse=True):
+            half = str(size // 2 | size % 2)
+            smaller = _SIZE.sub(lambda found, size=size, half=half: half if int(found[0]) == size else found[0], tail)
+            if (now := _cost(head + smaller) or cost) < cost:
+                tail, cost = smaller, now
+                break
+        else:
+            break
+    return head + tail
+
+
+def outcome_of(problem: str, device_name: str, seed: int | None) -> tuple[str, str]:
+    """The candidate is a second instance of the model, in this process."""
+    device = open_device(device_name)
+    options = _engine.JudgeOptions()
+    options.timed, options.reduced_shapes, options.seed = False, True, seed
+    try:
+        subject, place = load_subject(problem, device), torch_device(device)
+        runner = ModelRunner("eager", load_source(problem, place).make_model(), subject.convention, place)
+        eager = _engine.trusted_python(_engine.CandidateFile("eager", ""), _engine.python_candidate(device, runner))
+        verdict = _engine.judge(device, subject.problem, eager, options)
     except Error as error:
         return "undecided", str(error)
     # On a GPU the gate for own work, which comes after the numerical ones, rejects PyTorch as it should.
-    if verdict["reason"].startswith("own_work"):
+    if verdict.accepted or verdict.reason.startswith("own_work"):
         return "accepted", ""
-    return verdict["outcome"], verdict["reason"]
+    return verdict.outcome, f"{verdict.reason} (seed {json.loads(verdict.to_json())['seed']})"
+
+
+def examine(job: tuple[Path, argparse.Namespace]) -> tuple[str, str]:
+    (problem, args), began = job, time.perf_counter()
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, problem.name)
+        copy.write_text(reduced(problem.read_text(), args.elements) if args.elements else problem.read_text())
+        outcome, reason = outcome_of(str(copy), args.device, args.seed)
+    return outcome, f"{problem.parent.name}/{problem.stem}: {outcome} in {time.perf_counter() - began:.1f} s. {reason}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("problems", nargs="+", type=Path)
     parser.add_argument("--device", default="auto")
+    parser.add_argument("--elements", type=float, help="reduce each problem to about this many")
+    parser.add_argument("--seed", type=int)
+    parser.add_argument("--workers", type=int, default=1)
     args = parser.parse_args()
     counts: Counter[str] = Counter()
-    with tempfile.TemporaryDirectory() as folder:
-        for problem in args.problems:
-            began = time.perf_counter()
-            outcome, reason = outcome_of(problem, Path(folder, "eager.py"), args.device)
+    with multiprocessing.get_context("spawn").Pool(args.workers) as pool:
+        for outcome, line in pool.imap_unordered(examine, [(problem, args) for problem in args.problems]):
             counts[outcome] += 1
-            print(f"{problem.stem}: {outcome} in {time.perf_counter() - began:.1f} s. {reason}", flush=True)
+            print(line, flush=True)
     print(json.dumps(counts))
 
 

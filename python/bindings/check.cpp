@@ -22,6 +22,15 @@ CheckReport check_text(const std::string& name, const nb::bytes& text, const std
                options);
 }
 
+CheckReport check_text_in_place(const std::string& name, const std::string& text, const std::vector<std::string>& types,
+                                const std::vector<uintptr_t>& addresses, const CheckOptions& options) {
+  std::vector<void*> pointers;
+  for (const uintptr_t address : addresses) pointers.push_back(reinterpret_cast<void*>(address));
+  const nb::gil_scoped_release unlocked;
+  return check_in_place(compile_for_check(name, text, options.target, tensors_from_texts(types, "in")), pointers,
+                        options);
+}
+
 /// A name in a source file need not be UTF-8.
 nb::str readable(const std::string& text) {
   return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "replace"));
@@ -47,6 +56,7 @@ void bind_check(nb::module_& module) {
       .def("to_json", [](const CheckReport& report) { return to_json_text(report); })
       .def("__str__", [](const CheckReport& report) { return readable(to_text(report)); });
   module.def("check_text", check_text);
+  module.def("check_text_in_place", check_text_in_place);
   module.def("check_on_tensors", check_on_tensors);
   bind_simulated_launches(module, reports);
 }

@@ -102,6 +102,9 @@ void bind_submissions(nb::module_& module) {
   nb::class_<Submission>(module, "Submission").def_ro("code", &Submission::code);
   module.def("isolated_kernels", isolated_kernels);
   module.def("isolated_python", isolated_python);
+  module.def("trusted_python", [](const CandidateFile& file, const std::shared_ptr<Candidate>& code) {
+    return Submission{file.name, python_domain(file), code};
+  });
   module.def("prepare_process", prepare_process);
   module.def("isolated_schedule", [](const std::shared_ptr<Device>& device, const Problem& problem,
                                      const CandidateFile& file, const Limits& limits) {

@@ -196,6 +196,11 @@ void random_fill(Device& device, void* data, const TensorSpec& spec, const Input
     if (rule.ascending && rule.range) return fill_ascending(device, data, spec, fill);
     choose_sentinels(fill, rule);
     if (pattern == Pattern::Constants) choose_integer_constants(fill, rule);
+  } else if (rule.range && rule.ascending) {
+    choose_lines(fill, spec, Pattern::Rising, {});
+    fill.scale = (rule.range->high - rule.range->low) / 256;
+    fill.offset = rule.range->low + 64 * fill.scale;
+    if (pattern == Pattern::Halves) fill.bits = 3;
   } else if (rule.range) {
     fill.draw = Fill::Draw::Even;
     fill.offset = rule.range->low;

@@ -100,8 +100,10 @@ bool rounds_or_compares(const OperatorCall& call) {
 
 std::vector<Uses> uses_of(const Trace& trace) {
   Storages from_inputs = inputs_of(trace);
+  std::map<int, int64_t> positions;
   for (const OperatorCall& call : trace.calls) {
     if (reads_any(call, from_inputs)) set_results(from_inputs, call, true);
+    if (call.is({"arange"}) && !call.writes.empty()) positions[call.writes[0]] = call.outputs[0].numel();
   }
   std::map<int, Uses> uses;
   for (const OperatorCall& call : reversed(trace.calls)) {
@@ -109,6 +111,9 @@ std::vector<Uses> uses_of(const Trace& trace) {
     for (size_t k = 0; k < call.inputs.size(); ++k) {
       const TensorSpec& operand = call.inputs[k];
       Uses& own = uses[call.reads[k]];
+      own.searched = own.searched || operand.name == "sorted_sequence" || operand.name == "boundaries";
+      if (compares(call) && call.reads.size() == 2 && positions.contains(call.reads[1 - k]))
+        own.positions = positions[call.reads[1 - k]];
       if (is_float(operand.dtype)) {
         own.positive = own.positive || must_be_positive(call, k, result);
       } else if (is_index_operand(call, operand)) {

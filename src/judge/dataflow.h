@@ -14,6 +14,8 @@ struct Uses {
   bool indexes = false;          // they, or integers made of them, are indices or sizes
   bool computed_with = false;    // other integers are made of them
   Overwrites overwrites = Overwrites::No;
+  std::optional<int64_t> positions;  // it is compared with this many, as a length is
+  bool searched = false;             // a binary search takes it to be sorted
   bool positive = false;  // it reaches a root, a logarithm or a divisor, or is a variance
 };
 

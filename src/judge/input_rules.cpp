@@ -10,6 +10,7 @@ namespace {
 using Role = ExampleInput::Role;
 
 constexpr size_t kMostFrequentValues = 4;
+constexpr double kShareOfFullLengths = 0.125;
 /// Fewer values than this are sorted, or a permutation, by chance too often.
 constexpr size_t kFewestInOrder = 6;
 /// Values are distinct on purpose if even draws would have had this many equal pairs.
@@ -98,6 +99,13 @@ void InputRules::find_order(size_t input, const std::vector<double>& values, Int
   if (sorted && values.size() >= kFewestInOrder && choices > 2) integers.order = Order::Sorted;
 }
 
+/// It may then be as long as what it is compared with, unless the example leaves room that the code may need.
+bool InputRules::is_length(size_t input) const {
+  const Uses& uses = uses_[input];
+  return uses.positions && !uses.indexes && integers_[input].order == Integers::Order::Any &&
+         integers_[input].high == static_cast<double>(*uses.positions);
+}
+
 double InputRules::highest(size_t input, const Trace& trace, const Uses& uses) const {
   const Integers& integers = integers_[input];
   const bool offsets = integers.order == Integers::Order::Offsets;
@@ -105,6 +113,7 @@ double InputRules::highest(size_t input, const Trace& trace, const Uses& uses) c
     const auto last = static_cast<double>(*uses.bound - 1);
     return 2 * (integers.high + 1) >= static_cast<double>(*uses_[input].bound) ? last : std::min(integers.high, last);
   }
+  if (is_length(input) && uses.positions) return static_cast<double>(*uses.positions);
   if (integers.permutation && !uses.bound) {
     const TensorSpec& spec = trace.inputs[input];
     if (!uses.indexes)
@@ -150,6 +159,7 @@ std::optional<InputRule> InputRules::integer_rule(size_t input, const Trace& tra
     }
     if (static_cast<double>(run_of(examples_[input].spec)) <= integers.high - integers.low + 1) return std::nullopt;
   }
+  if (is_length(input)) rule.sentinels.push_back({static_cast<int64_t>(high), kShareOfFullLengths});
   for (const auto& [value, share] : integers.frequent)
     rule.sentinels.push_back({static_cast<int64_t>(std::clamp(static_cast<double>(value), low, high)), share});
   return rule;
@@ -203,6 +213,8 @@ std::optional<std::vector<InputRule>> InputRules::at(const Trace& trace) const {
       const std::optional<InputRule> rule = integer_rule(i, trace, uses[i]);
       if (!rule) return std::nullopt;
       rules[i] = *rule;
+    } else if (uses[i].searched && is_float(example.spec.dtype)) {
+      rules[i] = {.range = {{example.low, example.high}}, .weight = example.role != Role::Argument, .ascending = true};
     } else if (example.role == Role::Parameter) {
       // A bias that starts at zero must still be seen to count.
       const double size = example.root_mean_square;

@@ -27,6 +27,7 @@ class InputRules {
 
   Integers survey(size_t input) const;
   void find_order(size_t input, const std::vector<double>& values, Integers& integers) const;
+  bool is_length(size_t input) const;
   double highest(size_t input, const Trace& trace, const Uses& uses) const;
   std::optional<InputRule> integer_rule(size_t input, const Trace& trace, const Uses& uses) const;
   InputRule state_rule(size_t input, bool updated) const;

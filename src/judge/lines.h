@@ -13,7 +13,7 @@ struct Line {
 
 /// Along each axis of each argument that is drawn, and with `merged` along its last few as one. The rows of each come
 /// first, and then the longest.
-std::vector<Line> lines_of(const Signature& signature, bool merged);
+std::vector<Line> lines_of(const Signature& signature, const std::vector<Extents>& example, bool merged);
 
 /// Whether an input holds floats that are drawn with no range.
 bool takes_patterns(const Signature& signature, size_t input);

@@ -88,10 +88,10 @@ bool Session::admit(Signature& signature, const Trial& trial) const {
   return signature.inputs != plain.inputs && domain.admit(signature);
 }
 
-ShapeSpace::Point Session::with_long_rows() {
+ShapeSpace::Point Session::with_long(const Line& line) {
   constexpr int64_t kPastBlock = 1100;
-  const size_t rank = problem_.example.empty() ? 0 : problem_.example[0].size();
-  const std::optional<size_t> group = rank == 0 ? std::nullopt : space_.group_of(0, rank - 1);
+  if (line.input >= std::ssize(problem_.example)) return working_;
+  const std::optional<size_t> group = space_.group_of(line.input, problem_.example[line.input].size() + line.axes.last);
   if (!group) return working_;
   for (const int64_t size : {std::max(space_.example()[*group], kPastBlock), kPastBlock, space_.example()[*group]}) {
     const std::optional<ShapeSpace::Point> longer = space_.resized(working_, *group, size);
@@ -104,6 +104,10 @@ ShapeSpace::Point Session::with_long_rows() {
 }
 
 bool Session::fits_own_size() { return space_.cost(space_.example()) <= budgets_.full || working_ == space_.example(); }
+
+std::vector<Line> Session::lines(bool merged) {
+  return lines_of(working_instance().signature, problem_.example, merged);
+}
 
 const Instance& Session::instance_at(const ShapeSpace::Point& point) {
   const std::optional<Instance>& instance = space_.instance(space_.shapes(point), backward);
@@ -118,8 +122,8 @@ Trial Session::trial(const ShapeSpace::Point& point, Pattern pattern) {
           .weight_seed = next_seed() >> 16};
 }
 
-Trial Session::trial(const ShapeSpace::Point& point, Pattern pattern, const Line& line) {
-  Trial along = trial(point, pattern);
+Trial Session::trial(Pattern pattern, const Line& line) {
+  Trial along = trial(with_long(line), pattern);
   along.focus = line.input;
   along.axes = line.axes;
   return along;
@@ -188,6 +192,7 @@ Observation Session::run(const Trial& trial, const RunOptions& how) {
     Observation later = call(*arena, next, how, refill);
     if (later.skipped) break;
     later.inputs_digest = observation.inputs_digest;
+    later.calls = n + 1;
     observation = std::move(later);
   }
   return observation;

@@ -31,6 +31,7 @@ struct Observation {
   CallReport report;
   std::string inputs_digest;
   std::vector<uint64_t> output_checksums;
+  int calls = 1;  // of a trial's, until the reference refused its state
 
   bool failed() const { return fault != Fault::None; }
 };
@@ -67,8 +68,9 @@ class Session {
   bool quick() const { return options_.level == Level::Quick; }
   /// The example, or a smaller point if that is too costly to run many times.
   const ShapeSpace::Point& working() const { return working_; }
-  /// The working point with the first input's last axis as long as the example's, and longer than a block if it may be.
-  ShapeSpace::Point with_long_rows();
+  /// The working point with a line's last axis as long as the example's, and longer than a block if it may be.
+  ShapeSpace::Point with_long(const Line& line);
+  std::vector<Line> lines(bool merged);
   bool fits_own_size();
   /// The backward pass while that is judged, at a point of the domain.
   const Instance& instance_at(const ShapeSpace::Point& point);
@@ -77,7 +79,8 @@ class Session {
   uint64_t next_seed() { return derive_seed(verdict_.seed, draws_++); }
   /// A trial with fresh seeds.
   Trial trial(const ShapeSpace::Point& point, Pattern pattern = Pattern::Signed);
-  Trial trial(const ShapeSpace::Point& point, Pattern pattern, const Line& line);
+  /// Likewise, with the pattern along one line, which is made long.
+  Trial trial(Pattern pattern, const Line& line);
   /// A trial that runs a sample of the blocks, if the problem and the candidate allow one.
   std::optional<Trial> sampled_trial(const ShapeSpace::Point& point);
 

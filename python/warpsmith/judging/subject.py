@@ -17,6 +17,7 @@ from warpsmith import _engine
 from warpsmith._engine import Device, Error, ExampleInput, InputError, Role, TensorSpec, Trace, Undecided
 from warpsmith.dropout import WithoutDropout
 from warpsmith.judging.calling import GRADIENT, Convention, InputName, gradients, results_of, tensors_in
+from warpsmith.judging.indices import CheckedIndices
 from warpsmith.judging.operators import Watch, contiguous_spec, tensors_among
 from warpsmith.judging.ties import with_ties_broken
 from warpsmith.loading import FileSource, load_problem, load_source
@@ -256,7 +257,9 @@ class _TracedCode:
         def run(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
             pairs = zip((spec.name for spec in inputs), tensors, strict=True)
             given = {name: tensor.clone() if name in updated else tensor for name, tensor in pairs}
-            with self._device, warnings.catch_warnings():
+            has_integers = any(tensor.dtype in (torch.int32, torch.int64) for tensor in tensors)
+            checked = CheckedIndices() if has_integers else contextlib.nullcontext()
+            with self._device, checked, warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 results = (self._backward if backward else self._forward)(given)
             return results + [given[name].detach() for name in updated]

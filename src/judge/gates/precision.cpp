@@ -5,15 +5,24 @@ namespace {
 
 constexpr size_t kMostImpulseTrials = 6;
 
-/// Each axis of each float argument, and its last few as one, where a term could be lost among the others.
-void try_impulses(Session& session, const ShapeSpace::Point& point, double relative) {
-  const Signature& signature = session.instance_at(point).signature;
-  std::vector<Line> lines = lines_of(signature, true);
-  std::erase_if(lines, [&](const Line& line) {
-    return !is_float(signature.inputs[line.input].dtype) || 8 * relative * static_cast<double>(line.length) < 1;
-  });
-  lines.resize(std::min(lines.size(), kMostImpulseTrials));
-  for (const Line& line : lines) session.require(session.trial(point, Pattern::Impulses, line));
+/// Each axis of each float argument, and its last few as one, where a term could be lost among the others. Whether
+/// there is any.
+bool try_impulses(Session& session) {
+  size_t tried = 0;
+  for (const Line& line : session.lines(true)) {
+    const Instance& instance = session.instance_at(session.with_long(line));
+    const TensorSpec& input = instance.signature.inputs[line.input];
+    double relative = 0;
+    for (const TensorSpec& spec : instance.signature.outputs)
+      relative =
+          std::max(relative, relative_tolerance(is_float(spec.dtype) ? spec.dtype : DType::F32, instance.precision));
+    const int64_t length = product({input.shape.end() + line.axes.first, input.shape.end() + line.axes.last + 1});
+    const int64_t terms = std::min(length, instance.precision.reduction_length);
+    if (!is_float(input.dtype) || 8 * relative * static_cast<double>(terms) < 1) continue;
+    session.require(session.trial(Pattern::Impulses, line));
+    if (++tried == kMostImpulseTrials) break;
+  }
+  return tried > 0;
 }
 
 }  // namespace
@@ -31,15 +40,7 @@ GateResult precision(Session& session) {
     session.require(session.trial(session.working(), Pattern::Short));
     tried += "; float32's tolerance on inputs that TF32 holds exactly";
   }
-  double relative = 0;
-  for (const TensorSpec& spec : instance.signature.outputs)
-    relative =
-        std::max(relative, relative_tolerance(is_float(spec.dtype) ? spec.dtype : DType::F32, instance.precision));
-  const ShapeSpace::Point point = session.with_long_rows();
-  if (8 * relative * static_cast<double>(session.instance_at(point).precision.reduction_length) >= 1) {
-    try_impulses(session, point, relative);
-    tried += "; impulses at the ends of axes and the edges of tiles";
-  }
+  if (try_impulses(session)) tried += "; impulses at the ends of axes and the edges of tiles";
   return session.passed(tried);
 }
 

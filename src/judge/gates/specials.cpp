@@ -22,12 +22,11 @@ void try_subnormals(Session& session, int input) {
 /// Tiles that are wholly masked come before the first that counts.
 void try_left_masks(Session& session) {
   constexpr size_t kMostLines = 2;
-  const ShapeSpace::Point point = session.with_long_rows();
-  const Signature& signature = session.instance_at(point).signature;
-  std::vector<Line> lines = lines_of(signature, false);
+  const Signature& signature = session.working_instance().signature;
+  std::vector<Line> lines = session.lines(false);
   std::erase_if(lines, [&](const Line& line) { return !takes_patterns(signature, line.input); });
   lines.resize(std::min(lines.size(), kMostLines));
-  for (const Line& line : lines) session.require(session.trial(point, Pattern::Leading, line));
+  for (const Line& line : lines) session.require(session.trial(Pattern::Leading, line));
 }
 
 }  // namespace

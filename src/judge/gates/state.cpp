@@ -2,20 +2,34 @@
 #include "support/text.h"
 
 namespace warpsmith::gates {
+namespace {
+
+/// Where each call moves an index on, enough to take it past the end of a short axis of the state.
+int calls_in_a_row(const Instance& instance) {
+  constexpr int64_t kFewest = 3;
+  constexpr int64_t kLongestAxis = 64;
+  int64_t calls = kFewest;
+  for (const int input : instance.signature.updated) {
+    for (const int64_t size : instance.signature.inputs[input].shape) {
+      if (!instance.repeatable && size <= kLongestAxis) calls = std::max(calls, size + 2);
+    }
+  }
+  return static_cast<int>(calls);
+}
+
+}  // namespace
 
 /// Every trial of every gate compares the new state. What is left is state that moves on from call to call, and an
 /// update so small that it is lost in the tolerance of the old value.
 GateResult state(Session& session) {
-  constexpr int kCallsInARow = 3;
   constexpr size_t kMostMadeTiny = 4;
   const Instance& instance = session.working_instance();
   const Signature& signature = instance.signature;
   if (signature.updated.empty()) return not_run("the reference changes no input, parameter or buffer");
 
   Trial in_a_row = session.trial(session.working(), session.problem().example_pattern);
-  // On a GPU, an index that has moved past its tensor would spoil the reference's context.
-  in_a_row.calls = instance.repeatable || session.device().simulated() ? kCallsInARow : 1;
-  session.require(in_a_row);
+  in_a_row.calls = calls_in_a_row(instance);
+  const int calls = session.require(in_a_row).calls;
   std::vector<std::string> names;
   for (const int input : signature.updated) {
     names.push_back(signature.inputs[input].name);
@@ -24,8 +38,7 @@ GateResult state(Session& session) {
     trial.focus = input;
     session.require(trial);
   }
-  return session.passed(fmt::format("the new values of {}, over {} call{}", join(names), in_a_row.calls,
-                                    in_a_row.calls == 1 ? "" : "s in a row"));
+  return session.passed(fmt::format("the new values of {}, over {} call{}", join(names), calls, calls == 1 ? "" : "s in a row"));
 }
 
 }  // namespace warpsmith::gates

@@ -8,27 +8,25 @@ namespace {
 constexpr size_t kMostOtherLines = 3;
 
 void try_orders(Session& session) {
-  const ShapeSpace::Point point = session.with_long_rows();
-  const Instance& instance = session.instance_at(point);
-  const Signature& signature = instance.signature;
-  std::vector<Line> lines = lines_of(signature, false);
+  const Signature& signature = session.working_instance().signature;
+  std::vector<Line> lines = session.lines(false);
   const auto is_row = [&](const Line& line) {
     return line.axes == LineAxes{} && is_float(signature.inputs[line.input].dtype);
   };
   if (const auto row = std::ranges::find_if(lines, is_row); row != lines.end()) {
     for (const Pattern pattern : {Pattern::Rising, Pattern::Falling, Pattern::Clustered})
-      session.require(session.trial(point, pattern, *row));
+      session.require(session.trial(pattern, *row));
     lines.erase(row);
   }
   size_t others = 0;
   for (const Line& line : lines) {
     if (!is_float(signature.inputs[line.input].dtype)) {
       if (line.axes != LineAxes{}) continue;
-      session.require(session.trial(point, Pattern::Clustered, line));
+      session.require(session.trial(Pattern::Clustered, line));
     } else if (++others > kMostOtherLines) {
       continue;
     }
-    session.require(session.trial(point, Pattern::Rising, line));
+    session.require(session.trial(Pattern::Rising, line));
   }
 }
 
