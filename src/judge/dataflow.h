@@ -16,7 +16,7 @@ struct Uses {
   Overwrites overwrites = Overwrites::No;
   std::optional<int64_t> positions;  // it is compared with this many, as a length is
   bool searched = false;             // a binary search takes it to be sorted
-  bool positive = false;  // it reaches a root, a logarithm or a divisor, or is a variance
+  bool positive = false;             // it reaches a root, a logarithm or a divisor, or is a variance
 };
 
 std::vector<Uses> uses_of(const Trace& trace);

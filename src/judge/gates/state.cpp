@@ -38,7 +38,8 @@ GateResult state(Session& session) {
     trial.focus = input;
     session.require(trial);
   }
-  return session.passed(fmt::format("the new values of {}, over {} call{}", join(names), calls, calls == 1 ? "" : "s in a row"));
+  return session.passed(
+      fmt::format("the new values of {}, over {} call{}", join(names), calls, calls == 1 ? "" : "s in a row"));
 }
 
 }  // namespace warpsmith::gates
