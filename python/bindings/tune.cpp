@@ -74,7 +74,7 @@ void bind_tune(nb::module_& module) {
   nb::class_<GradientErrors>(module, "GradientErrors")
       .def(nb::init<double, double, double>(), "size"_a, "ours"_a, "eager"_a);
   module.def("can_judge_passes", can_judge_passes, "elements"_a);
-  module.def("judge_passes", judge_passes, "run"_a);
+  module.def("judge_passes", judge_passes, "run"_a, "draws_inputs"_a);
   module.def("first_pick", first_pick, "graph"_a, "device"_a, nb::call_guard<nb::gil_scoped_release>());
 }
 

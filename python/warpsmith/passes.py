@@ -1,6 +1,7 @@
 """Has a compiled forward pass and its backward pass judged together, at the first backward call."""
 
 import functools
+import itertools
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -96,7 +97,7 @@ class Passes:
         if not can_judge_passes(max(_elements(arguments), _elements(pytree.tree_leaves(values)))):
             _log.debug("the two passes are too large to judge together")
             return None
-        drawn = [n not in self._weights for n in range(len(primals))]
+        drawn = [n not in self._weights and _can_draw(x) for n, x in enumerate(primals)]
         if _may_fault(self._forward, drawn) or any(map(_asserts, self._backward.graph.nodes)):
             drawn = [False] * len(primals)
         mutates = self._mutates()
@@ -121,7 +122,7 @@ class Passes:
             found = zip(exact, gradients(self._run_forward, self._run_backward), eager, strict=True)
             return [_errors(*each) for each in found if _is_float(each[0])]
 
-        return judge_passes(run)
+        return judge_passes(run, any(drawn))
 
 
 def _is_tangent(node: fx.Node) -> bool:
@@ -161,11 +162,7 @@ def _asserts(node: fx.Node) -> bool:
 
 def _may_fault(module: fx.GraphModule, drawn: Sequence[bool]) -> bool:
     """Whether other floats in the inputs `drawn` could give a bad index or fail an assertion."""
-    moved = {
-        node
-        for node, draws in zip(placeholders(module), drawn, strict=True)
-        if draws and _is_float(node.meta.get("val"))
-    }
+    moved = set(itertools.compress(placeholders(module), drawn))
     for node in module.graph.nodes:
         if node.op != "call_function" or moved.isdisjoint(node.all_input_nodes):
             continue
@@ -195,9 +192,13 @@ def _copy(like: Any) -> Any:
     return view
 
 
+def _can_draw(value: Any) -> bool:
+    """A single number is a setting, such as a temperature."""
+    return _is_float(value) and value.numel() > 1
+
+
 def _drawn(like: Any, deviation: float, mean: float, generator: Callable[[torch.device], torch.Generator]) -> Any:
-    # A number with no axes is a setting, such as a temperature.
-    if not _is_float(like) or like.numel() <= 1:
+    if not _can_draw(like):
         return like
     magnitude = like.float().nan_to_num(0, 0, 0).square().mean().sqrt().clamp(max=1).item() or 1
     memory, view = _in_layout_of(like)

@@ -46,7 +46,8 @@ def agreeing(joint: fx.GraphModule, partition: Callable[[], Halves]) -> Halves:
             break
         saved |= more
         for node in joint.graph.nodes:
-            if node.name in more:
+            # Several results are saved one by one.
+            if node.name in more or (node.target is operator.getitem and node.all_input_nodes[0].name in more):
                 node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
     pinned = {node.name for node in _recomputed(forward, backward) if _rounds(node) and _is_pointwise(node)}
     return _with_pins(forward, pinned), _with_pins(backward, pinned)

@@ -78,6 +78,9 @@ class Attention {
   /// [..., query, key], in the compute type.
   Tensor scores() const {
     Tensor logits = scaled(pair_with_keys(query_, key_), scale_);
+    // Both passes must round this product alike, unless it is exact.
+    if (int exponent = 0; (call_.has("logsumexp") || call_.wants(1)) && std::frexp(scale_, &exponent) != 0.5)
+      logits = Tensor(logits.graph(), logits.graph().convert(Op::RoundTo, logits.id(), logits.dtype()));
     const Shape shape = logits.shape();
     if (const auto name = mask_name()) {
       const Tensor mask =

@@ -42,17 +42,19 @@ std::optional<std::string> first_fault(const std::vector<GradientErrors>& found,
 
 bool can_judge_passes(int64_t elements) { return elements <= int64_t{1} << 27; }
 
-std::optional<std::string> judge_passes(const RunPasses& run) {
+std::optional<std::string> judge_passes(const RunPasses& run, bool draws_inputs) {
   std::vector<double> usual;
   for (const InputKind& kind : kInputKinds) {
+    const std::string_view name = draws_inputs ? kind.name : "the call's own";
     for (int draw = 1;; ++draw) {
       const std::vector<GradientErrors> found = run(kind.deviation, kind.mean, fresh_seed());
       for (size_t n = usual.size(); &kind == kInputKinds.data() && n < found.size(); ++n)
         usual.push_back(found[n].size);
       const std::optional<std::string> fault = first_fault(found, usual);
       if (!fault) break;
-      if (draw == kDrawsToReject) return fmt::format("with {} inputs, {}", kind.name, *fault);
+      if (draw == kDrawsToReject) return fmt::format("with {} inputs, {}", name, *fault);
     }
+    if (!draws_inputs) break;
   }
   return std::nullopt;
 }

@@ -24,7 +24,7 @@ using RunPasses = std::function<std::vector<GradientErrors>(double deviation, do
 /// Whether passes whose tensors have so many elements in all can be held in float64 beside the host program.
 bool can_judge_passes(int64_t elements);
 
-/// What is wrong, if anything.
-std::optional<std::string> judge_passes(const RunPasses& run);
+/// What is wrong, if anything. Without `draws_inputs`, `run` draws only the gradients of the outputs.
+std::optional<std::string> judge_passes(const RunPasses& run, bool draws_inputs);
 
 }  // namespace warpsmith

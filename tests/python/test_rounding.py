@@ -102,9 +102,21 @@ def test_a_checkpointed_matmul_is_saved_only_if_it_would_meet_its_own_maximum():
     assert (8, 33) not in saved_shapes(inside, x, w)
 
 
+def test_a_checkpointed_operator_of_several_results_is_saved():
+    def function(x):
+        return checkpoint(lambda x: F.layer_norm(x, (70,)), x, use_reentrant=False).amax(0)
+
+    assert_as_accurate_as_eager(function, [torch.randn(8, 70)], least=1e-5)
+
+
 @pytest.mark.parametrize(
     ("dtype", "length", "head", "scale", "offset"),
-    [(torch.bfloat16, 24, 128, 1, 3), (torch.float16, 40, 32, 10, 0), (torch.float32, 16, 24, 1, 300)],
+    [
+        (torch.bfloat16, 24, 128, 1, 3),
+        (torch.float16, 40, 32, 10, 0),
+        (torch.float32, 16, 24, 1, 300),
+        (torch.bfloat16, 128, 48, 1000, 0),
+    ],
 )
 def test_attention_agrees_with_its_saved_logsumexp(dtype, length, head, scale, offset):
     q, k, v = torch.randn(3, 1, 1, length, head)

@@ -54,9 +54,11 @@ TEST(Rounding, APinnedFunctionFollowsItsOwnTypeAndNotTheKernels) {
 
 TEST(Passes, AreRejectedOnlyForAnErrorThatRepeatsAndThatEagerModeLacks) {
   const auto on_large = [](GradientErrors errors, int times = 100) {
-    return judge_passes([&](double deviation, double /*mean*/, uint64_t /*seed*/) {
-      return std::vector{deviation > 1 && times-- > 0 ? errors : GradientErrors{1, 0.01, 0.01}};
-    });
+    return judge_passes(
+        [&](double deviation, double /*mean*/, uint64_t /*seed*/) {
+          return std::vector{deviation > 1 && times-- > 0 ? errors : GradientErrors{1, 0.01, 0.01}};
+        },
+        true);
   };
   EXPECT_EQ(on_large({1, 0.5, 0.01}), "with large inputs, gradient 0 is off by 50%, and eager mode's by 1.0%");
   EXPECT_THAT(on_large({1, NAN, 0.01}).value_or(""), HasSubstr("not finite"));
