@@ -77,7 +77,7 @@ WRITES = [
     "{0}.data.mul_(2)",
     "{0}.relu_()",
     "torch._foreach_mul_([{0}], 0.5)",
-    "torch.add({1}.flip($d), 1, out={0})",
+    "torch.add({0}.flip($d), 1, out={0})",
     "{0}.diagonal(0, $d, $e).zero_()",
     "{0}[1:] += 1",
     "{0}[$k % {0}.shape[0]] = {1}.sum()",

@@ -7,6 +7,7 @@ import signal
 import time
 import warnings
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection, wait
 
 import torch
@@ -16,6 +17,7 @@ from .generating import generate
 from .shrinking import shrink
 
 _LONGEST_SECONDS = 240
+_SECONDS_TO_EXIT = 5
 
 
 def _work(pipe: Connection, device: str, shrink_seconds: float) -> None:
@@ -23,8 +25,8 @@ def _work(pipe: Connection, device: str, shrink_seconds: float) -> None:
     warnings.simplefilter("ignore")
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     gc.freeze()
-    while True:
-        program = generate(pipe.recv())
+    for seed in iter(pipe.recv, None):
+        program = generate(seed)
         if (failure := check(program, device)) is None:
             pipe.send(("right", ""))
             continue
@@ -56,6 +58,11 @@ class _Worker:
             cause = f"the process ended with status {self._process.exitcode}"
         return "crash", f"{cause}\n{generate(self.seed).script(self._device)}"
 
+    def dismiss(self) -> None:
+        self.pipe.send(None)
+        self._process.join(_SECONDS_TO_EXIT)
+        self.stop()
+
     def stop(self) -> None:
         self._process.kill()
         self._process.join()
@@ -80,8 +87,13 @@ def results_of(
                 kind, report = worker.answer()
                 busy.remove(worker)
                 # A crash may have ended the CUDA context.
-                worker.stop() if kind == "crash" else idle.append(worker)
+                if kind == "crash":
+                    worker.stop()
+                else:
+                    idle.append(worker)
                 yield worker.seed, kind, report
     finally:
-        for worker in (*busy, *idle):
+        for worker in busy:
             worker.stop()
+        with ThreadPoolExecutor(jobs) as waiting_for:
+            waiting_for.map(_Worker.dismiss, idle)

@@ -137,6 +137,7 @@ void bind_fit(nb::module_& module) {
       .def_rw("problem", &sparse::FitOptions::problem)
       .def_rw("plans", &sparse::FitOptions::plans)
       .def_rw("explored", &sparse::FitOptions::explored)
+      .def_rw("deterministic", &sparse::FitOptions::deterministic)
       .def_rw("level", &sparse::FitOptions::level)
       .def_rw("progress", &sparse::FitOptions::progress);
   nb::class_<sparse::Fitted>(module, "Fitted")

@@ -502,6 +502,7 @@ class FitOptions:
     problem: str
     plans: int
     explored: int
+    deterministic: bool
     level: Level
     progress: Callable[[str], None] | None
 

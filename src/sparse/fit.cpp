@@ -46,7 +46,8 @@ class Fitting {
       fitters_.push_back(RegionFitter::of(op_, planning_.fusion.parts[part], device_->target(), prefix));
       if (fitters_.back()) planning_.tasks[planning_.task_of_part[part]].plans.resize(1);
     }
-    const RaceRecord others = race_plans(planning_, *device_, {.progress = options_.progress});
+    const RaceRecord others =
+        race_plans(planning_, *device_, {.deterministic = options_.deterministic, .progress = options_.progress});
     std::vector<const Plan*> plans;
     for (size_t part = 0; part < fitters_.size(); ++part) {
       const Planning::Task& task = planning_.tasks[planning_.task_of_part[part]];

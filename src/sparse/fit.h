@@ -14,6 +14,8 @@ struct FitOptions {
   int plans = 16;
   /// More, drawn at random, to record measurements for the prior. The simulator runs them too.
   int explored = 0;
+  /// Whether every process must give the same bits. No timing then chooses a plan.
+  bool deterministic = false;
   Level level = Level::Quick;
   std::function<void(const std::string&)> progress;
   /// May remove choices before the prior ranks them, but must leave one.

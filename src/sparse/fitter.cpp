@@ -176,15 +176,16 @@ FittedRegion RegionFitter::choose(Device& device, const FitOptions& options, con
   const Cache cache;
   const std::string key = fmt::format("{} {} {} {}\n{}", target_.name, compiler_version(), options.plans,
                                       job_.structure.profile().digest, signature(part_.region));
-  if (const auto text = device.simulated() || options.explored > 0 ? std::nullopt : cache.get("sparse", key)) {
+  const bool is_timed = !device.simulated() && !options.deterministic;
+  if (const auto text = !is_timed || options.explored > 0 ? std::nullopt : cache.get("sparse", key)) {
     const auto known = std::ranges::find(ranked_, *text, [&](const auto& entry) { return entry.first.text(form_); });
     if (known != ranked_.end()) winner = known->first;
   }
   // The simulator gives no times, so the prior's pick stands, and the others are run only to look for faults.
-  if (!winner && (options.explored > 0 || (!device.simulated() && options.plans > 1))) {
+  if (!winner && !options.deterministic && (options.explored > 0 || (is_timed && options.plans > 1))) {
     const auto timer = [&](std::span<const Choice> choices) { return time(device, choices, matrix_input, result); };
     winner = fastest_choice(ranked_, options.plans, options.explored, timer);
-    if (winner && !device.simulated()) cache.put("sparse", key, winner->text(form_));
+    if (winner && is_timed) cache.put("sparse", key, winner->text(form_));
   }
   std::optional<Candidate> built = winner ? build(*winner) : std::nullopt;
   for (size_t n = 0; !built && n < ranked_.size(); ++n) built = build(ranked_[n].first);

@@ -119,7 +119,8 @@ class Pattern:
         return self._regrouped[factor]
 
     def kernel(self, name: str, operands: Mapping[str, torch.Tensor], **options: Any) -> "Kernel":
-        key = (name, *options.values(), *((each, tensor.shape, tensor.dtype) for each, tensor in operands.items()))
+        types = ((each, tensor.shape, tensor.dtype) for each, tensor in operands.items())
+        key = (name, torch.are_deterministic_algorithms_enabled(), *options.values(), *types)
         kernel = self._kernels.get(key)
         if kernel is None:
             kernel = self._kernels[key] = Kernel(self, name, operands, options)
@@ -155,6 +156,7 @@ class Kernel:
         specs = [spec_of(each, tensor) for each, tensor in operands.items()]
         operator = _engine.SparseOperator(name, [each.structure for each in patterns], specs, **options)
         prepare_gpu(pattern.device)
+        pattern.options.deterministic = torch.are_deterministic_algorithms_enabled()
         self.fitted = _engine.fit(operator, engine_device(pattern.device), pattern.options)
         self.tuned = self.fitted.tuned
         _engine.require_accepted(self.tuned.verdict, "run")

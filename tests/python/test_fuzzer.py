@@ -1,0 +1,44 @@
+"""A quick run of the differential fuzzer, and a fault that it must find and shrink."""
+
+import functools
+import itertools
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+from fuzz.differential.checking import check
+from fuzz.differential.generating import generate
+from fuzz.differential.shrinking import shrink
+from torch.overrides import TorchFunctionMode
+
+
+def test_a_quick_run_finds_nothing():
+    command = [sys.executable, "-m", "fuzz.differential", "--seeds", "0:12"]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "12 right" in done.stdout
+
+
+class WithBadSigmoid(TorchFunctionMode):
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **(kwargs or {}))
+        return result * 1.001 if func is torch.Tensor.sigmoid else result
+
+
+def test_a_small_error_is_found_and_shrunk(monkeypatch):
+    def faulty(function, **_):
+        def run(*arguments):
+            with WithBadSigmoid():
+                return function(*arguments)
+
+        return run
+
+    monkeypatch.setattr(torch, "compile", faulty)
+    checked = functools.partial(check, device="sim")
+    programs = (each for each in map(generate, range(400)) if len(each.steps) > 2 and "sigmoid" in each.function())
+    program = next(itertools.dropwhile(lambda each: checked(each) is None, programs))
+    small, failure = shrink(program, checked(program), checked, 60)
+    assert failure.kind == "wrong"
+    assert [step.text for step in small.steps] == ["{0}.sigmoid()"] and len(small.calls) == 1
+    exec(small.script("sim"), {})
