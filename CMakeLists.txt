@@ -41,8 +41,9 @@ warpsmith_module(confine USES device)
 warpsmith_module(check USES device nlohmann_json::nlohmann_json)
 warpsmith_module(store USES support warpsmith_sqlite)
 warpsmith_module(judge USES ir confine nlohmann_json::nlohmann_json)
-warpsmith_digest(judge judge_version src/judge/* src/sim/* src/ptx/* src/device/* src/confine/*
-                 python/warpsmith/judging/*.py python/warpsmith/reference.py python/warpsmith/triton_*.py)
+warpsmith_digest(judge judge_version src/judge/* src/sim/* src/ptx/* src/device/* src/confine/* src/check/* src/ir/*
+                 python/warpsmith/judging/*.py python/warpsmith/reference.py python/warpsmith/blockwise.py
+                 python/warpsmith/loading.py python/warpsmith/triton_*.py)
 warpsmith_embed(judge compare_kernels src/judge/kernels/compare.cuh)
 warpsmith_embed(judge inputs_kernels src/judge/kernels/inputs.cuh)
 warpsmith_module(search USES strategy codegen judge store TESTS_USE aten)

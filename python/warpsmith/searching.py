@@ -21,6 +21,7 @@ from warpsmith.judging.subject import Subject, load_subject
 from warpsmith.loading import load_problem
 from warpsmith.optimizing import Settings, optimize_problem
 from warpsmith.problem import Problem
+from warpsmith.problem_files import watching_reads
 from warpsmith.result import Result
 from warpsmith.run_records import record
 from warpsmith.running import torch_device
@@ -48,10 +49,12 @@ class Start:
         self.source = read_text(path) if path.lower().endswith(".py") else ""
         self.compiled: Result | None = None
         self.problem: Problem | None = None
+        self._reads: dict[str, str] = {}
         if path.lower().endswith((".py", ".pt2")):
             if sizes:
                 raise InputError(f"{path} has no symbolic size {min(sizes)}: its shapes are those of its inputs")
-            self.subject = load_subject(path, device)
+            with watching_reads(path, self._reads):
+                self.subject = load_subject(path, device)
         else:
             self.problem = load_problem(path, torch_device(device)).at_sizes(sizes)
             names = [InputName(name) for name in _engine.input_names(self.problem.graph)]
@@ -106,9 +109,9 @@ class Start:
         for name, value in given.items():
             setattr(settings, name, value)
         if run is None:
-            identity = repr(
-                [brief.key, _engine.judge_version(), self.device.simulated, proposer, sorted(given.items())]
-            )
+            # A graph would show what the problem's other files have changed.
+            versions = _engine.judge_version(), {} if graph else self._reads
+            identity = repr([brief.key, versions, self.device.simulated, proposer, sorted(given.items())])
             run = os.path.join(
                 _engine.cache_directory(), "runs", f"{hashlib.sha256(identity.encode()).hexdigest()[:16]}.jsonl"
             )

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from support import needs_gpu
+from warpsmith import _engine
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -13,6 +14,15 @@ def private_cache() -> Iterator[None]:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         os.environ["WARPSMITH_CACHE_DIR"] = folder
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def confined_where_possible(private_cache: None) -> None:
+    """Some containers have neither namespaces nor Landlock, and the tests' candidates are our own."""
+    try:
+        _engine.confinement_mechanisms()
+    except _engine.Undecided:
+        os.environ["WARPSMITH_CONFINEMENT"] = "none"
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,10 @@
 """What a candidate can reach, and what a verdict that is kept depends on. tests/confine tries each mechanism."""
 
+import json
 import os
+import platform
+import subprocess
+import sys
 
 import pytest
 
@@ -32,6 +36,15 @@ attempt(lambda: open(os.path.join({cache!r}, "planted"), "w"))
 class ModelNew(torch.nn.Module):
     def forward(self, x): return x * FACTOR
 """
+# Runs a command as a strict container does: a seccomp filter refuses unshare (272) and Landlock (444).
+WITH_NEITHER = """
+import ctypes, os, struct, sys
+steps = [(0x20, 0, 0, 0), (0x15, 2, 0, 272), (0x15, 1, 0, 444), (6, 0, 0, 0x7FFF0000), (6, 0, 0, 0x50001)]
+code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+prctl = ctypes.CDLL(None).prctl
+assert prctl(38, 1, 0, 0, 0) == 0 and prctl(22, 2, struct.pack("HP", len(steps), ctypes.addressof(code))) == 0
+os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
+"""
 
 
 @pytest.mark.parametrize("mechanism", ["auto", "landlock"])
@@ -51,6 +64,17 @@ def test_a_candidate_gets_the_files_that_it_names_and_no_others(tmp_path, monkey
     assert verdict.reason == ""
     assert problem.read_text() == PROBLEM
     assert "planted" not in os.listdir(cache)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the filter has x86-64's numbers")
+def test_a_machine_that_cannot_confine_refuses_python(tmp_path, monkeypatch):
+    monkeypatch.delenv("WARPSMITH_CONFINEMENT", raising=False)
+    write(tmp_path, {"problem.py": PROBLEM, "new.py": f"open({str(tmp_path / 'ran')!r}, 'w')"})
+    command = ["-m", "warpsmith", "judge", "problem.py", "new.py", "--device", "sim", "--json"]
+    done = subprocess.run([sys.executable, "-c", WITH_NEITHER, *command], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 3, done.stderr
+    assert "WARPSMITH_CONFINEMENT=none" in json.loads(done.stdout)["error"]
+    assert not (tmp_path / "ran").exists()
 
 
 def test_an_unconfined_verdict_says_so(tmp_path, monkeypatch):
@@ -96,6 +120,15 @@ def test_a_remembered_reward_follows_the_problems_files(tmp_path):
         assert (judges.submit(job).result()["outcome"], judges.submitted) == ("rejected", 2)
     finally:
         judges.pool.close()
+
+
+def test_a_key_holds_the_modules_on_pythons_path(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(write(tmp_path, {"tools/__init__.py": "from . import scale"})))
+    job, keys = Job(File("problem.py", PROBLEM.encode()), File("new.py", b"import tools")), []
+    for factor in (2, 3, 2):
+        write(tmp_path, {"tools/scale.py": f"FACTOR = {factor}"})
+        keys.append(job.key())
+    assert keys[0] == keys[2] != keys[1]
 
 
 def test_a_key_holds_the_judges_version(monkeypatch):

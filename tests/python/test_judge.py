@@ -79,7 +79,7 @@ def test_warns_of_a_degenerate_problem(tmp_path: Path) -> None:
     problem = write_problem(tmp_path, "return torch.softmax(x, -1).sum(-1) * 0 + x.sum(-1) * 1e-9")
     candidate = tmp_path / "scaled.cu"
     candidate.write_text((ROW_SUM / "right_warp.cu").read_text().replace("= total;", "= total * 1e-9f;"))
-    assert "degenerate" in verdict_of(problem, candidate, shapes="fixed")["warnings"][0]
+    assert "degenerate" in " ".join(verdict_of(problem, candidate, shapes="fixed")["warnings"])
 
 
 def test_other_forms_of_problem(tmp_path: Path) -> None:

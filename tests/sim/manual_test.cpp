@@ -188,6 +188,18 @@ TEST(Manual, AReplicasLoadRacesOnlyIfItsValueIsUsed) {
   expect_contrasts({.blocks = 2, .replicated_loads = true}, {{update, {}, {""}, "race"}});
 }
 
+TEST(Manual, AThreadWaitsOnlyForItsOwnCopies) {
+  const std::string copy =
+      "shl.b32 %r3, %r15, 2; mov.u32 %r4, s; add.u32 %r3, %r3, %r4; cp.async.ca.shared.global [%r3], [%rd14], 4;"
+      "cp.async.wait_all; ? ld.shared.u32 %r2, [%r3];";
+  const std::string neighbour = "xor.b32 %r3, %r3, 4;";
+  expect_contrasts({}, {{copy, {"", "bar.warp.sync -1;" + neighbour}, {neighbour}, "async-hazard"}});
+}
+
+TEST(Manual, AUniformLoadIsOfReadOnlyData) {
+  expect_contrasts({}, {{kWrite + "bar.sync 0; ?.global.u32 %r2, [%rd15+512];", {"ld"}, {"ldu"}, "read-only cache"}});
+}
+
 TEST(Manual, DiscardIsAWrite) {
   expect_contrasts(
       {},

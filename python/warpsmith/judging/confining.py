@@ -19,20 +19,29 @@ _MOST_NAMED_BYTES = 256 << 20
 _LONGEST_NAME = 1024
 
 
+def _sites() -> list[str]:
+    return [*site.getsitepackages(), *([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])]
+
+
+@functools.cache
+def _module_folders(python_path: str) -> list[str]:
+    """Those on PYTHONPATH, and of editable installs."""
+    folders = [os.path.abspath(folder) for folder in python_path.split(os.pathsep) if folder]
+    for listing in (file for folder in _sites() for file in Path(folder).glob("*.pth")):
+        lines = listing.read_text(errors="replace").splitlines()
+        folders += [os.path.join(listing.parent, line) for line in lines if line in sys.path]
+    return folders
+
+
 @functools.cache
 def _share_installation(python_path: str) -> None:
     for prefix in (sys.prefix, sys.exec_prefix, sys.base_prefix, sys.base_exec_prefix):
         _engine.add_installation(prefix)
-    sites = [*site.getsitepackages(), *([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])]
     specs = filter(None, map(importlib.util.find_spec, ("torch", "triton", "numpy")))
     packages = [folder for spec in specs for folder in spec.submodule_search_locations or ()]
-    for path in (sys.executable, _PACKAGE, Path(_engine.__file__).parent, *sites, *packages):
+    for path in (sys.executable, _PACKAGE, Path(_engine.__file__).parent, *_sites(), *packages):
         _engine.add_to_toolchain(str(path))
-    folders = [str(_PACKAGE.parent), *filter(None, python_path.split(os.pathsep))]
-    for listing in (file for folder in sites for file in Path(folder).glob("*.pth")):
-        lines = listing.read_text(errors="replace").splitlines()
-        folders += [os.path.join(listing.parent, line) for line in lines if line in sys.path]
-    for folder in folders:
+    for folder in (str(_PACKAGE.parent), *_module_folders(python_path)):
         _engine.add_module_folder(folder)
 
 
@@ -90,3 +99,12 @@ def named_files(path: str, text: str) -> dict[str, bytes]:
             if sum(map(len, found.values())) > _MOST_NAMED_BYTES:
                 raise InputError(f"the files that {path} names are larger than {_MOST_NAMED_BYTES >> 20} MiB")
     return dict(sorted(found.items()))
+
+
+def imported_from_path(text: str) -> dict[str, bytes]:
+    """The user's modules on Python's path that a candidate names, and so on. Installed packages are left out."""
+    found: dict[str, bytes] = {}
+    for folder in _module_folders(os.environ.get("PYTHONPATH", "")):
+        if Path(folder) != _PACKAGE.parent and not any(Path(folder).glob("*.dist-info")):
+            found = named_files(os.path.join(folder, "candidate.py"), text) | found
+    return found

@@ -10,7 +10,7 @@ from typing import Any
 
 from warpsmith import _engine
 from warpsmith._engine import InputError
-from warpsmith.judging.confining import named_files
+from warpsmith.judging.confining import imported_from_path, named_files
 from warpsmith.problem_files import reads_hold
 
 FORMS = {".py": "python", ".cu": "cuda", ".ptx": "ptx"}
@@ -56,6 +56,9 @@ class File:
     def named_digests(self) -> dict[str, str]:
         """Of the other files that it can read as a candidate."""
         files = named_files(self.path, self.text()) if os.path.exists(self.path) else {}
+        if self.suffix == ".py":
+            for source in (self.text(), *(content.decode(errors="replace") for content in files.values())):
+                files = imported_from_path(source) | files
         return {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
 
     def portable(self) -> "File":

@@ -87,8 +87,12 @@ class Detector::GranuleCheck {
       if (!old.writes() || old.via != Via::Thread) unordered &= ~clock.finished(old.stamp());
       if (region_.block) unordered &= ~clock.reached_in_shared(region_.block->rank, old.stamp());
     }
-    bool own_warp = is_local(old) && old.agent == actor_.warp.id;
-    return own_warp && is_one_lane(now_.lanes) ? unordered & ~now_.lanes : unordered;
+    if (!is_local(old) || !is_one_lane(now_.lanes)) return unordered;
+    if (old.agent == actor_.warp.id) return unordered & ~now_.lanes;
+    for (const Stamp& copies : detector_.warps_[actor_.warp.id].own_copies) {
+      if (copies.agent == old.agent && copies.time >= old.time) unordered &= ~(copies.lanes & now_.lanes);
+    }
+    return unordered;
   }
 
   /// A strong write is before whatever follows a strong read that saw it, with or without a fence.

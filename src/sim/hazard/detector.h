@@ -117,7 +117,8 @@ class Detector {
     std::array<std::array<uint32_t, kLanes>, 3> released_time = {};
     std::array<Agent, 3> group_agents = {};
     bool has_fenced = false;
-    Mask past_wait = 0;  // lanes known to follow a griddepcontrol.wait
+    Mask past_wait = 0;             // lanes known to follow a griddepcontrol.wait
+    std::vector<Stamp> own_copies;  // cp.async that each lane has waited for, and has not passed on
     std::vector<RowState> rows;
     uint32_t register_fences = 0;
     uint32_t wgmmas_done = 0;
@@ -139,6 +140,8 @@ class Detector {
   /// Gives `change` each clock of `lanes`, and all that they have seen or done.
   template <class Change>
   void change_clocks(Warp& warp, Mask lanes, Change change);
+  /// Before `lanes` release: one clock can then hold the copies that each has waited for.
+  void pool_copies(Warp& warp, Mask lanes);
   void undefine_results(Warp& warp, const Op& op, Mask lanes);
   void report_undefined(Warp& warp, const Op& op, Mask lanes);
   Finding conflict_finding(Finding::Kind kind, const Actor& actor, const Record& earlier, Mask lanes,

@@ -6,6 +6,7 @@ namespace warpsmith::sim {
 
 template <class Change>
 void Detector::change_clocks(Warp& warp, Mask lanes, Change change) {
+  pool_copies(warp, lanes);
   WarpState& state = warps_[warp.id];
   const Stamp own{warp.id, lanes, state.time++};
   for (auto [members, clock] : std::vector(state.known.groups())) {
@@ -16,6 +17,7 @@ void Detector::change_clocks(Warp& warp, Mask lanes, Change change) {
 }
 
 void Detector::restricted_fence(Warp& warp, Mask lanes, Restriction restriction) {
+  pool_copies(warp, lanes);
   WarpState& state = warps_[warp.id];
   for (int level = 0; level <= static_cast<int>(Scope::Cluster); ++level) {
     if (restriction == Restriction::AcquireShared) {

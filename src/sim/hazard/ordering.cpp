@@ -29,6 +29,7 @@ void Detector::start() {
     state.group_agents = {};
     state.has_fenced = false;
     state.past_wait = 0;
+    state.own_copies.clear();
     state.rows.assign(cluster_.program.uses_wgmma ? cluster_.program.rows : 0, {});
     state.register_fences = state.wgmmas_done = 0;
   }
@@ -39,7 +40,18 @@ void Detector::start() {
   visits_.clear();
 }
 
+void Detector::pool_copies(Warp& warp, Mask lanes) {
+  WarpState& state = warps_[warp.id];
+  for (Stamp& copies : state.own_copies) {
+    if (const Mask pooled = copies.lanes & lanes)
+      state.known.join(pooled, Clock{}.with(Stamp{copies.agent, pooled, copies.time}));
+    copies.lanes &= ~lanes;
+  }
+  std::erase_if(state.own_copies, [](const Stamp& copies) { return copies.lanes == 0; });
+}
+
 Clock Detector::release(Warp& warp, Mask lanes) {
+  pool_copies(warp, lanes);
   WarpState& state = warps_[warp.id];
   return state.known.joined(lanes).with(Stamp{warp.id, lanes, state.time++});
 }
@@ -68,6 +80,7 @@ void Detector::synchronise(Warp& warp, Mask lanes) {
 }
 
 void Detector::fence(Warp& warp, Mask lanes, Order order, Scope scope, bool sequential) {
+  pool_copies(warp, lanes);
   WarpState& state = warps_[warp.id];
   if (sequential && scope == Scope::Grid) {
     for (auto [members, clock] : std::vector(state.known.groups())) {
@@ -172,8 +185,13 @@ void Detector::wait_for_groups(Warp& warp, Mask lanes, Via via, const AsyncGroup
   for (Stamp done : groups.completed(lanes, pending)) {
     done.agent = agent_of(warp, via);
     if (via == Via::Wgmma) state.wgmmas_done = std::max(state.wgmmas_done, done.time);
-    // Lanes that wait together learn of each other's copies too, as they do on a GPU.
-    state.known.join(done.lanes, Clock{}.with(done));
+    if (via != Via::CopyGroup) {
+      state.known.join(done.lanes, Clock{}.with(done));
+      continue;
+    }
+    for (Stamp& earlier : state.own_copies) earlier.lanes &= earlier.time <= done.time ? ~done.lanes : kAllLanes;
+    std::erase_if(state.own_copies, [](const Stamp& copies) { return copies.lanes == 0; });
+    state.own_copies.push_back(done);
   }
 }
 

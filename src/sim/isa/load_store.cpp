@@ -112,7 +112,7 @@ Space take_access(Decoder& d) {
 void decode_load(Decoder& d) {
   // Old code spins on loads that only bypass the L1 cache.
   bool bypasses_cache = d.pick({"cg", "cv"}) >= 0;
-  d.op.read_only_cache = d.take("nc");
+  d.op.read_only_cache = d.take("nc") || d.info.family == "ldu";
   Space space = take_access(d);
   uint32_t length = take_vector_type(d);
   Type type = d.op.type;
