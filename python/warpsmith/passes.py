@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from warpsmith._engine import Error, GradientErrors, can_judge_passes, judge_passes
 from warpsmith.reference import in_float64, in_own_precision
-from warpsmith.tracing import aten, placeholders, results
+from warpsmith.tracing import aten, is_attention, named_arguments, placeholders, results
 
 _log = logging.getLogger("warpsmith")
 
@@ -149,9 +149,7 @@ def _can_repeat(node: fx.Node) -> bool:
     op = node.target
     if not isinstance(op, OpOverload):
         return not isinstance(op, torch._ops.OperatorBase)
-    named = dict(zip((formal.name for formal in op._schema.arguments), node.args, strict=False)) | dict(node.kwargs)
-    is_attention = op.name().startswith("aten::_scaled_dot_product_")
-    draws = named.get("dropout_p") if is_attention else torch.Tag.nondeterministic_seeded in op.tags
+    draws = named_arguments(node).get("dropout_p") if is_attention(op) else torch.Tag.nondeterministic_seeded in op.tags
     return op.namespace in ("aten", "prims") and not draws
 
 

@@ -8,18 +8,18 @@ may be summed in another order, so it is saved wherever it would meet something 
 import functools
 import operator
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 from torch import fx
 from torch._ops import OpOverload
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils import _pytree as pytree
 from torch.utils.checkpoint import CheckpointPolicy
 
-from warpsmith.tracing import add_call, aten, placeholders
+from warpsmith.tracing import PIN, add_call, aten, is_attention, named_arguments, placeholders
 
 Halves = tuple[fx.GraphModule, fx.GraphModule]
-
-PIN = torch.ops.prims.convert_element_type.default
 
 # These only choose among their operands' elements, or convert them.
 _EXACT = frozenset(
@@ -50,7 +50,33 @@ def agreeing(joint: fx.GraphModule, partition: Callable[[], Halves]) -> Halves:
             if node.name in more or (node.target is operator.getitem and node.all_input_nodes[0].name in more):
                 node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
     pinned = {node.name for node in _recomputed(forward, backward) if _rounds(node) and _is_pointwise(node)}
+    # A pin on attention's logsumexp asks for that of the backward pass's own scores.
+    gradients = _attention_gradients(joint)
+    pinned -= {_viewed(named["logsumexp"]).name for named in gradients.values()}
+    renewed = {node.name for node, named in gradients.items() if _recomputes_logsumexp(named)}
+    for node, named in _attention_gradients(backward).items():
+        if node.name in renewed:
+            _pin(named["logsumexp"], [node])
     return _with_pins(forward, pinned), _with_pins(backward, pinned)
+
+
+def _viewed(node: fx.Node) -> fx.Node:
+    return _viewed(node.all_input_nodes[0]) if _is_alias(node) and node.target is not operator.getitem else node
+
+
+def _attention_gradients(module: fx.GraphModule) -> dict[fx.Node, dict[str, Any]]:
+    calls = {node: named_arguments(node) for node in module.graph.nodes if is_attention(node.target)}
+    return {node: named for node, named in calls.items() if "logsumexp" in named}
+
+
+def _recomputes_logsumexp(gradient: dict[str, Any]) -> bool:
+    """The backward pass sums its scores unlike the forward pass, unless they come from many keys in 16 bits. It also
+    stores them, so their logsumexp costs little. One that the user made, as ring attention does, is taken as it is."""
+    total, key = _viewed(gradient["logsumexp"]), gradient["key"].meta["val"]
+    if total.target is not operator.getitem or not is_attention((maker := total.all_input_nodes[0]).target):
+        return False
+    is_own = _viewed(named_arguments(maker)["key"]) is _viewed(gradient["key"])
+    return is_own and (key.itemsize > 2 or statically_known_true(key.shape[-2] < 2 * key.shape[-1]))
 
 
 def _recomputed(forward: fx.GraphModule, backward: fx.GraphModule) -> list[fx.Node]:
@@ -119,12 +145,15 @@ def _disputed(forward: fx.GraphModule, backward: fx.GraphModule) -> tuple[set[st
     return meeting, {name for name, bit in bits.items() if bit & clashes}
 
 
+def _pin(node: fx.Node, users: list[fx.Node]) -> None:
+    with node.graph.inserting_before(min(users)):
+        pin = add_call(node.graph, node.meta["val"], PIN, node, node.meta["val"].dtype)
+    for user in users:
+        user.replace_input_with(node, pin)
+
+
 def _with_pins(module: fx.GraphModule, names: set[str]) -> fx.GraphModule:
-    for node in [node for node in module.graph.nodes if node.name in names]:
-        users = list(node.users)
-        with module.graph.inserting_after(node):
-            pin = add_call(module.graph, node.meta["val"], PIN, node, node.meta["val"].dtype)
-        for user in users:
-            user.replace_input_with(node, pin)
+    for node in [node for node in module.graph.nodes if node.name in names and node.users]:
+        _pin(node, list(node.users))
     module.recompile()
     return module

@@ -17,7 +17,7 @@ from warpsmith._engine import Graph, TensorSpec, Undecided, axes_to_slice
 from warpsmith.blockwise import Blockwise, Value, block, blocks_of
 from warpsmith.casts import with_defined_casts
 from warpsmith.tensors import TORCH_DTYPES, empty
-from warpsmith.tracing import aten, results
+from warpsmith.tracing import PIN, aten, is_attention, named_arguments, results
 from warpsmith.user_code import first_line
 
 Function = Callable[..., Sequence[torch.Tensor]]
@@ -170,12 +170,13 @@ def _apply(node: fx.Node, args: Any, kwargs: Any, widened: bool) -> Any:
     if widened and op is aten.view.dtype:
         with _disable_current_modes():
             return _widened(op(aten._to_copy(args[0], dtype=node.all_input_nodes[0].meta["val"].dtype), args[1]))
-    if isinstance(op, OpOverload) and op.name().startswith("aten::_scaled_dot_product_"):
+    if is_attention(op):
         named = _by_name(op, *pytree.tree_map(_widened if widened else lambda x: x, (args, kwargs)))
-        # A backward pass in 32 bits or more takes the logsumexp of its own scores.
-        if "logsumexp" in named and node.all_input_nodes[0].meta["val"].itemsize > 2:
-            del named["logsumexp"]
-            named["logsumexp"] = _attention(op, named)[1]
+        # A pinned logsumexp stands for that of this call's own scores.
+        if "logsumexp" in named and named_arguments(node)["logsumexp"].target is PIN:
+            dtype = named.pop("logsumexp").dtype
+            operands = {name: named[name].to(dtype) for name in ("query", "key", "value")}
+            named["logsumexp"] = _attention(op, named | operands)[1]
         return _attention(op, named) if widened else op(**named)
     return op(*args, **kwargs)
 

@@ -19,6 +19,8 @@ from warpsmith.symbols import Sizes, is_symbolic
 from warpsmith.tensors import hint, obstacle, same_strides
 
 aten = torch.ops.aten
+# To a value's own type, it asks for the bits that the other pass of a training step has.
+PIN = torch.ops.prims.convert_element_type.default
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,16 @@ def results(module: fx.GraphModule) -> list[Any]:
 
 def constant_of(module: fx.GraphModule, node: fx.Node) -> Any:
     return operator.attrgetter(str(node.target))(module)
+
+
+def named_arguments(node: fx.Node) -> dict[str, Any]:
+    """Those that are given to a call of an operator."""
+    op: Any = node.target
+    return dict(zip((formal.name for formal in op._schema.arguments), node.args, strict=False)) | dict(node.kwargs)
+
+
+def is_attention(target: Any) -> bool:
+    return isinstance(target, OpOverload) and target.name().startswith("aten::_scaled_dot_product_")
 
 
 def free_of_inputs(graph: fx.Graph) -> set[fx.Node]:

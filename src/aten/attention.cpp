@@ -32,10 +32,7 @@ class Attention {
     const Tensor gradient = split_heads(call_[call_.has("grad_out") ? "grad_out" : "grad_out_"]);
     const Tensor logits = scores();
     const Axes last = {logits.rank() - 1};
-    // Products of 16-bit operands are exact. Wider ones are split or rounded as each kernel likes, so the saved
-    // logsumexp would be that of other scores.
-    const Tensor total =
-        is_half(key_.dtype()) ? unpad_rows(call_["logsumexp"]).to(logits.dtype()) : log_sum_exp(logits);
+    const Tensor total = takes_saved_total() ? unpad_rows(call_["logsumexp"]).to(logits.dtype()) : log_sum_exp(logits);
     const Tensor weights = exp(logits - total.spread(logits.shape(), last));
     const Tensor along_output = (gradient.wide() * split_heads(call_["out"]).wide()).sum(last);
     const Tensor of_logits = weights * (pair_with_keys(gradient, value_) - along_output.spread(logits.shape(), last));
@@ -47,6 +44,14 @@ class Attention {
   }
 
  private:
+  /// Of a backward call. The partitioner pins a logsumexp that must be that of this call's own scores.
+  bool takes_saved_total() const {
+    if (!call_.has("logsumexp")) return false;
+    const Node total = call_["logsumexp"].node();
+    return total.primitive != Primitive::Elementwise || total.op != Op::RoundTo ||
+           key_.graph()[total.operands[0]].dtype != total.dtype;
+  }
+
   /// 0 for a blank row, whose weights must come out as zeros in the backward pass, not as NaN.
   static Tensor log_sum_exp(const Tensor& logits) {
     const SoftmaxFields row(logits, {logits.rank() - 1});
@@ -100,7 +105,9 @@ class Attention {
     const Coordinates at = coordinates(space);
     const Tensor left = rows.view(space, joined({part(at, 0, q + 1), {at[q + 2]}}));
     const Tensor right = keys.view(space, {at[0], at[1], at[q + 1], at[q + 2]});
-    return (left.wide() * right.wide()).sum({static_cast<int>(q) + 2}, is_half(keys.dtype()));
+    // In a graph with both passes, as after a checkpoint, one node for the scores of both would have to be stored.
+    const Tensor terms = takes_saved_total() ? right.wide() * left.wide() : left.wide() * right.wide();
+    return terms.sum({static_cast<int>(q) + 2}, is_half(keys.dtype()));
   }
 
   /// [..., query, key] with [batch, head, key, feature], folding the keys.

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
 import warpsmith
-from support import on_simulator
+from support import assert_same, first_schedule, gradients_of, on_evaluator, on_simulator
 from warpsmith import recomputing
 from warpsmith.backend import FallbackWarning, compile_graph
 
@@ -113,7 +113,7 @@ def test_a_checkpointed_operator_of_several_results_is_saved():
     ("dtype", "length", "head", "scale", "offset"),
     [
         (torch.bfloat16, 24, 128, 1, 3),
-        (torch.float16, 40, 32, 10, 0),
+        (torch.float16, 40, 32, 1000, 0),
         (torch.float32, 16, 24, 1, 300),
         (torch.bfloat16, 128, 48, 1000, 0),
     ],
@@ -122,6 +122,25 @@ def test_attention_agrees_with_its_saved_logsumexp(dtype, length, head, scale, o
     q, k, v = torch.randn(3, 1, 1, length, head)
     inputs = [x.to(dtype) for x in (q * scale + offset, k * scale + offset, v)]
     assert_as_accurate_as_eager(lambda *qkv: F.scaled_dot_product_attention(*qkv, is_causal=True), inputs)
+
+
+def test_a_logsumexp_over_more_keys_is_taken_as_it_is():
+    def of_first_keys(q, k, v):
+        out, total = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(q, k, v)
+        backward = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward
+        return backward(q, q, k[:, :, :4], v[:, :, :4], out, total, 0.0, False)
+
+    inputs = torch.randn(3, 1, 2, 8, 16)
+    assert_same(on_evaluator(of_first_keys, *inputs), of_first_keys(*inputs), strides=False)
+
+
+def test_checkpointed_attention_stores_no_scores():
+    def both_passes(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True).square()
+
+    schedule = first_schedule(gradients_of(both_passes, [True] * 3), *torch.randn(3, 1, 2, 512, 64).bfloat16())
+    assert schedule.count("a chain in tiles") == 2
+    assert "one pass" in schedule
 
 
 def test_passes_that_disagree_are_refused(monkeypatch):
