@@ -65,7 +65,9 @@ int64_t Family::first_reach(const Extents& values, double steps) const {
   const double room = kTinySteps / std::max(steps, 1.0);
   const auto lengths = static_cast<double>(std::ranges::count_if(sizes_, &Size::is_length));
   const auto most = std::bit_floor(static_cast<uint64_t>(std::pow(room, 1 / std::max(lengths, 1.0))));
-  const bool grows = values.size() == 1 && !members_.empty() && members_.back().served[0].high + 1 == values[0];
+  bool grows = false;
+  for (size_t n = 0; n < values.size() && !members_.empty(); ++n)
+    grows = grows || members_.back().served[n].high + 1 == values[n];
   return std::clamp(static_cast<int64_t>(most), grows ? kReachWhileGrowing : kReach, kLongestReach);
 }
 
@@ -83,9 +85,7 @@ std::pair<Box, Graph> Family::widest_box(const family::Source& source, const Ext
       box = source.domain.narrowed(box, values);
       if (std::ranges::all_of(box, [](const Span& span) { return span.low == span.high; })) continue;
       try {
-        Graph graph = graph_over(source, box);
-        if (reach.up > 1 && family::may_outrun_a_table(graph)) continue;
-        best = {box, std::move(graph)};
+        best = {box, graph_over(source, box)};
         return;
       } catch (const InputError& error) {
         reason = error.what();

@@ -81,16 +81,6 @@ Graph graph_over(const Source& source, const Box& box) {
   return graph;
 }
 
-bool may_outrun_a_table(const Graph& graph) {
-  return std::ranges::any_of(regions_with_lookups(graph).parts, [](const Fusion::Part& part) {
-    const Terms& terms = part.region.terms;
-    for (TermId id = 0; id < terms.size(); ++id) {
-      if (terms[id].kind == Term::Kind::Lookup && terms[terms[id].operands[0]].kind == Term::Kind::Iota) return true;
-    }
-    return false;
-  });
-}
-
 bool can_sample(const Graph& graph) {
   const Fusion fusion = regions_with_lookups(graph);
   std::vector<bool> computed_tensors(fusion.tensors.size());

@@ -30,8 +30,6 @@ Source source_of(const Graph& graph);
 /// The graph for all of `box`. An InputError, with the reason, unless it is well formed there.
 Graph graph_over(const Source& source, const Box& box);
 
-/// Whether a position, as opposed to data, indexes a table that it is not proved to stay in.
-bool may_outrun_a_table(const Graph& graph);
 /// Whether inputs that keep every index in range can be made for any sizes. On a GPU, one that is out of range would
 /// end the caller's context.
 bool can_sample(const Graph& graph);

@@ -187,8 +187,9 @@ std::optional<std::vector<InputRule>> rules_for(const Region& region) {
       } else if (term.kind == Term::Kind::Apply &&
                  (converts(term.op) || term.op == Op::Maximum || term.op == Op::Minimum)) {
         pending.insert(pending.end(), term.operands.begin(), term.operands.end());
-      } else if (term.kind == Term::Kind::Apply) {
-        return std::nullopt;
+      } else if (term.kind == Term::Kind::Apply ||
+                 (term.kind == Term::Kind::Iota && (term.index.is_sized() || lookup.bound.is_sized()))) {
+        return std::nullopt;  // a position may pass the end of its table at sizes that no caller uses
       }
     }
   }

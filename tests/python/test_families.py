@@ -170,6 +170,14 @@ def test_a_view_of_a_written_argument_starts_where_it_does(dynamic, with_gradien
         torch.testing.assert_close(outcome(fast, *layout), outcome(function, *layout))
 
 
+def test_positions_that_index_a_growing_mask_compile_nothing(dynamic):
+    def step(mask, cache):
+        positions = torch.arange(cache.shape[0] + 1, device=mask.device)
+        return mask[torch.zeros_like(positions), positions][1:] * cache
+
+    assert_settles(dynamic, step, [(torch.randn(1, n + 1), torch.randn(n)) for n in (5, 6, 9, 17, 40, 200)], 2)
+
+
 def test_a_size_that_must_be_a_number_is_pinned(dynamic):
     def function(x):
         return x * int(x.shape[1] * 0.3)
