@@ -18,9 +18,12 @@ from warpsmith.tracing import aten, constant_of, placeholders, results
 
 # Runs a node's operator on these arguments and keyword arguments.
 Apply = Callable[[fx.Node, Any, Any], Any]
+# Gives these rows and columns of a value.
+Compute = Callable[[range, range], torch.Tensor]
 
 # Each reader of a value that is not held computes it again, so chains of them are kept short.
 _MOST_STEPS = 32
+_SUM = 2  # as a loss's `reduction`
 
 _CONVERSIONS = (aten._to_copy, aten.clone, torch.ops.prims.convert_element_type)
 _RESHAPES = (aten.view, aten._unsafe_view, aten.unsqueeze, aten.squeeze, aten.alias, aten.detach, aten.slice)
@@ -32,8 +35,9 @@ _REDUCTIONS = (aten.sum, aten.mean, aten.amax, aten.amin, aten.logsumexp)
 @dataclass
 class Deferred:
     shape: torch.Size
-    compute: Callable[[range, range], torch.Tensor]
+    compute: Compute
     steps: int
+    depth: int
     held: torch.Tensor | None = None
 
     @property
@@ -109,12 +113,17 @@ class Blockwise:
         elif isinstance(first, torch.Tensor) and self._is_large(first) and _only_moves(op):
             # A weight stays in its own type until a block of it is used.
             return (aten.reshape if packet in (aten.view, aten._unsafe_view) else op)(*self._whole(args), **kwargs)
+        elif op is aten.embedding_dense_backward.default:
+            made = self._embedding_gradient(node, *args)
+        elif op is aten.nll_loss_forward.default and self._exact and self._is_large(first) and first.ndim == 2:
+            return self._loss(node, *args)
         elif any(map(self._is_large, operands)):
             made = self._by_rows(node, op, args, kwargs)
         if made is None:
             return self._apply(node, *self._whole((args, kwargs)))
-        is_kept = self._is_large(made) and isinstance(made, Deferred) and made.steps <= _MOST_STEPS
-        return made if is_kept else self._whole(made)
+        if not isinstance(made, Deferred) or not self._is_large(made):
+            return self._whole(made)
+        return made if (made.steps if len(node.users) > 1 else made.depth) <= _MOST_STEPS else self._held(made)
 
     def _whole(self, tree: Any) -> Any:
         return pytree.tree_map_only(Deferred, self._held, tree)
@@ -128,7 +137,8 @@ class Blockwise:
                 matrix[rows.start : rows.stop, columns.start : columns.stop] = part
             assert matrix is not None
             held = value.held = matrix.view(value.shape)
-            value.compute, value.steps = lambda rows, columns: block(held, held.shape, rows, columns), 0
+            value.compute = lambda rows, columns: block(held, held.shape, rows, columns)
+            value.steps = value.depth = 0
         return value.held
 
     def _pointwise(self, node: fx.Node, args: Any, kwargs: Any, operands: list[Value]) -> Deferred | None:
@@ -147,7 +157,7 @@ class Blockwise:
 
             return self._apply(node, *pytree.tree_map(cut, (args, kwargs)))
 
-        return Deferred(shape, compute, _steps(operands))
+        return _deferred(shape, compute, operands)
 
     def _matmul(self, node: fx.Node, args: Any, kwargs: Any) -> Deferred | None:
         *added, left, right = args
@@ -155,6 +165,8 @@ class Blockwise:
         if math.prod(shape) <= self._most and not self._is_large(left) and not self._is_large(right):
             return None
         added = self._whole(added)
+        # It reads its operands several times over.
+        left, right = (self._held(x) if isinstance(x, Deferred) and x.steps > _MOST_STEPS else x for x in (left, right))
 
         def compute(rows: range, columns: range) -> Any:
             step = self._most // max(len(rows), len(columns)) if self._exact else left.shape[1]
@@ -167,8 +179,38 @@ class Blockwise:
                     total.addmm_(*(x.to(total.dtype) for x in pair), alpha=kwargs.get("alpha", 1))
             return total
 
-        # It reads its operands several times over.
-        return Deferred(shape, compute, 4 * _steps([left, right]))
+        return _deferred(shape, compute, [left, right], reads=4)
+
+    def _embedding_gradient(
+        self, node: fx.Node, gradient: Value, indices: Value, count: int, padding: int, by_frequency: bool
+    ) -> Deferred | None:
+        shape = torch.Size((count, gradient.shape[-1]))
+        if shape.numel() <= self._most:
+            return None
+        whole, places = self._whole((gradient, indices))
+
+        def compute(rows: range, columns: range) -> Any:
+            # Other rows' tokens go to a spare one.
+            counts = (places >= rows.start) & (places < rows.stop) & (places != padding)
+            near, spare = (places - rows.start).where(counts, len(rows)), len(rows)
+            some = whole[..., columns.start : columns.stop]
+            return self._apply(node, (some, near, spare + 1, spare, by_frequency), {})[:spare]
+
+        return _deferred(shape, compute, [])
+
+    def _loss(self, node: fx.Node, x: Value, labels: Value, weight: Any, reduction: int, ignored: int) -> Any:
+        """nll_loss, with its total weight."""
+        targets, weight = self._whole((labels, weight))
+
+        def of(rows: range) -> Any:
+            some = block(x, x.shape, rows, range(x.shape[1])), targets[rows.start : rows.stop]
+            return self._apply(node, (*some, weight, reduction and _SUM, ignored), {})
+
+        losses, weights = zip(*map(of, runs(range(x.shape[0]), self._most // x.shape[1])), strict=True)
+        total = torch.stack(weights).sum()
+        if not reduction:
+            return torch.cat(losses), total
+        return torch.stack(losses).sum() / (1 if reduction == _SUM else total), total
 
     def _by_rows(self, node: fx.Node, op: OpOverload, args: Any, kwargs: Any) -> Value | None:
         """An operator that takes each row by itself."""
@@ -198,13 +240,16 @@ class Blockwise:
             return torch.cat([on_rows(part)[:, columns.start : columns.stop].clone() for part in parts])
 
         if op.overloadpacket not in _REDUCTIONS:
-            return Deferred(shape, compute, _steps([args[0]] if is_loss else list(named.values())))
+            return _deferred(shape, compute, [args[0]] if is_loss else list(named.values()))
         reduced = torch.cat([on_rows(part) for part in runs(range(math.prod(shape[:-1])), self._most // shape[-1])])
         return reduced.view(*shape[:-1], *reduced.shape[1:])
 
 
-def _steps(operands: Sequence[Any]) -> int:
-    return 1 + sum(x.steps for x in operands if isinstance(x, Deferred))
+def _deferred(shape: torch.Size, compute: Compute, operands: Sequence[Any], reads: int = 1) -> Deferred:
+    lazy = [x for x in operands if isinstance(x, Deferred)]
+    return Deferred(
+        shape, compute, reads * (1 + sum(x.steps for x in lazy)), 1 + max((x.depth for x in lazy), default=0)
+    )
 
 
 def _only_moves(op: OpOverload) -> bool:
@@ -217,8 +262,8 @@ def _rearranged(op: OpOverload, source: Deferred, rest: Any) -> Deferred | None:
     if op is aten.view.dtype:
         return None
     if op.overloadpacket is aten.t and source.ndim == 2:
-        return Deferred(source.shape[::-1], lambda rows, columns: source.compute(columns, rows).T, source.steps)
+        return _deferred(source.shape[::-1], lambda rows, columns: source.compute(columns, rows).T, [source])
     shape = op(torch.empty(source.shape, device="meta"), *rest).shape
     if (shape.numel(), shape[-1:]) != (source.shape.numel(), source.shape[-1:]):
         return None
-    return Deferred(shape, lambda rows, columns: source.compute(rows, columns), source.steps)
+    return _deferred(shape, lambda rows, columns: source.compute(rows, columns), [source])

@@ -123,14 +123,21 @@ def language_model(tokens, table, gate, up, bias):
 
 def loss_gradients(tokens, table, gate, up, bias):
     def loss(x, table):
+        x = x + F.embedding(tokens.flatten(), table, padding_idx=3, scale_grad_by_freq=True)
         return F.cross_entropy(F.linear(x, table).float(), tokens.flatten())
 
     return gradients_of(loss, [True, True])(gate[:24], table)
 
 
-@pytest.mark.parametrize("function", [language_model, loss_gradients])
+def losses(tokens, table, gate, up, bias):
+    logits, labels = F.linear(gate[:24], table), tokens.flatten()
+    return [F.cross_entropy(logits, labels, table[:, 0].abs(), reduction=way) for way in ("none", "sum", "mean")]
+
+
+@pytest.mark.parametrize("function", [language_model, loss_gradients, losses])
 def test_large_tensors_are_never_whole_in_float64(function, monkeypatch):
     inputs = [torch.randint(150, (2, 12)), *(torch.randn(shape) / 4 for shape in ((150, 4), (70, 4), (70, 4), (70,)))]
+    inputs[0][0, :4] = torch.tensor([3, 7, 7, 3])
     module, largest = traced(function, *inputs), LargestFloat64()
     expected = in_float64(module, inputs)
     specs = [[spec_of("", x) for x in tensors] for tensors in (inputs, module(*inputs))]
@@ -146,7 +153,7 @@ def test_large_tensors_are_never_whole_in_float64(function, monkeypatch):
             )
             for n, first, count, exact, eager in Reference(module, *specs, torch.device("cpu"))(spans, True)
         ]
-    assert largest.elements <= (160 if function is language_model else 24 * 150)
+    assert largest.elements <= 164
     for n, whole in enumerate(expected):
         own = sorted(piece[1:] for piece in pieces if piece[0] == n)
         for field, tolerance in ((1, 1e-12), (2, 1e-4)):
