@@ -37,6 +37,7 @@ _SPARING_ROUNDS = 3
 
 def agreeing(joint: fx.GraphModule, partition: Callable[[], Halves]) -> Halves:
     """`partition` cuts `joint` in two, heeding the nodes that are marked to be saved."""
+    renewed = {node.name for node, named in _attention_gradients(joint).items() if _recomputes_logsumexp(named)}
     saved: set[str] = set()
     for rounds in range(len(joint.graph.nodes)):
         forward, backward = partition()
@@ -51,10 +52,8 @@ def agreeing(joint: fx.GraphModule, partition: Callable[[], Halves]) -> Halves:
                 node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
     pinned = {node.name for node in _recomputed(forward, backward) if _rounds(node) and _is_pointwise(node)}
     # A pin on attention's logsumexp asks for that of the backward pass's own scores.
-    gradients = _attention_gradients(joint)
-    pinned -= {_viewed(named["logsumexp"]).name for named in gradients.values()}
-    renewed = {node.name for node, named in gradients.items() if _recomputes_logsumexp(named)}
     for node, named in _attention_gradients(backward).items():
+        pinned.discard(_viewed(named["logsumexp"]).name)
         if node.name in renewed:
             _pin(named["logsumexp"], [node])
     return _with_pins(forward, pinned), _with_pins(backward, pinned)
