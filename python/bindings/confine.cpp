@@ -2,6 +2,7 @@
 #include "confine/process.h"
 #include "confine/view.h"
 #include "device/includes.h"
+#include "judge/isolation.h"
 #include "judge/version.h"
 
 namespace warpsmith::python {
@@ -17,6 +18,7 @@ void bind_confine(nb::module_& module) {
   module.def("add_installation", add_installation);
   module.def("add_to_toolchain", add_to_toolchain);
   module.def("add_module_folder", add_module_folder);
+  module.def("imports_triton", imports_triton);
   module.def("own_source", own_source);
   module.def("included_names", included_names);
   module.def("run_confined",

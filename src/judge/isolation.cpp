@@ -21,10 +21,7 @@ constexpr size_t kLongestMessage = 6000;
 /// Copying an arena there and back takes time that is not the candidate's.
 constexpr double kCopiedBytesPerSecond = 2e8;
 
-bool uses_triton(const CandidateFile& file) {
-  return file.modules_use_triton || file.text.find("import triton") != std::string::npos ||
-         file.text.find("from triton") != std::string::npos;
-}
+bool uses_triton(const CandidateFile& file) { return file.modules_use_triton || imports_triton(file.text); }
 
 /// How to start a candidate's process.
 struct Recipe {
@@ -270,6 +267,16 @@ void check_limits(const Limits& limits) {
 }
 
 }  // namespace
+
+bool imports_triton(std::string_view text) {
+  constexpr size_t kLongestImport = 120;
+  for (size_t at = 0; (at = text.find("triton", at)) != std::string_view::npos; ++at) {
+    std::string_view before = text.substr(0, at).substr(at - std::min(at, kLongestImport));
+    before.remove_prefix(before.rfind('\n') + 1);
+    if (before.find("import") != std::string_view::npos || before.ends_with("from ")) return true;
+  }
+  return false;
+}
 
 Domain kernel_domain(const CandidateFile& file) {
   const auto lines = std::make_shared<const LaunchLines>(source_named(file.name, file.text));

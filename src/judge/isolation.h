@@ -19,6 +19,9 @@ struct CandidateFile {
   bool modules_use_triton = false;
 };
 
+/// Whether a Python text seems to.
+bool imports_triton(std::string_view text);
+
 /// A `.cu` or `.ptx` file with launch lines. Its process starts at once.
 Submission isolated_kernels(const std::shared_ptr<Device>& device, CandidateFile file, const Limits& limits = {});
 

@@ -10,8 +10,7 @@ from warpsmith import judge
 pytest.importorskip("triton")
 
 KERNELS = """
-import triton, triton.language as tl
-from triton.language.extra import libdevice
+import torch, triton, triton.language as tl, triton.language.extra.libdevice as libdevice
 
 @triton.autotune([triton.Config({{"BLOCK": 32}}), triton.Config({{"BLOCK": 64}})], key=["n"])
 @triton.jit
@@ -50,6 +49,7 @@ def verdict_on(folder, place="at", grid=GRID):
 def test_a_file_that_is_written_for_a_gpu_is_accepted(tmp_path):
     verdict = json.loads(verdict_on(tmp_path).to_json())
     assert verdict["reason"] == ""
+    assert "Triton kernels ran on the simulator" in verdict["simulated"]
     assert "no hazards" in next(gate["detail"] for gate in verdict["gates"] if gate["name"] == "memory")
     assert "it loses subnormal results" in verdict["warnings"]
 

@@ -61,7 +61,7 @@ def _open(problem: str, candidate: str, device_name: str, limits: Limits) -> _Ca
     subject = load_subject(problem, device)
     if form == "python":
         files = named_files(candidate, text)
-        uses_triton = any(b"import triton" in source or b"from triton" in source for source in files.values())
+        uses_triton = any(_engine.imports_triton(source.decode(errors="replace")) for source in files.values())
         file = CandidateFile(candidate, text, setup_text(subject.convention, files), uses_triton)
         submission = _engine.isolated_python(device, file, server, limits)
     elif form == "schedule":

@@ -122,7 +122,7 @@ class ModelRunner:
 
     def call(self, signature: Signature, inputs: Spans, outputs: Spans, watch_closely: bool) -> CallReport:
         report = CallReport()
-        with noting_launches(report, inputs, self.simulates_too), self.running():
+        with noting_launches(report, inputs, watch_closely, self.simulates_too), self.running():
             tensors = self._inputs(signature, inputs)
             with poisoned_allocations() if watch_closely else contextlib.nullcontext():
                 results = self._results(tensors, signature.backward)

@@ -28,6 +28,7 @@ _BYTES_THAT_CHOOSE = 4096
 
 class _Call(NamedTuple):
     draw: int  # from its inputs
+    tries_all: bool  # of an autotuner's configurations
     launches: list[CheckReport]
 
 
@@ -129,11 +130,12 @@ class _Driver:
 
 def _tune_by_inputs(run: Callable[..., Any]) -> Callable[..., Any]:
     """Any configuration that fits may win on a GPU, so the trials share them out, and equal inputs get the same one.
-    Like a real benchmark, choosing it launches the kernel once more."""
+    Like a real benchmark, choosing it launches the kernel once more; a closely watched call launches them all."""
 
     def tuned(tuner: Any, *args: Any, **kwargs: Any) -> Any:
-        draw = _calls[-1].draw % len(tuner.configs) if _calls else 0
-        tuner.cache, tuner.cache_results = vars(tuner).setdefault("caches", {}).setdefault(draw, {}), False
+        draw, tries_all = (_calls[-1].draw % len(tuner.configs), _calls[-1].tries_all) if _calls else (0, False)
+        tuner.cache = {} if tries_all else vars(tuner).setdefault("caches", {}).setdefault(draw, {})
+        tuner.cache_results = False
         tried = []
 
         def prune(given: dict[str, Any]) -> list[Any]:
@@ -142,11 +144,10 @@ def _tune_by_inputs(run: Callable[..., Any]) -> Callable[..., Any]:
             return configs[first:] + configs[:first]
 
         def bench(call: Callable[[], None], **_: Any) -> list[float]:
-            if tried:
-                return [math.inf] * 3
-            call()
+            if tries_all or not tried:
+                call()
             tried.append(call)
-            return [0.0] * 3
+            return [float(len(tried))] * 3
 
         tuner.prune_configs, tuner.do_bench = prune, bench
         return run(tuner, *args, **kwargs)
@@ -199,10 +200,12 @@ def _shadowing_gpu() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def noting_launches(report: CallReport, inputs: Sequence[torch.Tensor | None], beside_gpu: bool) -> Iterator[None]:
+def noting_launches(
+    report: CallReport, inputs: Sequence[torch.Tensor | None], watch_closely: bool, beside_gpu: bool
+) -> Iterator[None]:
     """Puts what the simulator sees meanwhile in `report`. A hazard is raised even if the candidate has caught it."""
     heads = [span[:_BYTES_THAT_CHOOSE] for span in inputs if span is not None and span.is_cpu]
-    _calls.append(_Call(zlib.crc32(b"".join(bytes(head.tolist()) for head in heads)), []))
+    _calls.append(_Call(zlib.crc32(b"".join(bytes(head.tolist()) for head in heads)), watch_closely, []))
     try:
         with _shadowing_gpu() if beside_gpu and _loaded else contextlib.nullcontext():
             yield
