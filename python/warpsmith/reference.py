@@ -177,7 +177,8 @@ def _apply(node: fx.Node, args: Any, kwargs: Any, widened: bool) -> Any:
             dtype = named.pop("logsumexp").dtype
             operands = {name: named[name].to(dtype) for name in ("query", "key", "value")}
             named["logsumexp"] = _attention(op, named | operands)[1]
-        return _attention(op, named) if widened else op(**named)
+        # The other results are a library's own state.
+        return (*_attention(op, named), *[None] * len(op._schema.returns)) if widened else op(**named)
     return op(*args, **kwargs)
 
 

@@ -157,8 +157,9 @@ class Attention {
     multiply_values(weights(), count_ - 1);
     await_values();
     builder_.when(less(f_.group.index(), 1), [&] { await_turn(); });  // the last one passed
-    const auto [weighted, top, total] = softmax_->finish(weighted_);
-    epilogue.store(tile_, feature_eights_, {{tail_.weighted, weighted}}, {{tail_.top, top}, {tail_.total, total}});
+    const auto [top, total] = softmax_->finish();
+    epilogue.store(tile_, feature_eights_, {{tail_.weighted, builder_.read(weighted_)}},
+                   {{tail_.top, top}, {tail_.total, total}});
     epilogue.finish();
   }
 

@@ -15,7 +15,6 @@ class RunningSoftmax {
   };
 
   struct Totals {
-    std::string weighted;
     std::string top;  // the largest score, scaled
     std::string total;
   };
@@ -27,18 +26,9 @@ class RunningSoftmax {
   /// the state that the MMA filled. A score counts where `seen` holds.
   Step add(Emitter& emitter, const std::string& products, const schedule::Names& keys, const VisibleTiles& visible,
            const Index& seen);
-  /// `weighted` is the state that sums the weighted values.
-  Totals finish(const std::string& weighted);
+  Totals finish();
 
  private:
-  double to_exponent() const;
-  bool uses_fma() const;
-  std::string pinned_product(const std::string& value, double factor);
-  /// What is subtracted from the scores.
-  std::string shift();
-  /// Of `score` less the shift, as a power of two.
-  std::string weight(const std::string& score);
-
   const Region& region_;
   const AttentionForm& form_;
   Builder& builder_;

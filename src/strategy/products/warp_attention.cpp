@@ -79,8 +79,8 @@ class WarpAttention {
 
     Emitter emitter(tail_.region, builder_, queries_);
     emitter.placement.place({form_.features}, position_in({quad_, pair_, feature_tile_}));
-    const auto [weighted, top, total] = softmax.finish(weighted_);
-    emitter.known = {{tail_.weighted, weighted}, {tail_.top, top}, {tail_.total, total}};
+    const auto [top, total] = softmax.finish();
+    emitter.known = {{tail_.weighted, builder_.read(weighted_)}, {tail_.top, top}, {tail_.total, total}};
     for (const Region::Store& store : tail_.region.stores) emitter.store(store);
   }
 
