@@ -84,11 +84,11 @@ def _cuda_stand_ins(card: _engine.CheckOptions) -> dict[str, Any]:
         shared_memory_per_block_optin=card.shared_bytes,
         warp_size=32,
     )
-    answers = {"is_available": True, "is_bf16_supported": True, "device_count": 1, "current_device": 0}
+    answers: dict[str, Any] = {"is_available": True, "is_bf16_supported": True, "device_count": 1, "current_device": 0}
     answers |= {"is_initialized": True, "is_current_stream_capturing": False, "current_device_index": 0}
-    answers |= dict.fromkeys(("synchronize", "set_device", "empty_cache", "init"))  # type: ignore[arg-type]
+    answers |= dict.fromkeys(("synchronize", "set_device", "empty_cache", "init"))
     facts = {"get_device_capability": (major, minor), "get_device_name": card.name, "get_device_properties": properties}
-    facts["current_accelerator"] = torch.device("cuda")
+    answers |= {"current_accelerator": torch.device("cuda")}
     streams = ("device", "device_of", "_DeviceGuard", "stream", "Stream", "Event", "current_stream", "default_stream")
     constants = {name: lambda *_, answer=answer, **__: answer for name, answer in (answers | facts).items()}
     return constants | dict.fromkeys(streams, _GpuStream)
@@ -151,10 +151,11 @@ def pretend_gpu(card: _engine.CheckOptions) -> None:
     torch.set_default_device = lambda device: set_default_device(_moved(device))
     _move_operators()
     # Code that Inductor wrote calls these, and what it would write for the CPU says nothing of a GPU.
-    torch._C._dynamo.guards._empty_strided_cuda = torch._C._dynamo.guards._empty_strided_cpu
-    torch._C._cuda_getCurrentRawStream = lambda _: 0
+    guards: Any = torch._C._dynamo.guards
+    guards._empty_strided_cuda = guards._empty_strided_cpu
+    torch._C._cuda_getCurrentRawStream = lambda device: 0
     os.environ["TORCHDYNAMO_DISABLE"] = "1"
-    _OnCpu().__enter__()  # type: ignore[no-untyped-call]
+    _OnCpu().__enter__()
 
 
 def on_address_taken(note: Callable[[torch.Tensor], None]) -> None:

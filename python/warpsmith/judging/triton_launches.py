@@ -136,7 +136,7 @@ def _tune_by_inputs(run: Callable[..., Any]) -> Callable[..., Any]:
         draw, tries_all = (_calls[-1].draw % len(tuner.configs), _calls[-1].tries_all) if _calls else (0, False)
         tuner.cache = {} if tries_all else vars(tuner).setdefault("caches", {}).setdefault(draw, {})
         tuner.cache_results = False
-        tried = []
+        tried: list[object] = []
 
         def prune(given: dict[str, Any]) -> list[Any]:
             configs = list(type(tuner).prune_configs(tuner, given))

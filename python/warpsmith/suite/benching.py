@@ -119,7 +119,7 @@ def run_tasks(
     # Identical candidates for one problem are judged once.
     twins: dict[tuple[str, Options, str | None], list[Task]] = {}
     for task in due:
-        twins.setdefault((task.key, task.options, task.job and task.job.folder()), []).append(task)
+        twins.setdefault((task.key, task.options, task.job.folder() if task.job else None), []).append(task)
     waiting = {pool.submit(group[0].job): group for group in twins.values() if group[0].job}
     count = 0
     with contextlib.suppress(concurrent.futures.TimeoutError):
