@@ -13,6 +13,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
 from warpsmith._engine import Error, GradientErrors, can_judge_passes, judge_passes
+from warpsmith.assumptions import reads_offsets
 from warpsmith.reference import in_float64, in_own_precision
 from warpsmith.tracing import aten, is_attention, named_arguments, placeholders, results
 
@@ -36,7 +37,8 @@ class Passes:
         self._versions: list[int] = []
 
     def expect(self, forward: fx.GraphModule, backward: fx.GraphModule) -> None:
-        self._is_due = all(_can_repeat(node) for module in (forward, backward) for node in module.graph.nodes)
+        # A trial's inputs have storages of their own.
+        self._is_due = all(not reads_offsets(x) and all(map(_can_repeat, x.graph.nodes)) for x in (forward, backward))
 
     def forward(self, module: fx.GraphModule, run: Boxed, weights: Iterable[int]) -> Boxed:
         self._forward, self._run_forward, self._weights = module, run, frozenset(weights)
@@ -113,16 +115,20 @@ class Passes:
             ]
             given = zip(placeholders(self._backward), arguments, strict=True)
             seeds = [_drawn(x, 1, 0, generator) if _is_tangent(node) else None for node, x in given]
-            try:
-                exact, eager = (gradients(*self._in_pytorch(way)) for way in (in_float64, in_own_precision))
-            except Exception as error:
-                # Such as a matrix that has no factors, or output gradients from a call with other sizes.
-                _log.debug("a trial of the two passes says nothing: %s", error)
-                return []
+            exact, eager = (gradients(*self._in_pytorch(way)) for way in (in_float64, in_own_precision))
             found = zip(exact, gradients(self._run_forward, self._run_backward), eager, strict=True)
             return [_errors(*each) for each in found if _is_float(each[0])]
 
-        return judge_passes(run, any(drawn))
+        def attempt(deviation: float, mean: float, seed: int) -> list[GradientErrors]:
+            try:
+                return run(deviation, mean, seed)
+            except Exception as error:
+                # Such as a matrix that has no factors, or output gradients from a call with other sizes. What is wrong
+                # with the call itself is raised when it runs.
+                _log.debug("a trial of the two passes says nothing: %s", error)
+                return []
+
+        return judge_passes(attempt, any(drawn))
 
 
 def _is_tangent(node: fx.Node) -> bool:

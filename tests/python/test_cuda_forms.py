@@ -56,7 +56,9 @@ def test_attention(library):
     *operands, gradient = (torch.randn(2, 3, 5, 8, requires_grad=True) for _ in range(4))
     out = F.scaled_dot_product_attention(*operands, is_causal=True)
     inputs = [tensor.detach() for tensor in (*operands, gradient)]
-    part, given, outputs = check(library, inputs, [out, *torch.autograd.grad(out, operands, gradient)])
+    expected = [out, *torch.autograd.grad(out, operands, gradient)]
+    part, given, outputs = check(library, inputs, expected)
+    assert_same([exact.float() for exact in in_float64(traced(library, inputs), inputs)[:4]], expected, strides=False)
     for node in part.module.graph.nodes:
         if "device" in node.kwargs:
             node.update_kwarg("device", "cpu")

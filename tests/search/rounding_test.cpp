@@ -68,5 +68,15 @@ TEST(Passes, AreRejectedOnlyForAnErrorThatRepeatsAndThatEagerModeLacks) {
   EXPECT_FALSE(on_large({0, 1e-4, 0}));
 }
 
+TEST(Passes, TryInputsThatCannotBeDrawnOnce) {
+  int runs = 0;
+  const auto run = [&](double /*deviation*/, double /*mean*/, uint64_t /*seed*/) {
+    return std::vector{GradientErrors{1, ++runs > 1 ? 0.5 : 0, 0}};
+  };
+  EXPECT_FALSE(judge_passes(run, false));
+  EXPECT_EQ(runs, 1);
+  EXPECT_THAT(judge_passes(run, false).value_or(""), HasSubstr("with the call's own inputs"));
+}
+
 }  // namespace
 }  // namespace warpsmith
