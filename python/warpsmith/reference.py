@@ -148,7 +148,7 @@ def _attention(func: OpOverload, named: dict[str, Any]) -> tuple[torch.Tensor | 
     of_query, of_key, of_value = (x.new_zeros(x.shape) for x in (query, key, value))
     of_mask = query.new_empty(*query.shape[:3], key.shape[2]) if named.get("grad_input_mask", [False])[-1] else None
     for run in runs:
-        gradient = named.get("grad_out", named.get("grad_out_"))[:, :, run]
+        gradient = named["grad_out" if "grad_out" in named else "grad_out_"][:, :, run]
         weights = scores_of(run).sub_(named["logsumexp"].flatten(2)[..., run, None]).exp_()
         along_output = (gradient * named["out"][:, :, run]).sum(-1, keepdim=True)
         of_scores = (gradient @ value.mT).sub_(along_output).mul_(weights)

@@ -180,11 +180,13 @@ def _market(file: _File) -> Entries:
 
 def _require_one_triangle(file: _File, symmetry: str, rows: Any, columns: Any, values: Any) -> None:
     if symmetry == "skew-symmetric" and len(wrong := numpy.flatnonzero((rows == columns) & (values != 0))) > 0:
-        file.refuse_entry(wrong[0], "a skew-symmetric matrix has only zeros on its diagonal")
+        file.refuse_entry(int(wrong[0]), "a skew-symmetric matrix has only zeros on its diagonal")
     places = numpy.maximum(rows, columns).astype(numpy.int64) << 32 | numpy.minimum(rows, columns)
     above = numpy.flatnonzero(rows < columns)
     if len(above) > 0 and len(wrong := above[numpy.isin(places[above], places[rows > columns])]) > 0:
-        file.refuse_entry(wrong[0], f"this entry's mirror image is listed too, but a {symmetry} matrix lists only one")
+        file.refuse_entry(
+            int(wrong[0]), f"this entry's mirror image is listed too, but a {symmetry} matrix lists only one"
+        )
 
 
 def _mirrored(rows: Any, columns: Any, values: Any, sign: int = 1) -> tuple[Any, Any, Any]:
@@ -213,7 +215,7 @@ def _edges(file: _File, undirected: bool) -> Entries:
     table = numpy.loadtxt(io.StringIO(re.sub(r"[;,|\"]", " ", file.numbers())), ndmin=2)[:, order]
     ends = table[:, :2]
     if len(wrong := numpy.argwhere(~(ends >= 0) | (ends != ends.round()))) > 0:
-        file.refuse_entry(wrong[0, 0], f"a node is a whole number from 0, not {ends[tuple(wrong[0])]:g}")
+        file.refuse_entry(int(wrong[0, 0]), f"a node is a whole number from 0, not {ends[tuple(wrong[0])]:g}")
     nodes = ends.max() + 1
     if nodes > MOST_ENTRIES or _BYTES_OF_LINE * (nodes - count) > file.memory:
         advice = "number the nodes from 0 with no gaps"
