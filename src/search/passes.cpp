@@ -21,7 +21,7 @@ constexpr std::array<InputKind, 3> kInputKinds = {{{"signed", 1, 0}, {"large", 3
 constexpr double kTimesEagerError = 5;
 constexpr double kShareOfGradient = 0.02;
 /// A near tie may go the other way by chance, but graphs that disagree do so on every draw.
-constexpr int kDrawsToReject = 3;
+constexpr int kDrawsToReject = 5;
 
 /// `usual` has the sizes on signed inputs. A gradient that saturation makes 0 is left with the rounding errors of terms
 /// of that size.
