@@ -10,6 +10,7 @@ from torch import fx
 from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import _disable_current_modes
 
 from warpsmith import _engine
 from warpsmith._engine import Graph, TensorSpec, Unsupported, Value
@@ -32,6 +33,13 @@ class Tf32(NamedTuple):
     def current() -> "Tf32":
         backends: Any = torch.backends
         return Tf32(backends.cuda.matmul.fp32_precision == "tf32", backends.cudnn.conv.fp32_precision == "tf32")
+
+
+@functools.cache
+def _e4m3_saturates() -> bool:
+    """That depends on PyTorch's release."""
+    with _disable_current_modes():
+        return bool(torch.tensor(1e3, device="cpu").to(torch.float8_e4m3fn).float().isfinite())
 
 
 class _Opaque:
@@ -164,7 +172,8 @@ class _Lowering:
         name = operator_name(node)
         if name in _LOWERED:
             types = [None if obstacle(item) else (DTYPES[item.dtype], self.indices(item.shape)) for item in fakes]
-            nodes = _engine.lower(self.graph, name, self._arguments(op, node, values), types, depth > 0, self._tf32)
+            arguments = self._arguments(op, node, values)
+            nodes = _engine.lower(self.graph, name, arguments, types, depth > 0, self._tf32, _e4m3_saturates())
         else:
             nodes = self._decomposed(op, node, fakes, values, depth)
         lowered = [self._value(n, item) if n >= 0 else _Opaque("blank") for n, item in zip(nodes, fakes, strict=True)]

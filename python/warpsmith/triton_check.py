@@ -1,6 +1,7 @@
 """Checks a Triton kernel on the simulator. Triton compiles it ahead of time, so no GPU is needed."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -83,6 +84,12 @@ def _named_arguments(compiled: Any, args: Sequence[Any], kwargs: dict[str, Any])
     return dict(zip(variable if len(args) == len(variable) else signature, args, strict=True))
 
 
+def _with_true_lines(ptx: str) -> str:
+    """Newer Triton counts each line of a piece of inline assembly as a further line of the Python source."""
+    pieces = re.compile(r"// begin inline asm.*?// end inline asm", re.S)
+    return pieces.sub(lambda piece: re.sub(r"\.loc\s.*", "", piece[0]), ptx)
+
+
 def _listed(numbers: Sequence[int]) -> str:
     return ", ".join(str(int(number)) for number in numbers)
 
@@ -117,7 +124,7 @@ class TritonLaunch:
 
     def text(self) -> str:
         metadata = self.compiled.metadata
-        lines, scratch = [self.compiled.asm["ptx"]], []
+        lines, scratch = [_with_true_lines(self.compiled.asm["ptx"])], []
         for name in ("global_scratch", "profile_scratch"):
             size = getattr(metadata, f"{name}_size") * math.prod(self.grid)
             lines.append(f"// scratch: {name} u8[{size}] zeroed")
@@ -147,12 +154,15 @@ class TritonLaunch:
     def _add_descriptor(self, name: str, descriptor: Any) -> None:
         base = self._tensor(name, descriptor.base)
         layout = [str(int(number)) for number in (*descriptor.shape, *descriptor.strides)]
+        flags = [descriptor.padding == "nan"]
+        if hasattr(descriptor, "round_f32_to_tf32"):
+            flags.append(descriptor.round_f32_to_tf32)
         tiling = next(self.maps, None)
         if tiling is None:
-            self.arguments += [base, *layout, str(int(descriptor.padding == "nan")), *layout]
+            self.arguments += [base, *layout, *(str(int(flag)) for flag in flags), *layout]
             return
-        if descriptor.padding == "nan":
-            raise Undecided(f"{name}: a tensor descriptor that pads with NaN can't be checked")
+        if any(flags):
+            raise Undecided(f"{name}: a tensor descriptor that pads with NaN or rounds to TF32 can't be checked")
         dtype = MAP_TYPES.get(descriptor.base.dtype, MAP_TYPES_BY_SIZE[tiling["elem_size"]])
         sizes, strides = _listed(descriptor.shape[::-1]), _listed(descriptor.strides[::-1])
         box, swizzle = _listed(tiling["block_size"][::-1]), (0, 32, 64, 128)[tiling["swizzle"]]

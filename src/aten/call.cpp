@@ -87,6 +87,12 @@ Tensor Call::exactly(std::string_view name, DType dtype) const {
   return constant(graph_, dtype, round_to(dtype, real(name)));
 }
 
+Tensor Call::saturated(const Tensor& x, DType dtype) const {
+  if (dtype != DType::E4M3 || x.dtype() == dtype || !operation_.e4m3_saturates) return x;
+  const double largest = largest_finite(dtype);
+  return minimum(maximum(x.to(is_float(x.dtype()) ? compute_type(x.dtype()) : DType::F32), -largest), largest);
+}
+
 DType Call::common_type(std::string_view a, std::string_view b) const {
   // Within a category, a tensor with axes outranks a 0-d tensor, which outranks a number.
   const auto describe = [&](std::string_view name) -> std::pair<int, DType> {

@@ -38,6 +38,8 @@ class Call {
   /// In the type of the first result, and in the type that this one is computed in.
   Tensor promoted(std::string_view name) const { return as(name, dtype()); }
   Tensor wide(std::string_view name) const { return as(name, compute_type(dtype())); }
+  /// `x`, held to the range of `dtype` if a conversion to that saturates.
+  Tensor saturated(const Tensor& x, DType dtype) const;
   /// torch.result_type of two arguments.
   DType common_type(std::string_view a, std::string_view b) const;
 

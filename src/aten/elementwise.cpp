@@ -124,7 +124,7 @@ Tensor interpolate(const Call& c) {
 }
 
 Tensor convert_type(const Call& c, std::string_view name) {
-  const Tensor x = c[name];
+  const Tensor x = c.saturated(c[name], c.dtype());
   const bool widens = x.dtype() == c.dtype() || (is_float(x.dtype()) && size_of(c.dtype()) > size_of(x.dtype()));
   if ((c.decomposed() && !is_fp8(c.dtype())) || widens || !is_float(c.dtype())) return x.to(c.dtype());
   return {c.graph(), c.graph().convert(Op::RoundTo, x.id(), c.dtype())};

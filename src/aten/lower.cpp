@@ -55,15 +55,17 @@ std::vector<NodeId> lower(Graph& graph, const Operation& operation) {
   if (rule == whole_table().rules().end()) fail<Unsupported>("it has no lowering");
   const auto& types = operation.results;
   const auto holds_elements = [](const auto& type) { return type && !is_empty(type->shape); };
+  const Call call(graph, operation);
   Results results;
-  if (std::ranges::any_of(types, holds_elements)) results = rule->second(Call(graph, operation));
+  if (std::ranges::any_of(types, holds_elements)) results = rule->second(call);
   results.tensors.resize(types.size());
 
   std::vector<NodeId> nodes(types.size(), -1);
   for (size_t n = 0; n < types.size(); ++n) {
     if (!types[n]) continue;
     if (!holds_elements(types[n])) results.tensors[n] = constant(graph, types[n]->dtype, 0);
-    if (results.tensors[n]) nodes[n] = conform(*results.tensors[n], *types[n], operation.name).id();
+    if (!results.tensors[n]) continue;
+    nodes[n] = conform(call.saturated(*results.tensors[n], types[n]->dtype), *types[n], operation.name).id();
   }
   return nodes;
 }

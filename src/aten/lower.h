@@ -60,6 +60,8 @@ struct Operation {
   /// Whether the call comes from a decomposition, so that its casts need not round.
   bool decomposed = false;
   Tf32 tf32;
+  /// Whether a number that is too large for e4m3 becomes the largest one, as in newer PyTorch, and not NaN.
+  bool e4m3_saturates = false;
 };
 
 /// Adds the operation's primitives to `graph` and gives a node for each result, or -1 for one that holds nothing of
