@@ -31,11 +31,11 @@ Argument to_argument(nb::handle object) {
 
 std::vector<NodeId> lower_call(Graph& graph, std::string name, const nb::dict& arguments,
                                const std::vector<std::optional<std::pair<DType, Shape>>>& results, bool decomposed,
-                               std::pair<bool, bool> tf32, bool e4m3_saturates) {
+                               std::pair<bool, bool> tf32, std::pair<bool, bool> release) {
   aten::Operation operation{.name = std::move(name),
                             .decomposed = decomposed,
                             .tf32 = {tf32.first, tf32.second},
-                            .e4m3_saturates = e4m3_saturates};
+                            .release = {release.first, release.second}};
   for (const auto [key, value] : arguments) operation.arguments.emplace_back(nb::str(key).c_str(), to_argument(value));
   for (const auto& result : results) {
     operation.results.emplace_back();
@@ -52,7 +52,7 @@ void bind_aten(nb::module_& module) {
       .def_ro("node", &Argument::Value::node);
   nb::class_<Argument::Real>(module, "Real").def(nb::init<NodeId>(), "node"_a);
   module.def("lower", lower_call, "graph"_a, "name"_a, "arguments"_a, "results"_a, "decomposed"_a, "tf32"_a,
-             "e4m3_saturates"_a);
+             "release"_a);
   module.def("axes_to_slice", aten::axes_to_slice, "graph"_a);
   module.def("inputs_that_can_fault", aten::inputs_that_can_fault, "graph"_a);
   module.def("lowered_operators", aten::lowered_operators);

@@ -21,10 +21,10 @@ def with_defined_casts(op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any
 
 
 def _converted(x: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """It saturates in 32 or 64 bits, and wraps from 64 bits to the smaller types."""
+    """It saturates in 32 or 64 bits, and wraps from 32 bits to the smaller signed types, and from 64 to uint8."""
     if not x.is_floating_point() or dtype.is_floating_point or dtype.is_complex or dtype == torch.bool:
         return x
-    through = torch.iinfo(torch.int32 if dtype == torch.int32 else torch.int64)
+    through = torch.iinfo(torch.int64 if dtype in (torch.uint8, torch.int64) else torch.int32)
     x = x.double().nan_to_num(float(through.min if dtype == torch.int64 else 0)).clamp(min=float(through.min))
     too_large = x >= -float(through.min)
     return x.masked_fill(too_large, 0).long().masked_fill(too_large, through.max).to(dtype)

@@ -36,10 +36,11 @@ class Tf32(NamedTuple):
 
 
 @functools.cache
-def _e4m3_saturates() -> bool:
-    """That depends on PyTorch's release."""
+def _release() -> tuple[bool, bool]:
+    """The engine's `Release`: whether this PyTorch's casts to e4m3 saturate, and whether its clamp ignores NaN."""
     with _disable_current_modes():
-        return bool(torch.tensor(1e3, device="cpu").to(torch.float8_e4m3fn).float().isfinite())
+        large = torch.tensor([1e3], device="cpu")
+        return bool(large.to(torch.float8_e4m3fn).float().isfinite()), bool(large.clamp(min=torch.nan).isfinite())
 
 
 class _Opaque:
@@ -173,7 +174,7 @@ class _Lowering:
         if name in _LOWERED:
             types = [None if obstacle(item) else (DTYPES[item.dtype], self.indices(item.shape)) for item in fakes]
             arguments = self._arguments(op, node, values)
-            nodes = _engine.lower(self.graph, name, arguments, types, depth > 0, self._tf32, _e4m3_saturates())
+            nodes = _engine.lower(self.graph, name, arguments, types, depth > 0, self._tf32, _release())
         else:
             nodes = self._decomposed(op, node, fakes, values, depth)
         lowered = [self._value(n, item) if n >= 0 else _Opaque("blank") for n, item in zip(nodes, fakes, strict=True)]

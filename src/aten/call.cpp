@@ -88,7 +88,7 @@ Tensor Call::exactly(std::string_view name, DType dtype) const {
 }
 
 Tensor Call::saturated(const Tensor& x, DType dtype) const {
-  if (dtype != DType::E4M3 || x.dtype() == dtype || !operation_.e4m3_saturates) return x;
+  if (dtype != DType::E4M3 || x.dtype() == dtype || !operation_.release.e4m3_saturates) return x;
   const double largest = largest_finite(dtype);
   return minimum(maximum(x.to(is_float(x.dtype()) ? compute_type(x.dtype()) : DType::F32), -largest), largest);
 }

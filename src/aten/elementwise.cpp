@@ -159,10 +159,9 @@ void add_arithmetic(Table& table) {
   });
   table.add("clamp_min clamp_max", clamp_between);
   table.add("clamp", [](const Call& c) {
-    // In eager PyTorch a lone bound that is the number NaN does nothing here, unlike in clamp_min or beside another.
     const std::string_view bound = c.has("min") ? "min" : "max";
     const bool idle = c.has("min") != c.has("max") && c.is_fixed(bound) && std::isnan(c.real(bound));
-    return idle ? c.promoted("self") : clamp_between(c);
+    return idle && c.operation().release.clamp_ignores_nan ? c.promoted("self") : clamp_between(c);
   });
   table.add("fmax", ignoring_nan(Op::Maximum));
   table.add("fmin", ignoring_nan(Op::Minimum));

@@ -19,7 +19,7 @@ Rule for_each_tensor(const std::string& plain, const std::string& number) {
     for (size_t n = 0; n < c.result_count(); ++n) {
       if (!c.wants(n)) fail<Unsupported>("one of its results has a type that a graph can't hold");
       const Operation& all = c.operation();
-      Operation one{"aten." + plain, {}, {all.results[n]}, all.decomposed, all.tf32, all.e4m3_saturates};
+      Operation one{"aten." + plain, {}, {all.results[n]}, all.decomposed, all.tf32, all.release};
       for (const auto& [name, argument] : all.arguments) {
         const auto* list = std::get_if<Argument::List>(&argument.value);
         one.arguments.emplace_back(plain_name(name, number), list != nullptr ? list->at(n) : argument);

@@ -49,6 +49,14 @@ struct Tf32 {
   bool convolution = false;
 };
 
+/// What differs between releases of PyTorch.
+struct Release {
+  /// A number that is too large for e4m3 becomes the largest one, and not NaN.
+  bool e4m3_saturates = false;
+  /// In `clamp`, a lone bound that is the number NaN does nothing, unlike in clamp_min or beside another bound.
+  bool clamp_ignores_nan = true;
+};
+
 /// A call of a functional ATen operator, as PyTorch traced it.
 struct Operation {
   /// Without the overload, such as "aten.add": overloads differ in the names of their arguments.
@@ -60,8 +68,7 @@ struct Operation {
   /// Whether the call comes from a decomposition, so that its casts need not round.
   bool decomposed = false;
   Tf32 tf32;
-  /// Whether a number that is too large for e4m3 becomes the largest one, as in newer PyTorch, and not NaN.
-  bool e4m3_saturates = false;
+  Release release;
 };
 
 /// Adds the operation's primitives to `graph` and gives a node for each result, or -1 for one that holds nothing of

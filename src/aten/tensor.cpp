@@ -113,7 +113,7 @@ Tensor Tensor::number(const Index& value) const { return iota(*graph_, dtype(), 
 
 Tensor Tensor::to(DType type) const {
   // The GPU makes 0 of a float32 NaN here and not of a float64 one, and the reference can't tell the two apart.
-  if (dtype() == DType::F64 && type == DType::I32)
+  if (dtype() == DType::F64 && (type == DType::I8 || type == DType::I16 || type == DType::I32))
     return {*graph_, graph_->convert(Op::Cast, where(equals(*this, *this), *this, 0).id(), type)};
   return type == dtype() ? *this : Tensor(*graph_, graph_->convert(Op::Cast, node_, type));
 }

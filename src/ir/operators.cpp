@@ -137,11 +137,11 @@ constexpr ReducerInfo kReducers[] = {
     {"moments", kMomentsFields, true},
 };
 
-/// A float becomes an integer as it does on the GPU: saturating, with NaN as 0, and through 32 bits for small types.
+/// A float becomes an integer as it does on the GPU: saturating, with NaN as 0, and through 32 bits for small signed types.
 int64_t real_to_integer(double value, DType to) {
   if (to == DType::Bool) return value != 0 ? 1 : 0;
   if (std::isnan(value)) return to == DType::I64 ? lowest_integer(to) : 0;  // as on the GPU
-  const DType through = to == DType::I32 ? DType::I32 : DType::I64;
+  const DType through = to == DType::U8 || to == DType::I64 ? DType::I64 : DType::I32;
   if (value >= static_cast<double>(highest_integer(through))) return wrap_to(to, highest_integer(through));
   return wrap_to(to, static_cast<int64_t>(std::max(value, static_cast<double>(lowest_integer(through)))));
 }

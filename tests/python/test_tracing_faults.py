@@ -73,7 +73,7 @@ def test_an_index_that_is_a_tensor_of_no_axes(device):
 
     fast = compiled(function)
     for t in (1, -1):
-        ours = torch.randn(4, 5), torch.randn(3, 3), torch.tensor(t), torch.tensor([3, 0])
+        ours = torch.randn(4, 5), torch.randn(3, 3), torch.tensor(t, device="cpu"), torch.tensor([3, 0])
         theirs = [x.clone() for x in ours]
         assert_same((fast(*ours), ours), (function(*theirs), theirs))
 
@@ -86,12 +86,20 @@ def test_a_view_that_such_an_index_selects_stays_a_view(device):
 
     x = torch.ones(3, 2)
     with pytest.warns(FallbackWarning, match="no axes"):
-        assert compiled(function, fallback=True)(x, torch.tensor(1)).tolist() == [3, 3]
+        assert compiled(function, fallback=True)(x, torch.tensor(1, device="cpu")).tolist() == [3, 3]
 
 
 def test_such_a_view_is_copied_if_nothing_else_sees_its_storage(device):
     x = torch.randn(3, 2)
-    assert_same(compiled(lambda x, t: (x * 2)[t])(x, torch.tensor(1)), x[1] * 2)
+    assert_same(compiled(lambda x, t: (x * 2)[t])(x, torch.tensor(1, device="cpu")), x[1] * 2)
+
+
+def test_dynamo_ends_a_graph_at_such_an_index_that_is_computed(device):
+    def function(x):
+        return x[x.sum(1).argmax()] * 2
+
+    x = torch.randn(3, 2)
+    assert_same(compiled(function, fullgraph=False)(x), function(x))
 
 
 def test_a_checkpoint_recomputes_attention_and_dropout_in_kernels(device):
@@ -145,3 +153,13 @@ def test_casts_to_integers_are_accepted():
     assert_same(result(*inputs), function(*inputs))
     with pytest.raises(warpsmith.InputError, match="negated view"):
         result(torch._neg_view(inputs[0]), inputs[1])
+
+
+def test_casts_of_floats_that_do_not_fit_are_those_of_pytorch_on_a_gpu(device):
+    def function(x):
+        return [x.to(dtype) for dtype in (torch.int8, torch.uint8, torch.int16, torch.int32)]
+
+    x, most = torch.tensor([torch.nan, torch.inf, 3e9, -3e9, 300.5]), 2**31 - 1
+    expected = [[0, -1, -1, 0, 44], [0, 255, 0, 0, 44], [0, -1, -1, 0, 300], [0, most, most, -most - 1, 300]]
+    for results in (compiled(function)(x), *([function(x)] if x.is_cuda else [])):
+        assert [each.tolist() for each in results] == expected

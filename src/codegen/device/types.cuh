@@ -119,11 +119,13 @@ WS_INLINE T narrow(Value x) {
   }
 }
 
-/// A float becomes a small integer by way of 64 bits, so that it wraps as it does in PyTorch.
+/// A float becomes a small integer by way of 32 bits, or 64 if it is unsigned, so that it wraps as it does in PyTorch.
 template <class To, class From>
 WS_INLINE To cast(From x) {
-  if constexpr (is_real<From> && sizeof(To) < 4 && !same<To, bool>) {
+  if constexpr (is_real<From> && same<To, u8>) {
     return static_cast<To>(static_cast<i64>(x));
+  } else if constexpr (is_real<From> && sizeof(To) < 4 && !same<To, bool>) {
+    return static_cast<To>(static_cast<int>(x));
   } else if constexpr (same<To, float> && sizeof(From) < 4 && !same<From, bool>) {
     return __int_as_float(0x4b400000 + x) - 0x1.8p23f;  // two full-rate steps, where the conversion has an eighth of it
   } else {
