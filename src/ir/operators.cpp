@@ -137,7 +137,8 @@ constexpr ReducerInfo kReducers[] = {
     {"moments", kMomentsFields, true},
 };
 
-/// A float becomes an integer as it does on the GPU: saturating, with NaN as 0, and through 32 bits for small signed types.
+/// A float becomes an integer as it does on the GPU: saturating, with NaN as 0, and through 32 bits for small signed
+/// types.
 int64_t real_to_integer(double value, DType to) {
   if (to == DType::Bool) return value != 0 ? 1 : 0;
   if (std::isnan(value)) return to == DType::I64 ? lowest_integer(to) : 0;  // as on the GPU
