@@ -72,7 +72,7 @@ void choose_lines(Fill& fill, const TensorSpec& spec, Pattern pattern, LineAxes 
   const auto rank = static_cast<int>(spec.shape.size());
   const int first = axes.first < 0 ? axes.first + rank : axes.first;
   const int last = axes.last < 0 ? axes.last + rank : axes.last;
-  if (pattern < Pattern::Rising || pattern > Pattern::Leading || first < 0 || last < first || last >= rank) return;
+  if (pattern < Pattern::Rising || pattern > Pattern::Rectified || first < 0 || last < first || last >= rank) return;
   fill.line = static_cast<Fill::Line>(1 + static_cast<int>(pattern) - static_cast<int>(Pattern::Rising));
   fill.length = product({spec.shape.begin() + first, spec.shape.begin() + last + 1});
   fill.stride = std::max<int64_t>(*std::min_element(&spec.strides[first], &spec.strides[last] + 1), 1);
@@ -111,6 +111,7 @@ void choose_floats(Fill& fill, const TensorSpec& spec, const InputRule& rule, Pa
     case Pattern::Clustered:
     case Pattern::Impulses:
     case Pattern::Leading:
+    case Pattern::Rectified:
     case Pattern::Powers:
     case Pattern::Short:
       break;
@@ -174,9 +175,9 @@ void choose_floats(Fill& fill, const TensorSpec& spec, const InputRule& rule, Pa
 
 std::string_view name_of(Pattern pattern) {
   constexpr std::array<std::string_view, static_cast<size_t>(kLastPattern) + 1> kNames = {
-      "signed",      "positive",      "negative", "large",        "tiny",   "offset",  "sparse",    "tied",
-      "nan",         "infinite",      "masked",   "subnormal",    "rising", "falling", "clustered", "impulse",
-      "left-masked", "near-constant", "dyadic",   "power-of-two", "short",  "wide"};
+      "signed",      "positive",  "negative",      "large",     "tiny",         "offset",  "sparse",    "tied",
+      "nan",         "infinite",  "masked",        "subnormal", "rising",       "falling", "clustered", "impulse",
+      "left-masked", "rectified", "near-constant", "dyadic",    "power-of-two", "short",   "wide"};
   return kNames.at(static_cast<size_t>(pattern));
 }
 

@@ -25,7 +25,8 @@ struct InputRule {
   double scale = 1;
   /// A weight: it is drawn afresh, and stays ordinary when the other inputs are made large, tiny or special.
   bool weight = false;
-  /// Integers that never fall, from the low end of the range to the high: the offsets of ragged rows.
+  /// Integers that never fall, from the low end of the range to the high: the offsets of ragged rows. Floats
+  /// rise along each row, within the range.
   bool ascending = false;
   /// No two integers are equal within each run of this many, as in a permutation. It needs a range.
   int64_t distinct = 0;
@@ -61,6 +62,7 @@ enum class Pattern : uint8_t {
   Clustered,  // each line has a late maximum or a cluster far from the rest; most integers are one value
   Impulses,   // each line is nearly zero, but at its ends and at a few edges of tiles
   Leading,    // each line starts with a run of minus infinities, and ends finite
+  Rectified,  // each line is zeros, and numbers of one sign
   Constants,  // at and around the rule's constants
   Halves,     // so few bits that arithmetic is exact, and lands on halves and thresholds
   Powers,     // signed powers of two

@@ -18,7 +18,7 @@ using Fault = Observation::Fault;
 Budgets budgets_for(const Device& device, const Domain& domain) {
   if (!device.simulated()) return {0x1p20, 0x1p23, INFINITY, {0x1p-11, 0}};
   if (!domain.interpreted) return {0x1p17, 0x1p21, 0x1p25, {0x1p-6, 0}};
-  return {0x1p15, 0x1p19, domain.python ? 0x1p19 : 0x1p23};
+  return {0x1p15, 0x1p19, 0x1p23};
 }
 
 /// What is wrong with the values that a Python candidate returned, apart from their elements.

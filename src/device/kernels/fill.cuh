@@ -11,7 +11,7 @@ namespace warpsmith::sweeps {
 struct Fill {
   using Result = Nothing;
   enum class Draw : int { Even, Bell, Steps };
-  enum class Line : int { Flat, Rising, Falling, Cluster, Impulses, Leading };
+  enum class Line : int { Flat, Rising, Falling, Cluster, Impulses, Leading, Rectified };
   static constexpr int kMarks = 4;
   static constexpr int kTable = 32;
 
@@ -115,6 +115,7 @@ struct Fill {
     const double even = static_cast<double>(first >> 44) * 0x1p-20;
     const double sign = (number & 4) == 0 ? 1 : -1;
     if (line == Line::Cluster) return in_cluster(place, number, own) ? fma(sign, 128.0, ordinary) : ordinary;
+    if (line == Line::Rectified) return ordinary <= 0 ? 0 : number % 2 == 0 ? -ordinary : ordinary;
     if (line == Line::Leading) {
       return place < (number % 3 == 1   ? length - 1
                       : number % 3 == 0 ? length / 2

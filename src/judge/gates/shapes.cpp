@@ -13,6 +13,23 @@ constexpr std::array<int64_t, 6> kEdgeSizes = {1, 31, 65, 127, 257, 1031};
 constexpr std::array<int64_t, 12> kMixedSizes = {2, 3, 5, 7, 13, 17, 24, 33, 48, 63, 97, 129};
 constexpr int kMixedPoints = 6;
 
+/// What depends on a row and a column together, as a triangle does, needs both past a tile at once.
+void add_squares(Session& session, const Point& small, std::set<Point>& points) {
+  constexpr int64_t kSide = 257;
+  constexpr size_t kMostInputs = 2;
+  ShapeSpace& space = session.space();
+  const Shapes& example = session.problem().example;
+  for (size_t input = 0; input < std::min(example.size(), kMostInputs); ++input) {
+    const size_t rank = example[input].size();
+    std::optional<Point> point = rank < 2 ? std::nullopt : std::optional(small);
+    for (const size_t back : {1, 2}) {
+      const std::optional<size_t> group = point ? space.group_of(input, rank - back) : std::nullopt;
+      point = group ? space.resized(*point, *group, kSide) : std::nullopt;
+    }
+    if (point) points.insert(*point);
+  }
+}
+
 std::set<Point> points_to_try(Session& session) {
   ShapeSpace& space = session.space();
   const size_t groups = space.example().size();
@@ -36,6 +53,7 @@ std::set<Point> points_to_try(Session& session) {
     if (const auto point = space.resized(small, g, space.example()[g] + 1))
       points.insert(space.within(*point, 4 * budget, g));
   }
+  add_squares(session, with_each([](size_t /*group*/) { return 2; }), points);
   const double limit = std::max(session.budgets().extended, 2 * *space.cost(session.working()));
   std::erase_if(points, [&](const Point& point) { return point == session.working() || space.cost(point) > limit; });
   return points;

@@ -14,7 +14,7 @@ void try_orders(Session& session) {
     return line.axes == LineAxes{} && is_float(signature.inputs[line.input].dtype);
   };
   if (const auto row = std::ranges::find_if(lines, is_row); row != lines.end()) {
-    for (const Pattern pattern : {Pattern::Rising, Pattern::Falling, Pattern::Clustered})
+    for (const Pattern pattern : {Pattern::Rising, Pattern::Falling, Pattern::Clustered, Pattern::Rectified})
       session.require(session.trial(pattern, *row));
     lines.erase(row);
   }
@@ -43,7 +43,8 @@ GateResult structure(Session& session) {
   if (std::ranges::any_of(rules, has_constants)) session.require(session.trial(session.working(), Pattern::Constants));
   if (instance.precision.exact_jumps) session.require(session.trial(session.working(), Pattern::Halves));
   return session.passed(
-      "sorted and clustered rows, late maxima and skewed indices; the reference's constants and exact halves");
+      "sorted, clustered and rectified rows, late maxima and skewed indices; the reference's constants and exact "
+      "halves");
 }
 
 }  // namespace warpsmith::gates
