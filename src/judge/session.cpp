@@ -272,7 +272,8 @@ void Session::inspect(const Arena& arena, const Trial& trial, const RunOptions& 
     if (observation.skipped) return;
   }
   if (!quick()) observation.output_checksums = checksums(*device_, arena.outputs(), signature.outputs);
-  if (!how.compare_values || (observation.failed() && !how.with_loose)) return;
+  if (observation.failed() && !how.with_loose) return try_reference(arena, reference);
+  if (!how.compare_values) return;
 
   observation.comparison = compare(arena, instance, compare_options(instance, trial, how));
   const Comparison& found = observation.comparison;

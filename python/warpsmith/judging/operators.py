@@ -40,6 +40,17 @@ def _written(func: OpOverload, named: dict[str, Any]) -> list[torch.Tensor]:
     return [] if torch.Tag.inplace_view in func.tags else tensors_among([named.get(name) for name in names])
 
 
+def _check_shapes(name: str, named: dict[str, Any]) -> None:
+    """The checks that a meta tensor is known to be spared."""
+    if name == "convolution" and named["transposed"] and named["input"].shape[1] != named["weight"].shape[0]:
+        raise ValueError("the input's channels are not the weight's")
+    if name in ("index_copy", "index_reduce") and named["source"].dim() > 0:
+        if named["self"].index_select(named["dim"], named["index"]).shape != named["source"].shape:
+            raise ValueError("the source does not fit the index")
+    if name == "index_put" and named["self"].is_meta and all(i is None or i.itemsize > 1 for i in named["indices"]):
+        named["values"].expand_as(torch.ops.aten.index(named["self"], named["indices"]))
+
+
 class Watch(TorchDispatchMode):
     """Storages are numbered as they are met, and those of `inputs` first."""
 
@@ -61,9 +72,7 @@ class Watch(TorchDispatchMode):
     def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         name, named = func.overloadpacket.__name__.rstrip("_"), by_name(func, args, kwargs or {})
-        # The one check of shapes that a meta tensor is known to be spared.
-        if name == "convolution" and named["transposed"] and args[0].shape[1] != args[1].shape[0]:
-            raise ValueError("the input's channels are not the weight's")
+        _check_shapes(name, named)
         operands, outputs = list(_operands(named)), tensors_among(result)
         reads = [self.number_of(tensor) for _, tensor in operands]
         scalars = {
