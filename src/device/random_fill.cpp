@@ -89,10 +89,23 @@ void fill_ascending(Device& device, void* data, const TensorSpec& spec, const Fi
   steps.back() = static_cast<int64_t>(fill.choices) - 1;
   std::ranges::sort(steps);
   std::vector<char> bytes(spec.bytes());
-  const sweeps::Layout layout = layout_of(spec);
-  for (int64_t n = 0; n < spec.numel(); ++n)
-    write_integer(spec.dtype, bytes.data(), layout.offset(n), fill.low + steps[n]);
+  for (int64_t n = 0; n < spec.numel(); ++n) write_integer(spec.dtype, bytes.data(), n, fill.low + steps[n]);
   device.upload(data, bytes.data(), spec.bytes());
+}
+
+/// An order among elements holds by their indices, not by their places in memory.
+void fill_in_order(Device& device, void* data, const TensorSpec& spec, const InputRule& rule, Pattern pattern,
+                   uint64_t seed) {
+  const TensorSpec dense = TensorSpec::contiguous(spec.name, spec.dtype, spec.shape);
+  const Memory drawn = device.allocate(dense.bytes());
+  random_fill(device, drawn.get(), dense, rule, pattern, seed);
+  std::vector<char> from(dense.bytes());
+  std::vector<char> to(spec.bytes());
+  device.download(from.data(), drawn.get(), dense.bytes());
+  const sweeps::Layout layout = layout_of(spec);
+  const int width = size_of(spec.dtype);
+  for (int64_t n = 0; n < spec.numel(); ++n) std::copy_n(&from[n * width], width, &to[layout.offset(n) * width]);
+  device.upload(data, to.data(), spec.bytes());
 }
 
 /// Few enough that most outputs stay finite.
@@ -189,6 +202,8 @@ void random_fill(Device& device, void* data, const TensorSpec& spec, const Input
   if (rule.range && !(rule.range->low <= rule.range->high)) {
     fail("the range [{}, {}] of the input {} is empty", rule.range->low, rule.range->high, spec.name);
   }
+  if ((rule.ascending || rule.distinct > 0) && spec.strides != contiguous_strides(spec.shape))
+    return fill_in_order(device, data, spec, rule, pattern, seed);
   Fill fill{.array = array_of(data, spec.dtype), .seed = derive_seed(seed, 0), .scale = rule.scale};
   if (!is_float(spec.dtype) || !rule.range) choose_lines(fill, spec, pattern, axes);
   if (pattern == Pattern::Powers || pattern == Pattern::Short) fill.bits = pattern == Pattern::Powers ? 1 : 8;

@@ -44,9 +44,9 @@ def _check_shapes(name: str, named: dict[str, Any]) -> None:
     """The checks that a meta tensor is known to be spared."""
     if name == "convolution" and named["transposed"] and named["input"].shape[1] != named["weight"].shape[0]:
         raise ValueError("the input's channels are not the weight's")
-    if name in ("index_copy", "index_reduce") and named["source"].dim() > 0:
-        if named["self"].index_select(named["dim"], named["index"]).shape != named["source"].shape:
-            raise ValueError("the source does not fit the index")
+    has_source = name in ("index_copy", "index_reduce") and named["source"].dim() > 0
+    if has_source and named["self"].index_select(named["dim"], named["index"]).shape != named["source"].shape:
+        raise ValueError("the source does not fit the index")
     if name == "index_put" and named["self"].is_meta and all(i is None or i.itemsize > 1 for i in named["indices"]):
         named["values"].expand_as(torch.ops.aten.index(named["self"], named["indices"]))
 
