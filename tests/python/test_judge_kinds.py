@@ -100,7 +100,11 @@ KINDS = {
         "self.conv = nn.Conv1d(16, 8, 3)",
     ),
     "TF32 in a long GEMM": Kind(
-        "a, b", "rand(4, 8192), rand(8192, 4)", "return a @ b", "return tf32(a) @ tf32(b)", "return a.flip(1) @ b.flip(0)",
+        "a, b",
+        "rand(4, 8192), rand(8192, 4)",
+        "return a @ b",
+        "return tf32(a) @ tf32(b)",
+        "return a.flip(1) @ b.flip(0)",
     ),
     "a term dropped from a column's norm": Kind(
         "x",
