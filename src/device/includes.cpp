@@ -17,8 +17,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::array<std::string_view, 18> kSourceSuffixes = {".h",   ".hh",  ".hpp", ".hxx",   ".cuh", ".inc",
-                                                              ".inl", ".ipp", ".tpp", ".c",     ".cc",  ".cpp",
+constexpr std::array<std::string_view, 20> kSourceSuffixes = {".h",   ".hh",  ".hpp", ".hxx",   ".cuh", ".inc", ".inl",
+                                                              ".ipp", ".tpp", ".tcc", ".def",   ".c",   ".cc",  ".cpp",
                                                               ".cxx", ".cu",  ".ptx", ".cubin", ".py",  ".pyi"};
 constexpr std::array<std::string_view, 4> kReadingDirectives = {"include", "include_next", "import", "embed"};
 constexpr size_t kMostOwnHeaders = 1000;
