@@ -60,9 +60,13 @@ def _without_steps(rng: random.Random) -> Program:
     forms = {name: {"same": forms["x0"], "row": forms["x0"][-1]}.get(form, form) for name, form in forms.items()}
     gradients = rng.random() < (0.7 if autocast else 0.25)
     sizes = {"2": 2, "c": rng.choice([3, 4, 8, 16, 33]), "d": rng.choice([2, 5, 8, 32])}
+    if gradients and rng.random() < 0.4:
+        # A linear layer that is large enough for the tensor cores.
+        forms |= {"x0": "nc", "x1": "dc", "x2": "d"}
+        sizes |= {"c": rng.choice([16, 32]), "d": 32}
     varies = rng.choice(["sizes", "sizes", "layouts", "layouts", "layouts", "both"])
     calls: list[Call] = []
-    for number in range(2 if gradients else rng.choice([2, 2, 3, 4] if varies != "layouts" else [2, 2, 3])):
+    for number in range(2 if gradients else rng.choice([3, 4, 5] if varies != "layouts" else [2, 2, 3])):
         if number == 0 or varies != "layouts":
             sizes |= {name: rng.choice([rng.randint(2, 12)] * 6 + [rng.randint(1, 40), 16, 65]) for name in "nm"}
         shapes = {name: tuple(sizes[letter] for letter in form) for name, form in forms.items()}
@@ -97,7 +101,10 @@ def _with_steps(program: Program, rng: random.Random) -> Program:
     plan = rng.choices(families, weights, k=rng.randint(2, 7))
     if program.gradients and rng.random() < 0.5:
         # A backward pass recomputes such a value, and compares it with the one that was saved.
-        plan = [operations.MATMULS, operations.ELEMENTWISE, operations.REDUCTIONS, *plan[:1]]
+        plan = [operations.MATMULS, operations.RECOMPUTED, operations.COMPARED_WITH_SAVED, *plan[:1]]
+    elif len(program.calls) > 3:
+        # Kernels for a range of sizes go wrong where the range has a step in it.
+        plan = [operations.STEPWISE, *plan[:3]]
     ranks = {name: len(view.shape) for name, view in program.calls[0].tensors.items() if name.startswith("x")}
     for family, name in zip(plan, (f"v{n}" for n in itertools.count()), strict=False):
         for _ in range(_TRIES):

@@ -25,13 +25,19 @@ ELEMENTWISE = [
     "{0}.masked_fill({1} < 0, 0.5)",
 ]
 
-SIZES = [
-    "{0} * ($k % 2)",
-    "{0} + $k // 2",
-    "{0} * min($k, 3)",
-    "{0} * {0}.shape[$d] ** -0.5",
+STEPWISE = [
+    "{0} * (k % 2)",
+    "{0} + k // 2",
+    "{0} * min(k, 3)",
+    "{0} * ({0}.shape[$d] % 2)",
     "{0} + {0}.shape[$d] % 3",
     "{0} * min({0}.shape[$d], {0}.shape[$e])",
+    "{0}.trace()",
+]
+
+SIZES = [
+    *STEPWISE,
+    "{0} * {0}.shape[$d] ** -0.5",
     "{0}.sin() if {0}.shape[$d] % 2 else {0}.cos()",
     "{0} * 2 if {0}.shape[$d] > 8 else {0} + 1",
     "{0}[: $k + 1]",
@@ -40,7 +46,6 @@ SIZES = [
     "{0}.roll($k, $d)",
     "{0}.tril($k - 2)",
     "{0} * (torch.arange({0}.shape[-1], device={0}.device) <= $k)",
-    "{0}.trace()",
     "{0}.diagonal(0, $d, $e)",
 ]
 
@@ -123,5 +128,8 @@ LOOKUPS = [
     "F.one_hot($i, 3) * {0}.sum()",
     "F.cross_entropy({0}, $i)",
 ]
+
+RECOMPUTED = ["F.gelu({0})", "F.silu({0})", "{0} / 0.07", "{0} * 3**-0.5", "{0} + {1}", "{0}.sin()"]
+COMPARED_WITH_SAVED = ["{0}.amax($d, $b)", "{0}.amin($d, $b)", "{0}.logsumexp($d, $b)", "{0}.softmax($d)"]
 
 WEIGHTED = [(ELEMENTWISE, 6), (SIZES, 3), (VIEWS, 4), (WRITES, 3), (REDUCTIONS, 4), (MATMULS, 2), (LOOKUPS, 1)]
