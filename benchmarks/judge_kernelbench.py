@@ -34,7 +34,8 @@ def _cost(text: str) -> float | None:
             tensors = [*inputs, *model.parameters(), model(*inputs)]
     except Exception:
         return None
-    return sum(x.numel() for x in tensors if torch.is_tensor(x)) + counter.get_total_flops() / _FLOPS_PER_ELEMENT
+    sizes = [x.numel() for x in tensors if torch.is_tensor(x)]
+    return sum(sizes) + counter.get_total_flops() / _FLOPS_PER_ELEMENT if all(sizes) else None
 
 
 def reduced(text: str, most: float) -> str:

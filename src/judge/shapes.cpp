@@ -7,7 +7,7 @@
 namespace warpsmith {
 namespace {
 
-/// Beyond this many dimensions of one size, subsets are not tried: they all change together or not at all.
+/// Beyond this many dimensions of one size, subsets are not tried: those of an axis change together, or else all do.
 constexpr size_t kMostDimensionsSplit = 6;
 
 }  // namespace
@@ -21,21 +21,25 @@ ShapeSpace::ShapeSpace(const Problem& problem, Admits admits, bool fixed, Prices
     }
   }
   for (const auto& [size, equal] : by_size) {
-    if (size > 1) split_into_groups(equal, size, false);
+    if (size > 1 && equal.size() > kMostDimensionsSplit) {
+      add_by_axis(equal, size);
+    } else if (size > 1) {
+      split_into_groups(equal, size, false);
+    }
   }
-  add_ones(by_size[1]);
+  add_by_axis(by_size[1], 1);
 }
 
 /// A 1 that broadcasts against a larger size can't change alone. One that meets another 1 can, so those of one axis,
 /// such as a batch, change together if they can.
-void ShapeSpace::add_ones(const Group& ones) {
+void ShapeSpace::add_by_axis(const Group& dimensions, int64_t size) {
   std::map<size_t, Group> by_axis;
-  for (const Dimension& one : ones) by_axis[one.axis].push_back(one);
+  for (const Dimension& dimension : dimensions) by_axis[dimension.axis].push_back(dimension);
   Group left;
   for (const auto& [axis, equal] : by_axis) {
-    for (const Dimension& one : split_into_groups(equal, 1, true)) left.push_back(one);
+    for (const Dimension& tied : split_into_groups(equal, size, true)) left.push_back(tied);
   }
-  if (by_axis.size() > 1) split_into_groups(left, 1, false);
+  if (by_axis.size() > 1) split_into_groups(left, size, false);
 }
 
 bool ShapeSpace::can_change(const Group& group, int64_t size) {

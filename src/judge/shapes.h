@@ -55,7 +55,7 @@ class ShapeSpace {
   bool can_change(const Group& group, int64_t size);
   /// Gives the dimensions that can't change.
   Group split_into_groups(const Group& equal, int64_t size, bool largest_first);
-  void add_ones(const Group& ones);
+  void add_by_axis(const Group& dimensions, int64_t size);
 
   const Problem& problem_;
   Admits admits_;

@@ -196,6 +196,12 @@ KINDS = {
         "return with_backward(lambda x: x * 2, lambda g, x: g.as_strided(g.shape, (g.shape[1], 1)) * 2)(x)",
         "return with_backward(lambda x: x * 2, lambda g, x: g * 2)(x)",
     ),
+    "heads that are taken for the batch": Kind(
+        "a, b, c",
+        "randn(4, 4, 4), randn(4, 4, 4), randn(4, 4, 4)",
+        "return a * b + c",
+        "return a * b + c * (len(a) == a.shape[1])",
+    ),
     "a batch of one": Kind("x", "randn(1, 64)", "return x * 2", "return (x[:1] * 2).expand_as(x).clone()"),
 }
 

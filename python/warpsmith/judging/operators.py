@@ -40,10 +40,12 @@ def _written(func: OpOverload, named: dict[str, Any]) -> list[torch.Tensor]:
     return [] if torch.Tag.inplace_view in func.tags else tensors_among([named.get(name) for name in names])
 
 
-def _check_shapes(name: str, named: dict[str, Any]) -> None:
+def _check_shapes(name: str, named: dict[str, Any], result: Any) -> None:
     """The checks that a meta tensor is known to be spared."""
     if name == "convolution" and named["transposed"] and named["input"].shape[1] != named["weight"].shape[0]:
         raise ValueError("the input's channels are not the weight's")
+    if name == "convolution" and 0 in result.shape[2:]:
+        raise ValueError("the input is smaller than the kernel")
     has_source = name in ("index_copy", "index_reduce") and named["source"].dim() > 0
     if has_source and named["self"].index_select(named["dim"], named["index"]).shape != named["source"].shape:
         raise ValueError("the source does not fit the index")
@@ -72,7 +74,7 @@ class Watch(TorchDispatchMode):
     def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         name, named = func.overloadpacket.__name__.rstrip("_"), by_name(func, args, kwargs or {})
-        _check_shapes(name, named)
+        _check_shapes(name, named, result)
         operands, outputs = list(_operands(named)), tensors_among(result)
         reads = [self.number_of(tensor) for _, tensor in operands]
         scalars = {

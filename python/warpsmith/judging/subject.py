@@ -233,9 +233,12 @@ class _TracedCode:
         if self._stand_in_device != _META and sum(map(math.prod, shapes)) > most:
             return None
         try:
-            given, results, watch = self._watched(shapes, backward)
+            return self._traced(shapes, backward)
         except Exception:
             return None
+
+    def _traced(self, shapes: list[list[int]], backward: bool) -> tuple[Trace, Callable[..., Reference], bool]:
+        given, results, watch = self._watched(shapes, backward)
         names = [GRADIENT + name for name in self._differentiable()]
         names = names if backward else [f"out{n}" for n in range(len(results))]
         updated = {name: n for n, name in enumerate(given) if n in watch.written}
