@@ -38,7 +38,7 @@ def _pytorch() -> dict[str, Any]:
     try:
         import torch
     except Exception as error:
-        return _component("pytorch", True, f"it can't be imported: {error}", "pip install 'torch>=2.11'")
+        return _component("pytorch", True, f"it can't be imported: {error}", "pip install 'torch>=2.11,<2.17'")
     version = f"{torch.__version__}, " + (f"for CUDA {torch.version.cuda}" if torch.version.cuda else "without CUDA")
     if _engine.has_gpu() and not torch.cuda.is_available():
         remedy = "install a PyTorch for this driver's CUDA (pytorch.org/get-started), or use --device sim"
