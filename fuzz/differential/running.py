@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
@@ -81,7 +82,8 @@ class InFloat64(TorchDispatchMode):
     def active(self) -> Iterator[None]:
         torch.set_default_dtype(torch.float64)
         try:
-            with self if self._bits else contextlib.nullcontext():
+            # Attention is taken step by step, since most of its error comes from the rounding of its scores.
+            with sdpa_kernel(SDPBackend.MATH), self if self._bits else contextlib.nullcontext():
                 yield
         finally:
             torch.set_default_dtype(torch.float32)

@@ -121,7 +121,9 @@ class Formulas:
         """In float64, as Python computes it."""
 
         def call(name: str, **arguments: Any) -> Value:
-            [node] = _engine.lower(graph, f"aten.{name}", arguments, [(DType.f64, [])], True, (False, False), (False, False))
+            [node] = _engine.lower(
+                graph, f"aten.{name}", arguments, [(DType.f64, [])], True, (False, False), (False, False)
+            )
             return Value(node, [], 0)
 
         name = type(formula).__name__

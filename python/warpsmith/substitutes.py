@@ -133,6 +133,9 @@ class Substituted:
         if reads and not self._may_copy(node):
             self.obstacle = "it returns or writes a view that a tensor with no axes selects"
             return False
+        if not reads and torch._debug_has_internal_overlap(_example(node.args[0])) == 1:
+            self.obstacle = "it writes an expanded tensor at an index that is a tensor with no axes"
+            return False
         node.op, node.target = "call_function", get_item if reads else set_item
         return True
 

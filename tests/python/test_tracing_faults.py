@@ -89,6 +89,16 @@ def test_a_view_that_such_an_index_selects_stays_a_view(device):
         assert compiled(function, fallback=True)(x, torch.tensor(1, device="cpu")).tolist() == [3, 3]
 
 
+def test_such_an_index_may_write_an_expanded_tensor(device):
+    def function(x, t):
+        rows = (x * 2).expand(2, 3)
+        rows[t] = 1.5
+        return rows
+
+    with pytest.warns(FallbackWarning, match="expanded"):
+        assert (compiled(function, fallback=True)(torch.ones(3), torch.tensor(0, device="cpu")) == 1.5).all()
+
+
 def test_such_a_view_is_copied_if_nothing_else_sees_its_storage(device):
     x = torch.randn(3, 2)
     assert_same(compiled(lambda x, t: (x * 2)[t])(x, torch.tensor(1, device="cpu")), x[1] * 2)
