@@ -62,7 +62,7 @@ enum class Pattern : uint8_t {
   Clustered,  // each line has a late maximum or a cluster far from the rest; most integers are one value
   Impulses,   // each line is nearly zero, but at its ends and at a few edges of tiles
   Leading,    // each line starts with a run of minus infinities, and ends finite
-  Rectified,  // each line is zeros, and numbers of one sign
+  Rectified,  // each line is zeros, alone or with numbers of one sign
   Constants,  // at and around the rule's constants
   Halves,     // so few bits that arithmetic is exact, and lands on halves and thresholds
   Powers,     // signed powers of two

@@ -180,6 +180,7 @@ class Comparer {
 
   void judge(bool with_eager, bool with_slack, bool list_suspects) {
     outputs_.assign(outputs_.size(), {});
+    result_.sizes.resize(outputs_.size());
     each_piece(arena_, reference_, arena_.inputs(), with_eager, [&](const Expected& piece) {
       const TensorSpec& spec = arena_.signature().outputs[piece.output];
       Output& output = outputs_[piece.output];
@@ -196,7 +197,9 @@ class Comparer {
             std::max(relative_tolerance(spec.dtype, options_.precision), with_slack ? scale * kPatternSlack : 0);
         job.floor = (job.relative * survey.magnitude + scale * kMeanErrorGain * survey.eager_error) / count +
                     scale * underflow_error(spec.dtype, options_);
+        result_.sizes[piece.output] = survey.magnitude / count;
         result_.blunt = result_.blunt || (survey.magnitude > 0 && 2 * job.floor > survey.magnitude / count);
+        if (!options_.terms.empty()) job.floor += job.relative * options_.terms[piece.output];
         output.relative = job.relative;
         output.floor = std::max(output.floor, job.floor);
         look_for_doubts(job, survey, spec, output);
@@ -245,7 +248,8 @@ class Comparer {
     if (cancels && has_even_errors(survey)) granted = job.floor;
     job.own_floor = std::min(job.floor, granted + scale * underflow_error(spec.dtype, options_));
     output.own_floor = std::max(output.own_floor, job.own_floor);
-    if (job.own_floor == job.floor || rounding_hides_the_spread() || !moves_every_float()) return;
+    if (job.own_floor == job.floor || !options_.terms.empty() || rounding_hides_the_spread() || !moves_every_float())
+      return;
     if (!options_.own_terms && !cancels && has_even_sizes(survey)) return;
     if (!output.doubts) {
       output.run = ceil_div(spec.numel(), options_.own_terms ? kMostFineDoubts : kMostDoubts);

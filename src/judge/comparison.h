@@ -17,6 +17,8 @@ struct CompareOptions {
   bool exact = false;       // the inputs meet no rounding error, so moving them excuses nothing
   /// Where NaN passes through a backward pass, PyTorch's finite gradients are arbitrary, and only the rest count.
   enum class Gradients : uint8_t { No, OfSpecials, OfArbitrary } gradients = Gradients::No;
+  /// Empty, or for each output a size that its terms are known to have, though they cancel.
+  std::vector<double> terms;
 };
 
 struct Comparison {
@@ -28,6 +30,7 @@ struct Comparison {
   bool used_slack = false;      // it passed only by the allowance for the pattern
   bool blunt = false;           // the tolerance is about as large as the values
   bool loose = true;
+  std::vector<double> sizes;  // the mean of each output's |exact|
 };
 
 /// The reference failed on these inputs.

@@ -236,6 +236,14 @@ CompareOptions Session::compare_options(const Instance& instance, const Trial& t
   return options;
 }
 
+/// Equal gradients cancel in a norm or a softmax, and moving the inputs keeps them equal. Unequal ones show the terms.
+std::vector<double> Session::ordinary_sizes(Trial trial) {
+  trial.gradient_layout = Trial::Layout::Contiguous;
+  const std::optional<Arena> arena = prepare(trial, {});
+  if (!arena) return {};
+  return compare(*arena, *space_.instance(trial.shapes, trial.backward), {.only_loose = true}).sizes;
+}
+
 void Session::inspect(const Arena& arena, const Trial& trial, const RunOptions& how,
                       const std::vector<uint64_t>& before, const Refill& refill, Observation& observation) {
   const Instance& instance = *space_.instance(trial.shapes, trial.backward);
@@ -275,7 +283,9 @@ void Session::inspect(const Arena& arena, const Trial& trial, const RunOptions& 
   if (observation.failed() && !how.with_loose) return try_reference(arena, reference);
   if (!how.compare_values) return;
 
-  observation.comparison = compare(arena, instance, compare_options(instance, trial, how));
+  CompareOptions options = compare_options(instance, trial, how);
+  if (trial.gradient_layout == Trial::Layout::Broadcast) options.terms = ordinary_sizes(trial);
+  observation.comparison = compare(arena, instance, options);
   const Comparison& found = observation.comparison;
   // Far down a tensor, a slice or a mask may break the repetition that the first rows show.
   if (!found.mismatch.empty() && signature.whole && trial.whole != trial.shapes && !instance.reads_everything &&

@@ -125,6 +125,7 @@ class Session {
   Observation call(const Arena& arena, const Trial& trial, const RunOptions& how, const Refill& refill);
   void inspect(const Arena& arena, const Trial& trial, const RunOptions& how, const std::vector<uint64_t>& before,
                const Refill& refill, Observation& observation);
+  std::vector<double> ordinary_sizes(Trial trial);
   CompareOptions compare_options(const Instance& instance, const Trial& trial, const RunOptions& how) const;
 
   std::shared_ptr<Device> device_;

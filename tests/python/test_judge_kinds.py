@@ -196,6 +196,20 @@ KINDS = {
         "return with_backward(lambda x: x * 2, lambda g, x: g.as_strided(g.shape, (g.shape[1], 1)) * 2)(x)",
         "return with_backward(lambda x: x * 2, lambda g, x: g * 2)(x)",
     ),
+    "a gradient that misses the mean": Kind(
+        "x",
+        "randn(4, 48)",
+        "return x - x.mean(-1, True)",
+        "return with_backward(lambda x: x - x.mean(-1, True), lambda g, x: g)(x)",
+        "return with_backward(lambda x: x - x.mean(-1, True), lambda g, x: g - (g / g.shape[1]).cumsum(1)[:, -1:])(x)",
+    ),
+    "a row of padding": Kind(
+        "x",
+        "randn(8, 64)",
+        "return F.normalize(x * self.w)",
+        "return x * self.w / (x * self.w).norm(dim=1)[:, None]",
+        init="self.w = nn.Parameter(torch.ones(64))",
+    ),
     "heads that are taken for the batch": Kind(
         "a, b, c",
         "randn(4, 4, 4), randn(4, 4, 4), randn(4, 4, 4)",

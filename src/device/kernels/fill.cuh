@@ -115,7 +115,7 @@ struct Fill {
     const double even = static_cast<double>(first >> 44) * 0x1p-20;
     const double sign = (number & 4) == 0 ? 1 : -1;
     if (line == Line::Cluster) return in_cluster(place, number, own) ? fma(sign, 128.0, ordinary) : ordinary;
-    if (line == Line::Rectified) return ordinary <= 0 ? 0 : number % 2 == 0 ? -ordinary : ordinary;
+    if (line == Line::Rectified) return ordinary <= 0 || number % 4 == 3 ? 0 : number % 2 == 0 ? -ordinary : ordinary;
     if (line == Line::Leading) {
       return place < (number % 3 == 1   ? length - 1
                       : number % 3 == 0 ? length / 2
