@@ -7,6 +7,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -30,7 +31,7 @@ def check(program: Program, device: str) -> Failure | None:
     torch.compiler.reset()
     place = "cpu" if device == "sim" else device
     eager = function_of(program)
-    options = {"device": device, "budget": 0}
+    options: dict[str, Any] = {"device": device, "budget": 0}
     fast = torch.compile(function_of(program), backend="warpsmith", dynamic=program.dynamic, options=options)
     for number, call in enumerate(program.calls, 1):
         try:

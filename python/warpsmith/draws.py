@@ -34,7 +34,7 @@ def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.Gr
         elif _is_tagged_random(node) and must_recompute(node):
             node.target = _untagged(node.target)
     budget = config.activation_memory_budget or (_LEAST_BUDGET if drawn else 0)
-    with config.patch(activation_memory_budget=budget):  # type: ignore[attr-defined]
+    with config.patch(activation_memory_budget=budget):
         passes = min_cut_rematerialization_partition(joint, inputs, **options)
     for module in passes:
         for node in module.graph.nodes:
@@ -56,7 +56,7 @@ def _draws(node: fx.Node) -> bool:
         return False
     named = dict(zip((formal.name for formal in op._schema.arguments), node.args, strict=False)) | node.kwargs
     takes_dropout = any(formal.name == "dropout_p" for formal in op._schema.arguments)
-    return not takes_dropout or named.get("dropout_p", 0) != 0
+    return not takes_dropout or bool(named.get("dropout_p", 0))
 
 
 @functools.cache

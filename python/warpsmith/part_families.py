@@ -28,8 +28,8 @@ class PartFamilies:
 
     def kernels_for(self, inputs: Sequence[torch.Tensor], values: Sequence[int], options: TuneOptions) -> Tuned | None:
         """From a new member if need be. None if these sizes need kernels of their own."""
-        for _, family in self._families:
-            if (tuned := family.find(values)) and all(map(fits, tuned.inputs, inputs)):
+        for _, known in self._families:
+            if (tuned := known.find(values)) and all(map(fits, tuned.inputs, inputs)):
                 return tuned
         alignments = [spec_of("", tensor).alignment for tensor in inputs]
         family = next((x for key, x in self._families if key == alignments and x.find(values) is None), None)

@@ -144,9 +144,8 @@ def at_sizes(module: fx.GraphModule, values: Sequence[int]) -> fx.GraphModule:
             and not obstacle(value)
             and symbols.symbols_in([value, value.storage_offset()])
         ):
-            return fake_tensor(
-                mode, *fixed([value.shape, value.stride(), value.storage_offset()]), value.dtype, value.device
-            )
+            shape, strides, offset = fixed([value.shape, value.stride(), value.storage_offset()])
+            return fake_tensor(mode, shape, strides, offset, value.dtype, value.device)
         return symbols.value_at(symbols.formula_of(value), named) if is_symbolic(value) else value
 
     graph, copies = fx.Graph(), dict[fx.Node, Any]()

@@ -57,12 +57,13 @@ def exported(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[Exporte
 def test_sizes_that_vary(exported: Exported, tmp_path: Path) -> None:
     model = nn.Sequential(nn.Linear(16, 8), nn.Tanh()).bfloat16()
     module = exported(model, torch.randn(3, 16).bfloat16(), dynamic_shapes=[{0: torch.export.Dim("n", max=600)}])
-    assert len(module.PLAN["members"]) == 2
-    for rows in (1, 37, 38, 600):
+    # PyTorch traces a length of 1 by itself.
+    assert len(module.PLAN["members"]) == 3
+    for rows in (1, 2, 37, 38, 600):
         x = torch.randn(rows, 16).bfloat16()
         assert_same(module.make()(x), model(x))
         assert_same(gradients(module.make(), x), gradients(model, x), tolerance=0.1)
-    with pytest.raises(ValueError, match=r"\[601, 16\].*only n from 38 to 600; n from 1 to 37 was verified"):
+    with pytest.raises(ValueError, match=r"\[601, 16\].*only n from 38 to 600; n from 2 to 37; n = 1 was verified"):
         module.make()(torch.randn(601, 16).bfloat16())
     torch.library.opcheck(module.operator, (x[:5], *(weight.detach() for weight in model.parameters())))
     if shutil.which("nvcc"):

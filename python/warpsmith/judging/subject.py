@@ -152,7 +152,7 @@ class _TracedCode:
         found, saved = [], self.model.state_dict().keys() if isinstance(self.model, torch.nn.Module) else ()
         for name, tensor in self._tensors.items():
             role = Role.PARAMETER if name in self.convention.parameters else Role.ARGUMENT
-            low, high, size, values, tensor = 0.0, 1.0, 1.0, [], tensor.detach()
+            low, high, size, values, tensor = 0.0, 1.0, 1.0, list[float](), tensor.detach()
             if tensor.numel() and not isinstance(tensor, FakeTensor):
                 low, high = (
                     float(value) for value in torch.aminmax(tensor.float() if tensor.itemsize == 1 else tensor)
