@@ -188,6 +188,40 @@ TEST(Manual, AReplicasLoadRacesOnlyIfItsValueIsUsed) {
   expect_contrasts({.blocks = 2, .replicated_loads = true}, {{update, {}, {""}, "race"}});
 }
 
+TEST(Manual, AnUndefinedValueIsFollowedThroughLocalMemoryAtomicsAndVotes) {
+  const std::string shuffle = "shfl.sync.down.b32 %r2, %r15, ?, 31, -1;";
+  const std::string store = "st.global.u32 [%rd14], %r2;";
+  const std::string finding = "a lane that takes no part";
+  const std::string local = ".local .align 4 .b8 l[4]; st.local.u32 [l], %r2;";
+  const std::string atomic = "@%p0 st.shared.u32 [s], 0; bar.sync 0; atom.shared.max.u32 %r3, [s], %r2; bar.sync 0;";
+  expect_contrasts({.threads = 20},
+                   {{shuffle + local + "ld.local.u32 %r2, [l];" + store, {"0"}, {"4"}, finding},
+                    {shuffle + local + "st.local.u32 [l], %r15; ld.local.u32 %r2, [l];" + store, {"4"}, {}, finding},
+                    {shuffle + atomic + "ld.shared.u32 %r2, [s];" + store, {"0"}, {"4"}, finding}});
+  expect_contrasts(
+      {.threads = 48},
+      {{shuffle + "setp.gt.u32 %p4, %r2, 3; bar.red.popc.u32 %r2, 0, %p4; @%p0 " + store, {"0"}, {"4"}, finding}});
+}
+
+TEST(Manual, AThreadReadsItsOwnStoreBesideItsReplicas) {
+  const std::string twice =
+      "@%p0 st.global.u32 [%rd15+512], %r12; ld.global.u32 %r2, [%rd15+512]; ? st.global.u32 [%rd14], %r2;";
+  expect_contrasts({.replicated_loads = true}, {{twice, {"@%p0"}, {"@!%p0"}, "race"}});
+}
+
+TEST(Manual, ALongLoopDoesNotMakeALoadAReplicas) {
+  const std::string shift =
+      "ld.global.u32 %r2, [%rd14+508]; mov.u32 %r3, 0; L: add.u32 %r3, %r3, 1; setp.lt.u32 %p4, %r3, 20000; @%p4 bra L;"
+      "? add.u32 %r2, %r2, 1; st.global.u32 [%rd14+512], %r2;";
+  expect_contrasts({.replicated_loads = true}, {{shift, {"bar.sync 0;"}, {""}, "race"}});
+}
+
+TEST(Manual, AnAtomicIsNotOrderedByItsOwnAcquire) {
+  const std::string sum =
+      "@%p2 st.global.u32 [%rd15+512], 0; ? @%p0 atom.acq_rel.gpu.global.add.u32 %r2, [%rd15+512], 1;";
+  expect_contrasts({.blocks = 2}, {{sum, {"barrier.cluster.arrive; barrier.cluster.wait;"}, {""}, "race"}});
+}
+
 TEST(Manual, AThreadWaitsOnlyForItsOwnCopies) {
   const std::string copy =
       "shl.b32 %r3, %r15, 2; mov.u32 %r4, s; add.u32 %r3, %r3, %r4; cp.async.ca.shared.global [%r3], [%rd14], 4;"

@@ -122,6 +122,7 @@ class Detector::GranuleCheck {
     if (same_instant(old) && !merged_ && !observes_more) {
       old.lanes |= now_.lanes;
       old.twin |= now_.twin;
+      old.undefined |= now_.undefined;
       merged_ = true;
     } else if (old.bytes & ~now_.bytes) {
       return;
@@ -201,7 +202,8 @@ class Detector::GranuleCheck {
     if (now_.writes()) return;
     if (detector_.undefined_at_ != &actor_.op)
       detector_.note_undefined(actor_.warp, actor_.op, detector_.conflict_finding(kind, actor_, old, lanes, place));
-    detector_.undefine_results(actor_.warp, actor_.op, now_.lanes);
+    // Lanes that read one address go as one, and the writer may be among them.
+    detector_.undefine_results(actor_.warp, actor_.op, now_.lanes & ~(same_agent(old) ? old.lanes : 0));
   }
 
   Detector& detector_;
@@ -248,6 +250,7 @@ void Detector::touch(const Actor& actor, const Place& place, uint64_t bytes, con
   const Region& region = *place.region;
   Shadow* shadow = region.shadow;
   if (!shadow) {
+    if (region.space == Space::Local && actor.record.writes()) write_local(place, bytes, actor.record.undefined);
     if (incoming) std::memmove(place.host, incoming, bytes);
     return;
   }
@@ -293,6 +296,7 @@ void Detector::touch(const Actor& actor, const Place& place, uint64_t bytes, con
 void Detector::read_lanes(Warp& warp, const Op& op, Mask lanes, const Places& places, uint32_t bytes) {
   Actor reader = actor(warp, op, first_lane(lanes), Use::Read);
   const int shift = std::countr_zero(bytes);
+  if (!undefined_locals_.empty()) read_locals(warp, op, lanes, places, bytes);
   for (const auto& group : known(warp).groups()) {
     // Lanes that read the same address go as one, led by the first of them.
     std::array<uint8_t, 64> leader_by_hash = {};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <unordered_map>
 
 #include "sim/hazard/shadow.h"
@@ -70,8 +71,9 @@ class Detector {
 
   Release prepare_release(Warp& warp, const Op& op, Mask lanes);
   /// Checks and records one lane's strong write, and releases to its address.
+  /// The lanes `acquiring` acquire only after the access is checked: nothing kept it from coming before the release.
   void write_strong(Warp& warp, const Op& op, int lane, Use use, Release& release, const Place& place,
-                    const std::byte* incoming);
+                    const std::byte* incoming, Mask acquiring = 0);
 
   // Asynchronous operations.
   /// Gives `slot` an agent unless it has one.
@@ -143,6 +145,8 @@ class Detector {
   /// Before `lanes` release: one clock can then hold the copies that each has waited for.
   void pool_copies(Warp& warp, Mask lanes);
   void undefine_results(Warp& warp, const Op& op, Mask lanes);
+  void write_local(const Place& place, uint64_t bytes, bool undefined);
+  void read_locals(Warp& warp, const Op& op, Mask lanes, const Places& places, uint32_t bytes);
   void report_undefined(Warp& warp, const Op& op, Mask lanes);
   Finding conflict_finding(Finding::Kind kind, const Actor& actor, const Record& earlier, Mask lanes,
                            const Place& place);
@@ -158,6 +162,7 @@ class Detector {
   bool has_remote_writes_ = false;  // by a thread, to another block's shared memory
   Finding undefined_cause_;
   const Op* undefined_at_ = nullptr;
+  std::set<const std::byte*> undefined_locals_;
   std::unordered_map<const std::byte*, Released> released_;
   std::map<std::tuple<uint32_t, Agent, uint32_t, Agent>, Visit> visits_;  // by block, warp, Op and agent
 };

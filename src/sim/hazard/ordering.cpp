@@ -36,6 +36,7 @@ void Detector::start() {
   agents_ = static_cast<Agent>(warps_.size());
   previous_launch_ = 0;
   has_remote_writes_ = false;
+  undefined_locals_.clear();
   released_.clear();
   visits_.clear();
 }
@@ -162,10 +163,11 @@ void Detector::release_to(Warp& warp, Release& release, const Place& place) {
 }
 
 void Detector::write_strong(Warp& warp, const Op& op, int lane, Use use, Release& release, const Place& place,
-                            const std::byte* incoming) {
+                            const std::byte* incoming, Mask acquiring) {
   Actor writer = actor(warp, op, lane, use);
   writer.record.time = release.time;
   touch(writer, place, op.size, incoming);
+  if (acquiring != 0) acquire_from(warp, op, acquiring, place);
   release_to(warp, release, place);
 }
 

@@ -1,5 +1,5 @@
-// Follows undefined values through registers and shared memory. Making one is no fault, as right code often drops it:
-// the finding comes when it steers a branch or reaches global memory.
+// Follows undefined values through registers, local and shared memory. Making one is no fault, as right code often
+// drops it: the finding comes when it steers a branch or reaches global memory.
 #include <algorithm>
 
 #include "sim/hazard/detector.h"
@@ -41,6 +41,19 @@ void Detector::undefine_results(Warp& warp, const Op& op, Mask lanes) {
   });
 }
 
+void Detector::write_local(const Place& place, uint64_t bytes, bool undefined) {
+  undefined_locals_.erase(undefined_locals_.lower_bound(place.host), undefined_locals_.lower_bound(place.host + bytes));
+  for (uint64_t byte = 0; undefined && byte < bytes; ++byte) undefined_locals_.insert(place.host + byte);
+}
+
+void Detector::read_locals(Warp& warp, const Op& op, Mask lanes, const Places& places, uint32_t bytes) {
+  for (int lane : LanesOf{lanes}) {
+    const std::byte* start = places[lane].host;
+    if (undefined_locals_.lower_bound(start) != undefined_locals_.lower_bound(start + bytes))
+      undefine_results(warp, op, lane_bit(lane));
+  }
+}
+
 void Detector::report_undefined(Warp& warp, const Op& op, Mask lanes) {
   if (cluster_.grid.findings.repeats(undefined_cause_.kind, undefined_at_, op)) return;
   Finding finding = undefined_cause_;
@@ -72,7 +85,9 @@ void Detector::follow_undefined(Warp& warp, const Op& op, Mask lanes, Mask activ
   operands &= active;
   warp.undefined_operands = operands | unsure;
   // What another replica has loaded is merely unused, and may well take another branch.
-  if (unsure != 0 && !has_results && undefined_cause_.kind != Finding::Kind::Race) report_undefined(warp, op, unsure);
+  const bool votes_in_block = has_results && (family == "bar" || family == "barrier");
+  const Mask steering = votes_in_block ? operands : has_results ? 0 : unsure;
+  if (steering != 0 && undefined_cause_.kind != Finding::Kind::Race) report_undefined(warp, op, steering);
   if (family == "shfl") return;
   if (op.flow >= Flow::JoinMembers && operands != 0) operands = active;
   for_each_part(cluster_.program, op, [&](const OpInfo& part) {

@@ -35,10 +35,7 @@ void run_atomic(Warp& warp, const Op& op, Mask lanes) {
     LaneBytes old;
     registers_to_bytes(warp, rows.first(length), op.type, lane, operand.data());
     auto lock = lock_place(warp, place);
-    if (detector) {
-      if (kReturns) detector->acquire_from(warp, op, lanes, place);
-      detector->write_strong(warp, op, lane, Use::Update, release, place, nullptr);
-    }
+    if (detector) detector->write_strong(warp, op, lane, Use::Update, release, place, nullptr, kReturns ? lanes : 0);
     std::memcpy(old.data(), place.host, op.size);
     if (!compares) {
       reduce_into(place, operand.data(), op.size, reduction, op.type);

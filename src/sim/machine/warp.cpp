@@ -12,6 +12,8 @@ namespace {
 
 using State = Path::State;
 constexpr uint64_t kStepsPerTurn = 1 << 14;
+/// A load that a later warp runs ahead of a store is taken for a replica's, so a warp goes on until it waits.
+constexpr uint64_t kStepsPerReplicatedTurn = 1 << 24;
 
 void add_path(Warp& warp, uint32_t pc, Mask lanes, State state = State::Ready) {
   if (lanes == 0) return;
@@ -171,7 +173,9 @@ bool run_warp(Warp& warp) {
   Cluster& cluster = *warp.cluster;
   const std::vector<Op>& ops = cluster.program.ops;
   const uint64_t first_step = warp.steps;
-  while (!warp.blocked_at && warp.steps < first_step + kStepsPerTurn) {
+  const uint64_t last_step =
+      first_step + (cluster.grid.options.replicated_loads ? kStepsPerReplicatedTurn : kStepsPerTurn);
+  while (!warp.blocked_at && warp.steps < last_step) {
     auto next = warp.paths.end();
     for (auto path = warp.paths.begin(); path != warp.paths.end(); ++path) {
       if (path->state == State::Ready && (next == warp.paths.end() || ops[path->pc].rank < ops[next->pc].rank)) {
@@ -181,7 +185,7 @@ bool run_warp(Warp& warp) {
     if (next != warp.paths.end()) {
       Path path = *next;
       warp.paths.erase(next);
-      run_path(warp, path, first_step + kStepsPerTurn);
+      run_path(warp, path, last_step);
     } else if (!join_across_instructions(warp)) {
       break;
     }
