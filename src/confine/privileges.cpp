@@ -51,14 +51,14 @@ class CallFilter {
 
   /// Refuses `call` if the low word of an argument, masked, is one of `values`, or with `listed` false, if it is none.
   void refuse_by_argument(uint32_t call, int argument, bool listed, std::initializer_list<uint32_t> values,
-                          uint32_t mask = ~0U) {
+                          uint32_t mask = ~0U, uint32_t refusal = kRefuse) {
     auto left = static_cast<uint8_t>(values.size());
     jump(BPF_JEQ, call, 0, left + 4 + (listed ? 1 : 0));
     load(offsetof(seccomp_data, args) + 8 * argument);
     steps_.push_back({BPF_ALU | BPF_AND | BPF_K, 0, 0, mask});
     for (const uint32_t value : values) jump(BPF_JEQ, value, left--, 0);
     if (listed) jump(BPF_JA, 1, 0, 0);
-    give(kRefuse);
+    give(refusal);
     load(offsetof(seccomp_data, nr));
   }
 
@@ -91,13 +91,18 @@ void filter_without_namespaces(CallFilter& filter) {
   for (const uint32_t call : {SYS_kill, SYS_tgkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo, SYS_prlimit64})
     filter.refuse_by_argument(call, 0, false, {0, self});
   filter.answer({SYS_tkill, kPidfdSendSignal}, kRefuse);
+  // It could slow a baseline or a rival down. Its own threads can't be told from those, and OpenMP ends on an error.
+  for (const uint32_t call : {SYS_sched_setaffinity, SYS_sched_setscheduler, SYS_sched_setparam, SYS_sched_setattr})
+    filter.refuse_by_argument(call, 0, false, {0, self}, ~0U, kPretend);
+  // A watch tells the names in a folder that can't be listed.
+  filter.answer({SYS_inotify_add_watch, SYS_fanotify_mark}, kRefuse);
   filter.refuse_by_argument(SYS_fcntl, 1, true, {F_SETOWN, F_SETOWN_EX});
   filter.refuse_by_argument(SYS_ioctl, 1, true, {FIOSETOWN, SIOCSPGRP});
   filter.answer({SYS_shmget, SYS_shmat, SYS_shmctl, SYS_msgget, SYS_msgsnd, SYS_msgrcv, SYS_msgctl, SYS_semget,
-                 SYS_semop, SYS_semtimedop, SYS_semctl, SYS_mq_unlink},
+                 SYS_semop, SYS_semtimedop, SYS_semctl, SYS_mq_open, SYS_mq_unlink},
                 kRefuse);
   // Its children stay in the group that is killed at the end.
-  filter.answer({SYS_setsid, SYS_setpgid, SYS_setpriority}, kPretend);
+  filter.answer({SYS_setsid, SYS_setpgid, SYS_setpriority, SYS_ioprio_set}, kPretend);
 }
 
 }  // namespace

@@ -46,6 +46,7 @@ constexpr std::array kPassedVariables = {"PYTHONPYCACHEPREFIX=",
 constexpr std::array<std::string_view, 6> kSecretWords = {"KEY", "TOKEN", "SECRET", "PASSW", "AUTH", "CREDENTIAL"};
 
 /// Never the whole of an installation, since /usr/src/app or a project with its environment in it holds users' files.
+/// Nor its `share`: that of ~/.local has keyrings.
 constexpr std::array kInstalledParts = {"bin",
                                         "sbin",
                                         "lib",
@@ -53,7 +54,6 @@ constexpr std::array kInstalledParts = {"bin",
                                         "lib64",
                                         "libexec",
                                         "include",
-                                        "share",
                                         "nvvm",
                                         "targets",
                                         "compat",
@@ -61,10 +61,11 @@ constexpr std::array kInstalledParts = {"bin",
                                         "pyvenv.cfg",
                                         "x86_64-conda-linux-gnu",
                                         "aarch64-conda-linux-gnu"};
-constexpr std::array kSystemPaths = {"/etc/ld.so.cache",   "/etc/alternatives", "/etc/passwd",     "/etc/group",
-                                     "/etc/nsswitch.conf", "/etc/localtime",    "/etc/os-release", "/nix/store",
-                                     "/gnu/store",         "/sys/bus",          "/sys/class",      "/sys/dev",
-                                     "/sys/devices",       "/sys/module",       "/sys/kernel/mm",  "/sys/fs/cgroup"};
+constexpr std::array kSystemPaths = {"/usr/share",      "/usr/local/share", "/etc/ld.so.cache",   "/etc/alternatives",
+                                     "/etc/passwd",     "/etc/group",       "/etc/nsswitch.conf", "/etc/localtime",
+                                     "/etc/os-release", "/nix/store",       "/gnu/store",         "/sys/bus",
+                                     "/sys/class",      "/sys/dev",         "/sys/devices",       "/sys/module",
+                                     "/sys/kernel/mm",  "/sys/fs/cgroup"};
 constexpr std::array kDevices = {"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/dxg"};
 
 struct AddedPaths {

@@ -1,5 +1,6 @@
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <sched.h>
 
 #include <csignal>
 #include <fstream>
@@ -67,6 +68,27 @@ TEST_P(Confined, CannotSignalOrReadAnotherProcess) {
       "exec 2>/dev/null; kill -9 {0} || echo refused; cat /proc/{0}/cmdline /proc/{0}/environ", other.id()));
   EXPECT_TRUE(end.ends_with("\nrefused")) << end;
   EXPECT_TRUE(other.alive());
+}
+
+TEST_P(Confined, CannotSlowAnotherProcess) {
+  // One with no privileges, as all of an ordinary user's are.
+  ConfinedProcess rival({"/bin/bash", "-c", "head -c8 /dev/zero >&3; exec sleep 987"}, GetParam(), {});
+  rival->receive(20);
+  const pid_t other = descendants_of(rival->id()).front();
+  const int before = sched_getscheduler(other);
+  EXPECT_THAT(end_of(fmt::format("chrt --idle -p 0 {}; chrt --idle 0 echo ran", other)), testing::EndsWith("ran"));
+  EXPECT_EQ(sched_getscheduler(other), before);
+}
+
+TEST_P(Confined, GetsNoDataFromBesideAUsersOwnTools) {
+  for (const std::string part : {"/bin", "/share"}) {
+    std::filesystem::create_directory(folder.path + part);
+    std::ofstream(folder.path + part + "/ninja") << part;
+  }
+  const std::string path = std::getenv("PATH");
+  setenv("PATH", (folder.path + "/bin:" + path).c_str(), 1);
+  EXPECT_THAT(end_of("cat ${1%/*}/{bin,share}/ninja 2>/dev/null"), testing::EndsWith("\n/bin"));
+  setenv("PATH", path.c_str(), 1);
 }
 
 TEST_P(Confined, EndsAsItsCommandDoesAndLeavesNoProcess) {
