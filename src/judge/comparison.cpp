@@ -416,13 +416,19 @@ class Comparer {
     for (size_t o = 0; o < outputs_.size(); ++o) {
       const Differences& found = outputs_[o].found;
       result_.error = std::max(result_.error, found.worst);
-      if (found.wrong == 0 || !result_.mismatch.empty()) continue;
-      result_.mismatch = describe_mismatch(arena_.signature().outputs[o], found, outputs_[o].relative);
+      if (found.wrong == 0) continue;
+      const TensorSpec& spec = arena_.signature().outputs[o];
+      const auto is_flush_in = [&](DType dtype) {
+        const auto terms = static_cast<double>(options_.precision.reduction_length);
+        return found.not_finite == 0 && found.widest <= 16 * terms * smallest_normal(dtype);
+      };
+      // An output that has only underflowed gives way to one that is worse.
+      const bool is_told = result_.mismatch.empty() || (result_.only_float32_underflow && !is_flush_in(DType::F32));
+      result_.only_underflow &= is_flush_in(is_narrow_float(spec.dtype) ? spec.dtype : DType::F32);
+      result_.only_float32_underflow &= is_flush_in(DType::F32);
+      if (!is_told) continue;
+      result_.mismatch = describe_mismatch(spec, found, outputs_[o].relative);
       result_.unwritten = found.poisoned == found.wrong;
-      const auto terms = static_cast<double>(options_.precision.reduction_length);
-      const DType dtype = arena_.signature().outputs[o].dtype;
-      const double normal = smallest_normal(is_narrow_float(dtype) ? dtype : DType::F32);
-      result_.only_underflow = std::fabs(found.worst_got - found.worst_exact) <= 16 * terms * normal;
     }
     return result_;
   }

@@ -22,13 +22,14 @@ struct CompareOptions {
 };
 
 struct Comparison {
-  std::string mismatch;         // where and how the outputs are wrong; empty if they are right
-  bool unwritten = false;       // every wrong element still holds the poison
-  bool only_underflow = false;  // the worst error is no more than flushing to zero can cause
-  double error = 0;             // the worst, as a share of its tolerance
-  int64_t excused = 0;          // elements on which the reference itself is ill-conditioned
-  bool used_slack = false;      // it passed only by the allowance for the pattern
-  bool blunt = false;           // the tolerance is about as large as the values
+  std::string mismatch;                // where and how the outputs are wrong; empty if they are right
+  bool unwritten = false;              // every wrong element still holds the poison
+  bool only_underflow = true;          // no error in any output is more than flushing to zero can cause
+  bool only_float32_underflow = true;  // nor more than flushing in float32 can
+  double error = 0;                    // the worst, as a share of its tolerance
+  int64_t excused = 0;                 // elements on which the reference itself is ill-conditioned
+  bool used_slack = false;             // it passed only by the allowance for the pattern
+  bool blunt = false;                  // the tolerance is about as large as the values
   bool loose = true;
   std::vector<double> sizes;  // the mean of each output's |exact|
 };

@@ -53,6 +53,19 @@ TEST_P(Comparisons, ACopyFromOneGuardZoneToAnotherShows) {
   }
 }
 
+TEST_P(Comparisons, UnderflowMustExplainEveryError) {
+  const auto errors = [&](const std::string& type, const std::vector<double>& x, const std::vector<double>& y) {
+    const Comparison found =
+        compared("x = input \"x\" " + type + "[2]\ny = neg(x)\noutput \"y\" y", x, y, Pattern::Subnormal);
+    EXPECT_NE(found.mismatch, "");
+    return std::pair(found.only_underflow, found.only_float32_underflow);
+  };
+  EXPECT_EQ(errors("f32", {1e-39, 2e-39}, {0, 0}), std::pair(true, true));
+  EXPECT_EQ(errors("f32", {1e-39, 2e-39}, {0, NAN}), std::pair(false, false));
+  EXPECT_EQ(errors("f32", {1e-39, 2e-39}, {0, 1e-30}), std::pair(false, false));
+  EXPECT_EQ(errors("f16", {1e-5, 2e-5}, {0, 0}), std::pair(true, false));
+}
+
 TEST(Lending, LeavesTheLargestInputsWhereTheyLie) {
   const auto mebibytes = [](int64_t count) { return TensorSpec::contiguous("x", DType::U8, {count << 20}); };
   const std::vector<TensorSpec> inputs = {mebibytes(100), mebibytes(500), mebibytes(120), mebibytes(90)};

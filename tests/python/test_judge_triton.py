@@ -26,7 +26,8 @@ from kernels import tanh
 def operator(x: torch.Tensor) -> torch.Tensor:
     assert x.is_cuda and x.device.type == "cuda" and x.get_device() == torch.cuda.current_device()
     with torch.cuda.device(x.device):
-        y = torch.empty(x.shape, device="cuda:0")
+        assert x.type() == "torch.cuda.FloatTensor" and torch.cuda.get_device_properties(0).total_memory
+        y = torch.empty(x.shape, device="cuda:0") if x.numel() % 2 else torch.empty(x.shape).to(x.device)
         tanh[lambda given: ({},)](x.cuda().contiguous(), y, x.numel())
     torch.cuda.synchronize()
     return y
@@ -40,9 +41,9 @@ class ModelNew(torch.nn.Module):
 GRID = 'triton.cdiv(x.numel(), given["BLOCK"])'
 
 
-def verdict_on(folder, place="at", grid=GRID):
-    files = {"kernels.py": KERNELS.format(place), "new.py": MODEL.format(grid)}
-    write(folder, files | {"problem.py": PROBLEM.replace("x * 2", "x.tanh()")})
+def verdict_on(folder, place="at", grid=GRID, model=MODEL, reference="x.tanh()"):
+    files = {"kernels.py": KERNELS.format(place), "new.py": model.format(grid)}
+    write(folder, files | {"problem.py": PROBLEM.replace("x * 2", reference)})
     return judge(folder / "problem.py", folder / "new.py", device="sim", shapes="fixed", seed=1, keep_warm=False)
 
 
@@ -54,8 +55,22 @@ def test_a_file_that_is_written_for_a_gpu_is_accepted(tmp_path):
     assert "it loses subnormal results" in verdict["warnings"]
 
 
+def test_flushing_in_one_output_does_not_excuse_another(tmp_path):
+    second = "torch.where((x != 0) & (x.abs() < 1e-38), 77, x + 1)"
+    model = MODEL.replace('operator(x.to("cuda")) if', f"(operator(x), {second}) if")
+    reason = verdict_on(tmp_path, model=model, reference="x.tanh(), x + 1").reason
+    assert "with subnormal inputs" in reason
+    assert "of out1 are wrong" in reason
+
+
 def test_a_race_is_rejected(tmp_path):
     assert "in tanh: race" in verdict_on(tmp_path, place="at // 2").reason
+
+
+def test_a_tensor_that_is_left_on_the_cpu_is_rejected(tmp_path):
+    verdict = verdict_on(tmp_path, model=MODEL.replace(".to(x.device)", ""))
+    assert verdict.outcome == "rejected"
+    assert "made with no device" in verdict.reason
 
 
 def test_every_configuration_of_an_autotuner_must_be_right(tmp_path):

@@ -8,16 +8,21 @@ import functools
 import os
 import sys
 import types
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils import _device
 
 from warpsmith import _engine
 
 GPU, _CPU = torch.device("cuda", 0), torch.device("cpu")
 _TAKE_DEVICE = (torch.Tensor.to, torch._C._nn._parse_to)
+_MAY_MOVE = ("to", "cuda", "pin_memory", "type", "type_as", "as_tensor", "asarray")
+# What the candidate has made without naming a device, and has not moved.
+_left_on_host: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
 
 
 def _is_candidates(frame: types.FrameType) -> bool:
@@ -43,9 +48,22 @@ def _moved(device: Any) -> Any:
     return _CPU if is_gpu else device
 
 
+def _takes_default_device(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    if func not in _device._device_constructors() or _device.CURRENT_DEVICE is not None:
+        return False
+    is_placed = kwargs.get("device") is not None or kwargs.get("pin_memory")
+    return not is_placed and not any(isinstance(given, torch.Tensor) for given in (*args, *kwargs.values()))
+
+
 class _OnCpu(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
+        moved = args[0] if args and _left_on_host and getattr(func, "__name__", "") in _MAY_MOVE else None
+        if isinstance(moved, torch.Tensor) and moved.layout == torch.strided:
+            _left_on_host.discard(moved.untyped_storage())
+        if func is torch.Tensor.type and len(args) == 1 and not kwargs and _is_asked_by_candidate():
+            return func(*args).replace("torch.", "torch.cuda.")
+        forgets_device = _takes_default_device(func, args, kwargs) and _is_asked_by_candidate()
         if func in (torch.Tensor.cuda, torch.Tensor.pin_memory):
             return args[0]
         if func in _TAKE_DEVICE:
@@ -53,7 +71,15 @@ class _OnCpu(TorchFunctionMode):
         if "device" in kwargs and func is not torch.device:
             kwargs["device"] = _moved(kwargs["device"])
         kwargs.pop("pin_memory", None)
-        return func(*args, **kwargs)
+        result = func(*args, **kwargs)
+        if forgets_device and result.layout == torch.strided:
+            _left_on_host.add(result.untyped_storage())
+        return result
+
+
+def is_left_on_host(tensor: torch.Tensor) -> bool:
+    """Whether a machine with a GPU would surely have it on the CPU too."""
+    return tensor.untyped_storage() in _left_on_host
 
 
 class _GpuProperties(types.SimpleNamespace):
@@ -83,6 +109,12 @@ def _cuda_stand_ins(card: _engine.CheckOptions) -> dict[str, Any]:
         multi_processor_count=card.multiprocessors,
         shared_memory_per_block_optin=card.shared_bytes,
         warp_size=32,
+        total_memory=80 << 30,
+        L2_cache_size=50 << 20,
+        max_threads_per_multi_processor=2048,
+        regs_per_multiprocessor=65536,
+        shared_memory_per_block=48 << 10,
+        shared_memory_per_multiprocessor=228 << 10,
     )
     answers: dict[str, Any] = {"is_available": True, "is_bf16_supported": True, "device_count": 1, "current_device": 0}
     answers |= {"is_initialized": True, "is_current_stream_capturing": False, "current_device_index": 0}

@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from warpsmith import _engine
 from warpsmith._engine import CallReport, CheckReport
-from warpsmith.judging.pretending import GPU, on_address_taken
+from warpsmith.judging.pretending import GPU, is_left_on_host, on_address_taken
 from warpsmith.triton_check import TritonLaunch
 
 # What Triton passes to a launcher between the grid and the kernel's arguments.
@@ -63,6 +63,8 @@ def _simulate(compiled: Any, grid: tuple[int, ...], arguments: tuple[Any, ...], 
     storages: dict[int, torch.UntypedStorage] = {}
 
     def on_host(tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.numel() > 0 and is_left_on_host(tensor):
+            raise ValueError(f"{compiled.name} gets a tensor that was made with no device, and so is on the CPU")
         own = tensor.untyped_storage()
         if own.data_ptr() not in storages:
             storages[own.data_ptr()] = torch.UntypedStorage(own.nbytes()).copy_(own) if on_copies else own

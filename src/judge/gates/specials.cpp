@@ -13,9 +13,10 @@ void try_subnormals(Session& session, int input) {
   const Observation seen = session.run(trial, {});
   if (!seen.failed()) return;
   const CallReport& report = session.first_report;
-  const bool tolerated = !session.precise_near_zero || report.uses_atomics || report.built_to_flush;
-  if (!tolerated || seen.fault != Observation::Fault::Values || !seen.comparison.only_underflow)
-    session.reject(trial, seen);
+  const bool tolerated = !session.precise_near_zero || report.uses_atomics
+                             ? seen.comparison.only_underflow
+                             : report.built_to_flush && seen.comparison.only_float32_underflow;
+  if (!tolerated || seen.fault != Observation::Fault::Values) session.reject(trial, seen);
   session.warn("it loses subnormal results");
 }
 

@@ -33,7 +33,8 @@ struct Differences {
   double moved = 0;                               // the sum of the reference's moves at the suspects
   i64 low[kAxes] = {kNone, kNone, kNone, kNone};  // the box around the wrong, innermost axis first
   i64 high[kAxes] = {-1, -1, -1, -1};
-  double worst = 0;  // the largest error, as a share of its tolerance
+  double widest = 0;  // the largest error of a wrong element
+  double worst = 0;   // the largest error, as a share of its tolerance
   i64 worst_at = kNone;
   double worst_got = 0;
   double worst_exact = 0;
@@ -66,6 +67,7 @@ struct Differences {
       if (other.low[d] < low[d]) low[d] = other.low[d];
       if (other.high[d] > high[d]) high[d] = other.high[d];
     }
+    if (other.widest > widest) widest = other.widest;
     offer(other.worst, other.worst_at, other.worst_got, other.worst_exact);
   }
 };
@@ -168,6 +170,7 @@ struct Compare {
     result.poisoned += got_bits == poison ? 1 : 0;
     result.zeros += value == 0 ? 1 : 0;
     result.not_finite += is_finite(value) && is_finite(exact) ? 0 : 1;
+    if (fabs(value - exact) > result.widest) result.widest = fabs(value - exact);
     for (int d = 0; d < Differences::kAxes; ++d) {
       const i64 coordinate = position % sizes[d];
       position /= sizes[d];
