@@ -1,4 +1,4 @@
-"""The other files that a problem reads: it must get today's, and a verdict that is kept holds only for those."""
+"""The files and variables that a problem reads: it must get today's, and a kept verdict holds only for those."""
 
 import contextlib
 import functools
@@ -23,14 +23,20 @@ class _Import(NamedTuple):
 _folders: list[str] = []
 _imported: dict[str, _Import] = {}
 _watches: list[dict[str, str]] = []
+# Before the name of an environment variable, among the paths that were read.
+_VARIABLE = "env://"
+
+
+def _digest_of_text(text: str | None) -> str:
+    return "" if text is None else hashlib.sha256(os.fsencode(text)).hexdigest()[:32]
 
 
 def digest_of(path: str) -> str:
-    """Empty for a file that can't be read."""
-    if not os.path.isfile(path):
-        return ""
+    """Of a file's content or the names in a folder. Empty for one that can't be read."""
     digest = hashlib.sha256()
     try:
+        if not os.path.isfile(path):
+            return _digest_of_text("/".join(sorted(set(os.listdir(path)) - {"__pycache__"})))
         with open(path, "rb") as file:
             while block := file.read(1 << 20):
                 digest.update(block)
@@ -115,18 +121,38 @@ def _is_called_by_user() -> bool:
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event == "open" and _watches and isinstance(arguments[0], str | bytes | os.PathLike):
-        path = os.path.abspath(os.fsdecode(arguments[0]))
-        if arguments[2] & os.O_ACCMODE == os.O_RDONLY and _is_users(path) and _is_called_by_user():
-            note_read(path)
+    is_read = _watches and event in ("open", "os.listdir", "os.scandir")
+    if not is_read or not isinstance(arguments[0], str | bytes | os.PathLike | None):
+        return
+    path = os.path.abspath(os.fsdecode(arguments[0] or "."))
+    writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_CREAT)
+    if not writes and _is_users(path) and _is_called_by_user():
+        note_read(path)
 
 
-_listen = functools.cache(lambda: sys.addaudithook(_audit))
+@functools.cache
+def _listen() -> None:
+    _installed()  # before the hooks, which it would set off
+    sys.addaudithook(_audit)
+    look_up = os._Environ.__getitem__
+
+    def noted(environment: Any, name: Any) -> Any:
+        if not _watches:
+            return look_up(environment, name)
+        frame = sys._getframe(1)
+        while frame.f_back and frame.f_globals.get("__name__") in ("os", "collections.abc"):
+            frame = frame.f_back
+        # Libraries read many, and some that only a worker has.
+        if _is_users(frame.f_globals.get("__file__") or ""):
+            _watches[-1].setdefault(_VARIABLE + os.fsdecode(name), _digest_of_text(os.getenv(os.fsdecode(name))))
+        return look_up(environment, name)
+
+    os._Environ.__getitem__ = noted  # type: ignore[method-assign]
 
 
 @contextlib.contextmanager
 def watching_reads(problem: str, reads: dict[str, str]) -> Iterator[None]:
-    """Puts in `reads` the digest of each file that the user's code imports or opens meanwhile, or fails to open.
+    """Puts in `reads` the digest of each file, folder or variable that the user's code reads meanwhile, or fails to.
     Those under the problem's folder are named from there."""
     _listen()
     opened: dict[str, str] = {}
@@ -146,8 +172,13 @@ def watching_reads(problem: str, reads: dict[str, str]) -> Iterator[None]:
         for path, digest in sorted(opened.items()):
             # A temporary file that has gone again is no input.
             if os.path.exists(path) or path.startswith(folder) or not path.startswith(tempfile.gettempdir()):
-                reads[path.removeprefix(folder)] = digest
+                reads["." if path + os.sep == folder else path.removeprefix(folder)] = digest
 
 
 def reads_hold(problem: str, reads: Mapping[str, str]) -> bool:
-    return all(digest_of(os.path.join(os.path.dirname(problem), name)) == digest for name, digest in reads.items())
+    def now(name: str) -> str:
+        if name.startswith(_VARIABLE):
+            return _digest_of_text(os.getenv(name.removeprefix(_VARIABLE)))
+        return digest_of(os.path.join(os.path.dirname(problem), name))
+
+    return all(now(name) == digest for name, digest in reads.items())

@@ -10,6 +10,7 @@ import pytest
 
 from suite_support import PROBLEM, RIGHT, bench, outcomes, write
 from warpsmith import _engine, judge
+from warpsmith.problem_files import reads_hold, watching_reads
 from warpsmith.suite.jobs import File, Job, _judge_versions
 from warpsmith.suite.judges import Judges
 from warpsmith.suite.pool import open_pool
@@ -123,12 +124,40 @@ def test_a_remembered_reward_follows_the_problems_files(tmp_path):
 
 
 def test_a_key_holds_the_modules_on_pythons_path(tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(write(tmp_path, {"tools/__init__.py": "from . import scale"})))
+    write(tmp_path, {"a/tools/__init__.py": "from . import scale", "a/tools/scale.py": "from sizes import FACTOR"})
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path}/b:{tmp_path}/a")
     job, keys = Job(File("problem.py", PROBLEM.encode()), File("new.py", b"import tools")), []
     for factor in (2, 3, 2):
-        write(tmp_path, {"tools/scale.py": f"FACTOR = {factor}"})
+        write(tmp_path, {"b/sizes.py": f"FACTOR = {factor}"})
         keys.append(job.key())
     assert keys[0] == keys[2] != keys[1]
+
+
+def test_a_key_holds_what_the_user_grants_a_candidate(tmp_path, monkeypatch):
+    monkeypatch.delenv("WARPSMITH_CONFINEMENT", raising=False)
+    job = Job(File("problem.py", PROBLEM.encode()), File("new.py", b"pass"))
+    keys = [job.key()]
+    monkeypatch.setenv("WARPSMITH_TOOLCHAIN", str(tmp_path))
+    for text in ("#define N 1", "#define N 16"):
+        write(tmp_path, {"include/tile.h": text})
+        keys.append(job.key())
+    assert job.key() == keys[-1]
+    monkeypatch.setenv("WARPSMITH_CONFINEMENT", "none")
+    assert len({*keys, job.key()}) == 4
+
+
+@pytest.mark.parametrize("change", ["variable", "listing", "updated file"])
+def test_a_result_follows_all_that_its_problem_read(tmp_path, monkeypatch, change):
+    problem, reads = write(tmp_path, {"shards/0": "", "state": "1"}) / "problem.py", {}
+    text = "import os; os.getenv('SOME_SIZE'); list((here / 'shards').glob('*')); open(here / 'state', 'r+').close()"
+    with watching_reads(str(problem), reads):
+        exec(text, {"__file__": str(problem), "here": tmp_path})
+    assert reads_hold(str(problem), reads)
+    if change == "variable":
+        monkeypatch.setenv("SOME_SIZE", "8")
+    else:
+        write(tmp_path, {"shards/1" if change == "listing" else "state": "2"})
+    assert not reads_hold(str(problem), reads)
 
 
 def test_a_key_holds_the_judges_version(monkeypatch):

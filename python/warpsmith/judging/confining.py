@@ -8,7 +8,7 @@ import os
 import site
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from warpsmith import _engine
@@ -101,10 +101,33 @@ def named_files(path: str, text: str) -> dict[str, bytes]:
     return dict(sorted(found.items()))
 
 
-def imported_from_path(text: str) -> dict[str, bytes]:
-    """The user's modules on Python's path that a candidate names, and so on. Installed packages are left out."""
-    found: dict[str, bytes] = {}
-    for folder in _module_folders(os.environ.get("PYTHONPATH", "")):
-        if Path(folder) != _PACKAGE.parent and not any(Path(folder).glob("*.dist-info")):
-            found = named_files(os.path.join(folder, "candidate.py"), text) | found
-    return found
+def imported_from_path(texts: Iterable[str]) -> list[tuple[str, bytes]]:
+    """The user's modules on Python's path that sources name, and so on. Installed packages are left out."""
+    folders = [
+        folder
+        for folder in _module_folders(os.environ.get("PYTHONPATH", ""))
+        if Path(folder) != _PACKAGE.parent and not any(Path(folder).glob("*.dist-info"))
+    ]
+    found: dict[tuple[str, bytes], None] = {}
+    pending = list(texts)
+    for text in pending:
+        for folder in folders:
+            for file in named_files(os.path.join(folder, "candidate.py"), text).items():
+                # A module in one folder may import from another.
+                if file not in found and len(folders) > 1:
+                    pending.append(file[1].decode("utf-8-sig", "replace"))
+                found[file] = None
+    return list(found)
+
+
+def granted_files() -> Iterator[tuple[str, int, int]]:
+    """The path, size and time of each file under WARPSMITH_TOOLCHAIN, which may hold too much to read for each key."""
+    for granted in filter(None, os.environ.get("WARPSMITH_TOOLCHAIN", "").split(os.pathsep)):
+        paths = [] if os.path.isdir(granted) else [granted]
+        for folder, inner, names in os.walk(granted):
+            inner[:] = set(inner) - {".git", "__pycache__"}
+            paths += [os.path.join(folder, name) for name in names]
+        for path in sorted(paths):
+            with contextlib.suppress(OSError):
+                status = os.stat(path)
+                yield path, status.st_size, status.st_mtime_ns

@@ -10,7 +10,7 @@ from typing import Any
 
 from warpsmith import _engine
 from warpsmith._engine import InputError
-from warpsmith.judging.confining import imported_from_path, named_files
+from warpsmith.judging.confining import granted_files, imported_from_path, named_files
 from warpsmith.problem_files import reads_hold
 
 FORMS = {".py": "python", ".cu": "cuda", ".ptx": "ptx"}
@@ -21,7 +21,7 @@ Findings = dict[str, Any]
 @functools.cache
 def _judge_versions() -> list[str]:
     versions = [_engine.judge_version()]
-    for package in ("torch", "triton"):
+    for package in ("warpsmith", "torch", "triton"):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions.append(importlib.metadata.version(package))
     return versions
@@ -53,13 +53,14 @@ class File:
     def digest(self) -> str:
         return hashlib.sha256(self.read() if self.suffix == ".pt2" else self.text().encode()).hexdigest()
 
-    def named_digests(self) -> dict[str, str]:
-        """Of the other files that it can read as a candidate."""
-        files = named_files(self.path, self.text()) if os.path.exists(self.path) else {}
+    def reach(self) -> list[object]:
+        """What stands for the other files that it can read as a candidate."""
+        files = list(named_files(self.path, self.text()).items()) if os.path.exists(self.path) else []
+        rights: list[object] = []
         if self.suffix == ".py":
-            for source in (self.text(), *(content.decode(errors="replace") for content in files.values())):
-                files = imported_from_path(source) | files
-        return {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+            files += imported_from_path([self.text(), *(data.decode("utf-8-sig", "replace") for _, data in files)])
+            rights = [os.environ.get("WARPSMITH_CONFINEMENT") == "none", *granted_files()]
+        return [*((name, hashlib.sha256(data).hexdigest()) for name, data in files), *rights]
 
     def portable(self) -> "File":
         return File(self.path, self.read())
@@ -92,7 +93,7 @@ class Job:
 
     def key(self) -> str:
         """What else the problem reads is known only once it has run: see `stands`."""
-        candidate = self.candidate and (self.candidate.digest(), self.candidate.named_digests())
+        candidate = self.candidate and (self.candidate.digest(), self.candidate.reach())
         options = self.options
         parts = (self.problem.digest(), candidate, self.form, options.quick, options.fixed_shapes, options.fallback)
         demands = options.require, options.min_own_share, options.reduced_shapes
