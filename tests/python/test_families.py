@@ -68,6 +68,17 @@ def test_training_with_two_sizes(dynamic):
     assert dynamic.log == []
 
 
+def test_the_gradient_of_a_max_pool_has_a_family(dynamic):
+    def loss(x):
+        return F.max_pool2d(x, (3, 2), 2, (1, 0), (1, 2)).sin().sum() + F.adaptive_max_pool2d(x, (2, 3)).sin().sum()
+
+    fast = dynamic(loss)
+    for batch in (3, 9):
+        x = torch.randn(batch, 1, 5, 7, requires_grad=True)
+        assert_same(*(torch.autograd.grad(f(x), x) for f in (fast, loss)))
+    assert [line for line in dynamic.log if "one schedule serves" not in line] == []
+
+
 @pytest.mark.filterwarnings("ignore::warpsmith.backend.FallbackWarning")
 def test_parts_between_fallbacks_have_families_too(dynamic):
     def function(x):
