@@ -2,7 +2,7 @@
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 UNITY ?= ON
 JOBS ?= $(shell env -u OMP_NUM_THREADS nproc)
-CXX_FILES = $(shell find benchmarks examples fuzz include python src tests -name '*.h' -o -name '*.cpp' -o -name '*.cuh' 2>/dev/null)
+CXX_FILES = $(shell find benchmarks examples fuzz include python src tests tools -name '*.h' -o -name '*.cpp' -o -name '*.cuh' 2>/dev/null)
 CONFIGURE = cmake --log-level=WARNING $(if $(shell command -v ccache),-DCMAKE_CXX_COMPILER_LAUNCHER=ccache)
 
 .PHONY: help demo test lint format setup engine build test-engine test-python test-sanitized wheel clean
