@@ -1,5 +1,5 @@
 // Writes what the compiler makes of many graphs, so that `diff -r` can compare two builds.
-//   replay GRAPHS FOLDER [ARCHITECTURE]
+//   replay GRAPHS FOLDER [CAPABILITY]
 // GRAPHS is the output of `warpsmith explain --json --show graph`.
 #include <fmt/os.h>
 
@@ -24,7 +24,8 @@ void replay(const Graph& graph, const Target& target, const std::string& stem) {
   auto plans = fmt::output_file(stem + ".plans");
   for (const Planning::Task& task : planning.tasks) {
     for (const Plan& plan : task.plans)
-      plans.print("# {:.2f} us: {}\n{}", plan.estimate, plan.description, to_text(stand_alone(planning.region(task), plan)));
+      plans.print("# {:.2f} us: {}\n{}", plan.estimate, plan.description,
+                  to_text(stand_alone(planning.region(task), plan)));
   }
   const Schedule schedule = planning.schedule();
   fmt::output_file(stem + ".schedule").print("{}", to_text(schedule));
@@ -58,8 +59,10 @@ void replay_all(const std::string& graphs, const std::filesystem::path& folder, 
 
 int main(int count, char** words) {
   try {
-    if (count < 3 || count > 4) warpsmith::fail("usage: replay GRAPHS FOLDER [ARCHITECTURE]");
-    warpsmith::replay_all(words[1], words[2], count == 4 ? warpsmith::Target{.capability = std::stoi(words[3])} : warpsmith::Target());
+    if (count < 3 || count > 4) warpsmith::fail("usage: replay GRAPHS FOLDER [CAPABILITY]");
+    const warpsmith::Target named{.capability = count == 4 ? std::stoi(words[3]) : 0};
+    warpsmith::replay_all(words[1], words[2],
+                          count == 4 ? warpsmith::Target::of(named.features()) : warpsmith::Target());
     return 0;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s\n", error.what());

@@ -114,13 +114,14 @@ class Checker {
 }  // namespace
 
 Target target_named(std::string_view architecture) {
-  constexpr std::array kCapabilities = {75, 80, 86, 89, 90};
-  const auto spelling = [](int capability) { return Target{.capability = capability}.architecture(); };
-  for (const int capability : kCapabilities) {
-    if (architecture == spelling(capability) || architecture == fmt::format("sm_{}", capability))
-      return {.capability = capability};
+  std::vector<std::string> known;
+  for (const Architecture& each : architectures()) {
+    if (!each.simulated) continue;
+    Target target{.capability = each.capability};
+    known.push_back(target.architecture());
+    if (architecture == known.back() || architecture == fmt::format("sm_{}", each.capability)) return target;
   }
-  fail("the simulator has no architecture '{}'; it has {}", architecture, join(kCapabilities, ", ", spelling));
+  fail("the simulator has no architecture '{}'; it has {}", architecture, join(known));
 }
 
 TensorSpec tensor_from_text(std::string_view text, const std::string& name) {

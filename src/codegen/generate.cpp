@@ -2,53 +2,13 @@
 
 #include <algorithm>
 
+#include "codegen/helpers.h"
 #include "codegen/kernel.h"
-#include "codegen/task.h"
 
 namespace warpsmith {
-namespace embedded {
-std::string_view types_header();
-std::string_view math_header();
-std::string_view memory_header();
-std::string_view reducers_header();
-std::string_view collective_header();
-std::string_view tensor_header();
-std::string_view pairs_header();
-}  // namespace embedded
-
-namespace codegen {
-
-std::string inlined(std::string_view header) {
-  std::string text;
-  while (!header.empty()) {
-    const std::string_view line = header.substr(0, std::min(header.find('\n'), header.size() - 1) + 1);
-    if (!line.starts_with("#pragma once") && !line.starts_with("#include")) text += line;
-    header.remove_prefix(line.size());
-  }
-  return text + "\n";
-}
-
-std::string with_headers(const std::string& kernels) {
-  const auto uses = [&](std::initializer_list<std::string_view> names) {
-    return std::ranges::any_of(names, [&](std::string_view name) { return kernels.find(name) != std::string::npos; });
-  };
-  std::string text =
-      inlined(embedded::types_header()) + inlined(embedded::math_header()) + inlined(embedded::memory_header());
-  if (uses({"ws::Sum", "ws::Prod", "ws::Max", "ws::Min", "ws::Extreme", "ws::Softmax", "ws::Moments"})) {
-    text += inlined(embedded::reducers_header());
-  }
-  if (uses({"ws::combine", "ws::scan"})) text += inlined(embedded::collective_header());
-  if (uses({"ws::Pipeline", "ws::TensorMap", "ws::mma", "ws::turn", "ws::share", "ws::fence"}))
-    text += inlined(embedded::tensor_header());
-  if (uses({"ws::pair_", "ws::unpack_pair"})) text += inlined(embedded::pairs_header());
-  return text + kernels;
-}
-
-}  // namespace codegen
-
 namespace {
 
-using codegen::with_headers;
+using codegen::with_helpers;
 
 std::map<std::string, Executable::Buffer> declare_buffers(const Schedule& schedule, Executable& executable,
                                                           Sizing& sizing) {
@@ -106,7 +66,7 @@ Executable generate(const Schedule& schedule, const Target& target, Sources sour
     if (sources == Sources::Single) {
       all_kernels += (n == 0 ? "" : "\n") + text;
     } else {
-      executable.sources.push_back({kernel.name + ".cu", with_headers(text)});
+      executable.sources.push_back({kernel.name + ".cu", with_helpers(text)});
     }
     kernels[kernel.name] = n;
     launches[kernel.name] = {.source = sources == Sources::Single ? 0 : n,
@@ -115,7 +75,7 @@ Executable generate(const Schedule& schedule, const Target& target, Sources sour
                              .shared_bytes = static_cast<uint32_t>(facts[n].shared_bytes),
                              .dependent = true};
   }
-  if (sources == Sources::Single) executable.sources.push_back({"kernel.cu", with_headers(all_kernels)});
+  if (sources == Sources::Single) executable.sources.push_back({"kernel.cu", with_helpers(all_kernels)});
 
   for (const schedule::Launch& launch : schedule.launches) {
     Executable::Launch& bound = executable.launches.emplace_back(launches.at(launch.kernel));

@@ -217,7 +217,8 @@ class KernelWriter : public TensorWriter {
   void operator()(const Combine& x) {
     if (x.cluster && !std::exchange(cluster_started_, true)) line("ws::await_cluster_started();");
     line("ws::combine<{}, {}, {}, {}>({}{});", thread_stride(kernel, x.axis), extent(x.axis), volume(kernel.threads),
-         x.cluster ? kernel.cluster : 1, cuda_name(x.state), exchange_argument());
+         x.cluster ? fmt::format("ws::Cluster<{}>", kernel.cluster) : "ws::Block", cuda_name(x.state),
+         exchange_argument());
     if (loops_ > 0 && !exchange_argument().empty()) line("__syncthreads();");  // the next round writes the same slots
   }
 

@@ -11,9 +11,4 @@ std::string task_symbol(const schedule::Kernel& kernel);
 /// A device function that does the work of one block. It takes the block's number, and then the kernel's parameters.
 std::string task_text(const schedule::Kernel& kernel, const schedule::Facts& facts);
 
-/// A header as part of one file, in which the headers that it includes come before it.
-std::string inlined(std::string_view header);
-/// `kernels` behind the device headers that they use.
-std::string with_headers(const std::string& kernels);
-
 }  // namespace warpsmith::codegen

@@ -15,15 +15,21 @@ void Writer::close(std::string_view after) {
 }
 
 void Writer::unrolled(const Axes& axes, const std::function<void()>& body, const schedule::Vector& vector) {
+  int loops = 0;
   for (const Axis& axis : axes) {
     const std::string name = cuda_name(axis.name);
     const bool steps = vector.width > 1 && axis.name == vector.axis;
+    if (steps && axis.extent == vector.width && loops > 0) {
+      line("[[maybe_unused]] const int {} = 0;", name);
+      continue;
+    }
+    ++loops;
     line("#pragma unroll");
     open(fmt::format("for (int {0} = 0; {0} < {1}; {2})", name, axis.extent,
                      steps ? fmt::format("{} += {}", name, vector.width) : "++" + name));
   }
   body();
-  for (size_t n = 0; n < axes.size(); ++n) close();
+  while (loops-- > 0) close();
 }
 
 void Writer::declare_tile(const std::string& name) {

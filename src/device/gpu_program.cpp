@@ -15,7 +15,7 @@ class GpuProgram final : public Program {
       const Executable::Launch& launch = executable().launches[packed.index];
       cuda::Handle function = gpu.function(*compiled().binaries[launch.source], compiled().kernel(launch));
       opt_in(function, launch, gpu.target());
-      const bool dependent = launch.dependent && gpu.target().capability >= 90 && packed.clears.empty();
+      const bool dependent = launch.dependent && gpu.target().features().dependent_launch && packed.clears.empty();
       const cuda::LaunchConfig config = {launch.grid, launch.block,      launch.shared_bytes,
                                          nullptr,     &kDependentLaunch, dependent ? 1U : 0U};
       steps_.push_back({std::move(packed), function, config});
@@ -51,7 +51,7 @@ class GpuProgram final : public Program {
           "allow a kernel its shared memory");
     }
     // A card that has no clusters of 16 refuses the launch that asks for one.
-    if (target.has_clusters()) driver_.set_function_attribute(function, cuda::kNonPortableClusterSize, 1);
+    if (target.features().clusters) driver_.set_function_attribute(function, cuda::kNonPortableClusterSize, 1);
   }
 
   void launch(const Step& step, const RunPointers& pointers, Stream stream) const {

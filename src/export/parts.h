@@ -18,7 +18,7 @@ std::string indented_json(const std::string& json);
 
 /// Whether a launch may start before the one ahead of it has ended, which it must not after a clear.
 inline bool starts_early(const Executable::Launch& launch, const PackedLaunch& packed, const Target& target) {
-  return launch.dependent && target.capability >= 90 && packed.clears.empty();
+  return launch.dependent && target.features().dependent_launch && packed.clears.empty();
 }
 
 std::string nvcc_command(const Target& target);

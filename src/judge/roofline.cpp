@@ -5,23 +5,19 @@
 namespace warpsmith {
 namespace {
 
-/// Dense operations a cycle on one multiprocessor, from NVIDIA's architecture papers.
-double flops_per_cycle(const Work& work, int capability) {
-  const bool data_centre = capability == 80 || capability == 90 || capability / 10 == 10;
-  double half_rate = 1024;
-  if (data_centre) half_rate = capability == 80 ? 2048 : capability == 90 ? 4096 : 8192;
-  if (is_half(work.product_type)) return half_rate;
-  if (size_of(work.product_type) == 1) return 2 * half_rate;
-  if (work.product_type == DType::F64) return data_centre ? (capability == 90 ? 256 : 128) : 4;
-  if (work.tf32) return half_rate / 2;
-  return capability == 80 ? 128 : 256;
+double flops_per_cycle(const Work& work, const Architecture& architecture) {
+  const Architecture::Rates& flops = architecture.flops;
+  if (is_half(work.product_type)) return flops.half;
+  if (size_of(work.product_type) == 1) return 2.0 * flops.half;
+  if (work.product_type == DType::F64) return flops.wide;
+  return work.tf32 && architecture.bf16_and_tf32 ? flops.half / 2.0 : flops.single;
 }
 
 }  // namespace
 
 Roofline roofline(const Work& work, const Target& target) {
   const double flops_per_second =
-      flops_per_cycle(work, target.capability) * target.multiprocessors * target.cycles_per_second;
+      flops_per_cycle(work, target.features()) * target.multiprocessors * target.cycles_per_second;
   return {1e6 * static_cast<double>(work.bytes) / target.bytes_per_second, 1e6 * work.product_flops / flops_per_second};
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "codegen/helpers.h"
 #include "codegen/spelling.h"
 #include "codegen/task.h"
 #include "codegen/workspace.h"
@@ -66,8 +67,7 @@ std::string source_text(const Megakernel& megakernel, const Footprints& footprin
     parameters += fmt::format("\n    void* b{},  // {}", n, megakernel.schedule.buffers[tables.buffers[n]].name);
     addresses += fmt::format("    buffers[{0}] = b{0};\n", n);
   }
-  return codegen::with_headers(codegen::inlined(embedded::tasks_header()) + functions) +
-         table_text("ws_arguments", tables.arguments) + table_text("ws_starts", tables.starts) +
+  return functions + table_text("ws_arguments", tables.arguments) + table_text("ws_starts", tables.starts) +
          table_text("ws_queues", tables.queues) +
          fmt::format(R"(
 // {launches} launches as tasks on {queues} queues. Each block runs one queue.
@@ -163,7 +163,8 @@ Executable generate(const Megakernel& megakernel, const Target& target) {
   const Footprints footprints(megakernel.schedule, target);
   const Tables tables(megakernel, footprints);
   Executable executable = warpsmith::generate(megakernel.schedule, target, Sources::Single);
-  executable.sources = {{"megakernel.cu", source_text(megakernel, footprints, tables, target)}};
+  executable.sources = {{"megakernel.cu", codegen::with_helpers(source_text(megakernel, footprints, tables, target),
+                                                                embedded::tasks_header())}};
 
   Executable::Launch launch{.kernel = "megakernel",
                             .grid = {word(std::ssize(megakernel.queues)), 1, 1},

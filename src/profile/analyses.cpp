@@ -259,7 +259,7 @@ Analysed find_idle_tensor_cores(const Figures& figures) {
   const Roofline limit = roofline(figures.work, figures.target);
   const std::string_view code = figures.kernels[0].has_machine_code ? "machine code" : "PTX";
   if (any_has(Instruction::Kind::WarpMma)) {
-    if (figures.target.capability != 90 || limit.memory_bound()) return std::nullopt;
+    if (!figures.target.features().wgmma || limit.memory_bound()) return std::nullopt;
     return finding_at({}, 0.35, fmt::format("the {} has warp MMAs and no warpgroup MMA", code),
                       "use wgmma, fed by tensor copies: mma.sync does not reach Hopper's full rate");
   }

@@ -38,7 +38,7 @@ int registers_at_launch(const Kernel& kernel) {
 }
 
 void TensorRules::require_hopper(std::string_view what) const {
-  if (target.capability != 90)
+  if (!target.features().wgmma)
     refuse("{} needs sm_90a, and the {} is {}; use loads and warp_mma", what, target.name, target.architecture());
 }
 
@@ -263,9 +263,9 @@ void TensorRules::operator()(const WarpMma& x) {
       find_axis(state.axes, x.along) != nullptr) {
     refuse(
         "warp_mma multiplies f16, bf16 or f32, along an axis of 4, 8, 12, ..., into a sum of f32 whose last axes have "
-        "the "
-        "extents (2, 2)");
+        "the extents (2, 2)");
   }
+  if (!target.features().has_mma(type)) over_limit("{} has no MMA of {}", target.architecture(), name_of(type));
   for (const auto& [name, kept] : {std::pair{x.a, 1}, {x.b, 2}}) {
     const Axes allowed(state.axes.begin(), state.axes.end() - kept);
     for (const Axis& axis : facts.symbols.at(name).axes) {

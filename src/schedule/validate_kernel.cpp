@@ -99,6 +99,8 @@ class KernelValidator : public TensorRules {
   }
 
   void operator()(const Copy& x) {
+    if (!target.features().async_copies)
+      over_limit("{} has no cp.async; use a load and a store", target.architecture());
     const Array& to = access(x.to, x.vector, 1);
     const Array& from = access(x.from, x.vector, x.guard);
     if (to.space != Array::Space::Shared || from.space == Array::Space::Shared || to.dtype != from.dtype) {
@@ -284,7 +286,7 @@ class KernelValidator : public TensorRules {
     if (size(kernel.threads) > 1024 || volume(kernel.threads) % kWarp != 0) {
       refuse("a block has {} threads; it must be a multiple of 32, up to 1024", size(kernel.threads));
     }
-    const int largest_cluster = target.has_clusters() ? 16 : 1;
+    const int largest_cluster = target.features().clusters ? 16 : 1;
     if (kernel.cluster > largest_cluster || !divisible(length_of(kernel.grid), kernel.cluster)) {
       refuse("a cluster of {} must divide the {} blocks, and be at most {} on the {}", kernel.cluster,
              length_of(kernel.grid).text(), largest_cluster, target.name);

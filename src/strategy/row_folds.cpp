@@ -32,7 +32,8 @@ class RowFolds {
     for (const int cluster : {1, 2, 4, 8, 16}) {
       const int64_t share = ceil_div(vectors_, cluster);
       const bool needed = revisits_ || volume(region_.rows) * cluster <= 8 * context_.target.multiprocessors;
-      if (cluster > 1 && (!context_.target.has_clusters() || region_.has(Term::Kind::Scan) || share < 512 || !needed))
+      if (cluster > 1 &&
+          (!context_.target.features().clusters || region_.has(Term::Kind::Scan) || share < 512 || !needed))
         break;
       offer_in_registers(cluster, ceil_div(length_of(region_.columns).range().high / base_.column_vector, cluster));
       offer_looping(cluster, share);

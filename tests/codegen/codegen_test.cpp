@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include "codegen/helpers.h"
 #include "codegen/phases.h"
 #include "codegen/spelling.h"
 #include "codegen/workspace.h"
@@ -76,6 +77,17 @@ TEST(Phases, TheLaunchesThatWriteOneBufferStayTogether) {
   const std::vector<Phase> phases = cut_into_phases(executable, {true, true, true}, 1);
   ASSERT_EQ(phases.size(), 2);
   EXPECT_EQ(phases[0].executable.launches.size(), 2);
+}
+
+TEST(Helpers, OnlyThoseThatAreCalledComeWithTheCode) {
+  const std::string code =
+      "ws::Sum<float> s[1]; ws::combine<1, 32, 32, ws::Block>(s); ws::approximate::exp(1); // ws::scan";
+  const std::string text = codegen::with_helpers(code);
+  EXPECT_TRUE(text.ends_with(code));
+  for (const char* called : {"struct Sum {", " across_lanes(S state)", "namespace approximate {", "float exp2("})
+    EXPECT_NE(text.find(called), std::string::npos) << called;
+  for (const char* idle : {"Softmax", "struct Cluster", "void scan(", "float tanh(", "struct f16"})
+    EXPECT_EQ(text.find(idle), std::string::npos) << idle;
 }
 
 }  // namespace

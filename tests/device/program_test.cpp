@@ -58,7 +58,7 @@ TEST_P(Programs, PassNumbersScratchAndDependentLaunches) {
 }
 
 TEST_P(Programs, LaunchClustersOfSixteen) {
-  if (!device->target().has_clusters()) GTEST_SKIP() << "no clusters";
+  if (!device->target().features().clusters) GTEST_SKIP() << "no clusters";
   const auto y = result_of(R"(
     // launch: rank<<<64, 1>>>(out0)
     __global__ void __cluster_dims__(16) rank(float* y) {
@@ -70,7 +70,7 @@ TEST_P(Programs, LaunchClustersOfSixteen) {
 }
 
 TEST_P(Programs, EncodeTensorMaps) {
-  if (!device->target().has_clusters()) GTEST_SKIP() << "no TMA";
+  if (!device->target().features().clusters) GTEST_SKIP() << "no TMA";
   const auto y = result_of(R"(
     // launch: tile<<<1, 1>>>(tensor_map(in0, sizes(8, 7), strides(1, 8), box(4, 2), offset(32)), out0)
     struct alignas(64) Map { char bytes[128]; };

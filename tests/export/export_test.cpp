@@ -40,7 +40,7 @@ int status_in(const TemporaryFolder& folder, const std::string& command) {
   return WEXITSTATUS(std::system(line.c_str()));
 }
 
-bool has_hopper() { return has_gpu() && open_device("cuda")->target().capability == 90; }
+bool has_hopper() { return has_gpu() && open_device("cuda")->target().features().wgmma; }
 
 std::vector<std::string> names_in(const fs::path& folder) {
   std::vector<std::string> names;

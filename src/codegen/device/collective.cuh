@@ -60,14 +60,24 @@ WS_INLINE Moments<T> across_lanes(Moments<T> state) {
 WS_INLINE void announce_block_started() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
 WS_INLINE void await_cluster_started() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
-template <int Cluster, class S>
-WS_INLINE void publish(Words<S>* slot, S state) {
-  const auto words = Words<S>::of(state);
-  if constexpr (Cluster == 1) {
-    *slot = words;
-  } else {
+/// The blocks that share a reduction: one, or those of a cluster.
+struct Block {
+  static constexpr int kBlocks = 1;
+  template <class S>
+  static WS_INLINE void publish(Words<S>* slot, S state) {
+    *slot = Words<S>::of(state);
+  }
+  static WS_INLINE void sync() { __syncthreads(); }
+};
+
+template <int Blocks>
+struct Cluster {
+  static constexpr int kBlocks = Blocks;
+  template <class S>
+  static WS_INLINE void publish(Words<S>* slot, S state) {
+    const auto words = Words<S>::of(state);
 #pragma unroll
-    for (int block = 0; block < Cluster; ++block) {
+    for (int block = 0; block < Blocks; ++block) {
       u32 remote;
       asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(shared_address(slot)), "r"(block));
 #pragma unroll
@@ -76,31 +86,28 @@ WS_INLINE void publish(Words<S>* slot, S state) {
       }
     }
   }
-}
+  static WS_INLINE void sync() { asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory"); }
+};
 
-/// Folds each state over `Extent` threads that are `Stride` apart, in each of `Cluster` blocks of `Threads`.
-template <int Stride, int Extent, int Threads, int Cluster, class S, int Count>
+/// Reduces each state over `Extent` threads that are `Stride` apart, in each of the `Scope`'s blocks of `Threads`.
+template <int Stride, int Extent, int Threads, class Scope, class S, int Count>
 WS_INLINE void combine(S (&states)[Count], u8* exchange = nullptr) {
   constexpr int kLanes = Stride % 32 == 0 || Extent == 1 ? 1 : Stride * Extent < 32 ? Extent : 32 / Stride;
   constexpr int kWarps = Extent / kLanes;
-  constexpr int kParts = kWarps * Cluster;
+  constexpr int kParts = kWarps * Scope::kBlocks;
   constexpr int kGroups = Threads / Extent;
 #pragma unroll
   for (int n = 0; n < Count; ++n) states[n] = across_lanes<Stride, kLanes>(states[n]);
   if constexpr (kParts > 1) {
     const int along = threadIdx.x / Stride % Extent;
     const int group = threadIdx.x / (Stride * Extent) * Stride + threadIdx.x % Stride;
-    const int part = blockIdx.x % Cluster * kWarps + along / kLanes;
+    const int part = blockIdx.x % Scope::kBlocks * kWarps + along / kLanes;
     auto* slots = reinterpret_cast<Words<S>*>(exchange) + group;
     if (along % kLanes == 0) {
 #pragma unroll
-      for (int n = 0; n < Count; ++n) publish<Cluster>(slots + (n * kParts + part) * kGroups, states[n]);
+      for (int n = 0; n < Count; ++n) Scope::publish(slots + (n * kParts + part) * kGroups, states[n]);
     }
-    if constexpr (Cluster > 1) {
-      asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
-    } else {
-      __syncthreads();
-    }
+    Scope::sync();
     // Only as many lanes as there are parts need take part, which shortens the second fold.
     constexpr int kReaders = kParts <= 2 ? 1 : kParts <= 4 ? 4 : kParts <= 8 ? 8 : kParts <= 16 ? 16 : 32;
     constexpr int kSecond = kReaders < kLanes ? kReaders : kLanes;

@@ -114,12 +114,20 @@ WS_INLINE T minimum(T a, T b) {
   return a < b || a != a ? a : b;
 }
 WS_INLINE float maximum(float a, float b) {
+#if __CUDA_ARCH__ >= 800
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
+#else
+  return maximum<float>(a, b);
+#endif
 }
 WS_INLINE float minimum(float a, float b) {
+#if __CUDA_ARCH__ >= 800
   asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
+#else
+  return minimum<float>(a, b);
+#endif
 }
 
 template <class T>
@@ -153,9 +161,9 @@ WS_INLINE T sigmoid(T a) {
   return 1 / (1 + ::exp(-a));
 }
 
-/// Forms on the special-function unit, within a few parts in a million: enough for a result of 16 bits or of TF32.
 namespace approximate {
 
+// Forms on the special-function unit, within a few parts in a million: enough for a result of 16 bits or of TF32.
 constexpr float kLog2E = 1.4426950408889634f;
 
 /// These two treat numbers below 2^-126 as zero.

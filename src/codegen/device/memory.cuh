@@ -5,7 +5,9 @@
 
 namespace ws {
 
-enum Space { Global, Shared, Streamed };  // the last is global memory that is touched once
+struct Global {};
+struct Shared {};
+struct Streamed {};  // global memory that is touched once
 
 WS_INLINE u32 shared_address(const void* pointer) { return static_cast<u32>(__cvta_generic_to_shared(pointer)); }
 
@@ -26,7 +28,7 @@ WS_INLINE u32 pinned(u32 word) {
 #define WS_GUARDED(guard, instruction) "{ .reg .pred p; setp.ne.b32 p, " guard ", 0; @p " instruction " }"
 
 template <int Bytes>
-WS_INLINE void stream_words(u32* w, const void* from, int guard) {
+WS_INLINE void load_words(Streamed /*space*/, u32* w, const void* from, int guard) {
   if constexpr (Bytes == 16) {
     asm volatile(WS_GUARDED("%5", "ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4];")
                  : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3])
@@ -46,17 +48,19 @@ WS_INLINE void stream_words(u32* w, const void* from, int guard) {
   }
 }
 
-/// Leaves `w` as it is where `guard` fails.
-template <int Bytes, Space From>
-WS_INLINE void load_words(u32* w, const void* from, int guard) {
-  if constexpr (From == Streamed) {
-    stream_words<Bytes>(w, from, guard);
-  } else if constexpr (From == Shared || Bytes == 2) {
-    if (!guard) return;
-    if constexpr (Bytes == 16) *reinterpret_cast<uint4*>(w) = *static_cast<const uint4*>(from);
-    if constexpr (Bytes == 8) *reinterpret_cast<uint2*>(w) = *static_cast<const uint2*>(from);
-    if constexpr (Bytes == 4) *w = *static_cast<const u32*>(from);
-    if constexpr (Bytes == 2) *w = *static_cast<const u16*>(from);
+template <int Bytes>
+WS_INLINE void load_words(Shared /*space*/, u32* w, const void* from, int guard) {
+  if (!guard) return;
+  if constexpr (Bytes == 16) *reinterpret_cast<uint4*>(w) = *static_cast<const uint4*>(from);
+  if constexpr (Bytes == 8) *reinterpret_cast<uint2*>(w) = *static_cast<const uint2*>(from);
+  if constexpr (Bytes == 4) *w = *static_cast<const u32*>(from);
+  if constexpr (Bytes == 2) *w = *static_cast<const u16*>(from);
+}
+
+template <int Bytes>
+WS_INLINE void load_words(Global /*space*/, u32* w, const void* from, int guard) {
+  if constexpr (Bytes == 2) {
+    if (guard) *w = *static_cast<const u16*>(from);
   } else if constexpr (Bytes == 16) {
     asm volatile(WS_GUARDED("%5", "ld.global.v4.b32 {%0, %1, %2, %3}, [%4];")
                  : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3])
@@ -99,15 +103,15 @@ struct alignas(16) Vector {
     for (int i = 0; i < Width; i += is_half<T> ? 2 : 1) {
       u32& word = vector.words[i * sizeof(T) / 4];
       if constexpr (is_half<T>) {
-        word = pack_pair<T>(value_at(i), value_at(i + 1));
+        word = T::pair(value_at(i), value_at(i + 1));
       } else if constexpr (sizeof(T) == 8) {
         const u64 bits = bits_as<u64>(T(value_at(i)));
         word = static_cast<u32>(bits);
         vector.words[2 * i + 1] = static_cast<u32>(bits >> 32);
       } else if constexpr (sizeof(T) == 4) {
         word = bits_as<u32>(T(value_at(i)));
-      } else if constexpr (is_fp8<T>) {
-        word |= u32{fp8_bits<T>(value_at(i))} << (8 * (i % 4));
+      } else if constexpr (__is_class(T)) {
+        word |= u32{T::nearest(value_at(i)).bits} << (8 * (i % 4));
       } else {
         word |= (static_cast<u32>(value_at(i)) & ((1u << 8 * sizeof(T)) - 1)) << (8 * (i * sizeof(T) % 4));
       }
@@ -116,26 +120,36 @@ struct alignas(16) Vector {
   }
 };
 
-template <int Width, Space From, class T>
+/// Zeros where `guard` fails.
+template <int Width, class Space, class T>
 WS_INLINE Vector<T, Width> load(const T* from, bool guard = true) {
   Vector<T, Width> vector{};
-  load_words<vector.kBytes, From>(vector.words, from, guard);
+  load_words<vector.kBytes>(Space{}, vector.words, from, guard);
   return vector;
 }
 
-template <int Width, Space To = Global, class T, class ValueAt>
-WS_INLINE void store(T* to, ValueAt value_at) {
-  const auto vector = Vector<T, Width>::of(value_at);
-  const u32* w = vector.words;
-  if constexpr (vector.kBytes == 16 && To == Streamed) {
+template <int Bytes>
+WS_INLINE void store_words(Global /*space*/, void* to, const u32* w) {
+  if constexpr (Bytes == 16) *static_cast<uint4*>(to) = uint4{w[0], w[1], w[2], w[3]};
+  if constexpr (Bytes == 8) *static_cast<uint2*>(to) = uint2{w[0], w[1]};
+  if constexpr (Bytes == 4) *static_cast<u32*>(to) = w[0];
+  if constexpr (Bytes == 2) *static_cast<u16*>(to) = static_cast<u16>(w[0]);
+}
+
+template <int Bytes>
+WS_INLINE void store_words(Streamed /*space*/, void* to, const u32* w) {
+  if constexpr (Bytes == 16) {
     asm volatile("st.global.cs.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3])
                  : "memory");
-  } else if constexpr (vector.kBytes == 16) {
-    *reinterpret_cast<uint4*>(to) = uint4{w[0], w[1], w[2], w[3]};
+  } else {
+    store_words<Bytes>(Global{}, to, w);
   }
-  if constexpr (vector.kBytes == 8) *reinterpret_cast<uint2*>(to) = uint2{w[0], w[1]};
-  if constexpr (vector.kBytes == 4) *reinterpret_cast<u32*>(to) = w[0];
-  if constexpr (vector.kBytes == 2) *reinterpret_cast<u16*>(to) = static_cast<u16>(w[0]);
+}
+
+template <int Width, class Space = Global, class T, class ValueAt>
+WS_INLINE void store(T* to, ValueAt value_at) {
+  const auto vector = Vector<T, Width>::of(value_at);
+  store_words<vector.kBytes>(Space{}, to, vector.words);
 }
 
 template <int Width, class T>

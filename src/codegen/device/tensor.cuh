@@ -22,7 +22,7 @@ WS_INLINE void await_phase(u32 barrier, u32 parity) {
 }
 
 /// A ring of stages, each with a barrier that says "full" and one that says "empty".
-template <u32 Stages, int Cluster>
+template <u32 Stages, int Blocks>
 struct Pipeline {
   u32 barriers;
 
@@ -33,7 +33,7 @@ struct Pipeline {
 #pragma unroll
     for (u32 slot = 0; slot < Stages; ++slot) {
       asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(full(slot)) : "memory");
-      asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(empty(slot)), "r"(consumers * Cluster) : "memory");
+      asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(empty(slot)), "r"(consumers * Blocks) : "memory");
     }
     asm volatile("fence.mbarrier_init.release.cluster;\nfence.proxy.async.shared::cta;" ::: "memory");
   }
@@ -49,14 +49,14 @@ struct Pipeline {
   WS_INLINE void release(u32 slot) const {
     const u32 lane = threadIdx.x % 32;
     __syncwarp();
-    if constexpr (Cluster == 1) {
+    if constexpr (Blocks == 1) {
       asm volatile(WS_GUARDED("%1", "mbarrier.arrive.shared::cta.b64 _, [%0];")::"r"(empty(slot)), "r"(int(lane == 0))
                    : "memory");
     } else {
       u32 remote;
-      asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(empty(slot)), "r"(lane % Cluster));
+      asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(empty(slot)), "r"(lane % Blocks));
       asm volatile(WS_GUARDED("%1", "mbarrier.arrive.shared::cluster.b64 _, [%0];")::"r"(remote),
-                   "r"(int(lane < Cluster))
+                   "r"(int(lane < Blocks))
                    : "memory");
     }
   }
@@ -172,7 +172,16 @@ WS_INLINE void mma_await() {
 template <class T, class S>
 WS_INLINE void mma_in_warp(S* d, const u32 (&a)[4], const u32 (&b)[2]) {
   if constexpr (same<T, bf16>) WS_WARP_MMA("16", "bf16");
+#if __CUDA_ARCH__ >= 800
   if constexpr (same<T, f16>) WS_WARP_MMA("16", "f16");
+#else
+#pragma unroll
+  for (int k = 0; k < 2; ++k) {
+    asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+                 : "+f"(d[0].value), "+f"(d[1].value), "+f"(d[2].value), "+f"(d[3].value)
+                 : "r"(a[2 * k]), "r"(a[2 * k + 1]), "r"(b[k]));
+  }
+#endif
   if constexpr (same<T, float>) WS_WARP_MMA("8", "tf32");
 }
 

@@ -13,27 +13,12 @@ using u32 = unsigned;
 using u64 = unsigned long long;
 using i64 = long long;
 
-struct e4m3 {
-  u8 bits;
-};
-struct e5m2 {
-  u8 bits;
-};
-struct f16 {
-  u16 bits;
-};
-struct bf16 {
-  u16 bits;
-};
-
 template <class A, class B>
 constexpr bool same = false;
 template <class A>
 constexpr bool same<A, A> = true;
 template <class T>
-constexpr bool is_half = same<T, f16> || same<T, bf16>;
-template <class T>
-constexpr bool is_fp8 = same<T, e4m3> || same<T, e5m2>;
+constexpr bool is_half = __is_class(T) && sizeof(T) == 2;
 template <class T>
 constexpr bool is_real = same<T, float> || same<T, double>;
 
@@ -44,33 +29,87 @@ WS_INLINE To bits_as(From from) {
   return to;
 }
 
-WS_INLINE float from_f16(u16 bits) {
-  float wide;
-  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(bits));
-  return wide;
+struct f16 {
+  u16 bits;
+  WS_INLINE float value() const {
+    float wide;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(bits));
+    return wide;
+  }
+  static WS_INLINE u32 pair(float low, float high) {
+    u32 both;
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
+#else
+    asm("{ .reg .b16 a, b; cvt.rn.f16.f32 a, %1; cvt.rn.f16.f32 b, %2; mov.b32 %0, {a, b}; }"
+        : "=r"(both)
+        : "f"(low), "f"(high));
+#endif
+    return both;
+  }
+  static WS_INLINE f16 nearest(float x) { return {static_cast<u16>(pair(x, 0.0f))}; }
+};
+
+struct bf16 {
+  u16 bits;
+  WS_INLINE float value() const { return __uint_as_float(u32{bits} << 16); }
+  static WS_INLINE u32 pair(float low, float high) {
+    u32 both;
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
+#else
+    const auto half = [](u32 x) { return x << 1 > 0xff000000u ? 0x7fff : (x + 0x7fff + (x >> 16 & 1)) >> 16; };
+    both = half(__float_as_uint(low)) | half(__float_as_uint(high)) << 16;
+#endif
+    return both;
+  }
+  static WS_INLINE bf16 nearest(float x) { return {static_cast<u16>(pair(x, 0.0f))}; }
+};
+
+/// As in PyTorch, a number that is too large becomes NaN in e4m3, and infinity in e5m2, which is the wide one.
+template <bool Wide>
+WS_INLINE u8 fp8_bits(float x) {
+  const u32 sign = __float_as_uint(x) >> 24 & 0x80;
+  u16 bits;
+#if __CUDA_ARCH__ >= 890
+  if constexpr (Wide) asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %1;" : "=h"(bits) : "f"(x));
+  if constexpr (!Wide) asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(bits) : "f"(x));
+#else
+  constexpr int kDropped = Wide ? 21 : 20;
+  const u32 scaled = __float_as_uint(fabsf(x)) - (Wide ? 112u << 23 : 120u << 23);
+  const u32 normal = (scaled + (1u << (kDropped - 1)) - 1 + (scaled >> kDropped & 1)) >> kDropped;
+  const u32 subnormal = __float_as_uint(fabsf(x) + (Wide ? 0x1p7f : 0x1p14f)) & 0xf;
+  bits = x != x ? 0x7f : sign | (fabsf(x) < (Wide ? 0x1p-14f : 0x1p-6f) ? subnormal : normal);
+#endif
+  return (Wide ? fabsf(x) >= 61440.0f : fabsf(x) > 464.0f) ? sign | (Wide ? 0x7c : 0x7f) : bits;
 }
 
-WS_INLINE float from_e4m3(u16 bits) {
+struct e4m3 {
+  u8 bits;
+  WS_INLINE float value() const {
 #if __CUDA_ARCH__ >= 890
-  u32 pair;
-  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(bits));
-  return from_f16(pair);
+    u32 pair;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(u16{bits}));
+    return f16{static_cast<u16>(pair)}.value();
 #else
-  return 256 * from_f16((bits & 0x7f) == 0x7f ? 0x7e00 : (bits & 0x80) << 8 | (bits & 0x7f) << 7);
+    return 256 *
+           f16{static_cast<u16>((bits & 0x7f) == 0x7f ? 0x7e00 : (bits & 0x80) << 8 | (bits & 0x7f) << 7)}.value();
 #endif
-}
+  }
+  static WS_INLINE e4m3 nearest(float x) { return {fp8_bits<false>(x)}; }
+};
+
+struct e5m2 {
+  u8 bits;
+  WS_INLINE float value() const { return f16{static_cast<u16>(bits << 8)}.value(); }
+  static WS_INLINE e5m2 nearest(float x) { return {fp8_bits<true>(x)}; }
+};
 
 /// A stored element as a value.
 template <class T>
 WS_INLINE auto widen(T x) {
-  if constexpr (same<T, bf16>) {
-    return __uint_as_float(u32{x.bits} << 16);
-  } else if constexpr (same<T, f16>) {
-    return from_f16(x.bits);
-  } else if constexpr (same<T, e5m2>) {
-    return from_f16(x.bits << 8);
-  } else if constexpr (same<T, e4m3>) {
-    return from_e4m3(x.bits);
+  if constexpr (__is_class(T)) {
+    return x.value();
   } else {
     return x;
   }
@@ -79,41 +118,14 @@ WS_INLINE auto widen(T x) {
 /// Two floats rounded to T, with the first in the low half.
 template <class T>
 WS_INLINE u32 pack_pair(float low, float high) {
-  u32 pair;
-  if constexpr (same<T, bf16>) {
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  } else {
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  }
-  return pair;
-}
-
-/// As in PyTorch, a number that is too large becomes NaN in e4m3, and infinity in e5m2.
-template <class T>
-WS_INLINE u8 fp8_bits(float x) {
-  constexpr bool kWide = same<T, e5m2>;
-  const u32 sign = __float_as_uint(x) >> 24 & 0x80;
-  u16 bits;
-#if __CUDA_ARCH__ >= 890
-  if constexpr (kWide) asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %1;" : "=h"(bits) : "f"(x));
-  if constexpr (!kWide) asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(bits) : "f"(x));
-#else
-  constexpr int kDropped = kWide ? 21 : 20;
-  const u32 scaled = __float_as_uint(fabsf(x)) - (kWide ? 112u << 23 : 120u << 23);
-  const u32 normal = (scaled + (1u << (kDropped - 1)) - 1 + (scaled >> kDropped & 1)) >> kDropped;
-  const u32 subnormal = __float_as_uint(fabsf(x) + (kWide ? 0x1p7f : 0x1p14f)) & 0xf;
-  bits = x != x ? 0x7f : sign | (fabsf(x) < (kWide ? 0x1p-14f : 0x1p-6f) ? subnormal : normal);
-#endif
-  return (kWide ? fabsf(x) >= 61440.0f : fabsf(x) > 464.0f) ? sign | (kWide ? 0x7c : 0x7f) : bits;
+  return T::pair(low, high);
 }
 
 /// A value as a stored element.
 template <class T, class Value>
 WS_INLINE T narrow(Value x) {
-  if constexpr (is_half<T>) {
-    return T{static_cast<u16>(pack_pair<T>(x, 0.0f))};
-  } else if constexpr (is_fp8<T>) {
-    return T{fp8_bits<T>(x)};
+  if constexpr (__is_class(T)) {
+    return T::nearest(x);
   } else {
     return x;
   }
@@ -138,7 +150,7 @@ WS_INLINE auto round_to(From x) {
   if constexpr (sizeof(From) == 1 && is_half<T>) {
     return cast<float>(x);
   } else if constexpr (same<T, bf16>) {
-    return __uint_as_float(pack_pair<T>(0.0f, cast<float>(x)));  // the pair form is the fast one
+    return __uint_as_float(T::pair(0.0f, cast<float>(x)));  // the pair form is the fast one
   } else {
     return widen(narrow<T>(cast<float>(x)));
   }

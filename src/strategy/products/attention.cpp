@@ -280,7 +280,7 @@ class Attention {
 
 void offer_attention(const Region& region, const Context& context, Plans& plans) {
   std::optional<AttentionForm> form =
-      context.target.capability == 90 ? find_attention(region, context.approximate) : std::nullopt;
+      context.target.features().wgmma ? find_attention(region, context.approximate) : std::nullopt;
   if (!form) return;
   Product& scores = form->scores;
   scores.left_only = by_stride(scores.left_only, accesses_of(region));

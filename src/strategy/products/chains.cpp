@@ -266,7 +266,7 @@ class Chain {
 
 void offer_chains(const Region& region, const Context& context, Plans& plans) {
   std::optional<ChainForm> form =
-      context.target.capability == 90 ? find_chain(region, context.approximate) : std::nullopt;
+      context.target.features().wgmma ? find_chain(region, context.approximate) : std::nullopt;
   if (!form) return;
   // A long stream through a few blocks is slower than storing the weights.
   const int64_t blocks = volume(form->batch) * ceil_div(volume(form->rows), 64);

@@ -140,7 +140,7 @@ void offer_pair_folds(const Region& region, const Context& context, Plans& plans
   const std::optional<Pairs> pairs = find_pairs(region);
   for (TermId id = 0; pairs && id < region.terms.size(); ++id) {
     const DType type = region.terms[id].dtype;
-    if (is_contraction(region, id) && is_float(type) && type != DType::F64) return;
+    if (is_contraction(region, id) && is_float(type) && context.target.features().has_mma(type)) return;
   }
   for (const auto& [rows, columns] : {std::pair<int64_t, int64_t>{8, 8}, {8, 4}, {4, 4}, {2, 2}}) {
     if (pairs && rows * columns * region.terms.size() <= 1024)

@@ -248,7 +248,7 @@ void offer_folded(const Region& region, const Context& context, Plans& plans) {
 }  // namespace
 
 void offer_products(const Region& original, const Context& context, Plans& plans) {
-  if (context.target.capability != 90) return;
+  if (!context.target.features().wgmma) return;
   if (!nested_contractions(original).empty()) {
     offer_folded(original, context, plans);
     if (const std::optional<Region> windowed = with_digit_depth(original)) offer_folded(*windowed, context, plans);

@@ -200,7 +200,7 @@ void offer_rings(const Region& region, const Product& product, const Context& co
               context, plans);
     }
   }
-  if (context.target.capability == 90) return;
+  if (context.target.features().wgmma) return;
   for (const auto& [row_tiles, columns, row_warps] : {std::array<int64_t, 3>{4, 8, 2}, {2, 8, 4}, {2, 4, 2}}) {
     const WarpTiling tiling{row_tiles, columns / std::ssize(product.sums), run, row_warps, 1, 1, 2, 3};
     offer(RegisterProduct(region, product, tiling, context).build(), context, plans);
@@ -229,7 +229,7 @@ void offer_register_products(const Region& original, const Context& context, Pla
   }
   if (!product) return;
   const int64_t narrow = std::min(volume(product->left_only), volume(product->right_only));
-  if (narrow > 64 && context.target.capability == 90) return;
+  if (narrow > 64 && context.target.features().wgmma) return;
   const std::vector<Access> accesses = accesses_of(region);
   for (Axes* axes : {&product->left_only, &product->right_only, &product->depth}) *axes = by_stride(*axes, accesses);
   if (narrow > 16) offer_rings(region, *product, context, plans);

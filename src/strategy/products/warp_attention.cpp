@@ -150,7 +150,7 @@ void offer_warp_attention(const Region& region, const Context& context, Plans& p
   if (!form) return;
   Product& scores = form->scores;
   const int64_t queries = volume(scores.left_only);
-  if (context.target.capability == 90 && is_half(scores.type) && queries > 32) return;
+  if (context.target.features().wgmma && is_half(scores.type) && queries > 32) return;
   scores.left_only = by_stride(scores.left_only, accesses_of(region));
   for (const int64_t row_tiles : {1, 2}) {
     for (const int64_t keys : {16, 32, 64}) {
