@@ -48,7 +48,7 @@ void for_each_word(std::string_view code, const auto& visit) {
 Words free_words(std::string_view code) {
   Words words;
   for_each_word(code, [&](std::string_view word, std::string_view before) {
-    const bool is_global = before.ends_with("::") && !in_word(before[before.size() - 3]);
+    const bool is_global = before.ends_with("::") && !word.starts_with("WS_") && !in_word(before[before.size() - 3]);
     if (!before.ends_with('.') && !is_global) words.insert(word);
   });
   return words;

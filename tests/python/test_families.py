@@ -119,7 +119,8 @@ def test_formulas_of_a_size(dynamic):
 
 def test_integer_arguments_are_symbols(dynamic):
     def function(x, step):
-        return x * (step % 2), x[step % 7] + step // 3, (torch.arange(9) <= step) * x.half() * (step > 4)
+        mask = torch.arange(9, device=x.device) <= step
+        return x * (step % 2), x[step % 7] + step // 3, mask * x.half() * (step > 4)
 
     calls = [(torch.randn(9, 9), step) for step in (3, 4, 5, 6, 17, 4000)]
     assert_settles(dynamic, function, calls, settled_after=2)
