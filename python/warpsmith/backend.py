@@ -97,7 +97,11 @@ def compile_graph(
         return lambda *arguments: in_pytorch(reason, arguments)
 
     if substituted.writes_unseen or _needs_aot_autograd(module, example_inputs):
-        run, checks = _through_aot_autograd(module, example_inputs, parsed)
+        try:
+            run, checks = _through_aot_autograd(module, example_inputs, parsed)
+        except AssertionError as error:
+            untraceable = f"AOTAutograd fails on it with {first_line(error)}"
+            return lambda *arguments: in_pytorch(untraceable, arguments)
     else:
         weights, unknowns = _weights(example_inputs), Unknowns(module)
         versions = BySwitches(lambda: specializing(module, parsed, weights, unknowns=unknowns, may_write=False))

@@ -216,10 +216,12 @@ def _return_mutations(module: fx.GraphModule) -> list[int]:
 
 
 def _inline_literals(module: fx.GraphModule) -> None:
-    """torch.tensor(0.5) becomes a number in the graph, and checks that tracing has already made are dropped."""
+    """torch.tensor(0.5) becomes a number in the graph, zeros become plain, and checks already made are dropped."""
     for node in list(module.graph.nodes):
         if node.target is aten._assert_tensor_metadata.default:
             module.graph.erase_node(node)
+        elif node.target is aten._efficientzerotensor.default:
+            node.target = aten.zeros.default  # the other has no memory for a kernel or the judge to read
         elif node.target is aten.lift_fresh_copy.default and node.args[0].op == "get_attr":
             literal = constant_of(module, node.args[0])
             with torch.utils._python_dispatch._disable_current_modes():

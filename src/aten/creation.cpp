@@ -50,7 +50,6 @@ void add_creation(Table& table) {
   // Zeros are as good a content as any for an empty tensor, which a traced program always overwrites.
   table.add("zeros zeros_like new_zeros zero empty empty_like new_empty empty_strided new_empty_strided empty_permuted",
             filled_with(0));
-  table.add("_efficientzerotensor", filled_with(0));
   table.add("ones ones_like new_ones", filled_with(1));
   table.add("full full_like new_full", filled_from("fill_value"));
   table.add("fill", filled_from("value"));

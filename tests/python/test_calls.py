@@ -117,6 +117,19 @@ def test_gradients_that_are_not_plain_memory(device):
         assert_same(*(torch.autograd.grad(f(x), x, torch.eye(3), is_grads_batched=True) for f in (fast, function)))
 
 
+@pytest.mark.filterwarnings("ignore::warpsmith.backend.FallbackWarning")
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_zeros_with_no_memory_inside_a_backward_pass(device, dynamic):
+    def function(x, k):
+        return (x * min(k, 3)).sgn().sum() + x[0]
+
+    x = torch.randn(4, 3, requires_grad=True)
+    options = {"device": "sim" if x.device.type == "cpu" else "cuda"}
+    for run in (function, lambda x, k: (x * k).sgn()):
+        fast = torch.compile(run, backend="warpsmith", dynamic=dynamic, options=options)
+        assert_same(*(torch.autograd.grad(f(x, 7).sum() + x.sum(), x) for f in (fast, run)), strides=False)
+
+
 def test_arguments_that_are_not_plain_memory(device):
     def function(x):
         return x.sin() * 2 + 1
