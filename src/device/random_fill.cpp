@@ -169,7 +169,7 @@ void choose_floats(Fill& fill, const TensorSpec& spec, const InputRule& rule, Pa
       break;
     case Pattern::Constants:
       fill.ulp = epsilon_of(spec.dtype);
-      choose_from(fill, rule.constants, 128,
+      choose_from(fill, rule.constants.empty() ? std::vector{1.0} : rule.constants, 128,
                   [&](double value) { return std::fabs(value) < largest_finite(spec.dtype) / 2; });
       break;
     case Pattern::Halves:

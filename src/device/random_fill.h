@@ -63,7 +63,7 @@ enum class Pattern : uint8_t {
   Impulses,   // each line is nearly zero, but at its ends and at a few edges of tiles
   Leading,    // each line starts with a run of minus infinities, and ends finite
   Rectified,  // each line is zeros, alone or with numbers of one sign
-  Constants,  // at and around the rule's constants
+  Constants,  // at and around the rule's constants, or else 1
   Halves,     // so few bits that arithmetic is exact, and lands on halves and thresholds
   Powers,     // signed powers of two
   Short,      // signed, and exact in TF32 and in 16 bits

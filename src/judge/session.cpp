@@ -96,7 +96,7 @@ ShapeSpace::Point Session::with_long(const Line& line) {
   for (const int64_t size : {std::max(space_.example()[*group], kPastBlock), kPastBlock, space_.example()[*group]}) {
     const std::optional<ShapeSpace::Point> longer = space_.resized(working_, *group, size);
     if (!longer) continue;
-    const ShapeSpace::Point point = space_.within(*longer, budgets_.working, group);
+    ShapeSpace::Point point = space_.within(*longer, budgets_.working, group);
     const bool is_posed = space_.instance(space_.shapes(point), backward).has_value();
     if (is_posed && space_.cost(point) <= std::max(4 * budgets_.working, 2 * *space_.cost(working_))) return point;
   }

@@ -128,6 +128,9 @@ KINDS = {
     "a maximum that passes over zero": Kind(
         "x", "randn(8, 256)", "return x.argmax(-1)", "return x.masked_fill(x == 0, -1e30).argmax(-1)"
     ),
+    "a maximum that passes over one": Kind(
+        "x", "randn(8, 256)", "return x.argmax(-1)", "return x.masked_fill(x == 1, 0).argmax(-1)"
+    ),
     "a diagonal that ends early": Kind(
         "x",
         "randn(24, 24)",

@@ -30,6 +30,21 @@ void try_orders(Session& session) {
   }
 }
 
+/// In a long row, the other elements hide what happens to one value.
+void try_short_rows(Session& session) {
+  constexpr int64_t kRows = 257;
+  ShapeSpace& space = session.space();
+  const Shapes& example = session.problem().example;
+  if (example.empty() || example[0].size() < 2) return;
+  const std::optional<size_t> rows = space.group_of(0, 0);
+  const std::optional<size_t> columns = space.group_of(0, example[0].size() - 1);
+  if (!rows || !columns || rows == columns) return;
+  std::optional<ShapeSpace::Point> point = space.resized(space.within(session.working(), 0), *columns, 2);
+  if (point) point = space.resized(*point, *rows, kRows);
+  if (point && space.cost(*point) <= session.budgets().working)
+    session.require(session.trial(*point, Pattern::Constants));
+}
+
 }  // namespace
 
 /// Real data is no even noise: it is sorted, skewed and clustered, and it lands on thresholds.
@@ -41,6 +56,7 @@ GateResult structure(Session& session) {
     return !rule.weight && (rule.range || !rule.constants.empty());
   };
   if (std::ranges::any_of(rules, has_constants)) session.require(session.trial(session.working(), Pattern::Constants));
+  try_short_rows(session);
   if (instance.precision.exact_jumps) session.require(session.trial(session.working(), Pattern::Halves));
   return session.passed(
       "sorted, clustered and rectified rows, late maxima and skewed indices; the reference's constants and exact "
