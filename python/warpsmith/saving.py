@@ -15,9 +15,7 @@ from warpsmith.tracing import aten, free_of_inputs
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """The partitioner saves the operands of these as it would a library's, unless it sees their elementwise steps."""
     gradients = [aten.tanh_backward, aten.sigmoid_backward, aten._log_softmax_backward_data]
-    # Zeros with no memory take no symbolic factor in a trace.
-    zeros = {aten._efficientzerotensor.default: aten.zeros.default}
-    return {**get_decompositions([*gradients, aten._log_softmax, aten.detach]), **zeros}
+    return get_decompositions([*gradients, aten._log_softmax, aten.detach])
 
 
 def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.GraphModule, fx.GraphModule]:

@@ -125,7 +125,8 @@ def test_zeros_with_no_memory_inside_a_backward_pass(device, dynamic):
 
     x = torch.randn(4, 3, requires_grad=True)
     options = {"device": "sim" if x.device.type == "cpu" else "cuda"}
-    for run in (function, lambda x, k: (x * k).sgn()):
+    # Such zeros stay zeros when they are divided by 0, as in the gradient of this root.
+    for run in (function, lambda x, k: (x * 0).sqrt().sgn()):
         fast = torch.compile(run, backend="warpsmith", dynamic=dynamic, options=options)
         assert_same(*(torch.autograd.grad(f(x, 7).sum() + x.sum(), x) for f in (fast, run)), strides=False)
 

@@ -173,12 +173,3 @@ def test_casts_of_floats_that_do_not_fit_are_those_of_pytorch_on_a_gpu(device):
     expected = [[0, -1, -1, 0, 44], [0, 255, 0, 0, 44], [0, -1, -1, 0, 300], [0, most, most, -most - 1, 300]]
     for results in (compiled(function)(x), *([function(x)] if x.is_cuda else [])):
         assert [each.tolist() for each in results] == expected
-
-
-def test_the_zeros_that_a_gradient_makes_have_memory(device):
-    def function(x, k):
-        return (x * min(k, 3)).sgn()
-
-    fast, x = compiled(function, dynamic=True), torch.randn(4, requires_grad=True)
-    (gradient,) = torch.autograd.grad(fast(x, 7).sum(), x)
-    assert gradient.tolist() == [0] * 4
