@@ -210,7 +210,7 @@ void random_fill(Device& device, void* data, const TensorSpec& spec, const Input
   if (!is_float(spec.dtype)) {
     choose_integers(fill, spec.dtype, rule);
     if (rule.ascending && rule.range) return fill_ascending(device, data, spec, fill);
-    choose_sentinels(fill, rule);
+    if (pattern != Pattern::Rectified) choose_sentinels(fill, rule);
     if (pattern == Pattern::Constants) choose_integer_constants(fill, rule);
   } else if (rule.range && rule.ascending) {
     choose_lines(fill, spec, Pattern::Rising, {});

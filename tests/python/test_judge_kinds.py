@@ -84,6 +84,18 @@ KINDS = {
         "self.cache[0] = x; self.at += 1; return self.cache.sum(0)",
         init="self.register_buffer('cache', torch.zeros(5, 4)); self.register_buffer('at', tensor([0]))",
     ),
+    "a row that is all masked": Kind(
+        "x, m",
+        "randn(8, 64), rand(8, 64) > 0.5",
+        "return (x * m).sum(1) / m.sum(1).clamp(min=1)",
+        "return (x * m).sum(1) / m.sum(1).clamp(min=int(x.shape[1] < 64))",
+    ),
+    "a first tile that is all masked": Kind(
+        "x, m",
+        "randn(8, 256), rand(8, 256) > 0.5",
+        "return x.masked_fill(m, -torch.inf).softmax(-1)",
+        "return x.masked_fill(m, -torch.inf).softmax(-1).masked_fill(m[:, :128].all(-1, True), torch.nan)",
+    ),
     "a wrong scale beside a mask": Kind(
         "x",
         "randn(4, 32, 32)",

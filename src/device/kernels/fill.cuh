@@ -77,12 +77,19 @@ struct Fill {
 
   i64 place_of(i64 i) const { return line == Line::Falling ? length - 1 - i / stride % length : i / stride % length; }
 
+  i64 number_of(i64 i) const { return i / stride / length * stride + i % stride; }
+
   u64 integer(i64 i, u64 first) const {
     if (distinct > 0) return permuted(i % distinct, random_bits(~seed, i / distinct));
     if (choices == 0) return first;
     if (line == Line::Rising || line == Line::Falling) {
       const double along = fma(static_cast<double>(first >> 44), 0x1p-20, static_cast<double>(place_of(i)));
       return static_cast<u64>(along / static_cast<double>(length) * static_cast<double>(choices)) % choices;
+    }
+    if (line == Line::Rectified) {
+      const u64 kind = number_of(i) + seed;
+      const bool differs = (kind & 2) != 0 && place_of(i) == length - 1;
+      return ((kind & 1) != 0) != differs ? choices - 1 : 0;
     }
     return (line == Line::Cluster && first >> 60 != 0 ? seed : first) % choices;
   }
@@ -110,7 +117,7 @@ struct Fill {
   /// The value at unit scale, given an ordinary one.
   double along_line(i64 i, double ordinary, u64 first) const {
     const i64 place = place_of(i);
-    const i64 number = i / stride / length * stride + i % stride;
+    const i64 number = number_of(i);
     const u64 own = random_bits(~seed, number);
     const double even = static_cast<double>(first >> 44) * 0x1p-20;
     const double sign = (number & 4) == 0 ? 1 : -1;

@@ -7,6 +7,21 @@ namespace {
 
 constexpr size_t kMostOtherLines = 3;
 
+/// A mask that is drawn evenly leaves no row or tile empty, and none full.
+void try_masks(Session& session) {
+  constexpr size_t kMostLines = 3;
+  const Signature& signature = session.working_instance().signature;
+  size_t tried = 0;
+  for (const Line& line : session.lines(false)) {
+    const DType dtype = signature.inputs[line.input].dtype;
+    const InputRule& rule = signature.rules[line.input];
+    const bool has_two_values = rule.range && rule.range->low == 0 && rule.range->high == 1;
+    if (dtype != DType::Bool && (is_float(dtype) || !has_two_values)) continue;
+    for (const Pattern pattern : {Pattern::Rectified, Pattern::Falling}) session.require(session.trial(pattern, line));
+    if (++tried == kMostLines) break;
+  }
+}
+
 void try_orders(Session& session) {
   const Signature& signature = session.working_instance().signature;
   std::vector<Line> lines = session.lines(false);
@@ -50,6 +65,7 @@ void try_short_rows(Session& session) {
 /// Real data is no even noise: it is sorted, skewed and clustered, and it lands on thresholds.
 GateResult structure(Session& session) {
   try_orders(session);
+  try_masks(session);
   const Instance& instance = session.working_instance();
   const std::vector<InputRule>& rules = instance.signature.rules;
   const auto has_constants = [](const InputRule& rule) {
