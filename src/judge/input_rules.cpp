@@ -176,7 +176,13 @@ InputRule InputRules::state_rule(size_t input, bool updated) const {
     const bool flat = std::ranges::count(spec.shape, spec.numel()) > 0 && spec.numel() > 1;
     return flat && !uses_[input].indexes ? InputRule{.weight = true} : kept;
   }
-  if (!is_float(spec.dtype)) return kept;
+  const bool is_mask = spec.name.find("mask") != std::string::npos;
+  if (!is_float(spec.dtype)) {
+    // Zeros hold the place of what a checkpoint brings, such as zero points or packed weights.
+    const Uses& uses = uses_[input];
+    const bool blank = example.low == 0 && example.high == 0 && !updated && !is_mask;
+    return blank && !uses.indexes && !uses.positions ? InputRule{.range = {{0, 15}}, .weight = true} : kept;
+  }
   const auto is_whole = [](double value) { return value == std::floor(value); };
   const bool whole = std::ranges::all_of(example.values, is_whole);
   if (example.low != example.high) {
@@ -186,7 +192,7 @@ InputRule InputRules::state_rule(size_t input, bool updated) const {
   const double value = example.low;
   const bool counter = updated && whole && spec.numel() == 1 && std::isfinite(value);
   const bool extreme = !(std::fabs(value) < largest_finite(spec.dtype) / 4);
-  if (counter || (extreme && !updated) || spec.name.find("mask") != std::string::npos) return kept;
+  if (counter || (extreme && !updated) || is_mask) return kept;
   InputRule drawn{.scale = 0.5, .weight = true};
   if (value != 0 && !extreme) {
     // A number below one may be a probability.

@@ -96,6 +96,13 @@ KINDS = {
         "return x.masked_fill(m, -torch.inf).softmax(-1)",
         "return x.masked_fill(m, -torch.inf).softmax(-1).masked_fill(m[:, :128].all(-1, True), torch.nan)",
     ),
+    "zero points that are ignored": Kind(
+        "x",
+        "randn(8, 16)",
+        "return (x - self.zeros) * 0.1",
+        "return x * 0.1",
+        init="self.register_buffer('zeros', torch.zeros(16, dtype=torch.int32))",
+    ),
     "a wrong scale beside a mask": Kind(
         "x",
         "randn(4, 32, 32)",
