@@ -27,7 +27,13 @@ void bind_verdict(nb::module_& module) {
       .def("to_json", [](const Verdict& verdict) { return to_json_text(verdict); });
   nb::class_<InputRule>(module, "InputRule")
       .def_rw("scale", &InputRule::scale)
-      .def_rw("weight", &InputRule::weight)
+      .def_prop_rw(
+          "weight", [](const InputRule& rule) { return rule.weight; },
+          [](InputRule& rule, bool weight) {
+            rule.weight = weight;
+            // A weight's constants are its own bounds, and a graph's rules hold those of all the code.
+            if (weight) rule.constants.clear();
+          })
       .def_prop_ro("highest",
                    [](const InputRule& rule) { return rule.range ? std::optional(rule.range->high) : std::nullopt; })
       .def_prop_rw(

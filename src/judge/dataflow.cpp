@@ -18,6 +18,10 @@ bool only_copies(const OperatorCall& call) {
 
 bool compares(const OperatorCall& call) { return call.is({"eq", "ne", "lt", "le", "gt", "ge"}); }
 
+bool has_threshold(const OperatorCall& call) {
+  return compares(call) || call.mentions({"clamp", "hardtanh", "threshold", "shrink", "softplus"});
+}
+
 Storages inputs_of(const Trace& trace) {
   Storages storages;
   for (size_t i = 0; i < trace.inputs.size(); ++i) storages.insert(static_cast<int>(i));
@@ -138,13 +142,25 @@ std::vector<Uses> uses_of(const Trace& trace) {
 std::vector<double> constants_of(const Trace& trace) {
   std::set<double> constants;
   for (const OperatorCall& call : trace.calls) {
-    const bool threshold = compares(call) || call.mentions({"clamp", "hardtanh", "threshold", "shrink", "softplus"});
     for (const double number : call.numbers) {
-      if (is_worth_trying(number, threshold)) constants.insert(number);
+      if (is_worth_trying(number, has_threshold(call))) constants.insert(number);
     }
     if (call.mentions({"hardswish", "hardsigmoid"})) constants.insert({-3, 3});
   }
   return {constants.begin(), constants.end()};
+}
+
+std::vector<double> thresholds_of(const Trace& trace, int input) {
+  Storages derived = {input};
+  std::set<double> thresholds;
+  for (const OperatorCall& call : trace.calls) {
+    const bool is_alone = reads_any(call, derived) && floats_are_among(call, derived);
+    for (const double number : call.numbers) {
+      if (is_alone && has_threshold(call) && is_worth_trying(number, true)) thresholds.insert(number);
+    }
+    set_results(derived, call, is_alone);
+  }
+  return {thresholds.begin(), thresholds.end()};
 }
 
 bool has_exact_jumps(const Trace& trace, const std::vector<InputRule>& rules) {

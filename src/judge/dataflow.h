@@ -24,6 +24,9 @@ std::vector<Uses> uses_of(const Trace& trace);
 /// The numbers at which the code's behaviour may change.
 std::vector<double> constants_of(const Trace& trace);
 
+/// The numbers that one input, or what is made of it alone, is compared with or clamped to.
+std::vector<double> thresholds_of(const Trace& trace, int input);
+
 /// Whether the code rounds or compares floats, and only such as are computed without error from `Pattern::Halves`
 /// arguments and `Pattern::Powers` weights.
 bool has_exact_jumps(const Trace& trace, const std::vector<InputRule>& rules);

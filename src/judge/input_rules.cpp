@@ -31,8 +31,12 @@ int64_t row_length(const TensorSpec& spec) { return spec.shape.empty() ? 1 : spe
 
 InputRules::InputRules(std::vector<ExampleInput> examples, const Trace& own)
     : examples_(std::move(examples)), uses_(uses_of(own)), constants_(constants_of(own)) {
-  for (size_t i = 0; i < examples_.size(); ++i)
-    integers_.push_back(is_integer(examples_[i].spec.dtype) ? survey(i) : Integers{});
+  for (size_t i = 0; i < examples_.size(); ++i) {
+    const ExampleInput& example = examples_[i];
+    integers_.push_back(is_integer(example.spec.dtype) ? survey(i) : Integers{});
+    const auto input = static_cast<int>(i);
+    landmarks_.push_back(example.role == Role::Parameter ? thresholds_of(own, input) : std::vector<double>{});
+  }
 }
 
 InputRules::Integers InputRules::survey(size_t input) const {
@@ -228,7 +232,7 @@ std::optional<std::vector<InputRule>> InputRules::at(const Trace& trace) const {
     } else if (needs_probabilities && is_float(example.spec.dtype)) {
       rules[i].range = {example.low, example.high};
     }
-    rules[i].constants = constants_;
+    rules[i].constants = rules[i].weight ? landmarks_[i] : constants_;
   }
   return rules;
 }

@@ -35,6 +35,7 @@ class InputRules {
   std::vector<ExampleInput> examples_;
   std::vector<Uses> uses_;
   std::vector<double> constants_;
+  std::vector<std::vector<double>> landmarks_;  // the constants that each weight meets itself
   std::vector<Integers> integers_;
 };
 

@@ -103,6 +103,13 @@ KINDS = {
         "return x * 0.1",
         init="self.register_buffer('zeros', torch.zeros(16, dtype=torch.int32))",
     ),
+    "a temperature with no bound": Kind(
+        "x",
+        "randn(8, 16)",
+        "return x * self.t.clamp(max=4.6).exp()",
+        "return x * self.t.exp()",
+        init="self.t = nn.Parameter(tensor(0.5))",
+    ),
     "a wrong scale beside a mask": Kind(
         "x",
         "randn(4, 32, 32)",

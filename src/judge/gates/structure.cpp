@@ -22,6 +22,25 @@ void try_masks(Session& session) {
   }
 }
 
+/// A weight keeps its magnitude in other trials, and never reaches a bound such as that of a learned temperature.
+void try_bounded_weights(Session& session) {
+  constexpr size_t kMostWeights = 3;
+  constexpr int64_t kFewestValues = 12;
+  const Signature& signature = session.working_instance().signature;
+  size_t tried = 0;
+  for (size_t i = 0; i < signature.inputs.size() && tried < kMostWeights; ++i) {
+    const InputRule& rule = signature.rules[i];
+    if (!rule.weight || rule.constants.empty() || !takes_patterns(signature, i)) continue;
+    ++tried;
+    const int64_t draws = ceil_div(kFewestValues, std::max<int64_t>(signature.inputs[i].numel(), 1));
+    for (int64_t n = 0; n <= draws; ++n) {
+      Trial trial = session.trial(session.working(), n == 0 ? Pattern::Constants : Pattern::Large);
+      trial.focus = static_cast<int>(i);
+      session.require(trial);
+    }
+  }
+}
+
 void try_orders(Session& session) {
   const Signature& signature = session.working_instance().signature;
   std::vector<Line> lines = session.lines(false);
@@ -66,6 +85,7 @@ void try_short_rows(Session& session) {
 GateResult structure(Session& session) {
   try_orders(session);
   try_masks(session);
+  try_bounded_weights(session);
   const Instance& instance = session.working_instance();
   const std::vector<InputRule>& rules = instance.signature.rules;
   const auto has_constants = [](const InputRule& rule) {
