@@ -163,6 +163,30 @@ std::vector<double> thresholds_of(const Trace& trace, int input) {
   return {thresholds.begin(), thresholds.end()};
 }
 
+std::vector<double> milestones_of(const Trace& trace, int input, double first) {
+  Storages derived = {input};
+  std::set<double> later;
+  int increments = 0;
+  const auto note = [&](double number) {
+    if (first + 2 < number && number < 0x1p23) later.insert(std::floor(number));
+  };
+  for (const OperatorCall& call : trace.calls) {
+    if (call.is_view || !reads_any(call, derived)) continue;
+    if (std::ranges::count(call.writes, input) > 0) {
+      const bool adds_one = call.is({"add"}) && call.reads.size() == 1 && call.numbers == std::vector<double>{1, 1};
+      if (!adds_one) return {};
+      ++increments;
+    }
+    if (std::ranges::any_of(call.outputs, [](const TensorSpec& spec) { return spec.numel() > 1; })) continue;
+    set_results(derived, call, true);
+    // A ramp may be written as a product with the reciprocal of its length.
+    for (const double number : call.numbers) note(0 < number && number < 1 ? std::round(1 / number) : number);
+  }
+  if (increments != 1) return {};
+  later.insert(first);
+  return {later.begin(), later.end()};
+}
+
 bool has_exact_jumps(const Trace& trace, const std::vector<InputRule>& rules) {
   Storages exact = inputs_of(trace);
   bool found = false;

@@ -27,6 +27,10 @@ std::vector<double> constants_of(const Trace& trace);
 /// The numbers that one input, or what is made of it alone, is compared with or clamped to.
 std::vector<double> thresholds_of(const Trace& trace, int input);
 
+/// Of a counter that starts at `first`: that, and then the later counts at which the code's behaviour may change.
+/// Empty unless each call only adds one to it, since no other count is known to be reached.
+std::vector<double> milestones_of(const Trace& trace, int input, double first);
+
 /// Whether the code rounds or compares floats, and only such as are computed without error from `Pattern::Halves`
 /// arguments and `Pattern::Powers` weights.
 bool has_exact_jumps(const Trace& trace, const std::vector<InputRule>& rules);

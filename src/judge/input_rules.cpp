@@ -35,7 +35,10 @@ InputRules::InputRules(std::vector<ExampleInput> examples, const Trace& own)
     const ExampleInput& example = examples_[i];
     integers_.push_back(is_integer(example.spec.dtype) ? survey(i) : Integers{});
     const auto input = static_cast<int>(i);
-    landmarks_.push_back(example.role == Role::Parameter ? thresholds_of(own, input) : std::vector<double>{});
+    std::vector<double>& landmarks = landmarks_.emplace_back();
+    if (example.role == Role::Parameter) landmarks = thresholds_of(own, input);
+    if (example.role >= Role::Buffer && example.spec.numel() == 1 && size_of(example.spec.dtype) >= 4)
+      landmarks = milestones_of(own, input, example.low);
   }
 }
 

@@ -24,6 +24,12 @@ std::string_view name_of(Trial::Layout layout) {
   return kLayoutNames.at(static_cast<size_t>(layout));
 }
 
+bool is_counter(const Signature& signature, size_t input) {
+  const InputRule& rule = signature.rules[input];
+  return rule.data != nullptr && !rule.constants.empty() && signature.inputs[input].numel() == 1 &&
+         std::ranges::count(signature.updated, static_cast<int>(input)) > 0;
+}
+
 void fill_inputs(const Arena& arena, const Trial& trial) {
   const Signature& signature = arena.signature();
   for (size_t i = 0; i < signature.inputs.size(); ++i) {
@@ -33,6 +39,9 @@ void fill_inputs(const Arena& arena, const Trial& trial) {
     const uint64_t seed = derive_seed(rule.weight ? trial.weight_seed : trial.seed, i);
     if (rule.data == nullptr) {
       random_fill(arena.device(), data, spec, rule, pattern_of(trial, i, rule), seed, trial.axes);
+    } else if (trial.earlier_calls > 0 && is_counter(signature, i)) {
+      const double count = rule.constants.front() + static_cast<double>(trial.earlier_calls);
+      random_fill(arena.device(), data, spec, {.range = {{count, count}}}, Pattern::Signed, seed);
     } else if (rule.rescaled) {
       const sweeps::Nudge scaling = {.from = array_of(rule.data, spec.dtype),
                                      .to = array_of(data, spec.dtype),
@@ -73,6 +82,7 @@ std::string describe(const Trial& trial, const Signature& signature) {
   if (trial.layout != Trial::Layout::Contiguous) text = fmt::format("{} {}", name_of(trial.layout), text);
   if (!trial.whole.empty()) text += fmt::format(" whose rows repeat every {}", signature.outputs[0].shape[0]);
   if (trial.calls > 1) text += fmt::format(", in {} calls in a row", trial.calls);
+  if (trial.earlier_calls > 0) text += fmt::format(", with counters as after {} calls", trial.earlier_calls);
   if (trial.backward) text += ", in the backward pass";
   if (trial.gradient_layout != Trial::Layout::Contiguous)
     text += fmt::format(" of a {} gradient", name_of(trial.gradient_layout));

@@ -23,6 +23,8 @@ struct Trial {
   Layout gradient_layout = Layout::Contiguous;
   /// Each call after the first gets fresh arguments, and the state that the one before left.
   int calls = 1;
+  /// Each counter starts as it would stand after this many calls.
+  int64_t earlier_calls = 0;
   /// Whether each element is held to its own terms, however the others lie.
   bool own_terms = false;
   /// If not empty, a sample of blocks runs at these shapes, on inputs whose rows repeat those of `shapes`.
@@ -33,6 +35,9 @@ struct Trial {
 };
 
 std::string_view name_of(Trial::Layout layout);
+
+/// Whether each call adds one to the input. Its rule's constants are then its first value and its milestones.
+bool is_counter(const Signature& signature, size_t input);
 
 void fill_inputs(const Arena& arena, const Trial& trial);
 void restride(TensorSpec& spec, Trial::Layout layout);

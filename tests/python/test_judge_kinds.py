@@ -110,6 +110,20 @@ KINDS = {
         "return x * self.t.exp()",
         init="self.t = nn.Parameter(tensor(0.5))",
     ),
+    "a warm-up that never ends": Kind(
+        "x",
+        "randn(16)",
+        "self.step += 1; return x * (self.step / 1000).clamp(max=1)",
+        "self.step += 1; return x * (self.step / 1000)",
+        init="self.register_buffer('step', tensor(0.0))",
+    ),
+    "a sum that is never reset": Kind(
+        "x",
+        "randn(4)",
+        "self.step += 1; self.total *= self.step % 10 != 0; self.total += x; return x * 2",
+        "self.step += 1; self.total += x; return x * 2",
+        init="self.register_buffer('step', tensor(0)); self.register_buffer('total', torch.zeros(4))",
+    ),
     "a wrong scale beside a mask": Kind(
         "x",
         "randn(4, 32, 32)",

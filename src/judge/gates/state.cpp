@@ -1,3 +1,5 @@
+#include <set>
+
 #include "judge/gates.h"
 #include "support/text.h"
 
@@ -17,6 +19,34 @@ int calls_in_a_row(const Instance& instance) {
   return static_cast<int>(calls);
 }
 
+/// The end of a warm-up or of a period may be thousands of calls away, so the counters start just short of each.
+void try_milestones(Session& session) {
+  constexpr size_t kMostMilestones = 4;
+  const Instance& instance = session.working_instance();
+  const Signature& signature = instance.signature;
+  std::set<int64_t> starts;
+  int64_t longest = 0;
+  for (const TensorSpec& spec : signature.inputs) {
+    for (const int64_t size : spec.shape) longest = std::max(longest, size);
+  }
+  for (const int input : signature.updated) {
+    if (!is_counter(signature, input)) continue;
+    const std::vector<double>& counts = signature.rules[input].constants;
+    for (const double count : counts) {
+      const int64_t start = static_cast<int64_t>(count - counts.front()) - 2;
+      // A counter that indexes must not start far outside what it indexes.
+      if (start > 0 && (instance.repeatable || start < longest)) starts.insert(start);
+    }
+  }
+  while (starts.size() > kMostMilestones) starts.erase(starts.begin());
+  for (const int64_t start : starts) {
+    Trial trial = session.trial(session.working());
+    trial.earlier_calls = start;
+    trial.calls = 5;
+    session.require(trial);
+  }
+}
+
 }  // namespace
 
 /// Every trial of every gate compares the new state. What is left is state that moves on from call to call, and an
@@ -30,6 +60,7 @@ GateResult state(Session& session) {
   Trial in_a_row = session.trial(session.working(), session.problem().example_pattern);
   in_a_row.calls = calls_in_a_row(instance);
   const int calls = session.require(in_a_row).calls;
+  try_milestones(session);
   std::vector<std::string> names;
   for (const int input : signature.updated) {
     names.push_back(signature.inputs[input].name);
