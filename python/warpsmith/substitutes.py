@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import fx
+from torch._guards import active_fake_mode
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
@@ -59,14 +60,14 @@ def _first_lookup(x: torch.Tensor, index: Any) -> tuple[tuple[Any, ...], tuple[A
 
 
 def get_item(x: torch.Tensor, index: Any) -> torch.Tensor:
-    """It gives a copy where eager mode gives a view."""
-    if (split := _first_lookup(x, index)) is None:
+    """A trace gets a copy where eager mode gives a view. A call that falls back may see the difference."""
+    if active_fake_mode() is None or (split := _first_lookup(x, index)) is None:
         return x[index]
     return get_item(x[split[0]], split[1])
 
 
 def set_item(x: torch.Tensor, index: Any, value: Any) -> None:
-    if (split := _first_lookup(x, index)) is None:
+    if active_fake_mode() is None or (split := _first_lookup(x, index)) is None:
         x[index] = value
         return
     slab = x[split[0]]

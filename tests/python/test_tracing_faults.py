@@ -99,6 +99,18 @@ def test_such_an_index_may_write_an_expanded_tensor(device):
         assert (compiled(function, fallback=True)(torch.ones(3), torch.tensor(0, device="cpu")) == 1.5).all()
 
 
+def test_such_a_view_sees_a_write_to_an_argument_that_overlaps_it_in_a_later_call(device):
+    def function(x, y, t):
+        row = x[t]
+        y.mul_(2)
+        return row + 1
+
+    fast, x, t = compiled(function, fallback=True), torch.ones(3, 2), torch.tensor(1, device="cpu")
+    assert fast(x, x.clone(), t).tolist() == [2, 2]
+    with pytest.warns(FallbackWarning, match="overlaps"):
+        assert fast(x, x[:], t).tolist() == [3, 3]
+
+
 def test_such_a_view_is_copied_if_nothing_else_sees_its_storage(device):
     x = torch.randn(3, 2)
     assert_same(compiled(lambda x, t: (x * 2)[t])(x, torch.tensor(1, device="cpu")), x[1] * 2)
