@@ -100,6 +100,9 @@ class Dynamic(Generic[Compiled]):
             traced = self._trace(arguments, kinds, numbers)
         except Error:
             raise
+        except (IndexError, ZeroDivisionError):
+            # The fault of this call's values, which says nothing about the next call's.
+            return None
         except Exception as error:
             _log.info("each shape is compiled by itself: it can't be traced with symbols: %s", first_line(error))
             self._failed = True

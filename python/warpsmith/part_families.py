@@ -3,14 +3,15 @@
 import functools
 import logging
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
 from warpsmith._engine import Family, InputError, Tuned, TuneOptions, Undecided
-from warpsmith.families import Examples, Source, has_rows_of
+from warpsmith.families import Examples, Source, Values, has_rows_of
 from warpsmith.lowering import Tf32
 from warpsmith.partition import Part
+from warpsmith.reference import Function
 from warpsmith.running import engine_device, prepare_gpu
 from warpsmith.symbols import Sizes, symbols_in
 from warpsmith.tensors import fits, spec_of
@@ -40,7 +41,7 @@ class PartFamilies:
             self._sizes,
             {self._sizes.name_of(symbol): symbol for symbol in self._symbols},
             functools.partial(self._part.sized_graph, inputs, values, self._tf32),
-            lambda at: self._part.at([at[symbol] for symbol in self._symbols]).module,
+            self._function_at,
             Examples(inputs, values, self._kept, [False] * len(inputs), self._device, lend=True),
         )
         try:
@@ -51,6 +52,18 @@ class PartFamilies:
             return None
         _log.info("one schedule serves %s", tuned.verdict.domain)
         return tuned
+
+    def _function_at(self, values: Values) -> Function:
+        try:
+            return self._part.at([values[symbol] for symbol in self._symbols]).module
+        except (ArithmeticError, ValueError) as error:
+            failure = error
+
+        def failing(*_: Any) -> NoReturn:
+            # A reference that fails ends the family, and not the call.
+            raise failure
+
+        return failing
 
     @functools.cached_property
     def _roles(self) -> list[tuple[str, bool, bool]]:

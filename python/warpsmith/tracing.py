@@ -14,7 +14,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree as pytree
 
-from warpsmith import symbols
+from warpsmith import guards, symbols
 from warpsmith.symbols import Sizes, is_symbolic
 from warpsmith.tensors import hint, obstacle, same_strides
 
@@ -115,6 +115,9 @@ def trace(
         return leaves
 
     module = _record(flat_function, arguments, mode, decompositions)
+    guards.guard_positions(module.graph)
+    if sizes:
+        guards.guard_arithmetic(module.graph, sizes)
     mutated, eager_results = [], None
     if any(isinstance(node.target, OpOverload) and node.target._schema.is_mutable for node in module.graph.nodes):
         eager_results = [node.meta["val"] if isinstance(node, fx.Node) else node for node in results(module)]

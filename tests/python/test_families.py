@@ -11,6 +11,7 @@ from torch.export import Dim
 
 import warpsmith
 from support import assert_same
+from warpsmith.backend import FallbackWarning
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -124,6 +125,41 @@ def test_integer_arguments_are_symbols(dynamic):
 
     calls = [(torch.randn(9, 9), step) for step in (3, 4, 5, 6, 17, 4000)]
     assert_settles(dynamic, function, calls, settled_after=2)
+
+
+def test_an_integer_that_python_divides_by(dynamic):
+    def function(x, step):
+        return x * (1 / (1 - 0.9**step)) + 7 // step
+
+    assert_settles(dynamic, function, [(torch.randn(5), step) for step in (3, 4, 1, 90)], settled_after=2)
+
+
+def test_a_number_that_overflows_at_the_end_of_a_range(dynamic):
+    x = torch.randn(3)
+    assert_same(dynamic(lambda x, step: x * 0.5**step)(x, -3), x * 8)
+
+
+def test_an_integer_position_is_kept_in_range(dynamic):
+    def function(x, position):
+        x[position] = 1
+        return x[position - 1] * 2
+
+    fast = dynamic(function, fallback=True)
+    for position in (2, 3, 5, 1):
+        ours, theirs = (torch.arange(6.0) for _ in range(2))
+        assert_same((fast(ours, position), ours), (function(theirs, position), theirs))
+    assert len(dynamic.log) == 2
+    with pytest.warns(FallbackWarning, match="out of range"), pytest.raises(IndexError):
+        fast(ours, 6)
+
+
+def test_the_gradient_of_a_reflection_is_not_judged_under_its_padding(dynamic):
+    def function(x):
+        return F.pad(x, (3, 2), "reflect")
+
+    x = torch.randn(1, 5, requires_grad=True)
+    assert_same(*(torch.autograd.grad(run(x), x, torch.arange(10.0)[None]) for run in (dynamic(function), function)))
+    assert [" from 4 to " in line for line in dynamic.log] == [True, True], dynamic.log
 
 
 def test_a_tiny_program_has_one_member_for_all_row_lengths(dynamic):
