@@ -2,12 +2,13 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import sympy
 import torch
+from torch import fx
 
 from warpsmith import _engine
 from warpsmith._engine import Graph, Index, InputError, InputRule, Unsupported
@@ -15,9 +16,16 @@ from warpsmith.formulas import Formulas
 from warpsmith.reference import Function, Reference
 from warpsmith.running import rules_from
 from warpsmith.symbols import Sizes, value_at
-from warpsmith.tensors import hint, same_strides
+from warpsmith.tensors import empty, hint, same_strides
+from warpsmith.tracing import aten, placeholders
 
 Values = dict[sympy.Symbol, int]
+
+_POOL_OF_GRADIENT = {
+    getattr(aten, f"{name}_backward").default: (getattr(aten, name), axes)
+    for axes in (2, 3)
+    for name in (f"max_pool{axes}d_with_indices", f"adaptive_max_pool{axes}d")
+}
 
 
 @dataclass(frozen=True)
@@ -66,19 +74,21 @@ class Source:
         given, named = self._examples, self._by_symbol(values)
         if not all(value_at(guard, named) for guard in self.other_guards):
             return None
-        tensors = list(given.tensors)
+        tensors, function = list(given.tensors), self._function_at(named)
         if values != list(given.values):
             faults = _engine.inputs_that_can_fault(graph)
             tensors = [_stand_in(*each) for each in zip(tensors, graph.inputs, faults, given.kept, strict=True)]
             # The example's indices may be out of range here, so the judge draws others.
             for n, rule in enumerate(_engine.rules_of(graph) if any(faults) else ()):
                 tensors[n] = tensors[n] if rule.highest == self._example_rules[n].highest else None
+            for n, places in _pooled_places(function, given.device):
+                tensors[n] = empty(graph.inputs[n], given.device).copy_(places)
         rules = rules_from(graph, tensors, given.kept, lend=given.lend and values == list(given.values))
         for rule, is_weight in zip(rules, given.weights, strict=True):
             rule.weight |= is_weight
         if given.device.type == "cuda":
             torch.cuda.synchronize(given.device)
-        return Reference.of(self._function_at(named), graph, given.device), rules, tensors
+        return Reference.of(function, graph, given.device), rules, tensors
 
     @functools.cached_property
     def _example_rules(self) -> list[InputRule]:
@@ -100,6 +110,20 @@ def _stand_in(example: torch.Tensor | None, spec: _engine.TensorSpec, faults: bo
         return example
     count = spec.span if faults or kept else min(spec.span, 4096)
     return example.detach().flatten()[:count].repeat(math.ceil(count / example.numel()))
+
+
+def _pooled_places(function: Function, device: torch.device) -> Iterator[tuple[int, torch.Tensor]]:
+    """Stand-ins for the inputs that hold max pooling's indices. Its gradient needs each to lie in its own window."""
+    if not isinstance(function, fx.GraphModule):
+        return
+    inputs = placeholders(function)
+    for node in function.graph.nodes:
+        if (pool := _POOL_OF_GRADIENT.get(node.target)) and node.args[-1] in inputs:
+            _, operand, *window, places = node.args
+            shape = operand.meta["val"].shape
+            forward, axes = pool
+            values = torch.arange(math.prod(shape), dtype=torch.float32, device=device).sin_().view(shape)
+            yield inputs.index(places), forward(values, *(window or [places.meta["val"].shape[-axes:]]))[1]
 
 
 def has_rows_of(axis: int, tensor: torch.Tensor) -> bool:

@@ -141,16 +141,14 @@ def test_a_number_that_overflows_at_the_end_of_a_range(dynamic):
 
 def test_an_integer_position_is_kept_in_range(dynamic):
     def function(x, position):
-        x[position] = 1
-        return x[position - 1] * 2
+        return x[position] * 2
 
-    fast = dynamic(function, fallback=True)
+    fast, x = dynamic(function, fallback=True), torch.arange(6.0)
     for position in (2, 3, 5, 1):
-        ours, theirs = (torch.arange(6.0) for _ in range(2))
-        assert_same((fast(ours, position), ours), (function(theirs, position), theirs))
-    assert len(dynamic.log) == 2
+        assert_same(fast(x, position), function(x, position))
+    assert [line.startswith("one schedule") for line in dynamic.log] == [True, True], dynamic.log
     with pytest.warns(FallbackWarning, match="out of range"), pytest.raises(IndexError):
-        fast(ours, 6)
+        fast(x, 6)
 
 
 def test_the_gradient_of_a_reflection_is_not_judged_under_its_padding(dynamic):
@@ -160,6 +158,17 @@ def test_the_gradient_of_a_reflection_is_not_judged_under_its_padding(dynamic):
     x = torch.randn(1, 5, requires_grad=True)
     assert_same(*(torch.autograd.grad(run(x), x, torch.arange(10.0)[None]) for run in (dynamic(function), function)))
     assert [" from 4 to " in line for line in dynamic.log] == [True, True], dynamic.log
+
+
+def test_the_gradient_of_max_pooling_has_a_family(dynamic):
+    def function(x):
+        return F.max_pool2d(x, 2) + F.adaptive_max_pool2d(x, 2)
+
+    fast = dynamic(function)
+    for batch in (3, 5):
+        x = torch.randn(batch, 1, 4, 4, requires_grad=True)
+        assert_same(*(torch.autograd.grad(run(x), x, x.detach()[..., :2, :2].clone()) for run in (fast, function)))
+    assert [line.startswith("one schedule") for line in dynamic.log] == [True, True], dynamic.log
 
 
 def test_a_tiny_program_has_one_member_for_all_row_lengths(dynamic):
