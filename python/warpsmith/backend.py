@@ -99,7 +99,9 @@ def compile_graph(
     if substituted.writes_unseen or _needs_aot_autograd(module, example_inputs):
         try:
             run, checks = _through_aot_autograd(module, example_inputs, parsed)
-        except AssertionError as error:
+        except (Error, torch._dynamo.exc.TorchDynamoException):
+            raise
+        except (AssertionError, RuntimeError) as error:
             untraceable = f"AOTAutograd fails on it with {first_line(error)}"
             return lambda *arguments: in_pytorch(untraceable, arguments)
     else:

@@ -29,6 +29,9 @@ def interpolate(
         scales = list(scale_factor) if isinstance(scale_factor, list | tuple) else [scale_factor] * (input.ndim - 2)
         for length, scale in zip(input.shape[2:], scales, strict=False):
             if may_ignore_scale(scale, length, torch.sym_int(length * scale), mode.startswith("nearest")):
+                if torch.is_autocast_enabled(input.device.type):
+                    # Whether autocast widens the operand depends on the device.
+                    input = input.to(F.interpolate(input, None, scale_factor, mode, align_corners).dtype)
                 return _in_eager(input, [float(each) for each in scales], mode, align_corners)
     return F.interpolate(input, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
 

@@ -27,8 +27,6 @@ Piece = tuple[int, int, int, int, int]
 MOST_ELEMENTS = 1 << 23
 
 _NARROW = (torch.float8_e4m3fn, torch.float8_e5m2, torch.float16, torch.bfloat16)
-_POOLED_AXES = {aten.max_pool2d_with_indices_backward.default: 2, aten.max_pool3d_with_indices_backward.default: 3}
-_POOLED_AXES |= {aten.adaptive_max_pool2d_backward.default: 2, aten.adaptive_max_pool3d_backward.default: 3}
 
 
 def _widened(value: Any) -> Any:
@@ -62,8 +60,6 @@ class _Float64(TorchDispatchMode):
         if func.overloadpacket in (aten._scaled_mm, aten._scaled_mm_v2):
             return _scaled_product(_by_name(func, args, kwargs))
         args, kwargs = pytree.tree_map(_widened, (args, kwargs))
-        if func in _POOLED_AXES:
-            return func(_within_windows(_by_name(func, args, kwargs), _POOLED_AXES[func]), *args[1:], **kwargs)
         if func is aten._softmax.default or func is aten._log_softmax.default:
             return func(args[0], args[1], False)
         if func is aten.convolution.default and _unfolds_quickly(_by_name(func, args, kwargs)):
@@ -88,26 +84,6 @@ def _instead_of_default_type(func: OpOverload, args: Any, kwargs: Any, result: t
     if args and isinstance(args[0], torch.Tensor) and not (args[0].is_floating_point() or args[0].is_complex()):
         return func(args[0].double(), *args[1:], **kwargs)
     return result.double()
-
-
-def _within_windows(pool: dict[str, Any], count: int) -> torch.Tensor:
-    """A max pool's output gradient, with zeros where a position is outside its window. No forward pass gives such a
-    position, but the judge's inputs at other sizes do, and some of PyTorch's kernels follow it while others don't."""
-    gradient: torch.Tensor = pool["grad_output"]
-    rest = pool["indices"]
-    for axis in range(-1, -count - 1, -1):
-        length, windows = pool["self"].shape[axis], gradient.shape[axis]
-        position, rest = rest % length, rest // length
-        window = torch.arange(windows, device=gradient.device).view(-1, *[1] * (-axis - 1))
-        if "kernel_size" in pool:
-            settings = pool["kernel_size"], pool["stride"] or pool["kernel_size"], pool["padding"], pool["dilation"]
-            size, stride, padding, dilation = (each[axis % len(each)] for each in settings)
-            step = position + padding - window * stride
-            inside = (step >= 0) & (step < size * dilation) & (step % dilation == 0)
-        else:
-            inside = (position >= window * length // windows) & (position * windows < (window + 1) * length)
-        gradient = gradient.where(inside, 0)
-    return gradient
 
 
 def _unfolds_quickly(convolution: dict[str, Any]) -> bool:

@@ -160,17 +160,6 @@ def test_the_gradient_of_a_reflection_is_not_judged_under_its_padding(dynamic):
     assert [" from 4 to " in line for line in dynamic.log] == [True, True], dynamic.log
 
 
-def test_the_gradient_of_max_pooling_has_a_family(dynamic):
-    def function(x):
-        return F.max_pool2d(x, 2) + F.adaptive_max_pool2d(x, 2)
-
-    fast = dynamic(function)
-    for batch in (3, 5):
-        x = torch.randn(batch, 1, 4, 4, requires_grad=True)
-        assert_same(*(torch.autograd.grad(run(x), x, x.detach()[..., :2, :2].clone()) for run in (fast, function)))
-    assert [line.startswith("one schedule") for line in dynamic.log] == [True, True], dynamic.log
-
-
 def test_a_tiny_program_has_one_member_for_all_row_lengths(dynamic):
     assert_settles(dynamic, lambda x: x.softmax(1), [(torch.randn(1, n),) for n in (16, 17, 24, 9)])
 

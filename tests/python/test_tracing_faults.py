@@ -89,6 +89,23 @@ def test_a_view_that_such_an_index_selects_stays_a_view(device):
         assert compiled(function, fallback=True)(x, torch.tensor(1, device="cpu")).tolist() == [3, 3]
 
 
+def test_a_gradient_that_cannot_be_traced_with_symbols_falls_back(device):
+    x = torch.randn(3, 5, requires_grad=True)
+    with pytest.warns(FallbackWarning, match="AOTAutograd"):
+        total = compiled(lambda x: x.trace(), dynamic=True, fallback=True)(x)
+    assert_same(torch.autograd.grad(total, x)[0], torch.eye(3, 5))
+
+
+@pytest.mark.filterwarnings("ignore::warpsmith.backend.FallbackWarning")
+def test_an_interpolation_that_stays_with_pytorch_follows_autocast(device):
+    def function(x):
+        return F.interpolate(x @ x.mT, scale_factor=1.2)
+
+    x = torch.eye(4)[None]
+    with torch.autocast(x.device.type, torch.bfloat16):
+        assert_same(compiled(function, fallback=True)(x), function(x))
+
+
 def test_such_an_index_may_write_an_expanded_tensor(device):
     def function(x, t):
         rows = (x * 2).expand(2, 3)
