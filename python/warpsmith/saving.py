@@ -8,7 +8,7 @@ from torch._decomp import get_decompositions
 from torch.utils.checkpoint import CheckpointPolicy
 
 from warpsmith import draws
-from warpsmith.recomputing import agreeing
+from warpsmith.recomputing import agreeing, apart_from_results
 from warpsmith.tracing import aten, free_of_inputs
 
 
@@ -25,4 +25,5 @@ def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.Gr
     unread = [loss.args[1] for loss in losses if loss.args[1].target is aten.sub.Tensor]
     for node in (*free_of_inputs(joint.graph), *unread):
         node.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
-    return agreeing(joint, lambda: draws.partition(joint, inputs, **options))
+    halves = agreeing(joint, lambda: draws.partition(joint, inputs, **options))
+    return apart_from_results(halves, options["num_fwd_outputs"])

@@ -106,6 +106,21 @@ def test_an_interpolation_that_stays_with_pytorch_follows_autocast(device):
         assert_same(compiled(function, fallback=True)(x), function(x))
 
 
+@pytest.mark.parametrize("last_axis", [0, 1])
+def test_a_result_may_be_written_before_the_backward_pass(device, last_axis):
+    def function(w):
+        scores = (w @ w.mT).flatten(0, last_axis)
+        return scores, (scores * 2).sin()
+
+    def gradient(run):
+        scores, waves = run(w)
+        scores[1] = 1.5
+        return torch.autograd.grad(waves.sum(), w)
+
+    w = torch.randn(3, 4, requires_grad=True)
+    torch.testing.assert_close(gradient(compiled(function)), gradient(function), rtol=1e-4, atol=1e-4)
+
+
 def test_such_an_index_may_write_an_expanded_tensor(device):
     def function(x, t):
         rows = (x * 2).expand(2, 3)
