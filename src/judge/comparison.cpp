@@ -242,6 +242,11 @@ class Comparer {
     Precision of_constants = options_.precision;
     of_constants.tf32 = false;
     double granted = options_.own_terms ? relative_tolerance(spec.dtype, of_constants) : job.relative;
+    if (survey.modest > 0 && survey.modest < survey.nonzero) {
+      // The modest elements get no more than they would with no large ones beside them.
+      const double alone = job.relative * survey.modest_magnitude + scale * kMeanErrorGain * survey.eager_error;
+      granted = std::min(granted, alone / static_cast<double>(survey.modest));
+    }
     // Terms that cancel whatever the inputs are show only in eager's errors. TF32's own errors are not of that kind.
     const double eager_gain = options_.own_terms && options_.precision.tf32 ? 2 : kMeanErrorGain;
     const bool cancels = scale * eager_gain * survey.eager_error > job.relative * survey.magnitude;

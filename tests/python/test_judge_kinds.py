@@ -70,6 +70,13 @@ KINDS = {
         "return x * (1 + 1e-5) ** -0.5 * self.norm.weight + self.norm.bias",
         init="self.norm = nn.BatchNorm1d(6).eval()",
     ),
+    "small 16-bit values beside masked ones": Kind(
+        "x",
+        "randn(8, 16).bfloat16()",
+        "return (x.sigmoid() * 0.01).masked_fill(arange(16) > 11, -1e9)",
+        "return (x.sigmoid() * 0.015).masked_fill(arange(16) > 11, -1e9)",
+        "return (0.01 / (1 + (-x.float()).exp())).to(x.dtype).masked_fill(arange(16) > 11, -1e9)",
+    ),
     "a ring that does not wrap": Kind(
         "x",
         "randn(4)",

@@ -11,6 +11,7 @@ namespace warpsmith::sweeps {
 struct Differences {
   static constexpr int kAxes = 4;
   static constexpr i64 kNone = 0x7fffffffffffffffLL;
+  static constexpr double kModest = 16;
 
   // From a survey.
   i64 finite = 0;
@@ -23,6 +24,8 @@ struct Differences {
   double squares = 0;
   double reciprocals = 0;  // the sum of 1 / max(|exact|, 1) over the nonzero
   double eager_squares = 0;
+  i64 modest = 0;  // the nonzero up to kModest, which leaves out a mask's values
+  double modest_magnitude = 0;
 
   // From the other passes.
   i64 doubtful = 0;  // right only by the floor that the elements share
@@ -57,6 +60,8 @@ struct Differences {
     squares += other.squares;
     reciprocals += other.reciprocals;
     eager_squares += other.eager_squares;
+    modest += other.modest;
+    modest_magnitude += other.modest_magnitude;
     doubtful += other.doubtful;
     wrong += other.wrong;
     poisoned += other.poisoned;
@@ -153,6 +158,10 @@ struct Compare {
     if (excess > 0) result.eager_squares += excess * excess;
     if (exact == 0) return;
     ++result.nonzero;
+    if (fabs(exact) <= Differences::kModest) {
+      ++result.modest;
+      result.modest_magnitude += fabs(exact);
+    }
     result.squares += exact * exact;
     result.reciprocals += fabs(exact) > 1 ? 1.0f / static_cast<float>(fabs(exact)) : 1.0f;
   }
