@@ -11,6 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch._prims_common import suggest_memory_format
 
+_HALVES = (torch.float16, torch.bfloat16)
+
 
 def may_ignore_scale(scale: Any, length: Any, new_length: Any, nearest: bool = True) -> bool:
     return any(k < scale < k + 1 and new_length == k * length for k in ((1, 2) if nearest else (1,)))
@@ -25,13 +27,13 @@ def interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Any:
+    # On a GPU, autocast runs every upsampling kernel in float32. A decomposition never reaches them.
+    if input.is_cuda and torch.is_autocast_enabled("cuda") and mode != "area" and input.dtype in _HALVES:
+        input = input.float()
     if size is None and scale_factor is not None and not recompute_scale_factor and mode != "area" and not antialias:
         scales = list(scale_factor) if isinstance(scale_factor, list | tuple) else [scale_factor] * (input.ndim - 2)
         for length, scale in zip(input.shape[2:], scales, strict=False):
             if may_ignore_scale(scale, length, torch.sym_int(length * scale), mode.startswith("nearest")):
-                if torch.is_autocast_enabled(input.device.type):
-                    # Whether autocast widens the operand depends on the device.
-                    input = input.to(F.interpolate(input, None, scale_factor, mode, align_corners).dtype)
                 return _in_eager(input, [float(each) for each in scales], mode, align_corners)
     return F.interpolate(input, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
 

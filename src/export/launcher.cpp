@@ -1,5 +1,4 @@
 #include <map>
-#include <ranges>
 #include <set>
 #include <span>
 
@@ -154,7 +153,8 @@ std::string sized_tensor_comments(const Export& exported) {
   const auto freedom = [](const Export::Member& member) {
     return std::ranges::count_if(member.rules, [](const auto& rule) { return rule.range.low < rule.range.high; });
   };
-  const Export::Member& general = *std::ranges::max_element(exported.members | std::views::reverse, {}, freedom);
+  const Export::Member& general =
+      *std::ranges::max_element(exported.members.rbegin(), exported.members.rend(), {}, freedom);
   const Bindings lengths = in_lengths(general);
   const auto listed = [&](const Shape& shape) {
     return join(shape, ", ", [&](const Index& x) { return x.substitute(lengths).text(); });

@@ -116,7 +116,7 @@ Index common_divisor(const Index& a, const Index& b) {
   if (a.is(0) || b.is(0)) return a + b;
   const Monomial of_a = content_of(monomials_of(a));
   const Monomial of_b = content_of(monomials_of(b));
-  const Index shared = content_of({of_a, of_b}).index();
+  Index shared = content_of({of_a, of_b}).index();
   const Index rest_a = long_division(a, of_a.index()).first;
   const Index rest_b = long_division(b, of_b.index()).first;
   if (exact_quotient(rest_a, rest_b)) return shared * rest_b;

@@ -121,7 +121,7 @@ y = reduce sum wv axes[3]
 }
 
 Tuned covered(Family& family, const Graph& graph, const Extents& example) {
-  const family::Source source = family::source_of(graph);
+  family::Source source = family::source_of(graph);
   return family.cover([&](const Extents&) { return source; }, source.domain.ranges, example);
 }
 

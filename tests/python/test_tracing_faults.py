@@ -97,9 +97,10 @@ def test_a_gradient_that_cannot_be_traced_with_symbols_falls_back(device):
 
 
 @pytest.mark.filterwarnings("ignore::warpsmith.backend.FallbackWarning")
-def test_an_interpolation_that_stays_with_pytorch_follows_autocast(device):
+def test_interpolation_follows_autocast(device):
     def function(x):
-        return F.interpolate(x @ x.mT, scale_factor=1.2)
+        ways = [(1.2, "nearest"), (2.0, "nearest"), (2.0, "linear"), (2.0, "area")]
+        return [F.interpolate(x @ x.mT, scale_factor=scale, mode=mode) for scale, mode in ways]
 
     x = torch.eye(4)[None]
     with torch.autocast(x.device.type, torch.bfloat16):
