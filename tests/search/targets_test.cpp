@@ -13,7 +13,7 @@ namespace {
 
 Graph sample_of(const std::string& type) {
   return parse_graph("warpsmith graph 1\n" + linear_text(type, 80, 72, 64) +
-                     softmax_text("80, 72", "i0", 1, "y", "weights") + kOutputY + "output \"weights\" weights\n");
+                     softmax_text("80, 64", "i0", 1, "x", "weights") + kOutputY + "output \"weights\" weights\n");
 }
 
 TEST(Targets, EachArchitectureRunsAGemmAndASoftmax) {

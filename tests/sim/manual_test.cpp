@@ -234,6 +234,16 @@ TEST(Manual, AUniformLoadIsOfReadOnlyData) {
   expect_contrasts({}, {{kWrite + "bar.sync 0; ?.global.u32 %r2, [%rd15+512];", {"ld"}, {"ldu"}, "read-only cache"}});
 }
 
+TEST(Manual, ARegisterHoldsNothingFromAnEarlierBlock) {
+  const Module module = ptx_kernel(
+      "mov.u32 %r1, %ctaid.x; setp.eq.u32 %p1, %r1, 0; @%p1 mov.u32 %r2, 7;"
+      "mad.wide.u32 %rd1, %r1, 4, %rd15; st.global.u32 [%rd1], %r2;");
+  Call call(module, "k", 64, 1);
+  const uint32_t* stored = call.output<uint32_t>(64);
+  call.run_clean();
+  for (int block = 0; block < 64; ++block) EXPECT_EQ(stored[block], block == 0 ? 7 : ~0u) << block;
+}
+
 TEST(Manual, DiscardIsAWrite) {
   expect_contrasts(
       {},

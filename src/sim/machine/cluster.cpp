@@ -24,6 +24,11 @@ void start_warp(Warp& warp, uint64_t block_threads) {
     groups->open = 1;
     groups->committed.clear();
   }
+  if (warp.cluster->detector) {
+    // What the last block left in a register may be just the value that this one forgot to load.
+    for (Reg row = kFirstFreeRow; row < program.rows; ++row) warp.rows[row].fill(~0u);
+    for (auto [row, value] : program.constants) warp.rows[row].fill(value);
+  }
   for (const Program::Special& special : program.specials) {
     for (int lane = 0; lane < kLanes; ++lane) warp.write64(special.row, lane, special.value(warp, lane, special.axis));
   }
