@@ -56,9 +56,9 @@ def graphs_in(module: fx.GraphModule) -> Iterator[fx.GraphModule]:
     return (each for each in module.modules() if isinstance(each, fx.GraphModule))
 
 
-def storage_of(node: Any) -> int | None:
-    """Equal for the nodes of Dynamo's graph whose values are views of one tensor."""
-    fake = node.meta.get("example_value") if isinstance(node, fx.Node) else None
+def storage_of(node: Any, key: str = "example_value") -> int | None:
+    """Equal for the nodes whose values are views of one tensor. Dynamo keeps values under this `key`, a trace "val"."""
+    fake = node.meta.get(key) if isinstance(node, fx.Node) else None
     return fake.untyped_storage()._cdata if isinstance(fake, torch.Tensor) and torch._C._has_storage(fake) else None
 
 
@@ -94,11 +94,7 @@ def reads_offsets(module: fx.GraphModule) -> bool:
 
 def read_as_storage(module: fx.GraphModule) -> list[int]:
     """The places of a trace's arguments whose storage it addresses, whatever their own strides and offsets."""
-
-    def storage(node: fx.Node) -> int | None:
-        fake: Any = node.meta.get("val")
-        return fake.untyped_storage()._cdata if _is_strided(fake) else None
-
+    storage = functools.partial(storage_of, key="val")
     addressed = {storage(node.args[0]) for node in module.graph.nodes if name_of(node).startswith("as_strided")}
     return [place for place, node in enumerate(placeholders(module)) if storage(node) in addressed - {None}]
 

@@ -17,6 +17,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils import _pytree as pytree
 from torch.utils.checkpoint import CheckpointPolicy
 
+from warpsmith.assumptions import storage_of
 from warpsmith.tracing import PIN, add_call, aten, is_attention, named_arguments, placeholders, results
 
 Halves = tuple[fx.GraphModule, fx.GraphModule]
@@ -63,15 +64,15 @@ def apart_from_results(halves: Halves, result_count: int) -> Halves:
     """The caller may write a result in place before the backward pass, so what is saved of its memory is a copy. A
     result that eager mode saves too needs none: autograd notices that write, and raises."""
     forward, backward = halves
-    outputs = results(forward)
-    returned = set(map(_storage, outputs[:result_count])) - {None, *map(_storage, placeholders(forward))}
+    outputs, storage = results(forward), functools.partial(storage_of, key="val")
+    returned = set(map(storage, outputs[:result_count])) - {None, *map(storage, placeholders(forward))}
     recomputed, given = set(_recomputed(forward, backward)), {node.name: node for node in placeholders(backward)}
 
     def is_recomputed_from(node: fx.Node) -> bool:
         return any(is_recomputed_from(user) if _is_alias(user) else user in recomputed for user in node.users)
 
     for place, node in enumerate(outputs[result_count:], result_count):
-        if _storage(node) in returned and (node not in outputs[:result_count] or is_recomputed_from(given[node.name])):
+        if storage(node) in returned and (node not in outputs[:result_count] or is_recomputed_from(given[node.name])):
             with forward.graph.inserting_before(forward.graph.output_node()):
                 outputs[place] = copy = forward.graph.create_node(
                     "call_function", aten.clone.default, (node,), name=f"{node.name}_copy_to_save"
@@ -82,11 +83,6 @@ def apart_from_results(halves: Halves, result_count: int) -> Halves:
     for module in halves:
         module.recompile()
     return halves
-
-
-def _storage(node: Any) -> int | None:
-    value = node.meta.get("val") if isinstance(node, fx.Node) else None
-    return value.untyped_storage()._cdata if isinstance(value, torch.Tensor) and torch._C._has_storage(value) else None
 
 
 def _viewed(node: fx.Node) -> fx.Node:
