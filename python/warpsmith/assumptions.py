@@ -17,7 +17,7 @@ Arguments = tuple[Any, ...]
 # Gives the reason why a call can't run the kernels.
 Check = Callable[[Arguments], str | None]
 
-_MOST_SOLVER_STEPS = 100_000
+_MOST_SOLVER_STEPS: Any = 100_000  # Some releases of NumPy annotate this limit as only -1 or 0.
 
 
 def not_plain(value: Any) -> str | None:
