@@ -16,11 +16,12 @@ demo: engine ## Optimize an example, and export it to build/demo
 
 test: lint test-engine test-sanitized test-python ## Run all linters and tests
 
-lint: build ## Run clang-format, ruff, mypy and clang-tidy
+lint: build ## Run clang-format, ruff, mypy, the check of layers and clang-tidy
 	@echo clang-format && clang-format --dry-run --Werror $(CXX_FILES)
 	ruff check --quiet
 	ruff format --check --quiet
 	mypy
+	tools/layers
 	tools/tidy build $(JOBS)
 
 format: setup ## Format all source

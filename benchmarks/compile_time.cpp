@@ -4,9 +4,9 @@
 
 #include <chrono>
 
-#include "codegen/generate.h"
-#include "device/compile.h"
-#include "search/pipeline.h"
+#include "compiler/codegen/generate.h"
+#include "compiler/pipeline.h"
+#include "runtime/device/compile.h"
 
 namespace warpsmith {
 namespace {

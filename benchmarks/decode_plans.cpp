@@ -4,9 +4,10 @@
 
 #include <set>
 
-#include "decode/cross_check.h"
-#include "decode/llama.h"
-#include "megakernel/plans.h"
+#include "apps/generate/cross_check.h"
+#include "apps/generate/llama.h"
+#include "compiler/megakernel/plans.h"
+#include "verify/devices/open.h"
 
 namespace {
 

@@ -17,8 +17,8 @@ from warpsmith import Error, _engine
 from warpsmith.devices import open_device
 from warpsmith.judging.runner import ModelRunner
 from warpsmith.judging.subject import load_subject
-from warpsmith.loading import load_source
-from warpsmith.running import torch_device
+from warpsmith.problems.loading import load_source
+from warpsmith.tuning.running import torch_device
 
 _SIZE = re.compile(r"(?<![\w.])\d+(?![\w.])")
 _FLOPS_PER_ELEMENT = 256

@@ -1,4 +1,4 @@
-// Counts the mutants of tests/check/kernels that the simulator catches, and those that compute-sanitizer does.
+// Counts the mutants of tests/verify/check/kernels that the simulator catches, and those that compute-sanitizer does.
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
@@ -8,11 +8,12 @@
 #include <mutex>
 #include <set>
 
-#include "check/mutants.h"
-#include "device/device.h"
-#include "support/error.h"
-#include "support/parallel.h"
-#include "support/text.h"
+#include "ir/support/error.h"
+#include "ir/support/parallel.h"
+#include "ir/support/text.h"
+#include "runtime/device/device.h"
+#include "verify/check/mutants.h"
+#include "verify/devices/open.h"
 
 namespace warpsmith {
 namespace {

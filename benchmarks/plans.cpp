@@ -6,14 +6,15 @@
 #include <fstream>
 #include <sstream>
 
-#include "codegen/generate.h"
-#include "device/worker.h"
+#include "compiler/codegen/generate.h"
+#include "compiler/pipeline.h"
+#include "compiler/schedule/text.h"
+#include "compiler/strategy/assemble.h"
 #include "ir/text.h"
-#include "schedule/text.h"
-#include "search/default_reference.h"
-#include "search/pipeline.h"
-#include "search/race.h"
-#include "strategy/assemble.h"
+#include "runtime/device/worker.h"
+#include "tune/default_reference.h"
+#include "tune/race.h"
+#include "verify/devices/open.h"
 
 namespace warpsmith {
 namespace {

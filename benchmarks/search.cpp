@@ -1,7 +1,7 @@
 // Derives the starting skills, and compares the search's policies. Each plan is timed once, on a GPU, into a table.
 // With no GPU the table gets the cost model's estimates, and says so.
 //   benchmark_search measure TABLE SECONDS GRAPH...   adds the regions that the table lacks, for about so long
-//   benchmark_search derive TABLE GRAPH...            prints src/skills/trials.jsonl
+//   benchmark_search derive TABLE GRAPH...            prints src/agents/skills/trials.jsonl
 //   benchmark_search compare TABLE EVALUATIONS GRAPH...
 #include <algorithm>
 #include <chrono>
@@ -9,16 +9,17 @@
 #include <fstream>
 #include <sstream>
 
-#include "codegen/generate.h"
-#include "device/cache.h"
-#include "device/worker.h"
-#include "explore/loop.h"
+#include "agents/explore/loop.h"
+#include "agents/skills/lineage.h"
+#include "compiler/codegen/generate.h"
+#include "compiler/strategy/assemble.h"
+#include "ir/support/error.h"
 #include "ir/text.h"
-#include "profile/tools.h"
-#include "search/race.h"
-#include "skills/lineage.h"
-#include "strategy/assemble.h"
-#include "support/error.h"
+#include "runtime/device/cache.h"
+#include "runtime/device/worker.h"
+#include "tune/race.h"
+#include "verify/devices/open.h"
+#include "verify/profile/tools.h"
 
 namespace warpsmith {
 namespace {

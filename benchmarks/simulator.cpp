@@ -1,5 +1,5 @@
 // The simulator's speed and memory. Run from the repository's root; see docs/simulator.md.
-#include "sim/simulator.h"
+#include "verify/sim/simulator.h"
 
 #include <sys/resource.h>
 
@@ -9,9 +9,9 @@
 #include <fstream>
 #include <sstream>
 
-#include "device/compile.h"
-#include "sim/tensor_map.h"
-#include "support/error.h"
+#include "ir/support/error.h"
+#include "runtime/device/compile.h"
+#include "verify/sim/tensor_map.h"
 
 namespace {
 
@@ -101,7 +101,7 @@ void run_benchmarks() {
     for (auto& tensor : tensors) append_parameter(launch, tensor.data());
     print_row(module, launch);
   }
-  print_row(load_kernels("tests/sim/kernels/hopper.cu"), wgmma_launch());
+  print_row(load_kernels("tests/verify/sim/kernels/hopper.cu"), wgmma_launch());
   rusage usage = {};
   getrusage(RUSAGE_SELF, &usage);
   fmt::print("\nPeak memory: {} MiB, with {} MiB of tensors\n", usage.ru_maxrss >> 10, sizeof tensors >> 20);

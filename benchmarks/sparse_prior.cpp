@@ -1,5 +1,5 @@
-// Fits the sparse prior to the lines of `sparse_operators.py --explore`, prints its weights for src/sparse/prior.cpp,
-// and tests it on each matrix with weights that were fitted to the others.
+// Fits the sparse prior to the lines of `sparse_operators.py --explore`, prints its weights for
+// src/apps/sparse/prior.cpp, and tests it on each matrix with weights that were fitted to the others.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -8,8 +8,8 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "sparse/prior.h"
-#include "support/text.h"
+#include "apps/sparse/prior.h"
+#include "ir/support/text.h"
 
 namespace {
 

@@ -7,9 +7,9 @@
 #include <set>
 #include <sstream>
 
-#include "check/check.h"
-#include "support/error.h"
-#include "support/text.h"
+#include "ir/support/error.h"
+#include "ir/support/text.h"
+#include "verify/check/check.h"
 
 namespace warpsmith {
 namespace {

@@ -2,9 +2,9 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-add_library(warpsmith SHARED ${PROJECT_SOURCE_DIR}/src/api/kernels.cpp)
+add_library(warpsmith SHARED ${PROJECT_SOURCE_DIR}/src/apps/api/kernels.cpp)
 add_library(warpsmith::warpsmith ALIAS warpsmith)
-target_link_libraries(warpsmith PRIVATE optimize)
+target_link_libraries(warpsmith PRIVATE tune)
 target_include_directories(warpsmith PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                             $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(warpsmith PUBLIC cxx_std_20)
@@ -22,9 +22,9 @@ install(FILES ${PROJECT_BINARY_DIR}/warpsmith-config-version.cmake DESTINATION $
 if(WARPSMITH_TESTS)
   add_executable(example_softmax ${PROJECT_SOURCE_DIR}/examples/cpp/softmax.cpp)
   target_link_libraries(example_softmax PRIVATE warpsmith)
-  add_test(NAME installed_package COMMAND ${PROJECT_SOURCE_DIR}/tests/api/installed_package ${PROJECT_BINARY_DIR})
+  add_test(NAME installed_package COMMAND ${PROJECT_SOURCE_DIR}/tests/apps/api/installed_package ${PROJECT_BINARY_DIR})
 
-  add_executable(test_api ${PROJECT_SOURCE_DIR}/tests/api/api_test.cpp)
+  add_executable(test_api ${PROJECT_SOURCE_DIR}/tests/apps/api/api_test.cpp)
   target_link_libraries(test_api PRIVATE warpsmith GTest::gmock GTest::gtest_main)
   add_test(NAME api COMMAND test_api)
 endif()

@@ -8,7 +8,7 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB bindings CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/python/bindings/*.cpp)
 nanobind_add_module(_engine NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE ${bindings})
 warpsmith_unity(_engine ${bindings})
-target_link_libraries(_engine PRIVATE aten check explore optimize decode sparse report reward)
+target_link_libraries(_engine PRIVATE frontend check explore family generate sparse report reward dataset)
 add_dependencies(_engine warpsmith-worker)
 
 if(SKBUILD)

@@ -3,7 +3,7 @@ target_compile_options(sim PRIVATE -O2 -ffp-contract=off -fno-math-errno)
 
 if(WARPSMITH_TESTS)
   add_executable(benchmark_simulator EXCLUDE_FROM_ALL benchmarks/simulator.cpp)
-  target_link_libraries(benchmark_simulator PRIVATE device)
+  target_link_libraries(benchmark_simulator PRIVATE devices)
 endif()
 
 # The parser and the simulator read other people's PTX, so only they and their tests pay for the sanitizers.

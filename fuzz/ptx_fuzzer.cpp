@@ -1,7 +1,7 @@
 // Any text must parse, decode and run, or be refused with an InputError or as Undecided. See docs/simulator.md.
 #include <cstring>
 
-#include "sim/simulator.h"
+#include "verify/sim/simulator.h"
 #include "warpsmith/error.h"
 
 namespace {

@@ -7,13 +7,13 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "codegen/generate.h"
-#include "device/compile.h"
+#include "compiler/codegen/generate.h"
+#include "compiler/pipeline.h"
+#include "compiler/schedule/text.h"
+#include "compiler/strategy/assemble.h"
+#include "ir/support/error.h"
 #include "ir/text.h"
-#include "schedule/text.h"
-#include "search/pipeline.h"
-#include "strategy/assemble.h"
-#include "support/error.h"
+#include "runtime/device/compile.h"
 
 namespace warpsmith {
 namespace {

@@ -20,7 +20,7 @@ from mutating import Mutant, mutants_of
 from warpsmith import _engine
 from warpsmith.devices import open_device
 from warpsmith.judging.subject import load_subject
-from warpsmith.loading import load_problem
+from warpsmith.problems.loading import load_problem
 
 CORPUS = Path(__file__).parents[2] / "tests/corpus"
 DIFFERENT = ("wrong", "faults", "hangs")

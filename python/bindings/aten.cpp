@@ -1,7 +1,7 @@
-#include "aten/domains.h"
-#include "aten/lower.h"
-#include "aten/slicing.h"
 #include "bindings.h"
+#include "frontend/domains.h"
+#include "frontend/lower.h"
+#include "frontend/slicing.h"
 
 namespace warpsmith::python {
 namespace {

@@ -1,4 +1,4 @@
-#include "check/check.h"
+#include "verify/check/check.h"
 
 #include <nanobind/stl/tuple.h>
 

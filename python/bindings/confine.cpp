@@ -1,9 +1,9 @@
 #include "bindings.h"
-#include "confine/process.h"
-#include "confine/view.h"
-#include "device/includes.h"
-#include "judge/isolation.h"
-#include "judge/version.h"
+#include "runtime/confine/process.h"
+#include "runtime/confine/view.h"
+#include "runtime/device/includes.h"
+#include "verify/judge/isolation.h"
+#include "verify/judge/version.h"
 
 namespace warpsmith::python {
 

@@ -3,9 +3,9 @@
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 
-#include "decode/decoder.h"
-#include "megakernel/megakernel.h"
-#include "megakernel/plans.h"
+#include "apps/generate/decoder.h"
+#include "compiler/megakernel/megakernel.h"
+#include "compiler/megakernel/plans.h"
 
 namespace warpsmith::python {
 namespace {

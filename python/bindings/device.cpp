@@ -1,7 +1,8 @@
-#include "device/device.h"
+#include "runtime/device/device.h"
 
 #include "bindings.h"
-#include "device/compile.h"
+#include "runtime/device/compile.h"
+#include "verify/devices/open.h"
 
 namespace warpsmith::python {
 

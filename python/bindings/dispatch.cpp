@@ -6,14 +6,15 @@
 #include <unordered_map>
 
 #include "bindings.h"
-#include "codegen/phases.h"
-#include "device/device.h"
-#include "device/replay.h"
-#include "schedule/overwrites.h"
-#include "schedule/text.h"
-#include "search/tune.h"
-#include "support/error.h"
+#include "compiler/codegen/phases.h"
+#include "compiler/schedule/overwrites.h"
+#include "compiler/schedule/text.h"
+#include "ir/support/error.h"
+#include "runtime/device/device.h"
+#include "runtime/device/replay.h"
 #include "tensor_reader.h"
+#include "tune/tune.h"
+#include "verify/devices/open.h"
 
 namespace warpsmith::python {
 namespace {

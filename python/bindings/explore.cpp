@@ -2,11 +2,11 @@
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/tuple.h>
 
+#include "agents/explore/attribution.h"
+#include "agents/explore/judging.h"
 #include "bindings.h"
-#include "explore/attribution.h"
-#include "explore/judging.h"
-#include "profile/profile.h"
 #include "python_candidate.h"
+#include "verify/profile/profile.h"
 
 namespace warpsmith::explore {
 namespace {

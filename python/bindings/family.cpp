@@ -1,11 +1,11 @@
-#include "family/family.h"
+#include "tune/family/family.h"
 
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/tuple.h>
 
 #include "bindings.h"
+#include "ir/support/error.h"
 #include "reference.h"
-#include "support/error.h"
 
 namespace warpsmith::python {
 namespace {
@@ -24,7 +24,7 @@ nb::object or_refusal(nb::object answer) {
   return answer;
 }
 
-/// `traced` is a warpsmith.families.Source, or a graph.
+/// `traced` is a warpsmith.tuning.families.Source, or a graph.
 family::Source source_from(nb::object traced, const std::shared_ptr<Device>& device) {
   if (nb::isinstance<Graph>(traced)) return family::source_of(nb::cast<const Graph&>(traced));
   family::Domain domain{nb::cast<std::vector<std::string>>(traced.attr("names")),

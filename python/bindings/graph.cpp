@@ -3,8 +3,8 @@
 #include "bindings.h"
 #include "ir/evaluate.h"
 #include "ir/rewrite.h"
+#include "ir/support/error.h"
 #include "ir/text.h"
-#include "support/error.h"
 
 namespace warpsmith::python {
 namespace {

@@ -1,18 +1,19 @@
-#include "judge/judge.h"
+#include "verify/judge/judge.h"
 
 #include <nanobind/stl/function.h>
 
 #include "bindings.h"
-#include "codegen/generate.h"
-#include "device/cache.h"
+#include "compiler/codegen/generate.h"
+#include "compiler/megakernel/megakernel.h"
+#include "compiler/schedule/text.h"
 #include "ir/graph.h"
-#include "judge/isolation.h"
-#include "judge/traced_problem.h"
-#include "megakernel/megakernel.h"
 #include "python_candidate.h"
 #include "reference.h"
-#include "schedule/text.h"
-#include "store/store.h"
+#include "runtime/device/cache.h"
+#include "runtime/store/store.h"
+#include "verify/devices/open.h"
+#include "verify/judge/isolation.h"
+#include "verify/judge/traced_problem.h"
 
 namespace warpsmith::python {
 namespace {

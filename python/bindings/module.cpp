@@ -1,7 +1,7 @@
-#include "aten/lower.h"
 #include "bindings.h"
 #include "decode.h"
-#include "device/device.h"
+#include "frontend/lower.h"
+#include "runtime/device/device.h"
 
 NB_MODULE(_engine, module) {
   using namespace warpsmith;

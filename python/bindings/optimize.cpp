@@ -1,16 +1,16 @@
-#include "optimize/optimize.h"
+#include "tune/family/export.h"
 
 #include <nanobind/stl/map.h>
 
 #include "bindings.h"
-#include "codegen/generate.h"
-#include "device/doctor.h"
-#include "device/launch_lines.h"
+#include "compiler/codegen/generate.h"
+#include "compiler/schedule/text.h"
 #include "ir/rewrite.h"
+#include "ir/support/error.h"
 #include "reference.h"
-#include "schedule/text.h"
-#include "search/explain.h"
-#include "support/error.h"
+#include "runtime/device/doctor.h"
+#include "runtime/device/launch_lines.h"
+#include "tune/explain.h"
 
 namespace warpsmith::python {
 namespace {

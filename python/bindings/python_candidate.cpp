@@ -1,8 +1,8 @@
 #include "python_candidate.h"
 
-#include "device/driver.h"
-#include "judge/local_candidate.h"
 #include "reference.h"
+#include "runtime/device/driver.h"
+#include "verify/judge/local_candidate.h"
 
 namespace warpsmith::python {
 namespace {

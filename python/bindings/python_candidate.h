@@ -1,7 +1,7 @@
 #pragma once
 
 #include "bindings.h"
-#include "judge/candidate.h"
+#include "verify/judge/candidate.h"
 
 namespace warpsmith::python {
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "bindings.h"
-#include "judge/reference.h"
-#include "search/tune.h"
+#include "tune/tune.h"
+#include "verify/judge/reference.h"
 
 namespace warpsmith::python {
 

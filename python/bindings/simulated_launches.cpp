@@ -1,10 +1,10 @@
 // A Python candidate's Triton launches on the simulator.
 #include <nanobind/stl/tuple.h>
 
-#include "check/check.h"
-#include "judge/local_candidate.h"
+#include "ir/support/text.h"
 #include "simulated_launches.h"
-#include "support/text.h"
+#include "verify/check/check.h"
+#include "verify/judge/local_candidate.h"
 
 namespace warpsmith::python {
 namespace {

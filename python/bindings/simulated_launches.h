@@ -3,7 +3,7 @@
 #include <tuple>
 
 #include "bindings.h"
-#include "check/check.h"
+#include "verify/check/check.h"
 
 namespace warpsmith::python {
 

@@ -6,11 +6,11 @@
 #include <algorithm>
 #include <utility>
 
+#include "apps/sparse/cusparse.h"
+#include "apps/sparse/fit.h"
+#include "apps/sparse/pairs.h"
+#include "apps/sparse/timing.h"
 #include "bindings.h"
-#include "sparse/cusparse.h"
-#include "sparse/fit.h"
-#include "sparse/pairs.h"
-#include "sparse/timing.h"
 
 namespace warpsmith::python {
 namespace {

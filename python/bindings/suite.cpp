@@ -1,15 +1,15 @@
 #include <nanobind/stl/tuple.h>
 
+#include "bench/suite/metrics.h"
+#include "bench/suite/results.h"
+#include "bench/suite/stages.h"
+#include "bench/suite/stored.h"
+#include "bench/suite/turn.h"
 #include "bindings.h"
-#include "device/cache.h"
-#include "judge/gates.h"
 #include "reference.h"
-#include "search/default_reference.h"
-#include "suite/metrics.h"
-#include "suite/results.h"
-#include "suite/stages.h"
-#include "suite/stored.h"
-#include "suite/turn.h"
+#include "runtime/device/cache.h"
+#include "tune/default_reference.h"
+#include "verify/judge/gates.h"
 
 namespace warpsmith::python {
 namespace {

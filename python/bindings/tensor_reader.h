@@ -1,9 +1,9 @@
 #pragma once
 
 #include "bindings.h"
-#include "device/device.h"
 #include "dlpack.h"
-#include "support/error.h"
+#include "ir/support/error.h"
+#include "runtime/device/device.h"
 
 namespace warpsmith::python {
 

@@ -1,11 +1,11 @@
 #include <nanobind/stl/tuple.h>
 
+#include "agents/dataset/dataset.h"
+#include "agents/explore/reply.h"
+#include "agents/reward/groups.h"
+#include "agents/reward/reward.h"
+#include "bench/report/report.h"
 #include "bindings.h"
-#include "explore/reply.h"
-#include "report/report.h"
-#include "reward/groups.h"
-#include "reward/reward.h"
-#include "suite/dataset.h"
 
 namespace warpsmith::python {
 namespace {

@@ -1,12 +1,12 @@
-#include "search/tune.h"
+#include "tune/tune.h"
 
 #include <nanobind/stl/function.h>
 
 #include "bindings.h"
-#include "device/cache.h"
 #include "reference.h"
-#include "search/library_race.h"
-#include "search/passes.h"
+#include "runtime/device/cache.h"
+#include "tune/library_race.h"
+#include "tune/passes.h"
 
 namespace warpsmith::python {
 namespace {

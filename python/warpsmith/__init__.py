@@ -12,10 +12,10 @@ if TYPE_CHECKING:
     from warpsmith.capturing.applying import with_winners
     from warpsmith.capturing.recording import capture
     from warpsmith.judging.entry import judge
+    from warpsmith.judging.triton_check import check_triton
     from warpsmith.llama.generating import Generator, generate
-    from warpsmith.optimizing import optimize
-    from warpsmith.result import Result
-    from warpsmith.triton_check import check_triton
+    from warpsmith.tuning.optimizing import optimize
+    from warpsmith.tuning.result import Result
 
 __all__ = [
     "Error",
@@ -34,9 +34,16 @@ __all__ = [
 ]
 
 # The names that need PyTorch, with their modules.
-_LAZY = {"check_triton": "triton_check", "judge": "judging.entry", "optimize": "optimizing", "Result": "result"}
-_LAZY |= {"capture": "capturing.recording", "with_winners": "capturing.applying"}
-_LAZY |= {"generate": "llama.generating", "Generator": "llama.generating"}
+_LAZY = {
+    "Generator": "llama.generating",
+    "Result": "tuning.result",
+    "capture": "capturing.recording",
+    "check_triton": "judging.triton_check",
+    "generate": "llama.generating",
+    "judge": "judging.entry",
+    "optimize": "tuning.optimizing",
+    "with_winners": "capturing.applying",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "support/text.h"
+#include "ir/support/text.h"
 
 namespace warpsmith {
 

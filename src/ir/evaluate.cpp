@@ -5,7 +5,7 @@
 
 #include "ir/fold.h"
 #include "ir/rewrite.h"
-#include "support/error.h"
+#include "ir/support/error.h"
 
 namespace warpsmith {
 namespace {

@@ -4,8 +4,8 @@
 #include <bit>
 
 #include "ir/index_text.h"
-#include "support/error.h"
-#include "support/hash.h"
+#include "ir/support/error.h"
+#include "ir/support/hash.h"
 
 namespace warpsmith {
 namespace {

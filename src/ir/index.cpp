@@ -6,8 +6,8 @@
 
 #include "ir/bounds.h"
 #include "ir/sized_digits.h"
-#include "support/error.h"
-#include "support/hash.h"
+#include "ir/support/error.h"
+#include "ir/support/hash.h"
 
 namespace warpsmith {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "support/error.h"
-#include "support/text.h"
+#include "ir/support/error.h"
+#include "ir/support/text.h"
 
 namespace warpsmith {
 namespace {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "ir/index.h"
-#include "support/lexer.h"
+#include "ir/support/lexer.h"
 
 namespace warpsmith {
 

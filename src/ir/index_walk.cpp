@@ -3,7 +3,7 @@
 #include <unordered_map>
 
 #include "ir/index.h"
-#include "support/error.h"
+#include "ir/support/error.h"
 
 namespace warpsmith {
 namespace {

@@ -4,7 +4,7 @@
 #include <array>
 #include <cmath>
 
-#include "support/error.h"
+#include "ir/support/error.h"
 
 namespace warpsmith {
 namespace {

@@ -5,7 +5,7 @@
 #include <span>
 #include <string_view>
 
-#include "support/dtype.h"
+#include "ir/support/dtype.h"
 
 namespace warpsmith {
 

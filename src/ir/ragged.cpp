@@ -1,7 +1,7 @@
 // The two primitives over rows of different lengths.
 #include "ir/graph.h"
 #include "ir/index_text.h"
-#include "support/error.h"
+#include "ir/support/error.h"
 
 namespace warpsmith {
 namespace {

@@ -1,6 +1,6 @@
 #include "ir/rewrite.h"
 
-#include "support/error.h"
+#include "ir/support/error.h"
 
 namespace warpsmith {
 namespace {

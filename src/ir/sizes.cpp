@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "support/error.h"
+#include "ir/support/error.h"
 
 namespace warpsmith {
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ir/index.h"
-#include "support/tensor_spec.h"
+#include "ir/support/tensor_spec.h"
 
 namespace warpsmith {
 

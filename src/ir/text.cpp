@@ -4,8 +4,8 @@
 
 #include "ir/index_text.h"
 #include "ir/rewrite.h"
-#include "support/error.h"
-#include "support/text.h"
+#include "ir/support/error.h"
+#include "ir/support/text.h"
 
 namespace warpsmith {
 namespace {

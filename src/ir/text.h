@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "ir/graph.h"
-#include "support/lexer.h"
+#include "ir/support/lexer.h"
 
 namespace warpsmith {
 

@@ -1,6 +1,6 @@
 #include "conformance/case.h"
 
-#include "support/text.h"
+#include "ir/support/text.h"
 
 namespace warpsmith::conformance {
 namespace {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "conformance/values.h"
-#include "device/device.h"
+#include "runtime/device/device.h"
 
 namespace warpsmith::conformance {
 

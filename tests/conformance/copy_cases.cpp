@@ -1,6 +1,6 @@
 // Asynchronous copies. A load's result is shared memory as it lies, and a store's is the whole tensor.
 #include "conformance/case.h"
-#include "support/text.h"
+#include "ir/support/text.h"
 
 namespace warpsmith::conformance {
 namespace {

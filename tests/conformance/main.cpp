@@ -7,9 +7,10 @@
 #include <thread>
 
 #include "conformance/recording.h"
-#include "device/subprocess.h"
-#include "support/error.h"
-#include "support/parallel.h"
+#include "ir/support/error.h"
+#include "ir/support/parallel.h"
+#include "runtime/device/subprocess.h"
+#include "verify/devices/open.h"
 
 namespace warpsmith::conformance {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <fstream>
 
-#include "support/error.h"
+#include "ir/support/error.h"
 
 namespace warpsmith::conformance {
 namespace {

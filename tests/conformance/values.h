@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "support/hash.h"
+#include "ir/support/hash.h"
 
 namespace warpsmith::conformance {
 

@@ -6,8 +6,8 @@
 
 #include "ir/evaluate.h"
 #include "ir/rewrite.h"
+#include "ir/support/error.h"
 #include "ir/text.h"
-#include "support/error.h"
 
 namespace warpsmith {
 namespace {

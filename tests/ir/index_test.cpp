@@ -5,7 +5,7 @@
 #include <random>
 
 #include "ir/index_text.h"
-#include "support/error.h"
+#include "ir/support/error.h"
 
 namespace warpsmith {
 namespace {

@@ -20,9 +20,9 @@ from torch.utils import _pytree as pytree
 import warpsmith
 from support import assert_same, gradients_of, on_evaluator, on_simulator
 from warpsmith import Unsupported
-from warpsmith.dropout import WithoutDropout
-from warpsmith.reference import in_float64
-from warpsmith.tracing import fake_like, new_fake_mode
+from warpsmith.frontend.tracing import fake_like, new_fake_mode
+from warpsmith.judging.reference import in_float64
+from warpsmith.problems.dropout import WithoutDropout
 from warpsmith.user_code import first_line, quiet
 
 # The import freezes torch.backends' switches, which other tests set; leaving this block undoes that.

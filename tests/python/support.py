@@ -11,10 +11,10 @@ from torch.utils import _pytree as pytree
 from warpsmith._engine import Graph, Unsupported, explain
 from warpsmith.backend import Options, compile_graph, specializing
 from warpsmith.devices import open_device
-from warpsmith.lowering import Tf32
-from warpsmith.partition import Part, Partition
+from warpsmith.frontend.lowering import Tf32
+from warpsmith.frontend.partition import Part, Partition
+from warpsmith.frontend.tracing import fake_like, new_fake_mode, trace
 from warpsmith.tensors import empty, same_strides
-from warpsmith.tracing import fake_like, new_fake_mode, trace
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 CPU = torch.device("cpu")

@@ -14,8 +14,9 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 import warpsmith
 from support import assert_same, compiled, needs_gpu
-from warpsmith import backend, running
+from warpsmith import backend
 from warpsmith.backend import FallbackWarning, compile_graph
+from warpsmith.tuning import running
 
 
 @pytest.fixture(autouse=True)

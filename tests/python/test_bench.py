@@ -7,7 +7,7 @@ import torch
 
 from suite_support import PROBLEM, RIGHT, WRONG, bench, outcomes, run, start, write
 from warpsmith import InputError
-from warpsmith.loading import load_problem
+from warpsmith.problems.loading import load_problem
 from warpsmith.suite.compiling import compile_ahead
 from warpsmith.suite.reading import find_solutions, read_suite
 

@@ -8,7 +8,7 @@ import pytest
 from suite_support import PROBLEM, run, write
 from warpsmith import _engine
 from warpsmith.devices import open_device
-from warpsmith.loading import load_problem
+from warpsmith.problems.loading import load_problem
 from warpsmith.suite.host import save_binaries
 
 pytest.importorskip("ray")

@@ -1,4 +1,4 @@
-"""What a candidate can reach, and what a verdict that is kept depends on. tests/confine tries each mechanism."""
+"""What a candidate can reach, and what a kept verdict depends on. tests/runtime/confine tries each mechanism."""
 
 import json
 import os
@@ -10,7 +10,7 @@ import pytest
 
 from suite_support import PROBLEM, RIGHT, bench, outcomes, write
 from warpsmith import _engine, judge
-from warpsmith.problem_files import reads_hold, watching_reads
+from warpsmith.problems.problem_files import reads_hold, watching_reads
 from warpsmith.suite.jobs import File, Job, _judge_versions
 from warpsmith.suite.judges import Judges
 from warpsmith.suite.pool import open_pool

@@ -7,10 +7,10 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 
 from support import assert_same, evaluate
-from warpsmith.lowering import Tf32
-from warpsmith.partition import Partition
-from warpsmith.reference import in_float64
-from warpsmith.tracing import aten, fake_like, new_fake_mode, placeholders, results, trace
+from warpsmith.frontend.lowering import Tf32
+from warpsmith.frontend.partition import Partition
+from warpsmith.frontend.tracing import aten, fake_like, new_fake_mode, placeholders, results, trace
+from warpsmith.judging.reference import in_float64
 
 GPU = torch.device("cuda", 0)
 

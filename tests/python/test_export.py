@@ -17,7 +17,7 @@ from torch.testing import assert_close
 
 import warpsmith
 from support import assert_same
-from warpsmith import exporting
+from warpsmith.tuning import exporting
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 Exported = Callable[..., Any]

@@ -13,7 +13,7 @@ from warpsmith import InputError, Undecided, _engine
 from warpsmith.cli import application
 from warpsmith.devices import open_device
 from warpsmith.judging.entry import judge
-from warpsmith.loading import load_problem
+from warpsmith.problems.loading import load_problem
 
 CORPUS = Path(__file__).parents[1] / "corpus"
 ROW_SUM, RELU = CORPUS / "row_sum", CORPUS / "relu"

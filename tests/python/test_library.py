@@ -4,10 +4,10 @@ import torch
 import torch.nn.functional as F
 
 from support import CPU, assert_same, evaluate, gradients_of
-from warpsmith import library
-from warpsmith.lowering import Tf32
-from warpsmith.partition import Partition
-from warpsmith.tracing import fake_like, new_fake_mode, trace
+from warpsmith.backend import library
+from warpsmith.frontend.lowering import Tf32
+from warpsmith.frontend.partition import Partition
+from warpsmith.frontend.tracing import fake_like, new_fake_mode, trace
 
 
 def runner(part):

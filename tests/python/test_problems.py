@@ -13,8 +13,8 @@ from torch._subclasses.fake_tensor import FakeTensor
 
 from support import assert_same, evaluate
 from warpsmith import InputError, Unsupported
-from warpsmith.loading import load_problem
-from warpsmith.problem import from_callable
+from warpsmith.problems.loading import load_problem
+from warpsmith.problems.problem import from_callable
 
 
 @pytest.fixture

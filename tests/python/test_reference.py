@@ -8,12 +8,13 @@ import torch.nn.functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from support import assert_same, gradients_of
-from warpsmith import Undecided, reference
+from warpsmith import Undecided
 from warpsmith._engine import axes_to_slice
-from warpsmith.problem import from_callable
-from warpsmith.reference import Reference, in_float64
+from warpsmith.frontend.tracing import fake_like, new_fake_mode, trace
+from warpsmith.judging import reference
+from warpsmith.judging.reference import Reference, in_float64
+from warpsmith.problems.problem import from_callable
 from warpsmith.tensors import spec_of
-from warpsmith.tracing import fake_like, new_fake_mode, trace
 
 
 def traced(function, *inputs):

@@ -10,8 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 import warpsmith
 from support import assert_same, first_schedule, gradients_of, on_evaluator, on_simulator
-from warpsmith import recomputing
-from warpsmith.backend import FallbackWarning, compile_graph
+from warpsmith.backend import FallbackWarning, compile_graph, recomputing
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -171,7 +170,7 @@ def test_judging_both_passes_leaves_the_program_as_it_was():
 
     x, count = torch.randn(4, 9, device=DEVICE, requires_grad=True), torch.zeros(3, device=DEVICE)
     state = torch.get_rng_state()
-    with mock.patch("warpsmith.passes.judge_passes", wraps=warpsmith._engine.judge_passes) as judge:
+    with mock.patch("warpsmith.backend.passes.judge_passes", wraps=warpsmith._engine.judge_passes) as judge:
         compiled(function)(x, count).sum().backward()
     assert judge.call_count == 1
     assert count.tolist() == [1, 1, 1]

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from support import assert_same, on_evaluator, on_simulator
-from warpsmith.problem import from_callable
+from warpsmith.problems.problem import from_callable
 
 NAN, INF = math.nan, math.inf
 ODD = torch.tensor([[1, NAN, 3, NAN], [-INF, -INF, -INF, -INF], [2, 5, 5, -1], [INF, 0, -0.0, INF], [-3, -3, -3, -3]])

@@ -39,7 +39,7 @@ def attribute(
         raise InputError(f"there is no run {run}; `warpsmith optimize PROBLEM --run FILE` begins one")
     model, seconds = runs.connected(llm, llm_url, llm_timeout, reply_tokens), math.inf if budget is None else budget
     shared.progress(f"loading {problem}")
-    from warpsmith.searching import Start
+    from warpsmith.agents.searching import Start
 
     with Start(problem, open_device(device.value), shared.sizes(size)).search(run, {}, "", shared.progress) as search:
         search.judge_pending(seconds)

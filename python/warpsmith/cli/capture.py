@@ -31,8 +31,8 @@ def capture(
     import torch
 
     from warpsmith.capturing import recording
-    from warpsmith.loading import load_source
-    from warpsmith.running import torch_device
+    from warpsmith.problems.loading import load_source
+    from warpsmith.tuning.running import torch_device
 
     where = torch_device(open_device(device.value))
     if (source := load_source(model, where)) is None:

@@ -12,9 +12,9 @@ from warpsmith.cli.shared import DeviceName, DeviceOption, JsonOption, SizeOptio
 from warpsmith.devices import open_device
 
 if TYPE_CHECKING:
-    from warpsmith.optimizing import Settings
-    from warpsmith.result import Result
-    from warpsmith.searching import Start
+    from warpsmith.agents.searching import Start
+    from warpsmith.tuning.optimizing import Settings
+    from warpsmith.tuning.result import Result
 
 _SEARCH_SECONDS = 600.0
 
@@ -73,10 +73,10 @@ def optimize(
     sizes, opened = shared.sizes(size), open_device(device.value)
     model = runs.connected(llm, llm_url, llm_timeout, reply_tokens)
     shared.progress(f"loading {problem}")
-    from warpsmith.exporting import require_whole
-    from warpsmith.loading import load_problem
-    from warpsmith.optimizing import Settings, optimize_problem
-    from warpsmith.running import torch_device
+    from warpsmith.problems.loading import load_problem
+    from warpsmith.tuning.exporting import require_whole
+    from warpsmith.tuning.optimizing import Settings, optimize_problem
+    from warpsmith.tuning.running import torch_device
 
     if not searches:
         loaded = load_problem(problem, torch_device(opened)).at_sizes(sizes)
@@ -85,7 +85,7 @@ def optimize(
         settings = Settings(60 if budget is None else budget, fallback, schedule, baselines, shared.progress)
         return _finish(problem, optimize_problem(loaded, settings), output, as_json, {}, [])
 
-    from warpsmith.searching import Start
+    from warpsmith.agents.searching import Start
 
     start = Start(problem, opened, sizes)
     seconds = _SEARCH_SECONDS if budget is None else budget
@@ -134,7 +134,7 @@ def _finish_search(
     output: str | None,
     as_json: bool,
 ) -> Status:
-    from warpsmith.searching import export_candidate
+    from warpsmith.agents.searching import export_candidate
 
     result = start.result_of(winner, settings)
     if result is not None and not result.verdict.accepted:

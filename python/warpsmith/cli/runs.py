@@ -9,11 +9,11 @@ import typer
 
 from warpsmith import _engine
 from warpsmith._engine import InputError, LanguageModel
+from warpsmith.agents.run_records import record
 from warpsmith.cli import shared
 from warpsmith.cli.judge import printable
 from warpsmith.cli.shared import JsonOption, Status
 from warpsmith.judging.entry import read_text
-from warpsmith.run_records import record
 
 
 class Policy(str, enum.Enum):
@@ -46,7 +46,7 @@ RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="The file of `wa
 def connected(name: str | None, url: str | None, seconds: float, reply_tokens: int) -> LanguageModel | None:
     if name is None:
         return None
-    from warpsmith.language_models import connect
+    from warpsmith.agents.language_models import connect
 
     return connect(name, url, seconds, reply_tokens)
 

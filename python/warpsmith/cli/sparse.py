@@ -48,9 +48,9 @@ def sparse(
     shared.progress(f"reading {matrix}")
     import torch
 
-    from warpsmith.running import torch_device
     from warpsmith.sparse import read
     from warpsmith.sparse.baseline import Trial
+    from warpsmith.tuning.running import torch_device
 
     dense_type = getattr(torch, dtype.value)
     place = torch_device(open_device(device.value))

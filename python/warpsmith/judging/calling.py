@@ -10,7 +10,7 @@ from torch._ops import OpOverload
 from torch.utils import _pytree as pytree
 
 from warpsmith._engine import TensorSpec
-from warpsmith.dropout import WithoutDropout
+from warpsmith.problems.dropout import WithoutDropout
 from warpsmith.tensors import TORCH_DTYPES, empty
 
 GRADIENT = "grad."

@@ -14,9 +14,9 @@ from warpsmith.judging.calling import GRADIENT, Convention, InputName, gradients
 from warpsmith.judging.state import ModelState
 from warpsmith.judging.triton_launches import noting_launches
 from warpsmith.judging.watching import has_own_backward, note_kernels, poisoned_allocations
-from warpsmith.problem import Model
-from warpsmith.running import torch_device
+from warpsmith.problems.problem import Model
 from warpsmith.tensors import DTYPES
+from warpsmith.tuning.running import torch_device
 from warpsmith.user_code import blamed_on
 
 Spans = Sequence[torch.Tensor | None]

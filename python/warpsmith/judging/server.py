@@ -16,7 +16,7 @@ from warpsmith.judging.pretending import pretend_gpu
 from warpsmith.judging.runner import ModelRunner, candidate_step
 from warpsmith.judging.sources import run_candidate
 from warpsmith.judging.triton_launches import note_loaded_kernels, simulate_triton
-from warpsmith.running import torch_device
+from warpsmith.tuning.running import torch_device
 
 
 def setup_text(convention: Convention, files: dict[str, bytes]) -> str:

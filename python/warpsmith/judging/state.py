@@ -8,7 +8,7 @@ import torch
 
 from warpsmith._engine import Undecided
 from warpsmith.judging.calling import Convention
-from warpsmith.problem import Model, state_of
+from warpsmith.problems.problem import Model, state_of
 
 Tensors = dict[str, torch.Tensor]
 

@@ -15,17 +15,17 @@ from torch.utils import _pytree as pytree
 
 from warpsmith import _engine
 from warpsmith._engine import Device, Error, ExampleInput, InputError, Role, TensorSpec, Trace, Undecided
-from warpsmith.dropout import WithoutDropout
+from warpsmith.frontend.lowering import Tf32
 from warpsmith.judging.calling import GRADIENT, Convention, InputName, gradients, results_of, tensors_in
 from warpsmith.judging.indices import CheckedIndices
 from warpsmith.judging.operators import Watch, contiguous_spec, tensors_among
+from warpsmith.judging.reference import Reference
 from warpsmith.judging.ties import with_ties_broken
-from warpsmith.loading import FileSource, load_problem, load_source
-from warpsmith.lowering import Tf32
-from warpsmith.problem import Model, state_of
-from warpsmith.reference import Reference
-from warpsmith.running import torch_device
+from warpsmith.problems.dropout import WithoutDropout
+from warpsmith.problems.loading import FileSource, load_problem, load_source
+from warpsmith.problems.problem import Model, state_of
 from warpsmith.tensors import obstacle
+from warpsmith.tuning.running import torch_device
 from warpsmith.user_code import blamed_on, quiet
 
 _META = torch.device("meta")

@@ -1,4 +1,4 @@
-"""Lays a checkpoint's tensors out as src/decode/llama.h names them."""
+"""Lays a checkpoint's tensors out as src/apps/generate/llama.h names them."""
 
 from collections.abc import Callable
 

@@ -10,10 +10,10 @@ import torch
 
 from warpsmith import _engine
 from warpsmith._engine import Undecided
-from warpsmith.running import engine_device
 from warpsmith.sparse.matrix import Matrix
 from warpsmith.sparse.pattern import Values
 from warpsmith.tensors import DTYPES
+from warpsmith.tuning.running import engine_device
 
 # About half a minute of the simulator's and the float64 evaluator's time.
 _MOST_SIMULATED_ELEMENTS = 3e7

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 
 from warpsmith._engine import Graph, InputError
-from warpsmith.exporting import gradients_of
-from warpsmith.lowering import Tf32, lower
+from warpsmith.frontend.lowering import Tf32, lower
+from warpsmith.frontend.tracing import fake_like, new_fake_mode, trace
 from warpsmith.sparse.matrix import Matrix, multiply
 from warpsmith.sparse.pattern import require_floats, untraced
 from warpsmith.tensors import spec_of
-from warpsmith.tracing import fake_like, new_fake_mode, trace
+from warpsmith.tuning.exporting import gradients_of
 
 Work = Callable[..., torch.Tensor]
 

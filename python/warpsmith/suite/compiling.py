@@ -8,14 +8,15 @@ from typing import Any
 
 import torch
 
-from warpsmith import _engine, optimizing
+from warpsmith import _engine
 from warpsmith._engine import Level, Tuned, Undecided
-from warpsmith.dropout import WithoutDropout
-from warpsmith.loading import load_problem
-from warpsmith.problem import DROPOUT_NOTE, Model, Problem
-from warpsmith.running import prepare_gpu
+from warpsmith.problems.dropout import WithoutDropout
+from warpsmith.problems.loading import load_problem
+from warpsmith.problems.problem import DROPOUT_NOTE, Model, Problem
 from warpsmith.suite.host import Host
 from warpsmith.suite.jobs import Findings, Options
+from warpsmith.tuning import optimizing
+from warpsmith.tuning.running import prepare_gpu
 
 _MOST_SIMULATED_STEPS = 2e7
 

@@ -13,9 +13,9 @@ from warpsmith import _engine
 from warpsmith._engine import CandidateFile, Error, Graph, InputError, Limits, Undecided, Verdict
 from warpsmith.judging import entry
 from warpsmith.judging.confining import named_files, python_command
+from warpsmith.judging.profiling import profile
 from warpsmith.judging.sources import sources_in, write_sources
-from warpsmith.loading import load_problem, load_source
-from warpsmith.profiling import profile
+from warpsmith.problems.loading import load_problem, load_source
 from warpsmith.suite.compiling import roofline_fields
 from warpsmith.suite.host import Host
 from warpsmith.suite.jobs import Findings, Options

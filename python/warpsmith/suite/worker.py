@@ -17,7 +17,7 @@ from typing import Any
 from warpsmith import _engine
 from warpsmith._engine import Error, InputError
 from warpsmith.devices import open_device
-from warpsmith.problem_files import watching_reads
+from warpsmith.problems.problem_files import watching_reads
 from warpsmith.suite.jobs import File, Findings, Job
 
 # A GPU never unloads code, and PyTorch's caches only grow.

@@ -1,0 +1,47 @@
+"""Results that are views of an argument which the graph writes.
+
+AOTAutograd makes such a view again after the call. With symbolic sizes it takes the layout from the argument's new
+value, a fresh tensor, and so loses the argument's own offset and strides.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import sympy
+import torch
+from torch import fx
+
+from warpsmith.backend.dynamic import Unknowns
+from warpsmith.frontend.assumptions import storage_of, written_storages
+from warpsmith.frontend.symbols import formula_of, numbers_of, value_at
+from warpsmith.frontend.tracing import placeholders, results
+
+
+def with_eager_views(module: fx.GraphModule, run: Callable[..., Any]) -> Callable[..., Any]:
+    """`run` is Dynamo's graph `module`, as AOTAutograd compiled it."""
+    written = written_storages(module)
+    owners = {storage_of(node): (place, node) for place, node in enumerate(placeholders(module))}
+    views = {}
+    for number, node in enumerate(results(module)):
+        if (storage := storage_of(node)) in written and storage in owners:
+            place, owner = owners[storage]
+            view, argument = node.meta["example_value"], owner.meta["example_value"]
+            shift = view.storage_offset() * view.itemsize - argument.storage_offset() * argument.itemsize
+            views[number] = place, [sympy.sympify(formula_of(x)) for x in (shift, *view.stride())]
+    if not views or not (places := Unknowns(module).places):
+        return run
+
+    def corrected(*arguments: Any) -> Any:
+        returned = list(run(*arguments))
+        sizes = {symbol: numbers_of(arguments[place])[n] for symbol, (place, n) in places.items()}
+        for number, (place, formulas) in views.items():
+            view, argument = returned[number], arguments[place]
+            shift, *strides = (int(value_at(formula, sizes)) for formula in formulas)
+            offset = (argument.storage_offset() * argument.itemsize + shift) // view.itemsize
+            if (offset, *strides) != (view.storage_offset(), *view.stride()):
+                source = argument if view.dtype == argument.dtype else view
+                with torch.set_grad_enabled(view.requires_grad):
+                    returned[number] = source.as_strided(view.shape, strides, offset)
+        return tuple(returned)
+
+    return corrected

@@ -1,0 +1,1 @@
+"""Turns PyTorch code into the graphs that the engine takes."""

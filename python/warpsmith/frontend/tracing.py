@@ -1,0 +1,234 @@
+"""Runs a function on fake tensors and records its ATen operators, with nothing allocated."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import fx
+from torch._dispatch.python import enable_python_dispatcher
+from torch._ops import OpOverload
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils import _pytree as pytree
+
+from warpsmith.frontend import guards, symbols
+from warpsmith.frontend.symbols import Sizes, is_symbolic
+from warpsmith.tensors import hint, obstacle, same_strides
+
+aten = torch.ops.aten
+# To a value's own type, it asks for the bits that the other pass of a training step has.
+PIN = torch.ops.prims.convert_element_type.default
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A graph with no mutation. It returns the function's flattened results, then the new value of each argument in
+    `mutated`. Every node's meta["val"] is its fake result."""
+
+    module: fx.GraphModule
+    result_structure: pytree.TreeSpec
+    mutated: list[int]
+
+
+def new_fake_mode() -> FakeTensorMode:
+    # The shape environment lets a size depend on data, so that such an operator can stay with PyTorch.
+    return FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv(), static_shapes=True)
+
+
+def fake_like(value: Any, mode: FakeTensorMode, device: torch.device | None = None) -> Any:
+    """A fake tensor with `value`'s layout and a storage of its own; anything else is returned as it is."""
+    if not isinstance(value, torch.Tensor):
+        return value
+    if value.layout != torch.strided or value.is_neg() or value.is_conj():
+        return mode.from_tensor(value)
+    return fake_tensor(mode, value.shape, value.stride(), value.storage_offset(), value.dtype, device or value.device)
+
+
+def fake_tensor(
+    mode: FakeTensorMode, shape: Sequence[Any], strides: Sequence[Any], offset: Any, dtype: torch.dtype, device: Any
+) -> torch.Tensor:
+    with mode, torch.inference_mode(False):
+        if type(offset) is int and not offset:
+            return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+        span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True) if hint(size))
+        return torch.empty(offset + span, dtype=dtype, device=device).as_strided(shape, strides, offset)
+
+
+def placeholders(module: fx.GraphModule) -> list[fx.Node]:
+    return list(module.graph.find_nodes(op="placeholder"))
+
+
+def results(module: fx.GraphModule) -> list[Any]:
+    return pytree.tree_leaves(module.graph.output_node().args[0])
+
+
+def constant_of(module: fx.GraphModule, node: fx.Node) -> Any:
+    return operator.attrgetter(str(node.target))(module)
+
+
+def named_arguments(node: fx.Node) -> dict[str, Any]:
+    """Those that are given to a call of an operator."""
+    op: Any = node.target
+    return dict(zip((formal.name for formal in op._schema.arguments), node.args, strict=False)) | dict(node.kwargs)
+
+
+def is_attention(target: Any) -> bool:
+    return isinstance(target, OpOverload) and target.name().startswith("aten::_scaled_dot_product_")
+
+
+def free_of_inputs(graph: fx.Graph) -> set[fx.Node]:
+    """The nodes whose values are the same at every call, as a causal mask's is."""
+    known: set[fx.Node] = set()
+    for node in graph.nodes:
+        target = node.target
+        if not isinstance(target, OpOverload) or target.namespace not in ("aten", "prims") or node.is_impure():
+            continue
+        if torch.Tag.nondeterministic_seeded not in target.tags and known.issuperset(node.all_input_nodes):
+            known.add(node)
+    return known
+
+
+def add_call(graph: fx.Graph, value: Any, target: Callable[..., Any], *args: Any, **kwargs: Any) -> fx.Node:
+    args = fx.node.map_aggregate(args, lambda item: symbols.node_for(graph, item))
+    node = graph.call_function(target, args, kwargs)
+    node.meta["val"] = value
+    return node
+
+
+def trace(
+    function: Callable[..., Any],
+    arguments: Sequence[Any],
+    mode: FakeTensorMode,
+    decompositions: dict[Any, Callable[..., Any]] | None = None,
+    sizes: Sizes | None = None,
+) -> Trace:
+    """`arguments` are fake tensors of `mode`, and numbers. The graph takes the `sizes` in them as further arguments."""
+    structures, count = [], len(arguments)
+    arguments = [*arguments, *(sizes.numbers if sizes else ())]
+
+    def flat_function(*args: Any) -> list[Any]:
+        leaves, structure = pytree.tree_flatten(function(*args[:count]))
+        structures.append(structure)
+        return leaves
+
+    module = _record(flat_function, arguments, mode, decompositions)
+    guards.guard_positions(module.graph)
+    if sizes:
+        guards.guard_arithmetic(module.graph, sizes)
+    mutated, eager_results = [], None
+    if any(isinstance(node.target, OpOverload) and node.target._schema.is_mutable for node in module.graph.nodes):
+        eager_results = [node.meta["val"] if isinstance(node, fx.Node) else node for node in results(module)]
+        with torch._C._DisableAutocast():
+            module = _record(torch.func.functionalize(module), arguments, mode)
+    for node, symbol in zip(placeholders(module)[count:], sizes.symbols if sizes else (), strict=True):
+        node.meta["symbol"] = symbol
+    if eager_results is not None:
+        _restore_strides(module, eager_results)
+        mutated = _return_mutations(module)
+    _inline_literals(module)
+    symbols.compute_from_sizes(module.graph)
+    module.graph.eliminate_dead_code(_has_effect)
+    module.recompile()
+    return Trace(module, structures[0], mutated)
+
+
+def at_sizes(module: fx.GraphModule, values: Sequence[int]) -> fx.GraphModule:
+    """A module that was traced with sizes, as if it had been traced at these values of them. Nodes keep their names."""
+    named, mode = dict(zip(symbols.size_arguments(module.graph), values, strict=True)), new_fake_mode()
+
+    def fixed(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [fixed(item) for item in value]
+        if (
+            isinstance(value, torch.Tensor)
+            and not obstacle(value)
+            and symbols.symbols_in([value, value.storage_offset()])
+        ):
+            shape, strides, offset = fixed([value.shape, value.stride(), value.storage_offset()])
+            return fake_tensor(mode, shape, strides, offset, value.dtype, value.device)
+        return symbols.value_at(symbols.formula_of(value), named) if is_symbolic(value) else value
+
+    graph, copies = fx.Graph(), dict[fx.Node, Any]()
+    for node in module.graph.nodes:
+        value = node.meta.get("val")
+        if is_symbolic(value) and (node.op == "call_function" or "symbol" in node.meta):
+            copies[node] = fixed(value)
+        else:
+            copies[node] = graph.node_copy(node, copies.__getitem__)
+            copies[node].meta["val"] = None if node.op == "output" else fixed(value)
+    return fx.GraphModule(module, graph)
+
+
+def _has_effect(node: fx.Node) -> bool:
+    """An operator that returns nothing, such as an assertion, is there for its effect."""
+    return node.is_impure() or (isinstance(node.target, OpOverload) and not node.target._schema.returns)
+
+
+def _record(
+    function: Callable[..., Any],
+    arguments: Sequence[Any],
+    mode: FakeTensorMode,
+    decompositions: dict[Any, Callable[..., Any]] | None = None,
+) -> fx.GraphModule:
+    # Fresh tensors, because a function may change their strides in place. Python's dispatcher gives batch norm a
+    # schema that admits its mutation.
+    fresh = [fake_like(argument, mode) for argument in arguments]
+    with_gradients = torch.is_grad_enabled()
+    with torch.inference_mode(False), torch.set_grad_enabled(with_gradients), mode, enable_python_dispatcher():
+        module = make_fx(lambda *args: function(*args), decompositions, _error_on_data_dependent_ops=False)(*fresh)
+    module.graph.set_codegen(fx.graph.CodeGen())
+    module.recompile()
+    for node in module.graph.find_nodes(op="get_attr"):
+        constant = constant_of(module, node)
+        if isinstance(constant, torch.Tensor):
+            node.meta["val"] = fake_like(constant, mode)
+    return module
+
+
+def _restore_strides(module: fx.GraphModule, eager_results: list[Any]) -> None:
+    """An operator that works in place keeps its operand's strides, and its functional form need not."""
+    returned = results(module)
+    with module.graph.inserting_before(module.graph.output_node()):
+        for place, (node, eager) in enumerate(zip(returned, eager_results, strict=True)):
+            if not isinstance(node, fx.Node) or obstacle(eager) or 0 in map(hint, eager.stride()):
+                continue
+            if not same_strides(eager.shape, eager.stride(), node.meta["val"].stride()):
+                layout = {"dtype": eager.dtype, "device": eager.device}
+                blank = add_call(
+                    module.graph, eager, aten.empty_strided.default, [*eager.shape], eager.stride(), **layout
+                )
+                returned[place] = add_call(module.graph, eager, aten.copy.default, blank, node)
+    module.graph.output_node().args = (returned,)
+
+
+def _return_mutations(module: fx.GraphModule) -> list[int]:
+    """Turns the copies into arguments that end a functionalized graph into further results."""
+    arguments = placeholders(module)
+    mutated, values = [], []
+    for node in module.graph.find_nodes(op="call_function", target=aten.copy_.default):
+        argument, value = node.args[:2]
+        mutated.append(arguments.index(argument))
+        values.append(value)
+        node.replace_all_uses_with(value)
+        module.graph.erase_node(node)
+    module.graph.output_node().args = ([*results(module), *values],)
+    return mutated
+
+
+def _inline_literals(module: fx.GraphModule) -> None:
+    """torch.tensor(0.5) becomes a number in the graph, zeros become plain, and checks already made are dropped."""
+    for node in list(module.graph.nodes):
+        if node.target is aten._assert_tensor_metadata.default:
+            module.graph.erase_node(node)
+        elif node.target is aten._efficientzerotensor.default:
+            node.target = aten.zeros.default  # the other has no memory for a kernel or the judge to read
+        elif node.target is aten.lift_fresh_copy.default and node.args[0].op == "get_attr":
+            literal = constant_of(module, node.args[0])
+            with torch.utils._python_dispatch._disable_current_modes():
+                if literal.numel() == 1:
+                    node.target = aten.full.default
+                    node.args = (list(literal.shape), literal.item())
+                    node.kwargs = {"dtype": literal.dtype, "device": literal.device}

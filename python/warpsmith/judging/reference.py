@@ -1,0 +1,346 @@
+"""The judge's reference for PyTorch code: the same code, run by eager PyTorch on the device in float64."""
+
+import contextlib
+import math
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch._decomp import decomposition_table
+from torch._ops import OpOverload
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+
+from warpsmith._engine import Graph, TensorSpec, Undecided, axes_to_slice
+from warpsmith.frontend.tracing import PIN, aten, is_attention, named_arguments, results
+from warpsmith.judging.blockwise import Blockwise, Value, block, blocks_of
+from warpsmith.judging.casts import with_defined_casts
+from warpsmith.tensors import TORCH_DTYPES, empty
+from warpsmith.user_code import first_line
+
+Function = Callable[..., Sequence[torch.Tensor]]
+Piece = tuple[int, int, int, int, int]
+
+# In a block of a large tensor.
+MOST_ELEMENTS = 1 << 23
+
+_NARROW = (torch.float8_e4m3fn, torch.float8_e5m2, torch.float16, torch.bfloat16)
+
+
+def _widened(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return value.double() if value.is_floating_point() else value
+    return torch.float64 if isinstance(value, torch.dtype) and value.is_floating_point else value
+
+
+class _Unchecked(TorchDispatchMode):
+    """These kernels assert that floats are probabilities, and on a GPU a failed assertion ends the CUDA context. The
+    judge's inputs are signed, so their formulas run instead."""
+
+    def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (aten.binary_cross_entropy.default, aten.binary_cross_entropy_backward.default):
+            # In later versions of PyTorch, the formulas assert too.
+            with self:
+                return decomposition_table[func](*args, **(kwargs or {}))
+        return None if func is aten._assert_async.msg else func(*args, **(kwargs or {}))
+
+
+class _Float64(TorchDispatchMode):
+    """Every float tensor is float64. A cast to 8 or 16 bits still rounds, as it is part of what the code means."""
+
+    def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is aten._to_copy.default and kwargs.get("dtype") in _NARROW:
+            return func(*args, **kwargs).double()
+        args = with_defined_casts(func, args, kwargs)
+        if func is aten.view.dtype:
+            return _widened(func(_narrowed(args[0], args[1].itemsize), args[1]))
+        if func.overloadpacket in (aten._scaled_mm, aten._scaled_mm_v2):
+            return _scaled_product(_by_name(func, args, kwargs))
+        args, kwargs = pytree.tree_map(_widened, (args, kwargs))
+        if func is aten._softmax.default or func is aten._log_softmax.default:
+            return func(args[0], args[1], False)
+        if func is aten.convolution.default and _unfolds_quickly(_by_name(func, args, kwargs)):
+            with contextlib.suppress(torch.OutOfMemoryError):
+                return aten._convolution(*args, False, False, cudnn_enabled=False, allow_tf32=False)
+        if func is aten.view.default:
+            # PyTorch may choose another library for float64, whose result has other strides.
+            with contextlib.suppress(RuntimeError):
+                return func(*args)
+            return func(args[0].contiguous(), args[1])
+        result = func(*args, **kwargs)
+        is_narrow = isinstance(result, torch.Tensor) and result.is_floating_point() and result.dtype != torch.float64
+        return _instead_of_default_type(func, args, kwargs, result) if is_narrow else result
+
+
+def _instead_of_default_type(func: OpOverload, args: Any, kwargs: Any, result: torch.Tensor) -> Any:
+    """With no float to take its type from, an operator gave the default one. That belongs to the whole process."""
+    if any(formal.name == "dtype" and formal.kwarg_only for formal in func._schema.arguments):
+        return func(*args, **{**kwargs, "dtype": torch.float64})
+    if torch.Tag.pointwise in func.tags:
+        return func(*pytree.tree_map_only(torch.Tensor, torch.Tensor.double, args), **kwargs)
+    if args and isinstance(args[0], torch.Tensor) and not (args[0].is_floating_point() or args[0].is_complex()):
+        return func(args[0].double(), *args[1:], **kwargs)
+    return result.double()
+
+
+def _unfolds_quickly(convolution: dict[str, Any]) -> bool:
+    """cuDNN's float64 kernels are slow. PyTorch's own unfold a sample at a time, with 32-bit places, for cuBLAS."""
+    x, weight = convolution["input"], convolution["weight"]
+    positions = math.prod(size + 2 * max(convolution["padding"]) for size in x.shape[2:])
+    return bool(convolution["groups"] == 1 and positions * math.prod(weight.shape[1:]) < 2**31)
+
+
+def _narrowed(tensor: torch.Tensor, size: int) -> torch.Tensor:
+    if not tensor.is_floating_point() or size == 8:
+        return tensor
+    if size != 4:
+        raise NotImplementedError("the bits of an 8- or 16-bit float have no float64 form")
+    return tensor.float()
+
+
+def _by_name(op: OpOverload, args: Any, kwargs: Any) -> dict[str, Any]:
+    named = {formal.name: formal.default_value for formal in op._schema.arguments}
+    return {**named, **dict(zip(named, args, strict=False)), **kwargs}
+
+
+def _scaled_product(named: dict[str, Any]) -> torch.Tensor:
+    """The library takes only 8-bit factors."""
+    result: torch.Tensor = named["self"].double() @ named["mat2"].double()
+    for scale in pytree.tree_leaves([named["scale_a"], named["scale_b"]]):
+        result *= scale
+    if named["bias"] is not None:
+        result += named["bias"]
+    dtype = named["out_dtype"] or torch.float8_e4m3fn
+    return result.to(dtype).double() if dtype.itemsize == 1 else result
+
+
+def _attention(func: OpOverload, named: dict[str, Any]) -> tuple[torch.Tensor | None, ...]:
+    """The library calls that attention is traced as take no float64. This gives the results that hold values, from
+    the scores of a run of queries at a time."""
+    query = named["query"]
+    sharers = query.shape[1] // named["key"].shape[1]
+    key, value = (named[name].repeat_interleave(sharers, 1) for name in ("key", "value"))
+    scale = query.shape[-1] ** -0.5 if named["scale"] is None else named["scale"]
+    mask = named.get("attn_mask", named.get("attn_bias"))
+    step = max(MOST_ELEMENTS // max(math.prod(key.shape[:3]), 1), 1)
+    runs = [slice(first, min(first + step, query.shape[2])) for first in range(0, max(query.shape[2], 1), step)]
+
+    def scores_of(run: slice) -> Any:
+        scores = (query[:, :, run] @ key.mT).mul_(scale)
+        if mask is not None:
+            scores += mask[..., run, :] if mask.ndim > 1 and mask.shape[-2] > 1 else mask
+        if named["is_causal"]:
+            scores.masked_fill_(scores.new_ones(scores.shape[-2:], dtype=torch.bool).triu(1 + run.start), -math.inf)
+        return scores
+
+    if "logsumexp" not in named:
+        output, rows = query.new_empty(*query.shape[:3], value.shape[3]), query.new_empty(*query.shape[:3], 1)
+        for run in runs:
+            scores = scores_of(run)
+            total = scores.logsumexp(-1, keepdim=True)
+            rows[:, :, run] = total.masked_fill_(total == -math.inf, 0)
+            output[:, :, run] = scores.sub_(total).exp_() @ value
+        rows = rows if "cudnn" in func.name() else rows[..., 0]
+        return output, torch.nn.functional.pad(rows, (0, -rows.shape[-1] % 32)) if "efficient" in func.name() else rows
+    of_query, of_key, of_value = (x.new_zeros(x.shape) for x in (query, key, value))
+    of_mask = query.new_empty(*query.shape[:3], key.shape[2]) if named.get("grad_input_mask", [False])[-1] else None
+    for run in runs:
+        gradient = named["grad_out" if "grad_out" in named else "grad_out_"][:, :, run]
+        weights = scores_of(run).sub_(named["logsumexp"].flatten(2)[..., run, None]).exp_()
+        along_output = (gradient * named["out"][:, :, run]).sum(-1, keepdim=True)
+        of_scores = (gradient @ value.mT).sub_(along_output).mul_(weights)
+        of_query[:, :, run] = of_scores @ key * scale
+        of_key += of_scores.mT @ query[:, :, run] * scale
+        of_value += weights.mT @ gradient
+        if of_mask is not None:
+            of_mask[:, :, run] = of_scores
+    return of_query, *(x.unflatten(1, (-1, sharers)).sum(2) for x in (of_key, of_value)), of_mask
+
+
+def _apply(node: fx.Node, args: Any, kwargs: Any, widened: bool) -> Any:
+    """Runs a traced operator on tensors whose strides, and perhaps types, are not the traced ones."""
+    op: Any = node.target
+    if op in (aten.view.default, aten._unsafe_view.default):
+        return aten.reshape(*args)
+    if op in (aten.as_strided.default, aten.as_strided_copy.default, aten.as_strided_scatter.default):
+        return op(_laid_out_like(node.all_input_nodes[0].meta["val"], args[0]), *args[1:], **kwargs)
+    if widened and op is aten.view.dtype:
+        with _disable_current_modes():
+            return _widened(op(aten._to_copy(args[0], dtype=node.all_input_nodes[0].meta["val"].dtype), args[1]))
+    if is_attention(op):
+        named = _by_name(op, *pytree.tree_map(_widened if widened else lambda x: x, (args, kwargs)))
+        # A pinned logsumexp stands for that of this call's own scores.
+        if "logsumexp" in named and named_arguments(node)["logsumexp"].target is PIN:
+            dtype = named.pop("logsumexp").dtype
+            operands = {name: named[name].to(dtype) for name in ("query", "key", "value")}
+            named["logsumexp"] = _attention(op, named | operands)[1]
+        # The other results are a library's own state.
+        return (*_attention(op, named), *[None] * len(op._schema.returns)) if widened else op(**named)
+    return op(*args, **kwargs)
+
+
+def _by_blocks(module: fx.GraphModule, inputs: Sequence[Any], widened: bool, most: int) -> Iterator[tuple[int, Value]]:
+    def apply(node: fx.Node, args: Any, kwargs: Any) -> Any:
+        with _Float64() if widened else contextlib.nullcontext():
+            return _apply(node, args, kwargs, widened)
+
+    return Blockwise(module, apply, most, exact=widened).results(inputs)
+
+
+def _run_whole(module: fx.GraphModule, inputs: Sequence[Any], widened: bool) -> list[Any]:
+    # A trace already holds autocast's casts.
+    with torch._C._DisableAutocast():
+        found = dict(_by_blocks(module, inputs, widened, sys.maxsize))
+    return [found.get(place, constant) for place, constant in enumerate(results(module))]
+
+
+def _laid_out_like(traced: torch.Tensor, tensor: Any) -> Any:
+    memory = tensor.new_empty(traced.storage_offset() + tensor.numel())
+    return memory.as_strided(traced.shape, traced.stride(), traced.storage_offset()).copy_(tensor)
+
+
+def in_own_precision(function: Function, inputs: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+    return _run_whole(function, inputs, False) if isinstance(function, fx.GraphModule) else function(*inputs)
+
+
+def in_float64(function: Function, inputs: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+    # Code that casts to an 8-bit input's dtype must still round. Each operator widens what it reads.
+    wide = [x if isinstance(x, torch.Tensor) and x.itemsize == 1 else _widened(x) for x in inputs]
+    if isinstance(function, fx.GraphModule):
+        return _run_whole(function, wide, True)
+    with _Float64():
+        return function(*wide)
+
+
+def _exact_type(dtype: torch.dtype) -> torch.dtype:
+    return torch.float64 if dtype.is_floating_point else torch.int64
+
+
+def _rows(tensor: torch.Tensor, axis: int, first: int, count: int, rows: int) -> torch.Tensor:
+    each = tensor.shape[axis] // rows if axis >= 0 else 0
+    return tensor.narrow(axis, first * each, count * each) if each else tensor
+
+
+class Reference:
+    """What the engine calls back. `function` maps the inputs to the outputs and changes none of them. If memory runs
+    out, `axes` says along which axis of each input its rows can be cut, as `axes_to_slice` does."""
+
+    def __init__(
+        self,
+        function: Function,
+        inputs: Sequence[TensorSpec],
+        outputs: Sequence[TensorSpec],
+        device: torch.device,
+        axes: Callable[[], list[int] | None] = lambda: None,
+    ) -> None:
+        self._function = function
+        self._inputs = inputs
+        self._outputs = outputs
+        self._device = device
+        self._axes = axes
+
+    @staticmethod
+    def of(function: Function, graph: Graph, device: torch.device) -> "Reference":
+        return Reference(function, graph.inputs, graph.outputs, device, lambda: axes_to_slice(graph))
+
+    def __call__(self, spans: Sequence[torch.Tensor | None], with_eager: bool) -> Iterator[Piece]:
+        inputs = [self._tensor(span, spec) for span, spec in zip(spans, self._inputs, strict=True)]
+        try:
+            started = False
+            if isinstance(self._function, fx.GraphModule):
+                try:
+                    for piece in self._blocks(self._function, inputs, with_eager):
+                        started = True
+                        yield piece
+                    return
+                except torch.OutOfMemoryError:
+                    if started:
+                        raise
+            yield from self._pieces(inputs, with_eager)
+        except Exception as error:
+            raise Undecided(f"the float64 reference failed with {first_line(error)}") from error
+        finally:
+            if self._device.type == "cuda":
+                torch.cuda.empty_cache()
+
+    def _blocks(self, module: fx.GraphModule, inputs: list[torch.Tensor], with_eager: bool) -> Iterator[Piece]:
+        """Each output as soon as it is known, a block at a time. No weight is ever whole in float64."""
+        exact_results = _by_blocks(module, inputs, True, MOST_ELEMENTS)
+        eager_results = _by_blocks(module, inputs, False, MOST_ELEMENTS) if with_eager else iter(())
+        for _ in self._outputs:
+            with self._plain_trace():
+                (n, exact), eager = next(exact_results), None
+                with contextlib.suppress(RuntimeError, StopIteration):
+                    eager = next(eager_results)[1]
+            spec = self._outputs[n]
+            if list(exact.shape) != spec.shape:
+                raise ValueError(f"{spec.name} has the shape {list(exact.shape)}, but was traced as {spec}")
+            own, first = TORCH_DTYPES[spec.dtype], 0
+            for where in blocks_of(spec.shape, MOST_ELEMENTS):
+                with self._plain_trace():
+                    wide, narrow = self._dense(block(exact, spec.shape, *where), _exact_type(own)), None
+                    with contextlib.suppress(RuntimeError):
+                        narrow = None if eager is None else self._dense(block(eager, spec.shape, *where), own)
+                yield n, first, wide.numel(), wide.data_ptr(), 0 if narrow is None else narrow.data_ptr()
+                first += wide.numel()
+            del exact, eager
+
+    def _pieces(self, inputs: list[torch.Tensor], with_eager: bool) -> Iterator[Piece]:
+        """All rows at once if memory allows, and otherwise in runs that halve until it does."""
+        axes: list[int] | None = None
+        first, count, rows = 0, 1, 1
+        while first < rows:
+            count = min(count, rows - first)
+            run = [_rows(x, axis, first, count, rows) for x, axis in zip(inputs, axes, strict=True)] if axes else inputs
+            try:
+                exact, eager = self._compute(run, with_eager)
+            except torch.OutOfMemoryError:
+                if not axes and (axes := self._axes()):
+                    count = rows = self._outputs[0].shape[0]
+                if count == 1:
+                    raise
+                count = (count + 1) // 2
+                continue
+            for n, spec in enumerate(self._outputs):
+                if list(exact[n].shape) != ([count, *spec.shape[1:]] if axes else spec.shape):
+                    raise ValueError(f"{spec.name} has the shape {list(exact[n].shape)}, but was traced as {spec}")
+                if size := exact[n].numel():
+                    yield n, size // count * first, size, exact[n].data_ptr(), eager[n].data_ptr() if eager else 0
+            del exact, eager
+            first += count
+
+    def _compute(self, inputs: list[torch.Tensor], with_eager: bool) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
+        def dense(outputs: Sequence[torch.Tensor], dtypes: list[torch.dtype]) -> list[torch.Tensor]:
+            return [self._dense(output, dtype) for output, dtype in zip(outputs, dtypes, strict=True)]
+
+        own = [TORCH_DTYPES[spec.dtype] for spec in self._outputs]
+        wide = [_exact_type(dtype) for dtype in own]
+        with self._plain_eager():
+            exact = dense(in_float64(self._function, inputs), wide)
+            # These are optional, and some of PyTorch's CPU kernels refuse the types that it traces them with.
+            with contextlib.suppress(RuntimeError):
+                return exact, dense(in_own_precision(self._function, inputs), own) if with_eager else []
+            return exact, []
+
+    def _dense(self, tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+        return tensor.to(self._device, dtype).contiguous()
+
+    @contextlib.contextmanager
+    def _plain_trace(self) -> Iterator[None]:
+        with self._plain_eager(), torch._C._DisableAutocast():
+            yield
+
+    @contextlib.contextmanager
+    def _plain_eager(self) -> Iterator[None]:
+        """The engine fills the inputs on the default stream."""
+        stream = torch.cuda.default_stream(self._device) if self._device.type == "cuda" else None
+        with torch.no_grad(), _Unchecked(), torch.cuda.stream(stream) if stream else contextlib.nullcontext():
+            yield
+
+    def _tensor(self, span: torch.Tensor | None, spec: TensorSpec) -> torch.Tensor:
+        if span is None:
+            return empty(spec, self._device)
+        return span.view(TORCH_DTYPES[spec.dtype]).as_strided(spec.shape, spec.strides)

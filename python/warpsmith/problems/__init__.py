@@ -1,0 +1,1 @@
+"""Reads what a user wants computed, and on which inputs."""

@@ -1,0 +1,1 @@
+"""Gives a problem to the tuner, and makes its result callable and exportable."""

@@ -1,0 +1,212 @@
+"""The parts of an export that come from PyTorch: how the model is called, its weights and its backward pass."""
+
+import ast
+import contextlib
+import io
+import itertools
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import fx, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils import _pytree as pytree
+
+from warpsmith import _engine
+from warpsmith._engine import Family, InputError, Tuned, Unsupported
+from warpsmith.frontend.symbols import Sizes
+from warpsmith.frontend.tracing import aten, new_fake_mode, trace
+from warpsmith.judging.reference import Function
+from warpsmith.problems.problem import Model, Problem
+from warpsmith.tensors import TORCH_DTYPES, empty
+from warpsmith.tuning.running import engine_device
+from warpsmith.user_code import first_line, quiet
+
+# Beyond this, the float tensors of the state dict are left to load_state_dict.
+_MOST_WEIGHT_BYTES = 256 << 20
+
+_GRADIENTS_HEAD = '''"""The backward pass in PyTorch's own operators, which warpsmith traced from the original model.
+
+It takes the device, the operator's inputs and a gradient for each output, and gives the gradients of the inputs that
+plan.json lists as differentiable.
+"""
+
+from math import inf, nan
+
+import torch
+'''
+
+
+def require_whole(problem: Problem) -> None:
+    if problem.fallbacks:
+        operators = ", ".join(map(str, problem.fallbacks))
+        raise Unsupported(f"{problem.name}: an export holds only warpsmith's kernels, and it can't compile {operators}")
+
+
+def export(
+    folder: str | os.PathLike[str], problem: Problem, model: Model | None, tuned: Tuned, family: Family | None
+) -> list[str]:
+    """Gives notes on what the export lacks. `model` is None for a graph in text form."""
+    description, files, notes = _describe(problem, model) if model is not None else (None, {}, [])
+    text = json.dumps(description) if description else ""
+    _engine.export(os.fspath(folder), tuned, engine_device(problem.device), text, files, family)
+    return notes
+
+
+def gradients_of(
+    function: Function, inputs: Sequence[torch.Tensor], of_outputs: Sequence[torch.Tensor]
+) -> list[torch.Tensor | None]:
+    """Runs `function`, and gives the gradient of each input that requires one and has an effect."""
+    with torch.enable_grad():
+        flows = [pair for pair in zip(function(*inputs), of_outputs, strict=True) if pair[0].requires_grad]
+    if not flows:
+        return [None] * len(inputs)
+    ends, of_ends = zip(*flows, strict=True)
+    wanted = [tensor for tensor in inputs if tensor.requires_grad]
+    found = iter(torch.autograd.grad(ends, wanted, of_ends, allow_unused=True))
+    return [next(found) if tensor.requires_grad else None for tensor in inputs]
+
+
+def _describe(problem: Problem, model: Model) -> tuple[dict[str, Any], dict[str, bytes], list[str]]:
+    state = problem.parameters(model)
+    saved = model.state_dict(keep_vars=True) if isinstance(model, nn.Module) else {}
+    kinds = {name: _kind_of(saved.get(name)) for name in state}
+    files, notes = {}, []
+
+    loadable = [name for name, tensor in state.items() if name in saved and tensor.is_floating_point()]
+    if sum(state[name].nbytes for name in loadable) > _MOST_WEIGHT_BYTES:
+        state = {name: tensor for name, tensor in state.items() if name not in loadable}
+        notes.append(f"the export leaves out weights of more than {_MOST_WEIGHT_BYTES >> 20} MiB; use load_state_dict")
+    if kinds:
+        weights = io.BytesIO()
+        torch.save({name: tensor.to("cpu", copy=True) for name, tensor in state.items()}, weights)
+        files["weights.pt"] = weights.getvalue()
+
+    differentiable = [
+        spec.name
+        for spec in problem.graph.inputs
+        if TORCH_DTYPES[spec.dtype].is_floating_point and kinds.get(spec.name) not in ("buffer", "constant")
+    ]
+    no_gradients = ""
+    try:
+        with quiet():
+            files["gradients.py"] = _gradients(problem, model, differentiable).encode()
+    except Exception as error:
+        no_gradients = f"tracing it failed with {first_line(error)}"
+        notes.append(f"the export has no backward pass: {no_gradients}")
+
+    description = {
+        "arguments": _pattern(problem.example_inputs, _numbered("in"), literal=False),
+        "result": _pattern(problem.result_of(itertools.repeat(torch.empty(0))), _numbered("out"), literal=True),
+        "state": kinds,
+        "unused_state": [name for name in saved if name not in kinds],
+        "mutated": problem.mutated,
+        "training": _required_mode(problem, model),
+        "differentiable": differentiable,
+        "no_gradients": no_gradients,
+    }
+    return description, files, notes
+
+
+def _kind_of(saved: torch.Tensor | None) -> str:
+    if isinstance(saved, nn.Parameter):
+        return "parameter" if saved.requires_grad else "frozen"
+    return "constant" if saved is None else "buffer"
+
+
+def _numbered(prefix: str) -> Iterator[str]:
+    return (f"{prefix}{n}" for n in itertools.count())
+
+
+def _pattern(tree: Any, names: Iterator[str], literal: bool) -> dict[str, Any]:
+    """`tree` as model_new.py reads it. Arguments number all their leaves, and a result, whose other leaves have to be
+    made again from `literal` text, only its tensors."""
+    if isinstance(tree, torch.Tensor):
+        return {"tensor": next(names)}
+    if not pytree.tree_is_leaf(tree):
+        if isinstance(tree, Mapping) and all(isinstance(key, str | int) for key in tree):
+            return {"dict": [[key, _pattern(item, names, literal)] for key, item in tree.items()]}
+        if isinstance(tree, list | tuple):
+            return {"list" if isinstance(tree, list) else "tuple": [_pattern(item, names, literal) for item in tree]}
+        raise InputError(f"an export takes and returns tensors in tuples, lists and dicts, not {type(tree).__name__}")
+    if literal:
+        try:
+            ast.literal_eval(repr(tree))
+        except (ValueError, SyntaxError) as error:
+            raise InputError(f"an export can't return {tree!r}, which is neither a tensor nor a literal") from error
+    else:
+        next(names)
+    return {"value": repr(tree)}
+
+
+def _required_mode(problem: Problem, model: Model) -> bool | None:
+    """Whether the model was in training mode, or None if its graph is the same in both modes."""
+    if not isinstance(model, nn.Module):
+        return None
+    modes, training = {module: module.training for module in model.modules()}, model.training
+    try:
+        for module in modes:
+            module.training = not training
+        return None if problem.describes(model) else training
+    finally:
+        for module, mode in modes.items():
+            module.training = mode
+
+
+def _gradients(problem: Problem, model: Model, differentiable: list[str]) -> str:
+    """Source code that computes the forward pass again and then the gradients. It is traced through autograd, so
+    detach, no_grad and a custom backward mean what they do in the original."""
+    function, specs = problem.as_function(model), problem.graph.inputs
+    names = [spec.name for spec in specs]
+
+    def gradients(*tensors: torch.Tensor) -> list[torch.Tensor | None]:
+        inputs = [t.detach().requires_grad_(name in differentiable) for name, t in zip(names, tensors, strict=False)]
+        found = gradients_of(function, inputs, tensors[len(names) :])
+        return [found[names.index(name)] for name in differentiable]
+
+    mode = new_fake_mode()
+    with mode, torch.inference_mode(False):
+        fakes = [empty(spec, problem.device) for spec in (*specs, *problem.graph.outputs)]
+        if problem.varying:
+            symbols = Sizes(mode.shape_env)
+            sizes = {name: symbols.add(name, max(value, 2), True) for name, value in problem.varying.example.items()}
+            leaves = pytree.tree_leaves(problem.varying.symbolic_inputs(problem.example_inputs, mode, sizes))
+            symbolic = {f"in{leaf}": leaves[leaf] for leaf, _ in problem.varying.lengths}
+            fakes = [symbolic.get(name, fake) for name, fake in zip(names, fakes, strict=False)]
+            with torch.no_grad():
+                fakes += map(torch.empty_like, function(*fakes))
+    # The CPU's fused attention has no form for a GPU.
+    with sdpa_kernel(SDPBackend.MATH) if problem.device.type == "cpu" else contextlib.nullcontext():
+        module = trace(gradients, fakes, mode).module
+    _make_portable(module, problem)
+    code = module.graph.python_code("self").src.replace("def forward(self, ", "def gradients(", 1)
+    return f"{_GRADIENTS_HEAD}\n\n{code.strip()}\n"
+
+
+def _make_portable(module: fx.GraphModule, problem: Problem) -> None:
+    """Lets the traced code run on any device and any strides, with nothing but its arguments."""
+    graph = module.graph
+    arguments = dict(
+        zip((spec.name for spec in problem.graph.inputs), graph.find_nodes(op="placeholder"), strict=False)
+    )
+    with graph.inserting_before(next(iter(graph.nodes))):
+        device = graph.placeholder("on_device")
+    for node in list(graph.nodes):
+        if node.op == "get_attr":
+            node.replace_all_uses_with(arguments[_constant_named(problem, getattr(module, str(node.target)))])
+            graph.erase_node(node)
+        elif node.target in (aten.view.default, aten._unsafe_view.default):
+            node.target = aten.reshape.default
+        elif "device" in node.kwargs:
+            node.update_kwarg("device", device)
+
+
+def _constant_named(problem: Problem, tensor: torch.Tensor) -> str:
+    for name, constant in problem.constants.items():
+        if (constant.dtype, constant.shape) == (tensor.dtype, tensor.shape) and torch.equal(
+            constant.cpu(), tensor.cpu()
+        ):
+            return name
+    raise ValueError("it uses a constant tensor that the forward pass does not")

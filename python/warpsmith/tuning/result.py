@@ -1,0 +1,280 @@
+"""What `warpsmith.optimize` gives."""
+
+import functools
+import json
+import os
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from warpsmith import _engine
+from warpsmith._engine import Dispatcher, Family, InputError, TensorSpec, Tuned, Verdict
+from warpsmith.display import table, time_text
+from warpsmith.frontend.assumptions import apart, not_plain
+from warpsmith.frontend.lowering import Tf32
+from warpsmith.frontend.partition import Fallback, FallbackWarning
+from warpsmith.problems.problem import Model, Problem, modes_of, state_of
+from warpsmith.tensors import TORCH_DTYPES, empty, fits, same_strides
+from warpsmith.tuning import exporting
+from warpsmith.tuning.running import as_function, launcher
+
+Runner = Callable[..., Sequence[torch.Tensor]]
+
+
+class Result:
+    """Kernels with the judge's verdict on them. It is called as the model is, and uses the model's own weights."""
+
+    def __init__(
+        self, problem: Problem, model: Callable[[], Model] | None, parts: list[Tuned], family: Family | None = None
+    ) -> None:
+        self._family = family
+        self._problem = problem
+        self._model = model
+        self._parts = parts
+        self._verified_modes = {problem.modes}
+        self._is_deterministic = torch.are_deterministic_algorithms_enabled() or " atomic " not in self.schedule
+        self._uses_tf32 = any("tf32" in str(graph) for graph in problem.graphs)
+        self._overlap_in = apart([name in problem.mutated for name in problem.traced_inputs])
+        verdicts = [part.verdict for part in parts]
+        self.verdict: Verdict = _engine.joined_verdict(verdicts) if problem.fallbacks else verdicts[0]
+        self.fallbacks: list[Fallback] = list(problem.fallbacks)
+        self._findings = json.loads(self.verdict.to_json())
+        self.notes: list[str] = [*problem.notes, *self._findings["warnings"]]
+
+    @property
+    def schedule(self) -> str:
+        """In text form; with fallbacks, those of the parts one after another."""
+        return "\n".join(part.schedule for part in self._parts)
+
+    @property
+    def microseconds(self) -> float | None:
+        """The median time of a call on the GPU, or None if nothing was timed."""
+        return float(timing["microseconds"]["median"]) if (timing := self._findings["timing"]) else None
+
+    @property
+    def speedups(self) -> dict[str, float]:
+        """How many times as fast as "eager" and as "torch.compile" the kernels are, for those that were timed."""
+        baselines = (self._findings["timing"] or {}).get("baselines", [])
+        return {baseline["name"]: baseline["speedup"]["median"] for baseline in baselines}
+
+    @property
+    def speedup(self) -> float | None:
+        """Over the faster of the baselines, or None if none was timed."""
+        return min(self.speedups.values(), default=None)
+
+    def export(self, folder: str | os.PathLike[str]) -> None:
+        """Writes the kernels, their launchers for C and PyTorch, and the verdict. Weights are saved as they are now."""
+        exporting.require_whole(self._problem)
+        _engine.require_accepted(self.verdict, "exported")
+        notes = exporting.export(folder, self._problem, self._verified_model(), self._parts[0], self._family)
+        self.notes += [note for note in notes if note not in self.notes]
+
+    def __call__(self, *arguments: Any) -> Any:
+        problem = self._problem
+        model = self._verified_model()
+        if model is None:
+            if reason := self._broken_switch():
+                raise InputError(f"{problem.name} can't run: {reason}")
+            outputs = self._runner(*_checked_for_graph(problem, arguments))
+            return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+        given = _checked_for_model(problem, arguments, {**state_of(model), **self._constants})
+        tensors = [given[name] for name in problem.traced_inputs]
+        if reason := self._broken_switch() or self._broken_layout(given):
+            warnings.warn(FallbackWarning([Fallback("the whole model", reason)]), stacklevel=2)
+            assert problem.source is not None
+            return problem.source.call(model, arguments)
+        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+            tensors = [
+                given[name].clone() if name in problem.mutated else given[name] for name in problem.traced_inputs
+            ]
+            outputs = _WithPyTorchBackward.apply(self._runner, problem.as_function(model), *tensors)
+        else:
+            outputs = self._runner(*tensors)
+        for name, value in zip(problem.mutated, outputs[len(outputs) - len(problem.mutated) :], strict=True):
+            is_state = name in problem.parameter_names
+            (given[name].detach() if is_state else given[name]).copy_(value.detach() if is_state else value)
+        return problem.result_of(outputs)
+
+    def _broken_switch(self) -> str | None:
+        if not self._is_deterministic and torch.are_deterministic_algorithms_enabled():
+            return "its kernels use atomics, and deterministic algorithms are now on"
+        if self._uses_tf32 and any(then > now for then, now in zip(self._problem.tf32, Tf32.current(), strict=True)):
+            return "its kernels may use TF32, which is now off"
+        return None
+
+    def _broken_layout(self, given: dict[str, torch.Tensor]) -> str | None:
+        problem = self._problem
+        for name in problem.read_as_storage:
+            now, then = given[name], problem.traced_inputs[name]
+            as_traced = same_strides(now.shape, now.stride(), then.stride()) if now.shape == then.shape else True
+            if not as_traced or now.storage_offset() != then.storage_offset():
+                return f"it uses as_strided, and {name} lies otherwise in its storage than the example did"
+        return self._overlap_in(tuple(given[name] for name in problem.traced_inputs)) if problem.mutated else None
+
+    def _verified_model(self) -> Model | None:
+        """A change between training and eval mode may change what the model computes."""
+        if self._model is None:
+            return None
+        model = self._model()
+        if (modes := modes_of(model)) not in self._verified_modes:
+            if not self._problem.describes(model):
+                raise InputError(f"{self._problem.name} computes something else in its present training mode")
+            self._verified_modes.add(modes)
+        return model
+
+    @functools.cached_property
+    def _constants(self) -> dict[str, torch.Tensor]:
+        return {name: constant.to(self._problem.device) for name, constant in self._problem.constants.items()}
+
+    @functools.cached_property
+    def _runner(self) -> Runner:
+        _engine.require_accepted(self.verdict, "run")
+        problem = self._problem
+        runners = [_run_of(part, self._family, problem.device) for part in self._parts]
+        if problem.partition is None:
+            return runners[0]
+        of_part = dict(zip(map(id, problem.partition.parts), runners, strict=True))
+        stitched: Runner = problem.partition.stitch(lambda part: of_part[id(part)]).forward
+        return stitched
+
+    def to_dict(self) -> dict[str, Any]:
+        regions = [
+            {
+                "summary": region.summary,
+                "plan": region.plan,
+                "plans_tried": region.plans_tried,
+                "microseconds": region.microseconds,
+            }
+            for part in self._parts
+            for region in part.regions
+        ]
+        return {
+            "problem": self._problem.name,
+            "outcome": self.verdict.outcome,
+            "microseconds": self.microseconds,
+            "speedup": self.speedup,
+            "fallbacks": [fallback.operator for fallback in self.fallbacks],
+            "notes": self.notes,
+            "regions": regions,
+            "from_cache": all(part.from_cache for part in self._parts),
+            "verdict": self._findings,
+        }
+
+    def rows(self) -> list[tuple[str, str]]:
+        """The result as a short table."""
+        findings, timing = self._findings, self._findings["timing"]
+        on_simulator = findings["device"] == "sim"
+        passed = ", ".join(dict.fromkeys(gate["name"] for gate in findings["gates"] if gate["status"] == "passed"))
+        where = "the simulator" if on_simulator else findings["device"]
+        detail = f" ({passed})" if self.verdict.accepted else f": {self.verdict.reason}"
+        rows = [("problem", findings["problem"]), ("verdict", f"{self.verdict.outcome} on {where}{detail}")]
+        if self._family:
+            rows.append(("sizes", self.verdict.domain))
+        if findings["simulated"]:
+            rows.append(("simulated", findings["simulated"]))
+        if timing:
+            low, median, high = (time_text(timing["microseconds"][key]) for key in ("low", "median", "high"))
+            rows.append(("time", f"{median} (95% interval {low} to {high})"))
+            rows += [(baseline["name"], _baseline_text(baseline)) for baseline in timing["baselines"]]
+            floor = time_text(timing["roofline_microseconds"])
+            rows.append(("roofline", f"{timing['roofline_share']:.0%} of it ({floor} at the data sheet's rates)"))
+        elif on_simulator:
+            rows.append(
+                ("time", "nothing was timed, as this ran on no GPU; the plans are the cost model's first picks")
+            )
+        else:
+            rows.append(("time", "a model with fallbacks is not timed as a whole" if self.fallbacks else "not timed"))
+        rows += [("fallback", str(fallback)) for fallback in self.fallbacks]
+        return rows + [("note", note) for note in self.notes]
+
+    def __repr__(self) -> str:
+        return table(self.rows())
+
+
+def _baseline_text(baseline: dict[str, Any]) -> str:
+    standing = {"faster": "faster", "slower": "SLOWER", "tie": "a tie"}[baseline["result"]]
+    speedup = baseline["speedup"]["median"]
+    return f"{time_text(baseline['microseconds']['median'])}; warpsmith runs at {speedup:.2f}x its speed: {standing}"
+
+
+def _check(name: str, given: Any, dtype: torch.dtype, shape: Sequence[int] | None, device: torch.device) -> None:
+    if not isinstance(given, torch.Tensor):
+        raise InputError(f"{name} must be a tensor, not {type(given).__name__}")
+    if kind := not_plain(given) or (given.is_neg() and "a negated view"):
+        raise InputError(f"{name} is {kind}, and the kernels read plain memory")
+    shape = given.shape if shape is None else shape
+    if given.dtype != dtype or given.shape != tuple(shape) or given.device != device:
+        raise InputError(
+            f"{name} is {given.dtype}{list(given.shape)} on {given.device}, and the kernels were verified for"
+            f" {dtype}{list(shape)} on {device}; torch.compile(backend='warpsmith') compiles new shapes as they come"
+        )
+
+
+def _checked_for_graph(problem: Problem, arguments: Sequence[Any]) -> Sequence[torch.Tensor]:
+    specs = problem.graph.inputs
+    if len(arguments) != len(specs):
+        raise InputError(f"{problem.name} takes {len(specs)} tensors, not {len(arguments)}")
+    for spec, argument in zip(specs, arguments, strict=True):
+        _check(spec.name, argument, TORCH_DTYPES[spec.dtype], None, problem.device)
+    return arguments
+
+
+def _checked_for_model(problem: Problem, arguments: Sequence[Any], state: dict[str, Any]) -> dict[str, torch.Tensor]:
+    examples, structure = pytree.tree_flatten(problem.example_inputs)
+    try:
+        leaves = structure.flatten_up_to(tuple(arguments))
+    except ValueError as error:
+        raise InputError(f"{problem.name} takes arguments that are arranged as the example's are: {error}") from error
+    given = state | {f"in{n}": leaf for n, leaf in enumerate(leaves)}
+    for n, (example, leaf) in enumerate(zip(examples, leaves, strict=True)):
+        if not isinstance(example, torch.Tensor) and leaf is not example and repr(leaf) != repr(example):
+            raise InputError(f"in{n} is {leaf!r}, and the kernels were made for {example!r}")
+    for name, traced in problem.traced_inputs.items():
+        _check(name, given[name], traced.dtype, None if problem.varying else traced.shape, problem.device)
+    return given
+
+
+def _run_of(example: Tuned, family: Family | None, device: torch.device) -> Runner:
+    """The kernels as a function. An input with other strides or less alignment than they were made for is copied."""
+
+    def laid_out(spec: TensorSpec, tensor: torch.Tensor) -> torch.Tensor:
+        if fits(spec, tensor):
+            return tensor
+        copy = empty(spec, device)
+        if torch._debug_has_internal_overlap(copy) == 1 or spec.span < copy.numel():
+            raise InputError(f"{spec.name} has the strides {tensor.stride()}, and must have {tuple(spec.strides)}")
+        return copy.copy_(tensor)
+
+    def specialize(*tensors: torch.Tensor) -> Any:
+        shapes = [list(tensor.shape) for tensor in tensors]
+        if (tuned := family.find_for(shapes) if family else example) is None:
+            raise InputError(f"the shapes are {shapes}, and the kernels were verified for {example.verdict.domain}")
+        specs = tuned.inputs
+        for spec, tensor in zip(specs, tensors, strict=True):
+            _check(spec.name, tensor, TORCH_DTYPES[spec.dtype], spec.shape, device)
+        launch = launcher(tuned, range(len(specs)), device)
+        direct = as_function(launch)
+        return launch if all(map(fits, specs, tensors)) else lambda *given: direct(*map(laid_out, specs, given))
+
+    return Dispatcher(torch.Tensor, specialize)
+
+
+class _WithPyTorchBackward(torch.autograd.Function):
+    """The kernels make the outputs. For gradients, the user's own code runs again."""
+
+    @staticmethod
+    def forward(ctx: Any, kernels: Runner, original: Runner, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        ctx.original = original
+        ctx.save_for_backward(*inputs)
+        return tuple(kernels(*inputs))
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, *of_outputs: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        needs = zip(ctx.saved_tensors, ctx.needs_input_grad[2:], strict=True)
+        inputs = [tensor.detach().requires_grad_(needed) for tensor, needed in needs]
+        return None, None, *exporting.gradients_of(ctx.original, inputs, of_outputs)

@@ -1,0 +1,88 @@
+"""Tunes a graph against PyTorch code, and calls the result on PyTorch's tensors."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+
+from warpsmith import _engine
+from warpsmith._engine import Device, Dispatcher, Graph, InputRule, Launcher, TensorSpec, Tuned, TuneOptions, Undecided
+from warpsmith.devices import open_device
+from warpsmith.judging.reference import Function, Reference
+from warpsmith.tensors import TORCH_DTYPES, empty
+
+_SAMPLE = 4096
+
+
+def engine_device(device: torch.device) -> Device:
+    return open_device("sim" if device.type == "cpu" else str(device))
+
+
+def torch_device(device: Device) -> torch.device:
+    return torch.device("cpu" if device.simulated else device.name)
+
+
+def rules_from(
+    graph: Graph, examples: Sequence[torch.Tensor | None], kept: Sequence[bool], lend: bool = False
+) -> list[InputRule]:
+    """How the judge fills each input. It uses a `kept` example as it is, which suits weights, and inputs that may
+    end up as indices or divisors; the caller keeps those alive. It draws the rest afresh, floats at the example's
+    magnitude, unless it may `lend` those that are too large to hold twice."""
+    rules = _engine.rules_of(graph)
+    faults, varied = _engine.inputs_that_can_fault(graph), [False] * len(rules)
+    for n, (rule, spec, example, keep) in enumerate(zip(rules, graph.inputs, examples, kept, strict=True)):
+        if example is None or example.numel() == 0:
+            continue
+        # PyTorch's gradients of pooling and of losses index memory with an int64 that the graph only compares.
+        if keep or faults[n] or example.dtype == torch.int64:
+            rule.address, rule.weight = example.data_ptr(), keep
+        if example.is_floating_point():
+            sample = example.detach().as_strided([min(spec.span, _SAMPLE)], [1]).cpu().double()
+            magnitude = float(sample.square().mean().sqrt())
+            rule.scale = min(magnitude, 1.0) if 0 < magnitude < math.inf else 1.0
+            # Zeros, as in a call that only warms up, would hide a wrong kernel.
+            varied[n] = lend and list(example.shape) == spec.shape and 0 < float(sample.max() - sample.min()) < math.inf
+    available = [is_varied or rule.address != 0 for rule, is_varied in zip(rules, varied, strict=True)]
+    for rule, example, lent in zip(rules, examples, _engine.inputs_to_lend(graph.inputs, available), strict=True):
+        if lent and example is not None:
+            rule.address = example.data_ptr()
+    return rules
+
+
+def prepare_gpu(device: torch.device) -> None:
+    """What must come before the engine works on a device that PyTorch uses."""
+    if device.type == "cuda":
+        if torch.cuda.is_current_stream_capturing():
+            raise Undecided("warpsmith can't compile while a CUDA graph is captured; call the function once before")
+        # The examples may still be in the making, and the engine can't use memory that PyTorch has cached.
+        torch.cuda.synchronize(device)
+        torch.cuda.empty_cache()
+
+
+def tune(graph: Graph, function: Function, device: torch.device, options: TuneOptions) -> Tuned:
+    """`function` is the PyTorch code that `graph` came from."""
+    prepare_gpu(device)
+    return _engine.tune(graph, engine_device(device), options, Reference.of(function, graph, device))
+
+
+def launcher(tuned: Tuned, places: Sequence[int], device: torch.device, expiring: Sequence[bool] = ()) -> Launcher:
+    """For a Dispatcher to call. `places` says which of the call's arguments each input is, and `expiring` which
+    inputs only the call holds."""
+
+    def allocator_for(spec: TensorSpec) -> Callable[[], torch.Tensor]:
+        # The quick way, which Inductor takes too, allocates on the current GPU.
+        if device.type == "cuda" and torch.cuda.device_count() > 1:
+            return functools.partial(empty, spec, device)
+        allocate = getattr(torch._C._dynamo.guards, f"_empty_strided_{device.type}")
+        return functools.partial(allocate, tuple(spec.shape), tuple(spec.strides), TORCH_DTYPES[spec.dtype])
+
+    launch = Launcher(tuned, list(places), allocator_for, device.index if device.type == "cuda" else None)
+    if any(expiring):
+        launch.plan_phases(engine_device(device), expiring)
+    return launch
+
+
+def as_function(launch: Launcher) -> Dispatcher:
+    """For a caller that has itself seen to the layouts."""
+    return Dispatcher(torch.Tensor, lambda *_: launch)

@@ -1,0 +1,79 @@
+#include "bench/suite/turn.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "ir/support/error.h"
+#include "runtime/device/gpu.h"
+#include "verify/judge/graph_facts.h"
+
+namespace warpsmith {
+namespace {
+
+constexpr int kSlots = 12;
+constexpr double kLeastShare = 0.25;
+constexpr int kRetryMicroseconds = 2000;
+
+/// The descriptor of a locked file, or -1 if it is taken and `how` does not wait.
+int locked(const std::string& path, int how) {
+  const int file = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
+  if (file < 0) fail<Undecided>("can't take a turn at the GPU: {}: {}", path, std::strerror(errno));
+  while (flock(file, how) != 0) {
+    const int cause = errno;
+    if (cause == EINTR) continue;
+    close(file);
+    if (cause == EWOULDBLOCK) return -1;
+    fail<Undecided>("can't take a turn at the GPU: {}: {}", path, std::strerror(cause));
+  }
+  return file;
+}
+
+}  // namespace
+
+GpuTurn::GpuTurn(const std::string& folder, double share) {
+  mkdir(folder.c_str(), 0700);
+  const auto wanted = static_cast<size_t>(std::clamp<double>(std::ceil(share * kSlots), 1, kSlots));
+  // Only the holder of this gathers slots, so no two wait for each other's.
+  const int queue = locked(folder + "/queue", LOCK_EX);
+  try {
+    for (int slot = 0; held_.size() < wanted; slot = (slot + 1) % kSlots) {
+      if (const int file = locked(fmt::format("{}/{}", folder, slot), LOCK_EX | LOCK_NB); file >= 0)
+        held_.push_back(file);
+      if (slot + 1 == kSlots && held_.size() < wanted) usleep(kRetryMicroseconds);
+    }
+  } catch (...) {
+    end();
+    close(queue);
+    throw;
+  }
+  close(queue);
+}
+
+void GpuTurn::end() {
+  for (const int file : held_) close(file);
+  held_.clear();
+}
+
+std::string turns_folder(const Device& gpu) {
+  // Not in TMPDIR or the cache, which may differ between the processes of a machine or be shared between machines.
+  return fmt::format("/tmp/warpsmith-{}-gpu-{}", geteuid(), dynamic_cast<const Gpu&>(gpu).bus_address());
+}
+
+double share_to_verify(const Graph& graph, int64_t memory_bytes) {
+  // The reference holds a few unfused values in float64 at once; the products under a sum are never stored.
+  int64_t largest = 0;
+  for (NodeId id = 0; id < graph.node_count(); ++id) {
+    if (graph[id].primitive == Primitive::Input || graph[id].primitive == Primitive::Reduce)
+      largest = std::max(largest, product(graph.extents(id)));
+  }
+  const double needed = 4.0 * static_cast<double>(work_of(graph).bytes) + 3.0 * 8 * static_cast<double>(largest);
+  return std::clamp(needed / static_cast<double>(memory_bytes), kLeastShare, 1.0);
+}
+
+}  // namespace warpsmith

@@ -1,0 +1,101 @@
+#include "compiler/codegen/generate.h"
+
+#include <algorithm>
+
+#include "compiler/codegen/helpers.h"
+#include "compiler/codegen/kernel.h"
+
+namespace warpsmith {
+namespace {
+
+using codegen::with_helpers;
+
+std::map<std::string, Executable::Buffer> declare_buffers(const Schedule& schedule, Executable& executable,
+                                                          Sizing& sizing) {
+  using Kind = Executable::Buffer::Kind;
+  std::map<std::string, Executable::Buffer> buffers;
+  for (const schedule::Buffer& buffer : schedule.buffers) {
+    if (buffer.kind == schedule::Buffer::Kind::Scratch) {
+      buffers[buffer.name] = {Kind::Scratch, static_cast<int>(executable.scratch.size())};
+      executable.scratch.emplace_back();
+      sizing.scratch.push_back(buffer.spec);
+    } else {
+      const bool input = buffer.kind == schedule::Buffer::Kind::Input;
+      auto& specs = input ? executable.inputs : executable.outputs;
+      buffers[buffer.name] = {input ? Kind::Input : Kind::Output, static_cast<int>(specs.size())};
+      specs.emplace_back();
+      (input ? sizing.inputs : sizing.outputs).push_back(buffer.spec);
+    }
+  }
+  return buffers;
+}
+
+void add_tensor_maps(const schedule::Kernel& kernel, const std::vector<schedule::Array>& parameters,
+                     Executable::Launch& launch, Sizing::Launch& sizing) {
+  for (const schedule::TensorMap& map : kernel.maps) {
+    const auto array = std::ranges::find(parameters, map.array, &schedule::Array::name);
+    Extents reach = map.box;
+    for (size_t d = 0; d < reach.size(); ++d) reach[d] *= map.steps[d];
+    sizing.maps[launch.arguments.size()] = {map.sizes, map.strides, size_of(array->dtype)};
+    launch.arguments.emplace_back(
+        Executable::TensorMap{std::get<Executable::Buffer>(launch.arguments[array - parameters.begin()]),
+                              map.offset * size_of(array->dtype),
+                              array->dtype,
+                              {},
+                              {},
+                              reach,
+                              map.swizzle,
+                              product(map.steps) == 1 ? Extents() : map.steps});
+  }
+}
+
+}  // namespace
+
+Executable generate(const Schedule& schedule, const Target& target, Sources sources, Sizing* kept) {
+  const std::vector<schedule::Facts> facts = validate(schedule, target);
+  Executable executable;
+  Sizing sizing{schedule.sizes};
+  const auto buffers = declare_buffers(schedule, executable, sizing);
+
+  std::map<std::string, Executable::Launch> launches;
+  std::map<std::string, int> kernels;
+  std::string all_kernels;
+  for (int n = 0; n < std::ssize(schedule.kernels); ++n) {
+    const schedule::Kernel& kernel = schedule.kernels[n];
+    const std::string text = codegen::kernel_text(kernel, facts[n]);
+    if (sources == Sources::Single) {
+      all_kernels += (n == 0 ? "" : "\n") + text;
+    } else {
+      executable.sources.push_back({kernel.name + ".cu", with_helpers(text)});
+    }
+    kernels[kernel.name] = n;
+    launches[kernel.name] = {.source = sources == Sources::Single ? 0 : n,
+                             .kernel = codegen::kernel_symbol(kernel),
+                             .block = {static_cast<uint32_t>(volume(kernel.threads)), 1, 1},
+                             .shared_bytes = static_cast<uint32_t>(facts[n].shared_bytes),
+                             .dependent = true};
+  }
+  if (sources == Sources::Single) executable.sources.push_back({"kernel.cu", with_helpers(all_kernels)});
+
+  for (const schedule::Launch& launch : schedule.launches) {
+    Executable::Launch& bound = executable.launches.emplace_back(launches.at(launch.kernel));
+    for (const std::string& argument : launch.arguments) bound.arguments.emplace_back(buffers.at(argument));
+    const int kernel = kernels.at(launch.kernel);
+    const std::vector<schedule::Array> parameters = schedule.kernels[kernel].parameters();
+    for (size_t n = 0; n < parameters.size(); ++n) {
+      if (parameters[n].space == schedule::Array::Space::Written)
+        bound.written.push_back(buffers.at(launch.arguments[n]));
+    }
+    Sizing::Launch& sized = sizing.launches.emplace_back(Sizing::Launch{length_of(schedule.kernels[kernel].grid)});
+    add_tensor_maps(schedule.kernels[kernel], parameters, bound, sized);
+    for (const auto& [name, size] : facts[kernel].sizes) {
+      sized.numbers[bound.arguments.size()] = size;
+      bound.arguments.emplace_back(int64_t{0});
+    }
+  }
+  sizing.apply(executable, {});
+  if (kept != nullptr) *kept = std::move(sizing);
+  return executable;
+}
+
+}  // namespace warpsmith

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+
+#include "compiler/codegen/sizing.h"
+#include "compiler/schedule/schedule.h"
+#include "ir/support/target.h"
+
+namespace warpsmith {
+
+enum class Sources : uint8_t {
+  OneForEachKernel,  // they compile side by side and are cached one by one
+  Single,            // one readable file that needs no header, for export
+};
+
+/// The CUDA for `schedule`, which is validated first: an illegal one is an InputError that names its line. If the
+/// schedule has sizes, the executable is for their usual values, and `kept` gets the means to change those.
+Executable generate(const Schedule& schedule, const Target& target, Sources sources = Sources::OneForEachKernel,
+                    Sizing* kept = nullptr);
+
+}  // namespace warpsmith

@@ -1,0 +1,135 @@
+#include "compiler/codegen/phases.h"
+
+#include <algorithm>
+#include <climits>
+#include <map>
+
+#include "compiler/codegen/workspace.h"
+
+namespace warpsmith {
+namespace {
+
+using BufferKind = Executable::Buffer::Kind;
+
+/// A phase may hold this fraction more than the fullest launch does.
+constexpr int64_t kSlackDivisor = 128;
+
+struct Slot {
+  BufferKind kind = BufferKind::Input;
+  const TensorSpec* spec = nullptr;
+  int64_t bytes = 0;    // that the caller's timing decides on
+  int first = INT_MAX;  // the launches over which it is held
+  int last = -1;
+  int last_written = -1;
+};
+
+class PhaseCutter {
+ public:
+  PhaseCutter(const Executable& whole, const std::vector<bool>& expiring)
+      : whole_(whole), launches_(static_cast<int>(whole.launches.size())) {
+    for (int n = 0; n < std::ssize(whole.inputs); ++n) {
+      // Views of one tensor each span all of it.
+      const TensorSpec& spec = whole.inputs[n];
+      const int64_t bytes = std::min(spec.bytes(), spec.numel() * size_of(spec.dtype));
+      slots_.push_back({BufferKind::Input, &spec, expiring.at(n) ? bytes : 0, 0, 0});
+    }
+    for (int n = 0; n < std::ssize(whole.outputs); ++n)
+      slots_.push_back({BufferKind::Output, &whole.outputs[n], whole.outputs[n].bytes(), launches_ - 1, launches_});
+    for (int n = 0; n < std::ssize(whole.scratch); ++n)
+      slots_.push_back({BufferKind::Scratch, &whole.scratch[n].spec, whole.scratch[n].spec.bytes()});
+    for (int n = 0; n < launches_; ++n) {
+      for (const Executable::Argument& argument : whole.launches[n].arguments) {
+        const auto* buffer = std::get_if<Executable::Buffer>(&argument);
+        if (buffer == nullptr) continue;
+        Slot& slot = slots_[slot_of(*buffer)];
+        slot.first = std::min(slot.first, n);
+        slot.last = std::max(slot.last, n);
+      }
+      for (const Executable::Buffer& buffer : whole.launches[n].written) slots_[slot_of(buffer)].last_written = n;
+    }
+  }
+
+  std::vector<Phase> cut(int64_t least_saving) const {
+    int64_t fullest = 0;
+    for (int n = 0; n < launches_; ++n) fullest = std::max(fullest, held(n, n));
+    const int64_t allowed = fullest + fullest / kSlackDivisor;
+    int64_t uncut = whole_.workspace_bytes;
+    for (const Slot& slot : slots_) uncut += slot.kind == BufferKind::Scratch ? 0 : slot.bytes;
+    if (uncut - allowed < least_saving) return {};
+
+    std::vector<Phase> phases;
+    for (int first = 0; first < launches_;) {
+      int last = next_stop(first);
+      while (last + 1 < launches_ && held(first, next_stop(last + 1)) <= allowed) last = next_stop(last + 1);
+      phases.push_back(phase(first, last));
+      first = last + 1;
+    }
+    return phases;
+  }
+
+ private:
+  size_t slot_of(Executable::Buffer buffer) const {
+    return buffer.index + (buffer.kind > BufferKind::Input ? whole_.inputs.size() : 0) +
+           (buffer.kind > BufferKind::Output ? whole_.outputs.size() : 0);
+  }
+
+  int64_t held(int first, int last) const {
+    int64_t bytes = 0;
+    for (const Slot& slot : slots_) bytes += slot.first <= last && first <= slot.last ? slot.bytes : 0;
+    return bytes;
+  }
+
+  /// The first launch from this one on that leaves no buffer half written.
+  int next_stop(int launch) const {
+    const auto is_unfinished = [&](const Slot& slot) { return slot.first <= launch && launch < slot.last_written; };
+    while (std::ranges::any_of(slots_, is_unfinished)) ++launch;
+    return launch;
+  }
+
+  Phase phase(int first, int last) const {
+    Phase phase{{.sources = whole_.sources}};
+    Executable& part = phase.executable;
+    std::map<size_t, Executable::Buffer> buffers;
+    for (size_t n = 0; n < slots_.size(); ++n) {
+      const Slot& slot = slots_[n];
+      if (last < slot.first || slot.last < first) continue;
+      const TensorSpec& spec = *slot.spec;
+      if (slot.kind == BufferKind::Input || slot.first < first) {
+        buffers[n] = {BufferKind::Input, static_cast<int>(part.inputs.size())};
+        part.inputs.push_back(spec);
+        phase.inputs.push_back(n);
+        if (slot.last <= last) phase.ended.push_back(n);
+      } else if (slot.last > last) {
+        buffers[n] = {BufferKind::Output, static_cast<int>(part.outputs.size())};
+        part.outputs.push_back(spec);
+        phase.outputs.push_back(n);
+      } else {
+        buffers[n] = {BufferKind::Scratch, static_cast<int>(part.scratch.size())};
+        part.scratch.push_back({spec});
+      }
+    }
+    part.launches.assign(whole_.launches.begin() + first, whole_.launches.begin() + last + 1);
+    const auto renumber = [&](Executable::Buffer& buffer) { buffer = buffers.at(slot_of(buffer)); };
+    for (Executable::Launch& launch : part.launches) {
+      for (Executable::Argument& argument : launch.arguments) {
+        if (auto* buffer = std::get_if<Executable::Buffer>(&argument)) renumber(*buffer);
+        if (auto* map = std::get_if<Executable::TensorMap>(&argument)) renumber(map->buffer);
+      }
+      std::ranges::for_each(launch.written, renumber);
+    }
+    codegen::plan_workspace(part);
+    return phase;
+  }
+
+  const Executable& whole_;
+  int launches_;
+  std::vector<Slot> slots_;
+};
+
+}  // namespace
+
+std::vector<Phase> cut_into_phases(const Executable& whole, const std::vector<bool>& expiring, int64_t least_saving) {
+  return PhaseCutter(whole, expiring).cut(least_saving);
+}
+
+}  // namespace warpsmith

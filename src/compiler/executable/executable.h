@@ -1,0 +1,84 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/support/tensor_spec.h"
+
+namespace warpsmith {
+
+/// Device code with everything needed to run it at fixed shapes. It knows nothing of where the code came from.
+struct Executable {
+  static constexpr size_t kMaxArguments = 512;
+  static constexpr size_t kMaxTensorMaps = 24;
+
+  /// Memory that lives for one run, at `offset` bytes into a workspace. Buffers whose lives don't meet may overlap.
+  struct Scratch {
+    TensorSpec spec;
+    int64_t offset = 0;
+    bool zeroed = false;  // cleared just before the first launch that names it; otherwise it holds anything
+  };
+
+  struct Buffer {
+    enum class Kind : uint8_t { Input, Output, Scratch };
+    Kind kind = Kind::Input;
+    int index = 0;
+
+    bool operator==(const Buffer&) const = default;
+  };
+
+  /// A tiled TMA descriptor, for a `const __grid_constant__` parameter of 128 bytes. Every list has one entry a
+  /// dimension, innermost first, as the instructions' coordinates are. Elements out of bounds read as zero.
+  struct TensorMap {
+    Buffer buffer;
+    int64_t offset = 0;  // bytes into the buffer
+    DType dtype = DType::F32;
+    Extents sizes;
+    Extents strides;  // in elements; the first is 1
+    Extents box;
+    int swizzle = 0;          // bytes: 0, 32, 64 or 128
+    Extents element_strides;  // empty means all 1
+  };
+
+  /// A number takes the type of the kernel's parameter.
+  using Argument = std::variant<Buffer, int64_t, double, TensorMap>;
+
+  struct Launch {
+    int source = 0;
+    std::string kernel;
+    std::array<uint32_t, 3> grid = {1, 1, 1};
+    std::array<uint32_t, 3> block = {1, 1, 1};
+    uint32_t shared_bytes = 0;  // dynamic; a cluster's size is an attribute of the kernel
+    std::vector<Argument> arguments;
+    /// Programmatic dependent launch: the kernel may start before the one ahead of it on the stream has ended, so it
+    /// must run `griddepcontrol.wait` before it touches global memory. Ignored below sm_90.
+    bool dependent = false;
+    std::vector<Buffer> written;  // known only for generated code
+  };
+
+  /// One translation unit. Sources compile side by side and are cached one by one.
+  struct Source {
+    enum class Language : uint8_t { Cuda, Ptx };
+    std::string name;
+    std::string text;
+    Language language = Language::Cuda;
+  };
+
+  std::vector<Source> sources;
+  std::vector<TensorSpec> inputs;
+  std::vector<TensorSpec> outputs;
+  std::vector<Scratch> scratch;
+  int64_t workspace_bytes = 0;
+  std::vector<Launch> launches;
+
+  const TensorSpec& spec(Buffer buffer) const;
+};
+
+/// Throws an InputError that names the launch if an index, a grid, a block, a scratch buffer or a tensor map is
+/// illegal.
+void validate(const Executable& executable);
+
+}  // namespace warpsmith

@@ -1,0 +1,379 @@
+#include "compiler/fuse/fuse.h"
+
+#include <algorithm>
+#include <set>
+
+#include "compiler/fuse/channels.h"
+#include "compiler/fuse/digits.h"
+#include "compiler/fuse/lower.h"
+#include "compiler/fuse/merge.h"
+#include "compiler/fuse/nest.h"
+#include "compiler/fuse/normalize.h"
+#include "compiler/fuse/output_views.h"
+#include "compiler/fuse/rounding.h"
+#include "compiler/fuse/stages.h"
+#include "ir/support/reversed.h"
+#include "ir/support/text.h"
+
+namespace warpsmith {
+namespace {
+
+constexpr size_t kNeighboursTried = 4;
+constexpr int64_t kLongestRecomputed = 256;
+constexpr int64_t kLeastSpread = 2;
+
+std::set<int> tensors_read(const Region& region) {
+  std::set<int> tensors;
+  for (const TermId id : region.terms.needed_by(region.stored_terms())) {
+    if (region.terms[id].kind == Term::Kind::Load) tensors.insert(region.terms[id].tensor);
+  }
+  for (const Region::Store& store : region.stores) {
+    if (store.fold) tensors.insert(store.tensor);
+  }
+  return tensors;
+}
+
+int nested_sums(const Region& region) {
+  int count = 0;
+  for (TermId id = 0; id < region.terms.size(); ++id) count += region.terms[id].own.empty() ? 0 : 1;
+  return count;
+}
+
+/// Takes the stages in order, and merges each with the regions that it reads from, and then with those beside it.
+class Fuser {
+ public:
+  explicit Fuser(const Graph& graph)
+      : graph_(graph), entries_(graph), channels_(channel_axes(graph)), homes_(graph.node_count(), -1) {}
+
+  Fusion run(const std::vector<NodeId>& pinned, const AcceptNested& accept) {
+    std::multimap<NodeId, int> outputs;
+    for (const Port& port : graph_.inputs()) homes_[port.node] = add_tensor(graph_.layout(port));
+    const std::vector<bool> stages = choose_stages(graph_);
+    roundings_ = Roundings(graph_, pinned, stages);
+    for (const Port& port : graph_.outputs()) {
+      const int tensor = add_tensor(graph_.layout(port));
+      outputs.emplace(lay_out(port, tensor, stages), tensor);
+    }
+    fusion_.inputs = static_cast<int>(graph_.inputs().size());
+    fusion_.outputs = static_cast<int>(graph_.outputs().size());
+
+    for (NodeId id = 0; id < graph_.node_count(); ++id) {
+      if (is_empty(graph_[id].shape)) continue;
+      auto [output, end] = outputs.equal_range(id);
+      if (stages[id]) homes_[id] = add_stage(id, output == end ? -1 : output++->second);
+      for (; output != end; ++output) add_stage(id, output->second);
+    }
+    drop_unread_stores();
+    for (int group = static_cast<int>(groups_.size()); accept && group-- > 0;) nest_products(group, accept);
+    for (int group = 0; accept && group < std::ssize(groups_); ++group) recompute_products(group, accept);
+    finish();
+    return std::move(fusion_);
+  }
+
+ private:
+  struct Group {
+    Region region;
+    std::set<int> reads;
+    bool sealed = false;  // the two halves of a scatter
+    int merged_into = -1;
+    int after = -1;
+    std::map<int, std::string> refusals;  // by the tensor that is read
+  };
+
+  int add_tensor(SizedTensor spec) {
+    layouts_.push_back(fusion_.tensors.emplace_back(std::move(spec)));
+    writers_.push_back(-1);
+    readers_.emplace_back();
+    return static_cast<int>(writers_.size()) - 1;
+  }
+
+  /// The node to store in an output. A stage that the output only rearranges lives there, so it is stored once.
+  NodeId lay_out(const Port& output, int tensor, const std::vector<bool>& stages) {
+    SizedTensor layout = layouts_[tensor];
+    NodeId source = output.node;
+    while (!stages[source]) {
+      const std::optional<Shape> strides = source_strides(graph_, source, layout);
+      if (!strides) return output.node;
+      source = graph_[source].operands[0];
+      if (entries_.has(source)) return output.node;
+      layout = {layout, graph_[source].shape, *strides};
+    }
+    layouts_[tensor] = layout;
+    return source;
+  }
+
+  int add_stage(NodeId id, int tensor) {
+    const Node& node = graph_[id];
+    StageLowering lowering(graph_, homes_, layouts_, entries_, roundings_);
+    lowering.compute(id);
+    if (tensor < 0) {
+      // Statistics keep the precision in which they were computed; a product's result is as large as its operands.
+      const bool statistic = node.primitive == Primitive::Reduce &&
+                             (node.reducer != Reducer::Sum || graph_[node.operands[0]].op != Op::Mul);
+      tensor = add_tensor({{fmt::format("t{}", id), statistic ? compute_type(node.dtype) : node.dtype},
+                           node.shape,
+                           lowering.natural_strides(channels_[id])});
+    }
+    const bool scatters = node.primitive == Primitive::Scatter && homes_[id] < 0;
+    const int group = add_group(lowering.store_into(tensor), scatters);
+    if (scatters) {
+      groups_[add_group(StageLowering(graph_, homes_, layouts_, entries_, roundings_).scatter_into(id, tensor), true)]
+          .after = group;
+    } else {
+      merge_with_others(group);
+    }
+    return tensor;
+  }
+
+  int add_group(Region region, bool sealed) {
+    const int group = static_cast<int>(groups_.size());
+    std::set<int> reads = tensors_read(region);
+    for (const int tensor : reads) readers_[tensor].push_back(group);
+    writers_[region.stores[0].tensor] = group;
+    groups_.push_back({std::move(region), std::move(reads), sealed});
+    return group;
+  }
+
+  int current(int group) const {
+    while (group >= 0 && groups_[group].merged_into >= 0) group = groups_[group].merged_into;
+    return group;
+  }
+
+  std::set<int> sources(int group) const {
+    std::set<int> result = {groups_[group].after};
+    for (const int tensor : groups_[group].reads) result.insert(current(writers_[tensor]));
+    result.erase(-1);
+    result.erase(group);
+    return result;
+  }
+
+  /// Whether `group` needs `source` by way of some third group.
+  bool needs_indirectly(int group, int source) const {
+    std::set<int> seen = sources(group);
+    seen.erase(source);
+    std::vector<int> pending(seen.begin(), seen.end());
+    while (!pending.empty()) {
+      const std::set<int> next = sources(pending.back());
+      pending.pop_back();
+      if (next.contains(source)) return true;
+      for (const int each : next) {
+        if (seen.insert(each).second) pending.push_back(each);
+      }
+    }
+    return false;
+  }
+
+  /// Merges `earlier` into `later`, or says why not.
+  std::string try_merge(int earlier, int later) {
+    if (groups_[earlier].sealed) return "a scatter must end before its result is read";
+    auto result = merge(groups_[earlier].region, groups_[later].region);
+    if (const auto* reason = std::get_if<std::string>(&result)) return *reason;
+    if (needs_indirectly(later, earlier) || needs_indirectly(earlier, later) || sources(earlier).contains(later)) {
+      return "another region must run between them";
+    }
+    Group& group = groups_[later];
+    group.region = std::move(std::get<Region>(result));
+    group.reads = tensors_read(group.region);
+    group.refusals.merge(groups_[earlier].refusals);
+    groups_[earlier] = {.merged_into = later};
+    return {};
+  }
+
+  void merge_with_others(int group) {
+    const std::set<int> reads = groups_[group].reads;
+    for (const int tensor : reversed(reads)) {
+      const int writer = current(writers_[tensor]);
+      if (writer < 0 || writer == group) continue;
+      const std::string reason = try_merge(writer, group);
+      if (!reason.empty()) groups_[group].refusals[tensor] = reason;
+    }
+    for (const int tensor : reads) {
+      const Region& region = groups_[group].region;
+      if (2 * fusion_.tensors[tensor].numel() < volume(region.rows + region.columns) && !ragged_span(region)) continue;
+      size_t tried = 0;
+      for (const int reader : reversed(readers_[tensor])) {
+        if (++tried > kNeighboursTried) break;
+        if (current(reader) != group) try_merge(current(reader), group);
+      }
+    }
+  }
+
+  std::vector<int> in_running_order() const {
+    std::vector<int> order;
+    std::vector<bool> placed(groups_.size());
+    for (int root = 0; root < std::ssize(groups_); ++root) {
+      for (std::vector<int> stack = {current(root)}; !stack.empty();) {
+        const int group = stack.back();
+        const std::set<int> needed = sources(group);
+        const auto missing = std::ranges::find_if(needed, [&](int source) { return !placed[source]; });
+        if (missing != needed.end()) {
+          stack.push_back(*missing);
+          continue;
+        }
+        if (!placed[group]) order.push_back(group);
+        placed[group] = true;
+        stack.pop_back();
+      }
+    }
+    return order;
+  }
+
+  void drop_unread_stores() {
+    read_counts_.assign(fusion_.tensors.size(), 0);
+    std::fill_n(read_counts_.begin() + fusion_.inputs, fusion_.outputs, 1);
+    const std::vector<int> order = in_running_order();
+    for (const int number : reversed(order)) {
+      Group& group = groups_[number];
+      std::erase_if(group.region.stores, [&](const Region::Store& store) { return read_counts_[store.tensor] == 0; });
+      group.reads = tensors_read(group.region);
+      for (const int tensor : group.reads) ++read_counts_[tensor];
+    }
+  }
+
+  /// The groups with a result that only `group` reads, and no other that it needs by way of a third group.
+  std::vector<int> private_sources(int group) const {
+    std::vector<int> result;
+    for (const int tensor : groups_[group].reads) {
+      const int writer = current(writers_[tensor]);
+      if (writer < 0 || read_counts_[tensor] != 1 || groups_[writer].sealed) continue;
+      if (groups_[writer].region.stores.size() == 1 || !needs_indirectly(group, writer)) result.push_back(writer);
+    }
+    return result;
+  }
+
+  /// Tries a product inside the group's fold, directly or with one other fold between.
+  void nest_products(int group, const AcceptNested& accept) {
+    const auto keep = [&](const std::optional<Region>& nested, std::initializer_list<int> absorbed) {
+      if (!nested) return false;
+      std::vector<Region> apart;
+      if (absorbed.size() == 1) apart = {part_of(groups_[*absorbed.begin()]).region, part_of(groups_[group]).region};
+      if (!accept(part_of({*nested}).region, apart)) return false;
+      set_region(group, *nested);
+      for (const int other : absorbed) groups_[other] = {.merged_into = group};
+      return true;
+    };
+    for (const int source : private_sources(group)) {
+      const std::optional<Region> once = nest(groups_[source].region, groups_[group].region);
+      if (!once) continue;
+      if (has_contraction(groups_[source].region)) {
+        if (!has_contraction(groups_[group].region) && keep(once, {source})) return;
+        continue;
+      }
+      for (const int inner : private_sources(source)) {
+        if (has_contraction(groups_[inner].region) && keep(nest(groups_[inner].region, *once), {source, inner})) return;
+      }
+    }
+  }
+
+  /// Whether a group is a short product, none of whose results is an output.
+  bool spreads(int group) const {
+    const Region& region = groups_[group].region;
+    if (!has_contraction(region) || volume(region.columns) > kLongestRecomputed) return false;
+    return std::ranges::all_of(
+        region.stores, [&](const Region::Store& store) { return store.tensor >= fusion_.inputs + fusion_.outputs; });
+  }
+
+  std::vector<int> readers_of(int group) const {
+    std::set<int> found;
+    for (const Region::Store& store : groups_[group].region.stores) {
+      for (const int reader : readers_[store.tensor]) {
+        if (current(reader) != group && groups_[current(reader)].reads.contains(store.tensor))
+          found.insert(current(reader));
+      }
+    }
+    return {found.begin(), found.end()};
+  }
+
+  /// Has each product that reads this one's results, directly or through the work after a second, compute them itself.
+  void recompute_products(int first, const AcceptNested& accept) {
+    if (groups_[first].region.stores.empty() || !spreads(first)) return;
+    std::vector<int> producers = {first};
+    std::set<int> consumers;
+    for (size_t n = 0; n < producers.size(); ++n) {
+      for (const int reader : readers_of(producers[n])) {
+        const bool beside = groups_[reader].region.rows == groups_[first].region.rows && spreads(reader);
+        if (!beside) consumers.insert(reader);
+        if (beside && n == 0 && producers.size() == 1) producers.push_back(reader);
+        if (beside && reader != producers.back()) return;
+      }
+    }
+    std::map<int, Region> nested;
+    for (const int consumer : consumers) {
+      std::optional<Region> region = groups_[consumer].region;
+      // Each consumer computes the whole again, which pays only if it is much larger than what they give.
+      if (!has_contraction(*region) || volume(region->rows) * kLeastSpread > volume(groups_[first].region.rows)) return;
+      for (const int producer : reversed(producers))
+        region = region ? recompute(groups_[producer].region, *region) : region;
+      if (!region || !accept(part_of({*region}).region, {})) return;
+      nested[consumer] = std::move(*region);
+    }
+    for (auto& [consumer, region] : nested) set_region(consumer, std::move(region));
+    for (const int producer : producers) groups_[producer] = {};
+    for (const int a : consumers) {
+      for (const int b : consumers) {
+        if (a < b && current(a) == a && current(b) == b) share_products(a, b, accept);
+      }
+    }
+  }
+
+  void share_products(int a, int b, const AcceptNested& accept) {
+    const Region& other = groups_[a].region;
+    Region both = groups_[b].region;
+    if (both.rows != other.rows || both.columns != other.columns || sources(b).contains(a) || needs_indirectly(b, a) ||
+        sources(a).contains(b) || needs_indirectly(a, b))
+      return;
+    TermCopier copy(other.terms, both.terms, {});
+    for (const Region::Store& store : other.stores) both.stores.push_back(copy(store));
+    if (nested_sums(both) == nested_sums(other) + nested_sums(groups_[b].region) || !accept(part_of({both}).region, {}))
+      return;
+    set_region(b, std::move(both));
+    groups_[a] = {.merged_into = b};
+  }
+
+  void set_region(int group, Region region) {
+    groups_[group].reads = tensors_read(region);
+    for (const int tensor : groups_[group].reads) readers_[tensor].push_back(group);
+    groups_[group].region = std::move(region);
+  }
+
+  Fusion::Part part_of(const Group& group) const {
+    Fusion::Part part;
+    const Region region =
+        with_digit_axes(rebound(rounded_as_stored(group.region), group.region.rows, group.region.columns, {}));
+    part.region = rebound(region, region.rows, region.columns, {}, &part.tensors);
+    part.region.sizes = graph_.sizes();
+    for (const int tensor : part.tensors) {
+      part.region.tensors.push_back(fusion_.tensors[tensor]);
+      if (!group.refusals.contains(tensor) || region.writes(tensor)) continue;
+      part.refusals.push_back(fusion_.tensors[tensor].name + ": " + group.refusals.at(tensor));
+    }
+    return part;
+  }
+
+  void finish() {
+    for (const int number : in_running_order()) {
+      if (!groups_[number].region.stores.empty()) fusion_.parts.push_back(part_of(groups_[number]));
+    }
+  }
+
+  const Graph& graph_;
+  const EntryTensors entries_;
+  const std::vector<int> channels_;
+  Roundings roundings_;
+  Fusion fusion_;
+  std::vector<int> homes_;
+  std::vector<SizedTensor> layouts_;  // each tensor in the shape of the node that it holds
+  std::vector<Group> groups_;
+  std::vector<int> writers_;
+  std::vector<std::vector<int>> readers_;
+  std::vector<int> read_counts_;  // of the groups that read each tensor, with the caller as one
+};
+
+}  // namespace
+
+Fusion fuse(const Graph& graph, const AcceptNested& accept) {
+  const PinnedGraph normal(normalize(graph));
+  return Fuser(normal.graph).run(normal.pinned, accept);
+}
+
+}  // namespace warpsmith

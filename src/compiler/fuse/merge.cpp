@@ -1,0 +1,215 @@
+#include "compiler/fuse/merge.h"
+
+#include <algorithm>
+
+#include "compiler/fuse/digits.h"
+#include "compiler/fuse/nest.h"
+#include "compiler/fuse/ragged.h"
+#include "ir/support/text.h"
+
+namespace warpsmith {
+namespace {
+
+constexpr int kMostTerms = 320;
+constexpr int kMostContractions = 2;
+constexpr int kLargestIndex = 128;
+
+/// Offsets into one tensor, on the axes of each region.
+struct Link {
+  Index earlier;
+  Index later;
+};
+
+std::vector<TermId> loads_of(const Region& region) {
+  std::vector<TermId> loads;
+  for (TermId id = 0; id < region.terms.size(); ++id) {
+    if (region.terms[id].kind == Term::Kind::Load) loads.push_back(id);
+  }
+  return loads;
+}
+
+std::vector<Link> links_by_stores(const Region& earlier, const Region& later) {
+  std::vector<Link> links;
+  for (const TermId id : loads_of(later)) {
+    for (const Region::Store& store : earlier.stores) {
+      if (store.tensor == later.terms[id].tensor) links.push_back({store.offset, later.terms[id].index});
+    }
+  }
+  std::stable_partition(links.begin(), links.end(),
+                        [&](const Link& link) { return uses_any(link.earlier, earlier.columns); });
+  return links;
+}
+
+std::vector<Link> links_by_loads(const Region& earlier, const Region& later) {
+  std::vector<Link> links;
+  for (const TermId second : loads_of(later)) {
+    for (const TermId first : loads_of(earlier)) {
+      const Term& a = earlier.terms[first];
+      const Term& b = later.terms[second];
+      if (a.tensor == b.tensor && a.guard.is(1) && b.guard.is(1)) links.push_back({a.index, b.index});
+    }
+  }
+  return links;
+}
+
+bool always_equal(const Index& a, const Index& b, const Axes& axes) {
+  const Index gap = a - b;
+  return gap.is(0) || gap.substitute(split_into_digits(axes, {gap}).values).is(0);
+}
+
+/// The element of `map` that lines up with each point of `host`, one for one, given an offset in each that must agree.
+/// With `broadcast`, a map that has a whole row of elements for each offset is spread over the host's columns.
+std::optional<Index> placement(const Region& map, const Index& map_offset, const Region& host, const Index& host_offset,
+                               bool broadcast) {
+  const Digits host_digits = split_into_digits(host.rows + host.columns, {host_offset});
+  const auto host_used = distinct_along(host_offset.substitute(host_digits.values), host_digits.axes);
+  const Digits digits = split_into_digits(map.rows, {map_offset});
+  const Index offset = map_offset.substitute(digits.values);
+  const auto used = distinct_along(offset, digits.axes);
+  if (!host_used || !used || length_of(*used) != length_of(*host_used)) return std::nullopt;
+  const bool per_column = uses_any(host_offset, host.columns);
+  if (length_of(*used) != length_of(per_column ? host.rows + host.columns : host.rows)) return std::nullopt;
+
+  Bindings point = solve(offset, *used, host_offset);
+  Axes unused = digits.axes;
+  std::erase_if(unused, [&](const Axis& axis) { return find_axis(*used, axis.name) != nullptr; });
+  if (volume(unused) > 1) {
+    if (!broadcast || per_column || length_of(unused) != length_of(host.columns)) return std::nullopt;
+    point.merge(point_at(unused, position_in(host.columns)));
+  }
+  const Index element = digits.values.at("p").substitute(point);
+  if (!within(element, length_of(map.rows)).is(1) &&
+      !within(element.substitute(split_into_digits(host.rows + host.columns, {element}).values), length_of(map.rows))
+           .is(1)) {
+    return std::nullopt;
+  }
+  if (!always_equal(map_offset.substitute({{"p", element}}), host_offset, host.rows + host.columns))
+    return std::nullopt;
+  return element;
+}
+
+class Merger {
+ public:
+  Merger(const Region& earlier, const Region& later) : earlier_(earlier), later_(later) {}
+
+  std::variant<Region, std::string> run() {
+    if (earlier_.terms.size() + later_.terms.size() > kMostTerms) return "the kernel would be too large";
+    if (!earlier_.columns.empty() && !later_.columns.empty() && (ragged_span(earlier_) || ragged_span(later_)))
+      return share_ragged_loop();
+    std::vector<Link> links = links_by_stores(earlier_, later_);
+    const bool reads_result = !links.empty();
+    if (!reads_result) links = links_by_loads(earlier_, later_);
+    const std::string obstacle = earlier_.columns.empty() || later_.columns.empty() ? place_map(links, reads_result)
+                                                                                    : match_folds(links, reads_result);
+    if (!obstacle.empty()) return obstacle;
+    return build();
+  }
+
+ private:
+  std::string place_map(const std::vector<Link>& links, bool reads_result) {
+    const bool later_moves = later_.columns.empty();
+    const Region& map = later_moves ? later_ : earlier_;
+    const Region& host = later_moves ? earlier_ : later_;
+    const bool product = has_contraction(host);
+    if (product && !(later_moves && reads_result)) {
+      // Only what follows a product can join it; but that may be a map that the product's result is added to.
+      const auto per_row = [&](const Link& link) { return !uses_any(link.later, later_.columns); };
+      if (!reads_result || !std::ranges::all_of(links, per_row)) return "a product reads each element many times";
+    }
+    for (const Link& link : links) {
+      const auto element = later_moves ? placement(map, link.later, host, link.earlier, reads_result && !product)
+                                       : placement(map, link.earlier, host, link.later, false);
+      if (!element) continue;
+      (later_moves ? later_axes_ : earlier_axes_)["p"] = *element;
+      merged_ = {host.rows, host.columns};
+      return {};
+    }
+    return "its elements are not read one for one, or once for each column of a row";
+  }
+
+  /// One region may have several elements for each of the other's, as a head has channels. The first of them stores.
+  std::variant<Region, std::string> share_ragged_loop() {
+    const std::string refusal = "they do not walk the same ragged rows";
+    const bool later_is_wide = volume(later_.rows) >= volume(earlier_.rows);
+    const Region& wide = later_is_wide ? later_ : earlier_;
+    const Region& narrow = later_is_wide ? earlier_ : later_;
+    if (wide.columns != narrow.columns || volume(wide.rows) % volume(narrow.rows) != 0) return refusal;
+    const int64_t ratio = volume(wide.rows) / volume(narrow.rows);
+    (later_is_wide ? earlier_axes_ : later_axes_)["p"] = position_in(wide.rows) / ratio;
+    merged_ = {wide.rows, wide.columns};
+    ragged_ = true;
+    auto result = build();
+    Region* region = std::get_if<Region>(&result);
+    if (region == nullptr) return result;
+    for (size_t n = 0; n < region->stores.size(); ++n) {
+      Index& guard = region->stores[n].guard;
+      if ((n < earlier_.stores.size()) == later_is_wide) guard = both(guard, less(position_in(wide.rows) % ratio, 1));
+    }
+    return ragged_span(*region) ? result : refusal;
+  }
+
+  std::string match_folds(const std::vector<Link>& links, bool reads_result) {
+    if (earlier_.rows != later_.rows || earlier_.columns != later_.columns) {
+      return fmt::format("it folds {} rows of {}, and this region {} rows of {}", length_of(earlier_.rows).text(),
+                         length_of(earlier_.columns).text(), length_of(later_.rows).text(),
+                         length_of(later_.columns).text());
+    }
+    if (earlier_.has(Term::Kind::Scan) != later_.has(Term::Kind::Scan))
+      return "a scan and a reduction need different loops";
+    merged_ = {later_.rows, later_.columns};
+    const auto shared = [&](const Link& link) {
+      return always_equal(link.earlier, link.later, merged_.rows + merged_.columns);
+    };
+    if (!has_contraction(earlier_) && !has_contraction(later_)) {
+      return reads_result || std::ranges::any_of(links, shared) ? "" : "they read their input in different orders";
+    }
+    int products = 0;
+    for (const Region* region : {&earlier_, &later_}) {
+      for (TermId id = 0; id < region->terms.size(); ++id) {
+        if (region->terms[id].folds_columns()) products += is_contraction(*region, id) ? 1 : kMostContractions;
+      }
+    }
+    const auto shared_factor = [&](const Link& link) { return uses_any(link.later, later_.columns) && shared(link); };
+    const auto feeds_sum = [&](const Link& link) { return uses_any(link.later, later_.columns); };
+    const bool side_by_side = reads_result && products <= kMostContractions && std::ranges::none_of(links, feeds_sum) &&
+                              std::ranges::any_of(links_by_loads(earlier_, later_), shared_factor);
+    return side_by_side ? "" : "only two products that share a factor and meet in one result share a kernel";
+  }
+
+  std::variant<Region, std::string> build() {
+    TermCopier first(earlier_.terms, merged_.terms, earlier_axes_);
+    for (const Region::Store& store : earlier_.stores) merged_.stores.push_back(first(store));
+    const std::vector<Region::Store> results = merged_.stores;
+
+    bool lined_up = true;
+    TermCopier second(later_.terms, merged_.terms, later_axes_, [&](TermId, Term& term) -> std::optional<TermId> {
+      const auto store = std::ranges::find(results, term.tensor, &Region::Store::tensor);
+      if (store == results.end()) return std::nullopt;
+      lined_up = lined_up && lookups_in(term.guard).empty() &&
+                 always_equal(term.index, store->offset, merged_.rows + merged_.columns);
+      lined_up = lined_up && (ragged_ || lookups_in(store->guard).empty());
+      return as_loaded(merged_.terms, store->value, term);
+    });
+    for (const Region::Store& store : later_.stores) merged_.stores.push_back(second(store));
+    if (!lined_up) return "it is read at other places than where it is made";
+    for (TermId id = 0; id < merged_.terms.size(); ++id) {
+      if (merged_.terms[id].index.size() > kLargestIndex) return "the offsets would be too intricate";
+    }
+    return std::move(merged_);
+  }
+
+  const Region& earlier_;
+  const Region& later_;
+  Bindings earlier_axes_;
+  Bindings later_axes_;
+  Region merged_;
+  bool ragged_ = false;
+};
+
+}  // namespace
+
+std::variant<Region, std::string> merge(const Region& earlier, const Region& later) {
+  return Merger(earlier, later).run();
+}
+
+}  // namespace warpsmith

@@ -1,0 +1,81 @@
+#include "compiler/fuse/normalize.h"
+
+#include <climits>
+
+#include "compiler/fuse/known_folds.h"
+#include "ir/fold.h"
+#include "ir/rewrite.h"
+
+namespace warpsmith {
+namespace {
+
+NodeId filled(Graph& graph, const Shape& shape, DType dtype, Scalar value) {
+  return graph.view(graph.add({.primitive = Primitive::Constant, .dtype = dtype, .value = value}), shape, {});
+}
+
+NodeId overwriting_scatter(Graph& graph, Node node) {
+  const NodeId base = node.operands[0];
+  const NodeId updates = node.operands[1];
+  const Shape domain = graph[updates].shape;
+  const Index count = element_count(domain);
+  const DType type = count.range().high < INT_MAX ? DType::I32 : DType::I64;
+  node.reducer = Reducer::Max;
+  node.operands[0] = filled(graph, node.shape, type, {0, -1});
+  node.operands[1] = graph.iota(type, domain, flatten(coordinates(domain), domain));
+  const NodeId winner = graph.add(node);
+
+  const NodeId zero = graph.integer_constant(type, 0);
+  const NodeId place = graph.elementwise(Op::Maximum, {winner, zero});
+  const NodeId update = graph.gather(updates, {place}, {count}, unflatten(looked_up(0, count), domain));
+  return graph.elementwise(Op::Where, {graph.elementwise(Op::Less, {winner, zero}), base, update});
+}
+
+NodeId widened_scatter(Graph& graph, Node node) {
+  const DType wide = is_float(node.dtype) ? DType::F32 : DType::I32;
+  for (const int n : {0, 1}) node.operands[n] = graph.convert(Op::Cast, node.operands[n], wide);
+  return graph.convert(Op::Cast, graph.add(node), node.dtype);
+}
+
+/// A scan that a view moves along its own axis, as an exclusive one is, becomes the scan of its moved operand. The
+/// view then takes each element where it is made.
+std::optional<NodeId> scanned_in_place(Graph& graph, Node view) {
+  const Node scan = graph[view.operands[0]];
+  if (scan.primitive != Primitive::Scan || *scan.reducer > Reducer::Min || view.shape.size() != scan.shape.size())
+    return std::nullopt;
+  const int axis = scan.axes[0];
+  const std::vector<Index> here = coordinates(view.shape);
+  const Index shift = here[axis] - view.index[axis];
+  if (!shift.is_constant() || shift.constant() <= 0) return std::nullopt;
+  for (int d = 0; d < std::ssize(here); ++d) {
+    if (d != axis && (view.index[d] != here[d] || view.shape[d] != scan.shape[d])) return std::nullopt;
+  }
+  const NodeId identity = filled(graph, {}, scan.dtype, Fold(*scan.reducer, scan.dtype).field(0));
+  const NodeId moved =
+      graph.view(scan.operands[0], view.shape, view.index, within(view.index[axis], scan.shape[axis]), identity);
+  view.operands[0] = graph.scan(*scan.reducer, moved, axis);
+  view.index = here;
+  return graph.add(view);
+}
+
+NodeId normalized(Graph& graph, const Node& node) {
+  const auto is_empty = [&](int operand) { return warpsmith::is_empty(graph[node.operands[operand]].shape); };
+  if ((node.primitive == Primitive::Reduce || node.primitive == Primitive::Ragged) && is_empty(0)) {
+    return filled(graph, node.shape, node.dtype, Fold(*node.reducer, graph[node.operands[0]].dtype).field(node.field));
+  }
+  if (node.primitive == Primitive::Reduce || node.primitive == Primitive::Scan) {
+    if (const std::optional<Index> linear = as_linear(graph, node)) return graph.iota(node.dtype, node.shape, *linear);
+  }
+  if (node.primitive == Primitive::View) {
+    if (const std::optional<NodeId> in_place = scanned_in_place(graph, node)) return *in_place;
+  }
+  if (node.primitive != Primitive::Scatter) return graph.add(node);
+  if (is_empty(0) || is_empty(1)) return node.operands[0];
+  if (!node.reducer) return overwriting_scatter(graph, node);
+  return size_of(node.dtype) < 4 ? widened_scatter(graph, node) : graph.add(node);
+}
+
+}  // namespace
+
+Graph normalize(const Graph& graph) { return rewrite(graph, normalized); }
+
+}  // namespace warpsmith

@@ -1,0 +1,34 @@
+#include "compiler/fuse/output_views.h"
+
+#include "compiler/fuse/digits.h"
+#include "ir/polynomial.h"
+
+namespace warpsmith {
+
+std::optional<Shape> source_strides(const Graph& graph, NodeId id, const SizedTensor& spec) {
+  const Node& view = graph[id];
+  if (view.primitive != Primitive::View || view.operands.size() != 1) return std::nullopt;
+  const Shape& source = graph[view.operands[0]].shape;
+  if (element_count(source) != element_count(view.shape) || element_count(source).range().high < 2) return std::nullopt;
+
+  Axes axes;
+  Index offset;
+  for (size_t d = 0; d < spec.shape.size(); ++d)
+    offset =
+        offset + axes.emplace_back(Axis::of("i" + std::to_string(d), view.shape[d])).index() * spec.sized_strides()[d];
+  const Digits digits = split_into_digits(axes, view.index);
+  offset = offset.substitute(digits.values);
+  Shape strides(source.size(), 1);
+  Index rebuilt;
+  for (size_t d = 0; d < source.size(); ++d) {
+    const Index coordinate = view.index[d].substitute(digits.values);
+    for (const Axis& digit : digits.axes) {
+      if (coefficient_of(coordinate, digit.name).is(1)) strides[d] = coefficient_of(offset, digit.name);
+    }
+    rebuilt = rebuilt + coordinate * strides[d];
+  }
+  // Distinct elements of the output then come from distinct ones of the source, which has no more.
+  return rebuilt == offset ? std::optional(strides) : std::nullopt;
+}
+
+}  // namespace warpsmith

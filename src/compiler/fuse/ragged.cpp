@@ -1,0 +1,75 @@
+#include "compiler/fuse/ragged.h"
+
+namespace warpsmith {
+namespace {
+
+std::optional<RaggedSpan> span_in(const Region& region, const Index& guard) {
+  const std::vector<TermId> lookups = lookups_in(guard);
+  for (const TermId start : lookups) {
+    for (const TermId end : lookups) {
+      const RaggedSpan span{start, end};
+      if (start != end && both(guard, span.holds(region)) == guard) return span;
+    }
+  }
+  return std::nullopt;
+}
+
+/// Whether each entry of `node` reads only the same entry of its operand `n`.
+bool keeps_entries(const Graph& graph, const Node& node, size_t n) {
+  switch (node.primitive) {
+    case Primitive::Elementwise:
+      return true;
+    case Primitive::View:
+    case Primitive::Gather:
+      return n > 0 || (!node.shape.empty() && node.shape[0] == graph[node.operands[0]].shape[0] &&
+                       node.index[0] == coordinates(node.shape)[0]);
+    case Primitive::Reduce:
+      return node.axes.empty() || node.axes[0] != 0;
+    default:
+      return false;
+  }
+}
+
+}  // namespace
+
+Index RaggedSpan::holds(const Region& region) const {
+  const Index column = position_in(region.columns);
+  return both(less_equal(region.terms.variable(start), column), less(column, region.terms.variable(end)));
+}
+
+std::optional<RaggedSpan> ragged_span(const Region& region) {
+  if (volume(region.columns) <= 1) return std::nullopt;
+  std::optional<RaggedSpan> span;
+  const auto agrees = [&](const Index& guard) {
+    const std::optional<RaggedSpan> found = span_in(region, guard);
+    if (!span) span = found;
+    return found && found == span;
+  };
+  for (TermId id = 0; id < region.terms.size(); ++id) {
+    const Term& term = region.terms[id];
+    if (term.folds_columns() && (term.kind == Term::Kind::Scan || !agrees(term.guard))) return std::nullopt;
+  }
+  for (const Region::Store& store : region.stores) {
+    if (region.per_column(store) && !agrees(store.guard)) return std::nullopt;
+  }
+  return span;
+}
+
+EntryTensors::EntryTensors(const Graph& graph) : offsets(graph.node_count(), -1), kept(graph.node_count()) {
+  for (NodeId id = 0; id < graph.node_count(); ++id) {
+    const Node& node = graph[id];
+    if (node.primitive == Primitive::Repeat) offsets[id] = node.operands[1];
+    for (size_t n = 0; n < node.operands.size(); ++n) {
+      const NodeId operand = node.operands[n];
+      if (!has(operand) || kept[operand]) continue;
+      if (node.primitive == Primitive::Ragged && n == 0 && node.operands[1] == offsets[operand]) continue;
+      if (keeps_entries(graph, node, n) && (!has(id) || offsets[id] == offsets[operand])) {
+        offsets[id] = offsets[operand];
+      } else {
+        kept[operand] = true;
+      }
+    }
+  }
+}
+
+}  // namespace warpsmith

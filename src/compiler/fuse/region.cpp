@@ -1,0 +1,158 @@
+#include "compiler/fuse/region.h"
+
+#include <algorithm>
+#include <set>
+
+#include "compiler/fuse/digits.h"
+#include "compiler/fuse/ragged.h"
+#include "ir/support/text.h"
+
+namespace warpsmith {
+namespace {
+
+constexpr int64_t kLeastReuse = 2;
+
+std::string tensor_signature(const SizedTensor& spec) {
+  return fmt::format("{} {} {}", name_of(spec.dtype), spec.sized_span().text(), spec.alignment);
+}
+
+}  // namespace
+
+std::vector<TermId> Region::Store::sources() const {
+  std::vector<TermId> ids = lookups_in(offset);
+  std::ranges::copy(lookups_in(guard), std::back_inserter(ids));
+  ids.push_back(value);
+  return ids;
+}
+
+bool Region::has(Term::Kind kind) const {
+  for (TermId id = 0; id < terms.size(); ++id) {
+    if (terms[id].kind == kind) return true;
+  }
+  return false;
+}
+
+bool Region::writes(int tensor) const { return std::ranges::find(stores, tensor, &Store::tensor) != stores.end(); }
+
+std::vector<TermId> Region::stored_terms() const {
+  std::vector<TermId> ids;
+  for (const Store& store : stores) std::ranges::copy(store.sources(), std::back_inserter(ids));
+  return ids;
+}
+
+bool is_contraction(const Region& region, TermId id) {
+  const Term& sum = region.terms[id];
+  if (sum.kind != Term::Kind::Reduce || sum.reducer != Reducer::Sum) return false;
+  const Term& product = region.terms[sum.operands[0]];
+  if (product.kind != Term::Kind::Apply || product.op != Op::Mul) return false;
+  if (!lookups_in(sum.guard).empty() ||
+      (!sum.own.empty() && (volume(sum.own) == 1 || volume(region.columns) == 1 || ragged_span(region))))
+    return false;
+  // Each factor must run along the sum, and ignore some other axis along which the other one varies.
+  std::array<std::vector<Index>, 2> indices;
+  for (const int side : {0, 1}) {
+    for (const TermId source : region.terms.needed_by({product.operands[side]})) {
+      indices[side].insert(indices[side].end(), {region.terms[source].index, region.terms[source].guard});
+    }
+  }
+  std::vector<Index> all = indices[0];
+  all.insert(all.end(), indices[1].begin(), indices[1].end());
+  const Digits digits = split_into_digits(sum.own.empty() ? region.rows : region.rows + region.columns, all);
+  std::array<std::set<std::string>, 2> used;
+  for (const int side : {0, 1}) {
+    for (const Index& index : indices[side]) {
+      index.substitute(digits.values).for_each_atom([&](const Atom& atom) { used[side].insert(atom.name); });
+    }
+    const auto along = [&](const Index& index) { return uses_any(index, sum.own.empty() ? region.columns : sum.own); };
+    if (std::ranges::none_of(indices[side], along)) return false;
+  }
+  std::array<int64_t, 2> reuse = {1, 1};
+  for (const Axis& axis : digits.axes) {
+    for (const int side : {0, 1}) {
+      if (!used[side].contains(axis.name) && used[1 - side].contains(axis.name)) reuse[side] *= axis.extent;
+    }
+  }
+  // With one vector as a factor, as in a weighted sum, the work is that of an ordinary reduction.
+  return std::min(reuse[0], reuse[1]) >= kLeastReuse;
+}
+
+bool has_contraction(const Region& region) {
+  for (TermId id = 0; id < region.terms.size(); ++id) {
+    if (is_contraction(region, id)) return true;
+  }
+  return false;
+}
+
+Region rebound(const Region& region, Axes rows, Axes columns, const Bindings& axes, std::vector<int>* kept) {
+  Region result{.rows = std::move(rows), .columns = std::move(columns), .sizes = region.sizes};
+  std::vector<int> numbers;
+  const auto renumber = [&](int& tensor) {
+    const auto place = static_cast<int>(std::ranges::find(numbers, tensor) - numbers.begin());
+    if (place == std::ssize(numbers)) {
+      numbers.push_back(tensor);
+      if (!region.tensors.empty()) result.tensors.push_back(region.tensors[tensor]);
+    }
+    tensor = place;
+  };
+  TermCopier copy(region.terms, result.terms, axes, [&](TermId, Term& term) -> std::optional<TermId> {
+    if (term.kind != Term::Kind::Load) return std::nullopt;
+    if (kept != nullptr && !term.guard.is(0)) renumber(term.tensor);
+    return result.terms.load(term.tensor, term.dtype, term.index, term.guard);
+  });
+  for (const Region::Store& store : region.stores) result.stores.push_back(copy(store));
+  if (kept == nullptr) {
+    result.tensors = region.tensors;
+    return result;
+  }
+  for (Region::Store& store : result.stores) renumber(store.tensor);
+  *kept = numbers;
+  return result;
+}
+
+std::string signature(const Region& region) {
+  std::string text = fmt::format("({}) ({}) {}\n", text_of(region.rows), text_of(region.columns),
+                                 join(region.tensors, ", ", tensor_signature));
+  for (const auto& [name, size] : region.sizes)
+    text += fmt::format("{} {} {}\n", name, size.range().low, size.range().high);
+  for (TermId id = 0; id < region.terms.size(); ++id) {
+    const Term& t = region.terms[id];
+    text +=
+        fmt::format("{} {} ({}) [{}] [{}] {} {} {} {} {} {} {} {} ({})\n", static_cast<int>(t.kind), name_of(t.dtype),
+                    join(t.operands), t.index.text(), t.guard.text(), t.tensor, info(t.op).name, t.value.real,
+                    t.value.integer, t.bound.text(), info(t.reducer).name, t.field, t.tf32, text_of(t.own));
+    if (t.arithmetic != Arithmetic::Free) text += fmt::format("pinned {}\n", static_cast<int>(t.arithmetic));
+  }
+  for (const Region::Store& store : region.stores) {
+    text += fmt::format("{}[{}] = {} [{}] {}\n", store.tensor, store.offset.text(), store.value, store.guard.text(),
+                        store.fold ? info(*store.fold).name : "");
+  }
+  return text;
+}
+
+std::string summary(const Region& region) {
+  std::vector<std::string> folds;
+  for (TermId id = 0; id < region.terms.size(); ++id) {
+    const Term& term = region.terms[id];
+    if (term.kind < Term::Kind::Reduce) continue;
+    const std::string name = is_contraction(region, id) ? "product"
+                                                        : (term.kind == Term::Kind::Scan ? "running " : "") +
+                                                              std::string(info(term.reducer).name);
+    if (std::ranges::find(folds, name) == folds.end()) folds.push_back(name);
+  }
+  if (const std::optional<RaggedSpan> span = ragged_span(region)) {
+    int64_t features = 1;
+    for (const Axis& axis : region.rows)
+      features *= region.terms.varying({axis}, region.columns)[span->start] ? 1 : axis.extent;
+    return fmt::format("ragged {} of {} entries in {} rows{}", folds.empty() ? "map" : join(folds, " and "),
+                       volume(region.columns), volume(region.rows) / features,
+                       features == 1 ? "" : fmt::format(", {} wide", features));
+  }
+  if (folds.empty()) {
+    return fmt::format("{} of {} elements", region.stores[0].fold ? "scatter" : "map",
+                       length_of(region.rows + region.columns).text());
+  }
+  return fmt::format("{} of {} rows of {}", join(folds, " and "), length_of(region.rows).text(),
+                     length_of(region.columns).text());
+}
+
+}  // namespace warpsmith

@@ -1,0 +1,137 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "ir/arithmetic.h"
+#include "ir/axis.h"
+#include "ir/operators.h"
+#include "ir/support/tensor_spec.h"
+
+namespace warpsmith {
+
+using TermId = int;
+
+/// One element's worth of work, as a function of a region's axes. Views are gone: they have become offsets and guards.
+struct Term {
+  enum class Kind : uint8_t { Constant, Iota, Load, Apply, Lookup, Reduce, Scan };
+  Kind kind = Kind::Constant;
+  DType dtype = DType::F32;
+  /// A Reduce has its element, or the fields of the states that it merges.
+  std::vector<TermId> operands;
+  Index index;      // Iota: the value. Load: the offset. Reduce, Scan: the element's position
+  Index guard = 1;  // where it fails, a Load or Lookup gives 0, and a Reduce or Scan skips the element
+  int tensor = -1;  // Load
+  Op op = Op::Add;
+  Scalar value;
+  Index bound;  // Lookup
+  Reducer reducer = Reducer::Sum;
+  int field = 0;
+  bool tf32 = false;
+  Axes own;  // a Reduce runs over these if there are any, and over the region's columns if not
+  Arithmetic arithmetic = Arithmetic::Free;  // Apply
+
+  bool folds_columns() const { return kind >= Kind::Reduce && own.empty(); }
+};
+
+/// Terms, each after those that it uses, with equal ones made once.
+class Terms {
+ public:
+  TermId add(Term term);
+  TermId constant(DType dtype, Scalar value);
+  TermId iota(DType dtype, Index value);
+  TermId load(int tensor, DType dtype, Index offset, Index guard = 1);
+  /// Rounds 16-bit operands where the operator jumps, and keeps integer work on positions as index expressions.
+  TermId apply(Op op, std::vector<TermId> operands, DType target = DType::F32);
+  /// `value` as an index below `bound`.
+  Index lookup(TermId value, const Index& bound, const Index& guard);
+  /// A value that has no more bits than its type.
+  TermId rounded(TermId id);
+
+  const Term& operator[](TermId id) const { return terms_[id]; }
+  int size() const { return static_cast<int>(terms_.size()); }
+  /// The index variable of a Lookup.
+  Index variable(TermId id) const;
+  /// The operands, and the lookups that the index and guard use.
+  std::vector<TermId> sources(TermId id) const;
+  /// The terms that `roots` need, themselves included, in order. It does not look behind a term that `stop` accepts.
+  std::vector<TermId> needed_by(const std::vector<TermId>& roots, const std::function<bool(TermId)>& stop = {}) const;
+  /// Whether each term depends on any of `axes`. A Reduce does not depend on what it folds; `columns` says what that
+  /// is.
+  std::vector<bool> varying(const Axes& axes, const Axes& columns) const;
+
+ private:
+  std::optional<Index> as_index(TermId id) const;
+  std::optional<Index> index_result(Op op, const std::vector<TermId>& operands) const;
+
+  std::vector<Term> terms_;
+  std::unordered_multimap<size_t, TermId> known_;
+};
+
+/// The Lookup terms whose variables an expression uses.
+std::vector<TermId> lookups_in(const Index& index);
+
+/// Work that can share a kernel: for each row, folds over its columns and elementwise work before and after them.
+struct Region {
+  struct Store {
+    int tensor = -1;
+    Index offset;
+    TermId value = -1;
+    Index guard = 1;
+    std::optional<Reducer> fold;  // atomically, into what an earlier region wrote
+
+    std::vector<TermId> sources() const;
+  };
+
+  Axes rows;
+  Axes columns;  // none in a region that folds nothing
+  Terms terms;
+  std::vector<Store> stores;
+  /// What `Term::tensor` and `Store::tensor` count.
+  std::vector<SizedTensor> tensors;
+  Bindings sizes;  // that its lengths and offsets depend on
+
+  bool has(Term::Kind kind) const;
+  bool writes(int tensor) const;
+  std::vector<TermId> stored_terms() const;
+  /// Whether a store runs once for each column, and not once a row.
+  bool per_column(const Store& store) const { return uses_any(store.offset, columns); }
+};
+
+/// Whether a term sums products of two factors that are each read many times, as a matrix product or convolution does.
+bool is_contraction(const Region& region, TermId id);
+bool has_contraction(const Region& region);
+
+/// Copies terms on demand from one set to another, with new values for the axes.
+class TermCopier {
+ public:
+  /// Returns the term to use in place of a copy, if any. It is given the copy with its operands and indices updated.
+  using Replace = std::function<std::optional<TermId>(TermId original, Term& copy)>;
+
+  TermCopier(const Terms& from, Terms& to, Bindings axes, Replace replace = {});
+
+  TermId operator()(TermId id);
+  Index operator()(const Index& index);
+  Region::Store operator()(Region::Store store);
+  /// Uses `copy` for `id`, without looking at what `id` needs.
+  void assume(TermId id, TermId copy) { copies_[id] = copy; }
+
+ private:
+  const Terms& from_;
+  Terms& to_;
+  Bindings values_;
+  Replace replace_;
+  std::unordered_map<TermId, TermId> copies_;
+};
+
+/// `region` on other axes, with only the terms and tensors that its stores need. `kept` gets the old tensor numbers.
+Region rebound(const Region& region, Axes rows, Axes columns, const Bindings& axes, std::vector<int>* kept = nullptr);
+
+/// Text that is the same for regions that differ only in their tensors' names.
+std::string signature(const Region& region);
+/// Like "softmax of 64 rows of 4096".
+std::string summary(const Region& region);
+
+}  // namespace warpsmith

@@ -1,0 +1,198 @@
+#include "compiler/fuse/stages.h"
+
+#include <algorithm>
+#include <set>
+
+#include "compiler/fuse/ragged.h"
+#include "ir/polynomial.h"
+
+namespace warpsmith {
+namespace {
+
+constexpr int64_t kLongestUnrolled = 8;
+// Past these an expression is cut, which keeps compile time linear in the size of the graph.
+constexpr size_t kMostNodes = 160;
+constexpr int kMostDividingViews = 6;
+// An expression within these is computed again by each reader.
+constexpr size_t kFewNodes = 24;
+constexpr int kFewInstructions = 32;
+constexpr int kFewLoads = 4;
+constexpr double kHeavyReuse = 4;
+constexpr int64_t kProductReuse = 32;
+
+/// What computing a node on the spot takes.
+struct Expression {
+  std::set<NodeId> nodes;
+  std::set<NodeId> leaves;
+  int dividing_views = 0;
+};
+
+/// How a node is read. Readers that see it at the same coordinates in the same stage have one context.
+struct Readers {
+  std::set<int> contexts;
+  double reuse = 0;         // reads of each element
+  double folded_reuse = 0;  // the same, by reductions alone
+  bool decoded = false;     // it is a step in decoding a product's packed factor
+};
+
+class StageChooser {
+ public:
+  explicit StageChooser(const Graph& graph)
+      : graph_(graph),
+        entries_(graph),
+        stages_(graph.node_count()),
+        expressions_(graph.node_count()),
+        readers_(graph.node_count()) {}
+
+  std::vector<bool> run() {
+    for (NodeId id = 0; id < graph_.node_count(); ++id) measure(id);
+    for (const Port& port : graph_.outputs()) {
+      readers_[port.node].contexts.insert(next_context_++);
+      readers_[port.node].reuse = 1;
+    }
+    for (NodeId id = graph_.node_count(); id-- > 0;) {
+      stages_[id] = stages_[id] || (!entries_.has(id) && worth_keeping(id));
+      if (!stages_[id] && is_decoded(id)) readers_[id].decoded = true;
+      pass_readers_on(id);
+    }
+    return stages_;
+  }
+
+ private:
+  double elements(NodeId id) const { return static_cast<double>(product(usual(graph_[id].shape))); }
+
+  void measure(NodeId id) {
+    const Node& node = graph_[id];
+    Expression& expression = expressions_[id];
+    if (entries_.has(id)) {
+      stages_[id] = entries_.kept[id];
+      expression = {{}, {id}};
+      return;
+    }
+    stages_[id] = node.primitive >= Primitive::Reduce && !is_unrolled(graph_, node);
+    if (!stages_[id] && node.primitive != Primitive::Input) {
+      expression.nodes.insert(id);
+      for (const NodeId operand : node.operands) {
+        const Expression& part = expressions_[operand];
+        expression.nodes.insert(part.nodes.begin(), part.nodes.end());
+        expression.leaves.insert(part.leaves.begin(), part.leaves.end());
+        expression.dividing_views = std::max(expression.dividing_views, part.dividing_views);
+      }
+      if (!std::ranges::all_of(node.index, is_linear_in_axes) || node.primitive == Primitive::Reduce) {
+        expression.dividing_views += node.primitive == Primitive::Reduce ? 3 : 1;
+      }
+      stages_[id] = expression.nodes.size() > kMostNodes || expression.dividing_views > kMostDividingViews;
+    }
+    if (stages_[id] || node.primitive == Primitive::Input) expression = {{}, {id}};
+  }
+
+  double own_bytes(NodeId id) const { return elements(id) * size_of(graph_[id].dtype); }
+
+  double bytes_read(NodeId id) const {
+    double bytes = 0;
+    for (const NodeId leaf : expressions_[id].leaves)
+      bytes += std::min(elements(leaf), elements(id)) * size_of(graph_[leaf].dtype);
+    return bytes;
+  }
+
+  /// Whether a product's factor is made from inputs that are smaller than it, so that the product should read those.
+  bool is_decoded(NodeId id) const {
+    const auto is_input = [&](NodeId leaf) { return graph_[leaf].primitive == Primitive::Input; };
+    return graph_[id].primitive == Primitive::Elementwise && readers_[id].folded_reuse >= kHeavyReuse &&
+           readers_[id].contexts.size() == 1 && std::ranges::all_of(expressions_[id].leaves, is_input) &&
+           bytes_read(id) < own_bytes(id);
+  }
+
+  /// Its operand is the smaller one to keep.
+  bool widens(const Node& node) const {
+    return node.primitive == Primitive::Elementwise && node.op == Op::Cast &&
+           size_of(node.dtype) > size_of(graph_[node.operands[0]].dtype) && is_float(graph_[node.operands[0]].dtype);
+  }
+
+  /// However many steps it has, they fold into a few conditions.
+  bool is_mask_of_positions(const Expression& expression) const {
+    const auto folds = [&](NodeId part) {
+      const Node& node = graph_[part];
+      return node.primitive != Primitive::Reduce &&
+             (!is_float(node.dtype) || node.primitive != Primitive::Elementwise || node.op == Op::Where ||
+              converts(node.op));
+    };
+    return expression.leaves.empty() && std::ranges::all_of(expression.nodes, folds);
+  }
+
+  bool worth_keeping(NodeId id) const {
+    const Node& node = graph_[id];
+    const Expression& expression = expressions_[id];
+    const Readers& readers = readers_[id];
+    const bool plain_view = node.primitive == Primitive::View && node.operands.size() == 1;
+    if (node.primitive <= Primitive::Iota || plain_view || (readers.contexts.size() <= 1 && readers.reuse < 1.5))
+      return false;
+    if (readers.decoded || is_decoded(id) || widens(node) || is_mask_of_positions(expression)) return false;
+    if (expression.nodes.size() > kFewNodes) return true;
+
+    int instructions = 0;
+    for (const NodeId part : expression.nodes) {
+      const Node& each = graph_[part];
+      if (each.primitive == Primitive::Reduce) return true;
+      if (each.primitive == Primitive::Elementwise && !converts(each.op)) instructions += info(each.op).cost;
+      if (each.primitive == Primitive::Gather) ++instructions;
+    }
+    if (readers.folded_reuse >= kHeavyReuse && !node.shape.empty()) {
+      // A product would pack a narrowed or joined factor for itself alone.
+      const bool needs_packing =
+          bytes_read(id) > own_bytes(id) || (expression.leaves.size() > 1 && bytes_read(id) == own_bytes(id));
+      return !expression.leaves.empty() && (instructions > 0 || (needs_packing && readers.contexts.size() > 1));
+    }
+    return instructions > kFewInstructions || expression.leaves.size() > kFewLoads ||
+           bytes_read(id) > 2 * own_bytes(id);
+  }
+
+  void pass_readers_on(NodeId id) {
+    const Node& node = graph_[id];
+    Readers readers = readers_[id];
+    if (stages_[id]) readers = {{next_context_++}, 1, node.primitive == Primitive::Reduce ? 1.0 : 0.0};
+    for (size_t n = 0; n < node.operands.size(); ++n) {
+      const NodeId operand = node.operands[n];
+      Readers& into = readers_[operand];
+      const bool moves = n == 0 && node.primitive > Primitive::Elementwise && !stages_[id];
+      const double spread = node.primitive == Primitive::Reduce ? 1 : elements(id) / std::max(elements(operand), 1.0);
+      for (const int context : readers.contexts) {
+        if (into.contexts.size() < 2) into.contexts.insert(moves ? next_context_++ : context);
+      }
+      into.decoded = into.decoded || readers.decoded;
+      into.reuse = std::max(into.reuse, readers.reuse * spread);
+      into.folded_reuse = std::max(into.folded_reuse, readers.folded_reuse * spread);
+    }
+  }
+
+  const Graph& graph_;
+  const EntryTensors entries_;
+  std::vector<bool> stages_;
+  std::vector<Expression> expressions_;
+  std::vector<Readers> readers_;
+  int next_context_ = 0;
+};
+
+}  // namespace
+
+std::vector<bool> choose_stages(const Graph& graph) { return StageChooser(graph).run(); }
+
+bool is_unrolled(const Graph& graph, const Node& node) {
+  if (node.primitive != Primitive::Reduce || node.reducer > Reducer::Min) return false;
+  Index count = 1;
+  for (const int axis : node.axes) count = count * graph[node.operands[0]].shape[axis];
+  const int64_t length = count.constant();
+  if (!count.is_constant() || length > kLongestUnrolled) return false;
+  // All but the shortest matrix products are better off in tiles.
+  const Node& terms = graph[node.operands[0]];
+  const auto is_reused = [&](NodeId factor) {
+    const bool is_cast = graph[factor].primitive == Primitive::Elementwise && graph[factor].op == Op::Cast;
+    const Node& view = graph[is_cast ? graph[factor].operands[0] : factor];
+    return view.primitive == Primitive::View &&
+           product(usual(graph[view.operands[0]].shape)) * kProductReuse <= product(usual(view.shape));
+  };
+  return 2 * length <= kLongestUnrolled || node.reducer != Reducer::Sum || terms.primitive != Primitive::Elementwise ||
+         terms.op != Op::Mul || !std::ranges::all_of(terms.operands, is_reused);
+}
+
+}  // namespace warpsmith

@@ -1,0 +1,132 @@
+#include "compiler/megakernel/footprints.h"
+
+#include <algorithm>
+#include <map>
+
+#include "compiler/schedule/scope.h"
+
+namespace warpsmith::megakernel {
+namespace {
+
+using namespace schedule;
+
+constexpr int64_t kMostBlocks = 1 << 22;
+
+struct Reach {
+  Element place;
+  Index guard;
+  bool writes;
+};
+
+/// A kernel's statements that touch memory or make its threads meet.
+struct Survey {
+  std::vector<Reach> accesses;
+  bool has_barrier = false;
+  bool has_roles = false;
+
+  void visit(const Block& block) {
+    for (const Statement& statement : block) {
+      const Action& action = statement.action;
+      if (const auto* x = std::get_if<Load>(&action)) accesses.push_back({x->from, x->guard, false});
+      if (const auto* x = std::get_if<Copy>(&action)) accesses.push_back({x->from, x->guard, false});
+      if (const auto* x = std::get_if<Store>(&action)) accesses.push_back({x->to, x->guard, true});
+      if (const auto* x = std::get_if<Barrier>(&action)) has_barrier = has_barrier || !x->warp;
+      if (const auto* x = std::get_if<For>(&action)) visit(x->body);
+      if (const auto* x = std::get_if<If>(&action)) visit(x->body);
+      has_roles = has_roles || std::holds_alternative<Role>(action) || std::holds_alternative<Turn>(action);
+    }
+  }
+};
+
+std::string_view task_obstacle(const Kernel& kernel, const Facts& facts, const Survey& survey) {
+  if (kernel.cluster > 1) return "its blocks form clusters";
+  if (!kernel.maps.empty() || !kernel.pipelines.empty()) return "it has tensor maps or pipelines";
+  if (survey.has_roles) return "its warps have roles or take turns";
+  if (!facts.sizes.empty()) return "it has sizes that are known only at the launch";
+  return volume(kernel.grid) > kMostBlocks ? "it has too many blocks" : "";
+}
+
+std::vector<std::vector<Touch>> touches_by_block(const Kernel& kernel, const Facts& facts, const Survey& survey) {
+  const std::vector<Array> parameters = kernel.parameters();
+  std::vector<std::vector<Touch>> touches(volume(kernel.grid));
+  for (const Reach& access : survey.accesses) {
+    const auto array = std::ranges::find(parameters, access.place.buffer, &Array::name);
+    if (array == parameters.end()) continue;
+    const Index offset = facts.expanded(access.place.offset);
+    const Index guard = facts.expanded(access.guard);
+    for (int64_t block = 0; block < std::ssize(touches); ++block) {
+      const Bindings point = point_at(kernel.grid, block);
+      const Range range = guard.substitute(point).is(0) ? Range{0, -1} : offset.substitute(point).range();
+      touches[block].push_back({static_cast<int>(array - parameters.begin()),
+                                {std::max<int64_t>(range.low, 0), std::min(range.high, array->elements - 1)},
+                                access.writes});
+    }
+  }
+  return touches;
+}
+
+}  // namespace
+
+Footprints::Footprints(const Schedule& schedule, const Target& target)
+    : facts_(warpsmith::validate(schedule, target)), written_(schedule.buffers.size()) {
+  for (size_t n = 0; n < schedule.kernels.size(); ++n) {
+    const Kernel& kernel = schedule.kernels[n];
+    Survey survey;
+    survey.visit(kernel.body);
+    if (const std::string_view obstacle = task_obstacle(kernel, facts_[n], survey); !obstacle.empty())
+      fail("{}{} can't be a task: {}", place_text(schedule.origin, kernel.position), kernel.name, obstacle);
+    meets_.push_back(survey.has_barrier || facts_[n].shared_bytes > 0);
+    by_block_.push_back(touches_by_block(kernel, facts_[n], survey));
+  }
+  std::map<std::string, int> buffers;
+  for (const Buffer& buffer : schedule.buffers) buffers.emplace(buffer.name, buffers.size());
+  for (const Launch& launch : schedule.launches) {
+    const auto kernel = std::ranges::find(schedule.kernels, launch.kernel, &Kernel::name);
+    kernels_.push_back(static_cast<int>(kernel - schedule.kernels.begin()));
+    std::vector<int>& arguments = arguments_.emplace_back();
+    for (const Array& parameter : kernel->parameters()) {
+      arguments.push_back(buffers.at(launch.arguments[arguments.size()]));
+      if (parameter.space == Array::Space::Written) written_[arguments.back()] = true;
+    }
+  }
+}
+
+int64_t Footprints::shared_bytes() const {
+  int64_t most = 0;
+  for (const Facts& each : facts_) most = std::max(most, each.shared_bytes);
+  return ceil_div(most, 16) * 16;
+}
+
+std::vector<Touch> Footprints::of(int launch, int first, int blocks) const {
+  const auto& by_block = by_block_[kernels_[launch]];
+  const auto is_empty = [](const Touch& touch) { return touch.elements.low > touch.elements.high; };
+  std::vector<Touch> hulls = by_block[first];
+  for (int block = first + 1; block < first + blocks; ++block) {
+    for (size_t n = 0; n < hulls.size(); ++n) {
+      const Touch& touch = by_block[block][n];
+      Range& hull = hulls[n].elements;
+      if (is_empty(touch)) continue;
+      hull = is_empty(hulls[n])
+                 ? touch.elements
+                 : Range{std::min(hull.low, touch.elements.low), std::max(hull.high, touch.elements.high)};
+    }
+  }
+  std::erase_if(hulls, is_empty);
+  for (Touch& touch : hulls) touch.buffer = arguments_[launch][touch.buffer];
+  return hulls;
+}
+
+std::vector<Numbered> numbered_tasks(const Megakernel& megakernel) {
+  std::vector<Numbered> tasks;
+  for (int queue = 0; queue < std::ssize(megakernel.queues); ++queue) {
+    for (int place = 0; place < std::ssize(megakernel.queues[queue]); ++place)
+      tasks.push_back({&megakernel.queues[queue][place], queue, place});
+  }
+  return tasks;
+}
+
+void advance(Clock& clock, const Clock& other) {
+  for (size_t queue = 0; queue < clock.size(); ++queue) clock[queue] = std::max(clock[queue], other[queue]);
+}
+
+}  // namespace warpsmith::megakernel

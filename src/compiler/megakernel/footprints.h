@@ -1,0 +1,60 @@
+#pragma once
+
+#include <vector>
+
+#include "compiler/megakernel/megakernel.h"
+#include "compiler/schedule/validate.h"
+
+namespace warpsmith::megakernel {
+
+/// Bounds on the elements of a buffer that one statement touches.
+struct Touch {
+  int buffer = 0;
+  Range elements;
+  bool writes = false;
+
+  bool conflicts(const Touch& other) const {
+    return (writes || other.writes) && elements.low <= other.elements.high && other.elements.low <= elements.high;
+  }
+};
+
+/// What each block of each launch may touch, from the ranges of its index expressions.
+class Footprints {
+ public:
+  /// Validates the schedule, and that each of its kernels can be a task. It refers to `schedule`.
+  Footprints(const Schedule& schedule, const Target& target);
+
+  int kernel_of(int launch) const { return kernels_[launch]; }
+  int blocks_of(int launch) const { return static_cast<int>(by_block_[kernels_[launch]].size()); }
+  const std::vector<int>& arguments_of(int launch) const { return arguments_[launch]; }
+  const schedule::Facts& facts(int kernel) const { return facts_[kernel]; }
+  bool is_written(int buffer) const { return written_[buffer]; }
+  /// Whether all the threads of a kernel's block meet, so that it needs a block of exactly its size.
+  bool meets(int kernel) const { return meets_[kernel]; }
+  int64_t shared_bytes() const;
+
+  std::vector<Touch> of(int launch, int first, int blocks) const;
+
+ private:
+  std::vector<schedule::Facts> facts_;
+  std::vector<int> kernels_;
+  std::vector<std::vector<int>> arguments_;
+  std::vector<bool> written_;
+  std::vector<bool> meets_;
+  /// By kernel, block and statement. `buffer` is a parameter's place, and the range is empty if the guard never holds.
+  std::vector<std::vector<std::vector<Touch>>> by_block_;
+};
+
+/// The tasks, numbered queue after queue.
+struct Numbered {
+  const Task* task;
+  int queue;
+  int place;
+};
+std::vector<Numbered> numbered_tasks(const Megakernel& megakernel);
+
+/// How many tasks of each queue are known to have ended.
+using Clock = std::vector<int>;
+void advance(Clock& clock, const Clock& other);
+
+}  // namespace warpsmith::megakernel

@@ -1,0 +1,139 @@
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "compiler/megakernel/footprints.h"
+
+namespace warpsmith::megakernel {
+namespace {
+
+/// Past this many counters for one launch, polling them costs more than starting early gains.
+constexpr size_t kMostCountersToALaunch = 32;
+
+/// Deals tasks out launch after launch, so every wait is for an earlier launch, and no cycle can form.
+class Lowering {
+ public:
+  Lowering(Megakernel& megakernel, const Target& target)
+      : megakernel_(megakernel),
+        footprints_(megakernel.schedule, target),
+        history_(megakernel.schedule.buffers.size()) {
+    int queues = 1;
+    for (int launch = 0; launch < launches(); ++launch) queues = std::max(queues, footprints_.blocks_of(launch));
+    megakernel.queues.resize(std::min(queues, target.multiprocessors));
+    clocks_.assign(megakernel.queues.size(), Clock(megakernel.queues.size()));
+  }
+
+  void run() {
+    std::vector<int> firsts;
+    for (int launch = 0; launch < launches(); ++launch) {
+      firsts.push_back(static_cast<int>(dealt_.size()));
+      deal(launch);
+    }
+    firsts.push_back(static_cast<int>(dealt_.size()));
+    for (int launch = 0; launch < launches(); ++launch) join(firsts[launch], firsts[launch + 1]);
+  }
+
+ private:
+  struct Dealt {
+    int queue;
+    int place;
+    Clock clock;
+    std::vector<int> awaited_by;
+    std::vector<int> needed_in_queue;
+  };
+
+  int launches() const { return static_cast<int>(megakernel_.schedule.launches.size()); }
+  Task& task(int n) { return megakernel_.queues[dealt_[n].queue][dealt_[n].place]; }
+
+  /// A launch starts at the queue after the last one used, so that small launches run side by side.
+  void deal(int launch) {
+    const int queues = static_cast<int>(megakernel_.queues.size());
+    const int64_t blocks = footprints_.blocks_of(launch);
+    const int64_t tasks = std::min<int64_t>(blocks, queues);
+    std::vector<std::pair<int, Touch>> touched;
+    for (int64_t n = 0; n < tasks; ++n, next_queue_ = (next_queue_ + 1) % queues) {
+      const int first = static_cast<int>(blocks * n / tasks);
+      const int count = static_cast<int>(blocks * (n + 1) / tasks) - first;
+      const std::vector<Touch> touches = footprints_.of(launch, first, count);
+      for (const Touch& touch : touches) {
+        if (footprints_.is_written(touch.buffer)) touched.emplace_back(dealt_.size(), touch);
+      }
+      add({launch, first, count}, touches);
+    }
+    for (const auto& entry : touched) history_[entry.second.buffer].push_back(entry);
+  }
+
+  /// The latest conflicts come first, since waiting for those usually implies the rest.
+  void add(const Task& made, const std::vector<Touch>& touches) {
+    const int number = static_cast<int>(dealt_.size());
+    Clock& clock = clocks_[next_queue_];
+    const auto has_ended = [&](int n) { return clock[dealt_[n].queue] > dealt_[n].place; };
+    std::vector<int> conflicts;
+    for (const Touch& touch : touches) {
+      for (const auto& [earlier, other] : history_[touch.buffer]) {
+        if (!touch.conflicts(other)) continue;
+        if (!has_ended(earlier)) conflicts.push_back(earlier);
+        if (dealt_[earlier].queue == next_queue_) dealt_[earlier].needed_in_queue.push_back(number);
+      }
+    }
+    std::ranges::sort(conflicts, std::greater{});
+    Queue& queue = megakernel_.queues[next_queue_];
+    for (const int earlier : conflicts) {
+      if (has_ended(earlier)) continue;
+      dealt_[earlier].awaited_by.push_back(number);
+      advance(clock, dealt_[earlier].clock);
+    }
+    queue.push_back(made);
+    clock[next_queue_] = static_cast<int>(queue.size());
+    dealt_.push_back({next_queue_, static_cast<int>(queue.size()) - 1, clock});
+  }
+
+  /// Tasks of one launch that the same tasks need share a counter. It does not set a task apart that one of those
+  /// follows it in its queue, and so need not wait.
+  void join(int first, int end) {
+    std::set<int> waiting;
+    for (int n = first; n < end; ++n) waiting.insert(dealt_[n].awaited_by.begin(), dealt_[n].awaited_by.end());
+    std::map<std::set<int>, std::vector<int>> groups;
+    std::vector<int> awaited;
+    for (int n = first; n < end; ++n) {
+      if (dealt_[n].awaited_by.empty()) continue;
+      std::set<int> after(dealt_[n].awaited_by.begin(), dealt_[n].awaited_by.end());
+      for (const int other : dealt_[n].needed_in_queue) {
+        if (waiting.contains(other)) after.insert(other);
+      }
+      groups[after].push_back(n);
+      awaited.push_back(n);
+    }
+    if (groups.size() > kMostCountersToALaunch) return share_counter(awaited);
+    for (const auto& entry : groups) share_counter(entry.second);
+  }
+
+  void share_counter(const std::vector<int>& signalling) {
+    const int counter = megakernel_.counters++;
+    std::set<int> waiting;
+    for (const int n : signalling) {
+      task(n).signals = counter;
+      waiting.insert(dealt_[n].awaited_by.begin(), dealt_[n].awaited_by.end());
+    }
+    for (const int n : waiting) task(n).waits.push_back({counter, static_cast<int>(signalling.size())});
+  }
+
+  Megakernel& megakernel_;
+  const Footprints footprints_;
+  std::vector<std::vector<std::pair<int, Touch>>> history_;  // of each buffer that is written
+  std::vector<Clock> clocks_;                                // at the end of each queue
+  std::vector<Dealt> dealt_;
+  int next_queue_ = 0;
+};
+
+}  // namespace
+
+Megakernel lower(Schedule schedule, const Target& target) {
+  Megakernel megakernel{std::move(schedule), 32};
+  for (const schedule::Kernel& kernel : megakernel.schedule.kernels)
+    megakernel.threads = std::max(megakernel.threads, static_cast<int>(volume(kernel.threads)));
+  Lowering(megakernel, target).run();
+  return megakernel;
+}
+
+}  // namespace warpsmith::megakernel

@@ -1,0 +1,131 @@
+#include "compiler/schedule/text.h"
+
+#include <algorithm>
+#include <climits>
+
+#include "compiler/megakernel/megakernel.h"
+#include "ir/support/error.h"
+#include "ir/support/text.h"
+
+namespace warpsmith::megakernel {
+namespace {
+
+constexpr std::string_view kSection = "\nmegakernel threads ";
+
+std::string task_line(const Task& task, const Schedule& schedule) {
+  const auto wait_text = [](const Wait& wait) { return fmt::format("{}: {}", wait.counter, wait.count); };
+  const auto prefetch_text = [&](const Prefetch& each) {
+    return fmt::format("{}[{}: {}]", schedule.buffers.at(each.buffer).name, each.first, each.first + each.elements);
+  };
+  std::string text = fmt::format("    launch {} blocks[{}: {}]", task.launch, task.first, task.first + task.blocks);
+  if (!task.prefetches.empty()) text += " prefetches(" + join(task.prefetches, ", ", prefetch_text) + ")";
+  if (!task.waits.empty()) text += " waits(" + join(task.waits, ", ", wait_text) + ")";
+  if (task.signals >= 0) text += fmt::format(" signals {}", task.signals);
+  return text + "\n";
+}
+
+class QueueParser {
+ public:
+  QueueParser(Lexer& lexer, Megakernel& megakernel) : lexer_(lexer), megakernel_(megakernel) {}
+
+  void run() {
+    lexer_.expect("megakernel");
+    lexer_.expect("threads");
+    megakernel_.threads = small();
+    lexer_.expect("counters");
+    megakernel_.counters = small();
+    lines([&] {
+      lexer_.expect("queue");
+      Queue& queue = megakernel_.queues.emplace_back();
+      lines([&] { queue.push_back(task()); });
+    });
+    lexer_.end_line();
+    if (!lexer_.at_end()) lexer_.expected("the end of the text");
+  }
+
+ private:
+  void lines(const std::function<void()>& line) {
+    lexer_.expect("{");
+    for (lexer_.end_line(); !lexer_.accept("}"); lexer_.end_line()) line();
+  }
+
+  int64_t number(int64_t most) {
+    const Position position = lexer_.peek().position;
+    const int64_t value = lexer_.integer();
+    if (value < 0 || value > most) lexer_.error_at(position, fmt::format("expected 0 to {}", most));
+    return value;
+  }
+  int small() { return static_cast<int>(number(INT_MAX)); }
+
+  /// The first of a range, and its length.
+  std::pair<int64_t, int64_t> range(int64_t most) {
+    lexer_.expect("[");
+    const int64_t first = number(most);
+    lexer_.expect(":");
+    const int64_t end = number(most);
+    lexer_.expect("]");
+    return {first, end - first};
+  }
+
+  Prefetch prefetch() {
+    const Position position = lexer_.peek().position;
+    const std::string name = lexer_.name("a buffer's name");
+    const auto& buffers = megakernel_.schedule.buffers;
+    const auto buffer = std::ranges::find(buffers, name, &schedule::Buffer::name);
+    if (buffer == buffers.end()) lexer_.error_at(position, "there is no buffer " + name);
+    const auto [first, elements] = range(INT64_MAX);
+    return {static_cast<int>(buffer - buffers.begin()), first, elements};
+  }
+
+  Task task() {
+    Task task{.position = lexer_.peek().position};
+    lexer_.expect("launch");
+    task.launch = small();
+    lexer_.expect("blocks");
+    std::tie(task.first, task.blocks) = range(INT_MAX);
+    if (lexer_.accept("prefetches")) {
+      lexer_.expect("(");
+      lexer_.list(")", [&] { task.prefetches.push_back(prefetch()); });
+    }
+    if (lexer_.accept("waits")) {
+      lexer_.expect("(");
+      lexer_.list(")", [&] {
+        const int counter = small();
+        lexer_.expect(":");
+        task.waits.push_back({counter, small()});
+      });
+    }
+    if (lexer_.accept("signals")) task.signals = small();
+    return task;
+  }
+
+  Lexer& lexer_;
+  Megakernel& megakernel_;
+};
+
+}  // namespace
+
+std::string to_text(const Megakernel& megakernel) {
+  std::string text = warpsmith::to_text(megakernel.schedule) +
+                     fmt::format("{}{} counters {} {{\n", kSection, megakernel.threads, megakernel.counters);
+  for (const Queue& queue : megakernel.queues) {
+    text += "  queue {\n";
+    for (const Task& task : queue) text += task_line(task, megakernel.schedule);
+    text += "  }\n";
+  }
+  return text + "}\n";
+}
+
+bool has_queues(std::string_view text) { return text.find(kSection) != std::string_view::npos; }
+
+Megakernel parse(std::string_view text, const std::string& origin) {
+  const size_t section = text.find(kSection);
+  if (section == std::string_view::npos) fail("{}: no line starts with 'megakernel threads'", origin);
+  const std::string_view head = text.substr(0, section + 1);
+  Megakernel megakernel{parse_schedule(head, origin)};
+  Lexer lexer(text.substr(section + 1), origin, {static_cast<int>(std::ranges::count(head, '\n')) + 1, 1});
+  QueueParser(lexer, megakernel).run();
+  return megakernel;
+}
+
+}  // namespace warpsmith::megakernel

@@ -1,0 +1,68 @@
+// The compiler from graph to schedule. tune.cpp goes on from there: generate, compile, race, verify.
+#include "compiler/pipeline.h"
+
+#include <map>
+
+#include "compiler/fuse/order.h"
+#include "compiler/fuse/padding.h"
+#include "compiler/fuse/small_maps.h"
+#include "compiler/strategy/assemble.h"
+#include "ir/support/parallel.h"
+
+namespace warpsmith {
+namespace {
+
+Planning cut_into_tasks(Fusion fusion) {
+  Planning planning{std::move(fusion)};
+  std::map<std::string, int> known;
+  for (int part = 0; part < std::ssize(planning.fusion.parts); ++part) {
+    const auto [task, is_new] = known.emplace(signature(planning.fusion.parts[part].region), planning.tasks.size());
+    if (is_new) planning.tasks.push_back({part, 0, task->first});
+    ++planning.tasks[task->second].count;
+    planning.task_of_part.push_back(task->second);
+  }
+  return planning;
+}
+
+Fusion fuse_nesting(const Graph& graph, const Target& target, bool compares) {
+  std::map<std::string, bool> answers;
+  return fuse(graph, [&](const Region& nested, const std::vector<Region>& apart) {
+    const auto [answer, is_new] = answers.try_emplace(signature(nested));
+    if (is_new) answer->second = pays_to_nest(nested, compares ? apart : std::vector<Region>(), target);
+    return answer->second;
+  });
+}
+
+}  // namespace
+
+Fusion fuse_for(const Graph& graph, const Target& target) { return fuse_nesting(graph, target, false); }
+
+Planning plan_regions(Fusion fusion, const Target& target) {
+  Planning planning = cut_into_tasks(std::move(fusion));
+  parallel_for(planning.tasks.size(),
+               [&](size_t n) { planning.tasks[n].plans = plans_for(planning.region(planning.tasks[n]), target); });
+  return planning;
+}
+
+Planning plan_graph(const Graph& graph, const Target& target) {
+  const bool exact = graph.sizes().empty();
+  Fusion fusion = fuse_nesting(graph, target, exact);
+  if (exact) pad_factors(fusion);
+  join_small_maps(fusion);
+  shorten_lives(fusion);
+  return plan_regions(std::move(fusion), target);
+}
+
+Schedule Planning::schedule() const {
+  std::vector<const Plan*> plans;
+  for (const int task : task_of_part) plans.push_back(&tasks[task].plans[tasks[task].chosen]);
+  return assemble(fusion, plans);
+}
+
+Schedule plain_schedule(const Graph& graph, const Target& target) {
+  Planning planning = cut_into_tasks(fuse(graph));
+  for (Planning::Task& task : planning.tasks) task.plans = {plain_plan(planning.region(task), target)};
+  return planning.schedule();
+}
+
+}  // namespace warpsmith

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <vector>
+
+#include "compiler/fuse/fuse.h"
+#include "compiler/schedule/schedule.h"
+#include "compiler/strategy/plan.h"
+
+namespace warpsmith {
+
+/// A graph on its way to a schedule: cut into regions, with the plans for each.
+struct Planning {
+  /// Regions that differ only in their tensors are one task, which is planned and tuned once.
+  struct Task {
+    int part = 0;  // the first of them
+    int count = 0;
+    std::string signature;
+    std::vector<Plan> plans;  // the lowest estimate first
+    size_t chosen = 0;
+  };
+
+  Fusion fusion;
+  std::vector<Task> tasks;
+  std::vector<int> task_of_part;
+
+  const Region& region(const Task& task) const { return fusion.parts[task.part].region; }
+  /// The program that the chosen plans make.
+  Schedule schedule() const;
+};
+
+/// The regions, with a product nested in a fold wherever the target's tensor cores can take that.
+Fusion fuse_for(const Graph& graph, const Target& target);
+Planning plan_regions(Fusion fusion, const Target& target);
+/// Those two in turn, with small maps joined. For one shape it also pads factors, and weighs which nests pay.
+Planning plan_graph(const Graph& graph, const Target& target);
+
+/// The program in which each region has its plain plan.
+Schedule plain_schedule(const Graph& graph, const Target& target);
+
+}  // namespace warpsmith

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "compiler/schedule/schedule.h"
+#include "ir/support/target.h"
+#include "warpsmith/error.h"
+
+namespace warpsmith {
+namespace schedule {
+
+/// A kernel that is well formed, but needs more than the target has.
+class OverLimit : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+/// What a name in a kernel stands for.
+struct Symbol {
+  enum class Kind : uint8_t { Array, Grid, Thread, Register, Loop, Lookup, Value, State, Let, Map, Pipeline, Size };
+  Kind kind = Kind::Value;
+  DType dtype = DType::I32;
+  Axes axes;           // the register axes that it varies along, in the kernel's order
+  int64_t extent = 0;  // of an index variable
+  Reducer reducer = Reducer::Sum;
+  bool wide_index = false;  // a state's index needs 64 bits
+  bool unrolled = false;    // a loop counter that is a constant in each copy of the body
+  Vector packed;            // how a value lies in its registers
+  Index meaning;            // of a named index, in variables that are not named indices
+  int64_t agreeing = 1;     // a value or looked-up index is the same in each run of this many threads
+};
+
+/// What the validator works out about a kernel, for the code generator and the cost model.
+struct Facts {
+  std::unordered_map<std::string, Symbol> symbols;
+  /// Byte offsets in shared memory: of each shared array and pipeline by name, and of the space that a statement
+  /// exchanges through.
+  std::map<std::string, int64_t> array_offsets;
+  std::map<const Statement*, int64_t> exchange_offsets;
+  int64_t shared_bytes = 0;
+  bool combines_cluster = false;
+  Axes registers;
+  Bindings sizes;  // that the kernel uses, and takes as its last parameters
+
+  /// `index` with each named index replaced by its meaning.
+  Index expanded(const Index& index) const;
+  /// The register axes that expressions and values vary along.
+  Axes axes_of(const std::vector<Index>& indices, const Names& values = {}) const;
+};
+
+/// Why `offset` can't be moved as `vector` in an array of this type and alignment; empty if it can.
+std::string vector_obstacle(const Array& array, const Index& offset, const Index& guard, const Axis& axis, int width);
+
+/// The registers that each thread starts with, when roles share them out.
+int registers_at_launch(const Kernel& kernel);
+
+/// The distance in thread numbers between neighbours along a thread axis.
+int64_t thread_stride(const Kernel& kernel, std::string_view axis);
+
+/// Throws an InputError that points at the line and says what would be legal. The result refers to `kernel`.
+Facts validate(const Kernel& kernel, const Target& target, const std::string& origin = "schedule");
+
+/// Runs the waits and arrivals of the first block, to find wrong counts and cycles of waits.
+void check_waits(const Kernel& kernel, const Facts& facts, const std::string& origin);
+
+}  // namespace schedule
+
+/// Checks the kernels, and that the launches suit them and write every buffer before it is read.
+std::vector<schedule::Facts> validate(const Schedule& schedule, const Target& target);
+
+}  // namespace warpsmith

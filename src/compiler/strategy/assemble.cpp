@@ -1,0 +1,81 @@
+#include "compiler/strategy/assemble.h"
+
+#include <map>
+#include <numeric>
+
+namespace warpsmith {
+namespace {
+
+using BufferKind = schedule::Buffer::Kind;
+
+class Assembler {
+ public:
+  std::string add_buffer(const SizedTensor& spec, BufferKind kind) {
+    schedule::Buffer buffer{unique(buffer_names_, spec.name), kind, spec};
+    if (kind == BufferKind::Scratch) buffer.spec.name = buffer.name;
+    return schedule.buffers.emplace_back(buffer).name;
+  }
+
+  /// `buffers` names the region's tensors.
+  void add_launches(const Plan& plan, schedule::Names buffers) {
+    for (const SizedTensor& spec : plan.scratch) buffers.push_back(add_buffer(spec, BufferKind::Scratch));
+    for (const Plan::Step& step : plan.steps) {
+      std::string& name = kernels_[&step];
+      if (name.empty()) {
+        // A name comes from the kernel's own parameters where it can, so its source is the one that was tuned.
+        name = unique(kernel_names_, step.kernel.name + "_" + step.kernel.parameters().back().name);
+        schedule.kernels.emplace_back(step.kernel).name = name;
+      }
+      schedule::Launch& launch = schedule.launches.emplace_back(schedule::Launch{name});
+      for (const int tensor : step.tensors) launch.arguments.push_back(buffers[tensor]);
+    }
+  }
+
+  Schedule schedule;
+
+ private:
+  static std::string unique(std::map<std::string, int>& taken, const std::string& wanted) {
+    const std::string stem = identifier(wanted);
+    std::string name = stem;
+    while (!taken.emplace(name, 0).second) name = stem + "_" + std::to_string(++taken[stem]);
+    return name;
+  }
+
+  std::map<std::string, int> buffer_names_;
+  std::map<std::string, int> kernel_names_;
+  std::map<const Plan::Step*, std::string> kernels_;
+};
+
+}  // namespace
+
+Schedule assemble(const Fusion& fusion, std::span<const Plan* const> plans) {
+  Assembler assembler;
+  schedule::Names names(fusion.tensors.size());
+  for (int n = 0; n < fusion.inputs + fusion.outputs; ++n) {
+    names[n] = assembler.add_buffer(fusion.tensors[n], n < fusion.inputs ? BufferKind::Input : BufferKind::Output);
+  }
+  for (size_t part = 0; part < plans.size(); ++part) {
+    schedule::Names buffers;
+    for (const int n : fusion.parts[part].tensors) {
+      if (names[n].empty()) names[n] = assembler.add_buffer(fusion.tensors[n], BufferKind::Scratch);
+      buffers.push_back(names[n]);
+    }
+    assembler.add_launches(*plans[part], buffers);
+    assembler.schedule.sizes = fusion.parts[part].region.sizes;
+  }
+  return std::move(assembler.schedule);
+}
+
+Schedule stand_alone(const Region& region, const Plan& plan) {
+  Assembler assembler;
+  schedule::Names buffers;
+  for (int n = 0; n < std::ssize(region.tensors); ++n) {
+    buffers.push_back(
+        assembler.add_buffer(region.tensors[n], region.writes(n) ? BufferKind::Output : BufferKind::Input));
+  }
+  assembler.add_launches(plan, buffers);
+  assembler.schedule.sizes = region.sizes;
+  return std::move(assembler.schedule);
+}
+
+}  // namespace warpsmith

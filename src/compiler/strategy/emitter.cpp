@@ -1,0 +1,204 @@
+#include "compiler/strategy/emitter.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/strategy/window_loads.h"
+#include "ir/support/error.h"
+
+namespace warpsmith::strategy {
+
+using Kind = Term::Kind;
+
+void Placement::place(const Axes& axes, const Index& position, const Index& holds) {
+  for (auto& [name, value] : point_at(axes, position)) values[name] = value;
+  if (!holds.is(1)) guards.push_back({axes, holds});
+}
+
+Index Placement::all_guards() const {
+  Index all = 1;
+  for (const Guard& guard : guards) all = both(all, guard.holds);
+  return all;
+}
+
+bool same_state(const Term& a, const Term& b) {
+  return std::tie(a.kind, a.reducer, a.operands, a.index, a.guard, a.own) ==
+         std::tie(b.kind, b.reducer, b.operands, b.index, b.guard, b.own);
+}
+
+std::string Emitter::operator()(TermId id) {
+  if (const auto name = known.find(id); name != known.end()) return name->second;
+  const std::optional<std::string> provided = provide ? provide(*this, id) : std::nullopt;
+  std::string name = provided ? *provided : emit(id);
+  return known[id] = std::move(name);
+}
+
+Index Emitter::operator()(const Index& index) {
+  for (const TermId id : lookups_in(index)) {
+    const Index variable = Index::axis((*this)(id), region_.terms[id].bound);
+    placement.values[region_.terms.variable(id).as_atom()->name] = variable;
+  }
+  return index.substitute(placement.values);
+}
+
+std::string Emitter::emit(TermId id) {
+  const Term& term = region_.terms[id];
+  switch (term.kind) {
+    case Kind::Constant:
+      return builder_.define("number", schedule::Constant{{}, term.dtype, term.value});
+    case Kind::Iota:
+      return builder_.define(term.dtype == DType::Bool ? "inside" : "position",
+                             schedule::Iota{{}, term.dtype, (*this)(term.index)});
+    case Kind::Load:
+      return load(id);
+    case Kind::Lookup:
+      return builder_.define("index", schedule::Lookup{{}, (*this)(term.operands[0]), term.bound, guard_of(id)});
+    case Kind::Apply: {
+      schedule::Apply apply{.op = term.op, .target = term.dtype, .arithmetic = term.arithmetic};
+      for (const TermId operand : term.operands) apply.operands.push_back((*this)(operand));
+      const Term& last = region_.terms[term.operands.back()];
+      const double inverse = round_to(compute_type(last.dtype), 1 / last.value.real);
+      if (term.op == Op::Div && last.kind == Kind::Constant &&
+          is_approximate(term.arithmetic, builder_.kernel.approximate) && std::isnormal(static_cast<float>(inverse))) {
+        apply.op = Op::Mul;
+        apply.operands[1] = builder_.define("number", schedule::Constant{{}, last.dtype, {inverse}});
+      }
+      const std::string_view name = info(apply.op).name;
+      return builder_.define(name, std::move(apply));
+    }
+    default:
+      ensure(!term.own.empty(), "a fold over the columns is used before its strategy has made it");
+      return serial_reduction(term);
+  }
+}
+
+Index Emitter::guard_of(TermId id) {
+  const Terms& terms = region_.terms;
+  Index guard = (*this)(terms[id].guard);
+  if (placement.guards.empty()) return guard;
+  // A looked-up index is 0 where it is not used, so only the axes in the offset itself can lead a load astray.
+  const std::vector<TermId> parts = terms[id].kind == Kind::Load ? std::vector{id} : terms.needed_by({id});
+  for (const Placement::Guard& each : placement.guards) {
+    const auto uses = [&](TermId part) {
+      return uses_any(terms[part].index, each.axes) || uses_any(terms[part].guard, each.axes);
+    };
+    if (std::ranges::any_of(parts, uses)) guard = both(guard, each.holds);
+  }
+  return guard;
+}
+
+schedule::Vector Emitter::vector_for(const schedule::Array& array, const Index& offset, const Index& guard,
+                                     const std::vector<TermId>& lookups) {
+  return builder_.widest(array, offset, guard, [&](const Axis& axis) {
+    if (lookups.empty()) return true;
+    Axes moved;  // the region's axes that change along the vector
+    for (const Axis& each : region_.rows + region_.columns) {
+      const auto value = placement.values.find(each.name);
+      if (value != placement.values.end() && value->second.uses(axis.name)) moved.push_back(each);
+    }
+    const std::vector<bool> varies = region_.terms.varying(moved, region_.columns);
+    return std::ranges::none_of(lookups, [&](TermId id) { return varies[id] || guard_of(id).uses(axis.name); });
+  });
+}
+
+schedule::Load Emitter::load_of(TermId id) {
+  const Term& term = region_.terms[id];
+  const schedule::Array array = builder_.parameter(term.tensor);
+  schedule::Load load{{}, {array.name, (*this)(term.index)}, {}, guard_of(id)};
+  load.vector = vector_for(array, load.from.offset, load.guard, region_.terms.sources(id));
+  return load;
+}
+
+std::string Emitter::load(TermId id) {
+  const schedule::Load plain = load_of(id);
+  const schedule::Array array = builder_.parameter(region_.terms[id].tensor);
+  if (!region_.terms.sources(id).empty()) return builder_.define(array.name + "_in", plain);
+  const auto widened = [&](const schedule::Load& load) {
+    const bool is_narrow = load.vector.width * size_of(array.dtype) < 16;
+    const std::optional<std::string> window = is_narrow ? load_as_window(builder_, array, load) : std::nullopt;
+    return window ? *window : builder_.define(array.name + "_in", load);
+  };
+  // A row past the end is never stored, though its integers may still be indices or divisors.
+  std::vector<Index> unused;
+  for (const Placement::Guard& each : placement.guards) {
+    const auto is_row = [&](const Axis& axis) { return find_axis(region_.rows, axis.name) != nullptr; };
+    if (is_float(array.dtype) && std::ranges::all_of(each.axes, is_row)) unused.push_back(each.holds);
+  }
+  const std::optional<std::string> lines = load_as_lines(builder_, array, plain, unused, [&](schedule::Load load) {
+    load.vector = vector_for(array, load.from.offset, load.guard, {});
+    return widened(load);
+  });
+  return lines ? *lines : widened(plain);
+}
+
+void Emitter::assume(const Index& holds) {
+  for (TermId id = 0; id < region_.terms.size(); ++id) {
+    const Term& term = region_.terms[id];
+    if (term.kind != Kind::Iota || term.dtype != DType::Bool || term.index.range() != Range{0, 1}) continue;
+    for (const bool value : {true, false}) {
+      if (both(holds, value ? term.index : negate(term.index)) == holds)
+        known[id] =
+            builder_.define(value ? "always" : "never", schedule::Constant{{}, DType::Bool, {0, value ? 1 : 0}});
+    }
+  }
+}
+
+void Emitter::load_first(const std::vector<TermId>& roots) {
+  const Terms& terms = region_.terms;
+  const auto is_boundary = [&](TermId id) { return known.contains(id) || terms[id].kind == Kind::Reduce; };
+  for (const TermId id : terms.needed_by(roots, is_boundary)) {
+    if (terms[id].kind == Kind::Load && terms.sources(id).empty()) (*this)(id);
+  }
+}
+
+void Emitter::store(const Region::Store& store, const Index& only) {
+  const schedule::Array array = builder_.parameter(store.tensor, true);
+  schedule::Store statement{{array.name, (*this)(store.offset)}, (*this)(store.value), {}, {}, store.fold};
+  statement.guard = both(both((*this)(store.guard), placement.all_guards()), only);
+  if (!store.fold) statement.vector = builder_.widest(array, statement.to.offset, statement.guard);
+  builder_.add(std::move(statement));
+}
+
+schedule::State Emitter::state_for(const Term& fold, const schedule::Names& axes) {
+  return {builder_.fresh(std::string(info(fold.reducer).name) + "_state"), fold.reducer,
+          region_.terms[fold.operands[0]].dtype, axes, fold.kind == Kind::Scan && finds_index(fold.reducer)};
+}
+
+void Emitter::accumulate(const Term& fold, const std::string& state, const Axes& over) {
+  schedule::Accumulate statement{state, {}, {}, (*this)(fold.index), (*this)(fold.guard)};
+  for (const Axis& axis : over) {
+    if (axis.extent > 1) statement.over.push_back(axis.name);
+  }
+  for (const TermId operand : fold.operands) statement.values.push_back((*this)(operand));
+  // A row that is out of range is never stored, so it may gather anything.
+  for (const Placement::Guard& each : placement.guards) {
+    if (!each.axes.empty() && find_axis(region_.columns, each.axes[0].name) != nullptr && fold.own.empty()) {
+      statement.guard = both(statement.guard, each.holds);
+    }
+  }
+  builder_.add(std::move(statement));
+}
+
+std::string Emitter::field(const Term& fold, const std::string& state) {
+  const ReducerInfo& reducer = info(fold.reducer);
+  const std::string name(reducer.fields[fold.field]);
+  return builder_.define(reducer.fields.size() == 1 ? reducer.name : name, schedule::Field{{}, state, name});
+}
+
+std::string Emitter::serial_reduction(const Term& fold) {
+  schedule::Names axes;
+  for (const Axis& axis : builder_.kernel.registers) {
+    const auto moves = [&](const auto& entry) { return entry.second.uses(axis.name); };
+    if (std::ranges::any_of(placement.values, moves)) axes.push_back(axis.name);
+  }
+  const schedule::State state = state_for(fold, axes);
+  builder_.add(state);
+  builder_.loop("inner", length_of(fold.own), [&](const Index& step) {
+    Emitter inner = *this;
+    inner.placement.place(fold.own, step, 1);
+    inner.accumulate(fold, state.name);
+  });
+  return field(fold, state.name);
+}
+
+}  // namespace warpsmith::strategy

@@ -1,0 +1,89 @@
+#include "compiler/strategy/plan.h"
+
+#include <algorithm>
+
+#include "compiler/fuse/digits.h"
+#include "compiler/schedule/cost.h"
+#include "compiler/strategy/ragged/ragged.h"
+#include "compiler/strategy/strategy.h"
+#include "compiler/strategy/sweep.h"
+
+namespace warpsmith {
+namespace strategy {
+namespace {
+
+// A nested product also saves its result's memory.
+constexpr double kNestingBonus = 1.15;
+constexpr double kNestingBonusMicroseconds = 5;
+
+Context context_of(const Region& region, const Target& target) {
+  const auto is_16_bits = [&](const Region::Store& store) { return is_half(region.tensors[store.tensor].dtype); };
+  return {target, std::ranges::all_of(region.stores, is_16_bits)};
+}
+
+Plan plain(const Region& region, const Context& context) {
+  Tiling tiling = in_memory_order(region);
+  tiling.row_threads = 128;
+  Plan plan = sweep(region, tiling, context);
+  plan.estimate = schedule::estimate(plan.steps[0].kernel, context.target).microseconds;
+  return plan;
+}
+
+}  // namespace
+
+void rank(Plans& plans) { std::ranges::stable_sort(plans, {}, &Plan::estimate); }
+
+void offer(Plan plan, const Context& context, Plans& plans) {
+  if (std::ranges::find(plans, plan.description, &Plan::description) != plans.end()) return;
+  plan.estimate = 0;
+  try {
+    for (const Plan::Step& step : plan.steps)
+      plan.estimate += schedule::estimate(step.kernel, context.target).microseconds;
+  } catch (const schedule::OverLimit&) {
+    return;
+  }
+  plans.push_back(std::move(plan));
+}
+
+Plans single_launch_plans(const Region& region, const Context& context) {
+  const Region digits = with_digit_axes(region);
+  Plans plans = {plain(digits, context)};
+  for (const auto strategy : {offer_maps, offer_row_folds, offer_column_folds, offer_windows})
+    strategy(digits, context, plans);
+  rank(plans);
+  return plans;
+}
+
+}  // namespace strategy
+
+std::vector<Plan> plans_for(const Region& region, const Target& target) {
+  const strategy::Context context = strategy::context_of(region, target);
+  if (strategy::Plans ragged = strategy::ragged::plans_in_place(region, context); !ragged.empty()) return ragged;
+  strategy::Plans plans = strategy::single_launch_plans(region, context);
+  for (const auto strategy : {strategy::offer_splits, strategy::offer_private_bins, strategy::offer_pair_folds,
+                              strategy::offer_products, strategy::offer_register_products, strategy::offer_attention,
+                              strategy::offer_warp_attention, strategy::offer_chains})
+    strategy(region, context, plans);
+  strategy::rank(plans);
+  return plans;
+}
+
+bool pays_to_nest(const Region& region, const std::vector<Region>& apart, const Target& target) {
+  const strategy::Context context = strategy::context_of(region, target);
+  strategy::Plans plans;
+  for (const auto strategy :
+       {strategy::offer_products, strategy::offer_attention, strategy::offer_warp_attention, strategy::offer_chains})
+    strategy(region, context, plans);
+  if (plans.empty() || apart.empty()) return !plans.empty();
+  double separately = strategy::kNestingBonusMicroseconds;
+  for (const Region& each : apart) separately += plans_for(each, target)[0].estimate;
+  return std::ranges::min_element(plans, {}, &Plan::estimate)->estimate <= strategy::kNestingBonus * separately;
+}
+
+Plan plain_plan(const Region& region, const Target& target) {
+  const strategy::Context context = strategy::context_of(region, target);
+  const std::optional<Plan> ragged = strategy::ragged::plain_in_place(region, context);
+  return ragged ? *ragged : strategy::plain(region, context);
+}
+
+}  // namespace warpsmith

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "compiler/fuse/region.h"
+#include "compiler/schedule/schedule.h"
+#include "ir/support/target.h"
+
+namespace warpsmith {
+
+/// One way to compute a region: launches in order, and the scratch tensors between them.
+struct Plan {
+  struct Step {
+    schedule::Kernel kernel;
+    std::vector<int> tensors;  // for each parameter; the plan's scratch is numbered after the region's tensors
+  };
+
+  std::string description;
+  std::vector<Step> steps;
+  std::vector<SizedTensor> scratch;
+  double estimate = 0;  // the cost model's microseconds
+};
+
+/// Every legal plan that the strategies offer, the lowest estimate first. There is always at least one.
+std::vector<Plan> plans_for(const Region& region, const Target& target);
+
+/// Whether a region that has a product inside another fold has a plan on the tensor cores, and one that is not clearly
+/// slower than the regions `apart`, if any are given.
+bool pays_to_nest(const Region& region, const std::vector<Region>& apart, const Target& target);
+
+/// The plan that is legal for every region: one thread computes one row.
+Plan plain_plan(const Region& region, const Target& target);
+
+}  // namespace warpsmith

@@ -1,0 +1,82 @@
+#include "compiler/strategy/ragged/layout.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "compiler/strategy/accesses.h"
+#include "ir/support/text.h"
+
+namespace warpsmith::strategy::ragged {
+namespace {
+
+constexpr int64_t kMostChannelsOfThread = 32;
+
+int64_t lanes_for(int64_t count, int64_t most) {
+  return std::min<int64_t>(most, std::bit_ceil(static_cast<uint64_t>(count)));
+}
+
+/// The channels in 16 bytes of the narrowest tensor that is read for each entry.
+int64_t widest_vector(const Form& form) {
+  if (form.channels.empty()) return 1;
+  const std::vector<bool> varies = form.region.terms.varying({form.entry}, {form.entry});
+  int size = 8;
+  for (const TermId id : form.live()) {
+    const Term& term = form.region.terms[id];
+    if (term.kind == Term::Kind::Load && varies[id] && uses_any(term.index, form.channels))
+      size = std::min(size, size_of(term.dtype));
+  }
+  return dividing_vector(form.channels.back().extent, std::min(16 / size, 8));
+}
+
+}  // namespace
+
+int64_t Mapping::feature_blocks(const Form& form) const {
+  return ceil_div(volume(form.heads), head_lanes) * ceil_div(volume(form.channels), channel_lanes * tiles * vector);
+}
+
+std::string Mapping::text(const Form& form) const {
+  std::string text = fmt::format("{} lane{} a row, {} step{} at once, {} warps", lanes, lanes == 1 ? "" : "s", unroll,
+                                 unroll == 1 ? "" : "s", warps);
+  if (!form.channels.empty()) text += fmt::format(", channels {} x {} lanes x {}", tiles, channel_lanes, vector);
+  if (head_lanes > 1) text += fmt::format(", {} heads a warp", head_lanes);
+  if (features_slowest) text += ", a part of the features at a time";
+  return streams ? text + ", streamed" : text;
+}
+
+std::vector<Mapping> channel_mappings(const Form& form) {
+  const int64_t vector = widest_vector(form);
+  const int64_t vectors = volume(form.channels) / vector;
+  std::vector<Mapping> mappings;
+  // With fewer lanes, a warp's load would take only a part of each line that it touches.
+  const int64_t fewest = std::min<int64_t>(lanes_for(vectors, 32), form.folds_channels ? 2 : 4);
+  for (int64_t lanes = lanes_for(vectors, 32); lanes >= fewest; lanes /= 2) {
+    const int64_t whole = ceil_div(vectors, lanes);
+    if (form.folds_channels) {
+      if (whole * vector > (mappings.empty() ? kMostChannelsOfThread : kMostChannelsOfThread / 2)) break;
+      mappings.push_back({vector, lanes, whole, lanes_for(volume(form.heads), 32 / lanes)});
+      continue;
+    }
+    if (whole <= 4 && whole * vector <= kMostChannelsOfThread / 2) mappings.push_back({vector, lanes, whole});
+    if (whole > 1) mappings.push_back({vector, lanes, 1});
+  }
+  return mappings;
+}
+
+int64_t Bin::lanes(const Mapping& mapping) const {
+  return team == Team::Lanes ? mapping.lanes : mapping.positions() * (team == Team::Block ? mapping.warps : 1);
+}
+
+int64_t Layout::blocks() const {
+  int64_t count = 0;
+  for (const Bin& bin : bins) count += bin.blocks;
+  return count;
+}
+
+Layout in_place(const Form& form, const Mapping& mapping, Bin::Team team) {
+  Layout layout{.bins = {{team}}};
+  layout.bins[0].blocks = ceil_div(form.row.extent, layout.bins[0].places_in_block(mapping));
+  if (team == Bin::Team::Block) layout.description += ", a block for each";
+  return layout;
+}
+
+}  // namespace warpsmith::strategy::ragged

@@ -1,0 +1,150 @@
+#include <cmath>
+
+#include "frontend/table.h"
+#include "ir/support/error.h"
+
+namespace warpsmith::aten {
+namespace {
+
+/// Scaled dot-product attention, which PyTorch traces as one of four library calls. Query heads that share a key head
+/// get an axis of their own, so tensors on the queries' side are [batch, key head, (sharer,) query, feature].
+class Attention {
+ public:
+  explicit Attention(const Call& c)
+      : call_(c), key_(c["key"]), value_(c["value"]), heads_(part(c["query"].shape(), 0, 2)), query_(c["query"]) {
+    if (c.real("dropout_p") != 0) fail<Unsupported>("its dropout is random");
+    if (c.has("q_descale") || query_.rank() != 4) fail<Unsupported>("only plain batches of heads have a lowering");
+    if (key_.size(1) != query_.size(1)) heads_ = {heads_[0], key_.size(1), query_.size(1) / key_.size(1)};
+    query_ = split_heads(query_);
+    scale_ = c.real_or("scale", 1 / std::sqrt(static_cast<double>(fixed(key_.size(3)))));
+  }
+
+  Results forward() const {
+    const Tensor logits = scores();
+    const Axes keys = {logits.rank() - 1};
+    const Tensor weights = softmax(logits, keys, /*safe=*/mask_name().has_value()).to(value_.dtype());
+    Results results = mix_keys(weights, value_).reshape(call_.shape());
+    if (call_.wants(1) && !is_empty(call_.shape(1))) results.tensors.emplace_back(pad_rows(log_sum_exp(logits)));
+    return results;
+  }
+
+  Results backward() const {
+    const Tensor gradient = split_heads(call_[call_.has("grad_out") ? "grad_out" : "grad_out_"]);
+    const Tensor logits = scores();
+    const Axes last = {logits.rank() - 1};
+    const Tensor total = takes_saved_total() ? unpad_rows(call_["logsumexp"]).to(logits.dtype()) : log_sum_exp(logits);
+    const Tensor weights = exp(logits - total.spread(logits.shape(), last));
+    const Tensor along_output = (gradient.wide() * split_heads(call_["out"]).wide()).sum(last);
+    const Tensor of_logits = weights * (pair_with_keys(gradient, value_) - along_output.spread(logits.shape(), last));
+    const Tensor of_products = scaled(of_logits, scale_).to(key_.dtype());
+    Results results = {mix_keys(of_products, key_).reshape(call_["query"].shape()), mix_queries(of_products, query_),
+                       mix_queries(weights.to(key_.dtype()), gradient)};
+    if (call_.wants(3)) results.tensors.emplace_back(of_logits.reshape(call_.shape(3)));
+    return results;
+  }
+
+ private:
+  /// Of a backward call. The partitioner pins a logsumexp that must be that of this call's own scores.
+  bool takes_saved_total() const {
+    if (!call_.has("logsumexp")) return false;
+    const Node total = call_["logsumexp"].node();
+    return total.primitive != Primitive::Elementwise || total.op != Op::RoundTo ||
+           key_.graph()[total.operands[0]].dtype != total.dtype;
+  }
+
+  /// 0 for a blank row, whose weights must come out as zeros in the backward pass, not as NaN.
+  static Tensor log_sum_exp(const Tensor& logits) {
+    const SoftmaxFields row(logits, {logits.rank() - 1});
+    return where(equals(row.max, -INFINITY), 0, row.log_sum_exp());
+  }
+
+  Tensor split_heads(const Tensor& x) const { return x.reshape(joined({heads_, part(x.shape(), 2)})); }
+
+  /// Some libraries keep one number a query in rows that are padded or that have a last axis of 1.
+  Tensor pad_rows(const Tensor& rows) const {
+    const Shape exact = part(call_["query"].shape(), 0, 3);
+    const Shape padded = part(call_.shape(1), 0, 3);
+    const Coordinates at = coordinates(padded);
+    return rows.reshape(exact).view(padded, at, less(at[2], exact[2]), rows.constant(0));
+  }
+
+  Tensor unpad_rows(const Tensor& rows) const {
+    const Shape exact = part(call_["query"].shape(), 0, 3);
+    return rows.reshape(part(rows.shape(), 0, 3)).view(exact, coordinates(exact));
+  }
+
+  std::optional<std::string_view> mask_name() const {
+    for (const std::string_view name : {"attn_mask", "attn_bias"}) {
+      if (call_.has(name)) return name;
+    }
+    return std::nullopt;
+  }
+
+  /// [..., query, key], in the compute type.
+  Tensor scores() const {
+    Tensor logits = scaled(pair_with_keys(query_, key_), scale_);
+    // Both passes must round this product alike, unless it is exact.
+    if (int exponent = 0; (call_.has("logsumexp") || call_.wants(1)) && std::frexp(scale_, &exponent) != 0.5)
+      logits = Tensor(logits.graph(), logits.graph().convert(Op::RoundTo, logits.id(), logits.dtype()));
+    const Shape shape = logits.shape();
+    if (const auto name = mask_name()) {
+      const Tensor mask =
+          split_heads(call_[*name].expand(joined({part(call_["query"].shape(), 0, 3), {shape.back()}})));
+      logits = mask.dtype() == DType::Bool ? where(mask, logits, -INFINITY) : logits + mask.to(logits.dtype());
+    }
+    if (!call_.flag("is_causal")) return logits;
+    const Coordinates at = coordinates(shape);
+    return logits.view(shape, at, less_equal(at.back(), at[heads_.size()]), logits.constant(-INFINITY));
+  }
+
+  /// [..., query, feature] with [batch, head, key, feature], folding the features. The sums go into an exponent or a
+  /// difference, so they stay in the compute type even where they reach memory. TF32 holds 16-bit operands exactly.
+  Tensor pair_with_keys(const Tensor& rows, const Tensor& keys) const {
+    const size_t q = heads_.size();
+    const Shape space = joined({part(rows.shape(), 0, q + 1), part(keys.shape(), 2)});
+    const Coordinates at = coordinates(space);
+    const Tensor left = rows.view(space, joined({part(at, 0, q + 1), {at[q + 2]}}));
+    const Tensor right = keys.view(space, {at[0], at[1], at[q + 1], at[q + 2]});
+    // In a graph with both passes, as after a checkpoint, one node for the scores of both would have to be stored.
+    const Tensor terms = takes_saved_total() ? right.wide() * left.wide() : left.wide() * right.wide();
+    return terms.sum({static_cast<int>(q) + 2}, is_half(keys.dtype()));
+  }
+
+  /// [..., query, key] with [batch, head, key, feature], folding the keys.
+  Tensor mix_keys(const Tensor& weights, const Tensor& keys) const {
+    const size_t q = heads_.size();
+    const Shape space = joined({part(weights.shape(), 0, q + 1), {keys.size(3), keys.size(2)}});
+    const Coordinates at = coordinates(space);
+    const Tensor left = weights.view(space, joined({part(at, 0, q + 1), {at[q + 2]}}));
+    return (left * keys.view(space, {at[0], at[1], at[q + 2], at[q + 1]})).sum({static_cast<int>(q) + 2});
+  }
+
+  /// [..., query, key] with [..., query, feature], folding the queries of every head that shares the keys.
+  Tensor mix_queries(const Tensor& weights, const Tensor& rows) const {
+    const Shape space = joined(
+        {part(heads_, 0, 2), {weights.shape().back(), rows.shape().back()}, part(rows.shape(), 2, heads_.size() + 1)});
+    const Coordinates at = coordinates(space);
+    const Coordinates row = joined({part(at, 0, 2), part(at, 4)});
+    const Tensor product = weights.view(space, joined({row, {at[2]}})) * rows.view(space, joined({row, {at[3]}}));
+    return product.sum(axis_range(4, product.rank()));
+  }
+
+  const Call& call_;
+  Tensor key_;
+  Tensor value_;
+  Shape heads_;
+  Tensor query_;
+  double scale_ = 1;
+};
+
+}  // namespace
+
+void add_attention(Table& table) {
+  for (const char* library : {"flash_attention", "flash_attention_for_cpu", "efficient_attention", "cudnn_attention"}) {
+    const std::string name = std::string("_scaled_dot_product_") + library;
+    table.add(name, [](const Call& c) { return Attention(c).forward(); });
+    table.add(name + "_backward", [](const Call& c) { return Attention(c).backward(); });
+  }
+}
+
+}  // namespace warpsmith::aten

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "ir/support/dtype.h"
+
+namespace warpsmith {
+
+/// What the GPUs of one architecture can do. target.cpp has the table, and nothing else tells them apart.
+struct Architecture {
+  /// Dense operations a cycle on one multiprocessor.
+  struct Rates {
+    int half = 0;  // on tensor cores
+    int single = 0;
+    int wide = 0;  // float64
+  };
+
+  int capability = 0;
+  int threads_per_multiprocessor = 0;
+  int shared_bytes_per_block = 0;
+  Rates flops;
+  bool bf16_and_tf32 = true;      // in MMAs, and bf16 in packed arithmetic
+  bool async_copies = true;       // cp.async
+  bool clusters = false;          // with distributed shared memory
+  bool dependent_launch = false;  // a kernel may start while the one ahead ends
+  bool wgmma = false;             // with the TMA pipelines and setmaxnreg that feed it
+  bool simulated = true;          // the simulator runs its PTX
+
+  /// Whether a warp's MMA takes operands of this float type.
+  bool has_mma(DType type) const { return type == DType::F16 || (bf16_and_tf32 && type != DType::F64); }
+};
+
+std::span<const Architecture> architectures();
+
+/// The GPU that kernels are made for. The defaults describe an H100 SXM, which the simulator stands in for.
+struct Target {
+  std::string name = "H100";
+  int capability = 90;  // 10 * major + minor
+  int multiprocessors = 132;
+  int threads_per_multiprocessor = 2048;
+  int shared_bytes_per_block = 232448;
+  int64_t l2_bytes = int64_t{50} << 20;
+  double bytes_per_second = 3.35e12;  // from the memory clock and bus width
+  double cycles_per_second = 1.98e9;
+
+  /// A GPU with this architecture's limits, and the default rates.
+  static Target of(const Architecture& architecture);
+
+  /// The last row of the table that is no newer than this GPU.
+  const Architecture& features() const;
+  /// NVRTC's name for it, such as "sm_90a".
+  std::string architecture() const;
+};
+
+}  // namespace warpsmith

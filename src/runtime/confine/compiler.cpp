@@ -1,0 +1,38 @@
+#include "runtime/confine/compiler.h"
+
+#include "runtime/device/build.h"
+#include "runtime/device/worker.h"
+
+namespace warpsmith {
+namespace {
+
+enum class BuildOutcome : uint8_t { Built, Refused, Undecided };
+
+}  // namespace
+
+CompileOptions::Builder confined_builder(const Limits& limits) {
+  return [limits](const Build& build) {
+    ConfinedProcess process(worker_command("build", "sim"), mechanisms_for(false).front(), limits);
+    process->send(encode(build), limits.seconds_per_call);
+    const std::string reply = process->receive(limits.seconds_per_call);
+    WireReader reader(reply);
+    const auto outcome = reader.next<BuildOutcome>();
+    if (outcome == BuildOutcome::Refused) throw InputError(reader.next<std::string>());
+    if (outcome != BuildOutcome::Built) throw Undecided(reader.next<std::string>());
+    return reader.next<Binary>();
+  };
+}
+
+void serve_build() {
+  const auto request = parent::receive();
+  if (!request) return;
+  try {
+    parent::send(encode(BuildOutcome::Built, run_build(decode<Build>(*request))));
+  } catch (const InputError& error) {
+    parent::send(encode(BuildOutcome::Refused, std::string(error.what())));
+  } catch (const Error& error) {
+    parent::send(encode(BuildOutcome::Undecided, std::string(error.what())));
+  }
+}
+
+}  // namespace warpsmith

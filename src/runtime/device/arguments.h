@@ -1,0 +1,68 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "runtime/device/device.h"
+
+namespace warpsmith {
+
+/// The addresses of one run.
+struct RunPointers {
+  InputPointers inputs;
+  OutputPointers outputs;
+  void* workspace;
+};
+
+/// A place in one of a run's buffers.
+struct Address {
+  Executable::Buffer::Kind kind = Executable::Buffer::Kind::Input;
+  int index = 0;
+  int64_t offset = 0;
+
+  char* in(const RunPointers& run) const {
+    using Kind = Executable::Buffer::Kind;
+    void* base = kind == Kind::Input    ? const_cast<void*>(run.inputs[index])
+                 : kind == Kind::Output ? run.outputs[index]
+                                        : run.workspace;
+    return static_cast<char*>(base) + offset;
+  }
+};
+
+/// A tensor map as the arguments of cuTensorMapEncodeTiled.
+struct PackedTensorMap {
+  int element_type = 0;
+  int swizzle = 0;
+  uint32_t rank = 0;
+  std::array<uint64_t, 5> sizes = {};
+  std::array<uint64_t, 4> byte_strides = {};
+  std::array<uint32_t, 5> box = {};
+  std::array<uint32_t, 5> element_strides = {};
+};
+
+/// A launch with all the work done that does not depend on a run's addresses.
+struct PackedLaunch {
+  struct Argument {
+    enum class Kind : uint8_t { Number, Pointer, TensorMap };
+    Kind kind = Kind::Number;
+    uint64_t bits = 0;  // a number in its parameter's type, or an index into `maps`
+    Address address;
+  };
+  struct Clear {
+    Address address;
+    int64_t bytes = 0;
+  };
+
+  size_t index = 0;  // in Executable::launches
+  std::vector<Argument> arguments;
+  std::vector<PackedTensorMap> maps;
+  std::vector<Clear> clears;  // to be zeroed first
+};
+
+/// The launches with a grid that is not empty. An InputError if one is illegal or does not fit its kernel.
+std::vector<PackedLaunch> pack_launches(const Compiled& compiled);
+
+/// An InputError unless `run` has as many pointers as `executable` needs, each aligned as its tensor promises.
+void check_pointers(const Executable& executable, const RunPointers& run);
+
+}  // namespace warpsmith

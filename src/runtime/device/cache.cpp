@@ -1,0 +1,101 @@
+#include "runtime/device/cache.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <mutex>
+#include <set>
+#include <sstream>
+
+namespace warpsmith {
+namespace {
+
+constexpr std::string_view kEntryFormat = "warpsmith-cache 1 ";
+constexpr size_t kHeaderBytes = kEntryFormat.size() + 65;
+
+/// The checksum covers the key too, so that an entry under another's name is damaged.
+std::string header_of(std::string_view key, std::string_view value) {
+  return fmt::format("{}{}\n", kEntryFormat, digest(digest(key) + digest(value)));
+}
+
+void warn_once(const std::string& topic, const std::string& message) {
+  static std::mutex mutex;
+  static std::set<std::string> said;
+  const std::lock_guard lock(mutex);
+  if (said.insert(topic).second) std::fputs(fmt::format("warpsmith: {}\n", message).c_str(), stderr);
+}
+
+bool write_all(int file, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = write(file, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) return false;
+    if (written > 0) bytes.remove_prefix(written);
+  }
+  return true;
+}
+
+/// Gives 0, or the errno of the step that failed.
+int publish(const std::string& path, std::string_view bytes) {
+  std::error_code error;
+  std::filesystem::create_directories(std::filesystem::path(path).parent_path(), error);
+  if (error) return error.value();
+  std::string draft = path + ".XXXXXX";
+  const int file = mkostemp(draft.data(), O_CLOEXEC);
+  if (file < 0) return errno;
+  int cause = write_all(file, bytes) ? 0 : errno;
+  if (close(file) != 0 && cause == 0) cause = errno;
+  if (cause == 0 && rename(draft.c_str(), path.c_str()) != 0) cause = errno;
+  if (cause != 0) unlink(draft.c_str());
+  return cause;
+}
+
+}  // namespace
+
+std::string cache_directory() {
+  for (const auto& [variable, suffix] :
+       {std::pair{"WARPSMITH_CACHE_DIR", ""}, {"XDG_CACHE_HOME", "/warpsmith"}, {"HOME", "/.cache/warpsmith"}}) {
+    const char* value = std::getenv(variable);
+    if (value != nullptr && *value != '\0') return std::string(value) + suffix;
+  }
+  return ".warpsmith-cache";
+}
+
+std::string Cache::path_of(std::string_view kind, std::string_view key) const {
+  return fmt::format("{}/{}/{}", directory_, kind, digest(key));
+}
+
+std::optional<std::string> Cache::get(std::string_view kind, std::string_view key) const {
+  const std::string path = path_of(kind, key);
+  std::ifstream file(path, std::ios::binary);
+  if (!file) return std::nullopt;
+  std::ostringstream stream;
+  stream << file.rdbuf();
+  const std::string entry = std::move(stream).str();
+  if (entry.size() >= kHeaderBytes) {
+    std::string value = entry.substr(kHeaderBytes);
+    if (entry.starts_with(header_of(key, value))) return value;
+  }
+  warn_once("damage in " + directory_, fmt::format("the cache entry {} is damaged and will be made again", path));
+  std::error_code ignored;
+  std::filesystem::remove(path, ignored);
+  return std::nullopt;
+}
+
+bool Cache::put(std::string_view kind, std::string_view key, std::string_view value) const {
+  const int cause = publish(path_of(kind, key), header_of(key, value).append(value));
+  if (cause != 0) {
+    warn_once(
+        "writes to " + directory_,
+        fmt::format("cannot write to the cache in {}: {}. Going on without it; set WARPSMITH_CACHE_DIR to move it",
+                    directory_, std::strerror(cause)));
+  }
+  return cause == 0;
+}
+
+}  // namespace warpsmith

@@ -1,0 +1,111 @@
+#include "runtime/device/arguments.h"
+#include "runtime/device/gpu.h"
+
+namespace warpsmith {
+namespace {
+
+constexpr cuda::LaunchAttribute kDependentLaunch = {cuda::kProgrammaticStreamSerialization, {1}};
+constexpr int kSharedBytesWithoutOptIn = 48 << 10;
+
+class GpuProgram final : public Program {
+ public:
+  GpuProgram(Gpu& gpu, Compiled code) : Program(std::move(code)), context_(gpu.context()) {
+    const cuda::ContextScope scope(context_);
+    for (PackedLaunch& packed : pack_launches(compiled())) {
+      const Executable::Launch& launch = executable().launches[packed.index];
+      cuda::Handle function = gpu.function(*compiled().binaries[launch.source], compiled().kernel(launch));
+      opt_in(function, launch, gpu.target());
+      const bool dependent = launch.dependent && gpu.target().features().dependent_launch && packed.clears.empty();
+      const cuda::LaunchConfig config = {launch.grid, launch.block,      launch.shared_bytes,
+                                         nullptr,     &kDependentLaunch, dependent ? 1U : 0U};
+      steps_.push_back({std::move(packed), function, config});
+    }
+  }
+
+  void run(InputPointers inputs, OutputPointers outputs, void* workspace, Stream stream) const override {
+    const RunPointers pointers = {inputs, outputs, workspace};
+    check_pointers(executable(), pointers);
+    const cuda::ContextScope scope(context_);
+    for (const Step& step : steps_) launch(step, pointers, stream);
+  }
+
+ private:
+  struct Step {
+    PackedLaunch packed;
+    cuda::Handle function;
+    cuda::LaunchConfig config;
+  };
+
+  void opt_in(cuda::Handle function, const Executable::Launch& launch, const Target& target) const {
+    int fixed = 0;
+    cuda::check(driver_.function_attribute(&fixed, cuda::kStaticSharedBytes, function), "describe a kernel");
+    const int64_t total = int64_t{fixed} + launch.shared_bytes;
+    if (total > target.shared_bytes_per_block) {
+      fail("{} needs {} bytes of shared memory, and {} has {}", launch.kernel, total, target.name,
+           target.shared_bytes_per_block);
+    }
+    // The most there is, since other programs may launch the same function with other sizes.
+    if (total > kSharedBytesWithoutOptIn) {
+      cuda::check(
+          driver_.set_function_attribute(function, cuda::kMaxDynamicSharedBytes, target.shared_bytes_per_block - fixed),
+          "allow a kernel its shared memory");
+    }
+    // A card that has no clusters of 16 refuses the launch that asks for one.
+    if (target.features().clusters) driver_.set_function_attribute(function, cuda::kNonPortableClusterSize, 1);
+  }
+
+  void launch(const Step& step, const RunPointers& pointers, Stream stream) const {
+    using Kind = PackedLaunch::Argument::Kind;
+    for (const auto& [address, bytes] : step.packed.clears) {
+      if (bytes > 0) cuda::check(driver_.fill(address.in(pointers), 0, bytes, stream), "clear a scratch buffer");
+    }
+    std::array<void*, Executable::kMaxArguments> parameters;
+    std::array<void*, Executable::kMaxArguments> addresses;
+    std::array<cuda::TensorMap, Executable::kMaxTensorMaps> maps;
+    for (size_t i = 0; i < step.packed.arguments.size(); ++i) {
+      const PackedLaunch::Argument& argument = step.packed.arguments[i];
+      if (argument.kind == Kind::Number) {
+        parameters[i] = const_cast<uint64_t*>(&argument.bits);
+      } else if (argument.kind == Kind::Pointer) {
+        addresses[i] = argument.address.in(pointers);
+        parameters[i] = &addresses[i];
+      } else {
+        encode(maps[argument.bits], step.packed.maps[argument.bits], argument.address.in(pointers));
+        parameters[i] = &maps[argument.bits];
+      }
+    }
+    cuda::LaunchConfig config = step.config;
+    config.stream = stream;
+    if (const int status = driver_.launch(&config, step.function, parameters.data(), nullptr); status != 0) {
+      refuse(status, executable().launches[step.packed.index].kernel);
+    }
+  }
+
+  [[noreturn]] static void refuse(int status, const std::string& kernel) {
+    try {
+      cuda::throw_status(status, "launch " + kernel);
+    } catch (const Undecided& error) {
+      if (status == cuda::kOutOfMemory) throw;
+      throw InputError(error.what());
+    }
+  }
+
+  void encode(cuda::TensorMap& map, const PackedTensorMap& packed, void* address) const {
+    cuda::check(driver_.encode_tensor_map(&map, packed.element_type, packed.rank, address, packed.sizes.data(),
+                                          packed.byte_strides.data(), packed.box.data(), packed.element_strides.data(),
+                                          0, packed.swizzle, cuda::kL2Promotion128, 0),
+                "make a tensor map");
+  }
+
+  const cuda::Driver& driver_ = cuda::driver();
+  cuda::Handle context_;
+  std::vector<Step> steps_;
+};
+
+}  // namespace
+
+std::unique_ptr<Program> load_gpu_program(Gpu& gpu, Compiled compiled) {
+  return std::make_unique<GpuProgram>(gpu, std::move(compiled));
+}
+
+}  // namespace warpsmith

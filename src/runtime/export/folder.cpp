@@ -1,0 +1,122 @@
+#include "runtime/export/folder.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <fstream>
+
+#include "ir/support/error.h"
+
+namespace warpsmith {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// In the order in which they take their places: the first marks the folder as an export's, and the last as whole.
+constexpr std::array<std::string_view, 10> kExportNames = {
+    "kernel.cu", "kernel.cubin", "launcher.h",   "launcher.cu", "model_new.py",
+    "plan.json", "schedule.txt", "gradients.py", "weights.pt",  "verdict.json"};
+
+void check_call(bool succeeded) {
+  if (!succeeded) throw std::system_error(errno, std::generic_category());
+}
+
+class OpenFile {
+ public:
+  OpenFile(const fs::path& path, int flags) : descriptor_(open(path.c_str(), flags | O_CLOEXEC, 0666)) {
+    check_call(descriptor_ >= 0);
+  }
+  ~OpenFile() { close(descriptor_); }
+  OpenFile(const OpenFile&) = delete;
+  OpenFile& operator=(const OpenFile&) = delete;
+
+  /// Where the file system has no locks, writers don't take turns.
+  void lock() const { flock(descriptor_, LOCK_EX); }
+
+  void store(std::string_view bytes) const {
+    while (!bytes.empty()) {
+      const ssize_t written = write(descriptor_, bytes.data(), bytes.size());
+      check_call(written >= 0 || errno == EINTR);
+      bytes.remove_prefix(std::max<ssize_t>(written, 0));
+    }
+    check_call(fsync(descriptor_) == 0);
+  }
+
+ private:
+  int descriptor_;
+};
+
+bool holds_export(const fs::path& folder) {
+  std::string start(kExportBanner.size(), '\0');
+  std::ifstream(folder / kExportNames.front()).read(start.data(), std::ssize(start));
+  return start == kExportBanner;
+}
+
+[[noreturn]] void refuse_export(const std::string& folder, std::error_code code) {
+  const std::string message = fmt::format("can't write the export to {}: {}", folder, code.message());
+  const std::array lacks = {ENOSPC, EDQUOT, EFBIG, EIO, ENOMEM};
+  if (std::ranges::count(lacks, code.value()) > 0) throw Undecided(message);
+  throw InputError(message);
+}
+
+void replace_files(const fs::path& folder, const std::vector<File>& files) {
+  const OpenFile turn(folder, O_RDONLY | O_DIRECTORY);
+  turn.lock();
+  const fs::path staging = folder / ".warpsmith-unfinished";
+  fs::remove_all(staging);
+  try {
+    fs::create_directory(staging);
+    for (const File& file : files) OpenFile(staging / file.name, O_WRONLY | O_CREAT | O_EXCL).store(file.bytes);
+    fs::remove(folder / kExportNames.back());
+    for (const std::string_view name : kExportNames) {
+      if (fs::exists(staging / name)) {
+        fs::rename(staging / name, folder / name);
+      } else {
+        fs::remove(folder / name);
+      }
+    }
+    fs::remove(staging);
+  } catch (const std::system_error&) {
+    std::error_code ignored;
+    fs::remove_all(staging, ignored);
+    throw;
+  }
+}
+
+}  // namespace
+
+void check_export_folder(const std::string& folder) try {
+  if (folder.empty()) fail("the export needs a folder, and its name is empty");
+  fs::path nearest = fs::absolute(folder);
+  while (!fs::exists(nearest)) nearest = nearest.parent_path();
+  if (!fs::is_directory(nearest)) fail("can't write the export to {}: {} is not a folder", folder, nearest.string());
+  check_call(access(nearest.c_str(), W_OK | X_OK) == 0);
+  if (holds_export(folder)) return;
+  for (const std::string_view name : kExportNames) {
+    if (fs::exists(fs::symlink_status(fs::path(folder) / name))) {
+      fail("the export would replace {}, which no export wrote; choose another folder",
+           (fs::path(folder) / name).string());
+    }
+  }
+} catch (const std::system_error& error) {
+  refuse_export(folder, error.code());
+}
+
+void write_export_folder(const std::string& folder, const std::vector<File>& files) {
+  for (const File& file : files) ensure(std::ranges::count(kExportNames, file.name) == 1, "an export has fixed names");
+  check_export_folder(folder);
+  bool made = false;
+  try {
+    made = fs::create_directories(folder);
+    replace_files(folder, files);
+  } catch (const std::system_error& error) {
+    if (made) rmdir(folder.c_str());
+    refuse_export(folder, error.code());
+  }
+}
+
+}  // namespace warpsmith

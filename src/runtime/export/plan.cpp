@@ -1,0 +1,142 @@
+#include <nlohmann/json.hpp>
+
+#include "runtime/device/arguments.h"
+#include "runtime/device/cache.h"
+#include "runtime/export/parts.h"
+
+namespace warpsmith::exporting {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+std::string json_text(const Json& json, int indent) {
+  return json.dump(indent, ' ', true, Json::error_handler_t::replace);
+}
+
+Json tensors_json(const std::vector<TensorSpec>& specs) {
+  Json tensors = Json::array();
+  for (const TensorSpec& spec : specs) {
+    tensors.push_back({{"name", spec.name},
+                       {"dtype", name_of(spec.dtype)},
+                       {"shape", spec.shape},
+                       {"strides", spec.strides},
+                       {"alignment", spec.alignment}});
+  }
+  return tensors;
+}
+
+Json argument_json(const Executable& executable, const PackedLaunch& launch, const PackedLaunch::Argument& argument) {
+  using Kind = Executable::Buffer::Kind;
+  if (argument.kind == PackedLaunch::Argument::Kind::Number) return {{"bits", argument.bits}};
+  // The inputs, the outputs and the workspace are numbered in one row.
+  const Address& address = argument.address;
+  const size_t inputs = executable.inputs.size();
+  const size_t buffer = address.kind == Kind::Scratch  ? inputs + executable.outputs.size()
+                        : address.kind == Kind::Output ? inputs + address.index
+                                                       : address.index;
+  Json json = {{"buffer", buffer}, {"offset", address.offset}};
+  if (argument.kind == PackedLaunch::Argument::Kind::TensorMap) {
+    const PackedTensorMap& map = launch.maps[argument.bits];
+    json["map"] = {{"type", map.element_type},    {"rank", map.rank}, {"sizes", map.sizes},
+                   {"strides", map.byte_strides}, {"box", map.box},   {"steps", map.element_strides},
+                   {"swizzle", map.swizzle}};
+  }
+  return json;
+}
+
+Json launch_json(const Compiled& compiled, const PackedLaunch& packed, const Target& target) {
+  const Executable::Launch& launch = compiled.executable.launches[packed.index];
+  Json json = {{"kernel", compiled.kernel(launch).symbol},
+               {"grid", launch.grid},
+               {"block", launch.block},
+               {"shared_bytes", launch.shared_bytes},
+               {"dependent", starts_early(launch, packed, target)},
+               {"clears", Json::array()},
+               {"arguments", Json::array()}};
+  for (const auto& [address, bytes] : packed.clears) {
+    if (bytes > 0) json["clears"].push_back({{"offset", address.offset}, {"bytes", bytes}});
+  }
+  for (const auto& argument : packed.arguments) {
+    json["arguments"].push_back(argument_json(compiled.executable, packed, argument));
+  }
+  return json;
+}
+
+/// A number, or the text of a formula of sizes.
+Json formula_json(const Index& number) {
+  return number.is_constant() ? Json(number.constant()) : Json({{"formula", number.text()}});
+}
+
+Json formulas_json(const Shape& numbers) {
+  Json list = Json::array();
+  for (const Index& number : numbers) list.push_back(formula_json(number));
+  return list;
+}
+
+Json tensors_json(const std::vector<TensorSpec>& specs, const std::vector<SizedTensor>& sized) {
+  Json tensors = tensors_json(specs);
+  for (size_t n = 0; n < sized.size(); ++n) {
+    tensors[n]["shape"] = formulas_json(sized[n].sized_shape());
+    tensors[n]["strides"] = formulas_json(sized[n].sized_strides());
+  }
+  return tensors;
+}
+
+Json member_json(const Export::Member& member, const Target& target) {
+  const Executable& executable = member.compiled.executable;
+  Json json = {{"sizes", Json::object()},
+               {"condition", formula_json(member.condition)},
+               {"inputs", tensors_json(executable.inputs, member.sizing.inputs)},
+               {"outputs", tensors_json(executable.outputs, member.sizing.outputs)},
+               {"workspace_bytes", executable.workspace_bytes},
+               {"launches", Json::array()}};
+  for (const Export::SizeRule& rule : member.rules) {
+    json["sizes"][rule.size] = {{"input", rule.place.input},     {"axis", rule.place.axis}, {"unit", rule.place.unit},
+                                {"residue", rule.place.residue}, {"least", rule.range.low}, {"most", rule.range.high}};
+  }
+  for (const PackedLaunch& packed : pack_launches(member.compiled)) {
+    const Sizing::Launch& sized = member.sizing.launches[packed.index];
+    Json launch = launch_json(member.compiled, packed, target);
+    launch["grid"][0] = formula_json(sized.blocks);
+    for (const auto& [place, number] : sized.numbers) launch["arguments"][place]["bits"] = formula_json(number);
+    for (const auto& [place, map] : sized.maps) {
+      launch["arguments"][place]["map"]["sizes"] = formulas_json(map.sizes);
+      launch["arguments"][place]["map"]["strides"] = formulas_json(map.byte_strides());
+    }
+    json["launches"].push_back(std::move(launch));
+  }
+  return json;
+}
+
+}  // namespace
+
+std::string name_literal(std::string_view name) { return json_text(name, -1); }
+
+std::string indented_json(const std::string& json) { return json_text(Json::parse(json), 2) + "\n"; }
+
+std::string plan_json(const std::string& name, const Compiled& compiled, const Export& exported) {
+  const Executable& executable = compiled.executable;
+  // Two exports in one process share an operator only if it does the same.
+  std::string content = executable.sources[0].text + exported.model;
+  for (const File& file : exported.model_files) content += file.name.ends_with(".py") ? file.bytes : "";
+
+  Json launches = Json::array();
+  for (const PackedLaunch& launch : pack_launches(compiled))
+    launches.push_back(launch_json(compiled, launch, exported.target));
+  Json members = Json::array();
+  for (const Export::Member& member : exported.members) members.push_back(member_json(member, exported.target));
+  const Json plan = {{"version", kPlanVersion},
+                     {"name", name},
+                     {"operator", name + "_" + digest(content).substr(0, 8)},
+                     {"capability", exported.target.capability},
+                     {"inputs", tensors_json(executable.inputs)},
+                     {"outputs", tensors_json(executable.outputs)},
+                     {"workspace_bytes", executable.workspace_bytes},
+                     {"launches", launches},
+                     {"members", members},
+                     {"domain", exported.verdict.domain},
+                     {"model", exported.model.empty() ? Json() : Json::parse(exported.model)}};
+  return json_text(plan, 1) + "\n";
+}
+
+}  // namespace warpsmith::exporting

@@ -1,0 +1,64 @@
+#include "tune/default_reference.h"
+
+#include "compiler/codegen/generate.h"
+#include "compiler/pipeline.h"
+#include "ir/rewrite.h"
+
+namespace warpsmith {
+namespace {
+
+constexpr double kMostHostSteps = 2e7;
+
+DType wide_type(DType type) { return is_float(type) ? DType::F64 : type; }
+
+/// Whether the node's result depends on the last bit of its operands.
+bool rounds_operands(const Node& node) {
+  if (node.primitive != Primitive::Elementwise) return node.reducer && finds_index(*node.reducer);
+  return info(node.op).jumps || (converts(node.op) && !is_float(node.dtype));
+}
+
+}  // namespace
+
+double element_steps(const Graph& graph) {
+  const std::vector<bool> live = live_nodes(graph);
+  double steps = 0;
+  for (NodeId id = 0; id < graph.node_count(); ++id)
+    steps += live[id] ? static_cast<double>(product(graph.extents(id))) : 0;
+  return steps;
+}
+
+Graph widened(const Graph& graph) {
+  Graph wide;
+  const auto widen = [&](NodeId id) { return wide.convert(Op::Cast, id, wide_type(wide[id].dtype)); };
+  std::vector<NodeId> copies(graph.node_count(), -1);
+  for (const Port& port : graph.inputs()) {
+    const Node& node = graph[port.node];
+    copies[port.node] = widen(wide.input(port.name, node.dtype, node.shape, port.strides, port.alignment));
+  }
+  for (NodeId id = 0; id < graph.node_count(); ++id) {
+    if (copies[id] >= 0) continue;
+    Node node = graph[id];
+    const bool is_bitcast = node.primitive == Primitive::Elementwise && node.op == Op::Bitcast;
+    for (NodeId& operand : node.operands) {
+      const DType type = graph[operand].dtype;
+      operand = rounds_operands(node) ? wide.convert(Op::RoundTo, copies[operand], type) : copies[operand];
+      if (!is_bitcast) operand = widen(operand);
+    }
+    if (node.primitive != Primitive::Elementwise || node.op == Op::Cast) node.dtype = wide_type(node.dtype);
+    copies[id] = widen(wide.add(node));
+  }
+  for (const Port& port : graph.outputs()) {
+    wide.output(port.name,
+                wide.convert(Op::Cast, copies[port.node], is_float(graph[port.node].dtype) ? DType::F64 : DType::I64));
+  }
+  return wide;
+}
+
+Reference default_reference(const Graph& graph, const std::shared_ptr<Device>& device) {
+  if (device->simulated() || element_steps(graph) <= kMostHostSteps) return graph_reference(device, graph);
+  const Schedule schedule = plan_graph(widened(graph), device->target()).schedule();
+  return program_reference(device,
+                           device->load(compile(generate(schedule, device->target()), device->compile_options())));
+}
+
+}  // namespace warpsmith

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "ir/graph.h"
+#include "verify/judge/reference.h"
+
+namespace warpsmith {
+
+/// The reference for a graph that has no PyTorch code behind it: the float64 evaluator, or, for a large graph on a GPU,
+/// the graph itself compiled in float64.
+Reference default_reference(const Graph& graph, const std::shared_ptr<Device>& device);
+
+/// The elements of all the graph's nodes, which is about how many steps it takes to compute them one at a time.
+double element_steps(const Graph& graph);
+constexpr double kMostSimulatedSteps = 2e7;
+
+/// `graph` with every float computed in float64 and rounded where the evaluator rounds it, and with contiguous outputs
+/// of f64 and i64.
+Graph widened(const Graph& graph);
+
+}  // namespace warpsmith

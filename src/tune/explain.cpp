@@ -1,0 +1,49 @@
+#include "tune/explain.h"
+
+#include <algorithm>
+
+#include "compiler/pipeline.h"
+
+namespace warpsmith {
+namespace {
+
+void add_products(const Region& region, Work& work) {
+  for (TermId id = 0; id < region.terms.size(); ++id) {
+    if (!is_contraction(region, id)) continue;
+    const Term& sum = region.terms[id];
+    auto terms = static_cast<double>(volume(sum.own));
+    if (sum.own.empty()) terms *= static_cast<double>(volume(region.columns));
+    for (const Axis& axis : sum.own.empty() ? region.rows : region.rows + region.columns) {
+      if (region.terms.varying({axis}, region.columns)[id]) terms *= static_cast<double>(axis.extent);
+    }
+    work.product_flops += 2 * terms;
+    work.product_type = sum.dtype;
+    work.tf32 = sum.tf32;
+  }
+}
+
+int64_t bytes_touched(const TensorSpec& spec) { return std::min(spec.numel(), spec.span()) * size_of(spec.dtype); }
+
+}  // namespace
+
+Explanation explain(const Graph& graph, const Target& target) {
+  const Planning planning = plan_graph(graph, target);
+  Explanation explanation{{}, work_of(graph), planning.schedule()};
+  for (size_t n = 0; n < planning.fusion.parts.size(); ++n) {
+    const Fusion::Part& part = planning.fusion.parts[n];
+    const std::vector<Plan>& plans = planning.tasks[planning.task_of_part[n]].plans;
+    ExplainedRegion region{
+        summary(part.region), {}, {}, part.refusals, plans[0].description, static_cast<int>(plans.size()),
+        plans[0].estimate};
+    for (int tensor = 0; tensor < std::ssize(part.tensors); ++tensor) {
+      const TensorSpec& spec = part.region.tensors[tensor];
+      (part.region.writes(tensor) ? region.writes : region.reads).push_back(spec.name);
+      region.work.bytes += bytes_touched(spec);
+    }
+    add_products(part.region, region.work);
+    explanation.regions.push_back(std::move(region));
+  }
+  return explanation;
+}
+
+}  // namespace warpsmith

@@ -1,0 +1,161 @@
+#include "tune/family/member.h"
+
+#include <algorithm>
+
+#include "compiler/codegen/generate.h"
+#include "compiler/schedule/bounds.h"
+#include "compiler/schedule/text.h"
+#include "ir/rewrite.h"
+#include "ir/support/error.h"
+#include "ir/support/parallel.h"
+#include "ir/support/text.h"
+#include "tune/default_reference.h"
+#include "tune/race.h"
+
+namespace warpsmith::family {
+namespace {
+
+// Element steps above which the float64 reference takes too long, on a GPU and for a caller who waits on the simulator.
+constexpr double kMostJudgedSteps = 1e12;
+constexpr double kMostStepsWhileWaiting = 0.03 * kMostSimulatedSteps;
+constexpr double kJudgedCopies = 24;            // of the tensors' bytes, in the reference's float64 intermediates
+constexpr double kMostBorrowedBytes = 1 << 30;  // from a running program, beyond what its own sizes need
+constexpr int kStepsTriedFromAnEnd = 8;
+
+/// Leaves the first `count` plans that can be kept in bounds.
+void keep_in_bounds(std::vector<Plan>& plans, size_t count) {
+  std::vector<Plan> kept;
+  for (size_t n = 0; n < plans.size() && kept.size() < count; ++n) {
+    try {
+      for (Plan::Step& step : plans[n].steps) schedule::keep_in_bounds(step.kernel);
+      kept.push_back(std::move(plans[n]));
+    } catch (const InputError&) {  // the plain plan has nothing that can't take a guard
+    }
+  }
+  plans = std::move(kept);
+}
+
+class MemberMaker {
+ public:
+  MemberMaker(Member member, const Source& source, const std::shared_ptr<Device>& device, const TuneOptions& options)
+      : member_(std::move(member)), source_(source), device_(device), options_(options) {}
+
+  Member make(const Extents& example) {
+    build();
+    if (member_.holds(example)) example_ = example;
+    // A caller who declares a range says that its indices hold there.
+    if (!example_ || !options_.will_run || can_sample(member_.graph)) {
+      judge(near_end(&Span::low), Level::Quick);
+      judge(near_end(&Span::high), Level::Quick);
+    }
+    if (example_) judge(options_.will_run ? example : affordable(example), options_.level);
+    if (judged_.empty()) fail<Irregular>("it can be judged at none of its sizes; if they are large, use a GPU");
+    return std::move(member_);
+  }
+
+ private:
+  void build() {
+    const Target& target = device_->target();
+    Planning planning = plan_graph(member_.graph, target);
+    const size_t raced = device_->simulated() ? 1 : std::max(options_.plans_per_region, 1);
+    parallel_for(planning.tasks.size(), [&](size_t n) { keep_in_bounds(planning.tasks[n].plans, raced); });
+    const RaceRecord record = race_plans(planning, *device_, options_);
+    const Schedule schedule = planning.schedule();
+    member_.tuned = {to_text(schedule),
+                     device_->load(compile(generate(schedule, target, Sources::OneForEachKernel, &member_.sizing),
+                                           device_->compile_options()))};
+    for (const int task : planning.task_of_part) member_.tuned.regions.push_back(record.tasks[task]);
+  }
+
+  bool can_afford(const Extents& values) const {
+    const Graph graph = member_.graph_at(values);
+    const double steps = element_steps(graph);
+    const auto bytes = [](const Graph& each) { return static_cast<double>(work_of(each).bytes) * kJudgedCopies; };
+    if (!device_->simulated() && bytes(graph) > static_cast<double>(device_->free_bytes())) return false;
+    if (!options_.will_run || !example_)
+      return steps <= (device_->simulated() ? kMostSimulatedSteps / 4 : kMostJudgedSteps);
+    const Graph own = member_.graph_at(*example_);
+    return steps <= std::max(device_->simulated() ? kMostStepsWhileWaiting : kMostJudgedSteps, element_steps(own)) &&
+           bytes(graph) <= bytes(own) + kMostBorrowedBytes;
+  }
+
+  /// The values themselves, or the first that can be judged as they halve.
+  std::optional<Extents> affordable(Extents values) {
+    while (!source_.domain.holds(values) || !can_afford(values)) {
+      Extents halved;
+      for (const Span& span : member_.built) halved.push_back(span.nearest(values[halved.size()] / 2));
+      if (halved == values) return std::nullopt;
+      shrank_ = shrank_ || source_.domain.holds(values);
+      values = std::move(halved);
+    }
+    return values;
+  }
+
+  /// One end of every span, or the nearest sizes that meet the conditions and can be judged.
+  std::optional<Extents> near_end(int64_t Span::*end) {
+    Extents corner;
+    for (const Span& span : member_.served) corner.push_back(span.*end);
+    for (int steps = 0; steps <= kStepsTriedFromAnEnd; ++steps) {
+      for (size_t n = 0; n < corner.size(); ++n) {
+        Extents values = corner;
+        values[n] += member_.served[n].unit * (end == &Span::low ? steps : -steps);
+        if (member_.holds(values)) return affordable(values);
+      }
+    }
+    return std::nullopt;
+  }
+
+  void judge(const std::optional<Extents>& values, Level level) {
+    if (!values || (level == Level::Quick && std::ranges::count(judged_, *values) > 0)) return;
+    const Graph graph = member_.graph_at(*values);
+    const std::optional<Case> at = source_.case_at(*values, graph);
+    if (!at) return;
+    if (options_.progress) options_.progress(fmt::format("verifying at the sizes ({})", join(*values)));
+    Verdict verdict = verify(device_, *device_->load(member_.at(*values)),
+                             at->reference ? at->reference : default_reference(graph, device_),
+                             {at->rules.empty() ? rules_of(graph) : at->rules, precision_of(graph), level});
+    if (!verdict.accepted()) fail<Irregular>("at the sizes ({}): {}", join(*values), verdict.reason());
+    if (std::ranges::count(judged_, *values) == 0) judged_.push_back(*values);
+    const std::string where = join(judged_, ", ", [](const Extents& each) { return "(" + join(each) + ")"; });
+    std::ranges::find(verdict.gates, "values", &GateResult::name)->detail += "; at the sizes " + where;
+    if (shrank_) verdict.warnings.push_back("some sizes are too large to judge here, so the same code ran at " + where);
+    verdict.problem = options_.problem;
+    verdict.candidate = "compiler";
+    verdict.domain = source_.domain.describe(member_.served);
+    member_.tuned.verdict = std::move(verdict);
+  }
+
+  Member member_;
+  const Source& source_;
+  const std::shared_ptr<Device>& device_;
+  const TuneOptions& options_;
+  std::optional<Extents> example_;
+  std::vector<Extents> judged_;
+  bool shrank_ = false;
+};
+
+}  // namespace
+
+bool Member::holds(const Extents& values) const {
+  if (!family::holds(served, values)) return false;
+  const Bindings steps = steps_at(built, values);
+  return std::ranges::all_of(conditions, [&](const Condition& each) { return usual(each.holds, steps) != 0; });
+}
+
+Graph Member::graph_at(const Extents& values) const { return with_sizes(graph, steps_at(built, values)); }
+
+Compiled Member::at(const Extents& values) const {
+  Compiled compiled = tuned.program->compiled();
+  sizing.apply(compiled.executable, steps_at(built, values));
+  return compiled;
+}
+
+Member make_member(const Source& source, const Graph& graph, Box served, Box built, const Extents& example,
+                   const std::shared_ptr<Device>& device, const TuneOptions& options) {
+  if (options.progress) options.progress("planning for " + source.domain.describe(served));
+  std::vector<Condition> conditions = source.domain.open_in(built);
+  return MemberMaker({std::move(served), std::move(built), std::move(conditions), graph}, source, device, options)
+      .make(example);
+}
+
+}  // namespace warpsmith::family

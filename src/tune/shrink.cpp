@@ -1,0 +1,112 @@
+#include "tune/shrink.h"
+
+#include <algorithm>
+
+#include "compiler/codegen/generate.h"
+#include "compiler/fuse/as_graph.h"
+#include "compiler/fuse/ragged.h"
+#include "compiler/strategy/accesses.h"
+#include "compiler/strategy/assemble.h"
+#include "ir/support/error.h"
+#include "ir/support/text.h"
+
+namespace warpsmith {
+namespace {
+
+constexpr double kMostSteps = 2e6;
+constexpr int64_t kMostSpan = int64_t{1} << 21;
+
+double steps_of(const Region& region) {
+  double steps = 0;
+  for (TermId id = 0; id < region.terms.size(); ++id) {
+    steps += static_cast<double>(region.terms[id].own.empty() ? 1 : volume(region.terms[id].own));
+  }
+  return std::min(steps, 8 + steps / 8) * static_cast<double>(volume(region.rows)) *
+         static_cast<double>(volume(region.columns));
+}
+
+/// The axis to cut next: the one that spreads an access over the most memory, or else the longest.
+Axis* axis_to_cut(Region& region) {
+  Axis* best = nullptr;
+  double widest = kMostSpan / 4.0;
+  for (const strategy::Access& access : strategy::accesses_of(region)) {
+    if (access.stores || access.offset.range().high < kMostSpan) continue;
+    for (Axes* axes : {&region.rows, &region.columns}) {
+      for (Axis& axis : *axes) {
+        const double width = access.stride(axis) * static_cast<double>(axis.extent - 1);
+        if (width > widest) std::tie(best, widest) = std::pair(&axis, width);
+      }
+    }
+  }
+  if (best != nullptr || steps_of(region) <= kMostSteps) return best;
+  // The columns decide most of a plan, so they are kept while there are rows to spare.
+  const int64_t spare = has_contraction(region) ? volume(region.columns) : 4;
+  Axes& axes = volume(region.rows) > spare || volume(region.columns) == 1 ? region.rows : region.columns;
+  const auto longest = std::ranges::max_element(axes, {}, &Axis::extent);
+  return longest == axes.end() || longest->extent == 1 ? nullptr : &*longest;
+}
+
+Region shrunk(Region region) {
+  while (Axis* axis = axis_to_cut(region)) {
+    axis->extent = axis->extent > 64 ? axis->extent / 32 * 16 + axis->extent % 16 : (axis->extent + 1) / 2;
+    region = rebound(region, region.rows, region.columns, {{axis->name, axis->index()}});
+  }
+  // What was cut leaves holes in the results, which are closed up so that every element can be checked.
+  const std::vector<bool> per_column = strategy::column_stores(region);
+  for (size_t n = 0; n < region.stores.size(); ++n) {
+    Region::Store& store = region.stores[n];
+    const Axes axes =
+        strategy::by_stride(per_column[n] ? region.rows + region.columns : region.rows, {{0, store.offset}});
+    store = {store.tensor, position_in(axes), store.value};
+  }
+  std::vector<int64_t> spans(region.tensors.size(), 1);
+  const auto reach = [&](int tensor, const Index& offset) {
+    spans[tensor] = std::max(spans[tensor], offset.range().high + 1);
+  };
+  for (const strategy::Access& access : strategy::accesses_of(region)) reach(access.tensor, access.offset);
+  for (size_t n = 0; n < spans.size(); ++n) {
+    SizedTensor& spec = region.tensors[n];
+    spec = TensorSpec{spec.name,
+                      spec.dtype,
+                      {region.writes(static_cast<int>(n)) ? spans[n] : std::min(spans[n], spec.span())},
+                      {1},
+                      spec.alignment};
+  }
+  std::vector<int> kept;
+  return rebound(region, region.rows, region.columns, {}, &kept);
+}
+
+/// A plan's description without the sizes of its region.
+std::string recipe(const Plan& plan) {
+  const size_t start = std::min(plan.description.find(';'), plan.description.size());
+  return plan.description.substr(start);
+}
+
+}  // namespace
+
+Verdict verify_shrunk(const Planning& planning, const std::shared_ptr<Device>& device, Level level) {
+  Verdict verdict;
+  int same_plans = 0;
+  for (const Planning::Task& task : planning.tasks) {
+    if (ragged_span(planning.region(task)))
+      fail<Undecided>("ragged rows of this size are too large to simulate; use a GPU or smaller inputs");
+    const Region region = shrunk(planning.region(task));
+    const std::vector<Plan> plans = plans_for(region, device->target());
+    const auto same = std::ranges::find(plans, recipe(task.plans[task.chosen]), recipe);
+    same_plans += same != plans.end() ? 1 : 0;
+    const Schedule schedule = stand_alone(region, same != plans.end() ? *same : plans[0]);
+    const auto program = device->load(compile(generate(schedule, device->target()), device->compile_options()));
+    const Graph graph = as_graph(region);
+    verdict = verify(device, *program, graph_reference(device, graph), {rules_of(graph), precision_of(graph), level});
+    if (!verdict.accepted()) break;
+  }
+  verdict.domain = "the example's shapes and dtypes";
+  verdict.simulated = fmt::format(
+      "too large to simulate whole, so each of its {} distinct regions ran on a smaller shape against the float64 "
+      "evaluator, {} of them with the chosen plan and the rest with another; the import and the joins between regions "
+      "were not run",
+      planning.tasks.size(), same_plans);
+  return verdict;
+}
+
+}  // namespace warpsmith

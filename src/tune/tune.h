@@ -1,0 +1,62 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
+#include "runtime/device/device.h"
+#include "verify/judge/verify.h"
+
+namespace warpsmith {
+
+struct TuneOptions {
+  std::string problem = "graph";  // its name in the verdict and the store
+  /// Once this is spent, the regions that are left take the cost model's first pick.
+  double budget_seconds = 60;
+  /// The most plans that are timed for one region.
+  int plans_per_region = 24;
+  /// Whether a region with a small share of the estimated time gets fewer.
+  bool spares_small_regions = true;
+  /// Whether every call, in any process, must give the same bits. No timing then chooses a plan, and no floats are
+  /// added with atomics.
+  bool deterministic = false;
+  /// By default, the graph itself in float64.
+  Reference reference;
+  /// One for each input. By default, rules_of(graph).
+  std::vector<InputRule> rules;
+  Level level = Level::Quick;
+  /// Whether the caller will run the program. If not, a graph too large for the simulator is verified a region at a
+  /// time on smaller shapes.
+  bool will_run = true;
+  /// Gets one short line as each step starts.
+  std::function<void(const std::string&)> progress;
+};
+
+struct TunedRegion {
+  std::string summary;  // what it computes
+  std::string plan;     // how
+  int plans_tried = 0;
+  double estimate = 0;                 // the cost model's microseconds
+  std::optional<double> microseconds;  // measured
+};
+
+struct Tuned {
+  std::string schedule;  // in text form
+  /// Its inputs and outputs are the graph's, in order.
+  std::shared_ptr<const Program> program;
+  /// Use the program only if this accepts it.
+  Verdict verdict;
+  std::vector<TunedRegion> regions;
+  bool from_cache = false;
+};
+
+/// The main job: fuses, plans, times and verifies `graph`, which has no symbolic sizes. An accepted result is cached.
+Tuned tune(const Graph& graph, const std::shared_ptr<Device>& device, const TuneOptions& options = {});
+
+/// The cost model's first picks, loaded and not verified, which is enough to time them.
+Tuned first_pick(const Graph& graph, const std::shared_ptr<Device>& device);
+
+}  // namespace warpsmith

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <span>
+
+#include "runtime/device/compile.h"
+#include "verify/check/report.h"
+
+namespace warpsmith {
+
+struct CheckOptions {
+  Target target;
+  /// The most instructions that the warps of one block may run between them.
+  uint64_t step_limit = sim::Options{}.step_limit;
+  /// When not 0, about this many blocks of each launch run.
+  uint64_t sample_blocks = 0;
+  /// Integer buffers hold random values from 0 up to this. Zeros suit indices, counters and flags alike.
+  int64_t integers_below = 1;
+  /// For Triton's code; see sim::Options.
+  bool replicated_loads = false;
+};
+
+/// "sm_80", "sm_90a", ...; any other is an InputError.
+Target target_named(std::string_view architecture);
+/// "f32[4, 8]" or "weight=f32[4, 8]"; `name` serves if the text has none.
+TensorSpec tensor_from_text(std::string_view text, const std::string& name);
+
+/// Compiles a `.cu` or `.ptx` text for the simulator, with the launches of its launch lines. What ptxas refuses is an
+/// InputError, since the simulator takes more. PTX that has been `assembled` already is spared that.
+Compiled compile_for_check(const std::string& name, std::string text, const Target& target = {},
+                           std::vector<TensorSpec> inputs = {}, std::vector<TensorSpec> outputs = {},
+                           bool assembled = false);
+
+/// Runs the launches with hazard detection, on buffers of its own. Inputs are read-only and outputs start unwritten.
+CheckReport check(const Compiled& compiled, const CheckOptions& options = {});
+/// The same on the caller's host memory, one pointer for each input. The kernels may write to it.
+CheckReport check_in_place(const Compiled& compiled, std::span<void* const> tensors, const CheckOptions& options = {});
+
+}  // namespace warpsmith

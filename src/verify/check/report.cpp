@@ -1,0 +1,136 @@
+#include "verify/check/report.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "ir/support/text.h"
+
+namespace warpsmith {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr size_t kMostInefficienciesShown = 5;
+
+std::string counted(uint64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : noun.ends_with("ch") ? "es" : "s");
+}
+
+std::string dimensions_text(sim::Dim3 sizes) {
+  return sizes[1] == 1 && sizes[2] == 1 ? std::to_string(sizes[0]) : fmt::format("dim3({})", join(sizes));
+}
+
+std::string inefficiencies_text(std::string_view title, std::vector<sim::Inefficiency> all, std::string_view unit) {
+  if (all.empty()) return fmt::format("  {}: none\n", title);
+  std::ranges::stable_sort(all, std::greater{}, [](const sim::Inefficiency& one) { return one.actual - one.ideal; });
+  std::string text = fmt::format("  {}:\n", title);
+  for (size_t i = 0; i < std::min(all.size(), kMostInefficienciesShown); ++i) {
+    const auto& [site, requests, actual, ideal] = all[i];
+    text += fmt::format("    {}{}, PTX line {}: {} {} where {} would do\n",
+                        site.line > 0 ? fmt::format("{}:{}: ", site.file, site.line) : "", site.instruction,
+                        site.ptx_line, actual, unit, ideal);
+  }
+  if (all.size() > kMostInefficienciesShown)
+    text += fmt::format("    and {} more\n", all.size() - kMostInefficienciesShown);
+  return text;
+}
+
+std::string launch_text(const CheckReport::Launch& launch) {
+  const sim::Report& report = launch.report;
+  std::string text =
+      fmt::format("{}<<<{}, {}>>>: {} of {}, {}{}\n", launch.kernel, dimensions_text(launch.grid),
+                  dimensions_text(launch.block), report.blocks_run, counted(report.blocks_in_grid, "block"),
+                  counted(report.thread_instructions, "thread-instruction"), report.finished ? "" : ", then stopped");
+  text +=
+      fmt::format("  ran: {}\n", join(report.instruction_classes, ", ", [](const auto& entry) { return entry.first; }));
+  text += inefficiencies_text("bank conflicts", report.bank_conflicts, "wavefronts");
+  text += inefficiencies_text("uncoalesced accesses", report.uncoalesced, "sectors");
+  for (const sim::Finding& finding : report.findings) text += fmt::format("\n{}\n", sim::describe(finding));
+  return text;
+}
+
+std::string summary_text(const CheckReport& report) {
+  const size_t findings = report.count_findings();
+  if (findings == 0 && !report.undecided.empty()) return "could not decide: " + report.undecided;
+  std::string text = findings == 0 ? "no hazard found" : counted(findings, "hazard") + " found";
+  const auto sampled = [](const CheckReport::Launch& launch) {
+    return launch.report.finished && launch.report.blocks_run < launch.report.blocks_in_grid;
+  };
+  if (std::ranges::any_of(report.launches, sampled)) text += " in a sample of the blocks";
+  if (report.launches_left > 0) text += fmt::format("; {} not checked", counted(report.launches_left, "launch"));
+  return report.undecided.empty() ? text : text + ": " + report.undecided;
+}
+
+Json site_json(const sim::Site& site) {
+  const auto unless_empty = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
+  return {{"instruction", site.instruction},
+          {"ptx_line", site.ptx_line},
+          {"file", site.line > 0 ? Json(site.file) : Json()},
+          {"line", site.line > 0 ? Json(site.line) : Json()},
+          {"inlined_from", unless_empty(site.inlined_from)}};
+}
+
+Json finding_json(const sim::Finding& finding) {
+  Json accesses = Json::array();
+  for (const auto& [site, block, thread, action] : finding.accesses) {
+    accesses.push_back(site_json(site));
+    accesses.back().update({{"action", action}, {"block", block}, {"thread", thread}});
+  }
+  return {{"kind", sim::name_of(finding.kind)}, {"message", finding.message},
+          {"address", finding.address},         {"accesses", accesses},
+          {"advice", finding.advice},           {"count", finding.count}};
+}
+
+Json inefficiencies_json(const std::vector<sim::Inefficiency>& all) {
+  Json list = Json::array();
+  for (const auto& [site, requests, actual, ideal] : all) {
+    list.push_back(site_json(site));
+    list.back().update({{"requests", requests}, {"actual", actual}, {"ideal", ideal}});
+  }
+  return list;
+}
+
+Json launch_json(const CheckReport::Launch& launch) {
+  const sim::Report& report = launch.report;
+  Json findings = Json::array();
+  for (const sim::Finding& finding : report.findings) findings.push_back(finding_json(finding));
+  return {{"kernel", launch.kernel},
+          {"grid", launch.grid},
+          {"block", launch.block},
+          {"finished", report.finished},
+          {"blocks_run", report.blocks_run},
+          {"thread_instructions", report.thread_instructions},
+          {"findings", findings},
+          {"instruction_classes", report.instruction_classes},
+          {"bank_conflicts", inefficiencies_json(report.bank_conflicts)},
+          {"uncoalesced", inefficiencies_json(report.uncoalesced)}};
+}
+
+}  // namespace
+
+size_t CheckReport::count_findings() const {
+  size_t count = 0;
+  for (const Launch& launch : launches) count += launch.report.findings.size();
+  return count;
+}
+
+std::string_view CheckReport::outcome() const {
+  return count_findings() > 0 ? "hazards" : undecided.empty() ? "clean" : "undecided";
+}
+
+std::string to_text(const CheckReport& report) {
+  std::string text;
+  for (const CheckReport::Launch& launch : report.launches) text += launch_text(launch) + "\n";
+  return fmt::format("{}{}: {}", text, report.name, summary_text(report));
+}
+
+std::string to_json_text(const CheckReport& report) {
+  Json launches = Json::array();
+  for (const CheckReport::Launch& launch : report.launches) launches.push_back(launch_json(launch));
+  const Json all = {{"version", CheckReport::kVersion},      {"name", report.name},
+                    {"outcome", report.outcome()},           {"summary", summary_text(report)},
+                    {"launches_left", report.launches_left}, {"launches", launches}};
+  return all.dump(-1, ' ', true, Json::error_handler_t::replace);
+}
+
+}  // namespace warpsmith

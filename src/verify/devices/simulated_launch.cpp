@@ -1,0 +1,49 @@
+#include "verify/devices/simulated_launch.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "verify/sim/tensor_map.h"
+
+namespace warpsmith {
+namespace {
+
+std::array<std::byte, 128> argument_bytes(const PackedLaunch& packed, const PackedLaunch::Argument& argument,
+                                          const RunPointers& pointers) {
+  using Kind = PackedLaunch::Argument::Kind;
+  if (argument.kind == Kind::TensorMap) {
+    const PackedTensorMap& map = packed.maps[argument.bits];
+    const auto first = [](const auto& items, size_t count) {
+      return std::vector(items.begin(), items.begin() + count);
+    };
+    return sim::encode_tensor_map(
+        {static_cast<sim::TensorMapSpec::Element>(map.element_type), argument.address.in(pointers),
+         first(map.sizes, map.rank), first(map.byte_strides, map.rank - 1), first(map.box, map.rank),
+         first(map.element_strides, map.rank), static_cast<sim::TensorMapSpec::Swizzle>(map.swizzle)});
+  }
+  const uint64_t bits =
+      argument.kind == Kind::Number ? argument.bits : reinterpret_cast<uintptr_t>(argument.address.in(pointers));
+  std::array<std::byte, 128> bytes = {};
+  std::memcpy(bytes.data(), &bits, sizeof bits);
+  return bytes;
+}
+
+}  // namespace
+
+sim::Launch simulated_launch(const Executable::Launch& launch, const PackedLaunch& packed, const sim::Kernel& kernel,
+                             const RunPointers& pointers) {
+  std::vector<std::byte> parameters(kernel.parameter_bytes);
+  for (size_t i = 0; i < packed.arguments.size(); ++i) {
+    const auto bytes = argument_bytes(packed, packed.arguments[i], pointers);
+    const sim::Parameter& parameter = kernel.parameters.at(i);
+    std::copy_n(bytes.begin(), std::min<size_t>(parameter.size, bytes.size()), parameters.begin() + parameter.offset);
+  }
+  return {.kernel = kernel.name,
+          .grid = launch.grid,
+          .block = launch.block,
+          .shared_bytes = launch.shared_bytes,
+          .parameters = std::move(parameters),
+          .dependent = launch.dependent};
+}
+
+}  // namespace warpsmith

@@ -1,0 +1,37 @@
+#include <algorithm>
+
+#include "ir/support/error.h"
+#include "verify/judge/gates.h"
+
+namespace warpsmith::gates {
+
+GateResult resources(Session& session) {
+  constexpr int kRegistersPerBlock = 65536;
+  const Target& target = session.device().target();
+  std::optional<Resources> most;
+  for (const CallReport::Kernel& kernel : session.first_report.kernels) {
+    if (!kernel.own) continue;
+    const int shared = kernel.dynamic_shared_bytes + (kernel.resources ? kernel.resources->shared_bytes : 0);
+    if (shared > target.shared_bytes_per_block) {
+      throw GateFailure{.detail = fmt::format("{} needs {} bytes of shared memory, and {} has {}", kernel.name, shared,
+                                              target.name, target.shared_bytes_per_block)};
+    }
+    if (!kernel.resources) continue;
+    const Resources& used = *kernel.resources;
+    // Registers are given out eight at a time, to whole warps.
+    if (ceil_div(used.registers, 8) * 8 * ceil_div(kernel.threads, 32) * 32 > kRegistersPerBlock) {
+      throw GateFailure{.detail = fmt::format("{} needs {} registers for each of {} threads, and a block has {}",
+                                              kernel.name, used.registers, kernel.threads, kRegistersPerBlock)};
+    }
+    if (used.spill_bytes > 0)
+      session.warn(fmt::format("{} spills {} bytes of registers", kernel.name, used.spill_bytes));
+    const Resources before = most.value_or(Resources{});
+    most = {std::max(before.registers, used.registers), std::max(before.shared_bytes, shared), 0,
+            std::max(before.spill_bytes, used.spill_bytes)};
+  }
+  if (!most) return not_run("no machine code was made, so there is no count of registers");
+  return passed(fmt::format("at most {} registers, {} bytes of shared memory and {} bytes of spills", most->registers,
+                            most->shared_bytes, most->spill_bytes));
+}
+
+}  // namespace warpsmith::gates

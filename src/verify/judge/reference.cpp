@@ -1,0 +1,105 @@
+#include "verify/judge/reference.h"
+
+#include <cstring>
+
+#include "ir/evaluate.h"
+#include "ir/rewrite.h"
+#include "ir/support/error.h"
+#include "runtime/device/sweep.h"
+
+namespace warpsmith {
+namespace {
+
+/// `graph` with each result rounded to the type that it is computed in, so that it overflows where kernels do.
+Graph at_own_precision(const Graph& graph) {
+  return rewrite(graph, [](Graph& copy, const Node& node) {
+    const NodeId id = copy.add(node);
+    const bool computes = node.primitive == Primitive::Elementwise || node.reducer.has_value();
+    if (!computes || compute_type(node.dtype) != DType::F32) return id;
+    return copy.convert(Op::Cast, copy.convert(Op::RoundTo, id, DType::F32), node.dtype);
+  });
+}
+
+/// An input on the host, moved from the layout `given` to the layout `wanted`.
+std::vector<char> fetched(Device& device, const void* data, const TensorSpec& given, const TensorSpec& wanted) {
+  std::vector<char> bytes(given.bytes());
+  device.download(bytes.data(), data, given.bytes());
+  if (given.strides == wanted.strides) return bytes;
+  std::vector<char> moved(wanted.bytes());
+  const sweeps::Layout from = layout_of(given);
+  const sweeps::Layout to = layout_of(wanted);
+  const int width = size_of(given.dtype);
+  for (int64_t i = 0, count = given.numel(); i < count; ++i) {
+    std::memcpy(&moved[to.offset(i) * width], &bytes[from.offset(i) * width], width);
+  }
+  return moved;
+}
+
+Memory uploaded(Device& device, const void* host, int64_t bytes) {
+  Memory memory = device.allocate(bytes);
+  device.upload(memory.get(), host, bytes);
+  return memory;
+}
+
+Memory uploaded_as(Device& device, const Elements& elements, const TensorSpec& spec) {
+  std::vector<char> bytes(spec.numel() * size_of(spec.dtype));
+  for (size_t i = 0; i < elements.reals.size(); ++i) write_real(spec.dtype, bytes.data(), i, elements.reals[i]);
+  for (size_t i = 0; i < elements.integers.size(); ++i)
+    write_integer(spec.dtype, bytes.data(), i, elements.integers[i]);
+  return uploaded(device, bytes.data(), bytes.size());
+}
+
+std::vector<Memory> outputs_of(Device& device, const Program& program, InputPointers inputs) {
+  std::vector<Memory> outputs;
+  std::vector<void*> pointers;
+  for (const TensorSpec& spec : program.executable().outputs) {
+    pointers.push_back(outputs.emplace_back(device.allocate(spec.bytes())).get());
+  }
+  const Memory workspace = device.allocate(program.executable().workspace_bytes);
+  program.run(inputs, pointers, workspace.get(), nullptr);
+  device.synchronize();
+  return outputs;
+}
+
+}  // namespace
+
+Reference graph_reference(std::shared_ptr<Device> device, Graph graph, std::vector<TensorSpec> layouts) {
+  return [device = std::move(device), graph = std::move(graph), layouts = std::move(layouts)](
+             InputPointers inputs, bool with_eager, const ExpectedSink& sink) {
+    std::vector<std::vector<char>> copies;
+    std::vector<const void*> pointers;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const TensorSpec port = graph.spec(graph.inputs()[i]);
+      pointers.push_back(
+          copies.emplace_back(fetched(*device, inputs[i], layouts.empty() ? port : layouts[i], port)).data());
+    }
+    const std::vector<Elements> exact = evaluate(graph, pointers);
+    const std::vector<Elements> eager =
+        with_eager ? evaluate(at_own_precision(graph), pointers) : std::vector<Elements>{};
+    for (size_t o = 0; o < exact.size(); ++o) {
+      const TensorSpec spec = graph.spec(graph.outputs()[o]);
+      const void* values =
+          is_float(spec.dtype) ? static_cast<const void*>(exact[o].reals.data()) : exact[o].integers.data();
+      const Memory wide = uploaded(*device, values, 8 * spec.numel());
+      const Memory narrow = with_eager ? uploaded_as(*device, eager[o], spec) : nullptr;
+      sink({static_cast<int>(o), 0, spec.numel(), wide.get(), narrow.get()});
+    }
+  };
+}
+
+Reference program_reference(std::shared_ptr<Device> device, std::shared_ptr<const Program> exact,
+                            std::shared_ptr<const Program> eager) {
+  for (const TensorSpec& spec : exact->executable().outputs) {
+    ensure(spec.dtype == DType::F64 || spec.dtype == DType::I64, "a reference program must write f64 and i64");
+  }
+  return [device = std::move(device), exact = std::move(exact), eager = std::move(eager)](
+             InputPointers inputs, bool with_eager, const ExpectedSink& sink) {
+    const std::vector<Memory> wide = outputs_of(*device, *exact, inputs);
+    const auto narrow = with_eager && eager ? outputs_of(*device, *eager, inputs) : std::vector<Memory>(wide.size());
+    for (size_t o = 0; o < wide.size(); ++o) {
+      sink({static_cast<int>(o), 0, exact->executable().outputs[o].numel(), wide[o].get(), narrow.at(o).get()});
+    }
+  };
+}
+
+}  // namespace warpsmith

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "verify/sim/decode/decoder.h"
+
+namespace warpsmith::sim {
+
+/// To add an instruction, add an entry to the table at the end of its family's file.
+struct InstructionEntry {
+  std::string_view name;  // the opcode, with as many of its first modifiers as tell it from others
+  void (*decode)(Decoder& decoder);
+};
+using InstructionTable = std::span<const InstructionEntry>;
+
+/// The entry with the longest name that `opcode` starts with, or null.
+const InstructionEntry* find_instruction(std::string_view opcode);
+
+InstructionTable arithmetic_instructions();
+InstructionTable float_instructions();
+InstructionTable bit_instructions();
+InstructionTable comparison_instructions();
+InstructionTable conversion_instructions();
+InstructionTable move_instructions();
+InstructionTable load_store_instructions();
+InstructionTable atomic_instructions();
+InstructionTable lane_exchange_instructions();
+InstructionTable barrier_instructions();
+InstructionTable control_instructions();
+InstructionTable mbarrier_instructions();
+InstructionTable async_copy_instructions();
+InstructionTable tensor_copy_instructions();
+InstructionTable matrix_move_instructions();
+InstructionTable mma_instructions();
+InstructionTable wgmma_instructions();
+
+void decode_trap(Decoder& decoder);
+
+/// The operations that integers and floats share a name for.
+enum class Arithmetic : uint8_t { Add, Subtract, Multiply, MultiplyAdd, Divide, Minimum, Maximum, Absolute, Negate };
+void decode_float_arithmetic(Decoder& decoder, Arithmetic operation);
+
+}  // namespace warpsmith::sim

@@ -1,0 +1,141 @@
+#include <gtest/gtest.h>
+
+#include "compiler/pipeline.h"
+#include "ir/text.h"
+#include "tune/graphs.h"
+#include "tune/simulate.h"
+
+namespace warpsmith {
+namespace {
+
+std::string row_softmax(const std::string& type, int rows, int length) {
+  return fmt::format("x = input \"x\" {}[{}, {}]\n", type, rows, length) +
+         softmax_text(fmt::format("{}, {}", rows, length), "i0", 1) + kOutputY;
+}
+
+TEST(RowFolds, FromPartOfAWarpToABlock) {
+  expect_plans_agree(row_softmax("f32", 37, 24), "of the columns", 3);
+  expect_plans_agree(row_softmax("bf16", 3, 1531), "of the columns", 4);
+}
+
+TEST(RowFolds, AcrossACluster) { expect_plans_agree(row_softmax("f32", 2, 8203), "cluster", 4); }
+
+TEST(RowFolds, HeldInSharedMemory) { expect_plans_agree(row_softmax("f16", 2, 9001), "held in shared", 4); }
+
+TEST(RowFolds, SplitIntoChunks) { expect_plans_agree(row_softmax("f32", 1, 20011), "split", 2); }
+
+TEST(RowFolds, ChunksStoreWhatTheyComputeForEachColumn) {
+  expect_plans_agree(R"(x = input "x" f32[2, 20011]
+doubled = add(x, x)
+most = reduce max doubled axes[1]
+mosts = view [2, 20011] most[i0]
+below = sub(doubled, mosts)
+y = reduce sum below axes[1]
+output "doubled" doubled
+output "below" below
+)" + kOutputY,
+                     "split", 3);
+}
+
+TEST(ColumnFolds, MomentsAndPlaces) {
+  const std::string graph = R"(x = input "x" f32[700, 20]
+spread = reduce moments.m2 x axes[0]
+place = reduce argmax.index x axes[0]
+output "spread" spread
+output "place" place
+)";
+  expect_plans_agree(graph, "rows first", 3);
+  expect_plans_agree(graph, "split", 2);
+}
+
+TEST(ColumnFolds, AWarpTakesSeveralRunsOfAnOddLine) {
+  const std::string graph = R"(x = input "x" f32[2, 77, 301]
+total = reduce sum x axes[1]
+place = reduce argmax.index x axes[1]
+output "total" total
+output "place" place
+)";
+  expect_plans_agree(graph, "32 threads x 1, 4 times over", 2);
+  expect_plans_agree(graph, "32 threads x 1, 8 times over", 1);
+}
+
+TEST(PairFolds, DistancesAndTheNearestElementAtRaggedSizes) {
+  expect_plans_agree(R"(a = input "a" f32[2, 70, 44]
+b = input "b" f32[2, 37, 44]
+weights = input "weights" f32[44]
+firsts = view [2, 70, 37, 44] a[i0, i1, i3]
+seconds = view [2, 70, 37, 44] b[i0, i2, i3]
+ws = view [2, 70, 37, 44] weights[i3]
+apart = sub(firsts, seconds)
+far = abs(apart)
+weighted = mul(far, ws)
+total = reduce sum weighted axes[3]
+nearest = reduce argmin.index far axes[3]
+output "total" total
+output "nearest" nearest
+)",
+                     "pairs");
+}
+
+TEST(PairFolds, ProductsOfFloat64WithATransposedFactor) {
+  expect_plans_agree(linear_text("f64", 45, 33, 50) + kOutputY, "pairs", 2);
+  expect_plans_agree(linear_text("f64", 33, 45, 7, true) + kOutputY, "pairs", 2);
+}
+
+TEST(Scatters, FewBinsAreFoldedInSharedMemory) {
+  for (const char* kind : {"sum i32", "max f32", "sum f64", "min i64"}) {
+    const std::string text = fmt::format(R"(places = input "places" i64[3001]
+values = input "values" {1}[3001, 3]
+start = input "start" {1}[5, 3]
+each = view [3001, 3] places[i0]
+y = scatter {0} values (each: 5) into start[k0, i1]
+)",
+                                         std::string(kind, 3), kind + 4);
+    expect_plans_agree(text + kOutputY, "bins of their own", 2, small_gpu());
+  }
+}
+
+TEST(Scans, InOneBlockAndInChunks) {
+  const std::string graph = "x = input \"x\" f32[2, 9001]\ny = scan sum x axes[1]\n" + kOutputY;
+  expect_plans_agree(graph, "steps", 3);
+  expect_plans_agree(graph, "split", 2);
+}
+
+TEST(Scans, EveryItemStartsFromItsOwnIdentity) {
+  const std::string start = R"(x = input "x" f32[2, 2048]
+amount = abs(x)
+one = constant f32 1.0
+above = add(amount, one)
+below = neg(above)
+minus = div(below, above)
+)";
+  for (const char* scan : {"prod minus", "max below", "min above", "softmax.max below"})
+    expect_plans_agree(fmt::format("{}y = scan {} axes[1]\n{}", start, scan, kOutputY), "times over", 2);
+}
+
+TEST(Scans, AShiftedOneIsOneRegion) {
+  const std::string graph = R"(x = input "x" f32[3, 999]
+sums = scan sum x axes[1]
+fill = constant f32 7.0
+y = view [3, 1004] sums[i0, i1 - 2] if i1 >= 2 && i1 < 1001 else fill
+)" + kOutputY;
+  EXPECT_EQ(plan_graph(parse_graph("warpsmith graph 1\n" + graph), {}).tasks.size(), 1);
+  expect_plans_agree(graph, "", 3);
+}
+
+TEST(Maps, SmallOnesInOneLaunch) { expect_plans_agree(kMapsAroundAFold); }
+
+TEST(Maps, Transposing) {
+  expect_plans_agree(R"(a = input "a" bf16[72, 40]
+b = input "b" bf16[40, 72]
+turned = view [72, 40] b[i1, i0]
+y = add(a, turned)
+)" + kOutputY,
+                     " by ", 3);
+  expect_plans_agree("x = input \"x\" f32[300, 12] strides[1, 300]\ny = neg(x)\n" + kOutputY, " by ", 2);
+  expect_plans_agree("x = input \"x\" f16[3, 136, 75] strides[10200, 1, 136]\ny = neg(x)\n" + kOutputY,
+                     "through shared", 4);
+}
+
+}  // namespace
+}  // namespace warpsmith

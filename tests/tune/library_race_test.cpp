@@ -1,0 +1,54 @@
+#include "tune/library_race.h"
+
+#include <gmock/gmock.h>
+
+#include <filesystem>
+
+#include "runtime/device/random_fill.h"
+
+namespace warpsmith {
+namespace {
+
+class LibraryRace : public testing::Test {
+ protected:
+  ~LibraryRace() override { std::filesystem::remove_all(folder); }
+
+  /// The first call of each contestant is slow, as it is when it compiles.
+  std::optional<std::string> race(const std::string& call, double ours, double library, int64_t result_bytes = 0,
+                                  double untuned = 1) {
+    const auto timer = [this](double microseconds) {
+      return [this, microseconds, first = true](int calls) mutable {
+        calls_made += calls;
+        return std::exchange(first, false) ? 1e6 : microseconds * calls;
+      };
+    };
+    return race_library(call, Target{}, result_bytes, {timer(ours * untuned), timer(ours), timer(library)},
+                        Cache(folder));
+  }
+
+  std::string folder = testing::TempDir() + "library_race" + std::to_string(fresh_seed());
+  int calls_made = 0;
+};
+
+TEST_F(LibraryRace, TheLibraryMustWinByMoreThanNoiseAndFusion) {
+  EXPECT_EQ(race("clear", 300, 100), "PyTorch's library takes 100 us and warpsmith 300 us");
+  EXPECT_EQ(race("ours", 80, 100), std::nullopt);
+  EXPECT_EQ(race("noise", 103, 100), std::nullopt);
+  EXPECT_EQ(race("fusion", 150, 100, 100'000'000), std::nullopt);
+}
+
+TEST_F(LibraryRace, TuningComesOnlyAfterTheFirstPickLoses) {
+  EXPECT_EQ(race("rescued", 90, 100, 0, 2), std::nullopt);
+  EXPECT_EQ(race("lost", 200, 100, 0, 2), "PyTorch's library takes 100 us and warpsmith 200 us");
+  EXPECT_EQ(race("never tuned", 200, 100, 0, 0.4), std::nullopt);
+}
+
+TEST_F(LibraryRace, ALongLoserIsTimedOnceAndTheAnswerIsKept) {
+  EXPECT_TRUE(race("long", 50'000, 200));
+  EXPECT_EQ(calls_made, 8);
+  EXPECT_TRUE(race("long", 1, 200));
+  EXPECT_EQ(calls_made, 8);
+}
+
+}  // namespace
+}  // namespace warpsmith

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+
+#include "compiler/schedule/schedule.h"
+#include "compiler/strategy/plan.h"
+#include "ir/graph.h"
+#include "ir/support/target.h"
+
+namespace warpsmith {
+
+/// Runs `schedule` on the simulator, with hazard detection, and compares its outputs with the float64 evaluator's for
+/// `graph`. Floats are small multiples of 1/4, so that ties are common; integers are in [0, 3]. Empty if they agree.
+/// With WARPSMITH_TEST_DEVICE=cuda it runs on the GPU instead, where compute-sanitizer can watch.
+/// `infinities` of the first input's elements are infinite, so that one which a zero should have hidden shows.
+std::string disagreement(const Graph& graph, const Schedule& schedule, unsigned seed = 1, const Target& target = {},
+                         int infinities = 0);
+
+/// The places of the plans whose description has `wanted`.
+std::vector<size_t> plans_with(const std::vector<Plan>& plans, const std::string& wanted);
+
+/// Tries the plans of the graph's regions whose description has `wanted`, at most `most` for a region, evenly chosen.
+/// At least one must have it.
+void expect_plans_agree(const std::string& graph_text, const std::string& wanted = "", size_t most = 4,
+                        const Target& target = {});
+
+}  // namespace warpsmith
