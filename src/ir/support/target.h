@@ -8,6 +8,31 @@
 
 namespace warpsmith {
 
+struct TensorUnits;  // in target_model.h, which only the compiler reads
+struct Costs;
+
+/// How threads are grouped, and how many may be.
+struct ThreadLimits {
+  int subgroup = 0;  // threads in lockstep: a warp
+  int block = 0;
+  int resident_blocks = 0;  // on a multiprocessor, where threads and memories allow
+  int cluster_blocks = 0;   // where there are clusters
+  int named_barriers = 0;   // beside the block's own
+};
+
+/// The sizes that decide what fits, and what an access costs.
+struct Memories {
+  int registers = 0;  // of 32 bits, on a multiprocessor
+  int registers_per_thread = 0;
+  int register_unit = 0;          // a thread gets a multiple of this
+  int reserved_shared_bytes = 0;  // that the system takes for each block
+  int banks = 0;                  // of shared memory
+  int bank_bytes = 0;
+  int line_bytes = 0;
+  int sector_bytes = 0;  // the least that L2 moves
+  int vector_bytes = 0;  // the widest load or store of a thread
+};
+
 /// What the GPUs of one architecture can do. target.cpp has the table, and nothing else tells them apart.
 struct Architecture {
   /// Dense operations a cycle on one multiprocessor.
@@ -27,6 +52,10 @@ struct Architecture {
   bool dependent_launch = false;  // a kernel may start while the one ahead ends
   bool wgmma = false;             // with the TMA pipelines and setmaxnreg that feed it
   bool simulated = true;          // the simulator runs its PTX
+  ThreadLimits threads;
+  Memories memories;
+  const TensorUnits* tensor_units = nullptr;
+  const Costs* costs = nullptr;
 
   /// Whether a warp's MMA takes operands of this float type.
   bool has_mma(DType type) const { return type == DType::F16 || (bf16_and_tf32 && type != DType::F64); }
@@ -50,6 +79,10 @@ struct Target {
 
   /// The last row of the table that is no newer than this GPU.
   const Architecture& features() const;
+  int subgroup_size() const { return features().threads.subgroup; }
+  const Memories& memories() const { return features().memories; }
+  const TensorUnits& tensor_units() const { return *features().tensor_units; }
+  const Costs& costs() const { return *features().costs; }
   /// NVRTC's name for it, such as "sm_90a".
   std::string architecture() const;
 };
