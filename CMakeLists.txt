@@ -34,7 +34,7 @@ warpsmith_module(compiler USES strategy codegen)
 warpsmith_module(compiler/megakernel USES compiler TESTS_USE tune)
 warpsmith_embed(megakernel tasks_header src/compiler/megakernel/device/tasks.cuh)
 
-warpsmith_module(runtime/device USES executable ${CMAKE_DL_LIBS})
+warpsmith_module(runtime/device USES executable cereal::cereal warpsmith_md ${CMAKE_DL_LIBS})
 warpsmith_embed(device standard_headers src/runtime/device/kernels/standard_headers.cuh)
 warpsmith_embed(device element_kernels src/runtime/device/kernels/element.cuh)
 warpsmith_embed(device sweep_kernels src/runtime/device/kernels/sweep.cuh)

@@ -5,10 +5,28 @@ find_package(Threads REQUIRED)
 FetchContent_Declare(fmt GIT_REPOSITORY https://github.com/fmtlib/fmt GIT_TAG 9.1.0 GIT_SHALLOW ON FIND_PACKAGE_ARGS 9)
 FetchContent_Declare(nlohmann_json GIT_REPOSITORY https://github.com/nlohmann/json GIT_TAG v3.11.3 GIT_SHALLOW ON
                      FIND_PACKAGE_ARGS 3.10)
-FetchContent_MakeAvailable(fmt nlohmann_json)
+set(JUST_INSTALL_CEREAL ON CACHE BOOL "Leave out cereal's own tests and examples")
+FetchContent_Declare(cereal GIT_REPOSITORY https://github.com/USCiLab/cereal GIT_TAG v1.3.2 GIT_SHALLOW ON
+                     FIND_PACKAGE_ARGS 1.3.2)
+FetchContent_MakeAvailable(fmt nlohmann_json cereal)
 
 add_library(warpsmith_fmt INTERFACE)
 target_link_libraries(warpsmith_fmt INTERFACE $<IF:$<BOOL:${WARPSMITH_SELF_CONTAINED}>,fmt::fmt-header-only,fmt::fmt>)
+
+# For SHA-256. It is linked in and hidden, since a Python process may hold other libraries that use the same names.
+find_library(LIBMD libmd.a)
+if(LIBMD)
+  add_library(warpsmith_md INTERFACE)
+  target_link_libraries(warpsmith_md INTERFACE ${LIBMD})
+  target_link_options(warpsmith_md INTERFACE LINKER:--exclude-libs,libmd.a)
+else()
+  FetchContent_Declare(libmd GIT_REPOSITORY https://github.com/guillemj/libmd GIT_TAG 1.0.4 GIT_SHALLOW ON)
+  FetchContent_MakeAvailable(libmd)
+  file(CONFIGURE OUTPUT ${libmd_BINARY_DIR}/config.h CONTENT "")
+  add_library(warpsmith_md STATIC ${libmd_SOURCE_DIR}/src/sha2.c)
+  set_target_properties(warpsmith_md PROPERTIES C_VISIBILITY_PRESET hidden)
+  target_include_directories(warpsmith_md SYSTEM PUBLIC ${libmd_SOURCE_DIR}/include PRIVATE ${libmd_BINARY_DIR})
+endif()
 
 # The shared library, which Python needs too: Debian's static one can't go into an extension module.
 find_package(SQLite3 QUIET)

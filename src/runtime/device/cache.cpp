@@ -1,7 +1,8 @@
 #include "runtime/device/cache.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <sha2.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -56,6 +57,15 @@ int publish(const std::string& path, std::string_view bytes) {
 }
 
 }  // namespace
+
+std::string digest(std::string_view bytes) {
+  SHA2_CTX context;
+  uint8_t sum[SHA256_DIGEST_LENGTH];
+  SHA256Init(&context);
+  SHA256Update(&context, reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
+  SHA256Final(sum, &context);
+  return fmt::format("{:02x}", fmt::join(sum, ""));
+}
 
 std::string cache_directory() {
   for (const auto& [variable, suffix] :

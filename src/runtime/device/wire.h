@@ -1,25 +1,25 @@
 #pragma once
 
-#include <array>
-#include <cstring>
-#include <memory>
-#include <optional>
-#include <string>
+#include <cereal/archives/binary.hpp>
+#include <cereal/types/array.hpp>
+#include <cereal/types/memory.hpp>
+#include <cereal/types/optional.hpp>
+#include <cereal/types/string.hpp>
+#include <cereal/types/variant.hpp>
+#include <cereal/types/vector.hpp>
+#include <sstream>
 #include <tuple>
-#include <type_traits>
-#include <variant>
-#include <vector>
 
 #include "ir/support/error.h"
 #include "runtime/device/compile.h"
 #include "runtime/device/random_fill.h"
 
-/// A compact binary form of values, for the cache and for messages between processes of one build. A struct joins by
-/// having a `fields` function that ties its members.
+/// cereal's binary form of values, for the cache and for messages between processes of one build. A struct joins by
+/// having a `fields` function that ties its members. None may hold itself, so that a message's depth is bounded.
 namespace warpsmith {
 
 /// Raise it when a `fields` function changes.
-constexpr int kWireVersion = 2;
+constexpr int kWireVersion = 3;
 
 inline auto fields(TensorSpec& v) { return std::tie(v.name, v.dtype, v.shape, v.strides, v.alignment); }
 inline auto fields(Executable::Scratch& v) { return std::tie(v.spec, v.offset, v.zeroed); }
@@ -51,106 +51,28 @@ class WireError : public Error {
   using Error::Error;
 };
 
-class WireWriter {
+class WireReader : private std::istringstream, public cereal::BinaryInputArchive {
  public:
-  template <class T>
-  void put(const T& value) {
-    if constexpr (std::is_arithmetic_v<T> || std::is_enum_v<T>) {
-      bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
-    } else {
-      std::apply([&](const auto&... field) { (put(field), ...); }, fields(const_cast<T&>(value)));
-    }
-  }
-  void put(const std::string& text) {
-    put(uint64_t{text.size()});
-    bytes += text;
-  }
-  template <class T>
-  void put(const std::vector<T>& items) {
-    put(uint64_t{items.size()});
-    for (const T& item : items) put(item);
-  }
-  template <class T, size_t N>
-  void put(const std::array<T, N>& items) {
-    for (const T& item : items) put(item);
-  }
-  template <class T>
-  void put(const std::optional<T>& value) {
-    put(value.has_value());
-    if (value) put(*value);
-  }
-  template <class T>
-  void put(const std::shared_ptr<const T>& value) {
-    put(*value);
-  }
-  template <class... T>
-  void put(const std::variant<T...>& value) {
-    put(static_cast<uint8_t>(value.index()));
-    std::visit([&](const auto& held) { put(held); }, value);
-  }
-
-  std::string bytes;
-};
-
-class WireReader {
- public:
-  explicit WireReader(std::string_view bytes) : rest_(bytes) {}
+  explicit WireReader(std::string_view bytes)
+      : std::istringstream(std::string(bytes)), cereal::BinaryInputArchive(static_cast<std::istream&>(*this)) {}
 
   template <class T>
-  T next() {
+  T next() try {
     T value{};
-    get(value);
+    (*this)(value);
     return value;
+  } catch (const cereal::Exception& error) {
+    warpsmith::fail<WireError>("a message is malformed: {}", error.what());
   }
 
- private:
-  template <class T>
-  void get(T& value) {
-    if constexpr (std::is_arithmetic_v<T> || std::is_enum_v<T>) {
-      std::memcpy(&value, take(sizeof value).data(), sizeof value);
-    } else {
-      std::apply([&](auto&... field) { (get(field), ...); }, fields(value));
-    }
-  }
-  void get(bool& value) { value = next<uint8_t>() != 0; }
-  void get(std::string& text) { text = take(next<uint64_t>()); }
-  template <class T>
-  void get(std::vector<T>& items) {
-    for (auto count = next<uint64_t>(); count > 0; --count) items.push_back(next<T>());
-  }
-  template <class T, size_t N>
-  void get(std::array<T, N>& items) {
-    for (T& item : items) get(item);
-  }
-  template <class T>
-  void get(std::optional<T>& value) {
-    if (next<bool>()) value = next<T>();
-  }
-  template <class T>
-  void get(std::shared_ptr<const T>& value) {
-    value = std::make_shared<const T>(next<T>());
-  }
-  template <class... T>
-  void get(std::variant<T...>& value) {
-    int skip = next<uint8_t>();
-    if (!((skip-- == 0 && (value = next<T>(), true)) || ...)) fail<WireError>("a message is malformed");
-  }
-
-  std::string_view take(uint64_t count) {
-    if (count > rest_.size()) fail<WireError>("a message is cut short");
-    const std::string_view taken = rest_.substr(0, count);
-    rest_.remove_prefix(count);
-    return taken;
-  }
-
-  std::string_view rest_;
+  size_t bytes_left() const { return rdbuf()->in_avail(); }
 };
 
 template <class... T>
 std::string encode(const T&... values) {
-  WireWriter writer;
-  (writer.put(values), ...);
-  return std::move(writer.bytes);
+  std::ostringstream stream;
+  cereal::BinaryOutputArchive{stream}(values...);
+  return std::move(stream).str();
 }
 
 template <class T>
@@ -159,3 +81,31 @@ T decode(std::string_view bytes) {
 }
 
 }  // namespace warpsmith
+
+namespace cereal {
+
+template <class Archive, class T>
+auto serialize(Archive& archive, T& value) -> decltype(void(fields(value))) {
+  std::apply(archive, fields(value));
+}
+
+// A candidate's process may send anything. Left alone, cereal would allocate for whatever length a message claims, and
+// take any byte for a bool.
+template <class T>
+void epilogue(BinaryInputArchive& archive, const SizeTag<T>& length) {
+  if (length.size > static_cast<warpsmith::WireReader&>(archive).bytes_left())
+    throw Exception("it is shorter than a length that it states");
+}
+template <class T>
+requires std::is_class_v<T>
+void load(BinaryInputArchive& archive, std::vector<T>& items) {
+  size_type count = 0;
+  for (archive(make_size_tag(count)); count > 0; --count) archive(items.emplace_back());
+}
+inline void load(BinaryInputArchive& archive, bool& value) {
+  uint8_t byte = 0;
+  archive(byte);
+  value = byte != 0;
+}
+
+}  // namespace cereal

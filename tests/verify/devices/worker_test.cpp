@@ -6,10 +6,27 @@
 
 #include "runtime/device/race.h"
 #include "runtime/device/subprocess.h"
+#include "runtime/device/wire.h"
 #include "verify/devices/testing.h"
 
 namespace warpsmith {
 namespace {
+
+TEST(Wire, RefusesWhatIsCutShortOrClaimsMoreThanItHolds) {
+  const std::vector<Executable::Launch> launches = {{.kernel = "k", .arguments = {int64_t{7}, 0.5}, .dependent = true}};
+  const std::string whole = encode(launches);
+  EXPECT_EQ(encode(decode<std::vector<Executable::Launch>>(whole)), whole);
+  for (size_t size = 0; size < whole.size(); ++size)
+    EXPECT_THROW(decode<std::vector<Executable::Launch>>(whole.substr(0, size)), WireError) << size;
+
+  const std::string endless = encode(uint64_t{1} << 60);
+  EXPECT_THROW(decode<std::string>(endless), WireError);
+  EXPECT_THROW(decode<Extents>(endless), WireError);
+  EXPECT_THROW(decode<std::vector<KernelInfo>>(endless), WireError);
+  for (const int32_t alternative : {-1, 4})
+    EXPECT_THROW(decode<Executable::Argument>(encode(alternative, int64_t{0})), WireError);
+  EXPECT_EQ(encode(decode<bool>("\2")), encode(true));
+}
 
 using testing::HasSubstr;
 
