@@ -2,7 +2,7 @@
 
 #include "compiler/fuse/digits.h"
 #include "compiler/strategy/accesses.h"
-#include "compiler/strategy/sweep.h"
+#include "compiler/strategy/tiling.h"
 
 namespace warpsmith::megakernel {
 namespace {
@@ -24,7 +24,7 @@ class TaskPlans {
   Plans run() {
     Tiling plain = in_memory_order(region_);
     plain.row_threads = kQueueThreads;
-    offer(sweep(region_, plain, context_), context_, plans_);
+    offer(tiled_plan(region_, plain, context_), context_, plans_);
     if (!region_.columns.empty() && !region_.has(Term::Kind::Scan)) offer_folds(plain);
     rank(plans_);
     prefer_one_round();
@@ -102,7 +102,7 @@ class TaskPlans {
     const bool warps_share_a_row = tiling.column_vector > 1 && tiling.column_threads > 32;
     const int64_t blocks = ceil_div(volume(tiling.rows), tiling.row_threads * tiling.row_unroll);
     if (!warps_share_a_row || blocks <= context_.target.multiprocessors)
-      offer(sweep(region_, tiling, context_), context_, plans_);
+      offer(tiled_plan(region_, tiling, context_), context_, plans_);
   }
 
   const Region region_;

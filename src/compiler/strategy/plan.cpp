@@ -6,7 +6,7 @@
 #include "compiler/schedule/cost.h"
 #include "compiler/strategy/ragged/ragged.h"
 #include "compiler/strategy/strategy.h"
-#include "compiler/strategy/sweep.h"
+#include "compiler/strategy/tiling.h"
 
 namespace warpsmith {
 namespace strategy {
@@ -24,7 +24,7 @@ Context context_of(const Region& region, const Target& target) {
 Plan plain(const Region& region, const Context& context) {
   Tiling tiling = in_memory_order(region);
   tiling.row_threads = 128;
-  Plan plan = sweep(region, tiling, context);
+  Plan plan = tiled_plan(region, tiling, context);
   plan.estimate = schedule::estimate(plan.steps[0].kernel, context.target).microseconds;
   return plan;
 }

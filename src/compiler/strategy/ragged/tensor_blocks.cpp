@@ -1,7 +1,7 @@
 // Only blocks that are full go to the tensor cores: a stored zero times an infinity would make a NaN of nothing.
 #include <algorithm>
 
-#include "compiler/strategy/products/product.h"
+#include "compiler/strategy/gemm/gemm.h"
 #include "compiler/strategy/ragged/steps.h"
 
 namespace warpsmith::strategy::ragged {

@@ -1,0 +1,109 @@
+#include "compiler/strategy/attention/chain_form.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/strategy/accesses.h"
+
+namespace warpsmith::strategy {
+namespace {
+
+constexpr size_t kMostInChain = 2;
+
+/// Conditions on places, such that a term has the value `fixed`, which is 0 or minus infinity, where any fails. A
+/// product of 0 counts as 0, as it does for every kernel that skips a masked tile.
+std::vector<Index> masks_of(const Terms& terms, TermId id, double fixed) {
+  const Term& term = terms[id];
+  if (term.kind != Term::Kind::Apply || !is_float(term.dtype)) return {};
+  const std::vector<TermId>& in = term.operands;
+  const auto number = [&](TermId operand) {
+    const Term& bare = terms[before_widening(terms, operand)];
+    return bare.kind == Term::Kind::Constant ? bare.value.real : NAN;
+  };
+  std::vector<Index> masks;
+  const auto add = [&](const std::vector<Index>& more) { masks.insert(masks.end(), more.begin(), more.end()); };
+  if (term.op == Op::Cast || term.op == Op::RoundTo || (term.op == Op::Sub && fixed != 0))
+    add(masks_of(terms, in[0], fixed));
+  if ((term.op == Op::Exp || term.op == Op::Sigmoid) && fixed == 0) add(masks_of(terms, in[0], -INFINITY));
+  for (size_t n = 0; n < 2 && in.size() >= 2; ++n) {
+    const bool scales = term.op == Op::Mul || (term.op == Op::Div && n == 0);
+    if (scales ? fixed == 0 || number(in[1 - n]) > 0 : term.op == Op::Add && fixed != 0)
+      add(masks_of(terms, in[n], fixed));
+    if (term.op != Op::Where || number(in[2 - n]) != fixed) continue;
+    add(masks_of(terms, in[1 + n], fixed));
+    if (terms[in[0]].kind == Term::Kind::Iota && terms.sources(in[0]).empty())
+      add(conjuncts(n == 0 ? terms[in[0]].index : negate(terms[in[0]].index)));
+  }
+  return masks;
+}
+
+bool find_outer(const Region& region, ChainForm& form) {
+  const Terms& terms = region.terms;
+  const auto is_weight = [&](TermId factor) {
+    return std::ranges::any_of(terms.needed_by({factor}), [&](TermId id) { return !terms[id].own.empty(); });
+  };
+  for (TermId id = 0; id < terms.size(); ++id) {
+    if (!terms[id].folds_columns()) continue;
+    if (!is_contraction(region, id) || !terms[id].guard.is(1)) return false;
+    const std::vector<TermId>& factors = terms[terms[id].operands[0]].operands;
+    if (is_weight(factors[0]) == is_weight(factors[1])) return false;
+    const size_t weight = is_weight(factors[0]) ? 0 : 1;
+    form.outer.push_back({id, factors[weight], factors[1 - weight]});
+  }
+  return !form.outer.empty() && form.outer.size() <= kMostInChain && std::ranges::max(fold_levels(region)) == 1;
+}
+
+/// Sorts the region's axes by whether the weights, the values and the inner factors use them.
+bool find_axes(const Region& region, ChainForm& form) {
+  std::vector<TermId> streamed_factors;
+  std::vector<TermId> weights;
+  for (const ChainForm::Outer& outer : form.outer)
+    streamed_factors.push_back(outer.values), weights.push_back(outer.weight);
+  for (const Product& inner : form.inner) streamed_factors.push_back(inner.rights[0]);
+  const auto any_uses = [&](const std::vector<TermId>& ids, const Axis& axis) {
+    return std::ranges::any_of(ids, [&](TermId id) { return !axes_used(region, id, {axis}).empty(); });
+  };
+  Axes features;
+  for (const Axis& axis : region.rows)
+    (!any_uses(weights, axis) ? features : any_uses(streamed_factors, axis) ? form.batch : form.rows).push_back(axis);
+  if (features.size() != 1 || features[0].sized || form.rows.empty()) return false;
+  form.features = features[0];
+  return true;
+}
+
+}  // namespace
+
+std::optional<ChainForm> find_chain(const Region& region, bool approximate) {
+  const std::vector<TermId> nested = nested_contractions(region);
+  ChainForm form;
+  if (nested.empty() || nested.size() > kMostInChain || region.columns.empty() || !find_outer(region, form) ||
+      std::ranges::count(column_stores(region), true) > 0)
+    return std::nullopt;
+  form.repeats = region.columns;
+  form.streamed = *std::ranges::max_element(region.columns, {}, &Axis::extent);
+  std::erase(form.repeats, form.streamed);
+  for (const TermId sum : nested) {
+    const std::optional<Product> product = find_product(region, {sum}, approximate);
+    if (!product || product->depth.size() != 1 || product->depth[0].sized || !is_half(product->type))
+      return std::nullopt;
+    form.inner.push_back(find_axis(product->left_only, form.streamed.name) != nullptr ? product->swapped() : *product);
+    if (!axes_used(region, form.inner.back().left, region.columns).empty()) return std::nullopt;
+  }
+  form.type = form.inner[0].type;
+  const auto has_type = [&](const ChainForm::Outer& outer) {
+    const DType type = region.terms[outer.weight].dtype;
+    return region.terms[before_widening(region.terms, outer.values)].dtype == form.type &&
+           (type == form.type || (approximate && type == DType::F32));
+  };
+  if (form.inner.back().type != form.type || !std::ranges::all_of(form.outer, has_type) || !find_axes(region, form))
+    return std::nullopt;
+
+  form.visible = masks_of(region.terms, form.outer[0].weight, 0);
+  const std::vector<Index> of_last = masks_of(region.terms, form.outer.back().weight, 0);
+  std::erase_if(form.visible, [&](const Index& mask) {
+    return std::ranges::count(of_last, mask) == 0 || uses_any(mask, form.repeats);
+  });
+  return form;
+}
+
+}  // namespace warpsmith::strategy

@@ -1,0 +1,59 @@
+#include "compiler/strategy/attention/online_softmax.h"
+
+#include <cmath>
+#include <numbers>
+
+namespace warpsmith::strategy {
+
+using namespace schedule;
+
+RunningSoftmax::RunningSoftmax(const Region& region, const AttentionForm& form, Builder& builder, const Names& row_axes,
+                               const Axis& quad)
+    : region_(region),
+      form_(form),
+      builder_(builder),
+      quad_(quad.name),
+      top_(builder.state("top", Reducer::Max, DType::F32, row_axes)),
+      total_(builder.state("total", Reducer::Sum, DType::F32, row_axes)) {}
+
+RunningSoftmax::Step RunningSoftmax::add(Emitter& emitter, const std::string& products, const Names& keys,
+                                         const VisibleTiles& visible, const Index& seen) {
+  Builder& b = builder_;
+  const TermId product = form_.scores.sums[0];
+  emitter.known[product] = b.apply(Op::Cast, {b.read(products)}, region_.terms[product].dtype);
+  emitter.assume(both(visible.linear, visible.other));  // wherever the score counts
+  std::string score = b.apply(Op::Cast, {emitter(form_.score)});
+  if (!seen.is(1))
+    score = b.apply(Op::Where, {b.define("seen", Iota{{}, DType::Bool, seen}), score, b.number(-INFINITY)});
+
+  const std::string old_top = b.read(top_);
+  b.add(Accumulate{top_, {score}, keys});
+  b.add(Combine{top_, quad_});
+  // A row that has seen only minus infinity is shifted by 0.
+  const std::string top = b.read(top_);
+  const std::string shift = b.apply(Op::Where, {b.apply(Op::Equal, {top, b.number(-INFINITY)}), b.number(0), top});
+  const double to_exponent = form_.scale * std::numbers::log2e;
+  const std::string factor = b.number(to_exponent);
+  const auto exponent = [&](const std::string& x) { return b.apply(Op::Mul, {b.apply(Op::Sub, {x, shift}), factor}); };
+  Step step;
+  step.correction = b.apply(Op::QuickExp2, {exponent(old_top)});
+  // One fused multiply-add, unless a huge score, such as a mask's, could overflow in it, or its rounding would show.
+  // It does in a stored logsumexp, since the largest score's weight is then not quite 1.
+  const bool fuses = to_exponent <= 1 && form_.scores.type != DType::F32 && region_.stores.size() == 1;
+  step.weights = b.apply(
+      Op::QuickExp2, {fuses ? b.apply(Op::Sub, {b.apply(Op::Mul, {score, factor}), b.apply(Op::Mul, {shift, factor})})
+                            : exponent(score)});
+  b.add(Assign{total_, b.apply(Op::Mul, {b.read(total_), step.correction})});
+  b.add(Accumulate{total_, {step.weights}, keys});
+  return step;
+}
+
+RunningSoftmax::Totals RunningSoftmax::finish() {
+  builder_.add(Combine{total_, quad_});
+  const Apply scaled = {.op = Op::Mul,
+                        .operands = {builder_.read(top_), builder_.number(form_.scale)},
+                        .arithmetic = Arithmetic::PinnedExact};
+  return {builder_.define("mul", scaled), builder_.read(total_)};
+}
+
+}  // namespace warpsmith::strategy

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "compiler/strategy/gemm/side.h"
+
+namespace warpsmith::strategy {
+
+/// Which tiles of keys a tile of queries can see, worked out from the conditions that are linear in the key.
+struct VisibleTiles {
+  /// `others` has the value of every axis that is neither the key nor one of `queries`.
+  VisibleTiles(const std::vector<Index>& conditions, const Axis& key, int64_t keys_per_tile, const Side& queries,
+               const Index& query_tile, Bindings others);
+
+  /// Keeps one of `count` equal runs of the tiles. Where there are too few to go round, it is one that is all hidden.
+  void keep_chunk(const Index& number, int64_t count, Builder& builder);
+
+  /// Tiles before `begin`, and from `end` on, are hidden from every query. There is at least one between.
+  Index begin;
+  Index end;
+  /// Tiles from `clear_begin` to `clear_end` meet the linear conditions for every query, and are not the last.
+  Index clear_begin;
+  Index clear_end;
+  Index linear = 1;
+  Index other = 1;
+  Index has_tiles = 1;
+  bool has_lower_bound = false;
+};
+
+}  // namespace warpsmith::strategy

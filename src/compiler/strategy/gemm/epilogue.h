@@ -1,0 +1,61 @@
+#pragma once
+
+#include <deque>
+
+#include "compiler/strategy/gemm/fragments.h"
+
+namespace warpsmith::strategy {
+
+/// Runs a region's elementwise work on a result in registers, and stores it. 16-bit results go through shared memory,
+/// 16 rows at a time for each warp, so that memory gets whole lines.
+class Epilogue {
+ public:
+  /// A term's value lies in the tile `name`, from column `first` on.
+  struct Source {
+    TermId term;
+    std::string name;
+    int64_t first = 0;
+  };
+
+  static int64_t shared_bytes(const Region& region, const Side& columns, int consumers);
+
+  Epilogue(const Region& region, Fragments& fragments, Side rows, Side columns);
+
+  /// Ahead of the work that gives the sums `sums`: starts the loads of tensors as large as the result, such as a
+  /// residual, as far as they fit in `words` registers.
+  void load_ahead(const ResultTile& place, const std::vector<TermId>& sums, int64_t words);
+  /// `of_rows` has the values of terms that are the same along a row.
+  void store(const ResultTile& place, const Axis& eights, const std::vector<Source>& sources,
+             const std::map<TermId, std::string>& of_rows = {});
+  /// Waits until the copy engine has done with shared memory.
+  void finish();
+
+ private:
+  struct Staged {
+    const Region::Store* store;
+    std::string map;  // for all of them, or for none
+    std::vector<Index> coordinates;
+  };
+
+  int64_t chunks_in_row() const { return columns_.size() / chunk_; }
+  int64_t chunk_count() const { return f_.tile.extent * chunks_in_row(); }
+  bool uses_maps() const { return !staged_.empty() && !staged_[0].map.empty(); }
+  Emitter emitter_at(const ResultTile& place, const Index& number) const;
+  void load_chunk(const ResultTile& place, int64_t number);
+  void store_staged(Emitter& emitter, const ResultTile& place, const Index& number, int64_t which);
+  std::optional<Operand> as_operand(const Region::Store& store) const;
+
+  const Region& region_;
+  Fragments& f_;
+  Builder& builder_;
+  Side rows_;
+  Side columns_;
+  int64_t chunk_;  // columns that are worked on at once
+  Axis chunk_eights_;
+  std::vector<Staged> staged_;
+  schedule::Array staging_;
+  std::vector<TermId> early_loads_;
+  std::deque<Emitter> loaded_;  // the next chunks, whose loads are under way
+};
+
+}  // namespace warpsmith::strategy

@@ -1,0 +1,108 @@
+#include "compiler/strategy/gemm/gemm.h"
+
+#include <algorithm>
+
+#include "compiler/strategy/accesses.h"
+
+namespace warpsmith::strategy {
+namespace {
+
+/// The narrowest type that holds every value of both.
+DType common_type(DType a, DType b, DType wide) {
+  if (a > b) std::swap(a, b);
+  if (a == b || (is_fp8(a) && is_half(b))) return b;
+  return is_fp8(a) && is_fp8(b) ? DType::F16 : wide;
+}
+
+DType factor_type(const Region& region, const Product& product, bool approximate) {
+  const DType type = region.terms[product.left].dtype;
+  DType narrow = region.terms[before_widening(region.terms, product.left)].dtype;
+  for (const TermId id : product.rights)
+    narrow = common_type(narrow, region.terms[before_widening(region.terms, id)].dtype, type);
+  const bool allowed = is_float(type) ? type != DType::F64 && is_narrow_float(narrow) && (approximate || product.tf32)
+                                      : type == DType::I32 && (narrow == DType::I8 || narrow == DType::U8);
+  return allowed ? narrow : type;
+}
+
+}  // namespace
+
+Product Product::swapped() const {
+  Product other = *this;
+  std::swap(other.left, other.rights[0]);
+  std::swap(other.left_only, other.right_only);
+  return other;
+}
+
+TermId before_widening(const Terms& terms, TermId id) {
+  while (terms[id].kind == Term::Kind::Apply && (terms[id].op == Op::Cast || terms[id].op == Op::RoundTo)) {
+    const DType from = terms[terms[id].operands[0]].dtype;
+    const DType to = terms[id].dtype;
+    const bool keeps = from == to && terms[terms[id].operands[0]].kind == Term::Kind::Load;
+    if (!keeps && (is_float(from) != is_float(to) || size_of(from) >= size_of(to))) break;
+    id = terms[id].operands[0];
+  }
+  return id;
+}
+
+Axes axes_used(const Region& region, TermId id, const Axes& axes) {
+  Axes used = axes;
+  std::erase_if(used, [&](const Axis& axis) { return !region.terms.varying({axis}, region.columns)[id]; });
+  return used;
+}
+
+std::vector<TermId> column_contractions(const Region& region) {
+  std::vector<TermId> sums;
+  for (TermId id = 0; id < region.terms.size(); ++id) {
+    if (region.terms[id].kind < Term::Kind::Reduce) continue;
+    if (!region.terms[id].folds_columns() || !is_contraction(region, id)) return {};
+    sums.push_back(id);
+  }
+  return std::ranges::count(column_stores(region), true) == 0 ? sums : std::vector<TermId>();
+}
+
+std::vector<TermId> nested_contractions(const Region& region) {
+  std::vector<TermId> sums;
+  for (TermId id = 0; id < region.terms.size(); ++id) {
+    if (!region.terms[id].own.empty()) sums.push_back(id);
+  }
+  return sums;
+}
+
+std::optional<Product> find_product(const Region& region, const std::vector<TermId>& sums, bool approximate) {
+  if (sums.empty()) return std::nullopt;
+  const Terms& terms = region.terms;
+  const auto factors = [&](TermId sum) { return terms[terms[sum].operands[0]].operands; };
+  Product product{sums, factors(sums[0])[0]};
+  if (std::ranges::count(factors(sums.back()), product.left) == 0) product.left = factors(sums[0])[1];
+  const Axes& own = terms[sums[0]].own;
+  product.depth = own.empty() ? region.columns : own;
+  product.tf32 = true;
+  for (const TermId sum : sums) {
+    const std::vector<TermId> pair = factors(sum);
+    // What a sum skips must be 0 in its factors anyway.
+    const auto is_skipped = [&](TermId factor) {
+      const Term& load = terms[before_widening(terms, factor)];
+      return terms[sum].guard.is(1) ||
+             (load.kind == Term::Kind::Load && both(load.guard, terms[sum].guard) == load.guard);
+    };
+    if (std::ranges::count(pair, product.left) != 1 || terms[sum].own != own || !std::ranges::all_of(pair, is_skipped))
+      return std::nullopt;
+    product.rights.push_back(pair[pair[0] == product.left ? 1 : 0]);
+    product.tf32 = product.tf32 && terms[sum].tf32;
+  }
+
+  const Axes outer = own.empty() ? region.rows : region.rows + region.columns;
+  const Axes left = axes_used(region, product.left, outer);
+  const Axes right = axes_used(region, product.rights[0], outer);
+  if (axes_used(region, product.rights.back(), outer) != right) return std::nullopt;
+  for (const Axis& axis : outer) {
+    const bool in_left = find_axis(left, axis.name) != nullptr;
+    const bool in_right = find_axis(right, axis.name) != nullptr;
+    (in_left == in_right ? product.batch : in_left ? product.left_only : product.right_only).push_back(axis);
+  }
+  if (product.left_only.empty() || product.right_only.empty()) return std::nullopt;
+  product.type = factor_type(region, product, approximate);
+  return product;
+}
+
+}  // namespace warpsmith::strategy

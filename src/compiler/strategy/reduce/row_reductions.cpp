@@ -1,0 +1,106 @@
+#include <algorithm>
+#include <bit>
+
+#include "compiler/strategy/accesses.h"
+#include "compiler/strategy/tiling.h"
+
+namespace warpsmith::strategy {
+namespace {
+
+constexpr int64_t kMostHeldElements = 64;  // in one thread's registers
+
+class RowFolds {
+ public:
+  RowFolds(const Region& region, const Context& context, Plans& plans)
+      : region_(region), context_(context), plans_(plans), base_(in_memory_order(region)) {
+    base_.columns_fastest = true;
+    base_.column_vector = vector_length(accesses_of(region));
+    const Axis& inner = base_.columns.back();
+    if (base_.columns.size() > 1 || inner.extent < 8 * base_.column_vector) {
+      base_.column_vector = dividing_vector(inner.length(), base_.column_vector);
+    }
+    vectors_ = volume(region.columns) / base_.column_vector;
+
+    const std::vector<int> levels = fold_levels(region);
+    const std::vector<bool> per_column = column_stores(region);
+    revisits_ = *std::ranges::max_element(levels) > 1;
+    for (size_t n = 0; n < per_column.size(); ++n)
+      revisits_ = revisits_ || (per_column[n] && levels[region.stores[n].value] > 0);
+  }
+
+  void offer_all() {
+    for (const int cluster : {1, 2, 4, 8, 16}) {
+      const int64_t share = ceil_div(vectors_, cluster);
+      const bool needed = revisits_ || volume(region_.rows) * cluster <= 8 * context_.target.multiprocessors;
+      if (cluster > 1 &&
+          (!context_.target.features().clusters || region_.has(Term::Kind::Scan) || share < 512 || !needed))
+        break;
+      offer_in_registers(cluster, ceil_div(length_of(region_.columns).range().high / base_.column_vector, cluster));
+      offer_looping(cluster, share);
+    }
+  }
+
+ private:
+  void offer_tiling(Tiling tiling) {
+    if (tiling.column_unroll > 1 &&
+        tiling.column_unroll * tiling.column_vector * region_.terms.size() > kMostUnrolledTerms)
+      return;
+    tiling.row_threads = std::max<int64_t>(1, 128 / tiling.column_threads);
+    offer(tiled_plan(region_, tiling, context_), context_, plans_);
+  }
+
+  /// The threads hold the whole row, so each element is read once however many times it is used.
+  void offer_in_registers(int cluster, int64_t share) {
+    Tiling tiling = base_;
+    tiling.cluster = cluster;
+    for (int64_t unroll = 1; unroll <= 16 && unroll * tiling.column_vector <= kMostHeldElements; unroll *= 2) {
+      const int64_t needed = ceil_div(share, unroll);
+      tiling.column_threads =
+          needed <= 32 ? static_cast<int64_t>(std::bit_ceil(uint64_t(needed))) : ceil_div(needed, 32) * 32;
+      tiling.column_unroll = ceil_div(share, tiling.column_threads);
+      if (tiling.column_threads <= 1024) offer_tiling(tiling);
+    }
+  }
+
+  void offer_looping(int cluster, int64_t share) {
+    Tiling tiling = base_;
+    tiling.cluster = cluster;
+    const int64_t bytes = share * 16;
+    for (const int64_t threads : {32, 128, 256, 512, 1024}) {
+      if (threads == 32 && (share > 1024 || cluster > 1)) continue;
+      tiling.column_threads = threads;
+      for (const int64_t unroll : {1, 2, 4}) {
+        if (share < 2 * threads * unroll || (unroll == 1 && region_.terms.size() < 32)) continue;
+        tiling.column_unroll = unroll;
+        tiling.hold_in_shared = false;
+        if (!revisits_ || cluster == 1 || bytes > context_.target.shared_bytes_per_block) offer_tiling(tiling);
+        tiling.hold_in_shared = true;
+        if (revisits_ && unroll <= 2 && bytes <= context_.target.shared_bytes_per_block) offer_tiling(tiling);
+      }
+    }
+  }
+
+  const Region& region_;
+  const Context& context_;
+  Plans& plans_;
+  Tiling base_;
+  int64_t vectors_ = 0;
+  bool revisits_ = false;
+};
+
+}  // namespace
+
+void offer_row_folds(const Region& region, const Context& context, Plans& plans) {
+  if (region.columns.empty()) return;
+  // They pay where some large operand is dense along the columns, or where there are too few rows to go round.
+  const std::vector<Access> accesses = accesses_of(region);
+  const auto dense_along_columns = [&](const Access& access) {
+    const std::optional<Axis> densest = access.densest(region.rows + region.columns);
+    return access.bytes * 4 >= accesses[0].bytes && densest && find_axis(region.columns, densest->name) != nullptr;
+  };
+  if (volume(region.rows) < 1024 || std::ranges::any_of(accesses, dense_along_columns)) {
+    RowFolds(region, context, plans).offer_all();
+  }
+}
+
+}  // namespace warpsmith::strategy

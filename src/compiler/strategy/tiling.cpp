@@ -1,0 +1,394 @@
+#include "compiler/strategy/tiling.h"
+
+#include <algorithm>
+
+#include "compiler/strategy/accesses.h"
+#include "compiler/strategy/emitter.h"
+#include "ir/support/text.h"
+
+namespace warpsmith::strategy {
+namespace {
+
+using Kind = Term::Kind;
+
+class TiledKernel {
+ public:
+  TiledKernel(const Region& region, const Tiling& tiling, const Context& context)
+      : region_(region),
+        tiling_(tiling),
+        builder_(region.tensors),
+        row_(region, builder_, {}),
+        levels_(fold_levels(region)),
+        varies_(region.terms.varying(region.columns, region.columns)),
+        per_column_(column_stores(region)) {
+    builder_.kernel.approximate = context.approximate;
+  }
+
+  Plan build() {
+    declare_axes();
+    place_rows();
+    region_.columns.empty() ? map() : fold();
+    std::string name = "map";
+    for (TermId id = 0; id < region_.terms.size(); ++id) {
+      const Term& term = region_.terms[id];
+      if (term.folds_columns())
+        name = (term.kind == Kind::Scan ? "running_" : "") + std::string(info(term.reducer).name);
+    }
+    return builder_.finish(name, description());
+  }
+
+ private:
+  /// A state and a term that is one of its fields.
+  struct Fold {
+    TermId term;
+    std::string state;
+  };
+
+  /// A run of columns, with the axes along which its elements follow each other.
+  struct Segment {
+    Index column;
+    Index holds;
+    Axis outer;
+    Axis inner;
+    std::optional<Index> slot;  // in a shared array that holds the main segment
+  };
+
+  void declare_axes() {
+    schedule::Kernel& kernel = builder_.kernel;
+    const Tiling& t = tiling_;
+    side_block_ = builder_.axis(kernel.grid, "side_block", ceil_div(t.side.length(), t.side_threads * t.side_vector));
+    block_ =
+        builder_.axis(kernel.grid, "block", ceil_div(length_of(t.rows), t.row_threads * t.row_vector * t.row_unroll));
+    part_ = builder_.axis(kernel.grid, "part", t.cluster);
+    kernel.cluster = t.cluster;
+    if (!t.columns_fastest) column_thread_ = builder_.axis(kernel.threads, "column_thread", t.column_threads);
+    side_thread_ = builder_.axis(kernel.threads, "side_thread", t.side_threads);
+    row_thread_ = builder_.axis(kernel.threads, region_.columns.empty() ? "thread" : "row_thread", t.row_threads);
+    if (t.columns_fastest) column_thread_ = builder_.axis(kernel.threads, "column_thread", t.column_threads);
+    row_unroll_ = builder_.axis(kernel.registers, "i", t.row_unroll);
+    column_unroll_ = builder_.axis(kernel.registers, "u", t.column_unroll);
+    side_vector_ = builder_.axis(kernel.registers, "s", t.side_vector);
+    row_vector_ = builder_.axis(kernel.registers, "j", t.row_vector);
+    column_vector_ = builder_.axis(kernel.registers, "v", t.column_vector);
+  }
+
+  void place_rows() {
+    row_.placement.place({tiling_.side}, position_in({side_block_, side_thread_, side_vector_}));
+    side_only_ = row_.placement;
+    const Index vector = position_in({block_, row_unroll_, row_thread_});
+    row_.placement.place(tiling_.rows, vector * row_vector_.extent + row_vector_.index(),
+                         less(vector, length_of(tiling_.rows) / row_vector_.extent));
+  }
+
+  void map() {
+    const auto emit = [&](Emitter& emitter) {
+      emitter.load_first(region_.stored_terms());
+      for (const Region::Store& store : region_.stores) emitter.store(store);
+    };
+    if (volume(region_.rows) == 1 && volume(builder_.kernel.registers) == 1) {
+      // Only one thread reads, so the result may go where an input was.
+      Emitter alone(region_, builder_, {row_.placement.values});
+      return builder_.when(row_.placement.all_guards(), [&] { emit(alone); });
+    }
+    if (tiling_.stage_side) stage_side();
+    emit(row_);
+    const Index left_over = length_of(tiling_.rows) % row_vector_.extent;
+    builder_.when(both(less(block_.index(), 1), less(row_thread_.index(), left_over)), [&] {
+      Emitter tail(region_, builder_, side_only_);
+      tail.placement.place(tiling_.rows, row_thread_.index() + (length_of(tiling_.rows) - left_over), 1);
+      emit(tail);
+    });
+  }
+
+  /// A thread's piece of a staged row is turned by the thread's number, so that neighbours read different banks.
+  void stage_side() {
+    const Terms& terms = region_.terms;
+    const int64_t rows = row_thread_.extent * row_vector_.extent;
+    const int64_t width = side_thread_.extent * side_vector_.extent;
+    const int64_t threads = volume(builder_.kernel.threads);
+    std::vector<TermId> direct;
+    for (const TermId id : terms.needed_by(region_.stored_terms())) {
+      if (terms[id].kind != Kind::Load || !terms.sources(id).empty()) continue;
+      const int64_t run = 16 / size_of(terms[id].dtype);
+      const Access access{0, terms[id].index};
+      direct.push_back(id);
+      if (access.stride(tiling_.side) != 1 || access.stride(tiling_.rows.back()) == 0 || width % run != 0 ||
+          rows * width % (threads * run) != 0)
+        continue;
+      const auto place = [&](const Index& row, const Index& column) {
+        return row * width + (column / run + row / row_vector_.extent) % (width / run) * run + column % run;
+      };
+      const Axis round = builder_.axis(builder_.kernel.registers, "round", rows * width / run / threads);
+      const Axis within = builder_.axis(builder_.kernel.registers, "k", run);
+      const Index element = position_in(Axes{round} + builder_.kernel.threads + Axes{within});
+      Emitter copier(region_, builder_, {});
+      copier.placement.place({tiling_.side}, side_block_.index() * width + element % width);
+      copier.placement.place(tiling_.rows, block_.index() * rows + element / width);
+      const schedule::Load load = copier.load_of(id);
+      if (load.vector.axis != within.name || load.vector.width != run) continue;
+      const schedule::Array array = builder_.shared(load.from.buffer + "_tile", terms[id].dtype, rows * width);
+      builder_.add(
+          schedule::Copy{{array.name, place(element / width, element % width)}, load.from, load.vector, load.guard});
+      const Index own = place(position_in({row_thread_, row_vector_}), position_in({side_thread_, side_vector_}));
+      staged_[id] = {{}, {array.name, own}, builder_.widest(array, own, 1)};
+      direct.pop_back();
+    }
+    if (staged_.empty()) return;
+    builder_.add(schedule::CommitCopies{});
+    row_.load_first(direct);
+    builder_.add(schedule::AwaitCopies{});
+    builder_.add(schedule::Barrier{});
+    for (const auto& [id, load] : staged_) row_.known[id] = builder_.define(load.from.buffer, load);
+  }
+
+  void fold() {
+    find_body();
+    const int last = *std::ranges::max_element(levels_);
+    std::vector<std::vector<const Region::Store*>> stores(last + 1);
+    for (size_t n = 0; n < region_.stores.size(); ++n) {
+      if (per_column_[n]) stores[levels_[region_.stores[n].value]].push_back(&region_.stores[n]);
+    }
+    if (tiling_.hold_in_shared) hold_rows(stores[last]);
+    for (int level = 0; level <= last; ++level) pass(level, stores[level]);
+    for (size_t n = 0; n < region_.stores.size(); ++n) {
+      if (!per_column_[n]) row_.store(region_.stores[n], both(less(column_thread_.index(), 1), less(part_.index(), 1)));
+    }
+  }
+
+  /// The body is the run of whole, aligned vectors. In a row of odd length, single elements lie before and after it.
+  void find_body() {
+    const Index length = length_of(tiling_.columns);
+    const int64_t vector = column_vector_.extent;
+    const Index offset = accesses_of(region_)[0].offset;
+    const Axis& column = tiling_.columns[0];
+    if (tiling_.columns.size() == 1 && column.extent >= 2 * vector && offset.factor_of(column.name) == 1 &&
+        strides_of(offset, region_.rows + region_.columns)) {
+      head_ = -row_(offset - column.index()) % vector;
+    }
+    vectors_ = max(length - head_, 0) / vector;
+    steps_ = ceil_div(length / vector, part_.extent * column_unroll_.extent * column_thread_.extent);
+    if (steps_.range().high == 1) steps_ = 1;
+    if (!head_.is(0) || !divisible(length, vector)) {
+      edge_ = builder_.axis(builder_.kernel.registers, "e", ceil_div(vector - 1, column_thread_.extent));
+    }
+  }
+
+  Segment body_segment(const Index& step) const {
+    const Index round = step * column_unroll_.extent + column_unroll_.index();
+    const Index vector =
+        (part_.index() * steps_ * column_unroll_.extent + round) * column_thread_.extent + column_thread_.index();
+    const Index slot =
+        (round * volume(builder_.kernel.threads) + position_in(builder_.kernel.threads)) * column_vector_.extent;
+    return {head_ + vector * column_vector_.extent + column_vector_.index(), less(vector, vectors_), column_unroll_,
+            column_vector_, slot + column_vector_.index()};
+  }
+
+  void for_each_segment(const std::function<void(const Segment&)>& visit) {
+    const Index element = position_in({edge_, column_thread_});
+    const auto visit_edge = [&](const Index& start, const Index& count) {
+      if (!count.is(0)) visit({start + element, both(less(element, count), less(part_.index(), 1)), edge_});
+    };
+    const Index length = length_of(tiling_.columns);
+    visit_edge(0, min(head_, length));
+    const auto visit_body = [&](const Index& step) {
+      // A thread reads only what it copied, so it needs no barrier, and can start on a step as soon as that has
+      // arrived.
+      if (arriving_) builder_.add(schedule::AwaitCopies{steps_.is_constant() ? min(steps_ - 1 - step, 15) : 0});
+      visit(body_segment(step));
+    };
+    const bool unrolls = arriving_ && steps_.is_constant() && steps_.constant() <= 16;
+    if (!steps_.is(0))
+      builder_.loop("step", steps_, visit_body, unrolls ? static_cast<int>(steps_.constant()) : tiling_.loop_unroll);
+    arriving_ = false;
+    visit_edge(head_ + vectors_ * column_vector_.extent, max(length - head_, 0) % column_vector_.extent);
+  }
+
+  Emitter emitter_for(const Segment& segment) const {
+    Emitter emitter = row_;
+    emitter.placement.place(tiling_.columns, segment.column, segment.holds);
+    return emitter;
+  }
+
+  /// The terms that are computed anew for each column on the way to `roots`, and the row's terms that they use.
+  std::vector<TermId> column_work(const std::vector<TermId>& roots) const {
+    return region_.terms.needed_by(roots, [&](TermId id) { return !varies_[id] || !region_.terms[id].own.empty(); });
+  }
+
+  void hold_rows(const std::vector<const Region::Store*>& final_stores) {
+    std::vector<TermId> later_roots;
+    for (const Region::Store* store : final_stores) later_roots.push_back(store->value);
+    for (TermId id = 0; id < region_.terms.size(); ++id) {
+      if (region_.terms[id].folds_columns() && levels_[id] > 1) later_roots.push_back(region_.terms[id].operands[0]);
+    }
+    builder_.loop("step", steps_, [&](const Index& step) {
+      const Segment segment = body_segment(step);
+      Emitter emitter = emitter_for(segment);
+      for (const TermId id : column_work(later_roots)) {
+        const Term& term = region_.terms[id];
+        if (term.kind != Kind::Load || !varies_[id] || !region_.terms.sources(id).empty() ||
+            region_.tensors[term.tensor].span() < volume(region_.rows + region_.columns)) {
+          continue;
+        }
+        const schedule::Load load = emitter.load_of(id);
+        if (load.vector.axis != column_vector_.name || load.vector.width * size_of(term.dtype) < 4) continue;
+        held_[id] = builder_.shared(load.from.buffer + "_held", term.dtype, segment.slot->range().high + 1);
+        builder_.add(schedule::Copy{{held_[id].name, *segment.slot}, load.from, load.vector, load.guard});
+      }
+      builder_.add(schedule::CommitCopies{});
+    });
+    arriving_ = true;
+  }
+
+  const Fold& fold_of(const std::vector<Fold>& folds, TermId id) const {
+    return *std::ranges::find_if(
+        folds, [&](const Fold& each) { return same_state(region_.terms[each.term], region_.terms[id]); });
+  }
+
+  /// A reduction that is the same for several of a thread's rows has one state for them all. A nested one is made
+  /// for each row, and so is whatever uses it.
+  schedule::Names state_axes(TermId fold) const {
+    const auto is_per_row = [&](TermId id) {
+      return region_.terms[id].kind == Kind::Scan || !region_.terms[id].own.empty();
+    };
+    const bool for_each_row = std::ranges::any_of(region_.terms.needed_by({fold}), is_per_row);
+    schedule::Names names;
+    for (const Axis& axis : {row_unroll_, side_vector_, row_vector_}) {
+      if (axis.extent == 1) continue;
+      Axes moved = region_.rows;
+      std::erase_if(moved, [&](const Axis& row) { return !row_.placement.values.at(row.name).uses(axis.name); });
+      if (for_each_row || row_.placement.all_guards().uses(axis.name) ||
+          region_.terms.varying(moved, region_.columns)[fold])
+        names.push_back(axis.name);
+    }
+    return names;
+  }
+
+  /// Walks the columns once: for the reductions of the next level, and the scans and stores of this one.
+  void pass(int level, const std::vector<const Region::Store*>& stores) {
+    const Terms& terms = region_.terms;
+    std::vector<TermId> roots;
+    std::vector<TermId> results;
+    std::vector<Fold> folds;
+    for (TermId id = 0; id < terms.size(); ++id) {
+      if (!terms[id].folds_columns() || levels_[id] != level + (terms[id].kind == Kind::Reduce ? 1 : 0)) continue;
+      results.push_back(id);
+      if (std::ranges::any_of(folds, [&](const Fold& each) { return same_state(terms[each.term], terms[id]); }))
+        continue;
+      const schedule::State state = row_.state_for(terms[id], state_axes(id));
+      builder_.add(state);
+      folds.push_back({id, state.name});
+      std::ranges::copy(terms.sources(id), std::back_inserter(roots));
+    }
+    for (const Region::Store* store : stores) roots.push_back(store->value);
+    if (roots.empty()) return;
+    for (const TermId id : column_work(roots)) {
+      if (!varies_[id]) row_(id);
+    }
+
+    for_each_segment([&](const Segment& segment) { walk(segment, roots, folds, stores); });
+    for (const Fold& each : folds) {
+      if (terms[each.term].kind == Kind::Scan || column_thread_.extent * part_.extent == 1) continue;
+      builder_.add(schedule::Combine{each.state, column_thread_.name, part_.extent > 1});
+    }
+    for (const TermId id : results) {
+      if (terms[id].kind == Kind::Reduce) row_.known[id] = row_.field(terms[id], fold_of(folds, id).state);
+    }
+  }
+
+  void walk(const Segment& segment, const std::vector<TermId>& roots, const std::vector<Fold>& folds,
+            const std::vector<const Region::Store*>& stores) {
+    const Terms& terms = region_.terms;
+    std::map<std::string, schedule::Names> scanned;
+    Emitter emitter = emitter_for(segment);
+    emitter.provide = [&](Emitter& self, TermId id) -> std::optional<std::string> {
+      if (segment.slot && held_.contains(id)) {
+        const schedule::Array& array = held_[id];
+        return builder_.define(
+            array.name, schedule::Load{{}, {array.name, *segment.slot}, builder_.widest(array, *segment.slot, 1)});
+      }
+      if (terms[id].kind != Kind::Scan) return std::nullopt;
+      const std::string& state = fold_of(folds, id).state;
+      if (!scanned.contains(state)) {
+        schedule::Scan scan{{},
+                            state,
+                            self(terms[id].operands[0]),
+                            segment.outer.name,
+                            column_thread_.name,
+                            segment.inner.name,
+                            self(terms[id].index),
+                            both(self(terms[id].guard), segment.holds)};
+        for (const std::string_view field : info(terms[id].reducer).fields) {
+          scan.names.push_back(builder_.fresh("running_" + std::string(field)));
+        }
+        scanned[state] = scan.names;
+        builder_.add(std::move(scan));
+      }
+      return scanned[state][terms[id].field];
+    };
+    emitter.load_first(roots);
+    for (const Region::Store* store : stores) emitter.store(*store);
+    for (const Fold& each : folds) {
+      if (terms[each.term].kind == Kind::Reduce)
+        emitter.accumulate(terms[each.term], each.state, {segment.outer, segment.inner});
+    }
+  }
+
+  std::string description() const {
+    const Tiling& t = tiling_;
+    const auto tile = [](int64_t threads, int64_t unroll, int64_t vector) {
+      return fmt::format("{} thread{} x {}{}", threads, threads == 1 ? "" : "s", vector,
+                         unroll == 1 ? "" : fmt::format(", {} times over", unroll));
+    };
+    std::string text =
+        fmt::format("{}; a block takes {}", summary(region_), tile(t.row_threads, t.row_unroll, t.row_vector));
+    if (t.rows.size() > 1) text += fmt::format(" along {}", t.rows.back().name);
+    if (t.side.extent > 1) text += fmt::format(" by {} along {}", tile(t.side_threads, 1, t.side_vector), t.side.name);
+    if (!region_.columns.empty()) {
+      text +=
+          fmt::format(" of the rows and {} of the columns", tile(t.column_threads, t.column_unroll, t.column_vector));
+      if (!t.columns_fastest && t.column_threads > 1) text += ", rows first";
+      if (steps_.range().high > 1) text += fmt::format(", in {} steps", usual(steps_));
+    }
+    if (!staged_.empty()) text += "; the transposed tile passes through shared memory";
+    if (t.cluster > 1) text += fmt::format("; a cluster of {} shares a row", t.cluster);
+    if (t.hold_in_shared) text += "; the row is held in shared memory";
+    return t.loop_unroll > 1 ? text + "; the steps are unrolled" : text;
+  }
+
+  const Region& region_;
+  const Tiling& tiling_;
+  Builder builder_;
+  Emitter row_;
+  Placement side_only_;
+  std::vector<int> levels_;
+  std::vector<bool> varies_;
+  std::vector<bool> per_column_;
+  Axis side_block_, block_, part_;
+  Axis side_thread_, row_thread_, column_thread_;
+  Axis row_unroll_, side_vector_, row_vector_, column_unroll_, column_vector_, edge_;
+  Index head_;
+  Index vectors_;
+  Index steps_ = 1;
+  bool arriving_ = false;  // the copies of the held row
+  std::map<TermId, schedule::Array> held_;
+  std::map<TermId, schedule::Load> staged_;
+};
+
+}  // namespace
+
+void Tiling::set_side(const Axis& axis) {
+  side = axis;
+  std::erase(rows, axis);
+}
+
+Tiling in_memory_order(const Region& region) {
+  const std::vector<Access> accesses = accesses_of(region);
+  return {.rows = by_stride(region.rows, accesses),
+          .columns = region.has(Kind::Scan) ? region.columns : by_stride(region.columns, accesses)};
+}
+
+Plan tiled_plan(const Region& region, const Tiling& tiling, const Context& context) {
+  return TiledKernel(region, tiling, context).build();
+}
+
+}  // namespace warpsmith::strategy
