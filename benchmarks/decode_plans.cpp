@@ -57,7 +57,7 @@ int main(int count, char** arguments) {
           ++tried;
           if (passes(check, plan)) continue;
           ++wrong;
-          fmt::print("wrong: {}\n", plan.description);
+          fmt::print("wrong: {}\n", plan.description());
         }
       }
     }

@@ -1,5 +1,5 @@
 // Times every promising plan of each region of some graphs, beside the cost model's estimate, to calibrate the model.
-//   benchmark_plans [--plans N] [--only TEXT] [--show schedule|cuda] [--verify] GRAPH...
+//   benchmark_plans [--plans N] [--only PART_OF_A_KEY] [--show schedule|cuda] [--verify] GRAPH...
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -49,11 +49,8 @@ void time_plans(const Region& region, Planning::Task& task, Device& device, cons
     if (times[n].microseconds.value_or(1e30) < times[task.chosen].microseconds.value_or(1e30)) task.chosen = n;
   }
   for (size_t n = 0; n < times.size(); ++n) {
-    const std::string& description = task.plans[n].description;
-    fmt::print("  {}{:8.1f} est {:8.1f} {}{}{} {}\n", n == task.chosen ? '*' : ' ', times[n].microseconds.value_or(0),
-               task.plans[n].estimate, resources_text(compiled[n]),
-               description.starts_with("split") ? description.substr(0, 26) : "",
-               description.substr(description.find(';') + 1), times[n].failure);
+    fmt::print("  {}{:8.1f} est {:8.1f} {} {} {}\n", n == task.chosen ? '*' : ' ', times[n].microseconds.value_or(0),
+               task.plans[n].estimate, resources_text(compiled[n]), task.plans[n].method(), times[n].failure);
   }
   if (settings.show == "schedule") fmt::print("{}", to_text(stand_alone(region, task.plans[task.chosen])));
   if (settings.show == "cuda")
@@ -67,7 +64,7 @@ void run(const std::string& path, const std::shared_ptr<Device>& device, const S
   const Graph graph = parse_graph(text.str(), path);
   Planning planning = plan_graph(graph, device->target());
   for (Planning::Task& task : planning.tasks) {
-    const auto unwanted = [&](const Plan& plan) { return plan.description.find(settings.only) == std::string::npos; };
+    const auto unwanted = [&](const Plan& plan) { return plan.key().find(settings.only) == std::string::npos; };
     if (!std::ranges::all_of(task.plans, unwanted)) std::erase_if(task.plans, unwanted);
     std::erase_if(task.plans, [limit = 4 * task.plans[0].estimate](const Plan& plan) { return plan.estimate > limit; });
     task.plans.resize(std::min(task.plans.size(), settings.plans));

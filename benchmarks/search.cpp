@@ -35,8 +35,8 @@ struct Table {
 
 std::string name_of(const std::string& path) { return std::filesystem::path(path).stem(); }
 
-std::string key_of(const std::string& path, const Planning::Task& task, const std::string& description) {
-  return fmt::format("{} {} {}", name_of(path), task.part, description);
+std::string key_of(const std::string& path, const Planning::Task& task, const Plan& plan) {
+  return fmt::format("{} {} {}", name_of(path), task.part, plan.key());
 }
 
 Table read_table(const std::string& path) {
@@ -58,7 +58,7 @@ Planning timed_plans(const std::string& path, const Table& table) {
   Planning planning = plan_file(path, {});
   for (Planning::Task& task : planning.tasks) {
     std::erase_if(task.plans, [&](const Plan& plan) {
-      const auto found = table.times.find(key_of(path, task, plan.description));
+      const auto found = table.times.find(key_of(path, task, plan));
       return found == table.times.end() || found->second == 0;
     });
     if (task.plans.empty()) fail("the table has no times for {}", path);
@@ -87,7 +87,7 @@ void measure(const std::string& table_path, double seconds, std::span<const std:
   for (const std::string& path : paths) {
     Planning planning = plan_file(path, device->target());
     for (Planning::Task& task : planning.tasks) {
-      if (table.times.contains(key_of(path, task, task.plans[0].description))) continue;
+      if (table.times.contains(key_of(path, task, task.plans[0]))) continue;
       if (std::chrono::steady_clock::now() > end) return fmt::print("out of time before {}\n", path);
       std::erase_if(task.plans, [](const Plan& plan) { return plan.estimate > kSlowestMicroseconds; });
       task.plans.resize(std::min(task.plans.size(), kMostPlans));
@@ -95,7 +95,7 @@ void measure(const std::string& table_path, double seconds, std::span<const std:
       std::ofstream file(table_path, std::ios::app);
       for (size_t n = 0; n < times.size(); ++n) {
         file << fmt::format("{}\t{:.2f}\t{}\n", card, times[n].microseconds.value_or(0),
-                            key_of(path, task, task.plans[n].description));
+                            key_of(path, task, task.plans[n]));
       }
       fmt::print("{}: {} plans\n", path, times.size());
     }
@@ -110,7 +110,7 @@ void derive(const Table& table, std::span<const std::string> paths) {
       std::vector<double> times;
       for (const Plan& plan : task.plans) {
         traits.push_back(skills::traits_of(planning.region(task), plan, {}));
-        times.push_back(table.times.at(key_of(path, task, plan.description)));
+        times.push_back(table.times.at(key_of(path, task, plan)));
       }
       for (skills::Trial& trial : skills::lineage_of(traits, times)) {
         trial.problem = name_of(path);
@@ -149,10 +149,10 @@ class TableEvaluator final : public explore::Evaluator {
     std::vector<std::string> plans;
     for (const int n : planning_.task_of_part) {
       const Planning::Task& task = planning_.tasks[n];
-      plans.push_back(std::ranges::min_element(
-                          std::span(task.plans).first(std::min(count, task.plans.size())), {},
-                          [&](const Plan& plan) { return table_.times.at(key_of(path_, task, plan.description)); })
-                          ->description);
+      plans.push_back(
+          std::ranges::min_element(std::span(task.plans).first(std::min(count, task.plans.size())), {},
+                                   [&](const Plan& plan) { return table_.times.at(key_of(path_, task, plan)); })
+              ->description());
     }
     return plans;
   }
@@ -189,7 +189,7 @@ void compare(const Table& table, int evaluations, std::span<const std::string> p
       row.push_back(0);
       for (settings.seed = 0; settings.seed < kSeeds; ++settings.seed) {
         explore::Run run("", {.name = name_of(path), .key = name_of(path)}, settings);
-        run.set_root({}, 0, plans->with_plans({}));
+        run.set_root({}, 0, plans->first_picks());
         explore::Explorer explorer(run, library, plans);
         explore::Loop(explorer, evaluator).search({.evaluations = evaluations}, nullptr);
         row.back() += run.tree().reward(run.tree().best()) / kSeeds;

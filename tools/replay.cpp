@@ -24,7 +24,7 @@ void replay(const Graph& graph, const Target& target, const std::string& stem) {
   auto plans = fmt::output_file(stem + ".plans");
   for (const Planning::Task& task : planning.tasks) {
     for (const Plan& plan : task.plans)
-      plans.print("# {:.2f} us: {}\n{}", plan.estimate, plan.description,
+      plans.print("# {:.2f} us: {}\n{}", plan.estimate, plan.description(),
                   to_text(stand_alone(planning.region(task), plan)));
   }
   const Schedule schedule = planning.schedule();

@@ -33,7 +33,7 @@ Explanation explain(const Graph& graph, const Target& target) {
     const Fusion::Part& part = planning.fusion.parts[n];
     const std::vector<Plan>& plans = planning.tasks[planning.task_of_part[n]].plans;
     ExplainedRegion region{
-        summary(part.region), {}, {}, part.refusals, plans[0].description, static_cast<int>(plans.size()),
+        summary(part.region), {}, {}, part.refusals, plans[0].description(), static_cast<int>(plans.size()),
         plans[0].estimate};
     for (int tensor = 0; tensor < std::ssize(part.tensors); ++tensor) {
       const TensorSpec& spec = part.region.tensors[tensor];

@@ -43,7 +43,7 @@ class Racer {
     while (!entries_.empty() || compiling_.valid()) race_a_batch();
     for (size_t n = 0; n < planning_.tasks.size(); ++n) {
       const Plan& plan = planning_.tasks[n].plans[planning_.tasks[n].chosen];
-      record_.tasks[n].plan = plan.description;
+      record_.tasks[n].plan = plan.description();
       record_.tasks[n].estimate = plan.estimate;
     }
     return std::move(record_);
@@ -85,7 +85,7 @@ class Racer {
     Planning::Task& task = planning_.tasks[n];
     const std::string winner = cache_.get("plans", key_of(task)).value_or("");
     const size_t line_end = winner.find('\n');
-    const auto plan = std::ranges::find(task.plans, winner.substr(0, line_end), &Plan::description);
+    const auto plan = std::ranges::find(task.plans, winner.substr(0, line_end), &Plan::key);
     if (line_end == std::string::npos || plan == task.plans.end()) return false;
     char* rest = nullptr;
     if (std::strtol(winner.c_str() + line_end, &rest, 10) < plans_to_time(task)) return false;
@@ -137,16 +137,15 @@ class Racer {
     result.plans_tried = static_cast<int>(times.size());
     for (size_t n = 0; n < times.size(); ++n) {
       const Plan& plan = task.plans[n];
-      record_.candidates.push_back({plan.description, "schedule", to_text(stand_alone(planning_.region(task), plan)),
+      record_.candidates.push_back({plan.description(), "schedule", to_text(stand_alone(planning_.region(task), plan)),
                                     times[n].failure, times[n].microseconds, plan.estimate});
       if (!times[n].microseconds || (result.microseconds && *result.microseconds <= *times[n].microseconds)) continue;
       result.microseconds = times[n].microseconds;
       task.chosen = n;
     }
     if (!result.microseconds) return;
-    cache_.put(
-        "plans", key_of(task),
-        fmt::format("{}\n{} {}", task.plans[task.chosen].description, plans_to_time(task), *result.microseconds));
+    cache_.put("plans", key_of(task),
+               fmt::format("{}\n{} {}", task.plans[task.chosen].key(), plans_to_time(task), *result.microseconds));
   }
 
   void report(const std::string& line) const {

@@ -76,11 +76,8 @@ Region shrunk(Region region) {
   return rebound(region, region.rows, region.columns, {}, &kept);
 }
 
-/// A plan's description without the sizes of its region.
-std::string recipe(const Plan& plan) {
-  const size_t start = std::min(plan.description.find(';'), plan.description.size());
-  return plan.description.substr(start);
-}
+/// A smaller region is split into other chunks, or not at all.
+std::pair<Strategy, Parameters> recipe(const Plan& plan) { return {plan.strategy, plan.parameters.without("split")}; }
 
 }  // namespace
 

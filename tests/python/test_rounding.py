@@ -138,7 +138,7 @@ def test_checkpointed_attention_stores_no_scores():
         return F.scaled_dot_product_attention(q, k, v, is_causal=True).square()
 
     schedule = first_schedule(gradients_of(both_passes, [True] * 3), *torch.randn(3, 1, 2, 512, 64).bfloat16())
-    assert schedule.count("a chain in tiles") == 2
+    assert schedule.count("a chain of wgmma GEMMs") == 2
     assert "one pass" in schedule
 
 

@@ -1,5 +1,8 @@
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "compiler/pipeline.h"
+#include "ir/text.h"
 #include "tune/graphs.h"
 #include "tune/simulate.h"
 
@@ -27,22 +30,21 @@ output "y" y {8}
 }
 
 TEST(Convolutions, ChannelsLastIsReadInPlace) {
-  expect_plans_agree(convolution_text("bf16", "last", 16, 1, 10), "warpgroup", 5, small_gpu());
-  expect_plans_agree(convolution_text("f16", "last", 16, 2, 11), "warpgroup", 3, small_gpu());
+  expect_plans_agree(convolution_text("bf16", "last", 16, 1, 10), "warpgroups", 5, small_gpu());
+  expect_plans_agree(convolution_text("f16", "last", 16, 2, 11), "warpgroups", 3, small_gpu());
 }
 
 TEST(Convolutions, WithoutTensorCopies) {
-  expect_plans_agree(convolution_text("bf16", "last", 16, 1, 10), "in registers", 1,
-                     {.name = "A100", .capability = 80});
+  expect_plans_agree(convolution_text("bf16", "last", 16, 1, 10), "warp_gemm", 1, {.name = "A100", .capability = 80});
 }
 
 TEST(Convolutions, ChannelsFirstIsPacked) {
-  expect_plans_agree(convolution_text("f32", "first", 3, 1, 9), "warpgroup", 4, small_gpu());
-  expect_plans_agree(convolution_text("bf16", "first", 5, 2, 15), "warpgroup", 3, small_gpu());
+  expect_plans_agree(convolution_text("f32", "first", 3, 1, 9), "warpgroups", 4, small_gpu());
+  expect_plans_agree(convolution_text("bf16", "first", 5, 2, 15), "warpgroups", 3, small_gpu());
 }
 
 TEST(Convolutions, TransposedWithAnOddLength) {
-  expect_plans_agree(R"(x = input "x" bf16[2, 16, 9]
+  const std::string text = R"(x = input "x" bf16[2, 16, 9]
 w = input "w" bf16[16, 24, 4]
 bias = input "bias" bf16[17]
 zero = constant bf16 0.0
@@ -52,14 +54,16 @@ terms = mul(xs, ws)
 sums = reduce sum terms axes[3, 4]
 biases = view [2, 24, 17] bias[i2]
 y = add(sums, biases)
-)" + kOutputY,
-                     "of 864 rows", 4);
+)" + kOutputY;
+  expect_plans_agree(text, "warpgroups", 4);
+  const std::vector<Plan> plans = plan_graph(parse_graph("warpsmith graph 1\n" + text), {}).tasks[0].plans;
+  EXPECT_THAT(plans[plans_with(plans, "warpgroups").at(0)].subject, testing::HasSubstr("of 864 rows"));
 }
 
 TEST(Convolutions, ChannelsFirstIsReadInPatches) {
-  expect_plans_agree(convolution_text("f32", "first", 16, 1, 20), "patch", 4, small_gpu());
-  expect_plans_agree(convolution_text("f32", "first", 3, 2, 36), "patch", 3, small_gpu());
-  expect_plans_agree(convolution_text("f16", "first", 24, 2, 24), "patch", 3, small_gpu());
+  expect_plans_agree(convolution_text("f32", "first", 16, 1, 20), "patch_depth", 4, small_gpu());
+  expect_plans_agree(convolution_text("f32", "first", 3, 2, 36), "patch_depth", 3, small_gpu());
+  expect_plans_agree(convolution_text("f16", "first", 24, 2, 24), "patch_depth", 3, small_gpu());
 }
 
 TEST(Convolutions, AWarpgroupStoresWholeRuns) {
@@ -73,13 +77,13 @@ terms = mul(xs, ws)
 y = reduce sum terms axes[4, 5, 6] tf32
 )",
                                          type, length, taps, length + 1 - taps);
-    expect_plans_agree(text + kOutputY, "whole runs", 2, small_gpu());
+    expect_plans_agree(text + kOutputY, "long_runs", 2, small_gpu());
   }
 }
 
 TEST(Convolutions, TapsShareABoxOfTheInput) {
-  expect_plans_agree(convolution_text("bf16", "last", 16, 1, 19), "3 taps share a box", 4, small_gpu());
-  expect_plans_agree(convolution_text("f32", "first", 5, 1, 13), "3 taps share a box", 4, small_gpu());
+  expect_plans_agree(convolution_text("bf16", "last", 16, 1, 19), "shared_taps=3", 4, small_gpu());
+  expect_plans_agree(convolution_text("f32", "first", 5, 1, 13), "shared_taps=3", 4, small_gpu());
 }
 
 TEST(Convolutions, ATransposedOneTakesEachPhasesOwnTaps) {
@@ -99,7 +103,7 @@ y = reduce sum terms axes[4, 5, 6] tf32
         fmt::format("(i2 + {1}) / {0} >= i5 && (i2 + {1}) / {0} < i5 + 7 && (i3 + {1}) / {0} >= i6 && (i3 + {1}) / {0} "
                     "< i6 + 7",
                     stride, padding));
-    expect_plans_agree(text + kOutputY, "phases in turn", 3, small_gpu());
+    expect_plans_agree(text + kOutputY, "subpixels", 3, small_gpu());
   }
 }
 
@@ -112,7 +116,7 @@ ws = view [2, 3, 9, 16, 5, 5] w[i1, i4, i5]
 terms = mul(xs, ws)
 y = reduce sum terms axes[4, 5]
 )" + kOutputY,
-                     "x 5 of the columns", 4);
+                     "column_vector=5", 4);
 }
 
 TEST(Convolutions, RowsOfResultsShareTheLinesOfTheirWindows) {
@@ -125,7 +129,7 @@ xs = view [3, {2}, {3}, 3, 3] x[i0, i1 * {0} + i3 - {1}, i2 * {0} + i4 - {1}] if
                     stride, padding, (10 + 2 * padding) / stride + 1, (13 + 2 * padding) / stride + 1);
     for (const char* fold : {"max", "sum"}) {
       expect_plans_agree(windows + fmt::format("y = reduce {} xs axes[3, 4]\n", fold) + kOutputY,
-                         "along r1 of the rows and 1 thread x 3, 3 times over", 5);
+                         "side=r1 column_threads=1 column_vector=3 column_unroll=3", 5);
     }
   }
 }

@@ -14,13 +14,13 @@ std::string row_softmax(const std::string& type, int rows, int length) {
 }
 
 TEST(RowFolds, FromPartOfAWarpToABlock) {
-  expect_plans_agree(row_softmax("f32", 37, 24), "of the columns", 3);
-  expect_plans_agree(row_softmax("bf16", 3, 1531), "of the columns", 4);
+  expect_plans_agree(row_softmax("f32", 37, 24), "column_threads", 3);
+  expect_plans_agree(row_softmax("bf16", 3, 1531), "column_threads", 4);
 }
 
 TEST(RowFolds, AcrossACluster) { expect_plans_agree(row_softmax("f32", 2, 8203), "cluster", 4); }
 
-TEST(RowFolds, HeldInSharedMemory) { expect_plans_agree(row_softmax("f16", 2, 9001), "held in shared", 4); }
+TEST(RowFolds, HeldInSharedMemory) { expect_plans_agree(row_softmax("f16", 2, 9001), "hold_in_shared", 4); }
 
 TEST(RowFolds, SplitIntoChunks) { expect_plans_agree(row_softmax("f32", 1, 20011), "split", 2); }
 
@@ -44,7 +44,7 @@ place = reduce argmax.index x axes[0]
 output "spread" spread
 output "place" place
 )";
-  expect_plans_agree(graph, "rows first", 3);
+  expect_plans_agree(graph, "rows_first", 3);
   expect_plans_agree(graph, "split", 2);
 }
 
@@ -55,8 +55,8 @@ place = reduce argmax.index x axes[1]
 output "total" total
 output "place" place
 )";
-  expect_plans_agree(graph, "32 threads x 1, 4 times over", 2);
-  expect_plans_agree(graph, "32 threads x 1, 8 times over", 1);
+  expect_plans_agree(graph, "row_threads=32 row_vector=1 row_unroll=4", 2);
+  expect_plans_agree(graph, "row_threads=32 row_vector=1 row_unroll=8", 1);
 }
 
 TEST(PairFolds, DistancesAndTheNearestElementAtRaggedSizes) {
@@ -74,12 +74,12 @@ nearest = reduce argmin.index far axes[3]
 output "total" total
 output "nearest" nearest
 )",
-                     "pairs");
+                     "pairwise");
 }
 
 TEST(PairFolds, ProductsOfFloat64WithATransposedFactor) {
-  expect_plans_agree(linear_text("f64", 45, 33, 50) + kOutputY, "pairs", 2);
-  expect_plans_agree(linear_text("f64", 33, 45, 7, true) + kOutputY, "pairs", 2);
+  expect_plans_agree(linear_text("f64", 45, 33, 50) + kOutputY, "pairwise", 2);
+  expect_plans_agree(linear_text("f64", 33, 45, 7, true) + kOutputY, "pairwise", 2);
 }
 
 TEST(Scatters, FewBinsAreFoldedInSharedMemory) {
@@ -91,7 +91,7 @@ each = view [3001, 3] places[i0]
 y = scatter {0} values (each: 5) into start[k0, i1]
 )",
                                          std::string(kind, 3), kind + 4);
-    expect_plans_agree(text + kOutputY, "bins of their own", 2, small_gpu());
+    expect_plans_agree(text + kOutputY, "private_bins", 2, small_gpu());
   }
 }
 
@@ -110,7 +110,7 @@ below = neg(above)
 minus = div(below, above)
 )";
   for (const char* scan : {"prod minus", "max below", "min above", "softmax.max below"})
-    expect_plans_agree(fmt::format("{}y = scan {} axes[1]\n{}", start, scan, kOutputY), "times over", 2);
+    expect_plans_agree(fmt::format("{}y = scan {} axes[1]\n{}", start, scan, kOutputY), "column_unroll", 2);
 }
 
 TEST(Scans, AShiftedOneIsOneRegion) {
@@ -131,10 +131,10 @@ b = input "b" bf16[40, 72]
 turned = view [72, 40] b[i1, i0]
 y = add(a, turned)
 )" + kOutputY,
-                     " by ", 3);
-  expect_plans_agree("x = input \"x\" f32[300, 12] strides[1, 300]\ny = neg(x)\n" + kOutputY, " by ", 2);
-  expect_plans_agree("x = input \"x\" f16[3, 136, 75] strides[10200, 1, 136]\ny = neg(x)\n" + kOutputY,
-                     "through shared", 4);
+                     "side", 3);
+  expect_plans_agree("x = input \"x\" f32[300, 12] strides[1, 300]\ny = neg(x)\n" + kOutputY, "side", 2);
+  expect_plans_agree("x = input \"x\" f16[3, 136, 75] strides[10200, 1, 136]\ny = neg(x)\n" + kOutputY, "stage_side",
+                     4);
 }
 
 }  // namespace

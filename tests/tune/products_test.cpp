@@ -12,15 +12,15 @@ namespace warpsmith {
 namespace {
 
 TEST(Products, EveryTilingAtRaggedSizes) {
-  expect_plans_agree(linear_text("bf16", 330, 280, 72) + kOutputY, "warpgroup", 6, small_gpu());
+  expect_plans_agree(linear_text("bf16", 330, 280, 72) + kOutputY, "warpgroups", 6, small_gpu());
 }
 
 TEST(Products, WarpgroupsThatTakeTurns) {
-  expect_plans_agree(linear_text("f16", 600, 136, 80) + kOutputY, "take turns", 3, small_gpu());
+  expect_plans_agree(linear_text("f16", 600, 136, 80) + kOutputY, "ping_pong", 3, small_gpu());
 }
 
 TEST(Products, TransposedFactors) {
-  expect_plans_agree(linear_text("f16", 264, 136, 100, true) + kOutputY, "warpgroup", 4, small_gpu());
+  expect_plans_agree(linear_text("f16", 264, 136, 100, true) + kOutputY, "warpgroups", 4, small_gpu());
 }
 
 TEST(Products, UnalignedFactorsArePacked) {
@@ -28,7 +28,7 @@ TEST(Products, UnalignedFactorsArePacked) {
 }
 
 TEST(Products, AnUnalignedFactorThatARegionComputesIsPadded) {
-  expect_plans_agree(computed_factor_text(70, 40, 301), "warpgroup", 3, small_gpu());
+  expect_plans_agree(computed_factor_text(70, 40, 301), "warpgroups", 3, small_gpu());
 }
 
 TEST(Products, OneIsNotNestedWhereThatWouldIdleTheGpu) {
@@ -41,13 +41,13 @@ TEST(Products, OneIsNotNestedWhereThatWouldIdleTheGpu) {
 }
 
 TEST(Products, Float32IsSplitUnlessTf32IsAllowed) {
-  expect_plans_agree(linear_text("f32", 70, 40, 50) + kOutputY, "two TF32", 2);
-  expect_plans_agree(linear_text("f32", 70, 40, 50, true, "tf32") + kOutputY, "warpgroup", 1);
+  expect_plans_agree(linear_text("f32", 70, 40, 50) + kOutputY, "split_tf32", 2);
+  expect_plans_agree(linear_text("f32", 70, 40, 50, true, "tf32") + kOutputY, "warpgroups", 1);
 }
 
 TEST(Products, AFloat32FactorIsSplitInRegistersInEitherLayout) {
   for (const bool transposed : {false, true})
-    expect_plans_agree(linear_text("f32", 140, 200, 76, transposed) + kOutputY, "from registers", 4, small_gpu());
+    expect_plans_agree(linear_text("f32", 140, 200, 76, transposed) + kOutputY, "split_in_registers", 4, small_gpu());
 }
 
 TEST(Products, EightBitIntegers) {
@@ -57,7 +57,7 @@ x = cast(a, i32)
 w = cast(b, i32)
 )" + product_text(70, 48, 96) +
                          kOutputY,
-                     "warpgroup", 2);
+                     "warpgroups", 2);
 }
 
 TEST(Products, EightBitFloats) {
@@ -67,27 +67,28 @@ TEST(Products, EightBitFloats) {
                second) +
            product_text(rows, 48, 288, "y", "w", "tf32") + kOutputY;
   };
-  expect_plans_agree(text("e4m3", 70), "x 128 in", 2);
+  expect_plans_agree(text("e4m3", 70), "wgmma_gemm depth=128", 2);
   expect_plans_agree(text("e5m2", 70), "packed", 1);
-  expect_plans_agree(text("e5m2", 3), "in registers", 1, {.name = "A100", .capability = 80});
+  expect_plans_agree(text("e5m2", 3), "warp_gemm", 1, {.name = "A100", .capability = 80});
 }
 
 TEST(Products, TheLastBandOfTilesMayBeLower) {
-  expect_plans_agree(linear_text("bf16", 64 * 7, 96, 16) + kOutputY, "x (32)", 2, {.multiprocessors = 8});
+  expect_plans_agree(linear_text("bf16", 64 * 7, 96, 16) + kOutputY, "wgmma_gemm columns=32", 2,
+                     {.multiprocessors = 8});
 }
 
 TEST(Products, AShortDepthIsNotUnrolled) {
-  expect_plans_agree(linear_text("bf16", 70, 40, 8) + kOutputY, "warpgroup", 1);
+  expect_plans_agree(linear_text("bf16", 70, 40, 8) + kOutputY, "warpgroups", 1);
 }
 
 TEST(Products, ALongDepthIsSplit) { expect_plans_agree(linear_text("bf16", 20, 24, 1024) + kOutputY, "stages", 3); }
 
 TEST(Products, AShortLastChunkIsReadInPlace) {
   for (const bool transposed : {false, true})
-    expect_plans_agree(linear_text("f16", 24, 40, 1096, transposed) + kOutputY, "split into chunks", 2);
+    expect_plans_agree(linear_text("f16", 24, 40, 1096, transposed) + kOutputY, "split", 2);
   const Graph graph = parse_graph("warpsmith graph 1\n" + linear_text("bf16", 192, 256, 11536) + kOutputY);
-  const std::string best = plan_graph(graph, {}).tasks[0].plans[0].description;
-  EXPECT_TRUE(best.starts_with("split") && best.find("packed") == std::string::npos) << best;
+  const Plan best = plan_graph(graph, {}).tasks[0].plans[0];
+  EXPECT_TRUE(best.parameters.has("split") && !best.parameters.has("packed")) << best.key();
 }
 
 TEST(Products, TwoThatShareAFactorMeetInAnEpilogue) {
@@ -101,7 +102,7 @@ gated = mul(gate, up)
 output "gated" gated
 output "up" up strides[1, 140]
 )",
-                     "warpgroup", 3, small_gpu());
+                     "warpgroups", 3, small_gpu());
 }
 
 TEST(Products, AResidualIsLoadedAheadAndTwoResultsAreStaged) {
@@ -119,7 +120,7 @@ output "gate" gate
     const std::string schedule = to_text(planning.schedule());
     EXPECT_LT(schedule.find("load residual"), schedule.find("consume factors")) << schedule;
     EXPECT_EQ(schedule.find("store gate[") == std::string::npos, columns % 8 == 0) << schedule;
-    expect_plans_agree(text, "warpgroup", 4, small_gpu());
+    expect_plans_agree(text, "warpgroups", 4, small_gpu());
   }
 }
 
@@ -148,10 +149,10 @@ each = view [40, 512] scales[i0, i1 / 128]
 w = mul(whole, each)
 )" + product_text(5, 40, 512) +
                          kOutputY,
-                     "in registers", 4);
+                     "warp_gemm", 4);
   expect_plans_agree("x = input \"x\" f16[40, 400]\nq = input \"q\" i8[70, 400]\nw = cast(q, f16)\n" +
                          product_text(40, 70, 400) + kOutputY,
-                     "ring", 2);
+                     "copy_stages", 2);
 }
 
 TEST(Products, StackedFieldsAreUnpackedInPairsFromARing) {
@@ -171,20 +172,21 @@ each = view [70, 1152] scales[i0, i1 / 64]
 w = mul(centred, each)
 )" + product_text(27, 70, 1152) +
                            kOutputY;
-  expect_plans_agree(text, "ring", 3);
-  expect_plans_agree(text, "ring", 1, {.name = "A100", .capability = 80});
+  expect_plans_agree(text, "copy_stages", 3);
+  expect_plans_agree(text, "copy_stages", 1, {.name = "A100", .capability = 80});
   Planning planning = plan_graph(parse_graph("warpsmith graph 1\n" + text), {});
-  std::erase_if(planning.tasks[0].plans, [](const Plan& plan) { return !plan.description.ends_with("copies"); });
+  std::erase_if(planning.tasks[0].plans, [](const Plan& plan) { return !plan.parameters.has("copy_stages"); });
   const std::string schedule = to_text(planning.schedule());
   EXPECT_NE(schedule.find("bits 4 at k % 2 * 4 to bf16 along k plus -8.0"), std::string::npos) << schedule;
   EXPECT_EQ(to_text(parse_schedule(schedule)), schedule);
 }
 
 TEST(Products, WithoutWarpgroupMma) {
-  expect_plans_agree(linear_text("f16", 100, 90, 70) + kOutputY, "in registers", 3, {.name = "A100", .capability = 80});
-  expect_plans_agree(linear_text("bf16", 140, 70, 136) + kOutputY, "ring", 3, {.name = "A100", .capability = 80});
-  expect_plans_agree(linear_text("f32", 70, 40, 36) + kOutputY, "ring", 1, {.name = "L4", .capability = 89});
-  expect_plans_agree(linear_text("f32", 5, 40, 50, false, "tf32") + kOutputY, "in registers", 2);
+  expect_plans_agree(linear_text("f16", 100, 90, 70) + kOutputY, "warp_gemm", 3, {.name = "A100", .capability = 80});
+  expect_plans_agree(linear_text("bf16", 140, 70, 136) + kOutputY, "copy_stages", 3,
+                     {.name = "A100", .capability = 80});
+  expect_plans_agree(linear_text("f32", 70, 40, 36) + kOutputY, "copy_stages", 1, {.name = "L4", .capability = 89});
+  expect_plans_agree(linear_text("f32", 5, 40, 50, false, "tf32") + kOutputY, "warp_gemm", 2);
 }
 
 /// Two query heads share one of keys and values. `scored` turns `products` into `scores`.
@@ -214,47 +216,47 @@ output "y" y
 TEST(Attention, Causal) {
   const char* scored =
       "scaled = mul(products, eighth)\nscores = view [{}] scaled[i0, i1, i2] if i2 <= i1 else hidden\n";
-  expect_plans_agree(attention_text(200, 200, 32, scored), "one pass", 5);
+  expect_plans_agree(attention_text(200, 200, 32, scored), "keys", 5);
 }
 
 TEST(Attention, ASlidingWindowOfCappedScores) {
   const char* scored =
       "scaled = mul(products, eighth)\ncapped = tanh(scaled)\n"
       "scores = view [{}] capped[i0, i1, i2] if i2 <= i1 + 200 && i2 > i1 + 20 else hidden\n";
-  expect_plans_agree(attention_text(90, 330, 48, scored), "one pass", 3);
+  expect_plans_agree(attention_text(90, 330, 48, scored), "keys", 3);
 }
 
 TEST(Attention, OneQueryWithABias) {
   const char* scored = "bias = input \"bias\" f32[{}]\nscaled = mul(products, eighth)\nscores = add(scaled, bias)\n";
-  expect_plans_agree(attention_text(1, 700, 128, scored), "one pass", 3);
+  expect_plans_agree(attention_text(1, 700, 128, scored), "keys", 3);
 }
 
 TEST(Attention, KeysAreSplitForFewQueries) {
   const char* scored = "scores = view [{}] products[i0, i1, i2] if i2 <= i1 + 150 else hidden\n";
-  expect_plans_agree(attention_text(3, 900, 32, scored), "warpgroup; the keys are split", 2);
-  expect_plans_agree(attention_text(3, 900, 24, scored), "keys; the keys are split", 2);
+  expect_plans_agree(attention_text(3, 900, 32, scored), "warpgroups=1 split_kv", 2);
+  expect_plans_agree(attention_text(3, 900, 24, scored), "warp_attention split_kv", 2);
 }
 
 TEST(Attention, Float32OnWarpgroups) {
   const char* scored =
       "scaled = mul(products, eighth)\nscores = view [{}] scaled[i0, i1, i2] if i2 <= i1 + 30 else hidden\n";
   const std::string text = std::regex_replace(attention_text(130, 157, 24, scored), std::regex("bf16"), "f32");
-  expect_plans_agree(text, "warpgroup", 4);
-  expect_plans_agree(std::regex_replace(text, std::regex("reduce sum .*"), "$& tf32"), "warpgroup", 2);
+  expect_plans_agree(text, "warpgroups", 4);
+  expect_plans_agree(std::regex_replace(text, std::regex("reduce sum .*"), "$& tf32"), "warpgroups", 2);
 }
 
 TEST(Attention, WithoutWarpgroupMma) {
   const char* scored =
       "scaled = mul(products, eighth)\nscores = view [{}] scaled[i0, i1, i2] if i2 <= i1 else hidden\n";
-  expect_plans_agree(attention_text(70, 70, 40, scored), "one pass", 3, {.name = "A100", .capability = 80});
-  expect_plans_agree(std::regex_replace(attention_text(37, 50, 20, scored), std::regex("bf16"), "f32"), "in registers",
-                     2);
+  expect_plans_agree(attention_text(70, 70, 40, scored), "keys", 3, {.name = "A100", .capability = 80});
+  expect_plans_agree(std::regex_replace(attention_text(37, 50, 20, scored), std::regex("bf16"), "f32"),
+                     "warp_attention", 2);
 }
 
 TEST(Attention, StatisticsForABackwardPassKeepItWhole) {
   const std::string statistics = "logged = log(total)\nz = add(top, logged)\noutput \"z\" z\n";
   const char* scored = "scores = mul(products, eighth) # {}\n";
-  expect_plans_agree(attention_text(70, 300, 32, scored) + statistics, "one pass", 3);
+  expect_plans_agree(attention_text(70, 300, 32, scored) + statistics, "keys", 3);
 }
 
 TEST(Chains, TwoLayersWithAnActivationBetween) {
@@ -266,11 +268,11 @@ terms = mul(left, right)
 z = reduce sum terms axes[2]
 output "z" z
 )",
-                     "a chain", 4);
+                     "gemm_chain", 4);
 }
 
 TEST(Attention, ThePlainPlanIsStillLegal) {
-  expect_plans_agree(attention_text(5, 20, 16, "scores = mul(products, eighth) # {}\n"), "a block takes", 3);
+  expect_plans_agree(attention_text(5, 20, 16, "scores = mul(products, eighth) # {}\n"), "tiled", 3);
 }
 
 }  // namespace

@@ -100,16 +100,18 @@ TEST(RandomConvolutions, AgreeWithTheEvaluatorOnTheTensorCores) {
     Planning planning = plan_graph(graph, small_gpu());
     std::mt19937 random(seed);
     std::string plans;
+    bool is_patched = false;
     for (Planning::Task& task : planning.tasks) {
-      for (const char* wanted : {"patch", "warpgroup"}) {
+      for (const char* wanted : {"patch_depth", "warpgroups"}) {
         const std::vector<size_t> matching = plans_with(task.plans, wanted);
         if (matching.empty()) continue;
         task.chosen = matching[random() % matching.size()];
         break;
       }
-      plans += task.plans[task.chosen].description + "\n";
+      plans += task.plans[task.chosen].description() + "\n";
+      is_patched = is_patched || task.plans[task.chosen].parameters.has("patch_depth");
     }
-    int& tried = plans.find("patch") != std::string::npos ? patched : others;
+    int& tried = is_patched ? patched : others;
     if (tried == kOfEachKind) continue;
     ++tried;
     EXPECT_EQ(disagreement(graph, planning.schedule(), seed, small_gpu(), 2), "") << "seed " << seed << "\n"

@@ -221,7 +221,7 @@ TEST(RandomGraphs, AgreeWithTheEvaluatorUnderRandomPlans) {
       std::mt19937 random(seed);
       for (Planning::Task& task : planning.tasks) {
         task.chosen = random() % task.plans.size();
-        plans += task.plans[task.chosen].description + "\n";
+        plans += task.plans[task.chosen].description() + "\n";
       }
       const Schedule schedule = parse_schedule(to_text(planning.schedule()));
       EXPECT_EQ(disagreement(graph, schedule, seed), "") << "seed " << seed << "\n" << to_text(graph) << plans;

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdlib>
 #include <random>
+#include <sstream>
 
 #include "compiler/codegen/generate.h"
 #include "compiler/pipeline.h"
@@ -98,10 +99,19 @@ std::string disagreement(const Graph& graph, const Schedule& schedule, unsigned 
   return {};
 }
 
+bool plan_has(const Plan& plan, const std::string& wanted) {
+  const std::string key = " " + plan.key() + " ";
+  std::istringstream words(wanted);
+  for (std::string word; words >> word;) {
+    if (!plan.parameters.has(word) && key.find(" " + word + " ") == std::string::npos) return false;
+  }
+  return true;
+}
+
 std::vector<size_t> plans_with(const std::vector<Plan>& plans, const std::string& wanted) {
   std::vector<size_t> matching;
   for (size_t n = 0; n < plans.size(); ++n) {
-    if (plans[n].description.find(wanted) != std::string::npos) matching.push_back(n);
+    if (plan_has(plans[n], wanted)) matching.push_back(n);
   }
   return matching;
 }
@@ -115,7 +125,7 @@ void expect_plans_agree(const std::string& graph_text, const std::string& wanted
     const size_t count = std::min(most, matching.size());
     for (size_t n = 0; n < count; ++n, ++tried) {
       task.chosen = matching[n * matching.size() / count];
-      EXPECT_EQ(disagreement(graph, planning.schedule(), 1, target), "") << task.plans[task.chosen].description;
+      EXPECT_EQ(disagreement(graph, planning.schedule(), 1, target), "") << task.plans[task.chosen].description();
     }
     task.chosen = 0;
   }

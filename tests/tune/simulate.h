@@ -16,10 +16,13 @@ namespace warpsmith {
 std::string disagreement(const Graph& graph, const Schedule& schedule, unsigned seed = 1, const Target& target = {},
                          int infinities = 0);
 
-/// The places of the plans whose description has `wanted`.
+/// Whether each word of `wanted` is the plan's strategy, a parameter's name, or NAME=VALUE for one.
+bool plan_has(const Plan& plan, const std::string& wanted);
+
+/// The places of the plans that have `wanted`.
 std::vector<size_t> plans_with(const std::vector<Plan>& plans, const std::string& wanted);
 
-/// Tries the plans of the graph's regions whose description has `wanted`, at most `most` for a region, evenly chosen.
+/// Tries the plans of the graph's regions that have `wanted`, at most `most` for a region, evenly chosen.
 /// At least one must have it.
 void expect_plans_agree(const std::string& graph_text, const std::string& wanted = "", size_t most = 4,
                         const Target& target = {});

@@ -35,7 +35,7 @@ TEST(Targets, EachArchitectureRunsAGemmAndASoftmax) {
 
 TEST(Targets, TuringHasTensorCoresForF16Alone) {
   const Target turing = Target::of(architectures().front());
-  expect_plans_agree(linear_text("f16", 40, 24, 96) + kOutputY, "warp", 2, turing);
+  expect_plans_agree(linear_text("f16", 40, 24, 96) + kOutputY, "warp_gemm", 2, turing);
   const Planning planning = plan_graph(sample_of("bf16"), turing);
   EXPECT_THAT(generate(planning.schedule(), turing, Sources::Single).sources[0].text,
               testing::Not(testing::HasSubstr("mma.sync")));

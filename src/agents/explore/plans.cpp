@@ -23,30 +23,44 @@ constexpr double kSkillBonus = 0.1;
 constexpr double kWrongStageCost = 0.2;
 constexpr double kNoise = 0.05;
 
-/// Without the region's summary, which every plan repeats.
-std::string short_description(const Region& region, const Plan& plan) {
-  const std::string start = summary(region) + "; ";
-  return plan.description.starts_with(start) ? plan.description.substr(start.size()) : plan.description;
+uint64_t hash_of(schedule::Kernel kernel) {
+  kernel.name = kernel.note = "";
+  return hash_text(warpsmith::to_text(kernel));
 }
 
 }  // namespace
 
 PlanSpace::PlanSpace(Planning planning, const Target& target)
-    : planning_(std::move(planning)), traits_(planning_.tasks.size()) {
+    : planning_(std::move(planning)), traits_(planning_.tasks.size()), kernels_(traits_.size()) {
   parallel_for(traits_.size(), [&](size_t t) {
     const Planning::Task& task = planning_.tasks[t];
-    for (const Plan& plan : task.plans) traits_[t].push_back(skills::traits_of(planning_.region(task), plan, target));
+    for (const Plan& plan : task.plans) {
+      traits_[t].push_back(skills::traits_of(planning_.region(task), plan, target));
+      Kernels& kernels = kernels_[t].emplace_back();
+      for (const Plan::Step& step : plan.steps) kernels.push_back(hash_of(step.kernel));
+    }
   });
 }
 
-PlanSpace::Choice PlanSpace::choice_of(const std::vector<std::string>& plans) const {
+PlanSpace::Choice PlanSpace::choice_of(const Proposal& proposal) const {
   Choice choice(planning_.tasks.size());
-  for (size_t t = 0; t < choice.size() && plans.size() == planning_.task_of_part.size(); ++t) {
-    const Planning::Task& task = planning_.tasks[t];
-    const auto found = std::ranges::find(task.plans, plans[task.part], &Plan::description);
-    choice[t] = found == task.plans.end() ? 0 : found - task.plans.begin();
+  if (proposal.plans.empty()) return choice;
+  const std::lock_guard lock(mutex_);
+  const uint64_t text = hash_text(proposal.text);
+  if (choices_.contains(text)) return choices_[text];
+  const Schedule schedule = parse_schedule(proposal.text);
+  std::map<std::string, uint64_t> hashes;
+  for (const schedule::Kernel& kernel : schedule.kernels) hashes[kernel.name] = hash_of(kernel);
+  Kernels rest;
+  for (const schedule::Launch& launch : schedule.launches) rest.push_back(hashes[launch.kernel]);
+  for (const int t : planning_.task_of_part) {
+    const auto found = std::ranges::find_if(
+        kernels_[t], [&](const Kernels& own) { return std::ranges::mismatch(own, rest).in1 == own.end(); });
+    if (found == kernels_[t].end()) break;
+    choice[t] = found - kernels_[t].begin();
+    rest.erase(rest.begin(), rest.begin() + std::ssize(*found));
   }
-  return choice;
+  return choices_[text] = choice;
 }
 
 Proposal PlanSpace::proposal_of(const Choice& choice) const {
@@ -54,7 +68,7 @@ Proposal PlanSpace::proposal_of(const Choice& choice) const {
   std::vector<const Plan*> plans;
   for (const int task : planning_.task_of_part) {
     plans.push_back(&planning_.tasks[task].plans[choice[task]]);
-    proposal.plans.push_back(plans.back()->description);
+    proposal.plans.push_back(plans.back()->description());
   }
   proposal.text = to_text(assemble(planning_.fusion, plans));
   return proposal;
@@ -64,17 +78,14 @@ Proposal PlanSpace::changed(const Choice& before, size_t task, size_t plan) cons
   Choice choice = before;
   choice[task] = plan;
   Proposal proposal = proposal_of(choice);
-  const Planning::Task& region = planning_.tasks[task];
-  proposal.note =
-      fmt::format("region {}: {}", task + 1, short_description(planning_.region(region), region.plans[plan]));
+
+  proposal.note = fmt::format("region {}: {}", task + 1, planning_.tasks[task].plans[plan].method());
   proposal.facts = traits_[task][before[task]];
   proposal.skill = skills::tactic_for(skills::step_between(proposal.facts, traits_[task][plan]));
   return proposal;
 }
 
-Proposal PlanSpace::with_plans(const std::vector<std::string>& plans) const { return proposal_of(choice_of(plans)); }
-
-std::string PlanSpace::menu(const std::vector<std::string>& current, size_t most) const {
+std::string PlanSpace::menu(const Proposal& current, size_t most) const {
   const Choice choice = choice_of(current);
   std::string text;
   for (size_t t = 0; t < choice.size(); ++t) {
@@ -83,13 +94,13 @@ std::string PlanSpace::menu(const std::vector<std::string>& current, size_t most
     for (size_t p = 0; p < task.plans.size(); ++p) {
       if (p >= std::max<size_t>(most / choice.size(), 3) && p != choice[t]) continue;
       text += fmt::format("  plan {}{}: {} (estimate {:.3g} us)\n", p + 1, p == choice[t] ? ", in use" : "",
-                          short_description(planning_.region(task), task.plans[p]), task.plans[p].estimate);
+                          task.plans[p].method(), task.plans[p].estimate);
     }
   }
   return text;
 }
 
-Proposal PlanSpace::advised(const std::vector<std::string>& current, std::string_view advice) const {
+Proposal PlanSpace::advised(const Proposal& current, std::string_view advice) const {
   Choice choice = choice_of(current);
   std::optional<Proposal> proposal;
   for (const std::string_view line : profiling::lines_of(advice)) {
@@ -118,7 +129,7 @@ double PlanSpace::outlook(const Tree& tree, const Choice& choice) const {
   double evidence = 0;
   for (int n = 0; n < tree.size(); ++n) {
     if (!tree.nodes[n].works() || tree.nodes[n].proposal->plans.empty()) continue;
-    const Choice timed = choice_of(tree.nodes[n].proposal->plans);
+    const Choice timed = choice_of(*tree.nodes[n].proposal);
     double distance = 0;
     for (size_t t = 0; t < choice.size(); ++t)
       distance += skills::step_between(traits_[t][timed[t]], traits_[t][choice[t]]).distance;
@@ -132,7 +143,7 @@ double PlanSpace::outlook(const Tree& tree, const Choice& choice) const {
 std::optional<Proposal> PlanSpace::propose(const Tree& tree, const Ask& ask, const skills::Library* library) const {
   std::set<Choice> tried;
   for (const Node& node : tree.nodes) {
-    if (node.proposal && !node.proposal->plans.empty()) tried.insert(choice_of(node.proposal->plans));
+    if (node.proposal && !node.proposal->plans.empty()) tried.insert(choice_of(*node.proposal));
   }
   const Choice parent = choice_of(plans_at(tree, ask.parent));
   const auto estimate = [&](size_t t, size_t p) {
@@ -150,7 +161,9 @@ std::optional<Proposal> PlanSpace::propose(const Tree& tree, const Ask& ask, con
     const std::vector<skills::Skill> offered = library != nullptr ? library->find(query) : std::vector<skills::Skill>();
     Choice choice = parent;
     for (choice[t] = 0; choice[t] < traits_[t].size(); ++choice[t]) {
-      if (tried.contains(choice)) continue;
+      // Plans that come to the same kernels count as the first of them.
+      const auto own = kernels_[t].begin() + choice[t];
+      if (tried.contains(choice) || std::find(kernels_[t].begin(), own, *own) != own) continue;
       const skills::Step step = skills::step_between(query.facts, traits_[t][choice[t]]);
       const uint64_t draw = mix(mix(tree.settings.seed, tree.size()), mix(t, choice[t]));
       double score = kNoise * 0x1p-64 * static_cast<double>(draw);
@@ -173,15 +186,15 @@ std::optional<Proposal> PlanSpace::propose(const Tree& tree, const Ask& ask, con
   return proposal;
 }
 
-const std::vector<std::string>& plans_at(const Tree& tree, int node) {
+const Proposal& plans_at(const Tree& tree, int node) {
   while (node > 0 && tree.nodes[node].proposal->plans.empty()) node = tree.nodes[node].ask.parent;
-  return tree.nodes[node].proposal->plans;
+  return *tree.nodes[node].proposal;
 }
 
 skills::Query query_about(const Tree& tree, int node, bool with_profile) {
   const Node& about = tree.at(node);
   skills::Query query{.facts = tree.brief.facts, .after = about.proposal->skill, .problem = tree.brief.key};
-  for (const std::string& plan : plans_at(tree, node)) query.text += plan.substr(0, plan.find(';')) + "\n";
+  for (const std::string& plan : plans_at(tree, node).plans) query.text += plan.substr(0, plan.find(';')) + "\n";
   query.text += tree.brief.name + "\n";
   if (!with_profile || !about.result || about.result->profile.empty()) return query;
   const Profile found = parse_profile(about.result->profile);

@@ -173,7 +173,7 @@ Schedule Decoder::tuned(Fusion fusion, bool as_tasks) {
   for (Planning::Task& task : planning.tasks) {
     const CrossCheck check(planning.region(task), *device_);
     while (!check.passes(task.plans[task.chosen])) {
-      report("dropped a plan that gives other results than the plain one: " + task.plans[task.chosen].description);
+      report("dropped a plan that gives other results than the plain one: " + task.plans[task.chosen].description());
       task.plans.erase(task.plans.begin() + static_cast<int64_t>(std::exchange(task.chosen, 0)));
       if (task.plans.empty()) fail<Undecided>("no plan for the {} could be checked", summary(planning.region(task)));
     }

@@ -7,7 +7,6 @@
 
 #include "compiler/strategy/ragged/ragged.h"
 #include "compiler/strategy/ragged/steps.h"
-#include "ir/support/text.h"
 
 namespace warpsmith::sparse {
 namespace {
@@ -208,17 +207,22 @@ int64_t Format::piece(const Mapping& mapping) const {
   return mapping.positions() * mapping.warps * std::clamp<int64_t>(patience, 32, 256);
 }
 
-std::string Format::text() const {
-  if (kind == Kind::InPlace) return "rows as they lie";
-  if (kind == Kind::MergePath) return "rows as they lie, cut along the merge path";
-  if (kind == Kind::TensorBlocks) return fmt::format("{} x {} blocks on the tensor cores", block_rows, block_columns);
-  std::string text = kind == Kind::Diagonals ? "diagonals" : uniform ? "even slices" : "slices";
-  if (block_rows * block_columns > 1) text += fmt::format(" of {} x {} blocks", block_rows, block_columns);
-  if (run > 1) text += fmt::format(" in runs of {}", run);
-  if (window > 0) text += fmt::format(", sorted among {} rows", window);
-  if (clustered) text += ", rows in clusters";
-  if (kind == Kind::Slices && !uniform) text += fmt::format(", up to {} for a lane", patience);
-  return renumbered ? text + ", hot columns first" : text;
+Parameters Format::parameters() const {
+  Parameters p;
+  if (kind == Kind::InPlace) return p.flag("in_place", "rows as they lie");
+  if (kind == Kind::MergePath) return p.flag("merge_path", "rows as they lie, cut along the merge path");
+  if (kind == Kind::TensorBlocks) return p.add("tensor_blocks", block_rows, "{0} x {0} blocks on the tensor cores");
+  kind == Kind::Diagonals ? p.flag("diagonals", "diagonals")
+  : uniform               ? p.flag("even_slices", "even slices")
+                          : p.flag("slices", "slices");
+  if (block_rows * block_columns > 1)
+    p.add("block_rows", block_rows, " of {0}").add("block_columns", block_columns, " x {0} blocks");
+  if (run > 1) p.add("run", run, " in runs of {0}");
+  if (window > 0) p.add("window", window, ", sorted among {0} rows");
+  if (clustered) p.flag("clustered", ", rows in clusters");
+  if (kind == Kind::Slices && !uniform) p.add("patience", patience, ", up to {0} for a lane");
+  if (renumbered) p.flag("renumbered", ", hot columns first");
+  return p;
 }
 
 std::vector<Choice> choices_for(const Job& job, const Target& target) { return Chooser(job, target).run(); }

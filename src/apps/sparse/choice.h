@@ -42,14 +42,14 @@ struct Format {
 
   /// The slots of one piece of a cut row. A row of less than two pieces stays whole.
   int64_t piece(const Mapping& mapping) const;
-  std::string text() const;
+  Parameters parameters() const;
 };
 
 struct Choice {
   Format format;
   Mapping mapping;
 
-  std::string text(const Form& form) const { return format.text() + "; " + mapping.text(form); }
+  std::string text(const Form& form) const { return format.parameters().add(mapping.parameters(form)).text(); }
 };
 
 /// Every choice that is legal and could be good, in no order. There is always one.

@@ -192,7 +192,7 @@ FittedRegion RegionFitter::choose(Device& device, const FitOptions& options, con
   if (!built) fail<Undecided>("no plan for the {} fits on the {}", summary(part_.region), target_.name);
   chosen = std::move(*built);
   arranged_.clear();
-  result.tuned = {summary(part_.region), chosen.plan.description, static_cast<int>(result.trials.size()),
+  result.tuned = {summary(part_.region), chosen.plan.description(), static_cast<int>(result.trials.size()),
                   chosen.plan.estimate};
   for (const FittedRegion::Trial& trial : result.trials) {
     if (winner && trial.choice == winner->text(form_)) result.tuned.microseconds = trial.microseconds;

@@ -55,7 +55,7 @@ class TableMaker {
  public:
   TableMaker(const Job& job, const Choice& choice, const std::string& prefix)
       : job_(job), format_(choice.format), mapping_(choice.mapping), prefix_(prefix) {
-    layout_.description = format_.text();
+    layout_.parameters = format_.parameters();
     layout_.storage = Layout::Storage::Slices;
     layout_.run = format_.run;
     layout_.block_rows = format_.block_rows;
@@ -187,7 +187,7 @@ class TableMaker {
 
   void add_cuts(const std::vector<int32_t>& rows, const std::vector<int32_t>& offsets) {
     if (rows.empty()) return;
-    layout_.description += ", the longest rows cut";
+    layout_.parameters.flag("cut", ", the longest rows cut");
     layout_.cut_rows = add("cut_rows", DType::I32, rows, std::identity());
     layout_.cut_offsets = add("cut_offsets", DType::I32, offsets, std::identity());
   }
@@ -201,8 +201,8 @@ class TableMaker {
     if (job_.needs_entries()) layout_.firsts = add("firsts", DType::I32, places.places, &Place::first);
     add_cuts(places.cut_lines, places.cut_offsets);
     for (const Bin& bin : places.bins) {
-      if (!bin.cut && bin.team != Bin::Team::Lanes)
-        layout_.description += bin.team == Bin::Team::Warp ? ", a warp for long rows" : ", a block for heavy rows";
+      if (!bin.cut && bin.team == Bin::Team::Warp) layout_.parameters.flag("warp_teams", ", a warp for long rows");
+      if (!bin.cut && bin.team == Bin::Team::Block) layout_.parameters.flag("block_teams", ", a block for heavy rows");
     }
   }
 
@@ -274,7 +274,7 @@ class TableMaker {
     layout_.packed.push_back({job_.indices[number], table,
                               job_.structure.indices()[number].bound / format_.block_columns,
                               relative ? add(name + "_bases", DType::I32, ranges, base) : -1});
-    if (type != DType::I32) layout_.description += fmt::format(", {} of {} bits", name, 8 * size_of(type));
+    if (type != DType::I32) layout_.parameters.add(name + "_bits", 8 * size_of(type), ", " + name + " of {0} bits");
     const Table& target = tables_[table];
     for_slots(places, [&](int64_t slice, int64_t slot, int64_t source) {
       target.set(slot, indices[source] - base(ranges[slice]));
@@ -328,7 +328,7 @@ Table::Table(std::string name, DType dtype, int64_t count)
 
 std::string Arranger::key_of(const Choice& choice) {
   const auto& [format, mapping] = choice;
-  return fmt::format("{} {} {} {} {}", format.text(),
+  return fmt::format("{} {} {} {} {}", format.parameters().key(),
                      format.kind == Format::Kind::MergePath ? mapping.unroll : format.patience, mapping.positions(),
                      mapping.lanes, mapping.warps);
 }

@@ -119,10 +119,9 @@ const std::string* Builder::find(const std::string& key) const {
   return nullptr;
 }
 
-Plan Builder::finish(std::string_view name, std::string description) {
+Plan::Step Builder::finish(std::string_view name) {
   Plan::Step step{std::move(kernel)};
   step.kernel.name = name;
-  step.kernel.note = description;
   step.kernel.body = std::move(blocks_[0].statements);
   std::vector<Array> arrays;
   for (const auto& [tensor, array] : parameters_) {
@@ -130,8 +129,12 @@ Plan Builder::finish(std::string_view name, std::string description) {
     arrays.push_back(array);
   }
   step.kernel.arrays.insert(step.kernel.arrays.begin(), arrays.begin(), arrays.end());
-  Plan plan{std::move(description)};
-  plan.steps.push_back(std::move(step));
+  return step;
+}
+
+Plan Builder::finish(std::string_view name, const Region& region, Strategy strategy, Parameters parameters) {
+  Plan plan{strategy, std::move(parameters), summary(region)};
+  plan.steps.emplace_back(finish(name)).kernel.note = plan.description();
   return plan;
 }
 

@@ -57,8 +57,9 @@ class Builder {
   schedule::Vector widest(const schedule::Array& array, const Index& offset, const Index& guard,
                           const std::function<bool(const Axis&)>& allowed = {}) const;
 
-  /// A plan of this one kernel.
-  Plan finish(std::string_view name, std::string description);
+  Plan::Step finish(std::string_view name);
+  /// A plan of this one kernel, for `region`.
+  Plan finish(std::string_view name, const Region& region, Strategy strategy, Parameters parameters);
 
   schedule::Kernel kernel;
 

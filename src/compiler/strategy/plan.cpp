@@ -34,7 +34,10 @@ Plan plain(const Region& region, const Context& context) {
 void rank(Plans& plans) { std::ranges::stable_sort(plans, {}, &Plan::estimate); }
 
 void offer(Plan plan, const Context& context, Plans& plans) {
-  if (std::ranges::find(plans, plan.description, &Plan::description) != plans.end()) return;
+  const auto is_same = [&](const Plan& other) {
+    return other.strategy == plan.strategy && other.parameters == plan.parameters;
+  };
+  if (std::ranges::any_of(plans, is_same)) return;
   plan.estimate = 0;
   try {
     for (const Plan::Step& step : plan.steps)

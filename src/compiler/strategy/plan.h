@@ -5,9 +5,18 @@
 
 #include "compiler/fuse/region.h"
 #include "compiler/schedule/schedule.h"
+#include "compiler/strategy/parameters.h"
 #include "ir/support/target.h"
 
 namespace warpsmith {
+
+/// The kind of a plan's main kernel. The file that builds such kernels defines it.
+struct Strategy {
+  std::string_view name;   // in keys
+  std::string_view words;  // for people, ahead of the parameters'
+
+  bool operator==(const Strategy& other) const { return name == other.name; }
+};
 
 /// One way to compute a region: launches in order, and the scratch tensors between them.
 struct Plan {
@@ -16,10 +25,18 @@ struct Plan {
     std::vector<int> tensors;  // for each parameter; the plan's scratch is numbered after the region's tensors
   };
 
-  std::string description;
+  Strategy strategy;
+  Parameters parameters;
+  std::string subject;  // what it computes, for people
   std::vector<Step> steps;
   std::vector<SizedTensor> scratch;
   double estimate = 0;  // the cost model's microseconds
+
+  /// Tells a region's plans apart, and stays the same when their words change.
+  std::string key() const { return std::string(strategy.name) + " " + parameters.key(); }
+  /// These two are only for showing.
+  std::string method() const { return std::string(strategy.words) + parameters.text(); }
+  std::string description() const { return subject + "; " + method(); }
 };
 
 /// Every legal plan that the strategies offer, the lowest estimate first. There is always at least one.

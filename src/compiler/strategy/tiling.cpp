@@ -4,12 +4,13 @@
 
 #include "compiler/strategy/accesses.h"
 #include "compiler/strategy/emitter.h"
-#include "ir/support/text.h"
 
 namespace warpsmith::strategy {
 namespace {
 
 using Kind = Term::Kind;
+
+constexpr Strategy kTiled = {"tiled", "a block takes"};
 
 class TiledKernel {
  public:
@@ -34,7 +35,7 @@ class TiledKernel {
       if (term.folds_columns())
         name = (term.kind == Kind::Scan ? "running_" : "") + std::string(info(term.reducer).name);
     }
-    return builder_.finish(name, description());
+    return builder_.finish(name, region_, kTiled, parameters());
   }
 
  private:
@@ -333,26 +334,30 @@ class TiledKernel {
     }
   }
 
-  std::string description() const {
+  Parameters parameters() const {
     const Tiling& t = tiling_;
-    const auto tile = [](int64_t threads, int64_t unroll, int64_t vector) {
-      return fmt::format("{} thread{} x {}{}", threads, threads == 1 ? "" : "s", vector,
-                         unroll == 1 ? "" : fmt::format(", {} times over", unroll));
+    Parameters p;
+    const auto tile = [&](const std::string& name, int64_t threads, int64_t unroll, int64_t vector,
+                          const std::string& lead) {
+      p.add(name + "_threads", threads, lead + " {0} thread{s}").add(name + "_vector", vector, " x {0}");
+      if (unroll > 1) p.add(name + "_unroll", unroll, ", {0} times over");
     };
-    std::string text =
-        fmt::format("{}; a block takes {}", summary(region_), tile(t.row_threads, t.row_unroll, t.row_vector));
-    if (t.rows.size() > 1) text += fmt::format(" along {}", t.rows.back().name);
-    if (t.side.extent > 1) text += fmt::format(" by {} along {}", tile(t.side_threads, 1, t.side_vector), t.side.name);
-    if (!region_.columns.empty()) {
-      text +=
-          fmt::format(" of the rows and {} of the columns", tile(t.column_threads, t.column_unroll, t.column_vector));
-      if (!t.columns_fastest && t.column_threads > 1) text += ", rows first";
-      if (steps_.range().high > 1) text += fmt::format(", in {} steps", usual(steps_));
+    tile("row", t.row_threads, t.row_unroll, t.row_vector, "");
+    if (t.rows.size() > 1) p.add("rows_along", t.rows.back().name, " along {0}");
+    if (t.side.extent > 1) {
+      tile("side", t.side_threads, 1, t.side_vector, " by");
+      p.add("side", t.side.name, " along {0}");
     }
-    if (!staged_.empty()) text += "; the transposed tile passes through shared memory";
-    if (t.cluster > 1) text += fmt::format("; a cluster of {} shares a row", t.cluster);
-    if (t.hold_in_shared) text += "; the row is held in shared memory";
-    return t.loop_unroll > 1 ? text + "; the steps are unrolled" : text;
+    if (!region_.columns.empty()) {
+      tile("column", t.column_threads, t.column_unroll, t.column_vector, " of the rows, and of the columns");
+      if (!t.columns_fastest && t.column_threads > 1) p.flag("rows_first", ", rows first");
+      if (steps_.range().high > 1) p.add("steps", usual(steps_), ", in {0} steps");
+    }
+    if (!staged_.empty()) p.flag("stage_side", "; the transposed tile passes through shared memory");
+    if (t.cluster > 1) p.add("cluster", t.cluster, "; a cluster of {0} shares a row");
+    if (t.hold_in_shared) p.flag("hold_in_shared", "; the row is held in shared memory");
+    if (t.loop_unroll > 1) p.flag("unrolled", "; the steps are unrolled");
+    return p;
   }
 
   const Region& region_;

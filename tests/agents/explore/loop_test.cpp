@@ -199,9 +199,14 @@ TEST_F(Searching, TheBuiltInProposerTriesEachPlanOnceAndTakesAdvice) {
   for (const char* policy : {"tree", "greedy", "random"}) {
     explore::Run run("", {.graph = graph}, {.policy = policy});
     Explorer explorer(run, skills::Library::open());
-    run.set_root({}, 1, explorer.plans()->with_plans({}));
+    run.set_root({}, 1, explorer.plans()->first_picks());
     const int advised = explorer.tell({.text = "```\nregion 1: plan 3\n```"}, true);
-    EXPECT_THAT(explorer.plans()->menu(run.tree().nodes[advised].proposal->plans, 4), HasSubstr("plan 3, in use"));
+    EXPECT_THAT(explorer.plans()->menu(*run.tree().nodes[advised].proposal, 4), HasSubstr("plan 3, in use"));
+    // As a run that was stored before its plans were reworded has it.
+    Proposal reworded = *run.tree().nodes[advised].proposal;
+    reworded.plans = {"other words"};
+    reworded.text.insert(reworded.text.find("note \"") + 6, "other words: ");
+    EXPECT_THAT(explorer.plans()->menu(reworded, 4), HasSubstr("plan 3, in use"));
     EXPECT_THAT(error_of([&] { explorer.tell({.text = "region 1: plan 999"}, true); }), HasSubstr("has no plan 999"));
     ScriptedEvaluator evaluator;
     EXPECT_THAT(Loop(explorer, evaluator).search({}, nullptr), HasSubstr("every plan"));

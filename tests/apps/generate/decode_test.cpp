@@ -59,7 +59,7 @@ TEST(CrossCheck, PassesTheFirstPlanOfEachRegionOfAStep) {
   const auto device = open_simulator({});
   const Planning planning = megakernel::plan_tasks(decode_step({1, 32, 32, 2, 1, 8, 2500, 512, 1e-5}, 512), {});
   for (const Planning::Task& task : planning.tasks)
-    EXPECT_TRUE(CrossCheck(planning.region(task), *device).passes(task.plans[0])) << task.plans[0].description;
+    EXPECT_TRUE(CrossCheck(planning.region(task), *device).passes(task.plans[0])) << task.plans[0].description();
 }
 
 TEST(DecodeStep, AFullSizeModelHasSixLaunchesToALayerAndIsAValidMegakernel) {

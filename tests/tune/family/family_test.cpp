@@ -33,7 +33,9 @@ void expect_plans_hold(const std::string& text, int64_t unit, int64_t most, cons
       plan_graph(with_sizes(graph, {{"n", Index::variable("size0", {1, most}) * unit}}), device->target());
   size_t offered = 0;
   for (Planning::Task& task : planning.tasks) {
-    const auto unwanted = [&](const Plan& plan) { return plan.description.find(wanted) == std::string::npos; };
+    const auto unwanted = [&](const Plan& plan) {
+      return !wanted.empty() && plan.strategy.name != wanted && !plan.parameters.has(wanted);
+    };
     if (std::ranges::all_of(task.plans, unwanted)) continue;
     std::erase_if(task.plans, unwanted);
     offered = std::max(offered, task.plans.size());
@@ -67,7 +69,7 @@ y = mul(x, ws)
 TEST(SizedPlans, RowsOfAnyLength) {
   const std::string text = "x = input \"x\" f32[5, n]\n" + softmax_text("5, n", "i0", 1) + kOutputY;
   expect_plans_hold(text, 1, 700, {1, 2, 7, 333, 700}, "", 4);
-  expect_plans_hold(text, 8, 600, {1, 77, 600}, "shared memory", 1);
+  expect_plans_hold(text, 8, 600, {1, 77, 600}, "hold_in_shared", 1);
 }
 
 TEST(SizedPlans, SplitMeansAndScans) {
@@ -94,10 +96,10 @@ output "y" y
 }
 
 TEST(SizedPlans, ProductsAlongEachAxis) {
-  expect_plans_hold(sized_linear("n", "72", "24"), 1, 700, {1, 129, 700}, "warpgroup");
-  expect_plans_hold(sized_linear("70", "n", "16"), 8, 40, {1, 33}, "warpgroup", 2);
-  expect_plans_hold(sized_linear("20", "24", "n"), 1, 300, {1, 64, 299}, "warpgroup", 1);
-  expect_plans_hold(sized_linear("n", "40", "n"), 8, 12, {1, 11}, "in registers", 1);
+  expect_plans_hold(sized_linear("n", "72", "24"), 1, 700, {1, 129, 700}, "warpgroups");
+  expect_plans_hold(sized_linear("70", "n", "16"), 8, 40, {1, 33}, "warpgroups", 2);
+  expect_plans_hold(sized_linear("20", "24", "n"), 1, 300, {1, 64, 299}, "warpgroups", 1);
+  expect_plans_hold(sized_linear("n", "40", "n"), 8, 12, {1, 11}, "warp_gemm", 1);
 }
 
 TEST(SizedPlans, CausalAttention) {
@@ -118,7 +120,7 @@ vs = view [2, n, 16, n] v[i0, i3, i2]
 wv = mul(ws, vs)
 y = reduce sum wv axes[3]
 )" + kOutputY,
-                    1, 400, {1, 65, 200}, "one pass", 2);
+                    1, 400, {1, 65, 200}, "keys", 2);
 }
 
 Tuned covered(Family& family, const Graph& graph, const Extents& example) {

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ir/support/text.h"
-
 namespace warpsmith::strategy {
 namespace {
 
@@ -75,7 +73,7 @@ AttentionTail::AttentionTail(const Region& attention, const AttentionForm& form,
 
 Plan AttentionTail::completed(Plan pass, const Context& context) const {
   if (!merge_) return pass;
-  pass.description += fmt::format("; the keys are split into {} chunks", chunk.extent);
+  pass.parameters.add("split_kv", chunk.extent, "; split-KV in {0} chunks");
   pass.scratch.assign(region.tensors.end() - kPartialSums, region.tensors.end());
   pass.steps.push_back(single_launch_plans(*merge_, context)[0].steps[0]);
   return pass;

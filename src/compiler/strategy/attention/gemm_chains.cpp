@@ -7,13 +7,13 @@
 #include "compiler/strategy/attention/visible_tiles.h"
 #include "compiler/strategy/gemm/epilogue.h"
 #include "compiler/strategy/gemm/tma_tile.h"
-#include "ir/support/text.h"
 
 namespace warpsmith::strategy {
 namespace {
 
 using namespace schedule;
 
+constexpr Strategy kGemmChain = {"gemm_chain", "a chain of wgmma GEMMs"};
 constexpr int64_t kChainBarrierBytes = 256;
 constexpr int64_t kMostChainStages = 4;
 constexpr int64_t kLongestNarrowStream = 1024;
@@ -56,10 +56,11 @@ class Chain {
     Epilogue epilogue(region_, f_, rows_, features_);
     place_block();
     f_.add_roles([&] { produce(); }, [&] { consume(epilogue); }, /*frugal_producer=*/true);
-    return builder_.finish(
-        "chain", fmt::format("{}; a chain in tiles of ({}) x {} in {} stages, on {} warpgroup{}{}", summary(region_),
-                             join(rows_.box), tiling_.step, stages_, tiling_.consumers,
-                             tiling_.consumers == 1 ? "" : "s", tiling_.overlaps ? ", with steps that overlap" : ""));
+    Parameters p;
+    p.add("rows", rows_.box_text(), ", in tiles of ({0})").add("step", tiling_.step, " x {0}");
+    p.add("stages", stages_, " in {0} stages").add("warpgroups", tiling_.consumers, ", on {0} warpgroup{s}");
+    if (tiling_.overlaps) p.flag("overlaps", ", with steps that overlap");
+    return builder_.finish("chain", region_, kGemmChain, p);
   }
 
  private:

@@ -6,13 +6,13 @@
 #include "compiler/strategy/attention/attention_tail.h"
 #include "compiler/strategy/attention/online_softmax.h"
 #include "compiler/strategy/gemm/mma_operand.h"
-#include "ir/support/text.h"
 
 namespace warpsmith::strategy {
 namespace {
 
 using namespace schedule;
 
+constexpr Strategy kWarpAttention = {"warp_attention", "one pass of online softmax on warp MMAs"};
 constexpr int64_t kAttentionWarps = 4;
 
 struct WarpAttentionTiling {
@@ -52,10 +52,9 @@ class WarpAttention {
   Plan build() {
     const Index task = position_in({block_, warp_});
     builder_.when(less(task, length_of(tasks_)), [&] { run(point_at(tasks_, task)); });
-    return tail_.completed(
-        builder_.finish("attention", fmt::format("{}; one pass in registers, each warp with ({}) queries x {} keys",
-                                                 summary(region_), join(rows_.box), tiling_.keys)),
-        context_);
+    Parameters p;
+    p.add("queries", rows_.box_text(), ", each warp with ({0}) queries").add("keys", tiling_.keys, " x {0} keys");
+    return tail_.completed(builder_.finish("attention", region_, kWarpAttention, p), context_);
   }
 
  private:

@@ -8,13 +8,13 @@
 #include "compiler/strategy/attention/online_softmax.h"
 #include "compiler/strategy/gemm/epilogue.h"
 #include "compiler/strategy/gemm/tma_tile.h"
-#include "ir/support/text.h"
 
 namespace warpsmith::strategy {
 namespace {
 
 using namespace schedule;
 
+constexpr Strategy kWgmmaAttention = {"wgmma_attention", "one pass of online softmax on wgmma"};
 constexpr int64_t kAttentionBarrierBytes = 256;
 constexpr int kMostAttentionStages = 4;
 
@@ -79,11 +79,11 @@ class Attention {
     Epilogue epilogue(tail_.region, f_, rows_, features_);
     place_block();
     f_.add_roles([&] { produce(); }, [&] { consume(epilogue); });
-    Plan pass = builder_.finish(
-        "attention", fmt::format("{}; one pass, in tiles of ({}) queries x {} keys in {} stages, on {} warpgroup{}{}",
-                                 summary(region_), join(rows_.box), tiling_.keys, stages, tiling_.consumers,
-                                 tiling_.consumers == 1 ? "" : "s", tiling_.take_turns ? " that take turns" : ""));
-    return tail_.completed(std::move(pass), context_);
+    Parameters p;
+    p.add("queries", rows_.box_text(), ", in tiles of ({0}) queries").add("keys", tiling_.keys, " x {0} keys");
+    p.add("stages", stages, " in {0} stages").add("warpgroups", tiling_.consumers, ", on {0} warpgroup{s}");
+    if (tiling_.take_turns) p.flag("ping_pong", " in ping-pong");
+    return tail_.completed(builder_.finish("attention", region_, kWgmmaAttention, p), context_);
   }
 
  private:

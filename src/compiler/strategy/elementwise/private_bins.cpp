@@ -1,6 +1,5 @@
 // Scatters into few elements. Atomics on one line of global memory take turns, so each block first folds its share into
 // bins of its own in shared memory. Where there is room, lanes have separate copies of a bin, in different banks.
-#include <fmt/core.h>
 
 #include <algorithm>
 #include <bit>
@@ -14,6 +13,7 @@ namespace {
 
 using namespace schedule;
 
+constexpr Strategy kPrivateBins = {"private_bins", "privatised bins"};
 constexpr int64_t kBinThreads = 512;
 constexpr int64_t kLeastUpdatesOfABin = 4;  // in one block, to pay for clearing it and adding it on
 
@@ -36,8 +36,9 @@ class PrivateBins {
     fold_share();
     builder_.add(Barrier{});
     for (size_t n = 0; n < bins_.size(); ++n) pass_on(bins_[n], region_.stores[n]);
-    return builder_.finish("map", fmt::format("{}; {} blocks fold into bins of their own, in {} cop{}",
-                                              summary(region_), block_.extent, copies_, copies_ == 1 ? "y" : "ies"));
+    Parameters parameters;
+    parameters.add("blocks", block_.extent, " in {0} block{s}").add("copies", copies_, ", {0} for each element");
+    return builder_.finish("map", region_, kPrivateBins, parameters);
   }
 
  private:

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/strategy/emitter.h"
+#include "ir/support/text.h"
 
 namespace warpsmith::strategy {
 
@@ -22,6 +23,8 @@ struct Side {
 
   int64_t size() const { return product(box); }
   Index tiles() const;
+  /// Such as "4x32".
+  std::string box_text() const { return join(box, "x"); }
   /// Whether the box is one plane, of runs that are whole eights, so that an MMA can start at any of them.
   bool takes_halo() const { return box.back() % 8 == 0 && box.back() * box[box.size() - 2] == size(); }
   /// The box with more runs below it. It says nothing of where tiles lie.

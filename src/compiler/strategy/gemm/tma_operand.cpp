@@ -7,7 +7,6 @@
 #include "compiler/strategy/accesses.h"
 #include "compiler/strategy/gemm/gemm.h"
 #include "ir/bounds.h"
-#include "ir/support/text.h"
 
 namespace warpsmith::strategy {
 namespace {
@@ -259,8 +258,7 @@ Plan Operands::ahead_of(Plan main) const {
   main.steps.insert(main.steps.begin(), packing_.steps.begin(), packing_.steps.end());
   main.scratch.insert(main.scratch.begin(), packing_.scratch.begin(), packing_.scratch.end());
   if (!packing_.steps.empty())
-    main.description +=
-        fmt::format("; {} packed first", packing_.steps.size() == 1 ? "one factor is" : "the factors are");
+    main.parameters.add("packed", std::ssize(packing_.steps), "; {0} operand{s} packed first");
   return main;
 }
 

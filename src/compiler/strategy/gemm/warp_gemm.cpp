@@ -13,12 +13,13 @@
 #include "compiler/strategy/gemm/mma_operand.h"
 #include "compiler/strategy/gemm/paired_operand.h"
 #include "compiler/strategy/strategy.h"
-#include "ir/support/text.h"
 
 namespace warpsmith::strategy {
 namespace {
 
 using namespace schedule;
+
+constexpr Strategy kWarpGemm = {"warp_gemm", "a GEMM on warp MMAs"};
 
 struct WarpTiling {
   int64_t row_tiles;     // of 16, for each warp
@@ -68,14 +69,15 @@ class RegisterProduct {
     builder_.loop(
         "step", steps, [&](const Index& step) { multiply(states, step, ring); }, tiling_.unroll);
     tiling_.depth_warps == 1 && tiling_.stages > 0 ? store_from_registers(states) : finish(states);
-    std::string text = fmt::format(
-        "{}; tiles of {} x {} in registers, with rows along {}, on {} x {} warps that each take {} of the depth at a "
-        "time",
-        summary(region_), rows(), columns(), product_.left_only.back().name, tiling_.row_warps,
-        tiling_.column_warps * tiling_.depth_warps, 4 * tiling_.run);
-    if (tiling_.unroll > 1) text += fmt::format(", unrolled {} times", tiling_.unroll);
-    if (ring.stages() > 0) text += fmt::format(", from a ring of {} copies", ring.stages());
-    return builder_.finish("product", text);
+    Parameters p;
+    p.add("rows", rows(), ", in tiles of {0}").add("columns", columns(), " x {0}");
+    p.add("rows_along", product_.left_only.back().name, " with rows along {0}");
+    p.add("row_warps", tiling_.row_warps, ", on {0}").add("column_warps", tiling_.column_warps, " x {0}");
+    p.add("depth_warps", tiling_.depth_warps, " x {0} warps");
+    p.add("depth", quad_.extent * tiling_.run, " that each take {0} of the depth at a time");
+    if (tiling_.unroll > 1) p.add("unroll", tiling_.unroll, ", unrolled {0} times");
+    if (ring.stages() > 0) p.add("copy_stages", ring.stages(), ", from {0} cp.async stages");
+    return builder_.finish("product", region_, kWarpGemm, p);
   }
 
  private:

@@ -118,8 +118,8 @@ std::optional<Plan> whole_plan(const Region& region, const ReadyProduct& ready, 
   return pipelined_product(region, ready.product.sums, ready, tiling, context);
 }
 
-void offer_tilings(const Region& region, const Product& product, std::string_view note, const Context& context,
-                   Plans& plans, const Phases& phases, bool splits_left) {
+void offer_tilings(const Region& region, const Product& product, bool is_merged, const Context& context, Plans& plans,
+                   const Phases& phases, bool splits_left) {
   Operands operands(region, context);
   std::optional<ReadyProduct> ready = make_ready(region, product, operands, splits_left);
   if (!ready || phases.taps.contains(ready->along.name)) return;
@@ -131,7 +131,7 @@ void offer_tilings(const Region& region, const Product& product, std::string_vie
     const auto offer_from = [&](const ReadyProduct& factors) {
       std::optional<Plan> plan = whole_plan(with_scratch, factors, tiling, context);
       if (!plan) return;
-      plan->description += note;
+      if (is_merged) plan->parameters.flag("merged_axes", "; axes are merged");
       offer(operands.ahead_of(std::move(*plan)), context, plans);
     };
     offer_from(*ready);
@@ -181,10 +181,11 @@ void offer_both_ways(const Region& region, bool is_merged, const Context& contex
   for (Axes* axes : {&product->batch, &product->left_only, &product->right_only})
     std::erase_if(*axes, [&](const Axis& axis) { return find_axis(phases.axes, axis.name) != nullptr; });
   if (product->left_only.empty() || product->right_only.empty()) return;
-  const std::string_view note = is_merged ? "; axes are merged" : "";
+
   for (const bool splits_left : {false, true}) {
-    offer_tilings(region, *product, note, context, plans, phases, splits_left);
-    if (product->sums.size() == 1) offer_tilings(region, product->swapped(), note, context, plans, phases, splits_left);
+    offer_tilings(region, *product, is_merged, context, plans, phases, splits_left);
+    if (product->sums.size() == 1)
+      offer_tilings(region, product->swapped(), is_merged, context, plans, phases, splits_left);
   }
   if (is_merged) return;
   for (const Product& either : {*product, product->swapped()})

@@ -7,13 +7,13 @@
 #include "compiler/strategy/accesses.h"
 #include "compiler/strategy/conv/transposed_epilogue.h"
 #include "compiler/strategy/gemm/tf32_split.h"
-#include "ir/support/text.h"
 
 namespace warpsmith::strategy {
 namespace {
 
 using namespace schedule;
 
+constexpr Strategy kWgmmaGemm = {"wgmma_gemm", "a wgmma GEMM"};
 constexpr int kMostStages = 12;
 constexpr int64_t kBarrierBytes = 256;
 constexpr int64_t kWordsForSumsAndLoads = 192;  // of a consumer's registers
@@ -88,7 +88,7 @@ class PipelinedProduct {
     if (is_turned_) turned_.emplace(region_, f_, rows_, columns_, tiling_.long_runs);
     if (!folds_ && !is_turned_) epilogue_.emplace(region_, f_, rows_, columns_);
     f_.add_roles([&] { produce(); }, [&] { consume(); }, splits_left() || patch_);
-    return builder_.finish("product", description());
+    return builder_.finish("product", region_, kWgmmaGemm, parameters());
   }
 
  private:
@@ -359,19 +359,21 @@ class PipelinedProduct {
     for (const Region::Store& store : region_.stores) row.store(store, less(f_.quad.index(), 1));
   }
 
-  std::string description() const {
-    std::string text =
-        fmt::format("{}; tiles of ({}) x ({}) x {} in {} stages, on {} warpgroup{}", summary(region_), join(rows_.box),
-                    join(columns_.box), depth_, stages_, tiling_.consumers, tiling_.consumers == 1 ? "" : "s");
-    if (tiling_.take_turns) text += " that take turns";
-    text += fmt::format(", with rows along {}", rows_.axes.back().name);
-    if (patch_) text += fmt::format("; {} of the depth from each patch of the input", ready_.along.extent);
-    if (tiling_.long_runs) text += "; a warpgroup stores whole runs";
-    if (ready_.window.taps > 1) text += fmt::format("; {} taps share a box", ready_.window.taps);
-    if (phase_count() > 1) text += fmt::format("; {} phases in turn", phase_count());
-    if (tiling_.cluster > 1) text += fmt::format("; a cluster of {} shares the right factor", tiling_.cluster);
-    if (is_split()) text += "; each factor is two TF32 numbers";
-    return splits_left() ? text + ", the left one from registers" : text;
+  Parameters parameters() const {
+    Parameters p;
+    p.add("rows", rows_.box_text(), " in tiles of ({0})").add("columns", columns_.box_text(), " x ({0})");
+    p.add("depth", depth_, " x {0}").add("stages", stages_, " in {0} TMA stages");
+    p.add("warpgroups", tiling_.consumers, ", on {0} warpgroup{s}");
+    if (tiling_.take_turns) p.flag("ping_pong", " in ping-pong");
+    p.add("rows_along", rows_.axes.back().name, ", with rows along {0}");
+    if (patch_) p.add("patch_depth", ready_.along.extent, "; {0} of the depth from each patch of the input");
+    if (tiling_.long_runs) p.flag("long_runs", "; a warpgroup stores whole runs");
+    if (ready_.window.taps > 1) p.add("shared_taps", ready_.window.taps, "; {0} taps share a box");
+    if (phase_count() > 1) p.add("subpixels", phase_count(), "; {0} subpixels one after another");
+    if (tiling_.cluster > 1) p.add("cluster", tiling_.cluster, "; a cluster of {0} multicasts the right operand");
+    if (is_split()) p.flag("split_tf32", "; each operand is two TF32 numbers");
+    if (splits_left()) p.flag("split_in_registers", ", the left one from registers");
+    return p;
   }
 
   const Region& region_;

@@ -4,7 +4,6 @@
 #include <bit>
 
 #include "compiler/strategy/accesses.h"
-#include "ir/support/text.h"
 
 namespace warpsmith::strategy::ragged {
 namespace {
@@ -34,13 +33,20 @@ int64_t Mapping::feature_blocks(const Form& form) const {
   return ceil_div(volume(form.heads), head_lanes) * ceil_div(volume(form.channels), channel_lanes * tiles * vector);
 }
 
-std::string Mapping::text(const Form& form) const {
-  std::string text = fmt::format("{} lane{} a row, {} step{} at once, {} warps", lanes, lanes == 1 ? "" : "s", unroll,
-                                 unroll == 1 ? "" : "s", warps);
-  if (!form.channels.empty()) text += fmt::format(", channels {} x {} lanes x {}", tiles, channel_lanes, vector);
-  if (head_lanes > 1) text += fmt::format(", {} heads a warp", head_lanes);
-  if (features_slowest) text += ", a part of the features at a time";
-  return streams ? text + ", streamed" : text;
+Parameters Mapping::parameters(const Form& form) const {
+  Parameters p;
+  p.add("lanes", lanes, "; {0} lane{s} a row")
+      .add("unroll", unroll, ", {0} step{s} at once")
+      .add("warps", warps, ", {0} warps");
+  if (!form.channels.empty()) {
+    p.add("tiles", tiles, ", channels {0}")
+        .add("channel_lanes", channel_lanes, " x {0} lanes")
+        .add("vector", vector, " x {0}");
+  }
+  if (head_lanes > 1) p.add("head_lanes", head_lanes, ", {0} heads a warp");
+  if (features_slowest) p.flag("features_slowest", ", a part of the features at a time");
+  if (streams) p.flag("streams", ", streamed");
+  return p;
 }
 
 std::vector<Mapping> channel_mappings(const Form& form) {
@@ -75,7 +81,8 @@ int64_t Layout::blocks() const {
 Layout in_place(const Form& form, const Mapping& mapping, Bin::Team team) {
   Layout layout{.bins = {{team}}};
   layout.bins[0].blocks = ceil_div(form.row.extent, layout.bins[0].places_in_block(mapping));
-  if (team == Bin::Team::Block) layout.description += ", a block for each";
+  layout.parameters.flag("in_place", "rows as they lie");
+  if (team == Bin::Team::Block) layout.parameters.flag("block_teams", ", a block for each");
   return layout;
 }
 

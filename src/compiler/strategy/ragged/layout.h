@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "compiler/strategy/parameters.h"
 #include "compiler/strategy/ragged/form.h"
 
 namespace warpsmith::strategy::ragged {
@@ -24,7 +25,7 @@ struct Mapping {
   /// The entries that a warp takes at once.
   int64_t positions() const { return 32 / (channel_lanes * head_lanes); }
   int64_t feature_blocks(const Form& form) const;
-  std::string text(const Form& form) const;
+  Parameters parameters(const Form& form) const;
 };
 
 /// The ways to deal out a form's channels and heads, with all else at its default.
@@ -60,7 +61,7 @@ struct Layout {
     int bases = -1;     // for each slice, what is added to its narrow indices, which have no sign
   };
 
-  std::string description = "rows as they lie";
+  Parameters parameters;
   std::vector<TensorSpec> tables;
   std::vector<Bin> bins;
   std::vector<Packed> packed;

@@ -35,7 +35,7 @@ class MergePath {
       builder_.when(within(block_.index() - first, bin.blocks), [&] { fold_rows(bin, block_.index() - first); });
       first += bin.blocks;
     }
-    return std::move(builder_.finish("merge_path", {}).steps[0]);
+    return builder_.finish("merge_path");
   }
 
  private:

@@ -5,12 +5,13 @@
 
 #include "compiler/schedule/cost.h"
 #include "compiler/strategy/ragged/steps.h"
-#include "ir/support/text.h"
 
 namespace warpsmith::strategy::ragged {
 namespace {
 
 using TermKind = Term::Kind;
+
+constexpr Strategy kRagged = {"ragged", ""};
 
 int add_scratch(Region& region, std::string name, DType dtype, int64_t elements) {
   region.tensors.emplace_back(TensorSpec::contiguous(std::move(name), dtype, {elements}));
@@ -111,11 +112,11 @@ void allow_registers(schedule::Kernel& kernel, const Target& target) {
 
 Plan plan_of(Region region, const Layout& layout, const Mapping& mapping, const Context& context, bool share_lanes) {
   const int own = static_cast<int>(region.tensors.size());
-  Plan plan{summary(region) + "; " + layout.description};
+  Plan plan{kRagged, layout.parameters, summary(region)};
   region.tensors.insert(region.tensors.end(), layout.tables.begin(), layout.tables.end());
   if (layout.order >= 0) plan.steps.push_back(renumber(region, layout.packed[0].tensor, own + layout.order, context));
   Form form = form_of(region, share_lanes).value();
-  plan.description += "; " + mapping.text(form);
+  plan.parameters.add(mapping.parameters(form));
 
   const auto cut = std::ranges::find(layout.bins, true, &Bin::cut);
   std::map<TermId, int> partials;
@@ -128,7 +129,7 @@ Plan plan_of(Region region, const Layout& layout, const Mapping& mapping, const 
                                                                       : walking_step;
   plan.steps.push_back(step({form, layout, mapping, own, partials, context.approximate}));
   allow_registers(plan.steps.back().kernel, context.target);
-  plan.steps.back().kernel.note = plan.description;
+  plan.steps.back().kernel.note = plan.description();
   if (!partials.empty()) {
     const Region pieces = joining(form, own + layout.cut_rows, own + layout.cut_offsets, partials, cut->blocks);
     plan.steps.push_back(joining_step(pieces, context));

@@ -90,7 +90,7 @@ Plan::Step tensor_blocks_step(const Setting& setting) {
   row.placement.place({form.row}, line * kTensorBlock + position_in({half, octet}));
   row.known[form.folds[0]] = row.field(terms[form.folds[0]], sum.name);
   for (const Region::Store& store : form.region.stores) row.store(store);
-  return std::move(builder.finish("block_product", {}).steps[0]);
+  return builder.finish("block_product");
 }
 
 }  // namespace warpsmith::strategy::ragged

@@ -39,7 +39,7 @@ class RaggedKernel {
       first += bin.blocks;
     }
     const std::string name = form_.folds.empty() ? "map" : std::string(info(terms_[form_.folds.back()].reducer).name);
-    Plan::Step step = std::move(builder_.finish("ragged_" + name, {}).steps[0]);
+    Plan::Step step = builder_.finish("ragged_" + name);
     if (mapping_.streams) mark_streams(step);
     return step;
   }

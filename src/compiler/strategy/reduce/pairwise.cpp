@@ -1,7 +1,6 @@
 // Folds over every pair of a row of one tensor and a row of another that the tensor cores can't take: distances,
 // products in other semirings, and those of float64 or wide integers. They are tiled as a matrix product is. A block's
 // rows pass through shared memory, and each thread folds a tile of pairs, so that a load serves several of them.
-#include <fmt/core.h>
 
 #include <algorithm>
 #include <bit>
@@ -13,6 +12,7 @@
 namespace warpsmith::strategy {
 namespace {
 
+constexpr Strategy kPairwise = {"pairwise", "pairwise"};
 constexpr int64_t kSideThreads = 16;
 constexpr int64_t kStageLineBytes = 128;
 
@@ -83,8 +83,9 @@ class PairFold {
       if (region_.terms[id].folds_columns()) result.known[id] = result.field(region_.terms[id], state_of(id)->second);
     }
     for (const Region::Store& store : region_.stores) result.store(store);
-    return builder_.finish(info(region_.terms[states[0].first].reducer).name,
-                           fmt::format("{}; tiles of {} x {} pairs", summary(region_), lines(row_), lines(column_)));
+    Parameters parameters;
+    parameters.add("rows", lines(row_), ", in tiles of {0}").add("columns", lines(column_), " x {0}");
+    return builder_.finish(info(region_.terms[states[0].first].reducer).name, region_, kPairwise, parameters);
   }
 
  private:

@@ -5,7 +5,6 @@
 #include "compiler/strategy/accesses.h"
 #include "compiler/strategy/reduce/chunks.h"
 #include "compiler/strategy/tiling.h"
-#include "ir/support/text.h"
 
 namespace warpsmith::strategy {
 namespace {
@@ -42,7 +41,9 @@ void offer_chunks(const Region& region, int64_t length, const std::function<Plan
     for (Plan& plan : choices) plan.steps.push_back(step);
   }
   for (Plan& plan : choices) {
-    plan.description = fmt::format("split into chunks of {}: {}", length, plan.description);
+    plan.subject = summary(region);
+    plan.parameters.add("split", length,
+                        has_contraction(region) ? "; split-K in chunks of {0}" : "; split into chunks of {0}");
     plan.scratch.insert(plan.scratch.begin(), split.scratch.begin(), split.scratch.end());
     offer(std::move(plan), context, plans);
   }
