@@ -41,10 +41,10 @@ void survey(const Kernel& kernel, const schedule::Block& block, Facts& facts) {
     const schedule::Action& action = statement.action;
     if (const auto* load = std::get_if<schedule::Load>(&action)) moves(load->from, load->vector);
     if (const auto* copy = std::get_if<schedule::Copy>(&action)) moves(copy->from, copy->vector);
-    if (std::holds_alternative<schedule::TensorLoad>(action)) raise_to(facts, "vector_bytes", 16);
+    if (std::holds_alternative<schedule::TmaLoad>(action)) raise_to(facts, "vector_bytes", 16);
     if (std::holds_alternative<schedule::WarpMma>(action)) raise_to(facts, "tensor_cores", 1);
-    if (std::holds_alternative<schedule::GroupMma>(action)) raise_to(facts, "tensor_cores", 2);
-    if (const auto* turn = std::get_if<schedule::Turn>(&action)) raise_to(facts, "turns", turn->waits ? 0 : 1);
+    if (std::holds_alternative<schedule::Wgmma>(action)) raise_to(facts, "tensor_cores", 2);
+    if (const auto* turn = std::get_if<schedule::NamedBarrier>(&action)) raise_to(facts, "turns", turn->waits ? 0 : 1);
     if (const auto* branch = std::get_if<schedule::If>(&action)) survey(kernel, branch->body, facts);
     if (const auto* role = std::get_if<schedule::Role>(&action)) survey(kernel, role->body, facts);
     if (const auto* loop = std::get_if<schedule::For>(&action)) {

@@ -66,16 +66,18 @@ std::string TensorWriter::box_arguments(const Box& box) const {
   return cuda_name(box.map) + ", " + join(box.coordinates, ", ", [&](const Index& each) { return index(each); });
 }
 
-void TensorWriter::operator()(const TensorLoad& x) {
+void TensorWriter::operator()(const TmaLoad& x) {
   line("ws::tensor_load<{}>({}, {}.full({}), {});", x.multicast ? kernel.cluster : 1, start_of(x.to),
        cuda_name(x.slot.pipeline), index(x.slot.number), box_arguments(x.from));
 }
 
-void TensorWriter::operator()(const TensorStore& x) {
+void TensorWriter::operator()(const TmaStore& x) {
   line("ws::tensor_store({}, {});", start_of(x.from), box_arguments(x.to));
 }
 void TensorWriter::operator()(const AwaitStores& x) { line("ws::await_stores<{}>();", x.pending); }
-void TensorWriter::operator()(const Turn& x) { line("ws::turn<{}, {}>({});", x.threads, x.waits, index(x.number)); }
+void TensorWriter::operator()(const NamedBarrier& x) {
+  line("ws::turn<{}, {}>({});", x.threads, x.waits, index(x.number));
+}
 
 std::string TensorWriter::descriptor(const Matrix& matrix) const {
   const Array& array = *kernel.array(matrix.start.buffer);
@@ -83,7 +85,7 @@ std::string TensorWriter::descriptor(const Matrix& matrix) const {
                      matrix.panel * size_of(array.dtype), start_of(matrix.start), size_of(array.dtype));
 }
 
-std::string TensorWriter::mma_function(const GroupMma& x, int64_t columns, DType type) {
+std::string TensorWriter::mma_function(const Wgmma& x, int64_t columns, DType type) {
   const int64_t count = columns / 2;
   const bool real = is_float(type);
   const auto operand = [](int64_t n) { return fmt::format("%{}", n); };
@@ -112,7 +114,7 @@ std::string TensorWriter::mma_function(const GroupMma& x, int64_t columns, DType
   return entry->second;
 }
 
-void TensorWriter::operator()(const GroupMma& x) {
+void TensorWriter::operator()(const Wgmma& x) {
   const Axes& axes = symbol(x.state).axes;
   const Axes tiles(axes.begin(), axes.end() - 3);
   const int64_t columns = axes[tiles.size()].extent * 8;
@@ -146,7 +148,7 @@ void TensorWriter::operator()(const GroupMma& x) {
   if (!x.open) line("ws::mma_commit();");
 }
 
-void TensorWriter::operator()(const AwaitMma& x) {
+void TensorWriter::operator()(const AwaitWgmma& x) {
   line("ws::mma_await<{}>();", x.pending);
   for (const std::string& name : x.states) line("ws::mma_pin({});", cuda_name(name));
 }

@@ -16,12 +16,12 @@ class TensorWriter : public Writer {
   void operator()(const schedule::Acquire& x);
   void operator()(const schedule::Consume& x);
   void operator()(const schedule::Release& x);
-  void operator()(const schedule::TensorLoad& x);
-  void operator()(const schedule::TensorStore& x);
+  void operator()(const schedule::TmaLoad& x);
+  void operator()(const schedule::TmaStore& x);
   void operator()(const schedule::AwaitStores& x);
-  void operator()(const schedule::Turn& x);
-  void operator()(const schedule::GroupMma& x);
-  void operator()(const schedule::AwaitMma& x);
+  void operator()(const schedule::NamedBarrier& x);
+  void operator()(const schedule::Wgmma& x);
+  void operator()(const schedule::AwaitWgmma& x);
   void operator()(const schedule::WarpMma& x);
 
  private:
@@ -30,7 +30,7 @@ class TensorWriter : public Writer {
   std::string box_arguments(const schedule::Box& box) const;
   std::string descriptor(const schedule::Matrix& matrix) const;
   /// Defines the function for one instruction's worth of `x`, and returns its name.
-  std::string mma_function(const schedule::GroupMma& x, int64_t columns, DType type);
+  std::string mma_function(const schedule::Wgmma& x, int64_t columns, DType type);
 
   bool group_is_open_ = false;
   std::map<std::string, std::string> mma_functions_;

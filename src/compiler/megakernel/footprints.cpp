@@ -33,7 +33,7 @@ struct Survey {
       if (const auto* x = std::get_if<Barrier>(&action)) has_barrier = has_barrier || !x->warp;
       if (const auto* x = std::get_if<For>(&action)) visit(x->body);
       if (const auto* x = std::get_if<If>(&action)) visit(x->body);
-      has_roles = has_roles || std::holds_alternative<Role>(action) || std::holds_alternative<Turn>(action);
+      has_roles = has_roles || std::holds_alternative<Role>(action) || std::holds_alternative<NamedBarrier>(action);
     }
   }
 };

@@ -179,22 +179,22 @@ class CostModel {
 
   void operator()(const If& x) { nested(x.body, kernel_.pipelines.empty() ? 0.25 : warp_share(x.condition)); }
   void operator()(const Role& x) { nested(x.body, warp_share(x.condition)); }
-  void operator()(const Turn& /*x*/) { takes_turns_ = true; }
+  void operator()(const NamedBarrier& /*x*/) { takes_turns_ = true; }
   void operator()(const Consume& /*x*/) { work(12); }
-  void operator()(const AwaitMma& x) { wait(x.pending == 0 ? kBarrierCycles : 0); }
+  void operator()(const AwaitWgmma& x) { wait(x.pending == 0 ? kBarrierCycles : 0); }
   void operator()(const Pack& x) { work(tile(x.name) / 2); }
   void operator()(const Unpack& x) { work(tile(x.name) * (x.bits == 1 ? 1.4 : 1.8)); }
 
-  void operator()(const TensorLoad& x) {
+  void operator()(const TmaLoad& x) {
     const TensorMap& map = *kernel_.map(x.from.map);
     move_box(map);
     const double copies = times_ * static_cast<double>(volume(kernel_.threads)) / kLanes;
     ring_bytes_ += copies * box_bytes(map) * (x.multicast ? kernel_.cluster : 1);
   }
 
-  void operator()(const TensorStore& x) { move_box(*kernel_.map(x.to.map)); }
+  void operator()(const TmaStore& x) { move_box(*kernel_.map(x.to.map)); }
 
-  void operator()(const GroupMma& x) {
+  void operator()(const Wgmma& x) {
     const double bytes = static_cast<double>(x.depth) * size_of(kernel_.array(x.b.start.buffer)->dtype);
     const Axes& axes = facts_.symbols.at(x.state).axes;
     const auto columns = static_cast<double>(axes[axes.size() - 3].extent * 8);

@@ -233,14 +233,14 @@ struct Box {
   std::vector<Index> coordinates;
 };
 
-struct TensorLoad {
+struct TmaLoad {
   Element to;
   Box from;
   Slot slot;
   bool multicast = false;  // to the same place in every block of the cluster
 };
 
-struct TensorStore {
+struct TmaStore {
   Box to;
   Element from;
 };
@@ -251,7 +251,7 @@ struct AwaitStores {
 };
 
 /// A numbered barrier for `threads` threads, at which some wait and others only arrive.
-struct Turn {
+struct NamedBarrier {
   Index number;
   int threads = 0;
   bool waits = false;
@@ -270,7 +270,7 @@ constexpr size_t packed_rank(int64_t depth) { return depth > 8 ? 3 : 2; }
 
 /// Starts a warpgroup's state += a * b^T, 64 rows at a time. The state's last three axes are the columns in eights, the
 /// row's half and the pair of columns.
-struct GroupMma {
+struct Wgmma {
   std::string state;
   Matrix a;
   Matrix b;
@@ -280,7 +280,7 @@ struct GroupMma {
 };
 
 /// Waits until at most `pending` groups are in flight; `states` may then be used.
-struct AwaitMma {
+struct AwaitWgmma {
   int pending = 0;
   Names states;
 };
@@ -298,7 +298,7 @@ struct WarpMma {
 using Action =
     std::variant<Constant, Iota, Apply, Load, Store, Let, Pick, Pack, Unpack, Lookup, Copy, CommitCopies, AwaitCopies,
                  Barrier, State, Accumulate, Assign, Combine, Field, Scan, For, If, Role, Acquire, Consume, Release,
-                 TensorLoad, TensorStore, AwaitStores, Turn, GroupMma, AwaitMma, WarpMma>;
+                 TmaLoad, TmaStore, AwaitStores, NamedBarrier, Wgmma, AwaitWgmma, WarpMma>;
 
 struct Statement {
   Action action;

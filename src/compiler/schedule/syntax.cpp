@@ -217,7 +217,7 @@ class Describer {
   void operator()(Consume& x) { slot(x.slot); }
   void operator()(Release& x) { slot(x.slot); }
 
-  void operator()(TensorLoad& x) {
+  void operator()(TmaLoad& x) {
     element(x.to);
     s_.word("=");
     box(x.from);
@@ -226,7 +226,7 @@ class Describer {
     flag("multicast", x.multicast);
   }
 
-  void operator()(TensorStore& x) {
+  void operator()(TmaStore& x) {
     box(x.to);
     s_.word("=");
     element(x.from);
@@ -234,14 +234,14 @@ class Describer {
 
   void operator()(AwaitStores& x) { number("pending", x.pending, 0); }
 
-  void operator()(Turn& x) {
+  void operator()(NamedBarrier& x) {
     s_.index(x.number);
     s_.word("threads");
     small(x.threads);
     flag("waits", x.waits);
   }
 
-  void operator()(GroupMma& x) {
+  void operator()(Wgmma& x) {
     s_.name(x.state);
     s_.word("with");
     matrix(x.a);
@@ -253,7 +253,7 @@ class Describer {
     flag("open", x.open);
   }
 
-  void operator()(AwaitMma& x) {
+  void operator()(AwaitWgmma& x) {
     number("pending", x.pending, 0);
     if (s_.optional("for", !x.states.empty())) s_.names(x.states);
   }

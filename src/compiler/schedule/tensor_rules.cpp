@@ -151,7 +151,7 @@ const TensorMap& TensorRules::check_box(const Box& box, const Element& place) {
   return map;
 }
 
-void TensorRules::operator()(const TensorLoad& x) {
+void TensorRules::operator()(const TmaLoad& x) {
   check_box(x.from, x.to);
   check_slot(x.slot);
   require_one_thread("a tensor load");
@@ -159,14 +159,14 @@ void TensorRules::operator()(const TensorLoad& x) {
   written.insert(x.to.buffer);
 }
 
-void TensorRules::operator()(const TensorStore& x) {
+void TensorRules::operator()(const TmaStore& x) {
   const Array& target = *kernel.array(check_box(x.to, x.from).array);
   if (target.space != Array::Space::Written) refuse("{} is only read; declare it with 'writes'", target.name);
   if (!written.contains(x.from.buffer)) refuse("{} is read before anything is written to it", x.from.buffer);
   written.insert(target.name);
 }
 
-void TensorRules::operator()(const Turn& x) {
+void TensorRules::operator()(const NamedBarrier& x) {
   check_scalar(x.number);
   require_together("a turn", kWarp);
   if (!within(x.number, kNamedBarriers).is(1) || x.threads % kWarp != 0 || x.threads < kWarp ||
@@ -206,7 +206,7 @@ void TensorRules::check_matrix(const Matrix& matrix, int64_t rows, int64_t depth
   if (!written.contains(name)) refuse("{} is read before anything is written to it", name);
 }
 
-void TensorRules::operator()(const GroupMma& x) {
+void TensorRules::operator()(const Wgmma& x) {
   require_hopper("group_mma");
   require_together("a group_mma", kWarpgroup);
   const Symbol state = find(x.state, Kind::State);
@@ -241,7 +241,7 @@ void TensorRules::operator()(const GroupMma& x) {
   multiplying.insert(x.state);
 }
 
-void TensorRules::operator()(const AwaitMma& x) {
+void TensorRules::operator()(const AwaitWgmma& x) {
   require_hopper("await_mma");
   require_together("an await_mma", kWarpgroup);
   if (x.pending < 0 || x.pending > 7) refuse("0 to 7 groups may be pending");

@@ -17,12 +17,12 @@ class TensorRules : public Scope {
   void operator()(const Acquire& x);
   void operator()(const Consume& x);
   void operator()(const Release& x);
-  void operator()(const TensorLoad& x);
-  void operator()(const TensorStore& x);
+  void operator()(const TmaLoad& x);
+  void operator()(const TmaStore& x);
   void operator()(const AwaitStores& /*x*/) {}
-  void operator()(const Turn& x);
-  void operator()(const GroupMma& x);
-  void operator()(const AwaitMma& x);
+  void operator()(const NamedBarrier& x);
+  void operator()(const Wgmma& x);
+  void operator()(const AwaitWgmma& x);
   void operator()(const WarpMma& x);
 
  private:

@@ -44,7 +44,7 @@ const Block* body_of(const Action& action) {
 /// The count of a loop, the condition of a branch, or the number of a slot or a turn.
 const Index* deciding_index(const Action& action) {
   if (const Slot* slot = slot_of(action)) return &slot->number;
-  if (const auto* x = std::get_if<Turn>(&action)) return &x->number;
+  if (const auto* x = std::get_if<NamedBarrier>(&action)) return &x->number;
   if (const auto* x = std::get_if<For>(&action)) return &x->count;
   if (const auto* x = std::get_if<If>(&action)) return &x->condition;
   if (const auto* x = std::get_if<Role>(&action)) return &x->condition;
@@ -124,7 +124,7 @@ class WaitChecker {
                                  to_text(event.statement->action), event.number, message));
   }
 
-  bool take_turn(Actor& actor, const Event& event, const Turn& turn) {
+  bool take_turn(Actor& actor, const Event& event, const NamedBarrier& turn) {
     auto& [round, arrived] = turns_[event.number];
     if (actor.awaited_round < 0) {
       actor.awaited_round = round;
@@ -141,7 +141,7 @@ class WaitChecker {
   bool step(Actor& actor, bool others_are_waiting) {
     const Event& event = actor.events[actor.next];
     const Action& action = event.statement->action;
-    if (const auto* turn = std::get_if<Turn>(&action)) return take_turn(actor, event, *turn);
+    if (const auto* turn = std::get_if<NamedBarrier>(&action)) return take_turn(actor, event, *turn);
     const Pipeline& pipeline = *kernel_.pipeline(slot_of(action)->pipeline);
     std::map<int64_t, Use>& uses = uses_[pipeline.name];
     Use& use = uses[event.number];
@@ -151,7 +151,7 @@ class WaitChecker {
       if (use.bytes >= 0 || event.number < 0) refuse(event, "each slot is acquired once, from 0 up");
       if (before.releases < pipeline.consumers || !others_are_waiting) return false;
       use.bytes = acquire->bytes;
-    } else if (const auto* load = std::get_if<TensorLoad>(&action)) {
+    } else if (const auto* load = std::get_if<TmaLoad>(&action)) {
       if (use.bytes < 0) refuse(event, "the slot has not been acquired");
       use.loaded += product(kernel_.map(load->from.map)->box) * size_of(kernel_.array(load->to.buffer)->dtype) *
                     (load->multicast ? kernel_.cluster : 1);

@@ -169,7 +169,7 @@ class Chain {
       steps(v.clear_begin, v.clear_end, false);
       steps(v.clear_end, v.end, true);
     });
-    builder_.add(AwaitMma{0, outer_});
+    builder_.add(AwaitWgmma{0, outer_});
     std::vector<Epilogue::Source> sources;
     for (size_t n = 0; n < outer_.size(); ++n) {
       const TermId sum = form_.outer[n].sum;
@@ -183,8 +183,8 @@ class Chain {
     const Index slot = builder_.name("slot", repeat * count_ + number);
     builder_.add(Consume{{stream_pipe_, slot}});
     for (size_t n = 0; n < inner_.size(); ++n) {
-      builder_.add(GroupMma{inner_[n], kept_[n].matrix(0, tile_.first_row), streamed_[n].matrix(slot),
-                            padded(form_.inner[n].depth[0]), true, n + 1 < inner_.size()});
+      builder_.add(Wgmma{inner_[n], kept_[n].matrix(0, tile_.first_row), streamed_[n].matrix(slot),
+                         padded(form_.inner[n].depth[0]), true, n + 1 < inner_.size()});
     }
     // What the weights read from memory arrives while the tensor cores work.
     const Index place =
@@ -200,17 +200,17 @@ class Chain {
     emitter.load_first({form_.outer[0].weight});
     Names settled = inner_;
     settled.insert(settled.end(), outer_.begin(), outer_.end());
-    builder_.add(AwaitMma{0, settled});
+    builder_.add(AwaitWgmma{0, settled});
     if (tiling_.overlaps) builder_.when(less(0, slot), [&] { builder_.add(Release{{stream_pipe_, slot - 1}}); });
 
     const Names packed = weights(emitter, exists);
     for (size_t n = 0; n < outer_.size(); ++n) {
       const SharedTile& tile = streamed_[values_tile_[n]];
       const Matrix values = values_tile_[n] < inner_.size() ? tile.turned_matrix(slot) : tile.matrix(slot);
-      builder_.add(GroupMma{outer_[n], {{packed[n]}, true}, values, tiling_.step, false, n + 1 < outer_.size()});
+      builder_.add(Wgmma{outer_[n], {{packed[n]}, true}, values, tiling_.step, false, n + 1 < outer_.size()});
     }
     if (tiling_.overlaps) return;
-    builder_.add(AwaitMma{0, outer_});
+    builder_.add(AwaitWgmma{0, outer_});
     builder_.add(Release{{stream_pipe_, slot}});
   }
 

@@ -139,7 +139,7 @@ class Attention {
     builder_.when(less(tiling_.consumers - 2, f_.group.index()), [&] { pass_turn(); });
     builder_.add(Consume{{query_pipe_, 0}});
     multiply_keys(0);
-    builder_.add(AwaitMma{0, {scores_}});
+    builder_.add(AwaitWgmma{0, {scores_}});
     builder_.add(Release{{key_pipe_, 0}});
     softmax(0, true);
 
@@ -164,11 +164,11 @@ class Attention {
   }
 
   void await_turn() {
-    if (tiling_.take_turns) builder_.add(Turn{f_.group.index() % tiling_.consumers, 256, true});
+    if (tiling_.take_turns) builder_.add(NamedBarrier{f_.group.index() % tiling_.consumers, 256, true});
   }
 
   void pass_turn() {
-    if (tiling_.take_turns) builder_.add(Turn{(f_.group.index() + 1) % tiling_.consumers, 256});
+    if (tiling_.take_turns) builder_.add(NamedBarrier{(f_.group.index() + 1) % tiling_.consumers, 256});
   }
 
   void multiply_keys(const Index& slot) {
@@ -184,8 +184,7 @@ class Attention {
                 const std::vector<SharedTile>& right, const Index& slot) {
     for (const auto& [a, b] : {std::pair{1, 0}, {0, 1}, {0, 0}}) {
       if (a + b == 0 || operands_.is_split())
-        builder_.add(
-            GroupMma{state, left(a, b), right[b].matrix(slot), depth, std::exchange(fresh, false), a + b != 0});
+        builder_.add(Wgmma{state, left(a, b), right[b].matrix(slot), depth, std::exchange(fresh, false), a + b != 0});
     }
   }
 
@@ -218,7 +217,7 @@ class Attention {
   }
 
   void await_values() {
-    builder_.add(AwaitMma{0, {of_tile_}});
+    builder_.add(AwaitWgmma{0, {of_tile_}});
     if (of_tile_ != weighted_) builder_.add(Accumulate{weighted_, {builder_.read(of_tile_)}});
   }
 
@@ -227,7 +226,7 @@ class Attention {
     multiply_keys(slot);
     multiply_values(packed, slot - 1);
     pass_turn();
-    builder_.add(AwaitMma{1, {scores_}});
+    builder_.add(AwaitWgmma{1, {scores_}});
     builder_.add(Release{{key_pipe_, slot}});
     const std::string correction = softmax(slot, masked);
     await_values();

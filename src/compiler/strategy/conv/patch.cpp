@@ -71,7 +71,7 @@ void Patch::load(Builder& builder, const schedule::Slot& slot, const Index& tile
   others.merge(rows_.at(tile, 0));
   schedule::Box box{map_};
   for (const Index& origin : origins_) box.coordinates.push_back(origin.substitute(others));
-  builder.add(schedule::TensorLoad{{array_.name, slot.number % stages_ * (array_.elements / stages_)}, box, slot});
+  builder.add(schedule::TmaLoad{{array_.name, slot.number % stages_ * (array_.elements / stages_)}, box, slot});
 }
 
 schedule::Matrix Patch::factor(const Fragments& f, const Index& slot, const Index& first_row, int64_t first_depth,

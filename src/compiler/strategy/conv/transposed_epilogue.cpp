@@ -81,7 +81,7 @@ void TurnedEpilogue::store_staged(const std::string& value, const ResultTile& pl
 
 void TurnedEpilogue::meet() {
   if (!long_runs_) return f_.builder.add(schedule::Barrier{true});
-  f_.builder.add(schedule::Turn{f_.group.index() % f_.consumers + kFirstTurn, 128, true});
+  f_.builder.add(schedule::NamedBarrier{f_.group.index() % f_.consumers + kFirstTurn, 128, true});
 }
 
 /// A store that fills part of a sector costs as much as several whole ones. A run that takes several stores is

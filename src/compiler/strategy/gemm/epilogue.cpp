@@ -153,7 +153,7 @@ void Epilogue::store_staged(Emitter& emitter, const ResultTile& place, const Ind
   values.insert(place.others.values.begin(), place.others.values.end());
   Box box{staged.map};
   for (const Index& coordinate : staged.coordinates) box.coordinates.push_back(coordinate.substitute(values));
-  builder_.when(is_first, [&] { builder_.add(TensorStore{box, {staging_.name, buffer}}); });
+  builder_.when(is_first, [&] { builder_.add(TmaStore{box, {staging_.name, buffer}}); });
 }
 
 void Epilogue::finish() {

@@ -219,7 +219,7 @@ class PipelinedProduct {
       if (epilogue_ && !patch_ && !ready_.product.sums_in_steps())
         epilogue_->load_ahead(tile, sums_, kWordsForSumsAndLoads - tiling_.row_tiles * width() / 2);
       const std::string sum = add_state("sum");
-      if (tiling_.take_turns) builder_.when(less(0, number), [&] { builder_.add(Turn{own, 256, true}); });
+      if (tiling_.take_turns) builder_.when(less(0, number), [&] { builder_.add(NamedBarrier{own, 256, true}); });
       patch_                           ? multiply_patches(sum, number, tile)
       : ready_.product.sums_in_steps() ? multiply_in_steps(sum, number, tile)
                                        : multiply(sum, number, tile);
@@ -251,7 +251,7 @@ class PipelinedProduct {
 
   void pass_turn(const Index& number) {
     if (!tiling_.take_turns) return;
-    builder_.when(less(number + 1, tile_count()), [&] { builder_.add(Turn{1 - f_.group.index() % 2, 256}); });
+    builder_.when(less(number + 1, tile_count()), [&] { builder_.add(NamedBarrier{1 - f_.group.index() % 2, 256}); });
   }
 
   /// A stage is released one step late, so that the tensor cores always have the next step's work.
@@ -261,14 +261,14 @@ class PipelinedProduct {
       const Index slot = builder_.name("slot", slots.first + step);
       builder_.add(Consume{{pipeline_, slot}});
       for (int64_t tap = 0; tap < ready_.window.taps; ++tap) {
-        builder_.add(GroupMma{sum, left_matrix(0, slot, tile, tap), right_[0].matrix(slot, first_line(tap, false)),
-                              depth_, false, tap + 1 < ready_.window.taps});
+        builder_.add(Wgmma{sum, left_matrix(0, slot, tile, tap), right_[0].matrix(slot, first_line(tap, false)), depth_,
+                           false, tap + 1 < ready_.window.taps});
       }
-      builder_.add(AwaitMma{1});
+      builder_.add(AwaitWgmma{1});
       builder_.when(less(0, step), [&] { builder_.add(Release{{pipeline_, slot - 1}}); });
     });
     pass_turn(number);
-    builder_.add(AwaitMma{0, {sum}});
+    builder_.add(AwaitWgmma{0, {sum}});
     builder_.add(Release{{pipeline_, slots.first + slots.count - 1}});
   }
 
@@ -285,12 +285,12 @@ class PipelinedProduct {
       for (int64_t first = 0; first < depth; first += 128 / size) {
         const int64_t length = std::min<int64_t>(depth - first, 128 / size);
         if (!eights.contains(length)) eights[length] = f_.add_eights("depth_eights", length);
-        builder_.add(GroupMma{sum, patch_->factor(f_, slot, tile.first_row, first, eights[length]), weights, length});
-        if (first > 0 && first + length < depth) builder_.add(AwaitMma{1});
+        builder_.add(Wgmma{sum, patch_->factor(f_, slot, tile.first_row, first, eights[length]), weights, length});
+        if (first > 0 && first + length < depth) builder_.add(AwaitWgmma{1});
         weights.start.offset = weights.start.offset + weights.panel;
       }
       builder_.when(less(slots.count - 2, step), [&] { pass_turn(number); });
-      builder_.add(AwaitMma{0, {sum}});
+      builder_.add(AwaitWgmma{0, {sum}});
       builder_.add(Release{{pipeline_, slot}});
     });
   }
@@ -308,16 +308,16 @@ class PipelinedProduct {
       const auto [high, low] = splits_left()
                                    ? split_in_registers(f_, left_[0], slot, tile.first_row, depth_eights_)
                                    : std::array{left_matrix(0, slot, tile), left_matrix(left_.size() - 1, slot, tile)};
-      builder_.add(GroupMma{partial, high, right_[0].matrix(slot), depth_, true});
+      builder_.add(Wgmma{partial, high, right_[0].matrix(slot), depth_, true});
       if (is_split()) {
-        builder_.add(GroupMma{small, low, right_[0].matrix(slot), depth_, false, true});
-        builder_.add(GroupMma{small, high, right_[1].matrix(slot), depth_});
+        builder_.add(Wgmma{small, low, right_[0].matrix(slot), depth_, false, true});
+        builder_.add(Wgmma{small, high, right_[1].matrix(slot), depth_});
       }
-      builder_.add(AwaitMma{is_split() ? 1 : 0, {partial}});
+      builder_.add(AwaitWgmma{is_split() ? 1 : 0, {partial}});
       if (!is_split()) builder_.add(Release{{pipeline_, slot}});
       builder_.add(Accumulate{sum, {builder_.define("step_sum", Field{{}, partial, "value"})}});
       if (!is_split()) return;
-      builder_.add(AwaitMma{0, {small}});
+      builder_.add(AwaitWgmma{0, {small}});
       builder_.add(Release{{pipeline_, slot}});
     });
     pass_turn(number);
