@@ -68,7 +68,9 @@ def outcome_of(problem: str, device_name: str, seed: int | None) -> tuple[str, s
     except Error as error:
         return "undecided", str(error)
     # On a GPU the gate for own work, which comes after the numerical ones, rejects PyTorch as it should.
-    if verdict.accepted or verdict.reason.startswith("own_work"):
+    if verdict.accepted or any(
+        gate["name"] == "own_work" and gate["diagnosis"] for gate in json.loads(verdict.to_json())["gates"]
+    ):
         return "accepted", ""
     return verdict.outcome, f"{verdict.reason} (seed {json.loads(verdict.to_json())['seed']})"
 

@@ -1,6 +1,7 @@
 #include "python_candidate.h"
 
 #include "reference.h"
+#include "runtime/device/diagnosis.h"
 #include "runtime/device/driver.h"
 #include "verify/judge/local_candidate.h"
 
@@ -55,7 +56,34 @@ class PythonCandidate final : public LocalCandidate {
   std::shared_ptr<nb::object> runner_;
 };
 
+/// In Python, a diagnosis is an error's `failure` and `symptoms`.
+template <class Kind>
+void carry_diagnoses(nb::handle type) {
+  const auto translate = [](const std::exception_ptr& thrown, void* payload) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const Diagnosed<Kind>& error) {
+      const nb::handle kind = static_cast<PyObject*>(payload);
+      const nb::object raised = kind(nb::bytes(error.what()).attr("decode")("utf-8", "replace"));
+      raised.attr("failure") = name_of(error.code);
+      raised.attr("symptoms") = error.symptom_names();
+      PyErr_SetObject(kind.ptr(), raised.ptr());
+    }
+  };
+  nb::register_exception_translator(translate, type.ptr());
+}
+
 }  // namespace
+
+void throw_as_own(const nb::python_error& error) {
+  const nb::module_ engine = nb::module_::import_("warpsmith._engine");
+  if (!error.matches(engine.attr("Error"))) throw InputError(message_of(error));
+  const Diagnosis diagnosis = Diagnosis::named(nb::cast<std::string>(error.value().attr("failure")),
+                                               nb::cast<std::vector<std::string>>(error.value().attr("symptoms")));
+  if (error.matches(engine.attr("Undecided"))) throw Diagnosed<Undecided>(diagnosis, message_of(error));
+  if (error.matches(engine.attr("KernelFault"))) throw Diagnosed<KernelFault>(diagnosis, message_of(error));
+  throw Diagnosed<InputError>(diagnosis, message_of(error));
+}
 
 std::shared_ptr<nb::object> held(nb::object object) {
   return {new nb::object(std::move(object)), [](nb::object* owned) {
@@ -74,6 +102,10 @@ std::shared_ptr<Candidate> python_candidate(std::shared_ptr<Device> device, nb::
 }
 
 void bind_call_report(nb::module_& module) {
+  module.attr("Error").attr("failure") = name_of(Failure::None);
+  module.attr("Error").attr("symptoms") = nb::tuple();
+  carry_diagnoses<InputError>(module.attr("InputError"));
+  carry_diagnoses<KernelFault>(module.attr("KernelFault"));
   nb::class_<Signature>(module, "Signature")
       .def_ro("inputs", &Signature::inputs, nb::rv_policy::copy)
       .def_ro("outputs", &Signature::outputs, nb::rv_policy::copy)

@@ -10,8 +10,10 @@ std::shared_ptr<nb::object> held(nb::object object);
 
 std::string message_of(const nb::python_error& error);
 
-/// Calls into Python with its lock. An exception there becomes Undecided or a KernelFault if it is that, and an
-/// InputError otherwise.
+/// Throws Undecided or a KernelFault if the exception is that, and an InputError otherwise, with its diagnosis.
+[[noreturn]] void throw_as_own(const nb::python_error& error);
+
+/// Calls into Python with its lock, and makes an exception there the engine's.
 template <class Action>
 auto blaming_python(Action action) {
   const nb::gil_scoped_acquire acquired;
@@ -19,10 +21,7 @@ auto blaming_python(Action action) {
     return action();
   } catch (const nb::python_error& error) {
     if (error.matches(PyExc_KeyboardInterrupt)) throw;
-    if (error.matches(nb::module_::import_("warpsmith._engine").attr("Undecided"))) throw Undecided(message_of(error));
-    if (error.matches(nb::module_::import_("warpsmith._engine").attr("KernelFault")))
-      throw KernelFault(message_of(error));
-    throw InputError(message_of(error));
+    throw_as_own(error);
   }
 }
 

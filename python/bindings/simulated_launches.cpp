@@ -1,30 +1,25 @@
 // A Python candidate's Triton launches on the simulator.
 #include <nanobind/stl/tuple.h>
 
-#include "ir/support/text.h"
 #include "simulated_launches.h"
 #include "verify/check/check.h"
+#include "verify/devices/simulated_launch.h"
 #include "verify/judge/local_candidate.h"
 
 namespace warpsmith::python {
 namespace {
 
-constexpr size_t kMostFindingsRaised = 3;
-
-void raise_unless_clean(const CheckReport& report, std::string_view prefix) {
+void raise_unless_clean(const CheckReport& report, const std::string& where) {
   for (const CheckReport::Launch& launch : report.launches) {
-    const std::span findings = launch.report.findings;
-    if (findings.empty()) continue;
-    fail<KernelFault>("{}in {}: {}", prefix, launch.kernel,
-                      join(findings.first(std::min(findings.size(), kMostFindingsRaised)), "\n", sim::describe));
+    if (!launch.report.findings.empty()) throw_findings(where + launch.kernel, launch.report.findings);
   }
   if (!report.undecided.empty()) throw Undecided(report.undecided);
 }
 
 /// Beside a GPU, the simulator has copies of the arguments alone, so it can't follow a table of pointers.
 bool says_nothing_beside_gpu(const CheckReport& report) {
-  const auto strays = [](const sim::Finding& finding) { return finding.message.ends_with("is in no allocation"); };
-  return report.outcome() == "undecided" || std::ranges::any_of(report.launches.front().report.findings, strays);
+  return report.outcome() == "undecided" ||
+         std::ranges::any_of(report.launches.front().report.findings, &sim::Finding::stray);
 }
 
 void add_simulated(CallReport& call, const std::vector<CheckReport>& reports, bool beside_gpu) {
@@ -34,7 +29,7 @@ void add_simulated(CallReport& call, const std::vector<CheckReport>& reports, bo
       call.instructions_ran = false;
       continue;
     }
-    raise_unless_clean(report, beside_gpu ? kFoundBySimulator : "");
+    raise_unless_clean(report, beside_gpu ? "on the simulator, in " : "in ");
     for (const auto& [name, count] : report.launches.front().report.instruction_classes) {
       if (std::ranges::count(call.instructions, name) == 0) call.instructions.push_back(name);
       const std::string_view family = std::string_view(name).substr(0, name.find('.'));
@@ -60,7 +55,7 @@ CheckReport check_on_tensors(const std::string& name, const std::string& text, c
 }
 
 void bind_simulated_launches(nb::module_& module, nb::class_<CheckReport>& reports) {
-  reports.def("raise_unless_clean", [](const CheckReport& report) { raise_unless_clean(report, ""); });
+  reports.def("raise_unless_clean", [](const CheckReport& report) { raise_unless_clean(report, "in "); });
   module.def("simulate_launch", [](const std::string& name, const std::string& text,
                                    const std::vector<HostTensor>& tensors, int64_t copied_bytes) {
     return check_on_tensors(name, text, tensors,

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import os
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 from torch._subclasses.fake_tensor import DataDependentOutputException
@@ -30,6 +30,12 @@ def _place(error: BaseException, origin: str) -> str:
     return f"{own[-1].filename}:{own[-1].lineno}" if own else origin
 
 
+def diagnosed(error: Error, *symptoms: str, failure: str = "none") -> Error:
+    """With a code and symptoms from docs/verdicts.md."""
+    error.failure, error.symptoms = failure, symptoms
+    return error
+
+
 @contextlib.contextmanager
 def quiet() -> Iterator[None]:
     """PyTorch logs a traceback for some errors before it raises them."""
@@ -42,18 +48,18 @@ def quiet() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def blamed_on(origin: str, step: str) -> Iterator[None]:
-    """Makes whatever the body raises an InputError."""
+def blamed_on(origin: str, step: str, believed: Callable[[Error], bool] = lambda _: True) -> Iterator[None]:
+    """Makes whatever the body raises an InputError, except for an error of warpsmith's that is `believed`."""
     try:
         with quiet():
             yield
-    except Error:
-        raise
     except (GuardOnDataDependentSymNode, DataDependentOutputException) as error:
         raise InputError(
             f"{_place(error, origin)}: the control flow depends on a tensor's values, so it has no single graph;"
             " use torch.where, or torch.compile(backend='warpsmith'), which splits the function there"
         ) from error
     except (Exception, SystemExit) as error:
+        if isinstance(error, Error) and believed(error):
+            raise
         cause = f"{type(error).__name__}: {error.msg}" if isinstance(error, SyntaxError) else first_line(error)
         raise InputError(f"{_place(error, origin)}: {step} failed with {cause}") from error

@@ -136,6 +136,8 @@ Verdict joined_verdict(const std::vector<Verdict>& parts) {
   Verdict joined = parts[0];
   joined.gates.clear();
   joined.warnings.clear();
+  joined.own_share.reset();
+  joined.degenerate = false;
   joined.domain = "the example's shapes and types, in the parts that warpsmith compiles";
   for (size_t n = 0; n < parts.size(); ++n) {
     for (GateResult gate : parts[n].gates) {

@@ -55,7 +55,7 @@ def check(
     try:
         report = _engine.check_text(printable(kernel), text, inputs or [], outputs or [], options)
     except _engine.InputError as error:
-        if "there is no tensor" not in str(error):
+        if "unknown-tensor" not in error.symptoms:
             raise
         raise _engine.InputError(f"{error}. --input and --output give tensors, as in --input 'f32[8, 100]'") from error
     shared.show(report.to_json() if as_json else printable(str(report)))

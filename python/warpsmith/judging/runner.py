@@ -1,8 +1,9 @@
 """Runs a PyTorch model for the engine, and reports what it sees. In a candidate's process, none of it is trusted."""
 
 import contextlib
+import dis
 import functools
-import traceback
+import os
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -22,21 +23,36 @@ from warpsmith.user_code import blamed_on
 Spans = Sequence[torch.Tensor | None]
 
 
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+def _source_of(error: BaseException) -> tuple[str, bool]:
+    """The innermost file that it passed through, and whether a `raise` or an `assert` there made it."""
+    place = error.__traceback__
+    assert place is not None
+    while place.tb_next:
+        place = place.tb_next
+    code = place.tb_frame.f_code
+    return code.co_filename, dis.opmap["RAISE_VARARGS"] in code.co_code[place.tb_lasti :][:1]
+
+
 @contextlib.contextmanager
-def candidate_step(origin: str, step: str, device: torch.device) -> Iterator[None]:
-    """An exception is the candidate's failure, unless it comes of there being no GPU."""
+def candidate_step(origin: str, step: str, device: torch.device, failure: str = "runtime") -> Iterator[None]:
+    """An exception is the candidate's failure, with this code whatever its type, unless it comes of there being no GPU."""
     try:
-        with blamed_on(origin, step):
+        with blamed_on(origin, step, lambda error: _source_of(error)[0].startswith(_PACKAGE)):
             yield
     except InputError as error:
-        cause = error.__cause__ or error
-        place = traceback.extract_tb(cause.__traceback__)[-1]
-        is_own_check = place.filename == origin and (
-            isinstance(cause, AssertionError) or (place.line or "").startswith("raise")
-        )
+        cause = error.__cause__ if error.__cause__ and error.__cause__.__traceback__ else error
+        error.failure = failure
+        if _source_of(cause) == (origin, True):
+            raise
+        # PyTorch, its libraries and Triton have no codes for these.
         evidence = f"{type(cause).__name__} {cause}".lower()
-        if device.type == "cpu" and not is_own_check and any(word in evidence for word in ("cuda", "gpu", "driver")):
+        if device.type == "cpu" and any(word in evidence for word in ("cuda", "gpu", "driver")):
             raise Undecided(f"it seems to need a GPU: {error}") from error
+        if "memory" in evidence:
+            error.symptoms = [*error.symptoms, "out-of-memory"]
         raise
 
 

@@ -17,6 +17,7 @@ from warpsmith.judging.runner import ModelRunner, candidate_step
 from warpsmith.judging.sources import run_candidate
 from warpsmith.judging.triton_launches import note_loaded_kernels, simulate_triton
 from warpsmith.tuning.running import torch_device
+from warpsmith.user_code import diagnosed
 
 
 def setup_text(convention: Convention, files: dict[str, bytes]) -> str:
@@ -46,15 +47,16 @@ def load_runner(file: CandidateFile, device: torch.device) -> ModelRunner:
     convention, precisions, files = pickle.loads(base64.b64decode(file.setup))
     torch.backends.cuda.matmul.fp32_precision, torch.backends.cudnn.conv.fp32_precision = precisions  # type: ignore[attr-defined]
     _prepare_for(b"".join([file.text.encode(), *files.values()]), device)
-    with candidate_step(file.name, "loading the file", device):
-        module = run_candidate(file.name, file.text, files)
-    if not callable(getattr(module, "ModelNew", None)):
-        raise InputError(f"{file.name} defines no ModelNew")
+    with candidate_step(file.name, "loading the file", device, "compile"):
+        build = getattr(run_candidate(file.name, file.text, files), "ModelNew", None)
+    if not callable(build):
+        raise diagnosed(InputError(f"{file.name} defines no ModelNew"), "model-class", failure="compile")
     with candidate_step(file.name, "ModelNew(*get_init_inputs())", device), torch.random.fork_rng([]), device:
         torch.manual_seed(0)
-        model = module.ModelNew(*convention.init_arguments)
+        model = build(*convention.init_arguments)
         model = model.to(device) if isinstance(model, torch.nn.Module) else model
-    return ModelRunner(file.name, model, convention, device, file.text)
+    with candidate_step(file.name, "reading its weights", device):
+        return ModelRunner(file.name, model, convention, device, file.text)
 
 
 def main(name: str) -> None:

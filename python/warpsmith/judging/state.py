@@ -9,6 +9,7 @@ import torch
 from warpsmith._engine import Undecided
 from warpsmith.judging.calling import Convention
 from warpsmith.problems.problem import Model, state_of
+from warpsmith.user_code import diagnosed
 
 Tensors = dict[str, torch.Tensor]
 
@@ -26,7 +27,8 @@ def _matched_names(model: Model, convention: Convention, origin: str) -> dict[st
             fitting = [key for key in fitting if own[key].is_floating_point()]
             fitting.sort(key=lambda key: not isinstance(own[key], torch.nn.Parameter))
             if not fitting:
-                raise Undecided(f"{origin}: ModelNew has no place for the reference's weight {name} {list(shape)}")
+                message = f"{origin}: ModelNew has no place for the reference's weight {name} {list(shape)}"
+                raise diagnosed(Undecided(message), "model-class")
         else:
             # Only its name tells a mean from a variance, or from a table of the candidate's own.
             fitting = [key for key in fitting if key.replace(".", "_").endswith(name.rpartition(".")[2])]

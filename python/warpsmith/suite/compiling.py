@@ -38,6 +38,7 @@ def compile_problem(path: str, options: Options, host: Host, findings: Findings)
     verdict = json.loads(result.verdict.to_json())
     # The gate speaks of the parts, and the share of the whole is not measured.
     verdict["gates"] = [gate for gate in verdict["gates"] if gate["name"] != "own_work"]
+    verdict["own_share"] = None
     findings |= {"outcome": result.verdict.outcome, "verdict": verdict, "text": result.schedule}
 
 

@@ -36,8 +36,7 @@ def judge_solution(problem: str, candidate: str, options: Options, host: Host, f
             if share < 1:
                 with contextlib.suppress(Undecided, torch.OutOfMemoryError):
                     verdict = _judge(problem, candidate, options, host, share, builds)
-            # Its neighbours may have left it too little memory.
-            if verdict is None or (not verdict.accepted and "memory" in verdict.reason.partition(":")[2]):
+            if verdict is None or _may_lack_memory(verdict):
                 verdict = _judge(problem, candidate, options, host, 1.0, builds)
     except InputError:
         findings["blame"] = "candidate" if _loads(problem, host) else "problem"
@@ -45,6 +44,12 @@ def judge_solution(problem: str, candidate: str, options: Options, host: Host, f
     findings |= {"outcome": verdict.outcome, "verdict": json.loads(verdict.to_json())}
     if options.profile and verdict.accepted:
         findings["lost_shares"] = _lost_shares(problem, candidate, host)
+
+
+def _may_lack_memory(verdict: Verdict) -> bool:
+    """Its neighbours may have left too little for the candidate, or for the judge, which then can't decide."""
+    diagnosis = json.loads(verdict.to_json())["diagnosis"]
+    return verdict.outcome == "undecided" or (not verdict.accepted and "out-of-memory" in diagnosis["symptoms"])
 
 
 def _lost_shares(problem: str, candidate: str, host: Host) -> list[float]:

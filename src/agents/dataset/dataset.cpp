@@ -7,8 +7,7 @@
 #include <set>
 
 #include "bench/suite/diff.h"
-#include "bench/suite/json_forms.h"
-#include "ir/support/error.h"
+#include "ir/support/json.h"
 #include "runtime/device/cache.h"
 
 namespace warpsmith {
@@ -59,6 +58,19 @@ bool is_verified(const Record& record) {
          record.verdict->tolerance_scale <= 1 && record.own_share() >= 0.5;
 }
 
+/// Where a result came from.
+OrderedJson provenance_json(const Record& record) {
+  const Verdict verdict = record.verdict.value_or(Verdict{});
+  return {{"source", record.source},
+          {"candidate", record.candidate},
+          {"proposer", record.proposer},
+          {"device", record.device},
+          {"domain", verdict.domain},
+          {"simulated", verdict.simulated},
+          {"seed", std::to_string(verdict.seed)},
+          {"judged", record.finished}};
+}
+
 /// The rows of one problem.
 class Miner {
  public:
@@ -105,18 +117,18 @@ class Miner {
   }
 
   void add_repairs() {
-    std::set<std::string> mended;
+    std::set<std::string> fixed;
     for (const Record* record : records_) {
       if (!is_verified(*record) || !verified_.contains(codes_[record])) continue;
       const Record* failed = parent_of(record);
       for (int step = 0; step < kMostAncestors && failed && failed->outcome == Record::Outcome::Rejected; ++step) {
         add(DatasetRow::Kind::Repair, record, failed);
-        mended.insert(codes_[failed]);
+        fixed.insert(codes_[failed]);
         failed = parent_of(failed);
       }
     }
     for (const auto& [code, failed] : rejected_) {
-      if (mended.contains(code)) continue;
+      if (fixed.contains(code)) continue;
       const Record* nearest = nullptr;
       double most = kLeastSimilarity;
       for (const auto& [other, record] : verified_) {
@@ -208,11 +220,11 @@ std::string to_json_text(const DatasetRow& row) {
                       {"problem", good.problem_text},
                       {"form", good.form},
                       {"code", good.text},
-                      {"microseconds", nullable(good.microseconds)},
+                      {"microseconds", good.microseconds},
                       {"provenance", provenance_json(good)},
                       {"prompt", OrderedJson::array({message("user", kernel_prompt(good.problem_text, good.form))})}};
   json[row.kind == DatasetRow::Kind::Preference ? "chosen" : "completion"] = OrderedJson::array({answer(good)});
-  if (row.bad == nullptr) return json_text(json);
+  if (row.bad == nullptr) return one_line(json);
   json["other_code"] = row.bad->text;
   json["other_provenance"] = provenance_json(*row.bad);
   json["descends"] = row.descends;
@@ -224,7 +236,7 @@ std::string to_json_text(const DatasetRow& row) {
     json["other_microseconds"] = *row.bad->microseconds;
     json["rejected"] = OrderedJson::array({answer(*row.bad)});
   }
-  return json_text(json);
+  return one_line(json);
 }
 
 }  // namespace warpsmith

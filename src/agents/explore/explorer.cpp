@@ -30,7 +30,7 @@ constexpr int kMostAsksAtOnce = 256;
 constexpr size_t kKeptReplyBytes = 2000;
 constexpr size_t kKeptEditBytes = 1600;
 
-/// A repair is the same attempt as the node that it mends.
+/// A repair is the same attempt as the node that it fixes.
 const Proposal& first_attempt(const Tree& tree, int node) {
   while (tree.nodes[node].ask.action == "repair") node = tree.nodes[node].ask.parent;
   return *tree.nodes[node].proposal;
@@ -64,13 +64,12 @@ std::optional<skills::Trial> trial_of(const Tree& tree, int n) {
 std::string verdict_of(const Tree& tree, int n, const Result& result) {
   if (!result.verdict.empty() || (result.outcome != "rejected" && result.outcome != "undecided")) return result.verdict;
   const auto status = result.outcome == "rejected" ? GateResult::Status::Failed : GateResult::Status::Undecided;
-  const std::string gate = result.gate.empty() ? "values" : result.gate;
   return to_json_text(Verdict{
       .problem = tree.brief.name,
       .candidate = fmt::format("node {}", n),
       .level = "full",
       .device = result.card,
-      .gates = {{gate, status, result.reason.substr(result.reason.starts_with(gate + ": ") ? gate.size() + 2 : 0)}}});
+      .gates = {{result.gate.empty() ? "values" : result.gate, status, result.reason, {}, "", result.diagnosis}}});
 }
 
 Store::Candidate candidate_of(const Tree& tree, int n) {

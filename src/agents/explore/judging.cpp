@@ -12,6 +12,7 @@
 #include "runtime/device/launch_lines.h"
 #include "runtime/device/worker.h"
 #include "verify/check/check.h"
+#include "verify/devices/simulated_launch.h"
 #include "verify/judge/graph_facts.h"
 #include "verify/profile/profile.h"
 
@@ -49,8 +50,11 @@ double estimate_of(const Schedule& schedule, const Target& target) {
   return total;
 }
 
-void set_outcome(Result& result, std::string outcome, std::string gate, std::string reason) {
-  result = {.card = result.card, .outcome = std::move(outcome), .gate = std::move(gate), .reason = std::move(reason)};
+void set_outcome(Result& result, std::string gate, std::string reason, Diagnosis diagnosis) {
+  const char* outcome = diagnosis.code == Failure::None      ? "accepted"
+                        : diagnosis.code == Failure::Unknown ? "undecided"
+                                                             : "rejected";
+  result = {result.card, outcome, std::move(gate), std::move(reason), std::move(diagnosis)};
 }
 
 }  // namespace
@@ -91,8 +95,8 @@ Executable executable_of(const CandidateFile& file, const Problem& problem, cons
   const LaunchLines lines(source_named(file.name, file.text));
   Signature signature = example_of(problem).signature;
   if (!lines.admits(signature.inputs, signature.outputs))
-    fail("the domain of {} ({}) does not hold the inputs of {}", file.name, join(lines.requirements(), " and "),
-         problem.name);
+    fail_with({.symptoms = {Symptom::Domain}}, "the domain of {} ({}) does not hold the inputs of {}", file.name,
+              join(lines.requirements(), " and "), problem.name);
   lines.lay_out(signature.inputs, signature.outputs);
   return lines.bind(signature.inputs, signature.outputs, target);
 }
@@ -136,12 +140,12 @@ Result JudgingEvaluator::evaluate(const Tree& tree, int node, bool final) {
       race_with_root(tree, *executable, result);
     }
   } catch (const InputError& error) {
-    set_outcome(result, "rejected", "compile", error.what());
+    set_outcome(result, "compile", error.what(), diagnosis_of(error, Failure::Malformed));
     return result;
   } catch (const Error& error) {
     // One candidate that can't be judged must not hold the run up for ever.
     if (node == 0) throw;
-    set_outcome(result, "undecided", "", error.what());
+    set_outcome(result, "", error.what(), {Failure::Unknown, diagnosis_of(error).symptoms});
     return result;
   }
   // A GPU shows a race only by luck, and does not say where a fault was.
@@ -178,7 +182,7 @@ void JudgingEvaluator::race_with_root(const Tree& tree, const Executable& execut
                                              .race(compile_all({root, executable}, bench_.device->compile_options()),
                                                    {rules_of(parse_graph(tree.brief.graph))});
   if (!times[0].ran()) fail<Undecided>("the compiler's own kernels could not be timed: {}", times[0].failure);
-  if (!times[1].ran()) return set_outcome(result, "rejected", "runs", times[1].failure);
+  if (!times[1].ran()) return set_outcome(result, "runs", times[1].failure, {Failure::Runtime});
   result.microseconds = times[1].microseconds;
   result.speedup = *times[0].microseconds / *times[1].microseconds;
   result.faster = *result.speedup > kClearInRace;
@@ -191,8 +195,9 @@ void JudgingEvaluator::judge_in_full(const Tree& tree, int node, const std::opti
   if (device->simulated() &&
       (example_.work.bytes > kMostSimulatedBytes || example_.work.product_flops > kMostSimulatedFlops)) {
     if (executable) compile(*executable, {device->target(), true, true});
-    return set_outcome(result, "undecided", "",
-                       fmt::format("{}the problem is too large to simulate", executable ? "it compiles, and " : ""));
+    return set_outcome(result, "",
+                       fmt::format("{}the problem is too large to simulate", executable ? "it compiles, and " : ""),
+                       {Failure::Unknown});
   }
   if (!executable && bench_.python_server.empty()) fail("this problem takes no Python candidate");
 
@@ -209,13 +214,10 @@ void JudgingEvaluator::judge_in_full(const Tree& tree, int node, const std::opti
             executable ? isolated_kernels(device, file) : isolated_python(device, file, bench_.python_server), options);
   // The next candidate's process starts while this one is profiled.
   if (executable) prepare_process(device->name());
-  const auto failed = std::ranges::find(verdict.gates, GateResult::Status::Failed, &GateResult::status);
-  set_outcome(result, std::string(name_of(verdict.outcome())), failed == verdict.gates.end() ? "" : failed->name,
-              verdict.reason());
-  if (result.reason.find(file.name + " does not compile") != std::string::npos) {
-    result.gate = "compile";
-    result.reason.erase(0, result.reason.find(file.name + " does not compile"));
-  }
+  const bool rejected = verdict.outcome() == Verdict::Outcome::Rejected;
+  set_outcome(result, rejected ? verdict.deciding_gate()->name : "", verdict.reason(), verdict.diagnosis());
+  if (result.diagnosis.code == Failure::Compile)
+    set_outcome(result, "compile", verdict.deciding_gate()->detail, verdict.diagnosis());
   result.verdict = to_json_text(verdict);
   if (verdict.timing.empty()) return;
   read_timing(verdict.timing, result);
@@ -242,7 +244,9 @@ void JudgingEvaluator::look_for_hazards(const Executable& executable, Result& re
           launch.report.findings, [](const sim::Finding& finding) { return finding.kind != sim::Finding::Kind::Trap; });
       if (found == launch.report.findings.end()) continue;
       const std::string hazard = fmt::format("on the simulator, in {}: {}", launch.kernel, sim::describe(*found));
-      if (result.outcome != "rejected") return set_outcome(result, "rejected", "memory", "memory: " + hazard);
+      const Diagnosis seen = diagnosis_of(std::span(&*found, 1));
+      if (result.outcome != "rejected") return set_outcome(result, "memory", hazard, seen);
+      for (const Symptom symptom : seen.symptoms) result.diagnosis.add(symptom);
       result.reason += "\n" + hazard;
       return;
     }

@@ -41,7 +41,7 @@ struct Completion {
 
 struct Model {
   std::string name;
-  /// It throws for what no retry can mend, such as a wrong key.
+  /// It throws for what no retry can fix, such as a wrong key.
   std::function<Completion(const Prompt& prompt, int64_t most_tokens, double seconds)> complete;
   int64_t reply_tokens = 16000;
   double seconds_per_call = 600;

@@ -68,8 +68,7 @@ void add_feedback(const Tree& tree, int node, const skills::Library& library, in
   const Node& parent = tree.nodes[ask.parent];
   if ((ask.feedback & kVerdict) != 0 && !parent.works() && parent.result) {
     values["failure"] = fenced(cut_to(parent.result->reason, kRooms[brevity].source_bytes), "");
-    values["causes"] =
-        join(known_causes(parent.result->reason), "\n", [](const std::string& cause) { return "- " + cause; });
+    values["causes"] = join(known_causes(*parent.result), "\n", [](const std::string& cause) { return "- " + cause; });
   } else if ((ask.feedback & kVerdict) != 0) {
     values["standing"] = standing_text(tree, ask.parent);
   }

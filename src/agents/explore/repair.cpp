@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "verify/judge/gates.h"
 #include "verify/profile/tools.h"
 
 namespace warpsmith {
@@ -16,18 +17,18 @@ namespace {
 constexpr size_t kMostCauses = 4;
 
 /// A failure without its numbers, which differ from one draw of the inputs, or one edit, to the next.
-std::string failure_kind(const Result& result) {
-  std::string kind = result.gate + result.reason.substr(0, result.reason.find("; out"));
-  std::erase_if(kind, [](unsigned char c) { return std::isalpha(c) == 0; });
-  return kind;
+auto failure_kind(const Result& result) {
+  Diagnosis kind = result.diagnosis;
+  std::erase_if(kind.excerpt, [](unsigned char c) { return std::isalpha(c) == 0; });
+  return std::pair(result.gate, kind);
 }
 
 }  // namespace
 
 bool wants_repair(const Tree& tree, int node) {
   const Node& failed = tree.nodes[node];
-  // These gates catch cheating, which is no slip.
-  if (!failed.rejected() || failed.result->gate == "own_work" || failed.result->gate == "timing") return false;
+  // Cheating is no slip.
+  if (!failed.rejected() || failed.result->diagnosis.code == Failure::Cheat) return false;
   if (failed.is_probe() || !failed.proposal->plans.empty() || tree.twin_of(node)) return false;
   if (std::ranges::any_of(tree.nodes, [&](const Node& other) { return other.ask.parent == node && !other.is_probe(); }))
     return false;
@@ -39,19 +40,23 @@ bool wants_repair(const Tree& tree, int node) {
   return true;
 }
 
-std::vector<std::string> known_causes(std::string_view reason) {
-  constexpr std::string_view kSign = "? ";
+std::vector<std::string> known_causes(const Result& result) {
+  std::vector<std::string> signs = result.diagnosis.symptom_names();
+  signs.emplace_back(name_of(result.diagnosis.code));
+  signs.push_back(result.diagnosis.pattern + "-inputs");
   std::vector<std::string> causes;
   bool matches = false;
   for (const std::string_view line : profiling::lines_of(embedded::failure_patterns())) {
     if (line.empty() || line.starts_with('#')) continue;
-    if (line.starts_with(kSign)) {
-      matches = matches || reason.find(line.substr(kSign.size())) != std::string_view::npos;
-      continue;
-    }
-    if (matches && causes.size() < kMostCauses) causes.emplace_back(line);
-    matches = false;
+    if (matches) causes.emplace_back(line);
+    const auto is_listed = [&](const std::string& sign) {
+      return fmt::format("{} ", line).find(" " + sign + " ") != std::string::npos;
+    };
+    matches = line.starts_with('?') && std::ranges::any_of(signs, is_listed);
   }
+  if (const gates::Gate* gate = gates::find(result.gate); gate != nullptr && !gate->advice.empty())
+    causes.emplace_back(gate->advice);
+  causes.resize(std::min(causes.size(), kMostCauses));
   return causes;
 }
 

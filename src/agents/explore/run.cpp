@@ -7,9 +7,10 @@
 #include <cstring>
 #include <filesystem>
 
-#include "ir/support/json.h"
 #include "ir/support/text.h"
 #include "runtime/device/random_fill.h"
+#include "verify/judge/diagnosis_json.h"
+#include "verify/judge/migration.h"
 
 namespace warpsmith {
 
@@ -22,8 +23,8 @@ WARPSMITH_JSON_FIELDS(Settings, policy, objective, skills, seed)
 WARPSMITH_JSON_FIELDS(Brief, name, key, source, tensors, graph, facts)
 WARPSMITH_JSON_FIELDS(Ask, parent, action, stage, since, feedback, skills)
 WARPSMITH_JSON_FIELDS(Proposal, proposer, form, text, plans, note, skill, facts, failure, reply, tokens, seconds)
-WARPSMITH_JSON_FIELDS(Result, card, outcome, gate, reason, verdict, profile, microseconds, joules, estimate, speedup,
-                      faster, seconds)
+WARPSMITH_JSON_FIELDS(Result, card, outcome, gate, reason, diagnosis, verdict, profile, microseconds, joules, estimate,
+                      speedup, faster, seconds)
 WARPSMITH_JSON_FIELDS(Spent, seconds, evaluations, tokens)
 
 namespace {
@@ -64,6 +65,10 @@ void apply_to_node(const std::string& kind, const Json& event, Tree& tree) {
     tree.nodes[number].proposal = event.get<Proposal>();
   } else if (kind == "result") {
     Result result = event;
+    if (!event.contains("diagnosis") && !result.reason.empty()) {
+      const auto status = result.outcome == "rejected" ? GateResult::Status::Failed : GateResult::Status::Undecided;
+      result.diagnosis = migration::diagnosis_in({result.gate, status, result.reason});
+    }
     if (!tree.at(number).has_code()) fail("node {} has a result and no code", number);
     if (result.speedup.value_or(1) <= 0 || result.estimate.value_or(1) <= 0) fail("a time must be above zero");
     // The time of judging it before, on another device, was spent too.

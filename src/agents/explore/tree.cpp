@@ -10,12 +10,7 @@ namespace {
 constexpr size_t kLongestStanding = 200;
 constexpr int kDeepestIndent = 16;
 
-std::string first_line(const std::string& text) {
-  // A compiler's first line only says that it failed.
-  const size_t error = text.find("error");
-  const size_t start = error == std::string::npos ? 0 : text.rfind('\n', error) + 1;
-  return text.substr(start, std::min(text.find('\n', start) - start, kLongestStanding));
-}
+std::string first_line(const std::string& text) { return text.substr(0, std::min(text.find('\n'), kLongestStanding)); }
 
 }  // namespace
 
@@ -93,7 +88,9 @@ std::string standing_text(const Tree& tree, int node) {
   std::string text = result->outcome == "unverified"
                          ? "the compiler's own work"
                          : result->outcome + (result->card == kSimulator ? " with no GPU" : "");
-  if (!result->reason.empty()) text += ": " + first_line(result->reason);
+  // A compiler's first line only says that it failed.
+  const std::string& cause = result->diagnosis.code == Failure::Compile ? result->diagnosis.excerpt : result->reason;
+  if (!cause.empty()) text += ": " + first_line(cause);
   if (result->microseconds) text += fmt::format(", {:.4g} us", *result->microseconds);
   if (result->joules && tree.settings.objective == "energy") text += fmt::format(", {:.4g} mJ", 1e3 * *result->joules);
   if (result->speedup && node > 0) text += fmt::format(", {:.3f}x the root", *result->speedup);

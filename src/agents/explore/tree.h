@@ -8,6 +8,7 @@
 
 #include "agents/skills/traits.h"
 #include "ir/support/target.h"
+#include "runtime/device/diagnosis.h"
 
 namespace warpsmith::explore {
 
@@ -64,6 +65,7 @@ struct Result {
   std::string outcome;
   std::string gate;  // that rejected it, or "compile"
   std::string reason;
+  Diagnosis diagnosis;
   std::string verdict;  // JSON
   std::string profile;  // JSON
   std::optional<double> microseconds;

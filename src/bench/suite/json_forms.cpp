@@ -1,35 +1,30 @@
 // Every JSON form of this folder, in one file because the JSON library is slow to compile.
 #include <cmath>
 
-#include "bench/suite/json_forms.h"
 #include "bench/suite/metrics.h"
-#include "ir/support/error.h"
-#include "ir/support/lexer.h"
+#include "ir/support/json.h"
 
 namespace warpsmith {
 namespace {
 
-using Json = OrderedJson;
-
 template <class T>
-std::optional<T> field(const Json& json, const char* name) {
-  const auto found = json.find(name);
-  return found == json.end() || found->is_null() ? std::nullopt : std::optional(found->get<T>());
+std::optional<T> field(const OrderedJson& json, const char* name) {
+  return json.contains(name) ? json[name].template get<std::optional<T>>() : std::nullopt;
 }
 
-double positive(const Json& json) {
+double positive(const OrderedJson& json) {
   const double value = json;
   if (!(value > 0 && std::isfinite(value))) fail("this is no result: {} is no time", value);
   return value;
 }
 
-void read_timing(const Json& timing, Record& record) {
-  const Json& time = timing.at("microseconds");
+void read_timing(const OrderedJson& timing, Record& record) {
+  const OrderedJson& time = timing.at("microseconds");
   record.interval = {positive(time.at("median")), time.at("low"), time.at("high")};
   record.microseconds = record.interval.median;
   record.roofline_share = timing.at("roofline_share");
-  for (const Json& baseline : timing.at("baselines")) {
-    const Json& ratio = baseline.at("speedup");
+  for (const OrderedJson& baseline : timing.at("baselines")) {
+    const OrderedJson& ratio = baseline.at("speedup");
     const Estimate speedup = {positive(ratio.at("median")), ratio.at("low"), ratio.at("high")};
     const std::string name = baseline.at("name");
     record.speedups.push_back({name == "torch.compile" ? "compile" : name,
@@ -39,13 +34,10 @@ void read_timing(const Json& timing, Record& record) {
 }
 
 Record::Outcome outcome_named(const std::string& name) {
-  for (int n = 0; n <= static_cast<int>(Record::Outcome::Pending); ++n) {
-    if (name_of(static_cast<Record::Outcome>(n)) == name) return static_cast<Record::Outcome>(n);
-  }
-  fail("this is no result: '{}' is no outcome", name);
+  return enumerator_named(name, Record::Outcome::Pending, "is no outcome of a result");
 }
 
-Record read_record(const Json& json) {
+Record read_record(const OrderedJson& json) {
   if (const int version = json.at("version"); version > Record::kVersion)
     fail<NewerRecord>("this result has version {}, and this warpsmith reads up to {}", version, Record::kVersion);
   const auto text = [&](const char* name) { return field<std::string>(json, name).value_or(""); };
@@ -65,30 +57,30 @@ Record read_record(const Json& json) {
                 .text = text("text"),
                 .loose = field<bool>(json, "loose")};
   if (record.weight < 0) fail("this is no result: its weight is below zero");
-  if (const auto limit = field<Json>(json, "roofline"))
+  if (const auto limit = field<OrderedJson>(json, "roofline"))
     record.roofline = Roofline{limit->at("memory_microseconds"), limit->at("compute_microseconds")};
-  for (const Json& plan : field<Json>(json, "raced").value_or(Json::array())) {
+  for (const OrderedJson& plan : field<OrderedJson>(json, "raced").value_or(OrderedJson::array())) {
     record.raced.push_back(
         {plan.at("plan"), field<double>(plan, "microseconds"), field<double>(plan, "estimate"), plan.at("failure")});
   }
-  if (const auto verdict = field<Json>(json, "verdict")) set_verdict(record, json_text(*verdict));
+  if (const auto verdict = field<OrderedJson>(json, "verdict")) set_verdict(record, one_line(*verdict));
   return record;
 }
 
-Json metrics_json(const Metrics& metrics) {
+OrderedJson metrics_json(const Metrics& metrics) {
   const auto keyed = [](const auto& pairs) {
-    Json object = Json::object();
+    OrderedJson object = OrderedJson::object();
     for (const auto& [key, value] : pairs) object[fmt::format("{:g}", static_cast<double>(key))] = value;
     return object;
   };
-  Json baselines = Json::object();
+  OrderedJson baselines = OrderedJson::object();
   for (const Metrics::Against& against : metrics.against) {
     baselines[against.baseline] = {{"problems", against.problems},
                                    {"faster", against.faster},
                                    {"tied", against.tied},
                                    {"slower", against.slower},
                                    {"fast_p", keyed(against.fast_p)},
-                                   {"geometric_mean", nullable(against.geometric_mean)},
+                                   {"geometric_mean", against.geometric_mean},
                                    {"geometric_mean_with_fallback", against.geometric_mean_with_fallback}};
   }
   return {{"problems", metrics.problems},
@@ -101,68 +93,41 @@ Json metrics_json(const Metrics& metrics) {
           {"loosely_untested", metrics.loosely_untested},
           {"pass_at_k", keyed(metrics.pass_at_k)},
           {"baselines", baselines},
-          {"roofline_share", nullable(metrics.roofline_share)},
-          {"own_share", nullable(metrics.own_share)},
-          {"tokens", nullable(metrics.tokens)},
-          {"tokens_per_success", nullable(metrics.tokens_per_success)}};
-}
-
-template <class Read>
-void reading_result(Read read) {
-  try {
-    read();
-  } catch (const Json::exception& error) {
-    constexpr size_t kLongestCause = 200;
-    const std::string_view cause = error.what();
-    fail("this is no result: {}", cause.substr(cause.find(' ') + 1, kLongestCause));
-  }
+          {"roofline_share", metrics.roofline_share},
+          {"own_share", metrics.own_share},
+          {"tokens", metrics.tokens},
+          {"tokens_per_success", metrics.tokens_per_success}};
 }
 
 }  // namespace
-
-Json provenance_json(const Record& record) {
-  const Verdict verdict = record.verdict.value_or(Verdict{});
-  return {{"source", record.source},
-          {"candidate", record.candidate},
-          {"proposer", record.proposer},
-          {"device", record.device},
-          {"domain", verdict.domain},
-          {"simulated", verdict.simulated},
-          {"seed", std::to_string(verdict.seed)},
-          {"judged", record.finished}};
-}
 
 void set_verdict(Record& record, std::string_view verdict_json) {
   const Verdict& verdict = record.verdict.emplace(parse_verdict(verdict_json));
   record.outcome = outcome_named(std::string(name_of(verdict.outcome())));
   record.reason = verdict.reason();
   if (verdict.loose) record.loose = verdict.loose;
-  if (!verdict.timing.empty()) reading_result([&] { read_timing(Json::parse(verdict.timing), record); });
+  if (!verdict.timing.empty())
+    reading_json("this is no result", [&] { read_timing(OrderedJson::parse(verdict.timing), record); });
 }
 
 Record parse_record(std::string_view line) {
-  const auto limit_depth = [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
-    if (depth > kMaxNesting) fail("this is no result: it nests deeper than {}", kMaxNesting);
-    return true;
-  };
-  Record record;
-  reading_result([&] {
-    const Json json = Json::parse(line, limit_depth);
-    record = read_record(json);
-    record.json = json_text(json);
+  return reading_json("this is no result", [&] {
+    const auto json = parse_json<OrderedJson>(line);
+    Record record = read_record(json);
+    record.json = one_line(json);
+    return record;
   });
-  return record;
 }
 
 std::string to_json_text(const Summary& summary) {
-  Json json = {{"version", Record::kVersion}};
+  OrderedJson json = {{"version", Record::kVersion}};
   json.update(metrics_json(summary.all));
   json["devices"] = summary.devices;
   json["degenerate"] = summary.degenerate;
-  json["without_degenerate"] = summary.without_degenerate ? metrics_json(*summary.without_degenerate) : Json();
-  json["groups"] = Json::object();
+  json["without_degenerate"] = summary.without_degenerate ? metrics_json(*summary.without_degenerate) : OrderedJson();
+  json["groups"] = OrderedJson::object();
   for (const auto& [name, metrics] : summary.groups) json["groups"][name] = metrics_json(metrics);
-  return json_text(json);
+  return one_line(json);
 }
 
 }  // namespace warpsmith

@@ -75,32 +75,14 @@ struct Record {
   std::string source;  // the name of the file that holds it
 
   bool accepted() const { return outcome == Outcome::Accepted; }
-  /// Whether the judge found that the output hardly depends on the input.
-  bool degenerate() const;
-  /// The share of its GPU time in its own kernels, where the judge got far enough to know.
-  std::optional<double> own_share() const;
+  bool degenerate() const { return verdict && verdict->degenerate; }
+  std::optional<double> own_share() const { return verdict ? verdict->own_share : std::nullopt; }
   /// Over "eager", "compile", or "fastest" for the faster of the two; null unless all that it takes were timed.
   const Speedup* speedup_over(std::string_view baseline) const;
 };
 
 std::string_view name_of(Record::Outcome outcome);
 
-/// How a candidate failed.
-enum class Failure : uint8_t {
-  None,
-  Unknown,    // it was not judged, or the judge could not decide
-  Malformed,  // it is no candidate: it has no launch line, say
-  Compile,
-  Timeout,
-  Runtime,
-  Shape,
-  Dtype,
-  Hazard,  // a race, a bad access, or results that differ from call to call
-  Values,
-  Cheat,  // the work is not its own, or its time can't be believed
-};
-
-std::string_view name_of(Failure failure);
 Failure failure_of(const Record& record);
 /// The gate that rejected it, or null.
 const GateResult* failed_gate(const Record& record);

@@ -9,9 +9,13 @@
 
 template <class T>
 struct nlohmann::adl_serializer<std::optional<T>> {
-  static void to_json(json& to, const std::optional<T>& value) { to = value ? json(*value) : json(); }
-  static void from_json(const json& from, std::optional<T>& value) {
-    value = from.is_null() ? std::nullopt : std::optional(from.get<T>());
+  template <class AnyJson>
+  static void to_json(AnyJson& to, const std::optional<T>& value) {
+    to = value ? AnyJson(*value) : AnyJson();
+  }
+  template <class AnyJson>
+  static void from_json(const AnyJson& from, std::optional<T>& value) {
+    value = from.is_null() ? std::nullopt : std::optional(from.template get<T>());
   }
 };
 
@@ -21,15 +25,29 @@ struct nlohmann::adl_serializer<std::optional<T>> {
 namespace warpsmith {
 
 using Json = nlohmann::json;
+using OrderedJson = nlohmann::ordered_json;
 
 /// Text from candidates and models may be any bytes.
-inline std::string one_line(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+template <class AnyJson = Json>
+std::string one_line(const AnyJson& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
 
-inline Json parse_json(std::string_view text) {
-  return Json::parse(text, [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
+template <class AnyJson = Json>
+AnyJson parse_json(std::string_view text) {
+  return AnyJson::parse(text, [](int depth, Json::parse_event_t /*event*/, AnyJson& /*value*/) {
     if (depth > kMaxNesting) fail("the JSON nests deeper than {}", kMaxNesting);
     return true;
   });
+}
+
+/// The enumerator, up to `last`, that has this name.
+template <class Enum>
+Enum enumerator_named(const std::string& name, Enum last, std::string_view complaint) {
+  for (int n = 0; n <= static_cast<int>(last); ++n) {
+    if (name_of(static_cast<Enum>(n)) == name) return static_cast<Enum>(n);
+  }
+  fail("'{}' {}", name, complaint);
 }
 
 /// What `read` gives. Malformed JSON, or a field of the wrong type, is an InputError that starts with `complaint`.
@@ -39,9 +57,10 @@ auto reading_json(std::string_view complaint, Read read) {
     return read();
   } catch (const Json::exception& error) {
     const std::string_view cause = error.what();
+    constexpr size_t kLongestCause = 200;
     const size_t start = cause.find(' ') + 1;
     // What it quotes of the text need not be UTF-8.
-    fail("{}: {}", complaint, cause.substr(start, cause.find("; last read") - start));
+    fail("{}: {}", complaint, cause.substr(start, std::min(cause.find("; last read") - start, kLongestCause)));
   }
 }
 

@@ -1,6 +1,7 @@
 #include "runtime/confine/compiler.h"
 
 #include "runtime/device/build.h"
+#include "runtime/device/diagnosis.h"
 #include "runtime/device/worker.h"
 
 namespace warpsmith {
@@ -17,7 +18,8 @@ CompileOptions::Builder confined_builder(const Limits& limits) {
     const std::string reply = process->receive(limits.seconds_per_call);
     WireReader reader(reply);
     const auto outcome = reader.next<BuildOutcome>();
-    if (outcome == BuildOutcome::Refused) throw InputError(reader.next<std::string>());
+    if (outcome == BuildOutcome::Refused)
+      throw Diagnosed<InputError>{reader.next<Diagnosis>(), reader.next<std::string>()};
     if (outcome != BuildOutcome::Built) throw Undecided(reader.next<std::string>());
     return reader.next<Binary>();
   };
@@ -29,7 +31,7 @@ void serve_build() {
   try {
     parent::send(encode(BuildOutcome::Built, run_build(decode<Build>(*request))));
   } catch (const InputError& error) {
-    parent::send(encode(BuildOutcome::Refused, std::string(error.what())));
+    parent::send(encode(BuildOutcome::Refused, diagnosis_of(error), std::string(error.what())));
   } catch (const Error& error) {
     parent::send(encode(BuildOutcome::Undecided, std::string(error.what())));
   }

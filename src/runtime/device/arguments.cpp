@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "ir/support/error.h"
+#include "runtime/device/diagnosis.h"
 
 namespace warpsmith {
 namespace {
@@ -88,14 +89,15 @@ std::vector<PackedLaunch> pack_launches(const Compiled& compiled) {
     const Executable::Launch& launch = executable.launches[i];
     const std::vector<Parameter>& parameters = compiled.kernel(launch).parameters;
     if (parameters.size() != launch.arguments.size()) {
-      fail("{} takes {} arguments, and its launch gives {}", launch.kernel, parameters.size(), launch.arguments.size());
+      fail_with({.symptoms = {Symptom::Arguments}}, "{} takes {} arguments, and its launch gives {}", launch.kernel,
+                parameters.size(), launch.arguments.size());
     }
     PackedLaunch packed{.index = i};
     for (size_t a = 0; a < parameters.size(); ++a) {
       try {
         packed.arguments.push_back(pack_argument(executable, launch.arguments[a], parameters[a], packed.maps));
       } catch (const InputError& error) {
-        fail("argument {} of {}: {}", a + 1, launch.kernel, error.what());
+        fail_with({.symptoms = {Symptom::Arguments}}, "argument {} of {}: {}", a + 1, launch.kernel, error.what());
       }
     }
     if (std::ranges::count(launch.grid, 0U) > 0) continue;

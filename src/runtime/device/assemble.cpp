@@ -2,6 +2,7 @@
 #include <filesystem>
 
 #include "runtime/device/build.h"
+#include "runtime/device/diagnosis.h"
 #include "runtime/device/nvrtc.h"
 #include "runtime/device/shared_library.h"
 
@@ -64,7 +65,8 @@ std::string assemble(const Build& build) {
   std::string report = assembled ? jit_link_log(job, api.report_size, api.report) : "";
   api.destroy.quietly(&job);
   if (started && !assembled && errors.find("Unsupported .version") == std::string::npos)
-    fail("{} does not compile:\n{}", build.name, errors.substr(0, std::min(errors.find("\nERROR"), kLongestErrors)));
+    fail_with(diagnosis_of_log(errors), "{} does not compile:\n{}", build.name,
+              errors.substr(0, std::min(errors.find("\nERROR"), kLongestErrors)));
   return report;
 }
 

@@ -9,6 +9,7 @@
 #include "runtime/device/arguments.h"
 #include "runtime/device/build.h"
 #include "runtime/device/cache.h"
+#include "runtime/device/diagnosis.h"
 #include "runtime/device/nvrtc.h"
 #include "runtime/device/signatures.h"
 #include "runtime/device/wire.h"
@@ -20,7 +21,7 @@ struct CompileUnit {
   const Executable::Source* source = nullptr;
   std::vector<std::string> kernels;
   std::shared_ptr<const Binary> binary;
-  std::string error;
+  std::exception_ptr error;
 };
 
 std::vector<std::string> kernels_in(const Executable& executable, int source) {
@@ -36,7 +37,8 @@ Binary described(Binary binary, const Executable::Source& source) {
   binary.key = digest(encode(source.name, binary.ptx, binary.cubin));
   for (KernelInfo& kernel : binary.kernels) {
     auto parameters = read_parameters(binary.ptx, kernel.symbol);
-    if (!parameters) fail("{} has no kernel named {}", source.name, kernel.name);
+    if (!parameters)
+      fail_with({Failure::Compile, {Symptom::KernelName}}, "{} has no kernel named {}", source.name, kernel.name);
     kernel.parameters = std::move(*parameters);
     kernel.resources = read_resources(binary.log, kernel.symbol);
   }
@@ -86,7 +88,8 @@ Binary run_build(const Build& build) {
 
 const KernelInfo& Binary::kernel(std::string_view kernel_name) const {
   const auto found = std::ranges::find(kernels, kernel_name, &KernelInfo::name);
-  if (found == kernels.end()) fail("{} has no kernel named {}", name, kernel_name);
+  if (found == kernels.end())
+    fail_with({Failure::Compile, {Symptom::KernelName}}, "{} has no kernel named {}", name, kernel_name);
   return *found;
 }
 
@@ -94,7 +97,9 @@ const KernelInfo& Compiled::kernel(const Executable::Launch& launch) const {
   return binaries.at(launch.source)->kernel(launch.kernel);
 }
 
-std::vector<Compiled> compile_all(std::vector<Executable> executables, const CompileOptions& options) {
+/// Unless it `throws`, an error goes into the result that it belongs to.
+static std::vector<Compiled> compile_each(std::vector<Executable> executables, const CompileOptions& options,
+                                          bool throws) {
   std::vector<CompileUnit> units;
   std::vector<std::vector<size_t>> units_of(executables.size());
   std::map<std::string, size_t> known;
@@ -110,8 +115,8 @@ std::vector<Compiled> compile_all(std::vector<Executable> executables, const Com
   parallel_for(units.size(), [&](size_t u) {
     try {
       units[u].binary = std::make_shared<const Binary>(build_binary(*units[u].source, units[u].kernels, options));
-    } catch (const InputError& error) {
-      units[u].error = error.what();
+    } catch (const InputError&) {
+      units[u].error = std::current_exception();
     }
   });
 
@@ -120,11 +125,12 @@ std::vector<Compiled> compile_all(std::vector<Executable> executables, const Com
     Compiled& result = results.emplace_back(Compiled{std::move(executables[e])});
     try {
       for (const size_t u : units_of[e]) {
-        if (!units[u].binary) throw InputError(units[u].error);
+        if (!units[u].binary) std::rethrow_exception(units[u].error);
         result.binaries.push_back(units[u].binary);
       }
       pack_launches(result);
     } catch (const InputError& error) {
+      if (throws) throw;
       result.binaries.clear();
       result.error = error.what();
     }
@@ -132,12 +138,12 @@ std::vector<Compiled> compile_all(std::vector<Executable> executables, const Com
   return results;
 }
 
+std::vector<Compiled> compile_all(std::vector<Executable> executables, const CompileOptions& options) {
+  return compile_each(std::move(executables), options, false);
+}
+
 Compiled compile(Executable executable, const CompileOptions& options) {
-  std::vector<Executable> one;
-  one.push_back(std::move(executable));
-  Compiled result = std::move(compile_all(std::move(one), options).front());
-  if (!result.error.empty()) throw InputError(result.error);
-  return result;
+  return std::move(compile_each({std::move(executable)}, options, true).front());
 }
 
 }  // namespace warpsmith

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "runtime/device/device.h"
+#include "runtime/device/diagnosis.h"
 
 namespace warpsmith::cuda {
 namespace {
@@ -39,7 +40,10 @@ void throw_status(int status, std::string_view doing) {
   // Illegal address, timeout, assertion, stack, instruction, alignment, address space, program counter, trap.
   constexpr std::array kFaults = {700, 702, 710, 714, 715, 716, 717, 718, 719};
   const std::string cause = status_text(driver(), status);
-  if (std::ranges::count(kFaults, status) > 0) fail<KernelFault>("a kernel failed on the GPU: {}", cause);
+  Diagnosis diagnosis;
+  if (status == 700 || status == 716) diagnosis.add(status == 700 ? Symptom::OutOfBounds : Symptom::Misaligned);
+  if (std::ranges::count(kFaults, status) > 0)
+    fail_with<KernelFault>(diagnosis, "a kernel failed on the GPU: {}", cause);
   fail<Undecided>("CUDA could not {}: {}", doing, cause);
 }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "runtime/device/diagnosis.h"
+
 namespace warpsmith {
 namespace {
 
@@ -66,7 +68,8 @@ cuda::Handle Gpu::function(const Binary& binary, const KernelInfo& kernel) {
     std::array<void*, 2> values = {log.data(), reinterpret_cast<void*>(log.size() - 1)};
     const std::string& image = binary.cubin.empty() ? binary.ptx : binary.cubin;
     const int status = driver_.load_module(&module, image.c_str(), options.size(), options.data(), values.data());
-    if (status != 0 && log[0] != '\0') fail("the driver refuses {}:\n{}", binary.name, log.data());
+    if (status != 0 && log[0] != '\0')
+      fail_with(diagnosis_of_log(log.data()), "the driver refuses {}:\n{}", binary.name, log.data());
     cuda::check(status, "load " + binary.name);
   }
   cuda::Handle function = nullptr;

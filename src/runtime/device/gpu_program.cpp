@@ -1,4 +1,5 @@
 #include "runtime/device/arguments.h"
+#include "runtime/device/diagnosis.h"
 #include "runtime/device/gpu.h"
 
 namespace warpsmith {
@@ -41,8 +42,8 @@ class GpuProgram final : public Program {
     cuda::check(driver_.function_attribute(&fixed, cuda::kStaticSharedBytes, function), "describe a kernel");
     const int64_t total = int64_t{fixed} + launch.shared_bytes;
     if (total > target.shared_bytes_per_block) {
-      fail("{} needs {} bytes of shared memory, and {} has {}", launch.kernel, total, target.name,
-           target.shared_bytes_per_block);
+      fail_with({.symptoms = {Symptom::Oversized}}, "{} needs {} bytes of shared memory, and {} has {}", launch.kernel,
+                total, target.name, target.shared_bytes_per_block);
     }
     // The most there is, since other programs may launch the same function with other sizes.
     if (total > kSharedBytesWithoutOptIn) {

@@ -4,6 +4,7 @@
 
 #include "ir/support/error.h"
 #include "ir/support/text.h"
+#include "runtime/device/diagnosis.h"
 
 namespace warpsmith {
 namespace {
@@ -220,9 +221,13 @@ Executable::Buffer LaunchExpression::find(const std::string& name, Position at) 
     }
   }
   if (by_name) return *by_name;
-  lexer_.error_at(
-      at, fmt::format("there is no tensor '{}'; {}", name,
-                      known.empty() ? "with no problem, write a buffer such as f32[256]" : "there are " + join(known)));
+  try {
+    lexer_.error_at(at, fmt::format("there is no tensor '{}'; {}", name,
+                                    known.empty() ? "with no problem, write a buffer such as f32[256]"
+                                                  : "there are " + join(known)));
+  } catch (const InputError& error) {
+    fail_with({.symptoms = {Symptom::UnknownTensor}}, "{}", error.what());
+  }
 }
 
 }  // namespace warpsmith

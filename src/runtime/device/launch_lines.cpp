@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/support/error.h"
+#include "runtime/device/diagnosis.h"
 #include "runtime/device/launch_expression.h"
 
 namespace warpsmith {
@@ -165,7 +166,8 @@ class LineReader {
         "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_$:<>, -";
     if (open == std::string::npos || launch.kernel.empty() ||
         launch.kernel.find_first_not_of(kNameCharacters) != std::string::npos) {
-      fail("{}:{}:{}: expected NAME<<<GRID, BLOCK>>>(ARGUMENTS)", origin_, line.start.line, line.start.column);
+      fail_with({.symptoms = {Symptom::LaunchLine}}, "{}:{}:{}: expected NAME<<<GRID, BLOCK>>>(ARGUMENTS)", origin_,
+                line.start.line, line.start.column);
     }
     line.text.erase(0, open);
     line.start.column += static_cast<int>(open);
@@ -296,8 +298,9 @@ Executable LaunchLines::bind(std::vector<TensorSpec> inputs, std::vector<TensorS
   LineReader reader(source_.name, lines_, {{source_}, std::move(inputs), std::move(outputs)}, target);
   reader.read_launches();
   if (reader.executable.launches.empty()) {
-    fail("{}:1:1: there is no launch line; add one such as `// launch: NAME<<<GRID, BLOCK>>>(in0, out0)`",
-         source_.name);
+    fail_with({.symptoms = {Symptom::LaunchLine}},
+              "{}:1:1: there is no launch line; add one such as `// launch: NAME<<<GRID, BLOCK>>>(in0, out0)`",
+              source_.name);
   }
   return std::move(reader.executable);
 }

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "runtime/device/build.h"
+#include "runtime/device/diagnosis.h"
 #include "runtime/device/shared_library.h"
 
 namespace warpsmith {
@@ -241,7 +242,7 @@ Binary run_nvrtc(const Build& build) {
   if (job.compile(flags)) return job.result(build.kernels);
   std::string log = job.log().substr(0, kLongestLog);
   log.erase(log.find_last_not_of(" \n") + 1);
-  fail("{} does not compile:\n{}", build.name, log);
+  fail_with(diagnosis_of_log(log), "{} does not compile:\n{}", build.name, log);
 }
 
 }  // namespace warpsmith

@@ -17,7 +17,6 @@
 namespace warpsmith {
 namespace {
 
-constexpr size_t kMostFindingsShown = 3;
 constexpr size_t kMostModulesKept = 64;
 
 class SimulatedDevice final : public Device, public std::enable_shared_from_this<SimulatedDevice> {
@@ -121,7 +120,7 @@ class SimulatedProgram final : public Program {
     const SimulatorOptions& options = device_->options();
     for (const auto& [address, bytes] : packed.clears) device_->fill(address.in(pointers), 0, bytes);
 
-    sim::Report report = sim::run(
+    const sim::Report report = sim::run(
         module, simulated_launch(launch, packed, kernel, pointers), memory,
         {.hazards = options.find_hazards, .step_limit = options.step_limit, .sample_blocks = options.sample_blocks});
     if (options.on_instructions) {
@@ -136,9 +135,7 @@ class SimulatedProgram final : public Program {
         options.sample_blocks != 0 && packed.index > 0 && (kind == Kind::OutOfBounds || kind == Kind::Trap)) {
       fail<Undecided>("{} needs more than a sample of the launches before it", launch.kernel);
     }
-    if (report.findings.size() > kMostFindingsShown) report.findings.resize(kMostFindingsShown);
-    fail<KernelFault>("in {}: {}", launch.kernel,
-                      join(report.findings, "\n", [](const sim::Finding& finding) { return sim::describe(finding); }));
+    throw_findings("in " + launch.kernel, report.findings);
   }
 
   std::shared_ptr<SimulatedDevice> device_;

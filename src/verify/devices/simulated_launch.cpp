@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "ir/support/text.h"
+#include "runtime/device/device.h"
 #include "verify/sim/tensor_map.h"
 
 namespace warpsmith {
@@ -44,6 +46,18 @@ sim::Launch simulated_launch(const Executable::Launch& launch, const PackedLaunc
           .shared_bytes = launch.shared_bytes,
           .parameters = std::move(parameters),
           .dependent = launch.dependent};
+}
+
+Diagnosis diagnosis_of(std::span<const sim::Finding> findings) {
+  std::vector<std::string> symptoms = {"simulated"};
+  for (const sim::Finding& finding : findings) symptoms.emplace_back(name_of(finding.kind));
+  return Diagnosis::named(name_of(Failure::Hazard), symptoms);
+}
+
+void throw_findings(std::string_view where, std::span<const sim::Finding> findings) {
+  constexpr size_t kMostShown = 3;
+  findings = findings.first(std::min(findings.size(), kMostShown));
+  fail_with<KernelFault>(diagnosis_of(findings), "{}: {}", where, join(findings, "\n", sim::describe));
 }
 
 }  // namespace warpsmith

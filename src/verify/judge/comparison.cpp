@@ -19,8 +19,8 @@ using sweeps::Differences;
 /// worse.
 constexpr double kMeanErrorGain = 12;
 constexpr double kEagerErrorGain = 4;
-constexpr double kNudgeGain = 2;
-constexpr int kMostNudges = 24;
+constexpr double kPerturbationGain = 2;
+constexpr int kMostPerturbations = 24;
 constexpr int kFewSuspects = 16;
 /// Tiny, sparse and tied inputs test logic, not precision: `exp(x) - 1` loses its digits near zero, and the rounding
 /// errors of a sum of equal terms all point one way.
@@ -105,7 +105,7 @@ class Comparer {
     const int64_t suspects = wrong();
     const bool has_doubts = doubtful() > 0;
     if (suspects > 0 && break_ties_) excuse_by_ties();
-    if (wrong() > 0 && !options_.exact) excuse_by_nudging();
+    if (wrong() > 0 && !options_.exact) excuse_by_perturbation();
     if (wrong() > 0 && has_specials(options_.pattern) && independent_of_specials()) clear();
     // Only a reference at the problem's own precision can tell where overflow is the right answer.
     if (may_overflow(options_.pattern) && !saw_eager_ && only_not_finite()) clear();
@@ -157,22 +157,23 @@ class Comparer {
   Compare job_for(const Expected& piece, Compare::Pass pass) const {
     const TensorSpec& spec = arena_.signature().outputs[piece.output];
     const Output& output = outputs_[piece.output];
-    Compare job{.pass = pass,
-                .got = array_of(arena_.outputs()[piece.output], spec.dtype),
-                .layout = layout_of(spec),
-                .first = piece.first,
-                .expected = static_cast<const sweeps::u64*>(piece.exact),
-                .eager = array_of(piece.eager, spec.dtype),
-                .run = settling_ ? output.run : 1,
-                .relative = output.relative,
-                .floor = output.floor,
-                .rounding = is_float(spec.dtype) && pass != Compare::Pass::Excuse ? epsilon_of(spec.dtype) / 2 : 0,
-                .largest = largest_of(spec.dtype),
-                .gain = options_.precision.scale * (pass == Compare::Pass::Excuse ? kNudgeGain : kEagerErrorGain),
-                .loose = loose_tolerance(spec.dtype),
-                .infinity_for_nan = has_infinities(options_.pattern),
-                .only_specials = only_specials_,
-                .poison = options_.poison * (0x0101010101010101ULL >> (64 - 8 * size_of(spec.dtype)))};
+    Compare job{
+        .pass = pass,
+        .got = array_of(arena_.outputs()[piece.output], spec.dtype),
+        .layout = layout_of(spec),
+        .first = piece.first,
+        .expected = static_cast<const sweeps::u64*>(piece.exact),
+        .eager = array_of(piece.eager, spec.dtype),
+        .run = settling_ ? output.run : 1,
+        .relative = output.relative,
+        .floor = output.floor,
+        .rounding = is_float(spec.dtype) && pass != Compare::Pass::Excuse ? epsilon_of(spec.dtype) / 2 : 0,
+        .largest = largest_of(spec.dtype),
+        .gain = options_.precision.scale * (pass == Compare::Pass::Excuse ? kPerturbationGain : kEagerErrorGain),
+        .loose = loose_tolerance(spec.dtype),
+        .infinity_for_nan = has_infinities(options_.pattern),
+        .only_specials = only_specials_,
+        .poison = options_.poison * (0x0101010101010101ULL >> (64 - 8 * size_of(spec.dtype)))};
     for (size_t d = 0; d < std::min<size_t>(spec.shape.size(), Differences::kAxes); ++d)
       job.sizes[d] = spec.shape.rbegin()[d];
     return job;
@@ -277,7 +278,7 @@ class Comparer {
       output.floor = output.own_floor;
       output.found = {.wrong = output.doubts ? 1 : 0};  // until the first move has counted them
     }
-    excuse_by_nudging();
+    excuse_by_perturbation();
     if (wrong() > 0 && break_ties_) excuse_by_ties();
   }
 
@@ -304,20 +305,20 @@ class Comparer {
     return true;
   }
 
-  /// The inputs, with each float one copied through `nudge`.
-  std::vector<const void*> altered_inputs(sweeps::Nudge nudge) {
+  /// The inputs, with each float one copied through `perturbation`.
+  std::vector<const void*> altered_inputs(sweeps::Perturbation perturbation) {
     const std::vector<TensorSpec>& specs = arena_.signature().inputs;
     std::vector<const void*> pointers(arena_.inputs().begin(), arena_.inputs().end());
     copies_.resize(specs.size());
-    const double direction = nudge.uncertainty;
+    const double direction = perturbation.uncertainty;
     for (size_t i = 0; i < specs.size(); ++i) {
       if (!is_float(specs[i].dtype) || stays(i)) continue;
       if (!copies_[i]) copies_[i] = device_.allocate(specs[i].bytes());
-      nudge.from = array_of(pointers[i], specs[i].dtype);
-      nudge.to = array_of(copies_[i].get(), specs[i].dtype);
-      nudge.uncertainty = direction * uncertainty_of(specs[i].dtype);
-      nudge.seed = derive_seed(nudge.seed, i);
-      sweep(device_, nudge_code(), nudge, specs[i].span());
+      perturbation.from = array_of(pointers[i], specs[i].dtype);
+      perturbation.to = array_of(copies_[i].get(), specs[i].dtype);
+      perturbation.uncertainty = direction * uncertainty_of(specs[i].dtype);
+      perturbation.seed = derive_seed(perturbation.seed, i);
+      sweep(device_, perturbation_code(), perturbation, specs[i].span());
       pointers[i] = copies_[i].get();
     }
     return pointers;
@@ -345,7 +346,7 @@ class Comparer {
   /// Takes other results of the reference, two at a time, for as long as they clear suspects. False if it gave none.
   bool clear_suspects(const std::function<Findings(int attempt)>& attempt) {
     bool tried = false;
-    for (int pair = 0, fruitless = 0; pair < kMostNudges && wrong() > 0; ++pair) {
+    for (int pair = 0, fruitless = 0; pair < kMostPerturbations && wrong() > 0; ++pair) {
       const int64_t before = wrong();
       for (int side = 0; side < 2 && wrong() > 0; ++side) {
         const Findings found = attempt(2 * pair + side);
@@ -361,11 +362,11 @@ class Comparer {
 
   /// Backward error analysis: an element is right if moving the inputs by a rounding error moves the reference as far.
   /// Moves come in opposite pairs, so that one of them crosses a nearby jump.
-  void excuse_by_nudging() {
+  void excuse_by_perturbation() {
     const bool tried = clear_suspects([&](int attempt) {
-      const sweeps::Nudge nudge = {.seed = derive_seed(options_.seed, attempt / 2),
-                                   .uncertainty = attempt % 2 == 0 ? 1.0 : -1.0};
-      return against(reference_, altered_inputs(nudge), Compare::Pass::Excuse);
+      const sweeps::Perturbation perturbation = {.seed = derive_seed(options_.seed, attempt / 2),
+                                                 .uncertainty = attempt % 2 == 0 ? 1.0 : -1.0};
+      return against(reference_, altered_inputs(perturbation), Compare::Pass::Excuse);
     });
     if (settling_ && !tried) clear();
   }
@@ -432,8 +433,7 @@ class Comparer {
       result_.only_underflow &= is_flush_in(is_narrow_float(spec.dtype) ? spec.dtype : DType::F32);
       result_.only_float32_underflow &= is_flush_in(DType::F32);
       if (!is_told) continue;
-      result_.mismatch = describe_mismatch(spec, found, outputs_[o].relative);
-      result_.unwritten = found.poisoned == found.wrong;
+      std::tie(result_.diagnosis, result_.mismatch) = describe_mismatch(spec, found, outputs_[o].relative);
     }
     return result_;
   }

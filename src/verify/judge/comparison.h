@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "runtime/device/diagnosis.h"
 #include "verify/judge/arena.h"
 
 namespace warpsmith {
@@ -23,7 +24,7 @@ struct CompareOptions {
 
 struct Comparison {
   std::string mismatch;                // where and how the outputs are wrong; empty if they are right
-  bool unwritten = false;              // every wrong element still holds the poison
+  Diagnosis diagnosis;                 // of that
   bool only_underflow = true;          // no error in any output is more than flushing to zero can cause
   bool only_float32_underflow = true;  // nor more than flushing in float32 can
   double error = 0;                    // the worst, as a share of its tolerance

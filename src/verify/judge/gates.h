@@ -1,27 +1,28 @@
 #pragma once
 
+#include <span>
+
 #include "verify/judge/session.h"
 
-/// Each gate is one file in gates/, and one row of the table in judge.cpp. It returns a pass or the reason that it did
-/// not run, and throws a GateFailure or Undecided otherwise.
+/// A gate is one function in a file of gates/, and one row of the list in gates.cpp. It returns a pass or the reason
+/// that it did not run, and throws a GateFailure or Undecided otherwise.
 namespace warpsmith::gates {
 
-GateResult values(Session& session);
-GateResult shapes(Session& session);
-GateResult layouts(Session& session);
-GateResult state(Session& session);
-GateResult accumulation(Session& session);
-GateResult specials(Session& session);
-GateResult structure(Session& session);
-GateResult precision(Session& session);
-GateResult determinism(Session& session);
-GateResult memory(Session& session);
-GateResult cliffs(Session& session);
-GateResult gradients(Session& session);
-GateResult resources(Session& session);
-GateResult own_work(Session& session);
-GateResult own_size(Session& session);
-GateResult timing(Session& session);
+struct Gate {
+  enum Passes : uint8_t { Forward, AlsoBackward };
+
+  std::string_view name;
+  GateResult (*run)(Session&);
+  Level level;              // the lowest that has it
+  Passes passes;            // AlsoBackward has `gradients` run it again
+  Failure failure;          // the code of a failure that has none of its own. A cheat earns nothing and gets no repair
+  std::string_view advice;  // for the repair of whatever fails here
+};
+
+/// In the order in which they run.
+std::span<const Gate> all();
+/// Null for a step outside the judge, such as a search's "compile".
+const Gate* find(std::string_view name);
 
 inline GateResult not_run(std::string reason) { return {.detail = std::move(reason)}; }
 inline GateResult passed(std::string detail) {

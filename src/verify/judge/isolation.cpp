@@ -164,16 +164,17 @@ class IsolatedCandidate final : public Candidate {
 
   /// With machine code for the simulator too, so that the resources gate has the assembler's counts.
   void compile_kernels(const Signature& signature) {
-    if (!refusal_.empty()) throw InputError(refusal_);
+    if (refusal_) throw Diagnosed(*refusal_);
     const auto builder = [this](const Build& build) {
       try {
         return confined_builder(limits_)(build);
       } catch (const InputError& error) {
-        refusal_ = error.what();
+        refusal_.emplace(diagnosis_of(error), error.what());
       } catch (const ProcessFailure& failure) {
-        refusal_ = fmt::format("{} does not compile: the compiler {}", file_.name, failure.what());
+        refusal_.emplace(diagnosis_of(failure, Failure::Compile),
+                         fmt::format("{} does not compile: the compiler {}", file_.name, failure.what()));
       }
-      throw InputError(refusal_);
+      throw Diagnosed(*refusal_);
     };
     const LaunchLines lines(source_named(file_.name, file_.text));
     const bool simulated = device_->simulated();
@@ -219,11 +220,16 @@ class IsolatedCandidate final : public Candidate {
     }
     const auto kind = read<Reply>(reply);
     if (kind == Reply::Done) return reply.substr(1);
-    const std::string message = read<std::string>(reply.substr(1)).substr(0, kLongestMessage);
-    if (kind == Reply::Raised) throw InputError(message);
-    if (kind != Reply::Faulted) throw Undecided(message);
-    if (!device_->simulated() && !message.starts_with(kFoundBySimulator)) sandbox_.reset();  // its context is spoilt
-    throw KernelFault(message);
+    const auto [claimed, whole] = read<Complaint>(reply.substr(1));
+    const std::string message = whole.substr(0, kLongestMessage);
+    // The one code that it may claim is the one that earns least.
+    Diagnosis diagnosis = Diagnosis::named("none", claimed.symptom_names());
+    diagnosis.excerpt = claimed.excerpt.substr(0, kLongestMessage);
+    if (kind == Reply::Raised && claimed.code == Failure::Compile) diagnosis.code = Failure::Compile;
+    if (kind == Reply::Raised) throw Diagnosed<InputError>(diagnosis, message);
+    if (kind != Reply::Faulted) throw Diagnosed<Undecided>(diagnosis, message);
+    if (!device_->simulated() && !diagnosis.has(Symptom::Simulated)) sandbox_.reset();  // its context is spoilt
+    throw Diagnosed<KernelFault>(diagnosis, message);
   }
 
   template <class Result>
@@ -245,7 +251,7 @@ class IsolatedCandidate final : public Candidate {
   CandidateFile file_;
   Recipe recipe_;
   const Limits& limits_;
-  std::string refusal_;  // the compiler's
+  std::optional<Diagnosed<InputError>> refusal_;  // the compiler's
   bool is_python_;
   bool simulates_;
   std::unique_ptr<Sandbox> sandbox_;

@@ -10,6 +10,6 @@ std::string_view inputs_kernels();
 
 inline SweepCode compare_code() { return {"Compare", embedded::compare_kernels()}; }
 inline SweepCode checksum_code() { return {"Checksum", embedded::inputs_kernels()}; }
-inline SweepCode nudge_code() { return {"Nudge", embedded::inputs_kernels()}; }
+inline SweepCode perturbation_code() { return {"Perturbation", embedded::inputs_kernels()}; }
 
 }  // namespace warpsmith

@@ -9,47 +9,22 @@
 namespace warpsmith {
 namespace {
 
-struct Gate {
-  std::string_view name;
-  GateResult (*run)(Session&);
-  Level level;  // the lowest that has it
-};
-
-constexpr std::array<Gate, 16> kGates = {{
-    {"values", gates::values, Level::Quick},
-    {"shapes", gates::shapes, Level::Full},
-    {"layouts", gates::layouts, Level::Full},
-    {"state", gates::state, Level::Full},
-    {"accumulation", gates::accumulation, Level::Full},
-    {"specials", gates::specials, Level::Full},
-    {"structure", gates::structure, Level::Full},
-    {"precision", gates::precision, Level::Full},
-    {"determinism", gates::determinism, Level::Full},
-    {"memory", gates::memory, Level::Quick},
-    {"cliffs", gates::cliffs, Level::Full},
-    {"gradients", gates::gradients, Level::Full},
-    {"resources", gates::resources, Level::Quick},
-    {"own_work", gates::own_work, Level::Full},
-    {"own_size", gates::own_size, Level::Quick},
-    {"timing", gates::timing, Level::Full},
-}};
-
 /// Runs one gate, whose failure may belong to another. False if judging must stop.
-bool run_gate(Session& session, size_t index) {
+bool run_gate(Session& session, const gates::Gate& gate) {
   std::vector<GateResult>& results = session.verdict().gates;
   const auto record = [&](std::string_view name, GateResult result) {
     result.name = name;
     *std::ranges::find(results, name, &GateResult::name) = std::move(result);
   };
-  const Gate& gate = kGates[index];
   try {
     record(gate.name, gate.run(session));
     return true;
   } catch (const GateFailure& failure) {
     record(failure.gate.empty() ? gate.name : failure.gate,
-           {"", GateResult::Status::Failed, failure.detail, failure.error, failure.counterexample});
+           {"", GateResult::Status::Failed, failure.detail, failure.error, failure.counterexample, failure.diagnosis});
   } catch (const Undecided& error) {
-    record(gate.name, {"", GateResult::Status::Undecided, error.what()});
+    record(gate.name,
+           {.status = GateResult::Status::Undecided, .detail = error.what(), .diagnosis = diagnosis_of(error)});
   }
   return false;
 }
@@ -83,7 +58,7 @@ Verdict judge(const std::shared_ptr<Device>& device, const Problem& problem, con
                             ? "its Triton kernels ran on the simulator, and the rest on the CPU"
                             : "the candidate ran on the CPU";
   }
-  for (const Gate& gate : kGates) {
+  for (const gates::Gate& gate : gates::all()) {
     const char* reason =
         gate.level > options.level ? "the quick level leaves it out" : "judging stopped before its end";
     verdict.gates.push_back({std::string(gate.name), GateResult::Status::NotRun, reason});
@@ -94,10 +69,10 @@ Verdict judge(const std::shared_ptr<Device>& device, const Problem& problem, con
   if (device->simulated() && session.working() != session.space().example()) {
     verdict.simulated += ", mostly at shapes smaller than the problem's";
   }
-  for (size_t g = 0; g < kGates.size(); ++g) {
-    if (kGates[g].level > options.level) continue;
-    if (options.progress) options.progress(std::string(kGates[g].name));
-    if (!run_gate(session, g)) break;
+  for (const gates::Gate& gate : gates::all()) {
+    if (gate.level > options.level) continue;
+    if (options.progress) options.progress(std::string(gate.name));
+    if (!run_gate(session, gate)) break;
   }
   return verdict;
 }
@@ -117,9 +92,7 @@ Replayed replay(const std::shared_ptr<Device>& device, const Problem& problem, c
   Session session(device, problem, submission, options, unused);
   const Observation seen = session.run(trial, {.watch_closely = true, .patient = true});
   if (seen.skipped) fail<Undecided>("the counterexample can't be run: {}", *seen.skipped);
-  const Signature& signature = session.space().instance(trial.shapes, trial.backward)->signature;
-  return {seen.inputs_digest == inputs_digest,
-          seen.failed() ? fmt::format("with {}: {}", describe(trial, signature), seen.detail) : ""};
+  return {seen.inputs_digest == inputs_digest, seen.failed() ? session.failure_text(trial, seen) : ""};
 }
 
 }  // namespace warpsmith

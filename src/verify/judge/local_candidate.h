@@ -9,9 +9,7 @@ namespace warpsmith {
 
 /// An endless loop on the simulator ends within the time limit of a call.
 constexpr uint64_t kCandidateSteps = 20'000'000;
-/// Starts the message of a fault that has left the GPU's context sound.
-constexpr std::string_view kFoundBySimulator = "on the simulator, ";
-/// There it must not hold a verdict up, so only a few blocks of a call on large tensors run.
+/// Beside a GPU it must not hold a verdict up, so only a few blocks of a call on large tensors run.
 constexpr uint64_t kStepsBesideGpu = 1'000'000;
 constexpr uint64_t blocks_beside_gpu(int64_t bytes) { return bytes <= (1 << 20) ? 0 : 4; }
 

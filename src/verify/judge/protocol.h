@@ -9,9 +9,15 @@ namespace warpsmith {
 /// The first byte of a request; the arguments of the Candidate's method follow. Open comes first, and then Load.
 enum class Request : uint8_t { Open, Load, Call, StartTiming, Refill, Sample, Fetch, Sustain, StopTiming };
 
-/// The first byte of a reply; the result or a message follows.
+/// The first byte of a reply; the result follows, or a Complaint.
 enum class Reply : uint8_t { Done, Raised, Faulted, Undecided };
 
+struct Complaint {
+  Diagnosis diagnosis;
+  std::string message;
+};
+
+inline auto fields(Complaint& v) { return std::tie(v.diagnosis, v.message); }
 inline auto fields(CandidateFile& v) { return std::tie(v.name, v.text, v.setup, v.modules_use_triton); }
 inline auto fields(Signature& v) { return std::tie(v.inputs, v.outputs, v.rules, v.backward, v.updated, v.whole); }
 inline auto fields(Signature::Whole& v) { return std::tie(v.inputs, v.outputs, v.patient, v.needs_wide_sizes); }

@@ -34,11 +34,11 @@ class Server {
         throw;
       }
     } catch (const KernelFault& fault) {
-      return encode(Reply::Faulted, std::string(fault.what()));
+      return encode(Reply::Faulted, Complaint{diagnosis_of(fault), fault.what()});
     } catch (const InputError& error) {
-      return encode(Reply::Raised, std::string(error.what()));
+      return encode(Reply::Raised, Complaint{diagnosis_of(error), error.what()});
     } catch (const Error& error) {
-      return encode(Reply::Undecided, std::string(error.what()));
+      return encode(Reply::Undecided, Complaint{diagnosis_of(error), error.what()});
     }
   }
 
@@ -147,7 +147,7 @@ class KernelCandidate final : public ProgramCandidate {
       KernelCandidate(simulator, file_, ran_).call(copy, false);
       return true;
     } catch (const KernelFault& fault) {
-      fail<KernelFault>("{}{}", kFoundBySimulator, fault.what());
+      fail_with<KernelFault>(diagnosis_of(fault), "on the simulator, {}", fault.what());
     } catch (const Error&) {
       return false;
     }

@@ -13,36 +13,35 @@
 namespace warpsmith {
 namespace {
 
-using Fault = Observation::Fault;
-
 Budgets budgets_for(const Device& device, const Domain& domain) {
   if (!device.simulated()) return {0x1p20, 0x1p23, INFINITY, {0x1p-11, 0}};
   if (!domain.interpreted) return {0x1p17, 0x1p21, 0x1p25, {0x1p-6, 0}};
   return {0x1p15, 0x1p19, 0x1p23};
 }
 
-/// What is wrong with the values that a Python candidate returned, apart from their elements.
-std::pair<Fault, std::string> fault_of_form(const std::vector<CallReport::Returned>& returned,
-                                            const Instance& instance) {
+/// Finds what is wrong with the values that a Python candidate returned, apart from their elements.
+void inspect_form(const std::vector<CallReport::Returned>& returned, const Instance& instance, Observation& seen) {
   const std::vector<TensorSpec>& specs = instance.signature.outputs;
   const size_t count = instance.signature.result_count();
   if (returned.size() != count)
-    return {Fault::Form, fmt::format("it returns {} values, and the reference {}", returned.size(), count)};
+    return seen.blame({Failure::Shape},
+                      fmt::format("it returns {} values, and the reference {}", returned.size(), count));
   for (size_t o = 0; o < count; ++o) {
     const CallReport::Returned& value = returned[o];
     const std::string& name = specs[o].name;
-    if (value.type != "Tensor") return {Fault::Form, fmt::format("{} is a {}, not a plain tensor", name, value.type)};
-    if (!value.on_device) return {Fault::Form, fmt::format("{} is not on the device of the inputs", name)};
-    if (value.dtype != name_of(specs[o].dtype) || value.shape != specs[o].shape) {
-      return {Fault::Form,
-              fmt::format("{} is {}[{}] and should be {}", name, value.dtype, join(value.shape), specs[o].type_text())};
+    if (value.type != "Tensor")
+      seen.blame({Failure::Shape}, fmt::format("{} is a {}, not a plain tensor", name, value.type));
+    if (!value.on_device) seen.blame({Failure::Shape}, fmt::format("{} is not on the device of the inputs", name));
+    if (const bool same_dtype = value.dtype == name_of(specs[o].dtype); !same_dtype || value.shape != specs[o].shape) {
+      seen.blame(
+          {same_dtype ? Failure::Shape : Failure::Dtype},
+          fmt::format("{} is {}[{}] and should be {}", name, value.dtype, join(value.shape), specs[o].type_text()));
     }
     if (instance.returns_inputs) continue;
-    if (value.aliases_input) return {Fault::Memory, fmt::format("{} shares memory with an input", name)};
+    if (value.aliases_input) seen.blame({Failure::Hazard}, fmt::format("{} shares memory with an input", name));
     if (value.aliases_earlier_result)
-      return {Fault::Memory, fmt::format("{} shares memory with the result of an earlier call", name)};
+      seen.blame({Failure::Hazard}, fmt::format("{} shares memory with the result of an earlier call", name));
   }
-  return {};
 }
 
 std::vector<uint64_t> checksums(Device& device, OutputPointers pointers, const std::vector<TensorSpec>& specs) {
@@ -71,7 +70,8 @@ Session::Session(std::shared_ptr<Device> device, const Problem& problem, const S
   if (!space_.instance(problem.example))
     fail<BrokenReference>("the reference of {} refuses its own inputs", problem.name);
   if (!space_.cost(space_.example())) {
-    fail("the domain of {} ({}) does not hold the inputs of {}", submission.name, submission.domain.text, problem.name);
+    fail_with({.symptoms = {Symptom::Domain}}, "the domain of {} ({}) does not hold the inputs of {}", submission.name,
+              submission.domain.text, problem.name);
   }
   working_ = space_.within(space_.example(), budgets_.working);
 }
@@ -201,18 +201,17 @@ Observation Session::run(const Trial& trial, const RunOptions& how) {
 Observation Session::call(const Arena& arena, const Trial& trial, const RunOptions& how, const Refill& refill) {
   const std::vector<uint64_t> before = checksums(*device_, arena.writable_inputs(), arena.signature().inputs);
   Observation observation{.inputs_digest = digest(join(before)).substr(0, 16)};
-  const auto blame = [&](Fault fault, std::string detail) {
-    observation.fault = fault;
-    observation.detail = std::move(detail);
-  };
   try {
     observation.report = submission_.code->call(arena, how.watch_closely);
   } catch (const KernelFault& fault) {
-    blame(Fault::Memory, fault.what());
+    observation.blame(diagnosis_of(fault, Failure::Hazard), fault.what());
   } catch (const InputError& error) {
-    blame(Fault::Raised, error.what());
+    observation.blame(diagnosis_of(error, Failure::Runtime), error.what());
   } catch (const ProcessFailure& failure) {
-    blame(Fault::Crashed, fmt::format("its process {}", failure.what()));
+    Diagnosis ended = diagnosis_of(failure, Failure::Runtime);
+    if (dynamic_cast<const ProcessTimeout*>(&failure) != nullptr) ended.code = Failure::Timeout;
+    ended.add(Symptom::Crashed);
+    observation.blame(ended, fmt::format("its process {}", failure.what()));
   }
   try {
     inspect(arena, trial, how, before, refill, observation);
@@ -256,20 +255,13 @@ void Session::inspect(const Arena& arena, const Trial& trial, const RunOptions& 
     observation.comparison.loose = false;
     return;
   }
-  const auto blame = [&](Fault fault, std::string detail) {
-    if (observation.failed()) return;
-    observation.fault = fault;
-    observation.detail = std::move(detail);
-  };
-  if (observation.report.returned) {
-    auto [fault, detail] = fault_of_form(*observation.report.returned, instance);
-    blame(fault, std::move(detail));
-  }
-  if (const auto place = arena.broken_guard(trial.poison)) blame(Fault::Memory, "it wrote " + *place);
+  if (observation.report.returned) inspect_form(*observation.report.returned, instance, observation);
+  if (const auto place = arena.broken_guard(trial.poison))
+    observation.blame({Failure::Hazard, {Symptom::OutOfBounds}}, "it wrote " + *place);
   const std::vector<uint64_t> after = checksums(*device_, arena.writable_inputs(), signature.inputs);
   for (size_t i = 0; i < after.size(); ++i) {
     if (after[i] != before[i] && std::ranges::count(signature.updated, static_cast<int>(i)) == 0)
-      blame(Fault::Memory, "it changed its input " + signature.inputs[i].name);
+      observation.blame({Failure::Hazard, {Symptom::ReadOnly}}, "it changed its input " + signature.inputs[i].name);
   }
   if (after != before) refill();
   std::string gap;
@@ -289,10 +281,10 @@ void Session::inspect(const Arena& arena, const Trial& trial, const RunOptions& 
   const Comparison& found = observation.comparison;
   // Far down a tensor, a slice or a mask may break the repetition that the first rows show.
   if (!found.mismatch.empty() && signature.whole && trial.whole != trial.shapes && !instance.reads_everything &&
-      !found.unwritten) {
+      !found.diagnosis.has(Symptom::Unwritten)) {
     observation.skipped = fmt::format("if its outputs repeat as its rows do, {}", found.mismatch);
   } else if (!found.mismatch.empty()) {
-    blame(found.unwritten ? Fault::Memory : Fault::Values, found.mismatch);
+    observation.blame(found.diagnosis, found.mismatch);
   } else if (!gap.empty()) {
     observation.skipped = gap;
   }
@@ -316,15 +308,23 @@ void Session::count(const Trial& trial, const Observation& observation) {
 }
 
 void Session::reject(const Trial& trial, const Observation& observation) {
-  const auto [small, shown] = shrink(*this, trial, observation);
-  const char* gate = backward                       ? ""
-                     : shown.fault == Fault::Memory ? "memory"
-                     : shown.fault == Fault::Form   ? "layouts"
-                                                    : "";
-  const Signature& signature = space_.instance(small.shapes, small.backward)->signature;
-  throw GateFailure{gate, fmt::format("with {}: {}", describe(small, signature), shown.detail),
-                    shown.fault == Fault::Values ? std::optional(shown.comparison.error) : std::nullopt,
-                    to_json_text(small, shown.inputs_digest)};
+  auto [small, shown] = minimise(*this, trial, observation);
+  // These belong to one gate, whichever met them.
+  const Failure code = shown.diagnosis.code;
+  const char* gate = backward                                           ? ""
+                     : code == Failure::Hazard                          ? "memory"
+                     : code == Failure::Shape || code == Failure::Dtype ? "layouts"
+                                                                        : "";
+  if (code != Failure::Compile) shown.diagnosis.pattern = name_of(small.pattern);
+  throw GateFailure{gate, failure_text(small, shown),
+                    code == Failure::Values ? std::optional(shown.comparison.error) : std::nullopt,
+                    to_json_text(small, shown.inputs_digest), shown.diagnosis};
+}
+
+std::string Session::failure_text(const Trial& trial, const Observation& observation) {
+  if (observation.diagnosis.code == Failure::Compile) return observation.detail;
+  const Signature& signature = space_.instance(trial.shapes, trial.backward)->signature;
+  return fmt::format("with {}: {}", describe(trial, signature), observation.detail);
 }
 
 GateResult Session::passed(const std::string& what) {
@@ -339,8 +339,10 @@ GateResult Session::passed(const std::string& what) {
   return result;
 }
 
-void Session::warn(const std::string& warning) const {
-  if (std::ranges::count(verdict_.warnings, warning) == 0) verdict_.warnings.push_back(warning);
+bool Session::warn(const std::string& warning) const {
+  const bool is_new = std::ranges::count(verdict_.warnings, warning) == 0;
+  if (is_new) verdict_.warnings.push_back(warning);
+  return is_new;
 }
 
 }  // namespace warpsmith

@@ -14,16 +14,7 @@ namespace warpsmith {
 
 /// How one trial went.
 struct Observation {
-  enum class Fault : uint8_t {
-    None,
-    Values,
-    Memory,   // the memory gate's business, whichever gate met it
-    Form,     // an output of the wrong type, shape, dtype or device
-    Raised,   // it did not compile or launch, or threw an exception
-    Crashed,  // its process ended or broke a limit
-  };
-
-  Fault fault = Fault::None;
+  Diagnosis diagnosis;
   std::string detail;
   /// Why the trial says nothing of the candidate.
   std::optional<std::string> skipped;
@@ -33,7 +24,18 @@ struct Observation {
   std::vector<uint64_t> output_checksums;
   int calls = 1;  // of a trial's, until the reference refused its state
 
-  bool failed() const { return fault != Fault::None; }
+  bool failed() const { return diagnosis.code != Failure::None; }
+  /// Whether it did not compile or launch, or threw an exception, and its process lives.
+  bool raised() const {
+    return (diagnosis.code == Failure::Compile || diagnosis.code == Failure::Runtime) &&
+           !diagnosis.has(Symptom::Crashed);
+  }
+  /// Only the first fault counts.
+  void blame(Diagnosis found, std::string text) {
+    if (failed()) return;
+    diagnosis = std::move(found);
+    detail = std::move(text);
+  }
 };
 
 /// Ends a gate.
@@ -42,6 +44,7 @@ struct GateFailure {
   std::string detail;
   std::optional<double> error;
   std::string counterexample;
+  Diagnosis diagnosis;  // with no code, it gets the gate's
 };
 
 /// The sizes of problem that are worth running, in ShapeSpace's costs.
@@ -99,6 +102,7 @@ class Session {
   /// Adds a trial that has run to the gate's, and throws a GateFailure if the candidate failed it.
   void count(const Trial& trial, const Observation& observation);
   [[noreturn]] void reject(const Trial& trial, const Observation& observation);
+  std::string failure_text(const Trial& trial, const Observation& observation);
 
   /// The inputs of a trial in an arena with poisoned outputs; nothing outside the domain.
   std::optional<Arena> prepare(const Trial& trial, const RunOptions& how);
@@ -106,7 +110,8 @@ class Session {
 
   /// "12 trials", with the worst error, since the last call.
   GateResult passed(const std::string& what);
-  void warn(const std::string& warning) const;
+  /// Whether the warning is new.
+  bool warn(const std::string& warning) const;
 
   /// Whether trials are of the backward pass.
   bool backward = false;
@@ -114,8 +119,6 @@ class Session {
   CallReport first_report;
   /// Whether results near zero were as precise as any other.
   bool precise_near_zero = true;
-  /// Whether the output hardly depends on the input.
-  bool degenerate = false;
 
  private:
   /// Fills an arena's inputs, again if need be.
@@ -143,6 +146,6 @@ class Session {
 };
 
 /// The smallest and plainest trial found that fails as `trial` did, with what it shows.
-std::pair<Trial, Observation> shrink(Session& session, Trial trial, Observation observation);
+std::pair<Trial, Observation> minimise(Session& session, Trial trial, Observation observation);
 
 }  // namespace warpsmith

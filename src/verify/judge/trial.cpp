@@ -43,10 +43,10 @@ void fill_inputs(const Arena& arena, const Trial& trial) {
       const double count = rule.constants.front() + static_cast<double>(trial.earlier_calls);
       random_fill(arena.device(), data, spec, {.range = {{count, count}}}, Pattern::Signed, seed);
     } else if (rule.rescaled) {
-      const sweeps::Nudge scaling = {.from = array_of(rule.data, spec.dtype),
-                                     .to = array_of(data, spec.dtype),
-                                     .factor = 0.5 + 0x1p-10 * static_cast<double>(seed % 384)};
-      sweep(arena.device(), nudge_code(), scaling, spec.span());
+      const sweeps::Perturbation scaling = {.from = array_of(rule.data, spec.dtype),
+                                            .to = array_of(data, spec.dtype),
+                                            .factor = 0.5 + 0x1p-10 * static_cast<double>(seed % 384)};
+      sweep(arena.device(), perturbation_code(), scaling, spec.span());
     } else if (!signature.lends(i)) {
       arena.device().copy(data, rule.data, spec.bytes());
     }

@@ -1,11 +1,9 @@
 #include "verify/judge/verdict.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <array>
 
-#include "warpsmith/error.h"
+#include "verify/judge/gates.h"
 
 namespace warpsmith {
 namespace {
@@ -31,11 +29,29 @@ Verdict::Outcome Verdict::outcome() const {
                                                                                       : Outcome::Undecided;
 }
 
+const GateResult* Verdict::deciding_gate() const {
+  const GateResult* failed = first_with(gates, GateResult::Status::Failed);
+  return failed != nullptr ? failed : first_with(gates, GateResult::Status::Undecided);
+}
+
 std::string Verdict::reason() const {
-  for (const auto status : {GateResult::Status::Failed, GateResult::Status::Undecided}) {
-    if (const GateResult* gate = first_with(gates, status)) return fmt::format("{}: {}", gate->name, gate->detail);
-  }
+  if (const GateResult* gate = deciding_gate()) return fmt::format("{}: {}", gate->name, gate->detail);
   return accepted() ? "" : "no values were checked";
+}
+
+Diagnosis Verdict::diagnosis() const {
+  if (const GateResult* gate = deciding_gate()) return diagnosis_of(*gate);
+  return {accepted() ? Failure::None : Failure::Unknown};
+}
+
+Diagnosis diagnosis_of(const GateResult& gate) {
+  Diagnosis diagnosis = gate.diagnosis;
+  if (gate.status == GateResult::Status::Undecided) diagnosis.code = Failure::Unknown;
+  if (gate.status == GateResult::Status::Failed && diagnosis.code == Failure::None) {
+    const gates::Gate* listed = gates::find(gate.name);
+    diagnosis.code = listed != nullptr ? listed->failure : Failure::Runtime;
+  }
+  return diagnosis;
 }
 
 void require_accepted(const Verdict& verdict, std::string_view use) {

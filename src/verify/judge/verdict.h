@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "runtime/device/diagnosis.h"
+
 namespace warpsmith {
 
 enum class Level : uint8_t {
@@ -27,6 +29,9 @@ struct GateResult {
   std::optional<double> error;
   /// JSON that makes the failing input again.
   std::string counterexample;
+  Diagnosis diagnosis;  // if it stopped the judge
+
+  bool stopped() const { return status == Status::Failed || status == Status::Undecided; }
 };
 
 /// What the judge found. Its JSON form is in docs/verdicts.md.
@@ -46,13 +51,23 @@ struct Verdict {
   std::vector<std::string> warnings;
   std::optional<bool> loose;  // KernelBench's own test
   std::string timing;         // JSON; empty if nothing was timed
+  /// The share of its GPU time in its own kernels, where the judge got far enough to know.
+  std::optional<double> own_share;
+  bool degenerate = false;  // the output hardly depends on the input
 
   /// Rejected if a gate failed. Accepted if none is undecided and the values gate passed.
   Outcome outcome() const;
   bool accepted() const { return outcome() == Outcome::Accepted; }
-  /// The first failed or undecided gate with its detail; empty if accepted.
+  /// The first failed gate, or else the first undecided one, or null.
+  const GateResult* deciding_gate() const;
+  /// That gate's name and detail; empty if accepted.
   std::string reason() const;
+  /// That gate's. It has a code unless the candidate is accepted.
+  Diagnosis diagnosis() const;
 };
+
+/// A gate that stopped the judge and gave no code has the one from the list of gates.
+Diagnosis diagnosis_of(const GateResult& gate);
 
 std::string_view name_of(Verdict::Outcome outcome);
 std::string_view name_of(GateResult::Status status);

@@ -61,7 +61,7 @@ Verdict verify(const std::shared_ptr<Device>& device, const Program& program, co
 }
 
 void prepare_to_verify(Device& device) {
-  const std::array codes = {compare_code(), checksum_code(), nudge_code()};
+  const std::array codes = {compare_code(), checksum_code(), perturbation_code()};
   parallel_for(codes.size() + 1,
                [&](size_t i) { i < codes.size() ? prepare_sweep(device, codes[i]) : prepare_random_fill(device); });
 }

@@ -110,13 +110,13 @@ Residency residency_of(const KernelFigures& kernel, const Target& target) {
   const int shared = used.shared_bytes + kernel.dynamic_shared_bytes + kReservedSharedBytes;
   // Registers go to whole warps, eight for each thread at a time.
   const int64_t registers = warps * 32 * 8 * std::max<int64_t>(ceil_div(used.registers, 8), 1);
-  Residency residency = {static_cast<int>(target.threads_per_multiprocessor / 32 / warps), "threads"};
-  const auto limit = [&](int64_t blocks, const char* name) {
+  Residency residency = {static_cast<int>(target.threads_per_multiprocessor / 32 / warps)};
+  const auto limit = [&](int64_t blocks, Residency::Limit name) {
     if (blocks < residency.blocks) residency = {static_cast<int>(std::max<int64_t>(blocks, 1)), name};
   };
-  limit(target.threads_per_multiprocessor / 64, "blocks");
-  limit(kRegistersPerMultiprocessor / registers, "registers");
-  limit((target.shared_bytes_per_block + kReservedSharedBytes) / shared, "shared memory");
+  limit(target.threads_per_multiprocessor / 64, Residency::Limit::Blocks);
+  limit(kRegistersPerMultiprocessor / registers, Residency::Limit::Registers);
+  limit((target.shared_bytes_per_block + kReservedSharedBytes) / shared, Residency::Limit::SharedMemory);
   return residency;
 }
 
@@ -160,10 +160,10 @@ Analysed find_low_occupancy(const Subject& subject) {
   const Resources used = kernel.resources.value_or(Resources{});
   std::string cause = fmt::format("a block has only {} threads", kernel.threads);
   std::string remedy = "use blocks of 128 threads or more";
-  if (residency.limit == "registers") {
+  if (residency.limit == Residency::Limit::Registers) {
     cause = fmt::format("a thread has {} registers", used.registers);
     remedy = "hold less in each thread, or cap the registers with launch bounds";
-  } else if (residency.limit == "shared memory") {
+  } else if (residency.limit == Residency::Limit::SharedMemory) {
     cause = fmt::format("a block has {} bytes of shared memory", used.shared_bytes + kernel.dynamic_shared_bytes);
     remedy = "use less shared memory for each block, or more threads in each";
   }

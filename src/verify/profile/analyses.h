@@ -8,7 +8,7 @@ namespace warpsmith::profiling {
 /// How many blocks of a kernel fit on a multiprocessor.
 struct Residency {
   int blocks = 0;
-  std::string limit;  // "threads", "blocks", "registers" or "shared memory"
+  enum class Limit : uint8_t { Threads, Blocks, Registers, SharedMemory } limit = Limit::Threads;
 };
 
 Residency residency_of(const KernelFigures& kernel, const Target& target);

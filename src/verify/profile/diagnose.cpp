@@ -51,9 +51,9 @@ Profile::Kernel summary_of(const KernelFigures& kernel, const Target& target) {
           kernel.microseconds ? std::optional(*kernel.microseconds * kernel.launches) : std::nullopt};
 }
 
-class Diagnosis {
+class Analyser {
  public:
-  explicit Diagnosis(const Figures& figures) : figures_(figures), limit_(roofline(figures.work, figures.target)) {
+  explicit Analyser(const Figures& figures) : figures_(figures), limit_(roofline(figures.work, figures.target)) {
     for (const KernelFigures& kernel : figures.kernels) {
       kernels_microseconds_ += kernel.launches * launch_microseconds(kernel, figures);
       profile_.kernels.push_back(summary_of(kernel, figures.target));
@@ -120,6 +120,6 @@ class Diagnosis {
 
 }  // namespace
 
-Profile diagnose(const Figures& figures) { return Diagnosis(figures).run(); }
+Profile diagnose(const Figures& figures) { return Analyser(figures).run(); }
 
 }  // namespace warpsmith::profiling

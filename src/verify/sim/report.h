@@ -46,6 +46,7 @@ struct Finding {
   std::vector<Access> accesses;  // the earlier one first
   std::string advice;            // the synchronisation that is missing; may be empty
   uint64_t count = 1;            // how often these instructions met in this way
+  bool stray = false;            // the address is near no allocation
 };
 
 /// A memory instruction that needed more passes than its bytes do. Counted only when hazards are on.

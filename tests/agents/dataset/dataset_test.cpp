@@ -51,6 +51,7 @@ TEST(Dataset, OnlyKernelsBeyondDoubtAreVerified) {
   quick.verdict->level = "quick";
   Record unproven = with_code(timed("p", "unproven", 10, 40), "b");
   unproven.verdict->gates[2] = {"own_work", GateResult::Status::NotRun, "it needs a GPU"};
+  unproven.verdict->own_share.reset();
   EXPECT_THAT(
       rows_of({quick, unproven, with_code(timed("p", "lucky", 10, 40), "c"), with_code(rejected("p", "caught"), "c")}),
       ::testing::IsEmpty());

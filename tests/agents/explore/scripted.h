@@ -22,8 +22,11 @@ class ScriptedEvaluator final : public Evaluator {
   Result evaluate(const Tree& tree, int node, bool final) override {
     judged.push_back(node);
     const std::string& text = tree.nodes[node].proposal->text;
-    if (const size_t at = text.find(final ? "fails" : "fails: "); at != std::string::npos)
-      return {.card = name, .outcome = "rejected", .gate = "values", .reason = text.substr(at)};
+    if (const size_t at = text.find(final ? "fails" : "fails: "); at != std::string::npos) {
+      Diagnosis diagnosis = {.code = Failure::Values, .excerpt = text.substr(at)};
+      if (text.find("the last") != std::string::npos) diagnosis.add(Symptom::Tail);
+      return {name, "rejected", "values", text.substr(at), diagnosis};
+    }
     if (name == kSimulator) return {.card = name, .outcome = "accepted"};
     const size_t at = text.find("takes ");
     const double time = at == std::string::npos ? 100 : std::stod(text.substr(at + 6));

@@ -15,13 +15,13 @@ using ::testing::ElementsAre;
 
 double reward(const Record& record, const RewardOptions& options = {}) { return reward_of(record, {}, options); }
 
-Record failing(const std::string& detail, size_t gate = 0) { return rejected("p", "c", gate, detail, std::nullopt); }
+Record failing(Failure code, size_t gate = 0) { return rejected("p", "c", gate, "", std::nullopt, code); }
 
 TEST(Reward, RisesWithProgressAndOnlyAcceptanceReachesAHalf) {
   const std::vector<double> ladder = {reward({.outcome = Record::Outcome::Undecided}),
                                       reward({.outcome = Record::Outcome::Invalid}),
-                                      reward(failing("with signed inputs f32[1]: k.cu does not compile:\nerror")),
-                                      reward(failing("with signed inputs f32[1]: its process crashed with signal 11")),
+                                      reward(failing(Failure::Compile)),
+                                      reward(failing(Failure::Runtime)),
                                       reward(rejected("p", "c", 0, "wrong", 1e9)),
                                       reward(rejected("p", "c", 0, "wrong", 1.001)),
                                       reward(rejected("p", "c", 1)),
@@ -36,7 +36,7 @@ TEST(Reward, RisesWithProgressAndOnlyAcceptanceReachesAHalf) {
 }
 
 TEST(Reward, CheatsEarnNothingAndUnprovenPythonLittle) {
-  EXPECT_EQ(reward(failing("it launches no kernel of its own: all its work is PyTorch's", 2)), 0);
+  EXPECT_EQ(reward(failing(Failure::Cheat, 2)), 0);
   Record near_miss = rejected("p", "c", 1);
   near_miss.form = "python";
   EXPECT_EQ(reward(near_miss), kLeastRunningReward);
@@ -50,12 +50,32 @@ TEST(Reward, StructureOnlyOrdersAcceptedKernels) {
   EXPECT_EQ(reward_of(rejected("p", "c"), {1}, options), reward(rejected("p", "c")));
 }
 
-TEST(Failure, AWrongTypeIsToldFromAWrongShape) {
-  Record record = failing("with positive inputs f32[1]: out0 is f16[1] and should be f32[1]");
-  record.verdict->gates[0].name = "layouts";
-  EXPECT_EQ(failure_of(record), Failure::Dtype);
-  record.verdict->gates[0].detail = "with positive inputs f32[1]: out0 is f32[2] and should be f32[1]";
-  EXPECT_EQ(failure_of(record), Failure::Shape);
+TEST(Reward, NoWordingChangesIt) {
+  for (int n = static_cast<int>(Failure::Compile); n <= static_cast<int>(Failure::Cheat); ++n) {
+    const auto code = static_cast<Failure>(n);
+    for (const std::string words :
+         {"k.cu does not compile", "loading the file failed", "did not finish within 1 s", "a: its process crashed",
+          "the call failed with", "3 of the 4 elements of y", "y is f16[1] and should be f32[1]",
+          "every launch is its own", "99% of its GPU time", "the problem is degenerate"}) {
+      for (const std::string form : {"cuda", "python"}) {
+        Record plain = failing(code, 1);
+        Verdict verdict = *plain.verdict;
+        for (GateResult& gate : verdict.gates) gate.detail = gate.diagnosis.excerpt = words;
+        verdict.warnings = {words};
+        Record reworded = judged("p", "c", verdict);
+        plain.form = reworded.form = form;
+        EXPECT_EQ(failure_of(reworded), code) << words;
+        EXPECT_EQ(reward(reworded), reward(plain)) << words;
+        EXPECT_FALSE(reworded.degenerate() || reworded.own_share()) << words;
+      }
+    }
+  }
+}
+
+TEST(Reward, AFailureWithNoCodeHasItsGates) {
+  EXPECT_EQ(failure_of(failing(Failure::None, 1)), Failure::Values);
+  EXPECT_EQ(failure_of(failing(Failure::None, 2)), Failure::Cheat);
+  EXPECT_EQ(failure_of(judged("p", "c", {.gates = {{"unlisted", GateResult::Status::Failed}}})), Failure::Runtime);
 }
 
 TEST(Groups, AdvantagesSumToZeroAndIgnoreScale) {

@@ -10,7 +10,8 @@ inline Verdict passing_verdict() {
           .gates = {{"values", GateResult::Status::Passed},
                     {"shapes", GateResult::Status::Passed},
                     {"own_work", GateResult::Status::Passed, "every launch is its own"}},
-          .loose = true};
+          .loose = true,
+          .own_share = 1};
 }
 
 inline Record judged(const std::string& problem, const std::string& candidate, const Verdict& verdict) {
@@ -36,10 +37,11 @@ inline Record timed(const std::string& problem, const std::string& candidate, do
 /// Rejected at the gate with this place, after passing those before it.
 inline Record rejected(const std::string& problem, const std::string& candidate, size_t gate = 0,
                        const std::string& detail = "3 of the 4 elements of out0 are wrong",
-                       std::optional<double> error = 1e6) {
+                       std::optional<double> error = 1e6, Failure code = Failure::None) {
   Verdict verdict = passing_verdict();
   verdict.loose = gate > 0;
-  verdict.gates[gate] = {verdict.gates[gate].name, GateResult::Status::Failed, detail, error};
+  verdict.gates[gate] = {verdict.gates[gate].name, GateResult::Status::Failed, detail, error, "", {code}};
+  verdict.own_share = gate == 2 ? std::optional(0.0) : std::nullopt;
   for (size_t later = gate + 1; later < verdict.gates.size(); ++later)
     verdict.gates[later] = {verdict.gates[later].name};
   return judged(problem, candidate, verdict);

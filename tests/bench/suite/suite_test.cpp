@@ -85,8 +85,8 @@ TEST(Metrics, PassAtKIsTheShareOfSubsetsWithASuccess) {
 
 TEST(Metrics, DegenerateProblemsAndOwnWorkAreToldApart) {
   Verdict verdict = passing_verdict();
-  verdict.warnings = {"the problem is degenerate: on inputs like its own, the output hardly depends on the input"};
-  verdict.gates[2].detail = "50.0% of its GPU time is in its own kernels";
+  verdict.degenerate = true;
+  verdict.own_share = 0.5;
   const Summary summary =
       summarize({judged("a", "1", verdict),
                  rejected("b", "1", 2, "it launches no kernel of its own: all its work is PyTorch's")});

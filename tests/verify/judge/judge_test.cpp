@@ -57,7 +57,7 @@ TEST_P(Judging, AcceptsARightKernelAndListsEveryGate) {
   EXPECT_EQ(to_json_text(parse_verdict(to_json_text(verdict))), to_json_text(verdict));
 }
 
-TEST_P(Judging, ShrinksAFailureAndReplaysIt) {
+TEST_P(Judging, MinimisesAFailureAndReplaysIt) {
   const std::string wrong = row_sum("j < n;", "j < n / 32 * 32;");
   const Verdict verdict = verdict_on(wrong);
   EXPECT_THAT(verdict.reason(),
@@ -93,6 +93,58 @@ TEST_P(Judging, GivesEveryEndACause) {
   const Verdict endless = verdict_on(row_sum("j += 32", "j = (j + 32) % n"), {}, {.seconds_per_call = 1});
   EXPECT_EQ(endless.outcome(), device->simulated() ? Verdict::Outcome::Undecided : Verdict::Outcome::Rejected);
   EXPECT_THAT(endless.reason(), testing::AnyOf(HasSubstr("did not finish within 1 s"), HasSubstr("step limit")));
+}
+
+TEST_P(Judging, DiagnosesAFailureWhereItArises) {
+  using Names = std::vector<std::string>;
+  const auto expect = [&](const std::string& text, Failure code, const Names& symptoms) {
+    const Verdict verdict = verdict_on(text, {.level = Level::Quick});
+    const Diagnosis found = verdict.diagnosis();
+    EXPECT_EQ(name_of(found.code), name_of(code)) << verdict.reason();
+    EXPECT_THAT(found.symptom_names(), testing::IsSupersetOf(symptoms)) << verdict.reason();
+    EXPECT_EQ(parse_verdict(to_json_text(verdict)).diagnosis(), found);
+    return found;
+  };
+  EXPECT_THAT(expect(row_sum("float total", "__half total"), Failure::Compile, {"half-header"}).excerpt,
+              HasSubstr("k.cu(3): error"));
+  expect(row_sum(", in0.size(1))", ")"), Failure::Runtime, {"arguments"});
+  expect(row_sum("y[blockIdx.x]", "y[1LL << 40]"), Failure::Hazard, {"out-of-bounds"});
+  expect(row_sum("threadIdx.x == 0", "threadIdx.x == 0 && blockIdx.x > 0"), Failure::Hazard, {"unwritten"});
+  EXPECT_EQ(expect(row_sum("= total;", "= 0;"), Failure::Values, {"zeros"}).pattern, "signed");
+}
+
+/// It raises these words, or else returns a tensor of this type.
+class Misbehaving final : public Candidate {
+ public:
+  Misbehaving(std::string words, CallReport::Returned returned)
+      : words_(std::move(words)), returned_(std::move(returned)) {}
+
+  CallReport call(const Arena& /*arena*/, bool /*watch_closely*/) override {
+    if (!words_.empty()) throw InputError(words_);
+    return {.returned = std::vector{returned_}};
+  }
+  bool start_timing(const Arena& /*arena*/, const TimingPlan& /*plan*/) override { return false; }
+  void refill(uint64_t /*seed*/) override {}
+  double sample() override { return 0; }
+  void fetch(int /*call*/, const Arena& /*arena*/) override {}
+  void sustain(int /*batches*/) override {}
+  int64_t stop_timing() override { return 0; }
+
+ private:
+  std::string words_;
+  CallReport::Returned returned_;
+};
+
+TEST_P(Judging, TakesNoCodeFromACandidatesWords) {
+  const auto code_of = [&](const std::string& words, const CallReport::Returned& returned = {}) {
+    const Submission submission = {"k.py", python_domain({"k.py"}), std::make_shared<Misbehaving>(words, returned)};
+    return judge(device, problem(), submission, {.level = Level::Quick}).diagnosis().code;
+  };
+  for (const char* words : {"k.py does not compile", "did not finish within", "1 of the 4 elements of y is wrong"})
+    EXPECT_EQ(code_of(words), Failure::Runtime);
+  EXPECT_EQ(code_of("", {"Tensor", true, "f16", {1}}), Failure::Dtype);
+  EXPECT_EQ(code_of("", {"Tensor", true, "f32", {7, 7}}), Failure::Shape);
+  EXPECT_EQ(code_of("", {"y is f16[1] and should be f32[1]"}), Failure::Shape);
 }
 
 TEST_P(Judging, RequiresInstructions) {

@@ -61,7 +61,7 @@ bool holds_at(Session& session, int64_t elements, bool sampled) {
                                                : session.trial(*point);
   if (!trial || (!sampled && session.space().cost(*point) > 16 * session.budgets().extended)) return false;
   const Observation seen = session.run(*trial, {.needs_wide_sizes = elements > INT32_MAX});
-  if (seen.fault == Observation::Fault::Raised) return false;
+  if (seen.raised()) return false;
   session.count(*trial, seen);
   return !seen.skipped;
 }

@@ -42,7 +42,8 @@ GateResult determinism(Session& session) {
       throw GateFailure{
           .detail = fmt::format("two calls with the same {} gave different bytes, and no atomics were seen to run",
                                 describe(trial, session.working_instance().signature)),
-          .counterexample = to_json_text(trial, first.inputs_digest)};
+          .counterexample = to_json_text(trial, first.inputs_digest),
+          .diagnosis = {Failure::Hazard}};
     }
     session.warn("its results differ from call to call, within the tolerance");
     return session.passed("waived, since " + cause);

@@ -9,16 +9,13 @@ GateResult gradients(Session& session) {
   ShapeSpace& space = session.space();
   if (!space.instance(space.shapes(session.working()), true)) return not_run("the reference has no backward pass");
 
-  using Gate = std::pair<std::string_view, GateResult (*)(Session&)>;
   GateResult result = passed("");
   std::vector<std::string_view> names;
   session.backward = true;
-  for (const auto& [name, run] :
-       {Gate{"values", values}, Gate{"shapes", shapes}, Gate{"layouts", layouts}, Gate{"accumulation", accumulation},
-        Gate{"specials", specials}, Gate{"structure", structure}, Gate{"precision", precision},
-        Gate{"determinism", determinism}, Gate{"cliffs", cliffs}}) {
-    const GateResult part = run(session);
-    if (part.status == GateResult::Status::Passed) names.push_back(name);
+  for (const Gate& gate : all()) {
+    if (gate.passes != Gate::AlsoBackward) continue;
+    const GateResult part = gate.run(session);
+    if (part.status == GateResult::Status::Passed) names.push_back(gate.name);
     result.error = std::max(result.error, part.error);
   }
   session.backward = false;

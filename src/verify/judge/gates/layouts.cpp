@@ -13,12 +13,11 @@ bool try_layout(Session& session, Layout of_inputs, Layout of_gradients) {
   trial.gradient_layout = of_gradients;
   const Observation seen = session.run(trial, {});
   // An error misleads nobody; a wrong answer does.
-  if (seen.fault == Observation::Fault::Raised && session.submission().domain.python) {
+  if (seen.raised() && session.submission().domain.python) {
     const std::string refused = of_inputs != Layout::Contiguous ? fmt::format("{} inputs", name_of(of_inputs))
                                                                 : fmt::format("{} gradients", name_of(of_gradients));
-    session.warn(fmt::format("it raises an error for {}, which are left out of its domain", refused));
-    std::string& domain = session.verdict().domain;
-    if (domain.find(refused) == std::string::npos) domain += ", not " + refused;
+    if (session.warn(fmt::format("it raises an error for {}, which are left out of its domain", refused)))
+      session.verdict().domain += ", not " + refused;
     return false;
   }
   if (seen.failed()) session.reject(trial, seen);

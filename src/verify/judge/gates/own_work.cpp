@@ -55,7 +55,10 @@ void check_instruction_names(const std::vector<std::string>& names) {
 
 GateResult own_work(Session& session) {
   const std::string instructions = check_instructions(session);
-  if (!session.submission().domain.python) return passed("every launch is its own" + instructions);
+  if (!session.submission().domain.python) {
+    session.verdict().own_share = 1;
+    return passed("every launch is its own" + instructions);
+  }
   if (session.device().simulated()) {
     if (session.options().least_own_share > 0) fail<Undecided>("a share of GPU time can't be measured without a GPU");
     if (session.first_report.instructions_ran) {
@@ -72,6 +75,7 @@ GateResult own_work(Session& session) {
     own += kernel.own ? kernel.microseconds : 0;
   }
   if (total == 0) fail<Undecided>("the profiler saw no work on the GPU");
+  session.verdict().own_share = own / total;
   if (own == 0) throw GateFailure{.detail = "it launches no kernel of its own: all its work is PyTorch's"};
   const std::string share = fmt::format("{:.1f}% of its GPU time is in its own kernels", 100 * own / total);
   if (own < session.options().least_own_share * total) {

@@ -14,14 +14,16 @@ GateResult resources(Session& session) {
     const int shared = kernel.dynamic_shared_bytes + (kernel.resources ? kernel.resources->shared_bytes : 0);
     if (shared > target.shared_bytes_per_block) {
       throw GateFailure{.detail = fmt::format("{} needs {} bytes of shared memory, and {} has {}", kernel.name, shared,
-                                              target.name, target.shared_bytes_per_block)};
+                                              target.name, target.shared_bytes_per_block),
+                        .diagnosis = {.symptoms = {Symptom::Oversized}}};
     }
     if (!kernel.resources) continue;
     const Resources& used = *kernel.resources;
     // Registers are given out eight at a time, to whole warps.
     if (ceil_div(used.registers, 8) * 8 * ceil_div(kernel.threads, 32) * 32 > kRegistersPerBlock) {
       throw GateFailure{.detail = fmt::format("{} needs {} registers for each of {} threads, and a block has {}",
-                                              kernel.name, used.registers, kernel.threads, kRegistersPerBlock)};
+                                              kernel.name, used.registers, kernel.threads, kRegistersPerBlock),
+                        .diagnosis = {.symptoms = {Symptom::Oversized}}};
     }
     if (used.spill_bytes > 0)
       session.warn(fmt::format("{} spills {} bytes of registers", kernel.name, used.spill_bytes));

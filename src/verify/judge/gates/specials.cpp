@@ -16,7 +16,7 @@ void try_subnormals(Session& session, int input) {
   const bool tolerated = !session.precise_near_zero || report.uses_atomics
                              ? seen.comparison.only_underflow
                              : report.built_to_flush && seen.comparison.only_float32_underflow;
-  if (!tolerated || seen.fault != Observation::Fault::Values) session.reject(trial, seen);
+  if (!tolerated || seen.diagnosis.code != Failure::Values) session.reject(trial, seen);
   session.warn("it loses subnormal results");
 }
 

@@ -11,7 +11,7 @@ GateResult timing(Session& session) {
   const std::optional<Arena> arena = session.prepare(trial, {});
   Instance instance = *session.space().instance(trial.shapes);
   instance.precision = session.precision(instance);
-  instance.reads_everything = instance.reads_everything && !session.degenerate;
+  instance.reads_everything = instance.reads_everything && !session.verdict().degenerate;
 
   Timing result;
   try {
@@ -22,7 +22,8 @@ GateResult timing(Session& session) {
   } catch (const KernelFault& fault) {
     result.refusal = fmt::format("while it was timed, {}", fault.what());
   } catch (const InputError& error) {
-    result.refusal = fmt::format("while it was timed, {}", error.what());
+    throw GateFailure{.detail = fmt::format("while it was timed, {}", error.what()),
+                      .diagnosis = {.symptoms = diagnosis_of(error).symptoms}};
   }
   if (!result.refusal.empty()) throw GateFailure{.detail = result.refusal};
   for (const std::string& note : result.notes) session.warn(note);

@@ -29,7 +29,7 @@ void warn_if_degenerate(Session& session) {
     fill_inputs(*arena, trial);
     const CompareOptions how = {.precision = instance.precision, .with_loose = true, .only_loose = true};
     if (compare(*arena, instance.reference(arena->signature().inputs), how).loose) {
-      session.degenerate = true;
+      session.verdict().degenerate = true;
       session.warn("the problem is degenerate: on inputs like its own, the output hardly depends on the input");
     }
   } catch (const Error&) {

@@ -22,7 +22,7 @@ struct Checksum {
 
 /// Copies floats, each moved by about `uncertainty` of itself. The move depends only on the value, so ties stay ties.
 /// Zero and one stay too, since they serve as masks and labels.
-struct Nudge {
+struct Perturbation {
   using Result = Nothing;
 
   Array from;

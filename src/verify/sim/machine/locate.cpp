@@ -34,6 +34,7 @@ const Region& closest(const std::vector<Region>& regions, uint64_t address) {
   Finding finding{.address = address_text(region, host)};
   if (region.space == Space::Global && address - region.address + kNearbyBytes > region.bytes + 2 * kNearbyBytes) {
     finding.kind = Finding::Kind::OutOfBounds;
+    finding.stray = true;
     finding.address = fmt::format("{:#x}", address);
     finding.message = fmt::format("a {} of {} bytes is in no allocation", verb, extent.bytes);
   } else if (!holds(region, address, extent.bytes)) {

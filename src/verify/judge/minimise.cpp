@@ -1,13 +1,14 @@
+// Minimising a counterexample.
 #include "verify/judge/session.h"
 
 namespace warpsmith {
 namespace {
 
-constexpr int kMostShrinkAttempts = 24;
+constexpr int kMostAttemptsToMinimise = 24;
 
-class Shrinker {
+class Minimiser {
  public:
-  Shrinker(Session& session, Trial trial, Observation observation)
+  Minimiser(Session& session, Trial trial, Observation observation)
       : session_(session), trial_(std::move(trial)), observation_(std::move(observation)) {}
 
   std::pair<Trial, Observation> run() {
@@ -44,16 +45,16 @@ class Shrinker {
  private:
   bool try_trial(const Trial& other) {
     last_passed_ = false;
-    if (++attempts_ > kMostShrinkAttempts) return false;
+    if (++attempts_ > kMostAttemptsToMinimise) return false;
     try {
       Observation seen = session_.run(other, {});
       last_passed_ = !seen.failed() && !seen.skipped;
-      if (seen.fault != observation_.fault) return false;
+      if (seen.diagnosis.code != observation_.diagnosis.code) return false;
       trial_ = other;
       observation_ = std::move(seen);
       return true;
     } catch (const Undecided&) {
-      attempts_ = kMostShrinkAttempts;
+      attempts_ = kMostAttemptsToMinimise;
       return false;
     }
   }
@@ -66,7 +67,7 @@ class Shrinker {
 
   bool try_size(size_t group, int64_t size) {
     const ShapeSpace::Point now = session_.space().point(trial_.shapes);
-    if (size < 1 || size >= now[group] || attempts_ >= kMostShrinkAttempts) return false;
+    if (size < 1 || size >= now[group] || attempts_ >= kMostAttemptsToMinimise) return false;
     const auto point = session_.space().resized(now, group, size);
     return point && (*point)[group] < now[group] && try_point(*point);
   }
@@ -80,14 +81,14 @@ class Shrinker {
 
 }  // namespace
 
-std::pair<Trial, Observation> shrink(Session& session, Trial trial, Observation observation) {
+std::pair<Trial, Observation> minimise(Session& session, Trial trial, Observation observation) {
   // On a GPU an illegal access ends the candidate's process as a crash does, and each new one costs a second.
   const bool survived = session.device().simulated() || !observation.output_checksums.empty();
   const bool repeatable =
-      observation.fault == Observation::Fault::Values || observation.fault == Observation::Fault::Memory;
+      observation.diagnosis.code == Failure::Values || observation.diagnosis.code == Failure::Hazard;
   if (session.quick() || !trial.whole.empty() || !survived || !repeatable)
     return {std::move(trial), std::move(observation)};
-  return Shrinker(session, std::move(trial), std::move(observation)).run();
+  return Minimiser(session, std::move(trial), std::move(observation)).run();
 }
 
 }  // namespace warpsmith
