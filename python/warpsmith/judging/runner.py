@@ -38,7 +38,7 @@ def _source_of(error: BaseException) -> tuple[str, bool]:
 
 @contextlib.contextmanager
 def candidate_step(origin: str, step: str, device: torch.device, failure: str = "runtime") -> Iterator[None]:
-    """An exception is the candidate's failure, with this code whatever its type, unless it comes of there being no GPU."""
+    """Any exception is the candidate's failure, with this code, unless it comes of there being no GPU."""
     try:
         with blamed_on(origin, step, lambda error: _source_of(error)[0].startswith(_PACKAGE)):
             yield

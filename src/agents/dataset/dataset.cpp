@@ -58,6 +58,11 @@ bool is_verified(const Record& record) {
          record.verdict->tolerance_scale <= 1 && record.own_share() >= 0.5;
 }
 
+/// Code as a model's answer.
+std::string fenced(std::string_view code, std::string_view form) {
+  return fmt::format("```{}\n{}{}```", form, code, code.ends_with('\n') ? "" : "\n");
+}
+
 /// Where a result came from.
 OrderedJson provenance_json(const Record& record) {
   const Verdict verdict = record.verdict.value_or(Verdict{});
@@ -184,10 +189,6 @@ std::vector<DatasetRow> dataset_rows(const std::vector<Record>& records, const D
 
 std::string_view name_of(DatasetRow::Kind kind) {
   return std::array<std::string_view, 3>{"kernels", "repairs", "preferences"}.at(static_cast<size_t>(kind));
-}
-
-std::string fenced(std::string_view code, std::string_view form) {
-  return fmt::format("```{}\n{}{}```", form, code, code.ends_with('\n') ? "" : "\n");
 }
 
 std::string kernel_prompt(std::string_view problem, std::string_view form) {

@@ -41,7 +41,5 @@ std::string to_json_text(const DatasetRow& row);
 /// What a model is asked, for a candidate in `form`.
 std::string kernel_prompt(std::string_view problem, std::string_view form);
 std::string repair_prompt(std::string_view feedback);
-/// Code as a model's answer.
-std::string fenced(std::string_view code, std::string_view form);
 
 }  // namespace warpsmith

@@ -9,7 +9,6 @@
 namespace warpsmith::explore {
 
 constexpr int kSubsets = kAllFeedback + 1;
-constexpr std::array<const char*, 3> kFeedbackNames = {"verdict", "profile", "skills"};
 
 /// Adds asks until each subset has `samples` of them at `node`.
 void add_probes(Explorer& explorer, int node, int samples);

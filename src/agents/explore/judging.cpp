@@ -59,12 +59,6 @@ void set_outcome(Result& result, std::string gate, std::string reason, Diagnosis
 
 }  // namespace
 
-Instance example_of(const Problem& problem) {
-  std::optional<Instance> instance = problem.at(problem.example, false);
-  if (!instance) fail<Undecided>("the reference of {} refuses its own inputs", problem.name);
-  return std::move(*instance);
-}
-
 Brief brief_of(const Problem& problem, std::string name, std::string source, std::string graph) {
   const Instance example = example_of(problem);
   Brief brief{std::move(name), "", std::move(source), "", std::move(graph)};

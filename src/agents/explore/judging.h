@@ -25,9 +25,6 @@ Brief brief_of(const Problem& problem, std::string name, std::string source, std
 /// A `.cu` or `.ptx` file, or else a schedule, bound to the problem's own tensors. An InputError if it does not fit.
 Executable executable_of(const CandidateFile& file, const Problem& problem, const Target& target);
 
-/// The problem at its own shapes. Undecided if the reference refuses them.
-Instance example_of(const Problem& problem);
-
 class JudgingEvaluator final : public Evaluator {
  public:
   explicit JudgingEvaluator(Bench bench) : bench_(std::move(bench)), example_(example_of(bench_.problem)) {}

@@ -9,9 +9,9 @@
 #include "compiler/strategy/assemble.h"
 #include "ir/support/error.h"
 #include "ir/support/hash.h"
+#include "ir/support/lines.h"
 #include "ir/support/parallel.h"
 #include "verify/profile/profile.h"
-#include "verify/profile/tools.h"
 
 namespace warpsmith::explore {
 namespace {
@@ -103,7 +103,7 @@ std::string PlanSpace::menu(const Proposal& current, size_t most) const {
 Proposal PlanSpace::advised(const Proposal& current, std::string_view advice) const {
   Choice choice = choice_of(current);
   std::optional<Proposal> proposal;
-  for (const std::string_view line : profiling::lines_of(advice)) {
+  for (const std::string_view line : lines_in(advice)) {
     size_t task = 0;
     size_t plan = 0;
     if (std::sscanf(std::string(line).c_str(), " region %9zu: plan %9zu", &task, &plan) != 2) continue;

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cctype>
 
+#include "ir/support/lines.h"
 #include "verify/judge/gates.h"
-#include "verify/profile/tools.h"
 
 namespace warpsmith {
 namespace embedded {
@@ -46,7 +46,7 @@ std::vector<std::string> known_causes(const Result& result) {
   signs.push_back(result.diagnosis.pattern + "-inputs");
   std::vector<std::string> causes;
   bool matches = false;
-  for (const std::string_view line : profiling::lines_of(embedded::failure_patterns())) {
+  for (const std::string_view line : lines_in(embedded::failure_patterns())) {
     if (line.empty() || line.starts_with('#')) continue;
     if (matches) causes.emplace_back(line);
     const auto is_listed = [&](const std::string& sign) {

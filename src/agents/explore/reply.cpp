@@ -7,12 +7,10 @@
 
 #include "ir/support/error.h"
 #include "ir/support/lexer.h"
-#include "verify/profile/tools.h"
+#include "ir/support/lines.h"
 
 namespace warpsmith::explore {
 namespace {
-
-using profiling::lines_of;
 
 constexpr size_t kLongestNote = 240;
 constexpr size_t kLongestSkillName = 48;
@@ -26,7 +24,7 @@ std::string_view trimmed(std::string_view text, std::string_view unwanted = " \t
 
 /// By its content, since models label blocks as they like.
 std::string form_of(std::string_view code) {
-  const auto has_line = [lines = lines_of(code)](std::string_view start) {
+  const auto has_line = [lines = lines_in(code)](std::string_view start) {
     return std::ranges::any_of(lines, [&](std::string_view line) { return trimmed(line).starts_with(start); });
   };
   if (has_line("<<<<<<< SEARCH")) return "edit";
@@ -48,7 +46,7 @@ struct Pieces {
 Pieces pieces_of(std::string_view reply) {
   Pieces pieces;
   size_t indent = 0;
-  for (const std::string_view line : lines_of(reply)) {
+  for (const std::string_view line : lines_in(reply)) {
     const std::string_view bare = trimmed(line);
     if (pieces.unclosed && bare.starts_with("```") && trimmed(bare, "`").empty()) {
       pieces.unclosed = false;
@@ -136,7 +134,7 @@ std::string apply_edits(std::string code, std::string_view edits) {
   std::string replacement;
   std::string* filling = nullptr;
   code = "\n" + code + (code.ends_with('\n') ? "" : "\n");
-  for (const std::string_view line : lines_of(edits)) {
+  for (const std::string_view line : lines_in(edits)) {
     if (trimmed(line).starts_with("<<<<<<<")) {
       sought = replacement = "";
       filling = &sought;
@@ -168,10 +166,10 @@ std::string apply_edits(std::string code, std::string_view edits) {
 
 std::string changed_lines(std::string_view before, std::string_view after, size_t most_bytes) {
   const auto only_in = [](std::string_view text, std::string_view other, char sign, size_t most) {
-    const std::vector<std::string_view> others = lines_of(other);
+    const std::vector<std::string_view> others = lines_in(other);
     const std::set<std::string_view> known(others.begin(), others.end());
     std::string lines;
-    for (const std::string_view line : lines_of(text)) {
+    for (const std::string_view line : lines_in(text)) {
       if (known.contains(line) || trimmed(line).empty()) continue;
       if (lines.size() + line.size() > most) return lines + "\n    ...";
       lines += fmt::format("\n    {} {}", sign, line);

@@ -1,5 +1,6 @@
 #include "agents/skills/library.h"
 #include "ir/support/json.h"
+#include "ir/support/lines.h"
 
 namespace warpsmith {
 namespace embedded {
@@ -39,9 +40,7 @@ std::string to_json_text(const Trial& trial) {
 
 std::vector<Trial> parse_trials(std::string_view lines) {
   std::vector<Trial> trials;
-  while (!lines.empty()) {
-    const std::string_view line = lines.substr(0, lines.find('\n'));
-    lines.remove_prefix(std::min(line.size() + 1, lines.size()));
+  for (const std::string_view line : lines_in(lines)) {
     if (line.empty()) continue;
     reading_json("this is no trial of a skill", [&] {
       const Json json = parse_json(line);

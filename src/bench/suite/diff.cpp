@@ -4,21 +4,14 @@
 #include <cstdint>
 #include <span>
 
+#include "ir/support/lines.h"
+
 namespace warpsmith {
 namespace {
 
 constexpr size_t kLargestTable = size_t{1} << 23;
 
 using Lines = std::span<const std::string_view>;
-
-std::vector<std::string_view> lines_of(std::string_view text) {
-  std::vector<std::string_view> lines;
-  while (!text.empty()) {
-    lines.push_back(text.substr(0, text.find('\n')));
-    text.remove_prefix(std::min(text.size(), lines.back().size() + 1));
-  }
-  return lines;
-}
 
 void add_shortest_edit(Lines before, Lines after, std::vector<DiffLine>& edit) {
   // The length of the longest sequence of lines that the two ends from (i, j) on share.
@@ -46,8 +39,8 @@ void add_shortest_edit(Lines before, Lines after, std::vector<DiffLine>& edit) {
 }  // namespace
 
 std::vector<DiffLine> diff_lines(std::string_view before, std::string_view after) {
-  const std::vector<std::string_view> old_lines = lines_of(before);
-  const std::vector<std::string_view> new_lines = lines_of(after);
+  const std::vector<std::string_view> old_lines = lines_in(before);
+  const std::vector<std::string_view> new_lines = lines_in(after);
   const size_t shorter = std::min(old_lines.size(), new_lines.size());
   size_t head = 0;
   while (head < shorter && old_lines[head] == new_lines[head]) ++head;

@@ -308,15 +308,20 @@ Domain python_domain(const CandidateFile& file) {
           .interpreted = uses_triton(file)};
 }
 
-std::string candidate_text(const Executable& generated, const Problem& problem) {
-  const std::optional<Instance> instance = problem.at(problem.example, false);
+Instance example_of(const Problem& problem) {
+  std::optional<Instance> instance = problem.at(problem.example, false);
   if (!instance) fail<Undecided>("the reference of {} refuses its own inputs", problem.name);
+  return std::move(*instance);
+}
+
+std::string candidate_text(const Executable& generated, const Problem& problem) {
+  const Signature signature = example_of(problem).signature;
   const auto types = [](const std::vector<TensorSpec>& inputs, const std::vector<TensorSpec>& outputs) {
     const auto type = [](const TensorSpec& spec) { return spec.type_text(); };
     return fmt::format("({}) -> ({})", join(inputs, ", ", type), join(outputs, ", ", type));
   };
   const std::string theirs = types(generated.inputs, generated.outputs);
-  const std::string wanted = types(instance->signature.inputs, instance->signature.outputs);
+  const std::string wanted = types(signature.inputs, signature.outputs);
   if (theirs != wanted) fail("the candidate is for {}, and {} is {}", theirs, problem.name, wanted);
   return launch_lines_of(generated) + generated.sources.at(0).text;
 }

@@ -25,6 +25,9 @@ bool imports_triton(std::string_view text);
 /// A `.cu` or `.ptx` file with launch lines. Its process starts at once.
 Submission isolated_kernels(const std::shared_ptr<Device>& device, CandidateFile file, const Limits& limits = {});
 
+/// The problem at its own shapes. Undecided if the reference refuses them.
+Instance example_of(const Problem& problem);
+
 /// Generated kernels in one source as a candidate's text. An InputError if their tensors are not the problem's.
 std::string candidate_text(const Executable& generated, const Problem& problem);
 

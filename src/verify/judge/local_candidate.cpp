@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/support/lines.h"
 #include "runtime/device/gpu.h"
 #include "runtime/device/launch_lines.h"
 #include "verify/judge/sample.h"
@@ -32,9 +33,7 @@ std::vector<void*> allocate_each(Device& device, const std::vector<TensorSpec>& 
 std::string reachable_text(std::string_view ptx, std::string_view kernel) {
   std::string text;
   bool keep = true;
-  while (!ptx.empty()) {
-    std::string_view line = ptx.substr(0, ptx.find('\n'));
-    ptx.remove_prefix(std::min(ptx.size(), line.size() + 1));
+  for (std::string_view line : lines_in(ptx)) {
     line = line.substr(0, line.find("//"));
     if (const size_t entry = line.find(".entry "); entry != std::string_view::npos) {
       const std::string_view name = line.substr(entry + 7);

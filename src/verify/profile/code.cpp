@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "ir/support/error.h"
+#include "ir/support/lines.h"
 #include "runtime/device/signatures.h"
 #include "verify/profile/figures.h"
 #include "verify/profile/tools.h"
@@ -120,7 +121,7 @@ std::map<std::string, std::vector<Instruction>> read_disassembly(std::string_vie
   std::map<std::string, std::vector<Instruction>> functions;
   std::vector<Instruction>* code = nullptr;
   Place place;
-  for (std::string_view line : lines_of(listing)) {
+  for (std::string_view line : lines_in(listing)) {
     line.remove_prefix(std::min(line.find_first_not_of(" \t"), line.size()));
     if (line.starts_with(kFunction) && line.ends_with(':')) {
       code = &functions[std::string(line.substr(kFunction.size(), line.size() - kFunction.size() - 1))];

@@ -5,6 +5,7 @@
 #include <fstream>
 #include <utility>
 
+#include "ir/support/lines.h"
 #include "ir/support/text.h"
 #include "runtime/device/gpu.h"
 #include "runtime/device/wire.h"
@@ -25,7 +26,7 @@ constexpr std::string_view kStallColumn = "stall_";
 /// The lines that are CSV. Nsight Compute quotes every field.
 std::vector<Row> csv_rows(std::string_view page) {
   std::vector<Row> rows;
-  for (const std::string_view line : lines_of(page)) {
+  for (const std::string_view line : lines_in(page)) {
     if (!line.starts_with('"')) continue;
     Row& row = rows.emplace_back(1);
     bool quoted = false;

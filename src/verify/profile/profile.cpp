@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/support/error.h"
+#include "ir/support/lines.h"
 #include "runtime/device/arguments.h"
 #include "runtime/device/worker.h"
 #include "verify/profile/figures.h"
@@ -38,7 +39,7 @@ std::vector<profiling::KernelFigures> kernels_of(const Compiled& compiled) {
 void quote_line(const Executable& executable, Profile::Finding& finding) {
   for (const Executable::Source& source : executable.sources) {
     if (finding.file != source.name && !finding.file.ends_with("/" + source.name)) continue;
-    const std::vector<std::string_view> lines = profiling::lines_of(source.text);
+    const std::vector<std::string_view> lines = lines_in(source.text);
     if (finding.line < 1 || finding.line > std::ssize(lines)) continue;
     const std::string_view line = lines[finding.line - 1];
     finding.file = source.name;

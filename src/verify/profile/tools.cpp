@@ -107,14 +107,4 @@ std::string file_bytes(const std::string& path) {
   return std::move(bytes).str();
 }
 
-std::vector<std::string_view> lines_of(std::string_view text) {
-  std::vector<std::string_view> lines;
-  while (!text.empty()) {
-    const size_t end = std::min(text.find('\n'), text.size());
-    lines.push_back(text.substr(0, end - (end > 0 && text[end - 1] == '\r' ? 1 : 0)));
-    text.remove_prefix(std::min(end + 1, text.size()));
-  }
-  return lines;
-}
-
 }  // namespace warpsmith::profiling

@@ -30,6 +30,5 @@ class Workshop {
 };
 
 std::string file_bytes(const std::string& path);
-std::vector<std::string_view> lines_of(std::string_view text);
 
 }  // namespace warpsmith::profiling

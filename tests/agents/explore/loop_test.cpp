@@ -1,7 +1,9 @@
 #include <fstream>
 
 #include "agents/explore/attribution.h"
+#include "agents/explore/repair.h"
 #include "agents/explore/scripted.h"
+#include "ir/support/text.h"
 #include "ir/text.h"
 #include "runtime/store/store.h"
 #include "verify/judge/verdict.h"
@@ -66,6 +68,42 @@ TEST_F(Searching, ANearMissIsRepairedUntilItsFailureRepeatsOrTheRoundsEnd) {
               ElementsAre("improve", "repair", "improve", "repair", "repair", "repair", "improve"));
   EXPECT_THAT(session.prompts[1].user, HasSubstr("3 are wrong"));
   EXPECT_THAT(session.prompts[1].user, HasSubstr("The tail is wrong"));
+}
+
+TEST_F(Searching, AdviceGoesByTheDiagnosisAlone) {
+  const auto advice = [](const std::string& gate, const Diagnosis& diagnosis) {
+    return join(known_causes({.gate = gate, .reason = "race: deadlock, given as zero", .diagnosis = diagnosis}));
+  };
+  EXPECT_EQ(advice("values", {Failure::Values}), "");
+  EXPECT_THAT(advice("values", {Failure::Values, {}, "offset"}), HasSubstr("Welford"));
+  EXPECT_THAT(advice("values", {Failure::Timeout}), HasSubstr("barrier"));
+  EXPECT_THAT(advice("determinism", {Failure::Hazard}), HasSubstr("changes between runs"));
+  for (int n = 0; n <= static_cast<int>(Symptom::LowPrecision); ++n) {
+    const auto symptom = static_cast<Symptom>(n);
+    const bool has_none = symptom >= Symptom::OutOfMemory && symptom <= Symptom::Simulated;
+    EXPECT_EQ(advice("", {Failure::Values, {symptom}}).empty(), has_none) << name_of(symptom);
+  }
+}
+
+TEST_F(Searching, AReleasedRunGetsDiagnosesAndTheSameRepairs) {
+  const auto with_failure = [&](const std::string& gate, const std::string& reason) {
+    std::filesystem::copy_file("tests/stored/run.jsonl", path, std::filesystem::copy_options::overwrite_existing);
+    std::ofstream(path, std::ios::app)
+        << R"({"event":"ask","node":3,"parent":0,"action":"improve"})" << '\n'
+        << R"({"event":"proposal","node":3,"form":"cuda","text":"k"})" << '\n'
+        << fmt::format(R"({{"event":"result","node":3,"outcome":"rejected","gate":"{}","reason":"{}"}})", gate, reason)
+        << '\n';
+    return explore::Run(path).tree();
+  };
+  const Tree tail = with_failure(
+      "shapes", "shapes: with large inputs f32[9]: 1 of the 9 elements of out0 is wrong, only in the last 1");
+  EXPECT_EQ(tail.nodes[2].result->diagnosis, Diagnosis{});
+  EXPECT_EQ(tail.nodes[3].result->diagnosis, (Diagnosis{Failure::Values, {Symptom::Tail}, "large"}));
+  EXPECT_THAT(known_causes(*tail.nodes[3].result), ElementsAre(HasSubstr("The tail"), HasSubstr("exp overflows")));
+  EXPECT_TRUE(wants_repair(tail, 3));
+  EXPECT_FALSE(wants_repair(with_failure("own_work", "own_work: it launches no kernel of its own"), 3));
+  EXPECT_EQ(standing_text(with_failure("compile", R"(k.cu does not compile:\nk.cu(3): error: no\n1 error)"), 3),
+            "rejected: k.cu(3): error: no");
 }
 
 TEST_F(Searching, BadAnswersCostAnEvaluationAndEqualCodeIsJudgedOnce) {
