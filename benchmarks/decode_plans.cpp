@@ -1,12 +1,12 @@
-// decode_plans [PLANS]: runs each region's best PLANS plans, which a GPU's race may choose, against its plain plan. It
+// decode_plans [PLANS]: judges each region's best PLANS plans, among which a GPU's race chooses. It
 // takes a small model's decoding and prefill steps, in bf16 and int8, on a GPU or else on the simulator.
 #include <fmt/core.h>
 
 #include <set>
 
-#include "apps/generate/cross_check.h"
 #include "apps/generate/llama.h"
 #include "compiler/megakernel/plans.h"
+#include "tune/region_verdicts.h"
 #include "verify/devices/open.h"
 
 namespace {
@@ -23,15 +23,6 @@ decode::Llama small_model(bool int8) {
     }
   }
   return model;
-}
-
-bool passes(const decode::CrossCheck& check, const Plan& plan) {
-  try {
-    return check.passes(plan);
-  } catch (const Error& error) {
-    fmt::print("{}\n", error.what());
-    return false;
-  }
 }
 
 }  // namespace
@@ -52,12 +43,12 @@ int main(int count, char** arguments) {
         if (!seen.insert(task.signature).second) continue;
         std::vector<Plan> plans = task.plans;
         plans.resize(std::min(plans.size(), most));
-        const decode::CrossCheck check(planning.region(task), *device);
         for (const Plan& plan : plans) {
           ++tried;
-          if (passes(check, plan)) continue;
+          const Verdict verdict = verify_region(planning.region(task), plan, device, Level::Quick);
+          if (verdict.accepted()) continue;
           ++wrong;
-          fmt::print("wrong: {}\n", plan.description());
+          fmt::print("{}: {}\n", plan.description(), verdict.reason());
         }
       }
     }

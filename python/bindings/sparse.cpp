@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "apps/sparse/bound_program.h"
 #include "apps/sparse/cusparse.h"
 #include "apps/sparse/fit.h"
 #include "apps/sparse/pairs.h"
-#include "apps/sparse/timing.h"
 #include "bindings.h"
 
 namespace warpsmith::python {

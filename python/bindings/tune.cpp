@@ -4,7 +4,6 @@
 
 #include "bindings.h"
 #include "reference.h"
-#include "runtime/device/cache.h"
 #include "tune/library_race.h"
 #include "tune/passes.h"
 
@@ -74,7 +73,7 @@ void bind_tune(nb::module_& module) {
       "race_library",
       [](const std::string& call, const Device& device, int64_t result_bytes, const CallTimer& first_pick,
          const CallTimer& tuned, const CallTimer& library) {
-        return race_library(call, device.target(), result_bytes, {first_pick, tuned, library}, Cache());
+        return race_library(call, device.target(), result_bytes, {first_pick, tuned, library});
       },
       "call"_a, "device"_a, "result_bytes"_a, "first_pick"_a, "tuned"_a, "library"_a);
   nb::class_<GradientErrors>(module, "GradientErrors")

@@ -1,4 +1,4 @@
-// The compiler from graph to schedule. tune.cpp goes on from there: generate, compile, race, verify.
+// The compiler from graph to schedule. tune/driver.cpp goes on from there: race, build, verify, record.
 #include "compiler/pipeline.h"
 
 #include <map>
@@ -59,10 +59,10 @@ Schedule Planning::schedule() const {
   return assemble(fusion, plans);
 }
 
-Schedule plain_schedule(const Graph& graph, const Target& target) {
+Planning plan_plainly(const Graph& graph, const Target& target) {
   Planning planning = cut_into_tasks(fuse(graph));
   for (Planning::Task& task : planning.tasks) task.plans = {plain_plan(planning.region(task), target)};
-  return planning.schedule();
+  return planning;
 }
 
 }  // namespace warpsmith

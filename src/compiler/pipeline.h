@@ -34,7 +34,7 @@ Planning plan_regions(Fusion fusion, const Target& target);
 /// Those two in turn, with small maps joined. For one shape it also pads factors, and weighs which nests pay.
 Planning plan_graph(const Graph& graph, const Target& target);
 
-/// The program in which each region has its plain plan.
-Schedule plain_schedule(const Graph& graph, const Target& target);
+/// Each region has only its plain plan.
+Planning plan_plainly(const Graph& graph, const Target& target);
 
 }  // namespace warpsmith

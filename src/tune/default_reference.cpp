@@ -1,7 +1,5 @@
 #include "tune/default_reference.h"
 
-#include "compiler/codegen/generate.h"
-#include "compiler/pipeline.h"
 #include "ir/rewrite.h"
 
 namespace warpsmith {
@@ -56,9 +54,13 @@ Graph widened(const Graph& graph) {
 
 Reference default_reference(const Graph& graph, const std::shared_ptr<Device>& device) {
   if (device->simulated() || element_steps(graph) <= kMostHostSteps) return graph_reference(device, graph);
-  const Schedule schedule = plan_graph(widened(graph), device->target()).schedule();
-  return program_reference(device,
-                           device->load(compile(generate(schedule, device->target()), device->compile_options())));
+  return program_reference(device, first_pick(widened(graph), device).program);
+}
+
+Verdict verify_graph(const Graph& graph, const Program& program, const std::shared_ptr<Device>& device,
+                     const TuneOptions& options) {
+  return verify(device, program, options.reference ? options.reference : default_reference(graph, device),
+                {options.rules.empty() ? rules_of(graph) : options.rules, precision_of(graph), options.level});
 }
 
 }  // namespace warpsmith

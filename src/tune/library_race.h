@@ -5,7 +5,6 @@
 #include <string>
 
 #include "ir/support/target.h"
-#include "runtime/device/cache.h"
 
 namespace warpsmith {
 
@@ -23,6 +22,6 @@ struct LibraryContest {
 /// which is what fusing it with its neighbours could save. `call` holds all that the times depend on but the GPU; a
 /// cached answer calls no timer.
 std::optional<std::string> race_library(const std::string& call, const Target& target, int64_t result_bytes,
-                                        const LibraryContest& contest, const Cache& cache);
+                                        const LibraryContest& contest);
 
 }  // namespace warpsmith

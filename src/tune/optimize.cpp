@@ -8,8 +8,8 @@
 #include "runtime/device/cache.h"
 #include "runtime/device/launch_lines.h"
 #include "runtime/device/worker.h"
-#include "runtime/store/store.h"
 #include "tune/default_reference.h"
+#include "tune/records.h"
 
 namespace warpsmith {
 namespace {
@@ -56,8 +56,7 @@ Verdict judge_adopted(const Graph& graph, const Program& program, const std::sha
     const Measurement trial = Worker::shared(device->name()).race({&program.compiled(), 1}, {rules})[0];
     if (!trial.ran()) return stopped("runs", GateResult::Status::Failed, trial.failure);
   }
-  const Reference reference = options.reference ? options.reference : default_reference(graph, device);
-  return verify(device, program, reference, {rules, precision_of(graph), options.level});
+  return verify_graph(graph, program, device, options);
 }
 
 /// With the sizes, if the schedule has any, that inputs like these give it.
@@ -107,27 +106,17 @@ Executable executable_for(const Graph& graph, const ScheduleText& schedule, cons
 
 Tuned adopt_schedule(const Graph& graph, const ScheduleText& schedule, const std::shared_ptr<Device>& device,
                      const TuneOptions& options) {
-  const auto report = [&](const std::string& step) {
-    if (options.progress) options.progress(step);
-  };
-  report("compiling " + schedule.origin);
+  options.report("compiling " + schedule.origin);
   Tuned tuned{is_cuda(schedule) ? "" : schedule.text,
               device->load(compile(executable_for(graph, schedule, device->target()), device->compile_options()))};
-  report("verifying");
+  options.report("verifying");
   tuned.verdict = judge_adopted(graph, *tuned.program, device, options);
   tuned.verdict.problem = options.problem;
   tuned.verdict.candidate = schedule.origin;
-  try {
-    Store(store_path(cache_directory()))
-        .add({"optimize", options.problem, digest(to_text(graph)), device->target().name},
-             {{.name = schedule.origin,
-               .form = is_cuda(schedule) ? "cuda" : "schedule",
-               .text = schedule.text,
-               .outcome = std::string(name_of(tuned.verdict.outcome())),
-               .verdict = to_json_text(tuned.verdict)}});
-  } catch (const Undecided& error) {
-    report(fmt::format("this run is not recorded: {}", error.what()));
-  }
+  Store::Candidate candidate = as_candidate(schedule.origin, tuned);
+  candidate.form = is_cuda(schedule) ? "cuda" : "schedule";
+  candidate.text = schedule.text;
+  record_run({"optimize", options.problem, digest(to_text(graph)), device->target().name}, {candidate}, options);
   return tuned;
 }
 

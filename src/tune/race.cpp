@@ -12,13 +12,12 @@
 #include "compiler/schedule/text.h"
 #include "compiler/strategy/assemble.h"
 #include "ir/support/error.h"
-#include "runtime/device/cache.h"
 #include "runtime/device/worker.h"
+#include "tune/records.h"
 
 namespace warpsmith {
 namespace {
 
-constexpr int kWinnerVersion = 2;
 constexpr double kWorstEstimateRatio = 2.5;
 constexpr double kTinyMicroseconds = 3;  // most of which is the launch
 constexpr size_t kPlansCompiledAtOnce = 64;
@@ -27,11 +26,11 @@ class Racer {
  public:
   Racer(Planning& planning, Device& device, const TuneOptions& options)
       : planning_(planning), device_(device), options_(options) {
+    record_.tasks.resize(planning.tasks.size());
     for (const Planning::Task& task : planning.tasks) total_estimate_ += estimate_of(task);
   }
 
   RaceRecord run() {
-    for (const Planning::Task& task : planning_.tasks) record_.tasks.push_back({summary(planning_.region(task))});
     std::vector<size_t> order(planning_.tasks.size());
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, std::greater{}, [&](size_t n) { return estimate_of(planning_.tasks[n]); });
@@ -41,16 +40,10 @@ class Racer {
       if (executables_.size() >= kPlansCompiledAtOnce) race_a_batch();
     }
     while (!entries_.empty() || compiling_.valid()) race_a_batch();
-    for (size_t n = 0; n < planning_.tasks.size(); ++n) {
-      const Plan& plan = planning_.tasks[n].plans[planning_.tasks[n].chosen];
-      record_.tasks[n].plan = plan.description();
-      record_.tasks[n].estimate = plan.estimate;
-    }
     return std::move(record_);
   }
 
   std::vector<Executable> entrants() {
-    record_.tasks.resize(planning_.tasks.size());
     for (size_t n = 0; n < planning_.tasks.size(); ++n) {
       if (!device_.simulated() && !recall(n)) enter(n);
     }
@@ -76,21 +69,15 @@ class Racer {
     return static_cast<int>(options_.plans_per_region * std::min(1.0, std::sqrt(2 * share)));
   }
 
-  std::string key_of(const Planning::Task& task) const {
-    return fmt::format("{} {} {}\n{}", kWinnerVersion, device_.target().name, compiler_version(), task.signature);
-  }
-
   /// Takes the winner of an earlier race for the same region, in any graph, unless this one would be larger.
   bool recall(size_t n) {
     Planning::Task& task = planning_.tasks[n];
-    const std::string winner = cache_.get("plans", key_of(task)).value_or("");
-    const size_t line_end = winner.find('\n');
-    const auto plan = std::ranges::find(task.plans, winner.substr(0, line_end), &Plan::key);
-    if (line_end == std::string::npos || plan == task.plans.end()) return false;
-    char* rest = nullptr;
-    if (std::strtol(winner.c_str() + line_end, &rest, 10) < plans_to_time(task)) return false;
+    const std::optional<Winner> winner = recall_winner(device_.target(), task.signature);
+    if (!winner || winner->entrants < plans_to_time(task)) return false;
+    const auto plan = std::ranges::find(task.plans, winner->name, &Plan::key);
+    if (plan == task.plans.end()) return false;
     task.chosen = plan - task.plans.begin();
-    record_.tasks[n].microseconds = std::strtod(rest, nullptr);
+    record_.tasks[n].microseconds = winner->microseconds;
     return true;
   }
 
@@ -113,7 +100,7 @@ class Racer {
     const std::vector<Compiled> compiled = compiling_.valid() ? compiling_.get() : std::vector<Compiled>();
     const std::vector<Entry> batch = std::exchange(compiling_entries_, std::exchange(entries_, {}));
     if (!compiling_entries_.empty()) {
-      report(fmt::format("compiling {} plans", executables_.size()));
+      options_.report(fmt::format("compiling {} plans", executables_.size()));
       compiling_ =
           std::async(std::launch::async, compile_all, std::exchange(executables_, {}), device_.compile_options());
     }
@@ -126,13 +113,13 @@ class Racer {
 
   void race(const Entry& entry, std::span<const Compiled> candidates) {
     Planning::Task& task = planning_.tasks[entry.task];
-    TunedRegion& result = record_.tasks[entry.task];
-    report(fmt::format("timing {} plans for the {}", candidates.size(), result.summary));
+    RaceRecord::Task& result = record_.tasks[entry.task];
+    options_.report(fmt::format("timing {} plans for the {}", candidates.size(), summary(planning_.region(task))));
     std::vector<Measurement> times;
     try {
       times = Worker::shared(device_.name()).race(candidates, {entry.rules});
     } catch (const Undecided& error) {
-      return report(fmt::format("not timed, so the cost model chooses: {}", error.what()));
+      return options_.report(fmt::format("not timed, so the cost model chooses: {}", error.what()));
     }
     result.plans_tried = static_cast<int>(times.size());
     for (size_t n = 0; n < times.size(); ++n) {
@@ -144,19 +131,14 @@ class Racer {
       task.chosen = n;
     }
     if (!result.microseconds) return;
-    cache_.put("plans", key_of(task),
-               fmt::format("{}\n{} {}", task.plans[task.chosen].key(), plans_to_time(task), *result.microseconds));
-  }
-
-  void report(const std::string& line) const {
-    if (options_.progress) options_.progress(line);
+    keep_winner(device_.target(), task.signature,
+                {task.plans[task.chosen].key(), plans_to_time(task), *result.microseconds});
   }
 
   Planning& planning_;
   Device& device_;
   const TuneOptions& options_;
   const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-  const Cache cache_;
   double total_estimate_ = 0;
   RaceRecord record_;
   std::vector<Entry> entries_;
@@ -202,6 +184,28 @@ std::optional<std::vector<InputRule>> rules_for(const Region& region) {
     if (!region.writes(tensor)) rules.push_back(by_tensor[tensor]);
   }
   return rules;
+}
+
+std::future<void> warm_up(Device& device, const TuneOptions& options) {
+  if (device.simulated()) return std::async(std::launch::deferred, [] {});
+  try {
+    if (!options.deterministic) Worker::shared(device.name());
+  } catch (const Undecided&) {  // the first race says why
+  }
+  return std::async(std::launch::async, prepare_to_verify, std::ref(device));
+}
+
+std::vector<TunedRegion> regions_of(const Planning& planning, const RaceRecord& race) {
+  std::vector<TunedRegion> tasks;
+  for (const Planning::Task& task : planning.tasks) {
+    const Plan& plan = task.plans[task.chosen];
+    const RaceRecord::Task raced = race.tasks.empty() ? RaceRecord::Task{} : race.tasks[tasks.size()];
+    tasks.push_back(
+        {summary(planning.region(task)), plan.description(), raced.plans_tried, plan.estimate, raced.microseconds});
+  }
+  std::vector<TunedRegion> regions;
+  for (const int task : planning.task_of_part) regions.push_back(tasks[task]);
+  return regions;
 }
 
 RaceRecord race_plans(Planning& planning, Device& device, const TuneOptions& options) {

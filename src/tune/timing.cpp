@@ -35,7 +35,7 @@ void add_timing(Tuned& tuned, const Graph& graph, const std::shared_ptr<Device>&
                 const std::vector<Baseline>& baselines) {
   Verdict& verdict = tuned.verdict;
   if (gpu->simulated() || !verdict.accepted()) return;
-  if (options.progress) options.progress("timing");
+  options.report("timing");
   try {
     const Timing timing = time_program(tuned.program, graph, gpu, options, baselines);
     verdict.warnings.insert(verdict.warnings.end(), timing.notes.begin(), timing.notes.end());

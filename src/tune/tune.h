@@ -33,6 +33,10 @@ struct TuneOptions {
   bool will_run = true;
   /// Gets one short line as each step starts.
   std::function<void(const std::string&)> progress;
+
+  void report(const std::string& line) const {
+    if (progress) progress(line);
+  }
 };
 
 struct TunedRegion {

@@ -2,32 +2,27 @@
 
 #include <gmock/gmock.h>
 
-#include <filesystem>
-
-#include "runtime/device/random_fill.h"
+#include "verify/devices/testing.h"
 
 namespace warpsmith {
 namespace {
 
 class LibraryRace : public testing::Test {
  protected:
-  ~LibraryRace() override { std::filesystem::remove_all(folder); }
-
   /// The first call of each contestant is slow, as it is when it compiles.
   std::optional<std::string> race(const std::string& call, double ours, double library, int64_t result_bytes = 0,
                                   double untuned = 1) {
     const auto timer = [this](double microseconds) {
       return [this, microseconds, first = true](int calls) mutable {
-        calls_made += calls;
+        long_calls += microseconds > 1e4 ? calls : 0;
         return std::exchange(first, false) ? 1e6 : microseconds * calls;
       };
     };
-    return race_library(call, Target{}, result_bytes, {timer(ours * untuned), timer(ours), timer(library)},
-                        Cache(folder));
+    return race_library(call, Target{}, result_bytes, {timer(ours * untuned), timer(ours), timer(library)});
   }
 
-  std::string folder = testing::TempDir() + "library_race" + std::to_string(fresh_seed());
-  int calls_made = 0;
+  const FreshCache cache;
+  int long_calls = 0;
 };
 
 TEST_F(LibraryRace, TheLibraryMustWinByMoreThanNoiseAndFusion) {
@@ -43,11 +38,11 @@ TEST_F(LibraryRace, TuningComesOnlyAfterTheFirstPickLoses) {
   EXPECT_EQ(race("never tuned", 200, 100, 0, 0.4), std::nullopt);
 }
 
-TEST_F(LibraryRace, ALongLoserIsTimedOnceAndTheAnswerIsKept) {
+TEST_F(LibraryRace, ALongLoserIsTimedBrieflyAndTheAnswerIsKept) {
   EXPECT_TRUE(race("long", 50'000, 200));
-  EXPECT_EQ(calls_made, 8);
+  EXPECT_EQ(long_calls, 6);
   EXPECT_TRUE(race("long", 1, 200));
-  EXPECT_EQ(calls_made, 8);
+  EXPECT_EQ(long_calls, 6);
 }
 
 }  // namespace

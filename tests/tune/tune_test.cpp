@@ -5,38 +5,28 @@
 #include <filesystem>
 #include <fstream>
 
+#include "compiler/schedule/text.h"
 #include "ir/evaluate.h"
 #include "ir/text.h"
 #include "runtime/device/cache.h"
 #include "runtime/store/store.h"
 #include "tune/default_reference.h"
+#include "tune/driver.h"
 #include "tune/graphs.h"
-#include "verify/devices/open.h"
+#include "tune/records.h"
+#include "verify/devices/testing.h"
 
 namespace warpsmith {
 namespace {
 
 class Tune : public testing::Test {
  protected:
-  void SetUp() override {
-    folder_ = testing::TempDir() + "tune-XXXXXX";
-    ASSERT_NE(mkdtemp(folder_.data()), nullptr);
-    outer_cache_ = cache_directory();
-    setenv("WARPSMITH_CACHE_DIR", folder_.c_str(), 1);
-  }
-
-  void TearDown() override {
-    setenv("WARPSMITH_CACHE_DIR", outer_cache_.c_str(), 1);
-    std::filesystem::remove_all(folder_);
-  }
-
   static Graph softmax_of(const std::string& shape) {
     return parse_graph("warpsmith graph 1\nx = input \"x\" bf16[" + shape + "]\n" + softmax_text(shape, "i0", 1) +
                        kOutputY);
   }
 
-  std::string folder_;
-  std::string outer_cache_;
+  const FreshCache cache_;
   std::shared_ptr<Device> device_ = open_device("sim");
 };
 
@@ -46,13 +36,13 @@ TEST_F(Tune, VerifiesRecordsAndCachesAndADamagedCacheHeals) {
   EXPECT_TRUE(first.verdict.accepted()) << first.verdict.reason();
   EXPECT_FALSE(first.from_cache);
   EXPECT_FALSE(first.regions.at(0).microseconds);
-  EXPECT_EQ(Store(store_path(folder_)).runs().size(), 1);
+  EXPECT_EQ(Store(store_path(cache_.path)).runs().size(), 1);
 
   const Tuned second = tune(graph, device_);
   EXPECT_TRUE(second.from_cache);
   EXPECT_EQ(second.schedule, first.schedule);
 
-  for (const auto& entry : std::filesystem::recursive_directory_iterator(folder_ + "/programs")) {
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(cache_.path + "/programs")) {
     if (entry.is_regular_file()) std::ofstream(entry.path()) << "damaged";
   }
   EXPECT_FALSE(tune(graph, device_).from_cache);
@@ -66,6 +56,47 @@ TEST_F(Tune, WhatTheReferenceRejectsIsNotCached) {
   const TuneOptions options{.reference = graph_reference(device_, unary("neg"))};
   EXPECT_EQ(tune(unary("abs"), device_, options).verdict.outcome(), Verdict::Outcome::Rejected);
   EXPECT_FALSE(tune(unary("abs"), device_, options).from_cache);
+}
+
+/// Its judge rejects every program until it has retreated so many times.
+class Retreating : public Job {
+ public:
+  Retreating(Graph graph, int retreats, const std::shared_ptr<Device>& device, const TuneOptions& options)
+      : Job(device, options), graph_(std::move(graph)), needed_(retreats) {}
+
+ private:
+  Planning plan() override { return plan_graph(graph_, device_->target()); }
+
+  Verdict verify(const Tuned& /*tuned*/, const Planning& /*planning*/) override {
+    const auto status = made_ < needed_ ? GateResult::Status::Failed : GateResult::Status::Passed;
+    return {.gates = {{.name = "values", .status = status, .detail = fmt::format("attempt {}", made_)}}};
+  }
+
+  std::optional<std::string> retreat(Planning& planning) override {
+    planning = plan_plainly(graph_, device_->target());
+    return ++made_ <= 2 ? std::optional<std::string>("plain kernels") : std::nullopt;
+  }
+
+  const Graph graph_;
+  const int needed_;
+  int made_ = 0;
+};
+
+TEST_F(Tune, ARejectionCostsSpeedAndIsReportedOrElseStands) {
+  const Graph graph = softmax_of("4, 100");
+  const TuneOptions options;
+  const Tuned rescued = Retreating(graph, 2, device_, options).run();
+  EXPECT_TRUE(rescued.verdict.accepted());
+  EXPECT_EQ(rescued.schedule, to_text(plan_plainly(graph, device_->target()).schedule()));
+  EXPECT_THAT(rescued.verdict.warnings, testing::ElementsAre(testing::HasSubstr("attempt 0")));
+  EXPECT_THAT(Retreating(graph, 3, device_, options).run().verdict.reason(), testing::HasSubstr("attempt 0"));
+}
+
+TEST_F(Tune, AWinnerIsKeptForItsOwnContestAndGpu) {
+  keep_winner({}, "contest", {"plan\n2", 16, 12.5});
+  EXPECT_THAT(recall_winner({}, "contest"), testing::Optional(testing::FieldsAre("plan\n2", 16, 12.5, 0)));
+  EXPECT_FALSE(recall_winner({}, "another"));
+  EXPECT_FALSE(recall_winner({.name = "T4"}, "contest"));
 }
 
 TEST_F(Tune, AGraphTooLargeToSimulateIsVerifiedSmallerAndSaysSo) {

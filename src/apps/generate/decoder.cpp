@@ -5,15 +5,13 @@
 #include <cmath>
 #include <utility>
 
-#include "apps/generate/cross_check.h"
-#include "compiler/codegen/generate.h"
+#include "apps/generate/step_job.h"
 #include "compiler/megakernel/megakernel.h"
-#include "compiler/megakernel/plans.h"
 #include "compiler/schedule/text.h"
 #include "ir/support/error.h"
 #include "ir/support/parallel.h"
 #include "runtime/device/gpu.h"
-#include "tune/race.h"
+#include "runtime/device/timer.h"
 
 namespace warpsmith::decode {
 namespace {
@@ -22,8 +20,6 @@ namespace {
 constexpr int64_t kLongestCheapSpan = 1024;
 /// The position comes first, and the tokens at the next multiple of 16 bytes, so that one copy sets both.
 constexpr int64_t kFirstToken = 4;
-constexpr int kTimedSteps = 8;
-constexpr int kTimedRounds = 3;
 
 std::vector<float> rotations_of(const Llama& model, int64_t positions) {
   std::vector<float> table;
@@ -36,18 +32,6 @@ std::vector<float> rotations_of(const Llama& model, int64_t positions) {
     }
   }
   return table;
-}
-
-/// The same statements run in both, but the assembler may contract them otherwise, and a bf16 may then round otherwise.
-void require_agreement(const std::vector<float>& expected, const std::vector<float>& found) {
-  double size = 0;
-  double error = 0;
-  for (size_t n = 0; n < expected.size(); ++n) {
-    size += std::pow(expected[n], 2);
-    error += std::pow(found[n] - expected[n], 2);
-  }
-  if (std::isnan(error) || std::sqrt(error) > 4 * epsilon_of(DType::BF16) * std::sqrt(size))
-    fail("the megakernel's logits are not those of the graph");
 }
 
 /// The first is used where nothing can be timed.
@@ -80,8 +64,13 @@ void check_prompt(const Llama& model, const std::vector<int32_t>& prompt, int64_
 }
 
 Decoder::Decoder(Llama model, std::shared_ptr<Device> device, DecoderOptions options)
-    : model_(std::move(model)), device_(std::move(device)), options_(std::move(options)) {
-  if (!device_->simulated()) stopwatch_.emplace(*device_);
+    : model_(std::move(model)),
+      device_(std::move(device)),
+      launching_(options.launching),
+      options_{.budget_seconds = options.budget_seconds,
+               .plans_per_region = 16,
+               .spares_small_regions = false,
+               .progress = std::move(options.progress)} {
   for (const auto& [name, address] : model_.weights) addresses_[name] = reinterpret_cast<void*>(address);
   addresses_["tokens"] =
       static_cast<int32_t*>(allocate("position", 4 * (kFirstToken + prefill_tokens()))) + kFirstToken;
@@ -98,10 +87,6 @@ int64_t Decoder::span_for(int64_t positions) const {
     span += span < kLongestCheapSpan ? 3 * span : static_cast<int64_t>(std::bit_floor(uint64_t(span)) / 2);
   const int64_t whole_context = std::max(ceil_div(model_.context, 128) * 128, 2 * prefill_tokens());
   return std::min(span, whole_context);
-}
-
-void Decoder::report(const std::string& line) const {
-  if (options_.progress) options_.progress(line);
 }
 
 void* Decoder::allocate(const std::string& name, int64_t bytes) {
@@ -132,8 +117,8 @@ void Decoder::set_inputs(std::span<const int32_t> tokens, int64_t position) {
   device_->upload(addresses_.at("position"), words.data(), 4 * std::ssize(words));
 }
 
-Decoder::Runnable Decoder::load(Compiled compiled) {
-  const Executable& executable = compiled.executable;
+StreamWork Decoder::bound(std::shared_ptr<const Program> program) {
+  const Executable& executable = program->executable();
   const auto address_of = [&](const TensorSpec& spec) {
     if (!addresses_.contains(spec.name)) fail("the model has no weight {}", spec.name);
     return addresses_.at(spec.name);
@@ -142,104 +127,101 @@ Decoder::Runnable Decoder::load(Compiled compiled) {
   std::vector<void*> outputs;
   std::ranges::transform(executable.inputs, std::back_inserter(inputs), address_of);
   std::ranges::transform(executable.outputs, std::back_inserter(outputs), address_of);
-  Runnable runnable{.workspace = device_->allocate(executable.workspace_bytes)};
-  runnable.program = device_->load(std::move(compiled));
-  runnable.run = [program = runnable.program.get(), workspace = runnable.workspace.get(), inputs,
-                  outputs](Stream stream) { program->run(inputs, outputs, workspace, stream); };
-  if (!stopwatch_) return runnable;
-  // The default stream is that of the current context, and the caller's thread may have none, or another GPU's.
-  runnable.run = [context = dynamic_cast<Gpu&>(*device_).context(),
-                  replay = stopwatch_->capture(runnable.run)](Stream stream) {
+  const Memory workspace = device_->allocate(executable.workspace_bytes);
+  return [program = std::move(program), workspace, inputs, outputs](Stream stream) {
+    program->run(inputs, outputs, workspace.get(), stream);
+  };
+}
+
+StreamWork Decoder::replayed(const StreamWork& work) {
+  if (device_->simulated()) return work;
+  // The graph needs what `work` holds. The default stream is that of the current context, and the caller's thread may
+  // have none, or another GPU's.
+  return [work, context = dynamic_cast<Gpu&>(*device_).context(),
+          replay = Stopwatch(*device_).capture(work)](Stream stream) {
     const cuda::ContextScope scope(context);
     replay(stream);
   };
-  return runnable;
 }
 
-Decoder::Runnable Decoder::load(const Schedule& schedule) {
-  return load(compile(generate(schedule, device_->target()), device_->compile_options()));
-}
-
-Schedule Decoder::tuned(Fusion fusion, bool as_tasks) {
-  Planning planning = (as_tasks ? megakernel::plan_tasks : plan_regions)(std::move(fusion), device_->target());
-  race_plans(planning, *device_,
-             {.budget_seconds = options_.budget_seconds,
-              .plans_per_region = 16,
-              .spares_small_regions = false,
-              .progress = options_.progress});
-  // On the simulator that would take longer than the text does, and it looks for hazards in every launch anyway.
-  if (device_->simulated()) return planning.schedule();
-  report("checking the plans");
-  for (Planning::Task& task : planning.tasks) {
-    const CrossCheck check(planning.region(task), *device_);
-    while (!check.passes(task.plans[task.chosen])) {
-      report("dropped a plan that gives other results than the plain one: " + task.plans[task.chosen].description());
-      task.plans.erase(task.plans.begin() + static_cast<int64_t>(std::exchange(task.chosen, 0)));
-      if (task.plans.empty()) fail<Undecided>("no plan for the {} could be checked", summary(planning.region(task)));
-    }
-  }
-  return planning.schedule();
-}
-
-double Decoder::microseconds(const Runnable& runnable) {
-  const auto steps = [&](Stream stream) {
-    for (int n = 0; n < kTimedSteps; ++n) runnable.run(stream);
-  };
-  double least = INFINITY;
-  for (int round = 0; round < kTimedRounds; ++round)
-    least = std::min(least, stopwatch_->microseconds(steps, runnable.run) / kTimedSteps);
-  return least;
+Tuned Decoder::tuned(Fusion fusion, bool as_tasks) {
+  Tuned tuned = tune_step(std::move(fusion), as_tasks, device_, options_);
+  if (!device_->simulated()) require_accepted(tuned.verdict, "run");
+  return tuned;
 }
 
 Decoder::Step Decoder::make_step(int64_t span) {
-  report(fmt::format("compiling the step for up to {} positions", span));
-  const Schedule schedule = tuned(decode_step(model_, span), true);
-  Step step{.report = {.span = span, .launches = static_cast<int>(schedule.launches.size())}};
-  step.report.schedule = to_text(schedule);
-  const bool forced = options_.launching == Launching::Megakernel;
-  if (stopwatch_ || !forced) step.runnable = load(schedule);
+  options_.report(fmt::format("compiling the step for up to {} positions", span));
+  const Tuned graph = tuned(decode_step(model_, span), true);
+  StepReport report{.span = span,
+                    .launches = static_cast<int>(graph.program->executable().launches.size()),
+                    .schedule = graph.schedule};
+  std::vector<Step> steps = {{bound(graph.program), report}};
+  const bool forced = launching_ == Launching::Megakernel;
+  if (device_->simulated()) return forced ? megakernels_of(graph, report)[0] : steps[0];
+
   set_inputs({}, span * 3 / 4);
-  if (stopwatch_) step.report.graph_microseconds = microseconds(step.runnable);
-  if (options_.launching == Launching::Graph || (!stopwatch_ && !forced)) return step;
   try {
-    race_megakernel(schedule, step);
+    if (launching_ != Launching::Graph) std::ranges::move(megakernels_of(graph, report), std::back_inserter(steps));
+    for (size_t n = 1; n < steps.size(); ++n) require_agreement(steps[0].run, steps[n].run);
   } catch (const InputError& error) {
     if (forced) throw;
-    step.report.refusal = error.what();
+    steps.resize(1);
+    steps[0].report.refusal = error.what();
   }
-  return step;
+  std::vector<StreamWork> works;
+  for (const Step& step : steps) works.push_back(step.run);
+  const std::vector<double> times = time_warm(*device_, works);
+  const auto fastest = std::min_element(times.begin() + 1, times.end());
+  const bool has_megakernel = fastest != times.end();
+  Step& chosen = steps[has_megakernel && (forced || *fastest < times[0]) ? fastest - times.begin() : 0];
+  chosen.report.graph_microseconds = times[0];
+  if (has_megakernel) {
+    chosen.report.megakernel_microseconds = *fastest;
+    chosen.report.prefetch_bytes = steps[fastest - times.begin()].report.prefetch_bytes;
+  }
+  return {replayed(chosen.run), chosen.report};
 }
 
-void Decoder::race_megakernel(const Schedule& schedule, Step& step) {
+std::vector<Decoder::Step> Decoder::megakernels_of(const Tuned& tuned, const StepReport& report) {
   const Target& target = device_->target();
-  StepReport& result = step.report;
-  const std::vector<float> expected = logits();
-  report("compiling the megakernel");
+  options_.report("compiling the megakernel");
   const std::vector<megakernel::Prefetching> ways = ways_to_prefetch(target);
-  std::vector<megakernel::Megakernel> variants(stopwatch_ ? ways.size() : 1, megakernel::lower(schedule, target));
+  std::vector<megakernel::Megakernel> variants(device_->simulated() ? 1 : ways.size(),
+                                               megakernel::lower(parse_schedule(tuned.schedule), target));
   std::vector<Compiled> compiled(variants.size());
   parallel_for(variants.size(), [&](size_t n) {
     megakernel::plan_prefetches(variants[n], target, ways[n]);
     compiled[n] = compile(megakernel::generate(variants[n], target), device_->compile_options());
   });
+  std::vector<Step> steps;
   for (size_t n = 0; n < variants.size(); ++n) {
-    Runnable runnable = load(std::move(compiled[n]));
-    if (stopwatch_) {
-      device_->fill(addresses_.at("logits"), 0xff, 4 * model_.vocabulary);
-      const double time = microseconds(runnable);
-      require_agreement(expected, logits());
-      report(fmt::format("{:.0f} us with {} bytes prefetched in steps of {}{}", time, ways[n].window, ways[n].step,
-                         ways[n].with_outputs ? ", caches included" : ""));
-      if (time >= result.megakernel_microseconds.value_or(INFINITY)) continue;
-      result.megakernel_microseconds = time;
-    }
-    result.prefetch_bytes = ways[n].window;
-    if (options_.launching == Launching::Megakernel || result.megakernel_microseconds < result.graph_microseconds) {
-      step.runnable = std::move(runnable);
-      result.megakernel = true;
-      result.schedule = megakernel::to_text(variants[n]);
-    }
+    StepReport& own = steps.emplace_back(Step{bound(device_->load(std::move(compiled[n]))), report}).report;
+    own.megakernel = true;
+    own.prefetch_bytes = ways[n].window;
+    own.schedule = megakernel::to_text(variants[n]);
   }
+  return steps;
+}
+
+/// The same statements run in both, but the assembler may contract them otherwise, and a bf16 may then round otherwise.
+void Decoder::require_agreement(const StreamWork& graph, const StreamWork& megakernel) {
+  const auto logits_of = [&](const StreamWork& step) {
+    device_->fill(addresses_.at("logits"), 0xff, 4 * model_.vocabulary);
+    const StreamWork replay = replayed(step);
+    replay(nullptr);
+    return logits();
+  };
+  const std::vector<float> expected = logits_of(graph);
+  const std::vector<float> found = logits_of(megakernel);
+  double size = 0;
+  double error = 0;
+  for (size_t n = 0; n < expected.size(); ++n) {
+    size += std::pow(expected[n], 2);
+    error += std::pow(found[n] - expected[n], 2);
+  }
+  if (std::isnan(error) || std::sqrt(error) > 4 * epsilon_of(DType::BF16) * std::sqrt(size))
+    fail("the megakernel's logits are not those of the graph");
 }
 
 void Decoder::start(const std::vector<int32_t>& prompt, int64_t new_tokens) {
@@ -268,20 +250,20 @@ void Decoder::prefill(std::span<const int32_t> tokens) {
   const int64_t block = prefill_tokens();
   const int64_t span = span_for(std::ssize(tokens));
   if (!prefills_.contains(span)) {
-    report(fmt::format("compiling the prefill for up to {} positions", span));
-    const Schedule schedule = tuned(prefill_step(model_, block, span, device_->target()), false);
-    prefills_.emplace(span, load(schedule));
+    options_.report(fmt::format("compiling the prefill for up to {} positions", span));
+    prefills_.emplace(span,
+                      replayed(bound(tuned(prefill_step(model_, block, span, device_->target()), false).program)));
   }
   for (int64_t first = 0; first < std::ssize(tokens); first += block) {
     set_inputs(tokens.subspan(first, std::min(block, std::ssize(tokens) - first)), first);
-    prefills_.at(span).run(nullptr);
+    prefills_.at(span)(nullptr);
   }
 }
 
 int32_t Decoder::next(Sampler& sampler) {
   if (position_ >= end_) fail("the sequence has all the tokens that it was started for");
   set_inputs({&token_, 1}, position_);
-  steps_.at(span_for(position_ + 1)).runnable.run(nullptr);
+  steps_.at(span_for(position_ + 1)).run(nullptr);
   ++position_;
   if (!sampler.is_greedy()) return token_ = sampler.draw(logits());
   int64_t best = 0;

@@ -5,8 +5,8 @@
 
 #include "apps/generate/llama.h"
 #include "apps/generate/sampler.h"
-#include "compiler/schedule/schedule.h"
 #include "runtime/device/stopwatch.h"
+#include "tune/tune.h"
 
 namespace warpsmith::decode {
 
@@ -49,13 +49,8 @@ class Decoder {
   std::vector<StepReport> reports() const;
 
  private:
-  struct Runnable {
-    std::shared_ptr<const Program> program;
-    Memory workspace;
-    StreamWork run;
-  };
   struct Step {
-    Runnable runnable;
+    StreamWork run;
     StepReport report;
   };
 
@@ -64,24 +59,24 @@ class Decoder {
   void reserve(int64_t positions);
   void* allocate(const std::string& name, int64_t bytes);
   void set_inputs(std::span<const int32_t> tokens, int64_t position);
-  Runnable load(Compiled compiled);
-  Runnable load(const Schedule& schedule);
-  Schedule tuned(Fusion fusion, bool as_tasks);
+  StreamWork bound(std::shared_ptr<const Program> program);
+  StreamWork replayed(const StreamWork& work);
+  Tuned tuned(Fusion fusion, bool as_tasks);
   Step make_step(int64_t span);
-  void race_megakernel(const Schedule& schedule, Step& step);
-  double microseconds(const Runnable& runnable);
+  /// One for each way to prefetch that is tried.
+  std::vector<Step> megakernels_of(const Tuned& tuned, const StepReport& report);
+  void require_agreement(const StreamWork& graph, const StreamWork& megakernel);
   void prefill(std::span<const int32_t> tokens);
-  void report(const std::string& line) const;
 
   const Llama model_;
   const std::shared_ptr<Device> device_;
-  const DecoderOptions options_;
-  std::optional<Stopwatch> stopwatch_;
+  const Launching launching_;
+  const TuneOptions options_;
   std::map<std::string, Memory> memory_;
   std::map<std::string, void*> addresses_;
   int64_t capacity_ = 0;
   std::map<int64_t, Step> steps_;  // by span, as are the prefills
-  std::map<int64_t, Runnable> prefills_;
+  std::map<int64_t, StreamWork> prefills_;
   int64_t position_ = 0;  // of `token_`, which has yet to pass through the model
   int64_t end_ = 0;
   int32_t token_ = 0;

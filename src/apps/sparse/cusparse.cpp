@@ -4,10 +4,11 @@
 #include <cmath>
 #include <filesystem>
 
-#include "apps/sparse/timing.h"
+#include "apps/sparse/bound_program.h"
 #include "runtime/device/gpu.h"
 #include "runtime/device/nvrtc.h"
 #include "runtime/device/shared_library.h"
+#include "runtime/device/timer.h"
 
 namespace warpsmith::sparse {
 namespace {
@@ -235,13 +236,13 @@ Comparison race_cusparse(Device& gpu, const StreamWork& ours, const LibraryCall&
     try {
       const Prepared prepared(gpu, call, number);
       const std::array<StreamWork, 2> works = {ours, [&](Stream stream) { prepared.run(stream); }};
-      const std::vector<double> times = time_in_turn(gpu, works);
+      const std::vector<double> times = time_warm(gpu, works);
       if (!result.library_microseconds || times[1] < *result.library_microseconds) result = {times[0], times[1], name};
     } catch (const Undecided& error) {
       if (!result.library_microseconds) result.library_algorithm = error.what();
     }
   }
-  if (!result.library_microseconds) result.microseconds = time_in_turn(gpu, {&ours, 1})[0];
+  if (!result.library_microseconds) result.microseconds = time_warm(gpu, {&ours, 1})[0];
   return result;
 }
 

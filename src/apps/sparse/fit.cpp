@@ -6,60 +6,55 @@
 #include <set>
 
 #include "apps/sparse/fitter.h"
-#include "compiler/codegen/generate.h"
-#include "compiler/schedule/text.h"
-#include "compiler/strategy/assemble.h"
 #include "ir/support/error.h"
 #include "ir/text.h"
 #include "runtime/device/cache.h"
 #include "tune/default_reference.h"
-#include "tune/race.h"
+#include "tune/driver.h"
 
 namespace warpsmith::sparse {
 namespace {
 
 using BufferKind = schedule::Buffer::Kind;
 
-class Fitting {
+class SparseJob : public warpsmith::Job {
  public:
-  Fitting(const Operator& op, const std::shared_ptr<Device>& device, const FitOptions& options)
-      : op_(op), graph_(op.graph), device_(device), options_(options) {}
-
-  Fitted run() {
-    const auto start = std::chrono::steady_clock::now();
-    report("planning");
-    planning_ = plan_graph(graph_, device_->target());
-    const Schedule schedule = with_tables(assemble(planning_.fusion, choose_plans()));
-    fitted_.tuned.schedule = to_text(schedule);
-    fitted_.tuned.program = device_->load(compile(generate(schedule, device_->target()), device_->compile_options()));
-    fitted_.planning_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-    report("verifying");
-    fitted_.tuned.verdict = judge();
-    keep();
-    return std::move(fitted_);
-  }
+  SparseJob(const Operator& op, Fitted& fitted, const FitOptions& fitting, const std::shared_ptr<Device>& device,
+            const TuneOptions& options)
+      : Job(device, options), op_(op), graph_(op.graph), fitting_(fitting), fitted_(fitted) {}
 
  private:
-  std::vector<const Plan*> choose_plans() {
-    for (size_t part = 0; part < planning_.fusion.parts.size(); ++part) {
+  Planning plan() override { return plan_graph(graph_, device_->target()); }
+
+  /// A region whose rows are known is a task of its own, and its layouts race on the matrix itself.
+  RaceRecord race(Planning& planning) override {
+    for (int part = 0; part < std::ssize(planning.fusion.parts); ++part) {
       const std::string prefix = fmt::format("plan{}_", part);
-      fitters_.push_back(RegionFitter::of(op_, planning_.fusion.parts[part], device_->target(), prefix));
-      if (fitters_.back()) planning_.tasks[planning_.task_of_part[part]].plans.resize(1);
+      fitters_.push_back(RegionFitter::of(op_, planning.fusion.parts[part], device_->target(), prefix));
+      if (fitters_.back()) planning.tasks[planning.task_of_part[part]].plans.resize(1);
     }
-    const RaceRecord others =
-        race_plans(planning_, *device_, {.deterministic = options_.deterministic, .progress = options_.progress});
-    std::vector<const Plan*> plans;
-    for (size_t part = 0; part < fitters_.size(); ++part) {
-      const Planning::Task& task = planning_.tasks[planning_.task_of_part[part]];
-      plans.push_back(fitters_[part] ? &fitters_[part]->chosen.plan : &task.plans[task.chosen]);
-      fitted_.tuned.regions.push_back(others.tasks[planning_.task_of_part[part]]);
+    RaceRecord record = Job::race(planning);
+    for (int part = 0; part < std::ssize(fitters_); ++part) {
       if (!fitters_[part]) continue;
-      report("fitting the " + fitted_.tuned.regions.back().summary);
-      fitted_.ragged.push_back(
-          fitters_[part]->choose(*device_, options_, [&](int input) { return structure_input(input); }));
-      fitted_.tuned.regions.back() = fitted_.ragged.back().tuned;
+      options_.report("fitting the " + summary(planning.fusion.parts[part].region));
+      const FittedRegion& region = fitted_.ragged.emplace_back(
+          fitters_[part]->choose(*device_, fitting_, [&](int input) { return structure_input(input); }));
+      planning.task_of_part[part] = static_cast<int>(planning.tasks.size());
+      planning.tasks.push_back({.part = part, .count = 1, .plans = {fitters_[part]->chosen.plan}});
+      record.tasks.push_back({static_cast<int>(region.trials.size()), region.microseconds});
+      for (const FittedRegion::Trial& trial : region.trials) {
+        if (trial.microseconds)
+          record.candidates.push_back(
+              {trial.choice, "schedule", trial.schedule, {}, trial.microseconds, trial.estimate});
+      }
     }
-    return plans;
+    return record;
+  }
+
+  Tuned build(const Planning& planning) override {
+    Tuned tuned = load_schedule(with_tables(planning.schedule()), *device_);
+    fitted_.planning_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+    return tuned;
   }
 
   /// Makes inputs of the tables that are read, drops the inputs that are not, and notes where each input comes from.
@@ -126,7 +121,7 @@ class Fitting {
     return uploaded(*device_, picked.data.get(), picked.spec.bytes());
   }
 
-  Verdict judge() {
+  Verdict verify(const Tuned& tuned, const Planning& /*planning*/) override {
     const std::vector<Fitted::Source>& sources = fitted_.sources;
     std::vector<Memory> tables;
     for (const Fitted::Source& source : sources) tables.push_back(source.table ? on_device(source) : nullptr);
@@ -149,56 +144,36 @@ class Fitting {
         inputs.push_back(drawn.contains(n) ? given[drawn.at(n)] : fixed_input(n));
       of_graph(inputs, with_eager, sink);
     };
-    Verdict verdict = verify(device_, *fitted_.tuned.program, reference, how);
-    verdict.problem = options_.problem;
-    verdict.candidate = "compiler";
-    return verdict;
+    return warpsmith::verify(device_, *tuned.program, reference, how);
   }
 
-  void keep() const {
-    const Tuned& tuned = fitted_.tuned;
-    std::vector<Store::Candidate> candidates;
-    for (const FittedRegion& region : fitted_.ragged) {
-      for (const FittedRegion::Trial& trial : region.trials) {
-        if (trial.microseconds)
-          candidates.push_back({trial.choice, "schedule", trial.schedule, {}, trial.microseconds, trial.estimate});
-      }
-    }
-    candidates.push_back({.name = "whole program",
-                          .form = "schedule",
-                          .text = tuned.schedule,
-                          .outcome = std::string(name_of(tuned.verdict.outcome())),
-                          .verdict = to_json_text(tuned.verdict)});
+  std::optional<Store::Run> stored_as() const override {
     std::string problem = to_text(graph_);
     for (const Operator::Matrix& matrix : op_.matrices)
       problem += std::to_string(matrix.structure->profile().digest) + "\n";
-    try {
-      Store(store_path(cache_directory()))
-          .add({"sparse", options_.problem, digest(problem), device_->target().name}, candidates);
-    } catch (const Undecided& error) {
-      report(fmt::format("this run is not recorded: {}", error.what()));
-    }
-  }
-
-  void report(const std::string& line) const {
-    if (options_.progress) options_.progress(line);
+    return Store::Run{"sparse", options_.problem, digest(problem), device_->target().name};
   }
 
   const Operator& op_;
   const Graph& graph_;
-  const std::shared_ptr<Device>& device_;
-  const FitOptions& options_;
-  Planning planning_;
+  const FitOptions& fitting_;
+  const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   std::vector<std::unique_ptr<RegionFitter>> fitters_;  // for each part; null where its rows are not known
   std::map<int, Memory> fixed_;
-  Fitted fitted_;
+  Fitted& fitted_;
 };
 
 }  // namespace
 
 Fitted fit(const Operator& op, const std::shared_ptr<Device>& device, const FitOptions& options) {
   if (options.plans < 1 || options.explored < 0) fail("at least one plan must be tried");
-  return Fitting(op, device, options).run();
+  const TuneOptions tuning{.problem = options.problem,
+                           .deterministic = options.deterministic,
+                           .level = options.level,
+                           .progress = options.progress};
+  Fitted fitted;
+  fitted.tuned = SparseJob(op, fitted, options, device, tuning).run();
+  return fitted;
 }
 
 }  // namespace warpsmith::sparse

@@ -31,8 +31,8 @@ struct FittedRegion {
     std::optional<double> microseconds;
   };
 
-  TunedRegion tuned;
   std::vector<Trial> trials;
+  std::optional<double> microseconds;  // of the winner
 };
 
 struct Fitted {

@@ -3,14 +3,15 @@
 #include <algorithm>
 #include <cmath>
 
-#include "apps/sparse/timing.h"
+#include "apps/sparse/bound_program.h"
 #include "compiler/codegen/generate.h"
 #include "compiler/schedule/text.h"
 #include "compiler/schedule/validate.h"
 #include "compiler/strategy/assemble.h"
 #include "compiler/strategy/ragged/ragged.h"
 #include "ir/support/error.h"
-#include "runtime/device/cache.h"
+#include "runtime/device/timer.h"
+#include "tune/records.h"
 
 namespace warpsmith::sparse {
 namespace {
@@ -135,7 +136,7 @@ std::vector<double> RegionFitter::race(Device& device, std::span<const Candidate
     }
     works.push_back(bound_program(device, device.load(std::move(compiled[c])), std::move(inputs), outputs));
   }
-  if (!device.simulated()) return time_in_turn(device, works);
+  if (!device.simulated()) return time_warm(device, works);
   std::vector<double> estimates;
   for (size_t c = 0; c < works.size(); ++c) {
     works[c](nullptr);
@@ -173,29 +174,27 @@ FittedRegion RegionFitter::choose(Device& device, const FitOptions& options, con
   rank(options);
   FittedRegion result;
   std::optional<Choice> winner;
-  const Cache cache;
-  const std::string key = fmt::format("{} {} {} {}\n{}", target_.name, compiler_version(), options.plans,
-                                      job_.structure.profile().digest, signature(part_.region));
+  const std::string contest =
+      fmt::format("{} {}\n{}", options.plans, job_.structure.profile().digest, signature(part_.region));
   const bool is_timed = !device.simulated() && !options.deterministic;
-  if (const auto text = !is_timed || options.explored > 0 ? std::nullopt : cache.get("sparse", key)) {
-    const auto known = std::ranges::find(ranked_, *text, [&](const auto& entry) { return entry.first.text(form_); });
+  if (const auto kept = !is_timed || options.explored > 0 ? std::nullopt : recall_winner(target_, contest)) {
+    const auto known =
+        std::ranges::find(ranked_, kept->name, [&](const auto& entry) { return entry.first.text(form_); });
     if (known != ranked_.end()) winner = known->first;
   }
   // The simulator gives no times, so the prior's pick stands, and the others are run only to look for faults.
   if (!winner && !options.deterministic && (options.explored > 0 || (is_timed && options.plans > 1))) {
     const auto timer = [&](std::span<const Choice> choices) { return time(device, choices, matrix_input, result); };
     winner = fastest_choice(ranked_, options.plans, options.explored, timer);
-    if (winner && is_timed) cache.put("sparse", key, winner->text(form_));
+    if (winner && is_timed) keep_winner(target_, contest, {winner->text(form_), options.plans});
   }
   std::optional<Candidate> built = winner ? build(*winner) : std::nullopt;
   for (size_t n = 0; !built && n < ranked_.size(); ++n) built = build(ranked_[n].first);
   if (!built) fail<Undecided>("no plan for the {} fits on the {}", summary(part_.region), target_.name);
   chosen = std::move(*built);
   arranged_.clear();
-  result.tuned = {summary(part_.region), chosen.plan.description(), static_cast<int>(result.trials.size()),
-                  chosen.plan.estimate};
   for (const FittedRegion::Trial& trial : result.trials) {
-    if (winner && trial.choice == winner->text(form_)) result.tuned.microseconds = trial.microseconds;
+    if (winner && trial.choice == winner->text(form_)) result.microseconds = trial.microseconds;
   }
   return result;
 }

@@ -7,7 +7,7 @@
 #include "runtime/device/cache.h"
 #include "runtime/device/launch_lines.h"
 #include "runtime/device/wire.h"
-#include "runtime/device/worker.h"
+#include "tune/records.h"
 #include "verify/judge/comparison.h"
 
 namespace warpsmith {
@@ -56,10 +56,8 @@ Rehearsal::Rehearsal(const Graph& graph, std::shared_ptr<Device> device, TuneOpt
       options_(std::move(options)),
       planning_(plan_graph(graph, device_->target())),
       problem_key_(digest(to_text(graph))) {
-  if (device_->simulated()) return;
-  // Both take a second the first time, which would otherwise be spent with the GPU held.
-  Worker::shared(device_->name());
-  prepare_to_verify(*device_);
+  // This would otherwise be done with the GPU held.
+  warm_up(*device_, options_).get();
 }
 
 Builds Rehearsal::contenders() {
@@ -68,13 +66,7 @@ Builds Rehearsal::contenders() {
 
 std::vector<Store::Candidate> Rehearsal::race() {
   std::vector<Store::Candidate> raced = race_plans(planning_, *device_, options_).candidates;
-  if (raced.empty()) return raced;
-  try {
-    Store(store_path(cache_directory()))
-        .add({"optimize", options_.problem, problem_key_, device_->target().name}, raced);
-  } catch (const Undecided&) {
-    // `tune` meets the same trouble, and reports it.
-  }
+  if (!raced.empty()) record_run({"optimize", options_.problem, problem_key_, device_->target().name}, raced, options_);
   return raced;
 }
 

@@ -29,11 +29,7 @@ class GraphMaker {
   explicit GraphMaker(const Region& region) : region_(region), all_(region.rows + region.columns) {}
 
   Graph make() {
-    for (int n = 0; n < std::ssize(region_.tensors); ++n) {
-      const TensorSpec& spec = region_.tensors[n];
-      inputs_.push_back(
-          region_.writes(n) ? -1 : graph_.input(port_name(n), spec.dtype, to_shape(spec.shape), {}, spec.alignment));
-    }
+    for (int n = 0; n < std::ssize(region_.tensors); ++n) inputs_.push_back(region_.writes(n) ? -1 : input(n));
     for (TermId id = 0; id < region_.terms.size(); ++id) {
       for (const Axis& axis : region_.terms[id].own) {
         if (find_axis(all_, axis.name) == nullptr) all_.push_back(axis);
@@ -47,19 +43,61 @@ class GraphMaker {
       }
     }
     for (TermId id = 0; id < region_.terms.size(); ++id) nodes_.push_back(node_for(id));
-    std::vector<Region::Store> stores = region_.stores;
-    std::ranges::sort(stores, {}, &Region::Store::tensor);
-    for (const Region::Store& store : stores) {
-      const Shape flat = to_shape(region_.tensors[store.tensor].shape);
-      const Bindings point = solve(store.offset, distinct_along(store.offset, all_).value(), coordinates(flat)[0]);
-      graph_.output(port_name(store.tensor), seen_at(store.value, flat, point), {},
-                    region_.tensors[store.tensor].alignment);
+    const bool updates = !std::ranges::all_of(region_.stores, [&](const auto& store) { return fills(store); });
+    for (int n = 0; n < std::ssize(region_.tensors); ++n) {
+      if (!region_.writes(n)) continue;
+      NodeId value = updates ? input(n) : -1;
+      for (const Region::Store& store : region_.stores) {
+        if (store.tensor == n) value = updates ? scattered(store, value) : filled(store);
+      }
+      graph_.output(port_name(n) + (updates ? ".new" : ""), value, {}, region_.tensors[n].alignment);
     }
     return std::move(graph_);
   }
 
  private:
+  /// A gather's or a scatter's index operands, and the variables that stand for them and for the axes.
+  struct Lookups {
+    std::vector<NodeId> indices;
+    Shape bounds;
+    Bindings values;
+  };
+
   std::string port_name(int tensor) const { return fmt::format("{} ({})", region_.tensors[tensor].name, tensor); }
+  Shape flat(int tensor) const { return {region_.tensors[tensor].span()}; }
+
+  NodeId input(int tensor) {
+    const TensorSpec& spec = region_.tensors[tensor];
+    return graph_.input(port_name(tensor), spec.dtype, flat(tensor), {}, spec.alignment);
+  }
+
+  bool fills(const Region::Store& store) const {
+    const std::optional<Axes> axes = distinct_along(store.offset, all_);
+    return axes && volume(*axes) == region_.tensors[store.tensor].span() && store.guard.is(1) && !store.fold;
+  }
+
+  NodeId filled(const Region::Store& store) {
+    const Shape shape = flat(store.tensor);
+    return seen_at(store.value, shape, solve(store.offset, *distinct_along(store.offset, all_), coordinates(shape)[0]));
+  }
+
+  NodeId scattered(const Region::Store& store, NodeId base) {
+    const Axes axes = region_.per_column(store) ? region_.rows + region_.columns : region_.rows;
+    const Lookups at = lookups(store.offset + store.guard, axes);
+    return graph_.scatter(store.fold, base, graph_.convert(Op::Cast, over(store.value, axes), graph_[base].dtype),
+                          at.indices, at.bounds, {store.offset.substitute(at.values)},
+                          store.guard.substitute(at.values));
+  }
+
+  Lookups lookups(const Index& index, const Axes& axes) {
+    Lookups found{.values = as_coordinates(axes)};
+    for (const TermId id : lookups_in(index)) {
+      found.values[region_.terms.variable(id).as_atom()->name] =
+          looked_up(static_cast<int>(found.indices.size()), found.bounds.emplace_back(region_.terms[id].bound));
+      found.indices.push_back(over(id, axes));
+    }
+    return found;
+  }
 
   NodeId seen_at(TermId id, const Shape& shape, const Bindings& point) {
     std::vector<Index> index;
@@ -71,36 +109,34 @@ class GraphMaker {
 
   NodeId guarded(NodeId value, const Index& guard, const Axes& axes) {
     const Shape shape = shape_of(axes);
-    return graph_.view(value, shape, coordinates(shape), guard.substitute(as_coordinates(axes)),
-                       graph_.constant(graph_[value].dtype, 0));
+    const NodeId zero = graph_.constant(graph_[value].dtype, 0);
+    const Lookups at = lookups(guard, axes);
+    if (at.indices.empty()) return graph_.view(value, shape, coordinates(shape), guard.substitute(at.values), zero);
+    const NodeId truths = graph_.iota(DType::Bool, {2}, coordinates({2})[0]);
+    const NodeId holds = graph_.gather(truths, at.indices, at.bounds, {guard.substitute(at.values)});
+    return graph_.elementwise(Op::Where, {holds, value, zero});
   }
 
   NodeId load(const Term& term, const Axes& axes) {
-    Bindings values = as_coordinates(axes);
-    const std::vector<TermId> lookups = lookups_in(term.index);
-    if (lookups.empty()) {
-      return graph_.view(inputs_[term.tensor], shape_of(axes), {term.index.substitute(values)},
-                         term.guard.substitute(values), graph_.constant(term.dtype, 0));
+    const Index offset = term.index * term.guard;
+    const Lookups at = lookups(offset + term.guard, axes);
+    if (!at.indices.empty()) {
+      const NodeId gathered =
+          graph_.gather(inputs_[term.tensor], at.indices, at.bounds, {offset.substitute(at.values)});
+      return guarded(gathered, term.guard, axes);
     }
-    std::vector<NodeId> indices;
-    Shape bounds;
-    for (const TermId id : lookups) {
-      bounds.emplace_back(region_.terms[id].bound);
-      values[region_.terms.variable(id).as_atom()->name] = looked_up(static_cast<int>(indices.size()), bounds.back());
-      indices.push_back(over(id, axes));
-    }
-    const Index offset = (term.index * term.guard).substitute(values);
-    return guarded(graph_.gather(inputs_[term.tensor], indices, bounds, {offset}), term.guard, axes);
+    return graph_.view(inputs_[term.tensor], shape_of(axes), {term.index.substitute(at.values)},
+                       term.guard.substitute(at.values), graph_.constant(term.dtype, 0));
   }
 
   NodeId fold(const Term& term, const Axes& kept) {
     const Axes& folded = term.own.empty() ? region_.columns : term.own;
     Axes rows = kept;
     std::erase_if(rows, [&](const Axis& axis) { return find_axis(folded, axis.name) != nullptr; });
-    const Axes flat = rows + Axes{{"(folded)", volume(folded)}};
-    Bindings point = as_coordinates(flat);
+    const Axes merged = rows + Axes{{"(folded)", volume(folded)}};
+    Bindings point = as_coordinates(merged);
     point.merge(point_at(folded, point.at("(folded)")));
-    const NodeId elements = seen_at(term.operands[0], shape_of(flat), point);
+    const NodeId elements = seen_at(term.operands[0], shape_of(merged), point);
     const int last = static_cast<int>(rows.size());
     if (term.kind == Kind::Reduce) return graph_.reduce(term.reducer, elements, {last}, term.field, term.tf32);
     std::vector<Index> index;

@@ -14,7 +14,7 @@
 
 namespace warpsmith {
 
-auto fields(RaceOptions& v) { return std::tie(v.rules, v.seconds_per_run, v.seconds_per_candidate); }
+auto fields(RaceOptions& v) { return std::tie(v.rules, v.seconds_per_run); }
 auto fields(Measurement& v) { return std::tie(v.failure, v.microseconds, v.rounds); }
 
 namespace {

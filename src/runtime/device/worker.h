@@ -9,6 +9,7 @@
 
 #include "runtime/device/compile.h"
 #include "runtime/device/random_fill.h"
+#include "runtime/device/timer.h"
 
 namespace warpsmith {
 
@@ -17,16 +18,6 @@ struct RaceOptions {
   std::vector<InputRule> rules;
   /// How long one run of one candidate may take. The simulator gets ten times as long.
   double seconds_per_run = 5;
-  /// Roughly the GPU time spent on each candidate that stays in the race to the end.
-  double seconds_per_candidate = 0.012;
-};
-
-struct Measurement {
-  std::string failure;                 // why it did not run; empty if it did
-  std::optional<double> microseconds;  // the median; never from the simulator
-  int rounds = 0;                      // fewer for a candidate that was clearly slower
-
-  bool ran() const { return failure.empty(); }
 };
 
 class Subprocess;

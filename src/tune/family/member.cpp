@@ -2,15 +2,13 @@
 
 #include <algorithm>
 
-#include "compiler/codegen/generate.h"
 #include "compiler/schedule/bounds.h"
-#include "compiler/schedule/text.h"
 #include "ir/rewrite.h"
 #include "ir/support/error.h"
 #include "ir/support/parallel.h"
 #include "ir/support/text.h"
 #include "tune/default_reference.h"
-#include "tune/race.h"
+#include "tune/driver.h"
 
 namespace warpsmith::family {
 namespace {
@@ -35,36 +33,35 @@ void keep_in_bounds(std::vector<Plan>& plans, size_t count) {
   plans = std::move(kept);
 }
 
-class MemberMaker {
+class MemberJob : public Job {
  public:
-  MemberMaker(Member member, const Source& source, const std::shared_ptr<Device>& device, const TuneOptions& options)
-      : member_(std::move(member)), source_(source), device_(device), options_(options) {}
+  MemberJob(Member& member, const Source& source, const Extents& example, const std::shared_ptr<Device>& device,
+            const TuneOptions& options)
+      : Job(device, options), member_(member), source_(source) {
+    if (member.holds(example)) example_ = example;
+  }
 
-  Member make(const Extents& example) {
-    build();
-    if (member_.holds(example)) example_ = example;
+ private:
+  Planning plan() override {
+    Planning planning = plan_graph(member_.graph, device_->target());
+    const size_t raced = device_->simulated() ? 1 : std::max(options_.plans_per_region, 1);
+    parallel_for(planning.tasks.size(), [&](size_t n) { keep_in_bounds(planning.tasks[n].plans, raced); });
+    return planning;
+  }
+
+  Tuned build(const Planning& planning) override {
+    return member_.tuned = load_schedule(planning.schedule(), *device_, &member_.sizing);
+  }
+
+  Verdict verify(const Tuned& /*tuned*/, const Planning& /*planning*/) override {
     // A caller who declares a range says that its indices hold there.
     if (!example_ || !options_.will_run || can_sample(member_.graph)) {
       judge(near_end(&Span::low), Level::Quick);
       judge(near_end(&Span::high), Level::Quick);
     }
-    if (example_) judge(options_.will_run ? example : affordable(example), options_.level);
+    if (example_) judge(options_.will_run ? example_ : affordable(*example_), options_.level);
     if (judged_.empty()) fail<Irregular>("it can be judged at none of its sizes; if they are large, use a GPU");
-    return std::move(member_);
-  }
-
- private:
-  void build() {
-    const Target& target = device_->target();
-    Planning planning = plan_graph(member_.graph, target);
-    const size_t raced = device_->simulated() ? 1 : std::max(options_.plans_per_region, 1);
-    parallel_for(planning.tasks.size(), [&](size_t n) { keep_in_bounds(planning.tasks[n].plans, raced); });
-    const RaceRecord record = race_plans(planning, *device_, options_);
-    const Schedule schedule = planning.schedule();
-    member_.tuned = {to_text(schedule),
-                     device_->load(compile(generate(schedule, target, Sources::OneForEachKernel, &member_.sizing),
-                                           device_->compile_options()))};
-    for (const int task : planning.task_of_part) member_.tuned.regions.push_back(record.tasks[task]);
+    return verdict_;
   }
 
   bool can_afford(const Extents& values) const {
@@ -110,25 +107,21 @@ class MemberMaker {
     const Graph graph = member_.graph_at(*values);
     const std::optional<Case> at = source_.case_at(*values, graph);
     if (!at) return;
-    if (options_.progress) options_.progress(fmt::format("verifying at the sizes ({})", join(*values)));
-    Verdict verdict = verify(device_, *device_->load(member_.at(*values)),
-                             at->reference ? at->reference : default_reference(graph, device_),
-                             {at->rules.empty() ? rules_of(graph) : at->rules, precision_of(graph), level});
+    options_.report(fmt::format("verifying at the sizes ({})", join(*values)));
+    Verdict verdict = verify_graph(graph, *device_->load(member_.at(*values)), device_,
+                                   {.reference = at->reference, .rules = at->rules, .level = level});
     if (!verdict.accepted()) fail<Irregular>("at the sizes ({}): {}", join(*values), verdict.reason());
     if (std::ranges::count(judged_, *values) == 0) judged_.push_back(*values);
     const std::string where = join(judged_, ", ", [](const Extents& each) { return "(" + join(each) + ")"; });
     std::ranges::find(verdict.gates, "values", &GateResult::name)->detail += "; at the sizes " + where;
     if (shrank_) verdict.warnings.push_back("some sizes are too large to judge here, so the same code ran at " + where);
-    verdict.problem = options_.problem;
-    verdict.candidate = "compiler";
     verdict.domain = source_.domain.describe(member_.served);
-    member_.tuned.verdict = std::move(verdict);
+    verdict_ = std::move(verdict);
   }
 
-  Member member_;
+  Member& member_;
   const Source& source_;
-  const std::shared_ptr<Device>& device_;
-  const TuneOptions& options_;
+  Verdict verdict_;
   std::optional<Extents> example_;
   std::vector<Extents> judged_;
   bool shrank_ = false;
@@ -152,10 +145,11 @@ Compiled Member::at(const Extents& values) const {
 
 Member make_member(const Source& source, const Graph& graph, Box served, Box built, const Extents& example,
                    const std::shared_ptr<Device>& device, const TuneOptions& options) {
-  if (options.progress) options.progress("planning for " + source.domain.describe(served));
+  options.report("planning for " + source.domain.describe(served));
   std::vector<Condition> conditions = source.domain.open_in(built);
-  return MemberMaker({std::move(served), std::move(built), std::move(conditions), graph}, source, device, options)
-      .make(example);
+  Member member{std::move(served), std::move(built), std::move(conditions), graph};
+  member.tuned = MemberJob(member, source, example, device, options).run();
+  return member;
 }
 
 }  // namespace warpsmith::family

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "ir/support/error.h"
-#include "runtime/device/race.h"
+#include "runtime/device/timer.h"
 
 namespace warpsmith {
 

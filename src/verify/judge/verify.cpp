@@ -5,6 +5,7 @@
 
 #include "ir/support/error.h"
 #include "ir/support/text.h"
+#include "runtime/device/launch_lines.h"
 #include "verify/judge/jobs.h"
 #include "verify/judge/judge.h"
 #include "verify/judge/local_candidate.h"
@@ -33,10 +34,13 @@ Verdict verify(const std::shared_ptr<Device>& device, const Program& program, co
   Instance instance{.signature = {executable.inputs, executable.outputs, options.rules},
                     .precision = options.precision,
                     .reference = [&](const std::vector<TensorSpec>& /*inputs*/) { return reference; }};
+  for (const auto& [input, output] : updates_in_place(executable))
+    instance.signature.updated.push_back(static_cast<int>(input));
   if (options.rules.empty()) instance.signature.rules.resize(executable.inputs.size());
   ensure(instance.signature.rules.size() == executable.inputs.size(), "there must be a rule for each input, or none");
   std::vector<bool> has_data;
   for (const InputRule& rule : instance.signature.rules) has_data.push_back(rule.data != nullptr);
+  for (const int input : instance.signature.updated) has_data[input] = false;
   instance.signature.lent = inputs_to_lend(executable.inputs, has_data);
 
   Problem problem{.fixed = std::vector<bool>(executable.inputs.size(), true), .example_pattern = Pattern::Signed};

@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <cmath>
 
-#include "apps/generate/cross_check.h"
 #include "apps/generate/llama.h"
 #include "apps/generate/sampler.h"
+#include "apps/generate/step_job.h"
 #include "compiler/megakernel/megakernel.h"
 #include "compiler/megakernel/plans.h"
-#include "verify/devices/open.h"
+#include "tune/region_verdicts.h"
+#include "verify/devices/testing.h"
 #include "warpsmith/error.h"
 
 namespace warpsmith::decode {
@@ -40,26 +41,34 @@ TEST(Sampler, GivesNoTokenForBrokenLogits) {
   EXPECT_THROW(Sampler(1, 0, 1, 1).draw(std::vector{-INFINITY}), Undecided);
 }
 
-TEST(CrossCheck, PassesAnotherPlanButNotOneThatWritesTheWrongRow) {
+TEST(DecodeStep, TheJudgeTakesAWriteToACacheButNotOneToTheWrongRowOrToOneMore) {
   const Llama model{1, 64, 64, 2, 1, 16, 32, 32, 1e-5};
   const auto device = open_simulator({});
   const Fusion fusion = decode_step(model, 32);
   const auto has_routes = [](const Fusion::Part& part) { return part.region.stores.size() == 4; };
   const Region& region = std::ranges::find_if(fusion.parts, has_routes)->region;
-  const CrossCheck check(region, *device);
-  EXPECT_TRUE(check.passes(plans_for(region, device->target())[0]));
-  Region wrong = region;
-  for (Region::Store& store : wrong.stores) {
-    if (!lookups_in(store.offset).empty()) store.offset = (store.offset + model.cache_row()) % (32 * model.cache_row());
+  const auto outcome = [&](const Plan& plan) { return verify_region(region, plan, device, Level::Quick).outcome(); };
+  EXPECT_EQ(outcome(plans_for(region, device->target())[0]), Verdict::Outcome::Accepted);
+  Region moved = region;
+  Region doubled = region;
+  for (Region::Store& store : moved.stores) {
+    if (lookups_in(store.offset).empty()) continue;
+    store.offset = (store.offset + model.cache_row()) % (32 * model.cache_row());
+    doubled.stores.push_back(store);
   }
-  EXPECT_FALSE(check.passes(plain_plan(wrong, device->target())));
+  EXPECT_EQ(outcome(plain_plan(moved, device->target())), Verdict::Outcome::Rejected);
+  EXPECT_EQ(outcome(plain_plan(doubled, device->target())), Verdict::Outcome::Rejected);
 }
 
-TEST(CrossCheck, PassesTheFirstPlanOfEachRegionOfAStep) {
+TEST(DecodeStep, TheJudgeAcceptsEachRegionOfBothKindsOfStep) {
+  const FreshCache cache;
+  const Llama model{2, 32, 32, 2, 1, 8, 2500, 512, 1e-5};
   const auto device = open_simulator({});
-  const Planning planning = megakernel::plan_tasks(decode_step({1, 32, 32, 2, 1, 8, 2500, 512, 1e-5}, 512), {});
-  for (const Planning::Task& task : planning.tasks)
-    EXPECT_TRUE(CrossCheck(planning.region(task), *device).passes(task.plans[0])) << task.plans[0].description();
+  for (const Tuned& tuned : {tune_step(decode_step(model, 512), true, device, {.will_run = false}),
+                             tune_step(prefill_step(model, 16, 32, {}), false, device, {.will_run = false})}) {
+    EXPECT_TRUE(tuned.verdict.accepted()) << tuned.verdict.reason();
+    EXPECT_THAT(tuned.verdict.warnings, testing::IsEmpty());
+  }
 }
 
 TEST(DecodeStep, AFullSizeModelHasSixLaunchesToALayerAndIsAValidMegakernel) {

@@ -83,7 +83,7 @@ mean = reduce moments.mean gap axes[1]
 y = scan sum mean axes[0]
 )");
   expect_accepted(graph, plan_graph(graph, {}).schedule());
-  expect_accepted(graph, plain_schedule(graph, {}));
+  expect_accepted(graph, plan_plainly(graph, {}).schedule());
 }
 
 TEST(RaggedGraph, RowsOfOtherOffsetsDoNotShareALoop) {

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "runtime/device/cache.h"
 #include "runtime/device/device.h"
 #include "runtime/device/launch_lines.h"
 #include "verify/devices/open.h"
@@ -37,6 +38,16 @@ class TemporaryFolder {
   TemporaryFolder& operator=(const TemporaryFolder&) = delete;
 
   const std::string path;
+};
+
+/// While it lives, warpsmith's cache and store are in an empty folder.
+class FreshCache : public TemporaryFolder {
+ public:
+  FreshCache() { setenv("WARPSMITH_CACHE_DIR", path.c_str(), 1); }
+  ~FreshCache() { setenv("WARPSMITH_CACHE_DIR", outer_.c_str(), 1); }
+
+ private:
+  const std::string outer_ = cache_directory();
 };
 
 inline TensorSpec tensor(std::string name, Extents shape, DType dtype = DType::F32) {

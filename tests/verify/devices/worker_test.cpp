@@ -4,7 +4,6 @@
 
 #include <csignal>
 
-#include "runtime/device/race.h"
 #include "runtime/device/subprocess.h"
 #include "runtime/device/wire.h"
 #include "verify/devices/testing.h"
@@ -80,15 +79,6 @@ TEST_P(Workers, TellSlowFromFast) {
   EXPECT_NEAR(*results[1].microseconds / *results[0].microseconds, 1.3, 0.1);
   EXPECT_GT(results[0].rounds, results[1].rounds);
   EXPECT_EQ(results[2].rounds, 1);
-}
-
-TEST(Race, DropsOnlyThoseThatAreClearlySlower) {
-  const std::vector<double> times = {100, 102, 110, 200};
-  int disturbed = 0;
-  const auto samples = interleave(4, 15, [&](size_t k) { return k == 1 && disturbed++ == 0 ? 500 : times[k]; });
-  EXPECT_THAT(samples,
-              testing::ElementsAre(testing::SizeIs(15), testing::SizeIs(15), testing::SizeIs(5), testing::SizeIs(2)));
-  EXPECT_EQ(median(samples[1]), 102);
 }
 
 TEST(Subprocess, NamesTheWayThatAChildFailed) {

@@ -1,4 +1,4 @@
-#include "tune/shrink.h"
+#include "tune/region_verdicts.h"
 
 #include <algorithm>
 
@@ -9,6 +9,7 @@
 #include "compiler/strategy/assemble.h"
 #include "ir/support/error.h"
 #include "ir/support/text.h"
+#include "tune/default_reference.h"
 
 namespace warpsmith {
 namespace {
@@ -46,7 +47,7 @@ Axis* axis_to_cut(Region& region) {
   return longest == axes.end() || longest->extent == 1 ? nullptr : &*longest;
 }
 
-Region shrunk(Region region) {
+Region reduced(Region region) {
   while (Axis* axis = axis_to_cut(region)) {
     axis->extent = axis->extent > 64 ? axis->extent / 32 * 16 + axis->extent % 16 : (axis->extent + 1) / 2;
     region = rebound(region, region.rows, region.columns, {{axis->name, axis->index()}});
@@ -79,22 +80,46 @@ Region shrunk(Region region) {
 /// A smaller region is split into other chunks, or not at all.
 std::pair<Strategy, Parameters> recipe(const Plan& plan) { return {plan.strategy, plan.parameters.without("split")}; }
 
+/// Gives the launches, in place of each output, the input that comes so many places after their own.
+void update_in_place(Executable& executable) {
+  for (Executable::Launch& launch : executable.launches) {
+    const auto redirect = [&](Executable::Buffer& buffer) {
+      if (buffer.kind != Executable::Buffer::Kind::Output) return;
+      buffer = {Executable::Buffer::Kind::Input, static_cast<int>(executable.inputs.size()) + buffer.index};
+    };
+    std::ranges::for_each(launch.written, redirect);
+    for (Executable::Argument& argument : launch.arguments) {
+      if (auto* buffer = std::get_if<Executable::Buffer>(&argument)) redirect(*buffer);
+      if (auto* map = std::get_if<Executable::TensorMap>(&argument)) redirect(map->buffer);
+    }
+  }
+}
+
 }  // namespace
 
-Verdict verify_shrunk(const Planning& planning, const std::shared_ptr<Device>& device, Level level) {
+Verdict verify_region(const Region& region, const Plan& plan, const std::shared_ptr<Device>& device, Level level) {
+  const Graph graph = as_graph(region);
+  Executable executable = generate(stand_alone(region, plan), device->target());
+  if (graph.inputs().size() > executable.inputs.size()) update_in_place(executable);
+  executable.inputs.clear();
+  executable.outputs.clear();
+  for (const Port& port : graph.inputs()) executable.inputs.push_back(graph.spec(port));
+  for (const Port& port : graph.outputs()) executable.outputs.push_back(graph.spec(port));
+  const auto program = device->load(compile(std::move(executable), device->compile_options()));
+  return verify_graph(graph, *program, device, {.level = level});
+}
+
+Verdict verify_reduced(const Planning& planning, const std::shared_ptr<Device>& device, Level level) {
   Verdict verdict;
   int same_plans = 0;
   for (const Planning::Task& task : planning.tasks) {
     if (ragged_span(planning.region(task)))
       fail<Undecided>("ragged rows of this size are too large to simulate; use a GPU or smaller inputs");
-    const Region region = shrunk(planning.region(task));
+    const Region region = reduced(planning.region(task));
     const std::vector<Plan> plans = plans_for(region, device->target());
     const auto same = std::ranges::find(plans, recipe(task.plans[task.chosen]), recipe);
     same_plans += same != plans.end() ? 1 : 0;
-    const Schedule schedule = stand_alone(region, same != plans.end() ? *same : plans[0]);
-    const auto program = device->load(compile(generate(schedule, device->target()), device->compile_options()));
-    const Graph graph = as_graph(region);
-    verdict = verify(device, *program, graph_reference(device, graph), {rules_of(graph), precision_of(graph), level});
+    verdict = verify_region(region, same != plans.end() ? *same : plans[0], device, level);
     if (!verdict.accepted()) break;
   }
   verdict.domain = "the example's shapes and dtypes";
