@@ -1,7 +1,7 @@
 #pragma once
 
-#include "tune/race.h"
 #include "compiler/codegen/sizing.h"
+#include "tune/race.h"
 
 namespace warpsmith {
 

@@ -48,7 +48,8 @@ auto recalled(std::string_view kind, const std::string& key, Read read) -> declt
 }  // namespace
 
 std::optional<Winner> recall_winner(const Target& target, const std::string& contest) {
-  return recalled("winners", key_on(target, contest), [](const Json& entry) { return std::optional(entry.get<Winner>()); });
+  return recalled("winners", key_on(target, contest),
+                  [](const Json& entry) { return std::optional(entry.get<Winner>()); });
 }
 
 void keep_winner(const Target& target, const std::string& contest, const Winner& winner) {

@@ -40,7 +40,8 @@ class StepJob : public Job {
   std::optional<std::string> cache_key() const override {
     std::string key = fmt::format("step {} {} {}\n", as_tasks_, step_.inputs, step_.outputs);
     for (const SizedTensor& tensor : step_.tensors) key += fmt::format("{} {}\n", tensor.name, tensor.type_text());
-    for (const Fusion::Part& part : step_.parts) key += fmt::format("{}\n{}\n", join(part.tensors), signature(part.region));
+    for (const Fusion::Part& part : step_.parts)
+      key += fmt::format("{}\n{}\n", join(part.tensors), signature(part.region));
     return key;
   }
 

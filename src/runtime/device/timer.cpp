@@ -81,7 +81,8 @@ std::vector<Measurement> time_in_turn(std::span<const Contender> contenders, con
   }
   const Burst usual = burst_for(best, best, options.sets);
   const double round_microseconds = best * usual.calls * (usual.repeats + 1);
-  const int rounds = static_cast<int>(std::clamp(kContenderMicroseconds / round_microseconds, kFewestRounds, kMostRounds));
+  const int rounds =
+      static_cast<int>(std::clamp(kContenderMicroseconds / round_microseconds, kFewestRounds, kMostRounds));
   for (int round = 1; round <= rounds; ++round) {
     double leader = INFINITY;
     for (Runner& runner : running) {

@@ -1,0 +1,128 @@
+"""Graphs with gradients, mutations or tensor subclasses, which go through AOTAutograd."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
+
+from warpsmith.backend.aliases import with_eager_views
+from warpsmith.backend.dynamic import Unknowns
+from warpsmith.backend.options import Options, device_of, report, whole_in_pytorch
+from warpsmith.backend.switches import BySwitches
+from warpsmith.backend.versions import specializing
+from warpsmith.frontend import assumptions
+from warpsmith.frontend.partition import Fallback
+from warpsmith.frontend.tracing import placeholders
+
+
+def needs_aot_autograd(module: fx.GraphModule, example_inputs: Sequence[Any]) -> bool:
+    """AOTAutograd costs time at the start and at every call, so a graph that needs none of its services skips it."""
+    tensors = [example for example in example_inputs if isinstance(example, torch.Tensor)]
+    if any(type(tensor) not in (torch.Tensor, torch.nn.Parameter) for tensor in tensors):
+        return True
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        return True
+    written = assumptions.written_storages(module)
+    for node in module.graph.nodes:
+        target = node.target
+        if node.op == "placeholder":
+            if assumptions.storage_of(node) in written or getattr(node.meta.get("example_value"), "_version", 0) > 0:
+                return True
+        elif node.op in ("get_attr", "call_module"):
+            # Tensors that the graph holds itself, which may be mutated or need gradients.
+            return True
+        elif isinstance(target, OpOverload | OpOverloadPacket):
+            if not str(target).startswith("aten."):
+                return True
+        elif isinstance(target, HigherOrderOperator) or target in ("item", torch._C._set_grad_enabled):
+            return True
+    return False
+
+
+def through_aot_autograd(
+    module: fx.GraphModule, example_inputs: Sequence[Any], options: Options
+) -> tuple[Callable[..., Any], list[assumptions.Check]]:
+    """The compiled function, and what it assumes of a call because it was traced once, with the examples."""
+    from torch._dynamo.backends.common import aot_autograd
+
+    from warpsmith.backend import saving
+    from warpsmith.backend.passes import Passes
+
+    written: list[bool] = []
+    forwards = [module]
+    passes = Passes(lambda reason: report([Fallback("the whole graph", reason)], options))
+
+    def partition(joint: fx.GraphModule, inputs: Any, **more: Any) -> tuple[fx.GraphModule, fx.GraphModule]:
+        halves = saving.partition(joint, inputs, **more)
+        if device_of(joint, options) is not None:
+            passes.expect(*halves)
+        return halves
+
+    def compile_forward(traced: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
+        metadata = _aot_metadata()
+        written.extend(each.mutates_data for each in (metadata.input_info if metadata else ()))
+        forwards.append(traced)
+        weights = metadata.static_input_indices if metadata else ()
+        versions = BySwitches(functools.partial(specializing, traced, options, weights, unknowns=Unknowns(traced)))
+        return _boxed(passes.forward(traced, lambda arguments: versions.current().take(arguments), weights))
+
+    backend = aot_autograd(
+        fw_compiler=compile_forward,
+        bw_compiler=lambda traced, _: _boxed(passes.backward(traced, _compile_backward(options, traced))),
+        partition_fn=partition,
+        decompositions=saving.decompositions() if torch.is_grad_enabled() else None,
+        keep_inference_input_mutations=True,
+    )
+    compiled = with_eager_views(module, backend(module, example_inputs))
+
+    checks = [assumptions.same_offsets(example_inputs)] if any(map(assumptions.reads_offsets, forwards)) else []
+    # AOTAutograd puts the module's own tensors first, and makes one argument of several that overlap.
+    own = len([*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)])
+    written = written[own:]
+    merged = any(written) and len(written) != len(example_inputs)
+    if merged:
+        checks = [assumptions.same_aliasing(example_inputs)]
+    # Its result for an overlap is right where eager mode has one, but eager mode may refuse the overlap.
+    if any(written) and (options.fallback or not merged):
+        checks.append(assumptions.apart([True] * len(example_inputs) if merged else written))
+    return compiled, checks
+
+
+def _compile_backward(options: Options, traced: fx.GraphModule) -> Callable[[list[Any]], Any]:
+    _aot_metadata()
+    names = [node.name for node in placeholders(traced)]
+    expiring = [place for place, name in enumerate(names) if not name.startswith("primals")]
+    tangents = [place for place, name in enumerate(names) if name.startswith("tangents")]
+    versions = BySwitches(
+        functools.partial(specializing, traced, options, expiring=expiring, unknowns=Unknowns(traced))
+    )
+    in_pytorch = whole_in_pytorch(traced, options)
+
+    def run(arguments: list[Any]) -> Any:
+        # Nothing guards the gradients that autograd hands over.
+        for place in tangents:
+            arguments[place] = assumptions.materialized(arguments[place])
+        if reason := assumptions.any_not_plain([arguments[place] for place in tangents]):
+            return in_pytorch(reason, arguments)
+        return versions.current().take(arguments)
+
+    return run
+
+
+def _aot_metadata() -> Any:
+    context = torch._guards.TracingContext.try_get()
+    metadata = context.fw_metadata if context else None
+    if metadata:
+        # No kernel writes over a saved tensor, so a retained graph may always be run again.
+        metadata.bw_donated_idxs = []
+    return metadata
+
+
+def _boxed(function: Callable[[list[Any]], Any]) -> Callable[..., Any]:
+    function._boxed_call = True  # type: ignore[attr-defined]
+    return function
+
+

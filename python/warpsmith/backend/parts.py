@@ -1,0 +1,133 @@
+"""Tunes the parts of a graph, and makes their kernels callable."""
+
+import itertools
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch.utils._python_dispatch import _disable_current_modes
+
+from warpsmith._engine import (
+    Dispatcher,
+    Error,
+    Launcher,
+    Tuned,
+    TuneOptions,
+    Undecided,
+    may_overwrite,
+)
+from warpsmith.backend.options import Options, report
+from warpsmith.backend.part_families import PartFamilies
+from warpsmith.frontend.lowering import Tf32
+from warpsmith.frontend.partition import Fallback, Part
+from warpsmith.frontend.symbols import Sizes
+from warpsmith.tensors import spec_of
+from warpsmith.tuning.running import as_function, launcher, rules_from, tune
+
+_log = logging.getLogger("warpsmith")
+
+
+def dispatcher(specialize: Callable[..., Launcher | Callable[..., Any]], options: Options) -> Dispatcher:
+    def unobserved(*arguments: Any) -> Launcher | Callable[..., Any]:
+        # A dispatch mode round the call, such as a FLOP counter, must not see tracing or the reference.
+        with _disable_current_modes():
+            version = specialize(*arguments)
+        if options.cuda_graphs and isinstance(version, Launcher):
+            version.use_cuda_graphs()
+        return version
+
+    return Dispatcher(torch.Tensor, unobserved)
+
+
+def with_mutations(function: Callable[..., Any], mutated: Sequence[int]) -> Callable[..., Any]:
+    def run(*arguments: Any) -> Any:
+        # The trace already holds autocast's casts.
+        with torch._C._DisableAutocast():
+            returned = function(*arguments)
+        count = len(returned) - len(mutated)
+        for place, value in zip(mutated, returned[count:], strict=True):
+            arguments[place].detach().copy_(value)
+        return tuple(returned[:count])
+
+    return run
+
+
+class PartCompiler:
+    """A part's `places` say where its inputs, and then its sizes, are among the arguments."""
+
+    def __init__(
+        self, device: torch.device, options: Options, weights: set[fx.Node], expiring: set[fx.Node], sizes: Sizes | None
+    ) -> None:
+        self._device = device
+        self._options = options
+        self._weights = weights
+        self._expiring = expiring
+        self._sizes = sizes
+        self._tf32 = Tf32.current()
+        self._families: dict[fx.GraphModule, PartFamilies] = {}
+        self._exact: dict[tuple[Any, ...], Tuned | None] = {}
+
+    def runner(self, part: Part) -> Dispatcher:
+        return dispatcher(lambda *arguments: self.compile(part, range(len(arguments)), arguments), self._options)
+
+    def compile(self, part: Part, places: Sequence[int], arguments: Sequence[Any]) -> Launcher | Callable[..., Any]:
+        if (tuned := self._tune(part, [arguments[place] for place in places])) is None:
+            return _in_pytorch(part, places, arguments)
+        return launcher(tuned, places[: len(part.inputs)], self._device, [x in self._expiring for x in part.inputs])
+
+    def compile_mutating(
+        self, part: Part, places: list[int], arguments: Sequence[Any], mutated: Sequence[int]
+    ) -> Launcher | Callable[..., Any]:
+        """The part's last outputs are the new values of the arguments `mutated`. Where it is safe, they go there."""
+        if (tuned := self._tune(part, [arguments[place] for place in places])) is None:
+            return with_mutations(_in_pytorch(part, places, arguments), mutated)
+        places = places[: len(part.inputs)]
+        first = len(part.outputs) - len(mutated)
+        pairs = [(first + n, places.index(place)) for n, place in enumerate(mutated) if place in places]
+        launch = launcher(tuned, places, self._device)
+        launch.overwrites = overwrites = dict(itertools.compress(pairs, may_overwrite(tuned, pairs)))
+        copied = [place for n, place in enumerate(mutated) if first + n not in overwrites]
+        return with_mutations(as_function(launch), copied) if copied else launch
+
+    def _tune(self, part: Part, given: Sequence[Any]) -> Tuned | None:
+        """None if the part stays with PyTorch."""
+        examples, values = given[: len(part.inputs)], given[len(part.inputs) :]
+        kept = [node in self._weights for node in part.inputs]
+        options = TuneOptions()
+        options.problem = "torch.compile"
+        options.budget_seconds = self._options.budget
+        options.plans_per_region = self._options.plans
+        options.deterministic = torch.are_deterministic_algorithms_enabled()
+        options.progress = _log.debug
+        if self._sizes and part.sizes:
+            if part.module not in self._families:
+                self._families[part.module] = PartFamilies(part, self._sizes, kept, self._device, self._tf32)
+            if member := self._families[part.module].kernels_for(examples, values, options):
+                return member
+        key = (part.module, *values, *((*x.shape, *x.stride(), spec_of("", x).alignment) for x in examples))
+        if key not in self._exact:
+            self._exact[key] = self._tune_exactly(part.at(values), examples, kept, options)
+        return self._exact[key]
+
+    def _tune_exactly(
+        self, part: Part, examples: Sequence[torch.Tensor], kept: list[bool], options: TuneOptions
+    ) -> Tuned | None:
+        graph = part.graph(examples, self._tf32)
+        options.rules = rules_from(graph, examples, kept, lend=True)
+        tuned = tune(graph, part.module, self._device, options)
+        if tuned.verdict.accepted:
+            for region in tuned.regions:
+                _log.info("%s: %s", region.summary, region.plan)
+            return tuned
+        reason = f"the judge did not accept its kernels: {tuned.verdict.reason}"
+        if not self._options.fallback:
+            raise (Undecided if tuned.verdict.outcome == "undecided" else Error)(f"a graph was compiled, but {reason}")
+        report([Fallback("a part of the graph", reason)], self._options)
+        return None
+
+
+def _in_pytorch(part: Part, places: Sequence[int], arguments: Sequence[Any]) -> Callable[..., Any]:
+    inputs, values = places[: len(part.inputs)], [arguments[place] for place in places[len(part.inputs) :]]
+    return lambda *given: tuple(part.in_pytorch([*(given[place] for place in inputs), *values]))
