@@ -90,7 +90,7 @@ nb::list trials_of(const sparse::Fitted& fitted) {
   for (const sparse::FittedRegion& region : fitted.ragged) {
     for (const sparse::FittedRegion::Trial& trial : region.trials) {
       nb::dict fields;
-      fields["choice"] = trial.choice;
+      fields["choice"] = trial.choice.text();
       fields["estimate"] = trial.estimate;
       fields["microseconds"] = trial.microseconds;
       fields["wide"] = trial.demands.wide;

@@ -9,7 +9,9 @@ import torch
 from torch.utils import _pytree as pytree
 
 from warpsmith._engine import Graph, Unsupported, explain
-from warpsmith.backend import Options, compile_graph, specializing
+from warpsmith.backend import compile_graph
+from warpsmith.backend.options import Options
+from warpsmith.backend.versions import specializing
 from warpsmith.devices import open_device
 from warpsmith.frontend.lowering import Tf32
 from warpsmith.frontend.partition import Part, Partition

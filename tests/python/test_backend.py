@@ -14,8 +14,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 import warpsmith
 from support import assert_same, compiled, needs_gpu
-from warpsmith import backend
-from warpsmith.backend import FallbackWarning, compile_graph
+from warpsmith.backend import FallbackWarning, compile_graph, parts
 from warpsmith.tuning import running
 
 
@@ -23,8 +22,8 @@ from warpsmith.tuning import running
 def graphs(monkeypatch: pytest.MonkeyPatch) -> list[Any]:
     """Every graph that the test has tuned."""
     torch.compiler.reset()
-    tuned, tune = [], backend.tune
-    monkeypatch.setattr(backend, "tune", lambda graph, *rest: tuned.append(graph) or tune(graph, *rest))
+    tuned, tune = [], parts.tune
+    monkeypatch.setattr(parts, "tune", lambda graph, *rest: tuned.append(graph) or tune(graph, *rest))
     return tuned
 
 
@@ -426,8 +425,8 @@ def test_bad_settings_are_named(settings, message):
 
 
 def test_kernels_that_the_judge_rejects_are_never_run(device, monkeypatch):
-    tune = backend.tune
-    monkeypatch.setattr(backend, "tune", lambda graph, _, *rest: tune(graph, lambda x: [x.sinh()], *rest))
+    tune = parts.tune
+    monkeypatch.setattr(parts, "tune", lambda graph, _, *rest: tune(graph, lambda x: [x.sinh()], *rest))
     x = torch.randn(7, 3)
     with pytest.raises(warpsmith.Error, match="the judge did not accept"):
         compiled(lambda x: x.asinh())(x)

@@ -10,16 +10,15 @@ from torch.autograd import forward_ad
 
 import warpsmith
 from support import assert_same, compiled, needs_gpu
-from warpsmith import backend
-from warpsmith.backend import FallbackWarning, compile_graph
+from warpsmith.backend import FallbackWarning, compile_graph, parts
 
 
 @pytest.fixture(autouse=True)
 def tuned(monkeypatch):
     """The graph and the options of everything that the test has tuned."""
     torch.compiler.reset()
-    calls, tune = [], backend.tune
-    monkeypatch.setattr(backend, "tune", lambda *given: calls.append((given[0], given[3])) or tune(*given))
+    calls, tune = [], parts.tune
+    monkeypatch.setattr(parts, "tune", lambda *given: calls.append((given[0], given[3])) or tune(*given))
     return calls
 
 

@@ -1,49 +1,22 @@
 """The torch.compile backend. Each graph is compiled when it is called, for the layouts that it is called with, or for
 a range of sizes around them if Dynamo made those symbolic."""
 
-import dataclasses
-import functools
-import itertools
-import logging
-import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import fx
-from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch.autograd import forward_ad
-from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import _disable_current_modes
 
-from warpsmith._engine import (
-    Dispatcher,
-    Error,
-    InputError,
-    Launcher,
-    Tuned,
-    TuneOptions,
-    Undecided,
-    Unsupported,
-    may_overwrite,
-)
-from warpsmith.backend.aliases import with_eager_views
+from warpsmith._engine import Error
 from warpsmith.backend.autograd import needs_aot_autograd, through_aot_autograd
-from warpsmith.backend.dynamic import Dynamic, Unknowns
-from warpsmith.backend.library import LibraryRaces
-from warpsmith.backend.options import Options, device_of, report, whole_in_pytorch
-from warpsmith.backend.part_families import PartFamilies
-from warpsmith.backend.parts import PartCompiler, dispatcher, with_mutations
-from warpsmith.backend.switches import BySwitches, nondeterministic
+from warpsmith.backend.dynamic import Unknowns
+from warpsmith.backend.options import Options, whole_in_pytorch
+from warpsmith.backend.switches import BySwitches
 from warpsmith.backend.versions import specializing
-from warpsmith.frontend import assumptions, counters
-from warpsmith.frontend.lowering import Tf32
-from warpsmith.frontend.partition import Fallback, FallbackWarning, Part, Partition
+from warpsmith.frontend import assumptions
+from warpsmith.frontend.partition import FallbackWarning
 from warpsmith.frontend.substitutes import Substituted
-from warpsmith.frontend.symbols import Sizes
-from warpsmith.frontend.tracing import Trace, at_sizes, fake_like, new_fake_mode, placeholders, results, trace
-from warpsmith.tensors import hint, spec_of
-from warpsmith.tuning.running import as_function, launcher, rules_from, tune
 from warpsmith.user_code import first_line
 
 __all__ = ["FallbackWarning", "compile_graph"]
@@ -95,5 +68,3 @@ def _weights(example_inputs: Sequence[Any]) -> list[int]:
         for place, example in enumerate(example_inputs)
         if isinstance(example, torch.nn.Parameter) or getattr(example, "_dynamo_static_input_type", None)
     ]
-
-

@@ -124,5 +124,3 @@ def _aot_metadata() -> Any:
 def _boxed(function: Callable[[list[Any]], Any]) -> Callable[..., Any]:
     function._boxed_call = True  # type: ignore[attr-defined]
     return function
-
-

@@ -81,5 +81,3 @@ def whole_in_pytorch(module: fx.GraphModule, options: Options) -> Callable[[str,
         return module(*arguments)
 
     return run
-
-

@@ -138,5 +138,3 @@ class _Compiled:
         if self._mutated:
             return self._compiler.compile_mutating(self._parts[0], self._places, [*arguments, *values], self._mutated)
         return self._compiler.compile(self._parts[0], self._places, [*arguments, *values])
-
-

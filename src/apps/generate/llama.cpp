@@ -175,8 +175,7 @@ class StepBuilder {
     const Tensor values = input(cache_name, DType::BF16, {span_, 2, model_.key_heads, model_.head_width})
                               .view(shape, {at[3], 1, at[0], at[2]});
     const Tensor weights = exp(scores - scores.reduce(Reducer::Max, {3}).spread(shape, {3}));
-    // A plain sum of products would be set apart for the tensor cores, which one query can't use. The sign is free.
-    const Tensor total = -(-(weights * values.wide())).sum({3});
+    const Tensor total = (weights * values.wide()).sum({3});
     output("mixed", (total / weights.sum({3})).to(DType::BF16));
     link("mix", {}, {{cache_name, model_.cache_row()}});
   }

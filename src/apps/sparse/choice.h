@@ -49,7 +49,7 @@ struct Choice {
   Format format;
   Mapping mapping;
 
-  std::string text(const Form& form) const { return format.parameters().add(mapping.parameters(form)).text(); }
+  Parameters parameters(const Form& form) const { return format.parameters().add(mapping.parameters(form)); }
 };
 
 /// Every choice that is legal and could be good, in no order. There is always one.

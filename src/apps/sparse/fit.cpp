@@ -45,7 +45,7 @@ class SparseJob : public warpsmith::Job {
       for (const FittedRegion::Trial& trial : region.trials) {
         if (trial.microseconds)
           record.candidates.push_back(
-              {trial.choice, "schedule", trial.schedule, {}, trial.microseconds, trial.estimate});
+              {trial.choice.text(), "schedule", trial.schedule, {}, trial.microseconds, trial.estimate});
       }
     }
     return record;

@@ -24,7 +24,7 @@ struct FitOptions {
 
 struct FittedRegion {
   struct Trial {
-    std::string choice;
+    Parameters choice;
     std::string schedule;
     Demands demands;
     double estimate = 0;

@@ -162,9 +162,11 @@ std::vector<double> RegionFitter::time(Device& device, std::span<const Choice> c
   for (size_t c = 0; c < candidates.size(); ++c) {
     const Choice& choice = choices[places[c]];
     times[places[c]] = measured[c];
-    std::erase_if(result.trials, [&](const FittedRegion::Trial& trial) { return trial.choice == choice.text(form_); });
-    result.trials.push_back({choice.text(form_), to_text(schedule_of(part_.region, candidates[c])), demands_(choice),
-                             candidates[c].plan.estimate,
+    std::erase_if(result.trials, [&](const FittedRegion::Trial& trial) {
+      return trial.choice.key() == choice.parameters(form_).key();
+    });
+    result.trials.push_back({choice.parameters(form_), to_text(schedule_of(part_.region, candidates[c])),
+                             demands_(choice), candidates[c].plan.estimate,
                              device.simulated() ? std::nullopt : std::optional(measured[c])});
   }
   return times;
@@ -179,14 +181,14 @@ FittedRegion RegionFitter::choose(Device& device, const FitOptions& options, con
   const bool is_timed = !device.simulated() && !options.deterministic;
   if (const auto kept = !is_timed || options.explored > 0 ? std::nullopt : recall_winner(target_, contest)) {
     const auto known =
-        std::ranges::find(ranked_, kept->name, [&](const auto& entry) { return entry.first.text(form_); });
+        std::ranges::find(ranked_, kept->name, [&](const auto& entry) { return entry.first.parameters(form_).key(); });
     if (known != ranked_.end()) winner = known->first;
   }
   // The simulator gives no times, so the prior's pick stands, and the others are run only to look for faults.
   if (!winner && !options.deterministic && (options.explored > 0 || (is_timed && options.plans > 1))) {
     const auto timer = [&](std::span<const Choice> choices) { return time(device, choices, matrix_input, result); };
     winner = fastest_choice(ranked_, options.plans, options.explored, timer);
-    if (winner && is_timed) keep_winner(target_, contest, {winner->text(form_), options.plans});
+    if (winner && is_timed) keep_winner(target_, contest, {winner->parameters(form_).key(), options.plans});
   }
   std::optional<Candidate> built = winner ? build(*winner) : std::nullopt;
   for (size_t n = 0; !built && n < ranked_.size(); ++n) built = build(ranked_[n].first);
@@ -194,7 +196,7 @@ FittedRegion RegionFitter::choose(Device& device, const FitOptions& options, con
   chosen = std::move(*built);
   arranged_.clear();
   for (const FittedRegion::Trial& trial : result.trials) {
-    if (winner && trial.choice == winner->text(form_)) result.microseconds = trial.microseconds;
+    if (winner && trial.choice.key() == winner->parameters(form_).key()) result.microseconds = trial.microseconds;
   }
   return result;
 }

@@ -88,6 +88,15 @@ std::optional<Index> placement(const Region& map, const Index& map_offset, const
   return element;
 }
 
+/// Whether the tensor cores could take the region. One that also reduces in another way has lost them already, and
+/// gains nothing by being kept apart.
+bool is_gemm(const Region& region) {
+  for (TermId id = 0; id < region.terms.size(); ++id) {
+    if (region.terms[id].folds_columns() && !is_contraction(region, id)) return false;
+  }
+  return has_contraction(region);
+}
+
 class Merger {
  public:
   Merger(const Region& earlier, const Region& later) : earlier_(earlier), later_(later) {}
@@ -160,7 +169,7 @@ class Merger {
     const auto shared = [&](const Link& link) {
       return always_equal(link.earlier, link.later, merged_.rows + merged_.columns);
     };
-    if (!has_contraction(earlier_) && !has_contraction(later_)) {
+    if (!is_gemm(earlier_) && !is_gemm(later_)) {
       return reads_result || std::ranges::any_of(links, shared) ? "" : "they read their input in different orders";
     }
     int products = 0;
