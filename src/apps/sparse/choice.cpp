@@ -35,7 +35,7 @@ class Chooser {
                    strategy::ragged::can_renumber(job.form, job.indices[0])) {}
 
   std::vector<Choice> run() {
-    for (const Mapping& channels : strategy::ragged::channel_mappings(job_.form)) {
+    for (const Mapping& channels : strategy::ragged::channel_mappings(job_.form, target_)) {
       for (const Mapping& mapping : with_lanes(channels)) {
         in_place(mapping);
         if (std::ranges::count(job_.indices, -1) > 0) continue;
@@ -57,8 +57,9 @@ class Chooser {
 
   void merge_path() {
     if (!strategy::ragged::suits_merge_path(job_.form)) return;
-    const int64_t lanes = std::clamp<int64_t>(power_above(profile_.mean / 8), 1, 32);
-    for (const int64_t unroll : {4, 8}) add({FormatKind::MergePath}, {.lanes = lanes}, unroll);
+    const int64_t lanes = std::clamp<int64_t>(power_above(profile_.mean / 8), 1, target_.subgroup_size());
+    for (const int64_t unroll : {4, 8})
+      add({FormatKind::MergePath}, {.subgroup = target_.subgroup_size(), .lanes = lanes}, unroll);
   }
 
   void tensor_blocks() {
@@ -71,7 +72,11 @@ class Chooser {
       if (channels % (8 * vector) != 0 || (vector < 4 && channels % (16 * vector) == 0)) continue;
       for (const int64_t unroll : {2, 4})
         choices_.push_back({{FormatKind::TensorBlocks, kTensorBlock, kTensorBlock},
-                            {.vector = vector, .channel_lanes = 8, .unroll = unroll, .warps = 4}});
+                            {.subgroup = target_.subgroup_size(),
+                             .vector = vector,
+                             .channel_lanes = 8,
+                             .unroll = unroll,
+                             .warps = 4}});
     }
   }
 
@@ -105,7 +110,7 @@ class Chooser {
   }
 
   void in_place(const Mapping& mapping) {
-    if (job_.form.folds_channels && mapping.lanes < mapping.positions()) return;
+    if (job_.form.reduces_channels && mapping.lanes < mapping.positions()) return;
     for (const int64_t unroll : {2, 4}) add({}, mapping, unroll);
   }
 
@@ -120,7 +125,8 @@ class Chooser {
     // A lane may take as long as a fair share of all the work, and longer if most rows need that.
     const double share =
         mean * static_cast<double>(ceil_div(job_.structure.rows(), blocking.rows) * mapping.feature_blocks(job_.form)) *
-        32 / static_cast<double>(mapping.positions() * target_.multiprocessors * target_.threads_per_multiprocessor);
+        target_.subgroup_size() /
+        static_cast<double>(mapping.positions() * target_.multiprocessors * target_.threads_per_multiprocessor);
     const int64_t patience =
         std::max({std::min<int64_t>(power_above(share / 2), 128), power_above(2 * mean / lanes), int64_t{8}});
     Format format{FormatKind::Slices, blocking.rows, blocking.columns};

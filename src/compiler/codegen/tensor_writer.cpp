@@ -44,7 +44,7 @@ void TensorWriter::end_pipelines() {
 
 void TensorWriter::share_registers(const Role& role) {
   if (role.registers == 0) return;
-  line("ws::share_registers<{}, {}>();", role.registers, role.registers >= registers_at_launch(kernel));
+  line("ws::share_registers<{}, {}>();", role.registers, role.registers >= facts.launch_registers);
 }
 
 void TensorWriter::operator()(const Acquire& x) {

@@ -6,28 +6,13 @@
 #include <set>
 #include <utility>
 
+#include "ir/support/target_model.h"
+
 namespace warpsmith::schedule {
 namespace {
 
-// Hopper's rates, for one multiprocessor and one cycle unless they say otherwise.
-constexpr double kLaunchMicroseconds = 1.5;
-constexpr double kCopyShare = 0.9;  // of the data-sheet bandwidth
-constexpr double kL2Bytes = 36;
-constexpr double kTensorProducts = 4096 * 0.62;  // of 16 bits; under this load the clock falls
-constexpr double kBlockNanoseconds = 1.2;        // the whole GPU starts one block at a time
-constexpr double kLineRequestBytes = 80;         // what a tensor copy's request costs, in those
+constexpr int kBaseRegisters = 24;  // that a thread takes beside its tiles
 constexpr double kRowOutsideCost = 2;
-constexpr double kClusterMicroseconds = 0.7;  // to start together and to end together
-constexpr double kIssuedWarps = 3.2;
-constexpr double kLoadCycles = 1200;  // from memory that is busy
-constexpr double kBlockStartCycles = 500;
-constexpr double kBarrierCycles = 120;
-constexpr double kClusterBarrierCycles = 3000;
-constexpr double kShuffleCycles = 30;
-constexpr double kAtomicCycles = 2;
-constexpr double kL2Slices = 80;
-constexpr int kRegisterFile = 65536;
-constexpr int kLanes = 32;
 
 /// What one warp does.
 struct Tally {
@@ -47,60 +32,63 @@ class CostModel {
 
   Estimate run() {
     walk(kernel_.body);
-    if (ring_bytes_ > 0) wait(kLoadCycles * (2 + ring_bytes_ / static_cast<double>(facts_.shared_bytes)));
+    if (ring_bytes_ > 0) wait(costs_.load_cycles * (2 + ring_bytes_ / static_cast<double>(facts_.shared_bytes)));
     const auto threads = static_cast<int>(volume(kernel_.threads));
-    const int register_limit = std::min(255, kRegisterFile / threads / std::max(kernel_.resident, 1));
-    const int wanted = (24 + static_cast<int>(most_words_) + 7) / 8 * 8;
-    Estimate result{0, std::min(wanted, register_limit)};
-    const auto by_shared = static_cast<int>((target_.shared_bytes_per_block + 1024) / (facts_.shared_bytes + 1024));
-    result.resident = std::min(
-        {32, target_.threads_per_multiprocessor / threads, by_shared, kRegisterFile / threads / result.registers});
+    const int limit = register_limit(kernel_, target_);
+    const auto wanted = static_cast<int>(
+        ceil_div(kBaseRegisters + static_cast<int>(most_words_), memories_.register_unit) * memories_.register_unit);
+    Estimate result{.registers = std::min(wanted, limit)};
+    const int reserved = memories_.reserved_shared_bytes;
+    const auto by_shared =
+        static_cast<int>((target_.shared_bytes_per_block + reserved) / (facts_.shared_bytes + reserved));
+    result.resident =
+        std::min({target_.features().threads.resident_blocks, target_.threads_per_multiprocessor / threads, by_shared,
+                  memories_.registers / threads / result.registers});
 
     const auto blocks = static_cast<double>(blocks_);
-    // Clusters must lie within a group of multiprocessors, which leaves some out.
-    const double multiprocessors = target_.multiprocessors * (kernel_.cluster > 2 ? 0.92 : 1);
+    const double multiprocessors = target_.multiprocessors * (kernel_.cluster > 2 ? costs_.cluster_share : 1);
     const double blocks_each = std::ceil(blocks / multiprocessors);
-    const double block_warps = static_cast<double>(threads) / kLanes;
+    const double block_warps = static_cast<double>(threads) / lanes_;
     const double warps_each = blocks_each * block_warps;
     const double issue =
-        tally_.instructions * (wanted > register_limit && kernel_.pipelines.empty() ? 3 : 1) / kIssuedWarps;
-    // Warpgroups that don't take turns leave the tensor cores idle while they do other work.
-    const double tensor = tally_.tensor_cycles + (tally_.tensor_cycles == 0 ? 0 : issue * (takes_turns_ ? 0.3 : 1));
+        tally_.instructions * (wanted > limit && kernel_.pipelines.empty() ? 3 : 1) / costs_.issued_warps;
+    // Warpgroups that don't ping-pong leave the tensor cores idle while they do other work.
+    const double tensor = tally_.tensor_cycles + (tally_.tensor_cycles == 0 ? 0 : issue * (ping_pongs_ ? 0.3 : 1));
     const double waves = std::max(1.0, (blocks_each / result.resident + std::ceil(blocks_each / result.resident)) / 2);
     const double block_cycles =
-        kBlockStartCycles + tally_.waiting_cycles + std::max(issue * block_warps, tally_.instructions * 2);
+        costs_.block_start_cycles + tally_.waiting_cycles + std::max(issue * block_warps, tally_.instructions * 2);
     const double busy_share =
         std::pow(std::min(1.0, blocks / multiprocessors), 4);  // L2 is shared, and has room to spare
     const double limits[] = {
-        memory_bytes(result.resident) / (target_.bytes_per_second * kCopyShare) * target_.cycles_per_second,
-        (warps_each * tally_.l2_bytes + busy_share * warps_each * tally_.straddled_bytes) / kL2Bytes,
+        memory_bytes(result.resident) / (target_.bytes_per_second * costs_.bandwidth_share) * target_.cycles_per_second,
+        (warps_each * tally_.l2_bytes + busy_share * warps_each * tally_.straddled_bytes) / costs_.l2_bytes,
         warps_each * tally_.l1_cycles,
         warps_each * issue,
         warps_each * tensor,
         waves * block_cycles,
         blocks * block_warps * tally_.atomic_cycles,
-        blocks * kBlockNanoseconds * 1e-9 * target_.cycles_per_second};
+        blocks * costs_.block_nanoseconds * 1e-9 * target_.cycles_per_second};
     double sum = 0;
-    for (const double limit : limits) sum += std::pow(limit, 4);  // a soft maximum, since overlap is never perfect
-    result.microseconds = kLaunchMicroseconds + std::pow(sum, 0.25) / target_.cycles_per_second * 1e6;
-    if (kernel_.cluster > 1 && !kernel_.pipelines.empty()) result.microseconds += kClusterMicroseconds;
+    for (const double cycles : limits) sum += std::pow(cycles, 4);  // a soft maximum, since overlap is never perfect
+    result.microseconds = costs_.launch_microseconds + std::pow(sum, 0.25) / target_.cycles_per_second * 1e6;
+    if (kernel_.cluster > 1 && !kernel_.pipelines.empty()) result.microseconds += costs_.cluster_microseconds;
     return result;
   }
 
   void operator()(const Apply& x) {
     if (!x.paired.empty()) return work(tile(x.name) / 2);
-    if (std::ranges::all_of(x.operands, [&](const std::string& name) { return folded_.contains(name); }))
-      return void(folded_.insert(x.name));
-    if (x.op == Op::Where && folded_.contains(x.operands[0])) return;
+    if (std::ranges::all_of(x.operands, [&](const std::string& name) { return constants_.contains(name); }))
+      return void(constants_.insert(x.name));
+    if (x.op == Op::Where && constants_.contains(x.operands[0])) return;
     const bool approximated = is_approximate(x.arithmetic, kernel_.approximate) && x.op >= Op::Div;
     const DType type = facts_.symbols.at(x.operands.back()).dtype;
     work(tile(x.name) * info(x.op).cost * (approximated ? 0.6 : 1) * (size_of(type) == 8 ? 2 : 1));
   }
 
-  void operator()(const Constant& x) { folded_.insert(x.name); }
+  void operator()(const Constant& x) { constants_.insert(x.name); }
 
   void operator()(const Iota& x) {
-    uses_any(x.value, kernel_.threads + kernel_.grid) ? work(tile(x.name) * 2) : void(folded_.insert(x.name));
+    uses_any(x.value, kernel_.threads + kernel_.grid) ? work(tile(x.name) * 2) : void(constants_.insert(x.name));
   }
 
   void operator()(const Lookup& x) { work(tile(x.name) * 4), loads_pending_ = false; }
@@ -122,17 +110,17 @@ class CostModel {
     const double count = static_cast<double>(volume(facts_.axes_of({x.to.offset, x.guard}, {x.value})));
     if (array.space == Array::Space::Shared) return work(count * (array.dtype == DType::I32 ? 2 : 10));
     // Lanes that are side by side share a request, and L2 serves the requests for one line in turn.
-    const double requests = offset_at(x.to.offset, 1) - offset_at(x.to.offset, 0) == 1 ? size_of(array.dtype) : kLanes;
-    const double lines = std::ceil(static_cast<double>(array.elements * size_of(array.dtype)) / 128);
-    tally_.atomic_cycles += times_ * count * requests * kAtomicCycles / std::min(lines, kL2Slices);
+    const double requests = offset_at(x.to.offset, 1) - offset_at(x.to.offset, 0) == 1 ? size_of(array.dtype) : lanes_;
+    const double lines = std::ceil(static_cast<double>(array.elements * size_of(array.dtype)) / memories_.line_bytes);
+    tally_.atomic_cycles += times_ * count * requests * costs_.atomic_cycles / std::min(lines, costs_.l2_slices);
   }
 
   void operator()(const AwaitCopies& x) {
     // In a ring, each wait is for the oldest of the groups in flight.
     const double groups = x.pending.is_constant() ? static_cast<double>(x.pending.constant() + 1) : times_;
-    tally_.waiting_cycles += kLoadCycles * std::max(1.0, times_ / groups);
+    tally_.waiting_cycles += costs_.load_cycles * std::max(1.0, times_ / groups);
   }
-  void operator()(const Barrier& /*x*/) { wait(kBarrierCycles); }
+  void operator()(const Barrier& /*x*/) { wait(costs_.barrier_cycles); }
   void operator()(const State& x) { hold(tile(x.name) * fields(x.name)); }
 
   void operator()(const Accumulate& x) {
@@ -142,21 +130,23 @@ class CostModel {
 
   void operator()(const Combine& x) {
     const auto extent = static_cast<double>(x.axis.empty() ? 1 : facts_.symbols.at(x.axis).extent);
-    const double lanes = std::clamp(kLanes / static_cast<double>(thread_stride(kernel_, x.axis)), 1.0, extent);
+    const double lanes = std::clamp(lanes_ / static_cast<double>(thread_stride(kernel_, x.axis)), 1.0, extent);
     const double parts = extent / lanes * (x.cluster ? kernel_.cluster : 1);
     const double rounds =
         (std::log2(lanes) + std::log2(std::min(parts, lanes)) + std::floor(parts / lanes)) * fields(x.state);
     work(tile(x.state) * rounds * 3);
-    wait(rounds * kShuffleCycles + (x.cluster ? kClusterBarrierCycles : parts > 1 ? kBarrierCycles : 0));
+    wait(rounds * costs_.shuffle_cycles + (x.cluster   ? costs_.cluster_barrier_cycles
+                                           : parts > 1 ? costs_.barrier_cycles
+                                                       : 0));
     revisited_ = true;
   }
 
   void operator()(const Scan& x) {
     const auto threads = static_cast<double>(x.threads.empty() ? 1 : facts_.symbols.at(x.threads).extent);
     const auto outer = static_cast<double>(x.outer.empty() ? 1 : facts_.symbols.at(x.outer).extent);
-    const double rounds = std::log2(std::min<double>(threads, kLanes));
-    work((tile(x.names[0]) * 3 + outer * (rounds + std::floor(threads / kLanes)) * 3) * fields(x.state));
-    wait(rounds * kShuffleCycles + (threads > kLanes ? 2 * kBarrierCycles : 0));
+    const double rounds = std::log2(std::min<double>(threads, lanes_));
+    work((tile(x.names[0]) * 3 + outer * (rounds + std::floor(threads / lanes_)) * 3) * fields(x.state));
+    wait(rounds * costs_.shuffle_cycles + (threads > lanes_ ? 2 * costs_.barrier_cycles : 0));
   }
 
   void operator()(const For& x) {
@@ -179,16 +169,16 @@ class CostModel {
 
   void operator()(const If& x) { nested(x.body, kernel_.pipelines.empty() ? 0.25 : warp_share(x.condition)); }
   void operator()(const Role& x) { nested(x.body, warp_share(x.condition)); }
-  void operator()(const NamedBarrier& /*x*/) { takes_turns_ = true; }
+  void operator()(const NamedBarrier& /*x*/) { ping_pongs_ = true; }
   void operator()(const Consume& /*x*/) { work(12); }
-  void operator()(const AwaitWgmma& x) { wait(x.pending == 0 ? kBarrierCycles : 0); }
+  void operator()(const AwaitWgmma& x) { wait(x.pending == 0 ? costs_.barrier_cycles : 0); }
   void operator()(const Pack& x) { work(tile(x.name) / 2); }
   void operator()(const Unpack& x) { work(tile(x.name) * (x.bits == 1 ? 1.4 : 1.8)); }
 
   void operator()(const TmaLoad& x) {
     const TensorMap& map = *kernel_.map(x.from.map);
     move_box(map);
-    const double copies = times_ * static_cast<double>(volume(kernel_.threads)) / kLanes;
+    const double copies = times_ * static_cast<double>(volume(kernel_.threads)) / lanes_;
     ring_bytes_ += copies * box_bytes(map) * (x.multicast ? kernel_.cluster : 1);
   }
 
@@ -197,18 +187,20 @@ class CostModel {
   void operator()(const Wgmma& x) {
     const double bytes = static_cast<double>(x.depth) * size_of(kernel_.array(x.b.start.buffer)->dtype);
     const Axes& axes = facts_.symbols.at(x.state).axes;
-    const auto columns = static_cast<double>(axes[axes.size() - 3].extent * 8);
+    const auto columns = static_cast<double>(axes[axes.size() - 3].extent * units_.fragment.columns());
     const double matrices = tile(x.state) * 2 / columns;
-    const double products = tile(x.state) * kLanes * bytes / 2;
-    const double reads = matrices * (columns / 4 + (x.a.in_registers ? 0 : 16)) * bytes / 128;
-    tally_.tensor_cycles += times_ * std::max(products / kTensorProducts, reads * 1.4);
+    const double products = tile(x.state) * lanes_ * bytes / 2;
+    const double shared_rows = columns / units_.wgmma.warps + (x.a.in_registers ? 0 : units_.fragment.rows());
+    const double reads = matrices * shared_rows * bytes / (memories_.banks * memories_.bank_bytes);
+    tally_.tensor_cycles += times_ * std::max(products / costs_.mma_products, reads * 1.4);
   }
 
   void operator()(const WarpMma& x) {
     const double passes = facts_.symbols.at(x.a).dtype != DType::F32 ? 1 : x.exact ? 6 : 2;
     const double count = passes * tile(x.state) / 4 * static_cast<double>(facts_.symbols.at(x.along).extent) / 4;
     if (x.exact) work(count * 2 + (tile(x.a) + tile(x.b)) * 6);
-    tally_.tensor_cycles += times_ * count * 16 * 8 * 16 / (kTensorProducts * 0.6);
+    const int products = units_.fragment.rows() * units_.fragment.columns() * units_.depth_bytes / 2;
+    tally_.tensor_cycles += times_ * count * products / (costs_.mma_products * costs_.warp_mma_share);
     work(count + (facts_.symbols.at(x.a).packed.width > 1 ? 0 : tile(x.a) / 2));
   }
 
@@ -235,9 +227,9 @@ class CostModel {
   double warp_share(const Index& condition) {
     if (!uses_any(condition, kernel_.threads)) return 1;
     double count = 0;
-    for (int64_t thread = 0; thread < volume(kernel_.threads); thread += kLanes)
+    for (int64_t thread = 0; thread < volume(kernel_.threads); thread += lanes_)
       count += static_cast<double>(offset_at(condition, thread));
-    return count * kLanes / static_cast<double>(volume(kernel_.threads));
+    return count * lanes_ / static_cast<double>(volume(kernel_.threads));
   }
 
   double box_bytes(const TensorMap& map) const {
@@ -258,10 +250,10 @@ class CostModel {
     // A row costs one request for each line that it touches, however little of the line it takes.
     const int64_t pitch = map.strides.size() > 1 ? usual(map.strides[1]) * size_of(kernel_.array(map.array)->dtype) : 0;
     const int64_t row = map.box[0] * size_of(kernel_.array(map.array)->dtype);
-    const int64_t lines = map.swizzle > 0 ? 1 : row / 128 + 1;
-    const double requests = bytes / static_cast<double>(row) * static_cast<double>(lines) * kLineRequestBytes;
+    const int64_t lines = map.swizzle > 0 ? 1 : row / memories_.line_bytes + 1;
+    const double requests = bytes / static_cast<double>(row) * static_cast<double>(lines) * costs_.tma_request_bytes;
     tally_.l2_bytes += requests * (1 + kRowOutsideCost * rows_outside);
-    if (pitch % std::max(map.swizzle, 16) != 0) tally_.straddled_bytes += 1.4 * requests;
+    if (pitch % std::max(map.swizzle, units_.tma.global_alignment) != 0) tally_.straddled_bytes += 1.4 * requests;
     traffic_[map.array].warp_bytes += bytes;
   }
 
@@ -275,7 +267,7 @@ class CostModel {
 
   /// Loads that follow each other are in flight together.
   void await_loads() {
-    if (!std::exchange(loads_pending_, true)) wait(kLoadCycles);
+    if (!std::exchange(loads_pending_, true)) wait(costs_.load_cycles);
   }
 
   /// The offset for one thread of the first block, with one more variable set. Looked-up indices are taken to scatter.
@@ -305,19 +297,20 @@ class CostModel {
                                                          : 3) +
          address_work + 2);
     if (array.space == Array::Space::Shared) {
-      tally_.l1_cycles += times_ * count * std::max(1, vector.width * size / 4);
+      tally_.l1_cycles += times_ * count * std::max(1, vector.width * size / memories_.bank_bytes);
       return;
     }
 
+    const int sector = memories_.sector_bytes;
     const bool lanes_differ =
-        offset_at(guard, 0) != offset_at(guard, kLanes - 1) && array.elements > volume(kernel_.threads);
+        offset_at(guard, 0) != offset_at(guard, lanes_ - 1) && array.elements > volume(kernel_.threads);
     std::set<int64_t> lines;
     std::set<int64_t> sectors;
-    for (int lane = 0; lane < kLanes; ++lane) {
+    for (int lane = 0; lane < lanes_; ++lane) {
       if (lanes_differ && offset_at(guard, lane) == 0) continue;
       const int64_t byte = offset_at(offset, lane) * size;
-      lines.insert(floor_div(byte, 128));
-      sectors.insert(floor_div(byte, 32));
+      lines.insert(floor_div(byte, memories_.line_bytes));
+      sectors.insert(floor_div(byte, sector));
     }
     // Accesses of one thread that fall in the same sector reach L2 once, except for stores.
     double sharing = 1;
@@ -325,15 +318,15 @@ class CostModel {
       const int step = axis.name == vector.axis ? vector.width : 1;
       const int64_t distance = std::abs(offset_at(offset, 0, axis.name, step) - offset_at(offset, 0)) * size;
       const double steps = static_cast<double>(axis.extent) / step;
-      if (distance < 32 && !stores)
-        sharing *= std::min(steps, 32.0 / static_cast<double>(std::max<int64_t>(distance, 1)));
+      if (distance < sector && !stores)
+        sharing *= std::min(steps, sector / static_cast<double>(std::max<int64_t>(distance, 1)));
     }
-    const double fetched = times_ * count * static_cast<double>(sectors.size()) * 32 / sharing;
-    const bool stays_in_l1 = !stores && array.elements * size <= 32768;
+    const double fetched = times_ * count * static_cast<double>(sectors.size()) * sector / sharing;
+    const bool stays_in_l1 = !stores && static_cast<double>(array.elements * size) <= costs_.l1_resident_bytes;
     tally_.l1_cycles += times_ * count * std::max(static_cast<double>(lines.size()), 2.0);
     // L2 must merge a store that leaves part of a sector as it was.
     const bool partial =
-        stores && static_cast<int64_t>(sectors.size()) * 32 >= 2 * kLanes * vector.width * size && !lanes_differ;
+        stores && static_cast<int64_t>(sectors.size()) * sector >= 2 * lanes_ * vector.width * size && !lanes_differ;
     tally_.l2_bytes += stays_in_l1 ? 0 : fetched * (partial ? 2 : 1);
     Traffic& traffic = traffic_[array.name];
     traffic.warp_bytes += fetched;
@@ -342,7 +335,7 @@ class CostModel {
 
   double memory_bytes(int resident) const {
     const auto blocks = static_cast<double>(blocks_);
-    const double warps = blocks * static_cast<double>(volume(kernel_.threads)) / kLanes;
+    const double warps = blocks * static_cast<double>(volume(kernel_.threads)) / lanes_;
     const double share_at_once = std::min(1.0, resident * target_.multiprocessors / blocks);
     double total = 0;
     for (const auto& [name, traffic] : traffic_) {
@@ -362,6 +355,10 @@ class CostModel {
 
   const Kernel& kernel_;
   const Target& target_;
+  const Costs& costs_ = target_.costs();
+  const Memories& memories_ = target_.memories();
+  const TensorUnits& units_ = target_.tensor_units();
+  const int lanes_ = target_.subgroup_size();
   Facts facts_;
   const int64_t blocks_ = usual(length_of(kernel_.grid));
   Tally tally_;
@@ -372,9 +369,9 @@ class CostModel {
   int passes_ = 0;
   bool loads_pending_ = false;
   bool revisited_ = false;
-  bool takes_turns_ = false;
-  std::set<std::string> folded_;  // values that are constants once loops are unrolled
-  double ring_bytes_ = 0;         // that pass through a block's pipelines
+  bool ping_pongs_ = false;
+  std::set<std::string> constants_;  // values that are constants once loops are unrolled
+  double ring_bytes_ = 0;            // that pass through a block's pipelines
 };
 
 }  // namespace

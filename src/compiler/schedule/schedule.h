@@ -17,7 +17,7 @@ struct Array {
   DType dtype = DType::F32;
   int64_t elements = 0;
   int alignment = 16;          // bytes
-  int swizzle = 0;             // bytes in a row of a shared array whose 16-byte pieces are permuted as tensor copies do
+  int swizzle = 0;             // bytes in a row of a shared array whose 16-byte pieces are permuted as TMA does
   bool streamed = false;       // a parameter that is touched once, and so is the first to leave the caches
   std::optional<Index> sized;  // a parameter's length, if it depends on sizes; `elements` is then its usual value
 
@@ -25,7 +25,7 @@ struct Array {
   void set_length(const Index& length);
 };
 
-/// A parameter seen as a tensor whose boxes the copy engine moves. Lists are innermost first, and count elements.
+/// A parameter seen as a tensor whose boxes TMA moves. Lists are innermost first, and count elements.
 struct TensorMap {
   std::string name;
   std::string array;

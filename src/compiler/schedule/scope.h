@@ -4,11 +4,9 @@
 
 #include "compiler/schedule/validate.h"
 #include "ir/support/error.h"
+#include "ir/support/target_model.h"
 
 namespace warpsmith::schedule {
-
-constexpr int kWarp = 32;
-constexpr int kWarpgroup = 128;
 
 /// "origin:line:column: " for what was read from text, and "origin: " for what was not.
 std::string place_text(const std::string& origin, Position position);
@@ -60,7 +58,9 @@ class Scope {
 
   const Kernel& kernel;
   const Target& target;
-  Facts facts;
+  const ThreadLimits& limits = target.features().threads;
+  const TensorUnits& units = target.tensor_units();
+  Facts facts = {.subgroup = limits.subgroup};
   const Statement* statement = nullptr;
   std::vector<Index> controls;        // the conditions and counts of the enclosing statements
   std::set<std::string> written;      // arrays

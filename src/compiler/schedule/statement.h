@@ -113,8 +113,9 @@ struct Lookup {
   bool trusted = false;  // it is not checked: the value is in range wherever the index is used
 };
 
-/// Starts a copy from global to shared memory, which writes zeros where the guard fails.
+/// Starts a cp.async from global to shared memory, which writes zeros where the guard fails.
 struct Copy {
+  static constexpr int kLeastBytes = 4;
   Element to;
   Element from;
   Vector vector;
@@ -126,15 +127,16 @@ struct CommitCopies {};
 
 /// Waits until at most `pending` groups are in flight.
 struct AwaitCopies {
+  static constexpr int kMostPending = 15;
   Index pending;
 };
 
 struct Barrier {
   bool warp = false;        // only the threads of a warp meet
-  bool for_copies = false;  // what they wrote to shared memory is then visible to tensor stores and MMAs
+  bool for_copies = false;  // what they wrote to shared memory is then visible to TMA and wgmma
 };
 
-/// A reducer's state for each point of `axes`, with nothing folded into it yet.
+/// A reducer's state for each point of `axes`, with nothing accumulated yet.
 struct State {
   std::string name;
   Reducer reducer;
@@ -143,7 +145,8 @@ struct State {
   bool last_wins = false;  // among equal extremes
 };
 
-/// Folds one value, or the fields of another state, into a state, once for each point of the register axes `over`.
+/// Accumulates one value, or the fields of another state, into a state, once for each point of the register axes
+/// `over`.
 struct Accumulate {
   std::string state;
   Names values;
@@ -158,7 +161,7 @@ struct Assign {
   std::string value;
 };
 
-/// Folds the states along one thread axis, and along the cluster if asked, and gives each of them the result.
+/// Reduces the states along one thread axis, and along the cluster if asked, and gives each of them the result.
 struct Combine {
   std::string state;
   std::string axis;
@@ -171,7 +174,7 @@ struct Field {
   std::string field;
 };
 
-/// The running fold of `value` in the order of `outer`, `threads` and `inner`, any of which may be empty. It starts
+/// The inclusive scan of `value` in the order of `outer`, `threads` and `inner`, any of which may be empty. It starts
 /// from the state and leaves the total there. `names` has a result for each of the reducer's fields.
 struct Scan {
   Names names;
@@ -198,7 +201,7 @@ struct If {
   Block body;
 };
 
-/// The work of the warpgroups for which the condition holds. With `registers`, they change their share to that.
+/// The work of the warpgroups for which the condition holds. With `registers`, setmaxnreg makes that their share.
 struct Role {
   Index condition;
   Block body;
@@ -245,12 +248,12 @@ struct TmaStore {
   Element from;
 };
 
-/// Waits until at most `pending` of the thread's tensor stores have yet to read shared memory.
+/// Waits until at most `pending` of the thread's TMA stores have yet to read shared memory.
 struct AwaitStores {
   int pending = 0;
 };
 
-/// A numbered barrier for `threads` threads, at which some wait and others only arrive.
+/// A barrier for `threads` threads, at which some wait and others only arrive, as warpgroups in ping-pong do.
 struct NamedBarrier {
   Index number;
   int threads = 0;
@@ -292,7 +295,7 @@ struct WarpMma {
   std::string a;
   std::string b;
   std::string along;
-  bool exact = false;  // f32 factors are not rounded to TF32, and the state is rounded to nearest
+  bool exact = false;  // f32 operands are not rounded to TF32, and the state is rounded to nearest
 };
 
 using Action =

@@ -7,8 +7,7 @@ namespace {
 
 using Kind = Symbol::Kind;
 
-constexpr int kNamedBarriers = 15;
-
+/// The most threads of a block that can meet all the conditions.
 int64_t threads_meeting(const Kernel& kernel, const std::vector<Index>& conditions) {
   std::vector<Index> on_threads;
   for (const Index& condition : conditions) {
@@ -32,12 +31,7 @@ int64_t threads_meeting(const Kernel& kernel, const std::vector<Index>& conditio
 
 }  // namespace
 
-int registers_at_launch(const Kernel& kernel) {
-  return static_cast<int>(
-      std::min<int64_t>(255, 65536 / volume(kernel.threads) / std::max(kernel.resident, 1) / 8 * 8));
-}
-
-void TensorRules::require_hopper(std::string_view what) const {
+void TensorRules::require_wgmma(std::string_view what) const {
   if (!target.features().wgmma)
     refuse("{} needs sm_90a, and the {} is {}; use loads and warp_mma", what, target.name, target.architecture());
 }
@@ -45,67 +39,75 @@ void TensorRules::require_hopper(std::string_view what) const {
 void TensorRules::declare_maps_and_pipelines() {
   for (const TensorMap& map : kernel.maps) check_map(map);
   for (const Pipeline& pipeline : kernel.pipelines) {
-    require_hopper("a pipeline");
+    require_wgmma("a pipeline");
     define(pipeline.name, {Kind::Pipeline});
     facts.array_offsets[pipeline.name] = reserve_shared(pipeline.stages * 16, 8);
   }
 }
 
 void TensorRules::check_map(const TensorMap& map) {
-  require_hopper("a tensor map");
+  require_wgmma("a tensor map");
   find(map.array, Kind::Array);
   define(map.name, {Kind::Map});
   const Array& array = *kernel.array(map.array);
   const int size = size_of(array.dtype);
   const size_t rank = map.sizes.size();
-  if (rank < 1 || rank > 5 || map.strides.size() != rank || map.box.size() != rank || map.steps.size() != rank) {
-    refuse("{} must have 1 to 5 dimensions, with a size, a stride and a box for each", map.name);
+  const TensorUnits::Tma& tma = units.tma;
+  const int unit = tma.global_alignment;
+  if (rank < 1 || std::ssize(map.sizes) > tma.dimensions || map.strides.size() != rank || map.box.size() != rank ||
+      map.steps.size() != rank) {
+    refuse("{} must have 1 to {} dimensions, with a size, a stride and a box for each", map.name, tma.dimensions);
   }
-  if (array.space == Array::Space::Shared || array.alignment < 16 || map.offset * size % 16 != 0 ||
+  if (array.space == Array::Space::Shared || array.alignment < unit || map.offset * size % unit != 0 ||
       !map.strides[0].is(1) || map.steps[0] != 1) {
-    refuse("{} must start on 16 bytes of a parameter, and be dense in its first dimension", map.name);
+    refuse("{} must start on {} bytes of a parameter, and be dense in its first dimension", map.name, unit);
   }
   auto last = static_cast<double>(map.offset);
   for (size_t d = 0; d < rank; ++d) {
-    if (d > 0 && !divisible(map.strides[d] * size, 16))
-      refuse("stride {} of {} is {} bytes; it must be a multiple of 16", d, map.name, (map.strides[d] * size).text());
-    if (usual(map.sizes[d]) < 1 || map.box[d] < 1 || map.steps[d] < 1 || map.steps[d] > 8 ||
-        map.box[d] * map.steps[d] > 256) {
-      refuse("dimension {} of {} must not be empty, and its box must span 1 to 256 places in steps of 1 to 8", d,
-             map.name);
+    if (d > 0 && !divisible(map.strides[d] * size, unit))
+      refuse("stride {} of {} is {} bytes; it must be a multiple of {}", d, map.name, (map.strides[d] * size).text(),
+             unit);
+    if (usual(map.sizes[d]) < 1 || map.box[d] < 1 || map.steps[d] < 1 || map.steps[d] > tma.longest_step ||
+        map.box[d] * map.steps[d] > tma.longest_box) {
+      refuse("dimension {} of {} must not be empty, and its box must span 1 to {} places in steps of 1 to {}", d,
+             map.name, tma.longest_box, tma.longest_step);
     }
     last += static_cast<double>(usual(map.sizes[d]) - 1) * static_cast<double>(usual(map.strides[d]));
   }
   if (last >= static_cast<double>(array.elements))
     refuse("{} reaches element {}, outside the {} of {}", map.name, last, array.elements, array.name);
-  if (map.swizzle == 0 ? map.box[0] * size % 16 != 0 : !is_swizzle(map.swizzle) || map.box[0] * size != map.swizzle) {
+  if (map.swizzle == 0 ? map.box[0] * size % unit != 0 : !is_swizzle(map.swizzle) || map.box[0] * size != map.swizzle) {
     refuse(
-        "a row of the box of {} has {} bytes; it must equal a swizzle of 32, 64 or 128, or with none be a multiple of "
-        "16",
-        map.name, map.box[0] * size);
+        "a row of the box of {} has {} bytes; it must equal a swizzle of 32, 64 or 128, or with none be a multiple "
+        "of {}",
+        map.name, map.box[0] * size, unit);
   }
 }
 
-int64_t TensorRules::threads_here() const { return threads_meeting(kernel, controls); }
-
 void TensorRules::require_one_thread(std::string_view what) const {
-  const int64_t threads = threads_here();
+  const int64_t threads = threads_meeting(kernel, controls);
   if (threads != 1) refuse("one thread must run {}, but {} do; put it under a condition that picks one", what, threads);
 }
 
 void TensorRules::check_role(const Role& x) {
   check_condition(x.condition);
   check_scalar(x.condition);
-  if (!controls.empty() || diverges(x.condition, kWarpgroup) || volume(kernel.threads) % kWarpgroup != 0) {
-    refuse("a role is outside every loop and condition, and takes whole warpgroups of {} threads", kWarpgroup);
+  if (!controls.empty() || diverges(x.condition, units.warpgroup_threads()) ||
+      volume(kernel.threads) % units.warpgroup_threads() != 0) {
+    refuse("a role is outside every loop and condition, and takes whole warpgroups of {} threads",
+           units.warpgroup_threads());
   }
   if (x.registers == 0) return;
-  require_hopper("a role's own share of registers");
-  if (x.registers < 24 || x.registers > 256 || x.registers % 8 != 0 || kernel.resident == 0) {
-    refuse("a role has 24 to 256 registers, in eights, and its kernel must say how many blocks are 'resident'");
+  require_wgmma("a role's own share of registers");
+  const TensorUnits::Wgmma& wgmma = units.wgmma;
+  const int unit = target.memories().register_unit;
+  if (x.registers < wgmma.least_registers || x.registers > wgmma.most_registers || x.registers % unit != 0 ||
+      kernel.resident == 0) {
+    refuse("a role has {} to {} registers, in steps of {}, and its kernel must say how many blocks are 'resident'",
+           wgmma.least_registers, wgmma.most_registers, unit);
   }
   shared_registers_ += threads_meeting(kernel, {x.condition}) * x.registers;
-  const int64_t available = registers_at_launch(kernel) * volume(kernel.threads);
+  const int64_t available = facts.launch_registers * volume(kernel.threads);
   if (shared_registers_ > available)
     refuse("the roles so far take {} registers; the block has {}", shared_registers_, available);
 }
@@ -124,7 +126,7 @@ void TensorRules::operator()(const Consume& x) { check_slot(x.slot); }
 
 void TensorRules::operator()(const Release& x) {
   check_slot(x.slot);
-  require_together("a release", kWarp);
+  require_together("a release", limits.subgroup);
 }
 
 const TensorMap& TensorRules::check_box(const Box& box, const Element& place) {
@@ -140,11 +142,11 @@ const TensorMap& TensorRules::check_box(const Box& box, const Element& place) {
       array.swizzle != map.swizzle) {
     refuse("{} must be a shared array with the type and the swizzle of {}", array.name, map.name);
   }
-  const int alignment = std::max(128, 8 * map.swizzle);
+  const int alignment = std::max(units.tma.shared_alignment, units.tma.swizzle_rows * map.swizzle);
   if (array.alignment < alignment || !divisible(place.offset * size, alignment) ||
-      !divisible(box.coordinates[0] * size, 16)) {
-    refuse("a box must start on a multiple of {} bytes in {}, and of 16 bytes in its first coordinate", alignment,
-           array.name);
+      !divisible(box.coordinates[0] * size, units.tma.global_alignment)) {
+    refuse("a box must start on a multiple of {} bytes in {}, and of {} bytes in its first coordinate", alignment,
+           array.name, units.tma.global_alignment);
   }
   if (product(map.box) > array.elements)
     refuse("a box of {} has {} elements, and {} only {}", map.name, product(map.box), array.name, array.elements);
@@ -154,7 +156,7 @@ const TensorMap& TensorRules::check_box(const Box& box, const Element& place) {
 void TensorRules::operator()(const TmaLoad& x) {
   check_box(x.from, x.to);
   check_slot(x.slot);
-  require_one_thread("a tensor load");
+  require_one_thread("a tensor_load");
   if (x.multicast && kernel.cluster == 1) refuse("a multicast needs a cluster");
   written.insert(x.to.buffer);
 }
@@ -168,11 +170,20 @@ void TensorRules::operator()(const TmaStore& x) {
 
 void TensorRules::operator()(const NamedBarrier& x) {
   check_scalar(x.number);
-  require_together("a turn", kWarp);
-  if (!within(x.number, kNamedBarriers).is(1) || x.threads % kWarp != 0 || x.threads < kWarp ||
-      x.threads > volume(kernel.threads)) {
-    refuse("a turn has a number below {}, and counts whole warps of the block", kNamedBarriers);
+  require_together("a turn", limits.subgroup);
+  if (!within(x.number, limits.named_barriers).is(1) || x.threads % limits.subgroup != 0 ||
+      x.threads < limits.subgroup || x.threads > volume(kernel.threads)) {
+    refuse("a turn has a number below {}, and counts whole warps of the block", limits.named_barriers);
   }
+}
+
+bool TensorRules::is_fragment(const Axes& axes) const {
+  return axes.size() >= 2 && axes.end()[-2].extent == units.fragment.row_registers &&
+         axes.back().extent == units.fragment.column_registers;
+}
+
+std::string TensorRules::fragment_text() const {
+  return fmt::format("{}, {}", units.fragment.row_registers, units.fragment.column_registers);
 }
 
 void TensorRules::check_matrix(const Matrix& matrix, int64_t rows, int64_t depth, DType type) {
@@ -182,10 +193,11 @@ void TensorRules::check_matrix(const Matrix& matrix, int64_t rows, int64_t depth
     const Symbol& value = facts.symbols.at(name);
     const size_t rank = value.axes.size();
     const size_t own = packed_rank(depth);
-    if (rank < own || rank > own + 1 || value.packed.axis != value.axes.back().name || value.axes.back().extent != 2 ||
-        value.axes[rank - 2].extent != 2 || (own == 3 && value.axes[rank - 3].extent * 8 != depth)) {
-      refuse("{} must be packed along the last of the axes ({}, 2, 2), as the result of an MMA of {} columns is", name,
-             depth / 8, depth);
+    const int columns = units.fragment.columns();
+    if (rank < own || rank > own + 1 || value.packed.axis != value.axes.back().name || !is_fragment(value.axes) ||
+        (own == 3 && value.axes[rank - 3].extent * columns != depth)) {
+      refuse("{} must be packed along the last of the axes ({}, {}), as the result of an MMA of {} columns is", name,
+             depth / columns, fragment_text(), depth);
     }
     return;
   }
@@ -196,9 +208,9 @@ void TensorRules::check_matrix(const Matrix& matrix, int64_t rows, int64_t depth
   if (array.swizzle == 0 || array.dtype != type || (matrix.transposed && !is_half(type))) {
     refuse("{} must be a swizzled shared array of {}; only f16 and bf16 can be transposed", name, name_of(type));
   }
-  if (!divisible(matrix.start.offset * size, 8 * array.swizzle) || matrix.panel * size % (8 * array.swizzle) != 0) {
-    refuse("the start and the panels of {} must be on multiples of {} bytes", name, 8 * array.swizzle);
-  }
+  const int pattern = units.tma.swizzle_rows * array.swizzle;
+  if (!divisible(matrix.start.offset * size, pattern) || matrix.panel * size % pattern != 0)
+    refuse("the start and the panels of {} must be on multiples of {} bytes", name, pattern);
   const int64_t panels = ceil_div((matrix.transposed ? rows : depth) * size, array.swizzle);
   const int64_t least = (matrix.transposed ? depth : rows) * array.swizzle / size;
   if (panels > 1 && matrix.panel < least)
@@ -207,28 +219,29 @@ void TensorRules::check_matrix(const Matrix& matrix, int64_t rows, int64_t depth
 }
 
 void TensorRules::operator()(const Wgmma& x) {
-  require_hopper("group_mma");
-  require_together("a group_mma", kWarpgroup);
+  require_wgmma("group_mma");
+  require_together("a group_mma", units.warpgroup_threads());
   const Symbol state = find(x.state, Kind::State);
   find(x.b.start.buffer, Kind::Array);
   const DType type = kernel.array(x.b.start.buffer)->dtype;
   const size_t rank = state.axes.size();
   const bool legal_type = size_of(type) == 1 ? type != DType::Bool : is_float(type) && type != DType::F64;
-  if (!legal_type || x.b.in_registers || x.depth < 1 || x.depth * size_of(type) % 32 != 0) {
+  if (!legal_type || x.b.in_registers || x.depth < 1 || x.depth * size_of(type) % units.depth_bytes != 0) {
     refuse(
-        "group_mma multiplies 8- and 16-bit floats, f32 as TF32, i8 or u8, over a multiple of 32 bytes, with b in "
-        "shared memory");
+        "group_mma multiplies 8- and 16-bit floats, f32 as TF32, i8 or u8, over a multiple of {} bytes, with b in "
+        "shared memory",
+        units.depth_bytes);
   }
+  const int most_fragments = units.wgmma.most_columns / units.fragment.columns();
   if (state.reducer != Reducer::Sum || compute_type(state.dtype) != (is_float(type) ? DType::F32 : DType::I32) ||
-      rank < 3 || state.axes[rank - 1].extent != 2 || state.axes[rank - 2].extent != 2 ||
-      state.axes[rank - 3].extent > 32) {
-    refuse("{} must be a sum of {} whose last axes have the extents (up to 32, 2, 2)", x.state,
-           is_float(type) ? "f32" : "i32");
+      rank < 3 || !is_fragment(state.axes) || state.axes[rank - 3].extent > most_fragments) {
+    refuse("{} must be a sum of {} whose last axes have the extents (up to {}, {})", x.state,
+           is_float(type) ? "f32" : "i32", most_fragments, fragment_text());
   }
-  const int64_t columns = state.axes[rank - 3].extent * 8;
+  const int64_t columns = state.axes[rank - 3].extent * units.fragment.columns();
   if (!is_float(type) && columns > 32 && columns % 16 != 0)
-    refuse("an integer product above 32 columns has a multiple of 16");
-  check_matrix(x.a, 64, x.depth, type);
+    refuse("an integer wgmma above 32 columns has a multiple of 16");
+  check_matrix(x.a, units.wgmma_rows(), x.depth, type);
   check_matrix(x.b, columns, x.depth, type);
   const Axes tiles(state.axes.begin(), state.axes.end() - 3);
   Axes used = facts.axes_of({x.a.start.offset, x.b.start.offset});
@@ -242,9 +255,10 @@ void TensorRules::operator()(const Wgmma& x) {
 }
 
 void TensorRules::operator()(const AwaitWgmma& x) {
-  require_hopper("await_mma");
-  require_together("an await_mma", kWarpgroup);
-  if (x.pending < 0 || x.pending > 7) refuse("0 to 7 groups may be pending");
+  require_wgmma("await_mma");
+  require_together("an await_mma", units.warpgroup_threads());
+  if (x.pending < 0 || x.pending > units.wgmma.most_pending)
+    refuse("0 to {} groups may be pending", units.wgmma.most_pending);
   for (const std::string& name : x.states) {
     find(name, Kind::State);
     multiplying.erase(name);
@@ -252,18 +266,17 @@ void TensorRules::operator()(const AwaitWgmma& x) {
 }
 
 void TensorRules::operator()(const WarpMma& x) {
-  require_together("a warp_mma", kWarp);
+  require_together("a warp_mma", limits.subgroup);
   const Symbol state = settled_state(x.state);
   const DType type = find(x.a, Kind::Value).dtype;
   require_type(x.b, type);
-  const size_t rank = state.axes.size();
   if ((!is_half(type) && type != DType::F32) || state.reducer != Reducer::Sum ||
-      compute_type(state.dtype) != DType::F32 || rank < 2 || state.axes[rank - 1].extent != 2 ||
-      state.axes[rank - 2].extent != 2 || register_axis(x.along).extent % 4 != 0 ||
+      compute_type(state.dtype) != DType::F32 || !is_fragment(state.axes) || register_axis(x.along).extent % 4 != 0 ||
       find_axis(state.axes, x.along) != nullptr) {
     refuse(
         "warp_mma multiplies f16, bf16 or f32, along an axis of 4, 8, 12, ..., into a sum of f32 whose last axes have "
-        "the extents (2, 2)");
+        "the extents ({})",
+        fragment_text());
   }
   if (!target.features().has_mma(type)) over_limit("{} has no MMA of {}", target.architecture(), name_of(type));
   for (const auto& [name, kept] : {std::pair{x.a, 1}, {x.b, 2}}) {

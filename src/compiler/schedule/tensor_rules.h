@@ -1,18 +1,22 @@
 #pragma once
 
+#include <bit>
+
 #include "compiler/schedule/scope.h"
 
 namespace warpsmith::schedule {
 
-constexpr bool is_swizzle(int bytes) { return bytes == 32 || bytes == 64 || bytes == 128; }
-
-/// The validator's rules for pipelines, tensor copies and tensor cores.
+/// The validator's rules for pipelines, TMA and tensor cores.
 class TensorRules : public Scope {
  public:
   using Scope::Scope;
 
   void declare_maps_and_pipelines();
   void check_role(const Role& x);
+  bool is_swizzle(int bytes) const {
+    return std::has_single_bit(unsigned(bytes)) && bytes >= units.tma.narrowest_swizzle &&
+           bytes <= units.tma.widest_swizzle;
+  }
 
   void operator()(const Acquire& x);
   void operator()(const Consume& x);
@@ -26,13 +30,15 @@ class TensorRules : public Scope {
   void operator()(const WarpMma& x);
 
  private:
-  void require_hopper(std::string_view what) const;
+  void require_wgmma(std::string_view what) const;
   void check_map(const TensorMap& map);
   void check_slot(const Slot& slot);
   const TensorMap& check_box(const Box& box, const Element& place);
+  /// Whether the last two axes are those of a thread's part of an MMA's result.
+  bool is_fragment(const Axes& axes) const;
+  std::string fragment_text() const;
   void check_matrix(const Matrix& matrix, int64_t rows, int64_t depth, DType type);
-  /// The most threads of a block that can meet every enclosing condition.
-  int64_t threads_here() const;
+
   void require_one_thread(std::string_view what) const;
 
   int64_t shared_registers_ = 0;

@@ -42,6 +42,8 @@ struct Facts {
   std::map<const Statement*, int64_t> exchange_offsets;
   int64_t shared_bytes = 0;
   bool combines_cluster = false;
+  int subgroup = 0;          // the target's
+  int launch_registers = 0;  // that each thread starts with, when roles share them out
   Axes registers;
   Bindings sizes;  // that the kernel uses, and takes as its last parameters
 
@@ -52,10 +54,11 @@ struct Facts {
 };
 
 /// Why `offset` can't be moved as `vector` in an array of this type and alignment; empty if it can.
-std::string vector_obstacle(const Array& array, const Index& offset, const Index& guard, const Axis& axis, int width);
+std::string vector_obstacle(const Array& array, const Index& offset, const Index& guard, const Axis& axis, int width,
+                            const Target& target);
 
-/// The registers that each thread starts with, when roles share them out.
-int registers_at_launch(const Kernel& kernel);
+/// The most that each thread may have, with as many blocks resident as the kernel asks for.
+int register_limit(const Kernel& kernel, const Target& target, int unit = 1);
 
 /// The distance in thread numbers between neighbours along a thread axis.
 int64_t thread_stride(const Kernel& kernel, std::string_view axis);

@@ -83,7 +83,7 @@ class KernelValidator : public TensorRules {
     written.insert(array.name);
     if (!x.fold) return require_one_writer(x, array);
     if (x.fold > Reducer::Min || size_of(array.dtype) < 4 || x.vector.width != 1)
-      refuse("an atomic store folds single 32- or 64-bit elements, by sum, prod, max or min");
+      refuse("an atomic store reduces single 32- or 64-bit elements, by sum, prod, max or min");
   }
 
   void operator()(const Lookup& x) {
@@ -106,7 +106,8 @@ class KernelValidator : public TensorRules {
     if (to.space != Array::Space::Shared || from.space == Array::Space::Shared || to.dtype != from.dtype) {
       refuse("a copy goes from a parameter to a shared array of the same type");
     }
-    if (x.vector.width * size_of(to.dtype) < 4) refuse("a copy moves 4, 8 or 16 bytes at a time; give it a vector");
+    if (x.vector.width * size_of(to.dtype) < Copy::kLeastBytes)
+      refuse("a copy moves 4, 8 or 16 bytes at a time; give it a vector");
     in_flight_.insert(to.name);
   }
 
@@ -114,10 +115,13 @@ class KernelValidator : public TensorRules {
 
   void operator()(const AwaitCopies& x) {
     check_scalar(x.pending);
-    if (!within(x.pending, 16).is(1)) refuse("0 to 15 groups may be pending");
+    if (!within(x.pending, AwaitCopies::kMostPending + 1).is(1))
+      refuse("0 to {} groups may be pending", AwaitCopies::kMostPending);
     written.insert(committed_.begin(), committed_.end());
   }
-  void operator()(const Barrier& x) { require_together("a barrier", x.warp ? kWarp : volume(kernel.threads)); }
+  void operator()(const Barrier& x) {
+    require_together("a barrier", x.warp ? limits.subgroup : volume(kernel.threads));
+  }
 
   void operator()(const Let& x) {
     check_scalar(x.value);
@@ -179,7 +183,7 @@ class KernelValidator : public TensorRules {
   }
 
   void operator()(const Accumulate& x) {
-    Symbol& state = folded_into(x.state, x.position, x.guard);
+    Symbol& state = accumulated(x.state, x.position, x.guard);
     const size_t fields = info(state.reducer).fields.size();
     if (x.values.size() != 1 && x.values.size() != fields) {
       refuse("{} takes one element, or its {} fields", info(state.reducer).name, fields);
@@ -200,7 +204,7 @@ class KernelValidator : public TensorRules {
     }
     facts.combines_cluster = facts.combines_cluster || x.cluster;
     const int64_t parts = extent / lanes * (x.cluster ? kernel.cluster : 1);
-    require_together("a combine", parts > 1 ? volume(kernel.threads) : kWarp);
+    require_together("a combine", parts > 1 ? volume(kernel.threads) : limits.subgroup);
     if (parts > 1) exchange(state, volume(state.axes) * parts * (volume(kernel.threads) / extent));
   }
 
@@ -213,7 +217,7 @@ class KernelValidator : public TensorRules {
   }
 
   void operator()(const Scan& x) {
-    const Symbol state = folded_into(x.state, x.position, x.guard);
+    const Symbol state = accumulated(x.state, x.position, x.guard);
     require_type(x.value, state.dtype);
     Names along = {x.outer, x.inner};
     std::erase(along, "");
@@ -223,7 +227,7 @@ class KernelValidator : public TensorRules {
       const int64_t extent = find(x.threads, Kind::Thread).extent;
       if (thread_stride(kernel, x.threads) != 1) refuse("a scan runs along the last thread axis, not {}", x.threads);
       const int64_t outer = x.outer.empty() ? 1 : register_axis(x.outer).extent;
-      if (lanes_along(x.threads, 1, extent) < extent) exchange(state, outer * volume(kernel.threads) / kWarp);
+      if (lanes_along(x.threads, 1, extent) < extent) exchange(state, outer * volume(kernel.threads) / limits.subgroup);
     }
     const auto fields = info(state.reducer).fields;
     if (x.names.size() != fields.size()) refuse("name a result for each of: {}", join(fields));
@@ -283,19 +287,22 @@ class KernelValidator : public TensorRules {
       return count;
     };
     if (size(kernel.grid) > INT_MAX) over_limit("the grid has {} blocks; the limit is {}", size(kernel.grid), INT_MAX);
-    if (size(kernel.threads) > 1024 || volume(kernel.threads) % kWarp != 0) {
-      refuse("a block has {} threads; it must be a multiple of 32, up to 1024", size(kernel.threads));
+    if (size(kernel.threads) > limits.block || volume(kernel.threads) % limits.subgroup != 0) {
+      refuse("a block has {} threads; it must be a multiple of {}, up to {}", size(kernel.threads), limits.subgroup,
+             limits.block);
     }
-    const int largest_cluster = target.features().clusters ? 16 : 1;
+    const int largest_cluster = target.features().clusters ? limits.cluster_blocks : 1;
     if (kernel.cluster > largest_cluster || !divisible(length_of(kernel.grid), kernel.cluster)) {
       refuse("a cluster of {} must divide the {} blocks, and be at most {} on the {}", kernel.cluster,
              length_of(kernel.grid).text(), largest_cluster, target.name);
     }
-    if (kernel.resident > 32 || kernel.resident * volume(kernel.threads) > target.threads_per_multiprocessor) {
-      refuse("{} blocks can't be resident: a multiprocessor holds 32 blocks and {} threads", kernel.resident,
-             target.threads_per_multiprocessor);
+    if (kernel.resident > limits.resident_blocks ||
+        kernel.resident * volume(kernel.threads) > target.threads_per_multiprocessor) {
+      refuse("{} blocks can't be resident: a multiprocessor holds {} blocks and {} threads", kernel.resident,
+             limits.resident_blocks, target.threads_per_multiprocessor);
     }
     facts.registers = kernel.registers;
+    facts.launch_registers = register_limit(kernel, target, target.memories().register_unit);
     for (const Axis& axis : kernel.grid) {
       check(axis.length());
       define(axis.name, {Kind::Grid, DType::I32, {}, axis.longest()});
@@ -309,8 +316,8 @@ class KernelValidator : public TensorRules {
     if (array.alignment < size_of(array.dtype) || !std::has_single_bit(unsigned(array.alignment))) {
       refuse("the alignment of {} must be a power of two, and at least its element's size", array.name);
     }
-    const bool swizzles =
-        array.space == Array::Space::Shared && is_swizzle(array.swizzle) && array.alignment >= 8 * array.swizzle;
+    const bool swizzles = array.space == Array::Space::Shared && is_swizzle(array.swizzle) &&
+                          array.alignment >= units.tma.swizzle_rows * array.swizzle;
     if (array.swizzle != 0 && !swizzles)
       refuse("{} can have a swizzle of 32, 64 or 128 only in shared memory, aligned to 8 times that", array.name);
     if (array.space != Array::Space::Shared) return;
@@ -331,7 +338,7 @@ class KernelValidator : public TensorRules {
     }
     if (vector.width == 1) return array;
     const Axis axis = register_axis(vector.axis);
-    std::string obstacle = vector_obstacle(array, element.offset, guard, axis, vector.width);
+    std::string obstacle = vector_obstacle(array, element.offset, guard, axis, vector.width, target);
     for (const Index& index : {element.offset, guard}) {
       index.for_each_atom([&](const Atom& atom) {
         if (atom.name.empty() || atom.name == axis.name) return;
@@ -368,7 +375,7 @@ class KernelValidator : public TensorRules {
     }
   }
 
-  Symbol& folded_into(const std::string& name, const Index& position, const Index& guard) {
+  Symbol& accumulated(const std::string& name, const Index& position, const Index& guard) {
     check(position);
     check_condition(guard);
     Symbol& state = settled_state(name);
@@ -376,30 +383,31 @@ class KernelValidator : public TensorRules {
     return state;
   }
 
-  /// The axes of a state with those that are folded into it, which must hold all of `used`.
-  Axes span_with(const std::string& state, const Names& folded, const Axes& used) {
+  /// The axes of a state with those that are reduced into it, which must hold all of `used`.
+  Axes span_with(const std::string& state, const Names& reduced, const Axes& used) {
     Names spanned = {state};
-    for (const std::string& axis : folded) {
+    for (const std::string& axis : reduced) {
       if (find_axis(facts.axes_of({}, spanned), register_axis(axis).name) != nullptr) {
-        refuse("{} can't be folded twice, or be an axis of the state too", axis);
+        refuse("{} can't be reduced twice, or be an axis of the state too", axis);
       }
       spanned.push_back(axis);
     }
     Axes axes = facts.axes_of({}, spanned);
     for (const Axis& axis : used) {
       if (find_axis(axes, axis.name) == nullptr)
-        refuse("{} must be folded over, or be an axis of {}", axis.name, state);
+        refuse("{} must be reduced over, or be an axis of {}", axis.name, state);
     }
     return axes;
   }
 
   int64_t lanes_along(const std::string& axis, int64_t stride, int64_t extent) const {
-    if (stride % kWarp == 0) return 1;
-    if (kWarp % stride != 0 || (kWarp % (stride * extent) != 0 && stride * extent % kWarp != 0)) {
-      refuse("{} spans {} threads in steps of {}; both must divide 32 or be multiples of it", axis, stride * extent,
-             stride);
+    if (stride % limits.subgroup == 0) return 1;
+    if (limits.subgroup % stride != 0 ||
+        (limits.subgroup % (stride * extent) != 0 && stride * extent % limits.subgroup != 0)) {
+      refuse("{} spans {} threads in steps of {}; both must divide {} or be multiples of it", axis, stride * extent,
+             stride, limits.subgroup);
     }
-    return std::min(extent, kWarp / stride);
+    return std::min(extent, limits.subgroup / stride);
   }
 
   void exchange(const Symbol& state, int64_t states) {
@@ -414,14 +422,14 @@ class KernelValidator : public TensorRules {
 
 }  // namespace
 
-std::string vector_obstacle(const Array& array, const Index& offset, const Index& guard, const Axis& axis, int width) {
+std::string vector_obstacle(const Array& array, const Index& offset, const Index& guard, const Axis& axis, int width,
+                            const Target& target) {
   if (width < 1 || !std::has_single_bit(unsigned(width)) || axis.extent % width != 0) {
     return fmt::format("the width must be a power of two that divides {}", axis.extent);
   }
   const int64_t bytes = int64_t{width} * size_of(array.dtype);
-  if (bytes > std::min(array.alignment, 16)) {
-    return fmt::format("that is {} bytes, and at most {} are aligned", bytes, std::min(array.alignment, 16));
-  }
+  const int aligned = std::min(array.alignment, target.memories().vector_bytes);
+  if (bytes > aligned) return fmt::format("that is {} bytes, and at most {} are aligned", bytes, aligned);
   const Index lane = Index::axis("(lane)", width);
   const Bindings split = {{axis.name, Index::axis("(vector)", axis.extent / width) * width + lane}};
   const Index start = offset.substitute(split) - lane;
@@ -429,6 +437,11 @@ std::string vector_obstacle(const Array& array, const Index& offset, const Index
   if (!divisible(start, width)) return fmt::format("its first offset may not be a multiple of {}", width);
   if (guard.substitute(split).uses("(lane)")) return "the guard may change within it";
   return {};
+}
+
+int register_limit(const Kernel& kernel, const Target& target, int unit) {
+  const int64_t share = target.memories().registers / volume(kernel.threads) / std::max(kernel.resident, 1);
+  return static_cast<int>(std::min<int64_t>(target.memories().registers_per_thread, share / unit * unit));
 }
 
 int64_t thread_stride(const Kernel& kernel, std::string_view axis) {

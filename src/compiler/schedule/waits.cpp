@@ -1,5 +1,5 @@
-// Plays the first block's acquires, loads, consumes, releases and turns, with nothing else, to see that they can all
-// end.
+// Plays the first block's acquires, loads, consumes, releases and named barriers, with nothing else, to see that they
+// can all end.
 #include <algorithm>
 
 #include "compiler/schedule/scope.h"
@@ -20,7 +20,7 @@ struct Actor {
   std::vector<Event> events;
   int warps = 1;
   size_t next = 0;
-  int64_t awaited_round = -1;  // of the turn at which it has arrived
+  int64_t awaited_round = -1;  // of the named barrier at which it has arrived
 };
 
 const Slot* slot_of(const Action& action) {
@@ -41,7 +41,7 @@ const Block* body_of(const Action& action) {
       action);
 }
 
-/// The count of a loop, the condition of a branch, or the number of a slot or a turn.
+/// The count of a loop, the condition of a branch, or the number of a slot or a named barrier.
 const Index* deciding_index(const Action& action) {
   if (const Slot* slot = slot_of(action)) return &slot->number;
   if (const auto* x = std::get_if<NamedBarrier>(&action)) return &x->number;
@@ -61,7 +61,7 @@ class WaitChecker {
   void run() {
     if (!find_waits(kernel_.body)) return;
     std::map<std::vector<int64_t>, Actor> actors;
-    for (int64_t thread = 0; thread < volume(kernel_.threads); thread += kWarp) {
+    for (int64_t thread = 0; thread < volume(kernel_.threads); thread += facts_.subgroup) {
       std::vector<int64_t> key;
       for (const Axis& axis : kernel_.threads) {
         values_[axis.name] = thread / thread_stride(kernel_, axis.name) % axis.extent;
@@ -124,16 +124,16 @@ class WaitChecker {
                                  to_text(event.statement->action), event.number, message));
   }
 
-  bool take_turn(Actor& actor, const Event& event, const NamedBarrier& turn) {
-    auto& [round, arrived] = turns_[event.number];
+  bool arrive(Actor& actor, const Event& event, const NamedBarrier& barrier) {
+    auto& [round, arrived] = barriers_[event.number];
     if (actor.awaited_round < 0) {
       actor.awaited_round = round;
-      arrived += actor.warps * kWarp;
-      if (arrived > turn.threads)
-        refuse(event, fmt::format("{} threads arrive at a turn for {}", arrived, turn.threads));
-      if (arrived == turn.threads) ++round, arrived = 0;
+      arrived += actor.warps * facts_.subgroup;
+      if (arrived > barrier.threads)
+        refuse(event, fmt::format("{} threads arrive at a turn for {}", arrived, barrier.threads));
+      if (arrived == barrier.threads) ++round, arrived = 0;
     }
-    if (turn.waits && round == actor.awaited_round) return false;
+    if (barrier.waits && round == actor.awaited_round) return false;
     actor.awaited_round = -1;
     return true;
   }
@@ -141,7 +141,7 @@ class WaitChecker {
   bool step(Actor& actor, bool others_are_waiting) {
     const Event& event = actor.events[actor.next];
     const Action& action = event.statement->action;
-    if (const auto* turn = std::get_if<NamedBarrier>(&action)) return take_turn(actor, event, *turn);
+    if (const auto* barrier = std::get_if<NamedBarrier>(&action)) return arrive(actor, event, *barrier);
     const Pipeline& pipeline = *kernel_.pipeline(slot_of(action)->pipeline);
     std::map<int64_t, Use>& uses = uses_[pipeline.name];
     Use& use = uses[event.number];
@@ -172,7 +172,7 @@ class WaitChecker {
   [[noreturn]] void stuck(const Event& event) {
     const Slot* slot = slot_of(event.statement->action);
     if (slot == nullptr)
-      refuse(event, fmt::format("this waits for ever, as only {} threads arrive", turns_[event.number].second));
+      refuse(event, fmt::format("this waits for ever, as only {} threads arrive", barriers_[event.number].second));
     const Pipeline& pipeline = *kernel_.pipeline(slot->pipeline);
     const Use& use = uses_[pipeline.name][event.number];
     if (use.bytes >= 0)
@@ -193,7 +193,7 @@ class WaitChecker {
   std::unordered_map<std::string, int64_t> values_;
   int64_t steps_ = 0;
   std::map<std::string, std::map<int64_t, Use>> uses_;
-  std::map<int64_t, std::pair<int64_t, int>> turns_;  // the round, and the threads that have arrived
+  std::map<int64_t, std::pair<int64_t, int>> barriers_;  // the round, and the threads that have arrived
 };
 
 }  // namespace

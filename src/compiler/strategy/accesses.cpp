@@ -62,12 +62,12 @@ Axes by_stride(Axes axes, const std::vector<Access>& accesses) {
   return axes;
 }
 
-int64_t vector_length(const std::vector<Access>& accesses) {
+int64_t vector_length(const std::vector<Access>& accesses, const Target& target) {
   int smallest = 8;
   for (const Access& access : accesses) {
     if (access.bytes * 3 >= accesses[0].bytes) smallest = std::min(smallest, access.element_bytes);
   }
-  return 16 / smallest;
+  return target.memories().vector_bytes / smallest;
 }
 
 std::optional<Shape> strides_of(const Index& offset, const Axes& axes) {
@@ -86,7 +86,7 @@ std::optional<Shape> strides_of(const Index& offset, const Axes& axes) {
                                                                                    : std::nullopt;
 }
 
-std::vector<int> fold_levels(const Region& region) {
+std::vector<int> reduction_levels(const Region& region) {
   std::vector<int> levels(region.terms.size());
   for (TermId id = 0; id < region.terms.size(); ++id) {
     for (const TermId source : region.terms.sources(id)) levels[id] = std::max(levels[id], levels[source]);

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "compiler/fuse/region.h"
+#include "ir/support/target.h"
 
 namespace warpsmith::strategy {
 
@@ -26,8 +27,8 @@ std::vector<Access> accesses_of(const Region& region);
 /// `axes` with the densest last, as the first access that moves along each pair has them.
 Axes by_stride(Axes axes, const std::vector<Access>& accesses);
 
-/// The elements in 16 bytes, for the smallest type among the large accesses.
-int64_t vector_length(const std::vector<Access>& accesses);
+/// The elements in a thread's widest load, for the smallest type among the large accesses.
+int64_t vector_length(const std::vector<Access>& accesses, const Target& target);
 
 /// The longest vector, up to `most`, that divides a length.
 inline int64_t dividing_vector(const Index& length, int64_t most) {
@@ -39,9 +40,15 @@ inline int64_t dividing_vector(const Index& length, int64_t most) {
 std::optional<Shape> strides_of(const Index& offset, const Axes& axes);
 
 /// For each term, the number of reductions over the columns that must end, one after another, before it is known.
-std::vector<int> fold_levels(const Region& region);
+std::vector<int> reduction_levels(const Region& region);
 
 /// For each store, whether it is made for every column, and not once a row.
 std::vector<bool> column_stores(const Region& region);
+inline bool stores_columns(const Region& region) { return std::ranges::count(column_stores(region), true) > 0; }
+
+/// Whether a term is a load that waits for no looked-up index.
+inline bool is_direct_load(const Terms& terms, TermId id) {
+  return terms[id].kind == Term::Kind::Load && terms.sources(id).empty();
+}
 
 }  // namespace warpsmith::strategy

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "compiler/schedule/text.h"
 #include "compiler/schedule/validate.h"
 #include "ir/support/reversed.h"
 
@@ -22,6 +21,13 @@ Axis Builder::axis(Axes& axes, std::string_view name, const Index& length) {
   return length.range().high == 1 ? Axis{} : axes.emplace_back(Axis::of(fresh(name), length));
 }
 
+FragmentAxes Builder::fragment_axes() {
+  const FragmentLayout& layout = units.fragment;
+  return {axis(kernel.threads, "octet", layout.row_lanes), axis(kernel.threads, "quad", layout.column_lanes),
+          axis(kernel.registers, "half", layout.row_registers),
+          axis(kernel.registers, "pair", layout.column_registers)};
+}
+
 Array Builder::parameter(int tensor, bool written) {
   const SizedTensor& spec = tensors_[tensor];
   if (!parameters_.contains(tensor)) {
@@ -33,8 +39,8 @@ Array Builder::parameter(int tensor, bool written) {
 }
 
 Array Builder::shared(std::string_view name, DType dtype, int64_t elements, int swizzle) {
-  return kernel.arrays.emplace_back(
-      Array{fresh(name), Array::Space::Shared, dtype, elements, swizzle == 0 ? 16 : 8 * swizzle, swizzle});
+  const int alignment = swizzle == 0 ? target.memories().vector_bytes : units.tma.swizzle_rows * swizzle;
+  return kernel.arrays.emplace_back(Array{fresh(name), Array::Space::Shared, dtype, elements, alignment, swizzle});
 }
 
 Axis Builder::window_axis(const std::string& wanted, int64_t length) {
@@ -64,12 +70,20 @@ std::string Builder::read(const std::string& state) {
   return define(state + "_now", schedule::Field{{}, state, "value"});
 }
 
-std::string Builder::number(double value) {
-  return define("number", schedule::Constant{{}, DType::F32, {round_to(DType::F32, value)}});
+std::string Builder::number(double value, DType type) {
+  return define("number", schedule::Constant{{}, type, {round_to(type, value)}});
 }
 
 std::string Builder::apply(Op op, schedule::Names operands, DType target) {
   return define(info(op).name, schedule::Apply{{}, op, std::move(operands), target});
+}
+
+std::string Builder::masked(std::string_view name, const std::string& value, DType type, const Index& inside,
+                            const std::string& paired) {
+  if (inside.is(1)) return value;
+  const schedule::Names choice = {define("inside", schedule::Iota{{}, DType::Bool, inside}), value,
+                                  define("zero", schedule::Constant{{}, type})};
+  return define(name, schedule::Apply{{}, Op::Where, choice, type, paired});
 }
 
 std::string Builder::on_bits(Op op, const std::string& value, int64_t number) {
@@ -99,18 +113,21 @@ void Builder::when(const Index& condition, const std::function<void()>& body) {
   if (!condition.is(0)) add(schedule::If{condition, block(body)});
 }
 
+bool Builder::is_vector(const Array& array, const Index& offset, const Index& guard, const Axis& axis,
+                        int64_t width) const {
+  return schedule::vector_obstacle(array, offset, guard, axis, static_cast<int>(width), target).empty();
+}
+
 schedule::Vector Builder::widest(const Array& array, const Index& offset, const Index& guard,
                                  const std::function<bool(const Axis&)>& allowed) const {
-  for (int width = std::min(array.alignment, 16) / size_of(array.dtype); width > 1; width /= 2) {
+  for (int width = std::min(array.alignment / size_of(array.dtype), vector_of(array.dtype)); width > 1; width /= 2) {
     for (const Axis& axis : reversed(kernel.registers)) {
       if (axis.extent % width != 0 || !offset.uses(axis.name) || (allowed && !allowed(axis))) continue;
-      if (schedule::vector_obstacle(array, offset, guard, axis, width).empty()) return {axis.name, width};
+      if (is_vector(array, offset, guard, axis, width)) return {axis.name, width};
     }
   }
   return {};
 }
-
-std::string Builder::key_of(const schedule::Action& action) { return to_text(action); }
 
 const std::string* Builder::find(const std::string& key) const {
   for (const OpenBlock& open : blocks_) {

@@ -1,22 +1,32 @@
 #pragma once
 
 #include <map>
-#include <set>
 #include <unordered_map>
 
-#include "compiler/strategy/plan.h"
+#include "compiler/schedule/text.h"
+#include "compiler/strategy/accesses.h"
+#include "compiler/strategy/strategy.h"
 
 namespace warpsmith::strategy {
+
+/// The lanes and registers over which an MMA's result lies; see FragmentLayout.
+struct FragmentAxes {
+  Axis octet, quad;  // a thread's row, and its pair of columns
+  Axis half, pair;
+};
 
 /// Builds a kernel a statement at a time. It picks names, and reuses a value that is already in scope.
 class Builder {
  public:
-  explicit Builder(const std::vector<SizedTensor>& tensors) : tensors_(tensors) {}
+  Builder(const std::vector<SizedTensor>& tensors, const Context& context)
+      : target(context.target), kernel{.approximate = context.approximate}, tensors_(tensors) {}
 
   /// A name like `wanted` that the kernel does not have yet.
   std::string fresh(std::string_view wanted);
   /// Adds an axis to the kernel's grid, threads or registers. With a length of 1 there is none, and no name.
   Axis axis(Axes& axes, std::string_view name, const Index& length);
+  /// Adds them as the last axes so far.
+  FragmentAxes fragment_axes();
 
   /// The parameter for one of the region's tensors.
   schedule::Array parameter(int tensor, bool written = false);
@@ -31,8 +41,8 @@ class Builder {
   /// Adds a statement that defines a value, unless an equal one is in scope, and returns the value's name.
   template <class Definition>
   std::string define(std::string_view name, Definition definition) {
-    const std::string key =
-        key_of(definition) + (std::is_same_v<Definition, schedule::Field> ? std::to_string(changes_) : "");
+    const std::string key = to_text(schedule::Action(definition)) +
+                            (std::is_same_v<Definition, schedule::Field> ? std::to_string(changes_) : "");
     if (const std::string* known = find(key)) return *known;
     std::string result = definition.name = blocks_.back().known[key] = fresh(name);
     add(std::move(definition));
@@ -42,8 +52,11 @@ class Builder {
   /// Short forms, each of which gives the name that it defines.
   std::string state(std::string_view name, Reducer reducer, DType dtype, schedule::Names axes);
   std::string read(const std::string& state);
-  std::string number(double value);
+  std::string number(double value, DType type = DType::F32);
   std::string apply(Op op, schedule::Names operands, DType target = DType::F32);
+  /// `value` where `inside` holds and 0 elsewhere, in pairs if an axis is named for that.
+  std::string masked(std::string_view name, const std::string& value, DType type, const Index& inside,
+                     const std::string& paired = {});
   /// The f32 whose bits are `op` of an f32's bits and `number`.
   std::string on_bits(Op op, const std::string& value, int64_t number);
 
@@ -53,6 +66,10 @@ class Builder {
   void loop(std::string_view name, const Index& count, const std::function<void(const Index&)>& body, int unroll = 1);
   void when(const Index& condition, const std::function<void()>& body);
 
+  /// The elements in a thread's widest load.
+  int vector_of(DType type) const { return target.memories().vector_bytes / size_of(type); }
+  bool is_vector(const schedule::Array& array, const Index& offset, const Index& guard, const Axis& axis,
+                 int64_t width) const;
   /// The widest vector along any register axis that can move this element; `allowed` may rule axes out.
   schedule::Vector widest(const schedule::Array& array, const Index& offset, const Index& guard,
                           const std::function<bool(const Axis&)>& allowed = {}) const;
@@ -61,6 +78,8 @@ class Builder {
   /// A plan of this one kernel, for `region`.
   Plan finish(std::string_view name, const Region& region, Strategy strategy, Parameters parameters);
 
+  const Target& target;
+  const TensorUnits& units = target.tensor_units();
   schedule::Kernel kernel;
 
  private:
@@ -69,7 +88,6 @@ class Builder {
     std::unordered_map<std::string, std::string> known;
   };
 
-  static std::string key_of(const schedule::Action& action);
   const std::string* find(const std::string& key) const;
 
   const std::vector<SizedTensor>& tensors_;

@@ -2,50 +2,64 @@
 
 #include <algorithm>
 
-#include "compiler/schedule/validate.h"
 #include "compiler/strategy/window_loads.h"
 
 namespace warpsmith::strategy {
-namespace {
 
-constexpr int64_t kBankRowBytes = 128;
+BlockTile::BlockTile(const Region& region, Builder& builder, Axes batch, Lines rows, Lines columns)
+    : region(region), builder(builder), batch(std::move(batch)), rows(std::move(rows)), columns(std::move(columns)) {
+  Axes& grid = builder.kernel.grid;
+  batch_block = builder.axis(grid, "batch", length_of(this->batch));
+  row_block = builder.axis(grid, "row_block", ceil_div(length_of(this->rows.axes), this->rows.count));
+  column_block = builder.axis(grid, "column_block", ceil_div(length_of(this->columns.axes), this->columns.count));
+}
 
-}  // namespace
+Emitter BlockTile::at(const Index& row, const Index& column) const {
+  Emitter emitter(region, builder, {});
+  emitter.placement.place(batch, batch_block.index(), 1);
+  emitter.placement.place(rows.axes, row_block.index() * rows.count + row);
+  emitter.placement.place(columns.axes, column_block.index() * columns.count + column);
+  return emitter;
+}
 
-void CopyRing::add(const Region& region, TermId id, const Axes& depth, const Lines& rows, const Lines& columns,
-                   const EmitterAt& emitter_at) {
-  const Term& term = region.terms[id];
-  const auto uses = [&](const Lines& side) {
-    return uses_any(term.index, side.axes) || uses_any(term.guard, side.axes);
-  };
-  const bool by_rows = uses(rows);
-  if (term.kind != Term::Kind::Load || !region.terms.sources(id).empty() || (by_rows && uses(columns))) return;
-  const auto load_at = [=](const Index& line, const Index& position) {
-    Emitter emitter = emitter_at(by_rows ? line : 0, by_rows ? 0 : line);
-    emitter.placement.place(depth, position);
-    return emitter.load_of(id);
-  };
-  const schedule::Array source = builder_.parameter(term.tensor);
-  const int64_t lines = (by_rows ? rows : columns).count;
-  Staged each{id, lines, (by_rows ? rows : columns).own, load_at, source};
+void CopyRing::add(const std::vector<TermId>& roots, const Index& own_row, const Index& own_column) {
+  const Terms& terms = tile_.region.terms;
+  for (const TermId id : terms.needed_by(roots)) {
+    const auto uses = [&](const Axes& axes) {
+      return uses_any(terms[id].index, axes) || uses_any(terms[id].guard, axes);
+    };
+    const bool by_rows = uses(tile_.rows.axes);
+    if (!is_direct_load(terms, id) || (by_rows && uses(tile_.columns.axes))) continue;
+    stage({id, by_rows, (by_rows ? tile_.rows : tile_.columns).count, by_rows ? own_row : own_column,
+           builder_.parameter(terms[id].tensor)});
+  }
+}
+
+schedule::Load CopyRing::load_at(const Staged& each, const Index& line, const Index& position) const {
+  Emitter emitter = each.by_rows ? tile_.at(line, 0) : tile_.at(0, line);
+  emitter.placement.place(depth_, position);
+  return emitter.load_of(each.term);
+}
+
+void CopyRing::stage(Staged each) {
   const auto load_of = [&](int64_t group, const Index& within) {
     const Index groups = Index::axis("(group)", (steps_.range().high + 1) * step_.depth / group);
-    return each.load_at(Index::axis("(line)", lines), groups * group + within);
+    return load_at(each, Index::axis("(line)", each.lines), groups * group + within);
   };
   for (; each.sharing < step_.depth; each.sharing *= 2) {
     const schedule::Load load = load_of(2 * each.sharing, Index::axis("(within)", 2 * each.sharing));
     if (load.from.offset.uses("(within)") || load.guard.uses("(within)")) break;
   }
-  const int64_t size = size_of(source.dtype);
-  for (int64_t width = std::min(16 / size, step_.depth / each.sharing); width > 1 && width * size >= 4; width /= 2) {
+  const DType type = each.array.dtype;
+  for (int64_t width = std::min<int64_t>(builder_.vector_of(type), step_.depth / each.sharing);
+       width > 1 && width * size_of(type) >= schedule::Copy::kLeastBytes; width /= 2) {
     const Axis piece{"(piece)", width};
     const schedule::Load load = load_of(width * each.sharing, piece.index() * each.sharing);
-    if (!schedule::vector_obstacle(source, load.from.offset, load.guard, piece, static_cast<int>(width)).empty())
-      continue;
+    if (!builder_.is_vector(each.array, load.from.offset, load.guard, piece, width)) continue;
     const int64_t pieces = step_.depth / each.sharing / width;
     const int64_t threads = volume(builder_.kernel.threads);
-    each.round = builder_.axis(builder_.kernel.registers, "round", ceil_div(lines * pieces, threads));
-    each.held_lines = each.round.extent > 1 ? ceil_div(each.round.extent * threads, pieces) : lines;
+    each.round = builder_.axis(builder_.kernel.registers, "round", ceil_div(each.lines * pieces, threads));
+    each.held_lines = each.round.extent > 1 ? ceil_div(each.round.extent * threads, pieces) : each.lines;
     each.piece = builder_.window_axis("w", width);
     pad(each);
     return staged_.push_back(std::move(each));
@@ -57,15 +71,18 @@ void CopyRing::pad(Staged& each) const {
   const int64_t size = size_of(each.array.dtype);
   const int64_t own_bytes = step_.run * size / each.sharing;
   const int64_t line_bytes = step_.depth / each.sharing * size;
-  const int64_t gap_bytes = own_bytes > 32 ? 16 : 0;
-  const int64_t unit = own_bytes <= 16 ? std::max<int64_t>(step_.readers * own_bytes, 16) : own_bytes == 32 ? 16 : 32;
-  const int64_t units = ceil_div(line_bytes + (line_bytes - 1) / kBankRowBytes * gap_bytes, unit);
+  const int64_t vector = builder_.target.memories().vector_bytes;
+  const int64_t gap_bytes = own_bytes > 2 * vector ? vector : 0;
+  const int64_t unit = own_bytes <= vector       ? std::max(step_.readers * own_bytes, vector)
+                       : own_bytes == 2 * vector ? vector
+                                                 : 2 * vector;
+  const int64_t units = ceil_div(line_bytes + (line_bytes - 1) / bank_row_bytes() * gap_bytes, unit);
   each.gap = gap_bytes / size;
   each.pitch = (units | 1) * unit / size;
 }
 
 Index CopyRing::place(const Staged& each, const Index& step, const Index& line, const Index& element) const {
-  const Index gaps = element / (kBankRowBytes / size_of(each.array.dtype)) * each.gap;
+  const Index gaps = element / (bank_row_bytes() / size_of(each.array.dtype)) * each.gap;
   return (step % stages_ * each.held_lines + line) * each.pitch + element + gaps;
 }
 
@@ -86,7 +103,7 @@ void CopyRing::fill(const Index& step) {
       const Index copy = position_in(Axes{each.round} + builder_.kernel.threads);
       const Index element = copy % pieces * each.piece.extent + each.piece.index();
       const Index line = each.round.extent > 1 ? copy / pieces : copy / pieces % each.lines;
-      const schedule::Load load = each.load_at(line, step * step_.depth + element * each.sharing);
+      const schedule::Load load = load_at(each, line, step * step_.depth + element * each.sharing);
       builder_.when(less(position_in(builder_.kernel.threads), each.lines * pieces), [&] {
         builder_.add(schedule::Copy{{each.array.name, place(each, step, line, element)},
                                     load.from,

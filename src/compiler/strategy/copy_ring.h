@@ -4,7 +4,24 @@
 
 namespace warpsmith::strategy {
 
-/// Brings the loads of a product's factors to shared memory some steps ahead, by asynchronous copies. A stage has a
+/// A block's tile of a result whose axes are a batch, rows and columns. It declares the grid.
+struct BlockTile {
+  struct Lines {
+    Axes axes;
+    int64_t count;
+  };
+
+  BlockTile(const Region& region, Builder& builder, Axes batch, Lines rows, Lines columns);
+  Emitter at(const Index& row, const Index& column) const;
+
+  const Region& region;
+  Builder& builder;
+  Axes batch;
+  Lines rows, columns;
+  Axis batch_block, row_block, column_block;
+};
+
+/// Brings the loads of a GEMM's operands to shared memory some steps ahead, by cp.async. A stage has a
 /// line for each of the block's rows or columns, with what that needs for one step of the depth.
 class CopyRing {
  public:
@@ -15,20 +32,17 @@ class CopyRing {
     int64_t readers;
   };
 
-  /// The block's rows, or its columns, and those among them that a thread reads.
-  struct Lines {
-    Axes axes;
-    int64_t count;
-    Index own;
-  };
+  CopyRing(const BlockTile& tile, Axes depth, Step step)
+      : tile_(tile),
+        builder_(tile.builder),
+        depth_(std::move(depth)),
+        step_(step),
+        steps_(ceil_div(length_of(depth_), step.depth)) {}
 
-  using EmitterAt = std::function<Emitter(const Index& row, const Index& column)>;
-
-  CopyRing(Builder& builder, Step step, Index steps) : builder_(builder), step_(step), steps_(std::move(steps)) {}
-
-  /// Stages a term if it is a load for rows alone or for columns alone, whose elements lie side by side along `depth`.
-  void add(const Region& region, TermId id, const Axes& depth, const Lines& rows, const Lines& columns,
-           const EmitterAt& emitter_at);
+  const Index& steps() const { return steps_; }
+  /// Stages each load under `roots` that is for rows alone or for columns alone, and whose elements lie side by side
+  /// along the depth. A thread reads the lines `own_row` and `own_column`.
+  void add(const std::vector<TermId>& roots, const Index& own_row, const Index& own_column);
   /// Makes up to `most` stages within about `bytes`, and starts to fill them.
   void start(int64_t most, int64_t bytes);
   /// Waits for a step's stage, and refills the one before it.
@@ -42,23 +56,28 @@ class CopyRing {
  private:
   struct Staged {
     TermId term;
+    bool by_rows;
     int64_t lines;
     Index own_line;
-    std::function<schedule::Load(const Index& line, const Index& position)> load_at;
     schedule::Array array;   // the source, until the ring starts
     int64_t sharing = 1;     // neighbouring positions that read one element, as packed weights and their scales have
     int64_t held_lines = 0;  // with those that a last round of copies fills with zeros
     int64_t pitch = 0;
-    int64_t gap = 0;  // elements left out after each 128 bytes of a line
+    int64_t gap = 0;  // elements left out after each row of banks
     Axis round;       // of a thread's copies
     Axis piece;       // the elements of one copy
   };
 
+  void stage(Staged each);
+  schedule::Load load_at(const Staged& each, const Index& line, const Index& position) const;
   void pad(Staged& each) const;
+  int64_t bank_row_bytes() const { return builder_.target.memories().banks * builder_.target.memories().bank_bytes; }
   Index place(const Staged& each, const Index& step, const Index& line, const Index& element) const;
   void fill(const Index& step);
 
+  const BlockTile& tile_;
   Builder& builder_;
+  Axes depth_;
   Step step_;
   Index steps_;
   int64_t stages_ = 0;

@@ -26,6 +26,12 @@ bool same_state(const Term& a, const Term& b) {
          std::tie(b.kind, b.reducer, b.operands, b.index, b.guard, b.own);
 }
 
+const std::string* States::find(TermId id) const {
+  const auto found =
+      std::ranges::find_if(all, [&](const auto& each) { return same_state(terms[each.first], terms[id]); });
+  return found == all.end() ? nullptr : &found->second;
+}
+
 std::string Emitter::operator()(TermId id) {
   if (const auto name = known.find(id); name != known.end()) return name->second;
   const std::optional<std::string> provided = provide ? provide(*this, id) : std::nullopt;
@@ -67,8 +73,8 @@ std::string Emitter::emit(TermId id) {
       return builder_.define(name, std::move(apply));
     }
     default:
-      ensure(!term.own.empty(), "a fold over the columns is used before its strategy has made it");
-      return serial_reduction(term);
+      ensure(!term.own.empty(), "a reduction over the columns is used before its strategy has made it");
+      return serial_reduction(term, placed_registers());
   }
 }
 
@@ -114,7 +120,7 @@ std::string Emitter::load(TermId id) {
   const schedule::Array array = builder_.parameter(region_.terms[id].tensor);
   if (!region_.terms.sources(id).empty()) return builder_.define(array.name + "_in", plain);
   const auto widened = [&](const schedule::Load& load) {
-    const bool is_narrow = load.vector.width * size_of(array.dtype) < 16;
+    const bool is_narrow = load.vector.width < builder_.vector_of(array.dtype);
     const std::optional<std::string> window = is_narrow ? load_as_window(builder_, array, load) : std::nullopt;
     return window ? *window : builder_.define(array.name + "_in", load);
   };
@@ -147,7 +153,7 @@ void Emitter::load_first(const std::vector<TermId>& roots) {
   const Terms& terms = region_.terms;
   const auto is_boundary = [&](TermId id) { return known.contains(id) || terms[id].kind == Kind::Reduce; };
   for (const TermId id : terms.needed_by(roots, is_boundary)) {
-    if (terms[id].kind == Kind::Load && terms.sources(id).empty()) (*this)(id);
+    if (is_direct_load(terms, id)) (*this)(id);
   }
 }
 
@@ -159,46 +165,59 @@ void Emitter::store(const Region::Store& store, const Index& only) {
   builder_.add(std::move(statement));
 }
 
-schedule::State Emitter::state_for(const Term& fold, const schedule::Names& axes) {
-  return {builder_.fresh(std::string(info(fold.reducer).name) + "_state"), fold.reducer,
-          region_.terms[fold.operands[0]].dtype, axes, fold.kind == Kind::Scan && finds_index(fold.reducer)};
+void Emitter::store_all(const Index& only) {
+  for (const Region::Store& each : region_.stores) store(each, only);
 }
 
-void Emitter::accumulate(const Term& fold, const std::string& state, const Axes& over) {
-  schedule::Accumulate statement{state, {}, {}, (*this)(fold.index), (*this)(fold.guard)};
+void Emitter::give(TermId sum, const std::string& state) {
+  known[sum] = builder_.apply(Op::Cast, {builder_.read(state)}, region_.terms[sum].dtype);
+}
+
+std::string Emitter::add_state(const Term& reduction, const schedule::Names& axes) {
+  std::string name = builder_.fresh(std::string(info(reduction.reducer).name) + "_state");
+  const bool last_wins = reduction.kind == Kind::Scan && finds_index(reduction.reducer);
+  builder_.add(schedule::State{name, reduction.reducer, region_.terms[reduction.operands[0]].dtype, axes, last_wins});
+  return name;
+}
+
+void Emitter::accumulate(const Term& reduction, const std::string& state, const Axes& over) {
+  schedule::Accumulate statement{state, {}, {}, (*this)(reduction.index), (*this)(reduction.guard)};
   for (const Axis& axis : over) {
     if (axis.extent > 1) statement.over.push_back(axis.name);
   }
-  for (const TermId operand : fold.operands) statement.values.push_back((*this)(operand));
+  for (const TermId operand : reduction.operands) statement.values.push_back((*this)(operand));
   // A row that is out of range is never stored, so it may gather anything.
   for (const Placement::Guard& each : placement.guards) {
-    if (!each.axes.empty() && find_axis(region_.columns, each.axes[0].name) != nullptr && fold.own.empty()) {
+    if (!each.axes.empty() && find_axis(region_.columns, each.axes[0].name) != nullptr && reduction.own.empty()) {
       statement.guard = both(statement.guard, each.holds);
     }
   }
   builder_.add(std::move(statement));
 }
 
-std::string Emitter::field(const Term& fold, const std::string& state) {
-  const ReducerInfo& reducer = info(fold.reducer);
-  const std::string name(reducer.fields[fold.field]);
+std::string Emitter::field(const Term& reduction, const std::string& state) {
+  const ReducerInfo& reducer = info(reduction.reducer);
+  const std::string name(reducer.fields[reduction.field]);
   return builder_.define(reducer.fields.size() == 1 ? reducer.name : name, schedule::Field{{}, state, name});
 }
 
-std::string Emitter::serial_reduction(const Term& fold) {
+schedule::Names Emitter::placed_registers() const {
   schedule::Names axes;
   for (const Axis& axis : builder_.kernel.registers) {
     const auto moves = [&](const auto& entry) { return entry.second.uses(axis.name); };
     if (std::ranges::any_of(placement.values, moves)) axes.push_back(axis.name);
   }
-  const schedule::State state = state_for(fold, axes);
-  builder_.add(state);
-  builder_.loop("inner", length_of(fold.own), [&](const Index& step) {
+  return axes;
+}
+
+std::string Emitter::serial_reduction(const Term& reduction, const schedule::Names& axes) {
+  const std::string state = add_state(reduction, axes);
+  builder_.loop("inner", length_of(reduction.own), [&](const Index& step) {
     Emitter inner = *this;
-    inner.placement.place(fold.own, step, 1);
-    inner.accumulate(fold, state.name);
+    inner.placement.place(reduction.own, step, 1);
+    inner.accumulate(reduction, state);
   });
-  return field(fold, state.name);
+  return field(reduction, state);
 }
 
 }  // namespace warpsmith::strategy

@@ -23,7 +23,7 @@ struct Placement {
   Index all_guards() const;
 };
 
-/// Turns terms into statements, at one placement. The strategy gives it the results of folds over the columns.
+/// Turns terms into statements, at one placement. The strategy gives it the results of reductions over the columns.
 class Emitter {
  public:
   Emitter(const Region& region, Builder& builder, Placement placement)
@@ -38,13 +38,18 @@ class Emitter {
   void load_first(const std::vector<TermId>& roots);
   /// `only` narrows the threads that store.
   void store(const Region::Store& store, const Index& only = 1);
+  void store_all(const Index& only = 1);
+  /// Takes a sum from the state that MMAs have filled.
+  void give(TermId sum, const std::string& state);
   /// A Load term as a statement with no name.
   schedule::Load load_of(TermId id);
 
-  schedule::State state_for(const Term& fold, const schedule::Names& axes);
-  /// Folds the element of a Reduce into a state, for every point of the register axes `over`.
-  void accumulate(const Term& fold, const std::string& state, const Axes& over = {});
-  std::string field(const Term& fold, const std::string& state);
+  std::string add_state(const Term& reduction, const schedule::Names& axes);
+  /// Accumulates the element of a Reduce into a state, for every point of the register axes `over`.
+  void accumulate(const Term& reduction, const std::string& state, const Axes& over = {});
+  std::string field(const Term& reduction, const std::string& state);
+  /// A reduction over axes of its own, in a loop, with a state along the register axes `axes`.
+  std::string serial_reduction(const Term& reduction, const schedule::Names& axes);
 
   Placement placement;
   std::map<TermId, std::string> known;
@@ -54,7 +59,7 @@ class Emitter {
  private:
   std::string emit(TermId id);
   std::string load(TermId id);
-  std::string serial_reduction(const Term& fold);
+  schedule::Names placed_registers() const;
   /// The term's own guard, with those of the axes that its address depends on.
   Index guard_of(TermId id);
   schedule::Vector vector_for(const schedule::Array& array, const Index& offset, const Index& guard,
@@ -66,5 +71,13 @@ class Emitter {
 
 /// Whether two Reduce or Scan terms are fields of one state.
 bool same_state(const Term& a, const Term& b);
+
+/// The states of Reduce and Scan terms, each beside the first term that is one of its fields.
+struct States {
+  const Terms& terms;
+  std::vector<std::pair<TermId, std::string>> all;
+
+  const std::string* find(TermId id) const;
+};
 
 }  // namespace warpsmith::strategy

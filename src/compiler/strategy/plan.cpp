@@ -12,7 +12,7 @@ namespace warpsmith {
 namespace strategy {
 namespace {
 
-// A nested product also saves its result's memory.
+// A nested GEMM also saves its result's memory.
 constexpr double kNestingBonus = 1.15;
 constexpr double kNestingBonusMicroseconds = 5;
 
@@ -23,10 +23,17 @@ Context context_of(const Region& region, const Target& target) {
 
 Plan plain(const Region& region, const Context& context) {
   Tiling tiling = in_memory_order(region);
-  tiling.row_threads = 128;
+  tiling.row_threads = kSmallBlock;
   Plan plan = tiled_plan(region, tiling, context);
   plan.estimate = schedule::estimate(plan.steps[0].kernel, context.target).microseconds;
   return plan;
+}
+
+void offer_all(bool (*wanted)(Listed::Kind), const Region& region, const Context& context, Plans& plans) {
+  for (const Listed& each : kStrategies) {
+    if (wanted(each.kind)) each.offer(region, context, plans);
+  }
+  rank(plans);
 }
 
 }  // namespace
@@ -51,9 +58,7 @@ void offer(Plan plan, const Context& context, Plans& plans) {
 Plans single_launch_plans(const Region& region, const Context& context) {
   const Region digits = with_digit_axes(region);
   Plans plans = {plain(digits, context)};
-  for (const auto strategy : {offer_maps, offer_row_folds, offer_column_folds, offer_windows})
-    strategy(digits, context, plans);
-  rank(plans);
+  offer_all([](auto kind) { return kind == Listed::kOneLaunch; }, digits, context, plans);
   return plans;
 }
 
@@ -63,24 +68,18 @@ std::vector<Plan> plans_for(const Region& region, const Target& target) {
   const strategy::Context context = strategy::context_of(region, target);
   if (strategy::Plans ragged = strategy::ragged::plans_in_place(region, context); !ragged.empty()) return ragged;
   strategy::Plans plans = strategy::single_launch_plans(region, context);
-  for (const auto strategy : {strategy::offer_splits, strategy::offer_private_bins, strategy::offer_pair_folds,
-                              strategy::offer_products, strategy::offer_register_products, strategy::offer_attention,
-                              strategy::offer_warp_attention, strategy::offer_chains})
-    strategy(region, context, plans);
-  strategy::rank(plans);
+  strategy::offer_all([](auto kind) { return kind != strategy::Listed::kOneLaunch; }, region, context, plans);
   return plans;
 }
 
 bool pays_to_nest(const Region& region, const std::vector<Region>& apart, const Target& target) {
   const strategy::Context context = strategy::context_of(region, target);
   strategy::Plans plans;
-  for (const auto strategy :
-       {strategy::offer_products, strategy::offer_attention, strategy::offer_warp_attention, strategy::offer_chains})
-    strategy(region, context, plans);
+  strategy::offer_all([](auto kind) { return kind == strategy::Listed::kNesting; }, region, context, plans);
   if (plans.empty() || apart.empty()) return !plans.empty();
   double separately = strategy::kNestingBonusMicroseconds;
   for (const Region& each : apart) separately += plans_for(each, target)[0].estimate;
-  return std::ranges::min_element(plans, {}, &Plan::estimate)->estimate <= strategy::kNestingBonus * separately;
+  return plans[0].estimate <= strategy::kNestingBonus * separately;
 }
 
 Plan plain_plan(const Region& region, const Target& target) {

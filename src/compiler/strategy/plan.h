@@ -42,8 +42,8 @@ struct Plan {
 /// Every legal plan that the strategies offer, the lowest estimate first. There is always at least one.
 std::vector<Plan> plans_for(const Region& region, const Target& target);
 
-/// Whether a region that has a product inside another fold has a plan on the tensor cores, and one that is not clearly
-/// slower than the regions `apart`, if any are given.
+/// Whether a region that has a GEMM inside another reduction has a plan on the tensor cores, and one that is not
+/// clearly slower than the regions `apart`, if any are given.
 bool pays_to_nest(const Region& region, const std::vector<Region>& apart, const Target& target);
 
 /// The plan that is legal for every region: one thread computes one row.

@@ -1,7 +1,10 @@
-// A strategy offers plans for the regions whose structure suits it. To add one, write its file and list it in plan.cpp.
+// A strategy offers plans for the regions whose structure suits it. To add one, write its file and list it here.
 #pragma once
 
+#include <bit>
+
 #include "compiler/strategy/plan.h"
+#include "ir/support/target_model.h"
 
 namespace warpsmith::strategy {
 
@@ -11,38 +14,50 @@ struct Context {
 };
 
 using Plans = std::vector<Plan>;
+using Offer = void(const Region& region, const Context& context, Plans& plans);
 
-/// Elementwise work, in vectors, with tiles where operands are transposed or broadcast.
-void offer_maps(const Region& region, const Context& context, Plans& plans);
-/// Reductions and scans in which neighbouring threads take neighbouring columns.
-void offer_row_folds(const Region& region, const Context& context, Plans& plans);
-/// Reductions and scans in which neighbouring threads take neighbouring rows.
-void offer_column_folds(const Region& region, const Context& context, Plans& plans);
-/// Folds with too few rows to fill the GPU, cut into chunks.
-void offer_splits(const Region& region, const Context& context, Plans& plans);
+struct Listed {
+  enum Kind : uint8_t {
+    kOneLaunch,  // its plans may be steps of larger ones. It gets the region with its digits as axes
+    kWhole,
+    kNesting,  // it can take a GEMM inside another reduction
+  };
 
-/// Reductions over a short window that slides along the densest axis.
-void offer_windows(const Region& region, const Context& context, Plans& plans);
-/// Scatters that fold into few elements.
-void offer_private_bins(const Region& region, const Context& context, Plans& plans);
-/// Folds over all pairs of two tensors' rows, off the tensor cores.
-void offer_pair_folds(const Region& region, const Context& context, Plans& plans);
-/// Products on warpgroup MMAs and tensor copies, with any work after them, folds over a row included.
-void offer_products(const Region& region, const Context& context, Plans& plans);
-/// Products on warp MMAs, with any work before them too.
-void offer_register_products(const Region& region, const Context& context, Plans& plans);
-/// A product, a softmax and a product, in one pass.
-void offer_attention(const Region& region, const Context& context, Plans& plans);
-/// The same on warp MMAs.
-void offer_warp_attention(const Region& region, const Context& context, Plans& plans);
-/// Products, elementwise work, and products of that, in one pass.
-void offer_chains(const Region& region, const Context& context, Plans& plans);
+  Offer* offer;
+  Kind kind;
+};
+
+Offer offer_maps, offer_row_reductions, offer_column_reductions, offer_sliding_windows, offer_splits,
+    offer_private_bins, offer_pairwise, offer_wgmma_gemms, offer_warp_gemms, offer_wgmma_attention,
+    offer_warp_attention, offer_gemm_chains;
+
+/// Of plans with equal estimates, the earlier strategy's comes first.
+inline constexpr Listed kStrategies[] = {
+    {offer_maps, Listed::kOneLaunch},               // in vectors, with tiles for transposed or broadcast operands
+    {offer_row_reductions, Listed::kOneLaunch},     // neighbouring threads take neighbouring columns
+    {offer_column_reductions, Listed::kOneLaunch},  // neighbouring threads take neighbouring rows
+    {offer_sliding_windows, Listed::kOneLaunch},    // pooling and depthwise convolution
+    {offer_splits, Listed::kWhole},                 // split-K, and other reductions with too few rows to fill the GPU
+    {offer_private_bins, Listed::kWhole},           // scatters that reduce into few elements
+    {offer_pairwise, Listed::kWhole},               // over all pairs of two tensors' rows, off the tensor cores
+    {offer_wgmma_gemms, Listed::kNesting},          // GEMMs and convolutions on wgmma and TMA, with any epilogue
+    {offer_warp_gemms, Listed::kWhole},             // on a warp's MMA, with any prologue too
+    {offer_wgmma_attention, Listed::kNesting},      // a GEMM, a softmax and a GEMM, in one pass
+    {offer_warp_attention, Listed::kNesting},       // the same on a warp's MMA
+    {offer_gemm_chains, Listed::kNesting},          // GEMMs, elementwise work, and GEMMs of that, in one pass
+};
 
 /// Sorts by estimate.
 void rank(Plans& plans);
-/// Estimates a plan and adds it, unless it needs more than the target has.
+/// Estimates a plan and adds it, unless it is there already or needs more than the target has.
 void offer(Plan plan, const Context& context, Plans& plans);
 /// The plans of one launch, best first, for a region that is a step of a larger plan.
 Plans single_launch_plans(const Region& region, const Context& context);
+inline Plan::Step best_step(const Region& region, const Context& context) {
+  return single_launch_plans(region, context)[0].steps[0];
+}
+
+inline int64_t round_up(int64_t value, int64_t unit) { return ceil_div(value, unit) * unit; }
+inline int64_t next_power_of_two(int64_t value) { return static_cast<int64_t>(std::bit_ceil(uint64_t(value))); }
 
 }  // namespace warpsmith::strategy

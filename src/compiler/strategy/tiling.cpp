@@ -17,18 +17,16 @@ class TiledKernel {
   TiledKernel(const Region& region, const Tiling& tiling, const Context& context)
       : region_(region),
         tiling_(tiling),
-        builder_(region.tensors),
+        builder_(region.tensors, context),
         row_(region, builder_, {}),
-        levels_(fold_levels(region)),
+        levels_(reduction_levels(region)),
         varies_(region.terms.varying(region.columns, region.columns)),
-        per_column_(column_stores(region)) {
-    builder_.kernel.approximate = context.approximate;
-  }
+        per_column_(column_stores(region)) {}
 
   Plan build() {
     declare_axes();
     place_rows();
-    region_.columns.empty() ? map() : fold();
+    region_.columns.empty() ? map() : reduce();
     std::string name = "map";
     for (TermId id = 0; id < region_.terms.size(); ++id) {
       const Term& term = region_.terms[id];
@@ -39,12 +37,6 @@ class TiledKernel {
   }
 
  private:
-  /// A state and a term that is one of its fields.
-  struct Fold {
-    TermId term;
-    std::string state;
-  };
-
   /// A run of columns, with the axes along which its elements follow each other.
   struct Segment {
     Index column;
@@ -84,7 +76,7 @@ class TiledKernel {
   void map() {
     const auto emit = [&](Emitter& emitter) {
       emitter.load_first(region_.stored_terms());
-      for (const Region::Store& store : region_.stores) emitter.store(store);
+      emitter.store_all();
     };
     if (volume(region_.rows) == 1 && volume(builder_.kernel.registers) == 1) {
       // Only one thread reads, so the result may go where an input was.
@@ -101,7 +93,7 @@ class TiledKernel {
     });
   }
 
-  /// A thread's piece of a staged row is turned by the thread's number, so that neighbours read different banks.
+  /// A thread's piece of a staged row is rotated by the thread's number, so that neighbours read different banks.
   void stage_side() {
     const Terms& terms = region_.terms;
     const int64_t rows = row_thread_.extent * row_vector_.extent;
@@ -109,8 +101,8 @@ class TiledKernel {
     const int64_t threads = volume(builder_.kernel.threads);
     std::vector<TermId> direct;
     for (const TermId id : terms.needed_by(region_.stored_terms())) {
-      if (terms[id].kind != Kind::Load || !terms.sources(id).empty()) continue;
-      const int64_t run = 16 / size_of(terms[id].dtype);
+      if (!is_direct_load(terms, id)) continue;
+      const int64_t run = builder_.vector_of(terms[id].dtype);
       const Access access{0, terms[id].index};
       direct.push_back(id);
       if (access.stride(tiling_.side) != 1 || access.stride(tiling_.rows.back()) == 0 || width % run != 0 ||
@@ -142,7 +134,7 @@ class TiledKernel {
     for (const auto& [id, load] : staged_) row_.known[id] = builder_.define(load.from.buffer, load);
   }
 
-  void fold() {
+  void reduce() {
     find_body();
     const int last = *std::ranges::max_element(levels_);
     std::vector<std::vector<const Region::Store*>> stores(last + 1);
@@ -192,12 +184,14 @@ class TiledKernel {
     const Index length = length_of(tiling_.columns);
     visit_edge(0, min(head_, length));
     const auto visit_body = [&](const Index& step) {
-      // A thread reads only what it copied, so it needs no barrier, and can start on a step as soon as that has
-      // arrived.
-      if (arriving_) builder_.add(schedule::AwaitCopies{steps_.is_constant() ? min(steps_ - 1 - step, 15) : 0});
+      // A thread reads only what it copied, so it needs no barrier, and can start on a step once that has arrived.
+      if (arriving_)
+        builder_.add(schedule::AwaitCopies{
+            steps_.is_constant() ? min(steps_ - 1 - step, schedule::AwaitCopies::kMostPending) : 0});
       visit(body_segment(step));
     };
-    const bool unrolls = arriving_ && steps_.is_constant() && steps_.constant() <= 16;
+    const bool unrolls =
+        arriving_ && steps_.is_constant() && steps_.constant() <= schedule::AwaitCopies::kMostPending + 1;
     if (!steps_.is(0))
       builder_.loop("step", steps_, visit_body, unrolls ? static_cast<int>(steps_.constant()) : tiling_.loop_unroll);
     arriving_ = false;
@@ -226,12 +220,13 @@ class TiledKernel {
       Emitter emitter = emitter_for(segment);
       for (const TermId id : column_work(later_roots)) {
         const Term& term = region_.terms[id];
-        if (term.kind != Kind::Load || !varies_[id] || !region_.terms.sources(id).empty() ||
-            region_.tensors[term.tensor].span() < volume(region_.rows + region_.columns)) {
+        if (!is_direct_load(region_.terms, id) || !varies_[id] ||
+            region_.tensors[term.tensor].span() < volume(region_.rows + region_.columns))
           continue;
-        }
         const schedule::Load load = emitter.load_of(id);
-        if (load.vector.axis != column_vector_.name || load.vector.width * size_of(term.dtype) < 4) continue;
+        if (load.vector.axis != column_vector_.name ||
+            load.vector.width * size_of(term.dtype) < schedule::Copy::kLeastBytes)
+          continue;
         held_[id] = builder_.shared(load.from.buffer + "_held", term.dtype, segment.slot->range().high + 1);
         builder_.add(schedule::Copy{{held_[id].name, *segment.slot}, load.from, load.vector, load.guard});
       }
@@ -240,25 +235,20 @@ class TiledKernel {
     arriving_ = true;
   }
 
-  const Fold& fold_of(const std::vector<Fold>& folds, TermId id) const {
-    return *std::ranges::find_if(
-        folds, [&](const Fold& each) { return same_state(region_.terms[each.term], region_.terms[id]); });
-  }
-
   /// A reduction that is the same for several of a thread's rows has one state for them all. A nested one is made
   /// for each row, and so is whatever uses it.
-  schedule::Names state_axes(TermId fold) const {
+  schedule::Names state_axes(TermId reduction) const {
     const auto is_per_row = [&](TermId id) {
       return region_.terms[id].kind == Kind::Scan || !region_.terms[id].own.empty();
     };
-    const bool for_each_row = std::ranges::any_of(region_.terms.needed_by({fold}), is_per_row);
+    const bool for_each_row = std::ranges::any_of(region_.terms.needed_by({reduction}), is_per_row);
     schedule::Names names;
     for (const Axis& axis : {row_unroll_, side_vector_, row_vector_}) {
       if (axis.extent == 1) continue;
       Axes moved = region_.rows;
       std::erase_if(moved, [&](const Axis& row) { return !row_.placement.values.at(row.name).uses(axis.name); });
       if (for_each_row || row_.placement.all_guards().uses(axis.name) ||
-          region_.terms.varying(moved, region_.columns)[fold])
+          region_.terms.varying(moved, region_.columns)[reduction])
         names.push_back(axis.name);
     }
     return names;
@@ -269,15 +259,12 @@ class TiledKernel {
     const Terms& terms = region_.terms;
     std::vector<TermId> roots;
     std::vector<TermId> results;
-    std::vector<Fold> folds;
+    States states{terms};
     for (TermId id = 0; id < terms.size(); ++id) {
       if (!terms[id].folds_columns() || levels_[id] != level + (terms[id].kind == Kind::Reduce ? 1 : 0)) continue;
       results.push_back(id);
-      if (std::ranges::any_of(folds, [&](const Fold& each) { return same_state(terms[each.term], terms[id]); }))
-        continue;
-      const schedule::State state = row_.state_for(terms[id], state_axes(id));
-      builder_.add(state);
-      folds.push_back({id, state.name});
+      if (states.find(id) != nullptr) continue;
+      states.all.emplace_back(id, row_.add_state(terms[id], state_axes(id)));
       std::ranges::copy(terms.sources(id), std::back_inserter(roots));
     }
     for (const Region::Store* store : stores) roots.push_back(store->value);
@@ -286,17 +273,17 @@ class TiledKernel {
       if (!varies_[id]) row_(id);
     }
 
-    for_each_segment([&](const Segment& segment) { walk(segment, roots, folds, stores); });
-    for (const Fold& each : folds) {
-      if (terms[each.term].kind == Kind::Scan || column_thread_.extent * part_.extent == 1) continue;
-      builder_.add(schedule::Combine{each.state, column_thread_.name, part_.extent > 1});
+    for_each_segment([&](const Segment& segment) { walk(segment, roots, states, stores); });
+    for (const auto& [id, state] : states.all) {
+      if (terms[id].kind == Kind::Scan || column_thread_.extent * part_.extent == 1) continue;
+      builder_.add(schedule::Combine{state, column_thread_.name, part_.extent > 1});
     }
     for (const TermId id : results) {
-      if (terms[id].kind == Kind::Reduce) row_.known[id] = row_.field(terms[id], fold_of(folds, id).state);
+      if (terms[id].kind == Kind::Reduce) row_.known[id] = row_.field(terms[id], *states.find(id));
     }
   }
 
-  void walk(const Segment& segment, const std::vector<TermId>& roots, const std::vector<Fold>& folds,
+  void walk(const Segment& segment, const std::vector<TermId>& roots, const States& states,
             const std::vector<const Region::Store*>& stores) {
     const Terms& terms = region_.terms;
     std::map<std::string, schedule::Names> scanned;
@@ -308,7 +295,7 @@ class TiledKernel {
             array.name, schedule::Load{{}, {array.name, *segment.slot}, builder_.widest(array, *segment.slot, 1)});
       }
       if (terms[id].kind != Kind::Scan) return std::nullopt;
-      const std::string& state = fold_of(folds, id).state;
+      const std::string& state = *states.find(id);
       if (!scanned.contains(state)) {
         schedule::Scan scan{{},
                             state,
@@ -328,9 +315,8 @@ class TiledKernel {
     };
     emitter.load_first(roots);
     for (const Region::Store* store : stores) emitter.store(*store);
-    for (const Fold& each : folds) {
-      if (terms[each.term].kind == Kind::Reduce)
-        emitter.accumulate(terms[each.term], each.state, {segment.outer, segment.inner});
+    for (const auto& [id, state] : states.all) {
+      if (terms[id].kind == Kind::Reduce) emitter.accumulate(terms[id], state, {segment.outer, segment.inner});
     }
   }
 

@@ -6,6 +6,9 @@ namespace warpsmith::strategy {
 
 /// Of a thread's elements times the region's terms, which bounds the size of the code.
 constexpr int64_t kMostUnrolledTerms = 4096;
+/// The usual numbers of threads.
+constexpr int64_t kSmallBlock = 128;
+constexpr int64_t kLargeBlock = 256;
 
 /// How a region's points are dealt out to blocks, threads and registers. Along the rows, and along the columns, a
 /// thread has `unroll` vectors of `vector` neighbours, with the other threads' vectors between them.

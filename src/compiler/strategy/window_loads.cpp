@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "compiler/schedule/validate.h"
-
 namespace warpsmith::strategy {
 namespace {
 
@@ -53,14 +51,6 @@ std::optional<Axes> overlapping_axes(const Axes& registers, const Index& offset)
   return std::nullopt;
 }
 
-/// Zero where `inside` does not hold, as a guarded load gives.
-std::string masked(Builder& builder, const schedule::Array& array, const std::string& value, const Index& inside) {
-  if (inside.is(1)) return value;
-  const schedule::Names choice = {builder.define("inside", schedule::Iota{{}, DType::Bool, inside}), value,
-                                  builder.define("zero", schedule::Constant{{}, array.dtype})};
-  return builder.define(array.name + "_in", schedule::Apply{{}, Op::Where, choice});
-}
-
 }  // namespace
 
 std::optional<std::string> load_as_lines(Builder& builder, const schedule::Array& array, const schedule::Load& load,
@@ -88,7 +78,7 @@ std::optional<std::string> load_as_lines(Builder& builder, const schedule::Array
   }
   const std::string value =
       builder.define(array.name + "_in", schedule::Pick{{}, load_lines(lines), {line.name}, {number}});
-  return masked(builder, array, value, later);
+  return builder.masked(array.name + "_in", value, array.dtype, later);
 }
 
 std::optional<std::string> load_as_window(Builder& builder, const schedule::Array& array, const schedule::Load& load) {
@@ -96,12 +86,13 @@ std::optional<std::string> load_as_window(Builder& builder, const schedule::Arra
   const std::optional<Parts> offset = separate(load.from.offset, axes);
   if (axes.empty() || !offset) return std::nullopt;
 
-  for (int64_t width = std::min(array.alignment, 16) / size_of(array.dtype); width >= 1; width /= 2) {
+  for (int64_t width = std::min(array.alignment / size_of(array.dtype), builder.vector_of(array.dtype)); width >= 1;
+       width /= 2) {
     const Index misalignment = offset->base % width;
     if (!misalignment.is_constant()) continue;
     const Range range = (offset->local + misalignment).range();
     const int64_t first = floor_div(range.low, width) * width - misalignment.constant();  // relative to the base
-    const int64_t length = ceil_div(range.high + 1, width) * width - floor_div(range.low, width) * width;
+    const int64_t length = round_up(range.high + 1, width) - floor_div(range.low, width) * width;
     if (length > kLongestWindow || length / width >= volume(axes) / load.vector.width ||
         width > 2 * (range.high - range.low + 1))
       continue;
@@ -125,7 +116,7 @@ std::optional<std::string> load_as_window(Builder& builder, const schedule::Arra
       }
     }
     if (length != range.high - range.low + 1 || !later.is(1)) guard = both(guard, within(place, array.length()));
-    if (width > 1 && !schedule::vector_obstacle(array, place, guard, window, static_cast<int>(width)).empty()) continue;
+    if (width > 1 && !builder.is_vector(array, place, guard, window, width)) continue;
 
     const Axis axis = builder.window_axis("w", length);
     const Bindings named = {{window.name, axis.index()}};
@@ -136,7 +127,7 @@ std::optional<std::string> load_as_window(Builder& builder, const schedule::Arra
     std::string value = builder.define(array.name + "_window", whole);
     if (length > 1)
       value = builder.define(array.name + "_in", schedule::Pick{{}, value, {axis.name}, {offset->local - first}});
-    return masked(builder, array, value, later);
+    return builder.masked(array.name + "_in", value, array.dtype, later);
   }
   return std::nullopt;
 }

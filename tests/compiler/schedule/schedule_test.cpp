@@ -108,7 +108,7 @@ TEST(Validator, RefusesIllegalWorkAtItsLine) {
   expect_refused(kRowSum, "row * 256", "row * 255", "its first offset may not be a multiple of 4");
   expect_refused(kRowSum, "t * 4 + v", "t + v * 64", "the offset does not step by 1 along v");
   expect_refused(kRowSum, "mul(a, a)", "mul(a, b)", "s:15:5: b is not defined before this line");
-  expect_refused(kRowSum, "squared over v", "squared", "v must be folded over, or be an axis of total");
+  expect_refused(kRowSum, "squared over v", "squared", "v must be reduced over, or be an axis of total");
   expect_refused(kRowSum, " if t < 1", "", "s:19:5: all of t would store to one element of y");
   expect_refused(kRowSum, "combine total over t", "if t < 5 {\ncombine total over t\n}",
                  "64 threads must reach a combine together");

@@ -18,18 +18,17 @@ class AttentionFinder {
 
   std::optional<AttentionForm> find(bool approximate) {
     const std::vector<TermId> nested = nested_contractions(region_);
-    if (nested.size() != 1 || region_.columns.size() != 1 || !find_folds() ||
-        std::ranges::count(column_stores(region_), true) > 0)
+    if (nested.size() != 1 || region_.columns.size() != 1 || !find_reductions() || stores_columns(region_))
       return std::nullopt;
-    std::optional<Product> scores = find_product(region_, nested, approximate);
+    std::optional<Gemm> scores = find_gemm(region_, nested, approximate);
     if (!scores || scores->depth.size() != 1) return std::nullopt;
     form_.scores = scores->left_only == region_.columns ? scores->swapped() : *scores;
 
-    const std::vector<TermId>& factors = terms_[terms_[form_.result].operands[0]].operands;
-    const size_t weight = std::ranges::binary_search(terms_.needed_by({factors[0]}), nested[0]) ? 0 : 1;
-    form_.values = factors[1 - weight];
-    if (std::ranges::binary_search(terms_.needed_by({form_.values}), nested[0]) || !find_weight(factors[weight]) ||
-        !find_features(factors[weight])) {
+    const std::vector<TermId>& operands = terms_[terms_[form_.result].operands[0]].operands;
+    const size_t weight = std::ranges::binary_search(terms_.needed_by({operands[0]}), nested[0]) ? 0 : 1;
+    form_.values = operands[1 - weight];
+    if (std::ranges::binary_search(terms_.needed_by({form_.values}), nested[0]) || !find_weight(operands[weight]) ||
+        !find_features(operands[weight])) {
       return std::nullopt;
     }
     const DType value_type = terms_[before_widening(terms_, form_.values)].dtype;
@@ -59,7 +58,7 @@ class AttentionFinder {
     return id;
   }
 
-  bool find_folds() {
+  bool find_reductions() {
     for (TermId id = 0; id < terms_.size(); ++id) {
       const Term& term = terms_[id];
       if (!term.folds_columns()) continue;
@@ -96,7 +95,7 @@ class AttentionFinder {
   }
 
   bool find_features(TermId weight) {
-    Product& scores = form_.scores;
+    Gemm& scores = form_.scores;
     const Axes of_weights = axes_used(region_, weight, region_.rows);
     const Axes of_values = axes_used(region_, form_.values, region_.rows);
     const auto is_feature = [&](const Axis& axis) { return find_axis(of_weights, axis.name) == nullptr; };

@@ -4,9 +4,9 @@
 
 namespace warpsmith::strategy {
 
-/// A region that weighs values by the softmax of scores, which are elementwise work on a product of queries and keys.
+/// A region that weighs values by the softmax of scores, which are elementwise work on a GEMM of queries and keys.
 struct AttentionForm {
-  Product scores;  // queries on the left, and keys, which run along the region's one column axis, on the right
+  Gemm scores;  // queries on the left, and keys, which run along the region's one column axis, on the right
   TermId values = -1;
   Axis features;  // the values' other axis
   TermId result = -1;

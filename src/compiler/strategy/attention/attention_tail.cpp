@@ -62,12 +62,12 @@ AttentionTail::AttentionTail(const Region& attention, const AttentionForm& form,
 
   Region& merge = merge_.emplace(Region{attention.rows, {chunk}, {}, {}, region.tensors});
   Terms& terms = merge.terms;
-  const auto folded = [&](Reducer reducer, TermId element) {
+  const auto reduced = [&](Reducer reducer, TermId element) {
     return terms.add({.kind = Term::Kind::Reduce, .operands = {element}, .reducer = reducer});
   };
-  const TermId highest = folded(Reducer::Max, partial(terms, 1));
+  const TermId highest = reduced(Reducer::Max, partial(terms, 1));
   const TermId share = terms.apply(Op::Exp, {terms.apply(Op::Sub, {partial(terms, 1), shift_for(terms, highest)})});
-  const auto summed = [&](int n) { return folded(Reducer::Sum, terms.apply(Op::Mul, {partial(terms, n), share})); };
+  const auto summed = [&](int n) { return reduced(Reducer::Sum, terms.apply(Op::Mul, {partial(terms, n), share})); };
   add_stores(merge, attention, form, summed(0), highest, summed(2));
 }
 
@@ -75,7 +75,7 @@ Plan AttentionTail::completed(Plan pass, const Context& context) const {
   if (!merge_) return pass;
   pass.parameters.add("split_kv", chunk.extent, "; split-KV in {0} chunks");
   pass.scratch.assign(region.tensors.end() - kPartialSums, region.tensors.end());
-  pass.steps.push_back(single_launch_plans(*merge_, context)[0].steps[0]);
+  pass.steps.push_back(best_step(*merge_, context));
   return pass;
 }
 

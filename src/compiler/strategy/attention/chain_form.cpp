@@ -39,33 +39,33 @@ std::vector<Index> masks_of(const Terms& terms, TermId id, double fixed) {
 
 bool find_outer(const Region& region, ChainForm& form) {
   const Terms& terms = region.terms;
-  const auto is_weight = [&](TermId factor) {
-    return std::ranges::any_of(terms.needed_by({factor}), [&](TermId id) { return !terms[id].own.empty(); });
+  const auto is_weight = [&](TermId operand) {
+    return std::ranges::any_of(terms.needed_by({operand}), [&](TermId id) { return !terms[id].own.empty(); });
   };
   for (TermId id = 0; id < terms.size(); ++id) {
     if (!terms[id].folds_columns()) continue;
     if (!is_contraction(region, id) || !terms[id].guard.is(1)) return false;
-    const std::vector<TermId>& factors = terms[terms[id].operands[0]].operands;
-    if (is_weight(factors[0]) == is_weight(factors[1])) return false;
-    const size_t weight = is_weight(factors[0]) ? 0 : 1;
-    form.outer.push_back({id, factors[weight], factors[1 - weight]});
+    const std::vector<TermId>& operands = terms[terms[id].operands[0]].operands;
+    if (is_weight(operands[0]) == is_weight(operands[1])) return false;
+    const size_t weight = is_weight(operands[0]) ? 0 : 1;
+    form.outer.push_back({id, operands[weight], operands[1 - weight]});
   }
-  return !form.outer.empty() && form.outer.size() <= kMostInChain && std::ranges::max(fold_levels(region)) == 1;
+  return !form.outer.empty() && form.outer.size() <= kMostInChain && std::ranges::max(reduction_levels(region)) == 1;
 }
 
-/// Sorts the region's axes by whether the weights, the values and the inner factors use them.
+/// Sorts the region's axes by whether the weights, the values and the inner operands use them.
 bool find_axes(const Region& region, ChainForm& form) {
-  std::vector<TermId> streamed_factors;
+  std::vector<TermId> streamed_operands;
   std::vector<TermId> weights;
   for (const ChainForm::Outer& outer : form.outer)
-    streamed_factors.push_back(outer.values), weights.push_back(outer.weight);
-  for (const Product& inner : form.inner) streamed_factors.push_back(inner.rights[0]);
+    streamed_operands.push_back(outer.values), weights.push_back(outer.weight);
+  for (const Gemm& inner : form.inner) streamed_operands.push_back(inner.rights[0]);
   const auto any_uses = [&](const std::vector<TermId>& ids, const Axis& axis) {
     return std::ranges::any_of(ids, [&](TermId id) { return !axes_used(region, id, {axis}).empty(); });
   };
   Axes features;
   for (const Axis& axis : region.rows)
-    (!any_uses(weights, axis) ? features : any_uses(streamed_factors, axis) ? form.batch : form.rows).push_back(axis);
+    (!any_uses(weights, axis) ? features : any_uses(streamed_operands, axis) ? form.batch : form.rows).push_back(axis);
   if (features.size() != 1 || features[0].sized || form.rows.empty()) return false;
   form.features = features[0];
   return true;
@@ -77,16 +77,15 @@ std::optional<ChainForm> find_chain(const Region& region, bool approximate) {
   const std::vector<TermId> nested = nested_contractions(region);
   ChainForm form;
   if (nested.empty() || nested.size() > kMostInChain || region.columns.empty() || !find_outer(region, form) ||
-      std::ranges::count(column_stores(region), true) > 0)
+      stores_columns(region))
     return std::nullopt;
   form.repeats = region.columns;
   form.streamed = *std::ranges::max_element(region.columns, {}, &Axis::extent);
   std::erase(form.repeats, form.streamed);
   for (const TermId sum : nested) {
-    const std::optional<Product> product = find_product(region, {sum}, approximate);
-    if (!product || product->depth.size() != 1 || product->depth[0].sized || !is_half(product->type))
-      return std::nullopt;
-    form.inner.push_back(find_axis(product->left_only, form.streamed.name) != nullptr ? product->swapped() : *product);
+    const std::optional<Gemm> gemm = find_gemm(region, {sum}, approximate);
+    if (!gemm || gemm->depth.size() != 1 || gemm->depth[0].sized || !is_half(gemm->type)) return std::nullopt;
+    form.inner.push_back(find_axis(gemm->left_only, form.streamed.name) != nullptr ? gemm->swapped() : *gemm);
     if (!axes_used(region, form.inner.back().left, region.columns).empty()) return std::nullopt;
   }
   form.type = form.inner[0].type;

@@ -4,7 +4,7 @@
 
 namespace warpsmith::strategy {
 
-/// A region of outer products whose left factors, the weights, are elementwise work on inner products. Attention's
+/// A region of outer GEMMs whose left operands, the weights, are elementwise work on inner GEMMs. Attention's
 /// backward pass is two of them, and attention without a softmax is one.
 struct ChainForm {
   struct Outer {
@@ -13,12 +13,12 @@ struct ChainForm {
     TermId values = -1;
   };
 
-  /// Each has the rows on its left, and on its right the axis `streamed`, along which the outer products sum.
-  std::vector<Product> inner;
+  /// Each has the rows on its left, and on its right the axis `streamed`, along which the outer GEMMs sum.
+  std::vector<Gemm> inner;
   std::vector<Outer> outer;
   Axes batch;
   Axes rows;
-  Axes repeats;  // the other axes that the outer products sum over
+  Axes repeats;  // the other axes that the outer GEMMs sum over
   Axis streamed;
   Axis features;  // of the values
   DType type{};

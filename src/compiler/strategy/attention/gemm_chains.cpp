@@ -1,4 +1,4 @@
-// Products of products, whose weights never reach memory. A block keeps its rows' inner factors in shared memory and
+// Back-to-back GEMMs, whose weights never reach memory. A block keeps its rows' inner operands in shared memory and
 // streams the rest. One warpgroup works on its weights while the other has the tensor cores.
 #include <algorithm>
 
@@ -14,43 +14,39 @@ namespace {
 using namespace schedule;
 
 constexpr Strategy kGemmChain = {"gemm_chain", "a chain of wgmma GEMMs"};
-constexpr int64_t kChainBarrierBytes = 256;
-constexpr int64_t kMostChainStages = 4;
+constexpr int kMostChainStages = 4;
 constexpr int64_t kLongestNarrowStream = 1024;
+constexpr int kTightMargin = 16;  // registers that are left free where three consumers share them
 
 struct ChainTiling {
   int consumers;
   int64_t step;   // along the streamed axis
-  bool overlaps;  // the next inner products start before the outer ones have ended, which takes more registers
+  bool overlaps;  // the next inner GEMMs start before the outer ones have ended, which takes more registers
 };
 
 struct ChainOperands {
-  std::vector<Operand> lefts;
-  std::vector<Operand> rights;
-  std::vector<Operand> values;
+  std::vector<TmaOperand> lefts;
+  std::vector<TmaOperand> rights;
+  std::vector<TmaOperand> values;
 };
 
-int64_t padded(const Axis& axis) { return ceil_div(axis.extent, 16) * 16; }
-
-class Chain {
+class GemmChain {
  public:
-  Chain(const Region& region, const ChainForm& form, const ChainOperands& operands, ChainTiling tiling,
-        const Context& context)
+  GemmChain(const Region& region, const ChainForm& form, const ChainOperands& operands, ChainTiling tiling,
+            const Context& context)
       : region_(region),
         form_(form),
         operands_(operands),
         tiling_(tiling),
-        context_(context),
-        builder_(region.tensors),
+        builder_(region.tensors, context),
         f_(builder_, tiling.consumers, 1),
-        rows_(Side::cover(form.rows, 64 * tiling.consumers)),
-        features_(Side::cover({form.features}, padded(form.features))) {}
+        rows_(Side::cover(form.rows, f_.wgmma_rows * tiling.consumers)),
+        features_(Side::cover({form.features}, padded(form.features, context.target))) {}
 
   std::optional<Plan> build() {
     if (!declare_tiles()) return std::nullopt;
-    builder_.kernel.approximate = context_.approximate;
-    kept_pipe_ = f_.add_pipeline(kept_pipe_, 1);
-    stream_pipe_ = f_.add_pipeline(stream_pipe_, stages_);
+    kept_pipe_ = f_.add_pipeline("kept_ring", 1);
+    stream_pipe_ = f_.add_pipeline("stream_ring", stages_);
     step_eights_ = f_.add_eights("step_eights", tiling_.step);
     feature_eights_ = f_.add_eights("feature_eights", features_.size());
     Epilogue epilogue(region_, f_, rows_, features_);
@@ -64,12 +60,12 @@ class Chain {
   }
 
  private:
-  /// The inner product whose right factor is these values too, so that one tile serves both.
-  std::optional<size_t> twin_of(const Operand& values) const {
+  /// The inner GEMM whose right operand is these values too, so that one tile serves both.
+  std::optional<size_t> twin_of(const TmaOperand& values) const {
     for (size_t n = 0; n < form_.inner.size(); ++n) {
-      const Operand& right = operands_.rights[n];
+      const TmaOperand& right = operands_.rights[n];
       const Axis& depth = form_.inner[n].depth[0];
-      const auto same = [&](const Operand::Dimension& a, const Operand::Dimension& b) {
+      const auto same = [&](const TmaOperand::Dimension& a, const TmaOperand::Dimension& b) {
         return a.size == b.size && a.stride == b.stride &&
                a.coordinate.substitute({{form_.features.name, depth.index()}}) == b.coordinate;
       };
@@ -81,27 +77,27 @@ class Chain {
   }
 
   bool declare_tiles() {
-    std::vector<std::pair<Operand, SharedTile::Shape>> kept;
-    std::vector<std::pair<Operand, SharedTile::Shape>> streamed;
+    std::vector<std::pair<TmaOperand, TmaTile::Shape>> kept;
+    std::vector<std::pair<TmaOperand, TmaTile::Shape>> streamed;
     for (size_t n = 0; n < form_.inner.size(); ++n) {
       const Axis& depth = form_.inner[n].depth[0];
-      kept.push_back({operands_.lefts[n], {rows_, depth, padded(depth)}});
-      streamed.push_back({operands_.rights[n], {Side::cover({form_.streamed}, tiling_.step), depth, padded(depth)}});
+      kept.push_back({operands_.lefts[n], {rows_, depth, padded(depth, builder_.target)}});
+      streamed.push_back(
+          {operands_.rights[n], {Side::cover({form_.streamed}, tiling_.step), depth, padded(depth, builder_.target)}});
     }
-    for (const Operand& values : operands_.values) {
+    for (const TmaOperand& values : operands_.values) {
       values_tile_.push_back(twin_of(values).value_or(streamed.size()));
       if (values_tile_.back() == streamed.size())
         streamed.push_back({values, {features_, form_.streamed, tiling_.step}});
     }
     for (const auto& [tiles, bytes] : {std::pair{&kept, &kept_bytes_}, {&streamed, &stage_bytes_}}) {
       for (const auto& [operand, shape] : *tiles) {
-        if (!SharedTile::is_possible({operand}, shape)) return false;
+        if (!TmaTile::is_possible({operand}, shape, builder_.units)) return false;
         *bytes += 2 * shape.side.size() * shape.depth;
       }
     }
-    const int64_t spare = context_.target.shared_bytes_per_block - kChainBarrierBytes - kept_bytes_ -
-                          Epilogue::shared_bytes(region_, features_, tiling_.consumers);
-    stages_ = static_cast<int>(std::min(spare / stage_bytes_, kMostChainStages));
+    stages_ = f_.stages_that_fit(stage_bytes_, kept_bytes_ + Epilogue::shared_bytes(region_, features_, f_),
+                                 kMostChainStages);
     if (stages_ < 2) return false;
     for (const auto& [operand, shape] : kept) kept_.emplace_back(builder_, "kept", std::vector{operand}, shape, 1);
     for (const auto& [operand, shape] : streamed)
@@ -109,22 +105,17 @@ class Chain {
     return true;
   }
 
-  /// A few batches run together, as many as have what they stream in L2, with their longest tiles first.
+  /// The longest tiles come first.
   void place_block() {
-    const Index batches = length_of(form_.batch);
-    const int64_t streamed_bytes = stage_bytes_ * ceil_div(form_.streamed.extent, tiling_.step) * volume(form_.repeats);
-    const int64_t together = batches_together(batches, streamed_bytes, context_.target);
-    const Axis section = builder_.axis(builder_.kernel.grid, "section", batches / together);
-    const Axis order = builder_.axis(builder_.kernel.grid, "order", rows_.tiles());
-    const Axis member = builder_.axis(builder_.kernel.grid, "member", together);
-    tile_.others.place(form_.batch, position_in({section, member}), 1);
+    const int64_t bytes = stage_bytes_ * ceil_div(form_.streamed.extent, tiling_.step) * volume(form_.repeats);
+    const Axis order = declare_batches(builder_, form_.batch, bytes, "order", rows_.tiles(), tile_.others);
     const auto visible_from = [&](const Index& row_tile) {
       return VisibleTiles(form_.visible, form_.streamed, tiling_.step, rows_, row_tile, tile_.others.values);
     };
     const bool first_is_longest = visible_from(order.index()).has_lower_bound;
     tile_.row_tile =
         builder_.name("row_tile", first_is_longest ? order.index() : max(rows_.tiles() - 1 - order.index(), 0));
-    tile_.first_row = f_.group.index() % tiling_.consumers * 64;
+    tile_.first_row = f_.first_row();
     visible_ = visible_from(tile_.row_tile);
     first_ = builder_.name("first_step", max(visible_->begin, 0));
     count_ = builder_.name("steps", max(visible_->end - visible_->begin, 1));
@@ -132,9 +123,9 @@ class Chain {
 
   void produce() {
     Bindings others = tile_.others.values;
-    for (const Product& inner : form_.inner) others[inner.depth[0].name] = 0;
+    for (const Gemm& inner : form_.inner) others[inner.depth[0].name] = 0;
     builder_.add(Acquire{{kept_pipe_, 0}, kept_bytes_});
-    for (SharedTile& tile : kept_) tile.load({kept_pipe_, 0}, tile_.row_tile, others);
+    for (TmaTile& tile : kept_) tile.load({kept_pipe_, 0}, tile_.row_tile, others);
     builder_.loop("repeat", length_of(form_.repeats), [&](const Index& repeat) {
       others.merge(point_at(form_.repeats, repeat));
       builder_.loop("step", count_, [&](const Index& step) {
@@ -184,7 +175,8 @@ class Chain {
     builder_.add(Consume{{stream_pipe_, slot}});
     for (size_t n = 0; n < inner_.size(); ++n) {
       builder_.add(Wgmma{inner_[n], kept_[n].matrix(0, tile_.first_row), streamed_[n].matrix(slot),
-                         padded(form_.inner[n].depth[0]), true, n + 1 < inner_.size()});
+                         padded(form_.inner[n].depth[0], builder_.target), /*fresh=*/true,
+                         /*open=*/n + 1 < inner_.size()});
     }
     // What the weights read from memory arrives while the tensor cores work.
     const Index place =
@@ -203,30 +195,26 @@ class Chain {
     builder_.add(AwaitWgmma{0, settled});
     if (tiling_.overlaps) builder_.when(less(0, slot), [&] { builder_.add(Release{{stream_pipe_, slot - 1}}); });
 
-    const Names packed = weights(emitter, exists);
+    const std::vector<Matrix> packed = weights(emitter, exists);
     for (size_t n = 0; n < outer_.size(); ++n) {
-      const SharedTile& tile = streamed_[values_tile_[n]];
-      const Matrix values = values_tile_[n] < inner_.size() ? tile.turned_matrix(slot) : tile.matrix(slot);
-      builder_.add(Wgmma{outer_[n], {{packed[n]}, true}, values, tiling_.step, false, n + 1 < outer_.size()});
+      const TmaTile& tile = streamed_[values_tile_[n]];
+      const Matrix values = values_tile_[n] < inner_.size() ? tile.transposed_matrix(slot) : tile.matrix(slot);
+      builder_.add(Wgmma{outer_[n], packed[n], values, tiling_.step, /*fresh=*/false, /*open=*/n + 1 < outer_.size()});
     }
     if (tiling_.overlaps) return;
     builder_.add(AwaitWgmma{0, outer_});
     builder_.add(Release{{stream_pipe_, slot}});
   }
 
-  Names weights(Emitter& emitter, const Index& exists) {
-    for (size_t n = 0; n < inner_.size(); ++n) {
-      const TermId sum = form_.inner[n].sums[0];
-      emitter.known[sum] = builder_.apply(Op::Cast, {builder_.read(inner_[n])}, region_.terms[sum].dtype);
-    }
-    Names packed;
+  std::vector<Matrix> weights(Emitter& emitter, const Index& exists) {
+    for (size_t n = 0; n < inner_.size(); ++n) emitter.give(form_.inner[n].sums[0], inner_[n]);
+    std::vector<Matrix> packed;
     for (const ChainForm::Outer& outer : form_.outer) {
       std::string weight = builder_.apply(Op::Cast, {emitter(without_rounding(outer.weight))});
       if (!exists.is(1))
         weight = builder_.apply(Op::Where,
                                 {builder_.define("exists", Iota{{}, DType::Bool, exists}), weight, builder_.number(0)});
-      packed.push_back(
-          builder_.define("weights", Pack{{}, builder_.apply(Op::Cast, {weight}, form_.type), f_.pair.name}));
+      packed.push_back(f_.packed(builder_.apply(Op::Cast, {weight}, form_.type), "weights"));
     }
     return packed;
   }
@@ -241,19 +229,17 @@ class Chain {
   const ChainForm& form_;
   const ChainOperands& operands_;
   ChainTiling tiling_;
-  const Context& context_;
   Builder builder_;
   Fragments f_;
   Side rows_;
   Side features_;
-  std::vector<SharedTile> kept_;
-  std::vector<SharedTile> streamed_;  // the right factors, and then the values that are none of those
+  std::vector<TmaTile> kept_;
+  std::vector<TmaTile> streamed_;  // the right operands, and then the values that are none of those
   std::vector<size_t> values_tile_;
   int64_t kept_bytes_ = 0;
   int64_t stage_bytes_ = 0;
   int stages_ = 0;
-  std::string kept_pipe_ = "kept_ring";
-  std::string stream_pipe_ = "stream_ring";
+  std::string kept_pipe_, stream_pipe_;
   Axis step_eights_, feature_eights_;
   ResultTile tile_;
   std::optional<VisibleTiles> visible_;
@@ -265,42 +251,50 @@ class Chain {
 
 }  // namespace
 
-void offer_chains(const Region& region, const Context& context, Plans& plans) {
+void offer_gemm_chains(const Region& region, const Context& context, Plans& plans) {
   std::optional<ChainForm> form =
       context.target.features().wgmma ? find_chain(region, context.approximate) : std::nullopt;
   if (!form) return;
   // A long stream through a few blocks is slower than storing the weights.
-  const int64_t blocks = volume(form->batch) * ceil_div(volume(form->rows), 64);
+  const TensorUnits& units = context.target.tensor_units();
+  const int64_t blocks = volume(form->batch) * ceil_div(volume(form->rows), units.wgmma_rows());
   if (2 * blocks < context.target.multiprocessors && volume(region.columns) > kLongestNarrowStream) return;
   form->rows = by_stride(form->rows, accesses_of(region));
-  Operands operands(region, context);
+  TmaOperands operands(region, context);
   ChainOperands all;
-  const auto add = [&](std::vector<Operand>& list, TermId factor, const Reading& reading) {
-    const std::optional<Operand> operand = operands.either(factor, reading);
+  const auto add = [&](std::vector<TmaOperand>& list, TermId term, const Reading& reading) {
+    const std::optional<TmaOperand> operand = operands.either(term, reading);
     if (operand) list.push_back(*operand);
     return operand.has_value();
   };
-  for (const Product& inner : form->inner) {
+  for (const Gemm& inner : form->inner) {
     if (!add(all.lefts, inner.left, {form->rows, inner.depth[0], inner.depth, form->type}) ||
-        !add(all.rights, inner.rights[0], {{form->streamed}, inner.depth[0], inner.depth, form->type, true}))
+        !add(all.rights, inner.rights[0],
+             {{form->streamed}, inner.depth[0], inner.depth, form->type, /*may_transpose=*/true}))
       return;
   }
   for (const ChainForm::Outer& outer : form->outer) {
-    if (!add(all.values, outer.values, {{form->features}, form->streamed, {form->streamed}, form->type, true})) return;
+    if (!add(all.values, outer.values,
+             {{form->features}, form->streamed, {form->streamed}, form->type, /*may_transpose=*/true}))
+      return;
   }
-  const Region with_scratch = with_tensors(region, operands.tensors);
 
   const int64_t inners = std::ssize(form->inner);
   const int64_t outers = std::ssize(form->outer);
   for (const int consumers : {2, 3, 1}) {
+    if (units.wgmma_rows() * (consumers - 1) >= volume(form->rows)) continue;  // the last would have no rows
+    const int budget = role_registers(std::max(consumers, 2), /*frugal_producer=*/true, context.target).consumer -
+                       (consumers == 3 ? kTightMargin : 0);
     for (const int64_t step : {128, 64, 32}) {
       for (const bool overlaps : {true, false}) {
+        // A thread holds both kinds of sums for two rows, and with overlap the last weights too.
         const int64_t registers =
-            (outers * padded(form->features) + inners * step + (overlaps ? outers * step / 2 : 0)) / 2 + 16 + step / 4;
-        if (registers > (consumers == 3 ? 144 : 240) || form->features.extent > 256 ||
-            64 * (consumers - 1) >= volume(form->rows) || (step > 32 && step >= 2 * form->streamed.extent))
-          continue;
-        if (std::optional<Plan> plan = Chain(with_scratch, *form, all, {consumers, step, overlaps}, context).build())
+            (outers * padded(form->features, context.target) + inners * step + (overlaps ? outers * step / 2 : 0)) / 2 +
+            16 + step / 4;
+        const bool half_empty = step > 32 && step >= 2 * form->streamed.extent;
+        if (registers > budget || form->features.extent > units.wgmma.most_columns || half_empty) continue;
+        if (std::optional<Plan> plan =
+                GemmChain(operands.with_scratch, *form, all, {consumers, step, overlaps}, context).build())
           offer(operands.ahead_of(std::move(*plan)), context, plans);
       }
     }

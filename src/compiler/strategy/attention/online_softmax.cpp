@@ -7,8 +7,8 @@ namespace warpsmith::strategy {
 
 using namespace schedule;
 
-RunningSoftmax::RunningSoftmax(const Region& region, const AttentionForm& form, Builder& builder, const Names& row_axes,
-                               const Axis& quad)
+OnlineSoftmax::OnlineSoftmax(const Region& region, const AttentionForm& form, Builder& builder, const Names& row_axes,
+                             const Axis& quad)
     : region_(region),
       form_(form),
       builder_(builder),
@@ -16,11 +16,10 @@ RunningSoftmax::RunningSoftmax(const Region& region, const AttentionForm& form, 
       top_(builder.state("top", Reducer::Max, DType::F32, row_axes)),
       total_(builder.state("total", Reducer::Sum, DType::F32, row_axes)) {}
 
-RunningSoftmax::Step RunningSoftmax::add(Emitter& emitter, const std::string& products, const Names& keys,
-                                         const VisibleTiles& visible, const Index& seen) {
+OnlineSoftmax::Step OnlineSoftmax::add(Emitter& emitter, const std::string& products, const Names& keys,
+                                       const VisibleTiles& visible, const Index& seen) {
   Builder& b = builder_;
-  const TermId product = form_.scores.sums[0];
-  emitter.known[product] = b.apply(Op::Cast, {b.read(products)}, region_.terms[product].dtype);
+  emitter.give(form_.scores.sums[0], products);
   emitter.assume(both(visible.linear, visible.other));  // wherever the score counts
   std::string score = b.apply(Op::Cast, {emitter(form_.score)});
   if (!seen.is(1))
@@ -48,7 +47,7 @@ RunningSoftmax::Step RunningSoftmax::add(Emitter& emitter, const std::string& pr
   return step;
 }
 
-RunningSoftmax::Totals RunningSoftmax::finish() {
+OnlineSoftmax::Totals OnlineSoftmax::finish() {
   builder_.add(Combine{total_, quad_});
   const Apply scaled = {.op = Op::Mul,
                         .operands = {builder_.read(top_), builder_.number(form_.scale)},

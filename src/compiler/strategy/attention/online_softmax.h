@@ -7,7 +7,7 @@
 namespace warpsmith::strategy {
 
 /// The states of a softmax that sees the keys a tile at a time. The four threads of a quad share each row.
-class RunningSoftmax {
+class OnlineSoftmax {
  public:
   struct Step {
     std::string weights;
@@ -19,8 +19,8 @@ class RunningSoftmax {
     std::string total;
   };
 
-  RunningSoftmax(const Region& region, const AttentionForm& form, Builder& builder, const schedule::Names& row_axes,
-                 const Axis& quad);
+  OnlineSoftmax(const Region& region, const AttentionForm& form, Builder& builder, const schedule::Names& row_axes,
+                const Axis& quad);
 
   /// `emitter` is placed at the tile's queries and keys, which lie along the register axes `keys`, and `products` is
   /// the state that the MMA filled. A score counts where `seen` holds.

@@ -51,4 +51,15 @@ void VisibleTiles::keep_chunk(const Index& number, int64_t count, Builder& build
   clear_begin = min(max(clear_begin, begin), clear_end);
 }
 
+Axis declare_batches(Builder& builder, const Axes& batch, int64_t bytes, std::string_view name, const Index& tiles,
+                     Placement& others) {
+  const Index batches = length_of(batch);
+  int64_t together = std::clamp<int64_t>(builder.target.l2_bytes / 3 / bytes, 1, usual(batches));
+  while (!divisible(batches, together)) --together;
+  const Axis section = builder.axis(builder.kernel.grid, "section", batches / together);
+  Axis order = builder.axis(builder.kernel.grid, name, tiles);
+  others.place(batch, position_in({section, builder.axis(builder.kernel.grid, "member", together)}), 1);
+  return order;
+}
+
 }  // namespace warpsmith::strategy

@@ -25,4 +25,14 @@ struct VisibleTiles {
   bool has_lower_bound = false;
 };
 
+/// Declares a grid in which a few batches run together: as many as keep the `bytes` that each streams in L2. Places the
+/// batch in `others`, and gives the axis, between those of the batch, that counts its `tiles`.
+Axis declare_batches(Builder& builder, const Axes& batch, int64_t bytes, std::string_view name, const Index& tiles,
+                     Placement& others);
+
+/// An axis in whole instructions of a 16-bit MMA's depth.
+inline int64_t padded(const Axis& axis, const Target& target) {
+  return round_up(axis.extent, target.tensor_units().depth_bytes / 2);
+}
+
 }  // namespace warpsmith::strategy

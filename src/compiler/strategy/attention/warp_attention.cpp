@@ -1,5 +1,5 @@
-// Attention on a warp's MMA, with its factors read straight into registers. It serves float32, few queries, and GPUs
-// that have no warpgroup MMA. Keys and features are dealt to the threads so that each has a run of neighbours.
+// Attention on a warp's MMA, with its operands read straight into registers. It serves float32, few queries, and GPUs
+// that have no wgmma. Keys and features are dealt to the threads so that each has a run of neighbours.
 #include <algorithm>
 
 #include "compiler/strategy/accesses.h"
@@ -14,9 +14,12 @@ using namespace schedule;
 
 constexpr Strategy kWarpAttention = {"warp_attention", "one pass of online softmax on warp MMAs"};
 constexpr int64_t kAttentionWarps = 4;
+constexpr int64_t kMostQueriesBesideWgmma = 32;  // in 16 bits, which fill half of its rows
+constexpr int64_t kMostWarpRegisters = 208;      // for tiles
+constexpr int64_t kWantedWarps = 8;              // on each multiprocessor
 
 struct WarpAttentionTiling {
-  int64_t row_tiles;  // of 16 queries, for each warp
+  int64_t row_tiles;  // fragments of queries, for each warp
   int64_t keys;
   int64_t chunks;
 };
@@ -29,24 +32,22 @@ class WarpAttention {
         tiling_(tiling),
         context_(context),
         key_(region.columns[0]),
-        rows_(Side::cover(form.scores.left_only, 16 * tiling.row_tiles)),
+        rows_(Side::cover(form.scores.left_only, context.target.tensor_units().fragment.rows() * tiling.row_tiles)),
         tail_(region, form, tiling.chunks),
-        builder_(tail_.region.tensors) {
+        builder_(tail_.region.tensors, context) {
     Kernel& kernel = builder_.kernel;
-    kernel.approximate = context.approximate;
+    const FragmentLayout& fragment = builder_.units.fragment;
     tasks_ = {Axis::of("batch", length_of(form.scores.batch)), Axis::of("from_last", rows_.tiles()), tail_.chunk};
     if (!rows_.tiles().is(1)) std::swap(tasks_[1], tasks_[2]);  // warps that read the same keys share a block
     block_ = builder_.axis(kernel.grid, "block", ceil_div(length_of(tasks_), kAttentionWarps));
     warp_ = builder_.axis(kernel.threads, "warp", kAttentionWarps);
-    octet_ = builder_.axis(kernel.threads, "octet", 8);
-    quad_ = builder_.axis(kernel.threads, "quad", 4);
     row_tile_ = builder_.axis(kernel.registers, "row_tile", tiling.row_tiles);
-    key_tile_ = builder_.axis(kernel.registers, "key_eights", tiling.keys / 8);
-    feature_tile_ = builder_.axis(kernel.registers, "feature_run", ceil_div(form.features.extent, 16) * 2);
-    half_ = builder_.axis(kernel.registers, "half", 2);
-    pair_ = builder_.axis(kernel.registers, "pair", 2);
-    depth_run_ = builder_.axis(kernel.registers, "k", 16 / size_of(form.scores.type));
-    key_run_ = builder_.axis(kernel.registers, "key_run", tiling.keys / 4);
+    key_tile_ = builder_.axis(kernel.registers, "key_eights", tiling.keys / fragment.columns());
+    feature_tile_ =
+        builder_.axis(kernel.registers, "feature_run", padded(form.features, context.target) / fragment.columns());
+    f_ = builder_.fragment_axes();
+    depth_run_ = builder_.axis(kernel.registers, "k", builder_.vector_of(form.scores.type));
+    key_run_ = builder_.axis(kernel.registers, "key_run", tiling.keys / f_.quad.extent);
   }
 
   Plan build() {
@@ -65,11 +66,11 @@ class WarpAttention {
     queries_.place(form_.scores.batch, builder_.name("batch", task.at("batch")), 1);
     VisibleTiles visible(form_.visible, key_, tiling_.keys, rows_, query_tile, queries_.values);
     visible.keep_chunk(chunk, tiling_.chunks, builder_);
-    rows_.place(queries_, query_tile, position_in({row_tile_, half_, octet_}));
+    rows_.place(queries_, query_tile, position_in({row_tile_, f_.half, f_.octet}));
 
     weighted_ = builder_.state("weighted", Reducer::Sum, DType::F32,
-                               {row_tile_.name, feature_tile_.name, half_.name, pair_.name});
-    RunningSoftmax softmax(region_, form_, builder_, {row_tile_.name, half_.name}, quad_);
+                               {row_tile_.name, feature_tile_.name, f_.half.name, f_.pair.name});
+    OnlineSoftmax softmax(region_, form_, builder_, {row_tile_.name, f_.half.name}, f_.quad);
     const Index first = builder_.name("first_key_tile", max(visible.begin, 0));
     builder_.loop("step", max(visible.end - visible.begin, 1), [&](const Index& step) {
       const Index tile = builder_.name("key_tile", min(first + step, ceil_div(key_.longest(), tiling_.keys) - 1));
@@ -77,10 +78,10 @@ class WarpAttention {
     });
 
     Emitter emitter(tail_.region, builder_, queries_);
-    emitter.placement.place({form_.features}, position_in({quad_, pair_, feature_tile_}));
+    emitter.placement.place({form_.features}, position_in({f_.quad, f_.pair, feature_tile_}));
     const auto [top, total] = softmax.finish();
     emitter.known = {{tail_.weighted, builder_.read(weighted_)}, {tail_.top, top}, {tail_.total, total}};
-    for (const Region::Store& store : tail_.region.stores) emitter.store(store);
+    emitter.store_all();
   }
 
   Emitter at_key(const Index& key) {
@@ -89,42 +90,43 @@ class WarpAttention {
     return emitter;
   }
 
-  void add_tile(const Index& first_key, const VisibleTiles& visible, RunningSoftmax& softmax) {
-    const Product& scores = form_.scores;
-    const std::string products =
-        builder_.state("scores", Reducer::Sum, DType::F32, {row_tile_.name, key_tile_.name, half_.name, pair_.name});
+  void add_tile(const Index& first_key, const VisibleTiles& visible, OnlineSoftmax& softmax) {
+    const Gemm& scores = form_.scores;
+    const std::string products = builder_.state("scores", Reducer::Sum, DType::F32,
+                                                {row_tile_.name, key_tile_.name, f_.half.name, f_.pair.name});
     // Column c of an MMA's result is in thread c / 2 of the quad, which so gets a run of keys.
-    const Index own_key = first_key + octet_.index() / 2 * key_run_.extent + key_tile_.index() * 2 + octet_.index() % 2;
-    const int64_t steps = ceil_div(scores.depth[0].extent, 4 * depth_run_.extent);
+    const Index own_key =
+        first_key + f_.octet.index() / 2 * key_run_.extent + key_tile_.index() * 2 + f_.octet.index() % 2;
+    const int64_t steps = ceil_div(scores.depth[0].extent, f_.quad.extent * depth_run_.extent);
     const auto multiply = [&](const Index& step) {
       Emitter emitter = at_key(own_key);
-      const Index k = step * (4 * depth_run_.extent) + position_in({quad_, depth_run_});
+      const Index k = step * (f_.quad.extent * depth_run_.extent) + position_in({f_.quad, depth_run_});
       emitter.placement.place(scores.depth, k);
-      const auto factor = [&](TermId id) {
-        return mma_factor(emitter, region_, builder_, id, scores.type, less(k, scores.depth[0].extent));
+      const auto operand = [&](TermId id) {
+        return mma_operand(emitter, region_.terms, builder_, id, scores.type, less(k, scores.depth[0].extent));
       };
       builder_.add(
-          WarpMma{products, factor(scores.left), factor(scores.rights[0]), depth_run_.name, scores.is_strict()});
+          WarpMma{products, operand(scores.left), operand(scores.rights[0]), depth_run_.name, scores.is_strict()});
     };
     builder_.loop("depth_step", steps, multiply, static_cast<int>(std::min<int64_t>(steps, 4)));
 
-    const Index key = first_key + position_in({quad_, key_tile_, pair_});
+    const Index key = first_key + position_in({f_.quad, key_tile_, f_.pair});
     Emitter emitter = at_key(key);
     const Index seen =
         both(both(less(key, key_.length()), visible.has_tiles), emitter(both(visible.linear, visible.other)));
-    const auto [weights, correction] = softmax.add(emitter, products, {key_tile_.name, pair_.name}, visible, seen);
+    const auto [weights, correction] = softmax.add(emitter, products, {key_tile_.name, f_.pair.name}, visible, seen);
     builder_.add(Assign{weighted_, builder_.apply(Op::Mul, {builder_.read(weighted_), correction})});
 
-    const Index value_key = first_key + position_in({quad_, key_run_});
+    const Index value_key = first_key + position_in({f_.quad, key_run_});
     Emitter values = at_key(value_key);
-    values.placement.place({form_.features}, position_in({octet_, feature_tile_}));
+    values.placement.place({form_.features}, position_in({f_.octet, feature_tile_}));
     const Pick in_runs{{},
                        builder_.apply(Op::Cast, {weights}, scores.type),
-                       {key_tile_.name, pair_.name},
+                       {key_tile_.name, f_.pair.name},
                        {key_run_.index() / 2, key_run_.index() % 2}};
     builder_.add(
         WarpMma{weighted_, builder_.define("weights", in_runs),
-                mma_factor(values, region_, builder_, form_.values, scores.type, less(value_key, key_.length())),
+                mma_operand(values, region_.terms, builder_, form_.values, scores.type, less(value_key, key_.length())),
                 key_run_.name, scores.type == DType::F32 && !region_.terms[form_.result].tf32});
   }
 
@@ -137,7 +139,8 @@ class WarpAttention {
   AttentionTail tail_;
   Builder builder_;
   Axes tasks_;  // one for each warp
-  Axis block_, warp_, octet_, quad_, row_tile_, key_tile_, feature_tile_, half_, pair_, depth_run_, key_run_;
+  FragmentAxes f_;
+  Axis block_, warp_, row_tile_, key_tile_, feature_tile_, depth_run_, key_run_;
   Placement queries_;
   std::string weighted_;
 };
@@ -147,20 +150,23 @@ class WarpAttention {
 void offer_warp_attention(const Region& region, const Context& context, Plans& plans) {
   std::optional<AttentionForm> form = find_attention(region, context.approximate);
   if (!form) return;
-  Product& scores = form->scores;
+  Gemm& scores = form->scores;
   const int64_t queries = volume(scores.left_only);
-  if (context.target.features().wgmma && is_half(scores.type) && queries > 32) return;
+  if (context.target.features().wgmma && is_half(scores.type) && queries > kMostQueriesBesideWgmma) return;
   scores.left_only = by_stride(scores.left_only, accesses_of(region));
+  const int64_t rows = context.target.tensor_units().fragment.rows();
+  const int64_t warp_bytes = 4 * context.target.subgroup_size();  // in one register
   for (const int64_t row_tiles : {1, 2}) {
     for (const int64_t keys : {16, 32, 64}) {
       // A thread holds its share of the weighted sums, the scores and the values.
-      const int64_t registers =
-          row_tiles * (form->features.extent + keys) / 2 + form->features.extent * keys * size_of(scores.type) / 128;
-      if (registers > 208 || 16 * (row_tiles - 1) >= queries || (keys > 16 && keys >= 2 * region.columns[0].extent))
+      const int64_t registers = row_tiles * (form->features.extent + keys) / 2 +
+                                form->features.extent * keys * size_of(scores.type) / warp_bytes;
+      if (registers > kMostWarpRegisters || rows * (row_tiles - 1) >= queries ||
+          (keys > 16 && keys >= 2 * region.columns[0].extent))
         continue;
-      const int64_t warps = volume(scores.batch) * ceil_div(queries, 16 * row_tiles);
+      const int64_t warps = volume(scores.batch) * ceil_div(queries, rows * row_tiles);
       for (const int64_t chunks :
-           chunk_counts(warps, ceil_div(region.columns[0].extent, keys), 8 * context.target.multiprocessors))
+           chunk_counts(warps, ceil_div(region.columns[0].extent, keys), kWantedWarps * context.target.multiprocessors))
         offer(WarpAttention(region, *form, {row_tiles, keys, chunks}, context).build(), context, plans);
     }
   }

@@ -1,5 +1,5 @@
-// One pass over the keys with a running softmax. While the tensor cores multiply this tile's queries and keys, and the
-// last tile's weights and values, the threads work on a softmax; and warpgroups take turns at the tensor cores.
+// One pass over the keys with an online softmax. While the tensor cores multiply this tile's queries and keys, and the
+// last tile's weights and values, the threads work on a softmax; and warpgroups ping-pong at the tensor cores.
 #include <algorithm>
 #include <utility>
 
@@ -15,29 +15,30 @@ namespace {
 using namespace schedule;
 
 constexpr Strategy kWgmmaAttention = {"wgmma_attention", "one pass of online softmax on wgmma"};
-constexpr int64_t kAttentionBarrierBytes = 256;
 constexpr int kMostAttentionStages = 4;
+constexpr int64_t kScalarRegisters = 30;  // that a consumer takes beside its tiles
+constexpr int64_t kFewestKeys = 32;
 
 struct AttentionTiling {
   int consumers;
   int64_t keys;
-  bool take_turns;
+  bool ping_pong;
   int64_t chunks;  // of the keys
 };
 
-/// Each factor is one operand, or in strict float32 a high and a low one.
+/// Each operand is one operand, or in strict float32 a high and a low one.
 struct AttentionOperands {
-  std::vector<Operand> queries;
-  std::vector<Operand> keys;
-  std::vector<Operand> values;
+  std::vector<TmaOperand> queries;
+  std::vector<TmaOperand> keys;
+  std::vector<TmaOperand> values;
 
   bool is_split() const { return keys.size() > 1; }
 };
 
-class Attention {
+class WgmmaAttention {
  public:
-  Attention(const Region& region, const AttentionForm& form, const AttentionOperands& operands, AttentionTiling tiling,
-            const Context& context)
+  WgmmaAttention(const Region& region, const AttentionForm& form, const AttentionOperands& operands,
+                 AttentionTiling tiling, const Context& context)
       : region_(region),
         form_(form),
         operands_(operands),
@@ -45,35 +46,32 @@ class Attention {
         context_(context),
         key_(region.columns[0]),
         tail_(region, form, tiling.chunks),
-        builder_(tail_.region.tensors),
+        builder_(tail_.region.tensors, context),
         f_(builder_, tiling.consumers, 1),
-        rows_(Side::cover(form.scores.left_only, 64 * tiling.consumers)),
-        features_(Side::cover({form.features}, ceil_div(form.features.extent, 16) * 16)),
-        depth_(ceil_div(form.scores.depth[0].extent, 16) * 16) {}
+        rows_(Side::cover(form.scores.left_only, f_.wgmma_rows * tiling.consumers)),
+        features_(Side::cover({form.features}, padded(form.features, context.target))),
+        depth_(padded(form.scores.depth[0], context.target)) {}
 
   std::optional<Plan> build() {
-    const SharedTile::Shape query_shape{rows_, form_.scores.depth[0], depth_};
-    const SharedTile::Shape key_shape{Side::cover({key_}, tiling_.keys), form_.scores.depth[0], depth_};
-    const SharedTile::Shape value_shape{features_, key_, tiling_.keys};
-    const int64_t spare = context_.target.shared_bytes_per_block - kAttentionBarrierBytes -
-                          element_bytes() * rows_.size() * depth_ -
-                          Epilogue::shared_bytes(tail_.region, features_, tiling_.consumers);
-    const auto stages = static_cast<int>(std::min<int64_t>(
-        spare / (element_bytes() * tiling_.keys * (depth_ + features_.size())), kMostAttentionStages));
-    if (stages < 2 || !SharedTile::is_possible(operands_.queries, query_shape) ||
-        !SharedTile::is_possible(operands_.keys, key_shape) ||
-        !SharedTile::is_possible(operands_.values, value_shape)) {
+    const TmaTile::Shape query_shape{rows_, form_.scores.depth[0], depth_};
+    const TmaTile::Shape key_shape{Side::cover({key_}, tiling_.keys), form_.scores.depth[0], depth_};
+    const TmaTile::Shape value_shape{features_, key_, tiling_.keys};
+    const int64_t other_bytes =
+        element_bytes() * rows_.size() * depth_ + Epilogue::shared_bytes(tail_.region, features_, f_);
+    const int stages = f_.stages_that_fit(element_bytes() * tiling_.keys * (depth_ + features_.size()), other_bytes,
+                                          kMostAttentionStages);
+    if (stages < 2 || !TmaTile::is_possible(operands_.queries, query_shape, builder_.units) ||
+        !TmaTile::is_possible(operands_.keys, key_shape, builder_.units) ||
+        !TmaTile::is_possible(operands_.values, value_shape, builder_.units))
       return std::nullopt;
-    }
-    builder_.kernel.approximate = context_.approximate;
     for (size_t part = 0; part < operands_.keys.size(); ++part) {
       queries_.emplace_back(builder_, "queries", std::vector{operands_.queries[part]}, query_shape, 1);
       keys_.emplace_back(builder_, "keys", std::vector{operands_.keys[part]}, key_shape, stages);
       values_.emplace_back(builder_, "values", std::vector{operands_.values[part]}, value_shape, stages);
     }
-    query_pipe_ = f_.add_pipeline(query_pipe_, 1);
-    key_pipe_ = f_.add_pipeline(key_pipe_, stages);
-    value_pipe_ = f_.add_pipeline(value_pipe_, stages);
+    query_pipe_ = f_.add_pipeline("query_ring", 1);
+    key_pipe_ = f_.add_pipeline("key_ring", stages);
+    value_pipe_ = f_.add_pipeline("value_ring", stages);
     key_eights_ = f_.add_eights("key_eights", tiling_.keys);
     feature_eights_ = f_.add_eights("feature_eights", features_.size());
     Epilogue epilogue(tail_.region, f_, rows_, features_);
@@ -82,26 +80,22 @@ class Attention {
     Parameters p;
     p.add("queries", rows_.box_text(), ", in tiles of ({0}) queries").add("keys", tiling_.keys, " x {0} keys");
     p.add("stages", stages, " in {0} stages").add("warpgroups", tiling_.consumers, ", on {0} warpgroup{s}");
-    if (tiling_.take_turns) p.flag("ping_pong", " in ping-pong");
+    if (tiling_.ping_pong) p.flag("ping_pong", " in ping-pong");
     return tail_.completed(builder_.finish("attention", region_, kWgmmaAttention, p), context_);
   }
 
  private:
   int64_t element_bytes() const { return size_of(form_.scores.type) * std::ssize(operands_.keys); }
 
-  /// A few batches run together, as many as have their keys and values in L2, with their last and longest tiles first.
+  /// The last tiles of queries, which are the longest, come first.
   void place_block() {
-    const Index batches = length_of(form_.scores.batch);
-    const int64_t together =
-        batches_together(batches, element_bytes() * key_.extent * (depth_ + features_.size()), context_.target);
-    const Axis section = builder_.axis(builder_.kernel.grid, "section", batches / together);
-    const Axis from_last = builder_.axis(builder_.kernel.grid, "from_last", rows_.tiles());
-    const Axis member = builder_.axis(builder_.kernel.grid, "member", together);
+    const int64_t bytes = element_bytes() * key_.extent * (depth_ + features_.size());
+    const Axis from_last =
+        declare_batches(builder_, form_.scores.batch, bytes, "from_last", rows_.tiles(), tile_.others);
     const Axis chunk = builder_.axis(builder_.kernel.grid, "chunk", tiling_.chunks);
     tile_.others.place({tail_.chunk}, chunk.index());
-    tile_.others.place(form_.scores.batch, position_in({section, member}), 1);
     tile_.row_tile = builder_.name("query_tile", max(rows_.tiles() - 1 - from_last.index(), 0));
-    tile_.first_row = f_.group.index() % tiling_.consumers * 64;
+    tile_.first_row = f_.first_row();
     visible_.emplace(form_.visible, key_, tiling_.keys, rows_, tile_.row_tile, tile_.others.values);
     visible_->keep_chunk(chunk.index(), tiling_.chunks, builder_);
     count_ = builder_.name("key_tiles", max(visible_->end - visible_->begin, 1));
@@ -110,9 +104,9 @@ class Attention {
   /// Tiles are taken from the last to the first.
   Index key_tile(const Index& slot) const { return visible_->end - 1 - slot; }
 
-  void load(std::vector<SharedTile>& parts, const Slot& slot, const Index& tile, const Bindings& others) {
+  void load(std::vector<TmaTile>& parts, const Slot& slot, const Index& tile, const Bindings& others) {
     builder_.add(Acquire{slot, parts[0].stage_bytes() * std::ssize(parts)});
-    for (SharedTile& part : parts) part.load(slot, tile, others);
+    for (TmaTile& part : parts) part.load(slot, tile, others);
   }
 
   void produce() {
@@ -136,7 +130,7 @@ class Attention {
     of_tile_ = operands_.is_split() ? builder_.state("of_tile", Reducer::Sum, DType::F32, f_.axes(feature_eights_))
                                     : weighted_;
     softmax_.emplace(region_, form_, builder_, f_.row_axes(), f_.quad);
-    builder_.when(less(tiling_.consumers - 2, f_.group.index()), [&] { pass_turn(); });
+    builder_.when(less(tiling_.consumers - 2, f_.group.index()), [&] { pass_tensor_cores(); });
     builder_.add(Consume{{query_pipe_, 0}});
     multiply_keys(0);
     builder_.add(AwaitWgmma{0, {scores_}});
@@ -156,32 +150,31 @@ class Attention {
 
     multiply_values(weights(), count_ - 1);
     await_values();
-    builder_.when(less(f_.group.index(), 1), [&] { await_turn(); });  // the last one passed
+    builder_.when(less(f_.group.index(), 1), [&] { await_tensor_cores(); });  // the last one passed
     const auto [top, total] = softmax_->finish();
     epilogue.store(tile_, feature_eights_, {{tail_.weighted, builder_.read(weighted_)}},
                    {{tail_.top, top}, {tail_.total, total}});
     epilogue.finish();
   }
 
-  void await_turn() {
-    if (tiling_.take_turns) builder_.add(NamedBarrier{f_.group.index() % tiling_.consumers, 256, true});
+  void await_tensor_cores() {
+    if (tiling_.ping_pong) builder_.add(f_.ping_pong(f_.consumer(), /*waits=*/true));
   }
 
-  void pass_turn() {
-    if (tiling_.take_turns) builder_.add(NamedBarrier{(f_.group.index() + 1) % tiling_.consumers, 256});
+  void pass_tensor_cores() {
+    if (tiling_.ping_pong) builder_.add(f_.ping_pong((f_.group.index() + 1) % tiling_.consumers, /*waits=*/false));
   }
 
   void multiply_keys(const Index& slot) {
     builder_.add(Consume{{key_pipe_, slot}});
-    if (!slot.is(0)) await_turn();
-    multiply(
-        scores_, depth_, true, [&](size_t part, size_t /*other*/) { return queries_[part].matrix(0, tile_.first_row); },
-        keys_, slot);
+    if (!slot.is(0)) await_tensor_cores();
+    const auto left = [&](size_t part, size_t /*other*/) { return queries_[part].matrix(0, tile_.first_row); };
+    multiply(scores_, depth_, /*fresh=*/true, left, keys_, slot);
   }
 
-  /// Of split factors, the small products come first, and low x low is left out.
+  /// Of split operands, the small products come first, and low x low is left out.
   void multiply(const std::string& state, int64_t depth, bool fresh, const std::function<Matrix(size_t, size_t)>& left,
-                const std::vector<SharedTile>& right, const Index& slot) {
+                const std::vector<TmaTile>& right, const Index& slot) {
     for (const auto& [a, b] : {std::pair{1, 0}, {0, 1}, {0, 0}}) {
       if (a + b == 0 || operands_.is_split())
         builder_.add(Wgmma{state, left(a, b), right[b].matrix(slot), depth, std::exchange(fresh, false), a + b != 0});
@@ -189,7 +182,7 @@ class Attention {
   }
 
   /// In strict float32: a high part, a low one, and the high one at the scale that undoes that of the values' low part.
-  Names weights() {
+  std::vector<Matrix> weights() {
     Builder& b = builder_;
     Names parts = {b.apply(Op::Cast, {b.read(scores_)}, form_.scores.type)};
     if (form_.scores.type == DType::F32) {
@@ -197,23 +190,20 @@ class Attention {
       const auto bits = [&](int64_t number) { return b.define("bits", Constant{{}, DType::I32, {0, number}}); };
       const std::string word = b.apply(Op::Minimum, {b.apply(Op::Bitcast, {parts[0]}, DType::I32), bits(0x7fff0000)});
       const std::string high =
-          b.apply(Op::Bitcast, {b.apply(Op::And, {b.apply(Op::Add, {word, bits(0x1000)}), bits(-0x2000)})});
+          b.apply(Op::Bitcast, {b.apply(Op::And, {b.apply(Op::Add, {word, bits(kTf32Half)}), bits(kTf32Bits)})});
       parts = operands_.is_split() ? Names{high, b.apply(Op::Sub, {parts[0], high}),
                                            b.apply(Op::Mul, {high, b.number(1 / kLowPartScale)})}
                                    : Names{high};
     }
-    for (std::string& part : parts) part = b.define("weights", Pack{{}, part, f_.pair.name});
-    return parts;
+    std::vector<Matrix> packed;
+    for (const std::string& part : parts) packed.push_back(f_.packed(part, "weights"));
+    return packed;
   }
 
-  void multiply_values(const Names& packed, const Index& slot) {
+  void multiply_values(const std::vector<Matrix>& packed, const Index& slot) {
     builder_.add(Consume{{value_pipe_, slot}});
-    multiply(
-        of_tile_, tiling_.keys, operands_.is_split(),
-        [&](size_t part, size_t other) {
-          return Matrix{{packed[part + 2 * other]}, true};
-        },
-        values_, slot);
+    const auto left = [&](size_t part, size_t other) { return packed[part + 2 * other]; };
+    multiply(of_tile_, tiling_.keys, /*fresh=*/operands_.is_split(), left, values_, slot);
   }
 
   void await_values() {
@@ -222,10 +212,10 @@ class Attention {
   }
 
   void step(const Index& slot, bool masked) {
-    const Names packed = weights();
+    const std::vector<Matrix> packed = weights();
     multiply_keys(slot);
     multiply_values(packed, slot - 1);
-    pass_turn();
+    pass_tensor_cores();
     builder_.add(AwaitWgmma{1, {scores_}});
     builder_.add(Release{{key_pipe_, slot}});
     const std::string correction = softmax(slot, masked);
@@ -245,8 +235,8 @@ class Attention {
     const Index exists = masked ? less(key, key_.length()) : 1;
     emitter.placement.place({key_}, key, exists);
     const Index seen = masked ? both(both(exists, visible_->has_tiles), emitter(visible_->linear)) : 1;
-    RunningSoftmax::Step step = softmax_->add(emitter, scores_, {key_eights_.name, f_.pair.name}, *visible_,
-                                              both(seen, emitter(visible_->other)));
+    OnlineSoftmax::Step step = softmax_->add(emitter, scores_, {key_eights_.name, f_.pair.name}, *visible_,
+                                             both(seen, emitter(visible_->other)));
     builder_.add(Assign{scores_, step.weights});
     return std::move(step.correction);
   }
@@ -263,59 +253,66 @@ class Attention {
   Side rows_;
   Side features_;
   int64_t depth_;
-  std::vector<SharedTile> queries_, keys_, values_;
-  std::string query_pipe_ = "query_ring";
-  std::string key_pipe_ = "key_ring";
-  std::string value_pipe_ = "value_ring";
+  std::vector<TmaTile> queries_, keys_, values_;
+  std::string query_pipe_, key_pipe_, value_pipe_;
   Axis key_eights_, feature_eights_;
   ResultTile tile_;
   std::optional<VisibleTiles> visible_;
   Index count_;
-  std::optional<RunningSoftmax> softmax_;
+  std::optional<OnlineSoftmax> softmax_;
   std::string scores_, weighted_, of_tile_;
 };
 
 }  // namespace
 
-void offer_attention(const Region& region, const Context& context, Plans& plans) {
+void offer_wgmma_attention(const Region& region, const Context& context, Plans& plans) {
   std::optional<AttentionForm> form =
       context.target.features().wgmma ? find_attention(region, context.approximate) : std::nullopt;
   if (!form) return;
-  Product& scores = form->scores;
+  Gemm& scores = form->scores;
   scores.left_only = by_stride(scores.left_only, accesses_of(region));
   const Axis& key = region.columns[0];
-  Operands operands(region, context);
+  TmaOperands operands(region, context);
   const bool tf32 = scores.tf32 && region.terms[form->result].tf32;
-  const auto ready = [&](TermId factor, Reading reading) {
+  const auto ready = [&](TermId term, Reading reading) {
     // Only the values' subnormal bits can show in the result.
     if (!reading.evens_first) reading.low_scale = 1;
-    if (scores.type == DType::F32) return operands.packed(factor, reading, tf32);
-    const std::optional<Operand> operand = operands.either(factor, reading);
-    return operand ? std::vector{*operand} : std::vector<Operand>();
+    if (scores.type == DType::F32) return operands.packed(term, reading, tf32);
+    const std::optional<TmaOperand> operand = operands.either(term, reading);
+    return operand ? std::vector{*operand} : std::vector<TmaOperand>();
   };
   const AttentionOperands all{
       ready(scores.left, {scores.left_only, scores.depth[0], scores.depth, scores.type}),
-      ready(scores.rights[0], {{key}, scores.depth[0], scores.depth, scores.type, true}),
-      ready(form->values, {{form->features}, key, {key}, scores.type, true, scores.type == DType::F32})};
+      ready(scores.rights[0], {{key}, scores.depth[0], scores.depth, scores.type, /*may_transpose=*/true}),
+      ready(form->values, {{form->features},
+                           key,
+                           {key},
+                           scores.type,
+                           /*may_transpose=*/true,
+                           /*evens_first=*/scores.type == DType::F32})};
   if (all.queries.empty() || all.keys.empty() || all.values.empty()) return;
-  const Region with_scratch = with_tensors(region, operands.tensors);
 
   const int64_t parts = std::ssize(all.keys);
+  const int64_t rows = context.target.tensor_units().wgmma_rows();
   for (const int consumers : {2, 3, 1}) {
-    if (64 * (consumers - 1) >= volume(scores.left_only)) continue;
+    if (rows * (consumers - 1) >= volume(scores.left_only)) continue;  // the last would have no queries
+    const int budget = role_registers(std::max(consumers, 2), /*frugal_producer=*/false, context.target).consumer;
     for (const int64_t tile : {128, 176, 96, 64, 32}) {
       // A thread holds the scores, the weights and the weighted sum of two rows.
       const int64_t registers =
-          (tile + tile * size_of(scores.type) / 4 * (2 * parts - 1) + form->features.extent * parts) / 2 + 30;
-      if (registers > (consumers == 3 ? 160 : 232) || (tile > 32 && tile >= 2 * key.extent) ||
-          (tile == 32 && key.extent > 64 && form->features.extent < 256 && is_half(scores.type)))
-        continue;
-      const int64_t blocks = volume(scores.batch) * ceil_div(volume(scores.left_only), 64 * consumers);
+          (tile + tile * size_of(scores.type) / 4 * (2 * parts - 1) + form->features.extent * parts) / 2 +
+          kScalarRegisters;
+      // The narrowest tile is for few keys, or for heads and types that leave no room for a wider one.
+      const bool suits = tile > kFewestKeys
+                             ? tile < 2 * key.extent
+                             : key.extent <= 2 * kFewestKeys || form->features.extent >= 256 || !is_half(scores.type);
+      if (registers > budget || !suits) continue;
+      const int64_t blocks = volume(scores.batch) * ceil_div(volume(scores.left_only), rows * consumers);
       for (const int64_t chunks : chunk_counts(blocks, ceil_div(key.extent, tile), context.target.multiprocessors)) {
-        for (const bool take_turns : {true, false}) {
-          if (take_turns ? consumers == 1 : consumers > 1 && chunks > 1) continue;
+        for (const bool ping_pong : {true, false}) {
+          if (ping_pong ? consumers == 1 : consumers > 1 && chunks > 1) continue;
           std::optional<Plan> plan =
-              Attention(with_scratch, *form, all, {consumers, tile, take_turns, chunks}, context).build();
+              WgmmaAttention(operands.with_scratch, *form, all, {consumers, tile, ping_pong, chunks}, context).build();
           if (plan) offer(operands.ahead_of(std::move(*plan)), context, plans);
         }
       }

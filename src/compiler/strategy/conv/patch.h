@@ -1,5 +1,5 @@
 // A convolution's input that is dense along its positions is read where it lies. A stage holds the patch of it that is
-// under a tile, for some channels, and each thread takes every tap's factor from there into registers.
+// under a tile, for some channels, and each thread takes every tap's operand from there into registers.
 #pragma once
 
 #include "compiler/strategy/gemm/fragments.h"
@@ -7,35 +7,37 @@
 namespace warpsmith::strategy {
 
 struct PatchedInput {
-  Operand operand;
+  TmaOperand operand;
   Axes inner;         // the channels and taps that one patch serves
   Axis along;         // a step's depth, which runs over those
   Bindings at_depth;  // each of `inner`, along it
-  Index counts = 1;   // where a tap is one of its phase's own
-  Axis phase;         // of a transposed convolution: the last of a product's rows, with weights of its own
+  Index counts = 1;   // where a tap is one of its subpixel's own
+  Axis subpixel;      // of a transposed convolution: the last of a GEMM's rows, with weights of its own
 };
 
 /// The stages of one in shared memory.
 class Patch {
  public:
   /// A tile of `size` rows that suits it.
-  static Side cover(const PatchedInput& input, Axes rows, int64_t size, bool long_runs);
+  static Side cover(const PatchedInput& input, Axes rows, int64_t size, bool long_runs, const Target& target);
 
-  Patch(PatchedInput input, Side rows);
+  Patch(PatchedInput input, Side rows, Builder& builder);
 
-  /// Whether the copy engine can move such a patch.
+  /// Whether TMA can move such a patch.
   bool is_possible() const;
   int64_t bytes() const { return product(box_) * size_of(input_.operand.dtype); }
-  int64_t stage_bytes() const { return ceil_div(bytes(), 128) * 128; }
+  int64_t stage_bytes() const { return round_up(bytes(), tma_.shared_alignment); }
 
-  void declare(Builder& builder, int stages);
+  void declare(int stages);
   /// `others` has the first value of every axis that is neither a row nor inside the patch.
-  void load(Builder& builder, const schedule::Slot& slot, const Index& tile, Bindings others) const;
+  void load(const schedule::Slot& slot, const Index& tile, Bindings others) const;
   /// A warpgroup's rows from `first_row` on, at the depths from `first_depth` on that `eights` spans.
-  schedule::Matrix factor(const Fragments& fragments, const Index& slot, const Index& first_row, int64_t first_depth,
-                          const Axis& eights) const;
+  schedule::Matrix operand(const Fragments& fragments, const Index& slot, const Index& first_row, int64_t first_depth,
+                           const Axis& eights) const;
 
  private:
+  Builder& builder_;
+  const TensorUnits::Tma& tma_ = builder_.units.tma;
   PatchedInput input_;
   Side rows_;
   Extents box_;

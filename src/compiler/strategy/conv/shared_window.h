@@ -7,7 +7,7 @@
 namespace warpsmith::strategy {
 
 /// `ready` with one axis of taps taken out of its depth. The input is read at the lowest tap, and the weights of all
-/// taps lie side by side. Nothing if no factor slides along the last axis but one of its own.
-std::optional<ReadyProduct> with_shared_window(ReadyProduct ready);
+/// taps lie side by side. Nothing if no operand slides along the last axis but one of its own.
+std::optional<TmaGemm> with_shared_window(TmaGemm ready);
 
 }  // namespace warpsmith::strategy

@@ -19,7 +19,8 @@ struct Run {
 };
 
 /// Axes share a dimension if one condition bounds them together, or their steps interleave.
-std::vector<Run> runs_of(const Term& load, Axes axes, const Axes& batch, const std::vector<Index>& bounds) {
+std::vector<Run> runs_of(const Term& load, Axes axes, const Axes& batch, const std::vector<Index>& bounds,
+                         int alignment) {
   const auto step = [&](const Axis& axis) { return std::abs(load.index.factor_of(axis.name)); };
   const auto is_bounded = [&](const Axes& some, const Axes& with) {
     return std::ranges::any_of(bounds,
@@ -33,7 +34,7 @@ std::vector<Run> runs_of(const Term& load, Axes axes, const Axes& batch, const s
     const Axes& last = runs.back().axes;
     const bool is_free = !is_bounded(last, last) && !is_bounded({axis}, {axis});
     const bool is_batch = runs.size() > 1 && find_axis(batch, axis.name) != nullptr;
-    const bool joins = last.empty() || step(axis) * size_of(load.dtype) % 16 != 0 || is_bounded(last, {axis}) ||
+    const bool joins = last.empty() || step(axis) * size_of(load.dtype) % alignment != 0 || is_bounded(last, {axis}) ||
                        (is_free && (step(axis) < span || (is_batch && step(axis) % runs.back().stride == 0)));
     if (!joins) runs.emplace_back(), span = 1;
     runs.back().axes.push_back(axis);
@@ -43,18 +44,19 @@ std::vector<Run> runs_of(const Term& load, Axes axes, const Axes& batch, const s
   return runs;
 }
 
-/// The values of a coordinate that count: not those of a phase's missing taps, or of a last row that is never stored.
-Range needed_range(const Region& region, const Run& run, const Index& coordinate, const Phases& phases) {
+/// The values of a coordinate that count: not those of a subpixel's missing taps, or of a last row that is never
+/// stored.
+Range needed_range(const Region& region, const Run& run, const Index& coordinate, const Subpixels& subpixels) {
   Range needed{coordinate.range().high, coordinate.range().low};
-  for (int64_t phase = 0; phase < volume(phases.axes); ++phase) {
+  for (int64_t subpixel = 0; subpixel < volume(subpixels.axes); ++subpixel) {
     Bindings ranges;
     for (const Axis& axis : run.axes) {
-      Bindings last = point_at(phases.axes, phase);
+      Bindings last = point_at(subpixels.axes, subpixel);
       last[axis.name] = axis.extent - 1;
       const auto skips = [&](const Region::Store& store) { return store.guard.substitute(last).is(0); };
       const Range own{0, axis.extent - (std::ranges::all_of(region.stores, skips) ? 2 : 1)};
       ranges[axis.name] =
-          Index::variable(axis.name, phases.taps.contains(axis.name) ? phases.taps.at(axis.name)[phase] : own);
+          Index::variable(axis.name, subpixels.taps.contains(axis.name) ? subpixels.taps.at(axis.name)[subpixel] : own);
     }
     const Range reach = coordinate.substitute(ranges).range();
     needed = {std::min(needed.low, reach.low), std::max(needed.high, reach.high)};
@@ -81,20 +83,20 @@ bool narrow_to(const Index& bound, const Index& coordinate, Range& range) {
 
 }  // namespace
 
-std::optional<Operand> as_strided(const Region& region, const Term& load, const Axes& axes, const Axes& batch,
-                                  const Phases& phases) {
+std::optional<TmaOperand> as_strided(const Region& region, const Term& load, const Axes& axes, const Axes& batch,
+                                     const Subpixels& subpixels, const TensorUnits::Tma& tma) {
   const TensorSpec& spec = region.tensors[load.tensor];
-  if (!load.index.is_linear() || spec.alignment < 16) return std::nullopt;
+  if (!load.index.is_linear() || spec.alignment < tma.global_alignment) return std::nullopt;
   // That an offset lies in the tensor needs no bound of its own, since the whole operand must.
   std::vector<Index> bounds = conjuncts(load.guard);
   for (const Index& inside : conjuncts(within(load.index, spec.span()))) std::erase(bounds, inside);
 
-  Operand operand{load.tensor, load.dtype, load.index.constant()};
+  TmaOperand operand{load.tensor, load.dtype, load.index.constant()};
   Index rebuilt = load.index.constant();
   int64_t reach = 0;
-  for (const Run& run : runs_of(load, axes, batch, bounds)) {
+  for (const Run& run : runs_of(load, axes, batch, bounds, tma.global_alignment)) {
     const Index coordinate = run.coordinate(load.index);
-    Range range = needed_range(region, run, coordinate, phases);
+    Range range = needed_range(region, run, coordinate, subpixels);
     std::erase_if(bounds, [&](const Index& bound) { return narrow_to(bound, coordinate, range); });
     operand.dimensions.push_back({coordinate - range.low, range.high - range.low + 1, run.stride});
     operand.offset += range.low * run.stride;
@@ -102,8 +104,8 @@ std::optional<Operand> as_strided(const Region& region, const Term& load, const 
     reach += (range.high - range.low) * run.stride;
   }
   const bool is_inside = operand.offset >= 0 && operand.offset + reach < spec.span();
-  return bounds.empty() && rebuilt == load.index && is_inside && operand.arrange() ? std::optional(operand)
-                                                                                   : std::nullopt;
+  return bounds.empty() && rebuilt == load.index && is_inside && operand.arrange(tma) ? std::optional(operand)
+                                                                                      : std::nullopt;
 }
 
 }  // namespace warpsmith::strategy

@@ -6,8 +6,8 @@
 namespace warpsmith::strategy {
 
 /// A load with a linear offset as a tensor whose coordinates may each sum several axes, with its guard as their bounds.
-/// Axes of `batch` get no dimension of their own where they can share one. Nothing if the copy engine can't read it.
-std::optional<Operand> as_strided(const Region& region, const Term& load, const Axes& axes, const Axes& batch,
-                                  const Phases& phases);
+/// Axes of `batch` get no dimension of their own where they can share one. Nothing if TMA can't read it.
+std::optional<TmaOperand> as_strided(const Region& region, const Term& load, const Axes& axes, const Axes& batch,
+                                     const Subpixels& subpixels, const TensorUnits::Tma& tma);
 
 }  // namespace warpsmith::strategy

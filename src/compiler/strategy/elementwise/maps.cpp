@@ -1,11 +1,12 @@
 #include <algorithm>
-#include <bit>
 
 #include "compiler/strategy/accesses.h"
 #include "compiler/strategy/tiling.h"
 
 namespace warpsmith::strategy {
 namespace {
+
+constexpr double kLeastReusedBytes = 4096;  // of a broadcast operand, for tiles that read it less often
 
 void offer_flat(const Region& region, Tiling tiling, int64_t vector, const Context& context, Plans& plans) {
   const int64_t elements = volume(region.rows);
@@ -14,7 +15,8 @@ void offer_flat(const Region& region, Tiling tiling, int64_t vector, const Conte
     if (length > elements) continue;
     tiling.row_vector = length;
     for (const auto& [threads, unroll] : {std::pair{128, 1}, {256, 2}, {256, 4}, {512, 1}}) {
-      if (unroll > 1 && (threads * unroll * length > elements || unroll * length * region.terms.size() > 1024))
+      if (unroll > 1 &&
+          (threads * unroll * length > elements || unroll * length * region.terms.size() > kMostUnrolledTerms / 4))
         continue;
       tiling.row_threads = threads;
       tiling.row_unroll = unroll;
@@ -30,8 +32,8 @@ void offer_transposing(const Region& region, Tiling tiling, const Axis& side, in
   for (const int64_t most : {std::min<int64_t>(vector, 8), vector / 2}) {
     tiling.row_vector = dividing_vector(tiling.rows.back().length(), most);
     tiling.side_vector = side.extent <= 8 ? side.extent : dividing_vector(side.length(), most);
-    if (tiling.row_vector * tiling.side_vector * region.terms.size() > 4096) continue;
-    const auto side_limit = static_cast<int64_t>(std::bit_ceil(uint64_t(ceil_div(side.extent, tiling.side_vector))));
+    if (tiling.row_vector * tiling.side_vector * region.terms.size() > kMostUnrolledTerms) continue;
+    const int64_t side_limit = next_power_of_two(ceil_div(side.extent, tiling.side_vector));
     for (const auto& [along, across] :
          {std::pair<int64_t, int64_t>{8, 8}, {8, 16}, {16, 8}, {16, 16}, {8, 32}, {32, 8}, {16, 32}, {32, 16}}) {
       tiling.side_threads = std::min(across, side_limit);
@@ -53,7 +55,7 @@ void offer_reusing(const Region& region, Tiling tiling, const Axis& side, int64_
   for (const auto& [threads, steps] : {std::pair{128, 2}, {128, 4}, {256, 2}, {256, 4}}) {
     tiling.row_threads = threads;
     tiling.side_vector = steps;
-    if (steps <= side.extent && steps * vector * region.terms.size() <= 2048)
+    if (steps <= side.extent && steps * vector * region.terms.size() <= kMostUnrolledTerms / 2)
       offer(tiled_plan(region, tiling, context), context, plans);
   }
 }
@@ -63,7 +65,7 @@ void offer_reusing(const Region& region, Tiling tiling, const Axis& side, int64_
 void offer_maps(const Region& region, const Context& context, Plans& plans) {
   if (!region.columns.empty()) return;
   const std::vector<Access> accesses = accesses_of(region);
-  const int64_t vector = vector_length(accesses);
+  const int64_t vector = vector_length(accesses, context.target);
   const Tiling tiling = in_memory_order(region);
   offer_flat(region, tiling, vector, context, plans);
   if (tiling.rows.size() < 2) return;
@@ -74,7 +76,7 @@ void offer_maps(const Region& region, const Context& context, Plans& plans) {
     const std::optional<Axis> densest = access.densest(tiling.rows);
     if (!transposed && densest && densest != tiling.rows.back() && access.stride(tiling.rows.back()) > 2)
       transposed = densest;
-    if (ignored || densest != tiling.rows.back() || access.bytes < 4096) continue;
+    if (ignored || densest != tiling.rows.back() || access.bytes < kLeastReusedBytes) continue;
     for (const Axis& axis : tiling.rows) {
       if (!access.offset.uses(axis.name)) ignored = axis;
     }

@@ -1,4 +1,4 @@
-// Scatters into few elements. Atomics on one line of global memory take turns, so each block first folds its share into
+// Scatters into few elements. Atomics on one line of global memory are serialised, so each block reduces its share into
 // bins of its own in shared memory. Where there is room, lanes have separate copies of a bin, in different banks.
 
 #include <algorithm>
@@ -20,8 +20,7 @@ constexpr int64_t kLeastUpdatesOfABin = 4;  // in one block, to pay for clearing
 class PrivateBins {
  public:
   PrivateBins(const Region& region, int64_t blocks, int64_t copies, const Context& context)
-      : region_(region), builder_(region.tensors), copies_(copies) {
-    builder_.kernel.approximate = context.approximate;
+      : region_(region), builder_(region.tensors, context), copies_(copies) {
     block_ = builder_.axis(builder_.kernel.grid, "block", blocks);
     thread_ = builder_.axis(builder_.kernel.threads, "thread", kBinThreads);
     for (const Region::Store& store : region.stores) {
@@ -33,7 +32,7 @@ class PrivateBins {
   Plan build() {
     for (size_t n = 0; n < bins_.size(); ++n) clear(bins_[n], *region_.stores[n].fold);
     builder_.add(Barrier{});
-    fold_share();
+    scatter_share();
     builder_.add(Barrier{});
     for (size_t n = 0; n < bins_.size(); ++n) pass_on(bins_[n], region_.stores[n]);
     Parameters parameters;
@@ -54,7 +53,7 @@ class PrivateBins {
     });
   }
 
-  void fold_share() {
+  void scatter_share() {
     const Axes rows = in_memory_order(region_).rows;
     const Axis unroll = builder_.axis(builder_.kernel.registers, "i", region_.terms.size() > 64 ? 1 : 4);
     const Axis vector = builder_.axis(builder_.kernel.registers, "j", dividing_vector(length_of(rows), 4));
@@ -104,20 +103,21 @@ void offer_private_bins(const Region& region, const Context& context, Plans& pla
   int64_t bytes = 0;
   for (const Region::Store& store : region.stores) {
     const SizedTensor& tensor = region.tensors[store.tensor];
-    // Every element of the span is folded into, so none may belong to another tensor.
+    // Every element of the span is reduced into, so none may belong to another tensor.
     if (!store.fold || !tensor.sized_span().is_constant() || tensor.span() != tensor.numel()) return;
     bins += tensor.span();
     bytes += tensor.span() * size_of(tensor.dtype);
   }
   if (!region.columns.empty() || bins == 0) return;
+  const Memories& memories = context.target.memories();
   for (const int resident : {1, 2}) {
     const int64_t share = std::max(kLeastUpdatesOfABin * bins, 4 * kBinThreads);
     const int64_t blocks =
         std::min<int64_t>(volume(region.rows) / share, int64_t{resident} * context.target.multiprocessors);
-    const int64_t room = (context.target.shared_bytes_per_block / resident - 1024) / bytes;
+    const int64_t room = (context.target.shared_bytes_per_block / resident - memories.reserved_shared_bytes) / bytes;
     if (blocks == 0 || room == 0) continue;
     const int64_t worthwhile = volume(region.rows) / blocks / (kLeastUpdatesOfABin * bins);
-    for (const int64_t copies : {std::min<int64_t>({room, worthwhile, 32}), int64_t{1}})
+    for (const int64_t copies : {std::min<int64_t>({room, worthwhile, memories.banks}), int64_t{1}})
       offer(PrivateBins(region, blocks, static_cast<int64_t>(std::bit_floor(uint64_t(copies))), context).build(),
             context, plans);
   }

@@ -1,4 +1,4 @@
-// Recognises small integers that are cut out of packed words.
+// Quantised weights: small integers that are cut out of packed words.
 #pragma once
 
 #include "compiler/fuse/region.h"
@@ -27,5 +27,10 @@ std::optional<BitField> converted_field(const Terms& terms, TermId id);
 /// `region` with each choice by position among the fields of one word, as stacking or joining them gives, made into one
 /// field whose shift depends on the position.
 Region with_merged_fields(const Region& region);
+
+/// `region` with each conversion of a small bit field to a float done without the slow conversion unit: the field is
+/// masked into the fraction of a float whose exponent gives its lowest bit the weight 1, and that float's leading 1 is
+/// taken off again. The values are exactly the same.
+Region with_quick_dequantizing(const Region& region);
 
 }  // namespace warpsmith::strategy

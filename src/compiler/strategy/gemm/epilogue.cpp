@@ -10,18 +10,21 @@ namespace {
 
 using namespace schedule;
 
-constexpr int64_t kWarpRows = 16;
 constexpr int64_t kStagingBuffers = 2;
 
-int64_t chunk_of(const Side& columns) { return dividing_vector(columns.size(), 64); }
+// In 16-bit columns: the widest and the narrowest swizzle.
+constexpr int64_t kWidestChunk = 64;
+constexpr int64_t kNarrowestChunk = 16;
+
+int64_t chunk_of(const Side& columns) { return dividing_vector(columns.size(), kWidestChunk); }
 
 /// Wider types fill whole sectors straight from the registers.
 std::vector<const Region::Store*> stores_to_stage(const Region& region, const Side& columns) {
   std::vector<const Region::Store*> stores;
   for (const Region::Store& store : region.stores) {
     const DType type = region.tensors[store.tensor].dtype;
-    if (size_of(type) == 2 && Access{0, store.offset}.stride(columns.axes.back()) == 1 && chunk_of(columns) >= 16 &&
-        (stores.empty() || type == region.tensors[stores[0]->tensor].dtype))
+    if (size_of(type) == 2 && Access{0, store.offset}.stride(columns.axes.back()) == 1 &&
+        chunk_of(columns) >= kNarrowestChunk && (stores.empty() || type == region.tensors[stores[0]->tensor].dtype))
       stores.push_back(&store);
   }
   return stores;
@@ -29,9 +32,9 @@ std::vector<const Region::Store*> stores_to_stage(const Region& region, const Si
 
 }  // namespace
 
-int64_t Epilogue::shared_bytes(const Region& region, const Side& columns, int consumers) {
-  return stores_to_stage(region, columns).empty() ? 0
-                                                  : consumers * 4 * kStagingBuffers * kWarpRows * chunk_of(columns) * 2;
+int64_t Epilogue::shared_bytes(const Region& region, const Side& columns, const Fragments& fragments) {
+  if (stores_to_stage(region, columns).empty()) return 0;
+  return fragments.consumers * fragments.wgmma_rows * kStagingBuffers * chunk_of(columns) * 2;
 }
 
 Epilogue::Epilogue(const Region& region, Fragments& fragments, Side rows, Side columns)
@@ -44,38 +47,38 @@ Epilogue::Epilogue(const Region& region, Fragments& fragments, Side rows, Side c
       chunk_eights_(f_.add_eights("chunk_eights", chunk_)) {
   const std::vector<const Region::Store*> stores = stores_to_stage(region, columns_);
   if (stores.empty()) return;
-  staging_ = builder_.shared("staging", region.tensors[stores[0]->tensor].dtype,
-                             shared_bytes(region, columns_, f_.consumers) / 2, static_cast<int>(chunk_) * 2);
+  staging_ = builder_.shared("staging", region.tensors[stores[0]->tensor].dtype, shared_bytes(region, columns_, f_) / 2,
+                             static_cast<int>(chunk_) * 2);
   for (const Region::Store* store : stores) {
-    const std::optional<Operand> operand = as_operand(*store);
+    const std::optional<TmaOperand> operand = as_operand(*store);
     if (!staged_.empty() && operand.has_value() != uses_maps()) continue;
     Staged& staged = staged_.emplace_back(Staged{store});
-    if (operand) staged.map = declare_map(builder_, *operand, chunk_, rows_.part(kWarpRows), true, staged.coordinates);
+    if (operand)
+      staged.map = declare_map(builder_, *operand, chunk_, rows_.part(f_.warp_rows), true, staged.coordinates);
   }
 }
 
-std::optional<Operand> Epilogue::as_operand(const Region::Store& store) const {
+std::optional<TmaOperand> Epilogue::as_operand(const Region::Store& store) const {
   const TensorSpec& spec = region_.tensors[store.tensor];
+  const TensorUnits::Tma& tma = builder_.units.tma;
   const Axes& axes = region_.rows;
   const std::optional<Shape> strides = strides_of(store.offset, axes);
-  if (!strides || !strides->back().is_constant() || !store.guard.is(1) || spec.alignment < 16 ||
-      columns_.box.back() % chunk_ != 0 || rows_.part(kWarpRows).size() != kWarpRows) {
+  if (!strides || !strides->back().is_constant() || !store.guard.is(1) || spec.alignment < tma.global_alignment ||
+      columns_.box.back() % chunk_ != 0 || rows_.part(f_.warp_rows).size() != f_.warp_rows) {
     return std::nullopt;
   }
-  Operand operand{store.tensor, spec.dtype, strides->back().constant()};
+  TmaOperand operand{store.tensor, spec.dtype, strides->back().constant()};
   for (size_t d = 0; d < axes.size(); ++d)
     operand.dimensions.push_back({axes[d].index(), axes[d].length(), (*strides)[d]});
-  // The engine writes 16 bytes at a time, so it would run over the end of an odd row.
-  const bool legal =
-      operand.arrange() && operand.dense_along(columns_.axes.back()) && divisible(operand.dimensions[0].size, 8);
+  // TMA writes 16 bytes at a time, so it would run over the end of an odd row.
+  const bool legal = operand.arrange(tma) && operand.dense_along(columns_.axes.back()) &&
+                     divisible(operand.dimensions[0].size, tma.global_alignment / size_of(spec.dtype));
   return legal ? std::optional(operand) : std::nullopt;
 }
 
 Emitter Epilogue::emitter_at(const ResultTile& place, const Index& number) const {
-  Emitter emitter(region_, builder_, place.others);
-  rows_.place(emitter.placement, place.row_tile, place.first_row + f_.row(number / chunks_in_row()));
-  columns_.place(emitter.placement, place.column_tile, number % chunks_in_row() * chunk_ + f_.column(chunk_eights_));
-  return emitter;
+  const Index column = number % chunks_in_row() * chunk_ + f_.column(chunk_eights_);
+  return {region_, builder_, place.at(rows_, f_.row(number / chunks_in_row()), columns_, column)};
 }
 
 void Epilogue::load_ahead(const ResultTile& place, const std::vector<TermId>& sums, int64_t words) {
@@ -83,8 +86,7 @@ void Epilogue::load_ahead(const ResultTile& place, const std::vector<TermId>& su
   int64_t words_of_chunk = 0;
   for (const TermId id : region_.terms.needed_by(region_.stored_terms(), is_sum)) {
     const Term& load = region_.terms[id];
-    if (load.kind != Term::Kind::Load || !region_.terms.sources(id).empty() || !uses_any(load.index, rows_.axes) ||
-        !uses_any(load.index, columns_.axes))
+    if (!is_direct_load(region_.terms, id) || !uses_any(load.index, rows_.axes) || !uses_any(load.index, columns_.axes))
       continue;
     early_loads_.push_back(id);
     const int width = emitter_at(place, 0).load_of(id).vector.width;
@@ -104,7 +106,7 @@ void Epilogue::store(const ResultTile& place, const Axis& eights, const std::vec
     emitter.known.insert(of_rows.begin(), of_rows.end());
     for (const Source& source : sources) {
       const Index first = number % chunks_in_row() * chunk_ + source.first;
-      Pick pick{{}, source.name, {eights.name}, {first / 8 + chunk_eights_.index()}};
+      Pick pick{{}, source.name, {eights.name}, {first / builder_.units.fragment.columns() + chunk_eights_.index()}};
       if (f_.tile.extent > 1) pick.axes.push_back(f_.tile.name), pick.places.push_back(number / chunks_in_row());
       emitter.known[source.term] = builder_.define("result", std::move(pick));
     }
@@ -126,10 +128,10 @@ void Epilogue::store(const ResultTile& place, const Axis& eights, const std::vec
 
 void Epilogue::store_staged(Emitter& emitter, const ResultTile& place, const Index& number, int64_t which) {
   const Staged& staged = staged_[which];
-  // With an odd number of turns, the next tile would start in the buffer that this one ended in.
+  // With an odd number of stores, the next tile would start in the buffer that this one ended in.
   const bool alternates = chunk_count() * std::ssize(staged_) % 2 == 0;
-  const Index turn = alternates ? (number * std::ssize(staged_) + which) % kStagingBuffers : 0;
-  const Index buffer = (position_in({f_.group, f_.warp}) * kStagingBuffers + turn) * (kWarpRows * chunk_);
+  const Index which_buffer = alternates ? (number * std::ssize(staged_) + which) % kStagingBuffers : 0;
+  const Index buffer = (position_in({f_.group, f_.warp}) * kStagingBuffers + which_buffer) * (f_.warp_rows * chunk_);
   const std::string value = emitter(staged.store->value);
   const Index is_first = less(f_.lane(), 1);
   if (uses_maps()) builder_.when(is_first, [&] { builder_.add(AwaitStores{alternates ? 1 : 0}); });
@@ -138,17 +140,15 @@ void Epilogue::store_staged(Emitter& emitter, const ResultTile& place, const Ind
   builder_.add(Store{{staging_.name, offset}, value, {f_.pair.name, 2}});
   builder_.add(Barrier{true, uses_maps()});
 
-  const Index first_row = place.first_row + f_.warp_row(number / chunks_in_row());
+  const Index first_row = f_.warp_row(number / chunks_in_row());
   const Index first_column = number % chunks_in_row() * chunk_;
   if (!uses_maps()) {
-    return copy_out(f_, region_, *staged.store, kWarpRows * chunk_, [&](const Index& element) {
-      Placement placement = place.others;
-      rows_.place(placement, place.row_tile, first_row + element / chunk_);
-      columns_.place(placement, place.column_tile, first_column + element % chunk_);
-      return std::pair(placement, Element{staging_.name, buffer + element});
+    return copy_out(f_, region_, *staged.store, f_.warp_rows * chunk_, [&](const Index& element) {
+      return std::pair(place.at(rows_, first_row + element / chunk_, columns_, first_column + element % chunk_),
+                       Element{staging_.name, buffer + element});
     });
   }
-  Bindings values = rows_.at(place.row_tile, first_row);
+  Bindings values = rows_.at(place.row_tile, place.first_row + first_row);
   values.merge(columns_.at(place.column_tile, first_column));
   values.insert(place.others.values.begin(), place.others.values.end());
   Box box{staged.map};

@@ -7,7 +7,7 @@
 namespace warpsmith::strategy {
 
 /// Runs a region's elementwise work on a result in registers, and stores it. 16-bit results go through shared memory,
-/// 16 rows at a time for each warp, so that memory gets whole lines.
+/// a fragment's rows at a time for each warp, so that memory gets whole lines.
 class Epilogue {
  public:
   /// A term's value lies in the tile `name`, from column `first` on.
@@ -17,7 +17,7 @@ class Epilogue {
     int64_t first = 0;
   };
 
-  static int64_t shared_bytes(const Region& region, const Side& columns, int consumers);
+  static int64_t shared_bytes(const Region& region, const Side& columns, const Fragments& fragments);
 
   Epilogue(const Region& region, Fragments& fragments, Side rows, Side columns);
 
@@ -27,7 +27,7 @@ class Epilogue {
   /// `of_rows` has the values of terms that are the same along a row.
   void store(const ResultTile& place, const Axis& eights, const std::vector<Source>& sources,
              const std::map<TermId, std::string>& of_rows = {});
-  /// Waits until the copy engine has done with shared memory.
+  /// Waits until TMA has done with shared memory.
   void finish();
 
  private:
@@ -43,7 +43,7 @@ class Epilogue {
   Emitter emitter_at(const ResultTile& place, const Index& number) const;
   void load_chunk(const ResultTile& place, int64_t number);
   void store_staged(Emitter& emitter, const ResultTile& place, const Index& number, int64_t which);
-  std::optional<Operand> as_operand(const Region::Store& store) const;
+  std::optional<TmaOperand> as_operand(const Region::Store& store) const;
 
   const Region& region_;
   Fragments& f_;

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "compiler/schedule/validate.h"
-
 namespace warpsmith::strategy {
 
 using namespace schedule;
@@ -11,28 +9,45 @@ using namespace schedule;
 Fragments::Fragments(Builder& builder, int consumers, int64_t tiles) : builder(builder), consumers(consumers) {
   Kernel& kernel = builder.kernel;
   group = builder.axis(kernel.threads, "group", consumers + 1);
-  warp = builder.axis(kernel.threads, "warp", 4);
-  octet = builder.axis(kernel.threads, "octet", 8);
-  quad = builder.axis(kernel.threads, "quad", 4);
+  warp = builder.axis(kernel.threads, "warp", builder.units.wgmma.warps);
   tile = builder.axis(kernel.registers, "tile", tiles);
-  half = builder.axis(kernel.registers, "half", 2);
-  pair = builder.axis(kernel.registers, "pair", 2);
+  FragmentAxes::operator=(builder.fragment_axes());
   kernel.resident = 1;
 }
 
 Axis Fragments::add_eights(std::string_view name, int64_t columns) {
   Axes& registers = builder.kernel.registers;
-  return *registers.insert(std::ranges::find(registers, half), Axis{builder.fresh(name), columns / 8});
+  return *registers.insert(std::ranges::find(registers, half),
+                           Axis{builder.fresh(name), columns / builder.units.fragment.columns()});
 }
 
-std::string Fragments::add_pipeline(std::string_view name, int stages) {
-  return builder.kernel.pipelines.emplace_back(Pipeline{builder.fresh(name), stages, 4 * consumers}).name;
+int Fragments::stages_that_fit(int64_t stage_bytes, int64_t other_bytes, int most) const {
+  constexpr int64_t kBarrierBytes = 256;  // for the pipelines' mbarriers
+  const int64_t spare = builder.target.shared_bytes_per_block - kBarrierBytes - other_bytes;
+  return static_cast<int>(std::min<int64_t>(spare / stage_bytes, most));
 }
 
-int64_t batches_together(const Index& batches, int64_t bytes, const Target& target) {
-  int64_t together = std::clamp<int64_t>(target.l2_bytes / 3 / bytes, 1, usual(batches));
-  while (!divisible(batches, together)) --together;
-  return together;
+std::string Fragments::add_pipeline(std::string_view name, int stages, bool one_consumer) {
+  const int warps = builder.units.wgmma.warps * (one_consumer ? 1 : consumers);
+  return builder.kernel.pipelines.emplace_back(Pipeline{builder.fresh(name), stages, warps}).name;
+}
+
+RoleRegisters role_registers(int consumers, bool frugal_producer, const Target& target) {
+  const TensorUnits& units = target.tensor_units();
+  const int unit = target.memories().register_unit;
+  const int all =
+      target.memories().registers / units.warpgroup_threads() / (consumers + 1) / unit * unit * (consumers + 1);
+  // The producer keeps the least that is allowed, or room for its addresses, and what the consumers can't divide.
+  const int wanted = units.wgmma.least_registers + (frugal_producer || consumers > 2 ? 0 : 2 * unit);
+  const int consumer = (all - wanted) / consumers / unit * unit;
+  return consumers == 1 ? RoleRegisters() : RoleRegisters{all - consumers * consumer, consumer};
+}
+
+Placement ResultTile::at(const Side& rows, const Index& row, const Side& columns, const Index& column) const {
+  Placement placement = others;
+  rows.place(placement, row_tile, first_row + row);
+  columns.place(placement, column_tile, column);
+  return placement;
 }
 
 Names Fragments::row_axes() const { return tile.extent == 1 ? Names{half.name} : Names{tile.name, half.name}; }
@@ -46,10 +61,7 @@ Names Fragments::axes(const Axis& eights) const {
 
 void Fragments::add_roles(const std::function<void()>& produce, const std::function<void()>& consume,
                           bool frugal_producer) const {
-  const auto [few, many] = consumers == 1    ? std::pair(0, 0)
-                           : consumers == 3  ? std::pair(32, 160)
-                           : frugal_producer ? std::pair(24, 240)
-                                             : std::pair(40, 232);
+  const auto [few, many] = role_registers(consumers, frugal_producer, builder.target);
   const Index is_consumer = less(group.index(), consumers);
   const auto one_thread = [&] { builder.when(less(position_in({warp, octet, quad}), 1), produce); };
   builder.add(Role{negate(is_consumer), builder.block(one_thread), few});
@@ -60,13 +72,14 @@ void copy_out(const Fragments& f, const Region& region, const Region::Store& sto
               const std::function<std::pair<Placement, Element>(const Index&)>& locate) {
   Builder& builder = f.builder;
   const Array target = builder.parameter(store.tensor, true);
-  Axis vector{"(vector)", std::min<int64_t>(16 / size_of(target.dtype), count / 32)};
+  const int64_t each = count / builder.target.subgroup_size();
+  Axis vector{"(vector)", std::min<int64_t>(builder.vector_of(target.dtype), each)};
   for (; vector.extent > 1; vector.extent /= 2) {
     Emitter trial(region, builder, locate(f.lane() * vector.extent + vector.index()).first);
     const Index guard = both(trial.placement.all_guards(), trial(store.guard));
-    if (vector_obstacle(target, trial(store.offset), guard, vector, static_cast<int>(vector.extent)).empty()) break;
+    if (builder.is_vector(target, trial(store.offset), guard, vector, vector.extent)) break;
   }
-  const Axis piece = builder.axis(builder.kernel.registers, "piece", count / 32 / vector.extent);
+  const Axis piece = builder.axis(builder.kernel.registers, "piece", each / vector.extent);
   vector = builder.axis(builder.kernel.registers, "run", vector.extent);
   const auto [placement, staged] = locate(position_in({piece, f.octet, f.quad, vector}));
   Emitter emitter(region, builder, placement);

@@ -14,20 +14,20 @@ DType common_type(DType a, DType b, DType wide) {
   return is_fp8(a) && is_fp8(b) ? DType::F16 : wide;
 }
 
-DType factor_type(const Region& region, const Product& product, bool approximate) {
-  const DType type = region.terms[product.left].dtype;
-  DType narrow = region.terms[before_widening(region.terms, product.left)].dtype;
-  for (const TermId id : product.rights)
+DType operand_type(const Region& region, const Gemm& gemm, bool approximate) {
+  const DType type = region.terms[gemm.left].dtype;
+  DType narrow = region.terms[before_widening(region.terms, gemm.left)].dtype;
+  for (const TermId id : gemm.rights)
     narrow = common_type(narrow, region.terms[before_widening(region.terms, id)].dtype, type);
-  const bool allowed = is_float(type) ? type != DType::F64 && is_narrow_float(narrow) && (approximate || product.tf32)
+  const bool allowed = is_float(type) ? type != DType::F64 && is_narrow_float(narrow) && (approximate || gemm.tf32)
                                       : type == DType::I32 && (narrow == DType::I8 || narrow == DType::U8);
   return allowed ? narrow : type;
 }
 
 }  // namespace
 
-Product Product::swapped() const {
-  Product other = *this;
+Gemm Gemm::swapped() const {
+  Gemm other = *this;
   std::swap(other.left, other.rights[0]);
   std::swap(other.left_only, other.right_only);
   return other;
@@ -57,7 +57,7 @@ std::vector<TermId> column_contractions(const Region& region) {
     if (!region.terms[id].folds_columns() || !is_contraction(region, id)) return {};
     sums.push_back(id);
   }
-  return std::ranges::count(column_stores(region), true) == 0 ? sums : std::vector<TermId>();
+  return stores_columns(region) ? std::vector<TermId>() : sums;
 }
 
 std::vector<TermId> nested_contractions(const Region& region) {
@@ -68,41 +68,41 @@ std::vector<TermId> nested_contractions(const Region& region) {
   return sums;
 }
 
-std::optional<Product> find_product(const Region& region, const std::vector<TermId>& sums, bool approximate) {
+std::optional<Gemm> find_gemm(const Region& region, const std::vector<TermId>& sums, bool approximate) {
   if (sums.empty()) return std::nullopt;
   const Terms& terms = region.terms;
-  const auto factors = [&](TermId sum) { return terms[terms[sum].operands[0]].operands; };
-  Product product{sums, factors(sums[0])[0]};
-  if (std::ranges::count(factors(sums.back()), product.left) == 0) product.left = factors(sums[0])[1];
+  const auto operands = [&](TermId sum) { return terms[terms[sum].operands[0]].operands; };
+  Gemm gemm{sums, operands(sums[0])[0]};
+  if (std::ranges::count(operands(sums.back()), gemm.left) == 0) gemm.left = operands(sums[0])[1];
   const Axes& own = terms[sums[0]].own;
-  product.depth = own.empty() ? region.columns : own;
-  product.tf32 = true;
+  gemm.depth = own.empty() ? region.columns : own;
+  gemm.tf32 = true;
   for (const TermId sum : sums) {
-    const std::vector<TermId> pair = factors(sum);
-    // What a sum skips must be 0 in its factors anyway.
-    const auto is_skipped = [&](TermId factor) {
-      const Term& load = terms[before_widening(terms, factor)];
+    const std::vector<TermId> pair = operands(sum);
+    // What a sum skips must be 0 in its operands anyway.
+    const auto is_skipped = [&](TermId operand) {
+      const Term& load = terms[before_widening(terms, operand)];
       return terms[sum].guard.is(1) ||
              (load.kind == Term::Kind::Load && both(load.guard, terms[sum].guard) == load.guard);
     };
-    if (std::ranges::count(pair, product.left) != 1 || terms[sum].own != own || !std::ranges::all_of(pair, is_skipped))
+    if (std::ranges::count(pair, gemm.left) != 1 || terms[sum].own != own || !std::ranges::all_of(pair, is_skipped))
       return std::nullopt;
-    product.rights.push_back(pair[pair[0] == product.left ? 1 : 0]);
-    product.tf32 = product.tf32 && terms[sum].tf32;
+    gemm.rights.push_back(pair[pair[0] == gemm.left ? 1 : 0]);
+    gemm.tf32 = gemm.tf32 && terms[sum].tf32;
   }
 
   const Axes outer = own.empty() ? region.rows : region.rows + region.columns;
-  const Axes left = axes_used(region, product.left, outer);
-  const Axes right = axes_used(region, product.rights[0], outer);
-  if (axes_used(region, product.rights.back(), outer) != right) return std::nullopt;
+  const Axes left = axes_used(region, gemm.left, outer);
+  const Axes right = axes_used(region, gemm.rights[0], outer);
+  if (axes_used(region, gemm.rights.back(), outer) != right) return std::nullopt;
   for (const Axis& axis : outer) {
     const bool in_left = find_axis(left, axis.name) != nullptr;
     const bool in_right = find_axis(right, axis.name) != nullptr;
-    (in_left == in_right ? product.batch : in_left ? product.left_only : product.right_only).push_back(axis);
+    (in_left == in_right ? gemm.batch : in_left ? gemm.left_only : gemm.right_only).push_back(axis);
   }
-  if (product.left_only.empty() || product.right_only.empty()) return std::nullopt;
-  product.type = factor_type(region, product, approximate);
-  return product;
+  if (gemm.left_only.empty() || gemm.right_only.empty()) return std::nullopt;
+  gemm.type = operand_type(region, gemm, approximate);
+  return gemm;
 }
 
 }  // namespace warpsmith::strategy

@@ -5,7 +5,7 @@
 
 namespace warpsmith::strategy {
 
-/// The rows or the columns of a product, cut into boxes. Elements are numbered within a box with the last axis fastest.
+/// The rows or the columns of a GEMM, cut into boxes. Elements are numbered within a box with the last axis fastest.
 struct Side {
   Axes axes;
   Extents box;

@@ -11,34 +11,33 @@
 namespace warpsmith::strategy {
 namespace {
 
-constexpr size_t kMostDimensions = 5;
-constexpr int64_t kLongestStep = 8;
 constexpr int64_t kMostPackedBytes = int64_t{8} << 30;
 
-/// A factor on axes of its own. Where it depends on two of the region's axes only through one sum of them, as a
+/// An operand on axes of its own. Where it depends on two of the region's axes only through one sum of them, as a
 /// convolution's input does on the position and the tap, that sum is one axis: a window.
-struct Factor {
+struct OwnAxes {
   Axes axes;
   Bindings coordinates;  // of each of those, in the region's axes
   Bindings inverse;      // values for the region's axes that reach each point
 };
 
-std::vector<Index> indices_of(const Region& region, TermId factor) {
+std::vector<Index> indices_of(const Region& region, TermId term) {
   std::vector<Index> indices;
-  for (const TermId id : region.terms.needed_by({factor}))
+  for (const TermId id : region.terms.needed_by({term}))
     indices.insert(indices.end(), {region.terms[id].index, region.terms[id].guard});
   return indices;
 }
 
 /// The sum of the two axes, if their steps interleave in some offset and nothing depends on them in another way.
-bool add_window(Factor& factor, const std::vector<Index>& indices, const Axis& position, const Axis& tap) {
+bool add_window(OwnAxes& own, const std::vector<Index>& indices, const Axis& position, const Axis& tap,
+                const TensorUnits::Tma& tma) {
   for (const Index& offset : indices) {
     const int64_t a = offset.factor_of(position.name);
     const int64_t b = offset.factor_of(tap.name);
     if (a <= 0 || b == 0 || tap.sized || std::abs(b) * tap.extent <= a || a * position.extent <= std::abs(b)) continue;
     const int64_t stride = a / std::gcd(a, b);
     const int64_t dilation = b / std::gcd(a, b);
-    if (stride > kLongestStep || (stride != 1 && std::abs(dilation) != 1)) continue;
+    if (stride > tma.longest_step || (stride != 1 && std::abs(dilation) != 1)) continue;
     const Index sum = position.index() * stride + tap.index() * dilation;
     const Range range = sum.range();
     const Axis window = Axis::of(position.name + "+" + tap.name,
@@ -49,20 +48,20 @@ bool add_window(Factor& factor, const std::vector<Index>& indices, const Axis& p
     if (!std::ranges::all_of(
             indices, [&](const Index& index) { return index.substitute(inverse).substitute(forward) == index; }))
       continue;
-    *std::ranges::find(factor.axes, position) = window;
-    std::erase(factor.axes, tap);
-    factor.coordinates.insert(forward.begin(), forward.end());
-    factor.inverse.insert(inverse.begin(), inverse.end());
+    *std::ranges::find(own.axes, position) = window;
+    std::erase(own.axes, tap);
+    own.coordinates.insert(forward.begin(), forward.end());
+    own.inverse.insert(inverse.begin(), inverse.end());
     return true;
   }
   return false;
 }
 
 /// A depth that was cut into chunks, of which the last is short, is one axis again. No stage may straddle two chunks.
-void join_chunks(Factor& factor, const Term& load, const Reading& reading) {
+void join_chunks(OwnAxes& own, const Term& load, const Reading& reading, int64_t stage_bytes) {
   const Axis& within = reading.along;
-  if (!load.guard.uses(within.name) || within.sized || within.extent * size_of(load.dtype) % 128 != 0) return;
-  for (Axis& chunk : factor.axes) {
+  if (!load.guard.uses(within.name) || within.sized || within.extent * size_of(load.dtype) % stage_bytes != 0) return;
+  for (Axis& chunk : own.axes) {
     if (!load.guard.uses(chunk.name) || find_axis(reading.free + reading.depth, chunk.name) != nullptr) continue;
     const Axis whole = Axis::of(chunk.name + "+" + within.name, chunk.length() * within.extent);
     const Bindings inverse = {{chunk.name, 0}, {within.name, whole.index()}};
@@ -70,27 +69,28 @@ void join_chunks(Factor& factor, const Term& load, const Reading& reading) {
     const auto holds = [&](const Index& index) { return index.substitute(inverse).substitute(forward) == index; };
     if (!holds(load.index) || !holds(load.guard)) continue;
     chunk = whole;
-    std::erase(factor.axes, within);
-    factor.coordinates.insert(forward.begin(), forward.end());
-    factor.inverse.insert(inverse.begin(), inverse.end());
+    std::erase(own.axes, within);
+    own.coordinates.insert(forward.begin(), forward.end());
+    own.inverse.insert(inverse.begin(), inverse.end());
     return;
   }
 }
 
-Factor find_windows(const Region& region, TermId id, const Axes& free, const Axes& depth) {
+OwnAxes find_windows(const Region& region, TermId id, const Axes& free, const Axes& depth,
+                     const TensorUnits::Tma& tma) {
   Axes all = region.rows + region.columns;
   for (const Axis& axis : depth) {
     if (find_axis(all, axis.name) == nullptr) all.push_back(axis);
   }
-  Factor factor{axes_used(region, id, all)};
-  for (const Axis& axis : factor.axes) factor.coordinates[axis.name] = axis.index();
+  OwnAxes own{axes_used(region, id, all)};
+  for (const Axis& axis : own.axes) own.coordinates[axis.name] = axis.index();
   const std::vector<Index> indices = indices_of(region, id);
   for (const Axis& position : free) {
     for (const Axis& tap : depth) {
-      if (!factor.inverse.contains(tap.name) && add_window(factor, indices, position, tap)) break;
+      if (!own.inverse.contains(tap.name) && add_window(own, indices, position, tap, tma)) break;
     }
   }
-  return factor;
+  return own;
 }
 
 /// Rounds an f32 to the 10 fraction bits of TF32. Where that would not be finite, it cuts the bits off instead.
@@ -100,17 +100,17 @@ TermId to_tf32(Terms& terms, TermId value, TermId& is_finite) {
     return terms.apply(Op::Less, {terms.apply(Op::Abs, {x}), terms.constant(DType::F32, {INFINITY})});
   };
   const auto cut = [&](TermId word) {
-    return terms.apply(Op::Bitcast, {terms.apply(Op::And, {word, bits(-0x2000)})}, DType::F32);
+    return terms.apply(Op::Bitcast, {terms.apply(Op::And, {word, bits(kTf32Bits)})}, DType::F32);
   };
   const TermId word = terms.apply(Op::Bitcast, {value}, DType::I32);
-  const TermId nearest = cut(terms.apply(Op::Add, {word, bits(0x1000)}));
+  const TermId nearest = cut(terms.apply(Op::Add, {word, bits(kTf32Half)}));
   is_finite = finite(value);
   const TermId safe = terms.apply(Op::Where, {finite(nearest), nearest, cut(word)});
   return terms.apply(Op::Where, {is_finite, safe, terms.apply(Op::Add, {value, value})});  // the sum quiets a NaN
 }
 
-/// A high and a low part. The product leaves out low x low, so an infinity goes in the low part, beside a high part of
-/// 1 with its sign: it then meets only the other factor's high part, which has that factor's sign.
+/// A high and a low part. The GEMM leaves out low x low, so an infinity goes in the low part, beside a high part of
+/// 1 with its sign: it then meets only the other operand's high part, which has that operand's sign.
 std::vector<TermId> split_for_tf32(Terms& terms, TermId value, double low_scale) {
   TermId is_finite = -1;
   TermId unused = -1;
@@ -128,33 +128,32 @@ bool is_tiled(const Index& coordinate, const Reading& reading) {
 
 }  // namespace
 
-Operand Operand::at(const Bindings& values) const {
-  Operand operand = *this;
+TmaOperand TmaOperand::at(const Bindings& values) const {
+  TmaOperand operand = *this;
   for (Dimension& each : operand.dimensions) each.coordinate = each.coordinate.substitute(values);
   return operand;
 }
 
-bool Operand::arrange() {
+bool TmaOperand::arrange(const TensorUnits::Tma& tma) {
   std::ranges::sort(dimensions, {}, [](const Dimension& each) { return usual(each.stride); });
-  const int64_t unit = 16 / size_of(dtype);
+  const int64_t unit = tma.global_alignment / size_of(dtype);
   const auto legal = [&](const Dimension& each) {
     const bool steps = &each == dimensions.data() ? each.stride.is(1) : divisible(each.stride, unit);
     return steps && never_negative(each.size - 1) && usual(each.stride) > 0;
   };
-  return dimensions.size() <= kMostDimensions && std::ranges::all_of(dimensions, legal) && offset % unit == 0;
+  return std::ssize(dimensions) <= tma.dimensions && std::ranges::all_of(dimensions, legal) && offset % unit == 0;
 }
 
-bool slides(const Region& region, TermId factor, const Axes& free, const Axis& axis) {
-  return find_axis(find_windows(region, factor, free, {axis}).axes, axis.name) == nullptr;
+bool slides(const Region& region, TermId term, const Axes& free, const Axis& axis, const Target& target) {
+  return find_axis(find_windows(region, term, free, {axis}, target.tensor_units().tma).axes, axis.name) == nullptr;
 }
 
-std::optional<Operand> Operands::in_place(TermId factor, const Reading& reading) const {
-  const TermId id = before_widening(region_.terms, factor);
+std::optional<TmaOperand> TmaOperands::in_place(TermId term, const Reading& reading) const {
+  const TermId id = before_widening(region_.terms, term);
   const Term& load = region_.terms[id];
-  if (load.kind != Term::Kind::Load || load.dtype != reading.type || !region_.terms.sources(id).empty())
-    return std::nullopt;
-  Factor own = find_windows(region_, id, reading.free, reading.depth);
-  if (find_axis(own.axes, reading.along.name) != nullptr) join_chunks(own, load, reading);
+  if (!is_direct_load(region_.terms, id) || load.dtype != reading.type) return std::nullopt;
+  OwnAxes own = find_windows(region_, id, reading.free, reading.depth, tma_);
+  if (find_axis(own.axes, reading.along.name) != nullptr) join_chunks(own, load, reading, tma_.widest_swizzle);
   const std::optional<Shape> strides = strides_of(load.index.substitute(own.inverse), own.axes);
   if (!strides) return std::nullopt;
 
@@ -177,7 +176,7 @@ std::optional<Operand> Operands::in_place(TermId factor, const Reading& reading)
     }
   }
 
-  Operand operand{load.tensor, load.dtype};
+  TmaOperand operand{load.tensor, load.dtype};
   Index start = strides->back();
   for (size_t d = 0; d < own.axes.size(); ++d) {
     operand.dimensions.push_back(
@@ -185,7 +184,8 @@ std::optional<Operand> Operands::in_place(TermId factor, const Reading& reading)
     start = start + (*strides)[d] * firsts[d];
   }
   operand.offset = start.constant();
-  if (!start.is_constant() || !operand.arrange() || tensors[load.tensor].alignment < 16) return std::nullopt;
+  if (!start.is_constant() || !operand.arrange(tma_) || region_.tensors[load.tensor].alignment < tma_.global_alignment)
+    return std::nullopt;
   const Index& dense = operand.dimensions[0].coordinate;
   const bool readable =
       (dense.factor_of(reading.along.name) == 1 && divisible(dense - reading.along.index(), reading.along.extent)) ||
@@ -193,8 +193,8 @@ std::optional<Operand> Operands::in_place(TermId factor, const Reading& reading)
   return readable ? std::optional(operand) : std::nullopt;
 }
 
-std::vector<Operand> Operands::packed(TermId factor, const Reading& reading, bool rounded) {
-  Factor own = find_windows(region_, factor, reading.free, reading.depth);
+std::vector<TmaOperand> TmaOperands::packed(TermId term, const Reading& reading, bool rounded) {
+  OwnAxes own = find_windows(region_, term, reading.free, reading.depth, tma_);
   if (find_axis(own.axes, reading.along.name) == nullptr) return {};
   Axis along = reading.along;
   Index exists = 1;
@@ -205,14 +205,17 @@ std::vector<Operand> Operands::packed(TermId factor, const Reading& reading, boo
     own.inverse[along.name] = min(source, reading.along.length() - 1);
   }
   // The depth is dense, the tile's other axes follow, and the axes that no tile runs along share one dimension.
-  Operand operand{-1, reading.type};
+  TmaOperand operand{-1, reading.type};
   Index offset;
   Index stride = 1;
   const auto add_dimension = [&](const Axes& axes) {
     if (axes.empty()) return;
     operand.dimensions.push_back({position_in(axes).substitute(own.coordinates), length_of(axes), stride});
     offset = offset + position_in(axes) * stride;
-    const int64_t unit = (volume(axes) * size_of(reading.type) > 256 ? 128 : 16) / size_of(reading.type);
+    // A long row starts on a line, since one that straddles lines costs TMA more requests.
+    const int line = context_.target.memories().line_bytes;
+    const int64_t unit =
+        (volume(axes) * size_of(reading.type) > 2 * line ? line : tma_.global_alignment) / size_of(reading.type);
     stride = stride * (stride.is(1) ? ceil_div(length_of(axes), unit) * unit : length_of(axes));
   };
   add_dimension({along});
@@ -225,18 +228,19 @@ std::vector<Operand> Operands::packed(TermId factor, const Reading& reading, boo
     }
   }
   add_dimension(untiled);
-  if (operand.dimensions.size() > kMostDimensions || usual(stride) > kMostPackedBytes / size_of(reading.type))
+  if (std::ssize(operand.dimensions) > tma_.dimensions || usual(stride) > kMostPackedBytes / size_of(reading.type))
     return {};
 
   Region pack{own.axes};
-  TermId value = TermCopier(region_.terms, pack.terms, own.inverse)(factor);
+  TermId value = TermCopier(region_.terms, pack.terms, own.inverse)(term);
   value = pack.terms.apply(Op::Cast, {value}, reading.type);
   std::vector<TermId> parts = {pack.terms.apply(
       Op::Where, {pack.terms.iota(DType::Bool, exists), value, pack.terms.constant(reading.type, {})})};
   if (reading.type == DType::F32)
     parts = rounded ? std::vector{to_tf32(pack.terms, parts[0], value)}
                     : split_for_tf32(pack.terms, parts[0], reading.low_scale);
-  std::vector<Operand> operands;
+  std::vector<SizedTensor>& tensors = with_scratch.tensors;
+  std::vector<TmaOperand> operands;
   for (const TermId part : parts) {
     operand.tensor = static_cast<int>(tensors.size());
     tensors.push_back(packing_.scratch.emplace_back("packed", reading.type, stride));
@@ -244,27 +248,22 @@ std::vector<Operand> Operands::packed(TermId factor, const Reading& reading, boo
     operands.push_back(operand);
   }
   pack.tensors = tensors;
-  packing_.steps.push_back(single_launch_plans(pack, {context_.target, is_half(reading.type)})[0].steps[0]);
+  packing_.steps.push_back(best_step(pack, {context_.target, is_half(reading.type)}));
   return operands;
 }
 
-std::optional<Operand> Operands::either(TermId factor, const Reading& reading) {
-  if (std::optional<Operand> operand = in_place(factor, reading)) return operand;
-  const std::vector<Operand> parts = packed(factor, reading, true);
+std::optional<TmaOperand> TmaOperands::either(TermId term, const Reading& reading) {
+  if (std::optional<TmaOperand> operand = in_place(term, reading)) return operand;
+  const std::vector<TmaOperand> parts = packed(term, reading, true);
   return parts.empty() ? std::nullopt : std::optional(parts[0]);
 }
 
-Plan Operands::ahead_of(Plan main) const {
+Plan TmaOperands::ahead_of(Plan main) const {
   main.steps.insert(main.steps.begin(), packing_.steps.begin(), packing_.steps.end());
   main.scratch.insert(main.scratch.begin(), packing_.scratch.begin(), packing_.scratch.end());
   if (!packing_.steps.empty())
     main.parameters.add("packed", std::ssize(packing_.steps), "; {0} operand{s} packed first");
   return main;
-}
-
-Region with_tensors(Region region, const std::vector<SizedTensor>& tensors) {
-  region.tensors = tensors;
-  return region;
 }
 
 }  // namespace warpsmith::strategy

@@ -4,8 +4,8 @@
 
 namespace warpsmith::strategy {
 
-/// A factor of a product as the copy engine can read it: a strided tensor that gives 0 outside its bounds.
-struct Operand {
+/// An operand of a GEMM as TMA can read it: a strided tensor that gives 0 outside its bounds.
+struct TmaOperand {
   struct Dimension {
     Index coordinate;  // in the region's axes
     Index size;
@@ -19,18 +19,22 @@ struct Operand {
 
   bool dense_along(const Axis& axis) const { return dimensions[0].coordinate.uses(axis.name); }
   /// The same with these values for some axes.
-  Operand at(const Bindings& values) const;
-  /// Puts the densest dimension first, and says whether the copy engine can then follow the layout.
-  bool arrange();
+  TmaOperand at(const Bindings& values) const;
+  /// Puts the densest dimension first, and says whether TMA can then follow the layout.
+  bool arrange(const TensorUnits::Tma& tma);
 };
+
+/// In an f32's bits: those that TF32 has, and half of the last of them, which rounds when it is added.
+constexpr int64_t kTf32Bits = -0x2000;
+constexpr int64_t kTf32Half = 0x1000;
 
 /// TF32 lacks the last 13 bits of a subnormal number too, so the low part of a split f32 is held this many times
 /// larger. It is the most that can't overflow.
 constexpr double kLowPartScale = 0x1p11;
 
-/// How a factor is to be read.
+/// How an operand is to be read.
 struct Reading {
-  Axes free;   // the axes that only this factor has, of which a tile is a box
+  Axes free;   // the axes that only this operand has, of which a tile is a box
   Axis along;  // the depth axis of which a tile takes a run
   Axes depth;  // all depth axes
   DType type{};
@@ -42,34 +46,32 @@ struct Reading {
 };
 
 /// Finds operands where they lie, or adds launches that pack them into scratch tensors first.
-class Operands {
+class TmaOperands {
  public:
-  Operands(const Region& region, const Context& context)
-      : tensors(region.tensors), region_(region), context_(context) {}
+  TmaOperands(const Region& region, const Context& context)
+      : with_scratch(region), region_(region), context_(context) {}
 
-  /// Nothing if the factor is computed, or laid out in a way that the copy engine can't follow.
-  std::optional<Operand> in_place(TermId factor, const Reading& reading) const;
-  /// One operand, or for f32 that is not `rounded` to TF32, a high and a low part. None if the factor has too
+  /// Nothing if the operand is computed, or laid out in a way that TMA can't follow.
+  std::optional<TmaOperand> in_place(TermId term, const Reading& reading) const;
+  /// One operand, or for f32 that is not `rounded` to TF32, a high and a low part. None if the operand has too
   /// many dimensions.
-  std::vector<Operand> packed(TermId factor, const Reading& reading, bool rounded);
-  /// The first of those two that works, for a factor that is not f32.
-  std::optional<Operand> either(TermId factor, const Reading& reading);
+  std::vector<TmaOperand> packed(TermId term, const Reading& reading, bool rounded);
+  /// The first of those two that works, for an operand that is not f32.
+  std::optional<TmaOperand> either(TermId term, const Reading& reading);
 
-  /// `main`, which counts tensors as `tensors` does, behind the launches that pack.
+  /// `main`, which counts tensors as `with_scratch` does, behind the launches that pack.
   Plan ahead_of(Plan main) const;
 
-  std::vector<SizedTensor> tensors;  // the region's, and then the scratch
+  Region with_scratch;  // whose tensors are the region's, and then the scratch
 
  private:
   const Region& region_;
   const Context& context_;
+  const TensorUnits::Tma& tma_ = context_.target.tensor_units().tma;
   Plan packing_;
 };
 
-/// `region` with `tensors`, which are its own and then the scratch that holds packed factors.
-Region with_tensors(Region region, const std::vector<SizedTensor>& tensors);
-
-/// Whether a factor's only use of `axis` is in a window, beside another axis, so that no tile can run along it.
-bool slides(const Region& region, TermId factor, const Axes& free, const Axis& axis);
+/// Whether an operand's only use of `axis` is in a window, beside another axis, so that no tile can run along it.
+bool slides(const Region& region, TermId term, const Axes& free, const Axis& axis, const Target& target);
 
 }  // namespace warpsmith::strategy

@@ -7,13 +7,13 @@
 namespace warpsmith::strategy {
 namespace {
 
-int64_t panel_width(const Operand& operand, const SharedTile::Shape& shape) {
+int64_t panel_width(const TmaOperand& operand, const TmaTile::Shape& shape, const TensorUnits::Tma& tma) {
   return dividing_vector(operand.dense_along(shape.along) ? shape.depth : shape.side.box.back(),
-                         128 / size_of(operand.dtype));
+                         tma.widest_swizzle / size_of(operand.dtype));
 }
 
 /// The rows of a panel that one block loads.
-Side panel_rows(const Operand& operand, const SharedTile::Shape& shape) {
+Side panel_rows(const TmaOperand& operand, const TmaTile::Shape& shape) {
   if (shape.halo > 0) return shape.side.with_halo(shape.halo);
   const Side rows = operand.dense_along(shape.along) ? shape.side : Side{{shape.along}, {shape.depth}};
   return rows.part(rows.size() / shape.sharers);
@@ -21,10 +21,10 @@ Side panel_rows(const Operand& operand, const SharedTile::Shape& shape) {
 
 }  // namespace
 
-std::string declare_map(Builder& builder, const Operand& operand, int64_t inner, const Side& outer, bool written,
+std::string declare_map(Builder& builder, const TmaOperand& operand, int64_t inner, const Side& outer, bool written,
                         std::vector<Index>& coordinates) {
-  std::vector<Operand::Dimension> dimensions = operand.dimensions;
-  const auto order = [&](const Operand::Dimension& dimension) {
+  std::vector<TmaOperand::Dimension> dimensions = operand.dimensions;
+  const auto order = [&](const TmaOperand::Dimension& dimension) {
     const auto uses = [&](const Axis& axis) { return dimension.coordinate.uses(axis.name); };
     return std::find_if(outer.axes.rbegin(), outer.axes.rend(), uses) - outer.axes.rbegin();
   };
@@ -32,7 +32,7 @@ std::string declare_map(Builder& builder, const Operand& operand, int64_t inner,
   const std::string array = builder.parameter(operand.tensor, written).name;
   schedule::TensorMap map{builder.fresh(array + "_map"), array, operand.offset};
   map.swizzle = static_cast<int>(inner) * size_of(operand.dtype);
-  for (const Operand::Dimension& dimension : dimensions) {
+  for (const TmaOperand::Dimension& dimension : dimensions) {
     const auto [extent, step] =
         map.box.empty() ? std::pair<int64_t, int64_t>(inner, 1) : outer.reach(dimension.coordinate);
     map.sizes.push_back(dimension.size);
@@ -44,37 +44,38 @@ std::string declare_map(Builder& builder, const Operand& operand, int64_t inner,
   return builder.kernel.maps.emplace_back(map).name;
 }
 
-bool SharedTile::is_possible(const std::vector<Operand>& parts, const Shape& shape) {
+bool TmaTile::is_possible(const std::vector<TmaOperand>& parts, const Shape& shape, const TensorUnits& units) {
   if (shape.halo > 0 && !shape.side.takes_halo()) return false;
-  return std::ranges::all_of(parts, [&](const Operand& operand) {
+  return std::ranges::all_of(parts, [&](const TmaOperand& operand) {
     const Side rows = panel_rows(operand, shape);
-    const auto fits = [&](const Operand::Dimension& dimension) {
+    const auto fits = [&](const TmaOperand::Dimension& dimension) {
       const auto [extent, step] = rows.reach(dimension.coordinate);
-      return extent * step <= 256;
+      return extent * step <= units.tma.longest_box;
     };
     const int64_t whole = operand.dense_along(shape.along) ? shape.lines() : shape.depth;
     return operand.dense_along(shape.along) == parts[0].dense_along(shape.along) &&
-           rows.size() * shape.sharers == whole && rows.size() % 8 == 0 &&
-           panel_width(operand, shape) * size_of(operand.dtype) >= 32 && std::ranges::all_of(operand.dimensions, fits);
+           rows.size() * shape.sharers == whole && rows.size() % units.tma.swizzle_rows == 0 &&
+           panel_width(operand, shape, units.tma) * size_of(operand.dtype) >= units.tma.narrowest_swizzle &&
+           std::ranges::all_of(operand.dimensions, fits);
   });
 }
 
-SharedTile::SharedTile(Builder& builder, std::string_view name, std::vector<Operand> parts, Shape shape, int stages)
+TmaTile::TmaTile(Builder& builder, std::string_view name, std::vector<TmaOperand> parts, Shape shape, int stages)
     : builder_(builder),
       parts_(std::move(parts)),
       shape_(std::move(shape)),
       stages_(stages),
       transposed_(!parts_[0].dense_along(shape_.along)),
-      width_(panel_width(parts_[0], shape_)) {
+      width_(panel_width(parts_[0], shape_, builder.units.tma)) {
   array_ = builder.shared(name, parts_[0].dtype, stages * stage_elements(),
                           static_cast<int>(width_) * size_of(parts_[0].dtype));
-  for (const Operand& operand : parts_) {
+  for (const TmaOperand& operand : parts_) {
     maps_.push_back(
         declare_map(builder, operand, width_, panel_rows(operand, shape_), false, coordinates_.emplace_back()));
   }
 }
 
-void SharedTile::load(const schedule::Slot& slot, const Index& tile, Bindings others, const Index& rank) {
+void TmaTile::load(const schedule::Slot& slot, const Index& tile, Bindings others, const Index& rank) {
   const int64_t rows = transposed_ ? shape_.depth : shape_.lines();  // of one part's panel
   const int64_t panels = (transposed_ ? shape_.side.size() : shape_.depth) / width_;
   const Index first_row = rank % shape_.sharers * (rows / shape_.sharers);
@@ -93,23 +94,23 @@ void SharedTile::load(const schedule::Slot& slot, const Index& tile, Bindings ot
   }
 }
 
-schedule::Matrix SharedTile::matrix(const Index& slot, const Index& first_row) const {
+schedule::Matrix TmaTile::matrix(const Index& slot, const Index& first_row) const {
   const int64_t panel = (transposed_ ? shape_.depth : std::ssize(parts_) * shape_.lines()) * width_;
   const Index offset =
       slot % stages_ * stage_elements() + (transposed_ ? first_row / width_ * panel : first_row * width_);
-  return {{array_.name, offset}, false, transposed_, panel};
+  return {.start = {array_.name, offset}, .transposed = transposed_, .panel = panel};
 }
 
-schedule::Element SharedTile::element(const Index& slot, const Index& row, const Index& depth) const {
+schedule::Element TmaTile::element(const Index& slot, const Index& row, const Index& depth) const {
   const Index& dense = transposed_ ? row : depth;
   const Index line = dense / width_ * (transposed_ ? shape_.depth : shape_.lines()) + (transposed_ ? depth : row);
   return {array_.name, slot % stages_ * stage_elements() + line * width_ + dense % width_};
 }
 
-schedule::Matrix SharedTile::turned_matrix(const Index& slot) const {
-  schedule::Matrix turned = matrix(slot);
-  turned.transposed = true;
-  return turned;
+schedule::Matrix TmaTile::transposed_matrix(const Index& slot) const {
+  schedule::Matrix result = matrix(slot);
+  result.transposed = true;
+  return result;
 }
 
 }  // namespace warpsmith::strategy

@@ -5,8 +5,8 @@
 
 namespace warpsmith::strategy {
 
-/// The stages in shared memory of one factor, or of several that lie side by side as one wider matrix.
-class SharedTile {
+/// The stages in shared memory of one operand, or of several that lie side by side as one wider matrix.
+class TmaTile {
  public:
   struct Shape {
     Side side;
@@ -18,10 +18,10 @@ class SharedTile {
     int64_t lines() const { return side.with_halo(halo).size(); }
   };
 
-  /// Whether the copy engine can cut these operands that way.
-  static bool is_possible(const std::vector<Operand>& parts, const Shape& shape);
+  /// Whether TMA can cut these operands that way.
+  static bool is_possible(const std::vector<TmaOperand>& parts, const Shape& shape, const TensorUnits& units);
 
-  SharedTile(Builder& builder, std::string_view name, std::vector<Operand> parts, Shape shape, int stages);
+  TmaTile(Builder& builder, std::string_view name, std::vector<TmaOperand> parts, Shape shape, int stages);
 
   int64_t stage_bytes() const { return stage_elements() * size_of(array_.dtype); }
   /// Loads tile `tile` of the side. `others` has the first value of every other axis; `rank` is among the sharers.
@@ -30,13 +30,13 @@ class SharedTile {
   /// For a thread to read, in a tile of one operand.
   schedule::Element element(const Index& slot, const Index& row, const Index& depth) const;
   /// The same stage with the side as its depth, for one operand that is dense along its own.
-  schedule::Matrix turned_matrix(const Index& slot) const;
+  schedule::Matrix transposed_matrix(const Index& slot) const;
 
  private:
   int64_t stage_elements() const { return std::ssize(parts_) * shape_.lines() * shape_.depth; }
 
   Builder& builder_;
-  std::vector<Operand> parts_;
+  std::vector<TmaOperand> parts_;
   Shape shape_;
   int stages_;
   bool transposed_;
@@ -48,7 +48,7 @@ class SharedTile {
 
 /// A map of `operand` whose box is `inner` along its first dimension and `outer`'s box along the others, in that order.
 /// `coordinates` gets the map's coordinates in the region's axes.
-std::string declare_map(Builder& builder, const Operand& operand, int64_t inner, const Side& outer, bool written,
+std::string declare_map(Builder& builder, const TmaOperand& operand, int64_t inner, const Side& outer, bool written,
                         std::vector<Index>& coordinates);
 
 }  // namespace warpsmith::strategy

@@ -1,18 +1,16 @@
-// Products on a warp's MMA whose factors go from memory straight to registers, through any elementwise work. Both
-// factors see the depth in the same order, so each thread may take a run of neighbours and read them as one vector.
-// This serves few rows and packed weights, where every weight is read once, and GPUs that have no warpgroup MMA.
+// GEMMs on a warp's MMA whose operands go from memory straight to registers, through any elementwise work. Both
+// operands see the depth in the same order, so each thread may take a run of neighbours and read them as one vector.
+// This serves few rows and packed weights, where every weight is read once, and GPUs that have no wgmma.
 // With more rows, a block's warps share what they load, through a ring of asynchronous copies.
 #include <algorithm>
 
 #include "compiler/strategy/accesses.h"
 #include "compiler/strategy/copy_ring.h"
-#include "compiler/strategy/emitter.h"
+
 #include "compiler/strategy/gemm/bit_fields.h"
-#include "compiler/strategy/gemm/dequantize.h"
+
 #include "compiler/strategy/gemm/gemm.h"
 #include "compiler/strategy/gemm/mma_operand.h"
-#include "compiler/strategy/gemm/paired_operand.h"
-#include "compiler/strategy/strategy.h"
 
 namespace warpsmith::strategy {
 namespace {
@@ -21,131 +19,115 @@ using namespace schedule;
 
 constexpr Strategy kWarpGemm = {"warp_gemm", "a GEMM on warp MMAs"};
 
+// Of the narrow operand's lines.
+constexpr int64_t kMostLinesBesideWgmma = 64;
+constexpr int64_t kMostLinesWithoutRing = 16;  // up to which a ring never beat direct loads when timed
+
+constexpr int64_t kMostColumnTiles = 8;      // of a warp, in all its sums
+constexpr int64_t kMostTileRegisters = 160;  // for the sums and the narrow operand
+constexpr int64_t kOtherRegisters = 40;
+
 struct WarpTiling {
-  int64_t row_tiles;     // of 16, for each warp
-  int64_t column_tiles;  // of 8
-  int64_t run;           // of the depth, for each thread and step
-  int64_t row_warps;
-  int64_t depth_warps;
-  int unroll;
+  int64_t row_tiles = 1;  // fragments, for each warp
+  int64_t column_tiles = 1;
+  int64_t run = 1;  // of the depth, for each thread and step
+  int64_t row_warps = 1;
   int64_t column_warps = 1;
+  int64_t depth_warps = 1;  // split-K within the block
+  int unroll = 1;
   int64_t stages = 0;  // in shared memory, if as many fit
 };
 
-class RegisterProduct {
+class WarpGemm {
  public:
-  RegisterProduct(const Region& region, const Product& product, WarpTiling tiling, const Context& context)
+  WarpGemm(const Region& region, const Gemm& gemm, WarpTiling tiling, const Context& context)
       : region_(region),
-        product_(product),
+        gemm_(gemm),
         tiling_(tiling),
-        shared_bytes_(context.target.shared_bytes_per_block),
-        builder_(region.tensors) {
+        builder_(region.tensors, context),
+        tile_(region, builder_, gemm.batch, {gemm.left_only, rows()}, {gemm.right_only, columns()}) {
     Kernel& kernel = builder_.kernel;
-    kernel.approximate = context.approximate || (product.type == DType::F32 && product.tf32);
-    batch_ = builder_.axis(kernel.grid, "batch", length_of(product.batch));
-    row_block_ = builder_.axis(kernel.grid, "row_block", ceil_div(length_of(product.left_only), rows()));
-    column_block_ = builder_.axis(kernel.grid, "column_block", ceil_div(length_of(product.right_only), columns()));
+    kernel.approximate = context.approximate || (gemm.type == DType::F32 && gemm.tf32);
     row_warp_ = builder_.axis(kernel.threads, "row_warp", tiling.row_warps);
     column_warp_ = builder_.axis(kernel.threads, "column_warp", tiling.column_warps);
     depth_warp_ = builder_.axis(kernel.threads, "depth_warp", tiling.depth_warps);
-    octet_ = builder_.axis(kernel.threads, "octet", 8);
-    quad_ = builder_.axis(kernel.threads, "quad", 4);
     row_tile_ = builder_.axis(kernel.registers, "row_tile", tiling.row_tiles);
     column_tile_ = builder_.axis(kernel.registers, "column_tile", tiling.column_tiles);
-    half_ = builder_.axis(kernel.registers, "half", 2);
-    pair_ = builder_.axis(kernel.registers, "pair", 2);
+    f_ = builder_.fragment_axes();
     run_ = builder_.axis(kernel.registers, "k", tiling.run);
   }
 
   Plan build() {
     std::vector<std::string> states;
-    for (size_t n = 0; n < product_.sums.size(); ++n) {
-      states.push_back(
-          builder_.state("sum", Reducer::Sum, DType::F32, {row_tile_.name, column_tile_.name, half_.name, pair_.name}));
+    for (size_t n = 0; n < gemm_.sums.size(); ++n) {
+      states.push_back(builder_.state("sum", Reducer::Sum, DType::F32,
+                                      {row_tile_.name, column_tile_.name, f_.half.name, f_.pair.name}));
     }
-    const Index steps = ceil_div(length_of(product_.depth), depth());
-    CopyRing ring(builder_, {depth(), tiling_.run, quad_.extent}, steps);
+    CopyRing ring(tile_, gemm_.depth, {.depth = depth(), .run = tiling_.run, .readers = f_.quad.extent});
     if (tiling_.stages > 0) stage_loads(ring);
     builder_.loop(
-        "step", steps, [&](const Index& step) { multiply(states, step, ring); }, tiling_.unroll);
+        "step", ring.steps(), [&](const Index& step) { multiply(states, step, ring); }, tiling_.unroll);
     tiling_.depth_warps == 1 && tiling_.stages > 0 ? store_from_registers(states) : finish(states);
     Parameters p;
     p.add("rows", rows(), ", in tiles of {0}").add("columns", columns(), " x {0}");
-    p.add("rows_along", product_.left_only.back().name, " with rows along {0}");
+    p.add("rows_along", gemm_.left_only.back().name, " with rows along {0}");
     p.add("row_warps", tiling_.row_warps, ", on {0}").add("column_warps", tiling_.column_warps, " x {0}");
     p.add("depth_warps", tiling_.depth_warps, " x {0} warps");
-    p.add("depth", quad_.extent * tiling_.run, " that each take {0} of the depth at a time");
+    p.add("depth", f_.quad.extent * tiling_.run, " that each take {0} of the depth at a time");
     if (tiling_.unroll > 1) p.add("unroll", tiling_.unroll, ", unrolled {0} times");
     if (ring.stages() > 0) p.add("copy_stages", ring.stages(), ", from {0} cp.async stages");
     return builder_.finish("product", region_, kWarpGemm, p);
   }
 
  private:
-  int64_t rows() const { return tiling_.row_warps * tiling_.row_tiles * 16; }
-  int64_t columns() const { return tiling_.column_warps * tiling_.column_tiles * 8; }
-  int64_t depth() const { return tiling_.depth_warps * 4 * tiling_.run; }
-  Index result_column() const { return position_in({column_warp_, column_tile_, quad_, pair_}); }
-  Index own_column() const { return position_in({column_warp_, column_tile_, octet_}); }
-  Index own_row() const { return position_in({row_warp_, row_tile_, half_, octet_}); }
+  int64_t rows() const { return tiling_.row_warps * tiling_.row_tiles * builder_.units.fragment.rows(); }
+  int64_t columns() const { return tiling_.column_warps * tiling_.column_tiles * builder_.units.fragment.columns(); }
+  int64_t depth() const { return tiling_.depth_warps * f_.quad.extent * tiling_.run; }
+  Index result_column() const { return position_in({column_warp_, column_tile_, f_.quad, f_.pair}); }
+  Index own_column() const { return position_in({column_warp_, column_tile_, f_.octet}); }
+  Index own_row() const { return position_in({row_warp_, row_tile_, f_.half, f_.octet}); }
 
-  Emitter emitter_at(const Index& row, const Index& column) {
-    Emitter emitter(region_, builder_, {});
-    emitter.placement.place(product_.batch, batch_.index(), 1);
-    emitter.placement.place(product_.left_only, row_block_.index() * rows() + row);
-    emitter.placement.place(product_.right_only, column_block_.index() * columns() + column);
-    return emitter;
-  }
-
-  std::vector<TermId> factors() const {
-    std::vector<TermId> all = product_.rights;
-    all.push_back(product_.left);
+  std::vector<TermId> operands() const {
+    std::vector<TermId> all = gemm_.rights;
+    all.push_back(gemm_.left);
     return all;
   }
 
   void stage_loads(CopyRing& ring) {
-    for (const TermId id : region_.terms.needed_by(factors())) {
-      ring.add(region_, id, product_.depth, {product_.left_only, rows(), own_row()},
-               {product_.right_only, columns(), own_column()},
-               [this](const Index& row, const Index& column) { return emitter_at(row, column); });
-    }
+    ring.add(operands(), own_row(), own_column());
     const int64_t partials = tiling_.depth_warps == 1
                                  ? 0
-                                 : tiling_.depth_warps * std::ssize(product_.sums) * (rows() + 4) * (columns() + 4) * 4;
-    ring.start(tiling_.stages, shared_bytes_ - partials);
+                                 : tiling_.depth_warps * std::ssize(gemm_.sums) * (rows() + 4) * (columns() + 4) * 4;
+    ring.start(tiling_.stages, builder_.target.shared_bytes_per_block - partials);
   }
 
   void multiply(const std::vector<std::string>& states, const Index& step, CopyRing& ring) {
-    const Index own = position_in({depth_warp_, quad_, run_});
-    Emitter emitter = emitter_at(own_row(), own_column());
-    const Index inside = less(step * depth() + own, length_of(product_.depth));
-    emitter.placement.place(product_.depth, step * depth() + own, inside);
+    const Index own = position_in({depth_warp_, f_.quad, run_});
+    Emitter emitter = tile_.at(own_row(), own_column());
+    const Index inside = less(step * depth() + own, length_of(gemm_.depth));
+    emitter.placement.place(gemm_.depth, step * depth() + own, inside);
     ring.advance(step);
     ring.read(step, own, emitter);
-    emitter.load_first(factors());
-    const auto factor = [&](TermId id) {
-      return decodes_in_pairs(region_.terms, id, product_.type)
-                 ? paired_factor(emitter, region_.terms, builder_, id, product_.type, run_, inside)
-                 : mma_factor(emitter, region_, builder_, id, product_.type, inside);
+    emitter.load_first(operands());
+    const auto operand = [&](TermId id) {
+      return dequantizes_in_pairs(region_.terms, id, gemm_.type)
+                 ? paired_operand(emitter, region_.terms, builder_, id, gemm_.type, run_, inside)
+                 : mma_operand(emitter, region_.terms, builder_, id, gemm_.type, inside);
     };
     for (size_t n = 0; n < states.size(); ++n)
-      builder_.add(
-          WarpMma{states[n], factor(product_.left), factor(product_.rights[n]), run_.name, product_.is_strict()});
+      builder_.add(WarpMma{states[n], operand(gemm_.left), operand(gemm_.rights[n]), run_.name, gemm_.is_strict()});
   }
 
   void store_from_registers(const std::vector<std::string>& states) {
-    Emitter emitter = emitter_at(own_row(), result_column());
-    for (size_t n = 0; n < states.size(); ++n) {
-      emitter.known[product_.sums[n]] =
-          builder_.apply(Op::Cast, {builder_.read(states[n])}, region_.terms[product_.sums[n]].dtype);
-    }
-    for (const Region::Store& store : region_.stores) emitter.store(store);
+    Emitter emitter = tile_.at(own_row(), result_column());
+    for (size_t n = 0; n < states.size(); ++n) emitter.give(gemm_.sums[n], states[n]);
+    emitter.store_all();
   }
 
   /// The warps' sums meet in shared memory, where they are also put in the order in which the result is stored.
   void finish(const std::vector<std::string>& states) {
     const Access first_store{0, region_.stores[0].offset};
-    const bool rows_dense =
-        first_store.stride(product_.left_only.back()) < first_store.stride(product_.right_only.back());
+    const bool rows_dense = first_store.stride(gemm_.left_only.back()) < first_store.stride(gemm_.right_only.back());
     const int64_t dense = rows_dense ? rows() : columns();
     const int64_t pitch = dense + 4;  // so that a warp's stores fall in different banks
     const int64_t plane = pitch * (rows_dense ? columns() : rows());
@@ -167,93 +149,107 @@ class RegisterProduct {
       const Index across = element / dense % (rows() * columns() / dense);
       const Index row = rows_dense ? element % dense : across;
       const Index column = rows_dense ? across : element % dense;
-      Emitter emitter = emitter_at(row, column);
+      Emitter emitter = tile_.at(row, column);
       for (size_t n = 0; n < states.size(); ++n) {
-        const State total{builder_.fresh("total"), Reducer::Sum, DType::F32};
-        builder_.add(total);
+        const std::string total = builder_.state("total", Reducer::Sum, DType::F32, {});
         const std::string each =
             builder_.define("partial", Load{{}, {partials[n].name, part.index() * plane + place(row, column)}});
-        builder_.add(Accumulate{total.name, {each}, part.extent == 1 ? Names{} : Names{part.name}});
-        const Names sum = {builder_.define("product", Field{{}, total.name, "value"})};
-        emitter.known[product_.sums[n]] =
-            builder_.define("product", Apply{{}, Op::Cast, sum, region_.terms[product_.sums[n]].dtype});
+        builder_.add(Accumulate{total, {each}, part.extent == 1 ? Names{} : Names{part.name}});
+        const Names sum = {builder_.define("product", Field{{}, total, "value"})};
+        emitter.known[gemm_.sums[n]] =
+            builder_.define("product", Apply{{}, Op::Cast, sum, region_.terms[gemm_.sums[n]].dtype});
       }
-      for (const Region::Store& store : region_.stores) emitter.store(store, less(element, rows() * columns()));
+      emitter.store_all(less(element, rows() * columns()));
     });
   }
 
   const Region& region_;
-  const Product& product_;
+  const Gemm& gemm_;
   WarpTiling tiling_;
-  int64_t shared_bytes_;
   Builder builder_;
-  Axis batch_, row_block_, column_block_, row_warp_, column_warp_, depth_warp_, octet_, quad_, row_tile_, column_tile_,
-      half_, pair_, run_;
+  BlockTile tile_;
+  FragmentAxes f_;
+  Axis row_warp_, column_warp_, depth_warp_, row_tile_, column_tile_, run_;
 };
 
-void offer_rings(const Region& region, const Product& product, const Context& context, Plans& plans) {
-  const int64_t run = 16 / size_of(product.type);
-  if (const int64_t columns = ceil_div(volume(product.right_only), 8); columns * std::ssize(product.sums) <= 8) {
-    // The narrow factor is read once for many rows of the wide one, and the ring is long enough to keep memory busy.
-    for (const int64_t row_tiles : {1, 2}) {
-      for (const auto& [runs, depth_warps] : {std::pair<int64_t, int64_t>{2, 1}, {2, 2}, {1, 2}})
-        offer(RegisterProduct(region, product, {row_tiles, columns, runs * run, 4, depth_warps, 1, 1, 5}, context)
-                  .build(),
-              context, plans);
+void offer_rings(const Region& region, const Gemm& gemm, const Context& context, Plans& plans) {
+  const int64_t run = context.target.memories().vector_bytes / size_of(gemm.type);
+  const int64_t columns = ceil_div(volume(gemm.right_only), context.target.tensor_units().fragment.columns());
+  if (columns * std::ssize(gemm.sums) <= kMostColumnTiles) {
+    // The narrow operand is read once for many rows of the wide one, and the ring is long enough to keep memory busy.
+    WarpTiling tiling{.column_tiles = columns, .row_warps = 4, .stages = 5};
+    for (tiling.row_tiles = 1; tiling.row_tiles <= 2; ++tiling.row_tiles) {
+      for (const auto& [runs, depth_warps] : {std::pair{2, 1}, {2, 2}, {1, 2}}) {
+        tiling.run = runs * run;
+        tiling.depth_warps = depth_warps;
+        offer(WarpGemm(region, gemm, tiling, context).build(), context, plans);
+      }
     }
   }
   if (context.target.features().wgmma) return;
-  for (const auto& [row_tiles, columns, row_warps] : {std::array<int64_t, 3>{4, 8, 2}, {2, 8, 4}, {2, 4, 2}}) {
-    const WarpTiling tiling{row_tiles, columns / std::ssize(product.sums), run, row_warps, 1, 1, 2, 3};
-    offer(RegisterProduct(region, product, tiling, context).build(), context, plans);
+  for (WarpTiling tiling :
+       {WarpTiling{.row_tiles = 4, .column_tiles = 8, .run = run, .row_warps = 2, .column_warps = 2},
+        {.row_tiles = 2, .column_tiles = 8, .run = run, .row_warps = 4, .column_warps = 2},
+        {.row_tiles = 2, .column_tiles = 4, .run = run, .row_warps = 2, .column_warps = 2}}) {
+    tiling.column_tiles /= std::ssize(gemm.sums);
+    tiling.stages = 3;
+    offer(WarpGemm(region, gemm, tiling, context).build(), context, plans);
   }
 }
 
-/// The product of a region whose factors a warp's MMA can take, with the wider factor on the left.
-std::optional<Product> warp_product(const Region& region, const Context& context) {
-  std::optional<Product> product = find_product(region, column_contractions(region), context.approximate);
-  if (!product || !is_float(product->type) || product->type == DType::F64) return std::nullopt;
-  if (is_fp8(product->type)) product->type = DType::F16;
-  const bool swaps = product->sums.size() == 1 && volume(product->left_only) < volume(product->right_only);
-  return swaps ? product->swapped() : product;
+/// The GEMM of a region whose operands a warp's MMA can take, with the wider operand on the left.
+std::optional<Gemm> find_warp_gemm(const Region& region, const Context& context) {
+  std::optional<Gemm> gemm = find_gemm(region, column_contractions(region), context.approximate);
+  if (!gemm || !is_float(gemm->type) || gemm->type == DType::F64) return std::nullopt;
+  if (is_fp8(gemm->type)) gemm->type = DType::F16;
+  const bool swaps = gemm->sums.size() == 1 && volume(gemm->left_only) < volume(gemm->right_only);
+  return swaps ? gemm->swapped() : gemm;
 }
 
 }  // namespace
 
-void offer_register_products(const Region& original, const Context& context, Plans& plans) {
+void offer_warp_gemms(const Region& original, const Context& context, Plans& plans) {
   if (column_contractions(original).empty()) return;
   Region region = with_merged_fields(original);
-  std::optional<Product> product = warp_product(region, context);
-  const auto is_paired = [&](TermId id) { return decodes_in_pairs(region.terms, id, product->type); };
-  if (product && !is_paired(product->left) && std::ranges::none_of(product->rights, is_paired)) {
-    region = with_quick_decoding(region);
-    product = warp_product(region, context);
+  std::optional<Gemm> gemm = find_warp_gemm(region, context);
+  const auto is_paired = [&](TermId id) { return dequantizes_in_pairs(region.terms, id, gemm->type); };
+  if (gemm && !is_paired(gemm->left) && std::ranges::none_of(gemm->rights, is_paired)) {
+    region = with_quick_dequantizing(region);
+    gemm = find_warp_gemm(region, context);
   }
-  if (!product) return;
-  const int64_t narrow = std::min(volume(product->left_only), volume(product->right_only));
-  if (narrow > 64 && context.target.features().wgmma) return;
+  if (!gemm) return;
+  const int64_t narrow = std::min(volume(gemm->left_only), volume(gemm->right_only));
+  if (narrow > kMostLinesBesideWgmma && context.target.features().wgmma) return;
   const std::vector<Access> accesses = accesses_of(region);
-  for (Axes* axes : {&product->left_only, &product->right_only, &product->depth}) *axes = by_stride(*axes, accesses);
-  if (narrow > 16) offer_rings(region, *product, context, plans);
+  for (Axes* axes : {&gemm->left_only, &gemm->right_only, &gemm->depth}) *axes = by_stride(*axes, accesses);
+  if (narrow > kMostLinesWithoutRing) offer_rings(region, *gemm, context, plans);
 
-  const int64_t column_tiles =
-      std::min<int64_t>(ceil_div(volume(product->right_only), 8), 8 / std::ssize(product->sums));
-  const int64_t depth = volume(product->depth);
-  const bool decodes = region.terms[before_widening(region.terms, product->left)].kind != Term::Kind::Load;
-  for (const int64_t bytes : {16, 32, 64}) {
-    const int64_t run = bytes / size_of(product->type);
-    for (const int64_t row_tiles : {1, 2, 4}) {
-      const int64_t registers = row_tiles * column_tiles * 4 * std::ssize(product->sums) + column_tiles * bytes / 4;
-      if ((bytes > 16 && 4 * run > depth) || registers > 160 ||
-          (row_tiles > 1 && 16 * row_tiles > volume(product->left_only)))
+  const FragmentLayout& fragment = context.target.tensor_units().fragment;
+  const Memories& memories = context.target.memories();
+  const int64_t sums = std::ssize(gemm->sums);
+  const int64_t depth = volume(gemm->depth);
+  // Unrolling lets the next steps' loads start while this one's weights are dequantised.
+  const bool is_computed = region.terms[before_widening(region.terms, gemm->left)].kind != Term::Kind::Load;
+  WarpTiling t{
+      .column_tiles = std::min(ceil_div(volume(gemm->right_only), fragment.columns()), kMostColumnTiles / sums),
+      .unroll = is_computed ? 4 : 1};
+  for (const int64_t vectors : {1, 2, 4}) {
+    const int64_t bytes = vectors * memories.vector_bytes;
+    t.run = bytes / size_of(gemm->type);
+    const int64_t step = fragment.column_lanes * t.run;
+    for (t.row_tiles = 1; t.row_tiles <= 4; t.row_tiles *= 2) {
+      const int64_t registers =
+          t.column_tiles * (t.row_tiles * sums * fragment.row_registers * fragment.column_registers + bytes / 4);
+      if ((vectors > 1 && step > depth) || registers > kMostTileRegisters ||
+          (t.row_tiles > 1 && fragment.rows() * t.row_tiles > volume(gemm->left_only)))
         continue;
-      for (const auto& [row_warps, depth_warps] : {std::pair<int64_t, int64_t>{4, 1}, {1, 4}, {1, 8}, {1, 16}}) {
-        if (depth_warps > 1 && (depth_warps * 4 * run > depth || depth_warps * 32 * (registers + 40) > 65536)) continue;
-        // Unrolling lets the next steps' loads start while this one's weights are decoded.
-        const int unroll = decodes ? 4 : 1;
-        offer(RegisterProduct(region, *product, {row_tiles, column_tiles, run, row_warps, depth_warps, unroll}, context)
-                  .build(),
-              context, plans);
+      for (const int64_t depth_warps : {1, 4, 8, 16}) {
+        t.row_warps = depth_warps == 1 ? 4 : 1;
+        t.depth_warps = depth_warps;
+        const bool fits =
+            depth_warps * context.target.subgroup_size() * (registers + kOtherRegisters) <= memories.registers;
+        if (depth_warps == 1 || (depth_warps * step <= depth && fits))
+          offer(WarpGemm(region, *gemm, t, context).build(), context, plans);
       }
     }
   }

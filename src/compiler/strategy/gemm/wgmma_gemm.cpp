@@ -1,6 +1,5 @@
-// Chooses which factor gives a product's rows, how its factors reach the copy engine, and which tilings to offer.
+// Chooses which operand gives a GEMM's rows, how its operands reach TMA, and which tilings to offer.
 #include <algorithm>
-#include <bit>
 
 #include "compiler/fuse/digits.h"
 #include "compiler/strategy/accesses.h"
@@ -15,41 +14,61 @@ namespace warpsmith::strategy {
 namespace {
 
 constexpr int64_t kMostChannelsForWindows = 64;
-// Of those that take turns and of those that don't, so that a race has room for other kinds.
+// Of those in ping-pong and of the others, so that a race has room for other kinds.
 constexpr int64_t kPatchedPlansKept = 4;
 constexpr int64_t kLongRunPlansKept = 3;
-constexpr int64_t kLongestDepthForLongRuns = 1024;  // past which the stores hide under the products
+constexpr int64_t kLongestDepthForLongRuns = 1024;  // past which the stores hide under the MMAs
 
-bool suits_tensor_cores(const Product& product) {
-  return is_narrow_float(product.type) || product.type == DType::F32 || product.type == DType::I8 ||
-         product.type == DType::U8;
+constexpr int64_t kColumnUnit = 16;  // two fragments, and in 16 bits the narrowest swizzle
+
+constexpr WgmmaTiling kTilings[] = {
+    {.consumers = 2, .row_tiles = 1, .columns = 256},
+    {.consumers = 2, .row_tiles = 2, .columns = 128},
+    {.consumers = 2, .row_tiles = 2, .columns = 128, .ping_pong = true},
+    // Widths between the powers of two fill the last wave of more shapes.
+    {.consumers = 2, .row_tiles = 1, .columns = 224},
+    {.consumers = 2, .row_tiles = 1, .columns = 192},
+    {.consumers = 2, .row_tiles = 1, .columns = 160},
+    {.consumers = 2, .row_tiles = 1, .columns = 128},
+    {.consumers = 2, .row_tiles = 2, .columns = 64},
+    {.consumers = 2, .row_tiles = 2, .columns = 64, .ping_pong = true},
+    {.consumers = 2, .row_tiles = 1, .columns = 256, .ping_pong = true},
+    {.consumers = 2, .row_tiles = 1, .columns = 64},
+    {.consumers = 1, .row_tiles = 1, .columns = 256},
+    {.consumers = 1, .row_tiles = 1, .columns = 128},
+    {.consumers = 1, .row_tiles = 1, .columns = 64},
+    {.consumers = 1, .row_tiles = 1, .columns = 32},
+};
+
+bool suits_tensor_cores(const Gemm& gemm) {
+  return is_narrow_float(gemm.type) || gemm.type == DType::F32 || gemm.type == DType::I8 || gemm.type == DType::U8;
 }
 
-/// The longest depth axis that both factors run along, outside any window.
-std::optional<Axis> choose_depth(const Region& region, const Product& product) {
+/// The longest depth axis that both operands run along, outside any window.
+std::optional<Axis> choose_depth(const Region& region, const Gemm& gemm, const Target& target) {
   std::optional<Axis> best;
-  for (const Axis& axis : product.depth) {
-    const auto blocks = [&](TermId right) { return slides(region, right, product.right_only, axis); };
-    if (slides(region, product.left, product.left_only, axis) || std::ranges::any_of(product.rights, blocks)) continue;
+  for (const Axis& axis : gemm.depth) {
+    const auto blocks = [&](TermId right) { return slides(region, right, gemm.right_only, axis, target); };
+    if (slides(region, gemm.left, gemm.left_only, axis, target) || std::ranges::any_of(gemm.rights, blocks)) continue;
     if (!best || axis.extent >= best->extent) best = axis;
   }
   return best;
 }
 
-/// Each factor's parts, for factors that lie side by side. They are read in place only if all can be, in one way.
-std::vector<std::vector<Operand>> make_ready(Operands& operands, const std::vector<TermId>& factors,
-                                             const Reading& reading, bool tf32) {
-  std::vector<Operand> in_place;
-  for (const TermId factor : factors) {
-    const std::optional<Operand> operand =
-        reading.type == DType::F32 ? std::nullopt : operands.in_place(factor, reading);
+/// Each operand's parts, for operands that lie side by side. They are read in place only if all can be, in one way.
+std::vector<std::vector<TmaOperand>> make_ready(TmaOperands& operands, const std::vector<TermId>& terms,
+                                                const Reading& reading, bool tf32) {
+  std::vector<TmaOperand> in_place;
+  for (const TermId term : terms) {
+    const std::optional<TmaOperand> operand =
+        reading.type == DType::F32 ? std::nullopt : operands.in_place(term, reading);
     if (operand && (in_place.empty() || operand->dense_along(reading.along) == in_place[0].dense_along(reading.along)))
       in_place.push_back(*operand);
   }
-  if (in_place.size() == factors.size()) return {in_place};
-  std::vector<std::vector<Operand>> parts;
-  for (const TermId factor : factors) {
-    const std::vector<Operand> own = operands.packed(factor, reading, tf32);
+  if (in_place.size() == terms.size()) return {in_place};
+  std::vector<std::vector<TmaOperand>> parts;
+  for (const TermId term : terms) {
+    const std::vector<TmaOperand> own = operands.packed(term, reading, tf32);
     if (own.empty()) return {};
     parts.resize(own.size());
     for (size_t n = 0; n < own.size(); ++n) parts[n].push_back(own[n]);
@@ -57,54 +76,50 @@ std::vector<std::vector<Operand>> make_ready(Operands& operands, const std::vect
   return parts;
 }
 
-/// With `splits_left`, for a strict product whose left factor can be read in place.
-std::optional<ReadyProduct> make_ready(const Region& region, Product product, Operands& operands, bool splits_left) {
-  const std::optional<Axis> along = choose_depth(region, product);
-  if (!along || (splits_left && !product.is_strict())) return std::nullopt;
+/// With `splits_left`, for a strict GEMM whose left operand can be read in place.
+std::optional<TmaGemm> make_ready(const Region& region, Gemm gemm, TmaOperands& operands, bool splits_left,
+                                  const Target& target) {
+  const std::optional<Axis> along = choose_depth(region, gemm, target);
+  if (!along || (splits_left && !gemm.is_strict())) return std::nullopt;
   const std::vector<Access> accesses = accesses_of(region);
-  product.left_only = by_stride(product.left_only, accesses);
-  product.right_only = by_stride(product.right_only, accesses);
+  gemm.left_only = by_stride(gemm.left_only, accesses);
+  gemm.right_only = by_stride(gemm.right_only, accesses);
   const auto reading = [&](const Axes& free, bool any_layout) {
-    return Reading{free,
-                   *along,
-                   product.depth,
-                   product.type,
-                   any_layout && free.back().extent >= 16,
-                   false,
-                   splits_left ? kCutLowPartScale : kLowPartScale};
+    return Reading{.free = free,
+                   .along = *along,
+                   .depth = gemm.depth,
+                   .type = gemm.type,
+                   .may_transpose = any_layout && free.back().extent >= kColumnUnit,
+                   .low_scale = splits_left ? kCutLowPartScale : kLowPartScale};
   };
-  ReadyProduct ready{product, *along};
+  TmaGemm ready{gemm, *along};
   if (!splits_left) {
-    ready.left = make_ready(operands, {product.left}, reading(product.left_only, is_half(product.type)), product.tf32);
-  } else if (const std::optional<Operand> whole = operands.in_place(product.left, reading(product.left_only, true))) {
+    ready.left = make_ready(operands, {gemm.left}, reading(gemm.left_only, is_half(gemm.type)), gemm.tf32);
+  } else if (const std::optional<TmaOperand> whole = operands.in_place(gemm.left, reading(gemm.left_only, true))) {
     ready.left = {{*whole}};
   }
   if (!ready.left.empty())
-    ready.right =
-        make_ready(operands, product.rights, reading(product.right_only, is_half(product.type)), product.tf32);
+    ready.right = make_ready(operands, gemm.rights, reading(gemm.right_only, is_half(gemm.type)), gemm.tf32);
   return ready.right.empty() ? std::nullopt : std::optional(ready);
 }
 
-std::vector<ProductTiling> tilings_for(const Product& product, const Target& target) {
-  const int64_t rows = volume(product.left_only);
-  const int64_t columns = volume(product.right_only);
-  const int64_t sums = std::ssize(product.sums);
-  const int64_t most_sums =
-      product.sums_in_steps() ? (is_fp8(product.type) ? 192 : 128) : 256;  // in a thread's pair of rows
-  const int64_t widest = product.right_only.size() == 1
-                             ? ceil_div(columns, 16) * 16
-                             : static_cast<int64_t>(std::bit_ceil(uint64_t(columns + 15) / 16) * 16);
-  const ProductTiling shapes[] = {
-      {2, 1, 256}, {2, 2, 128}, {2, 2, 128, 1, true}, {2, 1, 224},         {2, 1, 192},
-      {2, 1, 160}, {2, 1, 128}, {2, 2, 64},           {2, 2, 64, 1, true}, {2, 1, 256, 1, true},
-      {2, 1, 64},  {1, 1, 256}, {1, 1, 128},          {1, 1, 64},          {1, 1, 32}};
-  std::vector<ProductTiling> tilings;
-  for (ProductTiling tiling : shapes) {
+std::vector<WgmmaTiling> tilings_for(const Gemm& gemm, const Target& target) {
+  const int64_t rows = volume(gemm.left_only);
+  const int64_t columns = volume(gemm.right_only);
+  const int64_t sums = std::ssize(gemm.sums);
+  // In a thread's pair of rows. Summing in steps takes a second accumulator for fp8, and a third for strict f32.
+  const int64_t most_sums = is_fp8(gemm.type) ? 192 : gemm.is_strict() ? 128 : 256;
+  const int64_t units = ceil_div(columns, kColumnUnit);
+  const int64_t widest = kColumnUnit * (gemm.right_only.size() == 1 ? units : next_power_of_two(units));
+  std::vector<WgmmaTiling> tilings;
+  for (WgmmaTiling tiling : kTilings) {
     tiling.columns = std::min(tiling.columns / sums, widest);
-    const int64_t tile_rows = 64 * tiling.row_tiles * (tiling.take_turns ? 1 : tiling.consumers);
-    const int64_t tiles = volume(product.batch) * ceil_div(rows, tile_rows) * ceil_div(columns, tiling.columns);
-    if (tiling.row_tiles * tiling.columns * sums > most_sums || (tile_rows > 64 && tile_rows >= 2 * rows)) continue;
-    if (tiling.take_turns && tiles < 2 * target.multiprocessors) continue;
+    const int64_t tile_rows = tiling.rows(target);
+    const int64_t tiles = volume(gemm.batch) * ceil_div(rows, tile_rows) * ceil_div(columns, tiling.columns);
+    const bool half_empty = tile_rows > target.tensor_units().wgmma_rows() && tile_rows >= 2 * rows;
+    if (tiling.row_tiles * tiling.columns * sums > most_sums || half_empty) continue;
+    // Ping-pong needs a tile for each warpgroup, and one warpgroup only serves to spread a few tiles out.
+    if (tiling.ping_pong && tiles < 2 * target.multiprocessors) continue;
     if (tiling.consumers == 1 && tiles > 4 * target.multiprocessors) continue;
     tilings.push_back(tiling);
     tiling.cluster = 2;
@@ -113,23 +128,23 @@ std::vector<ProductTiling> tilings_for(const Product& product, const Target& tar
   return tilings;
 }
 
-std::optional<Plan> whole_plan(const Region& region, const ReadyProduct& ready, const ProductTiling& tiling,
+std::optional<Plan> whole_plan(const Region& region, const TmaGemm& ready, const WgmmaTiling& tiling,
                                const Context& context) {
-  return pipelined_product(region, ready.product.sums, ready, tiling, context);
+  return wgmma_gemm(region, ready.gemm.sums, ready, tiling, context);
 }
 
-void offer_tilings(const Region& region, const Product& product, bool is_merged, const Context& context, Plans& plans,
-                   const Phases& phases, bool splits_left) {
-  Operands operands(region, context);
-  std::optional<ReadyProduct> ready = make_ready(region, product, operands, splits_left);
-  if (!ready || phases.taps.contains(ready->along.name)) return;
-  ready->phases = phases;
-  const Region with_scratch = with_tensors(region, operands.tensors);
-  const bool is_narrow = std::min(volume(product.left_only), volume(product.right_only)) <= kMostChannelsForWindows;
-  const std::optional<ReadyProduct> windowed = is_narrow ? with_shared_window(*ready) : std::nullopt;
-  for (const ProductTiling& tiling : tilings_for(product, context.target)) {
-    const auto offer_from = [&](const ReadyProduct& factors) {
-      std::optional<Plan> plan = whole_plan(with_scratch, factors, tiling, context);
+void offer_tilings(const Region& region, const Gemm& gemm, bool is_merged, const Context& context, Plans& plans,
+                   const Subpixels& subpixels, bool splits_left) {
+  TmaOperands operands(region, context);
+  std::optional<TmaGemm> ready = make_ready(region, gemm, operands, splits_left, context.target);
+  if (!ready || subpixels.taps.contains(ready->along.name)) return;
+  ready->subpixels = subpixels;
+
+  const bool is_narrow = std::min(volume(gemm.left_only), volume(gemm.right_only)) <= kMostChannelsForWindows;
+  const std::optional<TmaGemm> windowed = is_narrow ? with_shared_window(*ready) : std::nullopt;
+  for (const WgmmaTiling& tiling : tilings_for(gemm, context.target)) {
+    const auto offer_from = [&](const TmaGemm& source) {
+      std::optional<Plan> plan = whole_plan(operands.with_scratch, source, tiling, context);
       if (!plan) return;
       if (is_merged) plan->parameters.flag("merged_axes", "; axes are merged");
       offer(operands.ahead_of(std::move(*plan)), context, plans);
@@ -139,30 +154,30 @@ void offer_tilings(const Region& region, const Product& product, bool is_merged,
   }
 }
 
-/// `whole_plan` or `folded_plan`.
+/// `whole_plan` or `reduced_plan`.
 using Build = decltype(&whole_plan);
 
-void offer_patched(const Region& region, const Product& product, const Phases& phases, Build build,
+void offer_patched(const Region& region, const Gemm& gemm, const Subpixels& subpixels, Build build,
                    const Context& context, Plans& plans) {
   std::array<Plans, 4> found;
-  for (const PatchedProduct& way : patched_products(region, product, phases, context)) {
-    std::vector<ProductTiling> tilings = tilings_for(way.ready.product, context.target);
-    std::erase_if(tilings, [](const ProductTiling& tiling) { return tiling.consumers == 1; });
+  for (const PatchedGemm& way : patched_gemms(region, gemm, subpixels, context)) {
+    std::vector<WgmmaTiling> tilings = tilings_for(way.ready.gemm, context.target);
+    std::erase_if(tilings, [](const WgmmaTiling& tiling) { return tiling.consumers == 1; });
     for (size_t n = tilings.size(); n-- > 0;) {
       if (tilings[n].row_tiles == 2 && tilings[n].columns <= 32) tilings.emplace_back(tilings[n]).row_tiles = 4;
     }
-    if (build == whole_plan && volume(product.depth) <= kLongestDepthForLongRuns * volume(phases.axes)) {
+    if (build == whole_plan && volume(gemm.depth) <= kLongestDepthForLongRuns * volume(subpixels.axes)) {
       for (size_t n = tilings.size(); n-- > 0;) {
         if (tilings[n].row_tiles > 1) tilings.emplace_back(tilings[n]).long_runs = true;
       }
     }
-    const Region with_scratch = with_tensors(region, way.tensors);
-    for (const ProductTiling& tiling : tilings) {
-      std::optional<Plan> plan = build(with_scratch, way.ready, tiling, context);
+
+    for (const WgmmaTiling& tiling : tilings) {
+      std::optional<Plan> plan = build(way.with_scratch, way.ready, tiling, context);
       if (!plan) continue;
       plan->steps.insert(plan->steps.begin(), way.packing.steps[0]);
       plan->scratch.insert(plan->scratch.begin(), way.packing.scratch[0]);
-      offer(std::move(*plan), context, found[(tiling.long_runs ? 2 : 0) + (tiling.take_turns ? 1 : 0)]);
+      offer(std::move(*plan), context, found[(tiling.long_runs ? 2 : 0) + (tiling.ping_pong ? 1 : 0)]);
     }
   }
   for (size_t sort = 0; sort < found.size(); ++sort) {
@@ -175,93 +190,94 @@ void offer_patched(const Region& region, const Product& product, const Phases& p
 
 /// With merged axes there is no window left to read in patches.
 void offer_both_ways(const Region& region, bool is_merged, const Context& context, Plans& plans,
-                     const Phases& phases = {}) {
-  std::optional<Product> product = find_product(region, column_contractions(region), context.approximate);
-  if (!product || !suits_tensor_cores(*product)) return;
-  for (Axes* axes : {&product->batch, &product->left_only, &product->right_only})
-    std::erase_if(*axes, [&](const Axis& axis) { return find_axis(phases.axes, axis.name) != nullptr; });
-  if (product->left_only.empty() || product->right_only.empty()) return;
+                     const Subpixels& subpixels = {}) {
+  std::optional<Gemm> gemm = find_gemm(region, column_contractions(region), context.approximate);
+  if (!gemm || !suits_tensor_cores(*gemm)) return;
+  for (Axes* axes : {&gemm->batch, &gemm->left_only, &gemm->right_only})
+    std::erase_if(*axes, [&](const Axis& axis) { return find_axis(subpixels.axes, axis.name) != nullptr; });
+  if (gemm->left_only.empty() || gemm->right_only.empty()) return;
 
   for (const bool splits_left : {false, true}) {
-    offer_tilings(region, *product, is_merged, context, plans, phases, splits_left);
-    if (product->sums.size() == 1)
-      offer_tilings(region, product->swapped(), is_merged, context, plans, phases, splits_left);
+    offer_tilings(region, *gemm, is_merged, context, plans, subpixels, splits_left);
+    if (gemm->sums.size() == 1)
+      offer_tilings(region, gemm->swapped(), is_merged, context, plans, subpixels, splits_left);
   }
   if (is_merged) return;
-  for (const Product& either : {*product, product->swapped()})
-    offer_patched(region, either, phases, whole_plan, context, plans);
+  for (const Gemm& either : {*gemm, gemm->swapped()})
+    offer_patched(region, either, subpixels, whole_plan, context, plans);
 }
 
-/// `region` with each kind of axis merged into one, which any factor can be packed along, windows unrolled and all.
-Region merged_axes(const Region& region, const Product& product) {
+/// `region` with each kind of axis merged into one, which any operand can be packed along, windows unrolled and all.
+Region merged_axes(const Region& region, const Gemm& gemm) {
   const std::vector<Access> accesses = accesses_of(region);
   Axes rows;
   Bindings values;
   for (const auto& [name, axes] :
-       {std::pair{"batch", product.batch}, {"left", product.left_only}, {"right", product.right_only}}) {
+       {std::pair{"batch", gemm.batch}, {"left", gemm.left_only}, {"right", gemm.right_only}}) {
     if (!axes.empty())
       values.merge(point_at(by_stride(axes, accesses), rows.emplace_back(Axis::of(name, length_of(axes))).index()));
   }
-  const Axis depth = Axis::of("depth", length_of(product.depth));
-  values.merge(point_at(by_stride(product.depth, accesses), depth.index()));
+  const Axis depth = Axis::of("depth", length_of(gemm.depth));
+  values.merge(point_at(by_stride(gemm.depth, accesses), depth.index()));
   return rebound(region, rows, {depth}, values);
 }
 
-/// A tile's worth of the columns is one chunk of a split fold, so the product itself never reaches memory.
-std::optional<Plan> folded_plan(const Region& region, const ReadyProduct& ready, const ProductTiling& tiling,
-                                const Context& context) {
-  const SplitFold split = split_fold(region, tiling.columns);
+/// A tile's worth of the columns is one chunk of a split reduction, so the GEMM itself never reaches memory.
+std::optional<Plan> reduced_plan(const Region& region, const TmaGemm& ready, const WgmmaTiling& tiling,
+                                 const Context& context) {
+  const SplitReduction split = split_reduction(region, tiling.columns);
   const std::vector<TermId> sums = nested_contractions(split.regions[0]);
-  if (!nested_contractions(split.regions[1]).empty() || sums.size() != ready.product.sums.size()) return std::nullopt;
-  std::optional<Plan> plan = pipelined_product(split.regions[0], sums, ready, tiling, context);
+  if (!nested_contractions(split.regions[1]).empty() || sums.size() != ready.gemm.sums.size()) return std::nullopt;
+  std::optional<Plan> plan = wgmma_gemm(split.regions[0], sums, ready, tiling, context);
   if (!plan) return std::nullopt;
   plan->scratch = split.scratch;
-  plan->steps.push_back(single_launch_plans(split.regions[1], context)[0].steps[0]);
+  plan->steps.push_back(best_step(split.regions[1], context));
   return plan;
 }
 
-void offer_folded(const Region& region, const Context& context, Plans& plans) {
-  std::optional<Product> product = find_product(region, nested_contractions(region), context.approximate);
-  if (!product || !suits_tensor_cores(*product) || region.columns.size() != 1 || region.has(Term::Kind::Scan) ||
-      std::ranges::max(fold_levels(region)) != 1 || std::ranges::count(column_stores(region), true) > 0) {
+void offer_reduced(const Region& region, const Context& context, Plans& plans) {
+  std::optional<Gemm> gemm = find_gemm(region, nested_contractions(region), context.approximate);
+  if (!gemm || !suits_tensor_cores(*gemm) || region.columns.size() != 1 || region.has(Term::Kind::Scan) ||
+      std::ranges::max(reduction_levels(region)) != 1 || stores_columns(region)) {
     return;
   }
-  // It would be computed again for each point of an axis that neither factor has.
-  if (axes_used(region, product->left, product->batch) != product->batch) return;
-  if (product->left_only.back() == region.columns[0] && product->sums.size() == 1) product = product->swapped();
-  if (product->right_only.back() != region.columns[0]) return;
-  product->batch = product->batch + Axes(product->right_only.begin(), product->right_only.end() - 1);
-  product->right_only = region.columns;
+  // It would be computed again for each point of an axis that neither operand has.
+  if (axes_used(region, gemm->left, gemm->batch) != gemm->batch) return;
+  if (gemm->left_only.back() == region.columns[0] && gemm->sums.size() == 1) gemm = gemm->swapped();
+  if (gemm->right_only.back() != region.columns[0]) return;
+  gemm->batch = gemm->batch + Axes(gemm->right_only.begin(), gemm->right_only.end() - 1);
+  gemm->right_only = region.columns;
 
   for (const bool splits_left : {false, true}) {
-    Operands operands(region, context);
-    const std::optional<ReadyProduct> ready = make_ready(region, *product, operands, splits_left);
+    TmaOperands operands(region, context);
+    const std::optional<TmaGemm> ready = make_ready(region, *gemm, operands, splits_left, context.target);
     if (!ready) continue;
-    const Region with_scratch = with_tensors(region, operands.tensors);
-    for (const ProductTiling& tiling : tilings_for(*product, context.target)) {
-      if (std::optional<Plan> plan = folded_plan(with_scratch, *ready, tiling, context))
+
+    for (const WgmmaTiling& tiling : tilings_for(*gemm, context.target)) {
+      if (std::optional<Plan> plan = reduced_plan(operands.with_scratch, *ready, tiling, context))
         offer(operands.ahead_of(std::move(*plan)), context, plans);
     }
   }
-  offer_patched(region, *product, {}, folded_plan, context, plans);
+  offer_patched(region, *gemm, {}, reduced_plan, context, plans);
 }
 
 }  // namespace
 
-void offer_products(const Region& original, const Context& context, Plans& plans) {
+void offer_wgmma_gemms(const Region& original, const Context& context, Plans& plans) {
   if (!context.target.features().wgmma) return;
   if (!nested_contractions(original).empty()) {
-    offer_folded(original, context, plans);
-    if (const std::optional<Region> windowed = with_digit_depth(original)) offer_folded(*windowed, context, plans);
+    offer_reduced(original, context, plans);
+    if (const std::optional<Region> windowed = with_digit_depth(original)) offer_reduced(*windowed, context, plans);
     return;
   }
   if (column_contractions(original).empty()) return;
-  const Region region = with_whole_phases(original);
-  if (const auto phased = by_phases(region)) offer_both_ways(phased->first, false, context, plans, phased->second);
+  const Region region = with_whole_subpixels(original);
+  if (const auto decomposed = by_subpixels(region))
+    offer_both_ways(decomposed->first, false, context, plans, decomposed->second);
   offer_both_ways(region, false, context, plans);
-  const std::optional<Product> product = find_product(region, column_contractions(region), context.approximate);
-  if (product && product->left_only.size() + product->right_only.size() + product->depth.size() > 3) {
-    offer_both_ways(merged_axes(region, *product), true, context, plans);
+  const std::optional<Gemm> gemm = find_gemm(region, column_contractions(region), context.approximate);
+  if (gemm && gemm->left_only.size() + gemm->right_only.size() + gemm->depth.size() > 3) {
+    offer_both_ways(merged_axes(region, *gemm), true, context, plans);
   }
 }
 

@@ -1,7 +1,6 @@
 #include "compiler/strategy/gemm/wgmma_pipeline.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 
 #include "compiler/strategy/accesses.h"
@@ -15,78 +14,74 @@ using namespace schedule;
 
 constexpr Strategy kWgmmaGemm = {"wgmma_gemm", "a wgmma GEMM"};
 constexpr int kMostStages = 12;
-constexpr int64_t kBarrierBytes = 256;
 constexpr int64_t kWordsForSumsAndLoads = 192;  // of a consumer's registers
 constexpr double kRunOverhead = 4;  // in elements, up to a short depth; a longer one hides more of the stores
 constexpr double kShortDepth = 256;
 
-class PipelinedProduct {
+class WgmmaPipeline {
  public:
-  PipelinedProduct(const Region& region, const std::vector<TermId>& sums, const ReadyProduct& ready,
-                   const ProductTiling& tiling, const Context& context)
+  WgmmaPipeline(const Region& region, const std::vector<TermId>& sums, const TmaGemm& ready, const WgmmaTiling& tiling,
+                const Context& context)
       : region_(region),
         sums_(sums),
         ready_(ready),
         tiling_(tiling),
         context_(context),
-        folds_(!region.terms[sums[0]].own.empty()),
-        builder_(region.tensors),
+        reduces_(!region.terms[sums[0]].own.empty()),
+        builder_(region.tensors, context),
         f_(builder_, tiling.consumers, tiling.row_tiles),
-        rows_(cover_rows(64 * tiling.row_tiles * (tiling.take_turns ? 1 : tiling.consumers))),
-        columns_(cover(ready.product.right_only, tiling.columns, halo(false))) {
-    const int size = size_of(ready.product.type);
-    depth_ =
-        std::clamp<int64_t>(static_cast<int64_t>(std::bit_ceil(uint64_t(ready.along.extent))), 32 / size, 128 / size);
+        rows_(cover_rows(tiling.rows(context.target))),
+        columns_(cover(ready.gemm.right_only, tiling.columns, halo(false))) {
+    const int size = size_of(ready.gemm.type);
+    depth_ = std::clamp<int64_t>(next_power_of_two(ready.along.extent), builder_.units.depth_bytes / size,
+                                 builder_.units.tma.widest_swizzle / size);
     if (ready.patched) {
-      depth_ = ceil_div(ready.along.extent, depth_) * depth_;
-      patch_.emplace(*ready.patched, rows_);
-      f_.phases = ready.patched->phase.extent;
+      depth_ = round_up(ready.along.extent, depth_);
+      patch_.emplace(*ready.patched, rows_, builder_);
+      f_.subpixels = ready.patched->subpixel.extent;
     }
-    steps_ = ready.product.depth;
+    steps_ = ready.gemm.depth;
     std::erase(steps_, ready.along);
     steps_.push_back(Axis::of(ready.along.name, ceil_div(ready.along.length(), depth_)));
-    const auto lines = [](const std::vector<std::vector<Operand>>& parts, const Side& side) {
+    const auto lines = [](const std::vector<std::vector<TmaOperand>>& parts, const Side& side) {
       return parts.empty() ? 0 : std::ssize(parts) * std::ssize(parts[0]) * side.size();
     };
     stage_bytes_ =
         (lines(ready.left, rows_.with_halo(halo(true))) + lines(ready.right, columns_.with_halo(halo(false)))) *
         depth_ * size;
-    const int64_t turning = patch_ && !folds_ ? TurnedEpilogue::shared_bytes(region, rows_, f_, tiling.long_runs) : 0;
-    is_turned_ = turning > 0;
-    const int64_t spare = context.target.shared_bytes_per_block - kBarrierBytes -
-                          (folds_ || is_turned_ ? turning : Epilogue::shared_bytes(region, columns_, tiling.consumers));
-    stages_ =
-        static_cast<int>(std::min<int64_t>(spare / (stage_bytes_ + (patch_ ? patch_->stage_bytes() : 0)), kMostStages));
+    const int64_t staging =
+        patch_ && !reduces_ ? TransposedEpilogue::shared_bytes(region, rows_, f_, tiling.long_runs) : 0;
+    is_transposed_ = staging > 0;
+    const int64_t epilogue_bytes = reduces_ || is_transposed_ ? staging : Epilogue::shared_bytes(region, columns_, f_);
+    stages_ = f_.stages_that_fit(stage_bytes_ + (patch_ ? patch_->stage_bytes() : 0), epilogue_bytes, kMostStages);
     if (patch_) stage_bytes_ += patch_->bytes();
   }
 
   std::optional<Plan> build() {
-    const SharedTile::Shape left_shape{rows_, ready_.along, depth_, 1, halo(true)};
-    const SharedTile::Shape right_shape{columns_, ready_.along, depth_, tiling_.cluster, halo(false)};
+    const TmaTile::Shape left_shape{.side = rows_, .along = ready_.along, .depth = depth_, .halo = halo(true)};
+    const TmaTile::Shape right_shape{
+        .side = columns_, .along = ready_.along, .depth = depth_, .sharers = tiling_.cluster, .halo = halo(false)};
     if (stages_ < 2 || (splits_left() && (tiling_.row_tiles > 1 || depth_ < 16)) ||
-        !(patch_ ? takes_patches() : SharedTile::is_possible(ready_.left[0], left_shape)) ||
-        !SharedTile::is_possible(ready_.right[0], right_shape)) {
+        !(patch_ ? takes_patches() : TmaTile::is_possible(ready_.left[0], left_shape, builder_.units)) ||
+        !TmaTile::is_possible(ready_.right[0], right_shape, builder_.units)) {
       return std::nullopt;
     }
     Kernel& kernel = builder_.kernel;
-    kernel.approximate = context_.approximate || (ready_.product.type == DType::F32 && ready_.product.tf32);
+    kernel.approximate = context_.approximate || (ready_.gemm.type == DType::F32 && ready_.gemm.tf32);
     kernel.cluster = tiling_.cluster;
     order_tiles();
     worker_ = builder_.axis(kernel.grid, "worker", min(units_, context_.target.multiprocessors / tiling_.cluster));
     rank_ = builder_.axis(kernel.grid, "rank", tiling_.cluster);
-    for (const std::vector<Operand>& part : ready_.left)
+    for (const std::vector<TmaOperand>& part : ready_.left)
       left_.emplace_back(builder_, "left", part, left_shape, stages_);
-    for (const std::vector<Operand>& part : ready_.right)
+    for (const std::vector<TmaOperand>& part : ready_.right)
       right_.emplace_back(builder_, "right", part, right_shape, stages_);
-    if (patch_) patch_->declare(builder_, stages_);
-    pipeline_ = kernel.pipelines
-                    .emplace_back(
-                        Pipeline{builder_.fresh("factors"), stages_, 4 * (tiling_.take_turns ? 1 : tiling_.consumers)})
-                    .name;
+    if (patch_) patch_->declare(stages_);
+    pipeline_ = f_.add_pipeline("factors", stages_, tiling_.ping_pong);
     eights_ = f_.add_eights("eights", width());
     if (splits_left()) depth_eights_ = f_.add_eights("depth_eights", depth_);
-    if (is_turned_) turned_.emplace(region_, f_, rows_, columns_, tiling_.long_runs);
-    if (!folds_ && !is_turned_) epilogue_.emplace(region_, f_, rows_, columns_);
+    if (is_transposed_) transposed_.emplace(region_, f_, rows_, columns_, tiling_.long_runs);
+    if (!reduces_ && !is_transposed_) epilogue_.emplace(region_, f_, rows_, columns_);
     f_.add_roles([&] { produce(); }, [&] { consume(); }, splits_left() || patch_);
     return builder_.finish("product", region_, kWgmmaGemm, parameters());
   }
@@ -95,21 +90,21 @@ class PipelinedProduct {
   /// Along the axis in which the result is dense, a box's runs should fill whole lines of memory.
   Side cover(const Axes& axes, int64_t size, int64_t halo) const {
     const bool is_dense =
-        !folds_ && Access{0, region_.stores[0].offset}.stride(axes.back()) <= static_cast<double>(phase_count());
+        !reduces_ && Access{0, region_.stores[0].offset}.stride(axes.back()) <= static_cast<double>(subpixel_count());
     const double depth =
-        static_cast<double>(volume(ready_.product.depth) * ready_.window.taps) / static_cast<double>(phase_count());
+        static_cast<double>(volume(ready_.gemm.depth) * ready_.window.taps) / static_cast<double>(subpixel_count());
     return Side::cover(axes, size, {is_dense ? kRunOverhead * std::min(1.0, kShortDepth / depth) : 0, halo});
   }
 
   Side cover_rows(int64_t size) const {
-    const Axes& axes = ready_.product.left_only;
-    return ready_.patched ? Patch::cover(*ready_.patched, axes, size, tiling_.long_runs)
+    const Axes& axes = ready_.gemm.left_only;
+    return ready_.patched ? Patch::cover(*ready_.patched, axes, size, tiling_.long_runs, context_.target)
                           : cover(axes, size, halo(true));
   }
 
   bool takes_patches() const {
-    return patch_->is_possible() && tiling_.row_tiles % f_.phases == 0 &&
-           ((f_.phases == 1 && !tiling_.long_runs) || is_turned_);
+    return patch_->is_possible() && tiling_.row_tiles % f_.subpixels == 0 &&
+           ((f_.subpixels == 1 && !tiling_.long_runs) || is_transposed_);
   }
 
   int64_t halo(bool left) const {
@@ -123,7 +118,7 @@ class PipelinedProduct {
   /// are cut into bands of that height, of which the last may be lower.
   void order_tiles() {
     row_units_ = ceil_div(rows_.tiles(), tiling_.cluster);
-    units_ = length_of(ready_.product.batch) * row_units_ * columns_.tiles();
+    units_ = length_of(ready_.gemm.batch) * row_units_ * columns_.tiles();
     const double ideal =
         std::sqrt(static_cast<double>(context_.target.multiprocessors * width()) / static_cast<double>(rows_.size())) /
         tiling_.cluster;
@@ -135,8 +130,8 @@ class PipelinedProduct {
     }
   }
 
-  int64_t phase_count() const { return volume(ready_.phases.axes); }
-  Index tile_count() const { return ((units_ - 1 - worker_.index()) / worker_.longest() + 1) * phase_count(); }
+  int64_t subpixel_count() const { return volume(ready_.subpixels.axes); }
+  Index tile_count() const { return ((units_ - 1 - worker_.index()) / worker_.longest() + 1) * subpixel_count(); }
 
   /// The slots of the ring that a block's tile takes.
   struct Slots {
@@ -145,43 +140,43 @@ class PipelinedProduct {
   };
 
   Slots slots_of(const Index& number) {
-    if (phase_count() == 1) return {number * length_of(steps_), length_of(steps_)};
+    if (subpixel_count() == 1) return {number * length_of(steps_), length_of(steps_)};
     std::vector<int64_t> counts;
     std::vector<int64_t> firsts;
     int64_t total = 0;
-    for (int64_t phase = 0; phase < phase_count(); ++phase) {
+    for (int64_t subpixel = 0; subpixel < subpixel_count(); ++subpixel) {
       firsts.push_back(total);
       counts.push_back(1);
-      for (const Index& each : taps_in(phase)) counts.back() *= each.constant();
+      for (const Index& each : taps_in(subpixel)) counts.back() *= each.constant();
       total += counts.back();
     }
-    const Index phase = number % phase_count();
-    return {builder_.name("first_slot", number / phase_count() * total + entry_at(firsts, phase)),
-            builder_.name("last_step", entry_at(counts, phase) - 1) + 1};
+    const Index subpixel = number % subpixel_count();
+    return {builder_.name("first_slot", number / subpixel_count() * total + entry_at(firsts, subpixel)),
+            builder_.name("last_step", entry_at(counts, subpixel) - 1) + 1};
   }
 
-  Shape taps_in(const Index& phase) const {
+  Shape taps_in(const Index& subpixel) const {
     Shape counts;
-    for (const Axis& axis : steps_) counts.push_back(ready_.phases.count(axis, phase));
+    for (const Axis& axis : steps_) counts.push_back(ready_.subpixels.count(axis, subpixel));
     return counts;
   }
 
   ResultTile locate(const Index& number) {
-    const Index unit = builder_.name("tile_number", number / phase_count() * worker_.longest() + worker_.index()) %
+    const Index unit = builder_.name("tile_number", number / subpixel_count() * worker_.longest() + worker_.index()) %
                        units_.range().high;
     const Index each = row_units_ * columns_.tiles();
-    const Index place = ready_.product.batch.empty() ? unit : unit % each;
+    const Index place = ready_.gemm.batch.empty() ? unit : unit % each;
     const Index band = place / (columns_.tiles() * band_);
     const Index in_band = place % (columns_.tiles() * band_);
     const Index height = divisible(row_units_, band_) ? band_ : max(min(row_units_ - band * band_, band_), 1);
     const auto below = [](const Index& value, const Index& end) { return min(value, end.range().high - 1); };
     ResultTile tile;
-    if (!ready_.product.batch.empty()) tile.others.place(ready_.product.batch, builder_.name("batch", unit / each), 1);
-    tile.others.place(ready_.phases.axes, number % phase_count(), 1);
+    if (!ready_.gemm.batch.empty()) tile.others.place(ready_.gemm.batch, builder_.name("batch", unit / each), 1);
+    tile.others.place(ready_.subpixels.axes, number % subpixel_count(), 1);
     tile.row_tile =
         builder_.name("row_tile", below(band * band_ + in_band % height, row_units_) * rank_.extent + rank_.index());
     tile.column_tile = builder_.name("column_tile", below(in_band / height, columns_.tiles()));
-    tile.first_row = tiling_.take_turns ? 0 : f_.group.index() % tiling_.consumers * (64 * tiling_.row_tiles);
+    tile.first_row = tiling_.ping_pong ? 0 : f_.first_row();
     return tile;
   }
 
@@ -189,11 +184,11 @@ class PipelinedProduct {
     builder_.loop("round", tile_count(), [&](const Index& round) {
       const ResultTile tile = locate(round);
       const Slots slots = slots_of(round);
-      Shape counts = taps_in(round % phase_count());
+      Shape counts = taps_in(round % subpixel_count());
       Shape firsts;
       for (size_t d = 0; d < steps_.size(); ++d) {
-        firsts.push_back(builder_.name("first_tap", ready_.phases.first(steps_[d], round % phase_count())));
-        if (ready_.phases.taps.contains(steps_[d].name)) counts[d] = builder_.name("last_tap", counts[d] - 1) + 1;
+        firsts.push_back(builder_.name("first_tap", ready_.subpixels.first(steps_[d], round % subpixel_count())));
+        if (ready_.subpixels.taps.contains(steps_[d].name)) counts[d] = builder_.name("last_tap", counts[d] - 1) + 1;
       }
       builder_.loop("step", slots.count, [&](const Index& step) {
         const Slot slot{pipeline_, builder_.name("slot", slots.first + step)};
@@ -203,40 +198,39 @@ class PipelinedProduct {
         others[ready_.along.name] = others[ready_.along.name] * depth_;
         others.insert(tile.others.values.begin(), tile.others.values.end());
         builder_.add(Acquire{slot, stage_bytes_});
-        if (patch_) patch_->load(builder_, slot, tile.row_tile, others);
-        for (SharedTile& part : left_) part.load(slot, tile.row_tile, others);
-        for (SharedTile& part : right_) part.load(slot, tile.column_tile, others, rank_.index());
+        if (patch_) patch_->load(slot, tile.row_tile, others);
+        for (TmaTile& part : left_) part.load(slot, tile.row_tile, others);
+        for (TmaTile& part : right_) part.load(slot, tile.column_tile, others, rank_.index());
       });
     });
   }
 
   void consume() {
-    const Index own = f_.group.index() % tiling_.consumers;
-    const Index rounds = tiling_.take_turns ? (tile_count() + 1 - own) / 2 : tile_count();
+    const Index own = f_.consumer();
+    const Index rounds = tiling_.ping_pong ? (tile_count() + 1 - own) / 2 : tile_count();
     builder_.loop("round", rounds, [&](const Index& round) {
-      const Index number = tiling_.take_turns ? round * 2 + own : round;
+      const Index number = tiling_.ping_pong ? round * 2 + own : round;
       const ResultTile tile = locate(number);
-      if (epilogue_ && !patch_ && !ready_.product.sums_in_steps())
+      if (epilogue_ && !patch_ && !ready_.gemm.sums_in_steps())
         epilogue_->load_ahead(tile, sums_, kWordsForSumsAndLoads - tiling_.row_tiles * width() / 2);
       const std::string sum = add_state("sum");
-      if (tiling_.take_turns) builder_.when(less(0, number), [&] { builder_.add(NamedBarrier{own, 256, true}); });
-      patch_                           ? multiply_patches(sum, number, tile)
-      : ready_.product.sums_in_steps() ? multiply_in_steps(sum, number, tile)
-                                       : multiply(sum, number, tile);
+      if (tiling_.ping_pong) builder_.when(less(0, number), [&] { builder_.add(f_.ping_pong(own, /*waits=*/true)); });
+      patch_                        ? multiply_patches(sum, number, tile)
+      : ready_.gemm.sums_in_steps() ? multiply_in_steps(sum, number, tile)
+                                    : multiply(sum, number, tile);
       const std::string result = builder_.define("product", Field{{}, sum, "value"});
       const std::string typed =
           builder_.define("product", Apply{{}, Op::Cast, {result}, region_.terms[sums_[0]].dtype});
       std::vector<Epilogue::Source> sources;
       for (const TermId id : sums_) sources.push_back({id, typed, std::ssize(sources) * columns_.size()});
-      if (turned_) return turned_->store(tile, eights_, sources[0]);
-      folds_ ? fold(tile, sources) : epilogue_->store(tile, eights_, sources);
+      if (transposed_) return transposed_->store(tile, eights_, sources[0]);
+      reduces_ ? reduce(tile, sources) : epilogue_->store(tile, eights_, sources);
     });
     if (epilogue_) epilogue_->finish();
   }
 
   std::string add_state(std::string_view name) {
-    return builder_.state(name, Reducer::Sum, is_float(ready_.product.type) ? DType::F32 : DType::I32,
-                          f_.axes(eights_));
+    return builder_.state(name, Reducer::Sum, is_float(ready_.gemm.type) ? DType::F32 : DType::I32, f_.axes(eights_));
   }
 
   /// A tap reads a convolution's input some runs further on, and its own part of the weights.
@@ -246,12 +240,13 @@ class PipelinedProduct {
   }
 
   Matrix left_matrix(size_t part, const Index& slot, const ResultTile& tile, int64_t tap = 0) const {
-    return left_[part].matrix(slot, tile.first_row + f_.tile.index() * 64 + first_line(tap, true));
+    return left_[part].matrix(slot, tile.first_row + f_.tile.index() * f_.wgmma_rows + first_line(tap, true));
   }
 
-  void pass_turn(const Index& number) {
-    if (!tiling_.take_turns) return;
-    builder_.when(less(number + 1, tile_count()), [&] { builder_.add(NamedBarrier{1 - f_.group.index() % 2, 256}); });
+  void pass_tensor_cores(const Index& number) {
+    if (!tiling_.ping_pong) return;
+    builder_.when(less(number + 1, tile_count()),
+                  [&] { builder_.add(f_.ping_pong(1 - f_.consumer(), /*waits=*/false)); });
   }
 
   /// A stage is released one step late, so that the tensor cores always have the next step's work.
@@ -262,34 +257,35 @@ class PipelinedProduct {
       builder_.add(Consume{{pipeline_, slot}});
       for (int64_t tap = 0; tap < ready_.window.taps; ++tap) {
         builder_.add(Wgmma{sum, left_matrix(0, slot, tile, tap), right_[0].matrix(slot, first_line(tap, false)), depth_,
-                           false, tap + 1 < ready_.window.taps});
+                           /*fresh=*/false, /*open=*/tap + 1 < ready_.window.taps});
       }
       builder_.add(AwaitWgmma{1});
       builder_.when(less(0, step), [&] { builder_.add(Release{{pipeline_, slot - 1}}); });
     });
-    pass_turn(number);
+    pass_tensor_cores(number);
     builder_.add(AwaitWgmma{0, {sum}});
     builder_.add(Release{{pipeline_, slots.first + slots.count - 1}});
   }
 
-  /// The threads fetch the factor for one panel of the weights while the panel before it is multiplied.
+  /// The threads fetch the operand for one panel of the weights while the panel before it is multiplied.
   void multiply_patches(const std::string& sum, const Index& number, const ResultTile& tile) {
     const Slots slots = slots_of(number);
-    const int size = size_of(ready_.product.type);
-    const int64_t depth = ceil_div(ready_.along.extent * size, 32) * 32 / size;
+    const int size = size_of(ready_.gemm.type);
+    const int64_t depth = round_up(ready_.along.extent * size, builder_.units.depth_bytes) / size;
+    const int64_t panel = builder_.units.tma.widest_swizzle / size;
     std::map<int64_t, Axis> eights;
     builder_.loop("step", slots.count, [&](const Index& step) {
       const Index slot = builder_.name("slot", slots.first + step);
       builder_.add(Consume{{pipeline_, slot}});
-      Matrix weights = right_[0].matrix(slot, f_.tile.index() % f_.phases * columns_.size());
-      for (int64_t first = 0; first < depth; first += 128 / size) {
-        const int64_t length = std::min<int64_t>(depth - first, 128 / size);
+      Matrix weights = right_[0].matrix(slot, f_.tile.index() % f_.subpixels * columns_.size());
+      for (int64_t first = 0; first < depth; first += panel) {
+        const int64_t length = std::min<int64_t>(depth - first, panel);
         if (!eights.contains(length)) eights[length] = f_.add_eights("depth_eights", length);
-        builder_.add(Wgmma{sum, patch_->factor(f_, slot, tile.first_row, first, eights[length]), weights, length});
+        builder_.add(Wgmma{sum, patch_->operand(f_, slot, tile.first_row, first, eights[length]), weights, length});
         if (first > 0 && first + length < depth) builder_.add(AwaitWgmma{1});
         weights.start.offset = weights.start.offset + weights.panel;
       }
-      builder_.when(less(slots.count - 2, step), [&] { pass_turn(number); });
+      builder_.when(less(slots.count - 2, step), [&] { pass_tensor_cores(number); });
       builder_.add(AwaitWgmma{0, {sum}});
       builder_.add(Release{{pipeline_, slot}});
     });
@@ -308,9 +304,9 @@ class PipelinedProduct {
       const auto [high, low] = splits_left()
                                    ? split_in_registers(f_, left_[0], slot, tile.first_row, depth_eights_)
                                    : std::array{left_matrix(0, slot, tile), left_matrix(left_.size() - 1, slot, tile)};
-      builder_.add(Wgmma{partial, high, right_[0].matrix(slot), depth_, true});
+      builder_.add(Wgmma{partial, high, right_[0].matrix(slot), depth_, /*fresh=*/true});
       if (is_split()) {
-        builder_.add(Wgmma{small, low, right_[0].matrix(slot), depth_, false, true});
+        builder_.add(Wgmma{small, low, right_[0].matrix(slot), depth_, /*fresh=*/false, /*open=*/true});
         builder_.add(Wgmma{small, high, right_[1].matrix(slot), depth_});
       }
       builder_.add(AwaitWgmma{is_split() ? 1 : 0, {partial}});
@@ -320,7 +316,7 @@ class PipelinedProduct {
       builder_.add(AwaitWgmma{0, {small}});
       builder_.add(Release{{pipeline_, slot}});
     });
-    pass_turn(number);
+    pass_tensor_cores(number);
     if (!is_split()) return;
     builder_.add(Accumulate{
         sum,
@@ -328,7 +324,7 @@ class PipelinedProduct {
                                   builder_.number(1 / (splits_left() ? kCutLowPartScale : kLowPartScale))})}});
   }
 
-  void fold(const ResultTile& tile, const std::vector<Epilogue::Source>& sources) {
+  void reduce(const ResultTile& tile, const std::vector<Epilogue::Source>& sources) {
     const Axis eights = sources.size() == 1 ? eights_ : f_.add_eights("fold_eights", columns_.size());
     Emitter row(region_, builder_, tile.others);
     rows_.place(row.placement, tile.row_tile, tile.first_row + f_.row(f_.tile.index()));
@@ -339,24 +335,23 @@ class PipelinedProduct {
       element.known[source.term] =
           sources.size() == 1
               ? source.name
-              : builder_.define("result", Pick{{}, source.name, {eights_.name}, {eights.index() + source.first / 8}});
+              : builder_.define("result", Pick{{},
+                                               source.name,
+                                               {eights_.name},
+                                               {eights.index() + source.first / builder_.units.fragment.columns()}});
     }
-    std::vector<std::pair<TermId, std::string>> states;
+    States states{region_.terms};
     for (TermId id = 0; id < region_.terms.size(); ++id) {
       const Term& term = region_.terms[id];
       if (!term.folds_columns()) continue;
-      auto state =
-          std::ranges::find_if(states, [&](const auto& each) { return same_state(region_.terms[each.first], term); });
-      if (state == states.end()) {
-        const State fresh = row.state_for(term, f_.row_axes());
-        builder_.add(fresh);
-        element.accumulate(term, fresh.name, {eights, f_.pair});
-        builder_.add(Combine{fresh.name, f_.quad.name});
-        state = states.insert(state, {id, fresh.name});
+      if (states.find(id) == nullptr) {
+        const std::string& state = states.all.emplace_back(id, row.add_state(term, f_.row_axes())).second;
+        element.accumulate(term, state, {eights, f_.pair});
+        builder_.add(Combine{state, f_.quad.name});
       }
-      row.known[id] = row.field(term, state->second);
+      row.known[id] = row.field(term, *states.find(id));
     }
-    for (const Region::Store& store : region_.stores) row.store(store, less(f_.quad.index(), 1));
+    row.store_all(less(f_.quad.index(), 1));
   }
 
   Parameters parameters() const {
@@ -364,12 +359,12 @@ class PipelinedProduct {
     p.add("rows", rows_.box_text(), " in tiles of ({0})").add("columns", columns_.box_text(), " x ({0})");
     p.add("depth", depth_, " x {0}").add("stages", stages_, " in {0} TMA stages");
     p.add("warpgroups", tiling_.consumers, ", on {0} warpgroup{s}");
-    if (tiling_.take_turns) p.flag("ping_pong", " in ping-pong");
+    if (tiling_.ping_pong) p.flag("ping_pong", " in ping-pong");
     p.add("rows_along", rows_.axes.back().name, ", with rows along {0}");
     if (patch_) p.add("patch_depth", ready_.along.extent, "; {0} of the depth from each patch of the input");
     if (tiling_.long_runs) p.flag("long_runs", "; a warpgroup stores whole runs");
     if (ready_.window.taps > 1) p.add("shared_taps", ready_.window.taps, "; {0} taps share a box");
-    if (phase_count() > 1) p.add("subpixels", phase_count(), "; {0} subpixels one after another");
+    if (subpixel_count() > 1) p.add("subpixels", subpixel_count(), "; {0} subpixels one after another");
     if (tiling_.cluster > 1) p.add("cluster", tiling_.cluster, "; a cluster of {0} multicasts the right operand");
     if (is_split()) p.flag("split_tf32", "; each operand is two TF32 numbers");
     if (splits_left()) p.flag("split_in_registers", ", the left one from registers");
@@ -378,10 +373,10 @@ class PipelinedProduct {
 
   const Region& region_;
   const std::vector<TermId>& sums_;
-  const ReadyProduct& ready_;
-  const ProductTiling& tiling_;
+  const TmaGemm& ready_;
+  const WgmmaTiling& tiling_;
   const Context& context_;
-  bool folds_;
+  bool reduces_;
   Builder builder_;
   Fragments f_;
   Side rows_;
@@ -394,20 +389,20 @@ class PipelinedProduct {
   Index units_;
   int64_t band_ = 1;
   Axis worker_, rank_, eights_, depth_eights_;
-  std::vector<SharedTile> left_;
-  std::vector<SharedTile> right_;
+  std::vector<TmaTile> left_;
+  std::vector<TmaTile> right_;
   std::string pipeline_;
   std::optional<Patch> patch_;
-  bool is_turned_ = false;
+  bool is_transposed_ = false;
   std::optional<Epilogue> epilogue_;
-  std::optional<TurnedEpilogue> turned_;
+  std::optional<TransposedEpilogue> transposed_;
 };
 
 }  // namespace
 
-std::optional<Plan> pipelined_product(const Region& region, const std::vector<TermId>& sums, const ReadyProduct& ready,
-                                      const ProductTiling& tiling, const Context& context) {
-  return PipelinedProduct(region, sums, ready, tiling, context).build();
+std::optional<Plan> wgmma_gemm(const Region& region, const std::vector<TermId>& sums, const TmaGemm& ready,
+                               const WgmmaTiling& tiling, const Context& context) {
+  return WgmmaPipeline(region, sums, ready, tiling, context).build();
 }
 
 }  // namespace warpsmith::strategy

@@ -30,7 +30,7 @@ void choose_channels(const Region& region, const Axes& features, Form& form, Bin
   }
   if (depth == 1 || depth > kMostSharedChannels) return;
 
-  form.folds_channels = true;
+  form.reduces_channels = true;
   form.heads = features;
   form.channels.clear();
   while (!form.heads.empty() && volume(form.channels) < depth) {
@@ -53,16 +53,17 @@ Index without_span(const Index& guard, const RaggedSpan& span) {
   return rest;
 }
 
-/// The fold with one field, in the type that it is computed in, so that a part of it can be stored.
-TermId simple_fold(Terms& terms, const Term& fold, const Index& guard) {
-  const DType type = compute_type(fold.dtype);
-  const auto folded = [&](Reducer reducer, TermId element) {
+/// The reduction with one field, in the type that it is computed in, so that a part of it can be stored.
+TermId simple_reduction(Terms& terms, const Term& reduction, const Index& guard) {
+  const DType type = compute_type(reduction.dtype);
+  const auto reduced = [&](Reducer reducer, TermId element) {
     return terms.add({.kind = Kind::Reduce, .dtype = type, .operands = {element}, .guard = guard, .reducer = reducer});
   };
-  const TermId element = terms.apply(Op::Cast, fold.operands, type);
-  TermId result = folded(fold.reducer == Reducer::Softmax ? Reducer::Max : fold.reducer, element);
-  if (fold.field == 1) result = folded(Reducer::Sum, terms.apply(Op::Exp, {terms.apply(Op::Sub, {element, result})}));
-  return terms.apply(Op::Cast, {result}, fold.dtype);
+  const TermId element = terms.apply(Op::Cast, reduction.operands, type);
+  TermId result = reduced(reduction.reducer == Reducer::Softmax ? Reducer::Max : reduction.reducer, element);
+  if (reduction.field == 1)
+    result = reduced(Reducer::Sum, terms.apply(Op::Exp, {terms.apply(Op::Sub, {element, result})}));
+  return terms.apply(Op::Cast, {result}, reduction.dtype);
 }
 
 /// Whether a term is the maximum's weight times something that is known before the maximum is.
@@ -85,12 +86,12 @@ void find_levels(Form& form) {
   for (const TermId id : form.live()) {
     for (const TermId source : terms.sources(id)) form.levels[id] = std::max(form.levels[id], form.levels[source]);
     if (!terms[id].folds_columns()) continue;
-    const auto maximum = std::ranges::find_if(form.folds, [&](TermId fold) {
-      return terms[id].reducer == Reducer::Sum && terms[fold].reducer == Reducer::Max &&
-             terms[fold].guard == terms[id].guard && is_weighted(form, terms[id].operands[0], fold);
+    const auto maximum = std::ranges::find_if(form.reductions, [&](TermId reduction) {
+      return terms[id].reducer == Reducer::Sum && terms[reduction].reducer == Reducer::Max &&
+             terms[reduction].guard == terms[id].guard && is_weighted(form, terms[id].operands[0], reduction);
     });
-    maximum == form.folds.end() ? void(++form.levels[id]) : void(form.scaled[id] = *maximum);
-    form.folds.push_back(id);
+    maximum == form.reductions.end() ? void(++form.levels[id]) : void(form.scaled[id] = *maximum);
+    form.reductions.push_back(id);
   }
 }
 
@@ -106,7 +107,7 @@ TermId before_casts(const Terms& terms, TermId id) {
 
 int Form::passes() const {
   int count = 0;
-  for (const TermId fold : folds) count = std::max(count, levels[fold]);
+  for (const TermId reduction : reductions) count = std::max(count, levels[reduction]);
   for (const Region::Store& store : region.stores) {
     if (region.per_column(store)) count = std::max(count, levels[store.value] + 1);
   }
@@ -115,7 +116,7 @@ int Form::passes() const {
 
 bool Form::can_cut() const {
   const auto of_entries = [&](const Region::Store& store) { return region.per_column(store); };
-  return passes() == 1 && (!folds.empty() || std::ranges::all_of(region.stores, of_entries));
+  return passes() == 1 && (!reductions.empty() || std::ranges::all_of(region.stores, of_entries));
 }
 
 bool Form::loads_entry(TermId id) const {
@@ -157,8 +158,8 @@ std::optional<Form> form_of(const Region& region, bool share_lanes) {
 
   form.region = {.rows = Axes{form.row} + features, .columns = {form.entry}, .tensors = region.tensors};
   TermCopier copy(region.terms, form.region.terms, axes, [&](TermId, Term& term) -> std::optional<TermId> {
-    if (term.folds_columns()) return simple_fold(form.region.terms, term, without_span(term.guard, form.span));
-    if (!term.own.empty() && form.folds_channels) term.own = form.channels;
+    if (term.folds_columns()) return simple_reduction(form.region.terms, term, without_span(term.guard, form.span));
+    if (!term.own.empty() && form.reduces_channels) term.own = form.channels;
     return std::nullopt;
   });
   form.span = {copy(span->start), copy(span->end)};

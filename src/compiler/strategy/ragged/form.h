@@ -7,7 +7,7 @@
 
 namespace warpsmith::strategy::ragged {
 
-/// A ragged region as its kernels see it. Its one column axis is the entry, and its folds and stores have lost the
+/// A ragged region as its kernels see it. Its one column axis is the entry, and its reductions and stores have lost the
 /// guards that kept them to a row. A softmax has become a maximum and a sum.
 struct Form {
   Region region;
@@ -18,10 +18,10 @@ struct Form {
   Axes heads;
   Axes channels;
   /// Whether each entry has reductions over the channels, such as a dot product, which their lanes share.
-  bool folds_channels = false;
+  bool reduces_channels = false;
 
-  /// The folds over the entries, and how many passes must end before each term is known.
-  std::vector<TermId> folds;
+  /// The reductions over the entries, and how many passes must end before each term is known.
+  std::vector<TermId> reductions;
   std::vector<int> levels;
   /// Sums of multiples of exp(x - max), with that maximum. They are rescaled as it grows, and so share its pass.
   std::map<TermId, TermId> scaled;
@@ -29,7 +29,7 @@ struct Form {
   /// The axes of the results, other than the row.
   Axes features() const { return {region.rows.begin() + 1, region.rows.end()}; }
   int passes() const;
-  /// Whether pieces of a row can be walked apart, and their folds joined afterwards.
+  /// Whether pieces of a row can be walked apart, and their reductions joined afterwards.
   bool can_cut() const;
   /// The terms that the stores need.
   std::vector<TermId> live() const { return region.terms.needed_by(region.stored_terms()); }

@@ -1,21 +1,19 @@
 #include "compiler/strategy/ragged/layout.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "compiler/strategy/accesses.h"
+#include "compiler/strategy/strategy.h"
 
 namespace warpsmith::strategy::ragged {
 namespace {
 
 constexpr int64_t kMostChannelsOfThread = 32;
 
-int64_t lanes_for(int64_t count, int64_t most) {
-  return std::min<int64_t>(most, std::bit_ceil(static_cast<uint64_t>(count)));
-}
+int64_t lanes_for(int64_t count, int64_t most) { return std::min(most, next_power_of_two(count)); }
 
-/// The channels in 16 bytes of the narrowest tensor that is read for each entry.
-int64_t widest_vector(const Form& form) {
+/// The channels in one load of the narrowest tensor that is read for each entry.
+int64_t widest_vector(const Form& form, const Target& target) {
   if (form.channels.empty()) return 1;
   const std::vector<bool> varies = form.region.terms.varying({form.entry}, {form.entry});
   int size = 8;
@@ -24,7 +22,7 @@ int64_t widest_vector(const Form& form) {
     if (term.kind == Term::Kind::Load && varies[id] && uses_any(term.index, form.channels))
       size = std::min(size, size_of(term.dtype));
   }
-  return dividing_vector(form.channels.back().extent, std::min(16 / size, 8));
+  return dividing_vector(form.channels.back().extent, std::min(target.memories().vector_bytes / size, 8));
 }
 
 }  // namespace
@@ -49,21 +47,22 @@ Parameters Mapping::parameters(const Form& form) const {
   return p;
 }
 
-std::vector<Mapping> channel_mappings(const Form& form) {
-  const int64_t vector = widest_vector(form);
+std::vector<Mapping> channel_mappings(const Form& form, const Target& target) {
+  const int64_t subgroup = target.subgroup_size();
+  const int64_t vector = widest_vector(form, target);
   const int64_t vectors = volume(form.channels) / vector;
   std::vector<Mapping> mappings;
   // With fewer lanes, a warp's load would take only a part of each line that it touches.
-  const int64_t fewest = std::min<int64_t>(lanes_for(vectors, 32), form.folds_channels ? 2 : 4);
-  for (int64_t lanes = lanes_for(vectors, 32); lanes >= fewest; lanes /= 2) {
+  const int64_t fewest = std::min<int64_t>(lanes_for(vectors, subgroup), form.reduces_channels ? 2 : 4);
+  for (int64_t lanes = lanes_for(vectors, subgroup); lanes >= fewest; lanes /= 2) {
     const int64_t whole = ceil_div(vectors, lanes);
-    if (form.folds_channels) {
+    if (form.reduces_channels) {
       if (whole * vector > (mappings.empty() ? kMostChannelsOfThread : kMostChannelsOfThread / 2)) break;
-      mappings.push_back({vector, lanes, whole, lanes_for(volume(form.heads), 32 / lanes)});
+      mappings.push_back({subgroup, vector, lanes, whole, lanes_for(volume(form.heads), subgroup / lanes)});
       continue;
     }
-    if (whole <= 4 && whole * vector <= kMostChannelsOfThread / 2) mappings.push_back({vector, lanes, whole});
-    if (whole > 1) mappings.push_back({vector, lanes, 1});
+    if (whole <= 4 && whole * vector <= kMostChannelsOfThread / 2) mappings.push_back({subgroup, vector, lanes, whole});
+    if (whole > 1) mappings.push_back({subgroup, vector, lanes, 1});
   }
   return mappings;
 }

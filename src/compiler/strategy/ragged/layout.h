@@ -6,11 +6,13 @@
 
 #include "compiler/strategy/parameters.h"
 #include "compiler/strategy/ragged/form.h"
+#include "ir/support/target.h"
 
 namespace warpsmith::strategy::ragged {
 
 /// A warp's lanes are dealt out to channels, then heads, then a row's entries, and then rows.
 struct Mapping {
+  int64_t subgroup;    // the target's
   int64_t vector = 1;  // neighbouring channels of a thread
   int64_t channel_lanes = 1;
   int64_t tiles = 1;  // vectors of a thread, with the other lanes' between them
@@ -23,13 +25,13 @@ struct Mapping {
   bool streams = false;  // what is touched once leaves the caches first
 
   /// The entries that a warp takes at once.
-  int64_t positions() const { return 32 / (channel_lanes * head_lanes); }
+  int64_t positions() const { return subgroup / (channel_lanes * head_lanes); }
   int64_t feature_blocks(const Form& form) const;
   Parameters parameters(const Form& form) const;
 };
 
 /// The ways to deal out a form's channels and heads, with all else at its default.
-std::vector<Mapping> channel_mappings(const Form& form);
+std::vector<Mapping> channel_mappings(const Form& form, const Target& target);
 
 /// Rows of about the same length. Each takes one *place*, and the places that a warp works on are a *slice*, or the
 /// one place of a block. A slice's entries are stored by steps, in *units* of `positions * run` slots, so that a warp's

@@ -11,12 +11,14 @@ using namespace schedule;
 class MergePath {
  public:
   explicit MergePath(const Setting& setting)
-      : setting_(setting), form_(setting.form), terms_(form_.region.terms), builder_(form_.region.tensors) {
+      : setting_(setting),
+        form_(setting.form),
+        terms_(form_.region.terms),
+        builder_(form_.region.tensors, setting.context) {
     Kernel& kernel = builder_.kernel;
-    kernel.approximate = setting.approximate;
     block_ = builder_.axis(kernel.grid, "tile", setting.layout.blocks());
     builder_.axis(kernel.threads, "warp", setting.mapping.warps);
-    builder_.axis(kernel.threads, "member", 32 / setting.mapping.lanes);
+    builder_.axis(kernel.threads, "member", setting.mapping.subgroup / setting.mapping.lanes);
     builder_.axis(kernel.threads, "lane", setting.mapping.lanes);
     step_ = builder_.axis(kernel.registers, "u", setting.mapping.unroll);
   }
@@ -32,7 +34,7 @@ class MergePath {
     stage();
     int64_t first = 0;
     for (const Bin& bin : setting_.layout.bins) {
-      builder_.when(within(block_.index() - first, bin.blocks), [&] { fold_rows(bin, block_.index() - first); });
+      builder_.when(within(block_.index() - first, bin.blocks), [&] { reduce_rows(bin, block_.index() - first); });
       first += bin.blocks;
     }
     return builder_.finish("merge_path");
@@ -46,16 +48,16 @@ class MergePath {
     Emitter emitter(form_.region, builder_, {});
     emitter.placement.place({form_.entry}, first_entry_ + place, less(place, entries_));
     std::vector<TermId> elements;
-    for (const TermId fold : form_.folds) elements.push_back(terms_[fold].operands[0]);
+    for (const TermId reduction : form_.reductions) elements.push_back(terms_[reduction].operands[0]);
     emitter.load_first(elements);
-    for (const TermId fold : form_.folds) {
-      staged_[fold] = builder_.shared("elements", terms_[fold].dtype, size()).name;
-      builder_.add(Store{{staged_[fold], place}, emitter(terms_[fold].operands[0])});
+    for (const TermId reduction : form_.reductions) {
+      staged_[reduction] = builder_.shared("elements", terms_[reduction].dtype, size()).name;
+      builder_.add(Store{{staged_[reduction], place}, emitter(terms_[reduction].operands[0])});
     }
     builder_.add(Barrier{});
   }
 
-  void fold_rows(const Bin& bin, const Index& block) {
+  void reduce_rows(const Bin& bin, const Index& block) {
     Axes others = builder_.kernel.threads;
     Axes team;
     for (; volume(team) < bin.lanes(setting_.mapping); others.pop_back()) team.insert(team.begin(), others.back());
@@ -67,16 +69,15 @@ class MergePath {
       const auto in_tile = [&](TermId end) { return min(max(row(terms_.variable(end)) - first_entry_, 0), entries_); };
       const Index start = builder_.name("start", in_tile(form_.span.start));
       const Index length = builder_.name("length", max(in_tile(form_.span.end) - start - position_in(team), 0));
-      for (const TermId fold : form_.folds) {
-        const State state = row.state_for(terms_[fold], {});
-        builder_.add(state);
+      for (const TermId reduction : form_.reductions) {
+        const std::string state = row.add_state(terms_[reduction], {});
         const auto add = [&](const Index& step) {
-          const Load load{{}, {staged_.at(fold), start + step * volume(team) + position_in(team)}};
-          builder_.add(Accumulate{state.name, {builder_.define("element", load)}});
+          const Load load{{}, {staged_.at(reduction), start + step * volume(team) + position_in(team)}};
+          builder_.add(Accumulate{state, {builder_.define("element", load)}});
         };
         builder_.loop("step", (length + volume(team) - 1) / volume(team), add, 4);
-        for (const Axis& axis : reversed(team)) builder_.add(Combine{state.name, axis.name});
-        row.known[fold] = row.field(terms_[fold], state.name);
+        for (const Axis& axis : reversed(team)) builder_.add(Combine{state, axis.name});
+        row.known[reduction] = row.field(terms_[reduction], state);
       }
       Index leads = 1;
       for (const Axis& axis : team) leads = both(leads, less(axis.index(), 1));
@@ -98,11 +99,11 @@ class MergePath {
 bool suits_merge_path(const Form& form) {
   const Region& region = form.region;
   const std::vector<bool> by_row = region.terms.varying({form.row}, {form.entry});
-  const auto is_plain = [&](TermId fold) {
-    return !by_row[region.terms[fold].operands[0]] && region.terms[fold].guard.is(1);
+  const auto is_plain = [&](TermId reduction) {
+    return !by_row[region.terms[reduction].operands[0]] && region.terms[reduction].guard.is(1);
   };
-  return form.features().empty() && form.passes() == 1 && form.scaled.empty() && !form.folds.empty() &&
-         std::ranges::all_of(form.folds, is_plain) &&
+  return form.features().empty() && form.passes() == 1 && form.scaled.empty() && !form.reductions.empty() &&
+         std::ranges::all_of(form.reductions, is_plain) &&
          std::ranges::all_of(form.live(), [&](TermId id) { return region.terms[id].own.empty(); }) &&
          std::ranges::none_of(region.stores, [&](const Region::Store& store) { return region.per_column(store); });
 }

@@ -51,10 +51,10 @@ Plan::Step renumber(Region& region, int columns, int order, const Context& conte
   for (const Region::Store& store : region.stores) result.stores.push_back(copy(store));
   result.tensors = copies.tensors;
   region = std::move(result);
-  return std::move(single_launch_plans(copies, context)[0].steps[0]);
+  return best_step(copies, context);
 }
 
-/// The ragged region that folds the pieces of each cut row, and goes on to the row's stores.
+/// The ragged region that reduces the pieces of each cut row, and goes on to the row's stores.
 Region joining(const Form& form, int cut_rows, int cut_offsets, const std::map<TermId, int>& partials, int64_t pieces) {
   const Axes features = form.features();
   const Axis cut{"cut", form.region.tensors[cut_rows].numel()};
@@ -63,24 +63,25 @@ Region joining(const Form& form, int cut_rows, int cut_offsets, const std::map<T
   const Index piece = region.columns[0].index();
   const Index start = looked_up_in(region, cut_offsets, cut.index(), pieces + 1);
   const Index end = looked_up_in(region, cut_offsets, cut.index() + 1, pieces + 1);
-  const auto partial = [&](TermId fold) {
-    return terms.load(partials.at(fold), form.region.terms[fold].dtype, position_in(region.columns + features));
+  const auto partial = [&](TermId reduction) {
+    return terms.load(partials.at(reduction), form.region.terms[reduction].dtype,
+                      position_in(region.columns + features));
   };
   TermCopier copy(form.region.terms, terms,
                   {{form.row.name, looked_up_in(region, cut_rows, cut.index(), form.row.extent)}});
-  for (const TermId id : form.folds) {
-    const Term& fold = form.region.terms[id];
+  for (const TermId id : form.reductions) {
+    const Term& reduction = form.region.terms[id];
     TermId element = partial(id);
     if (const auto scaled = form.scaled.find(id); scaled != form.scaled.end()) {
       const TermId weight =
           terms.apply(Op::Exp, {terms.apply(Op::Sub, {partial(scaled->second), copy(scaled->second)})});
-      element = terms.apply(Op::Mul, {terms.apply(Op::Cast, {weight}, fold.dtype), element});
+      element = terms.apply(Op::Mul, {terms.apply(Op::Cast, {weight}, reduction.dtype), element});
     }
     copy.assume(id, terms.add({.kind = TermKind::Reduce,
-                               .dtype = fold.dtype,
+                               .dtype = reduction.dtype,
                                .operands = {element},
                                .guard = both(less_equal(start, piece), less(piece, end)),
-                               .reducer = fold.reducer}));
+                               .reducer = reduction.reducer}));
   }
   for (const Region::Store& store : form.region.stores) {
     if (!form.region.per_column(store)) region.stores.push_back(copy(store));
@@ -90,11 +91,11 @@ Region joining(const Form& form, int cut_rows, int cut_offsets, const std::map<T
 
 Plan::Step joining_step(const Region& region, const Context& context) {
   const Form form = form_of(region).value();
-  Mapping mapping = channel_mappings(form)[0];
+  Mapping mapping = channel_mappings(form, context.target)[0];
   mapping.lanes = mapping.positions();
   mapping.unroll = 4;
   const int tensors = static_cast<int>(region.tensors.size());
-  Plan::Step step = walking_step({form, in_place(form, mapping), mapping, tensors, {}, context.approximate});
+  Plan::Step step = walking_step({form, in_place(form, mapping), mapping, tensors, {}, context});
   step.kernel.name = "join_pieces";
   step.kernel.note = "joins the pieces of the longest rows, in order";
   return step;
@@ -103,11 +104,11 @@ Plan::Step joining_step(const Region& region, const Context& context) {
 /// Left alone, the assembler saves registers by starting a round's loads one after another as each is used. Told how
 /// many blocks will be resident, it starts them together.
 void allow_registers(schedule::Kernel& kernel, const Target& target) {
-  constexpr int64_t kRegisterFile = 65536;
+  constexpr int64_t kMostResident = 16;  // on the GPUs that hold the fewest blocks
   const int64_t threads = volume(kernel.threads);
   const int64_t wanted = schedule::estimate(kernel, target).registers * 5 / 4;
-  const int64_t most = std::min<int64_t>(target.threads_per_multiprocessor / threads, 16);
-  kernel.resident = static_cast<int>(std::clamp<int64_t>(kRegisterFile / (threads * wanted), 1, most));
+  const int64_t most = std::min<int64_t>(target.threads_per_multiprocessor / threads, kMostResident);
+  kernel.resident = static_cast<int>(std::clamp<int64_t>(target.memories().registers / (threads * wanted), 1, most));
 }
 
 Plan plan_of(Region region, const Layout& layout, const Mapping& mapping, const Context& context, bool share_lanes) {
@@ -120,14 +121,14 @@ Plan plan_of(Region region, const Layout& layout, const Mapping& mapping, const 
 
   const auto cut = std::ranges::find(layout.bins, true, &Bin::cut);
   std::map<TermId, int> partials;
-  for (const TermId fold : cut == layout.bins.end() ? std::vector<TermId>() : form.folds) {
-    const DType type = form.region.terms[fold].dtype;
-    partials[fold] = add_scratch(form.region, "pieces", type, cut->blocks * volume(form.features()));
+  for (const TermId reduction : cut == layout.bins.end() ? std::vector<TermId>() : form.reductions) {
+    const DType type = form.region.terms[reduction].dtype;
+    partials[reduction] = add_scratch(form.region, "pieces", type, cut->blocks * volume(form.features()));
   }
   const auto step = layout.storage == Layout::Storage::MergePath      ? merge_path_step
                     : layout.storage == Layout::Storage::TensorBlocks ? tensor_blocks_step
                                                                       : walking_step;
-  plan.steps.push_back(step({form, layout, mapping, own, partials, context.approximate}));
+  plan.steps.push_back(step({form, layout, mapping, own, partials, context}));
   allow_registers(plan.steps.back().kernel, context.target);
   plan.steps.back().kernel.note = plan.description();
   if (!partials.empty()) {
@@ -151,7 +152,8 @@ double rough_time(const Form& form, const Mapping& mapping, const Bin& bin, cons
   const double waves = std::max(1.0, warps / (target.multiprocessors * kResidentWarps));
   const double index_bytes = 8 * feature_blocks * (1 + 1 / lanes);
   const double bytes = entries * (index_bytes + 4 * static_cast<double>(volume(form.heads + form.channels)));
-  return 1.5 + bytes / target.bytes_per_second * 1e6 + waves * (2 + 2 * rounds) * kWaitMicroseconds;
+  return target.costs().launch_microseconds + bytes / target.bytes_per_second * 1e6 +
+         waves * (2 + 2 * rounds) * kWaitMicroseconds;
 }
 
 }  // namespace
@@ -172,10 +174,10 @@ Plans plans_in_place(const Region& region, const Context& context) {
     } catch (const schedule::OverLimit&) {  // another mapping holds less
     }
   };
-  for (Mapping mapping : channel_mappings(*form)) {
+  for (Mapping mapping : channel_mappings(*form, context.target)) {
     mapping.unroll = std::clamp<int64_t>(16 / (mapping.tiles * mapping.vector), 1, 4);
     // Lanes that shuffle within the loop must go round it together, so they have one row.
-    for (mapping.lanes = mapping.positions(); mapping.lanes >= (form->folds_channels ? mapping.positions() : 1);
+    for (mapping.lanes = mapping.positions(); mapping.lanes >= (form->reduces_channels ? mapping.positions() : 1);
          mapping.lanes /= 2)
       add(mapping, Bin::Team::Lanes);
     mapping.lanes = mapping.positions();
@@ -189,7 +191,7 @@ Plans plans_in_place(const Region& region, const Context& context) {
 std::optional<Plan> plain_in_place(const Region& region, const Context& context) {
   const std::optional<Form> form = form_of(region, false);
   if (!form) return std::nullopt;
-  const Mapping mapping{.warps = 4};
+  const Mapping mapping{.subgroup = context.target.subgroup_size(), .warps = 4};
   const Layout layout = in_place(*form, mapping);
   Plan plan = plan_of(region, layout, mapping, context, false);
   plan.estimate = rough_time(*form, mapping, layout.bins[0], context.target);

@@ -32,8 +32,8 @@ void store_results(const Setting& setting, const Bin& bin, const Index& block, E
   }
   const Axis piece{"piece", bin.blocks};
   row.placement.values[piece.name] = block;
-  for (const auto& [fold, tensor] : setting.partials)
-    store({tensor, position_in(Axes{piece} + setting.form.features()), fold});
+  for (const auto& [reduction, tensor] : setting.partials)
+    store({tensor, position_in(Axes{piece} + setting.form.features()), reduction});
 }
 
 }  // namespace warpsmith::strategy::ragged

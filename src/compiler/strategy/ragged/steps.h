@@ -12,16 +12,16 @@ struct Setting {
   const Layout& layout;
   const Mapping& mapping;
   int own_tensors = 0;  // of the form's tensors; the layout's tables follow them
-  /// The tensor in which the pieces of cut rows store each fold, by piece and then by feature.
+  /// The tensor in which the pieces of cut rows store each reduction, by piece and then by feature.
   std::map<TermId, int> partials;
-  bool approximate = false;
+  const Context& context;
 };
 
 /// Teams of lanes walk rows, as they lie or in slices.
 Plan::Step walking_step(const Setting& setting);
 
 /// Each block takes a tile of the rows as they lie. Its threads compute the entries' elements with dense loads whatever
-/// the rows' lengths are, and the rows are then folded in shared memory.
+/// the rows' lengths are, and the rows are then reduced in shared memory.
 Plan::Step merge_path_step(const Setting& setting);
 bool suits_merge_path(const Form& form);
 
@@ -35,7 +35,7 @@ Index table_number(Builder& builder, const Setting& setting, int table, const In
 /// Tells `emitter` each entry's element of a tensor, or of one that holds indices which are in range.
 void give_elements(const Form& form, Emitter& emitter, int tensor, const std::string& value);
 void give_indices(Builder& builder, const Form& form, Emitter& emitter, int tensor, const Index& index);
-/// Ends a row, or a piece of a cut one, whose folds `row` knows: `store` is called for each thing to store.
+/// Ends a row, or a piece of a cut one, whose reductions `row` knows: `store` is called for each thing to store.
 void store_results(const Setting& setting, const Bin& bin, const Index& block, Emitter& row,
                    const std::function<void(const Region::Store&)>& store);
 

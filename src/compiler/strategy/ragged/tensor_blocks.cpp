@@ -9,11 +9,11 @@ namespace {
 
 using namespace schedule;
 
-/// The dense factor of a form's one sum, whose other factor is the entry's value.
-std::optional<TermId> dense_factor(const Form& form, int values, int columns) {
+/// The dense operand of a form's one sum, whose other operand is the entry's value.
+std::optional<TermId> dense_operand(const Form& form, int values, int columns) {
   const Terms& terms = form.region.terms;
-  if (form.folds.size() != 1 || form.folds_channels || volume(form.channels) % 8 != 0) return std::nullopt;
-  const Term& sum = terms[form.folds[0]];
+  if (form.reductions.size() != 1 || form.reduces_channels || volume(form.channels) % 8 != 0) return std::nullopt;
+  const Term& sum = terms[form.reductions[0]];
   const Term& product = terms[sum.operands[0]];
   if (sum.reducer != Reducer::Sum || sum.dtype != DType::F32 || !sum.guard.is(1) || product.kind != Term::Kind::Apply ||
       product.op != Op::Mul)
@@ -35,7 +35,7 @@ std::optional<TermId> dense_factor(const Form& form, int values, int columns) {
 
 bool suits_tensor_blocks(const Form& form, int values, int columns) {
   const auto of_entries = [&](const Region::Store& store) { return form.region.per_column(store); };
-  return dense_factor(form, values, columns).has_value() && std::ranges::none_of(form.region.stores, of_entries);
+  return dense_operand(form, values, columns).has_value() && std::ranges::none_of(form.region.stores, of_entries);
 }
 
 // A thread's channels are neighbours, one from each tile of the MMA, so that it reads and writes them as a vector.
@@ -46,22 +46,18 @@ Plan::Step tensor_blocks_step(const Setting& setting) {
   const Terms& terms = form.region.terms;
   const Layout::Packed& columns = layout.packed[0];
   const Layout::Packed& values = layout.packed[1];
-  Builder builder(form.region.tensors);
+  Builder builder(form.region.tensors, setting.context);
   Kernel& kernel = builder.kernel;
-  kernel.approximate = setting.approximate;
   const Axis block = builder.axis(kernel.grid, "block", layout.blocks());
   const Axis part = builder.axis(kernel.grid, "feature_block", mapping.feature_blocks(form));
   const Axis warp = builder.axis(kernel.threads, "warp", mapping.warps);
-  const Axis octet = builder.axis(kernel.threads, "octet", 8);
-  const Axis quad = builder.axis(kernel.threads, "quad", 4);
   const Axis tile = builder.axis(kernel.registers, "v", mapping.vector);
-  const Axis half = builder.axis(kernel.registers, "half", 2);
-  const Axis pair = builder.axis(kernel.registers, "pair", 2);
-  const Axis run = builder.axis(kernel.registers, "k", 4);
+  const FragmentAxes f = builder.fragment_axes();
+  const Axis run = builder.axis(kernel.registers, "k", kTensorBlock / f.f.quad.extent);
 
   const auto at_channel = [&](const Index& column) {
     Emitter emitter(form.region, builder, {});
-    const Index vector = part.index() * 8 + column;
+    const Index vector = part.index() * builder.units.fragment.columns() + column;
     emitter.placement.place(form.channels, vector * tile.extent + tile.index(),
                             less(vector, volume(form.channels) / tile.extent));
     return emitter;
@@ -70,26 +66,25 @@ Plan::Step tensor_blocks_step(const Setting& setting) {
   const int64_t count = layout.tables[columns.table].numel();
   const Index first = table_number(builder, setting, layout.starts, line, count + 1);
   const Index end = table_number(builder, setting, layout.starts, line + 1, count + 1);
-  State sum{builder.fresh("sum"), Reducer::Sum, DType::F32, {tile.name, half.name, pair.name}};
-  std::erase(sum.axes, "");
-  builder.add(sum);
+  const std::string sum = builder.state("sum", Reducer::Sum, DType::F32, {tile.name, f.half.name, f.pair.name});
   const auto multiply = [&](const Index& step) {
-    const Index place = (first + step) * (kTensorBlock * kTensorBlock) + position_in({half, octet, quad, run});
-    const Load left{{}, {builder.parameter(setting.own_tensors + values.table).name, place}, {run.name, 4}};
+    const Index place = (first + step) * (kTensorBlock * kTensorBlock) + position_in({f.half, f.octet, f.quad, run});
+    const Load left{{},
+                    {builder.parameter(setting.own_tensors + values.table).name, place},
+                    {run.name, static_cast<int>(run.extent)}};
     const std::string left_name = builder.define("block", left);
-    Emitter emitter = at_channel(octet.index());
+    Emitter emitter = at_channel(f.octet.index());
     const Index column = table_number(builder, setting, columns.table, first + step, columns.bound) * kTensorBlock +
-                         position_in({quad, run});
+                         position_in({f.quad, run});
     give_indices(builder, form, emitter, columns.tensor, column);
-    builder.add(
-        WarpMma{sum.name, left_name, emitter(dense_factor(form, values.tensor, columns.tensor).value()), run.name});
+    builder.add(WarpMma{sum, left_name, emitter(dense_operand(form, values.tensor, columns.tensor).value()), run.name});
   };
   builder.loop("step", max(end - first, 0), multiply, static_cast<int>(mapping.unroll));
 
-  Emitter row = at_channel(position_in({quad, pair}));
-  row.placement.place({form.row}, line * kTensorBlock + position_in({half, octet}));
-  row.known[form.folds[0]] = row.field(terms[form.folds[0]], sum.name);
-  for (const Region::Store& store : form.region.stores) row.store(store);
+  Emitter row = at_channel(position_in({f.quad, f.pair}));
+  row.placement.place({form.row}, line * kTensorBlock + position_in({f.half, f.octet}));
+  row.known[form.reductions[0]] = row.field(terms[form.reductions[0]], sum);
+  row.store_all();
   return builder.finish("block_product");
 }
 

@@ -72,7 +72,7 @@ Index Walk::enter(Emitter& emitter, const Index& round, bool whole) {
   const int64_t unit_slots = mapping_.positions() * layout_.run;
   const Index in_unit = position_in({axes_.member, axes_.lane, axes_.run});
   const Index slot = unit * unit_slots + in_unit;
-  // A slot that holds no entry still has a legal index, so only the fold waits for the row's length.
+  // A slot that holds no entry still has a legal index, so only the reduction waits for the row's length.
   Index stored = whole ? 1 : less(step, steps_);
   if (!whole && !rounds_.is(0)) stored = both(stored, less(axes_.step.index(), mapping_.unroll - 1));
   holds = both(holds, less(axes_.step.index(), whole || rounds_.is(0) ? mapping_.unroll : mapping_.unroll - 1));
@@ -101,7 +101,7 @@ Index Walk::enter(Emitter& emitter, const Index& round, bool whole) {
 
 std::string Walk::load(int table, const Index& offset, const Index& guard, bool along_run) {
   const Array array = builder_.parameter(setting_.own_tensors + table);
-  const int width = along_run ? static_cast<int>(std::min<int64_t>(layout_.run, 16 / size_of(array.dtype))) : 1;
+  const int width = along_run ? static_cast<int>(std::min<int64_t>(layout_.run, builder_.vector_of(array.dtype))) : 1;
   const Vector vector = width > 1 ? Vector{axes_.run.name, width} : Vector{};
   return builder_.define(array.name + "_in", Load{{}, {array.name, offset}, vector, guard});
 }

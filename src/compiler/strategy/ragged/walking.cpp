@@ -26,11 +26,10 @@ class RaggedKernel {
         terms_(form_.region.terms),
         layout_(setting.layout),
         mapping_(setting.mapping),
-        builder_(form_.region.tensors),
+        builder_(form_.region.tensors, setting.context),
         per_entry_(terms_.varying({form_.entry}, {form_.entry})) {}
 
   Plan::Step build() {
-    builder_.kernel.approximate = setting_.approximate;
     declare_axes();
     int64_t first = 0;
     for (const Bin& bin : layout_.bins) {
@@ -38,14 +37,15 @@ class RaggedKernel {
       builder_.when(within(block, bin.blocks), [&] { walk_bin(bin, block); });
       first += bin.blocks;
     }
-    const std::string name = form_.folds.empty() ? "map" : std::string(info(terms_[form_.folds.back()].reducer).name);
+    const std::string name =
+        form_.reductions.empty() ? "map" : std::string(info(terms_[form_.reductions.back()].reducer).name);
     Plan::Step step = builder_.finish("ragged_" + name);
     if (mapping_.streams) mark_streams(step);
     return step;
   }
 
  private:
-  using States = std::map<TermId, std::string>;
+  using StateNames = std::map<TermId, std::string>;
 
   void declare_axes() {
     Kernel& kernel = builder_.kernel;
@@ -79,9 +79,9 @@ class RaggedKernel {
   Emitter row_emitter() {
     Emitter row(form_.region, builder_, {});
     const Index part = feature_block_.index();
-    if (form_.folds_channels) row.placement.place(form_.heads, part * head_lane_.extent + head_lane_.index());
-    const Index vector =
-        (form_.folds_channels ? 0 : part) * (tile_.extent * channel_lane_.extent) + position_in({tile_, channel_lane_});
+    if (form_.reduces_channels) row.placement.place(form_.heads, part * head_lane_.extent + head_lane_.index());
+    const Index vector = (form_.reduces_channels ? 0 : part) * (tile_.extent * channel_lane_.extent) +
+                         position_in({tile_, channel_lane_});
     has_channel_ = less(vector, volume(form_.channels) / vector_.extent);
     row.placement.place(form_.channels, vector * vector_.extent + vector_.index(), has_channel_);
     row.provide = [this](Emitter& self, TermId id) -> std::optional<std::string> {
@@ -105,23 +105,13 @@ class RaggedKernel {
   }
 
   std::string inner_reduction(Emitter& emitter, TermId id) {
-    const Term& fold = terms_[id];
-    if (!form_.folds_channels) {
-      const State state = emitter.state_for(fold, registers_of(emitter, id));
-      builder_.add(state);
-      builder_.loop("inner", volume(fold.own), [&](const Index& step) {
-        Emitter inner = emitter;
-        inner.placement.place(fold.own, step);
-        inner.accumulate(fold, state.name);
-      });
-      return emitter.field(fold, state.name);
-    }
-    const Names element = {emitter(fold.operands[0])};
-    const State state = emitter.state_for(fold, registers_of(emitter, id));
-    builder_.add(state);
-    builder_.add(Accumulate{state.name, element, names_of({tile_, vector_}), emitter(fold.index), has_channel_});
-    if (channel_lane_.extent > 1) builder_.add(Combine{state.name, channel_lane_.name});
-    return emitter.field(fold, state.name);
+    const Term& reduction = terms_[id];
+    if (!form_.reduces_channels) return emitter.serial_reduction(reduction, registers_of(emitter, id));
+    const Names element = {emitter(reduction.operands[0])};
+    const std::string state = emitter.add_state(reduction, registers_of(emitter, id));
+    builder_.add(Accumulate{state, element, names_of({tile_, vector_}), emitter(reduction.index), has_channel_});
+    if (channel_lane_.extent > 1) builder_.add(Combine{state, channel_lane_.name});
+    return emitter.field(reduction, state);
   }
 
   void walk_bin(const Bin& bin, const Index& block) {
@@ -142,7 +132,7 @@ class RaggedKernel {
     first.store(what, both(only, less(channel_lane_.index(), 1)));
   }
 
-  /// Walks the entries once: for the folds of this level, and the stores that waited for the last.
+  /// Walks the entries once: for the reductions of this level, and the stores that waited for the last.
   void pass(int level, Walk& walk, Emitter& row) {
     std::vector<TermId> roots;
     std::vector<const Region::Store*> stores;
@@ -151,13 +141,11 @@ class RaggedKernel {
       stores.push_back(&each);
       std::ranges::copy(each.sources(), std::back_inserter(roots));
     }
-    States states;
-    for (const TermId fold : form_.folds) {
-      if (form_.levels[fold] != level) continue;
-      const State state = row.state_for(terms_[fold], registers_of(row, fold));
-      builder_.add(state);
-      states[fold] = state.name;
-      std::ranges::copy(terms_.sources(fold), std::back_inserter(roots));
+    StateNames states;
+    for (const TermId reduction : form_.reductions) {
+      if (form_.levels[reduction] != level) continue;
+      states[reduction] = row.add_state(terms_[reduction], registers_of(row, reduction));
+      std::ranges::copy(terms_.sources(reduction), std::back_inserter(roots));
     }
     const std::vector<TermId> work = hoist(row, roots, level);
 
@@ -165,7 +153,7 @@ class RaggedKernel {
       Emitter emitter = row;
       gather(emitter, work, walk.enter(emitter, round, whole));
       // The assembler moves no load past this, as it would to save registers. A slice's lanes go round together.
-      if (layout_.storage == Layout::Storage::Slices || form_.folds_channels) builder_.add(Barrier{true});
+      if (layout_.storage == Layout::Storage::Slices || form_.reduces_channels) builder_.add(Barrier{true});
       for (const Region::Store* each : stores) store(emitter, *each, 1);
       accumulate(emitter, states);
     };
@@ -176,14 +164,14 @@ class RaggedKernel {
           "round", walk.rounds(), [&](const Index& round) { body(round, true); }, unroll);
     builder_.when(walk.has_rest(), [&] { body(walk.rounds(), false); });
     combine(states, walk.team());
-    for (const auto& [fold, state] : states) row.known[fold] = row.field(terms_[fold], state);
+    for (const auto& [reduction, state] : states) row.known[reduction] = row.field(terms_[reduction], state);
   }
 
   /// Computes ahead of the loop what is the same for every entry, and gives the terms that are left for the loop.
   std::vector<TermId> hoist(Emitter& row, const std::vector<TermId>& roots, int level) {
     const auto is_outside = [&](TermId id) { return !per_entry_[id] && form_.levels[id] < level; };
     const auto stops = [&](TermId id) {
-      return is_outside(id) || terms_[id].folds_columns() || (!terms_[id].own.empty() && !form_.folds_channels);
+      return is_outside(id) || terms_[id].folds_columns() || (!terms_[id].own.empty() && !form_.reduces_channels);
     };
     std::vector<TermId> work;
     for (const TermId id : terms_.needed_by(roots, stops)) is_outside(id) ? void(row(id)) : work.push_back(id);
@@ -199,58 +187,59 @@ class RaggedKernel {
       load.guard = both(load.guard, reads);
       return builder_.define(load.from.buffer + "_in", load);
     };
-    const auto waits_for_fold = [&](TermId id) { return form_.levels[id] > 0; };
+    const auto waits_for_reduction = [&](TermId id) { return form_.levels[id] > 0; };
     for (const bool dependent : {false, true}) {
       for (const TermId id : work) {
-        if (terms_[id].kind == Term::Kind::Load && terms_.sources(id).empty() != dependent && !waits_for_fold(id))
+        if (terms_[id].kind == Term::Kind::Load && terms_.sources(id).empty() != dependent && !waits_for_reduction(id))
           emitter(id);
       }
     }
   }
 
-  bool scales_sums(TermId fold) const {
-    return std::ranges::any_of(form_.scaled, [&](const auto& entry) { return entry.second == fold; });
+  bool scales_sums(TermId reduction) const {
+    return std::ranges::any_of(form_.scaled, [&](const auto& entry) { return entry.second == reduction; });
   }
 
-  void accumulate(Emitter& emitter, const States& states) {
-    for (const auto& [fold, state] : states) {
-      const auto add = [&, id = fold, name = state] { emitter.accumulate(terms_[id], name, axes_.entries()); };
-      if (!scales_sums(fold)) {
+  void accumulate(Emitter& emitter, const StateNames& states) {
+    for (const auto& [reduction, state] : states) {
+      const auto add = [&, id = reduction, name = state] { emitter.accumulate(terms_[id], name, axes_.entries()); };
+      if (!scales_sums(reduction)) {
         add();
         continue;
       }
-      const std::string top = raise_maximum(fold, states, add);
+      const std::string top = raise_maximum(reduction, states, add);
       for (const TermId id : form_.live()) {
-        if (form_.is_weight(id, fold))
-          emitter.known[id] = weight(emitter(terms_[fold].operands[0]), top, terms_[id].dtype, fold);
+        if (form_.is_weight(id, reduction))
+          emitter.known[id] = weight(emitter(terms_[reduction].operands[0]), top, terms_[id].dtype, reduction);
       }
     }
   }
 
-  void combine(const States& states, const Axes& team) {
-    for (const auto& [fold, state] : states) {
+  void combine(const StateNames& states, const Axes& team) {
+    for (const auto& [reduction, state] : states) {
       const auto join = [&, name = state] {
         for (const Axis& axis : reversed(team)) {
           if (axis.extent > 1) builder_.add(Combine{name, axis.name});
         }
       };
-      scales_sums(fold) && volume(team) > 1 ? void(raise_maximum(fold, states, join)) : join();
+      scales_sums(reduction) && volume(team) > 1 ? void(raise_maximum(reduction, states, join)) : join();
     }
   }
 
   /// Lets `raise` change a maximum, and rescales the sums that go with it. Gives the maximum, or 0 while it has none.
-  std::string raise_maximum(TermId maximum, const States& states, const std::function<void()>& raise) {
+  std::string raise_maximum(TermId maximum, const StateNames& states, const std::function<void()>& raise) {
     const DType type = terms_[maximum].dtype;
     const Field value{{}, states.at(maximum), "value"};
     const std::string before = builder_.define("before", value);
     raise();
     const std::string after = builder_.define("after", value);
-    const std::string empty = apply(Op::Equal, {after, constant(type, -INFINITY)});
-    std::string top = apply(Op::Where, {empty, constant(type, 0), after});
+    const std::string empty = builder_.apply(Op::Equal, {after, builder_.number(-INFINITY, type)});
+    std::string top = builder_.apply(Op::Where, {empty, builder_.number(0, type), after});
     for (const auto& [sum, its_maximum] : form_.scaled) {
       if (its_maximum != maximum) continue;
       const std::string so_far = builder_.define("so_far", Field{{}, states.at(sum), "value"});
-      builder_.add(Assign{states.at(sum), apply(Op::Mul, {so_far, weight(before, top, terms_[sum].dtype, maximum)})});
+      builder_.add(
+          Assign{states.at(sum), builder_.apply(Op::Mul, {so_far, weight(before, top, terms_[sum].dtype, maximum)})});
     }
     return top;
   }
@@ -258,18 +247,13 @@ class RaggedKernel {
   /// exp(x - top) as `result`. The terms that count have exponents near 0, where the quick form is as good.
   std::string weight(const std::string& x, const std::string& top, DType result, TermId maximum) {
     const DType type = terms_[maximum].dtype;
-    const std::string gap = apply(Op::Sub, {x, top});
-    const std::string value = type == DType::F64
-                                  ? apply(Op::Exp, {gap})
-                                  : apply(Op::QuickExp2, {apply(Op::Mul, {gap, constant(type, std::numbers::log2e)})});
+    const std::string gap = builder_.apply(Op::Sub, {x, top});
+    const std::string value =
+        type == DType::F64
+            ? builder_.apply(Op::Exp, {gap})
+            : builder_.apply(Op::QuickExp2,
+                             {builder_.apply(Op::Mul, {gap, builder_.number(std::numbers::log2e, type)})});
     return result == type ? value : builder_.define("weight", Apply{{}, Op::Cast, {value}, result});
-  }
-
-  std::string apply(Op op, Names operands) {
-    return builder_.define(info(op).name, Apply{{}, op, std::move(operands)});
-  }
-  std::string constant(DType type, double value) {
-    return builder_.define("number", Constant{{}, type, {round_to(type, value)}});
   }
 
   const Setting& setting_;

@@ -33,10 +33,10 @@ class Split {
   std::vector<SizedTensor> scratch() const { return {tensors_.begin() + std::ssize(region_.tensors), tensors_.end()}; }
 
  private:
-  int add_scratch(const Term& fold, int field, const Index& elements) {
-    const DType type = compute_type(field_type(fold.reducer, field, region_.terms[fold.operands[0]].dtype));
+  int add_scratch(const Term& reduction, int field, const Index& elements) {
+    const DType type = compute_type(field_type(reduction.reducer, field, region_.terms[reduction.operands[0]].dtype));
     const std::string name =
-        fmt::format("{}_{}", info(fold.reducer).name, elements != length_of(region_.rows) ? "chunks" : "total");
+        fmt::format("{}_{}", info(reduction.reducer).name, elements != length_of(region_.rows) ? "chunks" : "total");
     tensors_.emplace_back(name, type, elements);
     return static_cast<int>(tensors_.size()) - 1;
   }
@@ -73,7 +73,7 @@ class Split {
   }
 
   void split_reductions() {
-    const std::vector<int> levels = fold_levels(region_);
+    const std::vector<int> levels = reduction_levels(region_);
     const std::vector<bool> per_column = column_stores(region_);
     const int last = *std::ranges::max_element(levels);
     // What is stored for each column goes with the walk that follows its last reduction, if there is one.
@@ -89,28 +89,29 @@ class Split {
       TermCopier to_whole = copier(whole);
       std::map<TermId, std::vector<TermId>> partials;  // by the first field in `chunks`
       for (TermId id = 0; id < region_.terms.size(); ++id) {
-        const Term& fold = region_.terms[id];
-        if (!fold.folds_columns() || levels[id] != level) continue;
+        const Term& reduction = region_.terms[id];
+        if (!reduction.folds_columns() || levels[id] != level) continue;
         Term partial = chunks.terms[to_chunks(id)];
         const auto field_of = [&](int field) {
           partial.field = field;
-          partial.dtype = field_type(fold.reducer, field, region_.terms[fold.operands[0]].dtype);
+          partial.dtype = field_type(reduction.reducer, field, region_.terms[reduction.operands[0]].dtype);
           return chunks.terms.add(partial);
         };
         std::vector<TermId>& fields = partials[field_of(0)];
-        for (auto field = static_cast<int>(fields.size()); field < std::ssize(info(fold.reducer).fields); ++field) {
-          const int tensor = add_scratch(fold, field, chunk_slots());
+        for (auto field = static_cast<int>(fields.size()); field < std::ssize(info(reduction.reducer).fields);
+             ++field) {
+          const int tensor = add_scratch(reduction, field, chunk_slots());
           store(chunks, tensor, chunk_slot(), field_of(field));
           fields.push_back(whole.terms.load(tensor, tensors_[tensor].dtype, chunk_slot()));
         }
         const TermId total = whole.terms.add({.kind = Kind::Reduce,
-                                              .dtype = compute_type(fold.dtype),
+                                              .dtype = compute_type(reduction.dtype),
                                               .operands = fields,
-                                              .reducer = fold.reducer,
-                                              .field = fold.field});
-        to_whole.assume(id, whole.terms.apply(Op::Cast, {total}, fold.dtype));
+                                              .reducer = reduction.reducer,
+                                              .field = reduction.field});
+        to_whole.assume(id, whole.terms.apply(Op::Cast, {total}, reduction.dtype));
         if (level == last && !map_follows) continue;
-        totals_[id] = add_scratch(fold, fold.field, length_of(region_.rows));
+        totals_[id] = add_scratch(reduction, reduction.field, length_of(region_.rows));
         store(whole, totals_[id], row(), total);
       }
       for (size_t n = 0; n < per_column.size() && level == last; ++n) {
@@ -128,7 +129,7 @@ class Split {
     for (const Region::Store& each : after_level[last]) map.stores.push_back(to_map(each));
   }
 
-  /// Each chunk's row holds the total of the chunk before it, so the running fold of those is where each one starts.
+  /// Each chunk's row holds the total of the chunk before it, so the scan of those is where each one starts.
   void split_scan() {
     Region totals;
     Region starts{order_.rows, {chunk_}};
@@ -181,7 +182,7 @@ bool can_split(const Region& region) {
   return !region.columns.empty();
 }
 
-SplitFold split_fold(const Region& region, int64_t chunk_length) {
+SplitReduction split_reduction(const Region& region, int64_t chunk_length) {
   Split split(region, chunk_length);
   return {split.regions(), split.scratch()};
 }

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <bit>
 
 #include "compiler/strategy/accesses.h"
 #include "compiler/strategy/tiling.h"
@@ -7,10 +6,10 @@
 namespace warpsmith::strategy {
 namespace {
 
-constexpr int64_t kBlockThreads = 256;
+constexpr int64_t kShortRow = 64;  // that one thread may walk whatever its layout, and hold in registers
 
-/// Each thread has a tile of rows, along two axes that one factor each ignores, so that a load serves several products.
-void offer_product_tiles(const Region& region, Tiling tiling, const Context& context, Plans& plans) {
+/// Each thread has a tile of rows, along two axes that one operand each ignores, so that loads are reused.
+void offer_gemm_tiles(const Region& region, Tiling tiling, const Context& context, Plans& plans) {
   const Axis inner = tiling.rows.back();
   for (const Access& access : accesses_of(region)) {
     if (access.stores || !access.offset.uses(inner.name) || !uses_any(access.offset, region.columns)) continue;
@@ -19,7 +18,7 @@ void offer_product_tiles(const Region& region, Tiling tiling, const Context& con
       Tiling tiled = tiling;
       tiled.set_side(side);
       tiled.side_vector = std::min<int64_t>(side.extent, 8);
-      tiled.row_threads = 128;
+      tiled.row_threads = kSmallBlock;
       for (const int64_t unroll : {1, 4}) {
         tiled.row_unroll = unroll;
         tiled.column_vector = dividing_vector(tiling.columns.back().length(), 4);
@@ -33,8 +32,8 @@ void offer_product_tiles(const Region& region, Tiling tiling, const Context& con
 /// Lines of odd length have no vectors, and start anywhere. A warp takes several runs side by side, or the sectors at
 /// the ends of its one run would come from memory again for its neighbours.
 void offer_adjacent_runs(const Region& region, Tiling tiling, int64_t runs, const Context& context, Plans& plans) {
-  tiling.row_threads = 32;
-  tiling.column_threads = kBlockThreads / tiling.row_threads;
+  tiling.row_threads = context.target.subgroup_size();
+  tiling.column_threads = kLargeBlock / tiling.row_threads;
   for (const auto& [row_unroll, column_unroll] : {std::pair{runs, 2}, {runs, 4}, {2 * runs, 2}}) {
     tiling.row_unroll = row_unroll;
     tiling.column_unroll = column_unroll;
@@ -45,34 +44,36 @@ void offer_adjacent_runs(const Region& region, Tiling tiling, int64_t runs, cons
 
 }  // namespace
 
-void offer_column_folds(const Region& region, const Context& context, Plans& plans) {
+void offer_column_reductions(const Region& region, const Context& context, Plans& plans) {
   if (region.columns.empty() || region.rows.empty()) return;
   Tiling tiling = in_memory_order(region);
-  if (has_contraction(region)) offer_product_tiles(region, tiling, context, plans);
+  if (has_contraction(region)) offer_gemm_tiles(region, tiling, context, plans);
 
   const std::vector<Access> accesses = accesses_of(region);
   const int64_t length = volume(region.columns);
   const auto dense_along_rows = [&](const Access& access) {
     return access.bytes * 4 >= accesses[0].bytes && access.stride(tiling.rows.back()) <= 4;
   };
-  if (length > 64 && std::ranges::none_of(accesses, dense_along_rows)) return;
+  if (length > kShortRow && std::ranges::none_of(accesses, dense_along_rows)) return;
 
-  const int64_t widest = dividing_vector(tiling.rows.back().length(), vector_length(accesses));
-  if (widest < vector_length(accesses) && length > 64 && tiling.rows.back().extent >= kBlockThreads &&
+  const int64_t most = vector_length(accesses, context.target);
+  const int64_t widest = dividing_vector(tiling.rows.back().length(), most);
+  if (widest < most && length > kShortRow && tiling.rows.back().extent >= kLargeBlock &&
       !region.has(Term::Kind::Scan)) {
     tiling.row_vector = widest;
-    offer_adjacent_runs(region, tiling, std::min<int64_t>(vector_length(accesses) / widest, 8), context, plans);
+    offer_adjacent_runs(region, tiling, std::min<int64_t>(most / widest, 8), context, plans);
   }
+  const int64_t subgroup = context.target.subgroup_size();
   for (const int64_t vector : {widest, std::max<int64_t>(widest / 4, 1)}) {
     tiling.row_vector = vector;
-    const auto most_lanes = static_cast<int64_t>(std::bit_ceil(uint64_t(volume(region.rows) / vector)));
-    for (const int64_t lanes : {128, 32, 8}) {
-      tiling.row_threads = lanes == 128 ? lanes : std::min(lanes, most_lanes);
-      tiling.column_threads = lanes == 128 ? 1 : kBlockThreads / tiling.row_threads;
+    const int64_t most_lanes = next_power_of_two(volume(region.rows) / vector);
+    for (const int64_t lanes : {kSmallBlock, subgroup, subgroup / 4}) {
+      tiling.row_threads = lanes == kSmallBlock ? lanes : std::min(lanes, most_lanes);
+      tiling.column_threads = lanes == kSmallBlock ? 1 : kLargeBlock / tiling.row_threads;
       if (tiling.column_threads > 1 && (tiling.column_threads > length || region.has(Term::Kind::Scan))) continue;
       const int64_t each = ceil_div(length, tiling.column_threads);
       for (const int64_t unroll :
-           {std::min<int64_t>(each, 4), each * vector <= 64 ? each : std::min<int64_t>(each, 8)}) {
+           {std::min<int64_t>(each, 4), each * vector <= kShortRow ? each : std::min<int64_t>(each, 8)}) {
         tiling.column_unroll = unroll * vector * region.terms.size() > kMostUnrolledTerms ? 1 : unroll;
         offer(tiled_plan(region, tiling, context), context, plans);
       }

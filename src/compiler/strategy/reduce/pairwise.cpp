@@ -1,9 +1,8 @@
-// Folds over every pair of a row of one tensor and a row of another that the tensor cores can't take: distances,
-// products in other semirings, and those of float64 or wide integers. They are tiled as a matrix product is. A block's
-// rows pass through shared memory, and each thread folds a tile of pairs, so that a load serves several of them.
+// Reductions over every pair of a row of one tensor and a row of another that the tensor cores can't take: distances,
+// GEMMs in other semirings, and those of float64 or wide integers. They are tiled as a GEMM is. A block's rows pass
+// through shared memory, and each thread reduces a tile of pairs, so that a load serves several of them.
 
 #include <algorithm>
-#include <bit>
 
 #include "compiler/strategy/accesses.h"
 #include "compiler/strategy/copy_ring.h"
@@ -14,7 +13,7 @@ namespace {
 
 constexpr Strategy kPairwise = {"pairwise", "pairwise"};
 constexpr int64_t kSideThreads = 16;
-constexpr int64_t kStageLineBytes = 128;
+constexpr int64_t kPairwiseStages = 3;
 
 /// The rows, by which of the two tensors moves along them.
 struct Pairs {
@@ -23,14 +22,14 @@ struct Pairs {
 };
 
 std::optional<Pairs> find_pairs(const Region& region) {
-  const std::vector<int> levels = fold_levels(region);
+  const std::vector<int> levels = reduction_levels(region);
   const auto nests = [&](TermId id) { return levels[id] > 1 || !region.terms[id].own.empty(); };
   for (TermId id = 0; id < region.terms.size(); ++id) {
     if (nests(id) || region.terms[id].kind == Term::Kind::Scan) return std::nullopt;
   }
   std::vector<Access> loads = accesses_of(region);
   std::erase_if(loads, [&](const Access& each) { return each.stores || !uses_any(each.offset, region.columns); });
-  if (std::ranges::count(column_stores(region), true) > 0) return std::nullopt;
+  if (stores_columns(region)) return std::nullopt;
   const Tiling order = in_memory_order(region);
   for (const Access& other : loads) {
     Pairs pairs{.depth = order.columns, .element_bytes = std::max(loads[0].element_bytes, other.element_bytes)};
@@ -46,97 +45,77 @@ std::optional<Pairs> find_pairs(const Region& region) {
   return std::nullopt;
 }
 
-class PairFold {
+class Pairwise {
  public:
-  PairFold(const Region& region, const Pairs& pairs, int64_t rows, int64_t columns, const Context& context)
-      : region_(region), pairs_(pairs), builder_(region.tensors), shared_bytes_(context.target.shared_bytes_per_block) {
+  Pairwise(const Region& region, const Pairs& pairs, int64_t rows, int64_t columns, const Context& context)
+      : region_(region),
+        pairs_(pairs),
+        builder_(region.tensors, context),
+        tile_(region, builder_, pairs.batch, {pairs.down, rows * kSideThreads},
+              {pairs.across, columns * kSideThreads}) {
     schedule::Kernel& kernel = builder_.kernel;
-    kernel.approximate = context.approximate;
-    batch_ = builder_.axis(kernel.grid, "batch", length_of(pairs.batch));
-    row_block_ = builder_.axis(kernel.grid, "row_block", ceil_div(length_of(pairs.down), rows * kSideThreads));
-    column_block_ =
-        builder_.axis(kernel.grid, "column_block", ceil_div(length_of(pairs.across), columns * kSideThreads));
     row_thread_ = builder_.axis(kernel.threads, "row_thread", kSideThreads);
     column_thread_ = builder_.axis(kernel.threads, "column_thread", kSideThreads);
     row_ = builder_.axis(kernel.registers, "i", rows);
     column_ = builder_.axis(kernel.registers, "j", columns);
-    run_ = builder_.axis(kernel.registers, "k", std::min(16 / pairs.element_bytes, 4));
+    run_ =
+        builder_.axis(kernel.registers, "k", std::min(context.target.memories().vector_bytes / pairs.element_bytes, 4));
   }
 
   Plan build() {
-    Emitter result = emitter_at(own_row(), own_column());
-    std::vector<std::pair<TermId, std::string>> states;
+    Emitter result = tile_.at(own_row(), own_column());
+    States states{region_.terms};
     std::vector<TermId> elements;
-    const auto state_of = [&](TermId id) {
-      return std::ranges::find_if(
-          states, [&](const auto& each) { return same_state(region_.terms[each.first], region_.terms[id]); });
-    };
     for (TermId id = 0; id < region_.terms.size(); ++id) {
-      if (!region_.terms[id].folds_columns() || state_of(id) != states.end()) continue;
-      const schedule::State state = result.state_for(region_.terms[id], {row_.name, column_.name});
-      builder_.add(state);
-      states.emplace_back(id, state.name);
+      if (!region_.terms[id].folds_columns() || states.find(id) != nullptr) continue;
+      states.all.emplace_back(id, result.add_state(region_.terms[id], {row_.name, column_.name}));
       std::ranges::copy(region_.terms.sources(id), std::back_inserter(elements));
     }
     walk_depth(states, elements);
     for (TermId id = 0; id < region_.terms.size(); ++id) {
-      if (region_.terms[id].folds_columns()) result.known[id] = result.field(region_.terms[id], state_of(id)->second);
+      if (region_.terms[id].folds_columns()) result.known[id] = result.field(region_.terms[id], *states.find(id));
     }
-    for (const Region::Store& store : region_.stores) result.store(store);
+    result.store_all();
     Parameters parameters;
-    parameters.add("rows", lines(row_), ", in tiles of {0}").add("columns", lines(column_), " x {0}");
-    return builder_.finish(info(region_.terms[states[0].first].reducer).name, region_, kPairwise, parameters);
+    parameters.add("rows", tile_.rows.count, ", in tiles of {0}").add("columns", tile_.columns.count, " x {0}");
+    return builder_.finish(info(region_.terms[states.all[0].first].reducer).name, region_, kPairwise, parameters);
   }
 
  private:
-  static int64_t lines(const Axis& own) { return own.extent * kSideThreads; }
   Index own_row() const { return position_in({row_, row_thread_}); }
   Index own_column() const { return position_in({column_, column_thread_}); }
 
-  Emitter emitter_at(const Index& row, const Index& column) {
-    Emitter emitter(region_, builder_, {});
-    emitter.placement.place(pairs_.batch, batch_.index(), 1);
-    emitter.placement.place(pairs_.down, row_block_.index() * lines(row_) + row);
-    emitter.placement.place(pairs_.across, column_block_.index() * lines(column_) + column);
-    return emitter;
-  }
-
-  void walk_depth(const std::vector<std::pair<TermId, std::string>>& states, const std::vector<TermId>& elements) {
-    const int64_t depth =
-        std::min<int64_t>(kStageLineBytes / pairs_.element_bytes,
-                          std::max<int64_t>(run_.extent, std::bit_ceil(uint64_t(volume(pairs_.depth)))));
-    const Index steps = ceil_div(length_of(pairs_.depth), depth);
-    CopyRing ring(builder_, {depth, run_.extent, 1}, steps);
-    for (const TermId id : region_.terms.needed_by(elements)) {
-      ring.add(region_, id, pairs_.depth, {pairs_.down, lines(row_), own_row()},
-               {pairs_.across, lines(column_), own_column()},
-               [this](const Index& row, const Index& column) { return emitter_at(row, column); });
-    }
-    ring.start(3, shared_bytes_ / 2);
-    builder_.loop("step", steps, [&](const Index& step) {
+  void walk_depth(const States& states, const std::vector<TermId>& elements) {
+    const Target& target = builder_.target;
+    const int64_t depth = std::min<int64_t>(target.memories().line_bytes / pairs_.element_bytes,
+                                            std::max(run_.extent, next_power_of_two(volume(pairs_.depth))));
+    CopyRing ring(tile_, pairs_.depth, {.depth = depth, .run = run_.extent, .readers = 1});
+    ring.add(elements, own_row(), own_column());
+    ring.start(kPairwiseStages, target.shared_bytes_per_block / 2);
+    builder_.loop("step", ring.steps(), [&](const Index& step) {
       ring.advance(step);
-      const auto fold_run = [&](const Index& run) {
-        Emitter emitter = emitter_at(own_row(), own_column());
+      const auto reduce_run = [&](const Index& run) {
+        Emitter emitter = tile_.at(own_row(), own_column());
         const Index own = run * run_.extent + run_.index();
         emitter.placement.place(pairs_.depth, step * depth + own);
         ring.read(step, own, emitter);
         emitter.load_first(elements);
-        for (const auto& [id, state] : states) emitter.accumulate(region_.terms[id], state, {run_});
+        for (const auto& [id, state] : states.all) emitter.accumulate(region_.terms[id], state, {run_});
       };
-      builder_.loop("run", depth / run_.extent, fold_run, 2);
+      builder_.loop("run", depth / run_.extent, reduce_run, 2);
     });
   }
 
   const Region& region_;
   const Pairs& pairs_;
   Builder builder_;
-  int64_t shared_bytes_;
-  Axis batch_, row_block_, column_block_, row_thread_, column_thread_, row_, column_, run_;
+  BlockTile tile_;
+  Axis row_thread_, column_thread_, row_, column_, run_;
 };
 
 }  // namespace
 
-void offer_pair_folds(const Region& region, const Context& context, Plans& plans) {
+void offer_pairwise(const Region& region, const Context& context, Plans& plans) {
   if (region.columns.empty() || !region.has(Term::Kind::Reduce)) return;
   const std::optional<Pairs> pairs = find_pairs(region);
   for (TermId id = 0; pairs && id < region.terms.size(); ++id) {
@@ -144,8 +123,8 @@ void offer_pair_folds(const Region& region, const Context& context, Plans& plans
     if (is_contraction(region, id) && is_float(type) && context.target.features().has_mma(type)) return;
   }
   for (const auto& [rows, columns] : {std::pair<int64_t, int64_t>{8, 8}, {8, 4}, {4, 4}, {2, 2}}) {
-    if (pairs && rows * columns * region.terms.size() <= 1024)
-      offer(PairFold(region, *pairs, rows, columns, context).build(), context, plans);
+    if (pairs && rows * columns * region.terms.size() <= kMostUnrolledTerms / 4)
+      offer(Pairwise(region, *pairs, rows, columns, context).build(), context, plans);
   }
 }
 

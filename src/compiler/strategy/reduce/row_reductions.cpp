@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <bit>
 
 #include "compiler/strategy/accesses.h"
 #include "compiler/strategy/tiling.h"
@@ -7,21 +6,24 @@
 namespace warpsmith::strategy {
 namespace {
 
-constexpr int64_t kMostHeldElements = 64;  // in one thread's registers
+constexpr int64_t kMostHeldElements = 64;    // in one thread's registers
+constexpr int64_t kLeastClusterShare = 512;  // vectors of a row for each block, to pay for the cluster's barriers
+constexpr int64_t kMostWarpShare = 1024;     // vectors that one warp walks alone
+constexpr int64_t kFewRows = 1024;
 
-class RowFolds {
+class RowReductions {
  public:
-  RowFolds(const Region& region, const Context& context, Plans& plans)
+  RowReductions(const Region& region, const Context& context, Plans& plans)
       : region_(region), context_(context), plans_(plans), base_(in_memory_order(region)) {
     base_.columns_fastest = true;
-    base_.column_vector = vector_length(accesses_of(region));
+    base_.column_vector = vector_length(accesses_of(region), context.target);
     const Axis& inner = base_.columns.back();
     if (base_.columns.size() > 1 || inner.extent < 8 * base_.column_vector) {
       base_.column_vector = dividing_vector(inner.length(), base_.column_vector);
     }
     vectors_ = volume(region.columns) / base_.column_vector;
 
-    const std::vector<int> levels = fold_levels(region);
+    const std::vector<int> levels = reduction_levels(region);
     const std::vector<bool> per_column = column_stores(region);
     revisits_ = *std::ranges::max_element(levels) > 1;
     for (size_t n = 0; n < per_column.size(); ++n)
@@ -29,11 +31,11 @@ class RowFolds {
   }
 
   void offer_all() {
-    for (const int cluster : {1, 2, 4, 8, 16}) {
+    for (int cluster = 1; cluster <= limits_.cluster_blocks; cluster *= 2) {
       const int64_t share = ceil_div(vectors_, cluster);
       const bool needed = revisits_ || volume(region_.rows) * cluster <= 8 * context_.target.multiprocessors;
-      if (cluster > 1 &&
-          (!context_.target.features().clusters || region_.has(Term::Kind::Scan) || share < 512 || !needed))
+      if (cluster > 1 && (!context_.target.features().clusters || region_.has(Term::Kind::Scan) ||
+                          share < kLeastClusterShare || !needed))
         break;
       offer_in_registers(cluster, ceil_div(length_of(region_.columns).range().high / base_.column_vector, cluster));
       offer_looping(cluster, share);
@@ -45,7 +47,7 @@ class RowFolds {
     if (tiling.column_unroll > 1 &&
         tiling.column_unroll * tiling.column_vector * region_.terms.size() > kMostUnrolledTerms)
       return;
-    tiling.row_threads = std::max<int64_t>(1, 128 / tiling.column_threads);
+    tiling.row_threads = std::max<int64_t>(1, kSmallBlock / tiling.column_threads);
     offer(tiled_plan(region_, tiling, context_), context_, plans_);
   }
 
@@ -56,20 +58,21 @@ class RowFolds {
     for (int64_t unroll = 1; unroll <= 16 && unroll * tiling.column_vector <= kMostHeldElements; unroll *= 2) {
       const int64_t needed = ceil_div(share, unroll);
       tiling.column_threads =
-          needed <= 32 ? static_cast<int64_t>(std::bit_ceil(uint64_t(needed))) : ceil_div(needed, 32) * 32;
+          needed <= limits_.subgroup ? next_power_of_two(needed) : round_up(needed, limits_.subgroup);
       tiling.column_unroll = ceil_div(share, tiling.column_threads);
-      if (tiling.column_threads <= 1024) offer_tiling(tiling);
+      if (tiling.column_threads <= limits_.block) offer_tiling(tiling);
     }
   }
 
   void offer_looping(int cluster, int64_t share) {
     Tiling tiling = base_;
     tiling.cluster = cluster;
-    const int64_t bytes = share * 16;
-    for (const int64_t threads : {32, 128, 256, 512, 1024}) {
-      if (threads == 32 && (share > 1024 || cluster > 1)) continue;
+    const int64_t bytes = share * context_.target.memories().vector_bytes;
+    for (const int64_t threads : {limits_.subgroup, 128, 256, 512, 1024}) {
+      if (threads == limits_.subgroup && (share > kMostWarpShare || cluster > 1)) continue;
       tiling.column_threads = threads;
       for (const int64_t unroll : {1, 2, 4}) {
+        // A loop takes two steps or more, and with little work for an element it keeps several loads in flight.
         if (share < 2 * threads * unroll || (unroll == 1 && region_.terms.size() < 32)) continue;
         tiling.column_unroll = unroll;
         tiling.hold_in_shared = false;
@@ -82,6 +85,7 @@ class RowFolds {
 
   const Region& region_;
   const Context& context_;
+  const ThreadLimits& limits_ = context_.target.features().threads;
   Plans& plans_;
   Tiling base_;
   int64_t vectors_ = 0;
@@ -90,7 +94,7 @@ class RowFolds {
 
 }  // namespace
 
-void offer_row_folds(const Region& region, const Context& context, Plans& plans) {
+void offer_row_reductions(const Region& region, const Context& context, Plans& plans) {
   if (region.columns.empty()) return;
   // They pay where some large operand is dense along the columns, or where there are too few rows to go round.
   const std::vector<Access> accesses = accesses_of(region);
@@ -98,8 +102,8 @@ void offer_row_folds(const Region& region, const Context& context, Plans& plans)
     const std::optional<Axis> densest = access.densest(region.rows + region.columns);
     return access.bytes * 4 >= accesses[0].bytes && densest && find_axis(region.columns, densest->name) != nullptr;
   };
-  if (volume(region.rows) < 1024 || std::ranges::any_of(accesses, dense_along_columns)) {
-    RowFolds(region, context, plans).offer_all();
+  if (volume(region.rows) < kFewRows || std::ranges::any_of(accesses, dense_along_columns)) {
+    RowReductions(region, context, plans).offer_all();
   }
 }
 
