@@ -1,6 +1,8 @@
 // Every architecture of the table gets kernels that assemble, and that are right where the simulator can run them.
 #include <gmock/gmock.h>
 
+#include <set>
+
 #include "compiler/codegen/generate.h"
 #include "compiler/pipeline.h"
 #include "ir/text.h"
@@ -31,6 +33,20 @@ TEST(Targets, EachArchitectureRunsAGemmAndASoftmax) {
       }
     }
   }
+}
+
+TEST(Plans, KeysTellARegionsPlansApartWhateverTheirWords) {
+  const Planning planning = plan_graph(sample_of("bf16"), {});
+  for (const Planning::Task& task : planning.tasks) {
+    std::set<std::string> keys;
+    for (const Plan& plan : task.plans) EXPECT_TRUE(keys.insert(plan.key()).second) << plan.key();
+  }
+  Plan plan{
+      {"gemm", "a GEMM"}, Parameters().add("rows", "4x32", " of ({0})").add("warps", 1, " on {0} warp{s}"), "sum"};
+  plan.parameters.add("stages", 2, " in {0} stage{s}").flag("ping_pong", ", in ping-pong");
+  EXPECT_EQ(plan.key(), "gemm rows=4x32 warps=1 stages=2 ping_pong=1");
+  EXPECT_EQ(plan.description(), "sum; a GEMM of (4x32) on 1 warp in 2 stages, in ping-pong");
+  EXPECT_TRUE(Parameters().add("rows", 8, "these words") == Parameters().add("rows", 8, "others"));
 }
 
 TEST(Targets, TuringHasTensorCoresForF16Alone) {

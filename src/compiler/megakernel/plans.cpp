@@ -59,7 +59,7 @@ class TaskPlans {
   }
 
   void offer_vectors(Tiling tiling, const Access& largest) {
-    const int64_t most = 16 / largest.element_bytes;
+    const int64_t most = context_.target.memories().vector_bytes / largest.element_bytes;
     const std::optional<Axis> densest = largest.densest(region_.rows + region_.columns);
     if (!densest || find_axis(region_.columns, densest->name) != nullptr) {
       tiling.columns_fastest = true;
@@ -87,7 +87,8 @@ class TaskPlans {
     const int64_t vectors = volume(region_.columns) / tiling.column_vector;
     const int64_t each = tiling.row_unroll * tiling.row_vector * tiling.side_vector * tiling.column_vector;
     for (int64_t threads = 2; threads <= kQueueThreads && threads < 2 * vectors; threads *= 2) {
-      if (tiling.column_vector > 1 && threads < std::min<int64_t>(32, vectors / 4)) continue;
+      if (tiling.column_vector > 1 && threads < std::min<int64_t>(context_.target.subgroup_size(), vectors / 4))
+        continue;
       tiling.column_threads = threads;
       tiling.row_threads = kQueueThreads / threads;
       for (const int64_t unroll : {2, 4, 8, 16}) {
@@ -99,7 +100,7 @@ class TaskPlans {
 
   /// A queue has no other block to keep loads in flight while its warps meet, so they must not meet after every row.
   void offer_unless_stalling(const Tiling& tiling) {
-    const bool warps_share_a_row = tiling.column_vector > 1 && tiling.column_threads > 32;
+    const bool warps_share_a_row = tiling.column_vector > 1 && tiling.column_threads > context_.target.subgroup_size();
     const int64_t blocks = ceil_div(volume(tiling.rows), tiling.row_threads * tiling.row_unroll);
     if (!warps_share_a_row || blocks <= context_.target.multiprocessors)
       offer(tiled_plan(region_, tiling, context_), context_, plans_);

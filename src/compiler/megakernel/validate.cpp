@@ -8,7 +8,6 @@ namespace warpsmith::megakernel {
 namespace {
 
 constexpr int kMostResidentBlocks = 16;  // on the GPUs that hold the fewest
-constexpr int kReservedSharedBytes = 1024;
 
 class Validator {
  public:
@@ -82,10 +81,10 @@ class Validator {
   /// A queue that has not started can't signal, so all must fit at once. The launch bounds see to the registers.
   void check_residency() const {
     const Tables tables(megakernel_, footprints_);
-    const int64_t shared = tables.shared_bytes + kReservedSharedBytes;
+    const int64_t shared = tables.shared_bytes + target_.memories().reserved_shared_bytes;
     const int64_t each =
         std::min<int64_t>({kMostResidentBlocks, target_.threads_per_multiprocessor / megakernel_.threads,
-                           (target_.shared_bytes_per_block + kReservedSharedBytes) / shared});
+                           (target_.shared_bytes_per_block + target_.memories().reserved_shared_bytes) / shared});
     if (megakernel_.queues.empty() || std::ssize(megakernel_.queues) > each * target_.multiprocessors) {
       fail("{}: {} queues of {} threads and {} bytes of shared memory can't be resident at once; the {} holds {}",
            schedule_.origin, megakernel_.queues.size(), megakernel_.threads, tables.shared_bytes, target_.name,

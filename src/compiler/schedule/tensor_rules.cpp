@@ -41,7 +41,7 @@ void TensorRules::declare_maps_and_pipelines() {
   for (const Pipeline& pipeline : kernel.pipelines) {
     require_wgmma("a pipeline");
     define(pipeline.name, {Kind::Pipeline});
-    facts.array_offsets[pipeline.name] = reserve_shared(pipeline.stages * 16, 8);
+    facts.array_offsets[pipeline.name] = reserve_shared(pipeline.stages * 16, 8);  // two mbarriers a stage
   }
 }
 

@@ -27,9 +27,9 @@ struct Listed {
   Kind kind;
 };
 
-Offer offer_maps, offer_row_reductions, offer_column_reductions, offer_sliding_windows, offer_splits,
-    offer_private_bins, offer_pairwise, offer_wgmma_gemms, offer_warp_gemms, offer_wgmma_attention,
-    offer_warp_attention, offer_gemm_chains;
+Offer offer_maps, offer_row_reductions, offer_column_reductions, offer_sliding_windows, offer_split_k,
+    offer_split_reductions, offer_private_bins, offer_pairwise, offer_wgmma_gemms, offer_warp_gemms,
+    offer_wgmma_attention, offer_warp_attention, offer_gemm_chains;
 
 /// Of plans with equal estimates, the earlier strategy's comes first.
 inline constexpr Listed kStrategies[] = {
@@ -37,7 +37,8 @@ inline constexpr Listed kStrategies[] = {
     {offer_row_reductions, Listed::kOneLaunch},     // neighbouring threads take neighbouring columns
     {offer_column_reductions, Listed::kOneLaunch},  // neighbouring threads take neighbouring rows
     {offer_sliding_windows, Listed::kOneLaunch},    // pooling and depthwise convolution
-    {offer_splits, Listed::kWhole},                 // split-K, and other reductions with too few rows to fill the GPU
+    {offer_split_k, Listed::kWhole},                // GEMMs with too few tiles to fill the GPU
+    {offer_split_reductions, Listed::kWhole},       // other reductions with too few rows
     {offer_private_bins, Listed::kWhole},           // scatters that reduce into few elements
     {offer_pairwise, Listed::kWhole},               // over all pairs of two tensors' rows, off the tensor cores
     {offer_wgmma_gemms, Listed::kNesting},          // GEMMs and convolutions on wgmma and TMA, with any epilogue

@@ -16,7 +16,9 @@ using namespace schedule;
 constexpr Strategy kGemmChain = {"gemm_chain", "a chain of wgmma GEMMs"};
 constexpr int kMostChainStages = 4;
 constexpr int64_t kLongestNarrowStream = 1024;
-constexpr int kTightMargin = 16;  // registers that are left free where three consumers share them
+constexpr int64_t kShortestStep = 32;
+constexpr int64_t kChainScalarRegisters = 16;  // that a consumer takes beside its tiles
+constexpr int kTightMargin = 16;               // registers that are left free where three consumers share them
 
 struct ChainTiling {
   int consumers;
@@ -288,10 +290,10 @@ void offer_gemm_chains(const Region& region, const Context& context, Plans& plan
     for (const int64_t step : {128, 64, 32}) {
       for (const bool overlaps : {true, false}) {
         // A thread holds both kinds of sums for two rows, and with overlap the last weights too.
-        const int64_t registers =
-            (outers * padded(form->features, context.target) + inners * step + (overlaps ? outers * step / 2 : 0)) / 2 +
-            16 + step / 4;
-        const bool half_empty = step > 32 && step >= 2 * form->streamed.extent;
+        const int64_t columns =
+            outers * padded(form->features, context.target) + inners * step + (overlaps ? outers * step / 2 : 0);
+        const int64_t registers = columns / 2 + kChainScalarRegisters + step / 4;
+        const bool half_empty = step > kShortestStep && step >= 2 * form->streamed.extent;
         if (registers > budget || form->features.extent > units.wgmma.most_columns || half_empty) continue;
         if (std::optional<Plan> plan =
                 GemmChain(operands.with_scratch, *form, all, {consumers, step, overlaps}, context).build())

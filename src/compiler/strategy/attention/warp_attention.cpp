@@ -161,9 +161,8 @@ void offer_warp_attention(const Region& region, const Context& context, Plans& p
       // A thread holds its share of the weighted sums, the scores and the values.
       const int64_t registers = row_tiles * (form->features.extent + keys) / 2 +
                                 form->features.extent * keys * size_of(scores.type) / warp_bytes;
-      if (registers > kMostWarpRegisters || rows * (row_tiles - 1) >= queries ||
-          (keys > 16 && keys >= 2 * region.columns[0].extent))
-        continue;
+      const bool half_empty = rows * (row_tiles - 1) >= queries || (keys > 16 && keys >= 2 * region.columns[0].extent);
+      if (registers > kMostWarpRegisters || half_empty) continue;
       const int64_t warps = volume(scores.batch) * ceil_div(queries, rows * row_tiles);
       for (const int64_t chunks :
            chunk_counts(warps, ceil_div(region.columns[0].extent, keys), kWantedWarps * context.target.multiprocessors))

@@ -26,7 +26,7 @@ struct AttentionTiling {
   int64_t chunks;  // of the keys
 };
 
-/// Each operand is one operand, or in strict float32 a high and a low one.
+/// Each has one part, or in strict float32 a high and a low one.
 struct AttentionOperands {
   std::vector<TmaOperand> queries;
   std::vector<TmaOperand> keys;

@@ -174,7 +174,7 @@ class PatchSteps {
   Axes taps_;              // the densest first
   size_t dense_taps_ = 0;  // which every patch must span, since it can start only on 16 bytes
   Axis channels_{"(no channel)"};
-  Axis subpixel_{"(no phase)"};
+  Axis subpixel_{"(no subpixel)"};
   std::vector<Range> own_taps_;  // of each of those, along the first of `taps_`
 };
 

@@ -15,6 +15,7 @@ using namespace schedule;
 
 constexpr Strategy kPrivateBins = {"private_bins", "privatised bins"};
 constexpr int64_t kBinThreads = 512;
+constexpr int kMostTermsToUnroll = 64;
 constexpr int64_t kLeastUpdatesOfABin = 4;  // in one block, to pay for clearing it and adding it on
 
 class PrivateBins {
@@ -55,7 +56,8 @@ class PrivateBins {
 
   void scatter_share() {
     const Axes rows = in_memory_order(region_).rows;
-    const Axis unroll = builder_.axis(builder_.kernel.registers, "i", region_.terms.size() > 64 ? 1 : 4);
+    const Axis unroll =
+        builder_.axis(builder_.kernel.registers, "i", region_.terms.size() > kMostTermsToUnroll ? 1 : 4);
     const Axis vector = builder_.axis(builder_.kernel.registers, "j", dividing_vector(length_of(rows), 4));
     const Index vectors = length_of(rows) / vector.extent;
     const int64_t at_once = block_.extent * unroll.extent * kBinThreads;

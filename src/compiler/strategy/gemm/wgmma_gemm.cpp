@@ -18,8 +18,8 @@ constexpr int64_t kMostChannelsForWindows = 64;
 constexpr int64_t kPatchedPlansKept = 4;
 constexpr int64_t kLongRunPlansKept = 3;
 constexpr int64_t kLongestDepthForLongRuns = 1024;  // past which the stores hide under the MMAs
-
-constexpr int64_t kColumnUnit = 16;  // two fragments, and in 16 bits the narrowest swizzle
+constexpr int64_t kNarrowTile = 32;                 // columns, which leave registers for twice the rows
+constexpr int64_t kColumnUnit = 16;                 // two fragments, and in 16 bits the narrowest swizzle
 
 constexpr WgmmaTiling kTilings[] = {
     {.consumers = 2, .row_tiles = 1, .columns = 256},
@@ -128,9 +128,20 @@ std::vector<WgmmaTiling> tilings_for(const Gemm& gemm, const Target& target) {
   return tilings;
 }
 
-std::optional<Plan> whole_plan(const Region& region, const TmaGemm& ready, const WgmmaTiling& tiling,
-                               const Context& context) {
-  return wgmma_gemm(region, ready.gemm.sums, ready, tiling, context);
+bool is_nested(const Region& region, const Gemm& gemm) { return !region.terms[gemm.sums[0]].own.empty(); }
+
+/// Inside another reduction, a tile's worth of the columns is one chunk of that, so the GEMM never reaches memory.
+std::optional<Plan> plan_of(const Region& region, const TmaGemm& ready, const WgmmaTiling& tiling,
+                            const Context& context) {
+  if (!is_nested(region, ready.gemm)) return wgmma_gemm(region, ready.gemm.sums, ready, tiling, context);
+  const SplitReduction split = split_reduction(region, tiling.columns);
+  const std::vector<TermId> sums = nested_contractions(split.regions[0]);
+  if (!nested_contractions(split.regions[1]).empty() || sums.size() != ready.gemm.sums.size()) return std::nullopt;
+  std::optional<Plan> plan = wgmma_gemm(split.regions[0], sums, ready, tiling, context);
+  if (!plan) return std::nullopt;
+  plan->scratch = split.scratch;
+  plan->steps.push_back(best_step(split.regions[1], context));
+  return plan;
 }
 
 void offer_tilings(const Region& region, const Gemm& gemm, bool is_merged, const Context& context, Plans& plans,
@@ -139,12 +150,12 @@ void offer_tilings(const Region& region, const Gemm& gemm, bool is_merged, const
   std::optional<TmaGemm> ready = make_ready(region, gemm, operands, splits_left, context.target);
   if (!ready || subpixels.taps.contains(ready->along.name)) return;
   ready->subpixels = subpixels;
-
   const bool is_narrow = std::min(volume(gemm.left_only), volume(gemm.right_only)) <= kMostChannelsForWindows;
-  const std::optional<TmaGemm> windowed = is_narrow ? with_shared_window(*ready) : std::nullopt;
+  const std::optional<TmaGemm> windowed =
+      is_narrow && !is_nested(region, gemm) ? with_shared_window(*ready) : std::nullopt;
   for (const WgmmaTiling& tiling : tilings_for(gemm, context.target)) {
     const auto offer_from = [&](const TmaGemm& source) {
-      std::optional<Plan> plan = whole_plan(operands.with_scratch, source, tiling, context);
+      std::optional<Plan> plan = plan_of(operands.with_scratch, source, tiling, context);
       if (!plan) return;
       if (is_merged) plan->parameters.flag("merged_axes", "; axes are merged");
       offer(operands.ahead_of(std::move(*plan)), context, plans);
@@ -154,26 +165,23 @@ void offer_tilings(const Region& region, const Gemm& gemm, bool is_merged, const
   }
 }
 
-/// `whole_plan` or `reduced_plan`.
-using Build = decltype(&whole_plan);
-
-void offer_patched(const Region& region, const Gemm& gemm, const Subpixels& subpixels, Build build,
-                   const Context& context, Plans& plans) {
+void offer_patched(const Region& region, const Gemm& gemm, const Subpixels& subpixels, const Context& context,
+                   Plans& plans) {
   std::array<Plans, 4> found;
   for (const PatchedGemm& way : patched_gemms(region, gemm, subpixels, context)) {
     std::vector<WgmmaTiling> tilings = tilings_for(way.ready.gemm, context.target);
     std::erase_if(tilings, [](const WgmmaTiling& tiling) { return tiling.consumers == 1; });
     for (size_t n = tilings.size(); n-- > 0;) {
-      if (tilings[n].row_tiles == 2 && tilings[n].columns <= 32) tilings.emplace_back(tilings[n]).row_tiles = 4;
+      if (tilings[n].row_tiles == 2 && tilings[n].columns <= kNarrowTile)
+        tilings.emplace_back(tilings[n]).row_tiles = 4;
     }
-    if (build == whole_plan && volume(gemm.depth) <= kLongestDepthForLongRuns * volume(subpixels.axes)) {
+    if (!is_nested(region, gemm) && volume(gemm.depth) <= kLongestDepthForLongRuns * volume(subpixels.axes)) {
       for (size_t n = tilings.size(); n-- > 0;) {
         if (tilings[n].row_tiles > 1) tilings.emplace_back(tilings[n]).long_runs = true;
       }
     }
-
     for (const WgmmaTiling& tiling : tilings) {
-      std::optional<Plan> plan = build(way.with_scratch, way.ready, tiling, context);
+      std::optional<Plan> plan = plan_of(way.with_scratch, way.ready, tiling, context);
       if (!plan) continue;
       plan->steps.insert(plan->steps.begin(), way.packing.steps[0]);
       plan->scratch.insert(plan->scratch.begin(), way.packing.scratch[0]);
@@ -203,8 +211,7 @@ void offer_both_ways(const Region& region, bool is_merged, const Context& contex
       offer_tilings(region, gemm->swapped(), is_merged, context, plans, subpixels, splits_left);
   }
   if (is_merged) return;
-  for (const Gemm& either : {*gemm, gemm->swapped()})
-    offer_patched(region, either, subpixels, whole_plan, context, plans);
+  for (const Gemm& either : {*gemm, gemm->swapped()}) offer_patched(region, either, subpixels, context, plans);
 }
 
 /// `region` with each kind of axis merged into one, which any operand can be packed along, windows unrolled and all.
@@ -222,20 +229,7 @@ Region merged_axes(const Region& region, const Gemm& gemm) {
   return rebound(region, rows, {depth}, values);
 }
 
-/// A tile's worth of the columns is one chunk of a split reduction, so the GEMM itself never reaches memory.
-std::optional<Plan> reduced_plan(const Region& region, const TmaGemm& ready, const WgmmaTiling& tiling,
-                                 const Context& context) {
-  const SplitReduction split = split_reduction(region, tiling.columns);
-  const std::vector<TermId> sums = nested_contractions(split.regions[0]);
-  if (!nested_contractions(split.regions[1]).empty() || sums.size() != ready.gemm.sums.size()) return std::nullopt;
-  std::optional<Plan> plan = wgmma_gemm(split.regions[0], sums, ready, tiling, context);
-  if (!plan) return std::nullopt;
-  plan->scratch = split.scratch;
-  plan->steps.push_back(best_step(split.regions[1], context));
-  return plan;
-}
-
-void offer_reduced(const Region& region, const Context& context, Plans& plans) {
+void offer_nested(const Region& region, const Context& context, Plans& plans) {
   std::optional<Gemm> gemm = find_gemm(region, nested_contractions(region), context.approximate);
   if (!gemm || !suits_tensor_cores(*gemm) || region.columns.size() != 1 || region.has(Term::Kind::Scan) ||
       std::ranges::max(reduction_levels(region)) != 1 || stores_columns(region)) {
@@ -248,17 +242,9 @@ void offer_reduced(const Region& region, const Context& context, Plans& plans) {
   gemm->batch = gemm->batch + Axes(gemm->right_only.begin(), gemm->right_only.end() - 1);
   gemm->right_only = region.columns;
 
-  for (const bool splits_left : {false, true}) {
-    TmaOperands operands(region, context);
-    const std::optional<TmaGemm> ready = make_ready(region, *gemm, operands, splits_left, context.target);
-    if (!ready) continue;
-
-    for (const WgmmaTiling& tiling : tilings_for(*gemm, context.target)) {
-      if (std::optional<Plan> plan = reduced_plan(operands.with_scratch, *ready, tiling, context))
-        offer(operands.ahead_of(std::move(*plan)), context, plans);
-    }
-  }
-  offer_patched(region, *gemm, {}, reduced_plan, context, plans);
+  for (const bool splits_left : {false, true})
+    offer_tilings(region, *gemm, /*is_merged=*/false, context, plans, {}, splits_left);
+  offer_patched(region, *gemm, {}, context, plans);
 }
 
 }  // namespace
@@ -266,18 +252,18 @@ void offer_reduced(const Region& region, const Context& context, Plans& plans) {
 void offer_wgmma_gemms(const Region& original, const Context& context, Plans& plans) {
   if (!context.target.features().wgmma) return;
   if (!nested_contractions(original).empty()) {
-    offer_reduced(original, context, plans);
-    if (const std::optional<Region> windowed = with_digit_depth(original)) offer_reduced(*windowed, context, plans);
+    offer_nested(original, context, plans);
+    if (const std::optional<Region> windowed = with_digit_depth(original)) offer_nested(*windowed, context, plans);
     return;
   }
   if (column_contractions(original).empty()) return;
   const Region region = with_whole_subpixels(original);
   if (const auto decomposed = by_subpixels(region))
-    offer_both_ways(decomposed->first, false, context, plans, decomposed->second);
-  offer_both_ways(region, false, context, plans);
+    offer_both_ways(decomposed->first, /*is_merged=*/false, context, plans, decomposed->second);
+  offer_both_ways(region, /*is_merged=*/false, context, plans);
   const std::optional<Gemm> gemm = find_gemm(region, column_contractions(region), context.approximate);
   if (gemm && gemm->left_only.size() + gemm->right_only.size() + gemm->depth.size() > 3) {
-    offer_both_ways(merged_axes(region, *gemm), true, context, plans);
+    offer_both_ways(merged_axes(region, *gemm), /*is_merged=*/true, context, plans);
   }
 }
 

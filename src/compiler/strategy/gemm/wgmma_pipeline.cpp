@@ -15,6 +15,8 @@ using namespace schedule;
 constexpr Strategy kWgmmaGemm = {"wgmma_gemm", "a wgmma GEMM"};
 constexpr int kMostStages = 12;
 constexpr int64_t kWordsForSumsAndLoads = 192;  // of a consumer's registers
+constexpr int64_t kHighestBand = 128;           // in tiles
+constexpr int64_t kLeastRegisterDepth = 16;     // of an operand that is split in registers
 constexpr double kRunOverhead = 4;  // in elements, up to a short depth; a longer one hides more of the stores
 constexpr double kShortDepth = 256;
 
@@ -61,7 +63,7 @@ class WgmmaPipeline {
     const TmaTile::Shape left_shape{.side = rows_, .along = ready_.along, .depth = depth_, .halo = halo(true)};
     const TmaTile::Shape right_shape{
         .side = columns_, .along = ready_.along, .depth = depth_, .sharers = tiling_.cluster, .halo = halo(false)};
-    if (stages_ < 2 || (splits_left() && (tiling_.row_tiles > 1 || depth_ < 16)) ||
+    if (stages_ < 2 || (splits_left() && (tiling_.row_tiles > 1 || depth_ < kLeastRegisterDepth)) ||
         !(patch_ ? takes_patches() : TmaTile::is_possible(ready_.left[0], left_shape, builder_.units)) ||
         !TmaTile::is_possible(ready_.right[0], right_shape, builder_.units)) {
       return std::nullopt;
@@ -125,7 +127,7 @@ class WgmmaPipeline {
     const auto miss = [&](int64_t count) {
       return std::abs(std::log(static_cast<double>(count) / ideal)) + (divisible(row_units_, count) ? 0 : 0.5);
     };
-    for (int64_t count = 2; count <= std::min<int64_t>(row_units_.range().high, 128); ++count) {
+    for (int64_t count = 2; count <= std::min<int64_t>(row_units_.range().high, kHighestBand); ++count) {
       if (miss(count) < miss(band_)) band_ = count;
     }
   }

@@ -11,6 +11,7 @@ namespace {
 
 using TermKind = Term::Kind;
 
+constexpr int64_t kChannelsInFlight = 16;  // of one thread, over all of its unrolled steps
 constexpr Strategy kRagged = {"ragged", ""};
 
 int add_scratch(Region& region, std::string name, DType dtype, int64_t elements) {
@@ -175,7 +176,7 @@ Plans plans_in_place(const Region& region, const Context& context) {
     }
   };
   for (Mapping mapping : channel_mappings(*form, context.target)) {
-    mapping.unroll = std::clamp<int64_t>(16 / (mapping.tiles * mapping.vector), 1, 4);
+    mapping.unroll = std::clamp<int64_t>(kChannelsInFlight / (mapping.tiles * mapping.vector), 1, 4);
     // Lanes that shuffle within the loop must go round it together, so they have one row.
     for (mapping.lanes = mapping.positions(); mapping.lanes >= (form->reduces_channels ? mapping.positions() : 1);
          mapping.lanes /= 2)

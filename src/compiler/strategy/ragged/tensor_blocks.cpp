@@ -53,7 +53,7 @@ Plan::Step tensor_blocks_step(const Setting& setting) {
   const Axis warp = builder.axis(kernel.threads, "warp", mapping.warps);
   const Axis tile = builder.axis(kernel.registers, "v", mapping.vector);
   const FragmentAxes f = builder.fragment_axes();
-  const Axis run = builder.axis(kernel.registers, "k", kTensorBlock / f.f.quad.extent);
+  const Axis run = builder.axis(kernel.registers, "k", kTensorBlock / f.quad.extent);
 
   const auto at_channel = [&](const Index& column) {
     Emitter emitter(form.region, builder, {});

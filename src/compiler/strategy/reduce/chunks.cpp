@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
+#include "compiler/fuse/digits.h"
 #include "compiler/strategy/accesses.h"
-#include "compiler/strategy/emitter.h"
+
 #include "compiler/strategy/tiling.h"
 #include "ir/fold.h"
 #include "ir/support/text.h"
@@ -12,6 +13,9 @@ namespace warpsmith::strategy {
 namespace {
 
 using Kind = Term::Kind;
+
+constexpr int64_t kShortestSplit = 256;
+constexpr size_t kChunkPlansKept = 2;
 
 class Split {
  public:
@@ -179,12 +183,45 @@ bool can_split(const Region& region) {
       return false;
     }
   }
-  return !region.columns.empty();
+  return volume(region.columns) >= kShortestSplit;
 }
 
 SplitReduction split_reduction(const Region& region, int64_t chunk_length) {
   Split split(region, chunk_length);
   return {split.regions(), split.scratch()};
+}
+
+int64_t chunk_length_near(const Axes& columns, int64_t wanted, double slack, int64_t unit) {
+  int64_t inner = 1;
+  for (size_t d = columns.size(); d-- > 0; inner *= columns[d].extent) {
+    if (inner * columns[d].extent < wanted && d > 0) continue;
+    const int64_t count = std::max<int64_t>(wanted / inner, 1);
+    const int64_t step = inner == 1 ? 16 : 1;
+    const int64_t most = std::min(static_cast<int64_t>(slack * static_cast<double>(count)), count + 4095);
+    for (int64_t each = round_up(count, step); each <= most; each += step) {
+      if (columns[d].extent % each == 0) return inner * each;
+    }
+    return inner == 1 ? round_up(count, unit) : inner * count;
+  }
+  return wanted;
+}
+
+void offer_chunks(const Region& region, int64_t length, const std::function<Plans(const Region&)>& first,
+                  const Context& context, Plans& plans) {
+  const SplitReduction split = split_reduction(region, length);
+  Plans choices = first(with_digit_axes(split.regions[0]));
+  choices.resize(std::min(choices.size(), kChunkPlansKept));
+  for (size_t n = 1; n < split.regions.size() && !choices.empty(); ++n) {
+    const Plan::Step step = best_step(split.regions[n], context);
+    for (Plan& plan : choices) plan.steps.push_back(step);
+  }
+  for (Plan& plan : choices) {
+    plan.subject = summary(region);
+    plan.parameters.add("split", length,
+                        has_contraction(region) ? "; split-K in chunks of {0}" : "; split into chunks of {0}");
+    plan.scratch.insert(plan.scratch.begin(), split.scratch.begin(), split.scratch.end());
+    offer(std::move(plan), context, plans);
+  }
 }
 
 }  // namespace warpsmith::strategy

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/fuse/region.h"
+#include "compiler/strategy/strategy.h"
 
 namespace warpsmith::strategy {
 
@@ -13,5 +13,12 @@ struct SplitReduction {
 
 bool can_split(const Region& region);
 SplitReduction split_reduction(const Region& region, int64_t chunk_length);
+
+/// A length of up to `slack` times `wanted` that keeps offsets simple: a divisor of one column axis times the axes
+/// inside it. If there is none, it is a multiple of `unit`.
+int64_t chunk_length_near(const Axes& columns, int64_t wanted, double slack, int64_t unit);
+/// `first` gives the plans for the region that walks the chunks.
+void offer_chunks(const Region& region, int64_t length, const std::function<Plans(const Region&)>& first,
+                  const Context& context, Plans& plans);
 
 }  // namespace warpsmith::strategy

@@ -10,6 +10,8 @@ constexpr int64_t kMostHeldElements = 64;    // in one thread's registers
 constexpr int64_t kLeastClusterShare = 512;  // vectors of a row for each block, to pay for the cluster's barriers
 constexpr int64_t kMostWarpShare = 1024;     // vectors that one warp walks alone
 constexpr int64_t kFewRows = 1024;
+constexpr int64_t kMostHeldVectors = 16;
+constexpr int kManyTerms = 32;
 
 class RowReductions {
  public:
@@ -55,7 +57,8 @@ class RowReductions {
   void offer_in_registers(int cluster, int64_t share) {
     Tiling tiling = base_;
     tiling.cluster = cluster;
-    for (int64_t unroll = 1; unroll <= 16 && unroll * tiling.column_vector <= kMostHeldElements; unroll *= 2) {
+    for (int64_t unroll = 1; unroll <= kMostHeldVectors && unroll * tiling.column_vector <= kMostHeldElements;
+         unroll *= 2) {
       const int64_t needed = ceil_div(share, unroll);
       tiling.column_threads =
           needed <= limits_.subgroup ? next_power_of_two(needed) : round_up(needed, limits_.subgroup);
@@ -73,7 +76,7 @@ class RowReductions {
       tiling.column_threads = threads;
       for (const int64_t unroll : {1, 2, 4}) {
         // A loop takes two steps or more, and with little work for an element it keeps several loads in flight.
-        if (share < 2 * threads * unroll || (unroll == 1 && region_.terms.size() < 32)) continue;
+        if (share < 2 * threads * unroll || (unroll == 1 && region_.terms.size() < kManyTerms)) continue;
         tiling.column_unroll = unroll;
         tiling.hold_in_shared = false;
         if (!revisits_ || cluster == 1 || bytes > context_.target.shared_bytes_per_block) offer_tiling(tiling);
