@@ -53,7 +53,7 @@ std::optional<Winner> recall_winner(const Target& target, const std::string& con
 }
 
 void keep_winner(const Target& target, const std::string& contest, const Winner& winner) {
-  Cache().put("winners", key_on(target, contest), one_line(winner));
+  Cache().put("winners", key_on(target, contest), one_line(Json(winner)));
 }
 
 std::optional<Tuned> recall_program(Device& device, const TuneOptions& options, const std::string& problem) {
