@@ -32,9 +32,8 @@ void add_simulated(CallReport& call, const std::vector<CheckReport>& reports, bo
     raise_unless_clean(report, beside_gpu ? "on the simulator, in " : "in ");
     for (const auto& [name, count] : report.launches.front().report.instruction_classes) {
       if (std::ranges::count(call.instructions, name) == 0) call.instructions.push_back(name);
-      const std::string_view family = std::string_view(name).substr(0, name.find('.'));
-      call.uses_atomics |= family == "atom" || family == "red" || name.starts_with("cp.reduce");
     }
+    call.uses_atomics |= has_atomics(call.instructions);
     if (!beside_gpu) call.kernels.push_back({.name = report.launches.front().kernel});
   }
 }

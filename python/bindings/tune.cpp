@@ -55,6 +55,7 @@ void bind_tune(nb::module_& module) {
       .def_rw("rules", &TuneOptions::rules)
       .def_rw("level", &TuneOptions::level)
       .def_rw("will_run", &TuneOptions::will_run)
+      .def_rw("on_retreat", &TuneOptions::on_retreat)
       .def_rw("progress", &TuneOptions::progress);
   nb::class_<TunedRegion>(module, "TunedRegion")
       .def_ro("summary", &TunedRegion::summary)

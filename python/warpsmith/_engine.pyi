@@ -132,6 +132,7 @@ class TuneOptions:
     rules: list[InputRule]
     level: Level
     will_run: bool
+    on_retreat: Callable[[], None] | None
     progress: Callable[[str], None] | None
 
 class TunedRegion:

@@ -26,6 +26,7 @@ Tuned Job::run() {
     const std::optional<std::string> safer = retreat(planning);
     if (!safer) break;
     options_.report("the tuned kernels were rejected; trying " + *safer);
+    if (options_.on_retreat) options_.on_retreat();
     Tuned next = build_and_verify(planning, {});
     if (!next.verdict.accepted()) continue;
     next.verdict.warnings.push_back(

@@ -33,6 +33,8 @@ struct TuneOptions {
   bool will_run = true;
   /// Gets one short line as each step starts.
   std::function<void(const std::string&)> progress;
+  /// Called when kernels were rejected, before safer ones are tried.
+  std::function<void()> on_retreat;
 
   void report(const std::string& line) const {
     if (progress) progress(line);

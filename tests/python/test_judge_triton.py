@@ -64,7 +64,10 @@ def test_flushing_in_one_output_does_not_excuse_another(tmp_path):
 
 
 def test_a_race_is_rejected(tmp_path):
-    assert "in tanh: race" in verdict_on(tmp_path, place="at // 2").reason
+    verdict = verdict_on(tmp_path, place="at // 2")
+    assert "in tanh: race" in verdict.reason
+    diagnosis = json.loads(verdict.to_json())["diagnosis"]
+    assert (diagnosis["code"], diagnosis["symptoms"]) == ("hazard", ["simulated", "race"])
 
 
 def test_a_tensor_that_is_left_on_the_cpu_is_rejected(tmp_path):

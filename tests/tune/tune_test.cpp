@@ -84,8 +84,10 @@ class Retreating : public Job {
 
 TEST_F(Tune, ARejectionCostsSpeedAndIsReportedOrElseStands) {
   const Graph graph = softmax_of("4, 100");
-  const TuneOptions options;
+  int retreats = 0;
+  const TuneOptions options{.on_retreat = [&] { ++retreats; }};
   const Tuned rescued = Retreating(graph, 2, device_, options).run();
+  EXPECT_EQ(retreats, 2);
   EXPECT_TRUE(rescued.verdict.accepted());
   EXPECT_EQ(rescued.schedule, to_text(plan_plainly(graph, device_->target()).schedule()));
   EXPECT_THAT(rescued.verdict.warnings, testing::ElementsAre(testing::HasSubstr("attempt 0")));

@@ -87,7 +87,7 @@ class _Compilation:
         # Overspent, so that nothing more is raced on a shared GPU, and yet its own key in the cache.
         self._options.budget_seconds *= -1
         # The plain kernels are slow, and a time-out should say that it came to them.
-        self._options.progress = lambda line: host.step("verifying the plain kernels") if "plain" in line else None
+        self._options.on_retreat = lambda: host.step("verifying the plain kernels")
 
     def _verify(self) -> Tuned:
         problem, graph, device = self._problem, self._graph, self._host.device

@@ -41,21 +41,10 @@ constexpr std::array<const char*, 2> kMigrations = {R"(
 constexpr std::string_view kCandidateQuery = R"(
   SELECT name, form, text, failure, microseconds, estimate, outcome, json, candidates.id,
     parent, action, proposer, note, profile, tokens, speedup FROM candidates
-  JOIN runs ON runs.id = run
   LEFT JOIN timings ON timings.candidate = candidates.id
   LEFT JOIN nodes ON nodes.candidate = candidates.id
-  LEFT JOIN verdicts ON verdicts.candidate = candidates.id )";
-
-std::vector<Store::Candidate> read_candidates(Database& database, std::string_view conditions,
-                                              const std::vector<Database::Value>& values) {
-  std::vector<Store::Candidate> found;
-  database.query(std::string(kCandidateQuery).append(conditions), values, [&](const Database::Row& row) {
-    found.push_back({row.text(0), row.text(1), row.text(2), row.text(3), row.real(4), row.real(5), row.text(6),
-                     row.text(7), row.integer(8), row.real(9), row.text(10), row.text(11), row.text(12), row.text(13),
-                     row.integer(14), row.real(15)});
-  });
-  return found;
-}
+  LEFT JOIN verdicts ON verdicts.candidate = candidates.id
+  WHERE run = ? ORDER BY candidates.id)";
 
 /// The id of a run with no candidates yet.
 Store::Id begin_run(Database& database, const Store::Run& run) {
@@ -145,16 +134,13 @@ std::vector<Store::Run> Store::runs(int limit) const {
 
 std::vector<Store::Candidate> Store::candidates(Id run) const {
   const std::lock_guard lock(state_->mutex);
-  return read_candidates(state_->database, "WHERE run = ? ORDER BY candidates.id", {run});
-}
-
-std::optional<Store::Candidate> Store::best(const std::string& problem_key, const std::string& device) const {
-  const std::lock_guard lock(state_->mutex);
-  const auto found = read_candidates(state_->database,
-                                     "WHERE problem_key = ? AND device = ? AND outcome = 'accepted' "
-                                     "ORDER BY microseconds IS NULL, microseconds, candidates.id DESC LIMIT 1",
-                                     {problem_key, device});
-  return found.empty() ? std::nullopt : std::optional(found[0]);
+  std::vector<Candidate> found;
+  state_->database.query(kCandidateQuery, {run}, [&](const Database::Row& row) {
+    found.push_back({row.text(0), row.text(1), row.text(2), row.text(3), row.real(4), row.real(5), row.text(6),
+                     row.text(7), row.integer(8), row.real(9), row.text(10), row.text(11), row.text(12), row.text(13),
+                     row.integer(14), row.real(15)});
+  });
+  return found;
 }
 
 void Store::add_skill_trial(const std::string& key, const std::string& json) {

@@ -55,8 +55,6 @@ class Store {
   /// The newest first.
   std::vector<Run> runs(int limit = 100) const;
   std::vector<Candidate> candidates(Id run) const;
-  /// The fastest accepted candidate of any run with this key and device.
-  std::optional<Candidate> best(const std::string& problem_key, const std::string& device) const;
 
   /// What came of trying a skill, as JSON. A trial with the same key takes the place of the earlier one.
   void add_skill_trial(const std::string& key, const std::string& json);

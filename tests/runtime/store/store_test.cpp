@@ -11,7 +11,7 @@ namespace {
 
 using testing::HasSubstr;
 
-TEST(Store, KeepsTextAsTextAndFindsTheBest) {
+TEST(Store, KeepsTextAsText) {
   const TemporaryFolder folder;
   const std::string path = store_path(folder.path + "/new");
   const std::string hostile("'); DROP TABLE runs; --\0x", 25);
@@ -26,11 +26,10 @@ TEST(Store, KeepsTextAsTextAndFindsTheBest) {
   EXPECT_THAT(store.runs().at(0).started, testing::MatchesRegex("20..-..-..T..:..:..Z"));
   EXPECT_EQ(store.candidates(id).at(3).microseconds, std::nullopt);
   EXPECT_EQ(store.candidates(id).at(3).failure, "it does not compile");
-  const Store::Candidate best = store.best("key", "H100").value();
+  const Store::Candidate best = store.candidates(id).at(2);
   EXPECT_EQ(best.text, hostile);
   EXPECT_EQ(best.estimate, 4);
   EXPECT_EQ(best.verdict, "{}");
-  EXPECT_FALSE(store.best("key", "sim"));
 }
 
 TEST(Store, KeepsOneTreeForASearchThatGoesOn) {
