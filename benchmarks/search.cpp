@@ -126,41 +126,43 @@ void derive(const Table& table, std::span<const std::string> paths) {
 class TableEvaluator final : public explore::Evaluator {
  public:
   TableEvaluator(const Table& table, const std::string& path)
-      : table_(table), path_(path), planning_(timed_plans(path, table)) {}
+      : table_(table),
+        path_(path),
+        planning_(timed_plans(path, table)),
+        plans_(std::make_shared<explore::PlanSpace>(planning_, Target{})) {}
 
   std::string card() const override { return table_.card; }
-  const Planning& planning() const { return planning_; }
+  const std::shared_ptr<const explore::PlanSpace>& plans() const { return plans_; }
 
   explore::Result evaluate(const explore::Tree& tree, int node, bool /*final*/) override {
-    const double time = time_of(tree.nodes[node].proposal->plans);
-    const double speedup = time_of(tree.nodes[0].proposal->plans) / time;
+    const double time = time_of(plans_->choice_of(*tree.nodes[node].proposal));
+    const double speedup = time_of(plans_->choice_of(*tree.nodes[0].proposal)) / time;
     return {.card = card(), .outcome = "unverified", .microseconds = time, .speedup = speedup, .faster = speedup > 1};
   }
 
-  double time_of(const std::vector<std::string>& plans) const {
+  double time_of(const explore::PlanSpace::Choice& choice) const {
     double total = 0;
-    for (size_t part = 0; part < plans.size(); ++part)
-      total += table_.times.at(key_of(path_, planning_.tasks[planning_.task_of_part[part]], plans[part]));
+    for (const int t : planning_.task_of_part)
+      total += table_.times.at(key_of(path_, planning_.tasks[t], planning_.tasks[t].plans[choice[t]]));
     return total;
   }
 
   /// The fastest of each region's first `count` plans.
-  std::vector<std::string> best_among(size_t count) const {
-    std::vector<std::string> plans;
-    for (const int n : planning_.task_of_part) {
-      const Planning::Task& task = planning_.tasks[n];
-      plans.push_back(
-          std::ranges::min_element(std::span(task.plans).first(std::min(count, task.plans.size())), {},
-                                   [&](const Plan& plan) { return table_.times.at(key_of(path_, task, plan)); })
-              ->description());
+  explore::PlanSpace::Choice best_among(size_t count) const {
+    explore::PlanSpace::Choice choice;
+    for (const Planning::Task& task : planning_.tasks) {
+      const std::span first = std::span(task.plans).first(std::min(count, task.plans.size()));
+      const auto time = [&](const Plan& plan) { return table_.times.at(key_of(path_, task, plan)); };
+      choice.push_back(std::ranges::min_element(first, {}, time) - first.begin());
     }
-    return plans;
+    return choice;
   }
 
  private:
   const Table& table_;
   std::string path_;
   Planning planning_;
+  std::shared_ptr<const explore::PlanSpace> plans_;
 };
 
 /// Each search starts from the cost model's first pick. Figures are speedups over it, as geometric means over seeds.
@@ -183,14 +185,13 @@ void compare(const Table& table, int evaluations, std::span<const std::string> p
   };
   for (const std::string& path : paths) {
     TableEvaluator evaluator(table, path);
-    const auto plans = std::make_shared<const explore::PlanSpace>(evaluator.planning(), Target{});
     std::vector<double> row;
     for (explore::Settings settings : contenders) {
       row.push_back(0);
       for (settings.seed = 0; settings.seed < kSeeds; ++settings.seed) {
         explore::Run run("", {.name = name_of(path), .key = name_of(path)}, settings);
-        run.set_root({}, 0, plans->first_picks());
-        explore::Explorer explorer(run, library, plans);
+        run.set_root({}, 0, evaluator.plans()->first_picks());
+        explore::Explorer explorer(run, library, evaluator.plans());
         explore::Loop(explorer, evaluator).search({.evaluations = evaluations}, nullptr);
         row.back() += run.tree().reward(run.tree().best()) / kSeeds;
       }

@@ -11,8 +11,12 @@ namespace warpsmith::explore {
 
 class PlanSpace {
  public:
+  using Choice = std::vector<size_t>;  // a plan for each task
+
   PlanSpace(Planning planning, const Target& target);
 
+  /// The plans whose kernels a proposal launches. From a region whose kernels no plan has, they are the first picks.
+  Choice choice_of(const Proposal& proposal) const;
   /// The schedule of the cost model's first picks.
   Proposal first_picks() const { return proposal_of(Choice(planning_.tasks.size())); }
   /// The most promising plans of each region, with the numbers that `advised` takes.
@@ -24,12 +28,8 @@ class PlanSpace {
   std::optional<Proposal> propose(const Tree& tree, const Ask& ask, const skills::Library* library) const;
 
  private:
-  using Choice = std::vector<size_t>;  // a plan for each task
-
   using Kernels = std::vector<uint64_t>;  // a hash for each launch
 
-  /// The plans whose kernels a proposal launches. From a region whose kernels no plan has, they are the first picks.
-  Choice choice_of(const Proposal& proposal) const;
   Proposal proposal_of(const Choice& choice) const;
   Proposal changed(const Choice& before, size_t task, size_t plan) const;
   /// By how much a choice may beat its estimate, as a logarithm: as those like it did, and more if few are timed.

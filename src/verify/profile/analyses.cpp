@@ -9,8 +9,6 @@
 namespace warpsmith::profiling {
 namespace {
 
-constexpr int kRegistersPerMultiprocessor = 65536;
-constexpr int kReservedSharedBytes = 1024;
 /// With this many threads on a multiprocessor, plain loads hide the latency of memory.
 constexpr double kEnoughThreads = 1024;
 constexpr double kFewestSamples = 200;
@@ -107,7 +105,7 @@ constexpr std::array<StallReason, 12> kStallReasons = {{
 Residency residency_of(const KernelFigures& kernel, const Target& target) {
   const Resources used = kernel.resources.value_or(Resources{});
   const int64_t warps = ceil_div(kernel.threads, 32);
-  const int shared = used.shared_bytes + kernel.dynamic_shared_bytes + kReservedSharedBytes;
+  const int shared = used.shared_bytes + kernel.dynamic_shared_bytes + target.memories().reserved_shared_bytes;
   // Registers go to whole warps, eight for each thread at a time.
   const int64_t registers = warps * 32 * 8 * std::max<int64_t>(ceil_div(used.registers, 8), 1);
   Residency residency = {static_cast<int>(target.threads_per_multiprocessor / 32 / warps)};
@@ -115,8 +113,9 @@ Residency residency_of(const KernelFigures& kernel, const Target& target) {
     if (blocks < residency.blocks) residency = {static_cast<int>(std::max<int64_t>(blocks, 1)), name};
   };
   limit(target.threads_per_multiprocessor / 64, Residency::Limit::Blocks);
-  limit(kRegistersPerMultiprocessor / registers, Residency::Limit::Registers);
-  limit((target.shared_bytes_per_block + kReservedSharedBytes) / shared, Residency::Limit::SharedMemory);
+  limit(target.memories().registers / registers, Residency::Limit::Registers);
+  limit((target.shared_bytes_per_block + target.memories().reserved_shared_bytes) / shared,
+        Residency::Limit::SharedMemory);
   return residency;
 }
 

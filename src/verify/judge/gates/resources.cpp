@@ -6,8 +6,8 @@
 namespace warpsmith::gates {
 
 GateResult resources(Session& session) {
-  constexpr int kRegistersPerBlock = 65536;
   const Target& target = session.device().target();
+  const Memories& memories = target.memories();
   std::optional<Resources> most;
   for (const CallReport::Kernel& kernel : session.first_report.kernels) {
     if (!kernel.own) continue;
@@ -19,10 +19,11 @@ GateResult resources(Session& session) {
     }
     if (!kernel.resources) continue;
     const Resources& used = *kernel.resources;
-    // Registers are given out eight at a time, to whole warps.
-    if (ceil_div(used.registers, 8) * 8 * ceil_div(kernel.threads, 32) * 32 > kRegistersPerBlock) {
+    // Registers are given out several at a time, to whole warps.
+    const int64_t threads = ceil_div(kernel.threads, target.subgroup_size()) * target.subgroup_size();
+    if (ceil_div(used.registers, memories.register_unit) * memories.register_unit * threads > memories.registers) {
       throw GateFailure{.detail = fmt::format("{} needs {} registers for each of {} threads, and a block has {}",
-                                              kernel.name, used.registers, kernel.threads, kRegistersPerBlock),
+                                              kernel.name, used.registers, kernel.threads, memories.registers),
                         .diagnosis = {.symptoms = {Symptom::Oversized}}};
     }
     if (used.spill_bytes > 0)
