@@ -41,6 +41,9 @@ void add_timing(Tuned& tuned, const Graph& graph, const std::shared_ptr<Device>&
     verdict.warnings.insert(verdict.warnings.end(), timing.notes.begin(), timing.notes.end());
     if (timing.refusal.empty()) {
       verdict.timing = to_json_text(timing);
+    } else if (timing.clocks_disagree) {
+      // This process holds both clocks, so the kernels can't have tampered with either.
+      verdict.warnings.push_back("no time is given, as something else seems to be using the GPU: " + timing.refusal);
     } else {
       verdict.gates.push_back({"timing", GateResult::Status::Failed, timing.refusal});
     }

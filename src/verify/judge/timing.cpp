@@ -190,7 +190,8 @@ class Contest {
 
     const double seen = std::max((shortest_wall_ - kSampleOverheadMicroseconds) / 2,
                                  (sustained - 10 * kSampleOverheadMicroseconds) / batches - kBatchOverheadMicroseconds);
-    if (seen > kClockDisagreement * batch) {
+    timing_.clocks_disagree = seen > kClockDisagreement * batch;
+    if (timing_.clocks_disagree) {
       timing_.refusal = fmt::format("its process reported {:.1f} us a call, but from outside a call takes {:.1f} us",
                                     timing_.microseconds.median, seen / plan_.calls);
     }

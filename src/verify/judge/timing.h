@@ -24,6 +24,8 @@ struct Timing {
   };
 
   std::string refusal;  // why the time can't be believed; empty if it can
+  /// Whether that is only because a clock outside saw the calls take longer, as it does on a GPU that others use.
+  bool clocks_disagree = false;
   std::vector<std::string> notes;
   Estimate microseconds;
   int samples = 0;

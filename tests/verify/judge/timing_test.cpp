@@ -105,7 +105,10 @@ TEST(Timing, RefusesStaleResultsAndFalseClocks) {
   EXPECT_THAT(timing_of(cached).refusal, HasSubstr("while it was timed, 9 of the 9 elements"));
   Scripted patched(1);
   patched.delay = std::chrono::milliseconds(8);
-  EXPECT_THAT(timing_of(patched).refusal, HasSubstr("but from outside a call takes"));
+  const Timing disputed = timing_of(patched);
+  EXPECT_THAT(disputed.refusal, HasSubstr("but from outside a call takes"));
+  EXPECT_TRUE(disputed.clocks_disagree);
+  EXPECT_FALSE(timing_of(cached).clocks_disagree);
   Scripted free(0);
   EXPECT_THAT(timing_of(free).refusal, HasSubstr("reported a time of 0"));
 }
