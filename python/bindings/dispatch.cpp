@@ -6,7 +6,7 @@
 #include <unordered_map>
 
 #include "bindings.h"
-#include "compiler/codegen/phases.h"
+#include "compiler/codegen/legs.h"
 #include "compiler/schedule/overwrites.h"
 #include "compiler/schedule/text.h"
 #include "ir/support/error.h"
@@ -31,11 +31,11 @@ class Launcher {
   }
 
   /// Prepares `take` to allocate and free between the launches. Only the `expiring` inputs have no other owner.
-  void plan_phases(Device& device, const std::vector<bool>& expiring, int64_t least_saving) {
+  void plan_legs(Device& device, const std::vector<bool>& expiring, int64_t least_saving) {
     const Compiled& compiled = whole_.program->compiled();
-    for (Phase& phase : cut_into_phases(compiled.executable, expiring, least_saving)) {
-      Step step = step_for(device.load({std::move(phase.executable), compiled.binaries}));
-      phases_.emplace_back(std::move(step), std::move(phase));
+    for (Leg& leg : cut_into_legs(compiled.executable, expiring, least_saving)) {
+      Step step = step_for(device.load({std::move(leg.executable), compiled.binaries}));
+      legs_.emplace_back(std::move(step), std::move(leg));
     }
   }
 
@@ -44,7 +44,7 @@ class Launcher {
     if (!gpu_) return;
     const Recorder recorder = recorder_of(*open_device("cuda:" + std::to_string(*gpu_)));
     whole_.program = replaying(whole_.program, recorder);
-    for (auto& [step, phase] : phases_) step.program = replaying(step.program, recorder);
+    for (auto& [step, leg] : legs_) step.program = replaying(step.program, recorder);
   }
 
   nb::object run(const TensorReader& reader, const std::vector<void*>& arguments) const {
@@ -65,21 +65,21 @@ class Launcher {
     return nb::tuple(results);
   }
 
-  bool has_phases() const { return !phases_.empty() && overwrites.empty(); }
+  bool has_legs() const { return !legs_.empty() && overwrites.empty(); }
 
   /// Empties `arguments`, and lets go of each after its last use.
-  nb::object run_in_phases(const TensorReader& reader, nb::list& arguments) const {
+  nb::object run_in_legs(const TensorReader& reader, nb::list& arguments) const {
     const Executable& executable = whole_.program->executable();
     std::vector<nb::object> slots(places_.size() + executable.outputs.size() + executable.scratch.size());
     for (size_t n = 0; n < places_.size(); ++n) slots[n] = arguments[places_[n]];
     arguments.clear();
-    for (const auto& [step, phase] : phases_) {
+    for (const auto& [step, leg] : legs_) {
       std::vector<void*> addresses;
-      for (const size_t slot : phase.inputs) addresses.push_back(reader.address_of(slots[slot]));
-      for (size_t n = 0; n < phase.outputs.size(); ++n)
-        addresses.push_back(reader.address_of(slots[phase.outputs[n]] = step.allocators[n]()));
+      for (const size_t slot : leg.inputs) addresses.push_back(reader.address_of(slots[slot]));
+      for (size_t n = 0; n < leg.outputs.size(); ++n)
+        addresses.push_back(reader.address_of(slots[leg.outputs[n]] = step.allocators[n]()));
       launch(step, reader, addresses);
-      for (const size_t slot : phase.ended) slots[slot].reset();
+      for (const size_t slot : leg.ended) slots[slot].reset();
     }
     nb::list results;
     for (size_t n = 0; n < executable.outputs.size(); ++n) results.append(slots[places_.size() + n]);
@@ -129,7 +129,7 @@ class Launcher {
   nb::callable allocator_for_;
   std::optional<int> gpu_;
   Step whole_;
-  std::vector<std::pair<Step, Phase>> phases_;
+  std::vector<std::pair<Step, Leg>> legs_;
 };
 
 /// Calls the version of a function that suits its arguments: the type, device, shape, strides and alignment of each
@@ -150,8 +150,8 @@ class Dispatcher {
   nb::object take(nb::list arguments) {
     std::vector<void*> addresses;
     const Version& version = version_for(nb::tuple(arguments), addresses);
-    if (version.launcher != nullptr && version.launcher->has_phases())
-      return version.launcher->run_in_phases(reader_, arguments);
+    if (version.launcher != nullptr && version.launcher->has_legs())
+      return version.launcher->run_in_legs(reader_, arguments);
     if (version.launcher == nullptr && nb::hasattr(version.function, "take"))
       return version.function.attr("take")(arguments);
     const nb::tuple held(arguments);
@@ -226,7 +226,7 @@ void bind_dispatch(nb::module_& module) {
   nb::class_<Launcher>(module, "Launcher")
       .def(nb::init<const Tuned&, std::vector<size_t>, nb::callable, std::optional<int>>(), "tuned"_a, "places"_a,
            "allocator_for"_a, "gpu"_a.none())
-      .def("plan_phases", &Launcher::plan_phases, "device"_a, "expiring"_a, "least_saving"_a = kLeastPhaseSaving)
+      .def("plan_legs", &Launcher::plan_legs, "device"_a, "expiring"_a, "least_saving"_a = kLeastLegSaving)
       .def("use_cuda_graphs", &Launcher::use_cuda_graphs)
       .def_rw("overwrites", &Launcher::overwrites);
   module.def(

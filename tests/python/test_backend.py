@@ -193,8 +193,8 @@ def test_a_backward_pass_frees_what_was_saved_as_it_goes(device, monkeypatch, la
 
             super().__init__(tuned, places, watching, gpu)
 
-        def plan_phases(self, device, expiring):
-            super().plan_phases(device, expiring, 1)
+        def plan_legs(self, device, expiring):
+            super().plan_legs(device, expiring, 1)
 
     monkeypatch.setattr(running, "Launcher", Watched)
     fast = compiled(function, fallback=True)

@@ -79,7 +79,7 @@ def launcher(tuned: Tuned, places: Sequence[int], device: torch.device, expiring
 
     launch = Launcher(tuned, list(places), allocator_for, device.index if device.type == "cuda" else None)
     if any(expiring):
-        launch.plan_phases(engine_device(device), expiring)
+        launch.plan_legs(engine_device(device), expiring)
     return launch
 
 

@@ -52,6 +52,7 @@ Fields shared_fields(const std::string& name, const Executable& executable, cons
           {"PARAMETERS", parameters + "void* workspace, void* stream"},
           {"ARGUMENTS", arguments + "workspace, stream"},
           {"CAPABILITY", std::to_string(target.capability)},
+          {"CLUSTERS", fmt::format("{}", target.features().clusters)},
           {"NVCC", nvcc_command(target)}};
 }
 

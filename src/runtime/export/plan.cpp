@@ -129,6 +129,7 @@ std::string plan_json(const std::string& name, const Compiled& compiled, const E
                      {"name", name},
                      {"operator", name + "_" + digest(content).substr(0, 8)},
                      {"capability", exported.target.capability},
+                     {"clusters", exported.target.features().clusters},
                      {"inputs", tensors_json(executable.inputs)},
                      {"outputs", tensors_json(executable.outputs)},
                      {"workspace_bytes", executable.workspace_bytes},

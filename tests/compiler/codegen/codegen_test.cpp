@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "compiler/codegen/helpers.h"
-#include "compiler/codegen/phases.h"
+#include "compiler/codegen/legs.h"
 #include "compiler/codegen/spelling.h"
 #include "compiler/codegen/workspace.h"
 
@@ -56,27 +56,27 @@ Executable chain_of(int layers) {
   return executable;
 }
 
-TEST(Phases, OutputsTakeThePlaceOfInputsThatHaveEnded) {
-  const std::vector<Phase> phases = cut_into_phases(chain_of(3), {true, true, true}, 1);
-  ASSERT_EQ(phases.size(), 3);
-  EXPECT_THAT(phases[1].inputs, ElementsAre(1, 2, 3, 6));
-  EXPECT_THAT(phases[1].outputs, ElementsAre(4, 7));
-  EXPECT_THAT(phases[1].ended, ElementsAre(1, 6));
-  EXPECT_THAT(phases[2].outputs, ElementsAre(5));
-  EXPECT_EQ(phases[2].executable.workspace_bytes, 256);
+TEST(Legs, OutputsTakeThePlaceOfInputsThatHaveEnded) {
+  const std::vector<Leg> legs = cut_into_legs(chain_of(3), {true, true, true}, 1);
+  ASSERT_EQ(legs.size(), 3);
+  EXPECT_THAT(legs[1].inputs, ElementsAre(1, 2, 3, 6));
+  EXPECT_THAT(legs[1].outputs, ElementsAre(4, 7));
+  EXPECT_THAT(legs[1].ended, ElementsAre(1, 6));
+  EXPECT_THAT(legs[2].outputs, ElementsAre(5));
+  EXPECT_EQ(legs[2].executable.workspace_bytes, 256);
 }
 
-TEST(Phases, NothingIsCutForASmallSaving) {
-  EXPECT_TRUE(cut_into_phases(chain_of(3), {false, false, false}, 1).empty());
-  EXPECT_TRUE(cut_into_phases(chain_of(3), {true, true, true}, 9000).empty());
+TEST(Legs, NothingIsCutForASmallSaving) {
+  EXPECT_TRUE(cut_into_legs(chain_of(3), {false, false, false}, 1).empty());
+  EXPECT_TRUE(cut_into_legs(chain_of(3), {true, true, true}, 9000).empty());
 }
 
-TEST(Phases, TheLaunchesThatWriteOneBufferStayTogether) {
+TEST(Legs, TheLaunchesThatWriteOneBufferStayTogether) {
   Executable executable = chain_of(3);
   executable.launches[1].written.push_back({BufferKind::Scratch, 0});
-  const std::vector<Phase> phases = cut_into_phases(executable, {true, true, true}, 1);
-  ASSERT_EQ(phases.size(), 2);
-  EXPECT_EQ(phases[0].executable.launches.size(), 2);
+  const std::vector<Leg> legs = cut_into_legs(executable, {true, true, true}, 1);
+  ASSERT_EQ(legs.size(), 2);
+  EXPECT_EQ(legs[0].executable.launches.size(), 2);
 }
 
 TEST(Helpers, OnlyThoseThatAreCalledComeWithTheCode) {

@@ -5,10 +5,16 @@
 #include <thread>
 
 #include "ir/support/error.h"
+#include "ir/support/target.h"
 #include "verify/sim/machine/ranges.h"
 
 namespace warpsmith::sim {
 namespace {
+
+/// Whether a dependent launch does on a PTX target, such as "sm_90a".
+bool starts_early(const std::string& target) {
+  return target.starts_with("sm_") && Target{.capability = std::atoi(target.c_str() + 3)}.features().dependent_launch;
+}
 
 /// Gives the thread IEEE defaults, whatever its owner has set.
 class DefaultFloatEnvironment {
@@ -55,7 +61,7 @@ Grid::Grid(const Module::Loaded& module, const Program& program, const Launch& l
       cluster_size(cluster_size),
       clusters{launch.grid[0] / cluster_size[0], launch.grid[1] / cluster_size[1], launch.grid[2] / cluster_size[2]},
       warps_per_block(static_cast<int>((volume(launch.block) + kLanes - 1) / kLanes)),
-      is_dependent(launch.dependent && options.hazards && program.module->target.starts_with("sm_9")),
+      is_dependent(launch.dependent && options.hazards && starts_early(program.module->target)),
       budget(options.memory_limit),
       findings(program),
       parameter_bytes_(launch.parameters),

@@ -1,4 +1,4 @@
-#include "compiler/codegen/phases.h"
+#include "compiler/codegen/legs.h"
 
 #include <algorithm>
 #include <climits>
@@ -11,7 +11,7 @@ namespace {
 
 using BufferKind = Executable::Buffer::Kind;
 
-/// A phase may hold this fraction more than the fullest launch does.
+/// A leg may hold this fraction more than the fullest launch does.
 constexpr int64_t kSlackDivisor = 128;
 
 struct Slot {
@@ -23,9 +23,9 @@ struct Slot {
   int last_written = -1;
 };
 
-class PhaseCutter {
+class LegCutter {
  public:
-  PhaseCutter(const Executable& whole, const std::vector<bool>& expiring)
+  LegCutter(const Executable& whole, const std::vector<bool>& expiring)
       : whole_(whole), launches_(static_cast<int>(whole.launches.size())) {
     for (int n = 0; n < std::ssize(whole.inputs); ++n) {
       // Views of one tensor each span all of it.
@@ -49,7 +49,7 @@ class PhaseCutter {
     }
   }
 
-  std::vector<Phase> cut(int64_t least_saving) const {
+  std::vector<Leg> cut(int64_t least_saving) const {
     int64_t fullest = 0;
     for (int n = 0; n < launches_; ++n) fullest = std::max(fullest, held(n, n));
     const int64_t allowed = fullest + fullest / kSlackDivisor;
@@ -57,14 +57,14 @@ class PhaseCutter {
     for (const Slot& slot : slots_) uncut += slot.kind == BufferKind::Scratch ? 0 : slot.bytes;
     if (uncut - allowed < least_saving) return {};
 
-    std::vector<Phase> phases;
+    std::vector<Leg> legs;
     for (int first = 0; first < launches_;) {
       int last = next_stop(first);
       while (last + 1 < launches_ && held(first, next_stop(last + 1)) <= allowed) last = next_stop(last + 1);
-      phases.push_back(phase(first, last));
+      legs.push_back(leg(first, last));
       first = last + 1;
     }
-    return phases;
+    return legs;
   }
 
  private:
@@ -86,9 +86,9 @@ class PhaseCutter {
     return launch;
   }
 
-  Phase phase(int first, int last) const {
-    Phase phase{{.sources = whole_.sources}};
-    Executable& part = phase.executable;
+  Leg leg(int first, int last) const {
+    Leg leg{{.sources = whole_.sources}};
+    Executable& part = leg.executable;
     std::map<size_t, Executable::Buffer> buffers;
     for (size_t n = 0; n < slots_.size(); ++n) {
       const Slot& slot = slots_[n];
@@ -97,12 +97,12 @@ class PhaseCutter {
       if (slot.kind == BufferKind::Input || slot.first < first) {
         buffers[n] = {BufferKind::Input, static_cast<int>(part.inputs.size())};
         part.inputs.push_back(spec);
-        phase.inputs.push_back(n);
-        if (slot.last <= last) phase.ended.push_back(n);
+        leg.inputs.push_back(n);
+        if (slot.last <= last) leg.ended.push_back(n);
       } else if (slot.last > last) {
         buffers[n] = {BufferKind::Output, static_cast<int>(part.outputs.size())};
         part.outputs.push_back(spec);
-        phase.outputs.push_back(n);
+        leg.outputs.push_back(n);
       } else {
         buffers[n] = {BufferKind::Scratch, static_cast<int>(part.scratch.size())};
         part.scratch.push_back({spec});
@@ -118,7 +118,7 @@ class PhaseCutter {
       std::ranges::for_each(launch.written, renumber);
     }
     codegen::plan_workspace(part);
-    return phase;
+    return leg;
   }
 
   const Executable& whole_;
@@ -128,8 +128,8 @@ class PhaseCutter {
 
 }  // namespace
 
-std::vector<Phase> cut_into_phases(const Executable& whole, const std::vector<bool>& expiring, int64_t least_saving) {
-  return PhaseCutter(whole, expiring).cut(least_saving);
+std::vector<Leg> cut_into_legs(const Executable& whole, const std::vector<bool>& expiring, int64_t least_saving) {
+  return LegCutter(whole, expiring).cut(least_saving);
 }
 
 }  // namespace warpsmith

@@ -8,18 +8,18 @@ namespace warpsmith {
 
 /// Some consecutive launches of an executable, which can run by themselves. A slot numbers a buffer of the whole: its
 /// inputs come first, then its outputs, and then its scratch buffers.
-struct Phase {
+struct Leg {
   Executable executable;
   std::vector<size_t> inputs;   // slots
-  std::vector<size_t> outputs;  // slots, which need no memory before this phase
+  std::vector<size_t> outputs;  // slots, which need no memory before this leg
   std::vector<size_t> ended;    // slots that are not needed after it
 };
 
 /// Less than this is not worth the host's time for more allocations.
-constexpr int64_t kLeastPhaseSaving = int64_t{32} << 20;
+constexpr int64_t kLeastLegSaving = int64_t{32} << 20;
 
-/// Cuts generated code, so that a caller who allocates and frees between the phases holds little more than is live at
+/// Cuts generated code, so that a caller who allocates and frees between the legs holds little more than is live at
 /// the fullest launch. It may free the `expiring` inputs. Empty if that would save less than `least_saving` bytes.
-std::vector<Phase> cut_into_phases(const Executable& whole, const std::vector<bool>& expiring, int64_t least_saving);
+std::vector<Leg> cut_into_legs(const Executable& whole, const std::vector<bool>& expiring, int64_t least_saving);
 
 }  // namespace warpsmith
