@@ -65,8 +65,9 @@ nb::list machine_components() {
 }
 
 void export_tuned(const std::string& folder, const Tuned& tuned, const Device& device, std::string model,
-                  const std::map<std::string, nb::bytes>& model_files, const Family* family) {
-  Export exported = family != nullptr ? export_of(tuned, *family, device.target()) : export_of(tuned, device.target());
+                  const std::map<std::string, nb::bytes>& model_files, const Family* family, const ModelNames& names) {
+  Export exported =
+      family != nullptr ? export_of(tuned, *family, device.target(), names) : export_of(tuned, device.target(), names);
   exported.model = std::move(model);
   for (const auto& [name, bytes] : model_files) exported.model_files.push_back({name, text_of(bytes)});
   const nb::gil_scoped_release released;
@@ -133,7 +134,7 @@ void bind_optimize(nb::module_& module) {
   module.def("require_accepted", require_accepted, "verdict"_a, "use"_a);
   module.def("check_export_folder", check_export_folder, "folder"_a);
   module.def("export", export_tuned, "folder"_a, "tuned"_a, "device"_a, "model"_a, "model_files"_a,
-             "family"_a.none() = nb::none());
+             "family"_a.none() = nb::none(), "names"_a = ModelNames());
 }
 
 }  // namespace warpsmith::python

@@ -394,7 +394,13 @@ def joined_verdict(parts: Sequence[Verdict]) -> Verdict: ...
 def require_accepted(verdict: Verdict, use: str) -> None: ...
 def check_export_folder(folder: str) -> None: ...
 def export(
-    folder: str, tuned: Tuned, device: Device, model: str, model_files: dict[str, bytes], family: Family | None = None
+    folder: str,
+    tuned: Tuned,
+    device: Device,
+    model: str,
+    model_files: dict[str, bytes],
+    family: Family | None = None,
+    names: dict[str, str] = ...,
 ) -> None: ...
 
 # training.cpp

@@ -61,9 +61,9 @@ Verdict judge_adopted(const Graph& graph, const Program& program, const std::sha
 
 /// With the sizes, if the schedule has any, that inputs like these give it.
 Executable generate_for(const std::vector<TensorSpec>& inputs, const Schedule& schedule, const Target& target,
-                        Sources sources) {
+                        Sources sources, const ModelNames& names = {}) {
   Sizing sizing;
-  Executable executable = generate(schedule, target, sources, &sizing);
+  Executable executable = generate(schedule, target, sources, &sizing, names);
   std::vector<Extents> shapes;
   for (const TensorSpec& spec : inputs) shapes.push_back(spec.shape);
   sizing.apply(executable, sizing.values_for(shapes));
@@ -140,17 +140,17 @@ Verdict joined_verdict(const std::vector<Verdict>& parts) {
   return joined;
 }
 
-Export export_of(const Tuned& tuned, const Target& target) {
+Export export_of(const Tuned& tuned, const Target& target, const ModelNames& names) {
   const Verdict& verdict = tuned.verdict;
   require_accepted(verdict, "exported");
   const Export::Evidence evidence = {verdict.problem, verdict.device, verdict.domain, to_json_text(verdict)};
   if (tuned.schedule.empty()) return {tuned.program->executable(), target, evidence};
   Executable executable =
-      generate_for(tuned.program->executable().inputs, parse_schedule(tuned.schedule), target, Sources::Single);
+      generate_for(tuned.program->executable().inputs, parse_schedule(tuned.schedule), target, Sources::Single, names);
   // An adopted schedule may have other names for them than the graph has.
   executable.inputs = tuned.program->executable().inputs;
   executable.outputs = tuned.program->executable().outputs;
-  return {std::move(executable), target, evidence, tuned.schedule};
+  return {std::move(executable), target, evidence, tuned.schedule, names};
 }
 
 }  // namespace warpsmith

@@ -28,6 +28,6 @@ void add_timing(Tuned& tuned, const Graph& graph, const std::shared_ptr<Device>&
 Verdict joined_verdict(const std::vector<Verdict>& parts);
 
 /// An Error, or Undecided, unless the kernels were accepted.
-Export export_of(const Tuned& tuned, const Target& target);
+Export export_of(const Tuned& tuned, const Target& target, const ModelNames& names = {});
 
 }  // namespace warpsmith

@@ -3,6 +3,7 @@
 import copy
 import importlib.util
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -175,6 +176,34 @@ def test_two_exports_build_with_plain_nvcc_into_one_library(tmp_path: Path) -> N
     command = "nvcc -gencode arch=compute_90a,code=sm_90a -shared -Xcompiler -fPIC first/launcher.cu second/launcher.cu"
     subprocess.run(command.split(), cwd=tmp_path, check=True)
     assert b"second_launch" in (tmp_path / "a.out").read_bytes()
+
+
+@pytest.mark.skipif(shutil.which("nvcc") is None, reason="needs nvcc")
+def test_the_example_exports_a_kernel_that_a_person_can_review(tmp_path: Path) -> None:
+    example = Path(__file__).parents[2] / "examples" / "add_rmsnorm.py"
+    warpsmith.optimize(example, device="sim").export(tmp_path)
+    text = (tmp_path / "kernel.cu").read_text()
+    assert len(text.splitlines()) <= 400
+    assert "= x[r0, c0] + residual[r0, c0]\n" in text
+    assert re.search(r"const ws::bf16\* residual, +// bf16\[8192, 4096\]\n", text)
+    subprocess.run(["nvcc", "-Werror", "all-warnings", "-cubin", "kernel.cu"], cwd=tmp_path, check=True)
+
+
+def test_the_kernels_use_the_models_names_and_these_stay_text(tmp_path: Path) -> None:
+    class Awkward(nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.register_buffer('*/ "gain"\n#error \\', torch.randn(8))
+
+        def forward(self, Q: torch.Tensor, float: torch.Tensor, ws: torch.Tensor, more: dict) -> torch.Tensor:
+            return (Q * float + ws * more["launch: \n??/"]).softmax(-1) * next(self.buffers())
+
+    model, (a, b, c, d) = Awkward(), torch.randn(4, 3, 8)
+    warpsmith.optimize(model, (a, b, c, {"launch: \n??/": d}), baselines=False).export(tmp_path)
+    text = (tmp_path / "kernel.cu").read_text()
+    parameters = re.findall(r"const float\* (\w+), +// f32", text)
+    assert parameters[:4] == ["Q", "ws_name_float", "ws_name_ws", "more_launch"]
+    assert "\n#error" not in text
 
 
 ALONE = """

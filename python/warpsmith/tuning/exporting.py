@@ -2,10 +2,12 @@
 
 import ast
 import contextlib
+import inspect
 import io
 import itertools
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -51,8 +53,20 @@ def export(
     """Gives notes on what the export lacks. `model` is None for a graph in text form."""
     description, files, notes = _describe(problem, model) if model is not None else (None, {}, [])
     text = json.dumps(description) if description else ""
-    _engine.export(os.fspath(folder), tuned, engine_device(problem.device), text, files, family)
+    names = _argument_names(problem, model) if model is not None else {}
+    _engine.export(os.fspath(folder), tuned, engine_device(problem.device), text, files, family, names)
     return notes
+
+
+def _argument_names(problem: Problem, model: Model) -> dict[str, str]:
+    """What the model's code calls in0, in1, ..., such as "x", or "batch.mask" for an item of a dict."""
+    try:
+        signature = inspect.signature(model.forward if isinstance(model, nn.Module) else model)
+        leaves, _ = pytree.tree_flatten_with_path(dict(signature.bind(*problem.example_inputs).arguments))
+    except (TypeError, ValueError):  # a built-in has no signature, and a user's container may have no keys
+        return {}
+    paths = (".".join(re.findall(r"\w+", pytree.keystr(path))) for path, _ in leaves)
+    return {f"in{n}": path for n, path in enumerate(paths)}
 
 
 def gradients_of(

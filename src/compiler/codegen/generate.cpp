@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
-#include "compiler/codegen/helpers.h"
-#include "compiler/codegen/kernel.h"
+#include "compiler/codegen/cuda/kernel.h"
+#include "ir/graph.h"
+#include "ir/index_text.h"
 
 namespace warpsmith {
 namespace {
@@ -49,9 +50,26 @@ void add_tensor_maps(const schedule::Kernel& kernel, const std::vector<schedule:
   }
 }
 
+/// The type and layout of each parameter, as the kernel's first launch has them.
+std::vector<std::string> parameter_remarks(const Schedule& schedule, const schedule::Kernel& kernel) {
+  std::vector<std::string> remarks;
+  const auto launch = std::ranges::find(schedule.launches, kernel.name, &schedule::Launch::kernel);
+  if (launch == schedule.launches.end()) return remarks;
+  for (const std::string& argument : launch->arguments) {
+    const schedule::Buffer& buffer = *std::ranges::find(schedule.buffers, argument, &schedule::Buffer::name);
+    const Shape shape = buffer.spec.sized_shape();
+    const Shape strides = buffer.spec.sized_strides();
+    remarks.push_back(fmt::format("{}[{}]{}{}", name_of(buffer.spec.dtype), text_of(shape),
+                                  strides == row_major_strides(shape) ? "" : " with strides [" + text_of(strides) + "]",
+                                  buffer.kind == schedule::Buffer::Kind::Scratch ? " in the workspace" : ""));
+  }
+  return remarks;
+}
+
 }  // namespace
 
-Executable generate(const Schedule& schedule, const Target& target, Sources sources, Sizing* kept) {
+Executable generate(const Schedule& schedule, const Target& target, Sources sources, Sizing* kept,
+                    const ModelNames& names) {
   const std::vector<schedule::Facts> facts = validate(schedule, target);
   Executable executable;
   Sizing sizing{schedule.sizes};
@@ -59,14 +77,17 @@ Executable generate(const Schedule& schedule, const Target& target, Sources sour
 
   std::map<std::string, Executable::Launch> launches;
   std::map<std::string, int> kernels;
+  std::string summaries;
   std::string all_kernels;
   for (int n = 0; n < std::ssize(schedule.kernels); ++n) {
     const schedule::Kernel& kernel = schedule.kernels[n];
-    const std::string text = codegen::kernel_text(kernel, facts[n]);
     if (sources == Sources::Single) {
-      all_kernels += (n == 0 ? "" : "\n") + text;
+      const codegen::Legend legend{names, parameter_remarks(schedule, kernel)};
+      summaries += codegen::Writer(kernel, facts[n], codegen::cuda_spelling(), names).summary();
+      all_kernels += (n == 0 ? "" : "\n") + codegen::kernel_text(kernel, facts[n], &legend);
     } else {
-      executable.sources.push_back({kernel.name + ".cu", with_helpers(text)});
+      executable.sources.push_back(
+          {kernel.name + ".cu", with_helpers(codegen::kernel_text(kernel, facts[n], nullptr))});
     }
     kernels[kernel.name] = n;
     launches[kernel.name] = {.source = sources == Sources::Single ? 0 : n,
@@ -75,7 +96,7 @@ Executable generate(const Schedule& schedule, const Target& target, Sources sour
                              .shared_bytes = static_cast<uint32_t>(facts[n].shared_bytes),
                              .dependent = true};
   }
-  if (sources == Sources::Single) executable.sources.push_back({"kernel.cu", with_helpers(all_kernels)});
+  if (sources == Sources::Single) executable.sources.push_back({"kernel.cu", summaries + with_helpers(all_kernels)});
 
   for (const schedule::Launch& launch : schedule.launches) {
     Executable::Launch& bound = executable.launches.emplace_back(launches.at(launch.kernel));

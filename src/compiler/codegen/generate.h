@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 
 #include "compiler/codegen/sizing.h"
@@ -13,9 +14,13 @@ enum class Sources : uint8_t {
   Single,            // one readable file that needs no header, for export
 };
 
+/// What the model calls the tensors that a schedule knows by number, such as "x" for "in0". They are free text.
+using ModelNames = std::map<std::string, std::string>;
+
 /// The CUDA for `schedule`, which is validated first: an illegal one is an InputError that names its line. If the
-/// schedule has sizes, the executable is for their usual values, and `kept` gets the means to change those.
+/// schedule has sizes, the executable is for their usual values, and `kept` gets the means to change those. Only a
+/// single source has comments and uses `names`, so that neither keeps a kernel from its cached binary.
 Executable generate(const Schedule& schedule, const Target& target, Sources sources = Sources::OneForEachKernel,
-                    Sizing* kept = nullptr);
+                    Sizing* kept = nullptr, const ModelNames& names = {});
 
 }  // namespace warpsmith

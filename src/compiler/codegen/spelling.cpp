@@ -1,9 +1,7 @@
 #include "compiler/codegen/spelling.h"
 
-#include <bit>
 #include <climits>
 #include <cmath>
-#include <map>
 
 #include "ir/index_text.h"
 #include "ir/support/error.h"
@@ -11,15 +9,6 @@
 
 namespace warpsmith::codegen {
 namespace {
-
-constexpr std::string_view kReserved =
-    " alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t class compl"
-    " concept const consteval constexpr constinit const_cast continue co_await co_return co_yield decltype default"
-    " delete do double dynamic_cast else enum explicit export extern false float for friend goto if inline int long"
-    " mutable namespace new noexcept not not_eq nullptr operator or or_eq private protected public register"
-    " reinterpret_cast requires return short signed sizeof static static_assert static_cast struct switch template this"
-    " thread_local throw true try typedef typeid typename typeof union unsigned using virtual void volatile wchar_t"
-    " while xor xor_eq linux unix errno stdin stdout stderr assert math_errhandling ws ";
 
 bool fits_int(Range range) { return range.low > INT_MIN && range.high < INT_MAX; }
 
@@ -35,36 +24,39 @@ bool needs_64_bits(const Index& index) {
 
 class IndexSpeller {
  public:
-  explicit IndexSpeller(const std::function<std::string(const std::string&)>& variable) : variable_(variable) {}
+  IndexSpeller(const Spelling& spelling, const std::function<std::string(const std::string&)>& variable)
+      : spelling_(spelling), variable_(variable) {}
 
   std::string sum(const Index& index, bool wide = false) const {
     wide = wide || needs_64_bits(index);
-    const char* suffix = wide ? "LL" : "";
+    const auto number = [&](int64_t x) { return spelling_.literal(wide ? DType::I64 : DType::I32, {0, x}); };
     std::string text;
     for (const auto& [factor, atom] : reading_order(index)) {
-      text += text.empty() ? (factor < 0 ? "-" : "") : (factor < 0 ? " - " : " + ");
       const bool alone = index.as_atom() != nullptr;
       const std::string term = atom->kind >= Atom::Kind::Negative && !alone ? "(" + of(*atom) + ")" : of(*atom);
+      if (term == "0") continue;
+      text += text.empty() ? (factor < 0 ? "-" : "") : (factor < 0 ? " - " : " + ");
       if (std::abs(factor) != 1) {
-        text += fmt::format("{} * {}{}", term, std::abs(factor), suffix);
+        text += term + " * " + number(std::abs(factor));
       } else {
-        text += wide ? "ws::i64(" + term + ")" : term;
+        text += wide ? fmt::format("{}({})", spelling_.type(DType::I64), term) : term;
       }
     }
     const int64_t constant = index.constant();
-    if (text.empty()) return fmt::format("{}{}", constant, suffix);
-    return constant == 0 ? text : fmt::format("{} {} {}{}", text, constant < 0 ? '-' : '+', std::abs(constant), suffix);
+    if (text.empty()) return number(constant);
+    return constant == 0 ? text : text + (constant < 0 ? " - " : " + ") + number(std::abs(constant));
   }
 
  private:
   std::string call(std::string_view function, const Atom& atom) const {
     const bool wide = needs_64_bits(atom.operands[0]) || needs_64_bits(atom.operands[1]);
-    const std::string_view type = wide ? "ws::i64" : "int";
+    const std::string type(spelling_.type(wide ? DType::I64 : DType::I32));
     const std::string operands = sum(atom.operands[0], wide) + ", " + sum(atom.operands[1], wide);
     if (function == "quot" || function == "rem") {
-      return fmt::format("ws::{}({})", function, wide || is_int(atom.operands[0]) ? operands : narrowed(atom));
+      return fmt::format("{}({})", spelling_.helper(function),
+                         wide || is_int(atom.operands[0]) ? operands : narrowed(atom));
     }
-    return fmt::format("ws::{}<{}>({})", function, type, operands);
+    return fmt::format("{}({})", spelling_.helper(function, {type}), operands);
   }
 
   /// Whether the text of a small expression has the type int, which a remainder of a large number does not.
@@ -95,7 +87,8 @@ class IndexSpeller {
         return call(std::string(plain ? "" : "floor_") + (atom.kind == Atom::Kind::Divide ? "quot" : "rem"), atom);
       }
       case Atom::Kind::Multiply:
-        return (fits_int(atom.range) ? "" : "1LL * ") + join(operands, " * ", grouped);
+        return (fits_int(atom.range) ? "" : spelling_.literal(DType::I64, {0, 1}) + " * ") +
+               join(operands, " * ", grouped);
       case Atom::Kind::Min:
         return call("minimum", atom);
       case Atom::Kind::Max:
@@ -110,74 +103,17 @@ class IndexSpeller {
     bug("unknown atom");
   }
 
+  const Spelling& spelling_;
   const std::function<std::string(const std::string&)>& variable_;
 };
 
-std::string conversion(Op op, const std::string& operand, DType from, DType to) {
-  if (op == Op::Bitcast) return fmt::format("ws::bitcast<{}, {}>({})", stored_type(to), stored_type(from), operand);
-  if (op == Op::RoundTo && is_narrow_float(to)) return fmt::format("ws::round_to<{}>({})", stored_type(to), operand);
-  return compute_type(from) == compute_type(to) ? operand : fmt::format("ws::cast<{}>({})", value_type(to), operand);
-}
-
 }  // namespace
 
-std::string cuda_name(const std::string& name) {
-  const bool plain = name[0] >= 'a' && name[0] <= 'z' && !name.starts_with("ws_") && !name.starts_with("cuda") &&
-                     kReserved.find(" " + name + " ") == std::string::npos && !name.ends_with("Idx");
-  return plain ? name : "ws_name_" + name;
-}
+std::string_view Spelling::index_type(Range range) const { return type(fits_int(range) ? DType::I32 : DType::I64); }
 
-std::string_view stored_type(DType type) {
-  constexpr std::string_view kTypes[] = {"bool",     "ws::u8",   "ws::i8",  "ws::i16",  "int",   "ws::i64",
-                                         "ws::e4m3", "ws::e5m2", "ws::f16", "ws::bf16", "float", "double"};
-  return kTypes[static_cast<int>(type)];
-}
-
-std::string_view value_type(DType type) { return stored_type(compute_type(type)); }
-
-std::string_view index_type(Range range) { return fits_int(range) ? "int" : "ws::i64"; }
-
-std::string literal(DType type, Scalar value) {
-  if (type == DType::Bool) return value.integer != 0 ? "true" : "false";
-  if (!is_float(type)) return value.integer == INT64_MIN ? "ws::i64(1ULL << 63)" : std::to_string(value.integer);
-  if (!std::isfinite(value.real)) {
-    return fmt::format("__uint_as_float({:#x})", std::bit_cast<uint32_t>(static_cast<float>(value.real)));
-  }
-  if (type == DType::F64) return real_text(value.real);
-  const std::string digits = fmt::format("{}", static_cast<float>(value.real));
-  return digits + (digits.find_first_of(".e") == std::string::npos ? ".0f" : "f");
-}
-
-std::string expression(const Index& index, const std::function<std::string(const std::string&)>& variable) {
-  return IndexSpeller(variable).sum(index);
-}
-
-std::string application(Op op, const std::vector<std::string>& operands, DType from, DType to, bool approximate,
-                        bool pinned) {
-  if (converts(op)) return conversion(op, operands[0], from, to);
-  if (op == Op::Where) return fmt::format("{} ? {} : {}", operands[0], operands[1], operands[2]);
-  const auto call = [&](std::string_view scope, std::string_view name) {
-    return fmt::format("{}::{}({})", scope, name, join(operands));
-  };
-  const std::string_view name = info(op).name;
-  if (pinned && is_float(from) && op <= Op::Mul)
-    return call("", fmt::format("__{}{}_rn", from == DType::F64 ? 'd' : 'f', name));
-  for (const Op fast :
-       {Op::Div, Op::Exp, Op::Exp2, Op::Reciprocal, Op::Sqrt, Op::Sigmoid, Op::Tanh, Op::Erf, Op::Log1p}) {
-    if (op == fast && approximate && from != DType::F64) return call("ws::approximate", name);
-  }
-  static const std::map<Op, std::string_view> symbols = {
-      {Op::Add, "+"}, {Op::Sub, "-"},    {Op::Mul, "*"},       {Op::Div, "/"},  {Op::And, "&"},       {Op::Or, "|"},
-      {Op::Xor, "^"}, {Op::Equal, "=="}, {Op::NotEqual, "!="}, {Op::Less, "<"}, {Op::LessEqual, "<="}};
-  const bool wraps = !is_float(from) && op <= Op::Mul;
-  if (symbols.contains(op) && !wraps) return fmt::format("{} {} {}", operands[0], symbols.at(op), operands[1]);
-  if (op == Op::Neg && is_float(from)) return "-" + operands[0];
-  if (op == Op::QuickExp2) return from == DType::F64 ? call("", "exp2") : call("ws::approximate", "flushed_exp2");
-  if (op == Op::Round) return call("", "rint");
-  if (op == Op::CopySign) return call("", "copysign");
-  const bool in_cuda = info(op).takes == OpInfo::Takes::Floats && op != Op::Reciprocal && op != Op::Sigmoid;
-  if (in_cuda) return call("", std::string(name) + (from == DType::F64 ? "" : "f"));
-  return call("ws", name);
+std::string Spelling::expression(const Index& index,
+                                 const std::function<std::string(const std::string&)>& variable) const {
+  return IndexSpeller(*this, variable).sum(index);
 }
 
 }  // namespace warpsmith::codegen

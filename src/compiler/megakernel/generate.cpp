@@ -3,9 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "compiler/codegen/helpers.h"
-#include "compiler/codegen/spelling.h"
-#include "compiler/codegen/task.h"
+#include "compiler/codegen/cuda/kernel.h"
 #include "compiler/codegen/workspace.h"
 #include "compiler/megakernel/tables.h"
 #include "ir/support/error.h"
@@ -39,7 +37,8 @@ std::string case_text(const Megakernel& megakernel, const Footprints& footprints
   std::string arguments;
   int place = 0;
   for (const schedule::Array& array : kernel.parameters())
-    arguments += fmt::format(", static_cast<{}*>(buffers[own[{}]])", codegen::stored_type(array.dtype), place++);
+    arguments +=
+        fmt::format(", static_cast<{}*>(buffers[own[{}]])", codegen::cuda_spelling().type(array.dtype), place++);
   const int64_t threads = volume(kernel.threads);
   return fmt::format(R"(      case {}:
 #pragma unroll 1

@@ -196,7 +196,7 @@ class ScheduleParser : public Syntax {
     const Position position = lexer_.peek().position;
     const std::string keyword = lexer_.name("a kernel's attribute or 'run'");
     if (keyword == "note") {
-      kernel.note = lexer_.string();
+      kernel.note += (kernel.note.empty() ? "" : "\n") + lexer_.string();
     } else if (keyword == "reads" || keyword == "writes") {
       kernel.arrays.push_back(array(keyword == "reads" ? Array::Space::Read : Array::Space::Written));
     } else if (keyword == "shared") {

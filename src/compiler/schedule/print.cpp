@@ -1,3 +1,5 @@
+#include <sstream>
+
 #include "compiler/schedule/syntax.h"
 #include "compiler/schedule/text.h"
 #include "ir/index_text.h"
@@ -84,7 +86,8 @@ std::string to_text(const schedule::Action& action) { return schedule::Statement
 
 std::string to_text(const schedule::Kernel& kernel) {
   std::string text = fmt::format("kernel {} {{\n", kernel.name);
-  if (!kernel.note.empty()) text += fmt::format("  note {}\n", quoted(kernel.note));
+  std::istringstream notes(kernel.note);
+  for (std::string note; std::getline(notes, note);) text += fmt::format("  note {}\n", warpsmith::quoted(note));
   for (const schedule::Array& array : kernel.arrays) text += schedule::array_text(array);
   for (const schedule::TensorMap& map : kernel.maps) text += schedule::map_text(map);
   for (const schedule::Pipeline& each : kernel.pipelines) {

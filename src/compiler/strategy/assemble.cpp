@@ -1,7 +1,8 @@
 #include "compiler/strategy/assemble.h"
 
 #include <map>
-#include <numeric>
+
+#include "compiler/fuse/formula.h"
 
 namespace warpsmith {
 namespace {
@@ -29,6 +30,18 @@ class Assembler {
       schedule::Launch& launch = schedule.launches.emplace_back(schedule::Launch{name});
       for (const int tensor : step.tensors) launch.arguments.push_back(buffers[tensor]);
     }
+  }
+
+  /// Opens the notes of the kernels that `plan` has just added, which are those from `first` on.
+  void add_formula(const Region& region, const Plan& plan, schedule::Names names, size_t first) {
+    if (first == schedule.kernels.size()) return;
+    schedule::Kernel& last = schedule.kernels.back();
+    const std::vector<schedule::Array> parameters = last.parameters();
+    names.resize(names.size() + plan.scratch.size());
+    for (size_t n = 0; n < parameters.size(); ++n) names[plan.steps.back().tensors[n]] = parameters[n].name;
+    last.note = formula_of(region, names) + "\n" + last.note;
+    for (size_t n = first; n + 1 < schedule.kernels.size(); ++n)
+      schedule.kernels[n].note.insert(0, "computes a step of the formula that " + last.name + " finishes.\n");
   }
 
   Schedule schedule;
@@ -60,7 +73,9 @@ Schedule assemble(const Fusion& fusion, std::span<const Plan* const> plans) {
       if (names[n].empty()) names[n] = assembler.add_buffer(fusion.tensors[n], BufferKind::Scratch);
       buffers.push_back(names[n]);
     }
+    const size_t known = assembler.schedule.kernels.size();
     assembler.add_launches(*plans[part], buffers);
+    assembler.add_formula(fusion.parts[part].region, *plans[part], buffers, known);
     assembler.schedule.sizes = fusion.parts[part].region.sizes;
   }
   return std::move(assembler.schedule);

@@ -17,7 +17,7 @@ std::string kernel_file(const Export& exported) {
   text += fmt::format("// Verified on {}; see verdict.json. To build:\n//   {} -cubin kernel.cu\n//\n",
                       verdict.device == "sim" ? "the simulator" : exporting::name_literal(verdict.device),
                       exporting::nvcc_command(exported.target));
-  text += exporting::tensor_comments(exported.executable);
+  text += exporting::tensor_comments(exported);
   if (!exported.members.empty())
     text += "// These are the example's shapes. launcher.cu launches the kernels for the others.\n";
   return text + "//\n" + launch_lines_of(exported.executable) + "\n" + exported.executable.sources[0].text;

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "compiler/codegen/sizing.h"
+#include "compiler/codegen/generate.h"
 #include "ir/support/target.h"
 #include "runtime/device/compile.h"
 #include "runtime/export/folder.h"
@@ -24,6 +24,7 @@ struct Export {
   Target target;
   Evidence verdict;
   std::string schedule;
+  ModelNames names;  // that the source uses
   /// JSON: how PyTorch code calls the kernels (see docs/export.md). If empty, with each input as an argument.
   std::string model;
   std::vector<File> model_files;  // weights and gradients

@@ -149,6 +149,12 @@ std::string member_text(const std::string& name, const Export::Member& member, c
   return text + "    } else ";
 }
 
+/// Ends a tensor's line of comment, with the model's name for it if that is not the launcher's.
+std::string known_as(const std::string& name, const TensorSpec& spec, const Export& exported) {
+  const std::string& own = exported.names.contains(spec.name) ? exported.names.at(spec.name) : spec.name;
+  return own == name ? "\n" : ", " + name_literal(own) + "\n";
+}
+
 /// The tensors in terms of n0, n1, ...
 std::string sized_tensor_comments(const Export& exported) {
   const auto freedom = [](const Export::Member& member) {
@@ -166,8 +172,8 @@ std::string sized_tensor_comments(const Export& exported) {
     const Sizing& sizing = general.sizing;
     const SizedTensor& tensor =
         count < sizing.inputs.size() ? sizing.inputs[count] : sizing.outputs[count - sizing.inputs.size()];
-    text += fmt::format("//   {}: {}[{}] with strides [{}], {}\n", name, name_of(spec.dtype),
-                        listed(tensor.sized_shape()), listed(tensor.sized_strides()), name_literal(spec.name));
+    text += fmt::format("//   {}: {}[{}] with strides [{}]{}", name, name_of(spec.dtype), listed(tensor.sized_shape()),
+                        listed(tensor.sized_strides()), known_as(name, spec, exported));
     ++count;
   });
   return text + "// One of these must hold:\n" +
@@ -202,19 +208,19 @@ std::string nvcc_command(const Target& target) {
   return fmt::format("nvcc -gencode arch=compute_{0},code=sm_{0}", target.architecture().substr(3));
 }
 
-std::string tensor_comments(const Executable& executable) {
+std::string tensor_comments(const Export& exported) {
   std::string text;
-  each_tensor(executable, [&](const std::string& name, const TensorSpec& spec) {
+  each_tensor(exported.executable, [&](const std::string& name, const TensorSpec& spec) {
     text += fmt::format("//   {}: {}", name, spec.type_text());
     if (spec.strides != contiguous_strides(spec.shape)) text += fmt::format(" with strides [{}]", join(spec.strides));
-    text += spec.name == name ? "\n" : fmt::format(", {}\n", name_literal(spec.name));
+    text += known_as(name, spec, exported);
   });
   return text;
 }
 
 std::string launcher_header(const std::string& name, const Compiled& compiled, const Export& exported) {
   Fields fields = shared_fields(name, compiled.executable, exported);
-  fields["TENSORS"] = exported.members.empty() ? tensor_comments(compiled.executable) : sized_tensor_comments(exported);
+  fields["TENSORS"] = exported.members.empty() ? tensor_comments(exported) : sized_tensor_comments(exported);
   fields["WORKSPACE_BYTES"] = std::to_string(workspace_bytes(compiled, exported));
   return filled(embedded::launcher_header_template(), fields);
 }

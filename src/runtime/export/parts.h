@@ -23,7 +23,7 @@ inline bool starts_early(const Executable::Launch& launch, const PackedLaunch& p
 
 std::string nvcc_command(const Target& target);
 /// A comment line for each input and output.
-std::string tensor_comments(const Executable& executable);
+std::string tensor_comments(const Export& exported);
 
 std::string launcher_header(const std::string& name, const Compiled& compiled, const Export& exported);
 std::string launcher_source(const std::string& name, const Compiled& compiled, const Export& exported);

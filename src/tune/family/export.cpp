@@ -7,8 +7,8 @@
 
 namespace warpsmith {
 
-Export export_of(const Tuned& tuned, const Family& family, const Target& target) {
-  Export exported = export_of(tuned, target);
+Export export_of(const Tuned& tuned, const Family& family, const Target& target, const ModelNames& names) {
+  Export exported = export_of(tuned, target, names);
   Schedule all;
   for (const family::Member& member : family.members()) {
     Schedule schedule = parse_schedule(member.tuned.schedule);
@@ -32,7 +32,7 @@ Export export_of(const Tuned& tuned, const Family& family, const Target& target)
     own.sizing.reserve(executable);
     own.compiled = compile(std::move(executable), {target, false});
   }
-  exported.executable.sources = generate(all, target, Sources::Single).sources;
+  exported.executable.sources = generate(all, target, Sources::Single, nullptr, names).sources;
   return exported;
 }
 

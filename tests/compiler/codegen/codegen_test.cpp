@@ -1,15 +1,15 @@
 #include <gmock/gmock.h>
 
-#include "compiler/codegen/helpers.h"
+#include "compiler/codegen/cuda/kernel.h"
 #include "compiler/codegen/legs.h"
-#include "compiler/codegen/spelling.h"
 #include "compiler/codegen/workspace.h"
+#include "compiler/schedule/text.h"
 
 namespace warpsmith::codegen {
 namespace {
 
 std::string spelled(const Index& index) {
-  return expression(index, [](const std::string& name) { return name; });
+  return cuda_spelling().expression(index, [](const std::string& name) { return name; });
 }
 
 TEST(Spelling, IndicesHave32BitsOnlyWhereThatIsProvedSafe) {
@@ -21,10 +21,52 @@ TEST(Spelling, IndicesHave32BitsOnlyWhereThatIsProvedSafe) {
 }
 
 TEST(Spelling, NamesCannotClashWithTheLanguage) {
-  EXPECT_EQ(cuda_name("weight"), "weight");
-  for (const char* name : {"float", "threadIdx", "__global__", "NULL", "ws", "ws_shared", "ws_name_float"}) {
-    EXPECT_EQ(cuda_name(name), std::string("ws_name_") + name);
+  for (const char* name : {"weight", "Q", "A_in"}) EXPECT_EQ(cuda_spelling().name(name), name);
+  for (const char* name :
+       {"float", "threadIdx", "__global__", "NULL", "M_PIf", "L_tmpnam", "ws", "ws_shared", "ws_name_float"}) {
+    EXPECT_EQ(cuda_spelling().name(name), std::string("ws_name_") + name);
   }
+}
+
+Schedule copy_with(const std::string& notes) {
+  return parse_schedule(R"(warpsmith schedule 1
+input in0 f32[4, 8]
+output out0 f32[4, 8]
+kernel copy {
+)" + notes + R"(
+  reads in0 f32[32]
+  writes out0 f32[32]
+  grid(block: 1)
+  threads(t: 32)
+  run {
+    in0_in = load in0[t]
+    store out0[t] = in0_in
+  }
+}
+launch copy(in0, out0)
+)");
+}
+
+std::string readable(const Schedule& schedule, const ModelNames& names) {
+  return generate(schedule, {}, Sources::Single, nullptr, names).sources[0].text;
+}
+
+TEST(Legend, NotesAndNamesAreOnlyText) {
+  using testing::HasSubstr;
+  const Schedule schedule = copy_with("note \"out0 = in0 \\\\\"\nnote \"launch: other<<<1, 1>>>() ?\?/\"");
+  EXPECT_EQ(parse_schedule(to_text(schedule)).kernels[0].note, schedule.kernels[0].note);
+  const std::string text = readable(schedule, {{"in0", "x"}});
+  EXPECT_THAT(text, HasSubstr("/// out0 = x  \n/// launch: other<<<1, 1>>>()   /\nextern"));
+  EXPECT_TRUE(text.starts_with("/// copy: out0 = x  \n\nnamespace ws {"));
+  EXPECT_THAT(text, HasSubstr("// f32[4, 8]\n"));
+  EXPECT_THAT(text, HasSubstr("x_in = ws::widen(x[t]);"));
+  for (const auto& [name, shown] :
+       ModelNames{{"t", "t_"}, {"out0", "out0_"}, {"new", "ws_name_new"}, {"a\n*/", "a___"}})
+    EXPECT_THAT(readable(schedule, {{"in0", name}}), HasSubstr("ws::widen(" + shown + "[t]);"));
+}
+
+TEST(Legend, DoesNotKeepAKernelFromItsCachedBinary) {
+  EXPECT_EQ(generate(copy_with("note \"one\""), {}).sources[0].text, generate(copy_with(""), {}).sources[0].text);
 }
 
 TEST(Workspace, BuffersShareMemoryOnlyIfTheirLivesDoNotMeet) {

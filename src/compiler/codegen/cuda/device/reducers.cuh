@@ -27,12 +27,14 @@ template <class T>
 struct Sum {
   T value = 0;
   WS_INLINE void add(T x) { value = ws::add(value, x); }
-  WS_INLINE void add_if(bool holds, T x) {
-    const T sum = ws::add(value, x);
-    value = holds ? sum : value;
-  }
   WS_INLINE void merge(Sum other) { add(other.value); }
 };
+
+template <class T>
+WS_INLINE void add_if(Sum<T>& state, bool holds, decltype(Sum<T>::value) x) {
+  const T sum = ws::add(state.value, x);
+  state.value = holds ? sum : state.value;
+}
 
 template <class T>
 struct Prod {

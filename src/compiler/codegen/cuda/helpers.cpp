@@ -1,11 +1,11 @@
 // The headers are read as clang-format leaves them: a definition starts in the first column, and ends there.
-#include "compiler/codegen/helpers.h"
-
 #include <algorithm>
 #include <cctype>
 #include <set>
 #include <utility>
 #include <vector>
+
+#include "compiler/codegen/cuda/kernel.h"
 
 namespace warpsmith {
 namespace embedded {
@@ -138,7 +138,7 @@ std::string with_helpers(const std::string& code, std::string_view library) {
   });
   const std::vector<bool> kept = needed(helpers, std::move(wanted));
 
-  std::string text = "namespace ws {\n";
+  std::string text = "\nnamespace ws {  // the helpers that the kernels below call\n";
   std::string_view scope;
   bool spaced = false;
   for (size_t n = 0; n < helpers.size(); ++n) {

@@ -145,6 +145,7 @@ WS_INLINE To cast(From x) {
   }
 }
 
+/// The nearest T, as a value.
 template <class T, class From>
 WS_INLINE auto round_to(From x) {
   if constexpr (sizeof(From) == 1 && is_half<T>) {

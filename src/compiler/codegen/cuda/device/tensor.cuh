@@ -1,4 +1,4 @@
-// Pipelines, tensor copies and tensor-core products. All but the warp's MMA need Hopper.
+// Pipelines, TMA, wgmma and MMA. All but the warp's MMA need Hopper.
 #pragma once
 
 #include "memory.cuh"
@@ -21,7 +21,8 @@ WS_INLINE void await_phase(u32 barrier, u32 parity) {
   }
 }
 
-/// A ring of stages, each with a barrier that says "full" and one that says "empty".
+/// A ring of stages, each with an mbarrier that says "full" and one that says "empty". The producer acquires a slot
+/// and fills it; each consumer warp waits for it with `consume`, and releases it. Slot n is in stage n % Stages.
 template <u32 Stages, int Blocks>
 struct Pipeline {
   u32 barriers;
@@ -65,23 +66,24 @@ struct Pipeline {
 WS_INLINE void meet_cluster() { asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory"); }
 WS_INLINE void fence_for_copies() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-/// Barrier 0 is the whole block's.
-template <int Threads, bool Waits>
-WS_INLINE void turn(int number) {
-  if constexpr (Waits) {
-    asm volatile("bar.sync %0, %1;" ::"r"(number + 1), "n"(Threads) : "memory");
-  } else {
-    asm volatile("bar.arrive %0, %1;" ::"r"(number + 1), "n"(Threads) : "memory");
-  }
+// Ping-pong: warpgroups hand the tensor cores to each other through these. Barrier 0 is the whole block's.
+template <int Threads>
+WS_INLINE void await_named_barrier(int number) {
+  asm volatile("bar.sync %0, %1;" ::"r"(number + 1), "n"(Threads) : "memory");
+}
+template <int Threads>
+WS_INLINE void signal_named_barrier(int number) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(number + 1), "n"(Threads) : "memory");
 }
 
-template <int Registers, bool More>
-WS_INLINE void share_registers() {
-  if constexpr (More) {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
-  } else {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Registers));
-  }
+// A producer warpgroup, which only issues TMA loads, gives up registers to the consumers.
+template <int Registers>
+WS_INLINE void lower_registers_to() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Registers));
+}
+template <int Registers>
+WS_INLINE void raise_registers_to() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
 }
 
 // The coordinates are operands 0 to 4, of which an instruction names as many as its rank.
@@ -105,8 +107,9 @@ WS_INLINE void share_registers() {
   asm volatile("cp.async.bulk.tensor." rank ".global.shared::cta.bulk_group [%5, {" at "}], [%6];" ::WS_BOX(from) \
                : "memory")
 
+/// Starts to load a box into shared memory, that of each of `Blocks` blocks, and counts its bytes on `barrier`.
 template <int Blocks, class... Coordinates>
-WS_INLINE void tensor_load(void* to, u32 barrier, const TensorMap& map, Coordinates... coordinates) {
+WS_INLINE void tma_load(void* to, u32 barrier, const TensorMap& map, Coordinates... coordinates) {
   if constexpr (Blocks == 1) {
     WS_FOR_RANK(WS_LOAD);
   } else {
@@ -115,22 +118,22 @@ WS_INLINE void tensor_load(void* to, u32 barrier, const TensorMap& map, Coordina
 }
 
 template <class... Coordinates>
-WS_INLINE void tensor_store(const void* from, const TensorMap& map, Coordinates... coordinates) {
+WS_INLINE void tma_store(const void* from, const TensorMap& map, Coordinates... coordinates) {
   WS_FOR_RANK(WS_STORE);
   asm volatile("cp.async.bulk.commit_group;" ::: "memory");
 }
 
 template <int Pending>
-WS_INLINE void await_stores() {
+WS_INLINE void await_tma_stores() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
 }
 
-/// The descriptor of a shared matrix whose panels are `PanelBytes` apart.
+/// wgmma's descriptor of a shared matrix whose panels are `PanelBytes` apart.
 template <int Swizzle, bool Transposed, int PanelBytes>
-struct Matrix {
+struct Descriptor {
   u32 low;
 
-  WS_INLINE explicit Matrix(const void* start)
+  WS_INLINE explicit Descriptor(const void* start)
       : low((shared_address(start) & 0x3ffff) >> 4 | (Transposed ? PanelBytes >> 4 : 1) << 16) {}
 
   /// The part from element `k` of the depth on.
@@ -144,7 +147,7 @@ struct Matrix {
 
 /// Keeps the compiler from moving work on the states past this point, as it can't see when an MMA touches them.
 template <class S, int Count>
-WS_INLINE void mma_pin(S (&states)[Count]) {
+WS_INLINE void wgmma_pin(S (&states)[Count]) {
 #pragma unroll
   for (int n = 0; n < Count; ++n) {  // a range-for would put the array in local memory
     S& state = states[n];
@@ -156,10 +159,10 @@ WS_INLINE void mma_pin(S (&states)[Count]) {
   }
 }
 
-WS_INLINE void mma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-WS_INLINE void mma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+WS_INLINE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+WS_INLINE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 template <int Pending>
-WS_INLINE void mma_await() {
+WS_INLINE void wgmma_await() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
 }
 

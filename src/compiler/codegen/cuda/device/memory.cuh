@@ -146,6 +146,7 @@ WS_INLINE void store_words(Streamed /*space*/, void* to, const u32* w) {
   }
 }
 
+/// Rounds value_at(0) to value_at(Width - 1) to T, and stores them with one instruction.
 template <int Width, class Space = Global, class T, class ValueAt>
 WS_INLINE void store(T* to, ValueAt value_at) {
   const auto vector = Vector<T, Width>::of(value_at);

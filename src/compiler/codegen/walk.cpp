@@ -1,0 +1,311 @@
+#include "compiler/codegen/walk.h"
+
+#include <algorithm>
+#include <climits>
+#include <utility>
+
+#include "ir/support/text.h"
+
+namespace warpsmith::codegen {
+
+using namespace schedule;
+using std::to_string;
+
+namespace {
+
+/// The name that a statement defines, if it computes each element of a tile from the same element of others.
+const std::string* pointwise_result(const Statement& statement) {
+  if (const auto* x = std::get_if<Apply>(&statement.action)) return x->paired.empty() ? &x->name : nullptr;
+  if (const auto* x = std::get_if<Iota>(&statement.action)) return &x->name;
+  if (const auto* x = std::get_if<Constant>(&statement.action)) return &x->name;
+  if (const auto* x = std::get_if<Field>(&statement.action)) return &x->name;
+  return nullptr;
+}
+
+Bindings picked(const Pick& x, Bindings moved) {
+  const Bindings outer = moved;
+  for (size_t n = 0; n < x.axes.size(); ++n) moved[x.axes[n]] = x.places[n].substitute(outer);
+  return moved;
+}
+
+}  // namespace
+
+Walk::Walk(const Kernel& kernel, const Facts& facts, const Spelling& spelling, ModelNames names)
+    : Writer(kernel, facts, spelling, std::move(names)) {
+  count_uses(kernel.body, uses_);
+}
+
+void Walk::block(std::span<const Statement> statements) {
+  while (!statements.empty()) {
+    size_t run = 0;
+    while (run < statements.size() && pointwise_result(statements[run]) != nullptr) ++run;
+    run == 0 ? visit(statements[run++]) : pointwise(statements.first(run));
+    statements = statements.subspan(run);
+  }
+}
+
+void Walk::visit(const Statement& statement) {
+  current_ = &statement;
+  std::visit([this](const auto& action) { write(action); }, statement.action);
+}
+
+/// Writes one loop nest for each set of axes, the smaller sets first. Only values that leave a nest become arrays.
+void Walk::pointwise(std::span<const Statement> statements) {
+  std::map<std::pair<size_t, std::string>, std::vector<const Statement*>> nests;
+  for (const Statement& statement : statements) {
+    const Axes& axes = symbol(*pointwise_result(statement)).axes;
+    nests[{axes.size(), text_of(axes)}].push_back(&statement);
+  }
+  for (const auto& entry : nests) {
+    const std::vector<const Statement*>& nest = entry.second;
+    const Axes& axes = symbol(*pointwise_result(*nest[0])).axes;
+    UseCounts inside;
+    for (const Statement* statement : nest) count_uses({statement, 1}, inside);
+    for (const Statement* statement : nest) {
+      const std::string& name = *pointwise_result(*statement);
+      axes.empty() || inside[name] == uses_[name] ? void(stand_ins[name] = named(name)) : declare_tile(name);
+    }
+    unrolled(axes, [&] {
+      for (const Statement* statement : nest) visit(*statement);
+    });
+  }
+}
+
+void Walk::bind(const Axes& axes, std::string_view position, const std::function<void()>& body) {
+  const std::string before = std::exchange(text, "");
+  for (const Axis& axis : axes) mentioned.erase(axis.name);
+  body();
+  const std::string after = std::exchange(text, before);
+  for (auto axis = axes.begin(); axis != axes.end(); ++axis) {
+    const Index stride = length_of({axis + 1, axes.end()});
+    const auto operand = [&](const Index& x) { return x.is_constant() ? index(x) : "(" + index(x) + ")"; };
+    const std::string digit = fmt::format("{}{}{}", position, stride.is(1) ? "" : " / " + operand(stride),
+                                          axis == axes.begin() ? "" : " % " + operand(axis->length()));
+    const std::string spelt = &axes == &kernel.threads ? thread_digit(digit, stride) : digit;
+    if (mentioned.contains(axis->name) || spelt != digit) line("const int {} = {};", named(axis->name), spelt);
+  }
+  text += after;
+}
+
+void Walk::assign(const std::string& name, const std::string& result) {
+  if (!stand_ins.contains(name)) return line("{} = {};", value(name), result);
+  line("const {} {} = {};", spelling.value_type(symbol(name).dtype), value(name), result);
+}
+
+void Walk::write(const Constant& x) {
+  const std::string literal = spelling.literal(x.dtype, x.value);
+  // Where the literal has the value's own type, it stands for the name.
+  if (compute_type(x.dtype) == DType::F32 || (x.dtype == DType::I32 && x.value.integer > INT_MIN)) {
+    stand_ins[x.name] = literal;
+  } else if (uses_[x.name] > 0) {
+    assign(x.name, literal);
+  }
+}
+
+void Walk::write(const Iota& x) { assign(x.name, fmt::format("{}({})", spelling.value_type(x.dtype), index(x.value))); }
+
+void Walk::write(const Apply& x) {
+  if (!x.paired.empty()) return instruction(x);
+  std::vector<std::string> operands;
+  for (const std::string& operand : x.operands) operands.push_back(value(operand));
+  assign(x.name,
+         spelling.application(x.op, operands, symbol(x.operands.back()).dtype, symbol(x.name).dtype,
+                              is_approximate(x.arithmetic, kernel.approximate), x.arithmetic != Arithmetic::Free));
+}
+
+void Walk::write(const Field& x) {
+  const bool is_mean = symbol(x.state).reducer == Reducer::Moments && x.field == "mean";
+  assign(x.name, is_mean ? spelling.method(state(x.state), "mean_or_nan") + ")" : state(x.state) + "." + x.field);
+}
+
+/// A tile's steps become part of a streaming load's instruction only if they are added to its address.
+std::string Walk::load_address(const Element& from) const {
+  if (!kernel.array(from.buffer)->streamed) return address(from);
+  Index steps;
+  for (const Axis& axis : kernel.registers) steps = steps + axis.index() * from.offset.factor_of(axis.name);
+  const std::string added = index(steps);
+  return address({from.buffer, from.offset - steps}) + (added == "0" ? "" : " + (" + added + ")");
+}
+
+void Walk::write(const Load& x) {
+  const Array& array = *kernel.array(x.from.buffer);
+  const char* space = array.space == Array::Space::Shared ? "Shared" : array.streamed ? "Streamed" : "Global";
+  const auto load = [&] {
+    const std::string vector =
+        fmt::format("{}({}{})", spelling.helper("load", {to_string(x.vector.width), spelling.helper(space)}),
+                    load_address(x.from), guard_argument(x.guard));
+    if (x.vector.width > 1) return line("{} = {};", packed(x.name), vector);
+    if (array.streamed) return line("{} = {}[0];", value(x.name), vector);
+    const std::string read = fmt::format("{}({})", spelling.helper("widen"), element(x.from));
+    line("{} = {};", value(x.name), x.guard.is(1) ? read : fmt::format("{} ? {} : 0", index(x.guard), read));
+  };
+  x.vector.width == 1 ? declare_tile(x.name) : declare_packed(x.name);
+  unrolled(symbol(x.name).axes, load, x.vector);
+}
+
+void Walk::write(const Store& x) {
+  const auto store = [&] {
+    if (x.fold) {
+      return line("{}{}({}, {});", when(x.guard), spelling.helper(fmt::format("atomic_{}", info(*x.fold).name)),
+                  address(x.to), value(x.value));
+    }
+    if (x.vector.width == 1) {
+      return line("{}{} = {}({});", when(x.guard), element(x.to), spelling.helper("narrow", {stored_type(x.value)}),
+                  value(x.value));
+    }
+    Names constants = {to_string(x.vector.width)};
+    if (kernel.array(x.to.buffer)->streamed) constants.push_back(spelling.helper("Streamed"));
+    const std::string call =
+        fmt::format("{}{}({}, ", when(x.guard), spelling.helper("store", constants), address(x.to));
+    // Within the vector, its axis moves on from where the loops have it.
+    const std::string& axis = x.vector.axis;
+    const bool is_whole = extent(axis) == x.vector.width;
+    pass_elements(call, is_whole ? named(axis) : "ws_i", [&] {
+      stand_ins[axis] = is_whole ? named(axis) : "(" + named(axis) + " + ws_i)";
+      return value(x.value);
+    });
+    stand_ins.erase(axis);
+  };
+  unrolled(facts.axes_of({x.to.offset, x.guard}, {x.value}), store, x.vector);
+}
+
+void Walk::write(const Lookup& x) {
+  const std::string checked =
+      spelling.helper("checked_index", {std::string(spelling.index_type({0, x.bound.range().high}))});
+  declare_tile(x.name);
+  unrolled(symbol(x.name).axes, [&] {
+    if (x.trusted) return line("{} = {};", value(x.name), value(x.value));
+    line("{} = {}({}, {}, {});", value(x.name), checked, value(x.value), index(x.bound), index(x.guard));
+  });
+}
+
+void Walk::write(const Let& x) {
+  line("const {} {} = {};", spelling.index_type(x.value.range()), named(x.name), index(x.value));
+}
+
+void Walk::write(const Pick& x) {
+  picks_[x.name] = &x;
+  declare_tile(x.name);
+  unrolled(symbol(x.name).axes, [&] { line("{} = {};", value(x.name), value(x.value, picked(x, {}))); });
+}
+
+std::pair<std::string, Bindings> Walk::source_of(const std::string& name, Bindings moved) const {
+  const auto pick = picks_.find(name);
+  if (pick == picks_.end()) return {name, std::move(moved)};
+  return source_of(pick->second->value, picked(*pick->second, std::move(moved)));
+}
+
+void Walk::write(const State& x) {
+  constexpr std::string_view kStates[] = {"Sum", "Prod", "Max", "Min", "Extreme", "Extreme", "Softmax", "Moments"};
+  Names constants = {std::string(spelling.value_type(x.dtype))};
+  if (finds_index(x.reducer)) {
+    constants.emplace_back(spelling.type(symbol(x.name).wide_index ? DType::I64 : DType::I32));
+    for (const bool flag : {x.reducer == Reducer::ArgMax, x.last_wins}) constants.push_back(fmt::format("{}", flag));
+  }
+  state_types_[x.name] = spelling.helper(kStates[static_cast<int>(x.reducer)], constants);
+  line("{} {}[{}];", state_types_[x.name], named(x.name), volume(symbol(x.name).axes));
+}
+
+void Walk::write(const Assign& x) {
+  unrolled(symbol(x.state).axes, [&] { line("{}.value = {};", state(x.state), value(x.value)); });
+}
+
+void Walk::add(const std::string& target, const std::string& state_name, const std::string& element,
+               const Index& position, const Index& guard) {
+  // Lanes differ on a condition from data. A branch on it would part a sum from its product, where a choice does not.
+  bool from_data = false;
+  guard.for_each_atom([&](const Atom& atom) {
+    from_data = from_data || (!atom.name.empty() && symbol(atom.name).kind == Symbol::Kind::Lookup);
+  });
+  if (from_data && symbol(state_name).reducer == Reducer::Sum)
+    return line("{}({}, {}, {});", spelling.helper("add_if"), target, index(guard), value(element));
+  line("{}{}{}{});", when(guard), spelling.method(target, "add"), value(element),
+       finds_index(symbol(state_name).reducer) ? ", " + index(position) : "");
+}
+
+void Walk::write(const Accumulate& x) {
+  const Symbol& target = symbol(x.state);
+  const Axes reduced = facts.axes_of({}, x.over);
+  if (x.values.size() > 1) {
+    Names fields;
+    for (const std::string& name : x.values) fields.push_back(value(name));
+    return unrolled(reduced + target.axes, [&] {
+      line("{}{}{});", when(x.guard), spelling.method(state(x.state), "merge"), spelling.fields(fields));
+    });
+  }
+  if (!info(target.reducer).floats_only)
+    return unrolled(reduced + target.axes, [&] { add(state(x.state), x.state, x.values[0], x.position, x.guard); });
+  const auto guarded = [&] {
+    Names fields;
+    bind(reduced, "ws_i", [&] { fields = {value(x.values[0]), "bool(" + index(x.guard) + ")"}; });
+    return spelling.helper("Guarded", {std::string(spelling.value_type(target.dtype))}) + spelling.fields(fields);
+  };
+  unrolled(target.axes, [&] {
+    pass_elements(spelling.method(state(x.state), "add_all", {to_string(volume(reduced))}), "ws_i", guarded);
+  });
+}
+
+std::string Walk::exchange_argument() const {
+  const auto offset = facts.exchange_offsets.find(current_);
+  return offset == facts.exchange_offsets.end() ? "" : ", " + shared_memory(offset->second);
+}
+
+void Walk::write(const Combine& x) {
+  if (x.cluster) await_cluster();
+  const Names constants = {
+      to_string(thread_stride(kernel, x.axis)), to_string(extent(x.axis)), to_string(volume(kernel.threads)),
+      x.cluster ? spelling.helper("Cluster", {to_string(kernel.cluster)}) : spelling.helper("Block")};
+  line("{}({}{});", spelling.helper("combine", constants), named(x.state), exchange_argument());
+  if (loops_ > 0 && !exchange_argument().empty()) instruction(Barrier{});  // the next round writes the same slots
+}
+
+void Walk::write(const Scan& x) {
+  for (const std::string& name : x.names) declare_tile(name);
+  Axes scanned;
+  std::string item = "ws_items";
+  for (const std::string& axis : {x.outer, x.inner}) {
+    if (!axis.empty()) scanned.push_back({axis, extent(axis)});
+    item += "[" + (axis.empty() ? "0" : named(axis)) + "]";
+  }
+  const auto fields = info(symbol(x.state).reducer).fields;
+  open("");
+  unrolled(symbol(x.state).axes, [&] {
+    line("{} ws_items[{}][{}];", state_types_.at(x.state), extent(x.outer), extent(x.inner));
+    unrolled(scanned, [&] {
+      // NVRTC 13.0 zeroes all rows but the first of such an array, whatever its defaults.
+      line("{} = {};", item, spelling.fields({}));
+      add(item, x.state, x.value, x.position, x.guard);
+    });
+    line("{}({}, ws_items{});", spelling.helper("scan", {to_string(extent(x.threads))}), state(x.state),
+         exchange_argument());
+    unrolled(scanned, [&] {
+      for (size_t n = 0; n < fields.size(); ++n) line("{} = {}.{};", value(x.names[n]), item, fields[n]);
+    });
+  });
+  close();
+}
+
+void Walk::write(const For& x) {
+  line("{}", spelling.unroll(x.unroll));
+  open(fmt::format("for ({0} {1} = 0; {1} < {2}; ++{1})", spelling.index_type(x.count.range()), named(x.name),
+                   index(x.count)));
+  ++loops_;
+  block(x.body);
+  --loops_;
+  close();
+}
+
+void Walk::write(const If& x) {
+  open(fmt::format("if ({})", index(x.condition)));
+  block(x.body);
+  close();
+}
+
+void Walk::write(const Role& x) {
+  open(fmt::format("if ({})", index(x.condition)));
+  enter(x);
+  block(x.body);
+  close();
+}
+
+}  // namespace warpsmith::codegen
