@@ -202,7 +202,7 @@ def test_the_kernels_use_the_models_names_and_these_stay_text(tmp_path: Path) ->
     warpsmith.optimize(model, (a, b, c, {"launch: \n??/": d}), baselines=False).export(tmp_path)
     text = (tmp_path / "kernel.cu").read_text()
     parameters = re.findall(r"const float\* (\w+), +// f32", text)
-    assert parameters[:4] == ["Q", "ws_name_float", "ws_name_ws", "more_launch"]
+    assert parameters[:4] == ["Q", "ws_name_float", "ws_name_ws", "more_launch_n"]
     assert "\n#error" not in text
 
 

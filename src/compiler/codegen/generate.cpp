@@ -11,26 +11,6 @@ namespace {
 
 using codegen::with_helpers;
 
-std::map<std::string, Executable::Buffer> declare_buffers(const Schedule& schedule, Executable& executable,
-                                                          Sizing& sizing) {
-  using Kind = Executable::Buffer::Kind;
-  std::map<std::string, Executable::Buffer> buffers;
-  for (const schedule::Buffer& buffer : schedule.buffers) {
-    if (buffer.kind == schedule::Buffer::Kind::Scratch) {
-      buffers[buffer.name] = {Kind::Scratch, static_cast<int>(executable.scratch.size())};
-      executable.scratch.emplace_back();
-      sizing.scratch.push_back(buffer.spec);
-    } else {
-      const bool input = buffer.kind == schedule::Buffer::Kind::Input;
-      auto& specs = input ? executable.inputs : executable.outputs;
-      buffers[buffer.name] = {input ? Kind::Input : Kind::Output, static_cast<int>(specs.size())};
-      specs.emplace_back();
-      (input ? sizing.inputs : sizing.outputs).push_back(buffer.spec);
-    }
-  }
-  return buffers;
-}
-
 void add_tensor_maps(const schedule::Kernel& kernel, const std::vector<schedule::Array>& parameters,
                      Executable::Launch& launch, Sizing::Launch& sizing) {
   for (const schedule::TensorMap& map : kernel.maps) {
@@ -68,12 +48,27 @@ std::vector<std::string> parameter_remarks(const Schedule& schedule, const sched
 
 }  // namespace
 
+std::map<std::string, Executable::Buffer> executable_buffers(const Schedule& schedule) {
+  using Kind = Executable::Buffer::Kind;
+  constexpr Kind kKinds[] = {Kind::Input, Kind::Output, Kind::Scratch};
+  std::map<schedule::Buffer::Kind, int> counts;
+  std::map<std::string, Executable::Buffer> buffers;
+  for (const schedule::Buffer& buffer : schedule.buffers)
+    buffers[buffer.name] = {kKinds[static_cast<int>(buffer.kind)], counts[buffer.kind]++};
+  return buffers;
+}
+
 Executable generate(const Schedule& schedule, const Target& target, Sources sources, Sizing* kept,
                     const ModelNames& names) {
   const std::vector<schedule::Facts> facts = validate(schedule, target);
   Executable executable;
   Sizing sizing{schedule.sizes};
-  const auto buffers = declare_buffers(schedule, executable, sizing);
+  const auto buffers = executable_buffers(schedule);
+  for (const schedule::Buffer& buffer : schedule.buffers)
+    std::array{&sizing.inputs, &sizing.outputs, &sizing.scratch}[static_cast<int>(buffer.kind)]->push_back(buffer.spec);
+  executable.inputs.resize(sizing.inputs.size());
+  executable.outputs.resize(sizing.outputs.size());
+  executable.scratch.resize(sizing.scratch.size());
 
   std::map<std::string, Executable::Launch> launches;
   std::map<std::string, int> kernels;

@@ -108,9 +108,12 @@ void Walk::write(const Apply& x) {
   if (!x.paired.empty()) return instruction(x);
   std::vector<std::string> operands;
   for (const std::string& operand : x.operands) operands.push_back(value(operand));
-  assign(x.name,
-         spelling.application(x.op, operands, symbol(x.operands.back()).dtype, symbol(x.name).dtype,
-                              is_approximate(x.arithmetic, kernel.approximate), x.arithmetic != Arithmetic::Free));
+  const std::string result =
+      spelling.application(x.op, operands, symbol(x.operands.back()).dtype, symbol(x.name).dtype,
+                           is_approximate(x.arithmetic, kernel.approximate), x.arithmetic != Arithmetic::Free);
+  // A cast that changes nothing, from one scalar to another, needs no line.
+  const bool is_copy = result == operands[0] && stand_ins.contains(x.name) && stand_ins.contains(x.operands[0]);
+  is_copy ? void(stand_ins[x.name] = result) : assign(x.name, result);
 }
 
 void Walk::write(const Field& x) {

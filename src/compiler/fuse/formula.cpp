@@ -10,7 +10,7 @@
 namespace warpsmith {
 namespace {
 
-constexpr size_t kLongestOperand = 60;  // a longer one gets a line of its own
+constexpr size_t kLongestOperand = 72;  // a longer one gets a line of its own
 constexpr size_t kLongestRepeated = 16;
 constexpr size_t kMostFormulaLines = 24;
 
@@ -97,12 +97,20 @@ class FormulaWriter {
       case Term::Kind::Lookup:
         return {operand(term, 0) + condition_text(term.guard)};
       default:
-        const ReducerInfo& reducer = info(term.reducer);
-        return {fmt::format("{}{}{} over {} of {}{}", term.kind == Term::Kind::Scan ? "running " : "", reducer.name,
-                            reducer.fields.size() > 1 ? fmt::format(".{}", reducer.fields[term.field]) : "",
-                            ranges_text(term.own.empty() ? region_.columns : term.own), operands(term),
-                            condition_text(term.guard))};
+        return {reduction(term) + condition_text(term.guard)};
     }
+  }
+
+  std::string reduction(const Term& term) const {
+    const ReducerInfo& reducer = info(term.reducer);
+    const std::string_view running = term.kind == Term::Kind::Scan ? "running " : "";
+    const std::string over = " over " + ranges_text(term.own.empty() ? region_.columns : term.own) + " of ";
+    if (term.reducer == Reducer::Softmax && term.operands.size() == 1) {
+      return fmt::format("{}{}{}{}", running, reducer.fields[term.field], over,
+                         term.field == 0 ? operands(term) : "exp(" + operand(term, 0, kSum) + " - its max)");
+    }
+    const std::string field = reducer.fields.size() > 1 ? fmt::format(".{}", reducer.fields[term.field]) : "";
+    return fmt::format("{}{}{}{}{}", running, reducer.name, field, over, operands(term));
   }
 
   std::string operands(const Term& term) const {

@@ -103,20 +103,6 @@ extern "C" __global__ void __launch_bounds__({threads}, {resident}) megakernel({
                      fmt::arg("cases", cases));
 }
 
-/// The executable's name for each of the schedule's buffers.
-std::vector<Executable::Buffer> executable_buffers(const Schedule& schedule) {
-  using Kind = Executable::Buffer::Kind;
-  std::map<Kind, int> counts;
-  std::vector<Executable::Buffer> buffers;
-  for (const schedule::Buffer& buffer : schedule.buffers) {
-    const Kind kind = buffer.kind == schedule::Buffer::Kind::Input    ? Kind::Input
-                      : buffer.kind == schedule::Buffer::Kind::Output ? Kind::Output
-                                                                      : Kind::Scratch;
-    buffers.push_back({kind, counts[kind]++});
-  }
-  return buffers;
-}
-
 }  // namespace
 
 Tables::Tables(const Megakernel& megakernel, const Footprints& footprints) {
@@ -169,8 +155,9 @@ Executable generate(const Megakernel& megakernel, const Target& target) {
                             .grid = {word(std::ssize(megakernel.queues)), 1, 1},
                             .block = {word(megakernel.threads), 1, 1},
                             .shared_bytes = word(tables.shared_bytes)};
-  const std::vector<Executable::Buffer> buffers = executable_buffers(megakernel.schedule);
-  for (const int buffer : tables.buffers) launch.arguments.emplace_back(buffers[buffer]);
+  const auto buffers = executable_buffers(megakernel.schedule);
+  for (const int buffer : tables.buffers)
+    launch.arguments.emplace_back(buffers.at(megakernel.schedule.buffers[buffer].name));
   launch.arguments.emplace_back(
       Executable::Buffer{Executable::Buffer::Kind::Scratch, static_cast<int>(executable.scratch.size())});
   const int64_t counter_words = int64_t{std::max(megakernel.counters, 1)} * kCounterWords;

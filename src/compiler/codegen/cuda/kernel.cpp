@@ -77,8 +77,12 @@ void CudaWriter::await_cluster() {
 void CudaWriter::pass_elements(const std::string& call, const std::string& counter,
                                const std::function<std::string()>& element) {
   open(fmt::format("{}[&](int {})", call, counter));
-  line("return {};", element());
+  const size_t opened = text.size();
+  const std::string result = element();
+  const bool is_short = text.size() == opened;
+  line("return {};", result);
   close(");");
+  if (is_short) text.replace(opened - 1, std::string::npos, " return " + result + "; });\n");
 }
 
 std::string CudaWriter::shared_memory(int64_t byte) const {

@@ -42,7 +42,8 @@ class CudaSpelling : public Spelling {
     if (!is_float(type) && value.integer == INT64_MIN) return "ws::i64(1ULL << 63)";
     if (!is_float(type)) return std::to_string(value.integer) + (type == DType::I64 ? "LL" : "");
     if (!std::isfinite(value.real)) {
-      return fmt::format("__uint_as_float({:#x})", std::bit_cast<uint32_t>(static_cast<float>(value.real)));
+      return fmt::format("__uint_as_float({:#x} /* {} */)", std::bit_cast<uint32_t>(static_cast<float>(value.real)),
+                         value.real);
     }
     if (type == DType::F64) return real_text(value.real);
     const std::string digits = fmt::format("{}", static_cast<float>(value.real));
