@@ -65,7 +65,7 @@ void Writer::unrolled(const Axes& axes, const std::function<void()>& body, const
   int loops = 0;
   for (const Axis& axis : axes) {
     const bool steps = vector.width > 1 && axis.name == vector.axis;
-    if (steps && axis.extent == vector.width) {
+    if (steps && axis.extent == vector.width && loops > 0) {
       stand_ins[axis.name] = "0";
       continue;
     }

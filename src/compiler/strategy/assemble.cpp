@@ -39,7 +39,8 @@ class Assembler {
     const std::vector<schedule::Array> parameters = last.parameters();
     names.resize(names.size() + plan.scratch.size());
     for (size_t n = 0; n < parameters.size(); ++n) names[plan.steps.back().tensors[n]] = parameters[n].name;
-    last.note = formula_of(region, names) + "\n" + last.note;
+    last.note =
+        (plan.steps.size() > 1 ? "with the steps before it, " : "") + formula_of(region, names) + "\n" + last.note;
     for (size_t n = first; n + 1 < schedule.kernels.size(); ++n)
       schedule.kernels[n].note.insert(0, "computes a step of the formula that " + last.name + " finishes.\n");
   }
