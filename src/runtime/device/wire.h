@@ -108,4 +108,13 @@ inline void load(BinaryInputArchive& archive, bool& value) {
   value = byte != 0;
 }
 
+// cereal's own calls emplace(), which clang refuses for a nested struct whose members have defaults.
+template <class T>
+void load(BinaryInputArchive& archive, std::optional<T>& value) {
+  bool is_empty = true;
+  archive(is_empty);
+  value = is_empty ? std::nullopt : std::optional(T{});
+  if (value) archive(*value);
+}
+
 }  // namespace cereal
