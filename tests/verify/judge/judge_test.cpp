@@ -99,7 +99,7 @@ TEST_P(Judging, DiagnosesAFailureWhereItArises) {
   using Names = std::vector<std::string>;
   const auto expect = [&](const std::string& text, Failure code, const Names& symptoms) {
     const Verdict verdict = verdict_on(text, {.level = Level::Quick});
-    const Diagnosis found = verdict.diagnosis();
+    Diagnosis found = verdict.diagnosis();
     EXPECT_EQ(name_of(found.code), name_of(code)) << verdict.reason();
     EXPECT_THAT(found.symptom_names(), testing::IsSupersetOf(symptoms)) << verdict.reason();
     EXPECT_EQ(parse_verdict(to_json_text(verdict)).diagnosis(), found);
