@@ -1,4 +1,4 @@
-// The simulator's speed and memory. Run from the repository's root; see docs/simulator.md.
+// The simulator's speed and memory. Run from the repository's root; see docs/judge/simulator.md.
 #include "verify/sim/simulator.h"
 
 #include <sys/resource.h>

@@ -45,7 +45,7 @@ class Reward:
 
     `structure`, up to 0.5, is the weight of what the profile finds wasted. `trust_python` believes a Python candidate
     that the judge has not seen do its own work. `timeout` is for one step of a judgement, in seconds. Its workers
-    start at the first call, and stop with `close`. docs/rewards.md gives the scale.
+    start at the first call, and stop with `close`. docs/agents/rewards.md gives the scale.
     """
 
     __name__ = "warpsmith"

@@ -31,7 +31,7 @@ def _place(error: BaseException, origin: str) -> str:
 
 
 def diagnosed(error: Error, *symptoms: str, failure: str = "none") -> Error:
-    """With a code and symptoms from docs/verdicts.md."""
+    """With a code and symptoms from docs/judge/verdicts.md."""
     error.failure, error.symptoms = failure, symptoms
     return error
 

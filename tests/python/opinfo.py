@@ -34,7 +34,7 @@ DTYPES = (torch.float32, torch.bfloat16, torch.int64, torch.uint8, torch.bool)
 
 # Their results are uninitialised.
 SKIPPED = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
-# docs/operators.md explains these. They are printed and counted, but don't fail the sweep.
+# docs/optimize/operators.md explains these. They are printed and counted, but don't fail the sweep.
 KNOWN_TO_DIFFER = re.compile(r"max_unpool2d.* torch.b?float|(bilinear|bicubic) torch.uint8")
 
 

@@ -134,7 +134,7 @@ def judge(
     A wrong candidate is a verdict; bad input raises InputError, and a problem that can't be judged raises Undecided.
     `timeout` is for one call, in seconds, and `memory_limit` is in bytes. With `keep_warm`, a process for the next
     candidate is started meanwhile. A Python candidate may write to `build_folder`, where its extensions are then kept.
-    docs/verdicts.md has the rest.
+    docs/judge/verdicts.md has the rest.
     """
     _check_choice("level", level, ("quick", "full"))
     _check_choice("shapes", shapes, ("any", "fixed", "reduced"))

@@ -14,7 +14,7 @@ from warpsmith.judging.confining import granted_files, imported_from_path, named
 from warpsmith.problems.problem_files import reads_hold
 
 FORMS = {".py": "python", ".cu": "cuda", ".ptx": "ptx"}
-# What a worker found: the fields of a result, as docs/bench.md lists them.
+# What a worker found: the fields of a result, as docs/agents/bench.md lists them.
 Findings = dict[str, Any]
 
 

@@ -43,7 +43,7 @@ class Judgement(BaseModel):
     outcome: Literal["accepted", "rejected", "undecided", "invalid"]
     reason: str = Field(description="Why it was not accepted.")
     reward: float
-    verdict: dict[str, Any] | None = Field(description="As docs/verdicts.md has it; null if judging could not start.")
+    verdict: dict[str, Any] | None = Field(description="See docs/judge/verdicts.md; null if judging could not start.")
 
 
 class Health(BaseModel):

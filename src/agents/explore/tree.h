@@ -1,4 +1,4 @@
-// The state of a search: everything that its file holds. See docs/search.md.
+// The state of a search: everything that its file holds. See docs/agents/search.md.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// Rewards for training models that write kernels; docs/rewards.md gives the scale.
+// Rewards for training models that write kernels; docs/agents/rewards.md gives the scale.
 #pragma once
 
 #include <vector>

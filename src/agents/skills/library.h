@@ -1,4 +1,4 @@
-// Skills: optimisations that have paid, with the conditions under which they did. See docs/skills.md.
+// Skills: optimisations that have paid, with the conditions under which they did. See docs/agents/skills.md.
 #pragma once
 
 #include <memory>

@@ -9,7 +9,7 @@
 
 namespace warpsmith::skills {
 
-/// By name; see docs/skills.md.
+/// By name; see docs/agents/skills.md.
 using Facts = std::map<std::string, double>;
 
 /// An InputError if a kernel is illegal.

@@ -12,7 +12,7 @@
 
 namespace warpsmith {
 
-/// One candidate's result on one problem: a line of a results file, whose fields are in docs/bench.md.
+/// One candidate's result on one problem: a line of a results file, whose fields are in docs/agents/bench.md.
 struct Record {
   static constexpr int kVersion = 1;
 

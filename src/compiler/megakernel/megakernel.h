@@ -1,4 +1,4 @@
-// A schedule's launches as one persistent launch. docs/megakernels.md gives the text form and what is proved.
+// A schedule's launches as one persistent launch. docs/develop/megakernels.md gives the text form and what is proved.
 #pragma once
 
 #include <string>

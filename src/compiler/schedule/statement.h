@@ -1,5 +1,5 @@
 // The statements of a kernel. Each runs in every thread, once for every point of the register axes that it depends on,
-// so a value is a tile held in registers. docs/schedules.md gives their text forms.
+// so a value is a tile held in registers. docs/develop/schedules.md gives their text forms.
 #pragma once
 
 #include <optional>

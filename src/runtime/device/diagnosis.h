@@ -10,7 +10,7 @@
 
 namespace warpsmith {
 
-/// The code of a failure, by which it is paid and counted. Its name is stored; see docs/verdicts.md.
+/// The code of a failure, by which it is paid and counted. Its name is stored; see docs/judge/verdicts.md.
 enum class Failure : uint8_t {
   None,
   Unknown,    // it was not judged, or the judge could not decide

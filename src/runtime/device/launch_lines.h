@@ -11,8 +11,8 @@
 
 namespace warpsmith {
 
-/// The `launch:`, `requires:`, `scratch:` and `layout:` comments of a candidate; see docs/launch-lines.md. Every error
-/// is an InputError that starts with "name:line:column: ".
+/// The `launch:`, `requires:`, `scratch:` and `layout:` comments of a candidate; see docs/judge/launch-lines.md. Every
+/// error is an InputError that starts with "name:line:column: ".
 class LaunchLines {
  public:
   /// Finds the lines that start with `comment`. Their meaning is checked when they meet tensors.

@@ -25,7 +25,7 @@ struct Export {
   Evidence verdict;
   std::string schedule;
   ModelNames names;  // that the source uses
-  /// JSON: how PyTorch code calls the kernels (see docs/export.md). If empty, with each input as an argument.
+  /// JSON: how PyTorch code calls the kernels (see docs/optimize/export.md). If empty, with each input as an argument.
   std::string model;
   std::vector<File> model_files;  // weights and gradients
 

@@ -34,7 +34,7 @@ struct GateResult {
   bool stopped() const { return status == Status::Failed || status == Status::Undecided; }
 };
 
-/// What the judge found. Its JSON form is in docs/verdicts.md.
+/// What the judge found. Its JSON form is in docs/judge/verdicts.md.
 struct Verdict {
   static constexpr int kVersion = 1;
   enum class Outcome : uint8_t { Accepted, Rejected, Undecided };

@@ -1,4 +1,4 @@
-// Why a program is slow. `measure` gathers figures, and `diagnose` turns them into findings; see docs/profile.md.
+// Why a program is slow. `measure` gathers figures, and `diagnose` turns them into findings; see docs/judge/profile.md.
 #pragma once
 
 #include <functional>

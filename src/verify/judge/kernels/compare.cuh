@@ -1,4 +1,4 @@
-// Compares a run of a candidate's output elements with the reference's. docs/verdicts.md explains the rule.
+// Compares a run of a candidate's output elements with the reference's. docs/judge/verdicts.md explains the rule.
 #ifndef WARPSMITH_COMPARE_CUH
 #define WARPSMITH_COMPARE_CUH
 
