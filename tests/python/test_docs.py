@@ -23,7 +23,7 @@ def anchors(page: Path) -> list[str]:
 
 
 def links(page: Path) -> list[tuple[Path, str]]:
-    found = re.findall(r"\]\((?!https?:)([^)# ]*)#?([^)]*)\)", prose(page))
+    found = re.findall(r"\]\((?!https?:)([^)# ]*)#?([^) ]*)\)", prose(page))
     return [((page.parent / path).resolve() if path else page, anchor) for path, anchor in found]
 
 
