@@ -23,7 +23,7 @@ from warpsmith import _engine
 from warpsmith.devices import open_device
 from warpsmith.llama.config import read_config
 from warpsmith.llama.weights import engine_model, lay_out
-from warpsmith.tuning.running import prepare_gpu, torch_device
+from warpsmith.tensors import prepare_gpu, torch_device
 
 LLAMA_1B: dict[str, Any] = {
     "model_type": "llama",

@@ -18,7 +18,7 @@ from warpsmith.devices import open_device
 from warpsmith.judging.runner import ModelRunner
 from warpsmith.judging.subject import load_subject
 from warpsmith.problems.loading import load_source
-from warpsmith.tuning.running import torch_device
+from warpsmith.tensors import torch_device
 
 _SIZE = re.compile(r"(?<![\w.])\d+(?![\w.])")
 _FLOPS_PER_ELEMENT = 256

@@ -10,7 +10,7 @@ import re
 import sys
 from pathlib import Path
 
-from warpsmith.judging.profiling import profile
+from warpsmith.tuning.profiling import profile
 
 
 def main(folder: str | None = None) -> None:

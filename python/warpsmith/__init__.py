@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from warpsmith.capturing.applying import with_winners
     from warpsmith.capturing.recording import capture
     from warpsmith.judging.entry import judge
-    from warpsmith.judging.triton_check import check_triton
     from warpsmith.llama.generating import Generator, generate
+    from warpsmith.simulating.triton_check import check_triton
     from warpsmith.tuning.optimizing import optimize
     from warpsmith.tuning.result import Result
 
@@ -38,7 +38,7 @@ _LAZY = {
     "Generator": "llama.generating",
     "Result": "tuning.result",
     "capture": "capturing.recording",
-    "check_triton": "judging.triton_check",
+    "check_triton": "simulating.triton_check",
     "generate": "llama.generating",
     "judge": "judging.entry",
     "optimize": "tuning.optimizing",

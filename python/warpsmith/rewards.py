@@ -11,9 +11,9 @@ from typing import Any, Literal
 
 from warpsmith import _engine
 from warpsmith._engine import InputError, Retry, RetryBuffer, anchored_reward, rank_advantages, turns_to_extend
-from warpsmith.suite.jobs import File, Findings, Job, Options
-from warpsmith.suite.judges import SUFFIXES, Judges, job_for, problem_file, record_of
-from warpsmith.suite.pool import open_pool
+from warpsmith.workers.jobs import File, Findings, Job, Options
+from warpsmith.workers.judges import SUFFIXES, Judges, job_for, problem_file, record_of
+from warpsmith.workers.pool import open_pool
 
 __all__ = [
     "Retry",

@@ -1,4 +1,4 @@
-"""PyTorch's tensors in the engine's terms."""
+"""PyTorch's tensors and devices in the engine's terms."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
 
-from warpsmith._engine import DType, TensorSpec
+from warpsmith._engine import Device, DType, TensorSpec, Undecided
+from warpsmith.devices import open_device
 
 DTYPES = {
     torch.bool: DType.bool,
@@ -83,3 +84,26 @@ def dense_strides(shape: Sequence[Any], like: Sequence[int]) -> list[Any]:
 
 def same_strides(shape: Sequence[int], first: Sequence[int], second: Sequence[int]) -> bool:
     return 0 in shape or all(size == 1 or a == b for size, a, b in zip(shape, first, second, strict=True))
+
+
+def engine_device(device: torch.device) -> Device:
+    return open_device("sim" if device.type == "cpu" else str(device))
+
+
+def torch_device(device: Device) -> torch.device:
+    return torch.device("cpu" if device.simulated else device.name)
+
+
+def prepare_gpu(device: torch.device) -> None:
+    """What must come before the engine works on a device that PyTorch uses."""
+    if device.type == "cuda":
+        if torch.cuda.is_current_stream_capturing():
+            raise Undecided("warpsmith can't compile while a CUDA graph is captured; call the function once before")
+        # The examples may still be in the making, and the engine can't use memory that PyTorch has cached.
+        torch.cuda.synchronize(device)
+        torch.cuda.empty_cache()
+
+
+def has_rows_of(axis: int, tensor: torch.Tensor) -> bool:
+    """Whether wide accesses to `tensor` depend on its length along `axis`."""
+    return tensor.ndim > 1 and tensor.is_floating_point() and hint(tensor.stride(axis)) == 1

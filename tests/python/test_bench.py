@@ -8,8 +8,8 @@ import torch
 from suite_support import PROBLEM, RIGHT, WRONG, bench, outcomes, run, start, write
 from warpsmith import InputError
 from warpsmith.problems.loading import load_problem
-from warpsmith.suite.compiling import compile_ahead
 from warpsmith.suite.reading import find_solutions, read_suite
+from warpsmith.workers.compiling import compile_ahead
 
 
 def test_the_compiler_goes_on_past_broken_problems_and_a_second_run_repeats_nothing(tmp_path):

@@ -9,7 +9,7 @@ from suite_support import PROBLEM, run, write
 from warpsmith import _engine
 from warpsmith.devices import open_device
 from warpsmith.problems.loading import load_problem
-from warpsmith.suite.host import save_binaries
+from warpsmith.workers.host import save_binaries
 
 pytest.importorskip("ray")
 
@@ -22,7 +22,7 @@ def test_a_killed_node_loses_nothing():
 
 
 def test_what_another_node_compiled_is_not_compiled_again(tmp_path, monkeypatch):
-    from warpsmith.suite.cluster import build
+    from warpsmith.workers.cluster import build
 
     monkeypatch.setenv("WARPSMITH_CACHE_DIR", str(tmp_path / "cache"))
     graph = load_problem(write(tmp_path, {"p.py": PROBLEM}) / "p.py").graph

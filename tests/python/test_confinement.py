@@ -10,10 +10,10 @@ import pytest
 
 from suite_support import PROBLEM, RIGHT, bench, outcomes, write
 from warpsmith import _engine, judge
-from warpsmith.problems.problem_files import reads_hold, watching_reads
-from warpsmith.suite.jobs import File, Job, _judge_versions
-from warpsmith.suite.judges import Judges
-from warpsmith.suite.pool import open_pool
+from warpsmith.problems.reads import reads_hold, watching_reads
+from warpsmith.workers.jobs import File, Job, _judge_versions
+from warpsmith.workers.judges import Judges
+from warpsmith.workers.pool import open_pool
 
 SCALED = "from _helper import FACTOR\n" + PROBLEM.replace("x * 2", "x * FACTOR")
 REACHING = """
@@ -164,5 +164,5 @@ def test_a_key_holds_the_judges_version(monkeypatch):
     job = Job(File("problem.py", PROBLEM.encode()))
     before = job.key()
     assert _engine.judge_version() in _judge_versions()
-    monkeypatch.setattr("warpsmith.suite.jobs._judge_versions", lambda: ["another"])
+    monkeypatch.setattr("warpsmith.workers.jobs._judge_versions", lambda: ["another"])
     assert job.key() != before

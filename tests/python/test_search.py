@@ -13,11 +13,11 @@ import pytest
 
 from scripted_server import KEY, Garbage, Refusal, Silence, serving
 from test_command_line import ROOT, errors_of, problem_in, run
-from warpsmith.agents.searching import Start
 from warpsmith.cli import shared
 from warpsmith.cli.optimize import _finish_search
 from warpsmith.devices import open_device
 from warpsmith.tuning.optimizing import Settings
+from warpsmith.tuning.start import Start
 
 PROBLEM = ROOT / "examples" / "row_max.py"
 RIGHT = (ROOT / "examples" / "row_max.cu").read_text()

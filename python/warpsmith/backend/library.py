@@ -14,8 +14,8 @@ from warpsmith import _engine
 from warpsmith.frontend.lowering import Tf32, operator_name
 from warpsmith.frontend.partition import Part, Partition
 from warpsmith.frontend.tracing import free_of_inputs
-from warpsmith.tensors import obstacle, spec_of
-from warpsmith.tuning.running import as_function, engine_device, launcher
+from warpsmith.tensors import engine_device, obstacle, spec_of
+from warpsmith.tuning.running import as_function, launcher
 
 Function = Callable[..., Any]
 

@@ -12,9 +12,8 @@ from warpsmith.frontend.lowering import Tf32
 from warpsmith.frontend.partition import Part
 from warpsmith.frontend.symbols import Sizes, symbols_in
 from warpsmith.judging.reference import Function
-from warpsmith.tensors import fits, spec_of
-from warpsmith.tuning.families import Examples, Source, Values, has_rows_of
-from warpsmith.tuning.running import engine_device, prepare_gpu
+from warpsmith.tensors import engine_device, fits, has_rows_of, prepare_gpu, spec_of
+from warpsmith.tuning.families import Examples, Source, Values
 
 _log = logging.getLogger("warpsmith")
 

@@ -39,9 +39,11 @@ def attribute(
         raise InputError(f"there is no run {run}; `warpsmith optimize PROBLEM --run FILE` begins one")
     model, seconds = runs.connected(llm, llm_url, llm_timeout, reply_tokens), math.inf if budget is None else budget
     shared.progress(f"loading {problem}")
-    from warpsmith.agents.searching import Start
+    from warpsmith.agents.searching import open_search
+    from warpsmith.tuning.start import Start
 
-    with Start(problem, open_device(device.value), shared.sizes(size)).search(run, {}, "", shared.progress) as search:
+    start = Start(problem, open_device(device.value), shared.sizes(size))
+    with open_search(start, run, {}, "", shared.progress) as (search, _):
         search.judge_pending(seconds)
         search.add_probes(node, samples)
         if model is not None and (stopped := search.answer_probes(_engine.Budget(seconds, None, tokens), model)):

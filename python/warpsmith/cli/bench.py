@@ -75,11 +75,11 @@ def bench(
 ) -> Status:
     """Runs a suite of problems, and reports correctness and speed."""
     from warpsmith.suite.benching import Task, run_tasks, tasks_for
-    from warpsmith.suite.files import check_not_among
-    from warpsmith.suite.jobs import Options
-    from warpsmith.suite.pool import open_pool
     from warpsmith.suite.reading import find_solutions, read_suite
+    from warpsmith.suite.records import check_not_among
     from warpsmith.suite.traces import write_traces
+    from warpsmith.workers.jobs import Options
+    from warpsmith.workers.pool import open_pool
 
     deadline = None if time_limit is None else time.monotonic() + time_limit
     if not timeout > 0:

@@ -32,7 +32,7 @@ def capture(
 
     from warpsmith.capturing import recording
     from warpsmith.problems.loading import load_source
-    from warpsmith.tuning.running import torch_device
+    from warpsmith.tensors import torch_device
 
     where = torch_device(open_device(device.value))
     if (source := load_source(model, where)) is None:

@@ -13,7 +13,7 @@ from warpsmith._engine import InputError
 from warpsmith.cli import shared
 from warpsmith.cli.report import ResultsArgument
 from warpsmith.cli.shared import JsonOption, Status
-from warpsmith.suite.files import read_records, write_whole
+from warpsmith.suite.records import read_records, write_whole
 
 _KINDS = ("kernels", "repairs", "preferences")
 _SPLITS = ("train", "test")

@@ -52,7 +52,7 @@ def explain(
 
 def _explained(path: str, device: _engine.Device, forms: list[Form], sizes: dict[str, int]) -> dict[str, Any]:
     from warpsmith.problems.loading import load_problem
-    from warpsmith.tuning.running import torch_device
+    from warpsmith.tensors import torch_device
 
     problem = load_problem(path, torch_device(device)).at_sizes(sizes)
     parts = []

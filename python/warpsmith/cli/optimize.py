@@ -12,9 +12,9 @@ from warpsmith.cli.shared import DeviceName, DeviceOption, JsonOption, SizeOptio
 from warpsmith.devices import open_device
 
 if TYPE_CHECKING:
-    from warpsmith.agents.searching import Start
     from warpsmith.tuning.optimizing import Settings
     from warpsmith.tuning.result import Result
+    from warpsmith.tuning.start import Start
 
 _SEARCH_SECONDS = 600.0
 
@@ -74,9 +74,9 @@ def optimize(
     model = runs.connected(llm, llm_url, llm_timeout, reply_tokens)
     shared.progress(f"loading {problem}")
     from warpsmith.problems.loading import load_problem
+    from warpsmith.tensors import torch_device
     from warpsmith.tuning.exporting import require_whole
     from warpsmith.tuning.optimizing import Settings, optimize_problem
-    from warpsmith.tuning.running import torch_device
 
     if not searches:
         loaded = load_problem(problem, torch_device(opened)).at_sizes(sizes)
@@ -85,17 +85,18 @@ def optimize(
         settings = Settings(60 if budget is None else budget, fallback, schedule, baselines, shared.progress)
         return _finish(problem, optimize_problem(loaded, settings), output, as_json, {}, [])
 
-    from warpsmith.agents.searching import Start
+    from warpsmith.agents.searching import open_search
+    from warpsmith.tuning.start import Start
 
     start = Start(problem, opened, sizes)
     seconds = _SEARCH_SECONDS if budget is None else budget
-    with start.search(run, given, llm or "", shared.progress) as found:
+    with open_search(start, run, given, llm or "", shared.progress) as (found, file):
         if model is not None or search or evaluations is not None or run is None:
             stopped = found.search(_engine.Budget(seconds, evaluations, tokens), model)
         else:
             stopped = "all that was told is judged" if found.judge_pending(seconds) else "the budget of time is spent"
         winner = json.loads(found.to_json(found.conclude()))
-        summary = {**json.loads(found.to_json()), "run": start.run_path, "stopped": stopped}
+        summary = {**json.loads(found.to_json()), "run": file, "stopped": stopped}
         root = json.loads(found.to_json(0))
     return _finish_search(
         start, winner, root, summary, Settings(baselines=baselines, progress=shared.progress), output, as_json
@@ -134,14 +135,14 @@ def _finish_search(
     output: str | None,
     as_json: bool,
 ) -> Status:
-    from warpsmith.agents.searching import export_candidate
+    from warpsmith.agents.searching import export_candidate, result_of
 
-    result = start.result_of(winner, settings)
+    result = result_of(start, winner, settings)
     if result is not None and not result.verdict.accepted:
         shared.progress(
             f"node {winner['node']} failed at last, so the compiler's kernels stand: {result.verdict.reason}"
         )
-        winner, result = root, start.result_of(root, settings)
+        winner, result = root, result_of(start, root, settings)
     fields = {"search": {**summary, "winner": winner["node"]}}
     rows = _search_rows(summary, winner, start.device.simulated)
     if result is not None:

@@ -22,7 +22,7 @@ def profile(
     as_json: JsonOption = False,
 ) -> Status:
     """Finds what keeps kernels from the roofline. It does not check that they are right."""
-    from warpsmith.judging import profiling
+    from warpsmith.tuning import profiling
 
     shared.progress("loading the problem")
     found = profiling.profile(

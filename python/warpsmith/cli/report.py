@@ -9,7 +9,7 @@ from warpsmith import _engine
 from warpsmith.cli import shared
 from warpsmith.cli.bench import show_results
 from warpsmith.cli.shared import JsonOption, Status
-from warpsmith.suite.files import check_not_among, read_records, write_whole
+from warpsmith.suite.records import check_not_among, read_records, write_whole
 
 ResultsArgument = Annotated[
     list[str] | None,

@@ -9,7 +9,7 @@ import typer
 
 from warpsmith import _engine
 from warpsmith._engine import InputError, LanguageModel
-from warpsmith.agents.run_records import record
+from warpsmith.agents.records import record
 from warpsmith.cli import shared
 from warpsmith.cli.judge import printable
 from warpsmith.cli.shared import JsonOption, Status

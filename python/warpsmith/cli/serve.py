@@ -53,11 +53,11 @@ def serve(
     try:
         import uvicorn
 
-        from warpsmith.suite.service import ServiceLimits, application
+        from warpsmith.workers.service import ServiceLimits, application
     except ModuleNotFoundError as error:
         raise Undecided(f"the service needs {error.name}: pip install 'warpsmith[serve]'") from error
-    from warpsmith.suite.judges import Judges
-    from warpsmith.suite.pool import open_pool
+    from warpsmith.workers.judges import Judges
+    from warpsmith.workers.pool import open_pool
 
     if not timeout > 0:
         raise InputError("the timeout must be above zero")

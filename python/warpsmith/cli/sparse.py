@@ -50,7 +50,7 @@ def sparse(
 
     from warpsmith.sparse import read
     from warpsmith.sparse.baseline import Trial
-    from warpsmith.tuning.running import torch_device
+    from warpsmith.tensors import torch_device
 
     dense_type = getattr(torch, dtype.value)
     place = torch_device(open_device(device.value))

@@ -87,7 +87,7 @@ def _add_baselines(options: _engine.JudgeOptions, case: _Case, names: Sequence[s
     import torch
 
     from warpsmith.judging.runner import ModelRunner
-    from warpsmith.tuning.running import torch_device
+    from warpsmith.tensors import torch_device
 
     if (model := case.subject.model) is None or case.device.simulated or not options.timed:
         return

@@ -13,11 +13,10 @@ import torch
 from warpsmith._engine import CallReport, Candidate, Device, InputError, Signature, Undecided, python_candidate
 from warpsmith.judging.calling import GRADIENT, Convention, InputName, gradients, results_of, tensors_in
 from warpsmith.judging.state import ModelState
-from warpsmith.judging.triton_launches import noting_launches
 from warpsmith.judging.watching import has_own_backward, note_kernels, poisoned_allocations
 from warpsmith.problems.problem import Model
-from warpsmith.tensors import DTYPES
-from warpsmith.tuning.running import torch_device
+from warpsmith.simulating.triton_launches import noting_launches
+from warpsmith.tensors import DTYPES, torch_device
 from warpsmith.user_code import blamed_on
 
 Spans = Sequence[torch.Tensor | None]

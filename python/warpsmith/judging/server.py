@@ -12,11 +12,11 @@ from warpsmith import _engine
 from warpsmith._engine import CandidateFile, InputError
 from warpsmith.devices import open_device
 from warpsmith.judging.calling import Convention
-from warpsmith.judging.pretending import pretend_gpu
 from warpsmith.judging.runner import ModelRunner, candidate_step
 from warpsmith.judging.sources import run_candidate
-from warpsmith.judging.triton_launches import note_loaded_kernels, simulate_triton
-from warpsmith.tuning.running import torch_device
+from warpsmith.simulating.pretending import pretend_gpu
+from warpsmith.simulating.triton_launches import note_loaded_kernels, simulate_triton
+from warpsmith.tensors import torch_device
 from warpsmith.user_code import diagnosed
 
 

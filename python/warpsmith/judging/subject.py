@@ -24,8 +24,7 @@ from warpsmith.judging.ties import with_ties_broken
 from warpsmith.problems.dropout import WithoutDropout
 from warpsmith.problems.loading import FileSource, load_problem, load_source
 from warpsmith.problems.problem import Model, state_of
-from warpsmith.tensors import obstacle
-from warpsmith.tuning.running import torch_device
+from warpsmith.tensors import obstacle, torch_device
 from warpsmith.user_code import blamed_on, quiet
 
 _META = torch.device("meta")

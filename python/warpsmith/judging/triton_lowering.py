@@ -20,11 +20,10 @@ from warpsmith.judging.calling import results_of
 from warpsmith.judging.confining import python_command
 from warpsmith.judging.sources import run_candidate
 from warpsmith.judging.subject import Subject
-from warpsmith.judging.triton_check import TritonLaunch, _compile, _listed
 from warpsmith.problems.problem import Model, state_of
-from warpsmith.problems.triton_problems import Launch, adopt_kernels, recording
-from warpsmith.tensors import DTYPES
-from warpsmith.tuning.running import torch_device
+from warpsmith.problems.triton_kernels import Launch, adopt_kernels, recording
+from warpsmith.simulating.triton_check import TritonLaunch, _compile, _listed
+from warpsmith.tensors import DTYPES, torch_device
 from warpsmith.user_code import blamed_on
 
 _CLEARS = ("zeros", "zeros_like", "new_zeros")
@@ -140,7 +139,7 @@ def candidate_ptx(subject: Subject, text: str, files: dict[str, bytes], device: 
         limits, job = Limits(), Path(folder, "job")
         limits.build_folder = folder
         job.write_bytes(pickle.dumps((subject.convention, tensors, inputs, text, files)))
-        answer = _engine.run_confined(python_command("triton_lowering", device.name, str(job)), [], limits)
+        answer = _engine.run_confined(python_command("judging.triton_lowering", device.name, str(job)), [], limits)
     try:
         ptx, refusal = json.loads(answer or b"")
     except (TypeError, ValueError) as error:

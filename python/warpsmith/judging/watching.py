@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from warpsmith._engine import CallReport
-from warpsmith.judging.triton_launches import loaded_kernels
+from warpsmith.simulating.triton_launches import loaded_kernels
 
 
 @contextlib.contextmanager

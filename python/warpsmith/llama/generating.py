@@ -13,7 +13,7 @@ from warpsmith.devices import open_device
 from warpsmith.llama.checkpoint import Checkpoint, Tensors, optional_module
 from warpsmith.llama.config import read_config, stop_tokens
 from warpsmith.llama.weights import Weights, engine_model, lay_out
-from warpsmith.tuning.running import prepare_gpu, torch_device
+from warpsmith.tensors import prepare_gpu, torch_device
 
 DEFAULT_NEW_TOKENS = 128
 _SCHEDULES = {name.lower(): value for name, value in _engine.Launching.__members__.items()}

@@ -10,8 +10,7 @@ from torch.utils import _pytree as pytree
 
 from warpsmith._engine import Graph, InputError
 from warpsmith.frontend.tracing import fake_tensor
-from warpsmith.tensors import dense_strides
-from warpsmith.tuning.families import has_rows_of
+from warpsmith.tensors import dense_strides, has_rows_of
 
 Length = Callable[[Mapping[str, int]], int]
 

@@ -12,8 +12,7 @@ from warpsmith import _engine
 from warpsmith._engine import Undecided
 from warpsmith.sparse.matrix import Matrix
 from warpsmith.sparse.pattern import Values
-from warpsmith.tensors import DTYPES
-from warpsmith.tuning.running import engine_device
+from warpsmith.tensors import DTYPES, engine_device
 
 # About half a minute of the simulator's and the float64 evaluator's time.
 _MOST_SIMULATED_ELEMENTS = 3e7

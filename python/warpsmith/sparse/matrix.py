@@ -9,7 +9,7 @@ import torch
 from warpsmith._engine import InputError
 from warpsmith.devices import open_device
 from warpsmith.sparse.pattern import FLOATS, Pattern, Values, require_floats, untraced
-from warpsmith.tuning.running import torch_device
+from warpsmith.tensors import torch_device
 
 Device = torch.device | str
 

@@ -10,8 +10,8 @@ import torch
 
 from warpsmith import _engine
 from warpsmith._engine import InputError
-from warpsmith.tensors import TORCH_DTYPES, spec_of
-from warpsmith.tuning.running import as_function, engine_device, launcher, prepare_gpu
+from warpsmith.tensors import TORCH_DTYPES, engine_device, prepare_gpu, spec_of
+from warpsmith.tuning.running import as_function, launcher
 
 MOST_ENTRIES = 2**31 - 2
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)

@@ -1,1 +1,1 @@
-"""Runs many problems: the formats of suites, and the processes that compile and judge them."""
+"""Reads the formats of suites, runs their problems on the workers, and keeps the results."""

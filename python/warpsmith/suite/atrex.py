@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from warpsmith._engine import InputError
-from warpsmith.suite.jobs import File
 from warpsmith.suite.listing import Entry, Listing, decoded, member, read_json, weight_of
+from warpsmith.workers.jobs import File
 
 # Integer inputs are offsets, lengths and tables, which the judge must not draw afresh: it leaves buffers as they are.
 _WRAPPER = """

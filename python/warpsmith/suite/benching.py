@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from warpsmith._engine import InputError, Record, Results
-from warpsmith.suite.jobs import Findings, Job, Options
 from warpsmith.suite.listing import Entry
-from warpsmith.suite.pool import Pool
 from warpsmith.suite.reading import Solution
+from warpsmith.workers.jobs import Findings, Job, Options
+from warpsmith.workers.pool import Pool
 
 _VERSION = 1
 COMPILER = "warpsmith"

@@ -7,8 +7,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from warpsmith._engine import InputError
-from warpsmith.suite.jobs import File
 from warpsmith.suite.listing import Entry, Listing, decoded, files_under, member, parse_json, read_json
+from warpsmith.workers.jobs import File
 
 _FLOATS = ("float32", "float16", "bfloat16")
 _INTEGER_LIMITS = {"int64": 1024, "int32": 1024, "int16": 1024, "int8": 128}

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 
-from warpsmith.problems.problem_files import note_read
+from warpsmith.problems.reads import note_read
 
 
 def recorded_tensor(path: str, key: str, shape: list[int]) -> torch.Tensor:

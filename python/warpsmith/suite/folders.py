@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from warpsmith._engine import InputError
-from warpsmith.suite.jobs import File
 from warpsmith.suite.listing import Entry, Listing, files_under, member, read_json, weight_of
+from warpsmith.workers.jobs import File
 
 MANIFEST = "suite.json"
 MANIFEST_VERSION = 1

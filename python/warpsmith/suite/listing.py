@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from warpsmith._engine import InputError
-from warpsmith.suite.jobs import File
+from warpsmith.workers.jobs import File
 
 
 @dataclass(frozen=True)

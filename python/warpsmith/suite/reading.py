@@ -9,8 +9,8 @@ from typing import Any
 
 from warpsmith._engine import InputError
 from warpsmith.suite import atrex, flashinfer, folders
-from warpsmith.suite.jobs import FORMS
 from warpsmith.suite.listing import Entry, Listing, files_under, member, read_json
+from warpsmith.workers.jobs import FORMS
 
 # As OpenAI's and Anthropic's interfaces and Atrex-Bench's bundles report them.
 _TOKEN_COUNTS = (

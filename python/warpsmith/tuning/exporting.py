@@ -22,8 +22,7 @@ from warpsmith.frontend.symbols import Sizes
 from warpsmith.frontend.tracing import aten, new_fake_mode, trace
 from warpsmith.judging.reference import Function
 from warpsmith.problems.problem import Model, Problem
-from warpsmith.tensors import TORCH_DTYPES, empty
-from warpsmith.tuning.running import engine_device
+from warpsmith.tensors import TORCH_DTYPES, empty, engine_device
 from warpsmith.user_code import first_line, quiet
 
 # Beyond this, the float tensors of the state dict are left to load_state_dict.

@@ -16,7 +16,7 @@ from warpsmith.frontend.formulas import Formulas
 from warpsmith.frontend.symbols import Sizes, value_at
 from warpsmith.frontend.tracing import aten, placeholders
 from warpsmith.judging.reference import Function, Reference
-from warpsmith.tensors import empty, hint, same_strides
+from warpsmith.tensors import empty, same_strides
 from warpsmith.tuning.running import rules_from
 
 Values = dict[sympy.Symbol, int]
@@ -124,8 +124,3 @@ def _pooled_places(function: Function, device: torch.device) -> Iterator[tuple[i
             forward, axes = pool
             values = torch.arange(math.prod(shape), dtype=torch.float32, device=device).sin_().view(shape)
             yield inputs.index(places), forward(values, *(window or [places.meta["val"].shape[-axes:]]))[1]
-
-
-def has_rows_of(axis: int, tensor: torch.Tensor) -> bool:
-    """Whether wide accesses to `tensor` depend on its length along `axis`."""
-    return tensor.ndim > 1 and tensor.is_floating_point() and hint(tensor.stride(axis)) == 1

@@ -32,10 +32,10 @@ from warpsmith.problems.dropout import WithoutDropout
 from warpsmith.problems.loading import load_problem, read_text
 from warpsmith.problems.problem import DROPOUT_NOTE, Model, Problem, from_callable, trace_problem
 from warpsmith.problems.varying import from_dynamic_shapes
-from warpsmith.tensors import TORCH_DTYPES
+from warpsmith.tensors import TORCH_DTYPES, engine_device, prepare_gpu, torch_device
 from warpsmith.tuning.families import Examples, Source
 from warpsmith.tuning.result import Result
-from warpsmith.tuning.running import engine_device, prepare_gpu, rules_from, torch_device, tune
+from warpsmith.tuning.running import rules_from, tune
 from warpsmith.user_code import first_line, quiet
 
 # With no GPU, larger inputs are never made: the engine verifies their kernels on smaller shapes.

@@ -7,20 +7,11 @@ from collections.abc import Callable, Sequence
 import torch
 
 from warpsmith import _engine
-from warpsmith._engine import Device, Dispatcher, Graph, InputRule, Launcher, TensorSpec, Tuned, TuneOptions, Undecided
-from warpsmith.devices import open_device
+from warpsmith._engine import Dispatcher, Graph, InputRule, Launcher, TensorSpec, Tuned, TuneOptions
 from warpsmith.judging.reference import Function, Reference
-from warpsmith.tensors import TORCH_DTYPES, empty
+from warpsmith.tensors import TORCH_DTYPES, empty, engine_device, prepare_gpu
 
 _SAMPLE = 4096
-
-
-def engine_device(device: torch.device) -> Device:
-    return open_device("sim" if device.type == "cpu" else str(device))
-
-
-def torch_device(device: Device) -> torch.device:
-    return torch.device("cpu" if device.simulated else device.name)
 
 
 def rules_from(
@@ -48,16 +39,6 @@ def rules_from(
         if lent and example is not None:
             rule.address = example.data_ptr()
     return rules
-
-
-def prepare_gpu(device: torch.device) -> None:
-    """What must come before the engine works on a device that PyTorch uses."""
-    if device.type == "cuda":
-        if torch.cuda.is_current_stream_capturing():
-            raise Undecided("warpsmith can't compile while a CUDA graph is captured; call the function once before")
-        # The examples may still be in the making, and the engine can't use memory that PyTorch has cached.
-        torch.cuda.synchronize(device)
-        torch.cuda.empty_cache()
 
 
 def tune(graph: Graph, function: Function, device: torch.device, options: TuneOptions) -> Tuned:

@@ -11,7 +11,7 @@ from typing import Any
 from warpsmith import _engine
 from warpsmith._engine import InputError
 from warpsmith.judging.confining import granted_files, imported_from_path, named_files
-from warpsmith.problems.problem_files import reads_hold
+from warpsmith.problems.reads import reads_hold
 
 FORMS = {".py": "python", ".cu": "cuda", ".ptx": "ptx"}
 # What a worker found: the fields of a result, as docs/agents/bench.md lists them.

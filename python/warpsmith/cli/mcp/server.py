@@ -20,7 +20,7 @@ Found = dict[str, Any]
 
 server = MCPServer(
     "warpsmith",
-    instructions=Path(__file__).with_name("mcp_guide.md").read_text(encoding="utf-8"),
+    instructions=Path(__file__).with_name("guide.md").read_text(encoding="utf-8"),
     log_level="WARNING",
 )
 # Commands share standard output, and two at once would spoil each other's times.

@@ -18,7 +18,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._python_dispatch import _disable_current_modes
 
 from warpsmith._engine import Unsupported
-from warpsmith.judging.triton_check import check_triton
+from warpsmith.simulating.triton_check import check_triton
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,12 @@ from warpsmith import _engine
 from warpsmith._engine import CandidateFile, Error, Graph, InputError, Limits, Undecided, Verdict
 from warpsmith.judging import entry
 from warpsmith.judging.confining import named_files, python_command
-from warpsmith.judging.profiling import profile
 from warpsmith.judging.sources import sources_in, write_sources
 from warpsmith.problems.loading import load_problem, load_source
-from warpsmith.suite.compiling import roofline_fields
-from warpsmith.suite.host import Host
-from warpsmith.suite.jobs import Findings, Options
+from warpsmith.tuning.profiling import profile
+from warpsmith.workers.compiling import roofline_fields
+from warpsmith.workers.host import Host
+from warpsmith.workers.jobs import Findings, Options
 
 _LONGEST_CALL = 60.0
 

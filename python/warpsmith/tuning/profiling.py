@@ -23,8 +23,8 @@ def profile(
     """With no candidate, it profiles what a search would start from: the compiler's best, or Triton's own PTX."""
     text = None if candidate is None else read_text(candidate)
     opened = open_device(device)
-    from warpsmith.agents.searching import Start
     from warpsmith.judging.triton_lowering import candidate_ptx
+    from warpsmith.tuning.start import Start
 
     start = Start(problem, opened, sizes or {})
     if candidate is None or text is None:

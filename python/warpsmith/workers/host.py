@@ -12,8 +12,8 @@ import torch
 
 from warpsmith import _engine
 from warpsmith._engine import Device, GpuTurn, Graph
-from warpsmith.suite.pool import at_lowest_priority
-from warpsmith.tuning.running import torch_device
+from warpsmith.tensors import torch_device
+from warpsmith.workers.pool import at_lowest_priority
 
 _WORTH_COLLECTING_BYTES = 1 << 30
 # Compilers wait for cores that are idle.

@@ -16,8 +16,8 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from warpsmith import _engine
 from warpsmith._engine import CallReport, CheckReport
-from warpsmith.judging.pretending import GPU, is_left_on_host, on_address_taken
-from warpsmith.judging.triton_check import TritonLaunch
+from warpsmith.simulating.pretending import GPU, is_left_on_host, on_address_taken
+from warpsmith.simulating.triton_check import TritonLaunch
 
 # What Triton passes to a launcher between the grid and the kernel's arguments.
 _LAUNCHER_ARGUMENTS = 6

@@ -11,7 +11,7 @@ from warpsmith.cli.shared import Status
 def mcp() -> Status:
     """Serves explain, optimize, check, judge, profile, skills, ask and tell over MCP, on standard input and output."""
     try:
-        from warpsmith.agents.mcp_server import server
+        from warpsmith.cli.mcp.server import server
     except ImportError as error:
         raise Undecided(f"this needs the MCP SDK, version 2: pip install 'warpsmith[mcp]' ({error})") from error
     # The SDK takes standard output for itself, and sends whatever else is printed to standard error.

@@ -13,10 +13,10 @@ from warpsmith._engine import Level, Tuned, Undecided
 from warpsmith.problems.dropout import WithoutDropout
 from warpsmith.problems.loading import load_problem
 from warpsmith.problems.problem import DROPOUT_NOTE, Model, Problem
-from warpsmith.suite.host import Host
-from warpsmith.suite.jobs import Findings, Options
+from warpsmith.tensors import prepare_gpu
 from warpsmith.tuning import optimizing
-from warpsmith.tuning.running import prepare_gpu
+from warpsmith.workers.host import Host
+from warpsmith.workers.jobs import Findings, Options
 
 _MOST_SIMULATED_STEPS = 2e7
 

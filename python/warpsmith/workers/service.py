@@ -16,8 +16,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from warpsmith import _engine
 from warpsmith._engine import Error
-from warpsmith.suite.jobs import Options
-from warpsmith.suite.judges import Judges, job_for, problem_file, record_of
+from warpsmith.workers.jobs import Options
+from warpsmith.workers.judges import Judges, job_for, problem_file, record_of
 
 _BODY_SECONDS = 30
 

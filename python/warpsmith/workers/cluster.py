@@ -12,8 +12,8 @@ from typing import Any
 from warpsmith import _engine
 from warpsmith._engine import Error, InputError, Undecided
 from warpsmith.devices import open_device
-from warpsmith.suite.jobs import Findings, Job
-from warpsmith.suite.pool import WORKERS_PER_GPU, Worker, at_lowest_priority
+from warpsmith.workers.jobs import Findings, Job
+from warpsmith.workers.pool import WORKERS_PER_GPU, Worker, at_lowest_priority
 
 try:
     import ray
@@ -54,7 +54,7 @@ def _build_anywhere(builds: bytes) -> dict[str, bytes]:
 def _run(job: Job, device: str) -> Findings | str:
     """A string is the reason why this node can run no job."""
     # Ray sends this function by value, so its own globals last for one task.
-    from warpsmith.suite import cluster
+    from warpsmith.workers import cluster
 
     gpu = os.environ.get("CUDA_VISIBLE_DEVICES") if device == "cuda" else None
     if gpu not in cluster._workers:

@@ -17,8 +17,8 @@ from typing import Any
 from warpsmith import _engine
 from warpsmith._engine import Error, InputError
 from warpsmith.devices import open_device
-from warpsmith.problems.problem_files import watching_reads
-from warpsmith.suite.jobs import File, Findings, Job
+from warpsmith.problems.reads import watching_reads
+from warpsmith.workers.jobs import File, Findings, Job
 
 # A GPU never unloads code, and PyTorch's caches only grow.
 _MOST_JOBS = 500
@@ -87,9 +87,9 @@ def _failure(error: Exception) -> Findings:
 
 
 def _serve(channel: Connection, device: _engine.Device, scratch: Path) -> None:
-    from warpsmith.suite.compiling import compile_problem
-    from warpsmith.suite.host import Host, release_gpu
-    from warpsmith.suite.judging import judge_solution
+    from warpsmith.workers.compiling import compile_problem
+    from warpsmith.workers.host import Host, release_gpu
+    from warpsmith.workers.judging import judge_solution
 
     gc.freeze()
     for count in range(1, _MOST_JOBS + 1):
@@ -122,7 +122,7 @@ def main(device_name: str, descriptor: str, scratch: str) -> None:
         import torch
 
         # Here, so that a broken installation is not blamed on a job.
-        importlib.import_module("warpsmith.suite.judging")
+        importlib.import_module("warpsmith.workers.judging")
         device = open_device(device_name)
         if not device.simulated:
             torch.cuda.synchronize()

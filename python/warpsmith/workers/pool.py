@@ -21,7 +21,7 @@ from typing import Protocol
 from warpsmith import _engine
 from warpsmith._engine import InputError, Undecided
 from warpsmith.devices import open_device
-from warpsmith.suite.jobs import Findings, Job
+from warpsmith.workers.jobs import Findings, Job
 
 # Takes sources to compile, and gives the cache's files for them by name.
 Builder = Callable[[bytes], dict[str, bytes]]
@@ -111,7 +111,7 @@ class Worker:
                 return
             # The working folder stays off the module path, and this copy of warpsmith goes on it.
             start = (
-                "import sys; sys.path[0] = sys.argv[1]; from warpsmith.suite.worker import main; main(*sys.argv[2:])"
+                "import sys; sys.path[0] = sys.argv[1]; from warpsmith.workers.process import main; main(*sys.argv[2:])"
             )
             variables = {"TORCHINDUCTOR_COMPILE_THREADS": "1", "OMP_NUM_THREADS": "1", **os.environ}
             if self._gpu is not None:
@@ -190,7 +190,7 @@ def open_pool(device: str = "auto", workers: int | None = None, ray: str | None 
     if workers is not None and workers < 1:
         raise InputError(f"there must be at least one worker, not {workers}")
     if ray is not None:
-        from warpsmith.suite.cluster import ClusterPool
+        from warpsmith.workers.cluster import ClusterPool
 
         return ClusterPool(ray, device, workers)
     cores = len(os.sched_getaffinity(0))

@@ -1,0 +1,1 @@
+"""Runs Triton kernels, and Python code that was written for a GPU, on the simulator."""
