@@ -79,6 +79,7 @@ warpsmith_module(agents/dataset USES suite)
 
 warpsmith_module(apps/sparse USES tune)
 warpsmith_module(apps/generate USES megakernel tune frontend)
+warpsmith_module(apps/engine USES check explore family generate sparse report reward dataset)
 
 add_executable(warpsmith-worker src/verify/worker/main.cpp)
 target_link_libraries(warpsmith-worker PRIVATE profile)

@@ -59,4 +59,4 @@ wheel: setup ## Build a wheel in dist/
 	pip wheel --no-deps --wheel-dir dist .
 
 clean: ## Remove what was built, and keep .venv
-	rm -rf build build-* dist python/warpsmith/*.so python/warpsmith/warpsmith-worker
+	rm -rf build build-* dist python/warpsmith/_engine.* python/warpsmith/warpsmith-worker

@@ -1,7 +1,5 @@
+#include "apps/engine/graphs.h"
 #include "bindings.h"
-#include "frontend/domains.h"
-#include "frontend/lower.h"
-#include "frontend/slicing.h"
 
 namespace warpsmith::python {
 namespace {
@@ -48,7 +46,9 @@ std::vector<NodeId> lower_call(Graph& graph, std::string name, const nb::dict& a
 
 void bind_aten(nb::module_& module) {
   nb::class_<Argument::Value>(module, "Value")
-      .def(nb::init<NodeId, Shape, Index>(), "node"_a, "strides"_a, "offset"_a)
+      .def(nb::init<NodeId, Shape, Index>(), "node"_a, "strides"_a, "offset"_a,
+           nb::sig("def __init__(self, node: int, strides: collections.abc.Sequence[Index | int], offset: Index | int) "
+                   "-> None"))
       .def_ro("node", &Argument::Value::node);
   nb::class_<Argument::Real>(module, "Real").def(nb::init<NodeId>(), "node"_a);
   module.def("lower", lower_call, "graph"_a, "name"_a, "arguments"_a, "results"_a, "decomposed"_a, "tf32"_a,

@@ -1,19 +1,39 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 namespace warpsmith::python {
 
 namespace nb = nanobind;
 using namespace nb::literals;
+using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 
-/// One for each file of this folder. module.cpp calls them in order, and warpsmith/_engine.pyi gives their types.
+inline nb::bytes as_bytes(const std::string& text) { return nb::bytes(text.data(), text.size()); }
+inline std::string text_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+/// Messages may quote any bytes.
+inline nb::str lossy(const std::string& text) {
+  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "replace"));
+}
+
+template <class Pointee = void>
+std::vector<Pointee*> pointers_at(const std::vector<uintptr_t>& addresses) {
+  std::vector<Pointee*> pointers;
+  for (const uintptr_t address : addresses) pointers.push_back(reinterpret_cast<Pointee*>(address));
+  return pointers;
+}
+
+/// One for each file of this folder. module.cpp calls them in order.
 void bind_graph(nb::module_& module);
 void bind_aten(nb::module_& module);
 void bind_device(nb::module_& module);
@@ -27,6 +47,7 @@ void bind_check(nb::module_& module);
 void bind_optimize(nb::module_& module);
 void bind_suite(nb::module_& module);
 void bind_sparse(nb::module_& module);
+void bind_decode(nb::module_& module);
 void bind_training(nb::module_& module);
 void bind_explore(nb::module_& module);
 

@@ -1,8 +1,7 @@
-#include "verify/check/check.h"
 
-#include <nanobind/stl/tuple.h>
 
-#include "simulated_launches.h"
+#include "apps/engine/judging.h"
+#include "bindings.h"
 
 namespace warpsmith::python {
 namespace {
@@ -15,7 +14,7 @@ std::vector<TensorSpec> tensors_from_texts(const std::vector<std::string>& texts
 
 CheckReport check_text(const std::string& name, const nb::bytes& text, const std::vector<std::string>& inputs,
                        const std::vector<std::string>& outputs, const CheckOptions& options) {
-  std::string source(text.c_str(), text.size());
+  std::string source = text_of(text);
   const nb::gil_scoped_release unlocked;
   return check(compile_for_check(name, std::move(source), options.target, tensors_from_texts(inputs, "in"),
                                  tensors_from_texts(outputs, "out")),
@@ -24,16 +23,9 @@ CheckReport check_text(const std::string& name, const nb::bytes& text, const std
 
 CheckReport check_text_in_place(const std::string& name, const std::string& text, const std::vector<std::string>& types,
                                 const std::vector<uintptr_t>& addresses, const CheckOptions& options) {
-  std::vector<void*> pointers;
-  for (const uintptr_t address : addresses) pointers.push_back(reinterpret_cast<void*>(address));
   const nb::gil_scoped_release unlocked;
-  return check_in_place(compile_for_check(name, text, options.target, tensors_from_texts(types, "in")), pointers,
-                        options);
-}
-
-/// A name in a source file need not be UTF-8.
-nb::str readable(const std::string& text) {
-  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "replace"));
+  return check_in_place(compile_for_check(name, text, options.target, tensors_from_texts(types, "in")),
+                        pointers_at(addresses), options);
 }
 
 }  // namespace
@@ -51,14 +43,16 @@ void bind_check(nb::module_& module) {
       .def_rw("step_limit", &CheckOptions::step_limit)
       .def_rw("sample_blocks", &CheckOptions::sample_blocks)
       .def_rw("integers_below", &CheckOptions::integers_below);
-  nb::class_<CheckReport> reports(module, "CheckReport");
-  reports.def_prop_ro("outcome", &CheckReport::outcome)
+  nb::class_<CheckReport>(module, "CheckReport")
+      .def_prop_ro("outcome", &CheckReport::outcome)
+      .def("raise_unless_clean", [](const CheckReport& report) { raise_unless_clean(report, "in "); })
       .def("to_json", [](const CheckReport& report) { return to_json_text(report); })
-      .def("__str__", [](const CheckReport& report) { return readable(to_text(report)); });
+      .def("__str__", [](const CheckReport& report) { return lossy(to_text(report)); });
   module.def("check_text", check_text);
   module.def("check_text_in_place", check_text_in_place);
-  module.def("check_on_tensors", check_on_tensors);
-  bind_simulated_launches(module, reports);
+  module.def("check_on_tensors", check_on_tensors, Unlocked());
+  module.def("simulate_launch", simulate_launch, Unlocked());
+  module.def("add_simulated", add_simulated);
 }
 
 }  // namespace warpsmith::python

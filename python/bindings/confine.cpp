@@ -1,9 +1,5 @@
+#include "apps/engine/judging.h"
 #include "bindings.h"
-#include "runtime/confine/process.h"
-#include "runtime/confine/view.h"
-#include "runtime/device/includes.h"
-#include "verify/judge/isolation.h"
-#include "verify/judge/version.h"
 
 namespace warpsmith::python {
 
@@ -29,7 +25,7 @@ void bind_confine(nb::module_& module) {
                  const nb::gil_scoped_release released;
                  message = run_confined(command, variables, limits);
                }
-               return message ? std::optional(nb::bytes(message->data(), message->size())) : std::nullopt;
+               return message ? std::optional(as_bytes(*message)) : std::nullopt;
              });
   module.def("tell_parent", parent::send);
   module.def("confinement_mechanisms", [] {

@@ -1,28 +1,11 @@
-#include "decode.h"
-
-#include <nanobind/stl/function.h>
-#include <nanobind/stl/map.h>
-
-#include "apps/generate/decoder.h"
-#include "compiler/megakernel/megakernel.h"
-#include "compiler/megakernel/plans.h"
+#include "apps/engine/apps.h"
+#include "apps/engine/kernels.h"
+#include "bindings.h"
 
 namespace warpsmith::python {
-namespace {
-
-std::string megakernel_of(const Graph& graph, const Device& device) {
-  const Target& target = device.target();
-  megakernel::Megakernel lowered = megakernel::lower(megakernel::plan_tasks(fuse(graph), target).schedule(), target);
-  megakernel::plan_prefetches(lowered, target, megakernel::usual_prefetching(target));
-  validate(lowered, target);
-  return to_text(lowered);
-}
-
-}  // namespace
 
 void bind_decode(nb::module_& module) {
   using decode::Decoder, decode::DecoderOptions, decode::Launching, decode::Llama, decode::Sampler, decode::StepReport;
-  using Released = nb::call_guard<nb::gil_scoped_release>;
   module.def("megakernel_of", megakernel_of, "graph"_a, "device"_a);
   nb::class_<Llama>(module, "Llama")
       .def(nb::init<int64_t, int64_t, int64_t, int64_t, int64_t, int64_t, int64_t, int64_t, double, std::vector<float>,
@@ -52,8 +35,8 @@ void bind_decode(nb::module_& module) {
       .def_ro("schedule", &StepReport::schedule);
   nb::class_<Decoder>(module, "Decoder")
       .def(nb::init<Llama, std::shared_ptr<Device>, DecoderOptions>(), "model"_a, "device"_a, "options"_a)
-      .def("start", &Decoder::start, "prompt"_a, "new_tokens"_a, Released())
-      .def("next", &Decoder::next, "sampler"_a, Released())
+      .def("start", &Decoder::start, "prompt"_a, "new_tokens"_a, Unlocked())
+      .def("next", &Decoder::next, "sampler"_a, Unlocked())
       .def("logits", &Decoder::logits)
       .def("reports", &Decoder::reports);
 }

@@ -1,8 +1,6 @@
-#include "runtime/device/device.h"
 
+#include "apps/engine/kernels.h"
 #include "bindings.h"
-#include "runtime/device/compile.h"
-#include "verify/devices/open.h"
 
 namespace warpsmith::python {
 

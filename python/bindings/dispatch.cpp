@@ -1,20 +1,12 @@
 // The path of every call of a compiled function. It runs no Python code unless it meets new layouts.
 
-#include <nanobind/stl/map.h>
-
 #include <bit>
 #include <unordered_map>
 
+#include "apps/engine/graphs.h"
+#include "apps/engine/kernels.h"
 #include "bindings.h"
-#include "compiler/codegen/legs.h"
-#include "compiler/schedule/overwrites.h"
-#include "compiler/schedule/text.h"
-#include "ir/support/error.h"
-#include "runtime/device/device.h"
-#include "runtime/device/replay.h"
 #include "tensor_reader.h"
-#include "tune/tune.h"
-#include "verify/devices/open.h"
 
 namespace warpsmith::python {
 namespace {
@@ -229,16 +221,11 @@ void bind_dispatch(nb::module_& module) {
       .def("plan_legs", &Launcher::plan_legs, "device"_a, "expiring"_a, "least_saving"_a = kLeastLegSaving)
       .def("use_cuda_graphs", &Launcher::use_cuda_graphs)
       .def_rw("overwrites", &Launcher::overwrites);
-  module.def(
-      "may_overwrite",
-      [](const Tuned& tuned, const std::vector<std::pair<size_t, size_t>>& pairs) {
-        return may_overwrite(parse_schedule(tuned.schedule), pairs);
-      },
-      "tuned"_a, "pairs"_a);
+  module.def("may_overwrite", outputs_in_place, "tuned"_a, "pairs"_a);
   nb::class_<Dispatcher>(module, "Dispatcher", nb::dynamic_attr(), nb::is_weak_referenceable())
       .def(nb::init<nb::handle, nb::object>(), "tensor_type"_a, "specialize"_a)
-      .def("__call__", &Dispatcher::call)
-      .def("take", &Dispatcher::take, "arguments"_a);
+      .def("__call__", &Dispatcher::call, nb::sig("def __call__(self, *arguments: typing.Any) -> typing.Any"))
+      .def("take", &Dispatcher::take, nb::sig("def take(self, arguments: list, /) -> typing.Any"));
 }
 
 }  // namespace warpsmith::python

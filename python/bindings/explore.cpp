@@ -1,25 +1,13 @@
-#include <nanobind/stl/array.h>
-#include <nanobind/stl/function.h>
-#include <nanobind/stl/tuple.h>
 
-#include "agents/explore/attribution.h"
-#include "agents/explore/judging.h"
+#include "apps/engine/judging.h"
+#include "apps/engine/research.h"
 #include "bindings.h"
 #include "python_candidate.h"
-#include "verify/profile/profile.h"
 
 namespace warpsmith::explore {
 namespace {
 
-namespace nb = nanobind;
-using namespace nb::literals;
-using python::held;
-using Unlocked = nb::call_guard<nb::gil_scoped_release>;
-
-/// Messages may quote any bytes.
-nb::str lossy(const std::string& text) {
-  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "replace"));
-}
+using namespace python;
 
 /// An open run, which can be asked and told.
 struct OpenRun {

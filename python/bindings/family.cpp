@@ -1,10 +1,7 @@
-#include "tune/family/family.h"
 
-#include <nanobind/stl/map.h>
-#include <nanobind/stl/tuple.h>
 
+#include "apps/engine/kernels.h"
 #include "bindings.h"
-#include "ir/support/error.h"
 #include "reference.h"
 
 namespace warpsmith::python {

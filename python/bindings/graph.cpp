@@ -1,10 +1,6 @@
-#include "ir/graph.h"
 
+#include "apps/engine/graphs.h"
 #include "bindings.h"
-#include "ir/evaluate.h"
-#include "ir/rewrite.h"
-#include "ir/support/error.h"
-#include "ir/text.h"
 
 namespace warpsmith::python {
 namespace {
@@ -28,10 +24,8 @@ nb::bytearray bytes_of(const std::vector<Element>& elements) {
 }
 
 nb::list evaluate_at(const Graph& graph, const std::vector<uintptr_t>& addresses) {
-  std::vector<const void*> inputs;
-  for (const uintptr_t address : addresses) inputs.push_back(reinterpret_cast<const void*>(address));
   nb::list outputs;
-  for (const Elements& output : evaluate(graph, inputs)) {
+  for (const Elements& output : evaluate(graph, pointers_at<const void>(addresses))) {
     outputs.append(output.reals.empty() ? bytes_of(output.integers) : bytes_of(output.reals));
   }
   return outputs;
@@ -100,10 +94,8 @@ void bind_graph(nb::module_& module) {
       .def("evaluate", evaluate_at, "addresses"_a);
   module.def(
       "parse_graph",
-      [](const nb::bytes& text, const std::string& origin) {
-        return parse_graph({text.c_str(), text.size()}, origin);
-      },
-      "text"_a, "origin"_a = "graph");
+      [](const nb::bytes& text, const std::string& origin) { return parse_graph(text_of(text), origin); }, "text"_a,
+      "origin"_a = "graph");
 }
 
 }  // namespace warpsmith::python

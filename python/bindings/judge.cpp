@@ -1,19 +1,10 @@
-#include "verify/judge/judge.h"
 
-#include <nanobind/stl/function.h>
 
+#include "apps/engine/judging.h"
+#include "apps/engine/kernels.h"
 #include "bindings.h"
-#include "compiler/codegen/generate.h"
-#include "compiler/megakernel/megakernel.h"
-#include "compiler/schedule/text.h"
-#include "ir/graph.h"
 #include "python_candidate.h"
 #include "reference.h"
-#include "runtime/device/cache.h"
-#include "runtime/store/store.h"
-#include "verify/devices/open.h"
-#include "verify/judge/isolation.h"
-#include "verify/judge/traced_problem.h"
 
 namespace warpsmith::python {
 namespace {
@@ -107,14 +98,7 @@ void bind_submissions(nb::module_& module) {
     return Submission{file.name, python_domain(file), code};
   });
   module.def("prepare_process", prepare_process);
-  module.def("isolated_schedule", [](const std::shared_ptr<Device>& device, const Problem& problem,
-                                     const CandidateFile& file, const Limits& limits) {
-    const Executable generated =
-        megakernel::has_queues(file.text)
-            ? generate(megakernel::parse(file.text, file.name), device->target())
-            : generate(parse_schedule(file.text, file.name), device->target(), Sources::Single);
-    return isolated_kernels(device, {file.name, candidate_text(generated, problem)}, limits);
-  });
+  module.def("isolated_schedule", isolated_schedule);
   nb::class_<Candidate>(module, "Candidate").doc() = "Code that the judge can call and time.";
   module.def("python_candidate", python_candidate);
   module.def("serve_candidate", [](const std::string& device, const nb::callable& load) {
@@ -123,18 +107,6 @@ void bind_submissions(nb::module_& module) {
       return blaming_python([&] { return python_candidate(open_device(device), load(file)); });
     });
   });
-}
-
-void record(const Verdict& verdict, const std::string& problem_key, const std::string& form, const std::string& text,
-            std::optional<double> microseconds, const std::string& source) {
-  Store(store_path(cache_directory()))
-      .add({.command = "judge",
-            .problem = verdict.problem,
-            .problem_key = problem_key,
-            .device = verdict.device,
-            .source = source},
-           {{verdict.candidate, form, text, "", microseconds, std::nullopt, std::string(name_of(verdict.outcome())),
-             to_json_text(verdict)}});
 }
 
 }  // namespace
@@ -157,7 +129,7 @@ void bind_judge(nb::module_& module) {
       .def("add_baseline", [](JudgeOptions& options, const std::string& name, const std::shared_ptr<Candidate>& code) {
         options.baselines.push_back({name, code});
       });
-  module.def("judge", judge, nb::call_guard<nb::gil_scoped_release>());
+  module.def("judge", judge, Unlocked());
   module.def(
       "replay",
       [](const std::shared_ptr<Device>& device, const Problem& problem, const Submission& submission,
@@ -165,10 +137,10 @@ void bind_judge(nb::module_& module) {
         const Replayed result = replay(device, problem, submission, counterexample, scale);
         return std::pair(result.same_inputs, result.failure);
       },
-      nb::call_guard<nb::gil_scoped_release>());
+      Unlocked());
   module.def("parse_verdict", parse_verdict);
-  module.def("record_verdict", record, "verdict"_a, "problem_key"_a, "form"_a, "text"_a, "microseconds"_a.none(),
-             "source"_a);
+  module.def("record_verdict", record_verdict, "verdict"_a, "problem_key"_a, "form"_a, "text"_a,
+             "microseconds"_a.none(), "source"_a);
 }
 
 }  // namespace warpsmith::python

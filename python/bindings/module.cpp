@@ -1,7 +1,6 @@
+#include "apps/engine/graphs.h"
+#include "apps/engine/kernels.h"
 #include "bindings.h"
-#include "decode.h"
-#include "frontend/lower.h"
-#include "runtime/device/device.h"
 
 NB_MODULE(_engine, module) {
   using namespace warpsmith;

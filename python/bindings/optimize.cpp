@@ -1,21 +1,12 @@
-#include "tune/family/export.h"
 
-#include <nanobind/stl/map.h>
 
+#include "apps/engine/graphs.h"
+#include "apps/engine/kernels.h"
 #include "bindings.h"
-#include "compiler/codegen/generate.h"
-#include "compiler/schedule/text.h"
-#include "ir/rewrite.h"
-#include "ir/support/error.h"
 #include "reference.h"
-#include "runtime/device/doctor.h"
-#include "runtime/device/launch_lines.h"
-#include "tune/explain.h"
 
 namespace warpsmith::python {
 namespace {
-
-std::string text_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
 nb::dict roofline_fields(const Work& work, const Target& target) {
   const Roofline limit = roofline(work, target);
@@ -46,7 +37,7 @@ nb::dict explain_graph(const Graph& graph, const Device& device) {
   fields["target"] = device.target().name;
   fields["regions"] = regions;
   fields["roofline"] = roofline_fields(explanation.work, device.target());
-  fields["schedule"] = to_text(explanation.schedule);
+  fields["schedule"] = explanation.schedule;
   return fields;
 }
 
@@ -74,31 +65,12 @@ void export_tuned(const std::string& folder, const Tuned& tuned, const Device& d
   write_export_folder(folder, export_files(exported));
 }
 
-void bind_explain(nb::module_& module) {
-  const auto single_file = [](const std::string& schedule, const Device& device) {
-    return generate(parse_schedule(schedule), device.target(), Sources::Single);
-  };
-  module.def("explain", explain_graph, "graph"_a, "device"_a);
-  module.def(
-      "cuda_of",
-      [=](const std::string& schedule, const Device& device) {
-        const Executable executable = single_file(schedule, device);
-        return launch_lines_of(executable) + "\n" + executable.sources[0].text;
-      },
-      "schedule"_a, "device"_a);
-  module.def(
-      "ptx_of",
-      [=](const std::string& schedule, const Device& device) {
-        const Compiled compiled = compile(single_file(schedule, device), {device.target(), false});
-        return launch_lines_of(compiled.executable) + compiled.binaries[0]->ptx;
-      },
-      "schedule"_a, "device"_a);
-}
-
 }  // namespace
 
 void bind_optimize(nb::module_& module) {
-  bind_explain(module);
+  module.def("explain", explain_graph, "graph"_a, "device"_a);
+  module.def("cuda_of", cuda_of, "schedule"_a, "device"_a);
+  module.def("ptx_of", ptx_of, "schedule"_a, "device"_a);
   module.def("examine_machine", machine_components);
   module.def(
       "adopt_schedule",

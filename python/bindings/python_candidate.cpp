@@ -1,9 +1,6 @@
 #include "python_candidate.h"
 
 #include "reference.h"
-#include "runtime/device/diagnosis.h"
-#include "runtime/device/driver.h"
-#include "verify/judge/local_candidate.h"
 
 namespace warpsmith::python {
 namespace {
@@ -64,7 +61,7 @@ void carry_diagnoses(nb::handle type) {
       std::rethrow_exception(thrown);
     } catch (const Diagnosed<Kind>& error) {
       const nb::handle kind = static_cast<PyObject*>(payload);
-      const nb::object raised = kind(nb::bytes(error.what()).attr("decode")("utf-8", "replace"));
+      const nb::object raised = kind(lossy(error.what()));
       raised.attr("failure") = name_of(error.code);
       raised.attr("symptoms") = error.symptom_names();
       PyErr_SetObject(kind.ptr(), raised.ptr());

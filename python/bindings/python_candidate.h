@@ -1,7 +1,7 @@
 #pragma once
 
+#include "apps/engine/judging.h"
 #include "bindings.h"
-#include "verify/judge/candidate.h"
 
 namespace warpsmith::python {
 

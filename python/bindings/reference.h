@@ -1,8 +1,7 @@
 #pragma once
 
+#include "apps/engine/kernels.h"
 #include "bindings.h"
-#include "tune/tune.h"
-#include "verify/judge/reference.h"
 
 namespace warpsmith::python {
 

@@ -1,15 +1,9 @@
 #include <nanobind/ndarray.h>
-#include <nanobind/stl/array.h>
-#include <nanobind/stl/function.h>
-#include <nanobind/stl/tuple.h>
 
 #include <algorithm>
 #include <utility>
 
-#include "apps/sparse/bound_program.h"
-#include "apps/sparse/cusparse.h"
-#include "apps/sparse/fit.h"
-#include "apps/sparse/pairs.h"
+#include "apps/engine/apps.h"
 #include "bindings.h"
 
 namespace warpsmith::python {
@@ -82,7 +76,7 @@ void bind_structure(nb::module_& module) {
         const sparse::ProductStructure product = sparse::product_structure(left, right);
         return std::pair(product.result, product.pairs);
       },
-      "left"_a, "right"_a, nb::call_guard<nb::gil_scoped_release>());
+      "left"_a, "right"_a, Unlocked());
 }
 
 nb::list trials_of(const sparse::Fitted& fitted) {
@@ -151,7 +145,7 @@ void bind_fit(nb::module_& module) {
            })
       .def("trials", trials_of)
       .def("take_sources", take_sources);
-  module.def("fit", sparse::fit, "operator"_a, "device"_a, "options"_a, nb::call_guard<nb::gil_scoped_release>());
+  module.def("fit", sparse::fit, "operator"_a, "device"_a, "options"_a, Unlocked());
 }
 
 void* pointer_at(uintptr_t address) { return reinterpret_cast<void*>(address); }
@@ -173,10 +167,8 @@ void bind_baseline(nb::module_& module) {
       [](const Tuned& tuned, const std::vector<uintptr_t>& addresses, Device& gpu, Kind kind,
          const MatrixFields& matrix, const MatrixFields& right_matrix, DType dtype, int64_t width, uintptr_t left,
          uintptr_t right, uintptr_t out) {
-        std::vector<const void*> inputs;
-        for (const uintptr_t address : addresses) inputs.push_back(pointer_at(address));
         const int64_t entries = tuned.program->executable().outputs[0].numel();
-        return sparse::race_cusparse(gpu, sparse::bound_program(gpu, tuned.program, inputs),
+        return sparse::race_cusparse(gpu, sparse::bound_program(gpu, tuned.program, pointers_at<const void>(addresses)),
                                      {kind, device_matrix(matrix), device_matrix(right_matrix), dtype, width,
                                       pointer_at(right), pointer_at(left), pointer_at(out), entries});
       },

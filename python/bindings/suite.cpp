@@ -1,32 +1,19 @@
-#include <nanobind/stl/tuple.h>
 
-#include "bench/suite/metrics.h"
-#include "bench/suite/results.h"
-#include "bench/suite/stages.h"
-#include "bench/suite/stored.h"
-#include "bench/suite/turn.h"
+#include "apps/engine/judging.h"
+#include "apps/engine/kernels.h"
+#include "apps/engine/research.h"
 #include "bindings.h"
 #include "reference.h"
-#include "runtime/device/cache.h"
-#include "tune/default_reference.h"
-#include "verify/judge/gates.h"
 
 namespace warpsmith::python {
 namespace {
 
-using Unlocked = nb::call_guard<nb::gil_scoped_release>;
-
-nb::bytes as_bytes(const std::string& text) { return nb::bytes(text.data(), text.size()); }
-
-/// A store's messages and a damaged line may be any bytes.
-nb::object as_text(const std::string& text) { return as_bytes(text).attr("decode")("utf-8", "replace"); }
-
 void bind_results(nb::module_& module) {
   nb::class_<Record>(module, "Record")
-      .def_prop_ro("problem", [](const Record& record) { return as_text(record.problem); })
-      .def_prop_ro("candidate", [](const Record& record) { return as_text(record.candidate); })
+      .def_prop_ro("problem", [](const Record& record) { return lossy(record.problem); })
+      .def_prop_ro("candidate", [](const Record& record) { return lossy(record.candidate); })
       .def_ro("key", &Record::key)
-      .def_prop_ro("reason", [](const Record& record) { return as_text(record.reason); })
+      .def_prop_ro("reason", [](const Record& record) { return lossy(record.reason); })
       .def_ro("device", &Record::device)
       .def_ro("baselines", &Record::baselines)
       .def_ro("microseconds", &Record::microseconds)
@@ -52,7 +39,7 @@ void bind_results(nb::module_& module) {
       .def("records", &Results::records)
       .def_prop_ro("warnings", [](const Results& results) {
         nb::list warnings;
-        for (const std::string& text : results.warnings()) warnings.append(as_text(text));
+        for (const std::string& text : results.warnings()) warnings.append(lossy(text));
         return warnings;
       });
   module.def("summary_json", [](const std::vector<Record>& records) { return to_json_text(summarize(records)); });
@@ -92,7 +79,7 @@ void bind_stages(nb::module_& module) {
           },
           Unlocked());
   module.def("run_builds", [](const nb::bytes& given) {
-    const Builds builds(given.c_str(), given.size());
+    const Builds builds = text_of(given);
     const nb::gil_scoped_release released;
     run_builds(builds);
   });
@@ -108,11 +95,9 @@ void bind_stages(nb::module_& module) {
   });
   module.def("passes_loose_test", [](const Tuned& tuned, const Graph& graph, Device& device, TuneOptions options,
                                      nb::handle reference, const std::vector<uintptr_t>& addresses) {
-    std::vector<const void*> examples;
-    for (const uintptr_t address : addresses) examples.push_back(reinterpret_cast<const void*>(address));
     set_reference(options, reference, graph, device);
     const nb::gil_scoped_release released;
-    return passes_loose_test(*tuned.program, graph, device, options, examples);
+    return passes_loose_test(*tuned.program, graph, device, options, pointers_at<const void>(addresses));
   });
   module.def("check_instruction_names", gates::check_instruction_names);
   module.def("element_steps", element_steps);

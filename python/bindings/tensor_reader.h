@@ -1,9 +1,8 @@
 #pragma once
 
+#include "apps/engine/graphs.h"
 #include "bindings.h"
 #include "dlpack.h"
-#include "ir/support/error.h"
-#include "runtime/device/device.h"
 
 namespace warpsmith::python {
 

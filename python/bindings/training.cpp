@@ -1,10 +1,5 @@
-#include <nanobind/stl/tuple.h>
 
-#include "agents/dataset/dataset.h"
-#include "agents/explore/reply.h"
-#include "agents/reward/groups.h"
-#include "agents/reward/reward.h"
-#include "bench/report/report.h"
+#include "apps/engine/research.h"
 #include "bindings.h"
 
 namespace warpsmith::python {
@@ -55,8 +50,7 @@ void bind_training(nb::module_& module) {
     return rows;
   });
   module.def("report_html", [](std::string_view title, const std::vector<Record>& records) {
-    const std::string page = report_html(title, records);
-    return nb::bytes(page.data(), page.size());
+    return as_bytes(report_html(title, records));
   });
 }
 

@@ -1,11 +1,8 @@
-#include "tune/tune.h"
 
-#include <nanobind/stl/function.h>
 
+#include "apps/engine/kernels.h"
 #include "bindings.h"
 #include "reference.h"
-#include "tune/library_race.h"
-#include "tune/passes.h"
 
 namespace warpsmith::python {
 namespace {
@@ -81,7 +78,7 @@ void bind_tune(nb::module_& module) {
       .def(nb::init<double, double, double>(), "size"_a, "ours"_a, "eager"_a);
   module.def("can_judge_passes", can_judge_passes, "elements"_a);
   module.def("judge_passes", judge_passes, "run"_a, "draws_inputs"_a);
-  module.def("first_pick", first_pick, "graph"_a, "device"_a, nb::call_guard<nb::gil_scoped_release>());
+  module.def("first_pick", first_pick, "graph"_a, "device"_a, Unlocked());
 }
 
 }  // namespace warpsmith::python

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/pipeline.h"
+#include "compiler/schedule/text.h"
 
 namespace warpsmith {
 namespace {
@@ -28,7 +29,7 @@ int64_t bytes_touched(const TensorSpec& spec) { return std::min(spec.numel(), sp
 
 Explanation explain(const Graph& graph, const Target& target) {
   const Planning planning = plan_graph(graph, target);
-  Explanation explanation{{}, work_of(graph), planning.schedule()};
+  Explanation explanation{{}, work_of(graph), to_text(planning.schedule())};
   for (size_t n = 0; n < planning.fusion.parts.size(); ++n) {
     const Fusion::Part& part = planning.fusion.parts[n];
     const std::vector<Plan>& plans = planning.tasks[planning.task_of_part[n]].plans;

@@ -3,7 +3,6 @@
 #include <string>
 #include <vector>
 
-#include "compiler/schedule/schedule.h"
 #include "ir/graph.h"
 #include "verify/judge/graph_facts.h"
 
@@ -22,8 +21,8 @@ struct ExplainedRegion {
 
 struct Explanation {
   std::vector<ExplainedRegion> regions;
-  Work work;          // of the whole graph
-  Schedule schedule;  // the cost model's first picks
+  Work work;             // of the whole graph
+  std::string schedule;  // in text form  // the cost model's first picks
 };
 
 /// What the compiler would make of `graph` with nothing timed. It compiles and allocates nothing.

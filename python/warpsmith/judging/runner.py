@@ -51,7 +51,7 @@ def candidate_step(origin: str, step: str, device: torch.device, failure: str = 
         if device.type == "cpu" and any(word in evidence for word in ("cuda", "gpu", "driver")):
             raise Undecided(f"it seems to need a GPU: {error}") from error
         if "memory" in evidence:
-            error.symptoms = [*error.symptoms, "out-of-memory"]
+            error.symptoms = (*error.symptoms, "out-of-memory")
         raise
 
 

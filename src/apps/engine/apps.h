@@ -1,0 +1,8 @@
+// Sparse operators, and generating text.
+#pragma once
+
+#include "apps/generate/decoder.h"
+#include "apps/sparse/bound_program.h"
+#include "apps/sparse/cusparse.h"
+#include "apps/sparse/fit.h"
+#include "apps/sparse/pairs.h"

@@ -1,0 +1,10 @@
+// Making graphs, from text or from PyTorch's operators.
+#pragma once
+
+#include "frontend/domains.h"
+#include "frontend/lower.h"
+#include "frontend/slicing.h"
+#include "ir/evaluate.h"
+#include "ir/rewrite.h"
+#include "ir/support/error.h"
+#include "ir/text.h"
