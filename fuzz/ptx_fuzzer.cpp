@@ -1,4 +1,4 @@
-// Any text must parse, decode and run, or be refused with an InputError or as Undecided. See docs/judge/simulator.md.
+// Any text must parse, decode and run, or be refused as an InputError or Undecided. See docs/develop/development.md.
 #include <cstring>
 
 #include "verify/sim/simulator.h"

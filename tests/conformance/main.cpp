@@ -1,4 +1,4 @@
-// Runs each family of instructions on a GPU and on the simulator, with the same inputs. See docs/judge/check.md.
+// Runs each family of instructions on a GPU and on the simulator, with the same inputs. See docs/judge/accuracy.md.
 #include <algorithm>
 #include <atomic>
 #include <cstdio>
