@@ -11,7 +11,7 @@
 namespace warpsmith {
 namespace {
 
-/// Layers of a norm, a product and a residual, each with a constant of its own.
+/// Layers of a norm, a GEMM and a residual, each with a constant of its own.
 Graph layers(int nodes) {
   Graph graph;
   const Shape shape = {512, 256};

@@ -12,7 +12,7 @@ nb::dict roofline_fields(const Work& work, const Target& target) {
   const Roofline limit = roofline(work, target);
   nb::dict fields;
   fields["bytes"] = work.bytes;
-  fields["product_flops"] = work.product_flops;
+  fields["product_flops"] = work.gemm_flops;
   fields["microseconds"] = limit.microseconds();
   fields["bound"] = limit.memory_bound() ? "memory" : "compute";
   return fields;

@@ -73,7 +73,7 @@ void bind_structure(nb::module_& module) {
   module.def(
       "product_structure",
       [](const Structure& left, const Structure& right) {
-        const sparse::ProductStructure product = sparse::product_structure(left, right);
+        const sparse::SpgemmStructure product = sparse::spgemm_structure(left, right);
         return std::pair(product.result, product.pairs);
       },
       "left"_a, "right"_a, Unlocked());

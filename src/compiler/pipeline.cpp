@@ -47,7 +47,7 @@ Planning plan_regions(Fusion fusion, const Target& target) {
 Planning plan_graph(const Graph& graph, const Target& target) {
   const bool exact = graph.sizes().empty();
   Fusion fusion = fuse_nesting(graph, target, exact);
-  if (exact) pad_factors(fusion);
+  if (exact) pad_operands(fusion, target);
   join_small_maps(fusion);
   shorten_lives(fusion);
   return plan_regions(std::move(fusion), target);

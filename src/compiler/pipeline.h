@@ -28,10 +28,10 @@ struct Planning {
   Schedule schedule() const;
 };
 
-/// The regions, with a product nested in a fold wherever the target's tensor cores can take that.
+/// The regions, with a GEMM nested in a reduction wherever the target's tensor cores can take that.
 Fusion fuse_for(const Graph& graph, const Target& target);
 Planning plan_regions(Fusion fusion, const Target& target);
-/// Those two in turn, with small maps joined. For one shape it also pads factors, and weighs which nests pay.
+/// Those two in turn, with small maps joined. For one shape it also pads operands, and weighs which nests pay.
 Planning plan_graph(const Graph& graph, const Target& target);
 
 /// Each region has only its plain plan.

@@ -97,8 +97,8 @@ class Attention {
     return logits.view(shape, at, less_equal(at.back(), at[heads_.size()]), logits.constant(-INFINITY));
   }
 
-  /// [..., query, feature] with [batch, head, key, feature], folding the features. The sums go into an exponent or a
-  /// difference, so they stay in the compute type even where they reach memory. TF32 holds 16-bit operands exactly.
+  /// [..., query, feature] with [batch, head, key, feature], summing over the features. The sums go into an exponent or
+  /// a difference, so they stay in the compute type even where they reach memory. TF32 holds 16-bit operands exactly.
   Tensor pair_with_keys(const Tensor& rows, const Tensor& keys) const {
     const size_t q = heads_.size();
     const Shape space = joined({part(rows.shape(), 0, q + 1), part(keys.shape(), 2)});
@@ -110,7 +110,7 @@ class Attention {
     return terms.sum({static_cast<int>(q) + 2}, is_half(keys.dtype()));
   }
 
-  /// [..., query, key] with [batch, head, key, feature], folding the keys.
+  /// [..., query, key] with [batch, head, key, feature], summing over the keys.
   Tensor mix_keys(const Tensor& weights, const Tensor& keys) const {
     const size_t q = heads_.size();
     const Shape space = joined({part(weights.shape(), 0, q + 1), {keys.size(3), keys.size(2)}});
@@ -119,7 +119,7 @@ class Attention {
     return (left * keys.view(space, {at[0], at[1], at[q + 2], at[q + 1]})).sum({static_cast<int>(q) + 2});
   }
 
-  /// [..., query, key] with [..., query, feature], folding the queries of every head that shares the keys.
+  /// [..., query, key] with [..., query, feature], summing over the queries of every head that shares the keys.
   Tensor mix_queries(const Tensor& weights, const Tensor& rows) const {
     const Shape space = joined(
         {part(heads_, 0, 2), {weights.shape().back(), rows.shape().back()}, part(rows.shape(), 2, heads_.size() + 1)});

@@ -60,7 +60,7 @@ class Call {
 
   /// An axis of a tensor of `rank` axes, which may count from the end. A 0-d tensor has axis 0.
   int axis(std::string_view name, int rank) const;
-  /// Ascending axes to fold; None or an empty list means all.
+  /// Ascending axes to reduce; None or an empty list means all.
   Axes axes(std::string_view name, int rank) const;
 
  private:

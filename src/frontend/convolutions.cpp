@@ -24,9 +24,10 @@ class Convolution {
   /// Over the axes [N, group, D, coarse..., C, taps...].
   Tensor find_coarse(const Tensor& fine, const Tensor& weight, const Shape& shape) const {
     const Space space(*this, shape[0], coarse_channels_, part(shape, 2), fine_channels_, part(kernel_, 2));
-    const Tensor window = read_fine(fine, space, space.outer, space.folded, space.kept_grid, space.folded_grid);
+    const Tensor window = read_fine(fine, space, space.outer, space.summed, space.kept_grid, space.summed_grid);
     const Index filter = space.group * coarse_channels_ + space.kept;
-    return fold(space, window * weight.view(space.shape, joined({{filter, space.folded}, space.folded_grid})), shape);
+    return summed_up(space, window * weight.view(space.shape, joined({{filter, space.summed}, space.summed_grid})),
+                     shape);
   }
 
   /// The fine positions that no tap reaches are left out of the sums, which a view then spreads.
@@ -52,14 +53,14 @@ class Convolution {
       if (dilation_[d] == 1) taps[d] = (taps[d] + (stride_[d] - 1)) / stride_[d];
     }
     const Space space(*this, shape[0], fine_channels_, part(shape, 2), coarse_channels_, taps);
-    const Index channel = space.group * coarse_channels_ + space.folded;
+    const Index channel = space.group * coarse_channels_ + space.summed;
     Coordinates in_coarse = {space.outer, channel};
     Coordinates in_weight = {channel, space.kept};
     Index is_tap = 1;
     Index lands = 1;
     for (size_t d = 0; d < spatial_; ++d) {
       const Index position = space.kept_grid[d] + padding_[d];
-      const Index& step = space.folded_grid[d];
+      const Index& step = space.summed_grid[d];
       if (dilation_[d] == 1) {
         in_weight.push_back(position % stride_[d] + step * stride_[d]);
         in_coarse.push_back(position / stride_[d] - step);
@@ -72,20 +73,20 @@ class Convolution {
       lands = both(lands, within(in_coarse.back(), coarse.size(static_cast<int>(d) + 2)));
     }
     const Tensor zero = weight.constant(0);
-    return fold(space,
-                coarse.view(space.shape, in_coarse, both(lands, is_tap), zero) *
-                    weight.view(space.shape, in_weight, is_tap, zero),
-                shape);
+    return summed_up(space,
+                     coarse.view(space.shape, in_coarse, both(lands, is_tap), zero) *
+                         weight.view(space.shape, in_weight, is_tap, zero),
+                     shape);
   }
 
   /// Over the axes [group, D, C, taps..., N, coarse...].
   Tensor find_weight(const Tensor& fine, const Tensor& coarse) const {
     const Space space(*this, coarse_channels_, fine_channels_, part(kernel_, 2), coarse.size(0),
                       part(coarse.shape(), 2), /*group_first=*/true);
-    const Tensor window = read_fine(fine, space, space.folded, space.kept, space.folded_grid, space.kept_grid);
+    const Tensor window = read_fine(fine, space, space.summed, space.kept, space.summed_grid, space.kept_grid);
     const Index channel = space.group * coarse_channels_ + space.outer;
-    return fold(space, coarse.view(space.shape, joined({{space.folded, channel}, space.folded_grid})) * window,
-                kernel_);
+    return summed_up(space, coarse.view(space.shape, joined({{space.summed, channel}, space.summed_grid})) * window,
+                     kernel_);
   }
 
  private:
@@ -126,11 +127,11 @@ class Convolution {
     padding_[d] = 0;
   }
 
-  /// The axes [outer, group, kept, kept grid..., folded, folded grid...] of a product. It leaves out a group or a kept
+  /// The axes [outer, group, kept, kept grid..., summed, summed grid...] of a product. It leaves out a group or a kept
   /// axis of size 1, so that plain and depthwise convolutions come out in their result's shape.
   struct Space {
     Space(const Convolution& convolution, const Index& outer_size, const Index& kept_size, const Shape& kept_sizes,
-          const Index& folded_size, const Shape& folded_sizes, bool group_first = false) {
+          const Index& summed_size, const Shape& summed_sizes, bool group_first = false) {
       const bool grouped = convolution.groups_ > 1;
       const bool has_kept = !grouped || !kept_size.is(1) || group_first;
       const int group_axis = group_first ? 0 : 1;
@@ -138,26 +139,26 @@ class Convolution {
       if (grouped) shape.insert(shape.begin() + group_axis, convolution.groups_);
       if (has_kept) shape.push_back(kept_size);
       const size_t grid = shape.size();
-      first_folded = static_cast<int>(grid + kept_sizes.size());
-      shape = joined({shape, kept_sizes, {folded_size}, folded_sizes});
+      first_summed = static_cast<int>(grid + kept_sizes.size());
+      shape = joined({shape, kept_sizes, {summed_size}, summed_sizes});
 
       const Coordinates at = coordinates(shape);
       outer = at[grouped && group_first ? 1 : 0];
       if (grouped) group = at[group_axis];
       if (has_kept) kept = at[grid - 1];
-      kept_grid = part(at, grid, first_folded);
-      folded = at[first_folded];
-      folded_grid = part(at, first_folded + 1);
+      kept_grid = part(at, grid, first_summed);
+      summed = at[first_summed];
+      summed_grid = part(at, first_summed + 1);
     }
 
     Shape shape;
-    int first_folded = 0;
-    Index outer, group, kept, folded;
-    Coordinates kept_grid, folded_grid;
+    int first_summed = 0;
+    Index outer, group, kept, summed;
+    Coordinates kept_grid, summed_grid;
   };
 
-  Tensor fold(const Space& space, const Tensor& product, const Shape& result) const {
-    return product.sum(axis_range(space.first_folded, product.rank()), tf32_).reshape(result);
+  Tensor summed_up(const Space& space, const Tensor& product, const Shape& result) const {
+    return product.sum(axis_range(space.first_summed, product.rank()), tf32_).reshape(result);
   }
 
   Tensor read_fine(const Tensor& fine, const Space& space, const Index& sample, const Index& channel,

@@ -23,7 +23,7 @@ struct Lookup {
 
   Tensor write(std::optional<Reducer> reducer, const Tensor& base, const Tensor& updates) const {
     if (is_empty(shape)) return base;
-    // Folding in the stored type would round at every update, and has no atomic instruction for the narrow types.
+    // Reducing in the stored type would round at every update, and has no atomic instruction for the narrow types.
     const DType dtype = !reducer ? base.dtype() : base.dtype() == DType::Bool ? DType::I32 : compute_type(base.dtype());
     const NodeId values = updates.to(base.dtype()).to(dtype).expand(shape).id();
     return {base.graph(), base.graph().scatter(reducer, base.to(dtype).id(), values, indices, bounds, index)};
@@ -139,11 +139,11 @@ Tensor combine(const Call& c, const Lookup& lookup, Tensor base, const Tensor& u
                                                                : Reducer::Sum;
   const bool includes_base = c.real_or("include_self", 1) != 0;
   if (!includes_base) base = lookup.write(std::nullopt, base, identity_of(reducer, base));
-  const Tensor folded = lookup.write(reducer, base, updates);
-  if (how != "mean") return folded;
+  const Tensor reduced = lookup.write(reducer, base, updates);
+  if (how != "mean") return reduced;
   const Tensor start = constant(c.graph(), DType::I32, includes_base).expand(base.shape());
-  const Tensor count = maximum(lookup.write(Reducer::Sum, start, start.constant(1)), 1).to(folded.dtype());
-  return map(is_float(folded.dtype()) ? Op::Div : Op::FloorDiv, folded, count);
+  const Tensor count = maximum(lookup.write(Reducer::Sum, start, start.constant(1)), 1).to(reduced.dtype());
+  return map(is_float(reduced.dtype()) ? Op::Div : Op::FloorDiv, reduced, count);
 }
 
 Rule scattering(std::optional<Reducer> usual) {

@@ -43,7 +43,7 @@ struct ResultType {
   Shape shape;
 };
 
-/// PyTorch's two switches that let the factors of float32 products be rounded to TF32.
+/// PyTorch's two switches that let the operands of float32 matmuls and convolutions be rounded to TF32.
 struct Tf32 {
   bool matmul = false;
   bool convolution = false;

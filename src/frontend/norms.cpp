@@ -3,27 +3,27 @@
 namespace warpsmith::aten {
 namespace {
 
-/// A tensor with the axes that its statistics fold, and the place of the axes that weight and bias lie along.
+/// A tensor with the axes that its statistics reduce, and the place of the axes that weight and bias lie along.
 struct Normalization {
   Tensor x;
-  Axes folded;
+  Axes reduced;
   int first_weighted = 0;
   Shape weighted;
 
-  Tensor spread(const Tensor& statistic) const { return statistic.to(x.dtype()).spread(x.shape(), folded); }
+  Tensor spread(const Tensor& statistic) const { return statistic.to(x.dtype()).spread(x.shape(), reduced); }
   Tensor parameter(const Tensor& values) const {
     return values.to(x.dtype()).reshape(weighted).along(x.shape(), first_weighted);
   }
-  /// The axes that a parameter's gradient folds.
+  /// The axes that a parameter's gradient reduces.
   Axes unweighted() const {
     Axes axes = axis_range(0, x.rank());
     axes.erase(axes.begin() + first_weighted, axes.begin() + first_weighted + weighted.size());
     return axes;
   }
-  Tensor mean() const { return x.reduce(Reducer::Moments, folded, 0); }
+  Tensor mean() const { return x.reduce(Reducer::Moments, reduced, 0); }
   Tensor variance(int correction = 0) const {
-    const Tensor squares = x.reduce(Reducer::Moments, folded, 1);
-    return squares / squares.number(x.count(folded) - correction);
+    const Tensor squares = x.reduce(Reducer::Moments, reduced, 1);
+    return squares / squares.number(x.count(reduced) - correction);
   }
   Tensor standardized(const Tensor& mean, const Tensor& rstd) const { return (x - spread(mean)) * spread(rstd); }
   Tensor affine(const Call& c, Tensor y) const {
@@ -47,9 +47,9 @@ Normalization over_groups(const Call& c) {
 
 Normalization over_batch(const Call& c) {
   const Tensor x = c["input"].wide();
-  Axes folded = axis_range(1, x.rank());
-  folded.at(0) = 0;
-  return {x, folded, 1, {x.size(1)}};
+  Axes reduced = axis_range(1, x.rank());
+  reduced.at(0) = 0;
+  return {x, reduced, 1, {x.size(1)}};
 }
 
 Tensor inverse_deviation(const Call& c, const Tensor& variance) { return map(Op::Rsqrt, variance + c.real("eps")); }
@@ -62,7 +62,7 @@ Results standardize(const Call& c, const Normalization& norm) {
 Results rms_norm(const Call& c) {
   const Normalization norm = over_last_axes(c);
   const Tensor rstd =
-      map(Op::Rsqrt, (norm.x * norm.x).mean(norm.folded) + c.real_or("eps", epsilon_of(norm.x.dtype())));
+      map(Op::Rsqrt, (norm.x * norm.x).mean(norm.reduced) + c.real_or("eps", epsilon_of(norm.x.dtype())));
   return {norm.affine(c, norm.x * norm.spread(rstd)), rstd};
 }
 
@@ -96,9 +96,9 @@ Results norm_gradients(const Call& c, const Normalization& norm, const Tensor& s
   const Tensor gradient = c.as("grad_out", norm.x.dtype()).reshape(norm.x.shape());
   const Tensor weighted = c.has("weight") ? gradient * norm.parameter(c["weight"]) : gradient;
   Tensor centered = weighted;
-  if (statistics == Statistics::MeanAndScale) centered = centered - norm.spread(weighted.mean(norm.folded));
+  if (statistics == Statistics::MeanAndScale) centered = centered - norm.spread(weighted.mean(norm.reduced));
   if (statistics != Statistics::Stored) {
-    centered = centered - standardized * norm.spread((weighted * standardized).mean(norm.folded));
+    centered = centered - standardized * norm.spread((weighted * standardized).mean(norm.reduced));
   }
   Results results = {centered * norm.spread(rstd), (gradient * standardized).sum(norm.unweighted()),
                      gradient.sum(norm.unweighted())};

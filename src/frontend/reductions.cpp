@@ -7,7 +7,7 @@
 namespace warpsmith::aten {
 namespace {
 
-Axes folded_axes(const Call& c) { return c.axes("dim", c["self"].rank()); }
+Axes reduced_axes(const Call& c) { return c.axes("dim", c["self"].rank()); }
 
 /// A product of some of the factors may leave float32's range although the whole does not.
 Tensor terms_of(const Call& c, Reducer reducer) {
@@ -16,16 +16,16 @@ Tensor terms_of(const Call& c, Reducer reducer) {
 }
 
 Rule accumulating(Reducer reducer) {
-  return [=](const Call& c) { return terms_of(c, reducer).reduce(reducer, folded_axes(c)); };
+  return [=](const Call& c) { return terms_of(c, reducer).reduce(reducer, reduced_axes(c)); };
 }
 
-Tensor extreme_position(const Call& c, Reducer finder) { return c["self"].reduce(finder, folded_axes(c), 1); }
+Tensor extreme_position(const Call& c, Reducer finder) { return c["self"].reduce(finder, reduced_axes(c), 1); }
 
 /// max and min are three operators each: of two tensors, of all elements, and along an axis with the position.
 Rule extreme(Op op, Reducer reducer, Reducer finder) {
   return [=](const Call& c) -> Results {
     if (c.has("other")) return map(op, c.promoted("self"), c.promoted("other"));
-    const Tensor value = c["self"].reduce(reducer, folded_axes(c));
+    const Tensor value = c["self"].reduce(reducer, reduced_axes(c));
     return c.wants(1) ? Results{value, extreme_position(c, finder)} : value;
   };
 }
@@ -34,14 +34,14 @@ Rule quantifier(Reducer reducer) {
   return [=](const Call& c) {
     const Tensor truth = c.as("self", DType::Bool);
     if (truth.empty()) return truth.constant(reducer == Reducer::Min);
-    return c.has("dim") && c.integers("dim").empty() ? truth : truth.reduce(reducer, folded_axes(c));
+    return c.has("dim") && c.integers("dim").empty() ? truth : truth.reduce(reducer, reduced_axes(c));
   };
 }
 
 Rule spread_about_mean(bool root) {
   return [=](const Call& c) -> Results {
     const Tensor x = c.wide("self");
-    const Axes axes = folded_axes(c);
+    const Axes axes = reduced_axes(c);
     const double correction = c.real_or("correction", c.real_or("unbiased", 1));
     const Index count = x.count(axes);
     const Tensor freedom = count.is_constant()
@@ -54,7 +54,7 @@ Rule spread_about_mean(bool root) {
 
 Tensor vector_norm(const Call& c) {
   const Tensor x = c.wide("self");
-  const Axes axes = folded_axes(c);
+  const Axes axes = reduced_axes(c);
   const double order = c.real_or("ord", c.real_or("p", 2));
   if (order == 0) return differs(x, 0).to(x.dtype()).sum(axes);
   if (std::isinf(order)) return abs(x).reduce(order > 0 ? Reducer::Max : Reducer::Min, axes);
@@ -63,7 +63,7 @@ Tensor vector_norm(const Call& c) {
 
 Tensor log_softmax(const Call& c) {
   const Tensor x = c.wide("self");
-  const Axes axes = folded_axes(c);
+  const Axes axes = reduced_axes(c);
   const SoftmaxFields row(x, axes);
   return x - row.max.spread(x.shape(), axes) - log(row.sum).spread(x.shape(), axes);
 }
@@ -85,10 +85,10 @@ Rule running_extreme(Reducer reducer, Reducer finder) {
 }
 
 void add_softmaxes(Table& table) {
-  table.add("_softmax", [](const Call& c) { return softmax(c.wide("self"), folded_axes(c), false); });
-  table.add("_safe_softmax", [](const Call& c) { return softmax(c.wide("self"), folded_axes(c), true); });
+  table.add("_softmax", [](const Call& c) { return softmax(c.wide("self"), reduced_axes(c), false); });
+  table.add("_safe_softmax", [](const Call& c) { return softmax(c.wide("self"), reduced_axes(c), true); });
   table.add("_log_softmax", log_softmax);
-  table.add("logsumexp", [](const Call& c) { return SoftmaxFields(c.wide("self"), folded_axes(c)).log_sum_exp(); });
+  table.add("logsumexp", [](const Call& c) { return SoftmaxFields(c.wide("self"), reduced_axes(c)).log_sum_exp(); });
   table.add("_softmax_backward_data", [](const Call& c) {
     const Tensor y = c.wide("output");
     const Tensor gradient = c.wide("grad_output");
@@ -118,13 +118,13 @@ void add_scans(Table& table) {
 void add_reductions(Table& table) {
   table.add("sum", accumulating(Reducer::Sum));
   table.add("prod", accumulating(Reducer::Prod));
-  table.add("mean", [](const Call& c) { return c.promoted("self").mean(folded_axes(c)); });
+  table.add("mean", [](const Call& c) { return c.promoted("self").mean(reduced_axes(c)); });
   table.add("max amax", extreme(Op::Maximum, Reducer::Max, Reducer::ArgMax));
   table.add("min amin", extreme(Op::Minimum, Reducer::Min, Reducer::ArgMin));
   table.add("argmax", [](const Call& c) { return extreme_position(c, Reducer::ArgMax); });
   table.add("argmin", [](const Call& c) { return extreme_position(c, Reducer::ArgMin); });
   table.add("aminmax", [](const Call& c) -> Results {
-    return {c["self"].reduce(Reducer::Min, folded_axes(c)), c["self"].reduce(Reducer::Max, folded_axes(c))};
+    return {c["self"].reduce(Reducer::Min, reduced_axes(c)), c["self"].reduce(Reducer::Max, reduced_axes(c))};
   });
   table.add("any", quantifier(Reducer::Max));
   table.add("all", quantifier(Reducer::Min));

@@ -38,7 +38,7 @@ class RowFlow {
         return !by_row(node, axis, node.valid).uses("row") && pass_through_index(node, axis) && need_from(1, axis);
       case Primitive::Reduce: {
         int before = axis;
-        for (const int folded : node.axes) before += folded <= before;
+        for (const int reduced : node.axes) before += reduced <= before;
         return need_from(0, before);
       }
       case Primitive::Scan:

@@ -41,7 +41,7 @@ void add_indexing(Table& table);
 void add_losses(Table& table);
 void add_norms(Table& table);
 void add_pooling(Table& table);
-void add_products(Table& table);
+void add_matmuls(Table& table);
 void add_reductions(Table& table);
 void add_views(Table& table);
 

@@ -18,7 +18,7 @@ std::vector<Index> without_axes(const std::vector<Index>& items, const Axes& axe
   return kept;
 }
 
-double fold_of_nothing(Reducer reducer, int field) {
+double reduction_of_nothing(Reducer reducer, int field) {
   switch (reducer) {
     case Reducer::Sum:
       return 0;
@@ -182,14 +182,14 @@ Tensor Tensor::spread(const Shape& shape, const Axes& axes) const {
 Tensor Tensor::reduce(Reducer reducer, const Axes& axes, int field, bool tf32) const {
   const Shape kept = without_axes(shape(), axes);
   if (empty()) {
-    const double value = is_empty(kept) ? 0 : fold_of_nothing(reducer, field);
+    const double value = is_empty(kept) ? 0 : reduction_of_nothing(reducer, field);
     return aten::constant(*graph_, field_type(reducer, field, dtype()), value).expand(kept);
   }
   if (count(axes).is(1) && reducer <= Reducer::Min) return reshape(kept);
   if (axes.empty()) return reshape(joined({kept, {1}})).reduce(reducer, {rank()}, field);
   if (dtype() == DType::Bool) {
-    const Tensor folded = to(DType::U8).reduce(reducer == Reducer::Sum ? Reducer::Max : reducer, axes, field);
-    return field == 0 ? folded.to(DType::Bool) : folded;
+    const Tensor reduced = to(DType::U8).reduce(reducer == Reducer::Sum ? Reducer::Max : reducer, axes, field);
+    return field == 0 ? reduced.to(DType::Bool) : reduced;
   }
   return {*graph_, graph_->reduce(reducer, node_, axes, field, tf32)};
 }

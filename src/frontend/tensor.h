@@ -31,7 +31,7 @@ class Tensor {
   Shape shape() const { return (*graph_)[node_].shape; }
   int rank() const { return static_cast<int>((*graph_)[node_].shape.size()); }
   Index size(int axis) const { return (*graph_)[node_].shape.at(axis); }
-  /// The number of elements that a fold over `axes` takes in.
+  /// The number of elements that a reduction over `axes` takes in.
   Index count(const Axes& axes) const;
   bool empty() const { return is_empty((*graph_)[node_].shape); }
 
@@ -50,7 +50,7 @@ class Tensor {
   Tensor expand(const Shape& shape) const;
   Tensor reshape(const Shape& shape) const;
   Tensor permute(const Axes& order) const;
-  /// Undoes a fold over `axes` of a tensor of `shape`, by repeating along them.
+  /// Undoes a reduction over `axes` of a tensor of `shape`, by repeating along them.
   Tensor spread(const Shape& shape, const Axes& axes) const;
   /// Lays this tensor's axes along those of `shape` from `first` on, and repeats along the others.
   Tensor along(const Shape& shape, int first) const;

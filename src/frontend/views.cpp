@@ -181,7 +181,8 @@ Rule padding_from_edge(bool reflects) {
 }
 
 /// Along one axis: each element's own gradient, plus those of its copies in the padding on either side.
-Tensor fold_padding(const Tensor& padded, int axis, const Index& size, int64_t before, int64_t after, bool reflects) {
+Tensor padding_gradient(const Tensor& padded, int axis, const Index& size, int64_t before, int64_t after,
+                        bool reflects) {
   Shape shape = padded.shape();
   shape[axis] = size;
   const Index here = coordinates(shape)[axis];
@@ -215,7 +216,7 @@ Rule gradient_of_padding(bool reflects) {
     const Extents pads = c.integers("padding");
     for (size_t n = 0; n < pads.size() / 2; ++n) {
       const int axis = gradient.rank() - 1 - static_cast<int>(n);
-      gradient = fold_padding(gradient, axis, c.shape()[axis], pads[2 * n], pads[2 * n + 1], reflects);
+      gradient = padding_gradient(gradient, axis, c.shape()[axis], pads[2 * n], pads[2 * n + 1], reflects);
     }
     return gradient;
   };

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "ir/fold.h"
+#include "ir/reducer_state.h"
 #include "ir/rewrite.h"
 #include "ir/support/error.h"
 
@@ -93,7 +93,7 @@ class Evaluator {
   }
 
  private:
-  /// Large views and products, such as the terms of a matrix product, are computed as they are read and not held.
+  /// Large views and products, such as the terms of a matmul, are computed as they are read and not held.
   struct Tensor {
     Extents extents;
     std::vector<SlotIndex> index;
@@ -133,11 +133,11 @@ class Evaluator {
     if (node.primitive == Primitive::Input) {
       read_input(node, values);
     } else if (node.primitive == Primitive::Reduce || node.primitive == Primitive::Scan) {
-      fold(node, values);
+      reduce(node, values);
     } else if (node.primitive == Primitive::Scatter) {
       scatter(id, values);
     } else if (node.primitive == Primitive::Ragged) {
-      fold_rows(id, values);
+      reduce_rows(id, values);
     } else {
       for (int64_t i = 0; i < count; ++i) values[i] = compute(id, i);
     }
@@ -155,24 +155,24 @@ class Evaluator {
     }
   }
 
-  void fold(const Node& node, std::vector<Scalar>& values) const {
+  void reduce(const Node& node, std::vector<Scalar>& values) const {
     const NodeId source = node.operands[0];
     const Extents& extents = tensors_[source].extents;
     const Extents strides = contiguous_strides(extents);
     std::array<Extents, 2> kept;  // extents and strides
-    std::array<Extents, 2> folded;
+    std::array<Extents, 2> reduced;
     for (int d = 0; d < std::ssize(extents); ++d) {
-      auto& part = std::ranges::binary_search(node.axes, d) ? folded : kept;
+      auto& part = std::ranges::binary_search(node.axes, d) ? reduced : kept;
       part[0].push_back(extents[d]);
       part[1].push_back(strides[d]);
     }
     const bool scan = node.primitive == Primitive::Scan;
-    const int64_t length = product(folded[0]);
+    const int64_t length = product(reduced[0]);
     for (int64_t row = 0; row < product(kept[0]); ++row) {
       const int64_t start = strided(row, kept[0], kept[1]);
-      Fold state(*node.reducer, graph_[source].dtype, scan);
+      ReducerState state(*node.reducer, graph_[source].dtype, scan);
       for (int64_t i = 0; i < length; ++i) {
-        const int64_t position = start + strided(i, folded[0], folded[1]);
+        const int64_t position = start + strided(i, reduced[0], reduced[1]);
         state.add(at(source, position));
         if (scan) values[position] = state.field(node.field);
       }
@@ -190,12 +190,12 @@ class Evaluator {
     return offsets;
   }
 
-  void fold_rows(NodeId id, std::vector<Scalar>& values) const {
+  void reduce_rows(NodeId id, std::vector<Scalar>& values) const {
     const Node& node = graph_[id];
     const std::vector<int64_t>& offsets = tensors_[id].offsets;
     const int64_t width = std::ssize(values) / tensors_[id].extents[0];
     for (int64_t i = 0; i < std::ssize(values); ++i) {
-      Fold state(*node.reducer, graph_[node.operands[0]].dtype);
+      ReducerState state(*node.reducer, graph_[node.operands[0]].dtype);
       for (int64_t entry = offsets[i / width]; entry < offsets[i / width + 1]; ++entry)
         state.add(at(node.operands[0], entry * width + i % width));
       values[i] = state.field(node.field);
@@ -213,7 +213,7 @@ class Evaluator {
       if ((*tensors_[id].valid)(slots) == 0) continue;
       Scalar& target = values[source_position(id, slots)];
       const std::array pair = {target, at(node.operands[1], i)};
-      target = node.reducer ? apply(folding_op(*node.reducer), node.dtype, node.dtype, pair) : pair[1];
+      target = node.reducer ? apply(reducer_op(*node.reducer), node.dtype, node.dtype, pair) : pair[1];
     }
   }
 

@@ -284,7 +284,7 @@ NodeId Graph::scan(Reducer reducer, NodeId operand, int axis, int field) {
 
 NodeId Graph::scatter(std::optional<Reducer> reducer, NodeId base, NodeId updates, const std::vector<NodeId>& indices,
                       Shape bounds, std::vector<Index> index, Index valid) {
-  if (reducer > Reducer::Min) fail("a scatter folds by sum, prod, max or min, not by {}", info(*reducer).name);
+  if (reducer > Reducer::Min) fail("a scatter reduces by sum, prod, max or min, not by {}", info(*reducer).name);
   Node node{Primitive::Scatter, (*this)[base].dtype, (*this)[base].shape, {base, updates}};
   if ((*this)[updates].dtype != node.dtype) {
     fail("a scatter can't put {} into {}", name_of((*this)[updates].dtype), name_of(node.dtype));

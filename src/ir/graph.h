@@ -50,7 +50,7 @@ struct Node {
   std::optional<Reducer> reducer;  // Reduce, Scan; Scatter unless it overwrites
   int field = 0;                   // Reduce, Scan
   std::vector<int> axes;           // Reduce (ascending), Scan (one)
-  bool tf32 = false;               // Reduce: the factors of the f32 products that it sums may be rounded to TF32
+  bool tf32 = false;               // Reduce: the operands of the f32 products that it sums may be rounded to TF32
   int input = -1;                  // Input: its place in Graph::inputs()
 };
 
@@ -91,15 +91,15 @@ class Graph {
   /// A view whose `index` may use looked_up(n, bounds[n]), the element of the integer tensor indices[n]. All of
   /// `indices` have the result's shape. A value outside [0, bounds[n]) stops the kernel, as it does in PyTorch.
   NodeId gather(NodeId source, std::vector<NodeId> indices, Shape bounds, std::vector<Index> index);
-  /// Folds `axes` away. An index field counts row-major over them. Sum and Prod keep the operand's type.
+  /// Reduces `axes` away. An index field counts row-major over them. Sum and Prod keep the operand's type.
   NodeId reduce(Reducer reducer, NodeId operand, std::vector<int> axes, int field = 0, bool tf32 = false);
-  /// The inclusive running fold along `axis`. ArgMax and ArgMin give the last of equal extremes, as cummax does.
+  /// The inclusive running reduction along `axis`. ArgMax and ArgMin give the last of equal extremes, as cummax does.
   NodeId scan(Reducer reducer, NodeId operand, int axis, int field = 0);
-  /// `base`, with each element of `updates` where `valid` holds put at `index`: over what is there, or folded into it
+  /// `base`, with each element of `updates` where `valid` holds put at `index`: over what is there, or reduced into it
   /// by Sum, Prod, Max or Min. `index` and `valid` use the coordinates of `updates`, and looked_up as in `gather`.
   NodeId scatter(std::optional<Reducer> reducer, NodeId base, NodeId updates, const std::vector<NodeId>& indices,
                  Shape bounds, std::vector<Index> index, Index valid = 1);
-  /// Folds rows of different lengths. Row r has the entries from offsets[r] to just before offsets[r + 1], along the
+  /// Reduces rows of different lengths. Row r has the entries from offsets[r] to just before offsets[r + 1], along the
   /// first dimension of `entries`. The offsets never fall, and run from 0 to the number of entries.
   NodeId ragged(Reducer reducer, NodeId entries, NodeId offsets, int field = 0);
   /// Each of `rows` once for each of its entries, of which there are `entries` in all.

@@ -57,7 +57,7 @@ DType result_type(Op op, std::span<const DType> operands, DType target);
 /// Applies `op` with floats in float64. `from` is the type of the last operand, and `to` that of the result.
 Scalar apply(Op op, DType from, DType to, std::span<const Scalar> operands);
 
-/// A way to fold many elements into a small state, whose fields are the results. Max and Min carry NaN through;
+/// A way to reduce many elements to a small state, whose fields are the results. Max and Min carry NaN through;
 /// ArgMax and ArgMin give the first NaN, or else the first of equal extremes.
 enum class Reducer : uint8_t {
   Sum,

@@ -23,7 +23,7 @@ Index rows_of(const Node& offsets, const Index& entries) {
 
 NodeId Graph::ragged(Reducer reducer, NodeId entries, NodeId offsets, int field) {
   if (finds_index(reducer) || reducer == Reducer::Moments) {
-    fail("ragged rows fold by sum, prod, max, min or softmax, not by {}", info(reducer).name);
+    fail("ragged rows reduce by sum, prod, max, min or softmax, not by {}", info(reducer).name);
   }
   const Node& source = (*this)[entries];
   if (source.shape.empty()) fail("the entries of ragged rows need a dimension to lie along");

@@ -209,7 +209,7 @@ class GraphParser {
     if (node.primitive != Primitive::Gather && lexer_.accept("if")) node.valid = parse_index(lexer_, scope);
   }
 
-  void fold(Node& node) {
+  void reduction(Node& node) {
     node.reducer = parse_reducer(lexer_);
     if (lexer_.accept(".")) node.field = parse_field(lexer_, *node.reducer);
     node.operands = {operand()};
@@ -264,7 +264,7 @@ class GraphParser {
       element(node, graph_[node.operands[0]].shape);
     } else if (lexer_.at("reduce") || lexer_.at("scan")) {
       node.primitive = lexer_.next().text == "scan" ? Primitive::Scan : Primitive::Reduce;
-      fold(node);
+      reduction(node);
     } else if (lexer_.at("ragged") || lexer_.at("repeat")) {
       node.primitive = lexer_.next().text == "ragged" ? Primitive::Ragged : Primitive::Repeat;
       ragged(node);

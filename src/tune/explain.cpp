@@ -8,17 +8,17 @@
 namespace warpsmith {
 namespace {
 
-void add_products(const Region& region, Work& work) {
+void add_gemms(const Region& region, Work& work) {
   for (TermId id = 0; id < region.terms.size(); ++id) {
-    if (!is_contraction(region, id)) continue;
+    if (!is_gemm(region, id)) continue;
     const Term& sum = region.terms[id];
     auto terms = static_cast<double>(volume(sum.own));
     if (sum.own.empty()) terms *= static_cast<double>(volume(region.columns));
     for (const Axis& axis : sum.own.empty() ? region.rows : region.rows + region.columns) {
       if (region.terms.varying({axis}, region.columns)[id]) terms *= static_cast<double>(axis.extent);
     }
-    work.product_flops += 2 * terms;
-    work.product_type = sum.dtype;
+    work.gemm_flops += 2 * terms;
+    work.gemm_type = sum.dtype;
     work.tf32 = sum.tf32;
   }
 }
@@ -41,7 +41,7 @@ Explanation explain(const Graph& graph, const Target& target) {
       (part.region.writes(tensor) ? region.writes : region.reads).push_back(spec.name);
       region.work.bytes += bytes_touched(spec);
     }
-    add_products(part.region, region.work);
+    add_gemms(part.region, region.work);
     explanation.regions.push_back(std::move(region));
   }
   return explanation;

@@ -41,7 +41,7 @@ Axis* axis_to_cut(Region& region) {
   }
   if (best != nullptr || steps_of(region) <= kMostSteps) return best;
   // The columns decide most of a plan, so they are kept while there are rows to spare.
-  const int64_t spare = has_contraction(region) ? volume(region.columns) : 4;
+  const int64_t spare = has_gemm(region) ? volume(region.columns) : 4;
   Axes& axes = volume(region.rows) > spare || volume(region.columns) == 1 ? region.rows : region.columns;
   const auto longest = std::ranges::max_element(axes, {}, &Axis::extent);
   return longest == axes.end() || longest->extent == 1 ? nullptr : &*longest;

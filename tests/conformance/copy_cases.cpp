@@ -44,16 +44,17 @@ Case store_case(std::string name, const std::string& copy, const std::string& ty
 
 void add_thread_copies(Cases& cases) {
   const std::string start = "st.shared.v4.b32 [%cell], {1, 2, 3, 4}; and.b64 %d1, %d0, -16; ";
-  const std::string fold = " ld.shared.v2.b64 {d, %d2}, [%cell]; mad.lo.u64 d, %d2, 3, d;";
+  const std::string checksum = " ld.shared.v2.b64 {d, %d2}, [%cell]; mad.lo.u64 d, %d2, 3, d;";
   add_lanewise(cases, "cp.async.ca.shared.global/T", "4 8 16", "b64 b64",
-               start + "$0 [%cell], [%d1], $1; cp.async.commit_group; cp.async.wait_group 0;" + fold);
-  add_lanewise(cases, "cp.async.ca.shared.global/short-source-T", "4 8 16", "b64 b64 byte",
-               start + "add.u32 %r0, $1, 1; rem.u32 b, b, %r0; $0 [%cell], [%d1], $1, b; cp.async.wait_all;" + fold);
+               start + "$0 [%cell], [%d1], $1; cp.async.commit_group; cp.async.wait_group 0;" + checksum);
+  add_lanewise(
+      cases, "cp.async.ca.shared.global/short-source-T", "4 8 16", "b64 b64 byte",
+      start + "add.u32 %r0, $1, 1; rem.u32 b, b, %r0; $0 [%cell], [%d1], $1, b; cp.async.wait_all;" + checksum);
   add_lanewise(cases, "cp.async.cg.shared.global(|.L2::128B)/ignored-source", "", "b64 b64 pred",
-               start + "$0 [%cell], [%d1], 16, b; cp.async.wait_all;" + fold);
+               start + "$0 [%cell], [%d1], 16, b; cp.async.wait_all;" + checksum);
   add_lanewise(cases, "cp.async.mbarrier.arrive.noinc.shared.b64", "", "b64 b64",
                make_barrier(128) + start + "cp.async.cg.shared.global [%cell], [%d1], 16; $0 [%barrier];" +
-                   wait_for_phase(0) + "xor.b32 %cell, %cell, 1008;" + fold);
+                   wait_for_phase(0) + "xor.b32 %cell, %cell, 1008;" + checksum);
 }
 
 void add_bulk_copies(Cases& cases) {

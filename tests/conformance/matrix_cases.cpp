@@ -24,7 +24,7 @@ std::string store_registers(std::string_view name, int count, int bits) {
   return text;
 }
 
-struct Product {
+struct Mma {
   int m, n, k;
   std::string a, b, sum;
 
@@ -33,10 +33,10 @@ struct Product {
 };
 
 /// A, B and the accumulator, each in `bytes`. Real elements show the precision of the sums, and whole ones all else.
-std::function<std::string(Random&)> three_operands(const Product& product, int bytes, bool real) {
+std::function<std::string(Random&)> three_operands(const Mma& mma, int bytes, bool real) {
   return [=](Random& random) {
     std::string data;
-    for (const std::string& type : {product.a, product.b, product.sum})
+    for (const std::string& type : {mma.a, mma.b, mma.sum})
       data += (real ? real_elements : exact_elements)(type, bytes, random);
     return data;
   };
@@ -46,7 +46,7 @@ std::function<std::string(Random&)> three_operands(const Product& product, int b
 /// sum, for each term.
 Tolerance sum_of_terms(int k) { return {.absolute = (k + 1) * (k + 1) * 0x1p-23}; }
 
-void add_mma(Cases& cases, const Product& p, std::string_view options = "", bool real = false) {
+void add_mma(Cases& cases, const Mma& p, std::string_view options = "", bool real = false) {
   constexpr int kBytes = 2048;
   const int bits = p.register_bits();
   const int a = p.m * p.k * element_bits(p.a) / 32 / bits;
@@ -66,7 +66,7 @@ void add_mma(Cases& cases, const Product& p, std::string_view options = "", bool
                    .threads = 32});
 }
 
-void add_warp_products(Cases& cases) {
+void add_warp_mmas(Cases& cases) {
   for (const int k : {8, 16}) {
     for (const std::string& sum : words("f16 f32")) add_mma(cases, {16, 8, k, "f16", "f16", sum});
     add_mma(cases, {16, 8, k, "bf16", "bf16", "f32"});
@@ -94,7 +94,7 @@ void add_warp_products(Cases& cases) {
 }
 
 /// Fragments are opaque, so only what is stored counts.
-void add_wmma(Cases& cases, const Product& p, const std::string& a_layout, const std::string& b_layout) {
+void add_wmma(Cases& cases, const Mma& p, const std::string& a_layout, const std::string& b_layout) {
   constexpr int kBytes = 12288;
   constexpr int kStride = 64;
   const int bits = p.register_bits();
@@ -120,7 +120,7 @@ void add_wmma(Cases& cases, const Product& p, const std::string& a_layout, const
                    .threads = 32});
 }
 
-void add_fragment_products(Cases& cases) {
+void add_wmmas(Cases& cases) {
   for (const std::string& a : words("row col")) {
     for (const std::string& b : words("row col")) {
       for (const auto& [m, n] : {std::pair{16, 16}, std::pair{32, 8}, std::pair{8, 32}}) {
@@ -182,8 +182,8 @@ struct SharedOperand {
   }
 };
 
-struct GroupProduct {
-  Product product;
+struct Wgmma {
+  Mma mma;
   SharedOperand a, b;
   bool a_in_registers = false;
   std::string scales = "1, 1, 1";
@@ -191,8 +191,8 @@ struct GroupProduct {
   std::string options;
 };
 
-Case group_product(const GroupProduct& g, std::string_view variant) {
-  const Product& p = g.product;
+Case wgmma_case(const Wgmma& g, std::string_view variant) {
+  const Mma& p = g.mma;
   const int count = p.n * element_bits(p.sum) / 64;
   const std::string opcode = ptx("wgmma.mma_async.sync.aligned.$0.$1.$2.$3$4", p.shape(), p.sum, p.a, p.b, g.options);
   std::string operands =
@@ -220,10 +220,10 @@ Case group_product(const GroupProduct& g, std::string_view variant) {
           .shared_bytes = 2 * kOperandBytes};
 }
 
-/// One step of a product whose operands come by TMA, laid out as the descriptors of `SharedOperand` expect.
-void add_loaded_product(Cases& cases, int swizzle, bool transposed) {
+/// One step of a wgmma whose operands come by TMA, laid out as the descriptors of `SharedOperand` expect.
+void add_loaded_wgmma(Cases& cases, int swizzle, bool transposed) {
   const SharedOperand operand = {swizzle, transposed};
-  Case product = group_product({{64, 64, 16, "bf16", "bf16", "f32"}, operand, operand}, "/by-tma");
+  Case loaded = wgmma_case({{64, 64, 16, "bf16", "bf16", "f32"}, operand, operand}, "/by-tma");
   const int across = std::max(swizzle, 16) / 2;
   Executable::TensorMap map{.dtype = DType::BF16, .swizzle = swizzle};
   // The input is a matrix of 256 rows of 64 elements; the last dimension chooses between A and B.
@@ -235,61 +235,59 @@ void add_loaded_product(Cases& cases, int swizzle, bool transposed) {
   const std::string_view copy =
       "@%p0 cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes "
       "[%tile+$0], [%map, {0, 0, 0, 0, $1}], [%barrier];\n";
-  product.body = make_barrier(1) + ptx("@%p0 mbarrier.arrive.expect_tx.shared.b64 _, [%barrier], $0;\n", 2 * bytes) +
-                 ptx(copy, 0, 0) + ptx(copy, kOperandBytes, 1) + wait_for_phase(0) +
-                 product.body.substr(stage_input(2 * kOperandBytes).size());
-  product.maps = {map};
-  cases.push_back(std::move(product));
+  loaded.body = make_barrier(1) + ptx("@%p0 mbarrier.arrive.expect_tx.shared.b64 _, [%barrier], $0;\n", 2 * bytes) +
+                ptx(copy, 0, 0) + ptx(copy, kOperandBytes, 1) + wait_for_phase(0) +
+                loaded.body.substr(stage_input(2 * kOperandBytes).size());
+  loaded.maps = {map};
+  cases.push_back(std::move(loaded));
 }
 
 void add_group_layouts(Cases& cases, int swizzle) {
-  const Product halves = {64, 80, 16, "f16", "f16", "f32"};
-  const Product narrow = {64, 16, 16, "bf16", "bf16", "f32"};
+  const Mma halves = {64, 80, 16, "f16", "f16", "f32"};
+  const Mma narrow = {64, 16, 16, "bf16", "bf16", "f32"};
   for (const bool a_transposed : {false, true}) {
     for (const bool b_transposed : {false, true})
-      cases.push_back(group_product({halves, {swizzle, a_transposed}, {swizzle, b_transposed}}, ""));
+      cases.push_back(wgmma_case({halves, {swizzle, a_transposed}, {swizzle, b_transposed}}, ""));
     const auto add = [&](SharedOperand operand, std::string_view variant) {
       operand.swizzle = swizzle;
       operand.transposed = a_transposed;
-      cases.push_back(group_product({narrow, operand, operand}, variant));
+      cases.push_back(wgmma_case({narrow, operand, operand}, variant));
     };
     add({.spread = 2}, "/spread");
     add({.start = 1024 + (swizzle > 32 && !a_transposed ? swizzle - 32 : 0)}, "/advanced");
     if (swizzle > 0) add({.start = 384}, "/unaligned-start");
     if (swizzle > 0) add({.start = 384, .base_offset = 3}, "/base-offset");
-    cases.push_back(group_product({narrow, {}, {swizzle, a_transposed}, true}, ""));
-    add_loaded_product(cases, swizzle, a_transposed);
+    cases.push_back(wgmma_case({narrow, {}, {swizzle, a_transposed}, true}, ""));
+    add_loaded_wgmma(cases, swizzle, a_transposed);
   }
-  for (const Product& p : {Product{64, 24, 8, "tf32", "tf32", "f32"}, Product{64, 24, 32, "e4m3", "e5m2", "f32"},
-                           Product{64, 24, 32, "s8", "u8", "s32"}}) {
-    cases.push_back(group_product({p, {swizzle}, {swizzle}}, ""));
+  for (const Mma& p : {Mma{64, 24, 8, "tf32", "tf32", "f32"}, Mma{64, 24, 32, "e4m3", "e5m2", "f32"},
+                       Mma{64, 24, 32, "s8", "u8", "s32"}}) {
+    cases.push_back(wgmma_case({p, {swizzle}, {swizzle}}, ""));
   }
 }
 
-void add_group_products(Cases& cases) {
+void add_wgmmas(Cases& cases) {
   for (const int swizzle : {0, 32, 64, 128}) add_group_layouts(cases, swizzle);
-  for (const Product& p : {Product{64, 8, 16, "f16", "f16", "f16"}, Product{64, 256, 16, "bf16", "bf16", "f32"},
-                           Product{64, 32, 8, "tf32", "tf32", "f32"}, Product{64, 32, 32, "e5m2", "e4m3", "f16"},
-                           Product{64, 32, 32, "e4m3", "e4m3", "f32"}, Product{64, 32, 32, "u8", "s8", "s32"}}) {
-    for (const bool in_registers : {false, true}) cases.push_back(group_product({p, {64}, {64}, in_registers}, ""));
+  for (const Mma& p : {Mma{64, 8, 16, "f16", "f16", "f16"}, Mma{64, 256, 16, "bf16", "bf16", "f32"},
+                       Mma{64, 32, 8, "tf32", "tf32", "f32"}, Mma{64, 32, 32, "e5m2", "e4m3", "f16"},
+                       Mma{64, 32, 32, "e4m3", "e4m3", "f32"}, Mma{64, 32, 32, "u8", "s8", "s32"}}) {
+    for (const bool in_registers : {false, true}) cases.push_back(wgmma_case({p, {64}, {64}, in_registers}, ""));
   }
-  cases.push_back(group_product({.product = {64, 16, 256, "b1", "b1", "s32"}, .options = ".and.popc"}, ""));
-  cases.push_back(group_product({.product = {64, 16, 32, "s8", "s8", "s32"}, .options = ".satfinite"}, ""));
+  cases.push_back(wgmma_case({.mma = {64, 16, 256, "b1", "b1", "s32"}, .options = ".and.popc"}, ""));
+  cases.push_back(wgmma_case({.mma = {64, 16, 32, "s8", "s8", "s32"}, .options = ".satfinite"}, ""));
   for (const std::string& scales : expand("(0|1),(1|-1),(1|-1)"))
-    cases.push_back(
-        group_product({.product = {64, 8, 16, "bf16", "bf16", "f32"}, .scales = scales}, "/scales" + scales));
+    cases.push_back(wgmma_case({.mma = {64, 8, 16, "bf16", "bf16", "f32"}, .scales = scales}, "/scales" + scales));
   for (const std::string& type : words("f16 bf16 tf32"))
-    cases.push_back(
-        group_product({.product = {64, 8, 256 / element_bits(type), type, type, "f32"}, .real = true}, "/real"));
+    cases.push_back(wgmma_case({.mma = {64, 8, 256 / element_bits(type), type, type, "f32"}, .real = true}, "/real"));
 }
 
 }  // namespace
 
 void add_matrix_cases(Cases& cases) {
-  add_warp_products(cases);
-  add_fragment_products(cases);
+  add_warp_mmas(cases);
+  add_wmmas(cases);
   add_matrix_moves(cases);
-  add_group_products(cases);
+  add_wgmmas(cases);
 }
 
 }  // namespace warpsmith::conformance

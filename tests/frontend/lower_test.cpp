@@ -50,7 +50,7 @@ class Lowering : public testing::Test {
   Tf32 tf32;
 };
 
-TEST_F(Lowering, AProductIsASumOverTwoViewsInTheOperandsOwnType) {
+TEST_F(Lowering, AMatmulIsASumOverTwoViewsInTheOperandsOwnType) {
   const Argument a = input(DType::BF16, {2, 3});
   const Argument b = input(DType::BF16, {3, 5});
   const std::string text = text_of(call("mm", {{"self", a}, {"mat2", b}}, {DType::BF16, {2, 5}}));

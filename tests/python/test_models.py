@@ -102,4 +102,4 @@ def test_no_product_is_computed_again_for_each_channel_of_the_next():
 
     shapes = [(32, 64, 56, 56), (256, 64, 1, 1), (512, 256, 1, 1), (32, 512, 28, 28)]
     schedule = first_schedule(block, *(torch.empty(shape, dtype=torch.bfloat16) for shape in shapes))
-    assert schedule.count("launch product") == 2
+    assert schedule.count("launch gemm") == 2

@@ -34,7 +34,7 @@ TEST(Convolutions, ChannelsLastIsReadInPlace) {
   expect_plans_agree(convolution_text("f16", "last", 16, 2, 11), "warpgroups", 3, small_gpu());
 }
 
-TEST(Convolutions, WithoutTensorCopies) {
+TEST(Convolutions, WithoutTma) {
   expect_plans_agree(convolution_text("bf16", "last", 16, 1, 10), "warp_gemm", 1, {.name = "A100", .capability = 80});
 }
 
@@ -86,7 +86,7 @@ TEST(Convolutions, TapsShareABoxOfTheInput) {
   expect_plans_agree(convolution_text("f32", "first", 5, 1, 13), "shared_taps=3", 4, small_gpu());
 }
 
-TEST(Convolutions, ATransposedOneTakesEachPhasesOwnTaps) {
+TEST(Convolutions, ATransposedOneTakesEachSubpixelsOwnTaps) {
   for (const auto& [taps, stride, padding, size] :
        {std::array{3, 2, 1, 13}, {3, 2, 1, 14}, {4, 2, 0, 16}, {5, 3, 2, 19}}) {
     const std::string text = fmt::format(
@@ -127,8 +127,8 @@ fill = constant f32 -2.0
 xs = view [3, {2}, {3}, 3, 3] x[i0, i1 * {0} + i3 - {1}, i2 * {0} + i4 - {1}] if i1 * {0} + i3 >= {1} && i1 * {0} + i3 < 13 + {1} && i2 * {0} + i4 >= {1} && i2 * {0} + i4 < 16 + {1} else fill
 )",
                     stride, padding, (10 + 2 * padding) / stride + 1, (13 + 2 * padding) / stride + 1);
-    for (const char* fold : {"max", "sum"}) {
-      expect_plans_agree(windows + fmt::format("y = reduce {} xs axes[3, 4]\n", fold) + kOutputY,
+    for (const char* reducer : {"max", "sum"}) {
+      expect_plans_agree(windows + fmt::format("y = reduce {} xs axes[3, 4]\n", reducer) + kOutputY,
                          "side=r1 column_threads=1 column_vector=3 column_unroll=3", 5);
     }
   }

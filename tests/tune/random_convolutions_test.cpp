@@ -47,9 +47,9 @@ class RandomConvolution {
                          {aten::ResultType{type, to_shape(result_)}}};
     call.tf32.convolution = true;
     NodeId y = aten::lower(graph, call)[0];
-    const bool folds_channels = groups == 1 && choose({false, false, true});
-    if (folds_channels) y = graph.reduce(Reducer::Min, y, {1});
-    graph.output("y", y, folds_channels ? Shape() : strides_of(result_, channels_last));
+    const bool reduces_channels = groups == 1 && choose({false, false, true});
+    if (reduces_channels) y = graph.reduce(Reducer::Min, y, {1});
+    graph.output("y", y, reduces_channels ? Shape() : strides_of(result_, channels_last));
     return graph;
   }
 

@@ -91,7 +91,7 @@ class RandomGraph {
     if (kind <= 8) return reduction(x, shape);
     const int axis = static_cast<int>(pick(std::ssize(shape)));
     if (kind == 9) return scan(x, axis);
-    return kind == 10 ? product_with_input(x, shape) : lookup(x, shape, axis);
+    return kind == 10 ? gemm_with_input(x, shape) : lookup(x, shape, axis);
   }
 
   Value unary(Value x) {
@@ -173,7 +173,7 @@ class RandomGraph {
     return {tamed(result, graph_.extents(result)[axis]), !is_float(dtype_)};
   }
 
-  Value product_with_input(Value x, Shape shape) {
+  Value gemm_with_input(Value x, Shape shape) {
     const int64_t length = shape.back().constant();
     const int64_t columns = choose<int64_t>({1, 5, 16});
     if (product(to_extents(shape)) > 8000) return x;

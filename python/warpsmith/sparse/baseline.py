@@ -40,7 +40,7 @@ class Trial:
         elif op == "sddmm":
             name, self.operands = "sampled", {"left": self._dense(rows), "right": self._dense(columns)}
         else:
-            name, self.operands = "product", {"x": self._dense(columns), "values": matrix.values}
+            name, self.operands = "matmul", {"x": self._dense(columns), "values": matrix.values}
             self.values = matrix._values
         self.planning_seconds = time.perf_counter() - start
         self.kernel = pattern.kernel(name, self.operands)

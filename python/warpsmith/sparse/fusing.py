@@ -49,7 +49,7 @@ class _Fused:
             require_floats("the dense operand", inner)
             product = torch.empty((self.matrix.shape[0], *inner.shape[1:]), dtype=inner.dtype, device="meta")
             self._graphs[key] = {"before": before, "after": _traced(self.after, operands | {"x": product}, x.device)[0]}
-        return pattern.run("product", operands, self.matrix._values, **self._graphs[key])[0]
+        return pattern.run("matmul", operands, self.matrix._values, **self._graphs[key])[0]
 
 
 def _traced(

@@ -113,7 +113,7 @@ def multiply(matrix: Matrix, x: torch.Tensor, bias: torch.Tensor | None = None) 
     if torch.is_grad_enabled() and (x.requires_grad or matrix.values.requires_grad or bias is not None):
         result: torch.Tensor = _Product.apply(matrix, matrix.values, x, bias)
     else:
-        (result,) = matrix._pattern.run("product", {"x": x, "bias": bias}, matrix._values)
+        (result,) = matrix._pattern.run("matmul", {"x": x, "bias": bias}, matrix._values)
     return result
 
 
@@ -188,7 +188,7 @@ class _Product(torch.autograd.Function):
     def forward(ctx: Any, matrix: Matrix, values: torch.Tensor, x: torch.Tensor, bias: torch.Tensor | None) -> Any:
         ctx.matrix = matrix
         ctx.save_for_backward(values, x if values.requires_grad else None)
-        return matrix._pattern.run("product", {"x": x, "bias": bias}, matrix._values)[0]
+        return matrix._pattern.run("matmul", {"x": x, "bias": bias}, matrix._values)[0]
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> Any:
@@ -253,7 +253,7 @@ class _Aggregate(torch.autograd.Function):
     def forward(ctx: Any, pattern: Pattern, x: torch.Tensor, reduce: str) -> Any:
         ctx.pattern, ctx.reduce = pattern, reduce
         ctx.save_for_backward(x if reduce in ("min", "max") else None)
-        return pattern.run("product", {"x": x}, reduce=reduce)[0]
+        return pattern.run("matmul", {"x": x}, reduce=reduce)[0]
 
     @staticmethod
     @torch.autograd.function.once_differentiable

@@ -75,7 +75,7 @@ Brief brief_of(const Problem& problem, std::string name, std::string source, std
   std::string content = brief.source.empty() ? brief.graph : brief.source;
   std::erase(content, '\r');
   brief.key = digest(content + brief.tensors);
-  brief.facts["products"] = example.work.product_flops > 0 ? 1 : 0;
+  brief.facts["products"] = example.work.gemm_flops > 0 ? 1 : 0;
   if (!brief.graph.empty()) brief.facts["folds"] = example.precision.reduction_length > 1 ? 1 : 0;
   return brief;
 }
@@ -187,7 +187,7 @@ void JudgingEvaluator::judge_in_full(const Tree& tree, int node, const std::opti
   const std::shared_ptr<Device>& device = bench_.device;
   const CandidateFile file = judged_file(tree, node);
   if (device->simulated() &&
-      (example_.work.bytes > kMostSimulatedBytes || example_.work.product_flops > kMostSimulatedFlops)) {
+      (example_.work.bytes > kMostSimulatedBytes || example_.work.gemm_flops > kMostSimulatedFlops)) {
     if (executable) compile(*executable, {device->target(), true, true});
     return set_outcome(result, "",
                        fmt::format("{}the problem is too large to simulate", executable ? "it compiles, and " : ""),

@@ -41,7 +41,7 @@ std::string any_word_of(std::string_view text) {
 }
 
 /// A skill is trusted where its trait is no further on than when it gained. Once admitted, one that has gained only
-/// with products, or only without, keeps to that.
+/// with GEMMs, or only without, keeps to that.
 void add_seen_conditions(Skill& skill, const std::vector<const Trial*>& gains) {
   const std::string trait = skill.step.substr(0, skill.step.find(' '));
   for (const std::string& fact : {std::string("products"), trait}) {

@@ -87,7 +87,7 @@ Facts traits_of(const Region& region, const Plan& plan, const Target& target) {
   Facts facts = traits_of_kernels(kernels, kernels.size(), target);
   facts["folds"] = region.columns.empty() ? 0 : 1;
   facts["products"] = 0;
-  for (TermId id = 0; id < region.terms.size(); ++id) raise_to(facts, "products", is_contraction(region, id) ? 1 : 0);
+  for (TermId id = 0; id < region.terms.size(); ++id) raise_to(facts, "products", is_gemm(region, id) ? 1 : 0);
   return facts;
 }
 

@@ -77,10 +77,10 @@ class StepBuilder {
     // For one token, each row works the norm out again. That costs less than a step of its own, which all would await.
     const bool norms_in_rows = has(".norm") && decodes();
     if (has(".norm") && !norms_in_rows) x = x * inverse_rms(x).spread(x.shape(), {1}) * gain().wide();
-    const DType factors = decodes() ? DType::F32 : DType::BF16;
-    const Tensor spread = (decodes() ? x : x.to(factors)).view(shape, {at[0], at[2]}).to(factors);
-    const Tensor factor = norms_in_rows ? spread * gain().view(shape, {at[2]}).wide() : spread;
-    Tensor result = (factor * matrix.to(factors)).sum({2}).wide();
+    const DType operands = decodes() ? DType::F32 : DType::BF16;
+    const Tensor spread = (decodes() ? x : x.to(operands)).view(shape, {at[0], at[2]}).to(operands);
+    const Tensor operand = norms_in_rows ? spread * gain().view(shape, {at[2]}).wide() : spread;
+    Tensor result = (operand * matrix.to(operands)).sum({2}).wide();
     if (norms_in_rows) result = result * inverse_rms(spread);
     if (has(".scale")) result = result * per_row(".scale", DType::F32);
     return has(".bias") ? result + per_row(".bias", DType::BF16) : result;
@@ -144,14 +144,14 @@ class StepBuilder {
 
   void attend(const std::string& cache_name) {
     const int64_t group = model_.heads / model_.key_heads;
-    const DType factors = decodes() ? DType::F32 : DType::BF16;
+    const DType operands = decodes() ? DType::F32 : DType::BF16;
     const Tensor cache = input(cache_name, DType::BF16, {span_, 2, model_.key_heads, model_.head_width});
     const Shape shape = {model_.key_heads, group, tokens_, span_, model_.head_width};
     const Coordinates at = coordinates(shape);
     const Tensor queries = input("queries", DType::BF16, {tokens_, model_.key_heads, group, model_.head_width})
                                .view(shape, {at[2], at[0], at[1], at[4]});
     const Tensor keys = cache.view(shape, {at[3], 0, at[0], at[4]});
-    const Tensor products = (queries.to(factors) * keys.to(factors)).sum({4}).wide();
+    const Tensor products = (queries.to(operands) * keys.to(operands)).sum({4}).wide();
     const Tensor seen =
         aten::iota(graph_, DType::I32, products.shape(), at[3] - at[2]) <= input("position", DType::I32, {});
     const Tensor scores = where(seen, products * (1 / std::sqrt(model_.head_width)), kHiddenScore);
@@ -160,7 +160,7 @@ class StepBuilder {
       link("score", {}, {{cache_name, model_.cache_row()}});
       return mix(cache_name);
     }
-    const Tensor weights = softmax(scores, {3}, false).to(factors).spread(shape, {4});
+    const Tensor weights = softmax(scores, {3}, false).to(operands).spread(shape, {4});
     output("mixed", (weights * cache.view(shape, {at[3], 1, at[0], at[4]})).sum({3}).permute({2, 0, 1, 3}));
     link("attend");
   }

@@ -32,10 +32,10 @@ class EdgeAttention {
   void forward() {
     const Edges edges{*this, 0};
     const NodeId score = this->score(edges);
-    const NodeId top = s_.fold(0, Reducer::Softmax, score, 0);
-    const NodeId total = s_.fold(0, Reducer::Softmax, score, 1);
+    const NodeId top = s_.reduce(0, Reducer::Softmax, score, 0);
+    const NodeId total = s_.reduce(0, Reducer::Softmax, score, 1);
     const NodeId weight = dropped(edges, s_(Op::Exp, {s_(Op::Sub, {score, edges.listening(top)})}));
-    const NodeId sum = s_.fold(0, Reducer::Sum, scaled(weight, values(edges)));
+    const NodeId sum = s_.reduce(0, Reducer::Sum, scaled(weight, values(edges)));
     // The largest term of a softmax's sum is 1, so this changes only rows with no edge.
     s_.output("out", s_(Op::Div, {sum, s_.spread(s_(Op::Maximum, {total, s_.number(1)}), result_)}), heard_name_);
     s_.graph.output("log_sum", s_(Op::Add, {top, s_(Op::Log, {total})}));
@@ -51,7 +51,7 @@ class EdgeAttention {
       const NodeId pull = s_.sum_of_last(s_(Op::Mul, {edges.listening(gradient), values(edges)}));
       const NodeId of_score = s_(Op::Mul, {weight, s_(Op::Sub, {dropped(edges, pull), edges.listening(expected)})});
       const NodeId of_value = scaled(dropped(edges, weight), edges.listening(gradient));
-      additive_ ? additive_gradients(edges, of_score, of_value) : product_gradients(edges, of_score, of_value);
+      additive_ ? additive_gradients(edges, of_score, of_value) : dot_gradients(edges, of_score, of_value);
     }
     if (s_.has("edge")) s_.output("edge_gradient", of_features_, "edge");
   }
@@ -103,23 +103,23 @@ class EdgeAttention {
     const NodeId of_sum = leaked(edges, s_.spread(of_score, s_.shape(sum)));
     const NodeId of_end = s_(Op::Mul, {of_sum, weights(s_.shape(sum))});
     if (edges.matrix == 1)
-      return s_.output("source_gradient", s_.fold(1, Reducer::Sum, s_(Op::Add, {of_value, of_end})), "source");
+      return s_.output("source_gradient", s_.reduce(1, Reducer::Sum, s_(Op::Add, {of_value, of_end})), "source");
     of_features_ = of_end;
-    s_.output("target_gradient", s_(Op::Mul, {s_.fold(0, Reducer::Sum, of_sum), weights(result_)}), "target");
-    const NodeId by_rows = s_.fold(0, Reducer::Sum, s_(Op::Mul, {of_sum, sum}));
+    s_.output("target_gradient", s_(Op::Mul, {s_.reduce(0, Reducer::Sum, of_sum), weights(result_)}), "target");
+    const NodeId by_rows = s_.reduce(0, Reducer::Sum, s_(Op::Mul, {of_sum, sum}));
     s_.output("weight_gradient", s_.graph.reduce(Reducer::Sum, by_rows, {0}), "weight");
   }
 
-  void product_gradients(const Edges& edges, NodeId of_score, NodeId of_value) {
+  void dot_gradients(const Edges& edges, NodeId of_score, NodeId of_value) {
     const auto summed = [&](NodeId other) {
-      return s_(Op::Mul, {s_.fold(edges.matrix, Reducer::Sum, scaled(of_score, other)), scale_});
+      return s_(Op::Mul, {s_.reduce(edges.matrix, Reducer::Sum, scaled(of_score, other)), scale_});
     };
     if (edges.matrix == 0) {
       of_features_ = s_(Op::Add, {of_value, scaled(s_(Op::Mul, {of_score, scale_}), edges.listening(listening_))});
       return s_.output("query_gradient", summed(with_features(edges, heard_)), "query");
     }
     s_.output("key_gradient", summed(edges.listening(listening_)), "key");
-    s_.output("value_gradient", s_.fold(1, Reducer::Sum, of_value), "value");
+    s_.output("value_gradient", s_.reduce(1, Reducer::Sum, of_value), "value");
   }
 
   /// Whether a weight is dropped follows from a hash of the seed, the edge's ends and the head, so both orders of the

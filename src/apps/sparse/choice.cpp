@@ -117,8 +117,8 @@ class Chooser {
   void slices(const Mapping& mapping, const Profile::Blocking& blocking) {
     const auto elements = static_cast<double>(blocking.rows * blocking.columns);
     if (blocking.rows == strategy::ragged::kTensorBlock || (elements > 1 && needs_entries_)) return;
-    const double shrinks = static_cast<double>(blocking.rows) / (elements * blocking.fill);
-    const double mean = profile_.mean * shrinks;
+    const double slots_per_entry = static_cast<double>(blocking.rows) / (elements * blocking.fill);
+    const double mean = profile_.mean * slots_per_entry;
     const auto lanes = static_cast<double>(mapping.lanes);
     if (lanes > 2 * mean && lanes > 1) return;
 
@@ -138,7 +138,7 @@ class Chooser {
         for (const int64_t factor : {1, 4}) {
           format.patience = patience * factor;
           const bool all_light =
-              static_cast<double>(profile_.longest) * shrinks <= static_cast<double>(format.patience) * lanes;
+              static_cast<double>(profile_.longest) * slots_per_entry <= static_cast<double>(format.patience) * lanes;
           orders(format, mapping, entries / run, all_light);
           if (all_light) break;
         }

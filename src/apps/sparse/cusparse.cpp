@@ -158,7 +158,7 @@ class Prepared {
     prepare(invoke, api_.spmv_bytes, api_.spmv_prepare, api_.spmv);
   }
 
-  auto product_of(Handle a, int right_order, Handle b, Handle c) {
+  auto matmul_of(Handle a, int right_order, Handle b, Handle c) {
     return [=, this](const auto& function, auto last) {
       return function(handle_, kPlain, right_order, scale(true), a, b, scale(false), c, computed_, algorithm_, last);
     };
@@ -166,14 +166,14 @@ class Prepared {
 
   void spmm() {
     const DeviceMatrix& m = call_.matrix;
-    prepare(product_of(sparse(m), kPlain, dense(m.columns, call_.right), dense(m.rows, call_.out)), api_.spmm_bytes,
+    prepare(matmul_of(sparse(m), kPlain, dense(m.columns, call_.right), dense(m.rows, call_.out)), api_.spmm_bytes,
             api_.spmm_prepare, api_.spmm);
   }
 
   void sddmm() {
     DeviceMatrix m = call_.matrix;
     m.values = call_.out;
-    prepare(product_of(dense(m.rows, call_.left), kTransposed, dense(m.columns, call_.right), sparse(m)),
+    prepare(matmul_of(dense(m.rows, call_.left), kTransposed, dense(m.columns, call_.right), sparse(m)),
             api_.sddmm_bytes, api_.sddmm_prepare, api_.sddmm);
   }
 
@@ -200,7 +200,7 @@ class Prepared {
     check(api_.set_pointers(c, offsets, buffer(4 * sizes[2]), call_.out));
     step(api_.spgemm_copy, &bytes[4], nullptr);
     step(api_.spgemm_copy, &bytes[4], buffer(bytes[4]));
-    launch_ = [invoke = product_of(a, kPlain, b, c), plan, this] { return invoke(api_.spgemm, plan); };
+    launch_ = [invoke = matmul_of(a, kPlain, b, c), plan, this] { return invoke(api_.spgemm, plan); };
   }
 
   const Cusparse& api_ = cusparse();
@@ -231,7 +231,7 @@ std::optional<int64_t> Comparison::calls_to_pay(double planning_seconds) const {
 Comparison race_cusparse(Device& gpu, const StreamWork& ours, const LibraryCall& call) {
   const cuda::ContextScope scope(dynamic_cast<Gpu&>(gpu).context());
   Comparison result;
-  // One at a time, as those of a large product of sparse matrices would not fit in memory together.
+  // One at a time, as those of a large SpGEMM would not fit in memory together.
   for (const auto& [name, number] : algorithms_for(call.kind)) {
     try {
       const Prepared prepared(gpu, call, number);

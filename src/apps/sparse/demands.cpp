@@ -7,8 +7,6 @@
 namespace warpsmith::sparse {
 namespace {
 
-constexpr double kSectorBytes = 32;
-constexpr double kLineBytes = 128;
 constexpr double kL1Bytes = 160e3;
 constexpr double kL2BytesOfCycle = 26;  // for each multiprocessor
 constexpr double kNearWaitMicroseconds = 0.25;
@@ -78,7 +76,7 @@ DemandCounter::Slots DemandCounter::count_slots(const Choice& choice) const {
     const bool merges = format.kind == Format::Kind::MergePath;
     slots.stored = slots.used;
     slots.walked = merges ? 1.1 * (slots.used + slots.lines) : slots.used * real(mapping.positions());
-    slots.cuts = merges && profile_.longest > 32 * mapping.warps * mapping.unroll;
+    slots.cuts = merges && profile_.longest > target_.subgroup_size() * mapping.warps * mapping.unroll;
     slots.rounds = slots.walked / round;
     slots.longest_rounds = merges ? 2 : real(ceil_div(profile_.longest, format.block_columns * mapping.unroll));
     return slots;
@@ -90,11 +88,11 @@ DemandCounter::Slots DemandCounter::count_slots(const Choice& choice) const {
     return slots;
   }
 
-  const double shrinks = slots.used / slots.lines / profile_.mean;
-  const double longest = real(profile_.longest) * shrinks;
+  const double slots_per_entry = slots.used / slots.lines / profile_.mean;
+  const double longest = real(profile_.longest) * slots_per_entry;
   const double limit = format.kind == Format::Kind::Slices ? real(format.patience * mapping.lanes) : longest;
-  slots.heavy =
-      real(profile_.entries_beyond(std::llround(limit / shrinks))) / real(job_.structure.entries()) * slots.used;
+  slots.heavy = real(profile_.entries_beyond(std::llround(limit / slots_per_entry))) / real(job_.structure.entries()) *
+                slots.used;
   slots.longest_rounds = std::ceil(std::min(limit, longest) / round);
   if (longest > limit) {
     const double piece = real(format.piece(mapping));
@@ -148,31 +146,33 @@ void DemandCounter::count_gathers(const Choice& choice, const Slots& slots, Dema
   const double parts = real(mapping.feature_blocks(job_.form));
   const double positions = real(mapping.positions());
   const double cycles = target_.multiprocessors * target_.cycles_per_second * 1e-6;
+  const double sector_bytes = target_.memories().sector_bytes;
+  const double line_bytes = target_.memories().line_bytes;
   double all_bytes = 0;
   for (const Gather& gather : gathers_) all_bytes += gather.row_bytes;
   for (const Gather& gather : gathers_) {
     const Profile::Locality& locality = profile_.localities[gather.index];
     const double bytes = gather.row_bytes / parts;
-    const double fetched = rounded_up(bytes, kSectorBytes);
+    const double fetched = rounded_up(bytes, sector_bytes);
     // Without renumbering, a hot element takes up a whole line of L1, and a whole sector of L2.
     const double in_l1 =
-        profile_.hot_share(kL1Bytes / (format.renumbered ? bytes : std::max(all_bytes, kLineBytes)) / 2);
-    const double near = bytes < kSectorBytes ? locality.distinct_sectors : locality.distinct;
+        profile_.hot_share(kL1Bytes / (format.renumbered ? bytes : std::max(all_bytes, line_bytes)) / 2);
+    const double near = bytes < sector_bytes ? locality.distinct_sectors : locality.distinct;
     const double reuse = real(job_.structure.entries()) / (slots.used * real(format.block_columns));
     // What a block's rows share is fetched once, if all that the resident blocks read at once fits in L1.
     const double rows = real(Bin().places_in_block(mapping) * format.block_rows);
     const double sampled = format.clustered ? locality.distinct_in_cluster : near;
     const double shared = std::clamp(std::pow(sampled, std::log(rows) / std::log(real(Profile::kNeighbours))),
                                      sampled / 2, 1 / reuse + sampled / 2);
-    const double in_flight = rows * real(32 / mapping.warps) * profile_.mean * shared * std::max(bytes, kSectorBytes);
-    const double kept = std::min(1.0, kL1Bytes / in_flight) * (format.window > 0 && bytes >= kSectorBytes ? 0.3 : 0.9);
+    const double in_flight = rows * real(32 / mapping.warps) * profile_.mean * shared * std::max(bytes, sector_bytes);
+    const double kept = std::min(1.0, kL1Bytes / in_flight) * (format.window > 0 && bytes >= sector_bytes ? 0.3 : 0.9);
     const double misses =
         real(job_.structure.entries()) * std::lerp(1 / reuse, std::min(shared, 1 / reuse), kept) * (1 - in_l1);
     const double held = kUsableL2 * real(target_.l2_bytes) / (mapping.features_slowest ? all_bytes / parts : all_bytes);
     const double spread = real(locality.usual_spread) + 1;
     const double in_l2 = std::max(std::min(1.0, held / spread), gather.index > 0 ? 0 : profile_.hot_share(held / 2));
     const double far = real(job_.structure.entries()) * near * (1 - std::max(in_l1, in_l2));
-    demands.loads[1] += far * parts * std::max(fetched, 2 * kSectorBytes) / target_.bytes_per_second * 1e6;
+    demands.loads[1] += far * parts * std::max(fetched, 2 * sector_bytes) / target_.bytes_per_second * 1e6;
     demands.loads[2] += misses * parts * fetched / (kL2BytesOfCycle * cycles);
 
     const double scattered = format.kind == Format::Kind::Diagonals ? 0
@@ -180,9 +180,9 @@ void DemandCounter::count_gathers(const Choice& choice, const Slots& slots, Dema
                                                  : std::lerp(locality.lines_across, locality.lines_along,
                                                              std::log2(real(mapping.lanes)) / 5);
     const double loads = real(format.block_columns * (gather.has_channels ? mapping.tiles : 1));
-    const double dense = positions * bytes / real(gather.has_channels ? mapping.tiles : 1) / kLineBytes;
+    const double dense = positions * bytes / real(gather.has_channels ? mapping.tiles : 1) / line_bytes;
     const double lines =
-        std::max({1.0, dense, positions * std::lerp(scattered, 1.0, std::min(1.0, gather.row_bytes / kLineBytes))});
+        std::max({1.0, dense, positions * std::lerp(scattered, 1.0, std::min(1.0, gather.row_bytes / line_bytes))});
     demands.loads[3] += slots.used / positions * parts * loads * lines / cycles;
   }
 }
@@ -192,6 +192,7 @@ void DemandCounter::count_work(const Choice& choice, const Slots& slots, double 
   const double parts = real(mapping.feature_blocks(job_.form));
   const double positions = real(mapping.positions());
   const double cycles = target_.multiprocessors * target_.cycles_per_second * 1e-6;
+  const double lanes = target_.subgroup_size();
   const double passes = job_.form.passes();
   const bool in_place = format.kind == Format::Kind::InPlace;
   const bool merges = format.kind == Format::Kind::MergePath;
@@ -207,10 +208,10 @@ void DemandCounter::count_work(const Choice& choice, const Slots& slots, double 
   const double table_loads =
       ((banded ? 0 : real(std::ssize(job_.indices))) + (value_bytes_ > 0 ? elements : 0)) / real(format.run);
   const double rows_apart =
-      std::min(1.0, std::max(profile_.mean, real(mapping.lanes)) / 32) * positions / real(mapping.lanes);
+      std::min(1.0, std::max(profile_.mean, real(mapping.lanes)) / lanes) * positions / real(mapping.lanes);
   demands.loads[3] +=
       steps *
-      (table_loads * std::max(1.0, in_place ? rows_apart : positions * real(format.run) / 32) + (merges ? 4 : 0)) /
+      (table_loads * std::max(1.0, in_place ? rows_apart : positions * real(format.run) / lanes) + (merges ? 4 : 0)) /
       cycles;
 
   const double gathers = real(std::ssize(gathers_)) * block_columns;

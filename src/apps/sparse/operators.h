@@ -30,7 +30,7 @@ struct OperatorOptions {
   std::string reduce = "sum";  // or "mean", "min" or "max"
   double slope = 0.2;          // of GATv2's leaky ReLU
   double dropout = 0;          // the share of attention weights that the operand "seed" drops
-  /// Work on "x" before a product, and on its result after. Each has one output, and its first input is that tensor;
+  /// Work on "x" before a matmul, and on its result after. Each has one output, and its first input is that tensor;
   /// the others are operands, by name.
   std::optional<Graph> before;
   std::optional<Graph> after;
@@ -39,9 +39,9 @@ struct OperatorOptions {
 /// The graph's inputs are `operands`, which are told apart by name, and then the offsets and index arrays of each
 /// structure, as i32. A second structure is the transpose of the first.
 ///
-///   product             [values] x [bias]               out[i] = reduce over j of values[i, j] * x[j], + bias
-///   sum_gradient        gradient                        of the product's sum or mean with no values
-///   extreme_gradient    x gradient                      of the product's min or max, shared evenly among ties
+///   matmul              [values] x [bias]               out[i] = reduce over j of values[i, j] * x[j], + bias
+///   sum_gradient        gradient                        of the matmul's sum or mean with no values
+///   extreme_gradient    x gradient                      of the matmul's min or max, shared evenly among ties
 ///   sampled             [values] left right             out[i, j] = values[i, j] * dot(left[i], right[j])
 ///   pairs               left right                      out[i] = sum of left[second index] * right[first index]
 ///   gatv2               source target weight [seed]     out, and the logarithm of each softmax's sum

@@ -34,7 +34,7 @@ std::vector<int64_t> term_offsets(const Structure& left, const Structure& right)
 
 }  // namespace
 
-ProductStructure product_structure(const Structure& left, const Structure& right) {
+SpgemmStructure spgemm_structure(const Structure& left, const Structure& right) {
   if (left.columns() != right.rows()) {
     fail("a matrix of {} x {} can't be multiplied by one of {} x {}", left.rows(), left.columns(), right.rows(),
          right.columns());
@@ -51,9 +51,9 @@ ProductStructure product_structure(const Structure& left, const Structure& right
     parts.push_back({row, std::min(end, left.rows())});
   }
 
-  std::vector<Structure::Indices> factors(2);
+  std::vector<Structure::Indices> operands(2);
   parallel_for(2, [&](size_t n) {
-    factors[n] = {std::vector<int32_t>(terms.back()), (n == 0 ? right : left).entries()};
+    operands[n] = {std::vector<int32_t>(terms.back()), (n == 0 ? right : left).entries()};
   });
   std::vector<int32_t> offsets(left.rows() + 1);
   parallel_for(parts.size(), [&](size_t number) {
@@ -75,7 +75,7 @@ ProductStructure product_structure(const Structure& left, const Structure& right
       std::ranges::sort(keys);
       for (size_t n = 0; n < keys.size(); ++n) {
         const int64_t term = terms[row] + static_cast<int64_t>(n);
-        std::tie(factors[0].values[term], factors[1].values[term]) = found[keys[n] & UINT32_MAX];
+        std::tie(operands[0].values[term], operands[1].values[term]) = found[keys[n] & UINT32_MAX];
         if (n + 1 < keys.size() && keys[n + 1] >> 32 == keys[n] >> 32) continue;
         part.columns.push_back(static_cast<int32_t>(keys[n] >> 32));
         part.ends.push_back(static_cast<int32_t>(term + 1));
@@ -93,7 +93,7 @@ ProductStructure product_structure(const Structure& left, const Structure& right
     std::ranges::copy(parts[n].ends, ends.begin() + offsets[parts[n].first_row] + 1);
   });
   return {std::make_shared<Structure>(std::move(offsets), std::move(columns)),
-          std::make_shared<Structure>(std::move(ends), std::move(factors))};
+          std::make_shared<Structure>(std::move(ends), std::move(operands))};
 }
 
 }  // namespace warpsmith::sparse

@@ -95,7 +95,7 @@ NodeId Sketch::at_rows(size_t matrix, NodeId source) {
   return graph.repeat(source, offsets(matrix), entries);
 }
 
-NodeId Sketch::fold(size_t matrix, Reducer reducer, NodeId entries, int field) {
+NodeId Sketch::reduce(size_t matrix, Reducer reducer, NodeId entries, int field) {
   return graph.ragged(reducer, entries, offsets(matrix), field);
 }
 

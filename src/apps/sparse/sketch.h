@@ -35,7 +35,7 @@ class Sketch {
   NodeId indices(size_t matrix, size_t which = 0) const;
   NodeId at_columns(size_t matrix, NodeId source, size_t which = 0);
   NodeId at_rows(size_t matrix, NodeId source);
-  NodeId fold(size_t matrix, Reducer reducer, NodeId entries, int field = 0);
+  NodeId reduce(size_t matrix, Reducer reducer, NodeId entries, int field = 0);
   NodeId lengths(size_t matrix);
 
   /// In the type of the operand `like`.

@@ -80,7 +80,7 @@ std::string roofline_plot(const std::vector<Attempts>& problems) {
   }
   frame += line("roof", kStripLeft, y(1), kStripRight, y(1)) + line("roof", x.from, y(x.low), x(1), y(1)) +
            line("roof", x(1), y(1), x.to, y(1));
-  frame += label((kStripLeft + kStripRight) / 2, y.from + 18, "middle", "no products:");
+  frame += label((kStripLeft + kStripRight) / 2, y.from + 18, "middle", "no GEMMs:");
   frame += label((kStripLeft + kStripRight) / 2, y.from + 38, "middle", "share of bandwidth");
   frame += label(x(1), y.from + 38, "middle", "share of peak arithmetic, by operations a byte (1 is the ridge)");
   return fmt::format("<svg viewBox=\"0 0 960 425\" role=img aria-label=\"Roofline\">{}{}</svg>", frame, marks);

@@ -26,7 +26,7 @@ std::string outcome_label(const Record& record) {
   return fmt::format("<span class={0}>{0}</span>", name_of(record.outcome));
 }
 
-std::string folded(std::string_view heading, std::string_view body, bool open = false) {
+std::string collapsible(std::string_view heading, std::string_view body, bool open = false) {
   return fmt::format("<details{}><summary>{}</summary>{}</details>", open ? " open" : "", heading, body);
 }
 
@@ -127,7 +127,7 @@ class Tree {
     for (const Record* child : problem_.records) {
       if (!child->parent.empty() && child->parent == record.candidate) children += node(*child, &record, depth + 1);
     }
-    return fmt::format("\n<li>{}{}", folded(heading(record), details(record, parent)),
+    return fmt::format("\n<li>{}{}", collapsible(heading(record), details(record, parent)),
                        children.empty() ? "" : "<ul>" + children + "</ul>");
   }
 
@@ -155,12 +155,13 @@ class Tree {
       body += "<p class=quiet>" + join(notes, "<br>", html_text) + "</p>";
     }
     if (!record.raced.empty())
-      body += folded(fmt::format("{} plans raced", record.raced.size()), raced_table(record.raced));
+      body += collapsible(fmt::format("{} plans raced", record.raced.size()), raced_table(record.raced));
     const Record& base = parent != nullptr ? *parent : problem_.best();
     const bool has_diff = !record.text.empty() && base.form == record.form && !base.text.empty() &&
                           base.text != record.text && (parent != nullptr || base.accepted());
-    if (has_diff) body += folded("changes from " + html_text(base.candidate), diff_block(base.text, record.text), true);
-    if (!record.text.empty()) body += folded(html_text(record.form), code_block(record.text), !has_diff);
+    if (has_diff)
+      body += collapsible("changes from " + html_text(base.candidate), diff_block(base.text, record.text), true);
+    if (!record.text.empty()) body += collapsible(html_text(record.form), code_block(record.text), !has_diff);
     return body;
   }
 
@@ -175,7 +176,7 @@ std::string problem_sections(const std::vector<Attempts>& problems) {
     sections += fmt::format("\n<h3 id=p{}>{}{}</h3>", n, html_text(best.problem),
                             problems[n].degenerate() ? " <span class=quiet>degenerate</span>" : "");
     if (!best.problem_text.empty())
-      sections += folded("<span class=quiet>the problem</span>", code_block(best.problem_text));
+      sections += collapsible("<span class=quiet>the problem</span>", code_block(best.problem_text));
     sections += Tree(problems[n]).html();
   }
   return sections;

@@ -148,8 +148,8 @@ void Walk::write(const Load& x) {
 
 void Walk::write(const Store& x) {
   const auto store = [&] {
-    if (x.fold) {
-      return line("{}{}({}, {});", when(x.guard), spelling.helper(fmt::format("atomic_{}", info(*x.fold).name)),
+    if (x.reducer) {
+      return line("{}{}({}, {});", when(x.guard), spelling.helper(fmt::format("atomic_{}", info(*x.reducer).name)),
                   address(x.to), value(x.value));
     }
     if (x.vector.width == 1) {

@@ -73,7 +73,7 @@ class GraphMaker {
 
   bool fills(const Region::Store& store) const {
     const std::optional<Axes> axes = distinct_along(store.offset, all_);
-    return axes && volume(*axes) == region_.tensors[store.tensor].span() && store.guard.is(1) && !store.fold;
+    return axes && volume(*axes) == region_.tensors[store.tensor].span() && store.guard.is(1) && !store.reducer;
   }
 
   NodeId filled(const Region::Store& store) {
@@ -84,7 +84,7 @@ class GraphMaker {
   NodeId scattered(const Region::Store& store, NodeId base) {
     const Axes axes = region_.per_column(store) ? region_.rows + region_.columns : region_.rows;
     const Lookups at = lookups(store.offset + store.guard, axes);
-    return graph_.scatter(store.fold, base, graph_.convert(Op::Cast, over(store.value, axes), graph_[base].dtype),
+    return graph_.scatter(store.reducer, base, graph_.convert(Op::Cast, over(store.value, axes), graph_[base].dtype),
                           at.indices, at.bounds, {store.offset.substitute(at.values)},
                           store.guard.substitute(at.values));
   }
@@ -129,19 +129,19 @@ class GraphMaker {
                        term.guard.substitute(at.values), graph_.constant(term.dtype, 0));
   }
 
-  NodeId fold(const Term& term, const Axes& kept) {
-    const Axes& folded = term.own.empty() ? region_.columns : term.own;
+  NodeId reduction(const Term& term, const Axes& kept) {
+    const Axes& reduced = term.own.empty() ? region_.columns : term.own;
     Axes rows = kept;
-    std::erase_if(rows, [&](const Axis& axis) { return find_axis(folded, axis.name) != nullptr; });
-    const Axes merged = rows + Axes{{"(folded)", volume(folded)}};
+    std::erase_if(rows, [&](const Axis& axis) { return find_axis(reduced, axis.name) != nullptr; });
+    const Axes merged = rows + Axes{{"(reduced)", volume(reduced)}};
     Bindings point = as_coordinates(merged);
-    point.merge(point_at(folded, point.at("(folded)")));
+    point.merge(point_at(reduced, point.at("(reduced)")));
     const NodeId elements = seen_at(term.operands[0], shape_of(merged), point);
     const int last = static_cast<int>(rows.size());
     if (term.kind == Kind::Reduce) return graph_.reduce(term.reducer, elements, {last}, term.field, term.tf32);
     std::vector<Index> index;
     for (const Axis& axis : rows) index.push_back(axis.index().substitute(as_coordinates(kept)));
-    index.push_back(position_in(folded).substitute(as_coordinates(kept)));
+    index.push_back(position_in(reduced).substitute(as_coordinates(kept)));
     return graph_.view(graph_.scan(term.reducer, elements, last, term.field), shape_of(kept), index);
   }
 
@@ -163,7 +163,7 @@ class GraphMaker {
         return graph_.add(node);
       }
       default:
-        return fold(term, axes);
+        return reduction(term, axes);
     }
   }
 

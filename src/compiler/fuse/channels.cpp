@@ -16,16 +16,16 @@ bool sums_products(const Graph& graph, const Node& node) {
 
 /// The one axis of a convolution's input that is summed over whole. Its other axes follow the result's, perhaps with
 /// taps.
-int summed_axis(const Node& sum, const Node& factor) {
-  if (factor.primitive != Primitive::View || sum.axes.size() < 2) return -1;
-  const std::vector<Index> at = coordinates(factor.shape);
+int summed_axis(const Node& sum, const Node& operand) {
+  if (operand.primitive != Primitive::View || sum.axes.size() < 2) return -1;
+  const std::vector<Index> at = coordinates(operand.shape);
   int found = -1;
-  for (int d = 0; d < std::ssize(factor.index); ++d) {
+  for (int d = 0; d < std::ssize(operand.index); ++d) {
     int64_t summed = 1;
     int64_t kept = 1;
     for (int axis = 0; axis < std::ssize(at); ++axis) {
-      if (at[axis].as_atom() != nullptr && factor.index[d].uses(at[axis].as_atom()->name))
-        (std::ranges::binary_search(sum.axes, axis) ? summed : kept) *= usual(factor.shape[axis]);
+      if (at[axis].as_atom() != nullptr && operand.index[d].uses(at[axis].as_atom()->name))
+        (std::ranges::binary_search(sum.axes, axis) ? summed : kept) *= usual(operand.shape[axis]);
     }
     if (summed <= kept) continue;
     if (found >= 0 || kept > 1 || summed < kFewestChannels) return -1;
@@ -38,7 +38,7 @@ int summed_axis(const Node& sum, const Node& factor) {
 int source_axis(const Node& node, int axis) {
   if (node.primitive == Primitive::Elementwise) return axis;
   if (node.primitive == Primitive::Reduce) {
-    for (const int folded : node.axes) axis += folded <= axis ? 1 : 0;
+    for (const int reduced : node.axes) axis += reduced <= axis ? 1 : 0;
     return axis;
   }
   const auto follows = [&](const Index& index) { return (index - coordinates(node.shape)[axis]).is_constant(); };
@@ -54,15 +54,15 @@ std::vector<int> channel_axes(const Graph& graph) {
   for (NodeId id = graph.node_count(); id-- > 0;) {
     const Node& node = graph[id];
     if (sums_products(graph, node)) {
-      const std::vector<NodeId>& factors = graph[node.operands[0]].operands;
-      for (const NodeId factor : factors) {
-        if (const int axis = summed_axis(node, graph[factor]); axis >= 0) wanted[graph[factor].operands[0]] = axis;
+      const std::vector<NodeId>& operands = graph[node.operands[0]].operands;
+      for (const NodeId operand : operands) {
+        if (const int axis = summed_axis(node, graph[operand]); axis >= 0) wanted[graph[operand].operands[0]] = axis;
       }
-      // A depthwise convolution, in which both factors follow the channel, is no product and keeps its input's order.
-      const auto follows = [&](NodeId factor) {
-        return source_axis(graph[factor], source_axis(node, wanted[id])) >= 0;
+      // A depthwise convolution, in which both operands follow the channel, is no GEMM and keeps its input's order.
+      const auto follows = [&](NodeId operand) {
+        return source_axis(graph[operand], source_axis(node, wanted[id])) >= 0;
       };
-      if (wanted[id] >= 0 && std::ranges::all_of(factors, follows)) wanted[id] = -1;
+      if (wanted[id] >= 0 && std::ranges::all_of(operands, follows)) wanted[id] = -1;
     } else if (const int axis = std::exchange(wanted[id], -1); axis >= 0) {
       for (size_t n = 0; n < node.operands.size(); ++n) {
         // A view's second operand has the view's own shape.

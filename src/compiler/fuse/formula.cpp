@@ -43,7 +43,7 @@ class FormulaWriter {
     }
     for (const Region::Store& store : region_.stores) {
       lines_.push_back(fmt::format("{} {}= {}{}", element(store.tensor, store.offset),
-                                   store.fold ? info(*store.fold).name : "", texts_[store.value].words,
+                                   store.reducer ? info(*store.reducer).name : "", texts_[store.value].words,
                                    condition_text(store.guard)));
     }
     if (lines_.size() > kMostFormulaLines) {

@@ -28,7 +28,7 @@ std::set<int> tensors_read(const Region& region) {
     if (region.terms[id].kind == Term::Kind::Load) tensors.insert(region.terms[id].tensor);
   }
   for (const Region::Store& store : region.stores) {
-    if (store.fold) tensors.insert(store.tensor);
+    if (store.reducer) tensors.insert(store.tensor);
   }
   return tensors;
 }
@@ -64,8 +64,8 @@ class Fuser {
       for (; output != end; ++output) add_stage(id, output->second);
     }
     drop_unread_stores();
-    for (int group = static_cast<int>(groups_.size()); accept && group-- > 0;) nest_products(group, accept);
-    for (int group = 0; accept && group < std::ssize(groups_); ++group) recompute_products(group, accept);
+    for (int group = static_cast<int>(groups_.size()); accept && group-- > 0;) nest_gemms(group, accept);
+    for (int group = 0; accept && group < std::ssize(groups_); ++group) recompute_gemms(group, accept);
     finish();
     return std::move(fusion_);
   }
@@ -107,7 +107,7 @@ class Fuser {
     StageLowering lowering(graph_, homes_, layouts_, entries_, roundings_);
     lowering.compute(id);
     if (tensor < 0) {
-      // Statistics keep the precision in which they were computed; a product's result is as large as its operands.
+      // Statistics keep the precision in which they were computed; a GEMM's result is as large as its operands.
       const bool statistic = node.primitive == Primitive::Reduce &&
                              (node.reducer != Reducer::Sum || graph_[node.operands[0]].op != Op::Mul);
       tensor = add_tensor({{fmt::format("t{}", id), statistic ? compute_type(node.dtype) : node.dtype},
@@ -241,8 +241,8 @@ class Fuser {
     return result;
   }
 
-  /// Tries a product inside the group's fold, directly or with one other fold between.
-  void nest_products(int group, const AcceptNested& accept) {
+  /// Tries a GEMM inside the group's reduction, directly or with one other reduction between.
+  void nest_gemms(int group, const AcceptNested& accept) {
     const auto keep = [&](const std::optional<Region>& nested, std::initializer_list<int> absorbed) {
       if (!nested) return false;
       std::vector<Region> apart;
@@ -255,20 +255,20 @@ class Fuser {
     for (const int source : private_sources(group)) {
       const std::optional<Region> once = nest(groups_[source].region, groups_[group].region);
       if (!once) continue;
-      if (has_contraction(groups_[source].region)) {
-        if (!has_contraction(groups_[group].region) && keep(once, {source})) return;
+      if (has_gemm(groups_[source].region)) {
+        if (!has_gemm(groups_[group].region) && keep(once, {source})) return;
         continue;
       }
       for (const int inner : private_sources(source)) {
-        if (has_contraction(groups_[inner].region) && keep(nest(groups_[inner].region, *once), {source, inner})) return;
+        if (has_gemm(groups_[inner].region) && keep(nest(groups_[inner].region, *once), {source, inner})) return;
       }
     }
   }
 
-  /// Whether a group is a short product, none of whose results is an output.
+  /// Whether a group is a short GEMM, none of whose results is an output.
   bool spreads(int group) const {
     const Region& region = groups_[group].region;
-    if (!has_contraction(region) || volume(region.columns) > kLongestRecomputed) return false;
+    if (!has_gemm(region) || volume(region.columns) > kLongestRecomputed) return false;
     return std::ranges::all_of(
         region.stores, [&](const Region::Store& store) { return store.tensor >= fusion_.inputs + fusion_.outputs; });
   }
@@ -284,8 +284,8 @@ class Fuser {
     return {found.begin(), found.end()};
   }
 
-  /// Has each product that reads this one's results, directly or through the work after a second, compute them itself.
-  void recompute_products(int first, const AcceptNested& accept) {
+  /// Has each GEMM that reads this one's results, directly or through the work after a second, compute them itself.
+  void recompute_gemms(int first, const AcceptNested& accept) {
     if (groups_[first].region.stores.empty() || !spreads(first)) return;
     std::vector<int> producers = {first};
     std::set<int> consumers;
@@ -301,7 +301,7 @@ class Fuser {
     for (const int consumer : consumers) {
       std::optional<Region> region = groups_[consumer].region;
       // Each consumer computes the whole again, which pays only if it is much larger than what they give.
-      if (!has_contraction(*region) || volume(region->rows) * kLeastSpread > volume(groups_[first].region.rows)) return;
+      if (!has_gemm(*region) || volume(region->rows) * kLeastSpread > volume(groups_[first].region.rows)) return;
       for (const int producer : reversed(producers))
         region = region ? recompute(groups_[producer].region, *region) : region;
       if (!region || !accept(part_of({*region}).region, {})) return;
@@ -311,12 +311,12 @@ class Fuser {
     for (const int producer : producers) groups_[producer] = {};
     for (const int a : consumers) {
       for (const int b : consumers) {
-        if (a < b && current(a) == a && current(b) == b) share_products(a, b, accept);
+        if (a < b && current(a) == a && current(b) == b) share_gemms(a, b, accept);
       }
     }
   }
 
-  void share_products(int a, int b, const AcceptNested& accept) {
+  void share_gemms(int a, int b, const AcceptNested& accept) {
     const Region& other = groups_[a].region;
     Region both = groups_[b].region;
     if (both.rows != other.rows || both.columns != other.columns || sources(b).contains(a) || needs_indirectly(b, a) ||

@@ -22,8 +22,8 @@ struct Fusion {
   std::vector<Part> parts;  // in an order in which they can run
 };
 
-/// Says whether to keep a region in which a product is computed inside another fold, as attention's scores are. Where
-/// it is one product and one fold, `apart` has those two.
+/// Says whether to keep a region in which a GEMM is computed inside another reduction, as attention's scores are. Where
+/// it is one GEMM and one reduction, `apart` has those two.
 using AcceptNested = std::function<bool(const Region& nested, const std::vector<Region>& apart)>;
 
 /// The regions hold for every value of the graph's sizes. Choices are made for their usual values.

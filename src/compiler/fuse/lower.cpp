@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "compiler/fuse/stages.h"
-#include "ir/fold.h"
+#include "ir/reducer_state.h"
 #include "ir/support/error.h"
 
 namespace warpsmith {
@@ -32,11 +32,11 @@ Shape sizes_among(const Shape& shape, const std::vector<int>& axes, bool among) 
   return sizes;
 }
 
-/// The point of a fold's operand with the coordinates `kept`, at a position among the folded axes.
-std::vector<Index> folded_point(std::vector<Index> kept, const Index& position, const Shape& shape,
-                                const std::vector<int>& axes) {
-  const std::vector<Index> folded = unflatten(position, sizes_among(shape, axes, true));
-  for (size_t n = 0; n < axes.size(); ++n) kept.insert(kept.begin() + axes[n], folded[n]);
+/// The point of a reduction's operand with the coordinates `kept`, at a position among the reduced axes.
+std::vector<Index> reduced_point(std::vector<Index> kept, const Index& position, const Shape& shape,
+                                 const std::vector<int>& axes) {
+  const std::vector<Index> reduced = unflatten(position, sizes_among(shape, axes, true));
+  for (size_t n = 0; n < axes.size(); ++n) kept.insert(kept.begin() + axes[n], reduced[n]);
   return kept;
 }
 
@@ -51,7 +51,7 @@ void StageLowering::compute(NodeId id) {
   const Node& node = graph_[id];
   shape_ = node.shape;
   if (node.primitive == Primitive::Ragged && homes_[id] < 0) {
-    result_ = roundings_.settled(region_.terms, id, ragged_fold(node));
+    result_ = roundings_.settled(region_.terms, id, ragged_reduction(node));
     return;
   }
   if (entries_.has(id) && homes_[id] < 0) {
@@ -59,22 +59,22 @@ void StageLowering::compute(NodeId id) {
     result_ = value_at(id, point_, 1);
     return;
   }
-  const bool folds =
+  const bool reduces =
       node.primitive == Primitive::Scan || (node.primitive == Primitive::Reduce && !is_unrolled(graph_, node));
-  if (folds && homes_[id] < 0) {
-    result_ = roundings_.settled(region_.terms, id, fold(node));
+  if (reduces && homes_[id] < 0) {
+    result_ = roundings_.settled(region_.terms, id, reduction(node));
     return;
   }
   point_ = start(node.shape);
   result_ = value_at(node.primitive == Primitive::Scatter && homes_[id] < 0 ? node.operands[0] : id, point_, 1);
 }
 
-TermId StageLowering::fold(const Node& node) {
+TermId StageLowering::reduction(const Node& node) {
   const Shape& shape = graph_[node.operands[0]].shape;
   point_ = start(sizes_among(shape, node.axes, false));
   region_.columns = {Axis::of("q", element_count(sizes_among(shape, node.axes, true)))};
   const Index column = region_.columns[0].index();
-  const Point element_point = folded_point(point_, column, shape, node.axes);
+  const Point element_point = reduced_point(point_, column, shape, node.axes);
   const bool scans = node.primitive == Primitive::Scan;
   if (scans) point_ = element_point;
   const bool finds = finds_index(*node.reducer);
@@ -103,7 +103,7 @@ StageLowering::Point StageLowering::start_ragged(NodeId offsets, Shape shape) {
   return point;
 }
 
-TermId StageLowering::ragged_fold(const Node& node) {
+TermId StageLowering::ragged_reduction(const Node& node) {
   point_ = start_ragged(node.operands[1], graph_[node.operands[0]].shape);
   const TermId element = value_at(node.operands[0], point_, 1);
   point_[0] = row_;
@@ -120,7 +120,7 @@ TermId StageLowering::inner_reduction(NodeId id, const Point& point, const Index
   const Shape& shape = graph_[node.operands[0]].shape;
   const Axis own = Axis::of(fmt::format("inner{}", id), element_count(sizes_among(shape, node.axes, true)));
   const bool finds = finds_index(*node.reducer);
-  const TermId element = value_at(node.operands[0], folded_point(point, own.index(), shape, node.axes), guard);
+  const TermId element = value_at(node.operands[0], reduced_point(point, own.index(), shape, node.axes), guard);
   return region_.terms.add({.kind = Term::Kind::Reduce,
                             .dtype = node.dtype,
                             .operands = {finds ? region_.terms.rounded(element) : element},
@@ -280,8 +280,8 @@ TermId StageLowering::unrolled_reduction(const Node& node, const Point& point, c
   const Shape& shape = graph_[node.operands[0]].shape;
   TermId total = -1;
   for (int64_t n = 0; n < product(to_extents(sizes_among(shape, node.axes, true))); ++n) {
-    const TermId element = value_at(node.operands[0], folded_point(point, n, shape, node.axes), guard);
-    total = n == 0 ? element : region_.terms.apply(folding_op(*node.reducer), {total, element});
+    const TermId element = value_at(node.operands[0], reduced_point(point, n, shape, node.axes), guard);
+    total = n == 0 ? element : region_.terms.apply(reducer_op(*node.reducer), {total, element});
   }
   return total;
 }

@@ -10,7 +10,7 @@
 
 namespace warpsmith {
 
-/// Builds the region that computes one node, on one row axis "p" and, if it folds, one column axis "q". Other stages
+/// Builds the region that computes one node, on one row axis "p" and, if it reduces, one column axis "q". Other stages
 /// and inputs are read from their tensors; everything between is computed on the spot.
 class StageLowering {
  public:
@@ -25,17 +25,17 @@ class StageLowering {
   Shape natural_strides(int densest) const;
   Region store_into(int tensor);
 
-  /// The region that folds a scatter's updates into `tensor`.
+  /// The region that reduces a scatter's updates into `tensor`.
   Region scatter_into(NodeId id, int tensor);
 
  private:
   using Point = std::vector<Index>;
 
   Point start(const Shape& shape);
-  TermId fold(const Node& node);
+  TermId reduction(const Node& node);
   /// Starts a loop over the entries of each row, and gives the point of a tensor of entries that has `shape`.
   Point start_ragged(NodeId offsets, Shape shape);
-  TermId ragged_fold(const Node& node);
+  TermId ragged_reduction(const Node& node);
   TermId inner_reduction(NodeId id, const Point& point, const Index& guard);
   TermId value_at(NodeId id, const Point& point, const Index& guard);
   TermId derive(const Node& node, const Point& point, const Index& guard);

@@ -11,7 +11,7 @@ namespace warpsmith {
 namespace {
 
 constexpr int kMostTerms = 320;
-constexpr int kMostContractions = 2;
+constexpr int kMostGemms = 2;
 constexpr int kLargestIndex = 128;
 
 /// Offsets into one tensor, on the axes of each region.
@@ -90,11 +90,11 @@ std::optional<Index> placement(const Region& map, const Index& map_offset, const
 
 /// Whether the tensor cores could take the region. One that also reduces in another way has lost them already, and
 /// gains nothing by being kept apart.
-bool is_gemm(const Region& region) {
+bool is_only_gemms(const Region& region) {
   for (TermId id = 0; id < region.terms.size(); ++id) {
-    if (region.terms[id].folds_columns() && !is_contraction(region, id)) return false;
+    if (region.terms[id].reduces_columns() && !is_gemm(region, id)) return false;
   }
-  return has_contraction(region);
+  return has_gemm(region);
 }
 
 class Merger {
@@ -108,8 +108,9 @@ class Merger {
     std::vector<Link> links = links_by_stores(earlier_, later_);
     const bool reads_result = !links.empty();
     if (!reads_result) links = links_by_loads(earlier_, later_);
-    const std::string obstacle = earlier_.columns.empty() || later_.columns.empty() ? place_map(links, reads_result)
-                                                                                    : match_folds(links, reads_result);
+    const std::string obstacle = earlier_.columns.empty() || later_.columns.empty()
+                                     ? place_map(links, reads_result)
+                                     : match_reductions(links, reads_result);
     if (!obstacle.empty()) return obstacle;
     return build();
   }
@@ -119,14 +120,14 @@ class Merger {
     const bool later_moves = later_.columns.empty();
     const Region& map = later_moves ? later_ : earlier_;
     const Region& host = later_moves ? earlier_ : later_;
-    const bool product = has_contraction(host);
-    if (product && !(later_moves && reads_result)) {
-      // Only what follows a product can join it; but that may be a map that the product's result is added to.
+    const bool gemm = has_gemm(host);
+    if (gemm && !(later_moves && reads_result)) {
+      // Only what follows a GEMM can join it; but that may be a map that the GEMM's result is added to.
       const auto per_row = [&](const Link& link) { return !uses_any(link.later, later_.columns); };
-      if (!reads_result || !std::ranges::all_of(links, per_row)) return "a product reads each element many times";
+      if (!reads_result || !std::ranges::all_of(links, per_row)) return "a GEMM reads each element many times";
     }
     for (const Link& link : links) {
-      const auto element = later_moves ? placement(map, link.later, host, link.earlier, reads_result && !product)
+      const auto element = later_moves ? placement(map, link.later, host, link.earlier, reads_result && !gemm)
                                        : placement(map, link.earlier, host, link.later, false);
       if (!element) continue;
       (later_moves ? later_axes_ : earlier_axes_)["p"] = *element;
@@ -157,9 +158,9 @@ class Merger {
     return ragged_span(*region) ? result : refusal;
   }
 
-  std::string match_folds(const std::vector<Link>& links, bool reads_result) {
+  std::string match_reductions(const std::vector<Link>& links, bool reads_result) {
     if (earlier_.rows != later_.rows || earlier_.columns != later_.columns) {
-      return fmt::format("it folds {} rows of {}, and this region {} rows of {}", length_of(earlier_.rows).text(),
+      return fmt::format("it reduces {} rows of {}, and this region {} rows of {}", length_of(earlier_.rows).text(),
                          length_of(earlier_.columns).text(), length_of(later_.rows).text(),
                          length_of(later_.columns).text());
     }
@@ -169,20 +170,20 @@ class Merger {
     const auto shared = [&](const Link& link) {
       return always_equal(link.earlier, link.later, merged_.rows + merged_.columns);
     };
-    if (!is_gemm(earlier_) && !is_gemm(later_)) {
+    if (!is_only_gemms(earlier_) && !is_only_gemms(later_)) {
       return reads_result || std::ranges::any_of(links, shared) ? "" : "they read their input in different orders";
     }
-    int products = 0;
+    int gemms = 0;
     for (const Region* region : {&earlier_, &later_}) {
       for (TermId id = 0; id < region->terms.size(); ++id) {
-        if (region->terms[id].folds_columns()) products += is_contraction(*region, id) ? 1 : kMostContractions;
+        if (region->terms[id].reduces_columns()) gemms += is_gemm(*region, id) ? 1 : kMostGemms;
       }
     }
-    const auto shared_factor = [&](const Link& link) { return uses_any(link.later, later_.columns) && shared(link); };
+    const auto shared_operand = [&](const Link& link) { return uses_any(link.later, later_.columns) && shared(link); };
     const auto feeds_sum = [&](const Link& link) { return uses_any(link.later, later_.columns); };
-    const bool side_by_side = reads_result && products <= kMostContractions && std::ranges::none_of(links, feeds_sum) &&
-                              std::ranges::any_of(links_by_loads(earlier_, later_), shared_factor);
-    return side_by_side ? "" : "only two products that share a factor and meet in one result share a kernel";
+    const bool side_by_side = reads_result && gemms <= kMostGemms && std::ranges::none_of(links, feeds_sum) &&
+                              std::ranges::any_of(links_by_loads(earlier_, later_), shared_operand);
+    return side_by_side ? "" : "only two GEMMs that share an operand and meet in one result share a kernel";
   }
 
   std::variant<Region, std::string> build() {

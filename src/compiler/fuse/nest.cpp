@@ -71,8 +71,8 @@ std::optional<Region> nest(const Region& producer, const Region& consumer) {
   Region nested{consumer.rows, consumer.columns};
   bool legal = true;
   TermCopier inner(producer.terms, nested.terms, *point, [&](TermId id, Term& copy) {
-    if (!copy.own.empty() || (copy.folds_columns() && !shares_columns && !is_contraction(producer, id))) legal = false;
-    if (copy.folds_columns() && !shares_columns) copy.own = {depth};
+    if (!copy.own.empty() || (copy.reduces_columns() && !shares_columns && !is_gemm(producer, id))) legal = false;
+    if (copy.reduces_columns() && !shares_columns) copy.own = {depth};
     return std::nullopt;
   });
   TermCopier outer(consumer.terms, nested.terms, {}, [&](TermId, Term& copy) -> std::optional<TermId> {
@@ -101,8 +101,8 @@ std::optional<Region> recompute(const Region& producer, const Region& consumer) 
   Region nested{consumer.rows, consumer.columns};
   bool legal = true;
   const auto own_sums = [&](TermId id, Term& copy) {
-    if (!copy.own.empty() || (copy.folds_columns() && !is_contraction(producer, id))) legal = false;
-    if (copy.folds_columns()) copy.own = {depth};
+    if (!copy.own.empty() || (copy.reduces_columns() && !is_gemm(producer, id))) legal = false;
+    if (copy.reduces_columns()) copy.own = {depth};
     return std::nullopt;
   };
   TermCopier outer(consumer.terms, nested.terms, {}, [&](TermId id, Term& copy) -> std::optional<TermId> {

@@ -6,15 +6,15 @@
 
 namespace warpsmith {
 
-/// `consumer` with the one tensor that `producer` stores computed wherever it is read. The producer's sums of products
-/// get axes of their own; any other folds of it must run over the consumer's columns. Both regions are on the axes that
+/// `consumer` with the one tensor that `producer` stores computed wherever it is read. The producer's GEMMs get axes of
+/// their own; its other reductions must run over the consumer's columns. Both regions are on the axes that
 /// StageLowering gives, and count tensors alike.
 std::optional<Region> nest(const Region& producer, const Region& consumer);
 
 /// `value` in the place of `load`, which gives 0 where its guard fails.
 TermId as_loaded(Terms& terms, TermId value, const Term& load);
 
-/// `consumer`, which computes for itself what it read from `producer`, a product with elementwise work after it.
+/// `consumer`, which computes for itself what it read from `producer`, a GEMM with elementwise work after it.
 /// Others may do the same, so the producer's stores are left out.
 std::optional<Region> recompute(const Region& producer, const Region& consumer);
 

@@ -2,8 +2,8 @@
 
 #include <climits>
 
-#include "compiler/fuse/known_folds.h"
-#include "ir/fold.h"
+#include "compiler/fuse/known_reductions.h"
+#include "ir/reducer_state.h"
 #include "ir/rewrite.h"
 
 namespace warpsmith {
@@ -49,7 +49,7 @@ std::optional<NodeId> scanned_in_place(Graph& graph, Node view) {
   for (int d = 0; d < std::ssize(here); ++d) {
     if (d != axis && (view.index[d] != here[d] || view.shape[d] != scan.shape[d])) return std::nullopt;
   }
-  const NodeId identity = filled(graph, {}, scan.dtype, Fold(*scan.reducer, scan.dtype).field(0));
+  const NodeId identity = filled(graph, {}, scan.dtype, ReducerState(*scan.reducer, scan.dtype).field(0));
   const NodeId moved =
       graph.view(scan.operands[0], view.shape, view.index, within(view.index[axis], scan.shape[axis]), identity);
   view.operands[0] = graph.scan(*scan.reducer, moved, axis);
@@ -60,7 +60,8 @@ std::optional<NodeId> scanned_in_place(Graph& graph, Node view) {
 NodeId normalized(Graph& graph, const Node& node) {
   const auto is_empty = [&](int operand) { return warpsmith::is_empty(graph[node.operands[operand]].shape); };
   if ((node.primitive == Primitive::Reduce || node.primitive == Primitive::Ragged) && is_empty(0)) {
-    return filled(graph, node.shape, node.dtype, Fold(*node.reducer, graph[node.operands[0]].dtype).field(node.field));
+    return filled(graph, node.shape, node.dtype,
+                  ReducerState(*node.reducer, graph[node.operands[0]].dtype).field(node.field));
   }
   if (node.primitive == Primitive::Reduce || node.primitive == Primitive::Scan) {
     if (const std::optional<Index> linear = as_linear(graph, node)) return graph.iota(node.dtype, node.shape, *linear);

@@ -9,9 +9,8 @@ namespace warpsmith {
 namespace {
 
 constexpr int64_t kShortestPaddedRow = 256;
-constexpr int64_t kLineBytes = 128;
 
-/// The length of the rows if they are worth padding, and otherwise 0. Float32 factors are packed anyway.
+/// The length of the rows if they are worth padding, and otherwise 0. Float32 operands are packed anyway.
 int64_t odd_row_of(const TensorSpec& spec) {
   for (size_t d = 0; d < spec.shape.size() && size_of(spec.dtype) < 4; ++d) {
     const int64_t row = spec.shape[d];
@@ -21,10 +20,9 @@ int64_t odd_row_of(const TensorSpec& spec) {
   return 0;
 }
 
-bool is_factor(const Region& region, int tensor) {
+bool is_gemm_operand(const Region& region, int tensor) {
   for (TermId id = 0; id < region.terms.size(); ++id) {
-    if (region.terms[id].tensor == tensor && uses_any(region.terms[id].index, region.columns))
-      return has_contraction(region);
+    if (region.terms[id].tensor == tensor && uses_any(region.terms[id].index, region.columns)) return has_gemm(region);
   }
   return false;
 }
@@ -50,8 +48,8 @@ std::optional<Region> with_pitch(const Region& region, int tensor, int64_t row, 
   return std::ranges::any_of(padded.stores, divides) ? std::nullopt : std::optional(padded);
 }
 
-void pad_factor(Fusion& fusion, int tensor, int64_t row) {
-  const int64_t unit = kLineBytes / size_of(fusion.tensors[tensor].dtype);
+void pad_operand(Fusion& fusion, int tensor, int64_t row, int line_bytes) {
+  const int64_t unit = line_bytes / size_of(fusion.tensors[tensor].dtype);
   std::map<Fusion::Part*, Region> padded;
   std::optional<SizedTensor> spec;
   for (Fusion::Part& part : fusion.parts) {
@@ -59,7 +57,7 @@ void pad_factor(Fusion& fusion, int tensor, int64_t row) {
     if (own == std::ssize(part.tensors)) continue;
     std::optional<Region> region = with_pitch(part.region, own, row, ceil_div(row, unit) * unit);
     if (!region) return;
-    if (is_factor(part.region, own)) spec = region->tensors[own];
+    if (is_gemm_operand(part.region, own)) spec = region->tensors[own];
     padded[&part] = std::move(*region);
   }
   if (!spec) return;
@@ -69,9 +67,10 @@ void pad_factor(Fusion& fusion, int tensor, int64_t row) {
 
 }  // namespace
 
-void pad_factors(Fusion& fusion) {
+void pad_operands(Fusion& fusion, const Target& target) {
   for (int tensor = fusion.inputs + fusion.outputs; tensor < std::ssize(fusion.tensors); ++tensor) {
-    if (const int64_t row = odd_row_of(fusion.tensors[tensor]); row > 0) pad_factor(fusion, tensor, row);
+    if (const int64_t row = odd_row_of(fusion.tensors[tensor]); row > 0)
+      pad_operand(fusion, tensor, row, target.memories().line_bytes);
   }
 }
 

@@ -1,11 +1,12 @@
 #pragma once
 
 #include "compiler/fuse/fuse.h"
+#include "ir/support/target.h"
 
 namespace warpsmith {
 
-/// Starts the long, odd rows of a product's factor on whole lines, where the factor only passes between regions, so
-/// that the copy engine can read it in place.
-void pad_factors(Fusion& fusion);
+/// Starts the long, odd rows of a GEMM's operand on whole lines, where the operand only passes between regions, so
+/// that TMA can read it in place.
+void pad_operands(Fusion& fusion, const Target& target);
 
 }  // namespace warpsmith

@@ -47,7 +47,7 @@ std::optional<RaggedSpan> ragged_span(const Region& region) {
   };
   for (TermId id = 0; id < region.terms.size(); ++id) {
     const Term& term = region.terms[id];
-    if (term.folds_columns() && (term.kind == Term::Kind::Scan || !agrees(term.guard))) return std::nullopt;
+    if (term.reduces_columns() && (term.kind == Term::Kind::Scan || !agrees(term.guard))) return std::nullopt;
   }
   for (const Region::Store& store : region.stores) {
     if (region.per_column(store) && !agrees(store.guard)) return std::nullopt;

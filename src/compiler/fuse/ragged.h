@@ -1,5 +1,5 @@
-// A ragged loop is a region whose columns are all the entries of all rows, and whose folds and stores along them are
-// guarded to one row's: `start <= column && column < end`, with both ends looked up. So every pass and plan that is
+// A ragged loop is a region whose columns are all the entries of all rows, and whose reductions and stores along them
+// are guarded to one row's: `start <= column && column < end`, with both ends looked up. So every pass and plan that is
 // right for guards is right for it, and the ragged strategies make it quick.
 #pragma once
 

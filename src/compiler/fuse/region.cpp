@@ -40,7 +40,7 @@ std::vector<TermId> Region::stored_terms() const {
   return ids;
 }
 
-bool is_contraction(const Region& region, TermId id) {
+bool is_gemm(const Region& region, TermId id) {
   const Term& sum = region.terms[id];
   if (sum.kind != Term::Kind::Reduce || sum.reducer != Reducer::Sum) return false;
   const Term& product = region.terms[sum.operands[0]];
@@ -48,7 +48,7 @@ bool is_contraction(const Region& region, TermId id) {
   if (!lookups_in(sum.guard).empty() ||
       (!sum.own.empty() && (volume(sum.own) == 1 || volume(region.columns) == 1 || ragged_span(region))))
     return false;
-  // Each factor must run along the sum, and ignore some other axis along which the other one varies.
+  // Each operand must run along the sum, and ignore some other axis along which the other one varies.
   std::array<std::vector<Index>, 2> indices;
   for (const int side : {0, 1}) {
     for (const TermId source : region.terms.needed_by({product.operands[side]})) {
@@ -72,13 +72,13 @@ bool is_contraction(const Region& region, TermId id) {
       if (!used[side].contains(axis.name) && used[1 - side].contains(axis.name)) reuse[side] *= axis.extent;
     }
   }
-  // With one vector as a factor, as in a weighted sum, the work is that of an ordinary reduction.
+  // With one vector as an operand, as in a weighted sum, the work is that of an ordinary reduction.
   return std::min(reuse[0], reuse[1]) >= kLeastReuse;
 }
 
-bool has_contraction(const Region& region) {
+bool has_gemm(const Region& region) {
   for (TermId id = 0; id < region.terms.size(); ++id) {
-    if (is_contraction(region, id)) return true;
+    if (is_gemm(region, id)) return true;
   }
   return false;
 }
@@ -124,34 +124,34 @@ std::string signature(const Region& region) {
   }
   for (const Region::Store& store : region.stores) {
     text += fmt::format("{}[{}] = {} [{}] {}\n", store.tensor, store.offset.text(), store.value, store.guard.text(),
-                        store.fold ? info(*store.fold).name : "");
+                        store.reducer ? info(*store.reducer).name : "");
   }
   return text;
 }
 
 std::string summary(const Region& region) {
-  std::vector<std::string> folds;
+  std::vector<std::string> reductions;
   for (TermId id = 0; id < region.terms.size(); ++id) {
     const Term& term = region.terms[id];
     if (term.kind < Term::Kind::Reduce) continue;
-    const std::string name = is_contraction(region, id) ? "product"
-                                                        : (term.kind == Term::Kind::Scan ? "running " : "") +
-                                                              std::string(info(term.reducer).name);
-    if (std::ranges::find(folds, name) == folds.end()) folds.push_back(name);
+    const std::string name =
+        is_gemm(region, id) ? "GEMM"
+                            : (term.kind == Term::Kind::Scan ? "running " : "") + std::string(info(term.reducer).name);
+    if (std::ranges::find(reductions, name) == reductions.end()) reductions.push_back(name);
   }
   if (const std::optional<RaggedSpan> span = ragged_span(region)) {
     int64_t features = 1;
     for (const Axis& axis : region.rows)
       features *= region.terms.varying({axis}, region.columns)[span->start] ? 1 : axis.extent;
-    return fmt::format("ragged {} of {} entries in {} rows{}", folds.empty() ? "map" : join(folds, " and "),
+    return fmt::format("ragged {} of {} entries in {} rows{}", reductions.empty() ? "map" : join(reductions, " and "),
                        volume(region.columns), volume(region.rows) / features,
                        features == 1 ? "" : fmt::format(", {} wide", features));
   }
-  if (folds.empty()) {
-    return fmt::format("{} of {} elements", region.stores[0].fold ? "scatter" : "map",
+  if (reductions.empty()) {
+    return fmt::format("{} of {} elements", region.stores[0].reducer ? "scatter" : "map",
                        length_of(region.rows + region.columns).text());
   }
-  return fmt::format("{} of {} rows of {}", join(folds, " and "), length_of(region.rows).text(),
+  return fmt::format("{} of {} rows of {}", join(reductions, " and "), length_of(region.rows).text(),
                      length_of(region.columns).text());
 }
 

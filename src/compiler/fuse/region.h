@@ -33,7 +33,7 @@ struct Term {
   Axes own;  // a Reduce runs over these if there are any, and over the region's columns if not
   Arithmetic arithmetic = Arithmetic::Free;  // Apply
 
-  bool folds_columns() const { return kind >= Kind::Reduce && own.empty(); }
+  bool reduces_columns() const { return kind >= Kind::Reduce && own.empty(); }
 };
 
 /// Terms, each after those that it uses, with equal ones made once.
@@ -58,7 +58,7 @@ class Terms {
   std::vector<TermId> sources(TermId id) const;
   /// The terms that `roots` need, themselves included, in order. It does not look behind a term that `stop` accepts.
   std::vector<TermId> needed_by(const std::vector<TermId>& roots, const std::function<bool(TermId)>& stop = {}) const;
-  /// Whether each term depends on any of `axes`. A Reduce does not depend on what it folds; `columns` says what that
+  /// Whether each term depends on any of `axes`. A Reduce does not depend on what it reduces; `columns` says what that
   /// is.
   std::vector<bool> varying(const Axes& axes, const Axes& columns) const;
 
@@ -73,20 +73,20 @@ class Terms {
 /// The Lookup terms whose variables an expression uses.
 std::vector<TermId> lookups_in(const Index& index);
 
-/// Work that can share a kernel: for each row, folds over its columns and elementwise work before and after them.
+/// Work that can share a kernel: for each row, reductions over its columns and elementwise work before and after them.
 struct Region {
   struct Store {
     int tensor = -1;
     Index offset;
     TermId value = -1;
     Index guard = 1;
-    std::optional<Reducer> fold;  // atomically, into what an earlier region wrote
+    std::optional<Reducer> reducer;  // atomically, into what an earlier region wrote
 
     std::vector<TermId> sources() const;
   };
 
   Axes rows;
-  Axes columns;  // none in a region that folds nothing
+  Axes columns;  // none in a region that reduces nothing
   Terms terms;
   std::vector<Store> stores;
   /// What `Term::tensor` and `Store::tensor` count.
@@ -100,9 +100,9 @@ struct Region {
   bool per_column(const Store& store) const { return uses_any(store.offset, columns); }
 };
 
-/// Whether a term sums products of two factors that are each read many times, as a matrix product or convolution does.
-bool is_contraction(const Region& region, TermId id);
-bool has_contraction(const Region& region);
+/// Whether a term sums products of two operands that are each read many times, as a matmul or convolution does.
+bool is_gemm(const Region& region, TermId id);
+bool has_gemm(const Region& region);
 
 /// Copies terms on demand from one set to another, with new values for the axes.
 class TermCopier {

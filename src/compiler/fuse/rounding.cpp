@@ -18,7 +18,7 @@ struct Uses {
   bool rounds = false;                // one of them may round it to its type
   bool jumps = false;                 // one of them must
   bool shared = false;                // more than one operation takes it, or one does in several kernels
-  bool summed = false;                // a sum folds it
+  bool summed = false;                // a sum takes it
   bool coarse = true;                 // it reaches the outputs only by way of 16 bits or TF32
   bool repeated = false;              // it is a step of a value that is computed in several places
   int place = kNoPlace;               // the stage, view or output for which it is computed

@@ -11,7 +11,7 @@ constexpr int kMostJoinedTerms = 320;
 constexpr size_t kMostJoinedTensors = 96;
 
 bool is_small_map(const Region& region) {
-  const auto scatters = [](const Region::Store& store) { return store.fold.has_value(); };
+  const auto scatters = [](const Region::Store& store) { return store.reducer.has_value(); };
   return region.columns.empty() && region.rows.size() <= 1 && volume(region.rows) <= kLongestSmallMap &&
          !region.has(Term::Kind::Lookup) && std::ranges::none_of(region.stores, scatters);
 }

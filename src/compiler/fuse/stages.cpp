@@ -18,7 +18,7 @@ constexpr size_t kFewNodes = 24;
 constexpr int kFewInstructions = 32;
 constexpr int kFewLoads = 4;
 constexpr double kHeavyReuse = 4;
-constexpr int64_t kProductReuse = 32;
+constexpr int64_t kGemmReuse = 32;
 
 /// What computing a node on the spot takes.
 struct Expression {
@@ -30,9 +30,9 @@ struct Expression {
 /// How a node is read. Readers that see it at the same coordinates in the same stage have one context.
 struct Readers {
   std::set<int> contexts;
-  double reuse = 0;         // reads of each element
-  double folded_reuse = 0;  // the same, by reductions alone
-  bool decoded = false;     // it is a step in decoding a product's packed factor
+  double reuse = 0;          // reads of each element
+  double reduced_reuse = 0;  // the same, by reductions alone
+  bool unpacked = false;     // it is a step in unpacking a GEMM's packed operand
 };
 
 class StageChooser {
@@ -52,7 +52,7 @@ class StageChooser {
     }
     for (NodeId id = graph_.node_count(); id-- > 0;) {
       stages_[id] = stages_[id] || (!entries_.has(id) && worth_keeping(id));
-      if (!stages_[id] && is_decoded(id)) readers_[id].decoded = true;
+      if (!stages_[id] && is_unpacked(id)) readers_[id].unpacked = true;
       pass_readers_on(id);
     }
     return stages_;
@@ -95,10 +95,10 @@ class StageChooser {
     return bytes;
   }
 
-  /// Whether a product's factor is made from inputs that are smaller than it, so that the product should read those.
-  bool is_decoded(NodeId id) const {
+  /// Whether a GEMM's operand is made from inputs that are smaller than it, so that the GEMM should read those.
+  bool is_unpacked(NodeId id) const {
     const auto is_input = [&](NodeId leaf) { return graph_[leaf].primitive == Primitive::Input; };
-    return graph_[id].primitive == Primitive::Elementwise && readers_[id].folded_reuse >= kHeavyReuse &&
+    return graph_[id].primitive == Primitive::Elementwise && readers_[id].reduced_reuse >= kHeavyReuse &&
            readers_[id].contexts.size() == 1 && std::ranges::all_of(expressions_[id].leaves, is_input) &&
            bytes_read(id) < own_bytes(id);
   }
@@ -127,7 +127,7 @@ class StageChooser {
     const bool plain_view = node.primitive == Primitive::View && node.operands.size() == 1;
     if (node.primitive <= Primitive::Iota || plain_view || (readers.contexts.size() <= 1 && readers.reuse < 1.5))
       return false;
-    if (readers.decoded || is_decoded(id) || widens(node) || is_mask_of_positions(expression)) return false;
+    if (readers.unpacked || is_unpacked(id) || widens(node) || is_mask_of_positions(expression)) return false;
     if (expression.nodes.size() > kFewNodes) return true;
 
     int instructions = 0;
@@ -137,8 +137,8 @@ class StageChooser {
       if (each.primitive == Primitive::Elementwise && !converts(each.op)) instructions += info(each.op).cost;
       if (each.primitive == Primitive::Gather) ++instructions;
     }
-    if (readers.folded_reuse >= kHeavyReuse && !node.shape.empty()) {
-      // A product would pack a narrowed or joined factor for itself alone.
+    if (readers.reduced_reuse >= kHeavyReuse && !node.shape.empty()) {
+      // A GEMM would pack a narrowed or joined operand for itself alone.
       const bool needs_packing =
           bytes_read(id) > own_bytes(id) || (expression.leaves.size() > 1 && bytes_read(id) == own_bytes(id));
       return !expression.leaves.empty() && (instructions > 0 || (needs_packing && readers.contexts.size() > 1));
@@ -159,9 +159,9 @@ class StageChooser {
       for (const int context : readers.contexts) {
         if (into.contexts.size() < 2) into.contexts.insert(moves ? next_context_++ : context);
       }
-      into.decoded = into.decoded || readers.decoded;
+      into.unpacked = into.unpacked || readers.unpacked;
       into.reuse = std::max(into.reuse, readers.reuse * spread);
-      into.folded_reuse = std::max(into.folded_reuse, readers.folded_reuse * spread);
+      into.reduced_reuse = std::max(into.reduced_reuse, readers.reduced_reuse * spread);
     }
   }
 
@@ -183,13 +183,13 @@ bool is_unrolled(const Graph& graph, const Node& node) {
   for (const int axis : node.axes) count = count * graph[node.operands[0]].shape[axis];
   const int64_t length = count.constant();
   if (!count.is_constant() || length > kLongestUnrolled) return false;
-  // All but the shortest matrix products are better off in tiles.
+  // All but the shortest matmuls are better off in tiles.
   const Node& terms = graph[node.operands[0]];
-  const auto is_reused = [&](NodeId factor) {
-    const bool is_cast = graph[factor].primitive == Primitive::Elementwise && graph[factor].op == Op::Cast;
-    const Node& view = graph[is_cast ? graph[factor].operands[0] : factor];
+  const auto is_reused = [&](NodeId operand) {
+    const bool is_cast = graph[operand].primitive == Primitive::Elementwise && graph[operand].op == Op::Cast;
+    const Node& view = graph[is_cast ? graph[operand].operands[0] : operand];
     return view.primitive == Primitive::View &&
-           product(usual(graph[view.operands[0]].shape)) * kProductReuse <= product(usual(view.shape));
+           product(usual(graph[view.operands[0]].shape)) * kGemmReuse <= product(usual(view.shape));
   };
   return 2 * length <= kLongestUnrolled || node.reducer != Reducer::Sum || terms.primitive != Primitive::Elementwise ||
          terms.op != Op::Mul || !std::ranges::all_of(terms.operands, is_reused);

@@ -158,11 +158,11 @@ std::vector<bool> Terms::varying(const Axes& axes, const Axes& columns) const {
     std::vector<bool> varies(terms_.size());
     for (TermId id = 0; id < size(); ++id) {
       const Term& term = terms_[id];
-      const bool folded =
+      const bool reduced =
           term.kind >= Kind::Reduce && find_axis(term.own.empty() ? columns : term.own, axis.name) != nullptr;
-      varies[id] = folded ? term.kind == Kind::Scan
-                          : term.index.uses(axis.name) || term.guard.uses(axis.name) ||
-                                std::ranges::any_of(sources(id), [&](TermId source) { return varies[source]; });
+      varies[id] = reduced ? term.kind == Kind::Scan
+                           : term.index.uses(axis.name) || term.guard.uses(axis.name) ||
+                                 std::ranges::any_of(sources(id), [&](TermId source) { return varies[source]; });
       result[id] = result[id] || varies[id];
     }
   }

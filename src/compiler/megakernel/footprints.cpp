@@ -41,7 +41,7 @@ struct Survey {
 std::string_view task_obstacle(const Kernel& kernel, const Facts& facts, const Survey& survey) {
   if (kernel.cluster > 1) return "its blocks form clusters";
   if (!kernel.maps.empty() || !kernel.pipelines.empty()) return "it has tensor maps or pipelines";
-  if (survey.has_roles) return "its warps have roles or take turns";
+  if (survey.has_roles) return "its warps have roles or ping-pong";
   if (!facts.sizes.empty()) return "it has sizes that are known only at the launch";
   return volume(kernel.grid) > kMostBlocks ? "it has too many blocks" : "";
 }

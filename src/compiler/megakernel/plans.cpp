@@ -25,7 +25,7 @@ class TaskPlans {
     Tiling plain = in_memory_order(region_);
     plain.row_threads = kQueueThreads;
     offer(tiled_plan(region_, plain, context_), context_, plans_);
-    if (!region_.columns.empty() && !region_.has(Term::Kind::Scan)) offer_folds(plain);
+    if (!region_.columns.empty() && !region_.has(Term::Kind::Scan)) offer_reductions(plain);
     rank(plans_);
     prefer_one_round();
     return std::move(plans_);
@@ -45,7 +45,7 @@ class TaskPlans {
   }
 
   /// Rows that read the same elements of the largest operand, as the heads of a group do, may share a thread.
-  void offer_folds(const Tiling& plain) {
+  void offer_reductions(const Tiling& plain) {
     const auto largest = std::ranges::find(accesses_, false, &Access::stores);
     if (largest == accesses_.end()) return;
     offer_vectors(plain, *largest);

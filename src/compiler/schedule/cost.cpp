@@ -106,7 +106,7 @@ class CostModel {
   void operator()(const Store& x) {
     const Array& array = *kernel_.array(x.to.buffer);
     access(array, x.to.offset, x.guard, x.vector, true);
-    if (!x.fold) return;
+    if (!x.reducer) return;
     const double count = static_cast<double>(volume(facts_.axes_of({x.to.offset, x.guard}, {x.value})));
     if (array.space == Array::Space::Shared) return work(count * (array.dtype == DType::I32 ? 2 : 10));
     // Lanes that are side by side share a request, and L2 serves the requests for one line in turn.
@@ -189,18 +189,18 @@ class CostModel {
     const Axes& axes = facts_.symbols.at(x.state).axes;
     const auto columns = static_cast<double>(axes[axes.size() - 3].extent * units_.fragment.columns());
     const double matrices = tile(x.state) * 2 / columns;
-    const double products = tile(x.state) * lanes_ * bytes / 2;
+    const double multiply_adds = tile(x.state) * lanes_ * bytes / 2;
     const double shared_rows = columns / units_.wgmma.warps + (x.a.in_registers ? 0 : units_.fragment.rows());
     const double reads = matrices * shared_rows * bytes / (memories_.banks * memories_.bank_bytes);
-    tally_.tensor_cycles += times_ * std::max(products / costs_.mma_products, reads * 1.4);
+    tally_.tensor_cycles += times_ * std::max(multiply_adds / costs_.multiply_adds, reads * 1.4);
   }
 
   void operator()(const WarpMma& x) {
     const double passes = facts_.symbols.at(x.a).dtype != DType::F32 ? 1 : x.exact ? 6 : 2;
     const double count = passes * tile(x.state) / 4 * static_cast<double>(facts_.symbols.at(x.along).extent) / 4;
     if (x.exact) work(count * 2 + (tile(x.a) + tile(x.b)) * 6);
-    const int products = units_.fragment.rows() * units_.fragment.columns() * units_.depth_bytes / 2;
-    tally_.tensor_cycles += times_ * count * products / (costs_.mma_products * costs_.warp_mma_share);
+    const int multiply_adds = units_.fragment.rows() * units_.fragment.columns() * units_.depth_bytes / 2;
+    tally_.tensor_cycles += times_ * count * multiply_adds / (costs_.multiply_adds * costs_.warp_mma_share);
     work(count + (facts_.symbols.at(x.a).packed.width > 1 ? 0 : tile(x.a) / 2));
   }
 

@@ -21,7 +21,7 @@ int loads_before_own_store(const Block& block, const std::string& read, const st
     count += std::any_of(statement, block.end(), [&](const Statement& later) {
       const auto* store = std::get_if<Store>(&later.action);
       return store != nullptr && store->to.buffer == written && store->to.offset == load->from.offset &&
-             store->guard == load->guard && !store->fold;
+             store->guard == load->guard && !store->reducer;
     });
   }
   return count;

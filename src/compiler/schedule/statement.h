@@ -65,7 +65,7 @@ struct Store {
   std::string value;
   Vector vector;
   Index guard = 1;
-  std::optional<Reducer> fold;  // atomically, into what is there
+  std::optional<Reducer> reducer;  // atomically, into what is there
 };
 
 /// A name for an index expression that is never negative and does not vary along a register axis.

@@ -68,9 +68,9 @@ class Describer {
     s_.word("=");
     s_.name(x.value);
     vector(x.vector);
-    if (s_.optional("atomic", x.fold.has_value())) {
-      x.fold = x.fold.value_or(Reducer::Sum);
-      s_.reducer(*x.fold);
+    if (s_.optional("atomic", x.reducer.has_value())) {
+      x.reducer = x.reducer.value_or(Reducer::Sum);
+      s_.reducer(*x.reducer);
     }
     guard(x.guard);
   }

@@ -81,8 +81,8 @@ class KernelValidator : public TensorRules {
     if (array.space == Array::Space::Read) refuse("{} is only read; declare it with 'writes'", array.name);
     require_type(x.value, array.dtype);
     written.insert(array.name);
-    if (!x.fold) return require_one_writer(x, array);
-    if (x.fold > Reducer::Min || size_of(array.dtype) < 4 || x.vector.width != 1)
+    if (!x.reducer) return require_one_writer(x, array);
+    if (x.reducer > Reducer::Min || size_of(array.dtype) < 4 || x.vector.width != 1)
       refuse("an atomic store reduces single 32- or 64-bit elements, by sum, prod, max or min");
   }
 

@@ -90,7 +90,7 @@ std::vector<int> reduction_levels(const Region& region) {
   std::vector<int> levels(region.terms.size());
   for (TermId id = 0; id < region.terms.size(); ++id) {
     for (const TermId source : region.terms.sources(id)) levels[id] = std::max(levels[id], levels[source]);
-    if (region.terms[id].kind == Term::Kind::Reduce && region.terms[id].folds_columns()) ++levels[id];
+    if (region.terms[id].kind == Term::Kind::Reduce && region.terms[id].reduces_columns()) ++levels[id];
   }
   return levels;
 }

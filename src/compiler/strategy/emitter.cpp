@@ -159,9 +159,9 @@ void Emitter::load_first(const std::vector<TermId>& roots) {
 
 void Emitter::store(const Region::Store& store, const Index& only) {
   const schedule::Array array = builder_.parameter(store.tensor, true);
-  schedule::Store statement{{array.name, (*this)(store.offset)}, (*this)(store.value), {}, {}, store.fold};
+  schedule::Store statement{{array.name, (*this)(store.offset)}, (*this)(store.value), {}, {}, store.reducer};
   statement.guard = both(both((*this)(store.guard), placement.all_guards()), only);
-  if (!store.fold) statement.vector = builder_.widest(array, statement.to.offset, statement.guard);
+  if (!store.reducer) statement.vector = builder_.widest(array, statement.to.offset, statement.guard);
   builder_.add(std::move(statement));
 }
 

@@ -30,7 +30,7 @@ class TiledKernel {
     std::string name = "map";
     for (TermId id = 0; id < region_.terms.size(); ++id) {
       const Term& term = region_.terms[id];
-      if (term.folds_columns())
+      if (term.reduces_columns())
         name = (term.kind == Kind::Scan ? "running_" : "") + std::string(info(term.reducer).name);
     }
     return builder_.finish(name, region_, kTiled, parameters());
@@ -213,7 +213,7 @@ class TiledKernel {
     std::vector<TermId> later_roots;
     for (const Region::Store* store : final_stores) later_roots.push_back(store->value);
     for (TermId id = 0; id < region_.terms.size(); ++id) {
-      if (region_.terms[id].folds_columns() && levels_[id] > 1) later_roots.push_back(region_.terms[id].operands[0]);
+      if (region_.terms[id].reduces_columns() && levels_[id] > 1) later_roots.push_back(region_.terms[id].operands[0]);
     }
     builder_.loop("step", steps_, [&](const Index& step) {
       const Segment segment = body_segment(step);
@@ -261,7 +261,7 @@ class TiledKernel {
     std::vector<TermId> results;
     States states{terms};
     for (TermId id = 0; id < terms.size(); ++id) {
-      if (!terms[id].folds_columns() || levels_[id] != level + (terms[id].kind == Kind::Reduce ? 1 : 0)) continue;
+      if (!terms[id].reduces_columns() || levels_[id] != level + (terms[id].kind == Kind::Reduce ? 1 : 0)) continue;
       results.push_back(id);
       if (states.find(id) != nullptr) continue;
       states.all.emplace_back(id, row_.add_state(terms[id], state_axes(id)));

@@ -46,7 +46,7 @@ void set_element(void* data, int64_t index, T value) {
   std::memcpy(static_cast<char*>(data) + index * sizeof(T), &value, sizeof(T));
 }
 
-double decode_narrow(DType type, int bits) {
+double narrow_value(DType type, int bits) {
   const TypeFacts& format = facts(type);
   const int sign = 1 << (8 * format.size - 1);
   const int one = 1 << format.fraction_bits;
@@ -57,7 +57,7 @@ double decode_narrow(DType type, int bits) {
   return bits >= sign ? -magnitude : magnitude;
 }
 
-int encode_narrow(DType type, double rounded) {
+int narrow_bits(DType type, double rounded) {
   const TypeFacts& format = facts(type);
   const int sign = 1 << (8 * format.size - 1);
   if (std::isnan(rounded)) return sign - 1;
@@ -115,9 +115,9 @@ double read_real(DType type, const void* data, int64_t index) {
   switch (type) {
     case DType::E4M3:
     case DType::E5M2:
-      return decode_narrow(type, element<uint8_t>(data, index));
+      return narrow_value(type, element<uint8_t>(data, index));
     case DType::F16:
-      return decode_narrow(type, element<uint16_t>(data, index));
+      return narrow_value(type, element<uint16_t>(data, index));
     case DType::BF16:
       return std::bit_cast<float>(uint32_t{element<uint16_t>(data, index)} << 16);
     case DType::F32:
@@ -140,9 +140,9 @@ void write_real(DType type, void* data, int64_t index, double value) {
   switch (type) {
     case DType::E4M3:
     case DType::E5M2:
-      return set_element<uint8_t>(data, index, encode_narrow(type, round_to(type, value)));
+      return set_element<uint8_t>(data, index, narrow_bits(type, round_to(type, value)));
     case DType::F16:
-      return set_element<uint16_t>(data, index, encode_narrow(type, round_to(type, value)));
+      return set_element<uint16_t>(data, index, narrow_bits(type, round_to(type, value)));
     case DType::BF16:
       return set_element<uint16_t>(data, index,
                                    std::bit_cast<uint32_t>(static_cast<float>(round_to(type, value))) >> 16);

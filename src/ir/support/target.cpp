@@ -30,7 +30,7 @@ constexpr Costs kHopperCosts = {.launch_microseconds = 1.5,
                                 .l2_bytes = 36,
                                 .l2_slices = 80,
                                 .tma_request_bytes = 80,
-                                .mma_products = 4096 * 0.62,  // under this load the clock falls
+                                .multiply_adds = 4096 * 0.62,  // under this load the clock falls
                                 .warp_mma_share = 0.6,
                                 .issued_warps = 3.2,
                                 .load_cycles = 1200,

@@ -58,7 +58,7 @@ struct Costs {
   double l2_bytes = 0;
   double l2_slices = 0;
   double tma_request_bytes = 0;  // what a TMA request for a line costs, in `l2_bytes`
-  double mma_products = 0;       // of 16 bits, by wgmma
+  double multiply_adds = 0;      // of 16 bits, by wgmma
   double warp_mma_share = 0;     // of those, that a warp's own MMA reaches
   double issued_warps = 0;
   double load_cycles = 0;  // from memory that is busy

@@ -93,7 +93,7 @@ bool can_sample(const Graph& graph) {
       if (part.region.terms[term.operands[0]].kind == Term::Kind::Iota) return false;
     }
     for (const Region::Store& store : part.region.stores)
-      computed_tensors[part.tensors[store.tensor]] = computed[store.value] || store.fold;
+      computed_tensors[part.tensors[store.tensor]] = computed[store.value] || store.reducer;
   }
   return true;
 }

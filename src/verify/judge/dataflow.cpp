@@ -216,22 +216,22 @@ bool has_exact_jumps(const Trace& trace, const std::vector<InputRule>& rules) {
   return found;
 }
 
-bool products_read_inputs(const Trace& trace, const std::vector<const OperatorCall*>& products) {
+bool gemms_read_inputs(const Trace& trace, const std::vector<const OperatorCall*>& gemms) {
   Storages as_given = inputs_of(trace);
   Storages results;
   for (const OperatorCall& call : trace.calls) {
     if (call.is_view) continue;
-    const bool is_product = std::ranges::count(products, &call) > 0;
+    const bool is_gemm = std::ranges::count(gemms, &call) > 0;
     const bool is_given = floats_are_among(call, as_given);
-    if (is_product && (!is_given || !std::ranges::all_of(call.numbers, has_few_bits))) return false;
+    if (is_gemm && (!is_given || !std::ranges::all_of(call.numbers, has_few_bits))) return false;
     const bool scales = call.is({"mul", "div"}) && (!call.numbers.empty() || reads_any(call, as_given));
     const bool is_result = reads_any(call, results);
     if (is_result && (scales || call.mentions({"batch_norm", "avg_pool", "sum", "mean", "mm", "convolution"})))
       return false;
     set_results(as_given, call, is_given && (only_copies(call) || call.mentions({"_pad"})));
-    set_results(results, call, is_product || (is_result && (only_copies(call) || call.is({"add", "sub", "neg"}))));
+    set_results(results, call, is_gemm || (is_result && (only_copies(call) || call.is({"add", "sub", "neg"}))));
   }
-  return !products.empty();
+  return !gemms.empty();
 }
 
 }  // namespace warpsmith

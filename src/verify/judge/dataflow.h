@@ -37,6 +37,6 @@ bool has_exact_jumps(const Trace& trace, const std::vector<InputRule>& rules);
 
 /// Whether each of these GEMMs and convolutions reads the inputs as they are, and has no scale or sum after it that a
 /// kernel could fold into its operands.
-bool products_read_inputs(const Trace& trace, const std::vector<const OperatorCall*>& products);
+bool gemms_read_inputs(const Trace& trace, const std::vector<const OperatorCall*>& gemms);
 
 }  // namespace warpsmith

@@ -9,7 +9,7 @@
 namespace warpsmith {
 namespace {
 
-int64_t folded_length(const Graph& graph, const Node& node) {
+int64_t reduced_length(const Graph& graph, const Node& node) {
   if (node.primitive == Primitive::Scatter && node.reducer) {
     return ceil_div(product(graph.extents(node.operands[1])), std::max<int64_t>(product(to_extents(node.shape)), 1));
   }
@@ -26,7 +26,7 @@ int64_t folded_length(const Graph& graph, const Node& node) {
 
 bool is_widening(const Node& node) { return node.primitive == Primitive::Elementwise && node.op == Op::Cast; }
 
-/// The type in which a factor is stored.
+/// The type in which an operand is stored.
 DType stored_type(const Graph& graph, NodeId id) {
   DType narrowest = graph[id].dtype;
   while (graph[id].primitive == Primitive::View || is_widening(graph[id])) {
@@ -89,10 +89,10 @@ Precision precision_of(const Graph& graph) {
     if (!live[id]) continue;
     const Node& node = graph[id];
     for (const NodeId operand : node.operands) terms[id] = std::max(terms[id], terms[operand]);
-    terms[id] += folded_length(graph, node);
+    terms[id] += reduced_length(graph, node);
     precision.reduction_length = std::max(precision.reduction_length, terms[id]);
-    const bool of_halves = node.tf32 && std::ranges::all_of(graph[node.operands[0]].operands, [&](NodeId factor) {
-                             return is_half(stored_type(graph, factor));
+    const bool of_halves = node.tf32 && std::ranges::all_of(graph[node.operands[0]].operands, [&](NodeId operand) {
+                             return is_half(stored_type(graph, operand));
                            });
     (of_halves ? halves_in_tf32 : precision.tf32) |= node.tf32;
     const bool computes = node.primitive == Primitive::Elementwise || node.reducer.has_value();
@@ -154,10 +154,10 @@ Work work_of(const Graph& graph) {
     const Node& terms = graph[node.operands[0]];
     if (terms.primitive != Primitive::Elementwise || terms.op != Op::Mul) continue;
     const double flops = 2 * static_cast<double>(product(to_extents(terms.shape)));
-    work.product_flops += flops;
+    work.gemm_flops += flops;
     if (flops > largest) {
       largest = flops;
-      work.product_type = stored_type(graph, terms.operands[0]);
+      work.gemm_type = stored_type(graph, terms.operands[0]);
       work.tf32 = node.tf32;
     }
   }

@@ -7,9 +7,9 @@ namespace {
 
 double flops_per_cycle(const Work& work, const Architecture& architecture) {
   const Architecture::Rates& flops = architecture.flops;
-  if (is_half(work.product_type)) return flops.half;
-  if (size_of(work.product_type) == 1) return 2.0 * flops.half;
-  if (work.product_type == DType::F64) return flops.wide;
+  if (is_half(work.gemm_type)) return flops.half;
+  if (size_of(work.gemm_type) == 1) return 2.0 * flops.half;
+  if (work.gemm_type == DType::F64) return flops.wide;
   return work.tf32 && architecture.bf16_and_tf32 ? flops.half / 2.0 : flops.single;
 }
 
@@ -18,7 +18,7 @@ double flops_per_cycle(const Work& work, const Architecture& architecture) {
 Roofline roofline(const Work& work, const Target& target) {
   const double flops_per_second =
       flops_per_cycle(work, target.features()) * target.multiprocessors * target.cycles_per_second;
-  return {1e6 * static_cast<double>(work.bytes) / target.bytes_per_second, 1e6 * work.product_flops / flops_per_second};
+  return {1e6 * static_cast<double>(work.bytes) / target.bytes_per_second, 1e6 * work.gemm_flops / flops_per_second};
 }
 
 double impossible_below_microseconds(const Work& work, const Target& target, bool reads_everything) {

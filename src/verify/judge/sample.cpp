@@ -110,17 +110,17 @@ std::optional<Shapes> repeatable_rows(Device& device, ShapeSpace& space, const S
   return space.cost_of(*all, true) <= budget ? std::optional(whole) : std::nullopt;
 }
 
-std::string fold_sample(const Arena& rows, const Reference& reference, const CallReport::Sample& sample) {
+std::string merge_sample(const Arena& rows, const Reference& reference, const CallReport::Sample& sample) {
   const Values exact = exact_values(rows, reference);
   std::string gap;
   for (size_t o = 0; o < exact.size(); ++o) {
     const TensorSpec& spec = rows.signature().outputs[o];
     const int64_t last = rows.signature().whole->outputs[o].numel() - 1;
     const int width = size_of(spec.dtype);
-    std::vector<char> folded(spec.bytes());
+    std::vector<char> merged(spec.bytes());
     for (int64_t n = 0; n < spec.numel(); ++n) {
-      is_float(spec.dtype) ? write_real(spec.dtype, folded.data(), n, exact[o][n])
-                           : write_integer(spec.dtype, folded.data(), n, read_integer(DType::I64, exact[o].data(), n));
+      is_float(spec.dtype) ? write_real(spec.dtype, merged.data(), n, exact[o][n])
+                           : write_integer(spec.dtype, merged.data(), n, read_integer(DType::I64, exact[o].data(), n));
     }
     bool has_first = false;
     bool has_last = false;
@@ -135,11 +135,11 @@ std::string fold_sample(const Arena& rows, const Reference& reference, const Cal
         const int64_t place = (first + n) % spec.numel();
         const double wanted = number_in(spec, exact[o], place);
         if (distance(read_real(spec.dtype, element, 0), wanted) >
-            distance(read_real(spec.dtype, folded.data(), place), wanted))
-          std::copy_n(element, width, &folded[place * width]);
+            distance(read_real(spec.dtype, merged.data(), place), wanted))
+          std::copy_n(element, width, &merged[place * width]);
       }
     }
-    rows.device().upload(rows.outputs()[o], folded.data(), spec.bytes());
+    rows.device().upload(rows.outputs()[o], merged.data(), spec.bytes());
     if (!has_first || !has_last)
       gap =
           fmt::format("none of the sampled blocks wrote the {} element of {}", has_first ? "last" : "first", spec.name);

@@ -15,6 +15,6 @@ std::optional<Shapes> repeatable_rows(Device& device, ShapeSpace& space, const S
 
 /// Gives each output of `rows` the worst value that the sample has for it, or else the reference's. Returns what keeps
 /// the sample from standing for all outputs, if anything does.
-std::string fold_sample(const Arena& rows, const Reference& reference, const CallReport::Sample& sample);
+std::string merge_sample(const Arena& rows, const Reference& reference, const CallReport::Sample& sample);
 
 }  // namespace warpsmith

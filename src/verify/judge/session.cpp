@@ -226,7 +226,7 @@ CompareOptions Session::compare_options(const Instance& instance, const Trial& t
   const bool is_drawn = draws_every_float(instance.signature);
   options.own_terms = trial.own_terms;
   options.exact = trial.pattern == Pattern::Halves && instance.precision.exact_jumps && is_drawn;
-  if (trial.pattern == Pattern::Short && instance.precision.exact_products && is_drawn) options.precision.tf32 = false;
+  if (trial.pattern == Pattern::Short && instance.precision.exact_gemms && is_drawn) options.precision.tf32 = false;
   if (!trial.whole.empty()) options.poison = CallReport::Sample::kPoison;
   if (trial.backward && has_specials(trial.pattern)) {
     const bool arbitrary = trial.pattern == Pattern::Nan || trial.focus >= std::ssize(trial.shapes);
@@ -267,7 +267,7 @@ void Session::inspect(const Arena& arena, const Trial& trial, const RunOptions& 
   std::string gap;
   if (signature.whole) {
     const CallReport::Sample sample = observation.report.sample.value_or(CallReport::Sample{});
-    gap = sample.obstacle.empty() ? fold_sample(arena, reference, sample) : sample.obstacle;
+    gap = sample.obstacle.empty() ? merge_sample(arena, reference, sample) : sample.obstacle;
     if (!sample.obstacle.empty()) observation.skipped = gap;
     if (observation.skipped) return;
   }

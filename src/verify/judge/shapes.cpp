@@ -118,7 +118,7 @@ std::optional<double> ShapeSpace::cost(const Point& point) {
 double ShapeSpace::cost_of(const Instance& instance, bool of_reference) const {
   const Prices prices = of_reference ? Prices{0x1p-6, 1} : prices_;
   const Signature& signature = instance.signature;
-  double total = prices.multiply_add * instance.work.product_flops / 2;
+  double total = prices.multiply_add * instance.work.gemm_flops / 2;
   for (size_t i = 0; i < problem_.example.size(); ++i) {
     total += (problem_.fixed[i] ? prices.weight : 1) * static_cast<double>(signature.inputs[i].numel());
   }

@@ -18,7 +18,7 @@ double accumulated_error(DType dtype, const Precision& precision) {
 
 /// One rounding to a format narrower than f32, where the problem has one.
 double coarse_error(DType dtype, const Precision& precision) {
-  double error = precision.tf32 ? 2 * kTf32Epsilon : 0;  // both factors, and tensor cores may cut without rounding
+  double error = precision.tf32 ? 2 * kTf32Epsilon : 0;  // both operands, and tensor cores may cut without rounding
   for (const DType type : {dtype, precision.narrowest}) {
     if (is_half(type)) error = std::max(error, epsilon_of(type));
   }

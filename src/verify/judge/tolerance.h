@@ -12,14 +12,14 @@ struct Precision {
   int64_t reduction_length = 1;
   /// The least precise float type that the problem computes in or casts to, beyond its outputs' own.
   DType narrowest = DType::F64;
-  /// Whether the problem has a product that PyTorch's switches allow in TF32.
+  /// Whether the problem has a GEMM that PyTorch's switches allow in TF32.
   bool tf32 = false;
   /// Multiplies every tolerance, to study how much a verdict depends on them.
   double scale = 1;
   /// Whether it rounds or compares floats, and `Pattern::Halves` gets there with no rounding error.
   bool exact_jumps = false;
   /// Whether TF32 loses nothing of `Pattern::Short`.
-  bool exact_products = false;
+  bool exact_gemms = false;
 };
 
 /// Whether a constant of the code is worth having among the inputs. Only a threshold is, far from one.

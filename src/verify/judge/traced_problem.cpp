@@ -47,7 +47,7 @@ CallFacts facts_of(const OperatorCall& call) {
 }
 
 void add_arithmetic(Instance& instance, const Trace& trace, Tf32Switches tf32) {
-  std::vector<const OperatorCall*> in_tf32_products;
+  std::vector<const OperatorCall*> tf32_gemms;
   Precision& precision = instance.precision;
   int64_t terms = 0;
   double largest = 0;
@@ -68,19 +68,19 @@ void add_arithmetic(Instance& instance, const Trace& trace, Tf32Switches tf32) {
     if (facts.multiply_adds == 0 && !facts.convolution) continue;
     const DType type = call.inputs.back().dtype;
     const bool in_tf32 = type == DType::F32 && (facts.convolution ? tf32.convolution : tf32.matmul);
-    if (in_tf32) in_tf32_products.push_back(&call);
-    instance.work.product_flops += 2 * facts.multiply_adds;
+    if (in_tf32) tf32_gemms.push_back(&call);
+    instance.work.gemm_flops += 2 * facts.multiply_adds;
     if (facts.multiply_adds > largest) {
       largest = facts.multiply_adds;
-      instance.work.product_type = type;
+      instance.work.gemm_type = type;
       instance.work.tf32 = in_tf32;
     }
   }
   precision.reduction_length = std::max<int64_t>(terms, 1);
-  precision.tf32 = !in_tf32_products.empty();
+  precision.tf32 = !tf32_gemms.empty();
   if (instance.signature.backward) return;
   precision.exact_jumps = has_exact_jumps(trace, instance.signature.rules);
-  precision.exact_products = products_read_inputs(trace, in_tf32_products);
+  precision.exact_gemms = gemms_read_inputs(trace, tf32_gemms);
 }
 
 Instance traced_instance(const Trace& trace, std::vector<InputRule> rules, Tf32Switches tf32, bool backward) {

@@ -104,11 +104,13 @@ constexpr std::array<StallReason, 12> kStallReasons = {{
 
 Residency residency_of(const KernelFigures& kernel, const Target& target) {
   const Resources used = kernel.resources.value_or(Resources{});
-  const int64_t warps = ceil_div(kernel.threads, 32);
+  const int lanes = target.subgroup_size();
+  const int64_t warps = ceil_div(kernel.threads, lanes);
   const int shared = used.shared_bytes + kernel.dynamic_shared_bytes + target.memories().reserved_shared_bytes;
-  // Registers go to whole warps, eight for each thread at a time.
-  const int64_t registers = warps * 32 * 8 * std::max<int64_t>(ceil_div(used.registers, 8), 1);
-  Residency residency = {static_cast<int>(target.threads_per_multiprocessor / 32 / warps)};
+  // Registers go to whole warps, a few for each thread at a time.
+  const int unit = target.memories().register_unit;
+  const int64_t registers = warps * lanes * unit * std::max<int64_t>(ceil_div(used.registers, unit), 1);
+  Residency residency = {static_cast<int>(target.threads_per_multiprocessor / lanes / warps)};
   const auto limit = [&](int64_t blocks, Residency::Limit name) {
     if (blocks < residency.blocks) residency = {static_cast<int>(std::max<int64_t>(blocks, 1)), name};
   };
@@ -146,7 +148,7 @@ Analysed find_low_occupancy(const Subject& subject) {
   const double offered = static_cast<double>(kernel.blocks) / target.multiprocessors;
   const double threads = kernel.threads * std::min<double>(residency.blocks, offered);
   // Such kernels hide latency by a pipeline, and need only a block on each multiprocessor.
-  const bool pipelined = kernel.has(Instruction::Kind::AsyncCopy) || kernel.has(Instruction::Kind::GroupMma);
+  const bool pipelined = kernel.has(Instruction::Kind::AsyncCopy) || kernel.has(Instruction::Kind::Wgmma);
   if (pipelined ? offered > 0.8 : threads > kEnoughThreads / 2) return std::nullopt;
   const double share = pipelined ? 1 - offered : 1 - threads / kEnoughThreads;
   if (offered < residency.blocks) {
@@ -191,12 +193,13 @@ Analysed find_scattered_accesses(const Subject& subject) {
   const auto [excess, worst] = waste_of(subject.kernel.global);
   if (excess == 0) return std::nullopt;
   const double part = excess / subject.kernel.global.total;
-  return finding_at(worst.place, std::min(part, 2 * share_of_cycles(subject, excess)),
-                    fmt::format("{} touches {:.1f} times the 32-byte sectors that its bytes need; {:.0f}% of the "
-                                "kernel's sectors are waste",
-                                worst.opcode, worst.actual / worst.ideal, 100 * part),
-                    "let neighbouring threads take neighbouring addresses, through a tile in shared memory if the "
-                    "reads and writes run along different axes");
+  return finding_at(
+      worst.place, std::min(part, 2 * share_of_cycles(subject, excess)),
+      fmt::format("{} touches {:.1f} times the {}-byte sectors that its bytes need; {:.0f}% of the "
+                  "kernel's sectors are waste",
+                  worst.opcode, worst.actual / worst.ideal, subject.target.memories().sector_bytes, 100 * part),
+      "let neighbouring threads take neighbouring addresses, through a tile in shared memory if the "
+      "reads and writes run along different axes");
 }
 
 Analysed find_bank_conflicts(const Subject& subject) {
@@ -246,33 +249,33 @@ Analysed find_stalls(const Subject& subject) {
   return worst;
 }
 
-double plain_product_microseconds(const Figures& figures) {
-  return roofline({.product_flops = figures.work.product_flops}, figures.target).compute_microseconds;
+double plain_gemm_microseconds(const Figures& figures) {
+  return roofline({.gemm_flops = figures.work.gemm_flops}, figures.target).compute_microseconds;
 }
 
 Analysed find_idle_tensor_cores(const Figures& figures) {
   const auto any_has = [&](Instruction::Kind kind) {
     return std::ranges::any_of(figures.kernels, [&](const KernelFigures& kernel) { return kernel.has(kind); });
   };
-  if (any_has(Instruction::Kind::GroupMma)) return std::nullopt;
+  if (any_has(Instruction::Kind::Wgmma)) return std::nullopt;
   const Roofline limit = roofline(figures.work, figures.target);
   const std::string_view code = figures.kernels[0].has_machine_code ? "machine code" : "PTX";
   if (any_has(Instruction::Kind::WarpMma)) {
     if (!figures.target.features().wgmma || limit.memory_bound()) return std::nullopt;
     return finding_at({}, 0.35, fmt::format("the {} has warp MMAs and no warpgroup MMA", code),
-                      "use wgmma, fed by tensor copies: mma.sync does not reach Hopper's full rate");
+                      "use wgmma, fed by TMA: mma.sync does not reach Hopper's full rate");
   }
   const KernelFigures& busiest = *std::ranges::max_element(figures.kernels, {}, &KernelFigures::warp_instructions);
-  const Tally products = tally(busiest, [](const Instruction& one) {
+  const Tally gemms = tally(busiest, [](const Instruction& one) {
     return one.opcode.find("FMA") != std::string::npos || one.opcode.starts_with("fma") ? one.executions : 0;
   });
-  const bool strict = figures.work.product_type == DType::F32 && !figures.work.tf32;
-  const double plain = plain_product_microseconds(figures);
-  return finding_at(products.heaviest, strict ? 0.4 : 1 - limit.microseconds() / plain,
-                    fmt::format("the {} has no tensor-core instruction, and the products' {:.3g} GFLOP take at least "
+  const bool strict = figures.work.gemm_type == DType::F32 && !figures.work.tf32;
+  const double plain = plain_gemm_microseconds(figures);
+  return finding_at(gemms.heaviest, strict ? 0.4 : 1 - limit.microseconds() / plain,
+                    fmt::format("the {} has no tensor-core instruction, and the GEMMs' {:.3g} GFLOP take at least "
                                 "{:.3g} us on the other units",
-                                code, 1e-9 * figures.work.product_flops, plain),
-                    strict ? "split each float32 factor into two TF32 numbers, and make three MMAs of each product"
+                                code, 1e-9 * figures.work.gemm_flops, plain),
+                    strict ? "split each float32 operand into two TF32 numbers, and make three MMAs of each product"
                            : "multiply tiles with wgmma or mma.sync, and accumulate in float32");
 }
 

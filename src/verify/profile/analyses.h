@@ -39,7 +39,7 @@ Analysed find_launch_gaps(const Figures& figures, double microseconds);
 constexpr double kLaunchMicroseconds = 1.5;
 
 int launches_of(const Figures& figures);
-/// The time of the products on the ordinary float32 units.
-double plain_product_microseconds(const Figures& figures);
+/// The time of the GEMMs on the ordinary float32 units.
+double plain_gemm_microseconds(const Figures& figures);
 
 }  // namespace warpsmith::profiling

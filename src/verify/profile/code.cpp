@@ -28,7 +28,7 @@ int machine_load_bytes(std::string_view opcode) {
 
 Instruction ptx_instruction(const std::string& opcode, Place place) {
   Instruction instruction{.opcode = opcode, .place = std::move(place)};
-  if (opcode.starts_with("wgmma.mma") || opcode.starts_with("tcgen05.mma")) instruction.kind = Kind::GroupMma;
+  if (opcode.starts_with("wgmma.mma") || opcode.starts_with("tcgen05.mma")) instruction.kind = Kind::Wgmma;
   if (opcode.starts_with("mma.") || opcode.starts_with("wmma.mma")) instruction.kind = Kind::WarpMma;
   if (opcode.starts_with("cp.async") && has_part(opcode, "global")) instruction.kind = Kind::AsyncCopy;
   if ((opcode.starts_with("ld.") || opcode.starts_with("st.")) && has_part(opcode, "local"))
@@ -110,7 +110,7 @@ Instruction machine_instruction(std::string_view text) {
   if (stem == "LDG") instruction = {instruction.opcode, Kind::GlobalLoad, machine_load_bytes(opcode)};
   if (stem == "LDGSTS" || stem == "UTMALDG" || stem == "UBLKCP") instruction.kind = Kind::AsyncCopy;
   if (stem == "LDL" || stem == "STL") instruction.kind = Kind::Local;
-  if (stem.ends_with("MMA")) instruction.kind = stem.size() > 4 ? Kind::GroupMma : Kind::WarpMma;
+  if (stem.ends_with("MMA")) instruction.kind = stem.size() > 4 ? Kind::Wgmma : Kind::WarpMma;
   return instruction;
 }
 

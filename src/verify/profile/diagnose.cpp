@@ -47,7 +47,7 @@ Profile::Kernel summary_of(const KernelFigures& kernel, const Target& target) {
           used.shared_bytes + kernel.dynamic_shared_bytes,
           used.spill_bytes,
           1.0 * residency_of(kernel, target).blocks * kernel.threads / target.threads_per_multiprocessor,
-          kernel.has(Instruction::Kind::WarpMma) || kernel.has(Instruction::Kind::GroupMma),
+          kernel.has(Instruction::Kind::WarpMma) || kernel.has(Instruction::Kind::Wgmma),
           kernel.microseconds ? std::optional(*kernel.microseconds * kernel.launches) : std::nullopt};
 }
 
@@ -70,7 +70,7 @@ class Analyser {
     note("launch-gaps", "", find_launch_gaps(figures_, time), 1);
     // An untimed problem may be small only so that it can be simulated.
     if (!launch_bound || !figures_.microseconds) {
-      if (plain_product_microseconds(figures_) > limit_.memory_microseconds)
+      if (plain_gemm_microseconds(figures_) > limit_.memory_microseconds)
         note("tensor-cores", "", find_idle_tensor_cores(figures_), 1);
       for (const KernelFigures& kernel : figures_.kernels) analyse(kernel, launch_bound);
     }

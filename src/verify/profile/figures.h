@@ -18,7 +18,7 @@ struct Place {
 
 /// One instruction of machine code, or of PTX where there is no disassembler.
 struct Instruction {
-  enum class Kind : uint8_t { Other, GlobalLoad, AsyncCopy, Local, WarpMma, GroupMma };
+  enum class Kind : uint8_t { Other, GlobalLoad, AsyncCopy, Local, WarpMma, Wgmma };
 
   std::string opcode;
   Kind kind = Kind::Other;

@@ -85,8 +85,8 @@ std::vector<std::string> sample_blocks(const Compiled& compiled, Figures& figure
   std::vector<std::string> notes;
   for (KernelFigures& kernel : figures.kernels) {
     try {
-      const bool multiplies = kernel.has(Instruction::Kind::GroupMma) || kernel.has(Instruction::Kind::WarpMma);
-      if (multiplies && figures.work.product_flops > kMostFlopsOfOneBlock * static_cast<double>(kernel.blocks))
+      const bool multiplies = kernel.has(Instruction::Kind::Wgmma) || kernel.has(Instruction::Kind::WarpMma);
+      if (multiplies && figures.work.gemm_flops > kMostFlopsOfOneBlock * static_cast<double>(kernel.blocks))
         throw Undecided("one block has too much work");
       const int source = compiled.executable.launches[kernel.first_launch].source;
       const Binary& binary = *compiled.binaries[source];

@@ -40,10 +40,10 @@ TEST(Dataset, PairsFailuresWithTheirNearestRepairAndSlowKernelsWithTheFastest) {
 }
 
 TEST(Dataset, ASearchsOwnRepairsAreKept) {
-  Record mended = with_code(timed("p", "mended", 10, 40), "all new");
-  mended.parent = "broken";
-  EXPECT_THAT(rows_of({with_code(rejected("p", "broken"), "old"), mended}),
-              ::testing::ElementsAre("kernels mended", "repairs mended << broken"));
+  Record fixed = with_code(timed("p", "fixed", 10, 40), "all new");
+  fixed.parent = "broken";
+  EXPECT_THAT(rows_of({with_code(rejected("p", "broken"), "old"), fixed}),
+              ::testing::ElementsAre("kernels fixed", "repairs fixed << broken"));
 }
 
 TEST(Dataset, OnlyKernelsBeyondDoubtAreVerified) {

@@ -24,10 +24,10 @@ TensorSpec tensor(std::string name, Extents shape, DType dtype = DType::F32) {
   return TensorSpec::contiguous(std::move(name), dtype, std::move(shape));
 }
 
-Operator product_of(const SharedStructure& structure, int64_t width, DType dtype = DType::F32,
-                    const std::string& reduce = "sum") {
+Operator matmul_of(const SharedStructure& structure, int64_t width, DType dtype = DType::F32,
+                   const std::string& reduce = "sum") {
   const Extents shape = width == 0 ? Extents{structure->columns()} : Extents{structure->columns(), width};
-  return make_operator("product", {structure},
+  return make_operator("matmul", {structure},
                        {tensor("x", shape, dtype), tensor("values", {structure->entries()}, compute_type(dtype))},
                        {reduce});
 }
@@ -64,14 +64,14 @@ bool impatient(const Choice& choice) {
 }
 
 TEST(Layouts, RowsAsTheyLie) {
-  accepted(product_of(skewed(70, 50, {90}), 0), of_kind(Kind::InPlace), 2);
-  accepted(product_of(skewed(70, 50, {90}), 40, DType::BF16, "max"), of_kind(Kind::InPlace));
+  accepted(matmul_of(skewed(70, 50, {90}), 0), of_kind(Kind::InPlace), 2);
+  accepted(matmul_of(skewed(70, 50, {90}), 40, DType::BF16, "max"), of_kind(Kind::InPlace));
 }
 
 TEST(Layouts, MergePath) {
-  EXPECT_THAT(accepted(product_of(skewed(3000, 50, {300, 900, 5000}), 0), of_kind(Kind::MergePath), 2),
+  EXPECT_THAT(accepted(matmul_of(skewed(3000, 50, {300, 900, 5000}), 0), of_kind(Kind::MergePath), 2),
               HasSubstr("rows cut"));
-  accepted(product_of(skewed(1, 50, {2500}), 0, DType::F64, "min"), of_kind(Kind::MergePath));
+  accepted(matmul_of(skewed(1, 50, {2500}), 0, DType::F64, "min"), of_kind(Kind::MergePath));
 }
 
 TEST(Layouts, FullBlocksOfHalvesGoToTheTensorCores) {
@@ -83,44 +83,44 @@ TEST(Layouts, FullBlocksOfHalvesGoToTheTensorCores) {
   for (const int64_t width : {24, 128}) {
     const std::vector operands = {tensor("x", {96, width}, DType::BF16),
                                   tensor("values", {structure->entries()}, DType::BF16), tensor("bias", {width})};
-    accepted(make_operator("product", {structure}, operands), of_kind(Kind::TensorBlocks));
+    accepted(make_operator("matmul", {structure}, operands), of_kind(Kind::TensorBlocks));
   }
 }
 
 TEST(Layouts, ClustersOfAMesh) {
   const auto clustered = [](const Choice& choice) { return choice.format.clustered; };
-  accepted(product_of(banded(1700, {-41, -40, -39, -1, 0, 1, 39, 40, 41, -400, 400, -401, 401, -399, 399}), 16),
+  accepted(matmul_of(banded(1700, {-41, -40, -39, -1, 0, 1, 39, 40, 41, -400, 400, -401, 401, -399, 399}), 16),
            clustered, 2);
 }
 
 TEST(Layouts, DiagonalsIgnoreTheirHoles) {
-  accepted(product_of(banded(4500, {-300, -1, 0, 2, 290}), 0), of_kind(Kind::Diagonals));
+  accepted(matmul_of(banded(4500, {-300, -1, 0, 2, 290}), 0), of_kind(Kind::Diagonals));
   // The full level puts NaN and infinity in x, which a stored zero would let through.
-  EXPECT_THAT(accepted(product_of(banded(150, {-13, -1, 0, 1, 13}), 0), of_kind(Kind::Diagonals), 1, Level::Full),
+  EXPECT_THAT(accepted(matmul_of(banded(150, {-13, -1, 0, 1, 13}), 0), of_kind(Kind::Diagonals), 1, Level::Full),
               HasSubstr("diagonals"));
   std::vector<int32_t> many(40);
   std::iota(many.begin(), many.end(), -25);
-  accepted(product_of(banded(70, many), 12, DType::F64), of_kind(Kind::Diagonals));
+  accepted(matmul_of(banded(70, many), 12, DType::F64), of_kind(Kind::Diagonals));
 }
 
 TEST(Layouts, BlocksFullAndWithHoles) {
   const auto square = [](const Choice& choice) { return choice.format.block_columns == 3; };
   const auto tall = [](const Choice& choice) { return choice.format.block_rows > 3; };
-  EXPECT_THAT(accepted(product_of(blocked(41, 0), 0), square), HasSubstr("x 3 blocks"));
-  accepted(product_of(blocked(41, 20), 24, DType::F32, "min"), square);
-  accepted(product_of(blocked(41, 0), 8, DType::F16), tall);
+  EXPECT_THAT(accepted(matmul_of(blocked(41, 0), 0), square), HasSubstr("x 3 blocks"));
+  accepted(matmul_of(blocked(41, 20), 24, DType::F32, "min"), square);
+  accepted(matmul_of(blocked(41, 0), 8, DType::F16), tall);
 }
 
 TEST(Layouts, SlicesOfEveryKind) {
-  accepted(product_of(skewed(200, 300, {20}), 0), of_kind(Kind::Slices), 3);
-  accepted(product_of(skewed(60, 30, {20}), 136, DType::F32, "mean"), of_kind(Kind::Slices), 2);
-  accepted(product_of(banded(100, {-2, 0, 5}), 7), [](const Choice& choice) { return choice.format.uniform; });
+  accepted(matmul_of(skewed(200, 300, {20}), 0), of_kind(Kind::Slices), 3);
+  accepted(matmul_of(skewed(60, 30, {20}), 136, DType::F32, "mean"), of_kind(Kind::Slices), 2);
+  accepted(matmul_of(banded(100, {-2, 0, 5}), 7), [](const Choice& choice) { return choice.format.uniform; });
 }
 
 TEST(Layouts, LongRowsGetMoreLanesAndTheLongestAreCut) {
-  EXPECT_THAT(accepted(product_of(skewed(3000, 500, {100, 3000, 20000}), 0), impatient),
+  EXPECT_THAT(accepted(matmul_of(skewed(3000, 500, {100, 3000, 20000}), 0), impatient),
               AllOf(HasSubstr("a warp for long rows"), HasSubstr("a block for heavy rows"), HasSubstr("rows cut")));
-  EXPECT_THAT(accepted(product_of(skewed(500, 40, {70, 2500}), 64, DType::F32, "max"), impatient),
+  EXPECT_THAT(accepted(matmul_of(skewed(500, 40, {70, 2500}), 64, DType::F32, "max"), impatient),
               HasSubstr("rows cut"));
 }
 
@@ -129,16 +129,16 @@ TEST(Layouts, IndicesAreAsNarrowAsEachSliceAllows) {
     return choice.format.kind == Kind::Slices && choice.format.window == 0 && !choice.format.renumbered &&
            choice.format.block_rows == 1;
   };
-  EXPECT_THAT(accepted(product_of(banded(900, {-3, 0, 40}), 0), in_order), HasSubstr("columns of 8 bits"));
-  EXPECT_THAT(accepted(product_of(skewed(100, 60000, {}), 0), in_order), HasSubstr("columns of 16 bits"));
+  EXPECT_THAT(accepted(matmul_of(banded(900, {-3, 0, 40}), 0), in_order), HasSubstr("columns of 8 bits"));
+  EXPECT_THAT(accepted(matmul_of(skewed(100, 60000, {}), 0), in_order), HasSubstr("columns of 16 bits"));
 }
 
 TEST(Layouts, HotColumnsComeFirst) {
   const auto renumbered = [](const Choice& choice) { return choice.format.renumbered; };
-  EXPECT_THAT(accepted(product_of(skewed(300, 100000, {200}), 0), renumbered), HasSubstr("hot columns first"));
+  EXPECT_THAT(accepted(matmul_of(skewed(300, 100000, {200}), 0), renumbered), HasSubstr("hot columns first"));
 }
 
-TEST(Layouts, SampledProductsStoreEachEntry) {
+TEST(Layouts, SampledMatmulsStoreEachEntry) {
   const SharedStructure structure = skewed(400, 30, {2200});
   const auto sampled = [&](int64_t depth) {
     return make_operator(
@@ -152,7 +152,7 @@ TEST(Layouts, SampledProductsStoreEachEntry) {
 TEST(Layouts, ProductsOfSparseMatrices) {
   const SharedStructure left = skewed(40, 60, {50});
   const SharedStructure right = banded(60, {-9, 0, 1});
-  const Operator op = make_operator("pairs", {product_structure(*left, *right).pairs},
+  const Operator op = make_operator("pairs", {spgemm_structure(*left, *right).pairs},
                                     {tensor("left", {left->entries()}), tensor("right", {right->entries()})});
   accepted(op, of_kind(Kind::Slices), 2);
 }

@@ -16,11 +16,11 @@ namespace {
 
 using testing::ElementsAre;
 
-/// The choices for a product with a vector, with what each demands.
+/// The choices for a matmul with a vector, with what each demands.
 std::vector<std::pair<Choice, Demands>> demands_of(const SharedStructure& structure) {
   const std::vector operands = {TensorSpec::contiguous("x", DType::F32, {structure->columns()}),
                                 TensorSpec::contiguous("values", DType::F32, {structure->entries()})};
-  const Operator op = make_operator("product", {structure}, operands);
+  const Operator op = make_operator("matmul", {structure}, operands);
   const Fusion::Part part = fuse(op.graph).parts.at(0);
   const auto tensor = [&](int input) {
     return static_cast<int>(std::ranges::find(part.tensors, input) - part.tensors.begin());

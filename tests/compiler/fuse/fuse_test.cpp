@@ -26,43 +26,41 @@ std::vector<std::string> summaries(const Fusion& fusion) {
 
 const std::string kMatrix = "x = input \"x\" f32[12, 40]\n";
 
-TEST(Fuse, AFactorThatIsAlsoAnOutputIsStoredOnce) {
+TEST(Fuse, AnOperandThatIsAlsoAnOutputIsStoredOnce) {
   const Fusion fusion = fused(R"(x = input "x" bf16[64, 48]
 wide = input "wide" f32[40, 48]
 w = round_to(wide, bf16)
 saved = view [6, 8, 40] w[i2, i0 * 8 + i1]
 output "saved" saved
-)" + product_text(64, 40, 48) +
-                              kOutputY);
-  ASSERT_THAT(summaries(fusion), ElementsAre("map of 1920 elements", "product of 2560 rows of 48"));
+)" + gemm_text(64, 40, 48) + kOutputY);
+  ASSERT_THAT(summaries(fusion), ElementsAre("map of 1920 elements", "GEMM of 2560 rows of 48"));
   EXPECT_THAT(fusion.parts[0].tensors, ElementsAre(1, 2));
   EXPECT_THAT(fusion.parts[1].tensors, testing::UnorderedElementsAre(0, 2, 3));
 }
 
-TEST(Fuse, AFactorThatAnOutputRearrangesInSeveralStepsIsStoredOnce) {
+TEST(Fuse, AnOperandThatAnOutputRearrangesInSeveralStepsIsStoredOnce) {
   const Fusion fusion = fused(R"(x = input "x" bf16[64, 48]
 wide = input "wide" f32[40, 48]
 w = round_to(wide, bf16)
-turned = view [48, 40] w[i1, i0]
-saved = view [6, 8, 40] turned[i0 * 8 + i1, i2]
+transposed = view [48, 40] w[i1, i0]
+saved = view [6, 8, 40] transposed[i0 * 8 + i1, i2]
 output "saved" saved
-)" + product_text(64, 40, 48) +
-                              kOutputY);
-  EXPECT_THAT(summaries(fusion), ElementsAre("map of 1920 elements", "product of 2560 rows of 48"));
+)" + gemm_text(64, 40, 48) + kOutputY);
+  EXPECT_THAT(summaries(fusion), ElementsAre("map of 1920 elements", "GEMM of 2560 rows of 48"));
   EXPECT_EQ(fusion.tensors.size(), 4);
 }
 
 TEST(Padding, OnlyLongOddRowsThatNoCallerSeesArePadded) {
-  const auto strides_of_factor = [](int depth, const std::string& more = "") {
-    Fusion fusion = fused(computed_factor_text(64, 40, depth) + more);
-    pad_factors(fusion);
+  const auto strides_of_operand = [](int depth, const std::string& more = "") {
+    Fusion fusion = fused(computed_operand_text(64, 40, depth) + more);
+    pad_operands(fusion, {});
     const Region& first = fusion.parts[0].region;
     return first.tensors[first.stores[0].tensor].strides;
   };
-  EXPECT_THAT(strides_of_factor(301), ElementsAre(320, 1));
-  EXPECT_THAT(strides_of_factor(296), ElementsAre(296, 1));
-  EXPECT_THAT(strides_of_factor(101), ElementsAre(101, 1));
-  EXPECT_THAT(strides_of_factor(301, "output \"x\" x\n"), ElementsAre(301, 1));
+  EXPECT_THAT(strides_of_operand(301), ElementsAre(320, 1));
+  EXPECT_THAT(strides_of_operand(296), ElementsAre(296, 1));
+  EXPECT_THAT(strides_of_operand(101), ElementsAre(101, 1));
+  EXPECT_THAT(strides_of_operand(301, "output \"x\" x\n"), ElementsAre(301, 1));
 }
 
 TEST(SmallMaps, ThoseOfOneLengthShareALaunch) {
@@ -78,21 +76,21 @@ TEST(SmallMaps, ThoseOfOneLengthShareALaunch) {
 }
 
 TEST(SmallMaps, OneStaysAfterWhatItReads) {
-  Fusion fusion = fused(kMapsAroundAFold);
+  Fusion fusion = fused(kMapsAroundAReduction);
   const std::vector<std::string> before = summaries(fusion);
   join_small_maps(fusion);
   EXPECT_EQ(fusion.parts.size(), before.size() - 1);
   EXPECT_EQ(summaries(fusion).back(), "map of 96 elements");
 }
 
-TEST(Order, AFactorIsReadForTheLastTimeBeforeTheNextIsMade) {
+TEST(Order, AnOperandIsReadForTheLastTimeBeforeTheNextIsMade) {
   Fusion fusion = fused(R"(x = input "x" f32[64, 64]
 first = scan sum x axes[0]
 second = scan sum first axes[1]
 y = scan sum second axes[0]
 output "y" y
-turned = view [32, 128] first[i0 * 2 + i1 / 64, i1 % 64]
-total = reduce sum turned axes[0]
+transposed = view [32, 128] first[i0 * 2 + i1 / 64, i1 % 64]
+total = reduce sum transposed axes[0]
 output "total" total
 )");
   ASSERT_EQ(fusion.parts.size(), 4);
@@ -146,8 +144,8 @@ TEST(Fuse, ReshapesAndTransposesAreSeenThrough) {
   const Fusion fusion = fused(kMatrix + R"(groups = view [4, 120] x[i0 * 3 + i1 / 40, i1 % 40]
 mean = reduce moments.mean groups axes[1]
 means = view [40, 12] mean[i1 / 3]
-turned = view [40, 12] x[i1, i0]
-y = sub(turned, means)
+transposed = view [40, 12] x[i1, i0]
+y = sub(transposed, means)
 )" + kOutputY);
   EXPECT_THAT(summaries(fusion), ElementsAre("moments of 4 rows of 120"));
 }
@@ -162,7 +160,8 @@ TEST(Fuse, OutputsThatReadTheSameElementsShareAKernel) {
 TEST(Fuse, ARefusalSaysWhy) {
   const Fusion fusion = fused(kMatrix + "rows = reduce sum x axes[1]\ny = reduce max rows axes[0]\n" + kOutputY);
   ASSERT_EQ(fusion.parts.size(), 2);
-  EXPECT_THAT(fusion.parts[1].refusals, ElementsAre(HasSubstr("it folds 12 rows of 40, and this region 1 rows of 12")));
+  EXPECT_THAT(fusion.parts[1].refusals,
+              ElementsAre(HasSubstr("it reduces 12 rows of 40, and this region 1 rows of 12")));
 }
 
 TEST(Fuse, RegionsWithAnotherBetweenThemStayApart) {
@@ -186,11 +185,11 @@ output "z" z
   EXPECT_EQ(fusion.parts.size(), 3);
 }
 
-TEST(Fuse, AProductNestsInAFoldOnlyIfThatIsAccepted) {
+TEST(Fuse, AGemmNestsInAReductionOnlyIfThatIsAccepted) {
   const std::string graph = linear_text("bf16", 32, 48, 16) + "z = reduce max y axes[1]\noutput \"z\" z\n";
   EXPECT_EQ(fused(graph, [](const auto&...) { return false; }).parts.size(), 2);
   EXPECT_THAT(summaries(fused(graph, [](const auto&...) { return true; })),
-              ElementsAre("product and max of 32 rows of 48"));
+              ElementsAre("GEMM and max of 32 rows of 48"));
 }
 
 TEST(Fuse, AVeryLongChainIsCutIntoBoundedRegions) {

@@ -32,7 +32,7 @@ kernel rows {
 launch rows(x, y)
 )";
 
-const std::string kProduct = R"(warpsmith schedule 1
+const std::string kGemm = R"(warpsmith schedule 1
 input a bf16[64, 256]
 output c f32[64, 64]
 
@@ -83,7 +83,7 @@ void expect_refused(const std::string& text, const std::string& from, const std:
 }
 
 TEST(ScheduleText, ReadsBackWhatItPrints) {
-  for (const std::string& text : {kRowSum, kProduct}) {
+  for (const std::string& text : {kRowSum, kGemm}) {
     EXPECT_EQ(validate(parse_schedule(text), {}).size(), 1);
     std::string windows = "\xEF\xBB\xBF";
     for (const char c : text) windows += c == '\n' ? "\r\n" : std::string(1, c);
@@ -124,17 +124,17 @@ TEST(Validator, RefusesIllegalWorkAtItsLine) {
 }
 
 TEST(Validator, RefusesWrongPipelines) {
-  expect_refused(kProduct, "bytes 8192", "bytes 16384", "16384 bytes are expected, and 8192 are loaded");
-  expect_refused(kProduct, "bytes 8192", "bytes 4096", "s:19:11: at 'tensor_load");
-  expect_refused(kProduct, "consumers 4", "consumers 8", "4 of its 8 consumers release it");
-  expect_refused(kProduct, "        release ring[k]\n", "", "release it sooner, or add stages");
-  expect_refused(kProduct, "for k below 4", "for k below 5", "the slot is never acquired");
-  expect_refused(kProduct, "await_mma for sum", "await_mma", "an MMA may still be writing sum");
-  expect_refused(kProduct, "quad < 1", "quad < 2", "one thread must run an acquire, but 2 do");
-  expect_refused(kProduct, "role group < 1", "role warp < 1", "takes whole warpgroups");
-  expect_refused(kProduct, "box[64, 64]", "box[32, 64]", "it must equal a swizzle");
-  expect_refused(kProduct, "by tile[k % 2 * 4096]", "by tile[k % 2 * 4096 + 64]", "must be on multiples of 1024 bytes");
-  EXPECT_THAT([] { validate(parse_schedule(kProduct), {.name = "A100", .capability = 80}); },
+  expect_refused(kGemm, "bytes 8192", "bytes 16384", "16384 bytes are expected, and 8192 are loaded");
+  expect_refused(kGemm, "bytes 8192", "bytes 4096", "s:19:11: at 'tensor_load");
+  expect_refused(kGemm, "consumers 4", "consumers 8", "4 of its 8 consumers release it");
+  expect_refused(kGemm, "        release ring[k]\n", "", "release it sooner, or add stages");
+  expect_refused(kGemm, "for k below 4", "for k below 5", "the slot is never acquired");
+  expect_refused(kGemm, "await_mma for sum", "await_mma", "an MMA may still be writing sum");
+  expect_refused(kGemm, "quad < 1", "quad < 2", "one thread must run an acquire, but 2 do");
+  expect_refused(kGemm, "role group < 1", "role warp < 1", "takes whole warpgroups");
+  expect_refused(kGemm, "box[64, 64]", "box[32, 64]", "it must equal a swizzle");
+  expect_refused(kGemm, "by tile[k % 2 * 4096]", "by tile[k % 2 * 4096 + 64]", "must be on multiples of 1024 bytes");
+  EXPECT_THAT([] { validate(parse_schedule(kGemm), {.name = "A100", .capability = 80}); },
               testing::ThrowsMessage<InputError>(testing::HasSubstr("needs sm_90a")));
 }
 

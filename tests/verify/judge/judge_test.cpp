@@ -205,7 +205,7 @@ output "z" b)");
   EXPECT_LE(space.cost(space.within(space.example(), 20000)), 20000);
 }
 
-TEST(GraphFacts, FindIndicesSumsAndProducts) {
+TEST(GraphFacts, FindIndicesSumsAndGemms) {
   const Graph graph = parse_graph(R"(warpsmith graph 1
 table = input "table" bf16[10, 8]
 ids = input "ids" i64[3]
@@ -219,7 +219,7 @@ output "y" y)");
   EXPECT_EQ(precision_of(graph).reduction_length, 8);
   EXPECT_EQ(precision_of(graph).narrowest, DType::BF16);
   EXPECT_EQ(work_of(graph).bytes, 160 + 24 + 6);
-  EXPECT_EQ(work_of(graph).product_flops, 48);
+  EXPECT_EQ(work_of(graph).gemm_flops, 48);
 }
 
 TEST(Verdict, IsNeverAPassWhenUndecidedAndRefusesBadText) {

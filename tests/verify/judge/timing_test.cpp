@@ -147,10 +147,9 @@ TEST(Statistics, CallNoiseATie) {
 }
 
 TEST(Roofline, IsTheSlowerOfMemoryAndArithmetic) {
-  const Roofline product =
-      roofline({.bytes = 3 * 2 * 4096 * 4096, .product_flops = 0x1p37, .product_type = DType::BF16}, {});
-  EXPECT_FALSE(product.memory_bound());
-  EXPECT_NEAR(product.microseconds(), 128.4, 0.1);
+  const Roofline gemm = roofline({.bytes = 3 * 2 * 4096 * 4096, .gemm_flops = 0x1p37, .gemm_type = DType::BF16}, {});
+  EXPECT_FALSE(gemm.memory_bound());
+  EXPECT_NEAR(gemm.microseconds(), 128.4, 0.1);
 }
 
 }  // namespace

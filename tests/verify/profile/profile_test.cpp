@@ -49,7 +49,7 @@ TEST(Diagnose, RunsOnlyTheAnalysesThatFitTheBound) {
   EXPECT_EQ(diagnose(figures).bound, "memory");
   EXPECT_THAT(diagnose(figures).analyses, Not(Contains("tensor-cores")));
 
-  figures.work = {.bytes = 1 << 20, .product_flops = 1e11, .product_type = DType::BF16};
+  figures.work = {.bytes = 1 << 20, .gemm_flops = 1e11, .gemm_type = DType::BF16};
   EXPECT_EQ(diagnose(figures).bound, "compute");
   EXPECT_THAT(diagnose(figures).analyses, Not(Contains("load-width")));
   EXPECT_THAT(diagnose(figures).findings.at(0).evidence, HasSubstr("no tensor-core instruction"));

@@ -18,7 +18,7 @@ std::vector<uint16_t> as_bf16(const std::vector<float>& values) {
 }
 
 /// Sizes that fit no tile, so that loads are filled and stores are clipped.
-Report ragged_product(int omit) {
+Report ragged_gemm(int omit) {
   constexpr uint64_t kM = 100, kN = 72, kK = 296;
   std::vector<float> a = small_integers(kM * kK, -40, 40, 7);
   std::vector<float> b = small_integers(kN * kK, -40, 40, 8);
@@ -44,8 +44,8 @@ Report ragged_product(int omit) {
   return report;
 }
 
-TEST(Hopper, PipelinedProductIsRightAndClean) {
-  Report report = ragged_product(0);
+TEST(Hopper, PipelinedGemmIsRightAndClean) {
+  Report report = ragged_gemm(0);
   EXPECT_EQ(findings_text(report), "");
   EXPECT_EQ(report.instruction_classes["wgmma.mma_async"], 4 * 4 * 5 * 4);
   EXPECT_EQ(report.instruction_classes["cp.async.bulk.tensor"], 4 * 11);
@@ -60,7 +60,7 @@ TEST(Hopper, EveryOmissionFromThePipelineIsFound) {
                             "may exit while its shared memory is in use",
                             "a wait on the mbarrier phase",
                             "no wgmma.fence",
-                            "wgmma.wait_group for the product's group",
+                            "wgmma.wait_group for the wgmma's group",
                             "a register is used while wgmma may still own it",
                             "missing-proxy-fence",
                             "async-hazard",
@@ -68,11 +68,11 @@ TEST(Hopper, EveryOmissionFromThePipelineIsFound) {
                             "may exit while its shared memory is in use"};
   int omit = 0;
   for (const char* text : expected) {
-    EXPECT_THAT(findings_text(ragged_product(++omit)), testing::HasSubstr(text)) << "without " << omit;
+    EXPECT_THAT(findings_text(ragged_gemm(++omit)), testing::HasSubstr(text)) << "without " << omit;
   }
 }
 
-TEST(Hopper, TensorCopiesSwizzleFillAndReduce) {
+TEST(Hopper, TmaSwizzlesFillsAndReduces) {
   constexpr int kWidth = 40, kHeight = 12, kRows = 16, kX = -4, kY = 3;
   std::vector<float> x = small_integers(kWidth * kHeight, 1, 9999, 9);
   for (Swizzle swizzle : {Swizzle::None, Swizzle::Bytes32, Swizzle::Bytes64, Swizzle::Bytes128}) {

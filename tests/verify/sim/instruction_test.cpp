@@ -200,7 +200,7 @@ TEST(Floats, RoundingToFloatMatchesTheHostInEveryMode) {
       std::fesetround(host);
       volatile auto rounded = static_cast<float>(value);
       std::fesetround(FE_TONEAREST);
-      ASSERT_EQ(encode_float(value, Type::F32, rounding), std::bit_cast<uint32_t>(float{rounded})) << value;
+      ASSERT_EQ(float_bits(value, Type::F32, rounding), std::bit_cast<uint32_t>(float{rounded})) << value;
     }
   }
 }
@@ -208,13 +208,13 @@ TEST(Floats, RoundingToFloatMatchesTheHostInEveryMode) {
 TEST(Floats, EveryNarrowValueSurvivesARoundTrip) {
   for (Type type : {Type::E4M3, Type::E5M2, Type::F16, Type::BF16}) {
     for (uint64_t bits = 0; bits >> bits_of(type) == 0; ++bits) {
-      double value = decode_float(bits, type);
-      ASSERT_EQ(encode_float(value, type), std::isnan(value) ? (1U << (bits_of(type) - 1)) - 1 : bits);
+      double value = float_value(bits, type);
+      ASSERT_EQ(float_bits(value, type), std::isnan(value) ? (1U << (bits_of(type) - 1)) - 1 : bits);
     }
   }
-  EXPECT_EQ(decode_float(0x7e, Type::E4M3), 448);
-  EXPECT_EQ(decode_float(0x7b, Type::E5M2), 57344);
-  EXPECT_EQ(decode_float(1, Type::F16), 0x1p-24);
+  EXPECT_EQ(float_value(0x7e, Type::E4M3), 448);
+  EXPECT_EQ(float_value(0x7b, Type::E5M2), 57344);
+  EXPECT_EQ(float_value(1, Type::F16), 0x1p-24);
 }
 
 }  // namespace

@@ -19,7 +19,7 @@ struct TestMatrix {
   /// Writes one element at a bit offset into zeroed memory.
   void put(std::vector<uint8_t>& bytes, size_t bit, int row, int column) const {
     float value = at(row, column);
-    uint64_t bits = is_float(type) ? encode_float(value, type) : static_cast<int64_t>(value);
+    uint64_t bits = is_float(type) ? float_bits(value, type) : static_cast<int64_t>(value);
     for (int i = 0; i < bits_of(type); ++i) bytes.at((bit + i) / 8) |= (bits >> i & 1) << (bit + i) % 8;
   }
 
@@ -38,7 +38,7 @@ float dot(const TestMatrix& a, const TestMatrix& b, int m, int n) {
 double element_at(const uint8_t* bytes, Type type, size_t index) {
   uint64_t bits = 0;
   std::memcpy(&bits, bytes + index * bytes_of(type), bytes_of(type));
-  return is_float(type) ? decode_float(bits, type) : static_cast<int32_t>(bits);
+  return is_float(type) ? float_value(bits, type) : static_cast<int32_t>(bits);
 }
 
 /// Each thread has 256 bytes of the buffer at %rd0: a quarter for each of A and B, and half for the result.

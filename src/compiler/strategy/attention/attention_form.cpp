@@ -17,7 +17,7 @@ class AttentionFinder {
       : region_(region), terms_(region.terms), varies_(region.terms.varying(region.columns, region.columns)) {}
 
   std::optional<AttentionForm> find(bool approximate) {
-    const std::vector<TermId> nested = nested_contractions(region_);
+    const std::vector<TermId> nested = nested_gemms(region_);
     if (nested.size() != 1 || region_.columns.size() != 1 || !find_reductions() || stores_columns(region_))
       return std::nullopt;
     std::optional<Gemm> scores = find_gemm(region_, nested, approximate);
@@ -61,11 +61,11 @@ class AttentionFinder {
   bool find_reductions() {
     for (TermId id = 0; id < terms_.size(); ++id) {
       const Term& term = terms_[id];
-      if (!term.folds_columns()) continue;
+      if (!term.reduces_columns()) continue;
       if (term.kind == Kind::Reduce && term.reducer == Reducer::Softmax && term.dtype != DType::F64 &&
           (form_.statistics.empty() || same_state(term, terms_[form_.statistics[0]]))) {
         form_.statistics.push_back(id);
-      } else if (form_.result >= 0 || !is_contraction(region_, id)) {
+      } else if (form_.result >= 0 || !is_gemm(region_, id)) {
         return false;
       } else {
         form_.result = id;

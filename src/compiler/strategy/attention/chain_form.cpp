@@ -43,8 +43,8 @@ bool find_outer(const Region& region, ChainForm& form) {
     return std::ranges::any_of(terms.needed_by({operand}), [&](TermId id) { return !terms[id].own.empty(); });
   };
   for (TermId id = 0; id < terms.size(); ++id) {
-    if (!terms[id].folds_columns()) continue;
-    if (!is_contraction(region, id) || !terms[id].guard.is(1)) return false;
+    if (!terms[id].reduces_columns()) continue;
+    if (!is_gemm(region, id) || !terms[id].guard.is(1)) return false;
     const std::vector<TermId>& operands = terms[terms[id].operands[0]].operands;
     if (is_weight(operands[0]) == is_weight(operands[1])) return false;
     const size_t weight = is_weight(operands[0]) ? 0 : 1;
@@ -74,7 +74,7 @@ bool find_axes(const Region& region, ChainForm& form) {
 }  // namespace
 
 std::optional<ChainForm> find_chain(const Region& region, bool approximate) {
-  const std::vector<TermId> nested = nested_contractions(region);
+  const std::vector<TermId> nested = nested_gemms(region);
   ChainForm form;
   if (nested.empty() || nested.size() > kMostInChain || region.columns.empty() || !find_outer(region, form) ||
       stores_columns(region))

@@ -87,7 +87,7 @@ schedule::Matrix Patch::operand(const Fragments& f, const Index& slot, const Ind
   for (size_t d = box_.size(); d-- > 0;) offset = offset * box_[d] + places_[d];
   offset = offset.substitute(input_.at_depth).substitute(values) + slot % stages_ * (array_.elements / stages_);
   const Index counts = both(less(depth, input_.along.extent), input_.counts.substitute(values));
-  std::string value = builder_.define("factor", schedule::Load{{}, {array_.name, offset}, {}, counts});
+  std::string value = builder_.define("operand", schedule::Load{{}, {array_.name, offset}, {}, counts});
   if (is_f32) value = rounded_for_tf32(builder_, value);
   return f.packed(value);
 }

@@ -139,7 +139,7 @@ Index Subpixels::count(const Axis& depth, const Index& subpixel) const {
 }
 
 std::optional<std::pair<Region, Subpixels>> by_subpixels(const Region& region) {
-  const std::vector<TermId> sums = column_contractions(region);
+  const std::vector<TermId> sums = column_gemms(region);
   const auto is_sized = [](const Axis& axis) { return axis.sized.has_value(); };
   if (sums.size() != 1 || region.has(Term::Kind::Lookup) || !region.terms[sums[0]].guard.is(1) ||
       std::ranges::any_of(region.columns, is_sized))

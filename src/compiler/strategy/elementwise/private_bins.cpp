@@ -31,7 +31,7 @@ class PrivateBins {
   }
 
   Plan build() {
-    for (size_t n = 0; n < bins_.size(); ++n) clear(bins_[n], *region_.stores[n].fold);
+    for (size_t n = 0; n < bins_.size(); ++n) clear(bins_[n], *region_.stores[n].reducer);
     builder_.add(Barrier{});
     scatter_share();
     builder_.add(Barrier{});
@@ -72,7 +72,7 @@ class PrivateBins {
         const Region::Store& store = region_.stores[n];
         const Element bin{bins_[n].name, emitter(store.offset) * copies_ + thread_.index() % copies_};
         const Index guard = both(emitter(store.guard), emitter.placement.all_guards());
-        builder_.add(Store{bin, emitter(store.value), {}, guard, store.fold});
+        builder_.add(Store{bin, emitter(store.value), {}, guard, store.reducer});
       }
     });
   }
@@ -82,12 +82,15 @@ class PrivateBins {
     const Axis copy = builder_.axis(builder_.kernel.registers, "copy", copies_);
     for_each_of(count, [&](const Index& bin) {
       const Element each{bins.name, bin * copies_ + (copy.index() + thread_.index()) % copies_};
-      const std::string total = builder_.state("total", *store.fold, bins.dtype, {});
+      const std::string total = builder_.state("total", *store.reducer, bins.dtype, {});
       builder_.add(Accumulate{total,
                               {builder_.define("part", Load{{}, each, {}, less(bin, count)})},
                               copies_ == 1 ? Names{} : Names{copy.name}});
-      builder_.add(Store{
-          {builder_.parameter(store.tensor, true).name, bin}, builder_.read(total), {}, less(bin, count), store.fold});
+      builder_.add(Store{{builder_.parameter(store.tensor, true).name, bin},
+                         builder_.read(total),
+                         {},
+                         less(bin, count),
+                         store.reducer});
     });
   }
 
@@ -106,7 +109,7 @@ void offer_private_bins(const Region& region, const Context& context, Plans& pla
   for (const Region::Store& store : region.stores) {
     const SizedTensor& tensor = region.tensors[store.tensor];
     // Every element of the span is reduced into, so none may belong to another tensor.
-    if (!store.fold || !tensor.sized_span().is_constant() || tensor.span() != tensor.numel()) return;
+    if (!store.reducer || !tensor.sized_span().is_constant() || tensor.span() != tensor.numel()) return;
     bins += tensor.span();
     bytes += tensor.span() * size_of(tensor.dtype);
   }

@@ -50,17 +50,17 @@ Axes axes_used(const Region& region, TermId id, const Axes& axes) {
   return used;
 }
 
-std::vector<TermId> column_contractions(const Region& region) {
+std::vector<TermId> column_gemms(const Region& region) {
   std::vector<TermId> sums;
   for (TermId id = 0; id < region.terms.size(); ++id) {
     if (region.terms[id].kind < Term::Kind::Reduce) continue;
-    if (!region.terms[id].folds_columns() || !is_contraction(region, id)) return {};
+    if (!region.terms[id].reduces_columns() || !is_gemm(region, id)) return {};
     sums.push_back(id);
   }
   return stores_columns(region) ? std::vector<TermId>() : sums;
 }
 
-std::vector<TermId> nested_contractions(const Region& region) {
+std::vector<TermId> nested_gemms(const Region& region) {
   std::vector<TermId> sums;
   for (TermId id = 0; id < region.terms.size(); ++id) {
     if (!region.terms[id].own.empty()) sums.push_back(id);

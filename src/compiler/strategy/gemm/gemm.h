@@ -27,13 +27,13 @@ struct Gemm {
   Gemm swapped() const;
 };
 
-/// The structure of `sums`, which are contractions. With `approximate`, f32 operands that were widened from 16 bits
+/// The structure of `sums`, which are GEMMs. With `approximate`, f32 operands that were widened from 16 bits
 /// count as 16-bit ones.
 std::optional<Gemm> find_gemm(const Region& region, const std::vector<TermId>& sums, bool approximate);
 
-/// The contractions of a region whose reductions are nothing else, or those with axes of their own.
-std::vector<TermId> column_contractions(const Region& region);
-std::vector<TermId> nested_contractions(const Region& region);
+/// The GEMMs of a region whose reductions are nothing else, or those with axes of their own.
+std::vector<TermId> column_gemms(const Region& region);
+std::vector<TermId> nested_gemms(const Region& region);
 
 /// `id` without the casts that only widen it.
 TermId before_widening(const Terms& terms, TermId id);

@@ -9,7 +9,7 @@ namespace warpsmith::strategy {
 void offer_split_k(const Region& region, const Context& context, Plans& plans) {
   constexpr int64_t kShortestGemmChunk = 256;
   constexpr int64_t kUsualGemmTile = 64 * 128;
-  if (!can_split(region) || !has_contraction(region)) return;
+  if (!can_split(region) || !has_gemm(region)) return;
   const int64_t length = volume(region.columns);
   const int64_t tiles = ceil_div(volume(region.rows), kUsualGemmTile);
   const auto on_tensor_cores = [&](const Region& chunks) {

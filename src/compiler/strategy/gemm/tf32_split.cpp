@@ -9,7 +9,7 @@ std::array<schedule::Matrix, 2> split_in_registers(const Fragments& fragments, c
   using namespace schedule;
   Builder& b = fragments.builder;
   const Index depth = position_in({eights, fragments.pair, fragments.quad});
-  const std::string whole = b.define("factor", Load{{}, tile.element(slot, first_row + fragments.row(0), depth)});
+  const std::string whole = b.define("operand", Load{{}, tile.element(slot, first_row + fragments.row(0), depth)});
   // As in a packed operand, an infinity goes in the low part, beside a high part of 1 with its sign.
   const std::string finite = b.apply(Op::Less, {b.apply(Op::Abs, {whole}), b.number(INFINITY)});
   const std::string high =

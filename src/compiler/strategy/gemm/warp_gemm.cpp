@@ -76,7 +76,7 @@ class WarpGemm {
     p.add("depth", f_.quad.extent * tiling_.run, " that each take {0} of the depth at a time");
     if (tiling_.unroll > 1) p.add("unroll", tiling_.unroll, ", unrolled {0} times");
     if (ring.stages() > 0) p.add("copy_stages", ring.stages(), ", from {0} cp.async stages");
-    return builder_.finish("product", region_, kWarpGemm, p);
+    return builder_.finish("gemm", region_, kWarpGemm, p);
   }
 
  private:
@@ -155,9 +155,9 @@ class WarpGemm {
         const std::string each =
             builder_.define("partial", Load{{}, {partials[n].name, part.index() * plane + place(row, column)}});
         builder_.add(Accumulate{total, {each}, part.extent == 1 ? Names{} : Names{part.name}});
-        const Names sum = {builder_.define("product", Field{{}, total, "value"})};
+        const Names sum = {builder_.define("gemm", Field{{}, total, "value"})};
         emitter.known[gemm_.sums[n]] =
-            builder_.define("product", Apply{{}, Op::Cast, sum, region_.terms[gemm_.sums[n]].dtype});
+            builder_.define("gemm", Apply{{}, Op::Cast, sum, region_.terms[gemm_.sums[n]].dtype});
       }
       emitter.store_all(less(element, rows() * columns()));
     });
@@ -199,7 +199,7 @@ void offer_rings(const Region& region, const Gemm& gemm, const Context& context,
 
 /// The GEMM of a region whose operands a warp's MMA can take, with the wider operand on the left.
 std::optional<Gemm> find_warp_gemm(const Region& region, const Context& context) {
-  std::optional<Gemm> gemm = find_gemm(region, column_contractions(region), context.approximate);
+  std::optional<Gemm> gemm = find_gemm(region, column_gemms(region), context.approximate);
   if (!gemm || !is_float(gemm->type) || gemm->type == DType::F64) return std::nullopt;
   if (is_fp8(gemm->type)) gemm->type = DType::F16;
   const bool swaps = gemm->sums.size() == 1 && volume(gemm->left_only) < volume(gemm->right_only);
@@ -209,7 +209,7 @@ std::optional<Gemm> find_warp_gemm(const Region& region, const Context& context)
 }  // namespace
 
 void offer_warp_gemms(const Region& original, const Context& context, Plans& plans) {
-  if (column_contractions(original).empty()) return;
+  if (column_gemms(original).empty()) return;
   Region region = with_merged_fields(original);
   std::optional<Gemm> gemm = find_warp_gemm(region, context);
   const auto is_paired = [&](TermId id) { return dequantizes_in_pairs(region.terms, id, gemm->type); };

@@ -135,8 +135,8 @@ std::optional<Plan> plan_of(const Region& region, const TmaGemm& ready, const Wg
                             const Context& context) {
   if (!is_nested(region, ready.gemm)) return wgmma_gemm(region, ready.gemm.sums, ready, tiling, context);
   const SplitReduction split = split_reduction(region, tiling.columns);
-  const std::vector<TermId> sums = nested_contractions(split.regions[0]);
-  if (!nested_contractions(split.regions[1]).empty() || sums.size() != ready.gemm.sums.size()) return std::nullopt;
+  const std::vector<TermId> sums = nested_gemms(split.regions[0]);
+  if (!nested_gemms(split.regions[1]).empty() || sums.size() != ready.gemm.sums.size()) return std::nullopt;
   std::optional<Plan> plan = wgmma_gemm(split.regions[0], sums, ready, tiling, context);
   if (!plan) return std::nullopt;
   plan->scratch = split.scratch;
@@ -199,7 +199,7 @@ void offer_patched(const Region& region, const Gemm& gemm, const Subpixels& subp
 /// With merged axes there is no window left to read in patches.
 void offer_both_ways(const Region& region, bool is_merged, const Context& context, Plans& plans,
                      const Subpixels& subpixels = {}) {
-  std::optional<Gemm> gemm = find_gemm(region, column_contractions(region), context.approximate);
+  std::optional<Gemm> gemm = find_gemm(region, column_gemms(region), context.approximate);
   if (!gemm || !suits_tensor_cores(*gemm)) return;
   for (Axes* axes : {&gemm->batch, &gemm->left_only, &gemm->right_only})
     std::erase_if(*axes, [&](const Axis& axis) { return find_axis(subpixels.axes, axis.name) != nullptr; });
@@ -230,7 +230,7 @@ Region merged_axes(const Region& region, const Gemm& gemm) {
 }
 
 void offer_nested(const Region& region, const Context& context, Plans& plans) {
-  std::optional<Gemm> gemm = find_gemm(region, nested_contractions(region), context.approximate);
+  std::optional<Gemm> gemm = find_gemm(region, nested_gemms(region), context.approximate);
   if (!gemm || !suits_tensor_cores(*gemm) || region.columns.size() != 1 || region.has(Term::Kind::Scan) ||
       std::ranges::max(reduction_levels(region)) != 1 || stores_columns(region)) {
     return;
@@ -251,17 +251,17 @@ void offer_nested(const Region& region, const Context& context, Plans& plans) {
 
 void offer_wgmma_gemms(const Region& original, const Context& context, Plans& plans) {
   if (!context.target.features().wgmma) return;
-  if (!nested_contractions(original).empty()) {
+  if (!nested_gemms(original).empty()) {
     offer_nested(original, context, plans);
     if (const std::optional<Region> windowed = with_digit_depth(original)) offer_nested(*windowed, context, plans);
     return;
   }
-  if (column_contractions(original).empty()) return;
+  if (column_gemms(original).empty()) return;
   const Region region = with_whole_subpixels(original);
   if (const auto decomposed = by_subpixels(region))
     offer_both_ways(decomposed->first, /*is_merged=*/false, context, plans, decomposed->second);
   offer_both_ways(region, /*is_merged=*/false, context, plans);
-  const std::optional<Gemm> gemm = find_gemm(region, column_contractions(region), context.approximate);
+  const std::optional<Gemm> gemm = find_gemm(region, column_gemms(region), context.approximate);
   if (gemm && gemm->left_only.size() + gemm->right_only.size() + gemm->depth.size() > 3) {
     offer_both_ways(merged_axes(region, *gemm), /*is_merged=*/true, context, plans);
   }

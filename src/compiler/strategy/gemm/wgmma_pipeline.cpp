@@ -79,13 +79,13 @@ class WgmmaPipeline {
     for (const std::vector<TmaOperand>& part : ready_.right)
       right_.emplace_back(builder_, "right", part, right_shape, stages_);
     if (patch_) patch_->declare(stages_);
-    pipeline_ = f_.add_pipeline("factors", stages_, tiling_.ping_pong);
+    pipeline_ = f_.add_pipeline("operands", stages_, tiling_.ping_pong);
     eights_ = f_.add_eights("eights", width());
     if (splits_left()) depth_eights_ = f_.add_eights("depth_eights", depth_);
     if (is_transposed_) transposed_.emplace(region_, f_, rows_, columns_, tiling_.long_runs);
     if (!reduces_ && !is_transposed_) epilogue_.emplace(region_, f_, rows_, columns_);
     f_.add_roles([&] { produce(); }, [&] { consume(); }, splits_left() || patch_);
-    return builder_.finish("product", region_, kWgmmaGemm, parameters());
+    return builder_.finish("gemm", region_, kWgmmaGemm, parameters());
   }
 
  private:
@@ -220,9 +220,8 @@ class WgmmaPipeline {
       patch_                        ? multiply_patches(sum, number, tile)
       : ready_.gemm.sums_in_steps() ? multiply_in_steps(sum, number, tile)
                                     : multiply(sum, number, tile);
-      const std::string result = builder_.define("product", Field{{}, sum, "value"});
-      const std::string typed =
-          builder_.define("product", Apply{{}, Op::Cast, {result}, region_.terms[sums_[0]].dtype});
+      const std::string result = builder_.define("gemm", Field{{}, sum, "value"});
+      const std::string typed = builder_.define("gemm", Apply{{}, Op::Cast, {result}, region_.terms[sums_[0]].dtype});
       std::vector<Epilogue::Source> sources;
       for (const TermId id : sums_) sources.push_back({id, typed, std::ssize(sources) * columns_.size()});
       if (transposed_) return transposed_->store(tile, eights_, sources[0]);
@@ -327,7 +326,7 @@ class WgmmaPipeline {
   }
 
   void reduce(const ResultTile& tile, const std::vector<Epilogue::Source>& sources) {
-    const Axis eights = sources.size() == 1 ? eights_ : f_.add_eights("fold_eights", columns_.size());
+    const Axis eights = sources.size() == 1 ? eights_ : f_.add_eights("reduced_eights", columns_.size());
     Emitter row(region_, builder_, tile.others);
     rows_.place(row.placement, tile.row_tile, tile.first_row + f_.row(f_.tile.index()));
     row.placement.place({region_.rows[0]}, tile.column_tile);
@@ -345,7 +344,7 @@ class WgmmaPipeline {
     States states{region_.terms};
     for (TermId id = 0; id < region_.terms.size(); ++id) {
       const Term& term = region_.terms[id];
-      if (!term.folds_columns()) continue;
+      if (!term.reduces_columns()) continue;
       if (states.find(id) == nullptr) {
         const std::string& state = states.all.emplace_back(id, row.add_state(term, f_.row_axes())).second;
         element.accumulate(term, state, {eights, f_.pair});

@@ -85,7 +85,7 @@ void find_levels(Form& form) {
   form.levels.resize(terms.size());
   for (const TermId id : form.live()) {
     for (const TermId source : terms.sources(id)) form.levels[id] = std::max(form.levels[id], form.levels[source]);
-    if (!terms[id].folds_columns()) continue;
+    if (!terms[id].reduces_columns()) continue;
     const auto maximum = std::ranges::find_if(form.reductions, [&](TermId reduction) {
       return terms[id].reducer == Reducer::Sum && terms[reduction].reducer == Reducer::Max &&
              terms[reduction].guard == terms[id].guard && is_weighted(form, terms[id].operands[0], reduction);
@@ -158,7 +158,7 @@ std::optional<Form> form_of(const Region& region, bool share_lanes) {
 
   form.region = {.rows = Axes{form.row} + features, .columns = {form.entry}, .tensors = region.tensors};
   TermCopier copy(region.terms, form.region.terms, axes, [&](TermId, Term& term) -> std::optional<TermId> {
-    if (term.folds_columns()) return simple_reduction(form.region.terms, term, without_span(term.guard, form.span));
+    if (term.reduces_columns()) return simple_reduction(form.region.terms, term, without_span(term.guard, form.span));
     if (!term.own.empty() && form.reduces_channels) term.own = form.channels;
     return std::nullopt;
   });

@@ -85,7 +85,7 @@ Plan::Step tensor_blocks_step(const Setting& setting) {
   row.placement.place({form.row}, line * kTensorBlock + position_in({f.half, f.octet}));
   row.known[form.reductions[0]] = row.field(terms[form.reductions[0]], sum);
   row.store_all();
-  return builder.finish("block_product");
+  return builder.finish("block_gemm");
 }
 
 }  // namespace warpsmith::strategy::ragged

@@ -171,7 +171,7 @@ class RaggedKernel {
   std::vector<TermId> hoist(Emitter& row, const std::vector<TermId>& roots, int level) {
     const auto is_outside = [&](TermId id) { return !per_entry_[id] && form_.levels[id] < level; };
     const auto stops = [&](TermId id) {
-      return is_outside(id) || terms_[id].folds_columns() || (!terms_[id].own.empty() && !form_.reduces_channels);
+      return is_outside(id) || terms_[id].reduces_columns() || (!terms_[id].own.empty() && !form_.reduces_channels);
     };
     std::vector<TermId> work;
     for (const TermId id : terms_.needed_by(roots, stops)) is_outside(id) ? void(row(id)) : work.push_back(id);

@@ -6,7 +6,7 @@
 #include "compiler/strategy/accesses.h"
 
 #include "compiler/strategy/tiling.h"
-#include "ir/fold.h"
+#include "ir/reducer_state.h"
 #include "ir/support/text.h"
 
 namespace warpsmith::strategy {
@@ -71,7 +71,7 @@ class Split {
     const Index inside = within(column, length_of(region_.columns));
     return copier(part, point_at(order_.columns, column), [this, inside, then](TermId id, Term& copy) {
       const bool reads = copy.kind == Kind::Load || copy.kind == Kind::Lookup;
-      if (copy.folds_columns() || (reads && varies_[id])) copy.guard = both(copy.guard, inside);
+      if (copy.reduces_columns() || (reads && varies_[id])) copy.guard = both(copy.guard, inside);
       return then ? then(id, copy) : std::nullopt;
     });
   }
@@ -94,7 +94,7 @@ class Split {
       std::map<TermId, std::vector<TermId>> partials;  // by the first field in `chunks`
       for (TermId id = 0; id < region_.terms.size(); ++id) {
         const Term& reduction = region_.terms[id];
-        if (!reduction.folds_columns() || levels[id] != level) continue;
+        if (!reduction.reduces_columns() || levels[id] != level) continue;
         Term partial = chunks.terms[to_chunks(id)];
         const auto field_of = [&](int field) {
           partial.field = field;
@@ -152,7 +152,7 @@ class Split {
       store(starts, start, chunk_slot(),
             starts.terms.add({.kind = Kind::Scan, .dtype = type, .operands = {each}, .reducer = copy.reducer}));
       const TermId before = scans.terms.apply(Op::Cast, {scans.terms.load(start, type, chunk_slot())}, copy.dtype);
-      return scans.terms.apply(folding_op(copy.reducer), {before, scans.terms.add(copy)});
+      return scans.terms.apply(reducer_op(copy.reducer), {before, scans.terms.add(copy)});
     });
     const Index inside = less(position_in({chunk_, within_}), length_of(region_.columns));
     for (const Region::Store& each : region_.stores) {
@@ -218,7 +218,7 @@ void offer_chunks(const Region& region, int64_t length, const std::function<Plan
   for (Plan& plan : choices) {
     plan.subject = summary(region);
     plan.parameters.add("split", length,
-                        has_contraction(region) ? "; split-K in chunks of {0}" : "; split into chunks of {0}");
+                        has_gemm(region) ? "; split-K in chunks of {0}" : "; split into chunks of {0}");
     plan.scratch.insert(plan.scratch.begin(), split.scratch.begin(), split.scratch.end());
     offer(std::move(plan), context, plans);
   }

@@ -47,7 +47,7 @@ void offer_adjacent_runs(const Region& region, Tiling tiling, int64_t runs, cons
 void offer_column_reductions(const Region& region, const Context& context, Plans& plans) {
   if (region.columns.empty() || region.rows.empty()) return;
   Tiling tiling = in_memory_order(region);
-  if (has_contraction(region)) offer_gemm_tiles(region, tiling, context, plans);
+  if (has_gemm(region)) offer_gemm_tiles(region, tiling, context, plans);
 
   const std::vector<Access> accesses = accesses_of(region);
   const int64_t length = volume(region.columns);

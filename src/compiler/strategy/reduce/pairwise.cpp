@@ -67,13 +67,13 @@ class Pairwise {
     States states{region_.terms};
     std::vector<TermId> elements;
     for (TermId id = 0; id < region_.terms.size(); ++id) {
-      if (!region_.terms[id].folds_columns() || states.find(id) != nullptr) continue;
+      if (!region_.terms[id].reduces_columns() || states.find(id) != nullptr) continue;
       states.all.emplace_back(id, result.add_state(region_.terms[id], {row_.name, column_.name}));
       std::ranges::copy(region_.terms.sources(id), std::back_inserter(elements));
     }
     walk_depth(states, elements);
     for (TermId id = 0; id < region_.terms.size(); ++id) {
-      if (region_.terms[id].folds_columns()) result.known[id] = result.field(region_.terms[id], *states.find(id));
+      if (region_.terms[id].reduces_columns()) result.known[id] = result.field(region_.terms[id], *states.find(id));
     }
     result.store_all();
     Parameters parameters;
@@ -120,7 +120,7 @@ void offer_pairwise(const Region& region, const Context& context, Plans& plans) 
   const std::optional<Pairs> pairs = find_pairs(region);
   for (TermId id = 0; pairs && id < region.terms.size(); ++id) {
     const DType type = region.terms[id].dtype;
-    if (is_contraction(region, id) && is_float(type) && context.target.features().has_mma(type)) return;
+    if (is_gemm(region, id) && is_float(type) && context.target.features().has_mma(type)) return;
   }
   for (const auto& [rows, columns] : {std::pair<int64_t, int64_t>{8, 8}, {8, 4}, {4, 4}, {2, 2}}) {
     if (pairs && rows * columns * region.terms.size() <= kMostUnrolledTerms / 4)

@@ -3,7 +3,7 @@
 
 namespace warpsmith::gates {
 
-/// A narrow accumulator stalls on a long sum of positive terms, and narrow factors show on a long signed one.
+/// A narrow accumulator stalls on a long sum of positive terms, and narrow operands show on a long signed one.
 GateResult accumulation(Session& session) {
   ShapeSpace& space = session.space();
   const Budgets& budgets = session.budgets();

@@ -36,7 +36,7 @@ GateResult precision(Session& session) {
     trial.own_terms = true;
     session.require(trial);
   }
-  if (instance.precision.exact_products && draws_every_float(instance.signature)) {
+  if (instance.precision.exact_gemms && draws_every_float(instance.signature)) {
     session.require(session.trial(session.working(), Pattern::Short));
     tried += "; float32's tolerance on inputs that TF32 holds exactly";
   }

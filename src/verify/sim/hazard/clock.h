@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "verify/sim/decode/program.h"
+#include "verify/sim/translate/program.h"
 
 namespace warpsmith::sim {
 

@@ -21,7 +21,7 @@ std::string_view wait_for(Via via) {
     case Via::BulkWrite:
       return "cp.async.bulk.wait_group, without .read, for the copy's group";
     case Via::Wgmma:
-      return "wgmma.wait_group for the product's group";
+      return "wgmma.wait_group for the wgmma's group";
     default:
       return "a wait on the mbarrier phase that counts the copy's bytes";
   }
@@ -65,7 +65,7 @@ Finding Detector::conflict_finding(Finding::Kind kind, const Actor& actor, const
     finding.message = "the read-only cache may not see a write of the same launch";
     finding.advice = "read it without ld.global.nc, __ldg or const __restrict__";
   } else if (kind == Finding::Kind::MissingProxyFence && actor.reads_tensor_map) {
-    finding.message = "a tensor copy may not see an earlier write to its tensor map";
+    finding.message = "a TMA copy may not see an earlier write to its tensor map";
     finding.advice = "put fence.proxy.tensormap::generic.release after the write, and .acquire before the copy";
   } else if (kind == Finding::Kind::MissingProxyFence) {
     finding.message = "an asynchronous operation may not see an earlier write";

@@ -35,11 +35,11 @@ ScalarFunction exact(F) {
   };
 }
 
-Type take_integer_type(Decoder& d) {
-  d.op.saturate = d.take("sat");
-  d.op.type = d.type({Type::U16, Type::U32, Type::U64, Type::S16, Type::S32, Type::S64, Type::U16x2, Type::S16x2});
-  d.op.from[2] = d.op.type;
-  return d.op.type;
+Type take_integer_type(Translator& t) {
+  t.op.saturate = t.take("sat");
+  t.op.type = t.type({Type::U16, Type::U32, Type::U64, Type::S16, Type::S32, Type::S64, Type::U16x2, Type::S16x2});
+  t.op.from[2] = t.op.type;
+  return t.op.type;
 }
 
 /// Whether the result depends only on the low 32 bits of the operands.
@@ -68,127 +68,127 @@ void run_with_carry(Warp& warp, const Op& op, Mask lanes) {
 }
 
 template <Arithmetic kOperation, uint32_t kCarries>
-void decode_with_carry(Decoder& d) {
-  d.op.size = kCarries | (d.take("cc") ? kGivesCarry : 0);
-  Type type = d.op.type = d.type({Type::U32, Type::S32, Type::U64, Type::S64});
+void translate_with_carry(Translator& t) {
+  t.op.size = kCarries | (t.take("cc") ? kGivesCarry : 0);
+  Type type = t.op.type = t.type({Type::U32, Type::S32, Type::U64, Type::S64});
   if (kOperation == Arithmetic::MultiplyAdd) {
-    d.op.mode = d.require({"lo", "hi"});
-    d.bind(type, {type, type, type});
+    t.op.mode = t.require({"lo", "hi"});
+    t.bind(type, {type, type, type});
   } else {
-    d.bind(type, {type, type});
+    t.bind(type, {type, type});
   }
-  d.emit(run_with_carry<kOperation>);
+  t.emit(run_with_carry<kOperation>);
 }
 
-void decode_add(Decoder& d) {
-  if (d.take("cc")) return decode_with_carry<Arithmetic::Add, kGivesCarry>(d);
-  Type type = take_integer_type(d);
-  d.bind(type, {type, type});
-  if (wraps_in_32_bits(d.op)) return d.emit(lanewise([](uint32_t a, uint32_t b) { return a + b; }));
-  if (bits_of(type) == 64) return d.emit(lanewise([](uint64_t a, uint64_t b) { return a + b; }));
-  d.emit(exact([](const Op&, Wide a, Wide b, Wide) { return a + b; }));
+void translate_add(Translator& t) {
+  if (t.take("cc")) return translate_with_carry<Arithmetic::Add, kGivesCarry>(t);
+  Type type = take_integer_type(t);
+  t.bind(type, {type, type});
+  if (wraps_in_32_bits(t.op)) return t.emit(lanewise([](uint32_t a, uint32_t b) { return a + b; }));
+  if (bits_of(type) == 64) return t.emit(lanewise([](uint64_t a, uint64_t b) { return a + b; }));
+  t.emit(exact([](const Op&, Wide a, Wide b, Wide) { return a + b; }));
 }
 
-void decode_subtract(Decoder& d) {
-  if (d.take("cc")) return decode_with_carry<Arithmetic::Subtract, kGivesCarry>(d);
-  Type type = take_integer_type(d);
-  d.bind(type, {type, type});
-  if (wraps_in_32_bits(d.op)) return d.emit(lanewise([](uint32_t a, uint32_t b) { return a - b; }));
-  if (bits_of(type) == 64) return d.emit(lanewise([](uint64_t a, uint64_t b) { return a - b; }));
-  d.emit(exact([](const Op&, Wide a, Wide b, Wide) { return a - b; }));
+void translate_subtract(Translator& t) {
+  if (t.take("cc")) return translate_with_carry<Arithmetic::Subtract, kGivesCarry>(t);
+  Type type = take_integer_type(t);
+  t.bind(type, {type, type});
+  if (wraps_in_32_bits(t.op)) return t.emit(lanewise([](uint32_t a, uint32_t b) { return a - b; }));
+  if (bits_of(type) == 64) return t.emit(lanewise([](uint64_t a, uint64_t b) { return a - b; }));
+  t.emit(exact([](const Op&, Wide a, Wide b, Wide) { return a - b; }));
 }
 
 /// mul is mad with an addend of zero.
-void decode_product(Decoder& d, bool adds) {
-  if (adds && d.take("cc")) return decode_with_carry<Arithmetic::MultiplyAdd, kGivesCarry>(d);
-  d.op.mode = d.require({"lo", "hi", "wide"});
-  Type type = take_integer_type(d);
-  if (is_packed(type) || (d.op.mode == kWhole && bits_of(type) == 64)) d.unsupported();
+void translate_product(Translator& t, bool adds) {
+  if (adds && t.take("cc")) return translate_with_carry<Arithmetic::MultiplyAdd, kGivesCarry>(t);
+  t.op.mode = t.require({"lo", "hi", "wide"});
+  Type type = take_integer_type(t);
+  if (is_packed(type) || (t.op.mode == kWhole && bits_of(type) == 64)) t.unsupported();
   // The next enumerator is the type twice as wide.
-  Type result = d.op.from[2] = d.op.mode == kWhole ? static_cast<Type>(static_cast<int>(type) + 1) : type;
-  adds ? d.bind(result, {type, type, result}) : d.bind(result, {type, type});
+  Type result = t.op.from[2] = t.op.mode == kWhole ? static_cast<Type>(static_cast<int>(type) + 1) : type;
+  adds ? t.bind(result, {type, type, result}) : t.bind(result, {type, type});
 
-  if (d.op.mode == kLow && wraps_in_32_bits(d.op)) {
-    d.emit(lanewise([](uint32_t a, uint32_t b, uint32_t c) { return a * b + c; }));
-  } else if (d.op.mode == kLow && bits_of(type) == 64) {
-    d.emit(lanewise([](uint64_t a, uint64_t b, uint64_t c) { return a * b + c; }));
-  } else if (d.op.mode == kWhole && type == Type::U32) {
-    d.emit(lanewise([](uint32_t a, uint32_t b, uint64_t c) { return uint64_t{a} * b + c; }));
-  } else if (d.op.mode == kWhole && type == Type::S32) {
-    d.emit(lanewise([](int32_t a, int32_t b, uint64_t c) { return static_cast<uint64_t>(int64_t{a} * b) + c; }));
-  } else if (d.op.mode == kHigh && type == Type::U32) {
-    d.emit(
+  if (t.op.mode == kLow && wraps_in_32_bits(t.op)) {
+    t.emit(lanewise([](uint32_t a, uint32_t b, uint32_t c) { return a * b + c; }));
+  } else if (t.op.mode == kLow && bits_of(type) == 64) {
+    t.emit(lanewise([](uint64_t a, uint64_t b, uint64_t c) { return a * b + c; }));
+  } else if (t.op.mode == kWhole && type == Type::U32) {
+    t.emit(lanewise([](uint32_t a, uint32_t b, uint64_t c) { return uint64_t{a} * b + c; }));
+  } else if (t.op.mode == kWhole && type == Type::S32) {
+    t.emit(lanewise([](int32_t a, int32_t b, uint64_t c) { return static_cast<uint64_t>(int64_t{a} * b) + c; }));
+  } else if (t.op.mode == kHigh && type == Type::U32) {
+    t.emit(
         lanewise([](uint32_t a, uint32_t b, uint32_t c) { return static_cast<uint32_t>(uint64_t{a} * b >> 32) + c; }));
   } else {
-    d.emit(exact([](const Op& op, Wide a, Wide b, Wide c) { return product(op, a, b) + c; }));
+    t.emit(exact([](const Op& op, Wide a, Wide b, Wide c) { return product(op, a, b) + c; }));
   }
 }
 
-void decode_product24(Decoder& d, bool adds) {
-  d.op.mode = d.require({"lo", "hi"});
-  d.op.saturate = d.take("sat");
-  Type type = d.op.type = d.op.from[2] = d.type({Type::U32, Type::S32});
-  adds ? d.bind(type, {type, type, type}) : d.bind(type, {type, type});
-  d.emit(exact([](const Op& op, Wide a, Wide b, Wide c) {
+void translate_product24(Translator& t, bool adds) {
+  t.op.mode = t.require({"lo", "hi"});
+  t.op.saturate = t.take("sat");
+  Type type = t.op.type = t.op.from[2] = t.type({Type::U32, Type::S32});
+  adds ? t.bind(type, {type, type, type}) : t.bind(type, {type, type});
+  t.emit(exact([](const Op& op, Wide a, Wide b, Wide c) {
     auto low24 = [&](Wide value) { return extend(static_cast<uint64_t>(value) << 8, op.type) >> 8; };
     return widen(low24(a) * low24(b) >> (op.mode == kHigh ? 16 : 0), op.type) + c;
   }));
 }
 
 // Division by zero is unspecified; a GPU gives all ones.
-void decode_divide(Decoder& d) {
-  Type type = take_integer_type(d);
-  d.bind(type, {type, type});
-  d.emit(exact([](const Op&, Wide a, Wide b, Wide) { return b == 0 ? -1 : a / b; }));
+void translate_divide(Translator& t) {
+  Type type = take_integer_type(t);
+  t.bind(type, {type, type});
+  t.emit(exact([](const Op&, Wide a, Wide b, Wide) { return b == 0 ? -1 : a / b; }));
 }
 
-void decode_remainder(Decoder& d) {
-  Type type = take_integer_type(d);
-  d.bind(type, {type, type});
-  d.emit(exact([](const Op&, Wide a, Wide b, Wide) { return b == 0 ? -1 : a % b; }));
+void translate_remainder(Translator& t) {
+  Type type = take_integer_type(t);
+  t.bind(type, {type, type});
+  t.emit(exact([](const Op&, Wide a, Wide b, Wide) { return b == 0 ? -1 : a % b; }));
 }
 
 template <bool kLargest>
-void decode_extremum(Decoder& d) {
-  d.op.mode = d.take("relu");
-  Type type = take_integer_type(d);
-  d.bind(type, {type, type});
-  if (type == Type::S32 && d.op.mode == 0) {
-    return d.emit(lanewise([](int32_t a, int32_t b) { return (a > b) == kLargest ? a : b; }));
+void translate_extremum(Translator& t) {
+  t.op.mode = t.take("relu");
+  Type type = take_integer_type(t);
+  t.bind(type, {type, type});
+  if (type == Type::S32 && t.op.mode == 0) {
+    return t.emit(lanewise([](int32_t a, int32_t b) { return (a > b) == kLargest ? a : b; }));
   }
-  d.emit(exact([](const Op& op, Wide a, Wide b, Wide) {
+  t.emit(exact([](const Op& op, Wide a, Wide b, Wide) {
     Wide chosen = (a > b) == kLargest ? a : b;
     return op.mode != 0 && chosen < 0 ? 0 : chosen;
   }));
 }
 
-void decode_absolute(Decoder& d) {
-  Type type = take_integer_type(d);
-  d.bind(type, {type});
-  d.emit(exact([](const Op&, Wide a, Wide, Wide) { return a < 0 ? -a : a; }));
+void translate_absolute(Translator& t) {
+  Type type = take_integer_type(t);
+  t.bind(type, {type});
+  t.emit(exact([](const Op&, Wide a, Wide, Wide) { return a < 0 ? -a : a; }));
 }
 
-void decode_negate(Decoder& d) {
-  Type type = take_integer_type(d);
-  d.bind(type, {type});
-  if (wraps_in_32_bits(d.op)) return d.emit(lanewise([](uint32_t a) { return -a; }));
-  d.emit(exact([](const Op&, Wide a, Wide, Wide) { return -a; }));
+void translate_negate(Translator& t) {
+  Type type = take_integer_type(t);
+  t.bind(type, {type});
+  if (wraps_in_32_bits(t.op)) return t.emit(lanewise([](uint32_t a) { return -a; }));
+  t.emit(exact([](const Op&, Wide a, Wide, Wide) { return -a; }));
 }
 
-void decode_sad(Decoder& d) {
-  Type type = take_integer_type(d);
-  d.bind(type, {type, type, type});
-  d.emit(exact([](const Op&, Wide a, Wide b, Wide c) { return c + (a < b ? b - a : a - b); }));
+void translate_sad(Translator& t) {
+  Type type = take_integer_type(t);
+  t.bind(type, {type, type, type});
+  t.emit(exact([](const Op&, Wide a, Wide b, Wide c) { return c + (a < b ? b - a : a - b); }));
 }
 
 template <int kTerms>
-void decode_dot_product(Decoder& d) {
-  d.op.mode = kTerms == 2 ? d.require({"lo", "hi"}) : 0;
-  bool a_signed = d.type({Type::U32, Type::S32}) == Type::S32;
-  d.op.from[0] = kTerms == 2 ? (a_signed ? Type::S16 : Type::U16) : (a_signed ? Type::S8 : Type::U8);
-  d.op.from[1] = d.type({Type::U32, Type::S32}) == Type::S32 ? Type::S8 : Type::U8;
-  d.bind(Type::B32, {Type::B32, Type::B32, Type::B32});
-  d.emit(+[](const Op& op, const Values& in) {
+void translate_dot_product(Translator& t) {
+  t.op.mode = kTerms == 2 ? t.require({"lo", "hi"}) : 0;
+  bool a_signed = t.type({Type::U32, Type::S32}) == Type::S32;
+  t.op.from[0] = kTerms == 2 ? (a_signed ? Type::S16 : Type::U16) : (a_signed ? Type::S8 : Type::U8);
+  t.op.from[1] = t.type({Type::U32, Type::S32}) == Type::S32 ? Type::S8 : Type::U8;
+  t.bind(Type::B32, {Type::B32, Type::B32, Type::B32});
+  t.emit(+[](const Op& op, const Values& in) {
     uint64_t sum = in.c;
     for (int i = 0; i < kTerms; ++i) {
       sum += extend(in.a >> (i * 32 / kTerms), op.from[0]) * extend(in.b >> (8 * i + 16 * op.mode), op.from[1]);
@@ -197,36 +197,36 @@ void decode_dot_product(Decoder& d) {
   });
 }
 
-void decode_multiply(Decoder& d) { decode_product(d, false); }
-void decode_multiply_add(Decoder& d) { decode_product(d, true); }
+void translate_multiply(Translator& t) { translate_product(t, false); }
+void translate_multiply_add(Translator& t) { translate_product(t, true); }
 
-template <Arithmetic kOperation, void (*DecodeInteger)(Decoder&)>
-void by_type(Decoder& d) {
-  is_float(d.peek_type().value_or(Type::B32)) ? decode_float_arithmetic(d, kOperation) : DecodeInteger(d);
+template <Arithmetic kOperation, void (*TranslateInteger)(Translator&)>
+void by_type(Translator& t) {
+  is_float(t.peek_type().value_or(Type::B32)) ? translate_float_arithmetic(t, kOperation) : TranslateInteger(t);
 }
 
 }  // namespace
 
 InstructionTable arithmetic_instructions() {
   static constexpr InstructionEntry kTable[] = {
-      {"add", by_type<Arithmetic::Add, decode_add>},
-      {"sub", by_type<Arithmetic::Subtract, decode_subtract>},
-      {"mul", by_type<Arithmetic::Multiply, decode_multiply>},
-      {"mad", by_type<Arithmetic::MultiplyAdd, decode_multiply_add>},
-      {"div", by_type<Arithmetic::Divide, decode_divide>},
-      {"min", by_type<Arithmetic::Minimum, decode_extremum<false>>},
-      {"max", by_type<Arithmetic::Maximum, decode_extremum<true>>},
-      {"abs", by_type<Arithmetic::Absolute, decode_absolute>},
-      {"neg", by_type<Arithmetic::Negate, decode_negate>},
-      {"rem", decode_remainder},
-      {"sad", decode_sad},
-      {"mul24", [](Decoder& d) { decode_product24(d, false); }},
-      {"mad24", [](Decoder& d) { decode_product24(d, true); }},
-      {"dp2a", decode_dot_product<2>},
-      {"dp4a", decode_dot_product<4>},
-      {"addc", decode_with_carry<Arithmetic::Add, kTakesCarry>},
-      {"subc", decode_with_carry<Arithmetic::Subtract, kTakesCarry>},
-      {"madc", decode_with_carry<Arithmetic::MultiplyAdd, kTakesCarry>},
+      {"add", by_type<Arithmetic::Add, translate_add>},
+      {"sub", by_type<Arithmetic::Subtract, translate_subtract>},
+      {"mul", by_type<Arithmetic::Multiply, translate_multiply>},
+      {"mad", by_type<Arithmetic::MultiplyAdd, translate_multiply_add>},
+      {"div", by_type<Arithmetic::Divide, translate_divide>},
+      {"min", by_type<Arithmetic::Minimum, translate_extremum<false>>},
+      {"max", by_type<Arithmetic::Maximum, translate_extremum<true>>},
+      {"abs", by_type<Arithmetic::Absolute, translate_absolute>},
+      {"neg", by_type<Arithmetic::Negate, translate_negate>},
+      {"rem", translate_remainder},
+      {"sad", translate_sad},
+      {"mul24", [](Translator& t) { translate_product24(t, false); }},
+      {"mad24", [](Translator& t) { translate_product24(t, true); }},
+      {"dp2a", translate_dot_product<2>},
+      {"dp4a", translate_dot_product<4>},
+      {"addc", translate_with_carry<Arithmetic::Add, kTakesCarry>},
+      {"subc", translate_with_carry<Arithmetic::Subtract, kTakesCarry>},
+      {"madc", translate_with_carry<Arithmetic::MultiplyAdd, kTakesCarry>},
   };
   return kTable;
 }

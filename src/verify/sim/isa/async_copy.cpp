@@ -45,15 +45,15 @@ void run_small_copy(Warp& warp, const Op& op, Mask lanes) {
   detector->count_traffic(op, reading, sources, op.size);
 }
 
-void decode_small_copy(Decoder& d) {
-  d.cache_hints();
-  if (d.space() != Space::Shared || d.space() != Space::Global) d.unsupported();
-  d.op.address = {d.address(0, Space::Shared), d.address(1, Space::Global)};
-  d.op.size = d.immediate(2, 4, 16);
-  if (!std::has_single_bit(d.op.size)) d.malformed(d.operand(2).position, "cp.async copies 4, 8 or 16 bytes");
-  d.op.mode = d.operand_count() > 3 && d.is_predicate(d.operand(3));
-  d.op.r[1] = d.operand_count() > 3 ? d.source(3, d.op.mode != 0 ? Type::Pred : Type::U32) : d.constant(d.op.size);
-  d.emit(run_small_copy);
+void translate_small_copy(Translator& t) {
+  t.cache_hints();
+  if (t.space() != Space::Shared || t.space() != Space::Global) t.unsupported();
+  t.op.address = {t.address(0, Space::Shared), t.address(1, Space::Global)};
+  t.op.size = t.immediate(2, 4, 16);
+  if (!std::has_single_bit(t.op.size)) t.malformed(t.operand(2).position, "cp.async copies 4, 8 or 16 bytes");
+  t.op.mode = t.operand_count() > 3 && t.is_predicate(t.operand(3));
+  t.op.r[1] = t.operand_count() > 3 ? t.source(3, t.op.mode != 0 ? Type::Pred : Type::U32) : t.constant(t.op.size);
+  t.emit(run_small_copy);
 }
 
 void commit_copies(Warp& warp, const Op&, Mask lanes) { warp.copies.commit(lanes); }
@@ -63,14 +63,14 @@ void wait_for_copies(Warp& warp, const Op& op, Mask lanes) {
     detector->wait_for_groups(warp, lanes, Via::CopyGroup, warp.copies, op.size);
 }
 
-void decode_wait_group(Decoder& d) {
-  d.op.size = d.immediate(0, 0, INT32_MAX);
-  d.emit(wait_for_copies);
+void translate_wait_group(Translator& t) {
+  t.op.size = t.immediate(0, 0, INT32_MAX);
+  t.emit(wait_for_copies);
 }
 
-void decode_wait_all(Decoder& d) {
-  d.emit(commit_copies);
-  d.emit(wait_for_copies);
+void translate_wait_all(Translator& t) {
+  t.emit(commit_copies);
+  t.emit(wait_for_copies);
 }
 
 void run_bulk_copy(Warp& warp, const Op& op, Mask lanes) {
@@ -92,31 +92,31 @@ void run_bulk_copy(Warp& warp, const Op& op, Mask lanes) {
   }
 }
 
-void take_reduction_and_type(Decoder& d) {
-  d.op.mode |= kReduces;
-  d.op.size = static_cast<uint32_t>(take_reduction(d));
-  d.op.type = d.type(
+void take_reduction_and_type(Translator& t) {
+  t.op.mode |= kReduces;
+  t.op.size = static_cast<uint32_t>(take_reduction(t));
+  t.op.type = t.type(
       {Type::F16, Type::BF16, Type::B32, Type::U32, Type::S32, Type::B64, Type::U64, Type::S64, Type::F32, Type::F64});
 }
 
-void decode_bulk_copy(Decoder& d) {
-  d.cache_hints();
-  d.op.address[0] = d.address(0, d.space());
-  d.op.address[1] = d.address(1, d.space());
-  d.op.r[1] = d.source(2, Type::U32);
-  bind_completion(d, 3);
-  d.emit(run_bulk_copy);
+void translate_bulk_copy(Translator& t) {
+  t.cache_hints();
+  t.op.address[0] = t.address(0, t.space());
+  t.op.address[1] = t.address(1, t.space());
+  t.op.r[1] = t.source(2, Type::U32);
+  bind_completion(t, 3);
+  t.emit(run_bulk_copy);
 }
 
-void decode_bulk_reduction(Decoder& d) {
-  take_reduction_and_type(d);
-  decode_bulk_copy(d);
+void translate_bulk_reduction(Translator& t) {
+  take_reduction_and_type(t);
+  translate_bulk_copy(t);
 }
 
-void decode_bulk_wait(Decoder& d) {
-  d.op.mode = d.take("read");
-  d.op.size = d.immediate(0, 0, INT32_MAX);
-  d.emit(+[](Warp& warp, const Op& op, Mask lanes) {
+void translate_bulk_wait(Translator& t) {
+  t.op.mode = t.take("read");
+  t.op.size = t.immediate(0, 0, INT32_MAX);
+  t.emit(+[](Warp& warp, const Op& op, Mask lanes) {
     Detector* detector = warp.cluster->detector.get();
     if (detector) detector->wait_for_groups(warp, lanes, Via::BulkRead, warp.bulk_copies, op.size);
     if (detector && op.mode == 0) detector->wait_for_groups(warp, lanes, Via::BulkWrite, warp.bulk_copies, op.size);
@@ -137,37 +137,37 @@ void run_remote_store(Warp& warp, const Op& op, Mask lanes) {
 }
 
 template <bool kReducing>
-void decode_remote_store(Decoder& d) {
-  d.ordering(Order::Weak, Scope::Cluster);
+void translate_remote_store(Translator& t) {
+  t.ordering(Order::Weak, Scope::Cluster);
   uint32_t length = 1;
   if (kReducing) {
-    take_reduction_and_type(d);
+    take_reduction_and_type(t);
   } else {
-    length = take_vector_type(d);
+    length = take_vector_type(t);
   }
-  d.op.address[0] = d.address(0, d.space());
-  d.list_sources(1, d.op.type, length);
-  d.split_list_into_rows(d.op.type);
-  bind_completion(d, 2);
-  if (bits_of(d.op.type) < 32 || (d.op.mode & ~kReduces) != kSignalsMbarrier) d.unsupported();
-  d.emit(run_remote_store);
+  t.op.address[0] = t.address(0, t.space());
+  t.list_sources(1, t.op.type, length);
+  t.split_list_into_rows(t.op.type);
+  bind_completion(t, 2);
+  if (bits_of(t.op.type) < 32 || (t.op.mode & ~kReduces) != kSignalsMbarrier) t.unsupported();
+  t.emit(run_remote_store);
 }
 
 }  // namespace
 
 InstructionTable async_copy_instructions() {
   static constexpr InstructionEntry kTable[] = {
-      {"cp.async", decode_small_copy},
-      {"cp.async.commit_group", [](Decoder& d) { d.emit(commit_copies); }},
-      {"cp.async.wait_group", decode_wait_group},
-      {"cp.async.wait_all", decode_wait_all},
-      {"cp.async.bulk", decode_bulk_copy},
-      {"cp.reduce.async.bulk", decode_bulk_reduction},
+      {"cp.async", translate_small_copy},
+      {"cp.async.commit_group", [](Translator& t) { t.emit(commit_copies); }},
+      {"cp.async.wait_group", translate_wait_group},
+      {"cp.async.wait_all", translate_wait_all},
+      {"cp.async.bulk", translate_bulk_copy},
+      {"cp.reduce.async.bulk", translate_bulk_reduction},
       {"cp.async.bulk.commit_group",
-       [](Decoder& d) { d.emit(+[](Warp& warp, const Op&, Mask lanes) { warp.bulk_copies.commit(lanes); }); }},
-      {"cp.async.bulk.wait_group", decode_bulk_wait},
-      {"st.async", decode_remote_store<false>},
-      {"red.async", decode_remote_store<true>},
+       [](Translator& t) { t.emit(+[](Warp& warp, const Op&, Mask lanes) { warp.bulk_copies.commit(lanes); }); }},
+      {"cp.async.bulk.wait_group", translate_bulk_wait},
+      {"st.async", translate_remote_store<false>},
+      {"red.async", translate_remote_store<true>},
   };
   return kTable;
 }

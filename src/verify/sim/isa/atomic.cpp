@@ -54,33 +54,33 @@ void run_atomic(Warp& warp, const Op& op, Mask lanes) {
 }
 
 template <bool kReturns>
-void decode_atomic(Decoder& d) {
-  d.ordering(Order::Relaxed, Scope::Grid);
-  d.cache_hints();
-  Space space = d.space();
-  if (space != Space::Generic) d.info.family += fmt::format(".{}", name_of(space));
-  Reduction reduction = take_reduction(d);
-  d.op.mode = static_cast<uint32_t>(reduction);
-  uint32_t length = take_vector_type(d);
+void translate_atomic(Translator& t) {
+  t.ordering(Order::Relaxed, Scope::Grid);
+  t.cache_hints();
+  Space space = t.space();
+  if (space != Space::Generic) t.info.family += fmt::format(".{}", name_of(space));
+  Reduction reduction = take_reduction(t);
+  t.op.mode = static_cast<uint32_t>(reduction);
+  uint32_t length = take_vector_type(t);
   size_t address = kReturns ? 1 : 0;
-  d.op.address[0] = d.address(address, space);
-  d.list_sources(address + 1, d.op.type, length);
-  if (reduction == Reduction::CompareAndSwap) d.list_sources(address + 2, d.op.type, length);
-  if (kReturns && d.operand(0).name == "_") {
-    d.op.list.resize(d.op.list.size() + length, kSink);
+  t.op.address[0] = t.address(address, space);
+  t.list_sources(address + 1, t.op.type, length);
+  if (reduction == Reduction::CompareAndSwap) t.list_sources(address + 2, t.op.type, length);
+  if (kReturns && t.operand(0).name == "_") {
+    t.op.list.resize(t.op.list.size() + length, kSink);
   } else if (kReturns) {
-    d.list_results(0, d.op.type, length);
+    t.list_results(0, t.op.type, length);
   }
-  d.split_list_into_rows(d.op.type);
-  if (kReturns) d.polls();
-  d.op.observes = kReturns;
-  d.emit(run_atomic<kReturns>);
+  t.split_list_into_rows(t.op.type);
+  if (kReturns) t.polls();
+  t.op.observes = kReturns;
+  t.emit(run_atomic<kReturns>);
 }
 
 }  // namespace
 
 InstructionTable atomic_instructions() {
-  static constexpr InstructionEntry kTable[] = {{"atom", decode_atomic<true>}, {"red", decode_atomic<false>}};
+  static constexpr InstructionEntry kTable[] = {{"atom", translate_atomic<true>}, {"red", translate_atomic<false>}};
   return kTable;
 }
 

@@ -90,30 +90,30 @@ void read_barrier_votes(Warp& warp, const Op& op, Mask lanes) {
   for (int lane : LanesOf{lanes}) warp.rows[op.r[0]][lane] = answers[op.mode];
 }
 
-void decode_block_barrier(Decoder& d, bool aligned) {
-  d.take("cta");
-  aligned |= d.take("aligned");
-  d.op.mode = d.require({"sync", "arrive", "red"});
-  d.info.family = "bar";
-  bool reduces = d.op.mode == kReduce;
+void translate_block_barrier(Translator& t, bool aligned) {
+  t.take("cta");
+  aligned |= t.take("aligned");
+  t.op.mode = t.require({"sync", "arrive", "red"});
+  t.info.family = "bar";
+  bool reduces = t.op.mode == kReduce;
   size_t next = reduces ? 1 : 0;
-  d.op.flow = aligned ? Flow::Aligned : Flow::JoinWarp;
-  d.op.r = {kSink, kSink, d.source(next++, Type::U32)};
-  bool counts = d.op.mode == kArriveOnly || d.operand_count() > next + (reduces ? 1 : 0);
-  if (counts) d.op.r[3] = d.source(next++, Type::U32);
-  if (reduces) d.op.r[4] = d.source(next, Type::Pred);
-  d.op.size = aligned && !counts;
-  d.emit(run_block_barrier);
+  t.op.flow = aligned ? Flow::Aligned : Flow::JoinWarp;
+  t.op.r = {kSink, kSink, t.source(next++, Type::U32)};
+  bool counts = t.op.mode == kArriveOnly || t.operand_count() > next + (reduces ? 1 : 0);
+  if (counts) t.op.r[3] = t.source(next++, Type::U32);
+  if (reduces) t.op.r[4] = t.source(next, Type::Pred);
+  t.op.size = aligned && !counts;
+  t.emit(run_block_barrier);
   if (!reduces) return;
-  d.op.mode = d.require({"popc", "and", "or"});
-  d.bind(d.type({d.op.mode == 0 ? Type::U32 : Type::Pred}), {});
-  d.emit(read_barrier_votes);
+  t.op.mode = t.require({"popc", "and", "or"});
+  t.bind(t.type({t.op.mode == 0 ? Type::U32 : Type::Pred}), {});
+  t.emit(read_barrier_votes);
 }
 
-void decode_warp_barrier(Decoder& d) {
-  d.op.flow = Flow::JoinMembers;
-  d.op.r = {kSink, kSink, kZero, kZero, kZero, d.source(0, Type::B32)};
-  d.emit(+[](Warp& warp, const Op& op, Mask lanes) {
+void translate_warp_barrier(Translator& t) {
+  t.op.flow = Flow::JoinMembers;
+  t.op.r = {kSink, kSink, kZero, kZero, kZero, t.source(0, Type::B32)};
+  t.emit(+[](Warp& warp, const Op& op, Mask lanes) {
     Detector* detector = warp.cluster->detector.get();
     for (Mask rest = lanes; detector && rest != 0;) {
       Mask members = warp.rows[op.r[5]][first_lane(rest)] & rest;
@@ -166,12 +166,12 @@ void arrive_at_cluster_barrier(Warp& warp, const Op& op, Mask lanes) {
   try_to_complete(cluster);
 }
 
-void decode_cluster_barrier(Decoder& d) {
-  bool waits = d.require({"arrive", "wait"}) == 1;
-  d.op.mode = d.pick({"relaxed", "release", "acquire"}) == 0;
-  d.op.flow = d.take("aligned") ? Flow::Aligned : Flow::JoinWarp;
-  d.op.r = {kSink, kSink};
-  d.emit(waits ? wait_at_cluster_barrier : arrive_at_cluster_barrier);
+void translate_cluster_barrier(Translator& t) {
+  bool waits = t.require({"arrive", "wait"}) == 1;
+  t.op.mode = t.pick({"relaxed", "release", "acquire"}) == 0;
+  t.op.flow = t.take("aligned") ? Flow::Aligned : Flow::JoinWarp;
+  t.op.r = {kSink, kSink};
+  t.emit(waits ? wait_at_cluster_barrier : arrive_at_cluster_barrier);
 }
 
 void run_restricted_fence(Warp& warp, const Op& op, Mask lanes) {
@@ -179,44 +179,44 @@ void run_restricted_fence(Warp& warp, const Op& op, Mask lanes) {
     detector->restricted_fence(warp, lanes, static_cast<Restriction>(op.mode));
 }
 
-void decode_fence(Decoder& d) {
-  if (int limit = d.pick({"mbarrier_init", "sync_restrict::shared::cta", "sync_restrict::shared::cluster"});
+void translate_fence(Translator& t) {
+  if (int limit = t.pick({"mbarrier_init", "sync_restrict::shared::cta", "sync_restrict::shared::cluster"});
       limit >= 0) {
-    d.op.mode = limit;
-    d.require({static_cast<Restriction>(limit) == Restriction::AcquireShared ? "acquire" : "release"});
-    d.require({"cluster"});
-    return d.emit(run_restricted_fence);
+    t.op.mode = limit;
+    t.require({static_cast<Restriction>(limit) == Restriction::AcquireShared ? "acquire" : "release"});
+    t.require({"cluster"});
+    return t.emit(run_restricted_fence);
   }
-  d.op.mode = d.take("sc") || d.info.family == "membar";
-  d.take("gl");
-  d.ordering(Order::AcquireRelease, Scope::Grid);
-  d.emit(+[](Warp& warp, const Op& op, Mask lanes) {
+  t.op.mode = t.take("sc") || t.info.family == "membar";
+  t.take("gl");
+  t.ordering(Order::AcquireRelease, Scope::Grid);
+  t.emit(+[](Warp& warp, const Op& op, Mask lanes) {
     if (Detector* detector = warp.cluster->detector.get())
       detector->fence(warp, lanes, op.order, op.scope, op.mode != 0);
   });
 }
 
-void decode_tensor_map_fence(Decoder& d) {
-  d.ordering(Order::Release, Scope::Grid);
-  d.ignore_rest();
-  d.emit(+[](Warp& warp, const Op& op, Mask lanes) {
+void translate_tensor_map_fence(Translator& t) {
+  t.ordering(Order::Release, Scope::Grid);
+  t.ignore_rest();
+  t.emit(+[](Warp& warp, const Op& op, Mask lanes) {
     if (Detector* detector = warp.cluster->detector.get()) detector->tensor_map_fence(warp, lanes, op.order);
   });
 }
 
 /// `op.mode` is 0 for every state space, and then counts global memory, the block's shared memory and the cluster's.
-void decode_proxy_fence(Decoder& d) {
-  int kind = d.require({"async", "async::generic", "alias", "tensormap::generic"});
-  if (kind == 2) return d.emit(do_nothing);  // no two addresses here are aliases
-  if (kind == 3) return decode_tensor_map_fence(d);
+void translate_proxy_fence(Translator& t) {
+  int kind = t.require({"async", "async::generic", "alias", "tensormap::generic"});
+  if (kind == 2) return t.emit(do_nothing);  // no two addresses here are aliases
+  if (kind == 3) return translate_tensor_map_fence(t);
   if (kind == 0) {
-    d.op.mode = 1 + d.pick({"global", "shared::cta", "shared::cluster"});
-    if (d.op.mode == 0 && d.take("shared")) d.op.mode = 2;
+    t.op.mode = 1 + t.pick({"global", "shared::cta", "shared::cluster"});
+    if (t.op.mode == 0 && t.take("shared")) t.op.mode = 2;
   } else {
-    d.op.mode = 2 + d.require({"sync_restrict::shared::cta", "sync_restrict::shared::cluster"});
-    d.ordering(Order::Release, Scope::Cluster);
+    t.op.mode = 2 + t.require({"sync_restrict::shared::cta", "sync_restrict::shared::cluster"});
+    t.ordering(Order::Release, Scope::Cluster);
   }
-  d.emit(+[](Warp& warp, const Op& op, Mask lanes) {
+  t.emit(+[](Warp& warp, const Op& op, Mask lanes) {
     if (Detector* detector = warp.cluster->detector.get())
       detector->proxy_fence(warp, lanes, {op.mode <= 1, op.mode != 1, op.mode == 0 || op.mode == 3});
   });
@@ -233,14 +233,14 @@ void leave_barriers(Warp& warp) {
 
 InstructionTable barrier_instructions() {
   static constexpr InstructionEntry kTable[] = {
-      {"bar", [](Decoder& d) { decode_block_barrier(d, true); }},
-      {"barrier", [](Decoder& d) { decode_block_barrier(d, false); }},
-      {"bar.warp.sync", decode_warp_barrier},
-      {"barrier.cluster", decode_cluster_barrier},
-      {"fence", decode_fence},
-      {"membar", decode_fence},
-      {"fence.proxy", decode_proxy_fence},
-      {"membar.proxy", decode_proxy_fence},
+      {"bar", [](Translator& t) { translate_block_barrier(t, true); }},
+      {"barrier", [](Translator& t) { translate_block_barrier(t, false); }},
+      {"bar.warp.sync", translate_warp_barrier},
+      {"barrier.cluster", translate_cluster_barrier},
+      {"fence", translate_fence},
+      {"membar", translate_fence},
+      {"fence.proxy", translate_proxy_fence},
+      {"membar.proxy", translate_proxy_fence},
   };
   return kTable;
 }

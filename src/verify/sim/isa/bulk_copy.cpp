@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "ir/support/error.h"
-#include "verify/sim/decode/decoder.h"
 #include "verify/sim/isa/mbarrier.h"
 #include "verify/sim/machine/findings.h"
+#include "verify/sim/translate/translator.h"
 
 namespace warpsmith::sim {
 
@@ -74,13 +74,13 @@ std::vector<BulkTarget> bulk_targets(Warp& warp, const Op& op, int lane, const P
   return targets;
 }
 
-void bind_completion(Decoder& d, size_t index) {
-  if (d.require({"bulk_group", "mbarrier::complete_tx::bytes"}) == 0) return;
-  d.op.mode |= kSignalsMbarrier;
-  d.op.address[2] = d.address(index, d.op.address[0].space);
-  if (!d.take("multicast::cluster")) return;
-  d.op.mode |= kMulticasts;
-  d.op.r[2] = d.source(index + 1, Type::B16);
+void bind_completion(Translator& t, size_t index) {
+  if (t.require({"bulk_group", "mbarrier::complete_tx::bytes"}) == 0) return;
+  t.op.mode |= kSignalsMbarrier;
+  t.op.address[2] = t.address(index, t.op.address[0].space);
+  if (!t.take("multicast::cluster")) return;
+  t.op.mode |= kMulticasts;
+  t.op.r[2] = t.source(index + 1, Type::B16);
 }
 
 }  // namespace warpsmith::sim

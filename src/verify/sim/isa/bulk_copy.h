@@ -7,7 +7,7 @@
 
 namespace warpsmith::sim {
 
-/// The bits of `op.mode` in a bulk or tensor copy. `op.size` is the Reduction, and r[2] the multicast mask.
+/// The bits of `op.mode` in a bulk or TMA copy. `op.size` is the Reduction, and r[2] the multicast mask.
 constexpr uint32_t kSignalsMbarrier = 1;  // the one at address[2]
 constexpr uint32_t kMulticasts = 2;
 constexpr uint32_t kReduces = 4;
@@ -44,6 +44,6 @@ struct BulkTarget {
 std::vector<BulkTarget> bulk_targets(Warp& warp, const Op& op, int lane, const Place& data);
 
 /// Takes the completion mechanism, and from operand `index` on the mbarrier and the multicast mask.
-void bind_completion(Decoder& decoder, size_t index);
+void bind_completion(Translator& translator, size_t index);
 
 }  // namespace warpsmith::sim

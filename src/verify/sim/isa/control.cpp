@@ -1,4 +1,4 @@
-// Traps, register budgets, and hints that change no value. Branches and calls are in decode/lower.cpp.
+// Traps, register budgets, and hints that change no value. Branches and calls are in translate/lower.cpp.
 #include <algorithm>
 
 #include "verify/sim/hazard/detector.h"
@@ -11,15 +11,15 @@ namespace {
 
 constexpr uint32_t kRegistersPerMultiprocessor = 65536;
 
-void decode_hint(Decoder& d) {
-  d.ignore_rest();
-  d.emit(do_nothing);
+void translate_hint(Translator& t) {
+  t.ignore_rest();
+  t.emit(do_nothing);
 }
 
 /// Launches run one after another here, so only the checks are left.
-void decode_grid_dependency(Decoder& d) {
-  if (d.require({"launch_dependents", "wait"}) == 0) return d.emit(do_nothing);
-  d.emit(+[](Warp& warp, const Op&, Mask lanes) {
+void translate_grid_dependency(Translator& t) {
+  if (t.require({"launch_dependents", "wait"}) == 0) return t.emit(do_nothing);
+  t.emit(+[](Warp& warp, const Op&, Mask lanes) {
     if (Detector* detector = warp.cluster->detector.get()) detector->await_previous_launch(warp, lanes);
   });
 }
@@ -38,48 +38,48 @@ void set_register_limit(Warp& warp, const Op& op, Mask lanes) {
   warp.signal = Warp::Signal::Retry;
 }
 
-void decode_setmaxnreg(Decoder& d) {
-  d.op.mode = d.require({"dec", "inc"});
-  d.require({"sync"});
-  d.require({"aligned"});
-  d.type({Type::U32});
-  d.op.size = d.immediate(0, 24, 256);
-  if (d.op.size % 8 != 0) d.malformed(d.operand(0).position, "a register count must be a multiple of 8");
-  d.op.flow = Flow::Aligned;
+void translate_setmaxnreg(Translator& t) {
+  t.op.mode = t.require({"dec", "inc"});
+  t.require({"sync"});
+  t.require({"aligned"});
+  t.type({Type::U32});
+  t.op.size = t.immediate(0, 24, 256);
+  if (t.op.size % 8 != 0) t.malformed(t.operand(0).position, "a register count must be a multiple of 8");
+  t.op.flow = Flow::Aligned;
 
   // ptxas starts such a kernel with the most registers that its launch bounds allow, and without any ignores this.
   auto attribute = [&](std::string_view name) -> uint64_t {
-    auto found = d.program.kernel->attributes.find(name);
-    return found == d.program.kernel->attributes.end() ? 0 : std::min<uint64_t>(volume(found->second), 65536);
+    auto found = t.program.kernel->attributes.find(name);
+    return found == t.program.kernel->attributes.end() ? 0 : std::min<uint64_t>(volume(found->second), 65536);
   };
   uint64_t threads =
       std::max(attribute("maxntid"), attribute("reqntid")) * std::max<uint64_t>(attribute("minnctapersm"), 1);
-  d.op.target = attribute("maxnreg");
-  if (d.op.target == 0)
-    d.op.target = threads == 0 ? 256 : std::min<uint64_t>(256, kRegistersPerMultiprocessor / threads / 8 * 8);
-  d.emit(set_register_limit);
+  t.op.target = attribute("maxnreg");
+  if (t.op.target == 0)
+    t.op.target = threads == 0 ? 256 : std::min<uint64_t>(256, kRegistersPerMultiprocessor / threads / 8 * 8);
+  t.emit(set_register_limit);
 }
 
 }  // namespace
 
-void decode_trap(Decoder& d) {
-  d.emit(+[](Warp& warp, const Op& op, Mask lanes) {
+void translate_trap(Translator& t) {
+  t.emit(+[](Warp& warp, const Op& op, Mask lanes) {
     fault(warp, op, first_lane(lanes), {Finding::Kind::Trap, "the kernel traps, or fails an assertion"});
   });
 }
 
 InstructionTable control_instructions() {
   static constexpr InstructionEntry kTable[] = {
-      {"trap", decode_trap},
-      {"brkpt", decode_trap},
-      {"setmaxnreg", decode_setmaxnreg},
-      {"nanosleep", decode_hint},
-      {"pmevent", decode_hint},
-      {"griddepcontrol", decode_grid_dependency},
-      {"prefetch", decode_hint},
-      {"prefetchu", decode_hint},
-      {"applypriority", decode_hint},
-      {"cp.async.bulk.prefetch", decode_hint},
+      {"trap", translate_trap},
+      {"brkpt", translate_trap},
+      {"setmaxnreg", translate_setmaxnreg},
+      {"nanosleep", translate_hint},
+      {"pmevent", translate_hint},
+      {"griddepcontrol", translate_grid_dependency},
+      {"prefetch", translate_hint},
+      {"prefetchu", translate_hint},
+      {"applypriority", translate_hint},
+      {"cp.async.bulk.prefetch", translate_hint},
   };
   return kTable;
 }

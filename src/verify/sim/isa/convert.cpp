@@ -25,7 +25,7 @@ uint64_t integer_to_integer(const Op& op, const Values& in) {
 
 double source_value(const Op& op, uint64_t bits) {
   Type type = element_of(op.from[0]);
-  double value = decode_float(op.ftz && type == Type::F32 ? flush_subnormal(bits, type) : bits, type);
+  double value = float_value(op.ftz && type == Type::F32 ? flush_subnormal(bits, type) : bits, type);
   return op.mode & kToWholeNumber ? std::nearbyint(value) : value;
 }
 
@@ -33,8 +33,8 @@ uint64_t result_bits(const Op& op, double value) {
   Type type = element_of(op.type);
   if (op.saturate) value = saturated(value);
   if ((op.mode & kClampsNegative) && value <= 0) value = 0;
-  if (op.ftz && type == Type::F32) return encode_flushing(value, type, op.rounding);
-  return encode_float(value, type, op.rounding, op.mode & kStaysFinite);
+  if (op.ftz && type == Type::F32) return flushed_bits(value, type, op.rounding);
+  return float_bits(value, type, op.rounding, op.mode & kStaysFinite);
 }
 
 uint64_t float_to_integer(const Op& op, const Values& in) {
@@ -107,38 +107,38 @@ bool converts(Type type) {
   return is_float(type) ? bits_of(type) >= 16 : bits_of(type) >= 8 && bits_of(type) <= 64 && !is_packed(type);
 }
 
-void decode_cvt(Decoder& d) {
-  Op& op = d.op;
-  Type to = op.type = d.type();
-  Type from = op.from[0] = d.type();
+void translate_cvt(Translator& t) {
+  Op& op = t.op;
+  Type to = op.type = t.type();
+  Type from = op.from[0] = t.type();
   if (!converts(to) || !converts(from) || (is_packed(from) && !is_packed(to)) || (is_packed(to) && !is_float(from)))
-    d.unsupported();
-  if (int whole = d.pick({"rni", "rzi", "rmi", "rpi"}); whole >= 0) {
+    t.unsupported();
+  if (int whole = t.pick({"rni", "rzi", "rmi", "rpi"}); whole >= 0) {
     op.rounding = static_cast<Rounding>(whole);
     op.mode |= kToWholeNumber;
   } else {
-    d.rounding();
+    t.rounding();
   }
-  op.ftz = d.take("ftz") && to != Type::F16;  // a GPU ignores it there
-  op.saturate = d.take("sat");
-  if (d.take("relu")) op.mode |= kClampsNegative;
-  if (d.take("satfinite")) op.mode |= kStaysFinite;
-  is_packed(to) && !is_packed(from) ? d.bind(to, {from, from}) : d.bind(to, {from});
+  op.ftz = t.take("ftz") && to != Type::F16;  // a GPU ignores it there
+  op.saturate = t.take("sat");
+  if (t.take("relu")) op.mode |= kClampsNegative;
+  if (t.take("satfinite")) op.mode |= kStaysFinite;
+  is_packed(to) && !is_packed(from) ? t.bind(to, {from, from}) : t.bind(to, {from});
 
-  if (to == Type::TF32 && from == Type::F32 && d.take("rna")) return d.emit(round_away_to_tf32);
-  if (Handler fast = fast_conversion(op)) return d.emit(fast);
-  if (is_float(from)) return d.emit(is_float(to) ? float_to_float : float_to_integer);
-  d.emit(is_float(to) ? integer_to_float : integer_to_integer);
+  if (to == Type::TF32 && from == Type::F32 && t.take("rna")) return t.emit(round_away_to_tf32);
+  if (Handler fast = fast_conversion(op)) return t.emit(fast);
+  if (is_float(from)) return t.emit(is_float(to) ? float_to_float : float_to_integer);
+  t.emit(is_float(to) ? integer_to_float : integer_to_integer);
 }
 
-void decode_cvt_pack(Decoder& d) {
-  d.require({"sat"});
-  int target = d.require({"u2", "s2", "u4", "s4", "u8", "s8", "u16", "s16"});
-  d.op.size = 2 << (target / 2);
-  d.op.mode = target % 2;
-  d.type({Type::S32});
-  d.take("b32") ? d.bind(Type::B32, {Type::S32, Type::S32, Type::B32}) : d.bind(Type::B32, {Type::S32, Type::S32});
-  d.emit(+[](const Op& op, const Values& in) {
+void translate_cvt_pack(Translator& t) {
+  t.require({"sat"});
+  int target = t.require({"u2", "s2", "u4", "s4", "u8", "s8", "u16", "s16"});
+  t.op.size = 2 << (target / 2);
+  t.op.mode = target % 2;
+  t.type({Type::S32});
+  t.take("b32") ? t.bind(Type::B32, {Type::S32, Type::S32, Type::B32}) : t.bind(Type::B32, {Type::S32, Type::S32});
+  t.emit(+[](const Op& op, const Values& in) {
     int64_t ones = (int64_t{1} << op.size) - 1;
     int64_t lowest = op.mode != 0 ? -(ones + 1) / 2 : 0;
     auto field = [&](uint64_t bits) -> uint64_t {
@@ -151,7 +151,7 @@ void decode_cvt_pack(Decoder& d) {
 }  // namespace
 
 InstructionTable conversion_instructions() {
-  static constexpr InstructionEntry kTable[] = {{"cvt", decode_cvt}, {"cvt.pack", decode_cvt_pack}};
+  static constexpr InstructionEntry kTable[] = {{"cvt", translate_cvt}, {"cvt.pack", translate_cvt_pack}};
   return kTable;
 }
 

@@ -20,13 +20,12 @@ uint64_t map_elements(const Op& op, const Values& in, RealFunction function) {
   uint64_t result = 0;
   for (int shift = 0; shift < bits_of(op.type); shift += bits_of(element)) {
     auto value = [&](uint64_t bits) {
-      return decode_float(op.ftz ? flush_subnormal(bits >> shift, element) : bits >> shift, element);
+      return float_value(op.ftz ? flush_subnormal(bits >> shift, element) : bits >> shift, element);
     };
     double exact = function(op, value(in.a), value(in.b), value(in.c));
     if (op.saturate) exact = saturated(exact);
     if ((op.mode & kRelu) && exact <= 0) exact = 0;
-    result |= (op.ftz ? encode_flushing(exact, element, op.rounding) : encode_float(exact, element, op.rounding))
-              << shift;
+    result |= (op.ftz ? flushed_bits(exact, element, op.rounding) : float_bits(exact, element, op.rounding)) << shift;
   }
   return result;
 }
@@ -136,9 +135,9 @@ ScalarFunction general(Arithmetic operation) {
   }
 }
 
-Type take_float_type(Decoder& d) {
-  d.op.ftz = d.take("ftz");
-  return d.op.type = d.type({Type::F16, Type::F16x2, Type::BF16, Type::BF16x2, Type::F32, Type::F64});
+Type take_float_type(Translator& t) {
+  t.op.ftz = t.take("ftz");
+  return t.op.type = t.type({Type::F16, Type::F16x2, Type::BF16, Type::BF16x2, Type::F32, Type::F64});
 }
 
 double reciprocal(double a) { return 1 / a; }
@@ -151,37 +150,37 @@ double binary_power(double a) { return std::exp2(a); }
 double hyperbolic_tangent(double a) { return std::tanh(a); }
 
 template <double (*Function)(double)>
-void decode_function(Decoder& d) {
-  bool approximate = d.take("approx");
-  if (!approximate) d.rounding();
-  Type type = take_float_type(d);
-  d.bind(type, {type});
-  if (type == Type::F64 && d.op.ftz) {
+void translate_function(Translator& t) {
+  bool approximate = t.take("approx");
+  if (!approximate) t.rounding();
+  Type type = take_float_type(t);
+  t.bind(type, {type});
+  if (type == Type::F64 && t.op.ftz) {
     // These see and give only the upper word.
-    return d.emit(+[](const Op& op, const Values& in) -> uint64_t {
+    return t.emit(+[](const Op& op, const Values& in) -> uint64_t {
       constexpr uint64_t kUpper = ~uint64_t{0} << 32;
       uint64_t bits = real_of_one<Function>()(op, {in.a & kUpper});
       return std::isnan(std::bit_cast<double>(bits)) ? uint64_t{kCanonicalNan} << 32 : bits & kUpper;
     });
   }
-  d.emit(real_of_one<Function>());
+  t.emit(real_of_one<Function>());
 }
 
-void decode_ex2(Decoder& d) {
-  if (d.peek_type() != Type::F32) return decode_function<binary_power>(d);
-  d.require({"approx"});
-  d.bind(take_float_type(d), {Type::F32});
-  d.emit(d.op.ftz ? lanewise([](float a) { return flushed(std::exp2(a)); })
+void translate_ex2(Translator& t) {
+  if (t.peek_type() != Type::F32) return translate_function<binary_power>(t);
+  t.require({"approx"});
+  t.bind(take_float_type(t), {Type::F32});
+  t.emit(t.op.ftz ? lanewise([](float a) { return flushed(std::exp2(a)); })
                   : lanewise([](float a) { return std::exp2(a); }));
 }
 
-void decode_testp(Decoder& d) {
-  d.op.mode = d.require({"finite", "infinite", "number", "notanumber", "normal", "subnormal"});
-  d.op.type = d.type({Type::F32, Type::F64});
-  d.bind(Type::Pred, {d.op.type});
-  d.emit(+[](const Op& op, const Values& in) -> uint64_t {
-    double value = decode_float(in.a, op.type);
-    bool subnormal = value != 0 && decode_float(flush_subnormal(in.a, op.type), op.type) == 0;
+void translate_testp(Translator& t) {
+  t.op.mode = t.require({"finite", "infinite", "number", "notanumber", "normal", "subnormal"});
+  t.op.type = t.type({Type::F32, Type::F64});
+  t.bind(Type::Pred, {t.op.type});
+  t.emit(+[](const Op& op, const Values& in) -> uint64_t {
+    double value = float_value(in.a, op.type);
+    bool subnormal = value != 0 && float_value(flush_subnormal(in.a, op.type), op.type) == 0;
     bool finite = std::isfinite(value);
     bool answers[] = {finite,   std::isinf(value), !std::isnan(value), std::isnan(value), finite && !subnormal,
                       subnormal};
@@ -189,58 +188,58 @@ void decode_testp(Decoder& d) {
   });
 }
 
-void decode_copysign(Decoder& d) {
-  Type type = d.type({Type::F32, Type::F64});
-  d.bind(type, {type, type});
-  if (type == Type::F32) return d.emit(lanewise([](uint32_t a, uint32_t b) { return (a & 1U << 31) | (b << 1 >> 1); }));
-  d.emit(lanewise([](double a, double b) { return std::copysign(b, a); }));
+void translate_copysign(Translator& t) {
+  Type type = t.type({Type::F32, Type::F64});
+  t.bind(type, {type, type});
+  if (type == Type::F32) return t.emit(lanewise([](uint32_t a, uint32_t b) { return (a & 1U << 31) | (b << 1 >> 1); }));
+  t.emit(lanewise([](double a, double b) { return std::copysign(b, a); }));
 }
 
 }  // namespace
 
-void decode_float_arithmetic(Decoder& d, Arithmetic operation) {
-  Type type = take_float_type(d);
-  d.rounding();
-  d.op.saturate = d.take("sat");
+void translate_float_arithmetic(Translator& t, Arithmetic operation) {
+  Type type = take_float_type(t);
+  t.rounding();
+  t.op.saturate = t.take("sat");
   if (operation == Arithmetic::MultiplyAdd) {
-    if (d.take("relu")) d.op.mode |= kRelu;
-    d.bind(type, {type, type, type});
+    if (t.take("relu")) t.op.mode |= kRelu;
+    t.bind(type, {type, type, type});
   } else if (operation == Arithmetic::Absolute || operation == Arithmetic::Negate) {
-    d.bind(type, {type});
+    t.bind(type, {type});
   } else {
-    d.bind(type, {type, type});
+    t.bind(type, {type, type});
   }
   if (operation == Arithmetic::Minimum || operation == Arithmetic::Maximum) {
-    if (d.operand_count() == 4) d.unsupported("three inputs");
-    if (d.take("NaN")) d.op.mode |= kKeepsNan;
-    if (d.take("xorsign") && d.take("abs")) d.op.mode |= kXorSign;
+    if (t.operand_count() == 4) t.unsupported("three inputs");
+    if (t.take("NaN")) t.op.mode |= kKeepsNan;
+    if (t.take("xorsign") && t.take("abs")) t.op.mode |= kXorSign;
   }
-  if (operation == Arithmetic::Divide && d.pick({"approx", "full"}) == 0) {
+  if (operation == Arithmetic::Divide && t.pick({"approx", "full"}) == 0) {
     // It multiplies by a reciprocal that is flushed to zero.
-    return d.emit(real([](const Op&, double a, double b, double) {
+    return t.emit(real([](const Op&, double a, double b, double) {
       return std::fabs(b) > 0x1p126 ? a * std::copysign(0.0, b) : a / b;
     }));
   }
-  if (type == Type::F32 && !d.op.ftz && !d.op.saturate && d.op.mode == 0) {
-    if (d.op.rounding == Rounding::Nearest) return d.emit(fast_f32(operation));
-    if (operation == Arithmetic::MultiplyAdd) return d.emit(fma_f32_directed);
+  if (type == Type::F32 && !t.op.ftz && !t.op.saturate && t.op.mode == 0) {
+    if (t.op.rounding == Rounding::Nearest) return t.emit(fast_f32(operation));
+    if (operation == Arithmetic::MultiplyAdd) return t.emit(fma_f32_directed);
   }
-  d.emit(general(operation));
+  t.emit(general(operation));
 }
 
 InstructionTable float_instructions() {
   static constexpr InstructionEntry kTable[] = {
-      {"fma", [](Decoder& d) { decode_float_arithmetic(d, Arithmetic::MultiplyAdd); }},
-      {"rcp", decode_function<reciprocal>},
-      {"sqrt", decode_function<square_root>},
-      {"rsqrt", decode_function<reciprocal_root>},
-      {"sin", decode_function<sine>},
-      {"cos", decode_function<cosine>},
-      {"lg2", decode_function<binary_log>},
-      {"ex2", decode_ex2},
-      {"tanh", decode_function<hyperbolic_tangent>},
-      {"testp", decode_testp},
-      {"copysign", decode_copysign},
+      {"fma", [](Translator& t) { translate_float_arithmetic(t, Arithmetic::MultiplyAdd); }},
+      {"rcp", translate_function<reciprocal>},
+      {"sqrt", translate_function<square_root>},
+      {"rsqrt", translate_function<reciprocal_root>},
+      {"sin", translate_function<sine>},
+      {"cos", translate_function<cosine>},
+      {"lg2", translate_function<binary_log>},
+      {"ex2", translate_ex2},
+      {"tanh", translate_function<hyperbolic_tangent>},
+      {"testp", translate_testp},
+      {"copysign", translate_copysign},
   };
   return kTable;
 }

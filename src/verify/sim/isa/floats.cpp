@@ -52,7 +52,7 @@ bool rounds_away(Rounding rounding, bool negative, bool odd, uint64_t rest, uint
 
 }  // namespace
 
-double decode_float(uint64_t bits, Type type) {
+double float_value(uint64_t bits, Type type) {
   if (type == Type::F32) return std::bit_cast<float>(static_cast<uint32_t>(bits));
   if (type == Type::F64) return std::bit_cast<double>(bits);
   FloatFormat format = format_of(type);
@@ -68,7 +68,7 @@ double decode_float(uint64_t bits, Type type) {
   return bits & format.sign() ? -value : value;
 }
 
-uint64_t encode_float(double value, Type type, Rounding rounding, bool finite) {
+uint64_t float_bits(double value, Type type, Rounding rounding, bool finite) {
   auto bits = std::bit_cast<uint64_t>(value);
   if (type == Type::F64) return bits;
   FloatFormat format = format_of(type);
@@ -95,13 +95,13 @@ uint64_t flush_subnormal(uint64_t bits, Type type) {
   return (bits & (sign - 1)) >> (format.fraction_bits + format.padding) == 0 ? bits & sign : bits;
 }
 
-uint64_t encode_flushing(double value, Type type, Rounding rounding) {
+uint64_t flushed_bits(double value, Type type, Rounding rounding) {
   double least_normal = std::bit_cast<double>(static_cast<uint64_t>(1024 - format_of(type).bias()) << 52);
   if (std::fabs(value) < least_normal &&
-      std::fabs(decode_float(encode_float(2 * value, type, rounding), type)) < 2 * least_normal) {
+      std::fabs(float_value(float_bits(2 * value, type, rounding), type)) < 2 * least_normal) {
     value = std::copysign(0.0, value);
   }
-  return encode_float(value, type, rounding);
+  return float_bits(value, type, rounding);
 }
 
 double float_minimum(double a, double b) {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "verify/sim/decode/decoder.h"
 #include "verify/sim/machine/findings.h"
+#include "verify/sim/translate/translator.h"
 
 namespace warpsmith::sim {
 
@@ -22,11 +22,11 @@ void multiply_matrices(const float* a, const float* b, float* product, uint32_t 
       std::array<float, 8> upper = {};
       std::array<float, 8> lower = {};
       for (uint32_t i = 0; i < k; ++i) {
-        const float* factors = b + i * n + column;
+        const float* b_row = b + i * n + column;
 #pragma GCC unroll 8
         for (int j = 0; j < 8; ++j) {
-          upper[j] += a[row * k + i] * factors[j];
-          lower[j] += a[(row + 1) * k + i] * factors[j];
+          upper[j] += a[row * k + i] * b_row[j];
+          lower[j] += a[(row + 1) * k + i] * b_row[j];
         }
       }
       std::copy(upper.begin(), upper.end(), product + row * n + column);
@@ -55,17 +55,17 @@ void accumulate(Warp& warp, const Fragment& result, std::span<const Reg> to, Typ
         sum = static_cast<uint32_t>(saturates ? std::clamp<int64_t>(exact, INT32_MIN, INT32_MAX) : exact);
       } else {
         sum = (shift != 0 ? sum : 0) |
-              static_cast<uint32_t>(encode_float(decode_float(old, from_type) + term, result.type)) << shift;
+              static_cast<uint32_t>(float_bits(float_value(old, from_type) + term, result.type)) << shift;
       }
     });
   }
   for (size_t i = 0; i < result.registers(); ++i) warp.rows[to[i]] = sums[i];
 }
 
-void take_warp_wide(Decoder& d) {
-  d.require({"sync"});
-  d.take("aligned");
-  d.op.flow = Flow::Aligned;
+void take_warp_wide(Translator& t) {
+  t.require({"sync"});
+  t.take("aligned");
+  t.op.flow = Flow::Aligned;
 }
 
 void require_whole_warp(Warp& warp, const Op& op, Mask lanes) {

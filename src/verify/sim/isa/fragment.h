@@ -7,7 +7,7 @@
 
 namespace warpsmith::sim {
 
-class Decoder;
+class Translator;
 
 /// How a warp's registers hold a matrix. It is made of tiles of 8 rows, in which lane l has a run of elements in row
 /// l / 4. B is described as its transpose, so that K always runs along a row.
@@ -56,11 +56,11 @@ struct Fragment {
   }
 };
 
-/// The value of the low bits of `bits`, for any type of a product's operand but F64.
+/// The value of the low bits of `bits`, for any type of an MMA's operand but F64.
 inline float operand_value(uint32_t bits, Type type) {
   if (type == Type::BF16) return std::bit_cast<float>(bits << 16);
   if (type == Type::TF32) return std::bit_cast<float>(bits >> 13 << 13);
-  return is_float(type) ? static_cast<float>(decode_float(bits, type)) : static_cast<float>(extend(bits, type));
+  return is_float(type) ? static_cast<float>(float_value(bits, type)) : static_cast<float>(extend(bits, type));
 }
 
 /// Reads a fragment into `values`, an element at row * row_stride + column * column_stride.
@@ -75,7 +75,7 @@ void accumulate(Warp& warp, const Fragment& result, std::span<const Reg> to, Typ
                 const float* product, bool saturates);
 
 /// Takes .sync.aligned, and makes the warp meet at the instruction.
-void take_warp_wide(Decoder& decoder);
+void take_warp_wide(Translator& translator);
 /// Stops the launch if a lane of a warp-wide instruction has exited.
 void require_whole_warp(Warp& warp, const Op& op, Mask lanes);
 

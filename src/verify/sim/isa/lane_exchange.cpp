@@ -12,11 +12,11 @@ namespace {
 
 Mask members_of(const Warp& warp, const Op& op, Mask lanes, int lane) { return warp.rows[op.r[5]][lane] & lanes; }
 
-void emit_for_members(Decoder& d, size_t mask_operand, Handler handler) {
-  d.require({"sync"});
-  d.op.flow = Flow::JoinMembers;
-  d.op.r[5] = d.source(mask_operand, Type::B32);
-  d.emit(handler);
+void emit_for_members(Translator& t, size_t mask_operand, Handler handler) {
+  t.require({"sync"});
+  t.op.flow = Flow::JoinMembers;
+  t.op.r[5] = t.source(mask_operand, Type::B32);
+  t.emit(handler);
 }
 
 void share_acquired(Warp& warp, const Op& op, Mask lanes) {
@@ -79,11 +79,11 @@ void run_shuffle(Warp& warp, const Op& op, Mask lanes) {
   write_pair(warp, op, lanes, value, in_range);
 }
 
-void decode_shuffle(Decoder& d) {
-  d.op.mode = d.require({"up", "down", "bfly", "idx"});
-  d.result_pair(d.type({Type::B32}));
-  for (int i = 1; i <= 3; ++i) d.op.r[i + 1] = d.source(i, Type::B32);
-  emit_for_members(d, 4, run_shuffle);
+void translate_shuffle(Translator& t) {
+  t.op.mode = t.require({"up", "down", "bfly", "idx"});
+  t.result_pair(t.type({Type::B32}));
+  for (int i = 1; i <= 3; ++i) t.op.r[i + 1] = t.source(i, Type::B32);
+  emit_for_members(t, 4, run_shuffle);
 }
 
 void run_vote(Warp& warp, const Op& op, Mask lanes) {
@@ -98,11 +98,11 @@ void run_vote(Warp& warp, const Op& op, Mask lanes) {
   }
 }
 
-void decode_vote(Decoder& d) {
-  d.op.mode = d.require({"all", "any", "uni", "ballot"});
-  d.result_pair(d.type({d.op.mode == 3 ? Type::B32 : Type::Pred}));
-  d.op.r[2] = d.source(1, Type::Pred);
-  emit_for_members(d, 2, run_vote);
+void translate_vote(Translator& t) {
+  t.op.mode = t.require({"all", "any", "uni", "ballot"});
+  t.result_pair(t.type({t.op.mode == 3 ? Type::B32 : Type::Pred}));
+  t.op.r[2] = t.source(1, Type::Pred);
+  emit_for_members(t, 2, run_vote);
 }
 
 void run_match(Warp& warp, const Op& op, Mask lanes) {
@@ -121,13 +121,13 @@ void run_match(Warp& warp, const Op& op, Mask lanes) {
   write_pair(warp, op, lanes, matching, all);
 }
 
-void decode_match(Decoder& d) {
-  d.op.mode = d.require({"any", "all"});
-  d.op.type = d.type({Type::B32, Type::B64});
-  d.result_pair(Type::B32);
-  d.op.r[2] = d.source(1, d.op.type);
-  if (d.op.type == Type::B64) d.op.r[3] = d.op.r[2] + 1;
-  emit_for_members(d, 2, run_match);
+void translate_match(Translator& t) {
+  t.op.mode = t.require({"any", "all"});
+  t.op.type = t.type({Type::B32, Type::B64});
+  t.result_pair(Type::B32);
+  t.op.r[2] = t.source(1, t.op.type);
+  if (t.op.type == Type::B64) t.op.r[3] = t.op.r[2] + 1;
+  emit_for_members(t, 2, run_match);
 }
 
 void run_redux(Warp& warp, const Op& op, Mask lanes) {
@@ -148,17 +148,17 @@ void run_redux(Warp& warp, const Op& op, Mask lanes) {
   write_lanes(warp.rows[op.r[0]], result, lanes);
 }
 
-void decode_redux(Decoder& d) {
-  d.op.mode = d.require({"add", "min", "max", "and", "or", "xor"});
-  d.op.type = d.type({Type::U32, Type::S32, Type::B32});
-  d.result_pair(d.op.type);
-  d.op.r[2] = d.source(1, d.op.type);
-  emit_for_members(d, 2, run_redux);
+void translate_redux(Translator& t) {
+  t.op.mode = t.require({"add", "min", "max", "and", "or", "xor"});
+  t.op.type = t.type({Type::U32, Type::S32, Type::B32});
+  t.result_pair(t.op.type);
+  t.op.r[2] = t.source(1, t.op.type);
+  emit_for_members(t, 2, run_redux);
 }
 
-void decode_elect(Decoder& d) {
-  d.result_pair(Type::B32);
-  emit_for_members(d, 1, [](Warp& warp, const Op& op, Mask lanes) {
+void translate_elect(Translator& t) {
+  t.result_pair(Type::B32);
+  emit_for_members(t, 1, [](Warp& warp, const Op& op, Mask lanes) {
     for (int lane : LanesOf{lanes}) {
       int leader = first_lane(members_of(warp, op, lanes, lane));
       warp.rows[op.r[0]][lane] = leader;
@@ -167,9 +167,9 @@ void decode_elect(Decoder& d) {
   });
 }
 
-void decode_activemask(Decoder& d) {
-  d.bind(d.type({Type::B32}), {});
-  d.emit(+[](Warp& warp, const Op& op, Mask lanes) {
+void translate_activemask(Translator& t) {
+  t.bind(t.type({Type::B32}), {});
+  t.emit(+[](Warp& warp, const Op& op, Mask lanes) {
     for (int lane : LanesOf{lanes}) warp.rows[op.r[0]][lane] = lanes;
   });
 }
@@ -178,8 +178,8 @@ void decode_activemask(Decoder& d) {
 
 InstructionTable lane_exchange_instructions() {
   static constexpr InstructionEntry kTable[] = {
-      {"shfl", decode_shuffle}, {"vote", decode_vote},   {"match", decode_match},
-      {"redux", decode_redux},  {"elect", decode_elect}, {"activemask", decode_activemask},
+      {"shfl", translate_shuffle}, {"vote", translate_vote},   {"match", translate_match},
+      {"redux", translate_redux},  {"elect", translate_elect}, {"activemask", translate_activemask},
   };
   return kTable;
 }

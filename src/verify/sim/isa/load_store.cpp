@@ -100,58 +100,58 @@ void store_pieces(Warp& warp, const Op& op, Mask lanes) {
   }
 }
 
-Space take_access(Decoder& d) {
-  d.take("mmio");
-  d.ordering(Order::Weak, Scope::Grid);
-  d.cache_hints();
-  Space space = d.space();
-  if (space != Space::Generic) d.info.family += fmt::format(".{}", name_of(space));
+Space take_access(Translator& t) {
+  t.take("mmio");
+  t.ordering(Order::Weak, Scope::Grid);
+  t.cache_hints();
+  Space space = t.space();
+  if (space != Space::Generic) t.info.family += fmt::format(".{}", name_of(space));
   return space;
 }
 
-void decode_load(Decoder& d) {
+void translate_load(Translator& t) {
   // Old code spins on loads that only bypass the L1 cache.
-  bool bypasses_cache = d.pick({"cg", "cv"}) >= 0;
-  d.op.read_only_cache = d.take("nc") || d.info.family == "ldu";
-  Space space = take_access(d);
-  uint32_t length = take_vector_type(d);
-  Type type = d.op.type;
-  d.list_results(0, type, length);
-  d.split_list_into_rows(type);
-  const Address& address = d.op.address[0] = d.address(1, space);
-  if (d.op.order != Order::Weak || (bypasses_cache && !d.op.read_only_cache)) {
-    d.polls();
-    return d.emit(load_polling);
+  bool bypasses_cache = t.pick({"cg", "cv"}) >= 0;
+  t.op.read_only_cache = t.take("nc") || t.info.family == "ldu";
+  Space space = take_access(t);
+  uint32_t length = take_vector_type(t);
+  Type type = t.op.type;
+  t.list_results(0, type, length);
+  t.split_list_into_rows(type);
+  const Address& address = t.op.address[0] = t.address(1, space);
+  if (t.op.order != Order::Weak || (bypasses_cache && !t.op.read_only_cache)) {
+    t.polls();
+    return t.emit(load_polling);
   }
   if (bits_of(type) >= 32) {
-    return d.emit(address.space == Space::Param && address.base == kZero ? load_parameter : load_weak<uint32_t>);
+    return t.emit(address.space == Space::Param && address.base == kZero ? load_parameter : load_weak<uint32_t>);
   }
-  if (bits_of(type) == 16) return d.emit(is_signed(type) ? load_weak<int16_t> : load_weak<uint16_t>);
-  d.emit(is_signed(type) ? load_weak<int8_t> : load_weak<uint8_t>);
+  if (bits_of(type) == 16) return t.emit(is_signed(type) ? load_weak<int16_t> : load_weak<uint16_t>);
+  t.emit(is_signed(type) ? load_weak<int8_t> : load_weak<uint8_t>);
 }
 
-void decode_store(Decoder& d) {
-  Space space = take_access(d);
-  uint32_t length = take_vector_type(d);
-  Type type = d.op.type;
-  d.op.address[0] = d.address(0, space);
-  for (const ptx::Operand& element : d.elements(d.operand(1), length)) {
-    if (element.name == "_") d.unsupported("a store that skips an element");
+void translate_store(Translator& t) {
+  Space space = take_access(t);
+  uint32_t length = take_vector_type(t);
+  Type type = t.op.type;
+  t.op.address[0] = t.address(0, space);
+  for (const ptx::Operand& element : t.elements(t.operand(1), length)) {
+    if (element.name == "_") t.unsupported("a store that skips an element");
   }
-  d.list_sources(1, type, length);
-  d.split_list_into_rows(type);
-  d.emit(bits_of(type) >= 32   ? store_pieces<uint32_t>
+  t.list_sources(1, type, length);
+  t.split_list_into_rows(type);
+  t.emit(bits_of(type) >= 32   ? store_pieces<uint32_t>
          : bits_of(type) == 16 ? store_pieces<uint16_t>
                                : store_pieces<uint8_t>);
 }
 
 /// A write of anything, for which all ones stand.
-void decode_discard(Decoder& d) {
+void translate_discard(Translator& t) {
   constexpr uint32_t kLineBytes = 128;
-  d.require({"L2"});
-  d.op.address[0] = d.address(0, d.space());
-  d.immediate(1, kLineBytes, kLineBytes);
-  d.emit(+[](Warp& warp, const Op& op, Mask lanes) {
+  t.require({"L2"});
+  t.op.address[0] = t.address(0, t.space());
+  t.immediate(1, kLineBytes, kLineBytes);
+  t.emit(+[](Warp& warp, const Op& op, Mask lanes) {
     for (int lane : LanesOf{lanes}) {
       Place place = locate(warp, op, lane, op.address[0], {kLineBytes, kLineBytes, Use::Write});
       std::array<std::byte, kLineBytes> ones;
@@ -167,7 +167,7 @@ void decode_discard(Decoder& d) {
 
 InstructionTable load_store_instructions() {
   static constexpr InstructionEntry kTable[] = {
-      {"ld", decode_load}, {"ldu", decode_load}, {"st", decode_store}, {"discard", decode_discard}};
+      {"ld", translate_load}, {"ldu", translate_load}, {"st", translate_store}, {"discard", translate_discard}};
   return kTable;
 }
 

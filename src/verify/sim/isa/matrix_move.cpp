@@ -68,27 +68,27 @@ void move_8x8_matrices(Warp& warp, const Op& op, Mask lanes) {
   access.synchronise();
 }
 
-void take_8x8_matrices(Decoder& d) {
-  take_warp_wide(d);
-  d.require({"m8n8"});
-  d.type({Type::B16});
-  d.op.mode = d.take("trans");
+void take_8x8_matrices(Translator& t) {
+  take_warp_wide(t);
+  t.require({"m8n8"});
+  t.type({Type::B16});
+  t.op.mode = t.take("trans");
 }
 
 template <bool kStores>
-void decode_8x8_matrices(Decoder& d) {
-  take_8x8_matrices(d);
-  size_t count = 1 << d.require({"x1", "x2", "x4"});
-  d.op.address[0] = d.address(kStores ? 0 : 1, d.space());
-  kStores ? d.list_sources(1, Type::B32, count) : d.list_results(0, Type::B32, count);
-  d.program.uses_tiles = true;
-  d.emit(move_8x8_matrices<kStores>);
+void translate_8x8_matrices(Translator& t) {
+  take_8x8_matrices(t);
+  size_t count = 1 << t.require({"x1", "x2", "x4"});
+  t.op.address[0] = t.address(kStores ? 0 : 1, t.space());
+  kStores ? t.list_sources(1, Type::B32, count) : t.list_results(0, Type::B32, count);
+  t.program.uses_tiles = true;
+  t.emit(move_8x8_matrices<kStores>);
 }
 
-void decode_movmatrix(Decoder& d) {
-  take_8x8_matrices(d);
-  d.bind(Type::B32, {Type::B32});
-  d.emit(+[](Warp& warp, const Op& op, Mask lanes) {
+void translate_movmatrix(Translator& t) {
+  take_8x8_matrices(t);
+  t.bind(Type::B32, {Type::B32});
+  t.emit(+[](Warp& warp, const Op& op, Mask lanes) {
     require_whole_warp(warp, op, lanes);
     warp.rows[op.r[0]] = transposed(warp.rows[op.r[1]]);
   });
@@ -130,37 +130,37 @@ void move_fragment(Warp& warp, const Op& op, Mask lanes) {
 }
 
 template <bool kStores>
-void decode_fragment_move(Decoder& d) {
-  Op& op = d.op;
-  take_warp_wide(d);
-  op.size = kStores ? d.require({"d"}) + 2 : d.require({"a", "b", "c"});
-  op.shape = d.shape();
-  op.type = d.type({Type::F16, Type::BF16, Type::TF32, Type::F32, Type::F64, Type::S32, Type::U8, Type::S8, Type::U4,
+void translate_fragment_move(Translator& t) {
+  Op& op = t.op;
+  take_warp_wide(t);
+  op.size = kStores ? t.require({"d"}) + 2 : t.require({"a", "b", "c"});
+  op.shape = t.shape();
+  op.type = t.type({Type::F16, Type::BF16, Type::TF32, Type::F32, Type::F64, Type::S32, Type::U8, Type::S8, Type::U4,
                     Type::S4, Type::B1});
   Fragment fragment = wmma_fragment(op);
-  op.mode = (d.require({"row", "col"}) == 1) == (fragment.matrix == Fragment::Matrix::B);
+  op.mode = (t.require({"row", "col"}) == 1) == (fragment.matrix == Fragment::Matrix::B);
   bool accumulates = fragment.matrix == Fragment::Matrix::Accumulator;
   if (!fragment.is_whole() || fragment.registers() > 8 || (bits_of(op.type) < 8 && op.mode == 0) ||
       (accumulates && bits_of(op.type) < 16)) {
-    d.unsupported("this shape and layout with this type");
+    t.unsupported("this shape and layout with this type");
   }
-  op.address[0] = d.address(kStores ? 0 : 1, d.space());
-  kStores ? d.list_sources(1, fragment.register_type(), fragment.registers())
-          : d.list_results(0, fragment.register_type(), fragment.wmma_registers());
+  op.address[0] = t.address(kStores ? 0 : 1, t.space());
+  kStores ? t.list_sources(1, fragment.register_type(), fragment.registers())
+          : t.list_results(0, fragment.register_type(), fragment.wmma_registers());
   op.r[1] =
-      d.operand_count() > 2 ? d.source(2, Type::U32) : d.constant(op.mode != 0 ? fragment.columns : fragment.rows);
-  d.emit(move_fragment<kStores>);
+      t.operand_count() > 2 ? t.source(2, Type::U32) : t.constant(op.mode != 0 ? fragment.columns : fragment.rows);
+  t.emit(move_fragment<kStores>);
 }
 
 }  // namespace
 
 InstructionTable matrix_move_instructions() {
   static constexpr InstructionEntry kTable[] = {
-      {"ldmatrix", decode_8x8_matrices<false>},
-      {"stmatrix", decode_8x8_matrices<true>},
-      {"movmatrix", decode_movmatrix},
-      {"wmma.load", decode_fragment_move<false>},
-      {"wmma.store", decode_fragment_move<true>},
+      {"ldmatrix", translate_8x8_matrices<false>},
+      {"stmatrix", translate_8x8_matrices<true>},
+      {"movmatrix", translate_movmatrix},
+      {"wmma.load", translate_fragment_move<false>},
+      {"wmma.store", translate_fragment_move<true>},
   };
   return kTable;
 }

@@ -180,30 +180,30 @@ void run_wait(Warp& warp, const Op& op, Mask lanes) {
   });
 }
 
-void bind_mbarrier(Decoder& d, size_t index, Order order) {
-  d.ordering(order, Scope::Block);
-  d.type({Type::B64});
-  d.op.address[0] = d.address(index, d.space());
+void bind_mbarrier(Translator& t, size_t index, Order order) {
+  t.ordering(order, Scope::Block);
+  t.type({Type::B64});
+  t.op.address[0] = t.address(index, t.space());
 }
 
-void decode_init(Decoder& d) {
-  bind_mbarrier(d, 0, Order::Weak);
-  d.op.r[1] = d.source(1, Type::U32);
-  d.emit(run_init);
+void translate_init(Translator& t) {
+  bind_mbarrier(t, 0, Order::Weak);
+  t.op.r[1] = t.source(1, Type::U32);
+  t.emit(run_init);
 }
 
-void decode_invalidate(Decoder& d) {
-  bind_mbarrier(d, 0, Order::Weak);
-  d.emit(+[](Warp& warp, const Op& op, Mask lanes) {
+void translate_invalidate(Translator& t) {
+  bind_mbarrier(t, 0, Order::Weak);
+  t.emit(+[](Warp& warp, const Op& op, Mask lanes) {
     for_each_mbarrier(warp, op, lanes, [](Mbarrier& barrier, const Place&, Mask) { barrier.valid = false; });
   });
 }
 
 template <int kSign>
-void decode_bytes(Decoder& d) {
-  bind_mbarrier(d, 0, Order::Relaxed);
-  d.op.r[1] = d.source(1, Type::U32);
-  d.emit(+[](Warp& warp, const Op& op, Mask lanes) {
+void translate_bytes(Translator& t) {
+  bind_mbarrier(t, 0, Order::Relaxed);
+  t.op.r[1] = t.source(1, Type::U32);
+  t.emit(+[](Warp& warp, const Op& op, Mask lanes) {
     for_each_mbarrier(warp, op, lanes, [&](Mbarrier& barrier, const Place&, Mask same) {
       for (int lane : LanesOf{same}) expect_bytes(warp, op, lane, barrier, kSign * int64_t{warp.rows[op.r[1]][lane]});
     });
@@ -211,33 +211,33 @@ void decode_bytes(Decoder& d) {
 }
 
 template <uint32_t kMode>
-void decode_arrive(Decoder& d) {
-  d.op.mode = kMode | (d.take("expect_tx") ? kExpectsBytes : 0) | (d.take("noComplete") ? kMustNotComplete : 0);
-  bind_mbarrier(d, 1, Order::Release);
-  d.op.r[0] = d.result(0, Type::B64);
-  d.op.r[1] = d.operand_count() > 2 || (d.op.mode & kExpectsBytes) ? d.source(2, Type::U32) : d.constant(1);
-  d.emit(run_arrive);
+void translate_arrive(Translator& t) {
+  t.op.mode = kMode | (t.take("expect_tx") ? kExpectsBytes : 0) | (t.take("noComplete") ? kMustNotComplete : 0);
+  bind_mbarrier(t, 1, Order::Release);
+  t.op.r[0] = t.result(0, Type::B64);
+  t.op.r[1] = t.operand_count() > 2 || (t.op.mode & kExpectsBytes) ? t.source(2, Type::U32) : t.constant(1);
+  t.emit(run_arrive);
 }
 
-void decode_arrive_after_copies(Decoder& d) {
-  d.op.mode = kTracksCopies;
-  d.op.r = {kSink, d.constant(d.take("noinc") ? 1 : 0)};
-  bind_mbarrier(d, 0, Order::Relaxed);
-  d.emit(run_arrive);
+void translate_arrive_after_copies(Translator& t) {
+  t.op.mode = kTracksCopies;
+  t.op.r = {kSink, t.constant(t.take("noinc") ? 1 : 0)};
+  bind_mbarrier(t, 0, Order::Relaxed);
+  t.emit(run_arrive);
 }
 
-void decode_wait(Decoder& d) {
-  d.op.mode = d.take("parity");
-  bind_mbarrier(d, 1, Order::Acquire);
-  d.op.r = {d.result(0, Type::Pred), d.source(2, d.op.mode != 0 ? Type::U32 : Type::B64)};
-  if (d.operand_count() > 3) d.source(3, Type::U32);
-  d.emit(run_wait);
+void translate_wait(Translator& t) {
+  t.op.mode = t.take("parity");
+  bind_mbarrier(t, 1, Order::Acquire);
+  t.op.r = {t.result(0, Type::Pred), t.source(2, t.op.mode != 0 ? Type::U32 : Type::B64)};
+  if (t.operand_count() > 3) t.source(3, Type::U32);
+  t.emit(run_wait);
 }
 
-void decode_pending_count(Decoder& d) {
-  d.bind(Type::U32, {d.type({Type::B64})});
-  ++d.op.r[1];
-  d.emit(copy_row);
+void translate_pending_count(Translator& t) {
+  t.bind(Type::U32, {t.type({Type::B64})});
+  ++t.op.r[1];
+  t.emit(copy_row);
 }
 
 }  // namespace
@@ -274,16 +274,16 @@ void expect_bytes(Warp& warp, const Op& op, int lane, Mbarrier& barrier, int64_t
 
 InstructionTable mbarrier_instructions() {
   static constexpr InstructionEntry kTable[] = {
-      {"mbarrier.init", decode_init},
-      {"mbarrier.inval", decode_invalidate},
-      {"mbarrier.expect_tx", decode_bytes<1>},
-      {"mbarrier.complete_tx", decode_bytes<-1>},
-      {"mbarrier.arrive", decode_arrive<0>},
-      {"mbarrier.arrive_drop", decode_arrive<kDrops>},
-      {"mbarrier.test_wait", decode_wait},
-      {"mbarrier.try_wait", decode_wait},
-      {"mbarrier.pending_count", decode_pending_count},
-      {"cp.async.mbarrier.arrive", decode_arrive_after_copies},
+      {"mbarrier.init", translate_init},
+      {"mbarrier.inval", translate_invalidate},
+      {"mbarrier.expect_tx", translate_bytes<1>},
+      {"mbarrier.complete_tx", translate_bytes<-1>},
+      {"mbarrier.arrive", translate_arrive<0>},
+      {"mbarrier.arrive_drop", translate_arrive<kDrops>},
+      {"mbarrier.test_wait", translate_wait},
+      {"mbarrier.try_wait", translate_wait},
+      {"mbarrier.pending_count", translate_pending_count},
+      {"cp.async.mbarrier.arrive", translate_arrive_after_copies},
   };
   return kTable;
 }

@@ -1,4 +1,4 @@
-// A warp's matrix products: mma.sync and wmma.mma.
+// A warp's MMAs: mma.sync and wmma.mma.
 #include <cmath>
 
 #include "verify/sim/isa/fragment.h"
@@ -11,8 +11,8 @@ constexpr uint32_t kMaxOperandElements = 16 * 256;
 constexpr uint32_t kMaxResultElements = 256;
 
 /// `op.shape` is M, N and K; `op.from` the types of A, B and C; `op.list` the registers of D, A, B and C.
-struct WarpProduct {
-  explicit WarpProduct(const Op& op)
+struct MmaFragments {
+  explicit MmaFragments(const Op& op)
       : d{Fragment::Matrix::Accumulator, op.type, op.shape[0], op.shape[1]},
         a{Fragment::Matrix::A, op.from[0], op.shape[0], op.shape[2]},
         b{Fragment::Matrix::B, op.from[1], op.shape[1], op.shape[2]},
@@ -27,9 +27,9 @@ struct WarpProduct {
 };
 
 /// `op.mode` asks for the count of differing bits, not of common ones.
-void run_warp_product(Warp& warp, const Op& op, Mask lanes) {
+void run_mma(Warp& warp, const Op& op, Mask lanes) {
   require_whole_warp(warp, op, lanes);
-  WarpProduct fragments(op);
+  MmaFragments fragments(op);
   auto [d, a, b, c] = fragments.registers(op.list);
   auto [m, n, k] = op.shape;
   std::array<float, kMaxOperandElements> left;
@@ -45,9 +45,9 @@ void run_warp_product(Warp& warp, const Op& op, Mask lanes) {
   accumulate(warp, fragments.d, d, fragments.c.type, c, product.data(), op.saturate);
 }
 
-void run_double_product(Warp& warp, const Op& op, Mask lanes) {
+void run_double_mma(Warp& warp, const Op& op, Mask lanes) {
   require_whole_warp(warp, op, lanes);
-  WarpProduct fragments(op);
+  MmaFragments fragments(op);
   std::array<std::span<const Reg>, 4> registers = fragments.registers(op.list);
   auto read = [&](const Fragment& fragment, std::span<const Reg> from) {
     std::vector<double> values(fragment.rows * fragment.columns);
@@ -77,52 +77,51 @@ bool types_agree(const Op& op) {
 }
 
 template <bool kWmma>
-void decode_warp_product(Decoder& d) {
-  Op& op = d.op;
-  take_warp_wide(d);
-  op.shape = d.shape();
+void translate_mma(Translator& t) {
+  Op& op = t.op;
+  take_warp_wide(t);
+  op.shape = t.shape();
   // wmma's layouts matter only to its loads.
-  int a_layout = d.require({"row", "col"});
-  int b_layout = d.require({"row", "col"});
-  if (!kWmma && (a_layout != 0 || b_layout != 1)) d.unsupported("a layout other than .row.col");
-  op.saturate = d.take("satfinite");
-  d.rounding();
-  if (d.take("popc")) op.mode = d.require({"and", "xor"});
+  int a_layout = t.require({"row", "col"});
+  int b_layout = t.require({"row", "col"});
+  if (!kWmma && (a_layout != 0 || b_layout != 1)) t.unsupported("a layout other than .row.col");
+  op.saturate = t.take("satfinite");
+  t.rounding();
+  if (t.take("popc")) op.mode = t.require({"and", "xor"});
 
-  auto accumulator_type = [&] { return d.type({Type::F16, Type::F32, Type::F64, Type::S32}); };
+  auto accumulator_type = [&] { return t.type({Type::F16, Type::F32, Type::F64, Type::S32}); };
   auto operand_type = [&] {
-    return d.type({Type::F16, Type::BF16, Type::TF32, Type::F64, Type::E4M3, Type::E5M2, Type::U8, Type::S8, Type::U4,
+    return t.type({Type::F16, Type::BF16, Type::TF32, Type::F64, Type::E4M3, Type::E5M2, Type::U8, Type::S8, Type::U4,
                    Type::S4, Type::B1});
   };
   op.type = accumulator_type();
-  if (kWmma && (d.peek_type() == Type::F16 || d.peek_type() == Type::F32)) {
+  if (kWmma && (t.peek_type() == Type::F16 || t.peek_type() == Type::F32)) {
     op.from = {Type::F16, Type::F16, accumulator_type()};
   } else {
     op.from = {operand_type(), operand_type(), accumulator_type()};
   }
-  WarpProduct fragments(op);
+  MmaFragments fragments(op);
   auto [m, n, k] = op.shape;
   if (!types_agree(op) || !fragments.a.is_whole() || !fragments.b.is_whole() || m * n > kMaxResultElements ||
       std::max(m, n) * k > kMaxOperandElements) {
-    d.unsupported("this shape with these types");
+    t.unsupported("this shape with these types");
   }
 
-  d.list_results(0, fragments.d.register_type(), fragments.d.registers());
+  t.list_results(0, fragments.d.register_type(), fragments.d.registers());
   for (size_t index : {1, 2}) {
     const Fragment& fragment = index == 1 ? fragments.a : fragments.b;
     size_t end = op.list.size() + fragment.registers();
-    d.list_sources(index, fragment.register_type(), kWmma ? fragment.wmma_registers() : fragment.registers());
+    t.list_sources(index, fragment.register_type(), kWmma ? fragment.wmma_registers() : fragment.registers());
     op.list.resize(end);
   }
-  d.list_sources(3, fragments.c.register_type(), fragments.c.registers());
-  d.emit(op.type == Type::F64 ? run_double_product : run_warp_product);
+  t.list_sources(3, fragments.c.register_type(), fragments.c.registers());
+  t.emit(op.type == Type::F64 ? run_double_mma : run_mma);
 }
 
 }  // namespace
 
 InstructionTable mma_instructions() {
-  static constexpr InstructionEntry kTable[] = {{"mma", decode_warp_product<false>},
-                                                {"wmma.mma", decode_warp_product<true>}};
+  static constexpr InstructionEntry kTable[] = {{"mma", translate_mma<false>}, {"wmma.mma", translate_mma<true>}};
   return kTable;
 }
 

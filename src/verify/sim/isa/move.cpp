@@ -31,51 +31,51 @@ void unpack_pieces(Warp& warp, const Op& op, Mask lanes) {
   for (size_t i = 0; i < op.list.size(); ++i) write_lanes(warp.rows[op.list[i]], pieces[i], lanes);
 }
 
-void decode_pack(Decoder& d, Type type, bool packs) {
-  size_t count = d.operand(packs ? 1 : 0).items.size();
+void translate_pack(Translator& t, Type type, bool packs) {
+  size_t count = t.operand(packs ? 1 : 0).items.size();
   int bits = bits_of(type) / static_cast<int>(count);
   if ((count != 2 && count != 4) || bits < 8)
-    d.malformed(d.operand(packs ? 1 : 0).position, "mov packs 2 or 4 elements of 8 bits or more");
+    t.malformed(t.operand(packs ? 1 : 0).position, "mov packs 2 or 4 elements of 8 bits or more");
   Type element = bits == 8 ? Type::B8 : bits == 16 ? Type::B16 : bits == 32 ? Type::B32 : Type::B64;
   if (packs) {
-    d.op.r[0] = d.result(0, type);
-    d.list_sources(1, element, count);
+    t.op.r[0] = t.result(0, type);
+    t.list_sources(1, element, count);
   } else {
-    d.list_results(0, element, count);
-    d.op.r[1] = d.source(1, type);
+    t.list_results(0, element, count);
+    t.op.r[1] = t.source(1, type);
   }
-  d.split_list_into_rows(element);
-  d.op.size = std::min(bits, 32);
-  d.emit(packs ? pack_pieces : unpack_pieces);
+  t.split_list_into_rows(element);
+  t.op.size = std::min(bits, 32);
+  t.emit(packs ? pack_pieces : unpack_pieces);
 }
 
-void decode_mov(Decoder& d) {
-  d.info.role = OpInfo::Role::Move;
-  Type type = d.type();
-  if (d.operand(1).items.size() > 1) return decode_pack(d, type, true);
-  if (d.operand(0).items.size() > 1) return decode_pack(d, type, false);
-  d.bind(type, {type});
-  if (type != Type::B128) return d.emit(bits_of(type) == 64 ? copy_two_rows : copy_row);
-  d.op.list = {d.op.r[1], d.op.r[1] + 1, d.op.r[1] + 2, d.op.r[1] + 3};
-  d.op.size = 32;
-  d.emit(pack_pieces);
+void translate_mov(Translator& t) {
+  t.info.role = OpInfo::Role::Move;
+  Type type = t.type();
+  if (t.operand(1).items.size() > 1) return translate_pack(t, type, true);
+  if (t.operand(0).items.size() > 1) return translate_pack(t, type, false);
+  t.bind(type, {type});
+  if (type != Type::B128) return t.emit(bits_of(type) == 64 ? copy_two_rows : copy_row);
+  t.op.list = {t.op.r[1], t.op.r[1] + 1, t.op.r[1] + 2, t.op.r[1] + 3};
+  t.op.size = 32;
+  t.emit(pack_pieces);
 }
 
-Space take_memory_space(Decoder& d) {
-  Space space = d.space();
-  if (space == Space::Generic) d.unsupported("a state space is missing");
+Space take_memory_space(Translator& t) {
+  Space space = t.space();
+  if (space == Space::Generic) t.unsupported("a state space is missing");
   return space;
 }
 
-void decode_cvta(Decoder& d) {
-  bool to_space = d.take("to");
-  uint64_t window = window_of(take_memory_space(d));
+void translate_cvta(Translator& t) {
+  bool to_space = t.take("to");
+  uint64_t window = window_of(take_memory_space(t));
   // A device function's parameters live in local memory.
-  if (!to_space && d.space_of(d.operand(1)) == Space::Local) window = window_of(Space::Local);
-  d.bind(d.type({Type::U64}), {Type::U64});
-  if (window == 0) return d.emit(copy_two_rows);
-  d.op.r[2] = d.constant(to_space ? -window : window, true);
-  d.emit(lanewise([](uint64_t address, uint64_t shift) { return address + shift; }));
+  if (!to_space && t.space_of(t.operand(1)) == Space::Local) window = window_of(Space::Local);
+  t.bind(t.type({Type::U64}), {Type::U64});
+  if (window == 0) return t.emit(copy_two_rows);
+  t.op.r[2] = t.constant(to_space ? -window : window, true);
+  t.emit(lanewise([](uint64_t address, uint64_t shift) { return address + shift; }));
 }
 
 /// `op.mode` leaves out the shared memory of other blocks.
@@ -91,14 +91,14 @@ void test_space(Warp& warp, const Op& op, Mask lanes) {
   }
 }
 
-void decode_isspacep(Decoder& d) {
-  bool own_block = !d.take("shared::cluster");
-  Space space = own_block ? take_memory_space(d) : Space::Shared;
+void translate_isspacep(Translator& t) {
+  bool own_block = !t.take("shared::cluster");
+  Space space = own_block ? take_memory_space(t) : Space::Shared;
 
-  d.op.address[0].space = space;
-  d.op.mode = space == Space::Shared && own_block;
-  d.bind(Type::Pred, {Type::U64});
-  d.emit(test_space);
+  t.op.address[0].space = space;
+  t.op.mode = space == Space::Shared && own_block;
+  t.bind(Type::Pred, {Type::U64});
+  t.emit(test_space);
 }
 
 void map_to_block(Warp& warp, const Op& op, Mask lanes) {
@@ -111,17 +111,17 @@ void map_to_block(Warp& warp, const Op& op, Mask lanes) {
   }
 }
 
-void decode_mapa(Decoder& d) {
-  d.take("shared::cluster");
-  Type type = d.type({Type::U32, Type::U64});
-  d.bind(type, {type, Type::U32});
-  d.emit(map_to_block);
+void translate_mapa(Translator& t) {
+  t.take("shared::cluster");
+  Type type = t.type({Type::U32, Type::U64});
+  t.bind(type, {type, Type::U32});
+  t.emit(map_to_block);
 }
 
-void decode_getctarank(Decoder& d) {
-  d.take("shared::cluster");
-  d.bind(Type::U32, {d.type({Type::U32, Type::U64})});
-  d.emit(+[](Warp& warp, const Op& op, Mask lanes) {
+void translate_getctarank(Translator& t) {
+  t.take("shared::cluster");
+  t.bind(Type::U32, {t.type({Type::U32, Type::U64})});
+  t.emit(+[](Warp& warp, const Op& op, Mask lanes) {
     for (int lane : LanesOf{lanes}) {
       uint32_t rank_code = warp.rows[op.r[1]][lane] >> kRankShift;
       warp.rows[op.r[0]][lane] = rank_code == 0 ? warp.block->rank : rank_code - 1;
@@ -129,22 +129,22 @@ void decode_getctarank(Decoder& d) {
   });
 }
 
-void decode_createpolicy(Decoder& d) {
-  d.bind(Type::B64, {});
-  d.ignore_rest();
-  d.emit(copy_two_rows);
+void translate_createpolicy(Translator& t) {
+  t.bind(Type::B64, {});
+  t.ignore_rest();
+  t.emit(copy_two_rows);
 }
 
 }  // namespace
 
 InstructionTable move_instructions() {
   static constexpr InstructionEntry kTable[] = {
-      {"mov", decode_mov},
-      {"cvta", decode_cvta},
-      {"isspacep", decode_isspacep},
-      {"mapa", decode_mapa},
-      {"getctarank", decode_getctarank},
-      {"createpolicy", decode_createpolicy},
+      {"mov", translate_mov},
+      {"cvta", translate_cvta},
+      {"isspacep", translate_isspacep},
+      {"mapa", translate_mapa},
+      {"getctarank", translate_getctarank},
+      {"createpolicy", translate_createpolicy},
   };
   return kTable;
 }

@@ -11,7 +11,7 @@ const InstructionEntry* find_instruction(std::string_view opcode) {
          {arithmetic_instructions(), float_instructions(), bit_instructions(), comparison_instructions(),
           conversion_instructions(), move_instructions(), load_store_instructions(), atomic_instructions(),
           lane_exchange_instructions(), barrier_instructions(), control_instructions(), mbarrier_instructions(),
-          async_copy_instructions(), tensor_copy_instructions(), matrix_move_instructions(), mma_instructions(),
+          async_copy_instructions(), tma_instructions(), matrix_move_instructions(), mma_instructions(),
           wgmma_instructions()}) {
       for (const InstructionEntry& entry : table) all[entry.name] = &entry;
     }

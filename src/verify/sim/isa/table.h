@@ -3,14 +3,14 @@
 #include <span>
 #include <string_view>
 
-#include "verify/sim/decode/decoder.h"
+#include "verify/sim/translate/translator.h"
 
 namespace warpsmith::sim {
 
 /// To add an instruction, add an entry to the table at the end of its family's file.
 struct InstructionEntry {
   std::string_view name;  // the opcode, with as many of its first modifiers as tell it from others
-  void (*decode)(Decoder& decoder);
+  void (*translate)(Translator& translator);
 };
 using InstructionTable = std::span<const InstructionEntry>;
 
@@ -30,15 +30,15 @@ InstructionTable barrier_instructions();
 InstructionTable control_instructions();
 InstructionTable mbarrier_instructions();
 InstructionTable async_copy_instructions();
-InstructionTable tensor_copy_instructions();
+InstructionTable tma_instructions();
 InstructionTable matrix_move_instructions();
 InstructionTable mma_instructions();
 InstructionTable wgmma_instructions();
 
-void decode_trap(Decoder& decoder);
+void translate_trap(Translator& translator);
 
 /// The operations that integers and floats share a name for.
 enum class Arithmetic : uint8_t { Add, Subtract, Multiply, MultiplyAdd, Divide, Minimum, Maximum, Absolute, Negate };
-void decode_float_arithmetic(Decoder& decoder, Arithmetic operation);
+void translate_float_arithmetic(Translator& translator, Arithmetic operation);
 
 }  // namespace warpsmith::sim

@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "verify/sim/decode/program.h"
 #include "verify/sim/tensor_map.h"
+#include "verify/sim/translate/program.h"
 
 namespace warpsmith::sim {
 

@@ -2,22 +2,22 @@
 
 #include <cstring>
 
-#include "verify/sim/decode/decoder.h"
 #include "verify/sim/isa/floats.h"
 #include "verify/sim/isa/lanewise.h"
 #include "verify/sim/machine/grid.h"
+#include "verify/sim/translate/translator.h"
 
 namespace warpsmith::sim {
 namespace {
 
 uint64_t reduce_floats(uint64_t a, uint64_t b, Reduction reduction, Type type, bool flushes) {
   auto flush = [&](uint64_t bits) { return flushes ? flush_subnormal(bits, type) : bits; };
-  double x = decode_float(flush(a), type);
-  double y = decode_float(flush(b), type);
+  double x = float_value(flush(a), type);
+  double y = float_value(flush(b), type);
   double result = reduction == Reduction::Min   ? float_minimum(x, y)
                   : reduction == Reduction::Max ? float_maximum(x, y)
                                                 : x + y;
-  return flush(encode_float(result, type));
+  return flush(float_bits(result, type));
 }
 
 uint64_t reduce_integers(uint64_t a, uint64_t b, Reduction reduction, Type type) {
@@ -62,11 +62,11 @@ void bytes_to_registers(Warp& warp, std::span<const Reg> rows, Type type, int la
   }
 }
 
-uint32_t take_vector_type(Decoder& d) {
-  uint32_t length = d.vector_length();
-  d.op.type = d.type();
-  d.op.size = length * bytes_of(d.op.type);
-  if (bits_of(d.op.type) < 8 || d.op.size > sizeof(LaneBytes)) d.unsupported();
+uint32_t take_vector_type(Translator& t) {
+  uint32_t length = t.vector_length();
+  t.op.type = t.type();
+  t.op.size = length * bytes_of(t.op.type);
+  if (bits_of(t.op.type) < 8 || t.op.size > sizeof(LaneBytes)) t.unsupported();
   return length;
 }
 
@@ -82,9 +82,9 @@ uint64_t mix_into_signature(uint64_t signature, const Place& place, const std::b
   return signature;
 }
 
-Reduction take_reduction(Decoder& d) {
-  d.take("noftz");
-  return static_cast<Reduction>(d.require({"add", "min", "max", "inc", "dec", "and", "or", "xor", "exch", "cas"}));
+Reduction take_reduction(Translator& t) {
+  t.take("noftz");
+  return static_cast<Reduction>(t.require({"add", "min", "max", "inc", "dec", "and", "or", "xor", "exch", "cas"}));
 }
 
 void reduce_into(const Place& place, const std::byte* operand, uint64_t bytes, Reduction reduction, Type type) {

@@ -1,4 +1,4 @@
-// A warpgroup's matrix products. The last of its four warps to arrive computes for all.
+// A warpgroup's MMAs. The last of its four warps to arrive computes for all.
 #include <cstring>
 
 #include "ir/support/error.h"
@@ -143,64 +143,64 @@ void run_wgmma(Warp& warp, const Op& op, Mask lanes) {
   multiply_for_group(std::span(block.warps).subspan(first, kGroupWarps), op);
 }
 
-void take_wgmma_types(Decoder& d) {
-  Op& op = d.op;
-  op.shape = d.shape();
-  op.type = d.type({Type::F16, Type::F32, Type::S32});
+void take_wgmma_types(Translator& t) {
+  Op& op = t.op;
+  op.shape = t.shape();
+  op.type = t.type({Type::F16, Type::F32, Type::S32});
   for (int i = 0; i < 2; ++i)
-    op.from[i] = d.type({Type::F16, Type::BF16, Type::TF32, Type::E4M3, Type::E5M2, Type::U8, Type::S8, Type::B1});
-  op.saturate = d.take("satfinite");
-  if (op.from[0] == Type::B1 && d.take("popc")) d.require({"and"});
+    op.from[i] = t.type({Type::F16, Type::BF16, Type::TF32, Type::E4M3, Type::E5M2, Type::U8, Type::S8, Type::B1});
+  op.saturate = t.take("satfinite");
+  if (op.from[0] == Type::B1 && t.take("popc")) t.require({"and"});
   auto [m, n, k] = op.shape;
   if (m != 64 || n % 8 != 0 || k * bits_of(op.from[0]) != 256 || k * bits_of(op.from[1]) != 256 ||
       is_float(op.type) != is_float(op.from[0]) || is_float(op.type) != is_float(op.from[1])) {
-    d.unsupported("this shape with these types");
+    t.unsupported("this shape with these types");
   }
 }
 
-void decode_wgmma(Decoder& d) {
-  Op& op = d.op;
-  take_warp_wide(d);
-  take_wgmma_types(d);
-  op.r[2] = d.source(2, Type::B64);
-  op.r[3] = d.source(3, Type::Pred);
-  bool a_in_registers = d.operand(1).kind == ptx::Operand::Kind::Vector;
-  if (!a_in_registers) op.r[1] = d.source(1, Type::B64);
-  d.info.reads.clear();  // it keeps only its accumulators and A
-  d.list_results(0, op.type == Type::F32 ? Type::F32 : Type::B32, op.shape[1] * bits_of(op.type) / 64);
+void translate_wgmma(Translator& t) {
+  Op& op = t.op;
+  take_warp_wide(t);
+  take_wgmma_types(t);
+  op.r[2] = t.source(2, Type::B64);
+  op.r[3] = t.source(3, Type::Pred);
+  bool a_in_registers = t.operand(1).kind == ptx::Operand::Kind::Vector;
+  if (!a_in_registers) op.r[1] = t.source(1, Type::B64);
+  t.info.reads.clear();  // it keeps only its accumulators and A
+  t.list_results(0, op.type == Type::F32 ? Type::F32 : Type::B32, op.shape[1] * bits_of(op.type) / 64);
   if (a_in_registers) {
     op.mode |= kAInRegisters;
-    d.list_sources(1, Type::B32, 4);
+    t.list_sources(1, Type::B32, 4);
   }
   size_t next = 4;
   for (int scale = 0; is_float(op.type) && scale < 2; ++scale) {
-    if (d.immediate(next++, -1, 1) < 0) op.mode ^= kNegates;
+    if (t.immediate(next++, -1, 1) < 0) op.mode ^= kNegates;
   }
   if (bits_of(op.from[0]) == 16) {
-    if (!a_in_registers && d.immediate(next++, 0, 1) != 0) op.mode |= kTransposesA;
-    if (d.immediate(next, 0, 1) != 0) op.mode |= kTransposesB;
+    if (!a_in_registers && t.immediate(next++, 0, 1) != 0) op.mode |= kTransposesA;
+    if (t.immediate(next, 0, 1) != 0) op.mode |= kTransposesB;
   }
-  d.info.role = OpInfo::Role::Wgmma;
-  d.program.uses_wgmma = d.program.uses_tiles = true;
-  d.emit(run_wgmma);
+  t.info.role = OpInfo::Role::Wgmma;
+  t.program.uses_wgmma = t.program.uses_tiles = true;
+  t.emit(run_wgmma);
 }
 
-void decode_wgmma_fence(Decoder& d) {
-  take_warp_wide(d);
-  d.emit(+[](Warp& warp, const Op&, Mask) {
+void translate_wgmma_fence(Translator& t) {
+  take_warp_wide(t);
+  t.emit(+[](Warp& warp, const Op&, Mask) {
     if (Detector* detector = warp.cluster->detector.get()) detector->fence_registers(warp);
   });
 }
 
-void decode_wgmma_commit(Decoder& d) {
-  take_warp_wide(d);
-  d.emit(+[](Warp& warp, const Op&, Mask lanes) { warp.wgmmas.commit(lanes); });
+void translate_wgmma_commit(Translator& t) {
+  take_warp_wide(t);
+  t.emit(+[](Warp& warp, const Op&, Mask lanes) { warp.wgmmas.commit(lanes); });
 }
 
-void decode_wgmma_wait(Decoder& d) {
-  take_warp_wide(d);
-  d.op.size = d.immediate(0, 0, INT32_MAX);
-  d.emit(+[](Warp& warp, const Op& op, Mask lanes) {
+void translate_wgmma_wait(Translator& t) {
+  take_warp_wide(t);
+  t.op.size = t.immediate(0, 0, INT32_MAX);
+  t.emit(+[](Warp& warp, const Op& op, Mask lanes) {
     if (Detector* detector = warp.cluster->detector.get())
       detector->wait_for_groups(warp, lanes, Via::Wgmma, warp.wgmmas, op.size);
   });
@@ -210,10 +210,10 @@ void decode_wgmma_wait(Decoder& d) {
 
 InstructionTable wgmma_instructions() {
   static constexpr InstructionEntry kTable[] = {
-      {"wgmma.mma_async", decode_wgmma},
-      {"wgmma.fence", decode_wgmma_fence},
-      {"wgmma.commit_group", decode_wgmma_commit},
-      {"wgmma.wait_group", decode_wgmma_wait},
+      {"wgmma.mma_async", translate_wgmma},
+      {"wgmma.fence", translate_wgmma_fence},
+      {"wgmma.commit_group", translate_wgmma_commit},
+      {"wgmma.wait_group", translate_wgmma_wait},
   };
   return kTable;
 }

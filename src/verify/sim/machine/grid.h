@@ -5,10 +5,10 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "verify/sim/decode/loaded.h"
 #include "verify/sim/hazard/shadow.h"
 #include "verify/sim/machine/findings.h"
 #include "verify/sim/machine/machine.h"
+#include "verify/sim/translate/loaded.h"
 
 namespace warpsmith::sim {
 

@@ -4,9 +4,9 @@
 #include <map>
 #include <memory>
 
-#include "verify/sim/decode/program.h"
 #include "verify/sim/hazard/clock.h"
 #include "verify/sim/simulator.h"
+#include "verify/sim/translate/program.h"
 
 namespace warpsmith::sim {
 

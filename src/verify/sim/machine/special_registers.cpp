@@ -1,5 +1,5 @@
-#include "verify/sim/decode/symbols.h"
 #include "verify/sim/machine/grid.h"
+#include "verify/sim/translate/symbols.h"
 
 namespace warpsmith::sim {
 namespace {

@@ -1,4 +1,4 @@
-// Folds and scans of reducer states across lanes, warps and the blocks of a cluster, always in a fixed order.
+// Reductions and scans of reducer states across lanes, warps and the blocks of a cluster, always in a fixed order.
 #pragma once
 
 #include "memory.cuh"
@@ -28,7 +28,7 @@ WS_INLINE S shuffle(S state, Move move) {
   return words.object();
 }
 
-/// Folds `Lanes` lanes that are `Stride` apart, and gives each of them the result.
+/// Reduces `Lanes` lanes that are `Stride` apart, and gives each of them the result.
 template <int Stride, int Lanes, class S>
 WS_INLINE S across_lanes(S state) {
 #pragma unroll
@@ -108,7 +108,7 @@ WS_INLINE void combine(S (&states)[Count], u8* exchange = nullptr) {
       for (int n = 0; n < Count; ++n) Scope::publish(slots + (n * kParts + part) * kGroups, states[n]);
     }
     Scope::sync();
-    // Only as many lanes as there are parts need take part, which shortens the second fold.
+    // Only as many lanes as there are parts need take part, which shortens the second reduction.
     constexpr int kReaders = kParts <= 2 ? 1 : kParts <= 4 ? 4 : kParts <= 8 ? 8 : kParts <= 16 ? 16 : 32;
     constexpr int kSecond = kReaders < kLanes ? kReaders : kLanes;
 #pragma unroll
@@ -132,8 +132,8 @@ WS_INLINE S merged(S earlier, S later) {
   return earlier;
 }
 
-/// Turns each item into the fold of `carry` and all items up to it, in the order outer, thread, inner. The threads are
-/// `Extent` neighbours. `carry` becomes the total.
+/// Turns each item into the reduction of `carry` and all items up to it, in the order outer, thread, inner. The threads
+/// are `Extent` neighbours. `carry` becomes the total.
 template <int Extent, class S, int Outer, int Inner>
 WS_INLINE void scan(S& carry, S (&items)[Outer][Inner], u8* exchange = nullptr) {
   constexpr int kLanes = Extent < 32 ? Extent : 32;

@@ -185,35 +185,35 @@ WS_INLINE void atomic_sum(T* to, T value) {
   }
 }
 
-template <class Bits, class T, class Fold>
-WS_INLINE void atomic_swap_loop(T* to, T value, Fold fold) {
+template <class Bits, class T, class Combine>
+WS_INLINE void atomic_swap_loop(T* to, T value, Combine combine) {
   Bits expected = 0;
   while (true) {
     const Bits found =
-        atomicCAS(reinterpret_cast<Bits*>(to), expected, bits_as<Bits>(fold(bits_as<T>(expected), value)));
+        atomicCAS(reinterpret_cast<Bits*>(to), expected, bits_as<Bits>(combine(bits_as<T>(expected), value)));
     if (found == expected) return;
     expected = found;
   }
 }
 
-template <class T, class Fold>
-WS_INLINE void atomic_fold(T* to, T value, Fold fold) {
+template <class T, class Combine>
+WS_INLINE void atomic_reduce(T* to, T value, Combine combine) {
   if constexpr (sizeof(T) == 8) {
-    atomic_swap_loop<u64>(to, value, fold);
+    atomic_swap_loop<u64>(to, value, combine);
   } else {
-    atomic_swap_loop<u32>(to, value, fold);
+    atomic_swap_loop<u32>(to, value, combine);
   }
 }
 
 template <class T>
 WS_INLINE void atomic_prod(T* to, T value) {
-  atomic_fold(to, value, [](T a, T b) { return mul(a, b); });
+  atomic_reduce(to, value, [](T a, T b) { return mul(a, b); });
 }
 
 template <class T>
 WS_INLINE void atomic_max(T* to, T value) {
   if constexpr (is_real<T>) {
-    atomic_fold(to, value, [](T a, T b) { return maximum(a, b); });
+    atomic_reduce(to, value, [](T a, T b) { return maximum(a, b); });
   } else {
     atomicMax(to, value);
   }
@@ -222,7 +222,7 @@ WS_INLINE void atomic_max(T* to, T value) {
 template <class T>
 WS_INLINE void atomic_min(T* to, T value) {
   if constexpr (is_real<T>) {
-    atomic_fold(to, value, [](T a, T b) { return minimum(a, b); });
+    atomic_reduce(to, value, [](T a, T b) { return minimum(a, b); });
   } else {
     atomicMin(to, value);
   }

@@ -192,7 +192,7 @@ WS_INLINE void mma_in_warp(S* d, const u32 (&a)[4], const u32 (&b)[2]) {
 constexpr float kLowPartScale = 0x1p10f;
 
 /// A float as two TF32 numbers. The tensor cores ignore the low bits of `whole`, which makes it the high
-/// part. `finite_high` meets the other factor's low part, which may be 0, so it holds no infinity.
+/// part. `finite_high` meets the other operand's low part, which may be 0, so it holds no infinity.
 struct Tf32Pair {
   u32 whole, finite_high, low, rounded;
 

@@ -13,18 +13,18 @@ std::string row_softmax(const std::string& type, int rows, int length) {
          softmax_text(fmt::format("{}, {}", rows, length), "i0", 1) + kOutputY;
 }
 
-TEST(RowFolds, FromPartOfAWarpToABlock) {
+TEST(RowReductions, FromPartOfAWarpToABlock) {
   expect_plans_agree(row_softmax("f32", 37, 24), "column_threads", 3);
   expect_plans_agree(row_softmax("bf16", 3, 1531), "column_threads", 4);
 }
 
-TEST(RowFolds, AcrossACluster) { expect_plans_agree(row_softmax("f32", 2, 8203), "cluster", 4); }
+TEST(RowReductions, AcrossACluster) { expect_plans_agree(row_softmax("f32", 2, 8203), "cluster", 4); }
 
-TEST(RowFolds, HeldInSharedMemory) { expect_plans_agree(row_softmax("f16", 2, 9001), "hold_in_shared", 4); }
+TEST(RowReductions, HeldInSharedMemory) { expect_plans_agree(row_softmax("f16", 2, 9001), "hold_in_shared", 4); }
 
-TEST(RowFolds, SplitIntoChunks) { expect_plans_agree(row_softmax("f32", 1, 20011), "split", 2); }
+TEST(RowReductions, SplitIntoChunks) { expect_plans_agree(row_softmax("f32", 1, 20011), "split", 2); }
 
-TEST(RowFolds, ChunksStoreWhatTheyComputeForEachColumn) {
+TEST(RowReductions, ChunksStoreWhatTheyComputeForEachColumn) {
   expect_plans_agree(R"(x = input "x" f32[2, 20011]
 doubled = add(x, x)
 most = reduce max doubled axes[1]
@@ -37,7 +37,7 @@ output "below" below
                      "split", 3);
 }
 
-TEST(ColumnFolds, MomentsAndPlaces) {
+TEST(ColumnReductions, MomentsAndPlaces) {
   const std::string graph = R"(x = input "x" f32[700, 20]
 spread = reduce moments.m2 x axes[0]
 place = reduce argmax.index x axes[0]
@@ -48,7 +48,7 @@ output "place" place
   expect_plans_agree(graph, "split", 2);
 }
 
-TEST(ColumnFolds, AWarpTakesSeveralRunsOfAnOddLine) {
+TEST(ColumnReductions, AWarpTakesSeveralRunsOfAnOddLine) {
   const std::string graph = R"(x = input "x" f32[2, 77, 301]
 total = reduce sum x axes[1]
 place = reduce argmax.index x axes[1]
@@ -59,7 +59,7 @@ output "place" place
   expect_plans_agree(graph, "row_threads=32 row_vector=1 row_unroll=8", 1);
 }
 
-TEST(PairFolds, DistancesAndTheNearestElementAtRaggedSizes) {
+TEST(PairReductions, DistancesAndTheNearestElementAtRaggedSizes) {
   expect_plans_agree(R"(a = input "a" f32[2, 70, 44]
 b = input "b" f32[2, 37, 44]
 weights = input "weights" f32[44]
@@ -77,12 +77,12 @@ output "nearest" nearest
                      "pairwise");
 }
 
-TEST(PairFolds, ProductsOfFloat64WithATransposedFactor) {
+TEST(PairReductions, GemmsOfFloat64WithATransposedOperand) {
   expect_plans_agree(linear_text("f64", 45, 33, 50) + kOutputY, "pairwise", 2);
   expect_plans_agree(linear_text("f64", 33, 45, 7, true) + kOutputY, "pairwise", 2);
 }
 
-TEST(Scatters, FewBinsAreFoldedInSharedMemory) {
+TEST(Scatters, FewBinsAreReducedInSharedMemory) {
   for (const char* kind : {"sum i32", "max f32", "sum f64", "min i64"}) {
     const std::string text = fmt::format(R"(places = input "places" i64[3001]
 values = input "values" {1}[3001, 3]
@@ -123,13 +123,13 @@ y = view [3, 1004] sums[i0, i1 - 2] if i1 >= 2 && i1 < 1001 else fill
   expect_plans_agree(graph, "", 3);
 }
 
-TEST(Maps, SmallOnesInOneLaunch) { expect_plans_agree(kMapsAroundAFold); }
+TEST(Maps, SmallOnesInOneLaunch) { expect_plans_agree(kMapsAroundAReduction); }
 
 TEST(Maps, Transposing) {
   expect_plans_agree(R"(a = input "a" bf16[72, 40]
 b = input "b" bf16[40, 72]
-turned = view [72, 40] b[i1, i0]
-y = add(a, turned)
+transposed = view [72, 40] b[i1, i0]
+y = add(a, transposed)
 )" + kOutputY,
                      "side", 3);
   expect_plans_agree("x = input \"x\" f32[300, 12] strides[1, 300]\ny = neg(x)\n" + kOutputY, "side", 2);

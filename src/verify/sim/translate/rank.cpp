@@ -3,7 +3,7 @@
 // the compiler laid the blocks out.
 #include <algorithm>
 
-#include "verify/sim/decode/loaded.h"
+#include "verify/sim/translate/loaded.h"
 
 namespace warpsmith::sim {
 namespace {

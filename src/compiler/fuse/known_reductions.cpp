@@ -1,4 +1,4 @@
-#include "compiler/fuse/known_folds.h"
+#include "compiler/fuse/known_reductions.h"
 
 #include <algorithm>
 #include <map>
@@ -19,10 +19,10 @@ bool is_sized(const Node& node) {
   return any(node.shape) || any(node.index) || any(node.bounds) || node.valid.is_sized();
 }
 
-/// A graph whose one output is `fold`, unless that needs an input, a size, a float or much work.
-std::optional<Graph> on_its_own(const Graph& graph, Node fold) {
+/// A graph whose one output is `reduction`, unless that needs an input, a size, a float or much work.
+std::optional<Graph> on_its_own(const Graph& graph, Node reduction) {
   std::set<NodeId> needed;
-  for (std::vector<NodeId> pending = fold.operands; !pending.empty();) {
+  for (std::vector<NodeId> pending = reduction.operands; !pending.empty();) {
     const NodeId id = pending.back();
     pending.pop_back();
     const Node& node = graph[id];
@@ -38,14 +38,14 @@ std::optional<Graph> on_its_own(const Graph& graph, Node fold) {
     return own.add(node);
   };
   for (const NodeId id : needed) copies[id] = copy(graph[id]);
-  own.output("fold", copy(std::move(fold)));
+  own.output("reduction", copy(std::move(reduction)));
   return own;
 }
 
 }  // namespace
 
-std::optional<Index> as_linear(const Graph& graph, const Node& fold) {
-  const std::optional<Graph> own = is_integer(fold.dtype) ? on_its_own(graph, fold) : std::nullopt;
+std::optional<Index> as_linear(const Graph& graph, const Node& reduction) {
+  const std::optional<Graph> own = is_integer(reduction.dtype) ? on_its_own(graph, reduction) : std::nullopt;
   if (!own) return std::nullopt;
   std::vector<int64_t> values;
   try {
@@ -56,7 +56,7 @@ std::optional<Index> as_linear(const Graph& graph, const Node& fold) {
   const auto is_large = [](int64_t value) { return value < -kLargestKnownValue || value > kLargestKnownValue; };
   if (values.empty() || std::ranges::any_of(values, is_large)) return std::nullopt;
 
-  const Extents extents = to_extents(fold.shape);
+  const Extents extents = to_extents(reduction.shape);
   const Extents strides = contiguous_strides(extents);
   Extents slopes;
   for (size_t d = 0; d < extents.size(); ++d) slopes.push_back(extents[d] > 1 ? values[strides[d]] - values[0] : 0);
@@ -66,7 +66,7 @@ std::optional<Index> as_linear(const Graph& graph, const Node& fold) {
     if (values[n] != expected) return std::nullopt;
   }
   Index linear = values[0];
-  for (size_t d = 0; d < extents.size(); ++d) linear = linear + coordinates(fold.shape)[d] * slopes[d];
+  for (size_t d = 0; d < extents.size(); ++d) linear = linear + coordinates(reduction.shape)[d] * slopes[d];
   return linear;
 }
 

@@ -78,7 +78,7 @@ struct Values {
 };
 using ScalarFunction = uint64_t (*)(const Op& op, const Values& in);
 
-/// A decoded instruction. Most become one Op.
+/// A translated instruction. Most become one Op.
 struct Op {
   Handler run = nullptr;
   Reg guard = kZero;  // kZero means unguarded

@@ -5,8 +5,8 @@
 #include <memory>
 #include <mutex>
 
-#include "verify/sim/decode/program.h"
 #include "verify/sim/simulator.h"
+#include "verify/sim/translate/program.h"
 
 namespace warpsmith::sim {
 
@@ -26,7 +26,7 @@ struct Module::Loaded {
 
   /// A number that stands for the function in a pointer.
   uint32_t address_of(const ptx::Function& function) const { return 16 * (&function - syntax.functions.data() + 1); }
-  /// Decodes the kernel on its first use.
+  /// Translates the kernel on its first use.
   const Program& program(const Kernel& kernel);
 
  private:

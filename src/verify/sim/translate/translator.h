@@ -5,7 +5,7 @@
 #include <span>
 #include <string_view>
 
-#include "verify/sim/decode/program.h"
+#include "verify/sim/translate/program.h"
 
 namespace warpsmith::sim {
 
@@ -15,16 +15,16 @@ struct Frame;
 
 /// Turns one instruction into Ops. An entry of the instruction table takes the modifiers that it knows, binds the
 /// operands, fills `op` and calls `emit`. A modifier or operand that nobody took makes the instruction unsupported.
-class Decoder {
+class Translator {
  public:
-  Decoder(Program& program, Symbols& symbols, const Frame& frame, const ptx::Instruction& instruction);
+  Translator(Program& program, Symbols& symbols, const Frame& frame, const ptx::Instruction& instruction);
 
   Op op;
   OpInfo info;
   Program& program;
 
-  /// Decodes by the instruction table.
-  void decode();
+  /// Translates by the instruction table.
+  void translate();
 
   // Modifiers, without their dots.
   bool take(std::string_view modifier);

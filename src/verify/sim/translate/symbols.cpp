@@ -1,4 +1,4 @@
-#include "verify/sim/decode/symbols.h"
+#include "verify/sim/translate/symbols.h"
 
 #include <charconv>
 

@@ -4,8 +4,8 @@
 #include "ir/support/error.h"
 #include "ir/support/text.h"
 #include "verify/ptx/parse.h"
-#include "verify/sim/decode/loaded.h"
 #include "verify/sim/isa/floats.h"
+#include "verify/sim/translate/loaded.h"
 
 namespace warpsmith::sim {
 namespace {
@@ -119,12 +119,12 @@ uint64_t literal_bits(const ptx::Operand& literal, Type type) {
   if (type == Type::Pred) return literal.value != 0 ? kAllLanes : 0;
   if (literal.kind == Kind::Integer) {
     if (type != Type::F32 && type != Type::F64) return literal.value;
-    return encode_float(static_cast<double>(literal.value), type);
+    return float_bits(static_cast<double>(literal.value), type);
   }
   Type written = literal.kind == Kind::Float32 ? Type::F32 : Type::F64;
   if (type == Type::B32) type = Type::F32;
   if (type == written || !is_float(type) || is_packed(type)) return literal.value;
-  return encode_float(decode_float(literal.value, written), type);
+  return float_bits(float_value(literal.value, written), type);
 }
 
 const Program& Module::Loaded::program(const Kernel& kernel) {

@@ -1,16 +1,17 @@
-#include "ir/fold.h"
+#include "ir/reducer_state.h"
 
 #include <array>
 #include <cmath>
 
 namespace warpsmith {
 
-Op folding_op(Reducer reducer) {
-  constexpr std::array kFolding = {Op::Add, Op::Mul, Op::Maximum, Op::Minimum};
-  return kFolding.at(static_cast<size_t>(reducer));
+Op reducer_op(Reducer reducer) {
+  constexpr std::array kOps = {Op::Add, Op::Mul, Op::Maximum, Op::Minimum};
+  return kOps.at(static_cast<size_t>(reducer));
 }
 
-Fold::Fold(Reducer reducer, DType dtype, bool last_wins) : reducer_(reducer), dtype_(dtype), last_wins_(last_wins) {
+ReducerState::ReducerState(Reducer reducer, DType dtype, bool last_wins)
+    : reducer_(reducer), dtype_(dtype), last_wins_(last_wins) {
   if (reducer == Reducer::Prod) first_ = {1, 1};
   if (reducer == Reducer::Max || reducer == Reducer::ArgMax || reducer == Reducer::Softmax) {
     first_ = {-INFINITY, is_float(dtype) ? 0 : lowest_integer(dtype)};
@@ -20,7 +21,7 @@ Fold::Fold(Reducer reducer, DType dtype, bool last_wins) : reducer_(reducer), dt
   }
 }
 
-bool Fold::beats_best(Scalar x) const {
+bool ReducerState::beats_best(Scalar x) const {
   const auto beats = [&](auto value, auto best) {
     return value == best ? last_wins_ : (value > best) == (reducer_ == Reducer::ArgMax);
   };
@@ -30,7 +31,7 @@ bool Fold::beats_best(Scalar x) const {
   return std::isnan(x.real) || beats(x.real, first_.real);
 }
 
-void Fold::add(Scalar x) {
+void ReducerState::add(Scalar x) {
   if (finds_index(reducer_)) {
     if (is_float(dtype_)) x.real = round_to(dtype_, x.real);
     if (beats_best(x)) {
@@ -47,12 +48,12 @@ void Fold::add(Scalar x) {
     first_.real += std::isfinite(first_.real) ? step : x.real;  // an infinite mean stays so, as a sum would
     second_.real += distance * (x.real - first_.real);
   } else {
-    first_ = apply(folding_op(reducer_), dtype_, dtype_, std::array{first_, x});
+    first_ = apply(reducer_op(reducer_), dtype_, dtype_, std::array{first_, x});
   }
   ++count_;
 }
 
-Scalar Fold::field(int number) const {
+Scalar ReducerState::field(int number) const {
   if (reducer_ == Reducer::Moments && number == 0 && count_ == 0) return {NAN};
   return number == 0 ? first_ : number == 1 ? second_ : Scalar{static_cast<double>(count_)};
 }

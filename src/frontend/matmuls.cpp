@@ -5,7 +5,7 @@ namespace warpsmith::aten {
 namespace {
 
 /// [..., M, K] times [..., K, N] over the axes [..., M, N, K]. A vector has no M or no N.
-Tensor matrix_product(const Tensor& a, const Tensor& b, bool tf32) {
+Tensor matmul(const Tensor& a, const Tensor& b, bool tf32) {
   const Shape kept = joined({part(a.shape(), 0, a.rank() - 1), b.rank() > 1 ? Shape{b.shape().back()} : Shape{}});
   const Shape space = joined({kept, {a.shape().back()}});
   const Coordinates at = coordinates(space);
@@ -15,11 +15,11 @@ Tensor matrix_product(const Tensor& a, const Tensor& b, bool tf32) {
   return (a.view(space, in_a) * b.view(space, in_b)).sum({k}, tf32);
 }
 
-Tensor matrix_product(const Call& c, std::string_view left, std::string_view right) {
-  return matrix_product(c.promoted(left), c.promoted(right), c.tf32().matmul);
+Tensor matmul(const Call& c, std::string_view left, std::string_view right) {
+  return matmul(c.promoted(left), c.promoted(right), c.tf32().matmul);
 }
 
-/// One scale for the whole factor, or one for each row of the result (`axis` 0) or each column.
+/// One scale for the whole operand, or one for each row of the result (`axis` 0) or each column.
 Tensor scale_along(const Call& c, std::string_view name, int axis) {
   const std::vector<std::optional<Tensor>> scales =
       c.is_tensor(name) ? std::vector{std::optional(c[name])} : c.tensors(name);
@@ -32,11 +32,11 @@ Tensor scale_along(const Call& c, std::string_view name, int axis) {
 }
 
 /// The library sums 8-bit products on the tensor cores whatever the TF32 switch says.
-Tensor scaled_product(const Call& c) {
+Tensor scaled_matmul(const Call& c) {
   if (c.has("scale_result") && is_fp8(c.dtype())) fail<Unsupported>("it scales an 8-bit result");
   if (!c.integers("contraction_dim").empty()) fail<Unsupported>("it names the axes to sum over");
-  Tensor result = matrix_product(c["self"].wide(), c["mat2"].wide(), true) * scale_along(c, "scale_a", 0) *
-                  scale_along(c, "scale_b", 1);
+  Tensor result =
+      matmul(c["self"].wide(), c["mat2"].wide(), true) * scale_along(c, "scale_a", 0) * scale_along(c, "scale_b", 1);
   if (c.has("bias")) result = result + c["bias"].wide();
   return is_fp8(c.dtype()) ? Tensor(c.graph(), c.graph().convert(Op::RoundTo, result.id(), c.dtype()))
                            : result.to(c.dtype());
@@ -51,27 +51,27 @@ Tensor accumulate_onto_self(const Call& c, const Tensor& product) {
   return times(product, "alpha") + times(c.promoted("self"), "beta");
 }
 
-Rule product_of(std::string_view left, std::string_view right) {
-  return [=](const Call& c) { return matrix_product(c, left, right); };
+Rule matmul_of(std::string_view left, std::string_view right) {
+  return [=](const Call& c) { return matmul(c, left, right); };
 }
 
-Rule self_plus_product_of(std::string_view left, std::string_view right) {
-  return [=](const Call& c) { return accumulate_onto_self(c, matrix_product(c, left, right)); };
+Rule self_plus_matmul_of(std::string_view left, std::string_view right) {
+  return [=](const Call& c) { return accumulate_onto_self(c, matmul(c, left, right)); };
 }
 
 }  // namespace
 
-void add_products(Table& table) {
-  table.add("mm bmm _int_mm", product_of("self", "mat2"));
-  table.add("_scaled_mm _scaled_mm_v2", scaled_product);
-  table.add("mv", product_of("self", "vec"));
-  table.add("dot", product_of("self", "tensor"));
-  table.add("vdot", product_of("self", "other"));
-  table.add("addmm", self_plus_product_of("mat1", "mat2"));
-  table.add("addmv", self_plus_product_of("mat", "vec"));
-  table.add("baddbmm", self_plus_product_of("batch1", "batch2"));
+void add_matmuls(Table& table) {
+  table.add("mm bmm _int_mm", matmul_of("self", "mat2"));
+  table.add("_scaled_mm _scaled_mm_v2", scaled_matmul);
+  table.add("mv", matmul_of("self", "vec"));
+  table.add("dot", matmul_of("self", "tensor"));
+  table.add("vdot", matmul_of("self", "other"));
+  table.add("addmm", self_plus_matmul_of("mat1", "mat2"));
+  table.add("addmv", self_plus_matmul_of("mat", "vec"));
+  table.add("baddbmm", self_plus_matmul_of("batch1", "batch2"));
   table.add("addbmm", [](const Call& c) {
-    return accumulate_onto_self(c, matrix_product(c, "batch1", "batch2").wide().sum({0}).to(c.dtype()));
+    return accumulate_onto_self(c, matmul(c, "batch1", "batch2").wide().sum({0}).to(c.dtype()));
   });
 }
 

@@ -11,27 +11,23 @@
 namespace warpsmith {
 namespace {
 
-TEST(Products, EveryTilingAtRaggedSizes) {
+TEST(Gemms, EveryTilingAtRaggedSizes) {
   expect_plans_agree(linear_text("bf16", 330, 280, 72) + kOutputY, "warpgroups", 6, small_gpu());
 }
 
-TEST(Products, WarpgroupsThatTakeTurns) {
-  expect_plans_agree(linear_text("f16", 600, 136, 80) + kOutputY, "ping_pong", 3, small_gpu());
-}
+TEST(Gemms, PingPong) { expect_plans_agree(linear_text("f16", 600, 136, 80) + kOutputY, "ping_pong", 3, small_gpu()); }
 
-TEST(Products, TransposedFactors) {
+TEST(Gemms, TransposedOperands) {
   expect_plans_agree(linear_text("f16", 264, 136, 100, true) + kOutputY, "warpgroups", 4, small_gpu());
 }
 
-TEST(Products, UnalignedFactorsArePacked) {
-  expect_plans_agree(linear_text("bf16", 67, 45, 37) + kOutputY, "packed", 2);
+TEST(Gemms, UnalignedOperandsArePacked) { expect_plans_agree(linear_text("bf16", 67, 45, 37) + kOutputY, "packed", 2); }
+
+TEST(Gemms, AnUnalignedOperandThatARegionComputesIsPadded) {
+  expect_plans_agree(computed_operand_text(70, 40, 301), "warpgroups", 3, small_gpu());
 }
 
-TEST(Products, AnUnalignedFactorThatARegionComputesIsPadded) {
-  expect_plans_agree(computed_factor_text(70, 40, 301), "warpgroups", 3, small_gpu());
-}
-
-TEST(Products, OneIsNotNestedWhereThatWouldIdleTheGpu) {
+TEST(Gemms, OneIsNotNestedWhereThatWouldIdleTheGpu) {
   const auto regions = [](int m, int n, int k) {
     const std::string text = linear_text("bf16", m, n, k) + "z = reduce max y axes[1]\noutput \"z\" z\n";
     return plan_graph(parse_graph("warpsmith graph 1\n" + text), {}).fusion.parts.size();
@@ -40,50 +36,50 @@ TEST(Products, OneIsNotNestedWhereThatWouldIdleTheGpu) {
   EXPECT_EQ(regions(128, 256, 65536), 2);
 }
 
-TEST(Products, Float32IsSplitUnlessTf32IsAllowed) {
+TEST(Gemms, Float32IsSplitUnlessTf32IsAllowed) {
   expect_plans_agree(linear_text("f32", 70, 40, 50) + kOutputY, "split_tf32", 2);
   expect_plans_agree(linear_text("f32", 70, 40, 50, true, "tf32") + kOutputY, "warpgroups", 1);
 }
 
-TEST(Products, AFloat32FactorIsSplitInRegistersInEitherLayout) {
+TEST(Gemms, AFloat32OperandIsSplitInRegistersInEitherLayout) {
   for (const bool transposed : {false, true})
     expect_plans_agree(linear_text("f32", 140, 200, 76, transposed) + kOutputY, "split_in_registers", 4, small_gpu());
 }
 
-TEST(Products, EightBitIntegers) {
+TEST(Gemms, EightBitIntegers) {
   expect_plans_agree(R"(a = input "a" i8[70, 96]
 b = input "b" i8[48, 96]
 x = cast(a, i32)
 w = cast(b, i32)
-)" + product_text(70, 48, 96) +
+)" + gemm_text(70, 48, 96) +
                          kOutputY,
                      "warpgroups", 2);
 }
 
-TEST(Products, EightBitFloats) {
+TEST(Gemms, EightBitFloats) {
   const auto text = [](const char* second, int rows) {
     return fmt::format(
                "a = input \"a\" e4m3[{}, 288]\nb = input \"b\" {}[48, 288]\nx = cast(a, f32)\nw = cast(b, f32)\n", rows,
                second) +
-           product_text(rows, 48, 288, "y", "w", "tf32") + kOutputY;
+           gemm_text(rows, 48, 288, "y", "w", "tf32") + kOutputY;
   };
   expect_plans_agree(text("e4m3", 70), "wgmma_gemm depth=128", 2);
   expect_plans_agree(text("e5m2", 70), "packed", 1);
   expect_plans_agree(text("e5m2", 3), "warp_gemm", 1, {.name = "A100", .capability = 80});
 }
 
-TEST(Products, TheLastBandOfTilesMayBeLower) {
+TEST(Gemms, TheLastBandOfTilesMayBeLower) {
   expect_plans_agree(linear_text("bf16", 64 * 7, 96, 16) + kOutputY, "wgmma_gemm columns=32", 2,
                      {.multiprocessors = 8});
 }
 
-TEST(Products, AShortDepthIsNotUnrolled) {
+TEST(Gemms, AShortDepthIsNotUnrolled) {
   expect_plans_agree(linear_text("bf16", 70, 40, 8) + kOutputY, "warpgroups", 1);
 }
 
-TEST(Products, ALongDepthIsSplit) { expect_plans_agree(linear_text("bf16", 20, 24, 1024) + kOutputY, "stages", 3); }
+TEST(Gemms, SplitK) { expect_plans_agree(linear_text("bf16", 20, 24, 1024) + kOutputY, "stages", 3); }
 
-TEST(Products, AShortLastChunkIsReadInPlace) {
+TEST(Gemms, AShortLastChunkIsReadInPlace) {
   for (const bool transposed : {false, true})
     expect_plans_agree(linear_text("f16", 24, 40, 1096, transposed) + kOutputY, "split", 2);
   const Graph graph = parse_graph("warpsmith graph 1\n" + linear_text("bf16", 192, 256, 11536) + kOutputY);
@@ -91,9 +87,9 @@ TEST(Products, AShortLastChunkIsReadInPlace) {
   EXPECT_TRUE(best.parameters.has("split") && !best.parameters.has("packed")) << best.key();
 }
 
-TEST(Products, TwoThatShareAFactorMeetInAnEpilogue) {
-  expect_plans_agree(linear_text("bf16", 140, 136, 48) + "u = input \"u\" bf16[136, 48]\n" +
-                         product_text(140, 136, 48, "up", "u") + R"(
+TEST(Gemms, TwoThatShareAnOperandMeetInAnEpilogue) {
+  expect_plans_agree(
+      linear_text("bf16", 140, 136, 48) + "u = input \"u\" bf16[136, 48]\n" + gemm_text(140, 136, 48, "up", "u") + R"(
 bias = input "bias" bf16[136]
 biases = view [140, 136] bias[i1]
 shifted = add(y, biases)
@@ -102,10 +98,10 @@ gated = mul(gate, up)
 output "gated" gated
 output "up" up strides[1, 140]
 )",
-                     "warpgroups", 3, small_gpu());
+      "warpgroups", 3, small_gpu());
 }
 
-TEST(Products, AResidualIsLoadedAheadAndTwoResultsAreStaged) {
+TEST(Gemms, AResidualIsLoadedAheadAndTwoResultsAreStaged) {
   for (const auto& [type, columns] : {std::pair{"bf16", 264}, {"f32", 264}, {"bf16", 131}}) {
     const std::string text = linear_text("bf16", 300, columns, 48) + fmt::format(R"(
 residual = input "residual" {0}[300, {1}]
@@ -118,13 +114,13 @@ output "gate" gate
                                                                                  type, columns);
     const Planning planning = plan_graph(parse_graph("warpsmith graph 1\n" + text), small_gpu());
     const std::string schedule = to_text(planning.schedule());
-    EXPECT_LT(schedule.find("load residual"), schedule.find("consume factors")) << schedule;
+    EXPECT_LT(schedule.find("load residual"), schedule.find("consume operands")) << schedule;
     EXPECT_EQ(schedule.find("store gate[") == std::string::npos, columns % 8 == 0) << schedule;
     expect_plans_agree(text, "warpgroups", 4, small_gpu());
   }
 }
 
-TEST(Products, AFoldOverTheResultNeverStoresIt) {
+TEST(Gemms, AReductionOverTheResultNeverStoresIt) {
   expect_plans_agree(linear_text("bf16", 100, 300, 32) + R"(wide = cast(y, f32)
 top = reduce softmax.max wide axes[1]
 total = reduce softmax.sum wide axes[1]
@@ -135,7 +131,7 @@ output "z" z
                      "stages", 3, small_gpu());
 }
 
-TEST(Products, PackedWeightsAreDecodedInRegisters) {
+TEST(Gemms, PackedWeightsAreUnpackedInRegisters) {
   expect_plans_agree(R"(x = input "x" bf16[5, 512]
 packed = input "packed" u8[40, 256]
 scales = input "scales" bf16[40, 4]
@@ -147,15 +143,15 @@ nibbles = bit_and(moved, mask)
 whole = round_to(nibbles, bf16)
 each = view [40, 512] scales[i0, i1 / 128]
 w = mul(whole, each)
-)" + product_text(5, 40, 512) +
+)" + gemm_text(5, 40, 512) +
                          kOutputY,
                      "warp_gemm", 4);
   expect_plans_agree("x = input \"x\" f16[40, 400]\nq = input \"q\" i8[70, 400]\nw = cast(q, f16)\n" +
-                         product_text(40, 70, 400) + kOutputY,
+                         gemm_text(40, 70, 400) + kOutputY,
                      "copy_stages", 2);
 }
 
-TEST(Products, StackedFieldsAreUnpackedInPairsFromARing) {
+TEST(Gemms, StackedFieldsAreUnpackedInPairsFromARing) {
   const std::string text = R"(x = input "x" bf16[27, 1152]
 packed = input "packed" u8[70, 576]
 scales = input "scales" bf16[70, 18]
@@ -170,7 +166,7 @@ middle = constant bf16 8.0
 centred = sub(whole, middle)
 each = view [70, 1152] scales[i0, i1 / 64]
 w = mul(centred, each)
-)" + product_text(27, 70, 1152) +
+)" + gemm_text(27, 70, 1152) +
                            kOutputY;
   expect_plans_agree(text, "copy_stages", 3);
   expect_plans_agree(text, "copy_stages", 1, {.name = "A100", .capability = 80});
@@ -181,7 +177,7 @@ w = mul(centred, each)
   EXPECT_EQ(to_text(parse_schedule(schedule)), schedule);
 }
 
-TEST(Products, WithoutWarpgroupMma) {
+TEST(Gemms, WithoutWgmma) {
   expect_plans_agree(linear_text("f16", 100, 90, 70) + kOutputY, "warp_gemm", 3, {.name = "A100", .capability = 80});
   expect_plans_agree(linear_text("bf16", 140, 70, 136) + kOutputY, "copy_stages", 3,
                      {.name = "A100", .capability = 80});
@@ -245,7 +241,7 @@ TEST(Attention, Float32OnWarpgroups) {
   expect_plans_agree(std::regex_replace(text, std::regex("reduce sum .*"), "$& tf32"), "warpgroups", 2);
 }
 
-TEST(Attention, WithoutWarpgroupMma) {
+TEST(Attention, WithoutWgmma) {
   const char* scored =
       "scaled = mul(products, eighth)\nscores = view [{}] scaled[i0, i1, i2] if i2 <= i1 else hidden\n";
   expect_plans_agree(attention_text(70, 70, 40, scored), "keys", 3, {.name = "A100", .capability = 80});

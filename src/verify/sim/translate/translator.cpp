@@ -1,13 +1,13 @@
-#include "verify/sim/decode/decoder.h"
+#include "verify/sim/translate/translator.h"
 
 #include <algorithm>
 #include <charconv>
 #include <utility>
 
 #include "ir/support/error.h"
-#include "verify/sim/decode/symbols.h"
 #include "verify/sim/isa/lanewise.h"
 #include "verify/sim/isa/table.h"
+#include "verify/sim/translate/symbols.h"
 
 namespace warpsmith::sim {
 namespace {
@@ -32,7 +32,7 @@ void read_clock(Warp& warp, const Op& op, Mask) {
 
 }  // namespace
 
-Decoder::Decoder(Program& program, Symbols& symbols, const Frame& frame, const ptx::Instruction& instruction)
+Translator::Translator(Program& program, Symbols& symbols, const Frame& frame, const ptx::Instruction& instruction)
     : program(program),
       symbols_(symbols),
       frame_(frame),
@@ -47,7 +47,7 @@ Decoder::Decoder(Program& program, Symbols& symbols, const Frame& frame, const p
   }
 }
 
-void Decoder::decode() {
+void Translator::translate() {
   std::string_view rest = instruction_.opcode;
   const InstructionEntry* entry = find_instruction(rest);
   if (!entry) unsupported();
@@ -58,7 +58,7 @@ void Decoder::decode() {
     modifiers_.push_back(rest.substr(1, end - 1));
     rest.remove_prefix(end);
   }
-  entry->decode(*this);
+  entry->translate(*this);
   if (!modifiers_.empty()) unsupported(fmt::format("the modifier .{}", modifiers_.front()));
   if (operands_used_ < operand_count_) {
     malformed(instruction_.operands[operands_used_].position,
@@ -66,14 +66,14 @@ void Decoder::decode() {
   }
 }
 
-bool Decoder::take(std::string_view modifier) {
+bool Translator::take(std::string_view modifier) {
   auto found = std::find(modifiers_.begin(), modifiers_.end(), modifier);
   if (found == modifiers_.end()) return false;
   modifiers_.erase(found);
   return true;
 }
 
-int Decoder::pick(std::initializer_list<std::string_view> choices) {
+int Translator::pick(std::initializer_list<std::string_view> choices) {
   for (auto modifier = modifiers_.begin(); modifier != modifiers_.end(); ++modifier) {
     const auto* choice = std::find(choices.begin(), choices.end(), *modifier);
     if (choice == choices.end()) continue;
@@ -83,27 +83,27 @@ int Decoder::pick(std::initializer_list<std::string_view> choices) {
   return -1;
 }
 
-int Decoder::require(std::initializer_list<std::string_view> choices) {
+int Translator::require(std::initializer_list<std::string_view> choices) {
   int choice = pick(choices);
   if (choice < 0) unsupported(fmt::format("it needs a modifier such as .{}", *choices.begin()));
   return choice;
 }
 
-std::optional<Type> Decoder::peek_type() const {
+std::optional<Type> Translator::peek_type() const {
   for (std::string_view modifier : modifiers_) {
     if (auto type = ptx::type_named(modifier)) return type;
   }
   return std::nullopt;
 }
 
-Type Decoder::type() {
+Type Translator::type() {
   std::optional<Type> type = peek_type();
   if (!type) unsupported("a type is missing or unknown");
   take(name_of(*type));
   return *type;
 }
 
-Type Decoder::type(std::initializer_list<Type> allowed) {
+Type Translator::type(std::initializer_list<Type> allowed) {
   Type found = type();
   if (std::find(allowed.begin(), allowed.end(), found) == allowed.end()) {
     unsupported(fmt::format("the type .{}", name_of(found)));
@@ -111,7 +111,7 @@ Type Decoder::type(std::initializer_list<Type> allowed) {
   return found;
 }
 
-Space Decoder::space() {
+Space Translator::space() {
   for (std::string_view modifier : modifiers_) {
     auto space = ptx::space_named(modifier);
     if (!space || space == Space::Register) continue;
@@ -121,9 +121,9 @@ Space Decoder::space() {
   return Space::Generic;
 }
 
-uint32_t Decoder::vector_length() { return 1 << (pick({"v2", "v4", "v8"}) + 1); }
+uint32_t Translator::vector_length() { return 1 << (pick({"v2", "v4", "v8"}) + 1); }
 
-std::array<uint32_t, 3> Decoder::shape() {
+std::array<uint32_t, 3> Translator::shape() {
   for (std::string_view modifier : modifiers_) {
     std::array<uint32_t, 3> sizes = {};
     const char* at = modifier.data();
@@ -136,31 +136,31 @@ std::array<uint32_t, 3> Decoder::shape() {
   unsupported("a shape is missing or unknown");
 }
 
-bool Decoder::rounding() {
+bool Translator::rounding() {
   int mode = pick({"rn", "rz", "rm", "rp"});
   if (mode >= 0) op.rounding = static_cast<Rounding>(mode);
   return mode >= 0;
 }
 
-void Decoder::ordering(Order order, Scope scope) {
+void Translator::ordering(Order order, Scope scope) {
   int written = pick({"weak", "volatile", "relaxed", "acquire", "release", "acq_rel"});
   op.order = written < 0 ? order : static_cast<Order>(written);
   written = pick({"cta", "cluster", "gpu", "sys"});
   op.scope = written < 0 ? scope : static_cast<Scope>(std::min(written, 2));
 }
 
-void Decoder::cache_hints() {
+void Translator::cache_hints() {
   if (take("L2::cache_hint") && operand_count_ > 0) source(instruction_.operands[--operand_count_], Type::B64);
   std::erase_if(modifiers_, [](std::string_view name) { return name.starts_with("L1::") || name.starts_with("L2::"); });
   pick({"ca", "cg", "cs", "lu", "cv", "wb", "wt"});
 }
 
-void Decoder::ignore_rest() {
+void Translator::ignore_rest() {
   modifiers_.clear();
   operands_used_ = operand_count_;
 }
 
-const ptx::Operand& Decoder::operand(size_t index) {
+const ptx::Operand& Translator::operand(size_t index) {
   if (index >= operand_count_) {
     malformed(instruction_.position,
               fmt::format("'{}' needs more than {} operands", instruction_.opcode, operand_count_));
@@ -169,7 +169,7 @@ const ptx::Operand& Decoder::operand(size_t index) {
   return instruction_.operands[index];
 }
 
-Binding Decoder::lookup(const ptx::Operand& operand) {
+Binding Translator::lookup(const ptx::Operand& operand) {
   if (operand.kind != OperandKind::Name) malformed(operand.position, "expected a register or a variable");
   if (auto binding = symbols_.find(frame_, instruction_.scope, operand.name)) return *binding;
 
@@ -177,15 +177,15 @@ Binding Decoder::lookup(const ptx::Operand& operand) {
   malformed(operand.position, fmt::format("'{}' is not declared", operand.name));
 }
 
-Space Decoder::space_of(const ptx::Operand& operand) {
+Space Translator::space_of(const ptx::Operand& operand) {
   return operand.kind == OperandKind::Name && !is_clock(operand.name) ? lookup(operand).space : Space::Register;
 }
 
-bool Decoder::is_predicate(const ptx::Operand& operand) {
+bool Translator::is_predicate(const ptx::Operand& operand) {
   return operand.kind == OperandKind::Name && lookup(operand).bits == 1;
 }
 
-Reg Decoder::source(const ptx::Operand& operand, Type type) {
+Reg Translator::source(const ptx::Operand& operand, Type type) {
   if (operand.kind == OperandKind::Integer || operand.kind == OperandKind::Float32 ||
       operand.kind == OperandKind::Float64) {
     if (type == Type::B128) unsupported("a 128-bit constant");
@@ -212,7 +212,7 @@ Reg Decoder::source(const ptx::Operand& operand, Type type) {
   return inverse;
 }
 
-Reg Decoder::result(const ptx::Operand& operand, Type type) {
+Reg Translator::result(const ptx::Operand& operand, Type type) {
   if (operand.kind == OperandKind::Vector && operand.items.size() == 1) return result(operand.items[0], type);
   if (operand.name == "_") return kSink;
   Binding binding = lookup(operand);
@@ -225,14 +225,14 @@ Reg Decoder::result(const ptx::Operand& operand, Type type) {
   return binding.row;
 }
 
-void Decoder::result_pair(Type type) {
+void Translator::result_pair(Type type) {
   const ptx::Operand& both = operand(0);
   bool is_pair = both.kind == OperandKind::Pair;
   op.r[0] = result(is_pair ? both.items[0] : both, type);
   op.r[1] = is_pair ? result(both.items[1], Type::Pred) : kSink;
 }
 
-std::span<const ptx::Operand> Decoder::elements(const ptx::Operand& operand, size_t count) {
+std::span<const ptx::Operand> Translator::elements(const ptx::Operand& operand, size_t count) {
   if (operand.kind != OperandKind::Vector && count == 1) return {&operand, 1};
   if (operand.kind == OperandKind::Name) lookup(operand);
   if (operand.kind != OperandKind::Vector || operand.items.size() != count) {
@@ -241,19 +241,19 @@ std::span<const ptx::Operand> Decoder::elements(const ptx::Operand& operand, siz
   return operand.items;
 }
 
-void Decoder::list_sources(size_t index, Type type, size_t count) {
+void Translator::list_sources(size_t index, Type type, size_t count) {
   for (const ptx::Operand& element : elements(operand(index), count)) op.list.push_back(source(element, type));
 }
 
-void Decoder::list_results(size_t index, Type type, size_t count) {
+void Translator::list_results(size_t index, Type type, size_t count) {
   for (const ptx::Operand& element : elements(operand(index), count)) op.list.push_back(result(element, type));
 }
 
-void Decoder::split_list_into_rows(Type type) {
+void Translator::split_list_into_rows(Type type) {
   for (Reg first : std::exchange(op.list, {})) note_rows(op.list, first, type);
 }
 
-void Decoder::bind(Type result_type, std::initializer_list<Type> source_types) {
+void Translator::bind(Type result_type, std::initializer_list<Type> source_types) {
   op.r[0] = result(0, result_type);
   op.wide_result = bits_of(result_type) == 64;
   size_t index = 0;
@@ -263,7 +263,7 @@ void Decoder::bind(Type result_type, std::initializer_list<Type> source_types) {
   }
 }
 
-Address Decoder::address(size_t index, Space space) {
+Address Translator::address(size_t index, Space space) {
   const ptx::Operand& brackets = operand(index);
   if (brackets.kind != OperandKind::Address || brackets.items.size() != 1) {
     malformed(brackets.position, "expected an address in brackets");
@@ -271,7 +271,7 @@ Address Decoder::address(size_t index, Space space) {
   return address_of(brackets.items[0], space);
 }
 
-Address Decoder::address_of(const ptx::Operand& base, Space space) {
+Address Translator::address_of(const ptx::Operand& base, Space space) {
   if (base.kind == OperandKind::Integer) return {.space = space, .offset = base.value};
   Binding binding = lookup(base);
   if (binding.space == Space::Register) {
@@ -285,7 +285,7 @@ Address Decoder::address_of(const ptx::Operand& base, Space space) {
   return {kZero, true, binding.space, static_cast<int64_t>(binding.address + base.value)};
 }
 
-int64_t Decoder::immediate(size_t index, int64_t lowest, int64_t highest) {
+int64_t Translator::immediate(size_t index, int64_t lowest, int64_t highest) {
   const ptx::Operand& number = operand(index);
   if (number.kind != OperandKind::Integer || number.value < lowest || number.value > highest) {
     malformed(number.position, fmt::format("expected an integer constant from {} to {}", lowest, highest));
@@ -293,15 +293,15 @@ int64_t Decoder::immediate(size_t index, int64_t lowest, int64_t highest) {
   return number.value;
 }
 
-Reg Decoder::constant(uint64_t value, bool wide) { return symbols_.constant(value, wide); }
-Reg Decoder::temporary(int rows) { return symbols_.new_rows(rows); }
+Reg Translator::constant(uint64_t value, bool wide) { return symbols_.constant(value, wide); }
+Reg Translator::temporary(int rows) { return symbols_.new_rows(rows); }
 
-void Decoder::emit_helper(Handler handler, Reg result, Reg source) {
+void Translator::emit_helper(Handler handler, Reg result, Reg source) {
   program.ops.push_back({.run = handler, .guard = op.guard, .guard_negated = op.guard_negated, .r = {result, source}});
   program.info.push_back({.instruction = &instruction_});
 }
 
-void Decoder::emit(Handler handler) {
+void Translator::emit(Handler handler) {
   op.run = handler;
   op.counted = !std::exchange(counted_, true);
   Op next{.guard = op.guard, .guard_negated = op.guard_negated};
@@ -312,18 +312,18 @@ void Decoder::emit(Handler handler) {
   }
 }
 
-void Decoder::emit(ScalarFunction function) {
+void Translator::emit(ScalarFunction function) {
   op.scalar = function;
   emit(run_scalar);
 }
 
-void Decoder::unsupported(std::string_view detail) const {
+void Translator::unsupported(std::string_view detail) const {
   fail<Undecided>("{}:{}:{}: the simulator does not support '{}'{}", program.module->origin, instruction_.position.line,
                   instruction_.position.column, instruction_.opcode,
                   detail.empty() ? "" : fmt::format(" ({})", detail));
 }
 
-void Decoder::malformed(Position position, std::string_view message) const {
+void Translator::malformed(Position position, std::string_view message) const {
   fail("{}:{}:{}: {}", program.module->origin, position.line, position.column, message);
 }
 

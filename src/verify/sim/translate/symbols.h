@@ -3,7 +3,7 @@
 #include <map>
 #include <optional>
 
-#include "verify/sim/decode/loaded.h"
+#include "verify/sim/translate/loaded.h"
 
 namespace warpsmith::sim {
 

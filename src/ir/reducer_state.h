@@ -5,10 +5,10 @@
 namespace warpsmith {
 
 /// A reducer's state on the host, in float64. This is the definition that kernels are held to.
-class Fold {
+class ReducerState {
  public:
   /// With `last_wins`, ArgMax and ArgMin take the last of equal extremes.
-  Fold(Reducer reducer, DType dtype, bool last_wins = false);
+  ReducerState(Reducer reducer, DType dtype, bool last_wins = false);
 
   void add(Scalar x);
   Scalar field(int number) const;
@@ -24,7 +24,7 @@ class Fold {
   int64_t count_ = 0;
 };
 
-/// The operator that folds two values of Sum, Prod, Max or Min.
-Op folding_op(Reducer reducer);
+/// The operator that combines two values of Sum, Prod, Max or Min.
+Op reducer_op(Reducer reducer);
 
 }  // namespace warpsmith

@@ -1,4 +1,4 @@
-// Tiled tensor copies (TMA), and tensor maps that a kernel edits.
+// Tiled TMA copies, and tensor maps that a kernel edits.
 #include <algorithm>
 #include <cstring>
 #include <utility>
@@ -42,8 +42,7 @@ class Box {
     if (corner_[0] * element_bytes_ % 16 != 0) {
       fault(warp, op, lane,
             {Finding::Kind::Misaligned,
-             fmt::format("a tensor copy starts at element {} of a row, which is not a multiple of 16 bytes",
-                         corner_[0])});
+             fmt::format("a TMA copy starts at element {} of a row, which is not a multiple of 16 bytes", corner_[0])});
     }
   }
 
@@ -88,13 +87,13 @@ class Box {
   };
 
   [[noreturn]] void refuse(const std::string& reason) const {
-    fault(warp_, op_, lane_, {Finding::Kind::IllegalInstruction, "a tensor copy can't run: " + reason});
+    fault(warp_, op_, lane_, {Finding::Kind::IllegalInstruction, "a TMA copy can't run: " + reason});
   }
 
   static void round_to_tf32(std::byte* data, uint32_t bytes) {
     for (uint32_t at = 0, bits = 0; at < bytes; at += sizeof bits) {
       std::memcpy(&bits, data + at, sizeof bits);
-      bits = encode_float(decode_float(bits, Type::F32), Type::TF32);
+      bits = float_bits(float_value(bits, Type::F32), Type::TF32);
       std::memcpy(data + at, &bits, sizeof bits);
     }
   }
@@ -133,7 +132,7 @@ class Box {
   uint32_t row_bytes_ = 0;
 };
 
-void run_tensor_copy(Warp& warp, const Op& op, Mask lanes) {
+void run_tma(Warp& warp, const Op& op, Mask lanes) {
   bool stores = !(op.mode & kSignalsMbarrier);
   for (int lane : LanesOf{lanes}) {
     Box box(warp, op, lane, stores);
@@ -147,35 +146,35 @@ void run_tensor_copy(Warp& warp, const Op& op, Mask lanes) {
   }
 }
 
-void decode_tensor_copy(Decoder& d) {
-  size_t rank = d.require({"1d", "2d", "3d", "4d", "5d"}) + 1;
-  d.cache_hints();
-  d.take("tile");
-  d.take("cta_group::1");
-  Space to = d.space();
-  Space from = d.space();
+void translate_tma(Translator& t) {
+  size_t rank = t.require({"1d", "2d", "3d", "4d", "5d"}) + 1;
+  t.cache_hints();
+  t.take("tile");
+  t.take("cta_group::1");
+  Space to = t.space();
+  Space from = t.space();
   bool stores = to == Space::Global;
-  if ((stores ? from : to) != Space::Shared || (stores ? to : from) != Space::Global) d.unsupported();
-  d.op.address[0] = d.address(stores ? 1 : 0, Space::Shared);
-  const ptx::Operand& tensor = d.operand(stores ? 0 : 1);
-  if (d.pick({"im2col", "im2col_no_offs", "tile::gather4", "tile::scatter4", "im2col::w", "im2col::w::128"}) >= 0) {
-    d.unsupported("only tiled copies are");
+  if ((stores ? from : to) != Space::Shared || (stores ? to : from) != Space::Global) t.unsupported();
+  t.op.address[0] = t.address(stores ? 1 : 0, Space::Shared);
+  const ptx::Operand& tensor = t.operand(stores ? 0 : 1);
+  if (t.pick({"im2col", "im2col_no_offs", "tile::gather4", "tile::scatter4", "im2col::w", "im2col::w::128"}) >= 0) {
+    t.unsupported("only tiled copies are");
   }
   if (tensor.kind != ptx::Operand::Kind::Address || tensor.items.size() != 2)
-    d.malformed(tensor.position, "expected [tensor map, {coordinates}]");
-  d.op.address[1] = d.address_of(tensor.items[0], Space::Generic);
-  for (const ptx::Operand& coordinate : d.elements(tensor.items[1], rank))
-    d.op.list.push_back(d.source(coordinate, Type::S32));
-  bind_completion(d, 2);
-  if (stores == ((d.op.mode & kSignalsMbarrier) != 0)) d.unsupported("this completion mechanism");
-  d.program.uses_tiles = true;
-  d.emit(run_tensor_copy);
+    t.malformed(tensor.position, "expected [tensor map, {coordinates}]");
+  t.op.address[1] = t.address_of(tensor.items[0], Space::Generic);
+  for (const ptx::Operand& coordinate : t.elements(tensor.items[1], rank))
+    t.op.list.push_back(t.source(coordinate, Type::S32));
+  bind_completion(t, 2);
+  if (stores == ((t.op.mode & kSignalsMbarrier) != 0)) t.unsupported("this completion mechanism");
+  t.program.uses_tiles = true;
+  t.emit(run_tma);
 }
 
-void decode_tensor_reduction(Decoder& d) {
-  d.op.mode = kReduces;
-  d.op.size = static_cast<uint32_t>(take_reduction(d));
-  decode_tensor_copy(d);
+void translate_tma_reduction(Translator& t) {
+  t.op.mode = kReduces;
+  t.op.size = static_cast<uint32_t>(take_reduction(t));
+  translate_tma(t);
 }
 
 enum MapField : uint32_t {
@@ -239,24 +238,24 @@ void write_map(Warp& warp, const Op& op, int lane, const Place& place, const Ten
   std::memcpy(place.host, bytes, sizeof map);
 }
 
-void decode_replace(Decoder& d) {
-  uint32_t field = d.op.mode =
-      d.require({"global_address", "rank", "box_dim", "global_dim", "global_stride", "element_stride", "elemtype",
+void translate_replace(Translator& t) {
+  uint32_t field = t.op.mode =
+      t.require({"global_address", "rank", "box_dim", "global_dim", "global_stride", "element_stride", "elemtype",
                  "interleave_layout", "swizzle_mode", "fill_mode"});
-  d.require({"tile"});
-  d.require({"b1024"});
-  d.op.address[0] = d.address(0, d.space());
-  Type type = d.type({field == kAddress || field == kStride ? Type::B64 : Type::B32});
+  t.require({"tile"});
+  t.require({"b1024"});
+  t.op.address[0] = t.address(0, t.space());
+  Type type = t.type({field == kAddress || field == kStride ? Type::B64 : Type::B32});
   bool has_ordinal = field >= kBox && field <= kElementStride;
-  if (has_ordinal) d.op.size = d.immediate(1, 0, field == kStride ? 3 : 4);
+  if (has_ordinal) t.op.size = t.immediate(1, 0, field == kStride ? 3 : 4);
   if (field >= kElement) {
-    d.op.size = d.immediate(1, 0, 15);
-    if (d.op.size > (field == kElement ? 12 : field == kSwizzle ? 3 : field == kFill ? 1 : 0))
-      d.unsupported("this value");
+    t.op.size = t.immediate(1, 0, 15);
+    if (t.op.size > (field == kElement ? 12 : field == kSwizzle ? 3 : field == kFill ? 1 : 0))
+      t.unsupported("this value");
   } else {
-    d.op.r[1] = d.source(has_ordinal ? 2 : 1, type);
+    t.op.r[1] = t.source(has_ordinal ? 2 : 1, type);
   }
-  d.emit(+[](Warp& warp, const Op& op, Mask lanes) {
+  t.emit(+[](Warp& warp, const Op& op, Mask lanes) {
     for (int lane : LanesOf{lanes}) {
       Place place = locate(warp, op, lane, op.address[0], {sizeof(TensorMap), 128, Use::Write});
       TensorMap map;
@@ -267,11 +266,11 @@ void decode_replace(Decoder& d) {
   });
 }
 
-void decode_publish_map(Decoder& d) {
-  d.op.address = {d.address(0, Space::Global), d.address(1, Space::Shared)};
-  d.op.flow = Flow::Aligned;
-  d.ignore_rest();
-  d.emit(+[](Warp& warp, const Op& op, Mask lanes) {
+void translate_publish_map(Translator& t) {
+  t.op.address = {t.address(0, Space::Global), t.address(1, Space::Shared)};
+  t.op.flow = Flow::Aligned;
+  t.ignore_rest();
+  t.emit(+[](Warp& warp, const Op& op, Mask lanes) {
     int lane = first_lane(lanes);
     TensorMap map;
     std::memcpy(&map, locate(warp, op, lane, op.address[1], kMapExtent).host, sizeof map);
@@ -285,12 +284,12 @@ void decode_publish_map(Decoder& d) {
 
 }  // namespace
 
-InstructionTable tensor_copy_instructions() {
+InstructionTable tma_instructions() {
   static constexpr InstructionEntry kTable[] = {
-      {"cp.async.bulk.tensor", decode_tensor_copy},
-      {"cp.reduce.async.bulk.tensor", decode_tensor_reduction},
-      {"tensormap.replace", decode_replace},
-      {"tensormap.cp_fenceproxy", decode_publish_map},
+      {"cp.async.bulk.tensor", translate_tma},
+      {"cp.reduce.async.bulk.tensor", translate_tma_reduction},
+      {"tensormap.replace", translate_replace},
+      {"tensormap.cp_fenceproxy", translate_publish_map},
   };
   return kTable;
 }

@@ -2,10 +2,10 @@
 #include <algorithm>
 
 #include "ir/support/error.h"
-#include "verify/sim/decode/decoder.h"
-#include "verify/sim/decode/symbols.h"
 #include "verify/sim/isa/lanewise.h"
 #include "verify/sim/isa/table.h"
+#include "verify/sim/translate/symbols.h"
+#include "verify/sim/translate/translator.h"
 
 namespace warpsmith::sim {
 namespace {
@@ -43,7 +43,7 @@ class Lowering {
     Jumps jumps;
     for (const ptx::Instruction& instruction : instructions) {
       starts.push_back(program_.ops.size());
-      Decoder d(program_, symbols_, frame, instruction);
+      Translator d(program_, symbols_, frame, instruction);
       if (program_.ops.size() > kMaxOps)
         d.unsupported(fmt::format("with calls inlined, over {} instructions", kMaxOps));
       std::string family = d.info.family;
@@ -63,59 +63,59 @@ class Lowering {
         family == "brx" ? lower_table_jump(d, frame, instruction.scope, jumps)
                         : lower_call(d, frame, jumps, starts.size());
       } else {
-        d.decode();
+        d.translate();
       }
     }
     starts.push_back(program_.ops.size());
     for (const Jump& jump : jumps) program_.ops[jump.op].target = starts[jump.instruction];
   }
 
-  void jump(Decoder& d, Jumps& jumps, size_t instruction) {
+  void jump(Translator& t, Jumps& jumps, size_t instruction) {
     jumps.push_back({program_.ops.size(), instruction});
-    d.op.flow = Flow::Branch;
-    d.emit(Handler{});
+    t.op.flow = Flow::Branch;
+    t.emit(Handler{});
   }
 
-  static size_t find_label(Decoder& d, const Frame& frame, int scope, const ptx::Operand& label) {
+  static size_t find_label(Translator& t, const Frame& frame, int scope, const ptx::Operand& label) {
     for (; scope >= 0; scope = frame.function->scopes[scope].parent) {
       const auto& labels = frame.function->scopes[scope].labels;
       if (auto found = labels.find(label.name); found != labels.end()) return found->second;
     }
-    d.malformed(label.position, fmt::format("there is no label '{}'", label.name));
+    t.malformed(label.position, fmt::format("there is no label '{}'", label.name));
   }
 
-  void lower_table_jump(Decoder& d, const Frame& frame, int scope, Jumps& jumps) {
-    const ptx::Operand& table = d.operand(1);
+  void lower_table_jump(Translator& t, const Frame& frame, int scope, Jumps& jumps) {
+    const ptx::Operand& table = t.operand(1);
     const std::vector<ptx::Operand>* targets = nullptr;
     for (int at = scope; at >= 0 && !targets; at = frame.function->scopes[at].parent) {
       const auto& tables = frame.function->scopes[at].branch_targets;
       if (auto found = tables.find(table.name); found != tables.end()) targets = &found->second;
     }
-    if (!targets) d.malformed(table.position, fmt::format("there is no .branchtargets list '{}'", table.name));
-    Reg index = d.source(0, Type::U32);
-    Reg chosen = d.temporary();
+    if (!targets) t.malformed(table.position, fmt::format("there is no .branchtargets list '{}'", table.name));
+    Reg index = t.source(0, Type::U32);
+    Reg chosen = t.temporary();
     for (size_t i = 0; i < targets->size(); ++i) {
-      d.op = {.r = {chosen, index, d.constant(i)}};
-      d.emit(lanewise([](uint32_t a, uint32_t b) { return a == b; }));
-      d.op = {.guard = chosen};
-      jump(d, jumps, find_label(d, frame, scope, (*targets)[i]));
+      t.op = {.r = {chosen, index, t.constant(i)}};
+      t.emit(lanewise([](uint32_t a, uint32_t b) { return a == b; }));
+      t.op = {.guard = chosen};
+      jump(t, jumps, find_label(t, frame, scope, (*targets)[i]));
     }
-    d.op = {};
-    decode_trap(d);
+    t.op = {};
+    translate_trap(t);
   }
 
-  static void copy_register(Decoder& d, Reg to, Reg from, Type type) {
+  static void copy_register(Translator& t, Reg to, Reg from, Type type) {
     for (int row = 0; row < (bits_of(type) + 31) / 32; ++row) {
-      d.op.r = {to + row, from + row};
-      d.emit(copy_row);
+      t.op.r = {to + row, from + row};
+      t.emit(copy_row);
     }
   }
 
   /// A parameter in .param space is the caller's own variable; one in a register is copied.
-  Binding bind_parameter(Decoder& d, const ptx::Variable& formal, const ptx::Operand& actual) {
+  Binding bind_parameter(Translator& t, const ptx::Variable& formal, const ptx::Operand& actual) {
     if (formal.space == Space::Register) return symbols_.place(formal);
-    if (d.space_of(actual) != Space::Local) d.unsupported("an argument that is not a .param variable");
-    return d.lookup(actual);
+    if (t.space_of(actual) != Space::Local) t.unsupported("an argument that is not a .param variable");
+    return t.lookup(actual);
   }
 
   struct Call {
@@ -128,24 +128,24 @@ class Lowering {
     return caller.function == &function || (caller.caller && is_running(*caller.caller, function));
   }
 
-  void lower_call(Decoder& d, const Frame& caller, Jumps& jumps, size_t next_instruction) {
+  void lower_call(Translator& t, const Frame& caller, Jumps& jumps, size_t next_instruction) {
     using Kind = ptx::Operand::Kind;
     size_t at = 0;
     Call call;
-    if (d.operand(0).kind == Kind::List) call.results = d.operand(at++).items;
-    call.target = &d.operand(at++);
-    if (at < d.operand_count()) call.arguments = d.operand(at).items;
+    if (t.operand(0).kind == Kind::List) call.results = t.operand(at++).items;
+    call.target = &t.operand(at++);
+    if (at < t.operand_count()) call.arguments = t.operand(at).items;
     if (auto found = module_.functions.find(call.target->name); found != module_.functions.end()) {
-      return inline_call(d, caller, call, *found->second);
+      return inline_call(t, caller, call, *found->second);
     }
 
     // Through a pointer: one test and one inlined copy for each function that it could be.
     auto fits = [&](const ptx::Operand& actual, const ptx::Variable& formal) {
       return formal.space == Space::Register ||
-             (d.space_of(actual) == Space::Local && d.lookup(actual).bytes == formal.bytes());
+             (t.space_of(actual) == Space::Local && t.lookup(actual).bytes == formal.bytes());
     };
-    Reg pointer = d.source(*call.target, Type::U64);
-    Reg differs = d.temporary();
+    Reg pointer = t.source(*call.target, Type::U64);
+    Reg differs = t.temporary();
     for (const ptx::Function* callee : module_.pointed_to) {
       if (callee->scopes.empty() || is_running(caller, *callee) ||
           !std::equal(call.results.begin(), call.results.end(), callee->results.begin(), callee->results.end(), fits) ||
@@ -153,52 +153,52 @@ class Lowering {
                       callee->parameters.end(), fits)) {
         continue;
       }
-      d.op = {.r = {differs, pointer, d.constant(module_.address_of(*callee), true)}};
-      d.emit(lanewise([](uint64_t a, uint64_t b) { return a != b; }));
+      t.op = {.r = {differs, pointer, t.constant(module_.address_of(*callee), true)}};
+      t.emit(lanewise([](uint64_t a, uint64_t b) { return a != b; }));
       size_t skip = program_.ops.size();
-      d.op = {.guard = differs, .flow = Flow::Branch};
-      d.emit(Handler{});
-      d.op = {};
-      inline_call(d, caller, call, *callee);
-      jump(d, jumps, next_instruction);
+      t.op = {.guard = differs, .flow = Flow::Branch};
+      t.emit(Handler{});
+      t.op = {};
+      inline_call(t, caller, call, *callee);
+      jump(t, jumps, next_instruction);
       program_.ops[skip].target = program_.ops.size();
     }
-    d.emit(+[](Warp& warp, const Op& op, Mask) {
+    t.emit(+[](Warp& warp, const Op& op, Mask) {
       const Program& program = warp.cluster->program;
       fail<Undecided>("{}:{}: a call through a pointer is recursive, or leads to no function of its type",
                       program.module->origin, program.info_of(op).instruction->position.line);
     });
   }
 
-  void inline_call(Decoder& d, const Frame& caller, const Call& call, const ptx::Function& callee) {
+  void inline_call(Translator& t, const Frame& caller, const Call& call, const ptx::Function& callee) {
     auto [results, target, arguments] = call;
     if (callee.scopes.empty()) {
-      if (callee.name == "vprintf") return d.emit(do_nothing);
-      if (callee.name == "__assertfail") return decode_trap(d);
-      d.unsupported(fmt::format("a call to '{}', which has no body", callee.name));
+      if (callee.name == "vprintf") return t.emit(do_nothing);
+      if (callee.name == "__assertfail") return translate_trap(t);
+      t.unsupported(fmt::format("a call to '{}', which has no body", callee.name));
     }
     if (results.size() != callee.results.size() || arguments.size() != callee.parameters.size()) {
-      d.malformed(target->position, fmt::format("'{}' has {} parameters and {} results", callee.name,
+      t.malformed(target->position, fmt::format("'{}' has {} parameters and {} results", callee.name,
                                                 callee.parameters.size(), callee.results.size()));
     }
-    if (is_running(caller, callee) || caller.depth == kMaxCallDepth) d.unsupported("recursive or very deep calls");
+    if (is_running(caller, callee) || caller.depth == kMaxCallDepth) t.unsupported("recursive or very deep calls");
 
     Frame frame{.function = &callee, .caller = &caller, .depth = caller.depth + 1};
-    d.emit(do_nothing);
+    t.emit(do_nothing);
     for (size_t i = 0; i < arguments.size(); ++i) {
       const ptx::Variable& formal = callee.parameters[i];
-      const Binding& bound = frame.parameters[formal.name] = bind_parameter(d, formal, arguments[i]);
+      const Binding& bound = frame.parameters[formal.name] = bind_parameter(t, formal, arguments[i]);
       if (formal.space == Space::Register)
-        copy_register(d, bound.row, d.source(arguments[i], formal.type), formal.type);
+        copy_register(t, bound.row, t.source(arguments[i], formal.type), formal.type);
     }
     for (size_t i = 0; i < results.size(); ++i) {
-      frame.parameters[callee.results[i].name] = bind_parameter(d, callee.results[i], results[i]);
+      frame.parameters[callee.results[i].name] = bind_parameter(t, callee.results[i], results[i]);
     }
     lower_body(frame);
     for (size_t i = 0; i < results.size(); ++i) {
       const ptx::Variable& formal = callee.results[i];
       if (formal.space != Space::Register) continue;
-      copy_register(d, d.result(results[i], formal.type), symbols_.place(formal).row, formal.type);
+      copy_register(t, t.result(results[i], formal.type), symbols_.place(formal).row, formal.type);
     }
   }
 
