@@ -53,7 +53,7 @@ warpsmith_module(verify/check USES devices)
 warpsmith_module(verify/judge USES ir devices confine)
 warpsmith_digest(judge judge_version src/ir/* src/compiler/executable/* src/runtime/device/* src/runtime/confine/*
                  src/verify/* python/warpsmith/judging/*.py python/warpsmith/problems/*.py
-                 python/warpsmith/simulating/*.py)
+                 python/warpsmith/simulating/*.py python/warpsmith/files.py)
 warpsmith_embed(judge compare_kernels src/verify/judge/kernels/compare.cuh)
 warpsmith_embed(judge inputs_kernels src/verify/judge/kernels/inputs.cuh)
 warpsmith_module(verify/profile USES judge)

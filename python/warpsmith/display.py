@@ -11,3 +11,8 @@ def table(rows: Sequence[tuple[str, ...]], indent: str = "") -> str:
 
 def time_text(microseconds: float) -> str:
     return f"{microseconds / 1000:.2f} ms" if microseconds >= 10000 else f"{microseconds:.1f} us"
+
+
+def printable(text: str) -> str:
+    """A candidate's messages must not steer the terminal."""
+    return "".join(character if character.isprintable() or character == "\n" else "?" for character in text)

@@ -7,12 +7,14 @@ import warnings
 import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from warpsmith import _engine
 from warpsmith._engine import InputError, Retry, RetryBuffer, anchored_reward, rank_advantages, turns_to_extend
+from warpsmith.files import SUFFIXES
+from warpsmith.judging.entry import LevelName, Shapes
 from warpsmith.workers.jobs import File, Findings, Job, Options
-from warpsmith.workers.judges import SUFFIXES, Judges, job_for, problem_file, record_of
+from warpsmith.workers.judges import Judges, job_for, problem_file, record_of
 from warpsmith.workers.pool import open_pool
 
 __all__ = [
@@ -54,8 +56,8 @@ class Reward:
         self,
         *,
         device: str = "auto",
-        level: Literal["quick", "full"] = "full",
-        shapes: Literal["any", "fixed", "reduced"] = "any",
+        level: LevelName = "full",
+        shapes: Shapes = "any",
         structure: float = 0.0,
         trust_python: bool = False,
         timeout: float = 100.0,
@@ -69,13 +71,7 @@ class Reward:
         _engine.check_reward_options(structure, trust_python)
         self._weights = structure, trust_python
         self._place = device, workers, ray
-        self._options = Options(
-            level == "quick",
-            shapes == "fixed",
-            reduced_shapes=shapes == "reduced",
-            timeout=timeout,
-            profile=structure > 0,
-        )
+        self._options = Options(level, shapes, timeout=timeout, profile=structure > 0)
         self._judges: Judges | None = None
         self._lock = threading.Lock()
 

@@ -107,3 +107,22 @@ def prepare_gpu(device: torch.device) -> None:
 def has_rows_of(axis: int, tensor: torch.Tensor) -> bool:
     """Whether wide accesses to `tensor` depend on its length along `axis`."""
     return tensor.ndim > 1 and tensor.is_floating_point() and hint(tensor.stride(axis)) == 1
+
+
+def span_of(shape: Sequence[Any], strides: Sequence[Any]) -> Any:
+    """The elements from a tensor's first to its last. An empty axis counts for nothing."""
+    return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True) if hint(size))
+
+
+def tensor_in(span: torch.Tensor | None, spec: TensorSpec, device: torch.device) -> torch.Tensor:
+    """A view of the engine's bytes, of which an empty tensor has none."""
+    if span is None:
+        return empty(spec, device)
+    return span.view(TORCH_DTYPES[spec.dtype]).as_strided(spec.shape, spec.strides).detach()
+
+
+def in_layout_of(like: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """New zeros, and a view of it that the same kernels take."""
+    offset = int(like.storage_offset()) % 16
+    memory = torch.zeros(offset + span_of(like.shape, like.stride()), dtype=like.dtype, device=like.device)
+    return memory[offset:], memory.as_strided(like.shape, like.stride(), offset)

@@ -451,7 +451,7 @@ def test_a_call_runs_on_the_current_stream_and_can_be_captured():
 
 
 @needs_gpu
-def test_a_product_goes_to_whichever_is_faster():
+def test_a_gemm_goes_to_whichever_is_faster():
     def function(x, w):
         return F.linear(x, w).relu()
 

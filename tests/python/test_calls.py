@@ -235,7 +235,7 @@ def test_a_deterministic_scatter_does_not_depend_on_the_order_of_its_updates(dev
     assert [options.deterministic for _, options in tuned] == [True]
 
 
-def test_a_deterministic_product_of_floats_stays_with_pytorch():
+def test_a_deterministic_prod_of_floats_stays_with_pytorch():
     x, places = torch.rand(4), torch.tensor([0, 0, 1, 1])
     with deterministic(), pytest.warns(FallbackWarning, match="deterministic"):
         got = compiled(lambda x: x.scatter_reduce(0, places, x, "prod"), fallback=True)(x)

@@ -17,7 +17,7 @@ import triton_kernels as kernels  # noqa: E402
 from warpsmith import InputError, check_triton  # noqa: E402
 
 both_targets = pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
-PRODUCTS = {"sm_80": "mma", "sm_90a": "wgmma.mma_async"}
+MMAS = {"sm_80": "mma", "sm_90a": "wgmma.mma_async"}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -40,7 +40,7 @@ def first_finding(*args: Any, **kwargs: Any) -> Any:
     return json.loads(report.to_json())["launches"][0]["findings"][0]
 
 
-def assert_product(c: torch.Tensor, a: torch.Tensor, b: torch.Tensor) -> None:
+def assert_matmul(c: torch.Tensor, a: torch.Tensor, b: torch.Tensor) -> None:
     torch.testing.assert_close(c, (a.double() @ b.double()).to(c.dtype), rtol=2**-7, atol=1e-4)
 
 
@@ -72,8 +72,8 @@ def test_pipelined_matmul(arch: str, dtype: torch.dtype, transposed: bool) -> No
     a, c = torch.randn(100, 208, dtype=dtype), torch.empty(100, 80, dtype=dtype)
     b = torch.randn(80, 208, dtype=dtype).T if transposed else torch.randn(208, 80, dtype=dtype)
     ran = run_clean(kernels.matmul, (2, 2), a, b, c, 100, 80, 208, *b.stride(), 64, 32, num_stages=3, arch=arch)
-    assert {PRODUCTS[arch], "cp.async"} <= ran
-    assert_product(c, a, b)
+    assert {MMAS[arch], "cp.async"} <= ran
+    assert_matmul(c, a, b)
 
 
 @both_targets
@@ -82,20 +82,20 @@ def test_matmul_with_descriptors_from_the_host(arch: str) -> None:
     descriptors = [TensorDescriptor.from_tensor(tensor, [64, 64]) for tensor in (a, b, c)]
     ran = run_clean(kernels.matmul_by_descriptors, (2, 2), *descriptors, 264, 64, 64, num_stages=3, arch=arch)
     assert ("cp.async.bulk.tensor" in ran) == (arch == "sm_90a")
-    assert_product(c, a, b)
+    assert_matmul(c, a, b)
 
 
 def test_matmul_that_makes_its_descriptors() -> None:
     a, b, c = torch.randn(100, 144).half(), torch.randn(144, 80).half(), torch.empty(100, 80).half()
     assert "tensormap.replace" in run_clean(kernels.matmul_making_descriptors, (2, 2), a, b, c, 100, 80, 144, 64, 32)
-    assert_product(c, a, b)
+    assert_matmul(c, a, b)
 
 
 @both_targets
 def test_attention(arch: str) -> None:
     q, k, v, out = (torch.randn(2, 256, 64).half() for _ in range(4))
     ran = run_clean(kernels.causal_attention, (4, 2), q, k, v, out, 256, 0.125, 64, 64, num_stages=2, arch=arch)
-    assert PRODUCTS[arch] in ran
+    assert MMAS[arch] in ran
     expected = torch.nn.functional.scaled_dot_product_attention(q.double(), k.double(), v.double(), is_causal=True)
     # The kernel rounds its weights to half precision.
     torch.testing.assert_close(out.double(), expected, rtol=2**-10, atol=2**-10)

@@ -1,4 +1,4 @@
-"""8-bit floats: every bit pattern, the edges of rounding, and scaled products."""
+"""8-bit floats: every bit pattern, the edges of rounding, and scaled matmuls."""
 
 import pytest
 import torch

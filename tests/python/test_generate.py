@@ -81,7 +81,7 @@ def assert_follows(generator, model, prompt, count):
     )
     assert tokens == expected.sequences[0, len(prompt) :].tolist()
     reference = torch.cat(expected.logits)
-    # The reference is float32 throughout; the cache and the factors of products here are bfloat16.
+    # The reference is float32 throughout; the cache and the operands of GEMMs here are bfloat16.
     assert (logits - reference).norm() < 2 * torch.finfo(torch.bfloat16).eps * reference.norm()
     return logits
 

@@ -20,7 +20,7 @@ def raced(function, inputs):
     return Partition(module, CPU, library.LibraryRaces(module, CPU, runner).reason_to_leave)
 
 
-def test_a_product_stays_with_the_library_only_where_that_wins(monkeypatch):
+def test_a_gemm_stays_with_the_library_only_where_that_wins(monkeypatch):
     def forward(x, w):
         y = F.conv2d(x, w).relu()
         return F.scaled_dot_product_attention(y, y, y).sum((0, 1)) @ w[0, 0]
@@ -28,7 +28,7 @@ def test_a_product_stays_with_the_library_only_where_that_wins(monkeypatch):
     results = {}
 
     def microseconds(function, arguments, calls, device):
-        """The library is the faster at everything but a matrix product."""
+        """The library is the faster at everything but a matmul."""
         results.setdefault(id(arguments), (arguments, {}))[1][id(function)] = function(*arguments)
         is_library = "part0" not in function.code
         return calls * (100.0 if is_library and "aten.mm" not in function.code else 900.0)

@@ -96,7 +96,7 @@ def test_a_mask_that_transformers_builds_from_positions_is_never_stored():
     assert "512, 512]" not in schedule
 
 
-def test_no_product_is_computed_again_for_each_channel_of_the_next():
+def test_no_gemm_is_computed_again_for_each_channel_of_the_next():
     def block(x, widen, narrow, skip):
         return torch.conv2d(torch.conv2d(x, widen).relu(), narrow, stride=2) + skip
 

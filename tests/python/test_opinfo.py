@@ -11,14 +11,14 @@ ELEMENTWISE = """add sub mul div.floor_rounding remainder pow clamp where lerp r
 VIEWS = """reshape permute expand narrow select diagonal split unbind unfold as_strided cat stack flip roll repeat tril
     pad.constant pad.reflect pad.replicate slice_scatter diagonal_scatter as_strided_scatter diag_embed arange
     linspace"""
-FOLDS = """sum prod mean amax argmin max.reduction_with_dim var_mean std all linalg.vector_norm logsumexp softmax
+REDUCTIONS = """sum prod mean amax argmin max.reduction_with_dim var_mean std all linalg.vector_norm logsumexp softmax
     log_softmax cumsum cumprod cummax logcumsumexp layer_norm group_norm batch_norm instance_norm rms_norm
     cross_entropy mse_loss smooth_l1_loss kl_div"""
 WINDOWS = """max_pool1d max_pool3d avg_pool2d adaptive_avg_pool2d adaptive_max_pool2d conv1d conv2d conv3d
     conv_transpose1d conv_transpose2d interpolate.bilinear"""
 LOOKUPS = """gather index_select embedding __getitem__ scatter scatter_add scatter_reduce.amax scatter_reduce.mean
     index_add index_put index_fill"""
-PRODUCTS = "matmul addmm addmv baddbmm einsum linear scaled_dot_product_attention"
+MATMULS = "matmul addmm addmv baddbmm einsum linear scaled_dot_product_attention"
 
 
 def operators(*families):
@@ -30,7 +30,7 @@ def assert_agrees(outcomes):
     assert "agrees" in [outcome for _, outcome in outcomes]
 
 
-@pytest.mark.parametrize("name", operators(ELEMENTWISE, VIEWS, FOLDS, WINDOWS, LOOKUPS, PRODUCTS))
+@pytest.mark.parametrize("name", operators(ELEMENTWISE, VIEWS, REDUCTIONS, WINDOWS, LOOKUPS, MATMULS))
 def test_graph(name):
     dtypes = (torch.float32, torch.bfloat16, torch.int64)
     assert_agrees([entry for dtype in dtypes for entry in sweep(name, dtype, on_evaluator, backward=False, most=4)])
@@ -48,6 +48,6 @@ def test_gradients(name):
     assert_agrees(sweep(name, torch.float32, on_evaluator, backward=True, most=6))
 
 
-@pytest.mark.parametrize("name", operators(FOLDS, WINDOWS, LOOKUPS, PRODUCTS))
+@pytest.mark.parametrize("name", operators(REDUCTIONS, WINDOWS, LOOKUPS, MATMULS))
 def test_kernels(name):
     assert_agrees(sweep(name, torch.float32, on_simulator, backward=False, most=2))

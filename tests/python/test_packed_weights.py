@@ -1,4 +1,4 @@
-"""Weights that are decoded from packed integers on their way into a product."""
+"""Weights that are decoded from packed integers on their way into a GEMM."""
 
 import pytest
 import torch

@@ -22,7 +22,7 @@ from warpsmith.tuning.start import Start
 PROBLEM = ROOT / "examples" / "row_max.py"
 RIGHT = (ROOT / "examples" / "row_max.cu").read_text()
 DROPS_NAN = RIGHT.replace("larger(largest, row", "fmaxf(largest, row")
-MENDS = "<<<<<<< SEARCH\nfmaxf(largest, row\n=======\nlarger(largest, row\n>>>>>>> REPLACE\n"
+FIXES = "<<<<<<< SEARCH\nfmaxf(largest, row\n=======\nlarger(largest, row\n>>>>>>> REPLACE\n"
 ENVIRONMENT = {"PYTHONPATH": os.pathsep.join([str(ROOT / "python"), os.environ.get("PYTHONPATH", "")])}
 
 
@@ -55,7 +55,7 @@ def test_a_search_survives_every_fault_repairs_a_near_miss_and_keeps_the_key(tmp
         "```cuda\n" + RIGHT[:200],
         Refusal(529, "overloaded", {"retry-after": "0.01"}),
         fenced("nvcc kernel.cu\n") + fenced(f"// {KEY}\n{DROPS_NAN}") + fenced("x = 1\n"),
-        fenced(MENDS),
+        fenced(FIXES),
     ]
     with serving(*script) as server:
         result = run(
@@ -142,7 +142,7 @@ def test_attribution_credits_the_verdict_for_a_repair(tmp_path):
     attribute = ["attribute", PROBLEM, file, "--node", 1, "--samples", 1, "--device", "sim", "--json"]
     assert run(*attribute).exit_code == 3
     for ask in json.loads(run("ask", file, "-n", 8, "--json").stdout)["asks"]:
-        answer.write_text(fenced(MENDS if "should be nan" in ask["prompt"] else DROPS_NAN))
+        answer.write_text(fenced(FIXES if "should be nan" in ask["prompt"] else DROPS_NAN))
         assert run("tell", file, answer, "--ask", ask["ask"]).exit_code == 0
     found = json.loads(run(*attribute).stdout)
     assert found["accepted"]["shapley"] == pytest.approx({"verdict": 1, "profile": 0, "skills": 0})

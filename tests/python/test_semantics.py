@@ -28,8 +28,8 @@ def promotions(byte, half, count, flag, wide):
 
 
 def of_nothing(x):
-    folds = x.sum(0), x.prod(0), x.mean(0), x.logsumexp(0), x.any(0), x.all(0), x.norm(dim=0), x.sum(1), x.cumsum(0)
-    return *folds, x + 1, x.softmax(1), x.mT @ x, torch.cat([x, x.new_ones(2, 3)]), F.pad(x, (0, 0, 1, 1), value=2)
+    reduced = x.sum(0), x.prod(0), x.mean(0), x.logsumexp(0), x.any(0), x.all(0), x.norm(dim=0), x.sum(1), x.cumsum(0)
+    return *reduced, x + 1, x.softmax(1), x.mT @ x, torch.cat([x, x.new_ones(2, 3)]), F.pad(x, (0, 0, 1, 1), value=2)
 
 
 def of_a_number(x, row):

@@ -50,7 +50,7 @@ def test_every_kind_of_source_gives_the_same_matrix():
 
 
 @pytest.mark.parametrize(("shape", "dtype"), [((), torch.float64), ((2, 5), torch.float32)])
-def test_a_product_and_its_gradients(shape, dtype):
+def test_spmm_and_its_gradients(shape, dtype):
     matrix, dense, values = learnable(random_dense(21, 30, dtype))
     x = leaf(30, *shape, dtype=dtype)
     assert_same_with_gradients(matrix @ x, torch.tensordot(dense, x, 1), (x, values))
@@ -88,14 +88,14 @@ def test_new_values_need_no_new_plan():
     assert "as they lie" not in kernel.tuned.regions[0].plan
 
 
-def test_a_sampled_product_and_its_gradients():
+def test_sddmm_and_its_gradients():
     matrix, dense, values = learnable(random_dense(12, 9))
     left, right = leaf(12, 20), leaf(9, 20)
     expected = (dense * (left @ right.T))[dense != 0]
     assert_same_with_gradients(sparse.sddmm(matrix, left, right).values, expected, (left, right, values))
 
 
-def test_a_product_of_sparse_matrices_and_its_gradients():
+def test_spgemm_and_its_gradients():
     (left, dense_left, left_values), (right, dense_right, right_values) = (
         learnable(random_dense(*shape)) for shape in ((9, 14), (14, 11))
     )

@@ -21,6 +21,7 @@ _TOO_LONG = re.compile(r"context[ _](length|size|window)|too (long|large)|\d.*to
 
 class _Client:
     package: str
+    class_name: str
     key_variable: str
     url_variable: str
 
@@ -36,10 +37,7 @@ class _Client:
             self.sdk: Any = importlib.import_module(self.package)
         except ImportError as error:
             raise Undecided(f"--llm needs the package {self.package}: pip install 'warpsmith[llm]'") from error
-        self.client = self._open(api_key=self._key or "none", base_url=self.url, max_retries=0)
-
-    def _open(self, **options: Any) -> Any:
-        raise NotImplementedError
+        self.client = getattr(self.sdk, self.class_name)(api_key=self._key or "none", base_url=self.url, max_retries=0)
 
     def _call(self, system: str, user: str, most_tokens: int, seconds: float) -> tuple[str, int]:
         """The reply's text, and the tokens that were used."""
@@ -100,12 +98,13 @@ class _Client:
 
 
 class _OpenAI(_Client):
-    package, key_variable, url_variable = "openai", "OPENAI_API_KEY", "OPENAI_BASE_URL"
+    package, class_name = "openai", "OpenAI"
+    key_variable, url_variable = "OPENAI_API_KEY", "OPENAI_BASE_URL"
 
-    def _open(self, **options: Any) -> Any:
+    def __init__(self, model: str, url: str | None) -> None:
+        super().__init__(model, url)
         # OpenAI's newer models take only the second name, and some other servers only the first.
         self._limit = "max_tokens" if self.url else "max_completion_tokens"
-        return self.sdk.OpenAI(**options)
 
     def _call(self, system: str, user: str, most_tokens: int, seconds: float) -> tuple[str, int]:
         messages = [{"role": "system", "content": system}, {"role": "user", "content": user}]
@@ -123,10 +122,8 @@ class _OpenAI(_Client):
 
 
 class _Anthropic(_Client):
-    package, key_variable, url_variable = "anthropic", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"
-
-    def _open(self, **options: Any) -> Any:
-        return self.sdk.Anthropic(**options)
+    package, class_name = "anthropic", "Anthropic"
+    key_variable, url_variable = "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"
 
     def _call(self, system: str, user: str, most_tokens: int, seconds: float) -> tuple[str, int]:
         reply = self.client.messages.create(

@@ -2,17 +2,16 @@
 
 import contextlib
 import functools
-import hashlib
 import json
-import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from warpsmith import _engine
-from warpsmith._engine import Error, InputError, Search, SearchSettings, Undecided
+from warpsmith._engine import Error, InputError, Search, SearchSettings
 from warpsmith.agents.records import record
+from warpsmith.files import SUFFIXES, in_cache, write_whole
 from warpsmith.judging.confining import python_command
 from warpsmith.judging.runner import ModelRunner
 from warpsmith.judging.server import setup_text
@@ -45,9 +44,7 @@ def open_search(
         # A graph would show what the problem's other files have changed.
         versions = _engine.judge_version(), {} if graph else start.reads
         identity = repr([brief.key, versions, start.device.simulated, proposer, sorted(given.items())])
-        run = os.path.join(
-            _engine.cache_directory(), "runs", f"{hashlib.sha256(identity.encode()).hexdigest()[:16]}.jsonl"
-        )
+        run = in_cache("runs", identity, ".jsonl")
     rival = None
     if start.is_triton and start.subject.model is not None and not start.device.simulated:
         runner = ModelRunner("triton", start.subject.model, start.subject.convention, torch_device(start.device))
@@ -79,8 +76,8 @@ def result_of(start: Start, node: dict[str, Any], settings: Settings) -> Result 
         return optimize_problem(start.problem, settings) if settings.baselines else start.compiled
     if node["form"] == "cuda" and start.problem.mutated:
         return None
-    name = hashlib.sha256(node["text"].encode()).hexdigest()[:16] + start.SUFFIXES[node["form"]]
-    path = write_whole(Path(_engine.cache_directory(), "runs", name), node["text"])
+    path = in_cache("runs", node["text"], SUFFIXES[node["form"]])
+    write_whole(path, node["text"].encode())
     try:
         return optimize_problem(start.problem, replace(settings, schedule=path))
     except InputError:
@@ -88,20 +85,9 @@ def result_of(start: Start, node: dict[str, Any], settings: Settings) -> Result 
         return None
 
 
-def write_whole(path: Path, text: str) -> Path:
-    unfinished = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        unfinished.write_text(text, encoding="utf-8")
-        return unfinished.replace(path)
-    except OSError as error:
-        with contextlib.suppress(OSError):
-            unfinished.unlink()
-        raise Undecided(f"can't write {path}: {error.strerror}") from error
-
-
 def export_candidate(folder: str, node: dict[str, Any]) -> str:
     """Code that has no launcher of warpsmith's is written as the candidate that it is, with its verdict."""
-    path = write_whole(Path(folder, "candidate" + Start.SUFFIXES[node["form"]]), node["text"])
-    write_whole(Path(folder, "candidate.verdict.json"), json.dumps(node["verdict"], indent=2) + "\n")
+    path = Path(folder, "candidate" + SUFFIXES[node["form"]])
+    write_whole(path, node["text"].encode())
+    write_whole(Path(folder, "candidate.verdict.json"), f"{json.dumps(node['verdict'], indent=2)}\n".encode())
     return str(path)

@@ -10,11 +10,10 @@ from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 
 from warpsmith.backend.aliases import with_eager_views
 from warpsmith.backend.dynamic import Unknowns
-from warpsmith.backend.options import Options, device_of, report, whole_in_pytorch
+from warpsmith.backend.options import Options, device_of, report_whole, whole_in_pytorch
 from warpsmith.backend.switches import BySwitches
 from warpsmith.backend.versions import specializing
 from warpsmith.frontend import assumptions
-from warpsmith.frontend.partition import Fallback
 from warpsmith.frontend.tracing import placeholders
 
 
@@ -53,7 +52,7 @@ def through_aot_autograd(
 
     written: list[bool] = []
     forwards = [module]
-    passes = Passes(lambda reason: report([Fallback("the whole graph", reason)], options))
+    passes = Passes(lambda reason: report_whole(reason, options))
 
     def partition(joint: fx.GraphModule, inputs: Any, **more: Any) -> tuple[fx.GraphModule, fx.GraphModule]:
         halves = saving.partition(joint, inputs, **more)

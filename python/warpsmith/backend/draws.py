@@ -14,6 +14,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from warpsmith._engine import Unsupported
 from warpsmith.frontend import counters
+from warpsmith.frontend.tracing import named_arguments
 
 # With a budget of exactly 0, PyTorch saves the inputs alone, even of what is marked to be saved.
 _LEAST_BUDGET = 1e-9
@@ -51,12 +52,7 @@ def _is_tagged_random(node: fx.Node) -> bool:
 
 def _draws(node: fx.Node) -> bool:
     """Attention is tagged as random, and is so only with dropout."""
-    op: Any = node.target
-    if not _is_tagged_random(node):
-        return False
-    named = dict(zip((formal.name for formal in op._schema.arguments), node.args, strict=False)) | node.kwargs
-    takes_dropout = any(formal.name == "dropout_p" for formal in op._schema.arguments)
-    return not takes_dropout or bool(named.get("dropout_p", 0))
+    return _is_tagged_random(node) and bool(named_arguments(node).get("dropout_p", True))
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""Finds the products that PyTorch's own libraries run faster than warpsmith does."""
+"""Finds the GEMMs, convolutions and attentions that PyTorch's own libraries run faster than warpsmith does."""
 
 import functools
 import operator
@@ -13,13 +13,13 @@ from torch import fx
 from warpsmith import _engine
 from warpsmith.frontend.lowering import Tf32, operator_name
 from warpsmith.frontend.partition import Part, Partition
-from warpsmith.frontend.tracing import free_of_inputs
-from warpsmith.tensors import engine_device, obstacle, spec_of
+from warpsmith.frontend.tracing import free_of_inputs, is_attention
+from warpsmith.tensors import engine_device, in_layout_of, obstacle, spec_of
 from warpsmith.tuning.running import as_function, launcher
 
 Function = Callable[..., Any]
 
-_PRODUCTS = frozenset(
+_GEMMS = frozenset(
     f"aten.{name}" for name in ("mm", "bmm", "addmm", "baddbmm", "addbmm", "convolution", "convolution_backward")
 )
 # More than the host takes to queue one call.
@@ -27,7 +27,7 @@ _HEAD_START_CYCLES = 200_000
 
 
 class LibraryRaces:
-    """For the products of a traced module. `tuned` gives a part's tuned kernels. Nothing is allocated or compiled for
+    """For those of a traced module. `tuned` gives a part's tuned kernels. Nothing is allocated or compiled for
     an answer that is cached."""
 
     def __init__(self, module: fx.GraphModule, device: torch.device, tuned: Callable[[Part], Function]) -> None:
@@ -35,7 +35,7 @@ class LibraryRaces:
 
     def reason_to_leave(self, node: fx.Node) -> str | None:
         """The measured reason to leave `node` with PyTorch, if there is one."""
-        if not _is_product(node):
+        if not _is_raced(node):
             return None
         call, device = self._calls[node], self._device
         examples = functools.cache(call.examples)
@@ -56,7 +56,7 @@ class LibraryRaces:
     @functools.cached_property
     def _calls(self) -> dict[fx.Node, "_Call"]:
         known = free_of_inputs(self._module.graph)
-        return {node: _Call(node, known) for node in self._module.graph.nodes if _is_product(node)}
+        return {node: _Call(node, known) for node in self._module.graph.nodes if _is_raced(node)}
 
     @functools.cached_property
     def _first_picks(self) -> dict[str, Function]:
@@ -75,9 +75,8 @@ class LibraryRaces:
         return {key: partition.stitch(runner) for key, partition in partitions.items()}
 
 
-def _is_product(node: fx.Node) -> bool:
-    name = operator_name(node)
-    return name in _PRODUCTS or name.startswith("aten._scaled_dot_product_")
+def _is_raced(node: fx.Node) -> bool:
+    return operator_name(node) in _GEMMS or is_attention(node.target)
 
 
 class _Call:
@@ -137,13 +136,11 @@ def _layout(node: fx.Node) -> Any:
 def _example(fake: Any) -> Any:
     if not isinstance(fake, torch.Tensor):
         return fake
-    span = sum((size - 1) * stride for size, stride in zip(fake.shape, fake.stride(), strict=True) if size) + 1
-    offset = int(fake.storage_offset()) % 16
-    values = torch.zeros(offset + span, dtype=fake.dtype, device=fake.device)
+    values, view = in_layout_of(fake)
     if fake.is_floating_point():
         # Zeros draw less power than real data, and so run faster. A generator of its own leaves the user's alone.
         values.normal_(std=0.1, generator=torch.Generator(fake.device))
-    return values.as_strided(fake.shape, fake.stride(), offset)
+    return view
 
 
 def _microseconds(function: Callable[..., Any], arguments: list[Any], calls: int, device: torch.device) -> float:

@@ -10,10 +10,7 @@ import torch
 from torch import fx
 from torch.utils import _pytree as pytree
 
-from warpsmith._engine import (
-    InputError,
-    Unsupported,
-)
+from warpsmith._engine import InputError, Unsupported
 from warpsmith.frontend.partition import Fallback, FallbackWarning
 
 _THOROUGH = {"budget": 600.0, "plans": 96}
@@ -72,9 +69,13 @@ def report(fallbacks: Sequence[Fallback], options: Options) -> None:
         warnings.warn(FallbackWarning(fallbacks), stacklevel=2)
 
 
+def report_whole(reason: str, options: Options) -> None:
+    report([Fallback("the whole graph", reason)], options)
+
+
 def whole_in_pytorch(module: fx.GraphModule, options: Options) -> Callable[[str, Sequence[Any]], Any]:
     """Runs the graph in eager mode, and reports each reason once."""
-    report_once = functools.cache(lambda reason: report([Fallback("the whole graph", reason)], options))
+    report_once = functools.cache(lambda reason: report_whole(reason, options))
 
     def run(reason: str, arguments: Sequence[Any]) -> Any:
         report_once(reason)

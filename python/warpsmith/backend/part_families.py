@@ -41,7 +41,7 @@ class PartFamilies:
             {self._sizes.name_of(symbol): symbol for symbol in self._symbols},
             functools.partial(self._part.sized_graph, inputs, values, self._tf32),
             self._function_at,
-            Examples(inputs, values, self._kept, [False] * len(inputs), self._device, lend=True),
+            Examples(inputs, values, self._kept, (), self._device, lend=True),
         )
         try:
             prepare_gpu(self._device)

@@ -9,15 +9,7 @@ import torch
 from torch import fx
 from torch.utils._python_dispatch import _disable_current_modes
 
-from warpsmith._engine import (
-    Dispatcher,
-    Error,
-    Launcher,
-    Tuned,
-    TuneOptions,
-    Undecided,
-    may_overwrite,
-)
+from warpsmith._engine import Dispatcher, Error, Launcher, Tuned, TuneOptions, Undecided, may_overwrite
 from warpsmith.backend.options import Options, report
 from warpsmith.backend.part_families import PartFamilies
 from warpsmith.frontend.lowering import Tf32

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import logging
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from warpsmith._engine import Error, GradientErrors, can_judge_passes, judge_pas
 from warpsmith.frontend.assumptions import reads_offsets
 from warpsmith.frontend.tracing import aten, is_attention, named_arguments, placeholders, results
 from warpsmith.judging.reference import in_float64, in_own_precision
+from warpsmith.tensors import hint, in_layout_of
 
 _log = logging.getLogger("warpsmith")
 
@@ -140,10 +142,8 @@ def _is_float(value: Any) -> bool:
 
 
 def _elements(values: Iterable[Any]) -> int:
-    def length(size: Any) -> int:
-        return int(size if isinstance(size, int) else size.node.hint or 1)
-
-    return sum(torch.Size(map(length, x.shape)).numel() for x in values if isinstance(x, torch.Tensor))
+    shapes = (map(hint, x.shape) for x in values if isinstance(x, torch.Tensor))
+    return sum(math.prod(1 if size is None else size for size in shape) for shape in shapes)
 
 
 def _versions(values: Iterable[Any]) -> list[int]:
@@ -180,18 +180,10 @@ def _may_fault(module: fx.GraphModule, drawn: Sequence[bool]) -> bool:
     return False
 
 
-def _in_layout_of(like: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """New memory, and a view of it that the same kernels take."""
-    span = 1 + sum((size - 1) * stride for size, stride in zip(like.shape, like.stride(), strict=True) if size)
-    offset = int(like.storage_offset()) % 16
-    memory = like.new_empty(offset + span)
-    return memory[offset:], memory.as_strided(like.shape, like.stride(), offset)
-
-
 def _copy(like: Any) -> Any:
     if not isinstance(like, torch.Tensor) or like.numel() == 0:
         return like
-    memory, view = _in_layout_of(like)
+    memory, view = in_layout_of(like)
     memory.copy_(like.as_strided(memory.shape, [1]))
     return view
 
@@ -205,7 +197,7 @@ def _drawn(like: Any, deviation: float, mean: float, generator: Callable[[torch.
     if not _can_draw(like):
         return like
     magnitude = like.float().nan_to_num(0, 0, 0).square().mean().sqrt().clamp(max=1).item() or 1
-    memory, view = _in_layout_of(like)
+    memory, view = in_layout_of(like)
     normal = torch.randn(memory.shape, generator=generator(like.device), dtype=torch.float32, device=like.device)
     memory.copy_((normal * deviation + mean) * magnitude)
     return view

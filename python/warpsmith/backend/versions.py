@@ -7,17 +7,14 @@ from typing import Any
 import torch
 from torch import fx
 
-from warpsmith._engine import (
-    Dispatcher,
-    Launcher,
-)
+from warpsmith._engine import Dispatcher, Launcher
 from warpsmith.backend.dynamic import Dynamic, Unknowns
 from warpsmith.backend.library import LibraryRaces
-from warpsmith.backend.options import Options, device_of, report
+from warpsmith.backend.options import Options, device_of, report, report_whole
 from warpsmith.backend.parts import PartCompiler, dispatcher, with_mutations
 from warpsmith.backend.switches import nondeterministic
 from warpsmith.frontend import counters
-from warpsmith.frontend.partition import Fallback, Partition
+from warpsmith.frontend.partition import Partition
 from warpsmith.frontend.symbols import Sizes
 from warpsmith.frontend.tracing import Trace, at_sizes, fake_like, new_fake_mode, placeholders, results, trace
 from warpsmith.tensors import hint
@@ -49,7 +46,7 @@ def specializing(
             traced = trace(module, [fake_like(x, mode) for x in arguments], mode, counters.decompositions())
         except (RuntimeError, IndexError) as error:
             # Eager mode then gives its result, or an error of its own.
-            report([Fallback("the whole graph", f"tracing it fails with {first_line(error)}")], options)
+            report_whole(f"tracing it fails with {first_line(error)}", options)
             return module
         return compiled(traced).version_for(arguments, []) or module
 
@@ -97,12 +94,10 @@ class _Compiled:
         module, self._mutated = traced.module, traced.mutated
         self._compiler = None
         if (device := device_of(module, options)) is None:
-            report(
-                [Fallback("the whole graph", 'its tensors are not on a GPU; "device": "sim" simulates one')], options
-            )
+            report_whole('its tensors are not on a GPU; "device": "sim" simulates one', options)
             return
         if self._mutated and not may_write:
-            report([Fallback("the whole graph", "it writes an argument in a way that Dynamo does not show")], options)
+            report_whole("it writes an argument in a way that Dynamo does not show", options)
             return
         given = placeholders(module)
         made = [node for node in module.graph.nodes if node.op != "placeholder"]

@@ -13,10 +13,12 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from warpsmith._engine import InputError, Undecided, median_of
+from warpsmith._engine import InputError, median_of
 from warpsmith.capturing.cutting import IMPORTS, Operator, cut
+from warpsmith.files import write_whole
 from warpsmith.problems.problem import Model
 from warpsmith.suite.folders import MANIFEST, MANIFEST_VERSION
+from warpsmith.tensors import span_of
 from warpsmith.user_code import blamed_on
 
 _TIMED_RUNS = 5
@@ -46,9 +48,16 @@ class _Seen:
     shapes: list[list[int]]
 
 
-def synchronize() -> None:
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
+def timed(call: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Any, float]:
+    """The result, and the seconds until the GPU has made it."""
+
+    def now() -> float:
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    began = now()
+    return call(*arguments), now() - began
 
 
 class _Recorder:
@@ -75,11 +84,7 @@ class _Recorder:
         return result
 
     def _time(self, operator: Operator, arguments: Sequence[Any]) -> Any:
-        synchronize()
-        began = time.perf_counter()
-        result = operator.run(*arguments)
-        synchronize()
-        spent = time.perf_counter() - began
+        result, spent = timed(operator.run, arguments)
         self.times[operator.name_for(arguments) or operator].append(spent)
         return result
 
@@ -105,7 +110,7 @@ def _is_fresh(result: Any, arguments: Sequence[torch.Tensor]) -> bool:
 def _drawn_like(tensor: torch.Tensor) -> str:
     """Its size and range are kept, and none of its values."""
     shape, is_dense = list(tensor.shape), tensor.is_contiguous()
-    size = shape if is_dense else [1 + sum((n - 1) * s for n, s in zip(shape, tensor.stride(), strict=True))]
+    size = shape if is_dense else [span_of(shape, tensor.stride())]
     if tensor.is_floating_point():
         sample = tensor.detach().flatten()[:_SAMPLED_ELEMENTS].double().clamp(-1e4, 1e4).nan_to_num()
         scale = float(sample.square().mean().sqrt().nan_to_num()) or 1.0
@@ -158,11 +163,7 @@ def capture(
     ]
     devices = {leaf.device.type for leaf in pytree.tree_leaves(inputs) if isinstance(leaf, torch.Tensor)}
     manifest = {"version": MANIFEST_VERSION, "depth": depth, "timed_on": sorted(devices), "problems": problems}
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", "utf-8")
-        for name, seen in kept.items():
-            (folder / f"{name}.py").write_text(seen.text, "utf-8")
-    except OSError as error:
-        raise Undecided(f"can't write to {folder}: {error.strerror}") from error
+    write_whole(folder / MANIFEST, f"{json.dumps(manifest, indent=1)}\n".encode())
+    for name, seen in kept.items():
+        write_whole(folder / f"{name}.py", seen.text.encode())
     return problems

@@ -25,7 +25,7 @@ def attribute(
     llm_url: runs.UrlOption = None,
     llm_timeout: runs.CallTimeOption = runs.DEFAULT_CALL_TIME,
     reply_tokens: runs.ReplyTokensOption = 16000,
-    budget: Annotated[float | None, typer.Option(parser=shared.seconds, metavar="TIME", help="For this call.")] = None,
+    budget: Annotated[float | None, shared.time_option("For this call.")] = None,
     tokens: runs.TokensOption = None,
     size: SizeOption = None,
     device: DeviceOption = DeviceName.AUTO,

@@ -1,9 +1,8 @@
 """`warpsmith bench`: a whole suite, through the compiler or with someone's solutions."""
 
 import contextlib
-import enum
 import fnmatch
-import hashlib
+import functools
 import json
 import os
 import time
@@ -11,40 +10,31 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from warpsmith import _engine
 from warpsmith._engine import InputError, Record, Results
 from warpsmith.cli import shared
-from warpsmith.cli.judge import Shapes, ShapesOption, printable
-from warpsmith.cli.shared import DeviceName, DeviceOption, JsonOption, Status
+from warpsmith.cli.shared import (
+    DeviceName,
+    DeviceOption,
+    JsonOption,
+    RayOption,
+    ShapesOption,
+    Status,
+    StepOption,
+    WorkersOption,
+    time_option,
+)
+from warpsmith.display import printable
+from warpsmith.files import in_cache
 
 if TYPE_CHECKING:
     from warpsmith.suite.listing import Entry
 
-
-class Redo(str, enum.Enum):
-    NONE = "none"
-    FAILED = "failed"
-    SLOWER = "slower"
-    ALL = "all"
-
-    def wants(self, record: Record) -> bool:
-        if self in (Redo.NONE, Redo.ALL):
-            return self == Redo.ALL
-        lost = any(standing == "slower" for _, _, standing in record.speedups)
-        return record.outcome != "accepted" or (self == Redo.SLOWER and lost)
-
-
-def time_option(help_text: str) -> Any:
-    return typer.Option(parser=shared.seconds, metavar="TIME", help=help_text)
-
-
-WorkersOption = Annotated[int | None, typer.Option(help="Processes: by default one a core, and at most 8 a GPU.")]
-RayOption = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster.")]
-StepOption = Annotated[float, time_option("The longest that one step of one job may take.")]
+Redo = Literal["none", "failed", "slower", "all"]
 
 
 @shared.command
@@ -59,11 +49,11 @@ def bench(
     compile_sample: Annotated[int, typer.Option(min=0, metavar="N", help="Time it on a seeded sample of N.")] = 0,
     seed: Annotated[int, typer.Option(min=0, max=2**63, help="Of the samples and the order.")] = 0,
     time_limit: Annotated[float | None, time_option("Stop after this long; the same command goes on.")] = None,
-    redo: Annotated[Redo, typer.Option(help="Which finished results to measure again.")] = Redo.NONE,
+    redo: Annotated[Redo, typer.Option(help="Which finished results to measure again.")] = "none",
     budget: Annotated[float, time_option("How long plans are timed, for each problem.")] = 60,
     timeout: StepOption = 300,
     quick: Annotated[bool, typer.Option("--quick", help="Check values once, memory and resources.")] = False,
-    shapes: ShapesOption = Shapes.ANY,
+    shapes: ShapesOption = "any",
     require: Annotated[str, typer.Option(metavar="LIST", help="Instructions that solutions must run: wgmma,...")] = "",
     min_own_share: Annotated[float, typer.Option(min=0, max=1, help="Of a solution's GPU time.")] = 0.0,
     fallback: Annotated[bool, typer.Option(help="Leave operators that warpsmith can't compile to PyTorch.")] = False,
@@ -88,16 +78,7 @@ def bench(
     _engine.check_instruction_names(required)
     if (required or min_own_share) and (solutions is None or quick):
         raise InputError("--require and --min-own-share need --solutions, and the full level")
-    options = Options(
-        quick,
-        shapes == Shapes.FIXED,
-        fallback,
-        required,
-        min_own_share,
-        shapes == Shapes.REDUCED,
-        budget=budget,
-        timeout=timeout,
-    )
+    options = Options("quick" if quick else "full", shapes, fallback, required, min_own_share, budget, timeout)
     listing = read_suite(Path(suite), None if solutions is None else Path(solutions))
     found = None if solutions is None else find_solutions(Path(solutions), listing)
     entries = _in_seeded_order(listing.entries, level or (), seed)
@@ -105,7 +86,8 @@ def bench(
     entries = _named(entries[:sample], only or ())
 
     with contextlib.closing(open_pool(device.value, workers, ray)) as pool:
-        path = output or _default_results(suite, solutions, pool.simulated)
+        identity = os.path.realpath(suite), solutions and os.path.realpath(solutions), pool.simulated
+        path = output or in_cache("suites", ascii(identity), ".jsonl")
         check_not_among(traces or "", [path])
         results = _open_results(path, pool.simulated)
         for warning in (*listing.warnings, *results.warnings):
@@ -116,7 +98,7 @@ def bench(
             samples = None if found is None else found.get(entry.name, [])
             tasks += tasks_for(entry, samples, replace(options, baselines=baselines))
         shared.progress(f"{len(entries)} problems, with results in {path}")
-        left = run_tasks(tasks, results, pool, redo.wants, deadline, _tell_progress)
+        left = run_tasks(tasks, results, pool, functools.partial(_is_redone, redo), deadline, _tell_progress)
 
     place = {entry.name: n for n, entry in enumerate(listing.entries)}
     tasks.sort(key=lambda task: place.get(task.entry.name, 0))
@@ -127,6 +109,11 @@ def bench(
     if left:
         warnings.warn(f"the time limit left {left} to run; run it again to go on", stacklevel=1)
     return Status.UNDECIDED if left else Status.DONE
+
+
+def _is_redone(redo: Redo, record: Record) -> bool:
+    failed, lost = record.outcome != "accepted", any(standing == "slower" for _, _, standing in record.speedups)
+    return {"none": False, "failed": failed, "slower": failed or lost, "all": True}[redo]
 
 
 def _in_seeded_order(entries: list["Entry"], levels: Sequence[int], seed: int) -> list["Entry"]:
@@ -146,13 +133,6 @@ def _named(entries: list["Entry"], patterns: Sequence[str]) -> list["Entry"]:
         if not any(fits(entry, pattern) for entry in entries):
             raise InputError(f"no problem is named like {pattern!r}; one is named {entries[0].name!r}")
     return [entry for entry in entries if not patterns or any(fits(entry, pattern) for pattern in patterns)]
-
-
-def _default_results(suite: str, solutions: str | None, simulated: bool) -> str:
-    what = (os.path.realpath(suite), solutions and os.path.realpath(solutions), simulated)
-    return os.path.join(
-        _engine.cache_directory(), "suites", f"{hashlib.sha256(ascii(what).encode()).hexdigest()[:16]}.jsonl"
-    )
 
 
 def _open_results(path: str, simulated: bool) -> Results:

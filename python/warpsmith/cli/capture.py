@@ -1,6 +1,5 @@
 """`warpsmith capture`: a model's operators as a weighted suite, and the model again with the suite's winners."""
 
-import time
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -41,32 +40,24 @@ def capture(
     if isinstance(built, torch.nn.Module) and model.lower().endswith(".py"):
         built.eval()
     if apply is not None:
-        found = _end_to_end(built, inputs, suite, apply, timed=where.type == "cuda")
+        found = _end_to_end(built, inputs, suite, apply, on_gpu=where.type == "cuda")
         shared.show_json(found) if as_json else shared.show(_end_to_end_text(found))
         return Status.DONE
     shared.progress("recording")
     problems = recording.capture(built, inputs, suite, depth=depth)
     rows = [(f"{p['weight']:.1%}", f"{p['calls']} calls", p["file"], " ".join(map(str, p["shapes"]))) for p in problems]
     total = f"{sum(p['weight'] for p in problems):.1%} of the time on {where.type} is in these {len(problems)} problems"
-    shared.show_json({"suite": suite, "problems": problems}) if as_json else shared.show(
-        f"{shared.table(rows)}\n{total}"
-    )
+    text = f"{shared.table(rows)}\n{total}"
+    shared.show_json({"suite": suite, "problems": problems}) if as_json else shared.show(text)
     return Status.DONE
 
 
-def _end_to_end(model: Any, inputs: Sequence[Any], suite: str, results: str, timed: bool) -> dict[str, Any]:
+def _end_to_end(model: Any, inputs: Sequence[Any], suite: str, results: str, on_gpu: bool) -> dict[str, Any]:
     import torch
     from torch.utils._pytree import tree_leaves
 
     from warpsmith.capturing.applying import with_winners
-    from warpsmith.capturing.recording import synchronize
-
-    def microseconds(code: Any) -> float:
-        synchronize()
-        began = time.perf_counter()
-        code(*inputs)
-        synchronize()
-        return 1e6 * (time.perf_counter() - began)
+    from warpsmith.capturing.recording import timed
 
     faster = with_winners(model, suite, results)
     shared.progress("verifying the winners")
@@ -79,9 +70,10 @@ def _end_to_end(model: Any, inputs: Sequence[Any], suite: str, results: str, tim
             "largest_output": max((float(old.abs().max()) for _, old in tensors), default=0.0),
             "timing": None,
         }
-        if timed:
+        if on_gpu:
             shared.progress("timing")
-            ours, eager = zip(*[(microseconds(faster), microseconds(model)) for _ in range(_ROUNDS)], strict=True)
+            rounds = [[1e6 * timed(code, inputs)[1] for code in (faster, model)] for _ in range(_ROUNDS)]
+            ours, eager = zip(*rounds, strict=True)
             names = ("microseconds", "eager_microseconds", "speedup", "low", "high", "result")
             found["timing"] = dict(zip(names, _engine.compare_times(ours, eager), strict=True))
     return found

@@ -6,9 +6,10 @@ import typer
 
 from warpsmith import _engine
 from warpsmith.cli import shared
-from warpsmith.cli.judge import printable
 from warpsmith.cli.shared import DeviceName, JsonOption, Status
 from warpsmith.devices import open_device
+from warpsmith.display import printable
+from warpsmith.files import read_bytes
 
 # More than the engine takes, so that it refuses a larger file, and an endless one is not read to its end.
 MOST_BYTES_READ = 32 << 20
@@ -41,11 +42,7 @@ def check(
         raise _engine.InputError("check runs on the simulator, since a GPU shows a race only by luck")
     if not kernel.endswith((".cu", ".ptx")):
         raise _engine.InputError(f"{kernel} is not a .cu or .ptx file")
-    try:
-        with open(kernel, "rb") as file:
-            text = file.read(MOST_BYTES_READ)
-    except OSError as error:
-        raise _engine.InputError(f"can't read {kernel}: {error.strerror}") from error
+    text = read_bytes(kernel, MOST_BYTES_READ)
 
     options = _engine.CheckOptions(arch)
     options.integers_below, options.sample_blocks = integers_below, sample_blocks

@@ -1,6 +1,5 @@
 """`warpsmith dataset`: verified kernels, repairs and faster and slower pairs, to train on."""
 
-import contextlib
 import json
 import os
 from collections import defaultdict
@@ -11,9 +10,9 @@ import typer
 from warpsmith import _engine
 from warpsmith._engine import InputError
 from warpsmith.cli import shared
-from warpsmith.cli.report import ResultsArgument
-from warpsmith.cli.shared import JsonOption, Status
-from warpsmith.suite.records import read_records, write_whole
+from warpsmith.cli.shared import JsonOption, ResultsArgument, Status
+from warpsmith.files import start_of, write_whole
+from warpsmith.suite.records import read_records
 
 _KINDS = ("kernels", "repairs", "preferences")
 _SPLITS = ("train", "test")
@@ -34,7 +33,8 @@ def dataset(
 ) -> Status:
     """Exports verified kernels, failure-to-repair pairs and faster/slower pairs as JSON Lines."""
     card = os.path.join(output, "README.md")
-    if os.path.exists(output) and not _is_export(output, card):
+    is_empty = not os.path.exists(output) or (os.path.isdir(output) and not os.listdir(output))
+    if not is_empty and b"`warpsmith dataset`" not in start_of(card, -1):
         raise InputError(f"{output} is neither empty nor an earlier data set")
     lines: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for kind, is_test, line in _engine.dataset_rows(read_records(results or (), 10**9), test_share, seed):
@@ -55,16 +55,9 @@ def dataset(
             elif os.path.exists(path):
                 os.remove(path)
     rows = [(kind, *(f"{count} {split}" for split, count in splits.items())) for kind, splits in counts.items()]
-    shared.show_json({"folder": output, **counts}) if as_json else shared.show(
-        shared.table([*rows, ("folder", output)])
-    )
+    text = shared.table([*rows, ("folder", output)])
+    shared.show_json({"folder": output, **counts}) if as_json else shared.show(text)
     return Status.DONE
-
-
-def _is_export(folder: str, card: str) -> bool:
-    with contextlib.suppress(OSError), open(card, "rb") as file:
-        return b"`warpsmith dataset`" in file.read()
-    return os.path.isdir(folder) and not os.listdir(folder)
 
 
 def _feature(name: str, value: Any) -> dict[str, Any]:

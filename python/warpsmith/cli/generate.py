@@ -1,8 +1,7 @@
-import enum
 import sys
 import time
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -10,16 +9,8 @@ from warpsmith import _engine
 from warpsmith.cli import shared
 from warpsmith.cli.shared import DeviceName, DeviceOption, JsonOption, Status
 
-
-class WeightType(str, enum.Enum):
-    BF16 = "bf16"
-    INT8 = "int8"
-
-
-class ScheduleKind(str, enum.Enum):
-    AUTO = "auto"
-    MEGAKERNEL = "megakernel"
-    GRAPH = "graph"
+WeightType = Literal["bf16", "int8"]
+ScheduleKind = Literal["auto", "megakernel", "graph"]
 
 
 def _step_fields(step: _engine.StepReport) -> dict[str, Any]:
@@ -52,17 +43,15 @@ def generate(
     top_k: Annotated[int, typer.Option(help="Sample among this many of the likeliest tokens; 0 for all.")] = 0,
     top_p: Annotated[float, typer.Option(help="Sample among the likeliest tokens that have this share.")] = 1.0,
     seed: Annotated[int | None, typer.Option(help="Makes sampling repeatable.")] = None,
-    weights: Annotated[WeightType, typer.Option(help="int8 quantizes the matrices as they load.")] = WeightType.BF16,
-    schedule: Annotated[ScheduleKind, typer.Option(help="auto times both, and uses the faster.")] = ScheduleKind.AUTO,
+    weights: Annotated[WeightType, typer.Option(help="int8 quantizes the matrices as they load.")] = "bf16",
+    schedule: Annotated[ScheduleKind, typer.Option(help="auto times both, and uses the faster.")] = "auto",
     device: DeviceOption = DeviceName.AUTO,
     as_json: JsonOption = False,
 ) -> Status:
     """Continue a prompt with a Llama-family model."""
     from warpsmith.llama.generating import Generator
 
-    generator = Generator(
-        model, weights=weights.value, schedule=schedule.value, device=device.value, progress=shared.progress
-    )
+    generator = Generator(model, weights=weights, schedule=schedule, device=device.value, progress=shared.progress)
     given = generator._encode(prompt)
     source = generator.tokens(given, max_new_tokens, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed)
     steps = generator._decoder.reports()

@@ -1,38 +1,23 @@
 """`warpsmith judge`: a verdict on anyone's kernel, and then its timing."""
 
-import enum
 import json
 import textwrap
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 import typer
 
 from warpsmith._engine import Undecided
 from warpsmith.cli import shared
-from warpsmith.cli.shared import DeviceName, DeviceOption, JsonOption, Status
-
-
-class Shapes(str, enum.Enum):
-    ANY = "any"
-    FIXED = "fixed"
-    REDUCED = "reduced"
-
-
-ShapesOption = Annotated[
-    Shapes,
-    typer.Option(help="fixed: only the example's shapes. reduced: smaller ones, if those are too large to simulate."),
-]
-DEFAULT_TIMEOUT: Any = "60s"
-TimeoutOption = Annotated[
-    float, typer.Option(parser=shared.seconds, metavar="TIME", help="The longest that one call may take.")
-]
+from warpsmith.cli.shared import DeviceName, DeviceOption, JsonOption, ShapesOption, Status, TimeoutOption
+from warpsmith.display import printable
+from warpsmith.judging import entry
 
 
 @shared.command
 def judge(
     problem: Annotated[str, typer.Argument(help="A KernelBench file, a .pt2 file or a graph.")],
     candidate: Annotated[str, typer.Argument(help="A .cu or .ptx file, a Python file with ModelNew, or a schedule.")],
-    shapes: ShapesOption = Shapes.ANY,
+    shapes: ShapesOption = "any",
     require: Annotated[str, typer.Option(metavar="LIST", help="Instructions that must run: wgmma,tma,...")] = "",
     min_own_share: Annotated[float, typer.Option(help="The least share of GPU time in its own kernels.")] = 0.0,
     quick: Annotated[bool, typer.Option("--quick", help="Check values once, memory and resources.")] = False,
@@ -40,22 +25,20 @@ def judge(
     untimed: Annotated[bool, typer.Option("--no-timing", help="Give only the verdict.")] = False,
     seed: Annotated[int | None, typer.Option(help="The seed of every input; fresh by default.")] = None,
     tolerance_scale: Annotated[float, typer.Option(help="Multiplies every tolerance.")] = 1.0,
-    timeout: TimeoutOption = DEFAULT_TIMEOUT,
+    timeout: TimeoutOption = 60,
     memory_limit: Annotated[int | None, typer.Option(metavar="MIB", help="By default, half of the machine's.")] = None,
     output: Annotated[str | None, typer.Option("-o", "--output", help="Write the verdict here, for replay.")] = None,
     device: DeviceOption = DeviceName.AUTO,
     as_json: JsonOption = False,
 ) -> Status:
     """Judges a candidate against a problem, and times it if it is accepted."""
-    from warpsmith.judging import entry
-
     shared.progress("loading the problem")
     verdict = entry.judge(
         problem,
         candidate,
         device=device.value,
         level="quick" if quick else "full",
-        shapes=cast(Any, shapes.value),
+        shapes=shapes,
         require=[name.strip() for name in require.split(",") if name.strip()],
         min_own_share=min_own_share,
         baselines=("eager", "compile") if with_compile else ("eager",),
@@ -75,11 +58,6 @@ def judge(
         except OSError as error:
             raise Undecided(f"can't write {output}: {error.strerror}") from error
     return Status.of_outcome(verdict.outcome)
-
-
-def printable(text: str) -> str:
-    """A candidate's messages must not steer the terminal."""
-    return "".join(character if character.isprintable() or character == "\n" else "?" for character in text)
 
 
 def verdict_text(verdict: dict[str, Any]) -> str:

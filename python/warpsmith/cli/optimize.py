@@ -1,33 +1,31 @@
 import json
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from warpsmith import _engine
 from warpsmith._engine import InputError
 from warpsmith.cli import runs, shared
-from warpsmith.cli.judge import printable
-from warpsmith.cli.runs import Objective, Policy
 from warpsmith.cli.shared import DeviceName, DeviceOption, JsonOption, SizeOption, Status
 from warpsmith.devices import open_device
+from warpsmith.display import printable
 
 if TYPE_CHECKING:
     from warpsmith.tuning.optimizing import Settings
     from warpsmith.tuning.result import Result
     from warpsmith.tuning.start import Start
 
+Objective = Literal["time", "energy"]
+Policy = Literal["tree", "greedy", "random"]
 _SEARCH_SECONDS = 600.0
 
 
 @shared.command
 def optimize(
     problem: Annotated[str, typer.Argument(metavar="PROBLEM", help="A KernelBench, .pt2 or graph file.")],
-    output: Annotated[str | None, typer.Option("--output", "-o", metavar="DIR", help="Export to this folder.")] = None,
+    output: shared.ExportOption = None,
     budget: Annotated[
-        float | None,
-        typer.Option(
-            parser=shared.seconds, metavar="TIME", help="How long plans are timed (60s), or a search runs (10m)."
-        ),
+        float | None, shared.time_option("How long plans are timed (60s), or a search runs (10m).")
     ] = None,
     schedule: Annotated[
         str | None, typer.Option(metavar="FILE", help="Use this schedule, from `explain --show schedule`.")
@@ -56,13 +54,8 @@ def optimize(
 
     With --llm, --search or --run, a search goes on from the compiler's best, and never ends worse than that.
     """
-    given = {
-        "objective": objective and objective.value,
-        "policy": policy and policy.value,
-        "skills": skills,
-        "seed": seed,
-    }
-    given = {name: value for name, value in given.items() if value is not None}
+    chosen = {"objective": objective, "policy": policy, "skills": skills, "seed": seed}
+    given = {name: value for name, value in chosen.items() if value is not None}
     searches = llm is not None or search or run is not None or bool(given) or evaluations is not None
     if llm is None and (llm_url is not None or tokens is not None):
         raise InputError("--llm-url and --tokens need --llm MODEL")

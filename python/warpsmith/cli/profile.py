@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from warpsmith.cli import shared
-from warpsmith.cli.judge import printable
 from warpsmith.cli.shared import DeviceName, DeviceOption, JsonOption, SizeOption, Status
+from warpsmith.display import printable
 
 
 @shared.command

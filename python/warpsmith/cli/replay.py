@@ -7,23 +7,23 @@ import typer
 
 from warpsmith._engine import InputError, Undecided, parse_verdict
 from warpsmith.cli import shared
-from warpsmith.cli.judge import DEFAULT_TIMEOUT, TimeoutOption, printable
-from warpsmith.cli.shared import DeviceName, DeviceOption, JsonOption, Status
+from warpsmith.cli.shared import DeviceName, DeviceOption, JsonOption, Status, TimeoutOption
+from warpsmith.display import printable
+from warpsmith.files import read_text
+from warpsmith.judging import entry
 
 
 @shared.command
 def replay(
     verdict: Annotated[str, typer.Argument(help="A file from `warpsmith judge -o` or `--json`.")],
-    candidate: Annotated[str | None, typer.Argument(help="Another candidate to try, such as a mended one.")] = None,
+    candidate: Annotated[str | None, typer.Argument(help="Another candidate to try, such as a fixed one.")] = None,
     problem: Annotated[str | None, typer.Option(help="The problem's file, if it has moved.")] = None,
-    timeout: TimeoutOption = DEFAULT_TIMEOUT,
+    timeout: TimeoutOption = 60,
     device: DeviceOption = DeviceName.AUTO,
     as_json: JsonOption = False,
 ) -> Status:
     """Makes a failure's inputs again, byte for byte, and runs the candidate on them."""
-    from warpsmith.judging import entry
-
-    text = entry.read_text(verdict)
+    text = read_text(verdict)
     try:
         found = json.loads(parse_verdict(text).to_json())
     except InputError as error:

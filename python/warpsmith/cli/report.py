@@ -8,13 +8,9 @@ import typer
 from warpsmith import _engine
 from warpsmith.cli import shared
 from warpsmith.cli.bench import show_results
-from warpsmith.cli.shared import JsonOption, Status
-from warpsmith.suite.records import check_not_among, read_records, write_whole
-
-ResultsArgument = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="[RESULTS]...", help="Files from `bench`, or stores; by default the store."),
-]
+from warpsmith.cli.shared import JsonOption, ResultsArgument, Status
+from warpsmith.files import write_whole
+from warpsmith.suite.records import check_not_among, read_records
 
 
 @shared.command

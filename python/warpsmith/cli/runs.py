@@ -1,6 +1,5 @@
 """`warpsmith ask`, `tell`, `tree` and `skills`, which need neither PyTorch nor a GPU, and the options of a search."""
 
-import enum
 import json
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,21 +10,9 @@ from warpsmith import _engine
 from warpsmith._engine import InputError, LanguageModel
 from warpsmith.agents.records import record
 from warpsmith.cli import shared
-from warpsmith.cli.judge import printable
 from warpsmith.cli.shared import JsonOption, Status
-from warpsmith.judging.entry import read_text
-
-
-class Policy(str, enum.Enum):
-    TREE = "tree"
-    GREEDY = "greedy"
-    RANDOM = "random"
-
-
-class Objective(str, enum.Enum):
-    TIME = "time"
-    ENERGY = "energy"
-
+from warpsmith.display import printable
+from warpsmith.files import FORMS, read_text
 
 LAST_NODE = 1 << 30
 DEFAULT_CALL_TIME: Any = "10m"
@@ -35,9 +22,7 @@ ModelOption = Annotated[
 UrlOption = Annotated[
     str | None, typer.Option(metavar="URL", help="The model's server, like http://127.0.0.1:8080/v1.")
 ]
-CallTimeOption = Annotated[
-    float, typer.Option(parser=shared.seconds, metavar="TIME", help="The longest wait for one reply.")
-]
+CallTimeOption = Annotated[float, shared.time_option("The longest wait for one reply.")]
 ReplyTokensOption = Annotated[int, typer.Option(min=256, max=1 << 30, help="The longest reply.")]
 TokensOption = Annotated[int | None, typer.Option(min=0, max=1 << 60, help="The most tokens, of prompts and replies.")]
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="The file of `warpsmith optimize --run`.")]
@@ -93,7 +78,7 @@ def tell(
     as_json: JsonOption = False,
 ) -> Status:
     """Adds a candidate to a run. `warpsmith optimize PROBLEM --run RUN` judges it, here or on another machine."""
-    text, form = read_text(file), {".cu": "cuda", ".ptx": "ptx", ".py": "python"}.get(Path(file).suffix.lower(), "")
+    text, form = read_text(file), FORMS.get(Path(file).suffix.lower(), "")
     if not text.strip():
         raise InputError(f"{file} is empty")
     node = _engine.Run(run).tell(text, form, by, ask, parent, note, skill)

@@ -12,8 +12,7 @@ import typer
 from warpsmith import _engine
 from warpsmith._engine import InputError, Undecided
 from warpsmith.cli import shared
-from warpsmith.cli.bench import RayOption, StepOption, WorkersOption
-from warpsmith.cli.shared import DeviceName, DeviceOption, JsonOption, Status
+from warpsmith.cli.shared import DeviceName, DeviceOption, JsonOption, RayOption, Status, StepOption, WorkersOption
 
 # Beside those in the queue, so that a refusal or a health check still gets through.
 _SPARE_CONNECTIONS = 256

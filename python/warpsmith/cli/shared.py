@@ -17,6 +17,7 @@ import typer
 from warpsmith._engine import Error, InputError, InternalError, Undecided
 from warpsmith.display import table as table
 from warpsmith.display import time_text as time_text
+from warpsmith.judging.entry import Shapes
 
 Parameters = ParamSpec("Parameters")
 
@@ -38,11 +39,39 @@ class DeviceName(str, enum.Enum):
     SIM = "sim"
 
 
+def seconds(given: str | float) -> float:
+    """A parser for an option that is a length of time, such as 90, 60s, 2m or 1h."""
+    units = {"ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "": 1.0}
+    text = str(given).strip()
+    number = text.rstrip("hims")
+    with contextlib.suppress(ValueError, KeyError):
+        if (value := float(number) * units[text[len(number) :]]) >= 0:
+            return value
+    raise typer.BadParameter(f"{text!r} is not a length of time, such as 60s or 2m")
+
+
+def time_option(help_text: str) -> Any:
+    return typer.Option(parser=seconds, metavar="TIME", help=help_text)
+
+
 DeviceOption = Annotated[DeviceName, typer.Option("--device", help="auto is the GPU, or else the simulator.")]
 SizeOption = Annotated[
     list[str] | None, typer.Option("--size", metavar="NAME=N", help="The value of a graph's symbolic size.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one line of JSON.")]
+ExportOption = Annotated[str | None, typer.Option("--output", "-o", metavar="DIR", help="Export to this folder.")]
+ShapesOption = Annotated[
+    Shapes,
+    typer.Option(help="fixed: only the example's shapes. reduced: smaller ones, if those are too large to simulate."),
+]
+TimeoutOption = Annotated[float, time_option("The longest that one call may take.")]
+WorkersOption = Annotated[int | None, typer.Option(help="Processes: by default one a core, and at most 8 a GPU.")]
+RayOption = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster.")]
+StepOption = Annotated[float, time_option("The longest that one step of one job may take.")]
+ResultsArgument = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[RESULTS]...", help="Files from `bench`, or stores; by default the store."),
+]
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -166,17 +195,6 @@ def command(function: Callable[Parameters, Status]) -> Callable[Parameters, Stat
 
     app.command()(run)
     return function
-
-
-def seconds(given: str | float) -> float:
-    """A parser for an option that is a length of time, such as 90, 60s, 2m or 1h."""
-    units = {"ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "": 1.0}
-    text = str(given).strip()
-    number = text.rstrip("hims")
-    with contextlib.suppress(ValueError, KeyError):
-        if (value := float(number) * units[text[len(number) :]]) >= 0:
-            return value
-    raise typer.BadParameter(f"{text!r} is not a length of time, such as 60s or 2m")
 
 
 def sizes(given: list[str] | None) -> dict[str, int]:

@@ -1,7 +1,6 @@
-import enum
 import json
 import math
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -10,41 +9,28 @@ from warpsmith.cli import shared
 from warpsmith.cli.shared import DeviceName, DeviceOption, JsonOption, Status
 from warpsmith.devices import open_device
 
-
-class Operator(str, enum.Enum):
-    SPMV = "spmv"
-    SPMM = "spmm"
-    SDDMM = "sddmm"
-    SPGEMM = "spgemm"
-
-
-class FloatType(str, enum.Enum):
-    FLOAT16 = "float16"
-    BFLOAT16 = "bfloat16"
-    FLOAT32 = "float32"
-    FLOAT64 = "float64"
+Operator = Literal["spmv", "spmm", "sddmm", "spgemm"]
+FloatType = Literal["float16", "bfloat16", "float32", "float64"]
 
 
 @shared.command
 def sparse(
     matrix: Annotated[str, typer.Argument(metavar="MATRIX", help="A Matrix Market file or an edge list.")],
-    op: Annotated[
-        Operator, typer.Option(help="spgemm squares the matrix, or multiplies by its transpose.")
-    ] = Operator.SPMV,
+    op: Annotated[Operator, typer.Option(help="spgemm squares the matrix, or multiplies by its transpose.")] = "spmv",
     width: Annotated[
         int, typer.Option(min=1, max=1 << 16, help="Columns of the dense operands of spmm and sddmm.")
     ] = 32,
-    dtype: Annotated[FloatType, typer.Option(help="With a half type, the matrix is float32.")] = FloatType.FLOAT32,
+    dtype: Annotated[FloatType, typer.Option(help="With a half type, the matrix is float32.")] = "float32",
     undirected: Annotated[bool, typer.Option("--undirected", help="Each edge of a list goes both ways.")] = False,
-    output: Annotated[str | None, typer.Option("--output", "-o", metavar="DIR", help="Export to this folder.")] = None,
+    output: shared.ExportOption = None,
     device: DeviceOption = DeviceName.AUTO,
     as_json: JsonOption = False,
 ) -> Status:
     """Fit a kernel to a sparse matrix, verify it, and time it beside cuSPARSE."""
     if output is not None:
         _engine.check_export_folder(output)
-    if op == Operator.SPGEMM and dtype in (FloatType.FLOAT16, FloatType.BFLOAT16):
-        raise _engine.InputError(f"spgemm has no dense operand to be {dtype.value}; use float32 or float64")
+    if op == "spgemm" and dtype in ("float16", "bfloat16"):
+        raise _engine.InputError(f"spgemm has no dense operand to be {dtype}; use float32 or float64")
     shared.progress(f"reading {matrix}")
     import torch
 
@@ -52,21 +38,21 @@ def sparse(
     from warpsmith.sparse.baseline import Trial
     from warpsmith.tensors import torch_device
 
-    dense_type = getattr(torch, dtype.value)
+    dense_type = getattr(torch, dtype)
     place = torch_device(open_device(device.value))
     loaded = read(matrix, undirected=undirected, device=place, dtype=torch.promote_types(dense_type, torch.float32))
     options = loaded._pattern.options
     options.problem, options.progress = matrix, shared.progress
     options.level = _engine.Level.QUICK if output is None else _engine.Level.FULL
-    trial = Trial(loaded, op.value, width, dense_type)
+    trial = Trial(loaded, op, width, dense_type)
     if place.type == "cuda":
         shared.progress("timing")
     total = float(loaded.values.sum(dtype=torch.float64))
     result = {
         "matrix": matrix,
-        "op": op.value,
+        "op": op,
         "width": trial.width,
-        "dtype": dtype.value,
+        "dtype": dtype,
         "structure": loaded._pattern.structure.profile() | {"sum": total if math.isfinite(total) else None},
         "plans": [region.plan for region in trial.kernel.tuned.regions],
         "plans_timed": sum(region.plans_tried for region in trial.kernel.tuned.regions),

@@ -16,7 +16,7 @@ from warpsmith import _engine
 from warpsmith._engine import Graph, TensorSpec, Unsupported, Value
 from warpsmith.frontend.formulas import Formulas
 from warpsmith.frontend.symbols import is_symbolic, symbols_in
-from warpsmith.frontend.tracing import fake_tensor, new_fake_mode, placeholders, results, trace
+from warpsmith.frontend.tracing import fake_tensor, named_arguments, new_fake_mode, placeholders, results, trace
 from warpsmith.tensors import DTYPES, hint, is_dense, obstacle, spec_of
 
 _LOWERED = frozenset(_engine.lowered_operators())
@@ -24,7 +24,7 @@ _DEEPEST_DECOMPOSITION = 8
 
 
 class Tf32(NamedTuple):
-    """PyTorch's two switches that let float32 products use TF32."""
+    """PyTorch's two switches that let float32 matmuls and convolutions use TF32."""
 
     matmul: bool = False
     convolution: bool = False
@@ -173,7 +173,7 @@ class _Lowering:
         name = operator_name(node)
         if name in _LOWERED:
             types = [None if obstacle(item) else (DTYPES[item.dtype], self.indices(item.shape)) for item in fakes]
-            arguments = self._arguments(op, node, values)
+            arguments = self._arguments(node, values)
             nodes = _engine.lower(self.graph, name, arguments, types, depth > 0, self._tf32, _release())
         else:
             nodes = self._decomposed(op, node, fakes, values, depth)
@@ -203,7 +203,7 @@ class _Lowering:
                 raise Unsupported("its decomposition gives a result of another type")
         return [-1 if fake is None else value.node for fake, value in zip(fakes, lowered, strict=True)]
 
-    def _arguments(self, op: OpOverload, node: fx.Node, values: dict[fx.Node, Any]) -> dict[str, Any]:
+    def _arguments(self, node: fx.Node, values: dict[fx.Node, Any]) -> dict[str, Any]:
         def convert(argument: Any) -> Any:
             if isinstance(argument, list | tuple):
                 return [convert(item) for item in argument]
@@ -211,12 +211,7 @@ class _Lowering:
                 return self._formulas.argument(argument, self.graph)
             return DTYPES.get(argument, argument) if isinstance(argument, torch.dtype) else argument
 
-        return {
-            formal.name: convert(
-                node.args[place] if place < len(node.args) else node.kwargs.get(formal.name, formal.default_value)
-            )
-            for place, formal in enumerate(op._schema.arguments)
-        }
+        return {name: convert(argument) for name, argument in named_arguments(node).items()}
 
 
 def _type(fake: torch.Tensor) -> tuple[torch.dtype, list[int]]:

@@ -10,6 +10,8 @@ from torch._ops import OpOverload
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
+from warpsmith.tensors import hint
+
 # A kernel that PyTorch merely lacks for a type is no reason to refuse it.
 _ABOUT_TYPES = re.compile(r"^(?!.*not implemented for).*(type|bool|integer)", re.IGNORECASE)
 _LONGEST_KEPT = 8
@@ -32,7 +34,7 @@ def refusal(node: fx.Node) -> str | None:
         return None
     key = repr((op, structure, [_kind_of(leaf) for leaf in leaves]))
     if key not in _answers:
-        sizes = {_number(size) for fake in fakes for size in fake.shape}
+        sizes = {hint(size) for fake in fakes for size in fake.shape}
         # An index of zero would fail a GPU's assertion on an empty axis.
         if 0 in sizes or None in sizes or (any(fake.is_cuda for fake in fakes) and not torch.cuda.is_available()):
             return None
@@ -46,15 +48,11 @@ def _kind_of(leaf: Any) -> Any:
     return (type(leaf), leaf < 0) if type(leaf) in (int, float) else leaf
 
 
-def _number(value: Any) -> Any:
-    return value.node.hint if isinstance(value, torch.types.py_sym_types) else value
-
-
 def _error_of(op: OpOverload, leaves: list[Any], structure: pytree.TreeSpec, sizes: set[int]) -> str | None:
     def shrunk(leaf: Any) -> Any:
         if isinstance(leaf, torch.Tensor):
             return torch.zeros([shrunk(size) for size in leaf.shape], dtype=leaf.dtype, device=leaf.device)
-        number = _number(leaf)
+        number = hint(leaf)
         return min(number, _LONGEST_KEPT) if type(number) is int and number in sizes else number
 
     with _disable_current_modes(), torch._C._DisableAutocast(), torch.no_grad(), contextlib.suppress(TypeError):

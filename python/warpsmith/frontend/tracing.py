@@ -1,7 +1,7 @@
 """Runs a function on fake tensors and records its ATen operators, with nothing allocated."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,7 @@ from torch.utils import _pytree as pytree
 
 from warpsmith.frontend import guards, symbols
 from warpsmith.frontend.symbols import Sizes, is_symbolic
-from warpsmith.tensors import hint, obstacle, same_strides
+from warpsmith.tensors import hint, obstacle, same_strides, span_of
 
 aten = torch.ops.aten
 # To a value's own type, it asks for the bits that the other pass of a training step has.
@@ -53,8 +53,8 @@ def fake_tensor(
     with mode, torch.inference_mode(False):
         if type(offset) is int and not offset:
             return torch.empty_strided(shape, strides, dtype=dtype, device=device)
-        span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True) if hint(size))
-        return torch.empty(offset + span, dtype=dtype, device=device).as_strided(shape, strides, offset)
+        memory = torch.empty(offset + span_of(shape, strides), dtype=dtype, device=device)
+        return memory.as_strided(shape, strides, offset)
 
 
 def placeholders(module: fx.GraphModule) -> list[fx.Node]:
@@ -69,10 +69,14 @@ def constant_of(module: fx.GraphModule, node: fx.Node) -> Any:
     return operator.attrgetter(str(node.target))(module)
 
 
+def by_name(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """An operator's arguments, with their defaults."""
+    named = {formal.name: formal.default_value for formal in op._schema.arguments}
+    return {**named, **dict(zip(named, args, strict=False)), **kwargs}
+
+
 def named_arguments(node: fx.Node) -> dict[str, Any]:
-    """Those that are given to a call of an operator."""
-    op: Any = node.target
-    return dict(zip((formal.name for formal in op._schema.arguments), node.args, strict=False)) | dict(node.kwargs)
+    return by_name(node.target, node.args, node.kwargs)
 
 
 def is_attention(target: Any) -> bool:

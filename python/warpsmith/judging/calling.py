@@ -1,17 +1,14 @@
 """Calls a model on a flat list of tensors, as the engine holds them."""
 
-import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
 from torch.utils import _pytree as pytree
 
 from warpsmith._engine import TensorSpec
-from warpsmith.problems.dropout import WithoutDropout
-from warpsmith.tensors import TORCH_DTYPES, empty
+from warpsmith.tensors import tensor_in
 
 GRADIENT = "grad."
 
@@ -20,28 +17,19 @@ GRADIENT = "grad."
 class Convention:
     """How a problem's model is made and called. It crosses to the candidate's process; the model itself does not."""
 
-    init_arguments: Sequence[Any]
     # The example's arguments, with the name of an input in place of each tensor.
     arguments: Any
-    parameters: dict[str, tuple[int, ...]]
-    buffers: dict[str, tuple[int, ...]]
-    has_dropout: bool
+    init_arguments: Sequence[Any] = ()
+    parameters: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    buffers: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    has_dropout: bool = False
 
     def arguments_from(self, tensors: dict[str, torch.Tensor]) -> Any:
         return pytree.tree_map_only(InputName, lambda name: tensors[name], self.arguments)
 
-    def mode(self) -> contextlib.AbstractContextManager[Any]:
-        return WithoutDropout() if self.has_dropout else contextlib.nullcontext()
-
 
 class InputName(str):
     """Stands for a tensor among arguments that may be strings."""
-
-
-def by_name(func: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """An operator's arguments, with their defaults."""
-    named = {formal.name: formal.default_value for formal in func._schema.arguments}
-    return {**named, **dict(zip(named, args, strict=False)), **kwargs}
 
 
 def results_of(result: Any) -> list[Any]:
@@ -51,12 +39,7 @@ def results_of(result: Any) -> list[Any]:
 def tensors_in(
     spans: Sequence[torch.Tensor | None], specs: Sequence[TensorSpec], device: torch.device
 ) -> dict[str, torch.Tensor]:
-    return {
-        spec.name: empty(spec, device)
-        if span is None
-        else span.view(TORCH_DTYPES[spec.dtype]).as_strided(spec.shape, spec.strides).detach()
-        for span, spec in zip(spans, specs, strict=True)
-    }
+    return {spec.name: tensor_in(span, spec, device) for span, spec in zip(spans, specs, strict=True)}
 
 
 def gradients(

@@ -7,32 +7,19 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from warpsmith import _engine
 from warpsmith._engine import CandidateFile, Device, InputError, Level, Limits, Submission, Undecided, Verdict
 from warpsmith.devices import open_device
+from warpsmith.files import FORMS, FilePath, read_text
 from warpsmith.judging.confining import named_files, python_command
 
 if TYPE_CHECKING:
     from warpsmith.judging.subject import Subject
 
-FilePath = str | os.PathLike[str]
-_FORMS = {".py": "python", ".cu": "cuda", ".ptx": "ptx"}
-_LARGEST_TEXT = 16 << 20
-
-
-def read_text(path: str) -> str:
-    try:
-        with open(path, "rb") as file:
-            data = file.read(_LARGEST_TEXT + 1)
-    except OSError as error:
-        raise InputError(f"can't read {path}: {error.strerror}") from error
-    if len(data) > _LARGEST_TEXT:
-        raise InputError(f"{path} is larger than the limit of {_LARGEST_TEXT >> 20} MiB")
-    if data.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0" in data:
-        raise InputError(f"{path} is not UTF-8 text")
-    return data.decode("utf-8-sig", "replace")
+LevelName = Literal["quick", "full"]
+Shapes = Literal["any", "fixed", "reduced"]
 
 
 @dataclass
@@ -48,7 +35,7 @@ class _Case:
 
 
 def _open(problem: str, candidate: str, device_name: str, limits: Limits) -> _Case:
-    text, form = read_text(candidate), _FORMS.get(Path(candidate).suffix, "schedule")
+    text, form = read_text(candidate), FORMS.get(Path(candidate).suffix, "schedule")
     device = open_device(device_name)
     if form == "python" and device.simulated and ("__global__" in text or "cuda_sources" in text):
         raise Undecided(f"{candidate} builds CUDA code for PyTorch, which needs a GPU; a .cu file can be simulated")
@@ -115,8 +102,8 @@ def judge(
     candidate: FilePath,
     *,
     device: str = "auto",
-    level: Literal["quick", "full"] = "full",
-    shapes: Literal["any", "fixed", "reduced"] = "any",
+    level: LevelName = "full",
+    shapes: Shapes = "any",
     require: Sequence[str] = (),
     min_own_share: float = 0.0,
     baselines: Sequence[Literal["eager", "compile"]] = ("eager",),
@@ -136,8 +123,8 @@ def judge(
     candidate is started meanwhile. A Python candidate may write to `build_folder`, where its extensions are then kept.
     docs/judge/verdicts.md has the rest.
     """
-    _check_choice("level", level, ("quick", "full"))
-    _check_choice("shapes", shapes, ("any", "fixed", "reduced"))
+    _check_choice("level", level, get_args(LevelName))
+    _check_choice("shapes", shapes, get_args(Shapes))
     for baseline in baselines:
         _check_choice("a baseline", baseline, ("eager", "compile"))
     if seed is not None and not 0 <= seed < 1 << 63:

@@ -7,7 +7,7 @@ import torch
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from warpsmith.judging.calling import by_name
+from warpsmith.frontend.tracing import by_name
 
 
 def _ranges(name: str, named: dict[str, Any]) -> Iterator[tuple[torch.Tensor, int, int]]:

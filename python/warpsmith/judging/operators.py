@@ -10,7 +10,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from warpsmith._engine import OperatorCall, TensorSpec
-from warpsmith.judging.calling import by_name
+from warpsmith.frontend.tracing import by_name
 from warpsmith.judging.ties import leaves_ties_open
 from warpsmith.tensors import DTYPES
 

@@ -4,6 +4,7 @@ import contextlib
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -14,10 +15,10 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from warpsmith._engine import Graph, TensorSpec, Undecided, axes_to_slice
-from warpsmith.frontend.tracing import PIN, aten, is_attention, named_arguments, results
+from warpsmith.frontend.tracing import PIN, aten, by_name, is_attention, named_arguments, results
 from warpsmith.judging.blockwise import Blockwise, Value, block, blocks_of
 from warpsmith.judging.casts import with_defined_casts
-from warpsmith.tensors import TORCH_DTYPES, empty
+from warpsmith.tensors import TORCH_DTYPES, tensor_in
 from warpsmith.user_code import first_line
 
 Function = Callable[..., Sequence[torch.Tensor]]
@@ -58,11 +59,11 @@ class _Float64(TorchDispatchMode):
         if func is aten.view.dtype:
             return _widened(func(_narrowed(args[0], args[1].itemsize), args[1]))
         if func.overloadpacket in (aten._scaled_mm, aten._scaled_mm_v2):
-            return _scaled_product(_by_name(func, args, kwargs))
+            return _scaled_matmul(by_name(func, args, kwargs))
         args, kwargs = pytree.tree_map(_widened, (args, kwargs))
         if func is aten._softmax.default or func is aten._log_softmax.default:
             return func(args[0], args[1], False)
-        if func is aten.convolution.default and _unfolds_quickly(_by_name(func, args, kwargs)):
+        if func is aten.convolution.default and _unfolds_quickly(by_name(func, args, kwargs)):
             with contextlib.suppress(torch.OutOfMemoryError):
                 return aten._convolution(*args, False, False, cudnn_enabled=False, allow_tf32=False)
         if func is aten.view.default:
@@ -101,13 +102,8 @@ def _narrowed(tensor: torch.Tensor, size: int) -> torch.Tensor:
     return tensor.float()
 
 
-def _by_name(op: OpOverload, args: Any, kwargs: Any) -> dict[str, Any]:
-    named = {formal.name: formal.default_value for formal in op._schema.arguments}
-    return {**named, **dict(zip(named, args, strict=False)), **kwargs}
-
-
-def _scaled_product(named: dict[str, Any]) -> torch.Tensor:
-    """The library takes only 8-bit factors."""
+def _scaled_matmul(named: dict[str, Any]) -> torch.Tensor:
+    """The library takes only 8-bit operands."""
     result: torch.Tensor = named["self"].double() @ named["mat2"].double()
     for scale in pytree.tree_leaves([named["scale_a"], named["scale_b"]]):
         result *= scale
@@ -171,7 +167,7 @@ def _apply(node: fx.Node, args: Any, kwargs: Any, widened: bool) -> Any:
         with _disable_current_modes():
             return _widened(op(aten._to_copy(args[0], dtype=node.all_input_nodes[0].meta["val"].dtype), args[1]))
     if is_attention(op):
-        named = _by_name(op, *pytree.tree_map(_widened if widened else lambda x: x, (args, kwargs)))
+        named = by_name(op, *pytree.tree_map(_widened if widened else lambda x: x, (args, kwargs)))
         # A pinned logsumexp stands for that of this call's own scores.
         if "logsumexp" in named and named_arguments(node)["logsumexp"].target is PIN:
             dtype = named.pop("logsumexp").dtype
@@ -224,35 +220,28 @@ def _rows(tensor: torch.Tensor, axis: int, first: int, count: int, rows: int) ->
     return tensor.narrow(axis, first * each, count * each) if each else tensor
 
 
+@dataclass
 class Reference:
     """What the engine calls back. `function` maps the inputs to the outputs and changes none of them. If memory runs
     out, `axes` says along which axis of each input its rows can be cut, as `axes_to_slice` does."""
 
-    def __init__(
-        self,
-        function: Function,
-        inputs: Sequence[TensorSpec],
-        outputs: Sequence[TensorSpec],
-        device: torch.device,
-        axes: Callable[[], list[int] | None] = lambda: None,
-    ) -> None:
-        self._function = function
-        self._inputs = inputs
-        self._outputs = outputs
-        self._device = device
-        self._axes = axes
+    function: Function
+    inputs: Sequence[TensorSpec]
+    outputs: Sequence[TensorSpec]
+    device: torch.device
+    axes: Callable[[], list[int] | None] = lambda: None
 
     @staticmethod
     def of(function: Function, graph: Graph, device: torch.device) -> "Reference":
         return Reference(function, graph.inputs, graph.outputs, device, lambda: axes_to_slice(graph))
 
     def __call__(self, spans: Sequence[torch.Tensor | None], with_eager: bool) -> Iterator[Piece]:
-        inputs = [self._tensor(span, spec) for span, spec in zip(spans, self._inputs, strict=True)]
+        inputs = [tensor_in(span, spec, self.device) for span, spec in zip(spans, self.inputs, strict=True)]
         try:
             started = False
-            if isinstance(self._function, fx.GraphModule):
+            if isinstance(self.function, fx.GraphModule):
                 try:
-                    for piece in self._blocks(self._function, inputs, with_eager):
+                    for piece in self._blocks(self.function, inputs, with_eager):
                         started = True
                         yield piece
                     return
@@ -263,19 +252,19 @@ class Reference:
         except Exception as error:
             raise Undecided(f"the float64 reference failed with {first_line(error)}") from error
         finally:
-            if self._device.type == "cuda":
+            if self.device.type == "cuda":
                 torch.cuda.empty_cache()
 
     def _blocks(self, module: fx.GraphModule, inputs: list[torch.Tensor], with_eager: bool) -> Iterator[Piece]:
         """Each output as soon as it is known, a block at a time. No weight is ever whole in float64."""
         exact_results = _by_blocks(module, inputs, True, MOST_ELEMENTS)
         eager_results = _by_blocks(module, inputs, False, MOST_ELEMENTS) if with_eager else iter(())
-        for _ in self._outputs:
+        for _ in self.outputs:
             with self._plain_trace():
                 (n, exact), eager = next(exact_results), None
                 with contextlib.suppress(RuntimeError, StopIteration):
                     eager = next(eager_results)[1]
-            spec = self._outputs[n]
+            spec = self.outputs[n]
             if list(exact.shape) != spec.shape:
                 raise ValueError(f"{spec.name} has the shape {list(exact.shape)}, but was traced as {spec}")
             own, first = TORCH_DTYPES[spec.dtype], 0
@@ -298,13 +287,13 @@ class Reference:
             try:
                 exact, eager = self._compute(run, with_eager)
             except torch.OutOfMemoryError:
-                if not axes and (axes := self._axes()):
-                    count = rows = self._outputs[0].shape[0]
+                if not axes and (axes := self.axes()):
+                    count = rows = self.outputs[0].shape[0]
                 if count == 1:
                     raise
                 count = (count + 1) // 2
                 continue
-            for n, spec in enumerate(self._outputs):
+            for n, spec in enumerate(self.outputs):
                 if list(exact[n].shape) != ([count, *spec.shape[1:]] if axes else spec.shape):
                     raise ValueError(f"{spec.name} has the shape {list(exact[n].shape)}, but was traced as {spec}")
                 if size := exact[n].numel():
@@ -316,17 +305,17 @@ class Reference:
         def dense(outputs: Sequence[torch.Tensor], dtypes: list[torch.dtype]) -> list[torch.Tensor]:
             return [self._dense(output, dtype) for output, dtype in zip(outputs, dtypes, strict=True)]
 
-        own = [TORCH_DTYPES[spec.dtype] for spec in self._outputs]
+        own = [TORCH_DTYPES[spec.dtype] for spec in self.outputs]
         wide = [_exact_type(dtype) for dtype in own]
         with self._plain_eager():
-            exact = dense(in_float64(self._function, inputs), wide)
+            exact = dense(in_float64(self.function, inputs), wide)
             # These are optional, and some of PyTorch's CPU kernels refuse the types that it traces them with.
             with contextlib.suppress(RuntimeError):
-                return exact, dense(in_own_precision(self._function, inputs), own) if with_eager else []
+                return exact, dense(in_own_precision(self.function, inputs), own) if with_eager else []
             return exact, []
 
     def _dense(self, tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-        return tensor.to(self._device, dtype).contiguous()
+        return tensor.to(self.device, dtype).contiguous()
 
     @contextlib.contextmanager
     def _plain_trace(self) -> Iterator[None]:
@@ -336,11 +325,6 @@ class Reference:
     @contextlib.contextmanager
     def _plain_eager(self) -> Iterator[None]:
         """The engine fills the inputs on the default stream."""
-        stream = torch.cuda.default_stream(self._device) if self._device.type == "cuda" else None
+        stream = torch.cuda.default_stream(self.device) if self.device.type == "cuda" else None
         with torch.no_grad(), _Unchecked(), torch.cuda.stream(stream) if stream else contextlib.nullcontext():
             yield
-
-    def _tensor(self, span: torch.Tensor | None, spec: TensorSpec) -> torch.Tensor:
-        if span is None:
-            return empty(spec, self._device)
-        return span.view(TORCH_DTYPES[spec.dtype]).as_strided(spec.shape, spec.strides)

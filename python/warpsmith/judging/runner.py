@@ -14,6 +14,7 @@ from warpsmith._engine import CallReport, Candidate, Device, InputError, Signatu
 from warpsmith.judging.calling import GRADIENT, Convention, InputName, gradients, results_of, tensors_in
 from warpsmith.judging.state import ModelState
 from warpsmith.judging.watching import has_own_backward, note_kernels, poisoned_allocations
+from warpsmith.problems.dropout import without_dropout
 from warpsmith.problems.problem import Model
 from warpsmith.simulating.triton_launches import noting_launches
 from warpsmith.tensors import DTYPES, torch_device
@@ -70,11 +71,7 @@ def _is_plain(value: Any) -> bool:
 
 def _deliver(results: Sequence[Any], outputs: dict[str, torch.Tensor]) -> None:
     for result, output in zip(results, outputs.values(), strict=False):
-        if _is_plain(result) and (result.shape, result.dtype, result.device) == (
-            output.shape,
-            output.dtype,
-            output.device,
-        ):
+        if _is_plain(result) and all(getattr(result, x) == getattr(output, x) for x in ("shape", "dtype", "device")):
             output.copy_(result.detach())
 
 
@@ -84,14 +81,7 @@ def _updated(signature: Signature) -> list[str]:
 
 
 class ModelRunner:
-    def __init__(
-        self,
-        origin: str,
-        model: Model,
-        convention: Convention,
-        device: torch.device,
-        text: str = "",
-    ) -> None:
+    def __init__(self, origin: str, model: Model, convention: Convention, device: torch.device, text: str = "") -> None:
         self._origin, self._model, self._convention, self._device = origin, model, convention, device
         self._text = text
         self._state = ModelState(model, convention, origin)
@@ -105,7 +95,7 @@ class ModelRunner:
             yield
 
     def forward(self, tensors: dict[str, torch.Tensor]) -> list[Any]:
-        with self._convention.mode():
+        with without_dropout(self._convention.has_dropout):
             return results_of(self._model(*self._convention.arguments_from(tensors)))
 
     def timed_forward(self, tensors: dict[str, torch.Tensor], updated: Sequence[str]) -> list[Any]:
@@ -229,5 +219,5 @@ class Batch:
 
 def function_candidate(device: Device, name: str, function: Model, input_names: Sequence[str]) -> Candidate:
     """Trusted code that runs in this process, such as a baseline. `function` takes the named inputs in order."""
-    convention = Convention((), [InputName(input_name) for input_name in input_names], {}, {}, False)
+    convention = Convention(list(map(InputName, input_names)))
     return python_candidate(device, ModelRunner(name, function, convention, torch_device(device)))

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import hashlib
 import math
 import warnings
 from collections.abc import Callable, Sequence
@@ -14,14 +13,15 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils import _pytree as pytree
 
 from warpsmith import _engine
-from warpsmith._engine import Device, Error, ExampleInput, InputError, Role, TensorSpec, Trace, Undecided
+from warpsmith._engine import Device, Error, ExampleInput, Graph, InputError, Role, TensorSpec, Trace, Undecided
+from warpsmith.files import sha256_of
 from warpsmith.frontend.lowering import Tf32
 from warpsmith.judging.calling import GRADIENT, Convention, InputName, gradients, results_of, tensors_in
 from warpsmith.judging.indices import CheckedIndices
 from warpsmith.judging.operators import Watch, contiguous_spec, tensors_among
 from warpsmith.judging.reference import Reference
 from warpsmith.judging.ties import with_ties_broken
-from warpsmith.problems.dropout import WithoutDropout
+from warpsmith.problems.dropout import WithoutDropout, without_dropout
 from warpsmith.problems.loading import FileSource, load_problem, load_source
 from warpsmith.problems.problem import Model, state_of
 from warpsmith.tensors import obstacle, torch_device
@@ -47,24 +47,19 @@ class Subject:
     has_triton: bool = False
 
 
+def graph_subject(path: str, graph: Graph, device: Device, key: str = "") -> Subject:
+    convention = Convention(list(map(InputName, _engine.input_names(graph))))
+    return Subject(_engine.graph_problem(device, graph, path), key, convention)
+
+
 def load_subject(path: str, device: Device) -> Subject:
     if (source := load_source(path, torch_device(device))) is None:
-        graph = load_problem(path).graph
-        names = [InputName(name) for name in _engine.input_names(graph)]
-        return Subject(_engine.graph_problem(device, graph, path), _key_of(path), Convention((), names, {}, {}, False))
+        return graph_subject(path, load_problem(path).graph, device, sha256_of(path))
     code = _TracedCode(source, torch_device(device))
     problem = _engine.traced_problem(device, path, code.examples(), Tf32.current(), code.trace)
     return Subject(
-        problem, _key_of(path), code.convention, code.model, code._tensors, source.make_inputs, source.has_triton
+        problem, sha256_of(path), code.convention, code.model, code._tensors, source.make_inputs, source.has_triton
     )
-
-
-def _key_of(path: str) -> str:
-    digest = hashlib.sha256()
-    with open(path, "rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
 
 
 def _numbers_of(model: Model) -> list[tuple[str, Any]]:
@@ -89,7 +84,7 @@ class _TracedCode:
             if description := obstacle(tensor):
                 raise Undecided(f"{source.origin}: the judge can't make inputs like {name}, which is {description}")
         self._state = list(state_of(self.model))
-        self.convention = Convention((), pytree.tree_unflatten(leaves, structure), {}, {}, False)
+        self.convention = Convention(pytree.tree_unflatten(leaves, structure))
         self._stand_in_device = _META
         self._integers = {
             name: x for name, x in self._tensors.items() if not x.is_floating_point() and not isinstance(x, FakeTensor)
@@ -130,8 +125,8 @@ class _TracedCode:
         self._tensors = {name: tensor for name, tensor in self._tensors.items() if name not in unread}
         is_parameter = {name: isinstance(self._tensors[name], torch.nn.Parameter) for name in self._state}
         self.convention = Convention(
-            self._source.init_arguments(),
             self.convention.arguments,
+            self._source.init_arguments(),
             {name: tuple(self._tensors[name].shape) for name in self._state if is_parameter[name]},
             {name: tuple(self._tensors[name].shape) for name in self._state if not is_parameter[name]},
             dropout.met_dropout,
@@ -153,17 +148,13 @@ class _TracedCode:
             role = Role.PARAMETER if name in self.convention.parameters else Role.ARGUMENT
             low, high, size, values, tensor = 0.0, 1.0, 1.0, list[float](), tensor.detach()
             if tensor.numel() and not isinstance(tensor, FakeTensor):
-                low, high = (
-                    float(value) for value in torch.aminmax(tensor.float() if tensor.itemsize == 1 else tensor)
-                )
+                low, high = map(float, torch.aminmax(tensor.float() if tensor.itemsize == 1 else tensor))
                 first = tensor.flatten()[:_MOST_VALUES_SHOWN].double()
                 size = float(first[:65536].square().mean().sqrt())
                 values = first.tolist() if name in self.convention.buffers or not tensor.is_floating_point() else []
             if name in self.convention.buffers:
-                role, kept = (
-                    Role.BUFFER if name in saved else Role.CONSTANT,
-                    tensor.to(self._device, copy=True).contiguous(),
-                )
+                role = Role.BUFFER if name in saved else Role.CONSTANT
+                kept = tensor.to(self._device, copy=True).contiguous()
             else:
                 kept = torch.empty(tensor.shape, dtype=tensor.dtype, device=_META)
             self._tensors[name] = kept
@@ -174,7 +165,7 @@ class _TracedCode:
 
     def _forward(self, tensors: dict[str, torch.Tensor]) -> list[torch.Tensor]:
         """A tensor that the model assigns in place of one of its own replaces that in `tensors`."""
-        with self.convention.mode():
+        with without_dropout(self.convention.has_dropout):
             arguments = self.convention.arguments_from(tensors)
             state = {name: tensors[name] for name in self._state}
             if isinstance(self.model, torch.nn.Module):

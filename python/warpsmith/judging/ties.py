@@ -8,7 +8,7 @@ import torch
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from warpsmith.judging.calling import by_name
+from warpsmith.frontend.tracing import by_name
 
 Pair = tuple[torch.Tensor, torch.Tensor]
 

@@ -1,7 +1,6 @@
 """A model that only launches Triton kernels, as Triton's own PTX with launch lines."""
 
 import json
-import math
 import pickle
 import re
 import tempfile
@@ -20,9 +19,9 @@ from warpsmith.judging.calling import results_of
 from warpsmith.judging.confining import python_command
 from warpsmith.judging.sources import run_candidate
 from warpsmith.judging.subject import Subject
-from warpsmith.problems.problem import Model, state_of
+from warpsmith.problems.problem import Model, call_with_state, state_of
 from warpsmith.problems.triton_kernels import Launch, adopt_kernels, recording
-from warpsmith.simulating.triton_check import TritonLaunch, _compile, _listed
+from warpsmith.simulating.triton_check import TritonLaunch, compile_for
 from warpsmith.tensors import DTYPES, torch_device
 from warpsmith.user_code import blamed_on
 
@@ -63,7 +62,7 @@ class Call:
         state = {name: given.get(name, torch.empty_like(own, device="meta")) for name, own in state_of(model).items()}
         arguments = subject.convention.arguments_from(given)
         with torch.no_grad(), torch.device("meta"), recording() as self.launches, _Operators() as self._operators:
-            result = torch.func.functional_call(model, state, arguments) if state else model(*arguments)  # type: ignore[arg-type]
+            result = call_with_state(model, arguments, state)
         self._results = results_of(result)
         self._names = {_storage_of(tensor): f"in{n}" for n, tensor in enumerate(given.values())}
         self._kept, self._lines = given, list[str]()
@@ -87,20 +86,13 @@ class Call:
         return re.sub(r"\n\s*\n", "\n", text)
 
     def _add_launch(self, launch: Launch, capability: int, modules: dict[str, str]) -> None:
-        compiled, arguments = _compile(launch.kernel, capability, (), launch.arguments)
-        line = TritonLaunch(compiled, launch.grid(arguments) if callable(launch.grid) else launch.grid)
-        line._tensor = self._name_of  # type: ignore[method-assign]
-        for name, kind in compiled.src.signature.items():
-            line.add(name, kind, arguments.get(name))
-        metadata = compiled.metadata
-        for size in (metadata.global_scratch_size, metadata.profile_scratch_size):
-            line.arguments.append(f"u8[{size * math.prod(line.grid)}]" if size else "0")
+        compiled, arguments = compile_for(launch.kernel, capability, (), launch.arguments)
+        line = TritonLaunch(compiled, launch.grid, arguments, name_of=self._name_of)
         taken = compiled.name in modules.values()
         entry = modules.setdefault(
             _DEBUGGING.sub("", compiled.asm["ptx"]), compiled.name + (f"__{len(modules)}" if taken else "")
         )
-        shape = f"dim3({_listed(line.grid)}), {32 * metadata.num_warps}, {metadata.shared}"
-        self._lines.append(f"// launch: {entry}<<<{shape}>>>({', '.join(line.arguments)})")
+        self._lines.append(line.line(entry, [f"u8[{size}]" if size else "0" for size in line.scratch_bytes().values()]))
 
     def _name_of(self, name: str, tensor: Any) -> str:
         if not isinstance(tensor, torch.Tensor) or tensor.storage_offset() != 0:
@@ -115,13 +107,11 @@ class Call:
 
 def tuned_ptx(subject: Subject, model: Model, device: _engine.Device) -> str:
     """On a GPU the model runs once first, so that Triton's autotuner chooses."""
-    if device.simulated:
-        return Call(subject, model).ptx(90)
-    assert subject.make_inputs is not None
-    with torch.no_grad():
-        model(*subject.make_inputs())
-    major, minor = torch.cuda.get_device_capability(device.name)
-    return Call(subject, model).ptx(10 * major + minor)
+    if not device.simulated:
+        assert subject.make_inputs is not None
+        with torch.no_grad():
+            model(*subject.make_inputs())
+    return Call(subject, model).ptx(_engine.card_of(device)[1])
 
 
 def _sketch(tensor: torch.Tensor) -> torch.Tensor:

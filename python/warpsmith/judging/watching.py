@@ -65,5 +65,5 @@ def note_kernels(run: Callable[[], Any], text: str, report: CallReport) -> None:
         if event.device_type == torch.autograd.DeviceType.CUDA and not event.is_user_annotation:
             report.add_kernel(event.name, operators.get(event.name, ""), event.time_range.elapsed_us())
     report.uses_atomics = _calls_atomics(text)
-    for kernel in loaded_kernels():
+    for kernel in loaded_kernels:
         report.add_code(kernel.name, kernel.asm["ptx"], kernel.n_regs, 4 * kernel.n_spills, kernel.metadata.shared)

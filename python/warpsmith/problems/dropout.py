@@ -1,5 +1,6 @@
 """Switches dropout off, so that a problem file has one right answer."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -33,3 +34,7 @@ class WithoutDropout(TorchFunctionMode):
                 probability, kwargs[keyword] = kwargs.get(keyword, 0), 0.0
             self.met_dropout |= bool(training and probability)
         return func(*args, **kwargs)
+
+
+def without_dropout(wanted: bool) -> contextlib.AbstractContextManager[Any]:
+    return WithoutDropout() if wanted else contextlib.nullcontext()

@@ -1,6 +1,5 @@
 """Reads problem files: KernelBench's Python, torch.export's .pt2 and graphs in text form."""
 
-import codecs
 import contextlib
 import itertools
 import os
@@ -19,13 +18,13 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils import _pytree as pytree
 
 from warpsmith._engine import InputError, parse_graph
+from warpsmith.files import read_bytes, read_source
 from warpsmith.problems.problem import Model, Problem, Source, needs_real_model, trace_problem
 from warpsmith.problems.reads import modules_beside
 from warpsmith.problems.triton_kernels import adopt_kernels
 from warpsmith.problems.varying import Varying, from_exported
 from warpsmith.user_code import blamed_on, first_line
 
-_LARGEST_TEXT = 16 << 20
 _SEED = 0
 _module_numbers = itertools.count()
 
@@ -42,7 +41,7 @@ def load_problem(path: str | os.PathLike[str], device: torch.device | str = "cpu
         if needs_real_model(problem):
             problem = trace_problem(name, source, source.make_model(), inputs, device)
         return replace(problem, varying=source.varying())
-    return Problem(name, device, [parse_graph(read_text(origin), origin)])
+    return Problem(name, device, [parse_graph(read_source(origin), origin)])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,30 +63,13 @@ def load_source(origin: str, device: torch.device) -> FileSource | None:
 
 def run_file(origin: str) -> types.ModuleType:
     """Runs a Python file as a module of its own, and writes no bytecode beside it."""
-    text = read_text(origin)
+    text = read_source(origin)
     module = types.ModuleType(f"_warpsmith_file_{next(_module_numbers)}")
     module.__file__ = origin
     sys.modules[module.__name__] = module
     with blamed_on(origin, "loading the file"):
         exec(compile(text, origin, "exec", dont_inherit=True), vars(module))
     return module
-
-
-def _read(origin: str, most: int) -> bytes:
-    try:
-        with open(origin, "rb") as file:
-            return file.read(most)
-    except OSError as error:
-        raise InputError(f"can't read {origin}: {error.strerror}") from error
-
-
-def read_text(origin: str) -> bytes:
-    text = _read(origin, _LARGEST_TEXT + 1)
-    if len(text) > _LARGEST_TEXT:
-        raise InputError(f"{origin} is larger than the limit of {_LARGEST_TEXT >> 20} MiB")
-    if text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise InputError(f"{origin}: the file is UTF-16; save it as UTF-8")
-    return text
 
 
 @contextlib.contextmanager
@@ -157,7 +139,7 @@ def _faked(make: Callable[[], Any], make_real: Callable[[], Any]) -> Any:
 def _load_exported(origin: str, device: torch.device) -> FileSource:
     from torch.export.passes import move_to_device_pass
 
-    _read(origin, 0)
+    read_bytes(origin, 0)
     with blamed_on(origin, "torch.export.load"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The given buffer is not writable")
         try:

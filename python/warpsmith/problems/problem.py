@@ -19,13 +19,12 @@ from warpsmith.frontend.partition import Fallback, Partition
 from warpsmith.frontend.substitutes import Substituting
 from warpsmith.frontend.symbols import is_symbolic
 from warpsmith.frontend.tracing import constant_of, fake_like, new_fake_mode, placeholders, results, trace
-from warpsmith.problems.dropout import WithoutDropout
+from warpsmith.problems.dropout import WithoutDropout, without_dropout
 from warpsmith.problems.varying import Varying
 from warpsmith.tensors import hint, obstacle, spec_of
 from warpsmith.user_code import blamed_on
 
 Model = Callable[..., Any]
-DROPOUT_NOTE = "dropout is switched off"
 
 
 @dataclass(frozen=True)
@@ -39,8 +38,8 @@ class Source:
 
     def call(self, model: Model, inputs: Sequence[Any], state: dict[str, torch.Tensor] | None = None) -> Any:
         """Runs `model` as the problem defines it, with `state` in place of its own parameters and buffers."""
-        with WithoutDropout() if self.without_dropout else contextlib.nullcontext():
-            return _call(model, inputs, state or {})
+        with without_dropout(self.without_dropout):
+            return call_with_state(model, inputs, state or {})
 
 
 @dataclass(frozen=True)
@@ -55,6 +54,7 @@ class Problem:
     graphs: list[Graph]
     fallbacks: list[Fallback] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    has_dropout: bool = False  # which is switched off
     tf32: Tf32 = field(default_factory=Tf32)
     varying: Varying | None = None  # the graphs are for its example's sizes
     # The rest is empty for a graph in text form.
@@ -75,9 +75,13 @@ class Problem:
     @property
     def graph(self) -> Graph:
         """The whole problem as one graph; Unsupported if an operator has to stay with PyTorch."""
-        if self.fallbacks:
-            raise Unsupported(f"{self.name}: warpsmith can't compile {', '.join(map(str, self.fallbacks))}")
+        self.require_whole()
         return self.graphs[0]
+
+    def require_whole(self, why: str = "") -> None:
+        if self.fallbacks:
+            operators = ", ".join(map(str, self.fallbacks))
+            raise Unsupported(f"{self.name}: {why and f'{why}, and '}warpsmith can't compile {operators}")
 
     def at_sizes(self, sizes: dict[str, int]) -> "Problem":
         """With a value for each symbolic size, which only a graph in text form can have. With no values, its sizes
@@ -187,7 +191,7 @@ def trace_problem(
         given = dict(zip(arguments, tensors, strict=True))
         filled = pytree.tree_unflatten([given.get(f"in{n}", leaf) for n, leaf in enumerate(leaves)], structure)
         with Substituting(), dropout if source.without_dropout else contextlib.nullcontext():
-            return _call(model, filled, {key: given[key] for key in state})
+            return call_with_state(model, filled, {key: given[key] for key in state})
 
     with blamed_on(source.origin, "running the model"), torch.no_grad():
         traced = trace(function, list(arguments.values()), mode)
@@ -220,7 +224,8 @@ def trace_problem(
         device=device,
         graphs=graphs,
         fallbacks=fallbacks,
-        notes=[DROPOUT_NOTE] if dropout.met_dropout else [],
+        notes=["dropout is switched off"] if dropout.met_dropout else [],
+        has_dropout=dropout.met_dropout,
         tf32=tf32,
         source=source,
         example_inputs=pytree.tree_unflatten(leaves, structure),
@@ -244,7 +249,7 @@ def needs_real_model(problem: Problem) -> bool:
     return any(isinstance(constant, FakeTensor) for constant in problem.constants.values())
 
 
-def _call(model: Model, inputs: Sequence[Any], state: dict[str, torch.Tensor]) -> Any:
+def call_with_state(model: Model, inputs: Sequence[Any], state: dict[str, torch.Tensor]) -> Any:
     if state and isinstance(model, nn.Module):
         return torch.func.functional_call(model, state, tuple(inputs))
     return model(*inputs)

@@ -12,6 +12,8 @@ import types
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from warpsmith.files import sha256_of
+
 
 class _Import(NamedTuple):
     path: str
@@ -33,16 +35,12 @@ def _digest_of_text(text: str | None) -> str:
 
 def digest_of(path: str) -> str:
     """Of a file's content or the names in a folder. Empty for one that can't be read."""
-    digest = hashlib.sha256()
     try:
-        if not os.path.isfile(path):
-            return _digest_of_text("/".join(sorted(set(os.listdir(path)) - {"__pycache__"})))
-        with open(path, "rb") as file:
-            while block := file.read(1 << 20):
-                digest.update(block)
+        if os.path.isfile(path):
+            return sha256_of(path)[:32]
+        return _digest_of_text("/".join(sorted(set(os.listdir(path)) - {"__pycache__"})))
     except OSError:
         return ""
-    return digest.hexdigest()[:32]
 
 
 def _file_of(module: Any) -> str:

@@ -9,10 +9,11 @@ import torch
 
 from warpsmith import _engine
 from warpsmith._engine import CheckReport, InputError, Undecided
+from warpsmith.tensors import span_of
 
 Grid = Sequence[int] | Callable[[dict[str, Any]], Sequence[int]]
 
-# A tensor map's type matters to reductions. Every other copy needs only the size.
+# A tensor map's type matters to TMA reductions. Every other copy needs only the size.
 MAP_TYPES = {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32", torch.float64: "f64"}
 MAP_TYPES_BY_SIZE = {1: "u8", 2: "i16", 4: "i32", 8: "i64"}
 
@@ -40,7 +41,7 @@ def check_triton(
     options = _engine.CheckOptions(arch)
     options.sample_blocks, options.step_limit = sample_blocks, step_limit or options.step_limit
     if isinstance(kernel, JITFunction):
-        compiled, arguments = _compile(kernel, options.capability, args, kwargs)
+        compiled, arguments = compile_for(kernel, options.capability, args, kwargs)
     elif isinstance(kernel, CompiledKernel):
         compiled, arguments = kernel, _named_arguments(kernel, args, kwargs)
     else:
@@ -48,13 +49,13 @@ def check_triton(
             f"expected a triton.jit function or a compiled kernel, not {type(kernel).__name__}; "
             "of an autotuned kernel, check `kernel.fn` with one configuration's arguments"
         )
-    launch = TritonLaunch(compiled, grid(arguments) if callable(grid) else grid)
-    for name, kind in compiled.src.signature.items():
-        launch.add(name, kind, arguments.get(name))
+    launch = TritonLaunch(compiled, grid, arguments)
     return _engine.check_on_tensors(f"{compiled.name}.ptx", launch.text(), launch.tensors, options)
 
 
-def _compile(kernel: Any, capability: int, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+def compile_for(
+    kernel: Any, capability: int, args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[Any, dict[str, Any]]:
     """Specialises the kernel for these arguments exactly as a launch does."""
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource, CompilationError, compile, make_backend
@@ -95,44 +96,53 @@ def _listed(numbers: Sequence[int]) -> str:
 
 
 class TritonLaunch:
-    """The launch line that stands for a call of Triton's own launcher. `on_host` gives the tensor to use for each."""
+    """The launch line that stands for a call of Triton's own launcher. `on_host` gives the tensor to use for each, or
+    `name_of` its name in the line."""
 
     def __init__(
         self,
         compiled: Any,
-        grid: Sequence[int],
+        grid: Grid,
+        arguments: dict[str, Any],
         on_host: Callable[[torch.Tensor], torch.Tensor] = lambda tensor: tensor,
+        name_of: Callable[[str, Any], str] | None = None,
     ) -> None:
+        grid = grid(arguments) if callable(grid) else grid
         if not isinstance(grid, Sequence) or not 1 <= len(grid) <= 3:
             raise InputError(f"a grid is a tuple of one to three sizes, not {grid!r}")
-        self.compiled, self._on_host = compiled, on_host
+        self.compiled, self._on_host, self._name_of = compiled, on_host, name_of or self._tensor
         self.grid = (grid[0] * compiled.metadata.num_ctas, *grid[1:])
         self.tensors: list[tuple[str, int, int]] = []
         self.arguments: list[str] = []
         self.maps: Iterator[dict[str, Any]] = iter(compiled.metadata.tensordesc_meta or ())
+        for name, kind in compiled.src.signature.items():
+            self._add(name, kind, arguments.get(name))
 
-    def add(self, name: str, kind: Any, value: Any) -> None:
+    def line(self, entry: str, scratch: Sequence[str]) -> str:
+        shape = f"dim3({_listed(self.grid)}), {32 * self.compiled.metadata.num_warps}, {self.compiled.metadata.shared}"
+        return f"// launch: {entry}<<<{shape}>>>({', '.join([*self.arguments, *scratch])})"
+
+    def scratch_bytes(self) -> dict[str, int]:
+        names = ("global_scratch", "profile_scratch")
+        return {name: getattr(self.compiled.metadata, f"{name}_size") * math.prod(self.grid) for name in names}
+
+    def _add(self, name: str, kind: Any, value: Any) -> None:
         if isinstance(kind, tuple):
             for index, (item_kind, item) in enumerate(zip(kind, value, strict=True)):
-                self.add(f"{name}[{index}]", item_kind, item)
+                self._add(f"{name}[{index}]", item_kind, item)
         elif kind.startswith("tensordesc"):
             self._add_descriptor(name, value)
         elif kind.startswith("*"):
-            self.arguments.append("0" if value is None else self._tensor(name, value))
+            self.arguments.append("0" if value is None else self._name_of(name, value))
         elif kind != "constexpr":
             self.arguments.append(self._number(name, kind, value))
 
     def text(self) -> str:
-        metadata = self.compiled.metadata
-        lines, scratch = [_with_true_lines(self.compiled.asm["ptx"])], []
-        for name in ("global_scratch", "profile_scratch"):
-            size = getattr(metadata, f"{name}_size") * math.prod(self.grid)
-            lines.append(f"// scratch: {name} u8[{size}] zeroed")
-            scratch.append(name)
-        shape = f"dim3({_listed(self.grid)}), {32 * metadata.num_warps}, {metadata.shared}"
-        early = " dependent" if metadata.launch_pdl else ""
-        lines.append(f"// launch: {self.compiled.name}<<<{shape}>>>({', '.join(self.arguments + scratch)}){early}")
-        return "\n".join(lines)
+        scratch = self.scratch_bytes()
+        lines = [f"// scratch: {name} u8[{size}] zeroed" for name, size in scratch.items()]
+        early = " dependent" if self.compiled.metadata.launch_pdl else ""
+        launch = self.line(self.compiled.name, list(scratch)) + early
+        return "\n".join([_with_true_lines(self.compiled.asm["ptx"]), *lines, launch])
 
     @staticmethod
     def _number(name: str, kind: str, value: Any) -> str:
@@ -147,12 +157,12 @@ class TritonLaunch:
         tensor = tensor if isinstance(tensor, torch.Tensor) else getattr(tensor, "base", None)
         if tensor is None or (tensor := self._on_host(tensor)).device.type != "cpu":
             raise InputError(f"{name} must be a tensor on the CPU")
-        last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-        self.tensors.append((name, tensor.data_ptr(), (last + 1) * tensor.element_size() if tensor.numel() else 0))
+        size = span_of(tensor.shape, tensor.stride()) * tensor.itemsize if tensor.numel() else 0
+        self.tensors.append((name, tensor.data_ptr(), size))
         return f"in{len(self.tensors) - 1}"
 
     def _add_descriptor(self, name: str, descriptor: Any) -> None:
-        base = self._tensor(name, descriptor.base)
+        base = self._name_of(name, descriptor.base)
         layout = [str(int(number)) for number in (*descriptor.shape, *descriptor.strides)]
         flags = [descriptor.padding == "nan"]
         if hasattr(descriptor, "round_f32_to_tf32"):

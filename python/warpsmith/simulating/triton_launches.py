@@ -33,7 +33,7 @@ class _Call(NamedTuple):
 
 
 _calls: list[_Call] = []
-_loaded: list[Any] = []
+loaded_kernels: list[Any] = []
 # A kernel may reach these through a table of pointers.
 _addressed: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
 
@@ -48,13 +48,9 @@ def note_loaded_kernels() -> None:
         is_new = compiled.module is None
         load(compiled)
         if is_new:
-            _loaded.append(compiled)
+            loaded_kernels.append(compiled)
 
     CompiledKernel._init_handles = noted
-
-
-def loaded_kernels() -> list[Any]:
-    return _loaded
 
 
 def _simulate(compiled: Any, grid: tuple[int, ...], arguments: tuple[Any, ...], on_copies: bool) -> None:
@@ -72,9 +68,7 @@ def _simulate(compiled: Any, grid: tuple[int, ...], arguments: tuple[Any, ...], 
         return host.set_(storages[own.data_ptr()], tensor.storage_offset(), tensor.shape, tensor.stride())
 
     with _disable_current_modes():
-        launch = TritonLaunch(compiled, grid, on_host)
-        for (name, kind), value in zip(compiled.src.signature.items(), arguments, strict=True):
-            launch.add(name, kind, value)
+        launch = TritonLaunch(compiled, grid, dict(zip(compiled.src.signature, arguments, strict=True)), on_host)
     # A view may be read past its ends, as far as its storage goes.
     names = {address: name for name, address, _ in reversed(launch.tensors)}
     whole = [
@@ -209,8 +203,8 @@ def noting_launches(
     heads = [span[:_BYTES_THAT_CHOOSE] for span in inputs if span is not None and span.is_cpu]
     _calls.append(_Call(zlib.crc32(b"".join(bytes(head.tolist()) for head in heads)), watch_closely, []))
     try:
-        with _shadowing_gpu() if beside_gpu and _loaded else contextlib.nullcontext():
+        with _shadowing_gpu() if beside_gpu and loaded_kernels else contextlib.nullcontext():
             yield
     finally:
-        report.built_to_flush = any(".ftz" in kernel.asm["ptx"] for kernel in _loaded)
+        report.built_to_flush = any(".ftz" in kernel.asm["ptx"] for kernel in loaded_kernels)
         _engine.add_simulated(report, _calls.pop().launches, beside_gpu)

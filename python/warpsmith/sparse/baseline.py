@@ -1,6 +1,5 @@
 """Plans one operator on random operands, and times it beside cuSPARSE."""
 
-import io
 import json
 import os
 import time
@@ -13,6 +12,7 @@ from warpsmith._engine import Undecided
 from warpsmith.sparse.matrix import Matrix
 from warpsmith.sparse.pattern import Values
 from warpsmith.tensors import DTYPES, engine_device
+from warpsmith.tuning.exporting import weights_file
 
 # About half a minute of the simulator's and the float64 evaluator's time.
 _MOST_SIMULATED_ELEMENTS = 3e7
@@ -34,7 +34,7 @@ class Trial:
         start = time.perf_counter()
         if op == "spgemm":
             self.right = right or (matrix if rows == columns else matrix.T)
-            pattern = pattern.product(self.right._pattern)[1]
+            pattern = pattern.spgemm(self.right._pattern)[1]
             self._require_room(pattern.entries)
             name, self.operands = "pairs", {"left": matrix.values, "right": self.right.values}
         elif op == "sddmm":
@@ -64,15 +64,10 @@ class Trial:
         # cuSPARSE takes one type for all operands.
         theirs = torch.zeros_like(ours, dtype=self.dtype)
         values = [each.values.to(self.dtype) for each in (self.matrix, self.right)]
+        arrays = [[each._pattern.array(n).data_ptr() for n in (0, 1)] for each in (self.matrix, self.right)]
         fields = [
-            (
-                *each.shape,
-                len(held),
-                each._pattern.array(0).data_ptr(),
-                each._pattern.array(1).data_ptr(),
-                held.data_ptr(),
-            )
-            for each, held in zip((self.matrix, self.right), values, strict=True)
+            (*each.shape, len(held), offsets, columns, held.data_ptr())
+            for each, (offsets, columns), held in zip((self.matrix, self.right), arrays, values, strict=True)
         ]
         dense = list(self.operands.values())
         torch.cuda.synchronize(device)
@@ -101,14 +96,12 @@ class Trial:
         }
 
     def export(self, folder: str | os.PathLike[str]) -> None:
-        """`ModelNew` takes the dense operands, or both factors' values, and holds the tables."""
+        """`ModelNew` takes the dense operands, or both matrices' values, and holds the tables."""
         inputs = dict(
             zip(self.kernel.fitted.input_names(), self.kernel.inputs(self.operands, self.values), strict=True)
         )
         arguments = [name for name in self.operands if name != "values"]
-        state = {name: tensor.to("cpu", copy=True) for name, tensor in inputs.items() if name not in arguments}
-        weights = io.BytesIO()
-        torch.save(state, weights)
+        state = {name: tensor for name, tensor in inputs.items() if name not in arguments}
         model = {
             "arguments": {"tuple": [{"tensor": name} for name in arguments]},
             "result": {"tensor": "out"},
@@ -121,5 +114,5 @@ class Trial:
         }
         device = engine_device(self.matrix.device)
         _engine.export(
-            os.fspath(folder), self.kernel.tuned, device, json.dumps(model), {"weights.pt": weights.getvalue()}
+            os.fspath(folder), self.kernel.tuned, device, json.dumps(model), {"weights.pt": weights_file(state)}
         )

@@ -1,7 +1,6 @@
 """Reads Matrix Market files with SciPy's reader, and edge lists with NumPy's. Both stop at what they don't understand
 in a line and take the rest for a whole one, so every line is checked first."""
 
-import codecs
 import gzip
 import io
 import itertools
@@ -14,6 +13,7 @@ import numpy
 import torch
 
 from warpsmith._engine import InputError, Undecided
+from warpsmith.files import UTF16_MARKS
 from warpsmith.sparse.matrix import Device, Matrix
 from warpsmith.sparse.pattern import MOST_ENTRIES
 
@@ -73,7 +73,7 @@ class _File:
                         self.refuse("it is too large for this machine's memory")
         except (OSError, EOFError, zlib.error) as error:
             raise InputError(f"can't read {name}: {getattr(error, 'strerror', None) or error}") from error
-        encoding = "utf-16" if bytes(data[:2]) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
+        encoding = "utf-16" if data.startswith(UTF16_MARKS) else "utf-8-sig"
         text = data.decode(encoding, "replace").lower().replace("\r\n", "\n").replace("\r", "\n")
         self.text = text.replace("\xa0", " ").replace("\u2212", "-").rstrip("\x1a") + "\n"
 

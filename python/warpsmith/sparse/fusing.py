@@ -1,6 +1,6 @@
-"""A sparse product with the elementwise work around it in the same kernel."""
+"""An SpMM with the elementwise work around it in the same kernel."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,14 +11,14 @@ from warpsmith.frontend.tracing import fake_like, new_fake_mode, trace
 from warpsmith.sparse.matrix import Matrix, multiply
 from warpsmith.sparse.pattern import require_floats, untraced
 from warpsmith.tensors import spec_of
-from warpsmith.tuning.exporting import gradients_of
+from warpsmith.tuning.running import WithPyTorchBackward
 
 Work = Callable[..., torch.Tensor]
 
 
 def fuse(matrix: Matrix, *, before: Work | None = None, after: Work | None = None) -> Work:
     """The function `(x, *more) -> after(matrix @ before(x), *more)`. Both are traced once for each shape and type, so
-    a tensor that they use must be one of `more`. The backward pass computes the product again."""
+    a tensor that they use must be one of `more`. The backward pass computes the SpMM again."""
     return _Fused(matrix, before, after)
 
 
@@ -30,16 +30,16 @@ class _Fused:
     @untraced
     def __call__(self, x: torch.Tensor, *more: torch.Tensor) -> torch.Tensor:
         if not all(isinstance(each, torch.Tensor) for each in (x, *more)) or (more and self.after is None):
-            raise InputError("a fused product takes x, and then a tensor for each further argument of `after`")
-        result: torch.Tensor = _FusedProduct.apply(self, self.matrix.values, x, *more)
+            raise InputError("a fused SpMM takes x, and then a tensor for each further argument of `after`")
+        result: torch.Tensor = WithPyTorchBackward.apply(self._run, self._unfused, self.matrix.values, x, *more)[0]
         return result
 
-    def unfused(self, values: torch.Tensor, x: torch.Tensor, *more: torch.Tensor) -> torch.Tensor:
+    def _unfused(self, values: torch.Tensor, x: torch.Tensor, *more: torch.Tensor) -> list[torch.Tensor]:
         matrix = self.matrix.with_values(values) if values.requires_grad else self.matrix
-        product = multiply(matrix, self.before(x) if self.before else x)
-        return self.after(product, *more) if self.after else product
+        result = multiply(matrix, self.before(x) if self.before else x)
+        return [self.after(result, *more) if self.after else result]
 
-    def run(self, x: torch.Tensor, more: Sequence[torch.Tensor]) -> Any:
+    def _run(self, _values: torch.Tensor, x: torch.Tensor, *more: torch.Tensor) -> Any:
         pattern = self.matrix._pattern
         operands = {"x": x} | {f"operand{n}": each for n, each in enumerate(more)}
         operands = {name: pattern.operand(name, each) for name, each in operands.items()}
@@ -47,9 +47,9 @@ class _Fused:
         if key not in self._graphs:
             before, inner = _traced(self.before, {"x": operands["x"]})
             require_floats("the dense operand", inner)
-            product = torch.empty((self.matrix.shape[0], *inner.shape[1:]), dtype=inner.dtype, device="meta")
-            self._graphs[key] = {"before": before, "after": _traced(self.after, operands | {"x": product}, x.device)[0]}
-        return pattern.run("matmul", operands, self.matrix._values, **self._graphs[key])[0]
+            result = torch.empty((self.matrix.shape[0], *inner.shape[1:]), dtype=inner.dtype, device="meta")
+            self._graphs[key] = {"before": before, "after": _traced(self.after, operands | {"x": result}, x.device)[0]}
+        return pattern.run("matmul", operands, self.matrix._values, **self._graphs[key])
 
 
 def _traced(
@@ -66,18 +66,3 @@ def _traced(
         raise InputError("fused work must give one tensor, and change none of its arguments")
     specs = [spec_of(name, fake) for name, fake in zip(operands, fakes, strict=True)]
     return lower(traced.module, specs, ["out"], Tf32.current()), results[0].meta["val"]  # type: ignore[index]
-
-
-class _FusedProduct(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, fused: _Fused, values: torch.Tensor, x: torch.Tensor, *more: torch.Tensor) -> Any:
-        ctx.fused = fused
-        ctx.save_for_backward(values, x, *more)
-        return fused.run(x, more)
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
-        wanted = ctx.needs_input_grad[1:]
-        inputs = [each.detach().requires_grad_(flag) for each, flag in zip(ctx.saved_tensors, wanted, strict=True)]
-        return None, *gradients_of(lambda *tensors: [ctx.fused.unfused(*tensors)], inputs, [gradient])

@@ -89,8 +89,8 @@ class Matrix:
             return (self @ torch.tensor(other.copy(), device=self.device)).detach().cpu().numpy()
         if not isinstance(other, Matrix):
             return multiply(self, other)
-        self._pattern.operand("the right factor", other.values)
-        pattern, pairs = self._pattern.product(other._pattern)
+        self._pattern.operand("the right operand", other.values)
+        pattern, pairs = self._pattern.spgemm(other._pattern)
         values = _Pairs.apply(pairs, self.values, other.values)
         return Matrix._of(pattern, Values(values.to(torch.promote_types(self.values.dtype, other.values.dtype))))
 
@@ -111,7 +111,7 @@ class Matrix:
 def multiply(matrix: Matrix, x: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
     require_floats("the dense operand", x)
     if torch.is_grad_enabled() and (x.requires_grad or matrix.values.requires_grad or bias is not None):
-        result: torch.Tensor = _Product.apply(matrix, matrix.values, x, bias)
+        result: torch.Tensor = _Spmm.apply(matrix, matrix.values, x, bias)
     else:
         (result,) = matrix._pattern.run("matmul", {"x": x, "bias": bias}, matrix._values)
     return result
@@ -183,7 +183,7 @@ def _flat(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.unsqueeze(-1).flatten(1)
 
 
-class _Product(torch.autograd.Function):
+class _Spmm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, matrix: Matrix, values: torch.Tensor, x: torch.Tensor, bias: torch.Tensor | None) -> Any:
         ctx.matrix = matrix

@@ -17,7 +17,16 @@ Channels = int | tuple[int, int]
 Features = torch.Tensor | tuple[torch.Tensor, torch.Tensor]
 
 
-class GCNConv(nn.Module):
+class _Layer(nn.Module):
+    def reset_parameters(self) -> None:
+        for child in self.children():
+            assert isinstance(child, nn.Linear)
+            child.reset_parameters()
+        if (bias := getattr(self, "bias", None)) is not None:
+            nn.init.zeros_(bias)
+
+
+class GCNConv(_Layer):
     """The graph convolution of Kipf and Welling. The normalized graph is kept whatever `cached` says, but is made
     again if the edges change."""
 
@@ -40,16 +49,13 @@ class GCNConv(nn.Module):
         self.lin = _linear(in_channels, out_channels, bias=False, glorot=True)
         self.bias = nn.Parameter(torch.zeros(out_channels)) if bias else None
 
-    def reset_parameters(self) -> None:
-        _reset(self)
-
     @untraced
     def forward(
         self, x: torch.Tensor, edge_index: torch.Tensor, edge_weight: torch.Tensor | None = None
     ) -> torch.Tensor:
         _require_nodes(x)
         matrix = self._matrix(Edges.of(edge_index), len(x), edge_weight, torch.promote_types(x.dtype, torch.float32))
-        # The two products commute, and the sparse one costs less on the narrower side.
+        # The two matmuls commute, and the sparse one costs less on the narrower side.
         if x.shape[1] >= self.out_channels:
             return multiply(matrix, self.lin(x), self.bias)
         result: torch.Tensor = self.lin(multiply(matrix, x))
@@ -90,7 +96,34 @@ class GCNConv(nn.Module):
         return derived
 
 
-class GATv2Conv(nn.Module):
+class _AttentionLayer(_Layer):
+    def __init__(
+        self, in_channels: Channels, out_channels: int, heads: int, concat: bool, dropout: float, edge_dim: int | None
+    ) -> None:
+        super().__init__()
+        self.in_channels, self.out_channels, self.heads, self.concat = in_channels, out_channels, heads, concat
+        self.dropout, self.edge_dim = dropout, edge_dim
+
+    def _by_heads(self, linear: Any, rows: torch.Tensor) -> Any:
+        return linear(rows).unflatten(1, (self.heads, self.out_channels))
+
+    def _edge_features(self, edge_index: torch.Tensor, edge_attr: torch.Tensor | None) -> torch.Tensor:
+        if self.edge_dim is None or edge_attr is None:
+            raise InputError("a layer takes edge_attr if it was made with edge_dim, and only then")
+        require_floats("edge_attr", edge_attr)
+        if edge_attr.dim() not in (1, 2) or len(edge_attr) != edge_index.shape[1]:
+            shape = list(edge_attr.shape)
+            raise InputError(f"there are {edge_index.shape[1]} edges, but edge_attr has the shape {shape}")
+        return edge_attr[:, None] if edge_attr.dim() == 1 else edge_attr
+
+    def _attend(self, pattern: Pattern, name: str, *operands: torch.Tensor | None, **options: float) -> torch.Tensor:
+        """The first operand holds the edges' features, if they have any."""
+        options["dropout"] = float(self.dropout if self.training else 0)
+        out: torch.Tensor = _Attention.apply(pattern, name, options, *operands)
+        return out.flatten(1) if self.concat else out.mean(1)
+
+
+class GATv2Conv(_AttentionLayer):
     """The graph attention of Brody, Alon and Yahav."""
 
     def __init__(
@@ -108,47 +141,43 @@ class GATv2Conv(nn.Module):
         share_weights: bool = False,
         residual: bool = False,
     ) -> None:
-        super().__init__()
-        self.in_channels, self.out_channels, self.heads, self.concat = in_channels, out_channels, heads, concat
-        self.negative_slope, self.dropout, self.add_self_loops = negative_slope, dropout, add_self_loops
+        super().__init__(in_channels, out_channels, heads, concat, dropout, edge_dim)
+        self.negative_slope, self.add_self_loops, self.fill_value = negative_slope, add_self_loops, fill_value
         sources, targets = _pair(in_channels)
         width = out_channels * (heads if concat else 1)
         self.lin_l = _linear(sources, heads * out_channels, bias, glorot=True)
         self.lin_r = self.lin_l if share_weights else _linear(targets, heads * out_channels, bias, glorot=True)
         self.att = nn.Parameter(torch.empty(1, heads, out_channels))
-        self.edge_dim, self.fill_value = edge_dim, fill_value
         self.lin_edge = None if edge_dim is None else _linear(edge_dim, heads * out_channels, bias=False, glorot=True)
         self.res = _linear(targets, width, bias=False, glorot=True) if residual else None
         self.bias = nn.Parameter(torch.zeros(width)) if bias else None
         _glorot(self.att)
 
     def reset_parameters(self) -> None:
-        _reset(self)
+        super().reset_parameters()
         _glorot(self.att)
 
     @untraced
     def forward(self, x: Features, edge_index: torch.Tensor, edge_attr: torch.Tensor | None = None) -> torch.Tensor:
         sources, targets = _features(x)
-        heads = (self.heads, self.out_channels)
-        source = self.lin_l(sources).unflatten(1, heads)
+        source = self._by_heads(self.lin_l, sources)
         shared = self.lin_r is self.lin_l and targets is sources
-        target = source if shared else self.lin_r(targets).unflatten(1, heads)
+        target = source if shared else self._by_heads(self.lin_r, targets)
         pattern, places = Edges.of(edge_index).pattern(len(sources), len(targets), self.add_self_loops)
         features = None
         if edge_attr is not None:
-            features = _edge_features(self, edge_index, edge_attr)
+            features = self._edge_features(edge_index, edge_attr)
             if self.add_self_loops:
                 features, places = _with_loops(features, edge_index, pattern, places, self.fill_value)
-            features = _projected(self, features[places])
-        options = {"slope": float(self.negative_slope), "dropout": float(self.dropout if self.training else 0)}
-        out: torch.Tensor = _Attention.apply(pattern, "gatv2", options, features, source, target, self.att.view(heads))
-        out = out.flatten(1) if self.concat else out.mean(1)
+            features = self._by_heads(self.lin_edge, features[places])
+        weight = self.att.view(self.heads, self.out_channels)
+        out = self._attend(pattern, "gatv2", features, source, target, weight, slope=float(self.negative_slope))
         if self.res is not None:
             out = out + self.res(targets)
         return out if self.bias is None else out + self.bias
 
 
-class TransformerConv(nn.Module):
+class TransformerConv(_AttentionLayer):
     """The graph transformer of Shi and others."""
 
     def __init__(
@@ -163,36 +192,27 @@ class TransformerConv(nn.Module):
         bias: bool = True,
         root_weight: bool = True,
     ) -> None:
-        super().__init__()
-        self.in_channels, self.out_channels, self.heads, self.concat = in_channels, out_channels, heads, concat
-        self.beta, self.dropout, self.root_weight = beta and root_weight, dropout, root_weight
+        super().__init__(in_channels, out_channels, heads, concat, dropout, edge_dim)
+        self.beta, self.root_weight = beta and root_weight, root_weight
         sources, targets = _pair(in_channels)
         width = out_channels * (heads if concat else 1)
         self.lin_key = _linear(sources, heads * out_channels, bias)
         self.lin_query = _linear(targets, heads * out_channels, bias)
         self.lin_value = _linear(sources, heads * out_channels, bias)
-        self.edge_dim = edge_dim
         self.lin_edge = None if edge_dim is None else _linear(edge_dim, heads * out_channels, bias=False)
         self.lin_skip = _linear(targets, width, bias)
         self.lin_beta = _linear(3 * width, 1, bias=False) if self.beta else None
 
-    def reset_parameters(self) -> None:
-        _reset(self)
-
     @untraced
     def forward(self, x: Features, edge_index: torch.Tensor, edge_attr: torch.Tensor | None = None) -> torch.Tensor:
         sources, targets = _features(x)
-        operands = [
-            linear(nodes).unflatten(1, (self.heads, self.out_channels))
-            for linear, nodes in ((self.lin_query, targets), (self.lin_key, sources), (self.lin_value, sources))
-        ]
+        query = self._by_heads(self.lin_query, targets)
+        key, value = self._by_heads(self.lin_key, sources), self._by_heads(self.lin_value, sources)
         pattern, places = Edges.of(edge_index).pattern(len(sources), len(targets), self_loops=False)
         features = None
         if edge_attr is not None or self.lin_edge is not None:
-            features = _projected(self, _edge_features(self, edge_index, edge_attr)[places])
-        options = {"dropout": float(self.dropout if self.training else 0)}
-        out: torch.Tensor = _Attention.apply(pattern, "transformer", options, features, *operands)
-        out = out.flatten(1) if self.concat else out.mean(1)
+            features = self._by_heads(self.lin_edge, self._edge_features(edge_index, edge_attr)[places])
+        out = self._attend(pattern, "transformer", features, query, key, value)
         if not self.root_weight:
             return out
         root: torch.Tensor = self.lin_skip(targets)
@@ -211,12 +231,7 @@ _FILLS = {"add": "sum", "sum": "sum", "mean": "mean", "min": "amin", "max": "ama
 class _Attention(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any,
-        pattern: Pattern,
-        name: str,
-        options: dict[str, Any],
-        edge: torch.Tensor | None,
-        *tensors: torch.Tensor,
+        ctx: Any, pattern: Pattern, name: str, options: dict[str, Any], edge: torch.Tensor | None, *tensors: Any
     ) -> Any:
         seed = None
         if options["dropout"] != 0:
@@ -238,23 +253,6 @@ class _Attention(torch.autograd.Function):
             operands["transposed_edge"] = edge[pattern.transposed[1]]
         found = pattern.run(f"{name}_gradient", operands, **options)
         return None, None, None, None if edge is None else found[-1], *(found[place] for place in _GRADIENTS[name])
-
-
-def _edge_features(
-    layer: GATv2Conv | TransformerConv, edge_index: torch.Tensor, edge_attr: torch.Tensor | None
-) -> torch.Tensor:
-    if layer.lin_edge is None or edge_attr is None:
-        raise InputError("a layer takes edge_attr if it was made with edge_dim, and only then")
-    require_floats("edge_attr", edge_attr)
-    if edge_attr.dim() not in (1, 2) or len(edge_attr) != edge_index.shape[1]:
-        raise InputError(f"there are {edge_index.shape[1]} edges, but edge_attr has the shape {list(edge_attr.shape)}")
-    return edge_attr[:, None] if edge_attr.dim() == 1 else edge_attr
-
-
-def _projected(layer: GATv2Conv | TransformerConv, features: torch.Tensor) -> torch.Tensor:
-    assert layer.lin_edge is not None
-    result: torch.Tensor = layer.lin_edge(features).unflatten(1, (layer.heads, layer.out_channels))
-    return result
 
 
 def _with_loops(
@@ -303,14 +301,6 @@ def _linear(inputs: int, outputs: int, bias: bool, glorot: bool = False) -> nn.L
 def _glorot(weight: torch.Tensor) -> None:
     bound = math.sqrt(6 / max(weight.shape[-2] + weight.shape[-1], 1))
     nn.init.uniform_(weight, -bound, bound)
-
-
-def _reset(layer: nn.Module) -> None:
-    for child in layer.children():
-        assert isinstance(child, nn.Linear)
-        child.reset_parameters()
-    if (bias := getattr(layer, "bias", None)) is not None:
-        nn.init.zeros_(bias)
 
 
 def _pair(channels: Channels) -> tuple[int, int]:

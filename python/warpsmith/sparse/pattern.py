@@ -59,7 +59,7 @@ class Pattern:
         self.options = _engine.FitOptions()
         self._kernels: dict[tuple[Any, ...], Kernel] = {}
         self._arrays: dict[int, torch.Tensor] = {}
-        self._products: weakref.WeakKeyDictionary[Pattern, tuple[Pattern, Pattern]] = weakref.WeakKeyDictionary()
+        self._spgemms: weakref.WeakKeyDictionary[Pattern, tuple[Pattern, Pattern]] = weakref.WeakKeyDictionary()
         self._regrouped: dict[int, Pattern] = {}
 
     @staticmethod
@@ -99,24 +99,24 @@ class Pattern:
         pattern.options = self.options
         return pattern, order
 
-    def product(self, right: "Pattern") -> tuple["Pattern", "Pattern"]:
-        """The pattern of a product, and the pairs of entries that each of its own sums."""
-        if right not in self._products:
+    def spgemm(self, right: "Pattern") -> tuple["Pattern", "Pattern"]:
+        """The pattern of `self @ right`, and the pairs of entries that each of its own sums."""
+        if right not in self._spgemms:
             result, pairs = (
                 Pattern(each, self.device) for each in _engine.product_structure(self.structure, right.structure)
             )
             pairs.options = self.options
-            self._products[right] = result, pairs
-        return self._products[right]
+            self._spgemms[right] = result, pairs
+        return self._spgemms[right]
 
-    def regrouped(self, factor: int) -> "Pattern":
-        """The same pairs with a row for each entry of a factor, 1 for the right and 2 for the left. The left factor of
-        these is the result."""
-        if factor not in self._regrouped:
+    def regrouped(self, side: int) -> "Pattern":
+        """The same pairs with a row for each entry of an operand, 1 for the right and 2 for the left. The left operand
+        of these is the result."""
+        if side not in self._regrouped:
             bounds = self.structure.bounds
-            indices = [(self.array(3 - factor), bounds[2 - factor]), (self.rows_of_entries(), self.shape[0])]
-            self._regrouped[factor] = Pattern.of_pairs(self.array(factor), bounds[factor - 1], indices, self.device)[0]
-        return self._regrouped[factor]
+            indices = [(self.array(3 - side), bounds[2 - side]), (self.rows_of_entries(), self.shape[0])]
+            self._regrouped[side] = Pattern.of_pairs(self.array(side), bounds[side - 1], indices, self.device)[0]
+        return self._regrouped[side]
 
     def kernel(self, name: str, operands: Mapping[str, torch.Tensor], **options: Any) -> "Kernel":
         types = ((each, tensor.shape, tensor.dtype) for each, tensor in operands.items())
@@ -138,7 +138,7 @@ class Pattern:
     def forget(self) -> None:
         """Frees the kernels and their tables."""
         self._kernels.clear()
-        self._products.clear()
+        self._spgemms.clear()
 
     def operand(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
         if tensor.device != self.device:

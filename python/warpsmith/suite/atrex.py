@@ -85,13 +85,9 @@ def _portable(path: Path) -> str:
 
 def _literal(value: Any) -> str:
     """Unlike repr, it spells an infinity or a NaN as Python can read it."""
-    return ast.unparse(ast.Constant(value)) if isinstance(value, float) else _container(value)
-
-
-def _container(value: Any) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(f"{name!r}: {_literal(item)}" for name, item in value.items()) + "}"
-    return "[" + ", ".join(map(_literal, value)) + "]" if isinstance(value, list) else repr(value)
+    return f"[{', '.join(map(_literal, value))}]" if isinstance(value, list) else ast.unparse(ast.Constant(value))
 
 
 def _candidate(wrapper: str, path: Path) -> File:
@@ -113,11 +109,8 @@ def list_atrex(operators: list[Path]) -> Listing:
     for folder in operators:
         operator, where, weight = folder.resolve().name, folder / "shapes.json", _importance(folder)
         try:
-            reference, inputs, shapes = (
-                _portable(folder / "reference.py"),
-                _portable(folder / "input.py"),
-                read_json(where),
-            )
+            reference, inputs = _portable(folder / "reference.py"), _portable(folder / "input.py")
+            shapes = read_json(where)
             if not isinstance(shapes, dict) or not shapes:
                 raise InputError(f"{where}: expected an object with a shape for each id")
         except InputError as error:

@@ -54,7 +54,7 @@ class Task:
 
 def tasks_for(entry: Entry, solutions: Sequence[Solution] | None, options: Options) -> Iterator[Task]:
     """Without `solutions`, the compiler's."""
-    options = replace(options, fixed_shapes=options.fixed_shapes or entry.fixed_shapes)
+    options = replace(options, shapes="fixed") if entry.fixed_shapes else options
     entry = replace(entry, name=_as_text(entry.name))
     if entry.file is None:
         yield Task(entry, "", "", options, findings={"outcome": "invalid", "reason": entry.error})

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from warpsmith._engine import InputError
+from warpsmith.files import start_of
 from warpsmith.suite.listing import Entry, Listing, files_under, member, read_json, weight_of
 from warpsmith.workers.jobs import File
 
@@ -62,7 +63,8 @@ def list_folder(root: Path, solutions: Path | None) -> Listing:
     paths = files_under(root)
     if solutions is not None and root.resolve() in solutions.resolve().parents:
         paths = [path for path in paths if solutions.resolve() not in path.resolve().parents]
-    texts = {path: _start_of(path) for path in paths}
+    starts = {path: start_of(path, 1 << 20 if path.suffix.lower() == ".py" else 64) for path in paths}
+    texts = {path: start.decode(errors="replace") for path, start in starts.items()}
     imported = {
         (path.parent, name)
         for path, text in texts.items()
@@ -77,11 +79,3 @@ def list_folder(root: Path, solutions: Path | None) -> Listing:
         return "get_inputs" in text or (path.parent, path.stem) not in imported
 
     return Listing([_entry(path, path.relative_to(root)) for path, text in texts.items() if is_problem(path, text)])
-
-
-def _start_of(path: Path) -> str:
-    try:
-        with open(path, "rb") as file:
-            return file.read(1 << 20 if path.suffix.lower() == ".py" else 64).decode(errors="replace")
-    except OSError:
-        return ""

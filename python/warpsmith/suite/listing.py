@@ -1,6 +1,5 @@
 """A suite as its format's reader lists it. Reading runs none of its code."""
 
-import codecs
 import json
 import math
 from collections.abc import Callable
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from warpsmith._engine import InputError
+from warpsmith.files import UTF16_MARKS, read_bytes
 from warpsmith.workers.jobs import File
 
 
@@ -38,10 +38,10 @@ class Listing:
 
 def decoded(path: Path) -> str:
     """As editors save text: UTF-8 with or without a mark, UTF-16 with one, and any line ends."""
-    data = File(str(path)).read()
+    data = read_bytes(path)
     try:
-        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return data.decode("utf-16" if is_wide else "utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+        text = data.decode("utf-16" if data.startswith(UTF16_MARKS) else "utf-8-sig")
+        return text.replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}:{line}: this is not UTF-8 text; save the file as UTF-8") from error

@@ -1,6 +1,5 @@
 """Finds a suite's format, and the solutions for each of its problems."""
 
-import contextlib
 import re
 from collections import defaultdict
 from dataclasses import dataclass
@@ -8,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from warpsmith._engine import InputError
+from warpsmith.files import FORMS, start_of
 from warpsmith.suite import atrex, flashinfer, folders
 from warpsmith.suite.listing import Entry, Listing, files_under, member, read_json
-from warpsmith.workers.jobs import FORMS
 
 # As OpenAI's and Anthropic's interfaces and Atrex-Bench's bundles report them.
 _TOKEN_COUNTS = (
@@ -71,7 +70,7 @@ def find_solutions(folder: Path, listing: Listing) -> dict[str, list[Solution]]:
         name = path.relative_to(folder).as_posix()
         if takes_json and path.suffix.lower() == ".json":
             entries, name = _by_definition(path, name, named, listing)
-        elif path.resolve() not in problems and (path.suffix.lower() in FORMS or _is_schedule(path)):
+        elif path.resolve() not in problems and _is_candidate(path):
             entries = _by_path(name, named)
         else:
             continue
@@ -84,10 +83,8 @@ def find_solutions(folder: Path, listing: Listing) -> dict[str, list[Solution]]:
     return found
 
 
-def _is_schedule(path: Path) -> bool:
-    with contextlib.suppress(OSError), open(path, "rb") as file:
-        return b"warpsmith schedule" in file.read(32)
-    return False
+def _is_candidate(path: Path) -> bool:
+    return path.suffix.lower() in FORMS or b"warpsmith schedule" in start_of(path, 32)
 
 
 def _by_path(name: str, named: dict[str, list[Entry]]) -> list[Entry]:

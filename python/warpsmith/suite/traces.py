@@ -5,8 +5,8 @@ import json
 from typing import Any
 
 from warpsmith._engine import Record
+from warpsmith.files import write_whole
 from warpsmith.suite.listing import Entry
-from warpsmith.suite.records import write_whole
 
 _STATUSES = {
     "none": "PASSED",

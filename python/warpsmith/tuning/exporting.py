@@ -8,7 +8,7 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -17,12 +17,12 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
 
 from warpsmith import _engine
-from warpsmith._engine import Family, InputError, Tuned, Unsupported
+from warpsmith._engine import Family, InputError, Tuned
 from warpsmith.frontend.symbols import Sizes
 from warpsmith.frontend.tracing import aten, new_fake_mode, trace
-from warpsmith.judging.reference import Function
 from warpsmith.problems.problem import Model, Problem
 from warpsmith.tensors import TORCH_DTYPES, empty, engine_device
+from warpsmith.tuning.running import gradients_of
 from warpsmith.user_code import first_line, quiet
 
 # Beyond this, the float tensors of the state dict are left to load_state_dict.
@@ -41,9 +41,7 @@ import torch
 
 
 def require_whole(problem: Problem) -> None:
-    if problem.fallbacks:
-        operators = ", ".join(map(str, problem.fallbacks))
-        raise Unsupported(f"{problem.name}: an export holds only warpsmith's kernels, and it can't compile {operators}")
+    problem.require_whole("an export holds only warpsmith's kernels")
 
 
 def export(
@@ -68,20 +66,6 @@ def _argument_names(problem: Problem, model: Model) -> dict[str, str]:
     return {f"in{n}": path for n, path in enumerate(paths)}
 
 
-def gradients_of(
-    function: Function, inputs: Sequence[torch.Tensor], of_outputs: Sequence[torch.Tensor]
-) -> list[torch.Tensor | None]:
-    """Runs `function`, and gives the gradient of each input that requires one and has an effect."""
-    with torch.enable_grad():
-        flows = [pair for pair in zip(function(*inputs), of_outputs, strict=True) if pair[0].requires_grad]
-    if not flows:
-        return [None] * len(inputs)
-    ends, of_ends = zip(*flows, strict=True)
-    wanted = [tensor for tensor in inputs if tensor.requires_grad]
-    found = iter(torch.autograd.grad(ends, wanted, of_ends, allow_unused=True))
-    return [next(found) if tensor.requires_grad else None for tensor in inputs]
-
-
 def _describe(problem: Problem, model: Model) -> tuple[dict[str, Any], dict[str, bytes], list[str]]:
     state = problem.parameters(model)
     saved = model.state_dict(keep_vars=True) if isinstance(model, nn.Module) else {}
@@ -93,9 +77,7 @@ def _describe(problem: Problem, model: Model) -> tuple[dict[str, Any], dict[str,
         state = {name: tensor for name, tensor in state.items() if name not in loadable}
         notes.append(f"the export leaves out weights of more than {_MOST_WEIGHT_BYTES >> 20} MiB; use load_state_dict")
     if kinds:
-        weights = io.BytesIO()
-        torch.save({name: tensor.to("cpu", copy=True) for name, tensor in state.items()}, weights)
-        files["weights.pt"] = weights.getvalue()
+        files["weights.pt"] = weights_file(state)
 
     differentiable = [
         spec.name
@@ -121,6 +103,11 @@ def _describe(problem: Problem, model: Model) -> tuple[dict[str, Any], dict[str,
         "no_gradients": no_gradients,
     }
     return description, files, notes
+
+
+def weights_file(state: Mapping[str, torch.Tensor]) -> bytes:
+    torch.save({name: tensor.to("cpu", copy=True) for name, tensor in state.items()}, file := io.BytesIO())
+    return file.getvalue()
 
 
 def _kind_of(saved: torch.Tensor | None) -> str:
@@ -175,8 +162,8 @@ def _gradients(problem: Problem, model: Model, differentiable: list[str]) -> str
     names = [spec.name for spec in specs]
 
     def gradients(*tensors: torch.Tensor) -> list[torch.Tensor | None]:
-        inputs = [t.detach().requires_grad_(name in differentiable) for name, t in zip(names, tensors, strict=False)]
-        found = gradients_of(function, inputs, tensors[len(names) :])
+        needed = [name in differentiable for name in names]
+        found = gradients_of(function, tensors[: len(names)], needed, tensors[len(names) :])
         return [found[names.index(name)] for name in differentiable]
 
     mode = new_fake_mode()
@@ -218,8 +205,6 @@ def _make_portable(module: fx.GraphModule, problem: Problem) -> None:
 
 def _constant_named(problem: Problem, tensor: torch.Tensor) -> str:
     for name, constant in problem.constants.items():
-        if (constant.dtype, constant.shape) == (tensor.dtype, tensor.shape) and torch.equal(
-            constant.cpu(), tensor.cpu()
-        ):
+        if constant.dtype == tensor.dtype and torch.equal(constant.cpu(), tensor.cpu()):
             return name
     raise ValueError("it uses a constant tensor that the forward pass does not")

@@ -83,9 +83,7 @@ class Source:
                 tensors[n] = tensors[n] if rule.highest == self._example_rules[n].highest else None
             for n, places in _pooled_places(function, given.device):
                 tensors[n] = empty(graph.inputs[n], given.device).copy_(places)
-        rules = rules_from(graph, tensors, given.kept, lend=given.lend and values == list(given.values))
-        for rule, is_weight in zip(rules, given.weights, strict=True):
-            rule.weight |= is_weight
+        rules = rules_from(graph, tensors, given.kept, given.weights, lend=given.lend and values == list(given.values))
         if given.device.type == "cuda":
             torch.cuda.synchronize(given.device)
         return Reference.of(function, graph, given.device), rules, tensors

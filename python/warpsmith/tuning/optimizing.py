@@ -1,6 +1,5 @@
 """The main job: a problem in, and kernels out that are verified, timed, and ready to call or export."""
 
-import contextlib
 import copy
 import functools
 import os
@@ -12,25 +11,16 @@ import torch
 from torch.utils import _pytree as pytree
 
 from warpsmith import _engine
-from warpsmith._engine import (
-    Candidate,
-    Family,
-    InputError,
-    InputRule,
-    Level,
-    Tuned,
-    TuneOptions,
-    Undecided,
-    Unsupported,
-)
+from warpsmith._engine import Candidate, Family, InputError, Level, Tuned, TuneOptions, Undecided, Unsupported
 from warpsmith.devices import open_device
+from warpsmith.files import read_source
 from warpsmith.frontend.symbols import Sizes, formula_of
 from warpsmith.frontend.tracing import new_fake_mode
 from warpsmith.judging.reference import Reference
 from warpsmith.judging.runner import function_candidate
-from warpsmith.problems.dropout import WithoutDropout
-from warpsmith.problems.loading import load_problem, read_text
-from warpsmith.problems.problem import DROPOUT_NOTE, Model, Problem, from_callable, trace_problem
+from warpsmith.problems.dropout import without_dropout
+from warpsmith.problems.loading import load_problem
+from warpsmith.problems.problem import Model, Problem, from_callable, trace_problem
 from warpsmith.problems.varying import from_dynamic_shapes
 from warpsmith.tensors import TORCH_DTYPES, engine_device, prepare_gpu, torch_device
 from warpsmith.tuning.families import Examples, Source
@@ -108,7 +98,7 @@ def optimize_problem(problem: Problem, settings: Settings) -> Result:
     if not settings.fallback:
         raise Unsupported(f"{problem.name}: warpsmith can't compile {operators}, and fallback is off")
     if settings.schedule is not None:
-        raise Unsupported(f"{problem.name}: a schedule covers a whole problem, and warpsmith can't compile {operators}")
+        problem.require_whole("a schedule covers a whole problem")
     if problem.varying is not None:
         raise Unsupported(f"{problem.name}: with sizes that vary, only the torch.compile backend can leave {operators}")
     if not problem.graphs:
@@ -135,7 +125,7 @@ def _optimize_whole(
         tuned = _engine.tune(graph, device, options, reference)
     else:
         origin = os.fspath(settings.schedule)
-        tuned = _engine.adopt_schedule(graph, device, options, reference, read_text(origin), origin)
+        tuned = _engine.adopt_schedule(graph, device, options, reference, read_source(origin), origin)
     if on_gpu:
         baselines = baselines_for(problem, model()) if model and settings.baselines else []
         _engine.add_timing(tuned, graph, device, options, reference, baselines)
@@ -205,7 +195,9 @@ def prepare_judging(
     graph, examples = problem.graph, list[torch.Tensor | None]()
     input_bytes = sum(spec.span * TORCH_DTYPES[spec.dtype].itemsize for spec in graph.inputs)
     if problem.device.type == "cuda" or input_bytes <= _MOST_HOST_BYTES:
-        options.rules, examples = _rules(problem, model())
+        examples = examples_of(problem, model())
+        options.rules = rules = rules_from(graph, examples, *_roles(problem, model()))
+        examples = [x if rule.address or problem.varying else None for rule, x in zip(rules, examples, strict=True)]
     return Reference.of(lambda *tensors: problem.as_function(model())(*tensors), graph, problem.device), examples
 
 
@@ -245,14 +237,6 @@ def _roles(problem: Problem, model: Model) -> tuple[list[bool], list[bool]]:
     return [name in state and name not in drawn for name in names], [name in state for name in names]
 
 
-def _rules(problem: Problem, model: Model) -> tuple[list[InputRule], list[torch.Tensor | None]]:
-    examples, (kept, weights) = examples_of(problem, model), _roles(problem, model)
-    rules = rules_from(problem.graph, examples, kept)
-    for rule, is_weight in zip(rules, weights, strict=True):
-        rule.weight = is_weight
-    return rules, [x if rule.address or problem.varying else None for rule, x in zip(rules, examples, strict=True)]
-
-
 def baselines_for(
     problem: Problem, model: Model, compiler: Callable[[Model], Model] | None = _TORCH_COMPILE
 ) -> list[tuple[str, Candidate]]:
@@ -263,7 +247,7 @@ def baselines_for(
 
     def baseline(name: str, code: Model) -> tuple[str, Candidate]:
         def function(*tensors: torch.Tensor) -> Any:
-            with WithoutDropout() if DROPOUT_NOTE in problem.notes else contextlib.nullcontext():
+            with without_dropout(problem.has_dropout):
                 return code(*problem.arguments_from(dict(zip(names, tensors, strict=True))))
 
         return name, function_candidate(device, name, function, names)

@@ -6,8 +6,8 @@ from pathlib import Path
 from warpsmith import _engine
 from warpsmith._engine import CandidateFile, Profile
 from warpsmith.devices import open_device
+from warpsmith.files import SUFFIXES, read_text
 from warpsmith.judging.confining import named_files
-from warpsmith.judging.entry import read_text
 
 
 def profile(
@@ -29,7 +29,7 @@ def profile(
     start = Start(problem, opened, sizes or {})
     if candidate is None or text is None:
         root = start.root(progress, verified=False)
-        candidate, text = "root" + start.SUFFIXES[root.form], root.text
+        candidate, text = "root" + SUFFIXES[root.form], root.text
     if Path(candidate).suffix == ".py":
         progress("reading its Triton kernels")
         candidate, text = f"{candidate}.ptx", candidate_ptx(start.subject, text, named_files(candidate, text), opened)

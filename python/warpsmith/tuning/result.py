@@ -19,7 +19,7 @@ from warpsmith.frontend.partition import Fallback, FallbackWarning
 from warpsmith.problems.problem import Model, Problem, modes_of, state_of
 from warpsmith.tensors import TORCH_DTYPES, empty, fits, same_strides
 from warpsmith.tuning import exporting
-from warpsmith.tuning.running import as_function, launcher
+from warpsmith.tuning.running import WithPyTorchBackward, as_function, launcher
 
 Runner = Callable[..., Sequence[torch.Tensor]]
 
@@ -91,7 +91,7 @@ class Result:
             tensors = [
                 given[name].clone() if name in problem.mutated else given[name] for name in problem.traced_inputs
             ]
-            outputs = _WithPyTorchBackward.apply(self._runner, problem.as_function(model), *tensors)
+            outputs = WithPyTorchBackward.apply(self._runner, problem.as_function(model), *tensors)
         else:
             outputs = self._runner(*tensors)
         for name, value in zip(problem.mutated, outputs[len(outputs) - len(problem.mutated) :], strict=True):
@@ -261,20 +261,3 @@ def _run_of(example: Tuned, family: Family | None, device: torch.device) -> Runn
         return launch if all(map(fits, specs, tensors)) else lambda *given: direct(*map(laid_out, specs, given))
 
     return Dispatcher(torch.Tensor, specialize)
-
-
-class _WithPyTorchBackward(torch.autograd.Function):
-    """The kernels make the outputs. For gradients, the user's own code runs again."""
-
-    @staticmethod
-    def forward(ctx: Any, kernels: Runner, original: Runner, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        ctx.original = original
-        ctx.save_for_backward(*inputs)
-        return tuple(kernels(*inputs))
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, *of_outputs: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        needs = zip(ctx.saved_tensors, ctx.needs_input_grad[2:], strict=True)
-        inputs = [tensor.detach().requires_grad_(needed) for tensor, needed in needs]
-        return None, None, *exporting.gradients_of(ctx.original, inputs, of_outputs)

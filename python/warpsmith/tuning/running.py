@@ -1,8 +1,10 @@
 """Tunes a graph against PyTorch code, and calls the result on PyTorch's tensors."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 
@@ -15,7 +17,11 @@ _SAMPLE = 4096
 
 
 def rules_from(
-    graph: Graph, examples: Sequence[torch.Tensor | None], kept: Sequence[bool], lend: bool = False
+    graph: Graph,
+    examples: Sequence[torch.Tensor | None],
+    kept: Sequence[bool],
+    weights: Sequence[bool] = (),
+    lend: bool = False,
 ) -> list[InputRule]:
     """How the judge fills each input. It uses a `kept` example as it is, which suits weights, and inputs that may
     end up as indices or divisors; the caller keeps those alive. It draws the rest afresh, floats at the example's
@@ -38,6 +44,8 @@ def rules_from(
     for rule, example, lent in zip(rules, examples, _engine.inputs_to_lend(graph.inputs, available), strict=True):
         if lent and example is not None:
             rule.address = example.data_ptr()
+    for rule in itertools.compress(rules, weights):
+        rule.weight = True
     return rules
 
 
@@ -67,3 +75,33 @@ def launcher(tuned: Tuned, places: Sequence[int], device: torch.device, expiring
 def as_function(launch: Launcher) -> Dispatcher:
     """For a caller that has itself seen to the layouts."""
     return Dispatcher(torch.Tensor, lambda *_: launch)
+
+
+def gradients_of(
+    function: Function, tensors: Sequence[torch.Tensor], needed: Sequence[bool], of_outputs: Sequence[torch.Tensor]
+) -> list[torch.Tensor | None]:
+    """Runs `function`, and gives the gradient of each input that is `needed` and has an effect."""
+    inputs = [tensor.detach().requires_grad_(flag) for tensor, flag in zip(tensors, needed, strict=True)]
+    with torch.enable_grad():
+        flows = [pair for pair in zip(function(*inputs), of_outputs, strict=True) if pair[0].requires_grad]
+    if not flows:
+        return [None] * len(inputs)
+    ends, of_ends = zip(*flows, strict=True)
+    wanted = [tensor for tensor in inputs if tensor.requires_grad]
+    found = iter(torch.autograd.grad(ends, wanted, of_ends, allow_unused=True))
+    return [next(found) if tensor.requires_grad else None for tensor in inputs]
+
+
+class WithPyTorchBackward(torch.autograd.Function):
+    """The kernels make the outputs. For gradients, the user's own code runs again."""
+
+    @staticmethod
+    def forward(ctx: Any, kernels: Function, original: Function, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        ctx.original = original
+        ctx.save_for_backward(*inputs)
+        return tuple(kernels(*inputs))
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, *of_outputs: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        return None, None, *gradients_of(ctx.original, ctx.saved_tensors, ctx.needs_input_grad[2:], of_outputs)

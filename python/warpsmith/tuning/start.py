@@ -3,13 +3,11 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import ClassVar
 
 from warpsmith import _engine
 from warpsmith._engine import Device, InputError, Unsupported
-from warpsmith.judging.calling import Convention, InputName
-from warpsmith.judging.entry import read_text
-from warpsmith.judging.subject import Subject, load_subject
+from warpsmith.files import read_text
+from warpsmith.judging.subject import graph_subject, load_subject
 from warpsmith.judging.triton_lowering import Call, tuned_ptx
 from warpsmith.problems.loading import load_problem
 from warpsmith.problems.problem import Problem
@@ -33,8 +31,6 @@ class Root:
 class Start:
     """A problem file as the judge and the compiler see it. The compiler can't see one that launches Triton kernels."""
 
-    SUFFIXES: ClassVar = {"schedule": ".txt", "cuda": ".cu", "ptx": ".ptx", "python": ".py"}
-
     def __init__(self, path: str, device: Device, sizes: dict[str, int]) -> None:
         self.path, self.device = path, device
         self.source = read_text(path) if path.lower().endswith(".py") else ""
@@ -48,9 +44,7 @@ class Start:
                 self.subject = load_subject(path, device)
         else:
             self.problem = load_problem(path, torch_device(device)).at_sizes(sizes)
-            names = [InputName(name) for name in _engine.input_names(self.problem.graph)]
-            judged = _engine.graph_problem(device, self.problem.graph, path)
-            self.subject = Subject(judged, "", Convention((), names, {}, {}, False))
+            self.subject = graph_subject(path, self.problem.graph, device)
 
     @functools.cached_property
     def is_triton(self) -> bool:
@@ -61,9 +55,7 @@ class Start:
 
     def whole_problem(self) -> Problem:
         self.problem = self.problem or load_problem(self.path, torch_device(self.device))
-        if self.problem.fallbacks:
-            operators = ", ".join(map(str, self.problem.fallbacks))
-            raise Unsupported(f"{self.path}: this needs a whole problem, and warpsmith can't compile {operators}")
+        self.problem.require_whole("this needs a whole problem")
         if self.problem.varying is not None:
             notes = [*self.problem.notes, "a search is for the example's sizes alone"]
             self.problem = replace(self.problem, varying=None, notes=notes)

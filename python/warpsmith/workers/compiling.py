@@ -10,9 +10,9 @@ import torch
 
 from warpsmith import _engine
 from warpsmith._engine import Level, Tuned, Undecided
-from warpsmith.problems.dropout import WithoutDropout
+from warpsmith.problems.dropout import without_dropout
 from warpsmith.problems.loading import load_problem
-from warpsmith.problems.problem import DROPOUT_NOTE, Model, Problem
+from warpsmith.problems.problem import Model, Problem
 from warpsmith.tensors import prepare_gpu
 from warpsmith.tuning import optimizing
 from warpsmith.workers.host import Host
@@ -50,7 +50,7 @@ class _Compilation:
         self._baselines = options.baselines
         self._model = functools.cache(problem.source.make_model) if problem.source else None
         self._options = optimizing.tune_options(problem, settings)
-        self._options.level = Level.QUICK if options.quick else Level.FULL
+        self._options.level = Level.QUICK if options.level == "quick" else Level.FULL
 
     def run(self) -> None:
         host = self._host
@@ -144,7 +144,6 @@ def compile_ahead(problem: Problem, model: Model) -> Model:
         return run
 
     compiled: Model = torch.compile(model, backend=backend, dynamic=False)
-    mode = WithoutDropout() if DROPOUT_NOTE in problem.notes else contextlib.nullcontext()
     # Any other failure comes again when it is timed, and is reported there.
     with contextlib.suppress(Exception), torch.no_grad():
         blanks = {
@@ -153,7 +152,7 @@ def compile_ahead(problem: Problem, model: Model) -> Model:
             if name not in problem.parameter_names
         }
         arguments = problem.arguments_from(blanks)
-        with mode:
+        with without_dropout(problem.has_dropout):
             compiled(*arguments)
     may_run = True
     return compiled

@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import os
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -11,7 +10,8 @@ from typing import Any
 import torch
 
 from warpsmith import _engine
-from warpsmith._engine import Device, GpuTurn, Graph
+from warpsmith._engine import Device, GpuTurn, Graph, Undecided
+from warpsmith.files import write_whole
 from warpsmith.tensors import torch_device
 from warpsmith.workers.pool import at_lowest_priority
 
@@ -44,7 +44,7 @@ class Host:
         self._channel.send(("build", builds))
         binaries = self._channel.recv()
         # What is not saved is compiled again here.
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(Undecided):
             save_binaries(binaries)
 
     def share_to_verify(self, graph: Graph | None) -> float:
@@ -89,9 +89,5 @@ def release_gpu() -> bool:
 
 
 def save_binaries(binaries: dict[str, bytes]) -> None:
-    folder = Path(_engine.cache_directory(), "binaries")
-    folder.mkdir(parents=True, exist_ok=True)
     for name, content in binaries.items():
-        partial = folder / f"{name}.{os.getpid()}"
-        partial.write_bytes(content)
-        partial.replace(folder / name)
+        write_whole(Path(_engine.cache_directory(), "binaries", name), content)

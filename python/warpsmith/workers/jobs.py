@@ -9,11 +9,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from warpsmith import _engine
-from warpsmith._engine import InputError
+from warpsmith.files import FORMS, read_bytes
 from warpsmith.judging.confining import granted_files, imported_from_path, named_files
+from warpsmith.judging.entry import LevelName, Shapes
 from warpsmith.problems.reads import reads_hold
 
-FORMS = {".py": "python", ".cu": "cuda", ".ptx": "ptx"}
 # What a worker found: the fields of a result, as docs/agents/bench.md lists them.
 Findings = dict[str, Any]
 
@@ -39,13 +39,7 @@ class File:
         return os.path.splitext(self.path)[1].lower()
 
     def read(self) -> bytes:
-        if self.content is not None:
-            return self.content
-        try:
-            with open(self.path, "rb") as file:
-                return file.read()
-        except OSError as error:
-            raise InputError(f"can't read {self.path}: {error.strerror}") from error
+        return read_bytes(self.path) if self.content is None else self.content
 
     def text(self) -> str:
         return "" if self.suffix == ".pt2" else self.read().decode("utf-8-sig", "replace").replace("\r\n", "\n")
@@ -68,16 +62,15 @@ class File:
 
 @dataclass(frozen=True)
 class Options:
-    quick: bool = False
-    fixed_shapes: bool = False
+    level: LevelName = "full"
+    shapes: Shapes = "any"
     fallback: bool = False
     require: tuple[str, ...] = ()
     min_own_share: float = 0.0
-    reduced_shapes: bool = False
     # These leave a result standing when they change.
-    baselines: tuple[str, ...] = ("eager",)
     budget: float = 60.0
     timeout: float = 300.0
+    baselines: tuple[str, ...] = ("eager",)
     profile: bool = False
 
 
@@ -95,8 +88,8 @@ class Job:
         """What else the problem reads is known only once it has run: see `stands`."""
         candidate = self.candidate and (self.candidate.digest(), self.candidate.reach())
         options = self.options
-        parts = (self.problem.digest(), candidate, self.form, options.quick, options.fixed_shapes, options.fallback)
-        demands = options.require, options.min_own_share, options.reduced_shapes
+        parts = (self.problem.digest(), candidate, self.form)
+        demands = options.level, options.shapes, options.fallback, options.require, options.min_own_share
         return hashlib.sha256(repr((parts, demands, _judge_versions())).encode()).hexdigest()[:32]
 
     def folder(self) -> str:

@@ -7,10 +7,10 @@ from concurrent.futures import Future
 
 from warpsmith import _engine
 from warpsmith._engine import Record
+from warpsmith.files import SUFFIXES
 from warpsmith.workers.jobs import File, Findings, Job, Options
 from warpsmith.workers.pool import Pool
 
-SUFFIXES = {"cuda": ".cu", "ptx": ".ptx", "python": ".py", "schedule": ".txt"}
 _REMEMBERED = 20000
 
 

@@ -11,6 +11,7 @@ import torch
 
 from warpsmith import _engine
 from warpsmith._engine import CandidateFile, Error, Graph, InputError, Limits, Undecided, Verdict
+from warpsmith.files import read_text
 from warpsmith.judging import entry
 from warpsmith.judging.confining import named_files, python_command
 from warpsmith.judging.sources import sources_in, write_sources
@@ -75,8 +76,8 @@ def _judge(problem: str, candidate: str, options: Options, host: Host, share: fl
                 problem,
                 candidate,
                 device=host.device.name,
-                level="quick" if options.quick else "full",
-                shapes="fixed" if options.fixed_shapes else "reduced" if options.reduced_shapes else "any",
+                level=options.level,
+                shapes=options.shapes,
                 require=options.require,
                 min_own_share=options.min_own_share,
                 baselines=cast(Any, options.baselines),
@@ -106,7 +107,7 @@ def _loads(problem: str, host: Host) -> bool:
 @contextlib.contextmanager
 def _built_ahead(candidate: str, graph: Graph | None, host: Host) -> Iterator[str | None]:
     """Gives the folder of the extensions that it has built, if any."""
-    text, suffix = entry.read_text(candidate), os.path.splitext(candidate)[1]
+    text, suffix = read_text(candidate), os.path.splitext(candidate)[1]
     if host.device.simulated or suffix != ".py" or "cpp_extension" not in text:
         if graph is not None and suffix == ".cu":
             with contextlib.suppress(InputError):

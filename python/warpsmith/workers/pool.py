@@ -8,19 +8,18 @@ import queue
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Protocol
 
 from warpsmith import _engine
 from warpsmith._engine import InputError, Undecided
 from warpsmith.devices import open_device
+from warpsmith.judging.confining import python_command
 from warpsmith.workers.jobs import Findings, Job
 
 # Takes sources to compile, and gives the cache's files for them by name.
@@ -109,20 +108,15 @@ class Worker:
                 raise Undecided("the workers have been stopped")
             if self._process is not None:
                 return
-            # The working folder stays off the module path, and this copy of warpsmith goes on it.
-            start = (
-                "import sys; sys.path[0] = sys.argv[1]; from warpsmith.workers.process import main; main(*sys.argv[2:])"
-            )
             variables = {"TORCHINDUCTOR_COMPILE_THREADS": "1", "OMP_NUM_THREADS": "1", **os.environ}
             if self._gpu is not None:
                 variables["CUDA_VISIBLE_DEVICES"] = self._gpu
             ours, theirs = socket.socketpair()
             self._scratch = tempfile.TemporaryDirectory(prefix="warpsmith-", ignore_cleanup_errors=True)
-            arguments = [str(Path(__file__).parents[2]), self._device, str(theirs.fileno()), self._scratch.name]
             with theirs:
                 self._channel = Connection(ours.detach())
                 self._process = subprocess.Popen(
-                    [sys.executable, "-c", start, *arguments],
+                    python_command("workers.process", self._device, str(theirs.fileno()), self._scratch.name),
                     stdin=subprocess.PIPE,
                     stdout=2,
                     env=variables,

@@ -16,6 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from warpsmith import _engine
 from warpsmith._engine import Error
+from warpsmith.judging.entry import LevelName, Shapes
 from warpsmith.workers.jobs import Options
 from warpsmith.workers.judges import Judges, job_for, problem_file, record_of
 
@@ -35,8 +36,8 @@ class JudgeRequest(BaseModel):
     problem: str = Field(min_length=1, description="The source of a KernelBench file, or a graph in text form.")
     candidate: str = Field(min_length=1, description="The candidate's source.")
     form: Literal["cuda", "ptx", "python", "schedule"] = "cuda"
-    level: Literal["quick", "full"] = "full"
-    shapes: Literal["any", "fixed", "reduced"] = "any"
+    level: LevelName = "full"
+    shapes: Shapes = "any"
 
 
 class Judgement(BaseModel):
@@ -158,12 +159,7 @@ def application(judges: Judges, limits: ServiceLimits, token: str) -> FastAPI:
         nonlocal queued
         if queued >= limits.queue:
             raise HTTPException(503, f"the queue is full, at its limit of {limits.queue}", {"Retry-After": "1"})
-        options = Options(
-            request.level == "quick",
-            request.shapes == "fixed",
-            reduced_shapes=request.shapes == "reduced",
-            timeout=limits.timeout,
-        )
+        options = Options(request.level, request.shapes, timeout=limits.timeout)
         job = job_for(problem_file(request.problem), request.candidate, request.form, options)
         queued += 1
         try:

@@ -14,6 +14,7 @@ from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 
 from warpsmith.cli import application
+from warpsmith.judging.entry import Shapes
 
 Device = Literal["auto", "cuda", "sim"]
 Found = dict[str, Any]
@@ -99,13 +100,7 @@ def check(
 
 
 @server.tool()
-def judge(
-    problem: str,
-    candidate: str,
-    shapes: Literal["any", "fixed", "reduced"] = "any",
-    quick: bool = False,
-    device: Device = "auto",
-) -> Found:
+def judge(problem: str, candidate: str, shapes: Shapes = "any", quick: bool = False, device: Device = "auto") -> Found:
     """Gives the verdict on a candidate file (.cu, .ptx, .py with ModelNew, or a schedule), and its time on a GPU."""
     return _command("judge", [problem, candidate], shapes=shapes, quick=quick, device=device)
 
