@@ -3,9 +3,14 @@
 import json
 
 import pytest
+import torch
 
 from suite_support import PROBLEM, write
+from support import CPU
 from warpsmith import judge
+from warpsmith.judging.reference import in_float64
+from warpsmith.problems.loading import load_source
+from warpsmith.tuning.profiling import profile
 
 pytest.importorskip("triton")
 
@@ -37,6 +42,13 @@ operator.register_kernel("cpu", lambda x: x.tanh())
 class ModelNew(torch.nn.Module):
     def forward(self, x):
         return operator(x.to("cuda")) if torch.cuda.is_available() else x.tanh()
+"""
+LAUNCHER = """
+class Model(torch.nn.Module):
+    def forward(self, x):
+        y = torch.empty_like(x)
+        tanh[(triton.cdiv(x.numel(), 32),)](x, y, x.numel())
+        return y
 """
 GRID = 'triton.cdiv(x.numel(), given["BLOCK"])'
 
@@ -78,3 +90,20 @@ def test_a_tensor_that_is_left_on_the_cpu_is_rejected(tmp_path):
 
 def test_every_configuration_of_an_autotuner_must_be_right(tmp_path):
     assert verdict_on(tmp_path, grid="triton.cdiv(x.numel(), 64)").outcome == "rejected"
+
+
+def test_its_kernels_have_a_profile(tmp_path):
+    direct = MODEL.partition("@torch.library")[0] + LAUNCHER.replace("class Model", "class ModelNew")
+    write(tmp_path, {"kernels.py": KERNELS.format("at"), "new.py": direct, "problem.py": PROBLEM})
+    found = json.loads(profile(str(tmp_path / "problem.py"), str(tmp_path / "new.py"), device="sim").to_json())
+    assert [kernel["name"] for kernel in found["kernels"]] == ["tanh"]
+
+
+def test_a_triton_reference_computes_in_float64(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))
+    third = "tl.load(x + at, at < n).to(tl.float32) / 3"
+    kernel = KERNELS.format("at").replace("libdevice.tanh(tl.load(x + at, at < n))", third)
+    problem = kernel + LAUNCHER + "def get_inputs(): return [torch.randn(50)]"
+    model = load_source(str(write(tmp_path, {"problem.py": problem}) / "problem.py"), CPU).make_model()
+    x = torch.randn(50)
+    torch.testing.assert_close(in_float64(model, [x]), x.double() / 3, rtol=1e-14, atol=0)

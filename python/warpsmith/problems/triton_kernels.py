@@ -74,8 +74,8 @@ class _Adopted:
 
     def __call__(self, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
         tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, torch.Tensor)]
-        # The float64 reference makes that the default type.
-        wide = torch.get_default_dtype() == torch.float64
+        # In the float64 reference, even a tensor that is made with no type has that one.
+        wide = any(x.dtype == torch.float64 for x in tensors) and torch.empty(0).dtype == torch.float64
         if any(isinstance(tensor, FakeTensor) for tensor in tensors):
             raise Unsupported(
                 "the model launches a Triton kernel, which warpsmith's compiler can't read;"
