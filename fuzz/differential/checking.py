@@ -14,7 +14,7 @@ import torch
 from .programs import Call, Program
 from .running import InFloat64, Outcome, function_of, run
 
-# The last is the verdict on a member of a family.
+# It reads messages, so that it can test any release. The last is the verdict on a member of a family.
 _REFUSAL = re.compile(r"did not accept|rejected|at the sizes \([\d, ]+\): ")
 _NOISY_RUNS = 200
 _GAIN = 3

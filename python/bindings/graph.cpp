@@ -18,6 +18,13 @@ std::vector<bool> inputs_read(const Graph& graph) {
   return read;
 }
 
+bool allows_tf32(const Graph& graph) {
+  for (NodeId id = 0; id < graph.node_count(); ++id) {
+    if (graph[id].tf32) return true;
+  }
+  return false;
+}
+
 template <class Element>
 nb::bytearray bytes_of(const std::vector<Element>& elements) {
   return nb::bytearray(elements.data(), elements.size() * sizeof(Element));
@@ -86,6 +93,7 @@ void bind_graph(nb::module_& module) {
            [](const Graph& graph) {
              return rewrite(graph, [](Graph& copy, const Node& node) { return copy.add(node); });
            })
+      .def_prop_ro("allows_tf32", allows_tf32)
       .def("inputs_read", inputs_read)
       .def_prop_ro("inputs", [](const Graph& graph) { return specs_of(graph, graph.inputs()); })
       .def_prop_ro("outputs", [](const Graph& graph) { return specs_of(graph, graph.outputs()); })

@@ -64,6 +64,7 @@ void bind_tune(nb::module_& module) {
       .def_ro("schedule", &Tuned::schedule)
       .def_ro("verdict", &Tuned::verdict)
       .def_prop_ro("inputs", [](const Tuned& tuned) { return tuned.program->executable().inputs; })
+      .def_prop_ro("stores_atomically", stores_atomically)
       .def_ro("regions", &Tuned::regions)
       .def_ro("from_cache", &Tuned::from_cache);
   module.def("tune", tune_graph, "graph"_a, "device"_a, "options"_a, "reference"_a.none() = nb::none());

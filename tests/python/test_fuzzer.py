@@ -6,11 +6,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 from fuzz.differential.checking import check
 from fuzz.differential.generating import generate
+from fuzz.differential.programs import Argument, Call, Program, Step
 from fuzz.differential.shrinking import shrink
 from torch.overrides import TorchFunctionMode
+
+from warpsmith.judging.reference import Reference
 
 
 def test_a_quick_run_finds_nothing():
@@ -42,3 +46,17 @@ def test_a_small_error_is_found_and_shrunk(monkeypatch):
     assert failure.kind == "wrong"
     assert [step.text for step in small.steps] == ["{0}.sigmoid()"] and len(small.calls) == 1
     exec(small.script("sim"), {})
+
+
+@pytest.mark.parametrize("dynamic, sign", [(False, "did not accept"), (True, "each shape is compiled by itself")])
+def test_a_rejection_that_a_fallback_hides_is_found(monkeypatch, dynamic, sign):
+    right = Reference.of
+
+    def wrong(function, *rest):
+        return right(lambda *inputs: [-y for y in function(*inputs)], *rest)
+
+    monkeypatch.setattr(Reference, "of", wrong)
+    call = Call(0, {"x0": Argument("x0", (5, 3), (3, 1), 0)}, 0, 1.0, 0.0)
+    program = Program({"x0": "f32"}, (Step("v0", "{0}.cosh() * 1.375", ("x0",)),), ("v0",), (call,), dynamic)
+    failure = check(program, "sim")
+    assert failure.kind == "refusal" and sign in failure.detail

@@ -35,14 +35,18 @@ class Result:
         self._model = model
         self._parts = parts
         self._verified_modes = {problem.modes}
-        self._is_deterministic = torch.are_deterministic_algorithms_enabled() or " atomic " not in self.schedule
-        self._uses_tf32 = any("tf32" in str(graph) for graph in problem.graphs)
+        self._made_deterministic = torch.are_deterministic_algorithms_enabled()
+        self._uses_tf32 = any(graph.allows_tf32 for graph in problem.graphs)
         self._overlap_in = apart([name in problem.mutated for name in problem.traced_inputs])
         verdicts = [part.verdict for part in parts]
         self.verdict: Verdict = _engine.joined_verdict(verdicts) if problem.fallbacks else verdicts[0]
         self.fallbacks: list[Fallback] = list(problem.fallbacks)
         self._findings = json.loads(self.verdict.to_json())
         self.notes: list[str] = [*problem.notes, *self._findings["warnings"]]
+
+    @functools.cached_property
+    def _is_deterministic(self) -> bool:
+        return self._made_deterministic or not any(part.stores_atomically for part in self._parts)
 
     @property
     def schedule(self) -> str:
@@ -100,7 +104,7 @@ class Result:
         return problem.result_of(outputs)
 
     def _broken_switch(self) -> str | None:
-        if not self._is_deterministic and torch.are_deterministic_algorithms_enabled():
+        if torch.are_deterministic_algorithms_enabled() and not self._is_deterministic:
             return "its kernels use atomics, and deterministic algorithms are now on"
         if self._uses_tf32 and any(then > now for then, now in zip(self._problem.tf32, Tf32.current(), strict=True)):
             return "its kernels may use TF32, which is now off"

@@ -20,6 +20,9 @@ std::string ptx_of(const std::string& schedule, const Device& device);
 /// The text of a valid megakernel for the graph.
 std::string megakernel_of(const Graph& graph, const Device& device);
 
+/// Whether a kernel stores with atomics, whose order may vary from call to call.
+bool stores_atomically(const Tuned& tuned);
+
 /// For each output and input, whether the kernels may write the one in the place of the other.
 std::vector<bool> outputs_in_place(const Tuned& tuned, const std::vector<std::pair<size_t, size_t>>& pairs);
 
