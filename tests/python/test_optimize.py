@@ -1,6 +1,7 @@
 """warpsmith.optimize and its result, on the simulator and, where there is one, on the GPU."""
 
 import copy
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import warpsmith
+from warpsmith.backend import FallbackWarning
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -117,3 +119,24 @@ def test_float32_on_tensor_cores_keeps_subnormal_inputs(function, shapes, instru
     result = warpsmith.optimize(function, tuple(torch.randn(shape) for shape in shapes))
     assert result.verdict.accepted
     assert instruction in result.schedule, result.notes
+
+
+def test_only_kernels_that_a_switch_concerns_notice_its_change() -> None:
+    x, places = torch.randn(40), torch.arange(40) % 3
+    scattering = warpsmith.optimize(lambda x, places: torch.zeros(3).index_add(0, places, x), (x, places))
+    torch.set_float32_matmul_precision("high")
+    try:
+        multiplying = warpsmith.optimize(lambda x: x.view(5, 8) @ x.view(8, 5), (x,))
+        adding = warpsmith.optimize(lambda tf32: tf32 + 1, (x,))
+        torch.set_float32_matmul_precision("highest")
+        torch.use_deterministic_algorithms(True)
+        with pytest.warns(FallbackWarning, match="atomics"):
+            scattering(x, places)
+        with pytest.warns(FallbackWarning, match="TF32"):
+            multiplying(x)
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", FallbackWarning)
+            assert_close(adding(x), x + 1)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+        torch.use_deterministic_algorithms(False)
