@@ -10,7 +10,7 @@
 #include <sstream>
 
 #include "agents/explore/loop.h"
-#include "agents/skills/lineage.h"
+#include "agents/skills/library.h"
 #include "compiler/codegen/generate.h"
 #include "compiler/strategy/assemble.h"
 #include "ir/support/error.h"

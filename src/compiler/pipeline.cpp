@@ -3,9 +3,6 @@
 
 #include <map>
 
-#include "compiler/fuse/order.h"
-#include "compiler/fuse/padding.h"
-#include "compiler/fuse/small_maps.h"
 #include "compiler/strategy/assemble.h"
 #include "ir/support/parallel.h"
 

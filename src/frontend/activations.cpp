@@ -35,7 +35,9 @@ Tensor exponential_unit(const Tensor& x, double alpha, double scale, double inpu
   return where(x > 0, scaled(x, scale), scaled(map(Op::Expm1, scaled(x, input_scale)), alpha * scale));
 }
 
-void add_forward_activations(Table& table) {
+}  // namespace
+
+void add_activations(Table& table) {
   table.add("relu", [](const Call& c) { return maximum(c["self"], 0); });
   table.add("gelu", gelu);
   table.add("silu", [](const Call& c) { return c.wide("self") * sigmoid(c.wide("self")); });
@@ -65,9 +67,7 @@ void add_forward_activations(Table& table) {
   table.add("threshold", [](const Call& c) {
     return where(c["self"] <= c.exactly("threshold", c.dtype()), c.exactly("value", c.dtype()), c["self"]);
   });
-}
 
-void add_backward_activations(Table& table) {
   table.add("gelu_backward", gelu_backward);
   table.add("threshold_backward", [](const Call& c) {
     return where(c.promoted("self") <= c.exactly("threshold", c.dtype()), 0, c.promoted("grad_output"));
@@ -82,13 +82,6 @@ void add_backward_activations(Table& table) {
             [](const Call& c) { return c.wide("grad_output") * (1 - c.wide("output") * c.wide("output")); });
   table.add("native_dropout_backward",
             [](const Call& c) { return scaled(c.wide("grad_output") * c.wide("mask"), c.real("scale")); });
-}
-
-}  // namespace
-
-void add_activations(Table& table) {
-  add_forward_activations(table);
-  add_backward_activations(table);
 }
 
 }  // namespace warpsmith::aten

@@ -83,7 +83,7 @@ Tensor Call::as(std::string_view name, DType dtype) const {
 
 Tensor Call::exactly(std::string_view name, DType dtype) const {
   if (!is_narrow_float(dtype) || is_tensor(name)) return as(name, dtype);
-  if (!is_fixed(name)) return {graph_, graph_.convert(Op::RoundTo, as(name, DType::F32).id(), dtype)};
+  if (!is_fixed(name)) return as(name, DType::F32).convert(Op::RoundTo, dtype);
   return constant(graph_, dtype, round_to(dtype, real(name)));
 }
 

@@ -1,4 +1,4 @@
-#include "frontend/domains.h"
+#include "frontend/analyses.h"
 
 namespace warpsmith::aten {
 

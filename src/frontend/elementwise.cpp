@@ -25,10 +25,10 @@ constexpr DirectRow kBinary[] = {
     {"mul", Op::Mul}, {"floor_divide", Op::FloorDiv}, {"maximum", Op::Maximum}, {"minimum", Op::Minimum},
     {"atan2", Op::Atan2}, {"hypot", Op::Hypot}, {"copysign", Op::CopySign}, {"bitwise_and", Op::And},
     {"bitwise_or", Op::Or}, {"bitwise_xor", Op::Xor}, {"bitwise_left_shift __lshift__", Op::ShiftLeft},
-    {"bitwise_right_shift __rshift__", Op::ShiftRight},
+    {"bitwise_right_shift __rshift__", Op::ShiftRight}, {"logical_and", Op::And}, {"logical_or", Op::Or},
+    {"logical_xor", Op::Xor},
 };
 constexpr DirectRow kRemainders[] = {{"remainder", Op::Remainder}, {"fmod", Op::Fmod}};
-constexpr DirectRow kLogical[] = {{"logical_and", Op::And}, {"logical_or", Op::Or}, {"logical_xor", Op::Xor}};
 // clang-format on
 
 Rule comparison(Op op, std::string_view left, std::string_view right) {
@@ -61,16 +61,14 @@ Tensor raise_to_power(const Call& c) {
 
 /// 2 to an int64 power within float64's normal range.
 Tensor power_of_two(const Tensor& exponent) {
-  const Tensor bits = map(Op::ShiftLeft, exponent + 1023, 52);
-  return {bits.graph(), bits.graph().convert(Op::Bitcast, bits.id(), DType::F64)};
+  return map(Op::ShiftLeft, exponent + 1023, 52).convert(Op::Bitcast, DType::F64);
 }
 
 /// With an integer exponent the result may be in range although the power of two is not.
 Tensor load_exponent(const Call& c) {
   if (!is_float(c["self"].dtype()) || is_float(c["other"].dtype())) {
     const Tensor exponent = c.promoted("other");
-    return c.promoted("self") *
-           Tensor(c.graph(), c.graph().convert(Op::RoundTo, map(Op::Exp2, exponent).id(), c.dtype()));
+    return c.promoted("self") * map(Op::Exp2, exponent).convert(Op::RoundTo, c.dtype());
   }
   Tensor rest = c.as("other", DType::I32).to(DType::I64);
   std::vector<Tensor> factors;
@@ -127,7 +125,7 @@ Tensor convert_type(const Call& c, std::string_view name) {
   const Tensor x = c.saturated(c[name], c.dtype());
   const bool widens = x.dtype() == c.dtype() || (is_float(x.dtype()) && size_of(c.dtype()) > size_of(x.dtype()));
   if ((c.decomposed() && !is_fp8(c.dtype())) || widens || !is_float(c.dtype())) return x.to(c.dtype());
-  return {c.graph(), c.graph().convert(Op::RoundTo, x.id(), c.dtype())};
+  return x.convert(Op::RoundTo, c.dtype());
 }
 
 void add_arithmetic(Table& table) {
@@ -184,9 +182,6 @@ void add_logic(Table& table) {
   table.add("le", comparison(Op::LessEqual, "self", "other"));
   table.add("gt", comparison(Op::Less, "other", "self"));
   table.add("ge", comparison(Op::LessEqual, "other", "self"));
-  for (const auto& [names, op] : kLogical) {
-    table.add(names, [op = op](const Call& c) { return map(op, c.promoted("self"), c.promoted("other")); });
-  }
   table.add("logical_not", [](const Call& c) { return !c.promoted("self"); });
   table.add("isnan", [](const Call& c) { return is_nan(c["self"]); });
   table.add("isinf", [](const Call& c) { return is_infinite(c["self"]); });
@@ -209,7 +204,7 @@ void add_elementwise(Table& table) {
   table.add("prims.convert_element_type", [](const Call& c) {
     // The partitioner pins a value by converting it to its own type.
     const bool pins = c["a"].dtype() == c.dtype() && !c.decomposed();
-    return pins ? Tensor(c.graph(), c.graph().convert(Op::RoundTo, c["a"].id(), c.dtype())) : convert_type(c, "a");
+    return pins ? c["a"].convert(Op::RoundTo, c.dtype()) : convert_type(c, "a");
   });
   table.add("copy", [](const Call& c) { return convert_type(c, "src").expand(c.shape()); });
 }

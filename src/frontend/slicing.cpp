@@ -1,6 +1,6 @@
-#include "frontend/slicing.h"
-
 #include <algorithm>
+
+#include "frontend/analyses.h"
 
 namespace warpsmith::aten {
 namespace {

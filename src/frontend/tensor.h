@@ -41,6 +41,8 @@ class Tensor {
   Tensor number(const Index& value) const;
   /// Converts without the need to round.
   Tensor to(DType dtype) const;
+  /// By Op::RoundTo or Op::Bitcast.
+  Tensor convert(Op op, DType dtype) const { return {*graph_, graph_->convert(op, node_, dtype)}; }
   /// In the type that arithmetic is done in, so that a composite operator's steps lose nothing if they reach memory.
   Tensor wide() const { return to(compute_type(dtype())); }
 

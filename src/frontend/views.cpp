@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <numeric>
 
 #include "frontend/table.h"
 #include "ir/support/error.h"
@@ -308,23 +307,20 @@ DType integer_of_size(int bytes) {
   return bytes == 1 ? DType::U8 : bytes == 2 ? DType::I16 : bytes == 4 ? DType::I32 : DType::I64;
 }
 
-Tensor bitcast(const Tensor& x, DType dtype) {
-  return x.dtype() == dtype ? x : Tensor(x.graph(), x.graph().convert(Op::Bitcast, x.id(), dtype));
-}
-
 /// Reads the same bytes as another type, which splits or joins elements along the last axis if its size differs.
 Tensor reinterpret(const Tensor& x, DType dtype, const Shape& shape) {
   const int from = size_of(x.dtype());
   const int to = size_of(dtype);
   if (x.dtype() == DType::Bool && dtype != DType::Bool) return reinterpret(x.to(DType::U8), dtype, shape);
   if (dtype == DType::Bool && x.dtype() != DType::Bool) return reinterpret(x, DType::U8, shape).to(dtype);
-  if (from == to) return bitcast(x, dtype);
-  const Tensor bits = bitcast(x, integer_of_size(from));
+  if (from == to) return x.convert(Op::Bitcast, dtype);
+  const Tensor bits = x.convert(Op::Bitcast, integer_of_size(from));
   if (from > to) {
     const Index last = coordinates(shape).back();
     const Tensor word = remap(bits, shape, [&](Coordinates& at) { at.back() = last / (from / to); });
-    return bitcast(map(Op::ShiftRight, word, word.number(last % (from / to) * (8 * to))).to(integer_of_size(to)),
-                   dtype);
+    return map(Op::ShiftRight, word, word.number(last % (from / to) * (8 * to)))
+        .to(integer_of_size(to))
+        .convert(Op::Bitcast, dtype);
   }
   std::optional<Tensor> word;
   for (int n = 0; n < to / from; ++n) {
@@ -333,7 +329,7 @@ Tensor reinterpret(const Tensor& x, DType dtype, const Shape& shape) {
     const Tensor placed = map(Op::ShiftLeft, piece.to(integer_of_size(to)) & mask, 8 * from * n);
     word = word ? *word | placed : placed;
   }
-  return bitcast(*word, dtype);
+  return word->convert(Op::Bitcast, dtype);
 }
 
 Tensor broadcast_in_dim(const Call& c) {

@@ -342,6 +342,12 @@ TensorSpec Graph::spec(const Port& port) const {
   return {port.name, (*this)[port.node].dtype, extents(port.node), to_extents(port.strides), port.alignment};
 }
 
+std::vector<TensorSpec> Graph::specs(const std::vector<Port>& ports) const {
+  std::vector<TensorSpec> all;
+  for (const Port& port : ports) all.push_back(spec(port));
+  return all;
+}
+
 NodeId Graph::intern(Node node) {
   const size_t hash = hash_of(node);
   for (auto [at, end] = known_.equal_range(hash); at != end; ++at) {

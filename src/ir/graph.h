@@ -117,6 +117,7 @@ class Graph {
   SizedTensor layout(const Port& port) const;
   /// The same for a graph with no symbolic sizes.
   TensorSpec spec(const Port& port) const;
+  std::vector<TensorSpec> specs(const std::vector<Port>& ports) const;
 
  private:
   NodeId intern(Node node);

@@ -1,7 +1,6 @@
 #include "ir/operators.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "ir/support/error.h"

@@ -74,10 +74,8 @@ bool is_cuda(const ScheduleText& schedule) { return schedule.origin.ends_with(".
 
 /// Its launch lines are disarmed, since an export writes its own.
 Executable bound_cuda(const Graph& graph, const ScheduleText& file, const Target& target) {
-  std::vector<TensorSpec> inputs;
-  std::vector<TensorSpec> outputs;
-  for (const Port& port : graph.inputs()) inputs.push_back(graph.spec(port));
-  for (const Port& port : graph.outputs()) outputs.push_back(graph.spec(port));
+  std::vector<TensorSpec> inputs = graph.specs(graph.inputs());
+  std::vector<TensorSpec> outputs = graph.specs(graph.outputs());
   const LaunchLines lines(source_named(file.origin, file.text));
   if (!lines.admits(inputs, outputs)) fail("{}: the problem's tensors don't meet its requirements", file.origin);
   lines.lay_out(inputs, outputs);
@@ -92,8 +90,7 @@ Executable bound_cuda(const Graph& graph, const ScheduleText& file, const Target
 }
 
 Executable executable_for(const Graph& graph, const ScheduleText& schedule, const Target& target) {
-  std::vector<TensorSpec> inputs;
-  for (const Port& port : graph.inputs()) inputs.push_back(graph.spec(port));
+  const std::vector<TensorSpec> inputs = graph.specs(graph.inputs());
   Executable executable = is_cuda(schedule) ? bound_cuda(graph, schedule, target)
                                             : generate_for(inputs, parse_schedule(schedule.text, schedule.origin),
                                                            target, Sources::OneForEachKernel);

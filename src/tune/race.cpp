@@ -1,9 +1,7 @@
 #include "tune/race.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
-#include <future>
 #include <numeric>
 #include <utility>
 
@@ -11,7 +9,7 @@
 #include "compiler/fuse/ragged.h"
 #include "compiler/schedule/text.h"
 #include "compiler/strategy/assemble.h"
-#include "ir/support/error.h"
+#include "ir/support/system.h"
 #include "runtime/device/worker.h"
 #include "tune/records.h"
 
@@ -57,9 +55,7 @@ class Racer {
     std::vector<InputRule> rules;
   };
 
-  bool out_of_time() const {
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count() > options_.budget_seconds;
-  }
+  bool out_of_time() const { return elapsed_.seconds() > options_.budget_seconds; }
 
   static double estimate_of(const Planning::Task& task) { return task.plans[0].estimate * task.count; }
 
@@ -138,7 +134,7 @@ class Racer {
   Planning& planning_;
   Device& device_;
   const TuneOptions& options_;
-  const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  const Elapsed elapsed_;
   double total_estimate_ = 0;
   RaceRecord record_;
   std::vector<Entry> entries_;

@@ -101,10 +101,8 @@ Verdict verify_region(const Region& region, const Plan& plan, const std::shared_
   const Graph graph = as_graph(region);
   Executable executable = generate(stand_alone(region, plan), device->target());
   if (graph.inputs().size() > executable.inputs.size()) update_in_place(executable);
-  executable.inputs.clear();
-  executable.outputs.clear();
-  for (const Port& port : graph.inputs()) executable.inputs.push_back(graph.spec(port));
-  for (const Port& port : graph.outputs()) executable.outputs.push_back(graph.spec(port));
+  executable.inputs = graph.specs(graph.inputs());
+  executable.outputs = graph.specs(graph.outputs());
   const auto program = device->load(compile(std::move(executable), device->compile_options()));
   return verify_graph(graph, *program, device, {.level = level});
 }

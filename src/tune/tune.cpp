@@ -1,7 +1,7 @@
 // The driver's job for a graph of fixed sizes.
 #include "tune/tune.h"
 
-#include "compiler/fuse/fixed_point.h"
+#include "compiler/fuse/graph_passes.h"
 #include "compiler/schedule/text.h"
 #include "ir/text.h"
 #include "runtime/device/cache.h"

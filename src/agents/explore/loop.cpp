@@ -5,7 +5,7 @@
 #include <set>
 #include <thread>
 
-#include "ir/support/error.h"
+#include "ir/support/system.h"
 
 namespace warpsmith::explore {
 namespace {
@@ -13,14 +13,6 @@ namespace {
 constexpr int kMostFaultsInARow = 6;
 constexpr double kLongestWaitSeconds = 60;
 constexpr int64_t kShortestReplyTokens = 256;
-
-class Timer {
- public:
-  double seconds() const { return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count(); }
-
- private:
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-};
 
 Budget less(Budget budget, const Spent& spent) {
   budget.seconds -= spent.seconds;
@@ -48,7 +40,7 @@ void Loop::report(const std::string& line) const {
 
 void Loop::judge(int node, bool final) {
   const Tree& tree = explorer_.tree();
-  const Timer timer;
+  const Elapsed timer;
   const int twin = tree.twin_of(node).value_or(node);
   Result result;
   if (!final && twin != node && tree.nodes[twin].result) {
@@ -65,7 +57,7 @@ void Loop::judge(int node, bool final) {
 }
 
 bool Loop::judge_pending(double seconds) {
-  const Timer timer;
+  const Elapsed timer;
   for (const int node : explorer_.tree().pending(evaluator_.card())) {
     if (node > 0 && timer.seconds() >= seconds) return false;
     judge(node, false);
@@ -86,7 +78,7 @@ std::string Loop::consult(const Model& model, int node, const std::function<Budg
       continue;
     }
     report(fmt::format("asking {} for node {}", model.name, node));
-    const Timer timer;
+    const Elapsed timer;
     const Completion got = model.complete(prompt, allowance, std::min(budget.seconds, model.seconds_per_call));
     using Status = Completion::Status;
     if (got.status == Status::Answered) {
@@ -136,7 +128,7 @@ std::string Loop::search(const Budget& budget, const Model* model) {
 
 std::string Loop::answer_probes(const Budget& budget, const Model& model) {
   const Tree& tree = explorer_.tree();
-  const Timer timer;
+  const Elapsed timer;
   const int64_t wasted_before = tree.wasted.tokens;
   Spent spent;
   const auto left = [&] {

@@ -9,8 +9,8 @@
 #include "compiler/strategy/assemble.h"
 #include "ir/support/error.h"
 #include "ir/support/hash.h"
-#include "ir/support/lines.h"
 #include "ir/support/parallel.h"
+#include "ir/support/text.h"
 #include "verify/profile/profile.h"
 
 namespace warpsmith::explore {

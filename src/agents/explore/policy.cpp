@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "agents/explore/repair.h"
 #include "ir/support/hash.h"
 
 namespace warpsmith::explore {

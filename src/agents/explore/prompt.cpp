@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "agents/explore/repair.h"
+#include "agents/explore/policy.h"
 #include "ir/support/error.h"
 #include "ir/support/text.h"
 #include "verify/profile/profile.h"
@@ -40,7 +40,7 @@ std::string cut_to(std::string text, size_t most) {
 /// With a fence that nothing in `code` can close.
 std::string fenced(const std::string& code, std::string_view form) {
   std::string fence = "```";
-  while (code.find(fence) != std::string::npos) fence += '`';
+  while (contains(code, fence)) fence += '`';
   return code.empty() ? "" : fmt::format("{0}{1}\n{2}\n{0}", fence, form, code);
 }
 
@@ -109,7 +109,7 @@ Prompt prompt_for(const Tree& tree, int node, const PlanSpace* plans, const skil
   if (node == 0) fail("node 0 is the root, for which nothing was asked");
   const Node& parent = tree.nodes[ask.parent];
   const Room& room = kRooms[brevity];
-  const bool is_python = tree.brief.source.find("def get_inputs") != std::string::npos;
+  const bool is_python = contains(tree.brief.source, "def get_inputs");
   const std::string& source = tree.brief.source.empty() ? tree.brief.graph : tree.brief.source;
   const bool repairs = parent.rejected();
   PromptValues values = {

@@ -1,9 +1,8 @@
-#include "agents/explore/repair.h"
-
 #include <algorithm>
 #include <cctype>
 
-#include "ir/support/lines.h"
+#include "agents/explore/policy.h"
+#include "ir/support/text.h"
 #include "verify/judge/gates.h"
 
 namespace warpsmith {

@@ -7,20 +7,13 @@
 
 #include "ir/support/error.h"
 #include "ir/support/lexer.h"
-#include "ir/support/lines.h"
+#include "ir/support/text.h"
 
 namespace warpsmith::explore {
 namespace {
 
 constexpr size_t kLongestNote = 240;
 constexpr size_t kLongestSkillName = 48;
-
-bool holds(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
-
-std::string_view trimmed(std::string_view text, std::string_view unwanted = " \t\r\n") {
-  text.remove_prefix(std::min(text.find_first_not_of(unwanted), text.size()));
-  return text.substr(0, text.find_last_not_of(unwanted) + 1);
-}
 
 /// By its content, since models label blocks as they like.
 std::string form_of(std::string_view code) {
@@ -30,12 +23,12 @@ std::string form_of(std::string_view code) {
   if (has_line("<<<<<<< SEARCH")) return "edit";
   if (has_line("warpsmith schedule ")) return "schedule";
   if (has_line("class ModelNew") || has_line("ModelNew =")) return "python";
-  if (has_line(".version") && holds(code, ".entry")) return "ptx";
-  if (holds(code, "__global__")) return "cuda";
-  return has_line("region ") && holds(code, ": plan ") ? "choice" : "";
+  if (has_line(".version") && contains(code, ".entry")) return "ptx";
+  if (contains(code, "__global__")) return "cuda";
+  return has_line("region ") && contains(code, ": plan ") ? "choice" : "";
 }
 
-bool has_launch(std::string_view code) { return holds(code, "// launch:") || holds(code, "//launch:"); }
+bool has_launch(std::string_view code) { return contains(code, "// launch:") || contains(code, "//launch:"); }
 
 struct Pieces {
   std::vector<std::string> blocks;
@@ -52,7 +45,7 @@ Pieces pieces_of(std::string_view reply) {
       pieces.unclosed = false;
     } else if (pieces.unclosed) {
       pieces.blocks.back().append(line.substr(std::min({indent, line.find_first_not_of(' '), line.size()}))) += '\n';
-    } else if (bare.starts_with("```") && !holds(bare.substr(bare.find_last_of('`', 8) + 1), "`")) {
+    } else if (bare.starts_with("```") && !contains(bare.substr(bare.find_last_of('`', 8) + 1), "`")) {
       pieces.blocks.emplace_back();
       pieces.unclosed = true;
       indent = line.find('`');
@@ -111,7 +104,7 @@ Reply read_reply(std::string_view reply) {
   if (reply.size() > kMaxTextBytes) return {.failure = "the reply is too large"};
   // A model's reasoning holds drafts.
   constexpr std::string_view kThoughtEnd = "</think>";
-  if (trimmed(reply).starts_with("<think>") && !holds(reply, kThoughtEnd))
+  if (trimmed(reply).starts_with("<think>") && !contains(reply, kThoughtEnd))
     return {.failure = "the reply was cut off before its answer"};
   if (const size_t end = reply.rfind(kThoughtEnd); end != std::string_view::npos)
     reply.remove_prefix(end + kThoughtEnd.size());
@@ -119,7 +112,7 @@ Reply read_reply(std::string_view reply) {
 
   Pieces pieces = pieces_of(reply);
   Reply found{.note = labelled(pieces.prose, "Change"), .skill = skill_name(labelled(pieces.prose, "Skill"))};
-  if (pieces.blocks.empty() && !pieces.unclosed && (form_of(reply) != "cuda" || holds(reply, "{")))
+  if (pieces.blocks.empty() && !pieces.unclosed && (form_of(reply) != "cuda" || contains(reply, "{")))
     pieces.blocks.emplace_back(reply);
   choose_block(pieces.blocks, found);
   // Half of a list of edits is no candidate.
@@ -142,7 +135,7 @@ std::string apply_edits(std::string code, std::string_view edits) {
       filling = &replacement;
     } else if (trimmed(line).starts_with(">>>>>>>") && filling == &replacement) {
       // Whole lines, or else a part of one.
-      if (!holds(code, "\n" + sought)) {
+      if (!contains(code, "\n" + sought)) {
         sought = trimmed(sought);
         replacement = trimmed(replacement);
       } else {

@@ -149,35 +149,30 @@ Run::Run(std::string path, const Brief& brief, const Settings& settings) : path_
     fail("{} is a run for {}, and the problem is another or has changed", path_, tree_.brief.name);
 }
 
-Run::~Run() = default;
-
 void Run::open(int flags) {
   int file = ::open(path_.c_str(), O_RDWR | O_CLOEXEC | O_NONBLOCK | flags, 0666);
   const int cause = errno;
   if (file < 0 && flags == 0) file = ::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (file < 0) fail("can't open the run {}: {}", path_, std::strerror(cause));
-  file_.reset(new int(file), [](const int* descriptor) {
-    close(*descriptor);
-    delete descriptor;
-  });
+  file_ = Descriptor(file);
 }
 
 void Run::claim() {
-  if (file_ && !set_lock(*file_, kDrivingLock, F_WRLCK, false))
+  if (file_ >= 0 && !set_lock(file_, kDrivingLock, F_WRLCK, false))
     fail<Undecided>("another process is working on the run {}", path_);
 }
 
 void Run::release() {
-  if (file_) set_lock(*file_, kDrivingLock, F_UNLCK, false);
+  if (file_ >= 0) set_lock(file_, kDrivingLock, F_UNLCK, false);
 }
 
 void Run::exclusively(const std::function<void()>& work) {
-  if (!file_ || locked_) return work();
-  set_lock(*file_, kWritingLock, F_WRLCK, true);
+  if (file_ < 0 || locked_) return work();
+  set_lock(file_, kWritingLock, F_WRLCK, true);
   locked_ = true;
   const std::shared_ptr<void> unlock(nullptr, [&](void* /*nothing*/) {
     locked_ = false;
-    set_lock(*file_, kWritingLock, F_UNLCK, false);
+    set_lock(file_, kWritingLock, F_UNLCK, false);
   });
   catch_up();
   work();
@@ -185,11 +180,11 @@ void Run::exclusively(const std::function<void()>& work) {
 
 void Run::catch_up() {
   struct stat status = {};
-  if (fstat(*file_, &status) != 0 || !S_ISREG(status.st_mode)) fail("the run {} is not a file", path_);
+  if (fstat(file_, &status) != 0 || !S_ISREG(status.st_mode)) fail("the run {} is not a file", path_);
   if (status.st_size < read_bytes_) fail<Undecided>("the run {} was cut short while it was in use", path_);
   if (status.st_size > kLargestRun) fail("{} is too large to be a run", path_);
   std::string bytes(status.st_size - read_bytes_, '\0');
-  if (pread(*file_, bytes.data(), bytes.size(), read_bytes_) != std::ssize(bytes))
+  if (pread(file_, bytes.data(), bytes.size(), read_bytes_) != std::ssize(bytes))
     fail<Undecided>("can't read the run {}: {}", path_, std::strerror(errno));
   for (std::string_view rest = bytes; !rest.empty();) {
     const std::string_view line = rest.substr(0, rest.find('\n'));
@@ -216,11 +211,11 @@ void Run::apply(std::string_view line) {
 void Run::append(const std::string& line) {
   exclusively([&] {
     apply(line);
-    if (!file_) return;
+    if (file_ < 0) return;
     const std::string bytes = (ends_line_ ? "" : "\n") + line + "\n";
     errno = ENOSPC;  // what a short write means
-    if (ftruncate(*file_, read_bytes_) != 0 ||
-        pwrite(*file_, bytes.data(), bytes.size(), read_bytes_) != std::ssize(bytes) || fdatasync(*file_) != 0) {
+    if (ftruncate(file_, read_bytes_) != 0 ||
+        pwrite(file_, bytes.data(), bytes.size(), read_bytes_) != std::ssize(bytes) || fdatasync(file_) != 0) {
       fail<Undecided>("can't write the run {}: {}", path_, errno == EINVAL ? "it is read-only" : std::strerror(errno));
     }
     read_bytes_ += std::ssize(bytes);

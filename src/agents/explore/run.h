@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "agents/explore/tree.h"
+#include "ir/support/system.h"
 
 namespace warpsmith::explore {
 
@@ -17,9 +18,6 @@ class Run {
   /// Begins a run if the file is missing or empty, and goes on with it if it is this problem's. With no path, the run
   /// is only in memory.
   Run(std::string path, const Brief& brief, const Settings& settings);
-  ~Run();
-  Run(const Run&) = delete;
-  Run& operator=(const Run&) = delete;
 
   const Tree& tree() const { return tree_; }
 
@@ -44,7 +42,7 @@ class Run {
   void apply(std::string_view line);
 
   std::string path_;
-  std::shared_ptr<int> file_;
+  Descriptor file_;
   bool locked_ = false;
   int64_t read_bytes_ = 0;
   int read_lines_ = 0;

@@ -1,6 +1,6 @@
 #include "agents/skills/library.h"
 #include "ir/support/json.h"
-#include "ir/support/lines.h"
+#include "ir/support/text.h"
 
 namespace warpsmith {
 namespace embedded {

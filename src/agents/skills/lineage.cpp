@@ -1,8 +1,8 @@
-#include "agents/skills/lineage.h"
-
 #include <algorithm>
 #include <optional>
 #include <set>
+
+#include "agents/skills/library.h"
 
 namespace warpsmith::skills {
 namespace {

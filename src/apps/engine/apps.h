@@ -2,7 +2,5 @@
 #pragma once
 
 #include "apps/generate/decoder.h"
-#include "apps/sparse/bound_program.h"
 #include "apps/sparse/cusparse.h"
 #include "apps/sparse/fit.h"
-#include "apps/sparse/pairs.h"

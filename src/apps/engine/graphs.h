@@ -1,9 +1,8 @@
 // Making graphs, from text or from PyTorch's operators.
 #pragma once
 
-#include "frontend/domains.h"
+#include "frontend/analyses.h"
 #include "frontend/lower.h"
-#include "frontend/slicing.h"
 #include "ir/evaluate.h"
 #include "ir/rewrite.h"
 #include "ir/support/error.h"

@@ -10,7 +10,7 @@
 #include "verify/judge/isolation.h"
 #include "verify/judge/judge.h"
 #include "verify/judge/local_candidate.h"
-#include "verify/judge/traced_problem.h"
+#include "verify/judge/trace.h"
 #include "verify/judge/version.h"
 #include "verify/profile/profile.h"
 

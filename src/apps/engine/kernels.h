@@ -6,7 +6,7 @@
 #include "runtime/device/replay.h"
 #include "tune/default_reference.h"
 #include "tune/explain.h"
-#include "tune/family/export.h"
+#include "tune/family/family.h"
 #include "tune/library_race.h"
 #include "tune/passes.h"
 #include "verify/devices/open.h"

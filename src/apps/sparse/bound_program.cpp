@@ -1,4 +1,4 @@
-#include "apps/sparse/bound_program.h"
+#include "apps/sparse/fit.h"
 
 namespace warpsmith::sparse {
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <filesystem>
 
-#include "apps/sparse/bound_program.h"
+#include "apps/sparse/fit.h"
 #include "runtime/device/gpu.h"
 #include "runtime/device/nvrtc.h"
 #include "runtime/device/shared_library.h"

@@ -1,12 +1,12 @@
 #include "apps/sparse/fit.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cstring>
 #include <set>
 
 #include "apps/sparse/fitter.h"
 #include "ir/support/error.h"
+#include "ir/support/system.h"
 #include "ir/text.h"
 #include "runtime/device/cache.h"
 #include "tune/default_reference.h"
@@ -53,7 +53,7 @@ class SparseJob : public warpsmith::Job {
 
   Tuned build(const Planning& planning) override {
     Tuned tuned = load_schedule(with_tables(planning.schedule()), *device_);
-    fitted_.planning_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+    fitted_.planning_seconds = elapsed_.seconds();
     return tuned;
   }
 
@@ -157,7 +157,7 @@ class SparseJob : public warpsmith::Job {
   const Operator& op_;
   const Graph& graph_;
   const FitOptions& fitting_;
-  const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  const Elapsed elapsed_;
   std::vector<std::unique_ptr<RegionFitter>> fitters_;  // for each part; null where its rows are not known
   std::map<int, Memory> fixed_;
   Fitted& fitted_;

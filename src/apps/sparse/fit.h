@@ -4,6 +4,7 @@
 #include "apps/sparse/operators.h"
 #include "apps/sparse/prior.h"
 #include "apps/sparse/tables.h"
+#include "runtime/device/stopwatch.h"
 #include "tune/tune.h"
 
 namespace warpsmith::sparse {
@@ -51,5 +52,9 @@ struct Fitted {
 
 /// The reference is the operator's graph in float64, on the rows as they lie, so it shares no table with the program.
 Fitted fit(const Operator& op, const std::shared_ptr<Device>& device, const FitOptions& options = {});
+
+/// A program with outputs and a workspace of its own.
+StreamWork bound_program(Device& device, std::shared_ptr<const Program> program, std::vector<const void*> inputs,
+                         std::vector<Memory> outputs = {});
 
 }  // namespace warpsmith::sparse

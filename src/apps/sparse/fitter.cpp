@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "apps/sparse/bound_program.h"
 #include "compiler/codegen/generate.h"
 #include "compiler/schedule/text.h"
 #include "compiler/schedule/validate.h"
@@ -199,12 +198,6 @@ FittedRegion RegionFitter::choose(Device& device, const FitOptions& options, con
     if (winner && trial.choice.key() == winner->parameters(form_).key()) result.microseconds = trial.microseconds;
   }
   return result;
-}
-
-Memory uploaded(Device& device, const void* host, int64_t bytes) {
-  Memory memory = device.allocate(bytes);
-  device.upload(memory.get(), host, bytes);
-  return memory;
 }
 
 }  // namespace warpsmith::sparse

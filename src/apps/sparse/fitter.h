@@ -1,7 +1,6 @@
 #pragma once
 
 #include "apps/sparse/fit.h"
-#include "apps/sparse/search.h"
 #include "compiler/pipeline.h"
 
 namespace warpsmith::sparse {
@@ -50,8 +49,5 @@ class RegionFitter {
   int64_t table_bytes_ = 0;
   std::map<std::string, std::optional<Arranged>> arranged_;
 };
-
-/// Device memory with these bytes.
-Memory uploaded(Device& device, const void* host, int64_t bytes);
 
 }  // namespace warpsmith::sparse

@@ -1,8 +1,7 @@
-#include "apps/sparse/pairs.h"
-
 #include <algorithm>
 #include <numeric>
 
+#include "apps/sparse/structure.h"
 #include "ir/support/error.h"
 #include "ir/support/parallel.h"
 

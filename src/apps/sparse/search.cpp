@@ -1,11 +1,11 @@
-#include "apps/sparse/search.h"
-
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <map>
 #include <random>
 #include <set>
+
+#include "apps/sparse/choice.h"
 
 namespace warpsmith::sparse {
 namespace {

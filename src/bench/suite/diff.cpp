@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "ir/support/lines.h"
+#include "ir/support/text.h"
 
 namespace warpsmith {
 namespace {

@@ -98,4 +98,8 @@ Record parse_record(std::string_view line);
 /// Gives a record a verdict, with the outcome, reason and times that it holds.
 void set_verdict(Record& record, std::string_view verdict_json);
 
+/// The candidates that the newest `runs` of a store judged or searched, the oldest run first. Each search is a problem
+/// of its own, and other runs on one problem and device are its samples.
+std::vector<Record> stored_records(const std::string& path, int runs);
+
 }  // namespace warpsmith

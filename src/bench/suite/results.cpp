@@ -32,19 +32,13 @@ std::string read_all(int file, const std::string& path) {
 }  // namespace
 
 Results::Results(std::string path, Mode mode) : path_(std::move(path)) {
-  file_ = open(path_.c_str(), O_CLOEXEC | (mode == Mode::Read ? O_RDONLY : O_RDWR | O_CREAT | O_APPEND), 0666);
+  file_ =
+      Descriptor(open(path_.c_str(), O_CLOEXEC | (mode == Mode::Read ? O_RDONLY : O_RDWR | O_CREAT | O_APPEND), 0666));
   if (file_ < 0) fail("can't open {}: {}", path_, std::strerror(errno));
-  try {
-    if (mode == Mode::Append && flock(file_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
-      fail("another run is writing to {}", path_);
-    load(mode);
-  } catch (...) {
-    close(file_);
-    throw;
-  }
+  if (mode == Mode::Append && flock(file_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+    fail("another run is writing to {}", path_);
+  load(mode);
 }
-
-Results::~Results() { close(file_); }
 
 void Results::load(Mode mode) {
   const std::string text = read_all(file_, path_);
@@ -83,12 +77,7 @@ void Results::keep(Record record) {
 
 void Results::append(std::string_view text) {
   const off_t before = lseek(file_, 0, SEEK_END);
-  while (!text.empty()) {
-    const ssize_t written = write(file_, text.data(), text.size());
-    if (written < 0 && errno != EINTR) break;
-    if (written > 0) text.remove_prefix(written);
-  }
-  if (text.empty() && (fdatasync(file_) == 0 || errno == EINVAL)) return;
+  if (write_all(file_, text) && (fdatasync(file_) == 0 || errno == EINVAL)) return;
   const int cause = errno;
   // Should this fail too, the next run cuts off the torn line.
   [[maybe_unused]] const int cut = ftruncate(file_, before);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "bench/suite/record.h"
+#include "ir/support/system.h"
 
 namespace warpsmith {
 
@@ -19,9 +20,6 @@ class Results {
 
   /// An InputError if the file holds something else, or is from a later version.
   Results(std::string path, Mode mode);
-  ~Results();
-  Results(const Results&) = delete;
-  Results& operator=(const Results&) = delete;
 
   /// The lines are on disk when it returns. If they can't all be, none is, and it is Undecided.
   std::vector<Record> add(const std::vector<std::string>& lines);
@@ -37,7 +35,7 @@ class Results {
   void append(std::string_view text);
 
   std::string path_;
-  int file_ = -1;
+  Descriptor file_;
   std::vector<Record> records_;
   std::map<std::pair<std::string, std::string>, size_t> places_;
   std::vector<std::string> warnings_;

@@ -22,12 +22,6 @@ Builds packed(const std::vector<Executable>& executables, const CompileOptions& 
   return encode(kWireVersion, options.target.capability, options.machine_code, options.line_info, executables, texts);
 }
 
-std::vector<TensorSpec> specs_of(const Graph& graph, const std::vector<Port>& ports) {
-  std::vector<TensorSpec> specs;
-  for (const Port& port : ports) specs.push_back(graph.spec(port));
-  return specs;
-}
-
 }  // namespace
 
 void run_builds(const Builds& builds) {
@@ -76,8 +70,8 @@ Builds Rehearsal::winners() const {
 
 Builds builds_for(const CandidateFile& file, const Graph& graph, const Device& device) {
   const LaunchLines lines(source_named(file.name, file.text));
-  std::vector<TensorSpec> inputs = specs_of(graph, graph.inputs());
-  std::vector<TensorSpec> outputs = specs_of(graph, graph.outputs());
+  std::vector<TensorSpec> inputs = graph.specs(graph.inputs());
+  std::vector<TensorSpec> outputs = graph.specs(graph.outputs());
   lines.lay_out(inputs, outputs);
   return packed({lines.bind(inputs, outputs, device.target())}, device.compile_options());
 }

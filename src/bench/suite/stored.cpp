@@ -1,10 +1,8 @@
-#include "bench/suite/stored.h"
-
 #include <algorithm>
 #include <map>
 #include <utility>
 
-#include "ir/support/error.h"
+#include "bench/suite/record.h"
 #include "runtime/store/store.h"
 
 namespace warpsmith {

@@ -21,15 +21,11 @@ constexpr double kLeastShare = 0.25;
 constexpr int kRetryMicroseconds = 2000;
 
 /// The descriptor of a locked file, or -1 if it is taken and `how` does not wait.
-int locked(const std::string& path, int how) {
-  const int file = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
-  if (file < 0) fail<Undecided>("can't take a turn at the GPU: {}: {}", path, std::strerror(errno));
-  while (flock(file, how) != 0) {
-    const int cause = errno;
-    if (cause == EINTR) continue;
-    close(file);
-    if (cause == EWOULDBLOCK) return -1;
-    fail<Undecided>("can't take a turn at the GPU: {}: {}", path, std::strerror(cause));
+Descriptor locked(const std::string& path, int how) {
+  Descriptor file(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
+  while (file < 0 || flock(file, how) != 0) {
+    if (file >= 0 && errno == EWOULDBLOCK) return Descriptor();
+    if (file < 0 || errno != EINTR) fail<Undecided>("can't take a turn at the GPU: {}: {}", path, std::strerror(errno));
   }
   return file;
 }
@@ -40,24 +36,12 @@ GpuTurn::GpuTurn(const std::string& folder, double share) {
   mkdir(folder.c_str(), 0700);
   const auto wanted = static_cast<size_t>(std::clamp<double>(std::ceil(share * kSlots), 1, kSlots));
   // Only the holder of this gathers slots, so no two wait for each other's.
-  const int queue = locked(folder + "/queue", LOCK_EX);
-  try {
-    for (int slot = 0; held_.size() < wanted; slot = (slot + 1) % kSlots) {
-      if (const int file = locked(fmt::format("{}/{}", folder, slot), LOCK_EX | LOCK_NB); file >= 0)
-        held_.push_back(file);
-      if (slot + 1 == kSlots && held_.size() < wanted) usleep(kRetryMicroseconds);
-    }
-  } catch (...) {
-    end();
-    close(queue);
-    throw;
+  const Descriptor queue = locked(folder + "/queue", LOCK_EX);
+  for (int slot = 0; held_.size() < wanted; slot = (slot + 1) % kSlots) {
+    if (Descriptor file = locked(fmt::format("{}/{}", folder, slot), LOCK_EX | LOCK_NB); file >= 0)
+      held_.push_back(std::move(file));
+    if (slot + 1 == kSlots && held_.size() < wanted) usleep(kRetryMicroseconds);
   }
-  close(queue);
-}
-
-void GpuTurn::end() {
-  for (const int file : held_) close(file);
-  held_.clear();
 }
 
 std::string turns_folder(const Device& gpu) {

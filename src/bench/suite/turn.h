@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "ir/support/system.h"
 #include "runtime/device/device.h"
 
 namespace warpsmith {
@@ -14,14 +15,12 @@ class GpuTurn {
  public:
   /// Waits until `share` of the GPU, from 0 to 1, is free. Nobody who comes later is served while it is next in line.
   GpuTurn(const std::string& folder, double share);
-  ~GpuTurn() { end(); }
   GpuTurn(const GpuTurn&) = delete;
-  GpuTurn& operator=(const GpuTurn&) = delete;
 
-  void end();
+  void end() { held_.clear(); }
 
  private:
-  std::vector<int> held_;
+  std::vector<Descriptor> held_;
 };
 
 /// Where the turns at a GPU are kept.

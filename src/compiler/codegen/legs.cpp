@@ -4,8 +4,6 @@
 #include <climits>
 #include <map>
 
-#include "compiler/codegen/workspace.h"
-
 namespace warpsmith {
 namespace {
 
@@ -117,7 +115,7 @@ class LegCutter {
       }
       std::ranges::for_each(launch.written, renumber);
     }
-    codegen::plan_workspace(part);
+    plan_workspace(part);
     return leg;
   }
 

@@ -1,6 +1,5 @@
 #include "compiler/codegen/sizing.h"
 
-#include "compiler/codegen/workspace.h"
 #include "ir/bounds.h"
 #include "ir/support/error.h"
 
@@ -31,7 +30,7 @@ void Sizing::apply(Executable& executable, const Bindings& values) const {
       bound.strides = usual(map.strides, values);
     }
   }
-  codegen::plan_workspace(executable);
+  plan_workspace(executable);
 }
 
 void Sizing::reserve(Executable& executable) const {
@@ -44,7 +43,7 @@ void Sizing::reserve(Executable& executable) const {
     const int64_t most = never_negative(at_top - span) ? at_top : span.range().high;
     executable.scratch[n].spec = SizedTensor(scratch[n].name, scratch[n].dtype, most);
   }
-  codegen::plan_workspace(executable);
+  plan_workspace(executable);
 }
 
 Sizing::Place Sizing::place_of(const std::string& size) const {

@@ -1,6 +1,5 @@
 #include "compiler/codegen/walk.h"
 
-#include <algorithm>
 #include <climits>
 #include <utility>
 

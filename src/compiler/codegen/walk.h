@@ -3,7 +3,7 @@
 #include <span>
 
 #include "compiler/codegen/writer.h"
-#include "compiler/schedule/uses.h"
+#include "compiler/schedule/statement.h"
 
 namespace warpsmith::codegen {
 

@@ -81,4 +81,7 @@ struct Executable {
 /// illegal.
 void validate(const Executable& executable);
 
+/// Gives each scratch buffer an offset, so that buffers share memory unless some launch falls within both their lives.
+void plan_workspace(Executable& executable);
+
 }  // namespace warpsmith

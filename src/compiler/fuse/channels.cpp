@@ -1,7 +1,7 @@
-#include "compiler/fuse/channels.h"
-
 #include <algorithm>
 #include <utility>
+
+#include "compiler/fuse/graph_passes.h"
 
 namespace warpsmith {
 namespace {

@@ -1,10 +1,9 @@
-#include "compiler/fuse/fixed_point.h"
-
 #include <algorithm>
 #include <bit>
 #include <cfloat>
 #include <cmath>
 
+#include "compiler/fuse/graph_passes.h"
 #include "ir/rewrite.h"
 #include "ir/support/error.h"
 

@@ -1,9 +1,8 @@
-#include "compiler/fuse/formula.h"
-
 #include <algorithm>
 #include <map>
 #include <utility>
 
+#include "compiler/fuse/region.h"
 #include "ir/index_text.h"
 #include "ir/support/text.h"
 

@@ -3,15 +3,11 @@
 #include <algorithm>
 #include <set>
 
-#include "compiler/fuse/channels.h"
 #include "compiler/fuse/digits.h"
+#include "compiler/fuse/graph_passes.h"
 #include "compiler/fuse/lower.h"
 #include "compiler/fuse/merge.h"
-#include "compiler/fuse/nest.h"
-#include "compiler/fuse/normalize.h"
-#include "compiler/fuse/output_views.h"
 #include "compiler/fuse/rounding.h"
-#include "compiler/fuse/stages.h"
 #include "ir/support/reversed.h"
 #include "ir/support/text.h"
 

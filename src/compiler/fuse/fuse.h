@@ -5,6 +5,7 @@
 
 #include "compiler/fuse/region.h"
 #include "ir/graph.h"
+#include "ir/support/target.h"
 
 namespace warpsmith {
 
@@ -28,5 +29,17 @@ using AcceptNested = std::function<bool(const Region& nested, const std::vector<
 
 /// The regions hold for every value of the graph's sizes. Choices are made for their usual values.
 Fusion fuse(const Graph& graph, const AcceptNested& accept = {});
+
+/// Starts the long, odd rows of a GEMM's operand on whole lines, where the operand only passes between regions, so
+/// that TMA can read it in place.
+void pad_operands(Fusion& fusion, const Target& target);
+
+/// Gives one launch to several maps of one length that need nothing from each other, and take no longer than a launch
+/// does. An optimizer's step has hundreds.
+void join_small_maps(Fusion& fusion);
+
+/// Runs a region as soon as it can if that helps to free more than it stores. A backward pass then makes each weight's
+/// gradient while its operand is at hand, and does not keep every layer's until the end.
+void shorten_lives(Fusion& fusion);
 
 }  // namespace warpsmith

@@ -1,9 +1,8 @@
-#include "compiler/fuse/known_reductions.h"
-
 #include <algorithm>
 #include <map>
 #include <set>
 
+#include "compiler/fuse/graph_passes.h"
 #include "ir/evaluate.h"
 #include "ir/support/error.h"
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <utility>
 
-#include "compiler/fuse/stages.h"
+#include "compiler/fuse/graph_passes.h"
 #include "ir/reducer_state.h"
 #include "ir/support/error.h"
 

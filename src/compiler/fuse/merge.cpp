@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "compiler/fuse/digits.h"
-#include "compiler/fuse/nest.h"
 #include "compiler/fuse/ragged.h"
 #include "ir/support/text.h"
 

@@ -1,8 +1,7 @@
-#include "compiler/fuse/nest.h"
-
 #include <algorithm>
 
 #include "compiler/fuse/digits.h"
+#include "compiler/fuse/merge.h"
 #include "compiler/fuse/ragged.h"
 #include "ir/support/lexer.h"
 

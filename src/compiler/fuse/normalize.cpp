@@ -1,8 +1,6 @@
-#include "compiler/fuse/normalize.h"
-
 #include <climits>
 
-#include "compiler/fuse/known_reductions.h"
+#include "compiler/fuse/graph_passes.h"
 #include "ir/reducer_state.h"
 #include "ir/rewrite.h"
 

@@ -1,7 +1,7 @@
-#include "compiler/fuse/order.h"
-
 #include <algorithm>
 #include <set>
+
+#include "compiler/fuse/fuse.h"
 
 namespace warpsmith {
 namespace {

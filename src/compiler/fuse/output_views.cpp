@@ -1,6 +1,5 @@
-#include "compiler/fuse/output_views.h"
-
 #include "compiler/fuse/digits.h"
+#include "compiler/fuse/graph_passes.h"
 #include "ir/polynomial.h"
 
 namespace warpsmith {

@@ -1,9 +1,8 @@
-#include "compiler/fuse/padding.h"
-
 #include <algorithm>
 #include <map>
 
 #include "compiler/fuse/digits.h"
+#include "compiler/fuse/fuse.h"
 
 namespace warpsmith {
 namespace {

@@ -5,7 +5,6 @@
 #include <unordered_map>
 #include <vector>
 
-#include "ir/arithmetic.h"
 #include "ir/axis.h"
 #include "ir/operators.h"
 #include "ir/support/tensor_spec.h"
@@ -133,5 +132,8 @@ Region rebound(const Region& region, Axes rows, Axes columns, const Bindings& ax
 std::string signature(const Region& region);
 /// Like "softmax of 64 rows of 4096".
 std::string summary(const Region& region);
+
+/// A few lines that tell a reader what a region computes, with `names` for its tensors. No program reads them.
+std::string formula_of(const Region& region, const std::vector<std::string>& names);
 
 }  // namespace warpsmith

@@ -1,7 +1,7 @@
-#include "compiler/fuse/small_maps.h"
-
 #include <algorithm>
 #include <map>
+
+#include "compiler/fuse/fuse.h"
 
 namespace warpsmith {
 namespace {

@@ -1,8 +1,7 @@
-#include "compiler/fuse/stages.h"
-
 #include <algorithm>
 #include <set>
 
+#include "compiler/fuse/graph_passes.h"
 #include "compiler/fuse/ragged.h"
 #include "ir/polynomial.h"
 

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "compiler/codegen/cuda/kernel.h"
-#include "compiler/codegen/workspace.h"
+#include "compiler/executable/executable.h"
 #include "compiler/megakernel/tables.h"
 #include "ir/support/error.h"
 #include "ir/support/text.h"
@@ -164,7 +164,7 @@ Executable generate(const Megakernel& megakernel, const Target& target) {
   executable.scratch.push_back({TensorSpec::contiguous("counters", DType::I32, {counter_words}), 0, true});
   executable.launches = {std::move(launch)};
   // With one launch all scratch buffers are alive together, so none shares memory behind the validator's back.
-  codegen::plan_workspace(executable);
+  plan_workspace(executable);
   return executable;
 }
 

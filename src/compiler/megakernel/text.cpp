@@ -49,20 +49,14 @@ class QueueParser {
     for (lexer_.end_line(); !lexer_.accept("}"); lexer_.end_line()) line();
   }
 
-  int64_t number(int64_t most) {
-    const Position position = lexer_.peek().position;
-    const int64_t value = lexer_.integer();
-    if (value < 0 || value > most) lexer_.error_at(position, fmt::format("expected 0 to {}", most));
-    return value;
-  }
-  int small() { return static_cast<int>(number(INT_MAX)); }
+  int small() { return static_cast<int>(lexer_.integer(0, INT_MAX)); }
 
   /// The first of a range, and its length.
   std::pair<int64_t, int64_t> range(int64_t most) {
     lexer_.expect("[");
-    const int64_t first = number(most);
+    const int64_t first = lexer_.integer(0, most);
     lexer_.expect(":");
-    const int64_t end = number(most);
+    const int64_t end = lexer_.integer(0, most);
     lexer_.expect("]");
     return {first, end - first};
   }
@@ -116,7 +110,7 @@ std::string to_text(const Megakernel& megakernel) {
   return text + "}\n";
 }
 
-bool has_queues(std::string_view text) { return text.find(kSection) != std::string_view::npos; }
+bool has_queues(std::string_view text) { return contains(text, kSection); }
 
 Megakernel parse(std::string_view text, const std::string& origin) {
   const size_t section = text.find(kSection);

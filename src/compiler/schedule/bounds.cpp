@@ -1,7 +1,6 @@
-#include "compiler/schedule/bounds.h"
-
 #include <utility>
 
+#include "compiler/schedule/validate.h"
 #include "ir/bounds.h"
 #include "ir/support/error.h"
 

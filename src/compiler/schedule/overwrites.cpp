@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "compiler/schedule/uses.h"
+#include "compiler/schedule/statement.h"
 
 namespace warpsmith {
 namespace schedule {

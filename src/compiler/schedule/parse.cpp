@@ -71,12 +71,7 @@ class ScheduleParser : public Syntax {
   }
 
  private:
-  int64_t count(int64_t least, int64_t most = kMaxExtent) {
-    const Position position = lexer_.peek().position;
-    const int64_t value = lexer_.integer();
-    if (value < least || value > most) lexer_.error_at(position, fmt::format("expected {} to {}", least, most));
-    return value;
-  }
+  int64_t count(int64_t least, int64_t most = kMaxExtent) { return lexer_.integer(least, most); }
 
   void size(Position position) {
     const std::string name = lexer_.name("a size's name");

@@ -23,8 +23,8 @@ class StatementPrinter : public Syntax {
   void word(std::string_view text) override {
     constexpr std::string_view kHugsLeft = "()[],.:";
     constexpr std::string_view kHugsRight = "([.";
-    const bool hugs = (text.size() == 1 && kHugsLeft.find(text) != std::string::npos) ||
-                      kHugsRight.find(text_.back()) != std::string::npos;
+    const bool hugs =
+        (text.size() == 1 && contains(kHugsLeft, text)) || kHugsRight.find(text_.back()) != std::string::npos;
     text_ += (hugs ? "" : " ") + std::string(text);
   }
   bool optional(std::string_view text, bool present) override {

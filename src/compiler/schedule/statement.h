@@ -3,11 +3,12 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
+#include <unordered_map>
 #include <variant>
 #include <vector>
 
-#include "ir/arithmetic.h"
 #include "ir/axis.h"
 #include "ir/operators.h"
 #include "ir/support/lexer.h"
@@ -307,5 +308,10 @@ struct Statement {
   Action action;
   Position position;  // in the text that it was read from
 };
+
+using UseCounts = std::unordered_map<std::string, int>;
+
+/// Counts each mention of a name in the statements and their bodies, other than before an "=".
+void count_uses(std::span<const Statement> statements, UseCounts& counts);
 
 }  // namespace warpsmith::schedule

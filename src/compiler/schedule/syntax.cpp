@@ -27,28 +27,25 @@ class Describer {
 
   void operator()(Constant& x) {
     defines(x.name);
-    s_.dtype(x.dtype);
+    form(x.dtype);
     s_.constant(x.dtype, x.value);
   }
 
   void operator()(Iota& x) {
     defines(x.name);
-    s_.dtype(x.dtype);
-    s_.index(x.value);
+    form(x.dtype, x.value);
   }
 
   void operator()(Apply& x) {
     defines(x.name);
-    s_.word("(");
+    form("(");
     if (converts(x.op)) {
       x.operands.resize(1);
-      s_.name(x.operands[0]);
-      s_.word(",");
-      s_.dtype(x.target);
+      form(x.operands[0], ",", x.target);
     } else {
-      s_.names(x.operands);
+      form(x.operands);
     }
-    s_.word(")");
+    form(")");
     named("paired", x.paired);
     if (s_.optional("pinned", x.arithmetic != Arithmetic::Free)) {
       const bool approximate = s_.optional("approximate", x.arithmetic == Arithmetic::PinnedApproximate);
@@ -58,44 +55,38 @@ class Describer {
 
   void operator()(Load& x) {
     defines(x.name);
-    element(x.from);
+    form(x.from);
     vector(x.vector);
     guard(x.guard);
   }
 
   void operator()(Store& x) {
-    element(x.to);
-    s_.word("=");
-    s_.name(x.value);
+    form(x.to, "=", x.value);
     vector(x.vector);
     if (s_.optional("atomic", x.reducer.has_value())) {
       x.reducer = x.reducer.value_or(Reducer::Sum);
-      s_.reducer(*x.reducer);
+      form(*x.reducer);
     }
     guard(x.guard);
   }
 
   void operator()(Lookup& x) {
     defines(x.name);
-    s_.name(x.value);
-    s_.word("below");
-    s_.index(x.bound);
+    form(x.value, "below", x.bound);
     flag("trusted", x.trusted);
     guard(x.guard);
     s_.variable(x.name, x.bound.range().high);
   }
 
   void operator()(Copy& x) {
-    element(x.to);
-    s_.word("=");
-    element(x.from);
+    form(x.to, "=", x.from);
     vector(x.vector);
     guard(x.guard);
   }
 
   void operator()(CommitCopies& /*x*/) {}
   void operator()(AwaitCopies& x) {
-    if (s_.optional("pending", !x.pending.is(0))) s_.index(x.pending);
+    if (s_.optional("pending", !x.pending.is(0))) form(x.pending);
   }
 
   void operator()(Barrier& x) {
@@ -105,82 +96,60 @@ class Describer {
 
   void operator()(Let& x) {
     defines(x.name);
-    s_.index(x.value);
+    form(x.value);
     s_.variable(x.name, x.value.range().high + 1);
   }
 
   void operator()(Pick& x) {
     defines(x.name);
-    s_.name(x.value);
-    s_.word("with");
-    s_.names(x.axes);
-    s_.word("at");
-    indices(x.places);
+    form(x.value, "with", x.axes, "at", x.places);
   }
 
   void operator()(Pack& x) {
     defines(x.name);
-    s_.name(x.value);
-    s_.word("along");
-    s_.name(x.axis);
+    form(x.value, "along", x.axis);
   }
 
   void operator()(Unpack& x) {
     defines(x.name);
-    s_.name(x.word);
-    s_.word("bits");
-    small(x.bits);
+    form(x.word, "bits", x.bits);
     flag("signed", x.is_signed);
     position(x.at);
-    s_.word("to");
-    s_.dtype(x.dtype);
-    s_.word("along");
-    s_.name(x.axis);
+    form("to", x.dtype, "along", x.axis);
     if (s_.optional("times", x.times.real != 1)) s_.constant(x.dtype, x.times);
     if (s_.optional("plus", x.plus.real != 0)) s_.constant(x.dtype, x.plus);
   }
 
-  void operator()(Assign& x) {
-    s_.name(x.state);
-    s_.word("=");
-    s_.name(x.value);
-  }
+  void operator()(Assign& x) { form(x.state, "=", x.value); }
 
   void operator()(State& x) {
     defines(x.name);
-    s_.reducer(x.reducer);
-    s_.dtype(x.dtype);
-    if (s_.optional("each", !x.axes.empty())) s_.names(x.axes);
+    form(x.reducer, x.dtype);
+    if (s_.optional("each", !x.axes.empty())) form(x.axes);
     flag("last_wins", x.last_wins);
   }
 
   void operator()(Accumulate& x) {
-    s_.name(x.state);
-    s_.word("with");
-    s_.names(x.values);
-    if (s_.optional("over", !x.over.empty())) s_.names(x.over);
+    form(x.state, "with", x.values);
+    if (s_.optional("over", !x.over.empty())) form(x.over);
     position(x.position);
     guard(x.guard);
   }
 
   void operator()(Combine& x) {
-    s_.name(x.state);
+    form(x.state);
     named("over", x.axis);
     flag("cluster", x.cluster);
   }
 
   void operator()(Field& x) {
     defines(x.name);
-    s_.name(x.state);
-    s_.word(".");
-    s_.name(x.field);
+    form(x.state, ".", x.field);
   }
 
   void operator()(Scan& x) {
     s_.defines(x.names);
-    s_.name(x.state);
-    s_.word("with");
-    s_.name(x.value);
+    form(x.state, "with", x.value);
     named("outer", x.outer);
     named("threads", x.threads);
     named("inner", x.inner);
@@ -189,117 +158,95 @@ class Describer {
   }
 
   void operator()(For& x) {
-    s_.name(x.name);
-    s_.word("below");
-    s_.index(x.count);
+    form(x.name, "below", x.count);
     number("unroll", x.unroll, 1);
     s_.variable(x.name, x.count.range().high);
     s_.block(x.body);
   }
 
   void operator()(If& x) {
-    s_.index(x.condition);
+    form(x.condition);
     s_.block(x.body);
   }
 
   void operator()(Role& x) {
-    s_.index(x.condition);
+    form(x.condition);
     number("registers", x.registers, 0);
     s_.block(x.body);
   }
 
-  void operator()(Acquire& x) {
-    slot(x.slot);
-    s_.word("bytes");
-    s_.integer(x.bytes);
-  }
-
-  void operator()(Consume& x) { slot(x.slot); }
-  void operator()(Release& x) { slot(x.slot); }
+  void operator()(Acquire& x) { form(x.slot, "bytes", x.bytes); }
+  void operator()(Consume& x) { form(x.slot); }
+  void operator()(Release& x) { form(x.slot); }
 
   void operator()(TmaLoad& x) {
-    element(x.to);
-    s_.word("=");
-    box(x.from);
-    s_.word("fills");
-    slot(x.slot);
+    form(x.to, "=", x.from, "fills", x.slot);
     flag("multicast", x.multicast);
   }
 
-  void operator()(TmaStore& x) {
-    box(x.to);
-    s_.word("=");
-    element(x.from);
-  }
-
+  void operator()(TmaStore& x) { form(x.to, "=", x.from); }
   void operator()(AwaitStores& x) { number("pending", x.pending, 0); }
 
   void operator()(NamedBarrier& x) {
-    s_.index(x.number);
-    s_.word("threads");
-    small(x.threads);
+    form(x.number, "threads", x.threads);
     flag("waits", x.waits);
   }
 
   void operator()(Wgmma& x) {
-    s_.name(x.state);
-    s_.word("with");
-    matrix(x.a);
-    s_.word("by");
-    matrix(x.b);
-    s_.word("depth");
-    s_.integer(x.depth);
+    form(x.state, "with", x.a, "by", x.b, "depth", x.depth);
     flag("fresh", x.fresh);
     flag("open", x.open);
   }
 
   void operator()(AwaitWgmma& x) {
     number("pending", x.pending, 0);
-    if (s_.optional("for", !x.states.empty())) s_.names(x.states);
+    if (s_.optional("for", !x.states.empty())) form(x.states);
   }
 
   void operator()(WarpMma& x) {
-    s_.name(x.state);
-    s_.word("with");
-    s_.name(x.a);
-    s_.word("by");
-    s_.name(x.b);
-    s_.word("along");
-    s_.name(x.along);
+    form(x.state, "with", x.a, "by", x.b, "along", x.along);
     flag("exact", x.exact);
   }
 
  private:
-  void flag(std::string_view keyword, bool& value) { value = s_.optional(keyword, value); }
+  /// Keywords and fields, in the order of the text.
+  template <class... Items>
+  void form(Items&&... items) {
+    (item(items), ...);
+  }
+  void item(const char* keyword) { s_.word(keyword); }
+  void item(std::string& name) { s_.name(name); }
+  void item(Names& names) { s_.names(names); }
+  void item(int64_t& value) { s_.integer(value); }
+  void item(Index& index) { s_.index(index); }
+  void item(DType& dtype) { s_.dtype(dtype); }
+  void item(Reducer& reducer) { s_.reducer(reducer); }
+  void item(Element& x) { form(x.buffer, "[", x.offset, "]"); }
+  void item(Slot& x) { form(x.pipeline, "[", x.number, "]"); }
+  void item(Box& x) { form(x.map, "[", x.coordinates, "]"); }
 
-  void indices(std::vector<Index>& list) {
+  void item(std::vector<Index>& list) {
     list.resize(std::max<size_t>(list.size(), 1));
     s_.index(list[0]);
     for (size_t n = 1; s_.optional(",", n < list.size()); ++n)
       s_.index(n < list.size() ? list[n] : list.emplace_back());
   }
 
-  void slot(Slot& x) {
-    s_.name(x.pipeline);
-    s_.word("[");
-    s_.index(x.number);
-    s_.word("]");
-  }
-
-  void box(Box& x) {
-    s_.name(x.map);
-    s_.word("[");
-    indices(x.coordinates);
-    s_.word("]");
-  }
-
-  void matrix(Matrix& x) {
+  void item(Matrix& x) {
     flag("packed", x.in_registers);
     if (x.in_registers) return s_.name(x.start.buffer);
-    element(x.start);
+    item(x.start);
     flag("transposed", x.transposed);
     if (s_.optional("panel", x.panel != 0)) s_.integer(x.panel);
   }
+
+  void item(int& value) {
+    int64_t wide = value;
+    s_.integer(wide);
+    value = static_cast<int>(std::clamp<int64_t>(wide, -1, 1 << 30));
+  }
+
+  void flag(std::string_view keyword, bool& value) { value = s_.optional(keyword, value); }
 
   void defines(std::string& name) {
     Names names = {name};
@@ -307,21 +254,8 @@ class Describer {
     name = names[0];
   }
 
-  void element(Element& x) {
-    s_.name(x.buffer);
-    s_.word("[");
-    s_.index(x.offset);
-    s_.word("]");
-  }
-
-  void small(int& value) {
-    int64_t wide = value;
-    s_.integer(wide);
-    value = static_cast<int>(std::clamp<int64_t>(wide, -1, 1 << 30));
-  }
-
   void number(std::string_view keyword, int& value, int usual) {
-    if (s_.optional(keyword, value != usual)) small(value);
+    if (s_.optional(keyword, value != usual)) item(value);
   }
 
   void named(std::string_view keyword, std::string& name) {
@@ -329,12 +263,7 @@ class Describer {
   }
 
   void vector(Vector& x) {
-    if (!s_.optional("vector", x.width != 1)) return;
-    s_.word("(");
-    s_.name(x.axis);
-    s_.word(":");
-    small(x.width);
-    s_.word(")");
+    if (s_.optional("vector", x.width != 1)) form("(", x.axis, ":", x.width, ")");
   }
 
   void position(Index& index) {

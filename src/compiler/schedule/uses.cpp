@@ -1,5 +1,4 @@
-#include "compiler/schedule/uses.h"
-
+#include "compiler/schedule/statement.h"
 #include "compiler/schedule/syntax.h"
 
 namespace warpsmith::schedule {

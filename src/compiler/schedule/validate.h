@@ -69,6 +69,11 @@ Facts validate(const Kernel& kernel, const Target& target, const std::string& or
 /// Runs the waits and arrivals of the first block, to find wrong counts and cycles of waits.
 void check_waits(const Kernel& kernel, const Facts& facts, const std::string& origin);
 
+/// Makes sure that a kernel stays inside its arrays at every value of its sizes. Each access that depends on a size is
+/// proved to be in bounds, under the conditions around it, or gets a guard that makes it so. Gives the number of those
+/// guards. An InputError for an access that can take no guard, as a tensor map can't.
+int keep_in_bounds(Kernel& kernel);
+
 }  // namespace schedule
 
 /// Checks the kernels, and that the launches suit them and write every buffer before it is read.

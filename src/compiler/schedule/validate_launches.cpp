@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "compiler/schedule/scope.h"
 #include "ir/support/text.h"
 

@@ -1,7 +1,5 @@
 #include "compiler/strategy/accesses.h"
 
-#include <algorithm>
-
 namespace warpsmith::strategy {
 
 double Access::stride(const Axis& axis) const {

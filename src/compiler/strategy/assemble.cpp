@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "compiler/fuse/formula.h"
+#include "compiler/fuse/region.h"
 
 namespace warpsmith {
 namespace {

@@ -123,6 +123,13 @@ int64_t Lexer::integer() {
   return value;
 }
 
+int64_t Lexer::integer(int64_t least, int64_t most) {
+  const Position position = token_.position;
+  const int64_t value = integer();
+  if (value < least || value > most) error_at(position, fmt::format("expected {} to {}", least, most));
+  return value;
+}
+
 double Lexer::real() {
   const double sign = accept("-") ? -1 : 1;
   if (accept("inf")) return sign * INFINITY;

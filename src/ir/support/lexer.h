@@ -42,6 +42,7 @@ class Lexer {
   std::string name(std::string_view what = "a name");
   /// An integer, with an optional minus sign.
   int64_t integer();
+  int64_t integer(int64_t least, int64_t most);
   /// Any number, `inf` or `nan`, with an optional minus sign.
   double real();
   /// A double-quoted string, in which a backslash escapes the next character.

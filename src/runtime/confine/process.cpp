@@ -2,9 +2,7 @@
 
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
-#include <cstring>
 #include <filesystem>
 #include <map>
 #include <mutex>
@@ -35,8 +33,18 @@ std::vector<std::string> private_places(const std::string& scratch, const std::s
   return variables;
 }
 
+void furnish(const std::string& folder) {
+  std::error_code ignored;
+  const fs::path cache = scratch_in(folder) + "/cache";
+  fs::create_directories(folder + "/root", ignored);
+  fs::create_directories(cache, ignored);
+  // Its process needs the judge's own kernels too. It compiles any that are not there.
+  fs::copy(fs::path(cache_directory()) / kSweepCache, cache / kSweepCache, ignored);
+}
+
 Subprocess::Options supervised(const std::vector<std::string>& command, Mechanism mechanism, const Limits& limits,
                                const std::string& folder, int shared_file, const std::vector<std::string>& variables) {
+  furnish(folder);
   const std::string scratch = scratch_in(folder);
   const std::string builds = limits.build_folder.empty() ? scratch : fs::absolute(limits.build_folder).string();
   View view = toolchain_view();
@@ -110,22 +118,6 @@ std::vector<Mechanism> mechanisms_for(bool python) {
         join(obstacles, "; "));
   }
   return usable;
-}
-
-ConfinedProcess::Folder::Folder() : owner(getpid()) {
-  std::error_code error;
-  path = fs::absolute(fs::temp_directory_path(error) / "warpsmith-XXXXXX", error);
-  if (mkdtemp(path.data()) == nullptr) fail<Undecided>("cannot make a temporary folder: {}", std::strerror(errno));
-  const fs::path cache = scratch_in(path) + "/cache";
-  fs::create_directories(path + "/root", error);
-  fs::create_directories(cache, error);
-  // Its process needs the judge's own kernels too. It compiles any that are not there.
-  fs::copy(fs::path(cache_directory()) / kSweepCache, cache / kSweepCache, error);
-}
-
-ConfinedProcess::Folder::~Folder() {
-  std::error_code ignored;
-  if (getpid() == owner) fs::remove_all(path, ignored);
 }
 
 ConfinedProcess::ConfinedProcess(const std::vector<std::string>& command, Mechanism mechanism, const Limits& limits,

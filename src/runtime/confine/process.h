@@ -38,14 +38,7 @@ class ConfinedProcess {
   Subprocess* operator->() { return &process_; }
 
  private:
-  struct Folder {
-    Folder();
-    ~Folder();
-    pid_t owner;  // a forked copy leaves it alone
-    std::string path;
-  };
-
-  Folder folder_;
+  TemporaryFolder folder_;
   Subprocess process_;
 };
 

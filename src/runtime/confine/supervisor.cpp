@@ -11,7 +11,7 @@
 
 #include "runtime/confine/mechanisms.h"
 #include "runtime/confine/process.h"
-#include "runtime/device/process_tree.h"
+#include "runtime/device/subprocess.h"
 
 namespace warpsmith {
 namespace {

@@ -6,8 +6,8 @@
 #include <array>
 #include <filesystem>
 #include <mutex>
-#include <sstream>
 
+#include "ir/support/system.h"
 #include "ir/support/text.h"
 #include "runtime/device/cache.h"
 #include "runtime/device/nvrtc.h"
@@ -68,15 +68,8 @@ constexpr std::array kSystemPaths = {"/usr/share",      "/usr/local/share", "/et
                                      "/sys/kernel/mm",  "/sys/fs/cgroup"};
 constexpr std::array kDevices = {"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/dxg"};
 
-struct AddedPaths {
-  std::mutex mutex;
-  View view;
-};
-
-AddedPaths& added_paths() {
-  static AddedPaths added;
-  return added;
-}
+std::mutex added_paths_mutex;
+View added_paths;
 
 void add_path(std::vector<std::string>& paths, const fs::path& path) {
   std::error_code error;
@@ -91,16 +84,6 @@ void add_parts(View& view, const fs::path& prefix) {
 std::vector<fs::path> entries_of(const fs::path& folder) {
   std::error_code ignored;
   return {fs::directory_iterator(folder, ignored), fs::directory_iterator()};
-}
-
-std::vector<std::string> paths_in(const char* variable) {
-  const char* value = std::getenv(variable);
-  std::istringstream list(value == nullptr ? "" : value);
-  std::vector<std::string> paths;
-  for (std::string path; std::getline(list, path, ':');) {
-    if (!path.empty()) paths.push_back(path);
-  }
-  return paths;
 }
 
 /// Whether the user's work is under `folder`, as it is where a search path has "." in it.
@@ -149,33 +132,32 @@ void add_cuda(View& view) {
 }  // namespace
 
 void add_installation(const std::string& prefix) {
-  const std::lock_guard lock(added_paths().mutex);
-  add_parts(added_paths().view, prefix);
+  const std::lock_guard lock(added_paths_mutex);
+  add_parts(added_paths, prefix);
 }
 
 void add_to_toolchain(const std::string& path) {
-  const std::lock_guard lock(added_paths().mutex);
-  add_path(added_paths().view.readable, path);
+  const std::lock_guard lock(added_paths_mutex);
+  add_path(added_paths.readable, path);
 }
 
 void add_module_folder(const std::string& folder) {
-  const std::lock_guard lock(added_paths().mutex);
-  View& view = added_paths().view;
+  const std::lock_guard lock(added_paths_mutex);
   const std::vector<fs::path> entries = entries_of(folder);
   const auto is_installed = [](const fs::path& entry) { return entry.extension() == ".dist-info"; };
   if (entries.empty() || (std::ranges::any_of(entries, is_installed) && !holds_work(folder)))
-    return add_path(view.readable, folder);
-  add_path(view.listable, folder);
+    return add_path(added_paths.readable, folder);
+  add_path(added_paths.listable, folder);
   for (const fs::path& entry : entries) {
     std::error_code ignored;
     const bool is_package = fs::exists(entry / "__init__.py", ignored) && !holds_work(entry);
-    if (is_package || entry.extension() == ".py" || entry.extension() == ".so") add_path(view.readable, entry);
+    if (is_package || entry.extension() == ".py" || entry.extension() == ".so") add_path(added_paths.readable, entry);
   }
 }
 
 View toolchain_view() {
-  std::unique_lock lock(added_paths().mutex);
-  View view = added_paths().view;
+  std::unique_lock lock(added_paths_mutex);
+  View view = added_paths;
   lock.unlock();
   for (const char* prefix : {"/", "/usr", "/usr/local", "/usr/local/nvidia"}) add_parts(view, prefix);
   for (const char* path : kSystemPaths) add_path(view.readable, path);
@@ -194,7 +176,7 @@ std::vector<std::string> candidate_environment() {
     const std::string_view variable = *entry;
     const std::string_view name = variable.substr(0, variable.find('='));
     if (std::ranges::none_of(kPassedVariables, [&](std::string_view start) { return variable.starts_with(start); }) ||
-        std::ranges::any_of(kSecretWords, [&](std::string_view word) { return name.find(word) != name.npos; })) {
+        std::ranges::any_of(kSecretWords, [&](std::string_view word) { return contains(name, word); })) {
       continue;
     }
     // The candidate works in another folder.

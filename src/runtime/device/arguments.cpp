@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
 
 #include "ir/support/error.h"
 #include "runtime/device/diagnosis.h"

@@ -9,10 +9,10 @@
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
-#include <fstream>
 #include <mutex>
 #include <set>
-#include <sstream>
+
+#include "ir/support/system.h"
 
 namespace warpsmith {
 namespace {
@@ -30,15 +30,6 @@ void warn_once(const std::string& topic, const std::string& message) {
   static std::set<std::string> said;
   const std::lock_guard lock(mutex);
   if (said.insert(topic).second) std::fputs(fmt::format("warpsmith: {}\n", message).c_str(), stderr);
-}
-
-bool write_all(int file, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = write(file, bytes.data(), bytes.size());
-    if (written < 0 && errno != EINTR) return false;
-    if (written > 0) bytes.remove_prefix(written);
-  }
-  return true;
 }
 
 /// Gives 0, or the errno of the step that failed.
@@ -70,8 +61,7 @@ std::string digest(std::string_view bytes) {
 std::string cache_directory() {
   for (const auto& [variable, suffix] :
        {std::pair{"WARPSMITH_CACHE_DIR", ""}, {"XDG_CACHE_HOME", "/warpsmith"}, {"HOME", "/.cache/warpsmith"}}) {
-    const char* value = std::getenv(variable);
-    if (value != nullptr && *value != '\0') return std::string(value) + suffix;
+    if (const std::string value = environment_value(variable); !value.empty()) return value + suffix;
   }
   return ".warpsmith-cache";
 }
@@ -82,11 +72,8 @@ std::string Cache::path_of(std::string_view kind, std::string_view key) const {
 
 std::optional<std::string> Cache::get(std::string_view kind, std::string_view key) const {
   const std::string path = path_of(kind, key);
-  std::ifstream file(path, std::ios::binary);
-  if (!file) return std::nullopt;
-  std::ostringstream stream;
-  stream << file.rdbuf();
-  const std::string entry = std::move(stream).str();
+  if (access(path.c_str(), R_OK) != 0) return std::nullopt;
+  const std::string entry = file_bytes(path);
   if (entry.size() >= kHeaderBytes) {
     std::string value = entry.substr(kHeaderBytes);
     if (entry.starts_with(header_of(key, value))) return value;

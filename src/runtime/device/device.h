@@ -75,6 +75,12 @@ class Device {
   virtual bool sweeps_on_host() const { return false; }
 };
 
+inline Memory uploaded(Device& device, const void* host, int64_t bytes) {
+  Memory memory = device.allocate(bytes);
+  device.upload(memory.get(), host, bytes);
+  return memory;
+}
+
 bool has_gpu();
 
 }  // namespace warpsmith

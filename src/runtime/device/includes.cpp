@@ -4,12 +4,11 @@
 #include <array>
 #include <cctype>
 #include <filesystem>
-#include <fstream>
 #include <set>
-#include <sstream>
 
 #include "ir/support/error.h"
 #include "ir/support/lexer.h"
+#include "ir/support/system.h"
 #include "runtime/device/cache.h"
 
 namespace warpsmith {
@@ -87,9 +86,7 @@ std::vector<IncludeDirective> find_includes(std::string_view source) {
 std::string header_text(const fs::path& path) {
   std::error_code ignored;
   if (fs::file_size(path, ignored) > kMaxTextBytes) fail("{} has more than {} bytes", path.string(), kMaxTextBytes);
-  std::ostringstream text;
-  text << std::ifstream(path, std::ios::binary).rdbuf();
-  return std::move(text).str();
+  return file_bytes(path);
 }
 
 class IncludeResolver {

@@ -1,8 +1,8 @@
 #include "runtime/device/launch_expression.h"
 
 #include <algorithm>
+#include <map>
 
-#include "ir/support/error.h"
 #include "ir/support/text.h"
 #include "runtime/device/diagnosis.h"
 
@@ -12,23 +12,10 @@ namespace {
 using BufferKind = Executable::Buffer::Kind;
 
 int precedence_of(const Lexer::Token& token) {
-  constexpr std::array<std::pair<std::string_view, int>, 13> kOperators = {{{"||", 1},
-                                                                            {"&&", 2},
-                                                                            {"==", 3},
-                                                                            {"!=", 3},
-                                                                            {"<", 4},
-                                                                            {"<=", 4},
-                                                                            {">", 4},
-                                                                            {">=", 4},
-                                                                            {"+", 5},
-                                                                            {"-", 5},
-                                                                            {"*", 6},
-                                                                            {"/", 6},
-                                                                            {"%", 6}}};
-  for (const auto& [symbol, precedence] : kOperators) {
-    if (token.kind == Lexer::Kind::Symbol && token.text == symbol) return precedence;
-  }
-  return 0;
+  static const std::map<std::string_view, int> levels = {{"||", 1}, {"&&", 2}, {"==", 3}, {"!=", 3}, {"<", 4},
+                                                         {"<=", 4}, {">", 4},  {">=", 4}, {"+", 5},  {"-", 5},
+                                                         {"*", 6},  {"/", 6},  {"%", 6}};
+  return token.kind == Lexer::Kind::Symbol && levels.contains(token.text) ? levels.at(token.text) : 0;
 }
 
 template <class Number>

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/support/error.h"
+#include "ir/support/text.h"
 #include "runtime/device/diagnosis.h"
 #include "runtime/device/launch_expression.h"
 
@@ -13,11 +14,6 @@ using Line = LaunchLines::Line;
 
 constexpr std::array<std::string_view, 4> kLineLabels = {"launch:", "requires:", "scratch:", "layout:"};
 constexpr size_t kMostLines = 10000;
-
-std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
-  return text.substr(0, text.find_last_not_of(" \t\r") + 1);
-}
 
 /// Reads lines of one kind after another, and builds an executable from them.
 class LineReader {

@@ -58,4 +58,7 @@ std::map<size_t, size_t> updates_in_place(const Executable& executable);
 /// The comment lines that make a file with all of `executable`'s kernels a candidate for exactly its tensors.
 std::string launch_lines_of(const Executable& executable);
 
+/// A grid or a block as a launch line has it.
+std::string dimensions_text(const std::array<uint32_t, 3>& sizes);
+
 }  // namespace warpsmith

@@ -9,10 +9,6 @@ std::string buffer_text(Executable::Buffer buffer) {
   return fmt::format("{}{}", kPrefixes.at(static_cast<size_t>(buffer.kind)), buffer.index);
 }
 
-std::string dimensions_text(const std::array<uint32_t, 3>& sizes) {
-  return sizes[1] == 1 && sizes[2] == 1 ? std::to_string(sizes[0]) : fmt::format("dim3({})", join(sizes));
-}
-
 std::string argument_text(const Executable::Argument& argument) {
   if (const auto* buffer = std::get_if<Executable::Buffer>(&argument)) return buffer_text(*buffer);
   if (const auto* real = std::get_if<double>(&argument)) return real_text(*real);
@@ -33,6 +29,10 @@ std::string layout_line(const TensorSpec& spec, const std::string& name, const E
 }
 
 }  // namespace
+
+std::string dimensions_text(const std::array<uint32_t, 3>& sizes) {
+  return sizes[1] == 1 && sizes[2] == 1 ? std::to_string(sizes[0]) : fmt::format("dim3({})", join(sizes));
+}
 
 std::string launch_lines_of(const Executable& executable) {
   std::string text;

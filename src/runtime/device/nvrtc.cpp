@@ -1,10 +1,10 @@
 #include "runtime/device/nvrtc.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <filesystem>
 #include <mutex>
 
+#include "ir/support/system.h"
 #include "runtime/device/build.h"
 #include "runtime/device/diagnosis.h"
 #include "runtime/device/shared_library.h"
@@ -51,19 +51,12 @@ struct Nvrtc {
   }
 };
 
-struct WheelFolders {
-  std::mutex mutex;
-  std::vector<std::string> paths;
-};
-
-WheelFolders& wheel_folders() {
-  static WheelFolders folders;
-  return folders;
-}
+std::mutex wheel_folders_mutex;
+std::vector<std::string> wheel_folders;
 
 void* open_nvrtc() {
-  if (const char* chosen = std::getenv("WARPSMITH_NVRTC"); chosen != nullptr && *chosen != '\0') {
-    void* library = dlopen(chosen, RTLD_LAZY);
+  if (const std::string chosen = environment_value("WARPSMITH_NVRTC"); !chosen.empty()) {
+    void* library = dlopen(chosen.c_str(), RTLD_LAZY);
     if (library == nullptr) fail<Undecided>("WARPSMITH_NVRTC does not name a usable NVRTC: {}", dlerror());
     if (dlsym(library, "nvrtcVersion") == nullptr)
       fail<Undecided>("WARPSMITH_NVRTC names {}, which is not NVRTC", chosen);
@@ -164,14 +157,13 @@ class NvrtcJob {
 }  // namespace
 
 void add_nvidia_folder(const std::string& folder) {
-  WheelFolders& folders = wheel_folders();
-  const std::lock_guard lock(folders.mutex);
-  if (std::ranges::count(folders.paths, folder) == 0) folders.paths.push_back(folder);
+  const std::lock_guard lock(wheel_folders_mutex);
+  if (std::ranges::count(wheel_folders, folder) == 0) wheel_folders.push_back(folder);
 }
 
 std::vector<std::string> nvidia_folders() {
-  const std::lock_guard lock(wheel_folders().mutex);
-  return wheel_folders().paths;
+  const std::lock_guard lock(wheel_folders_mutex);
+  return wheel_folders;
 }
 
 std::vector<std::string> cuda_folders() {
@@ -182,7 +174,7 @@ std::vector<std::string> cuda_folders() {
     }
   }
   for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
-    if (const char* value = std::getenv(variable); value != nullptr && *value != '\0') roots.emplace_back(value);
+    if (const std::string root = environment_value(variable); !root.empty()) roots.push_back(root);
   }
   roots.emplace_back("/usr/local/cuda");
   roots.emplace_back("/opt/cuda");

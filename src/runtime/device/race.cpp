@@ -1,8 +1,7 @@
-#include "runtime/device/race.h"
-
 #include <algorithm>
 
 #include "ir/support/error.h"
+#include "runtime/device/worker.h"
 
 namespace warpsmith {
 namespace {

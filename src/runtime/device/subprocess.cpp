@@ -9,13 +9,11 @@
 #include <unistd.h>
 
 #include <array>
-#include <chrono>
 #include <csignal>
 #include <cstring>
 #include <thread>
 
 #include "ir/support/error.h"
-#include "runtime/device/process_tree.h"
 
 namespace warpsmith {
 namespace {
@@ -40,29 +38,6 @@ std::string framed(std::string_view message) {
   return std::string(reinterpret_cast<const char*>(&size), sizeof size).append(message);
 }
 
-/// Starts the child with each pair's first descriptor as its second. Gives 0 or an errno.
-int spawn(Subprocess::Options& options, const std::vector<std::pair<int, int>>& descriptors, pid_t& child) {
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  std::vector<int> copies;
-  for (const auto& [from, to] : descriptors) {
-    // A copy above every target, so that no step overwrites the source of a later one.
-    copies.push_back(fcntl(from, F_DUPFD_CLOEXEC, Subprocess::kSharedFile + 1));
-    posix_spawn_file_actions_adddup2(&actions, copies.back(), to);
-  }
-  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
-  std::vector<char*> variables = options.environment ? c_strings(*options.environment) : std::vector<char*>{};
-  const int cause = posix_spawn(&child, options.arguments.at(0).c_str(), &actions, &attributes,
-                                c_strings(options.arguments).data(), options.environment ? variables.data() : environ);
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&actions);
-  for (const int copy : copies) close(copy);
-  return cause;
-}
-
 bool read_from_parent(char* to, size_t count) {
   while (count > 0) {
     const ssize_t got = read(Subprocess::kChannel, to, count);
@@ -76,41 +51,51 @@ bool read_from_parent(char* to, size_t count) {
 
 }  // namespace
 
+pid_t spawn(Subprocess::Options options, const std::vector<std::pair<int, int>>& descriptors) {
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  std::vector<Descriptor> copies;
+  for (const auto& [from, to] : descriptors) {
+    // A copy above every target, so that no step overwrites the source of a later one.
+    copies.emplace_back(fcntl(from, F_DUPFD_CLOEXEC, Subprocess::kSharedFile + 1));
+    posix_spawn_file_actions_adddup2(&actions, copies.back(), to);
+  }
+  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+  std::vector<char*> variables = options.environment ? c_strings(*options.environment) : std::vector<char*>{};
+  pid_t child = -1;
+  const int cause = posix_spawn(&child, options.arguments.at(0).c_str(), &actions, &attributes,
+                                c_strings(options.arguments).data(), options.environment ? variables.data() : environ);
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&actions);
+  if (cause != 0) fail<Undecided>("cannot start {}: {}", options.arguments[0], std::strerror(cause));
+  return child;
+}
+
 struct Subprocess::Deadline {
   double seconds;
-  Clock::time_point start = Clock::now();
+  Elapsed elapsed;
 
-  bool passed() const { return std::chrono::duration<double>(Clock::now() - start).count() > seconds; }
+  bool passed() const { return elapsed.seconds() > seconds; }
 };
 
 Subprocess::Subprocess(Options options) : options_(std::move(options)), parent_(getpid()) {
   std::array<int, 2> channel = {-1, -1};
   std::array<int, 2> output = {-1, -1};
-  int cause = 0;
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, channel.data()) != 0 || pipe2(output.data(), O_CLOEXEC) != 0) {
-    cause = errno;
-  } else {
-    std::vector<std::pair<int, int>> descriptors = {
-        {output[1], STDOUT_FILENO}, {output[1], STDERR_FILENO}, {channel[1], kChannel}};
-    if (options_.shared_file >= 0) descriptors.emplace_back(options_.shared_file, kSharedFile);
-    cause = spawn(options_, descriptors, id_);
-  }
-  close(channel[1]);
-  close(output[1]);
-  if (cause != 0) {
-    close(channel[0]);
-    close(output[0]);
-    fail<Undecided>("cannot start {}: {}", options_.arguments.at(0), std::strerror(cause));
-  }
-  channel_ = channel[0];
-  output_ = output[0];
+  const bool connected =
+      socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, channel.data()) == 0 && pipe2(output.data(), O_CLOEXEC) == 0;
+  channel_ = Descriptor(channel[0]);
+  output_ = Descriptor(output[0]);
+  const Descriptor its_channel(channel[1]);
+  const Descriptor its_output(output[1]);
+  if (!connected) fail<Undecided>("cannot start {}: {}", options_.arguments.at(0), std::strerror(errno));
+  std::vector<std::pair<int, int>> descriptors = {
+      {its_output, STDOUT_FILENO}, {its_output, STDERR_FILENO}, {its_channel, kChannel}};
+  if (options_.shared_file >= 0) descriptors.emplace_back(options_.shared_file, kSharedFile);
+  id_ = spawn(options_, descriptors);
   fcntl(output_, F_SETFL, O_NONBLOCK);
-}
-
-Subprocess::~Subprocess() {
-  stop();
-  close(channel_);
-  if (output_ >= 0) close(output_);
 }
 
 int Subprocess::stop() noexcept {
@@ -135,10 +120,7 @@ bool Subprocess::alive() {
 void Subprocess::read_output() {
   std::array<char, 1 << 16> buffer;
   const ssize_t got = output_ < 0 ? -1 : read(output_, buffer.data(), buffer.size());
-  if (got == 0) {
-    close(output_);
-    output_ = -1;
-  }
+  if (got == 0) output_ = Descriptor();
   if (got <= 0) return;
   output_bytes_ += got;
   output_tail_.append(buffer.data(), got);

@@ -3,10 +3,12 @@
 #include <sys/types.h>
 
 #include <chrono>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "ir/support/system.h"
 #include "warpsmith/error.h"
 
 namespace warpsmith {
@@ -41,9 +43,7 @@ class Subprocess {
 
   /// Undecided if it can't start.
   explicit Subprocess(Options options);
-  ~Subprocess();
-  Subprocess(const Subprocess&) = delete;
-  Subprocess& operator=(const Subprocess&) = delete;
+  ~Subprocess() { stop(); }
 
   /// Each throws a ProcessFailure, after which the child is gone.
   void send(std::string_view message, double seconds);
@@ -68,12 +68,15 @@ class Subprocess {
   Options options_;
   pid_t parent_;
   pid_t id_ = -1;
-  int channel_ = -1;
-  int output_ = -1;
+  Descriptor channel_;
+  Descriptor output_;
   int64_t output_bytes_ = 0;
   std::string output_tail_;
   std::chrono::steady_clock::time_point next_check_ = std::chrono::steady_clock::now();
 };
+
+/// Starts a child in its own process group, with each pair's first descriptor as its second. Undecided if it can't.
+pid_t spawn(Subprocess::Options options, const std::vector<std::pair<int, int>>& descriptors);
 
 /// The child's end of the channel.
 namespace parent {
@@ -85,5 +88,11 @@ void send(std::string_view message);
 std::optional<std::string> receive();
 
 }  // namespace parent
+
+/// The children of `ancestor`, their children, and so on.
+std::vector<pid_t> descendants_of(pid_t ancestor);
+
+/// The memory that a process has in use, without the files that it maps. Of its shared memory, `lent_bytes` are free.
+int64_t resident_bytes(pid_t process, int64_t lent_bytes);
 
 }  // namespace warpsmith

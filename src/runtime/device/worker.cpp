@@ -6,8 +6,8 @@
 #include <future>
 #include <map>
 
+#include "ir/support/system.h"
 #include "runtime/device/nvrtc.h"
-#include "runtime/device/race.h"
 #include "runtime/device/shared_library.h"
 #include "runtime/device/subprocess.h"
 #include "runtime/device/wire.h"
@@ -50,7 +50,7 @@ std::string answer_race(Device& device, std::string_view request) {
 std::optional<std::string> find_worker() {
   namespace fs = std::filesystem;
   std::vector<fs::path> places;
-  if (const char* chosen = std::getenv("WARPSMITH_WORKER"); chosen != nullptr && *chosen != '\0') {
+  if (const std::string chosen = environment_value("WARPSMITH_WORKER"); !chosen.empty()) {
     places = {chosen};
   } else {
     std::error_code ignored;

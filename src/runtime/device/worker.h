@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -8,6 +9,7 @@
 #include <vector>
 
 #include "runtime/device/compile.h"
+#include "runtime/device/device.h"
 #include "runtime/device/random_fill.h"
 #include "runtime/device/timer.h"
 
@@ -58,5 +60,10 @@ std::vector<std::string> worker_command(const std::string& role, const std::stri
 
 /// The worker's side: answers its parent until the channel closes.
 void serve_races(const std::function<std::shared_ptr<Device>()>& open);
+
+/// The work of `Worker::race`, in the calling process. `starting` is told each candidate before it runs.
+/// A KernelFault on a GPU, which spoils the context, is thrown.
+std::vector<Measurement> race_here(Device& device, std::vector<Compiled> candidates, const RaceOptions& options,
+                                   const std::function<void(size_t candidate)>& starting);
 
 }  // namespace warpsmith

@@ -10,6 +10,7 @@
 #include <fstream>
 
 #include "ir/support/error.h"
+#include "ir/support/system.h"
 
 namespace warpsmith {
 namespace {
@@ -25,30 +26,10 @@ void check_call(bool succeeded) {
   if (!succeeded) throw std::system_error(errno, std::generic_category());
 }
 
-class OpenFile {
- public:
-  OpenFile(const fs::path& path, int flags) : descriptor_(open(path.c_str(), flags | O_CLOEXEC, 0666)) {
-    check_call(descriptor_ >= 0);
-  }
-  ~OpenFile() { close(descriptor_); }
-  OpenFile(const OpenFile&) = delete;
-  OpenFile& operator=(const OpenFile&) = delete;
-
-  /// Where the file system has no locks, writers don't take turns.
-  void lock() const { flock(descriptor_, LOCK_EX); }
-
-  void store(std::string_view bytes) const {
-    while (!bytes.empty()) {
-      const ssize_t written = write(descriptor_, bytes.data(), bytes.size());
-      check_call(written >= 0 || errno == EINTR);
-      bytes.remove_prefix(std::max<ssize_t>(written, 0));
-    }
-    check_call(fsync(descriptor_) == 0);
-  }
-
- private:
-  int descriptor_;
-};
+void store(const fs::path& path, std::string_view bytes) {
+  const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  check_call(file >= 0 && write_all(file, bytes) && fsync(file) == 0);
+}
 
 bool holds_export(const fs::path& folder) {
   std::string start(kExportBanner.size(), '\0');
@@ -64,13 +45,14 @@ bool holds_export(const fs::path& folder) {
 }
 
 void replace_files(const fs::path& folder, const std::vector<File>& files) {
-  const OpenFile turn(folder, O_RDONLY | O_DIRECTORY);
-  turn.lock();
+  const Descriptor turn(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  check_call(turn >= 0);
+  flock(turn, LOCK_EX);  // where the file system has no locks, writers don't wait for each other
   const fs::path staging = folder / ".warpsmith-unfinished";
   fs::remove_all(staging);
   try {
     fs::create_directory(staging);
-    for (const File& file : files) OpenFile(staging / file.name, O_WRONLY | O_CREAT | O_EXCL).store(file.bytes);
+    for (const File& file : files) store(staging / file.name, file.bytes);
     fs::remove(folder / kExportNames.back());
     for (const std::string_view name : kExportNames) {
       if (fs::exists(staging / name)) {

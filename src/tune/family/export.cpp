@@ -1,9 +1,8 @@
-#include "tune/family/export.h"
-
 #include <fmt/core.h>
 
 #include "compiler/codegen/generate.h"
 #include "compiler/schedule/text.h"
+#include "tune/family/family.h"
 
 namespace warpsmith {
 

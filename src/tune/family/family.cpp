@@ -5,7 +5,6 @@
 #include <bit>
 #include <cmath>
 
-#include "ir/support/error.h"
 #include "tune/default_reference.h"
 
 namespace warpsmith {

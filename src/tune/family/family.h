@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tune/family/member.h"
+#include "tune/optimize.h"
 
 namespace warpsmith {
 
@@ -63,5 +64,8 @@ class Family {
 
 /// For a graph that has symbolic sizes, which come in the order of their names.
 Family family_of(const Graph& graph, std::shared_ptr<Device> device, TuneOptions options);
+
+/// With all of a family's members. `tuned` is what its `cover` gave.
+Export export_of(const Tuned& tuned, const Family& family, const Target& target, const ModelNames& names = {});
 
 }  // namespace warpsmith

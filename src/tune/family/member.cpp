@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "compiler/schedule/bounds.h"
+#include "compiler/schedule/validate.h"
 #include "ir/rewrite.h"
 #include "ir/support/error.h"
 #include "ir/support/parallel.h"

@@ -1,7 +1,5 @@
 #include "verify/check/check.h"
 
-#include <cstring>
-
 #include "ir/support/error.h"
 #include "ir/support/hash.h"
 #include "ir/support/text.h"

@@ -1,23 +1,17 @@
-#include "verify/check/report.h"
-
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
+#include "ir/support/json.h"
 #include "ir/support/text.h"
+#include "runtime/device/launch_lines.h"
+#include "verify/check/check.h"
 
 namespace warpsmith {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 constexpr size_t kMostInefficienciesShown = 5;
 
 std::string counted(uint64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : noun.ends_with("ch") ? "es" : "s");
-}
-
-std::string dimensions_text(sim::Dim3 sizes) {
-  return sizes[1] == 1 && sizes[2] == 1 ? std::to_string(sizes[0]) : fmt::format("dim3({})", join(sizes));
 }
 
 std::string inefficiencies_text(std::string_view title, std::vector<sim::Inefficiency> all, std::string_view unit) {
@@ -61,17 +55,17 @@ std::string summary_text(const CheckReport& report) {
   return report.undecided.empty() ? text : text + ": " + report.undecided;
 }
 
-Json site_json(const sim::Site& site) {
-  const auto unless_empty = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
+OrderedJson site_json(const sim::Site& site) {
+  const auto unless_empty = [](const std::string& text) { return text.empty() ? OrderedJson() : OrderedJson(text); };
   return {{"instruction", site.instruction},
           {"ptx_line", site.ptx_line},
-          {"file", site.line > 0 ? Json(site.file) : Json()},
-          {"line", site.line > 0 ? Json(site.line) : Json()},
+          {"file", site.line > 0 ? OrderedJson(site.file) : OrderedJson()},
+          {"line", site.line > 0 ? OrderedJson(site.line) : OrderedJson()},
           {"inlined_from", unless_empty(site.inlined_from)}};
 }
 
-Json finding_json(const sim::Finding& finding) {
-  Json accesses = Json::array();
+OrderedJson finding_json(const sim::Finding& finding) {
+  OrderedJson accesses = OrderedJson::array();
   for (const auto& [site, block, thread, action] : finding.accesses) {
     accesses.push_back(site_json(site));
     accesses.back().update({{"action", action}, {"block", block}, {"thread", thread}});
@@ -81,8 +75,8 @@ Json finding_json(const sim::Finding& finding) {
           {"advice", finding.advice},           {"count", finding.count}};
 }
 
-Json inefficiencies_json(const std::vector<sim::Inefficiency>& all) {
-  Json list = Json::array();
+OrderedJson inefficiencies_json(const std::vector<sim::Inefficiency>& all) {
+  OrderedJson list = OrderedJson::array();
   for (const auto& [site, requests, actual, ideal] : all) {
     list.push_back(site_json(site));
     list.back().update({{"requests", requests}, {"actual", actual}, {"ideal", ideal}});
@@ -90,9 +84,9 @@ Json inefficiencies_json(const std::vector<sim::Inefficiency>& all) {
   return list;
 }
 
-Json launch_json(const CheckReport::Launch& launch) {
+OrderedJson launch_json(const CheckReport::Launch& launch) {
   const sim::Report& report = launch.report;
-  Json findings = Json::array();
+  OrderedJson findings = OrderedJson::array();
   for (const sim::Finding& finding : report.findings) findings.push_back(finding_json(finding));
   return {{"kernel", launch.kernel},
           {"grid", launch.grid},
@@ -125,12 +119,12 @@ std::string to_text(const CheckReport& report) {
 }
 
 std::string to_json_text(const CheckReport& report) {
-  Json launches = Json::array();
+  OrderedJson launches = OrderedJson::array();
   for (const CheckReport::Launch& launch : report.launches) launches.push_back(launch_json(launch));
-  const Json all = {{"version", CheckReport::kVersion},      {"name", report.name},
-                    {"outcome", report.outcome()},           {"summary", summary_text(report)},
-                    {"launches_left", report.launches_left}, {"launches", launches}};
-  return all.dump(-1, ' ', true, Json::error_handler_t::replace);
+  const OrderedJson all = {{"version", CheckReport::kVersion},      {"name", report.name},
+                           {"outcome", report.outcome()},           {"summary", summary_text(report)},
+                           {"launches_left", report.launches_left}, {"launches", launches}};
+  return all.dump(-1, ' ', true, OrderedJson::error_handler_t::replace);
 }
 
 }  // namespace warpsmith

@@ -1,9 +1,8 @@
-#include "verify/judge/energy.h"
-
 #include <chrono>
 #include <thread>
 
 #include "runtime/device/gpu.h"
+#include "verify/judge/timing.h"
 
 namespace warpsmith {
 namespace {

@@ -1,7 +1,6 @@
 #include "verify/judge/graph_facts.h"
 
 #include <algorithm>
-#include <cmath>
 #include <set>
 
 #include "ir/rewrite.h"

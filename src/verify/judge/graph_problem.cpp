@@ -31,8 +31,8 @@ SizeValues sizes_in(const Graph& graph, const std::vector<Extents>& shapes, Size
 
 Instance instance_of(const std::shared_ptr<Device>& device, const Graph& graph) {
   Instance instance{.precision = precision_of(graph), .work = work_of(graph)};
-  for (const Port& port : graph.inputs()) instance.signature.inputs.push_back(graph.spec(port));
-  for (const Port& port : graph.outputs()) instance.signature.outputs.push_back(graph.spec(port));
+  instance.signature.inputs = graph.specs(graph.inputs());
+  instance.signature.outputs = graph.specs(graph.outputs());
   instance.signature.rules = rules_of(graph);
   for (const TensorSpec& output : instance.signature.outputs) {
     const std::optional<size_t> input = updated_input(instance.signature.inputs, output);

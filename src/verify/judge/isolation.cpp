@@ -279,7 +279,7 @@ bool imports_triton(std::string_view text) {
   for (size_t at = 0; (at = text.find("triton", at)) != std::string_view::npos; ++at) {
     std::string_view before = text.substr(0, at).substr(at - std::min(at, kLongestImport));
     before.remove_prefix(before.rfind('\n') + 1);
-    if (before.find("import") != std::string_view::npos || before.ends_with("from ")) return true;
+    if (contains(before, "import") || before.ends_with("from ")) return true;
   }
   return false;
 }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/support/lines.h"
+#include "ir/support/text.h"
 #include "runtime/device/gpu.h"
 #include "runtime/device/launch_lines.h"
 #include "verify/judge/sample.h"
@@ -39,7 +39,7 @@ std::string reachable_text(std::string_view ptx, std::string_view kernel) {
       const std::string_view name = line.substr(entry + 7);
       keep = kernel.empty() || name.substr(0, name.find_first_of("( \r")) == kernel;
     }
-    if (line.find(".func ") != std::string_view::npos) keep = true;
+    if (contains(line, ".func ")) keep = true;
     if (keep) text.append(line) += '\n';
   }
   return text;
@@ -210,7 +210,7 @@ bool is_library_kernel(std::string_view name) {
                                                        "nvjet_",           "_xmma_",           "ampere_",
                                                        "triton_poi_fused", "triton_red_fused", "triton_per_fused",
                                                        "triton_tem_fused", "Memcpy ",          "Memset "};
-  return std::ranges::any_of(kMarks, [&](std::string_view mark) { return name.find(mark) != std::string_view::npos; });
+  return std::ranges::any_of(kMarks, [&](std::string_view mark) { return contains(name, mark); });
 }
 
 std::vector<std::string> instructions_in(std::string_view ptx, std::string_view kernel) {

@@ -17,7 +17,6 @@ SharedFile::SharedFile() : descriptor_(memfd_create("warpsmith", MFD_CLOEXEC | M
 
 SharedFile::~SharedFile() {
   if (data_ != nullptr) munmap(data_, mapped_);
-  close(descriptor_);
 }
 
 void* SharedFile::map(int64_t bytes) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ir/support/system.h"
 #include "runtime/device/wire.h"
 #include "verify/judge/isolation.h"
 
@@ -42,15 +43,13 @@ class SharedFile {
   SharedFile();
   explicit SharedFile(int descriptor) : descriptor_(descriptor) {}
   ~SharedFile();
-  SharedFile(const SharedFile&) = delete;
-  SharedFile& operator=(const SharedFile&) = delete;
 
   int descriptor() const { return descriptor_; }
   /// The first `bytes` of it, valid until the next call.
   void* map(int64_t bytes);
 
  private:
-  int descriptor_;
+  Descriptor descriptor_;
   void* data_ = nullptr;
   int64_t mapped_ = 0;
 };

@@ -35,12 +35,6 @@ std::vector<char> fetched(Device& device, const void* data, const TensorSpec& gi
   return moved;
 }
 
-Memory uploaded(Device& device, const void* host, int64_t bytes) {
-  Memory memory = device.allocate(bytes);
-  device.upload(memory.get(), host, bytes);
-  return memory;
-}
-
 Memory uploaded_as(Device& device, const Elements& elements, const TensorSpec& spec) {
   std::vector<char> bytes(spec.numel() * size_of(spec.dtype));
   for (size_t i = 0; i < elements.reals.size(); ++i) write_real(spec.dtype, bytes.data(), i, elements.reals[i]);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ir/support/error.h"
 #include "verify/judge/comparison.h"
 #include "verify/judge/trial.h"
 

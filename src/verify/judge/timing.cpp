@@ -1,12 +1,11 @@
 #include "verify/judge/timing.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 
 #include "ir/support/error.h"
+#include "ir/support/system.h"
 #include "verify/judge/comparison.h"
-#include "verify/judge/energy.h"
 
 namespace warpsmith {
 namespace {
@@ -27,9 +26,9 @@ constexpr double kClockDisagreement = 2;
 
 template <class Work>
 double wall_microseconds(Work work) {
-  const auto start = std::chrono::steady_clock::now();
+  const Elapsed elapsed;
   work();
-  return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+  return 1e6 * elapsed.seconds();
 }
 
 int calls_per_batch(const Signature& signature, double roofline_microseconds) {

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "runtime/device/device.h"
 #include "verify/judge/candidate.h"
 #include "verify/judge/statistics.h"
 
@@ -46,5 +48,9 @@ Timing time_candidate(const Arena& arena, const Instance& instance, Candidate& c
                       double sustained_seconds = kSustainedSeconds);
 
 std::string to_json_text(const Timing& timing);
+
+/// The whole card's mean power while `work` runs, from NVML's energy counter. Nothing without NVML, or if the work
+/// ends before the counter has moved twice.
+std::optional<double> watts_during(Device& device, const std::function<void()>& work);
 
 }  // namespace warpsmith

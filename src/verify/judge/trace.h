@@ -61,4 +61,9 @@ struct Tf32Switches {
   bool convolution = false;
 };
 
+/// Gives nothing for shapes that the code refuses.
+using Tracer = std::function<std::optional<Trace>(const std::vector<Extents>& shapes, bool backward)>;
+
+Problem traced_problem(std::string name, std::vector<ExampleInput> inputs, Tf32Switches tf32, Tracer trace);
+
 }  // namespace warpsmith

@@ -1,8 +1,7 @@
-#include "verify/judge/traced_problem.h"
-
 #include <algorithm>
 
 #include "verify/judge/input_rules.h"
+#include "verify/judge/trace.h"
 
 namespace warpsmith {
 namespace {

@@ -267,7 +267,7 @@ Analysed find_idle_tensor_cores(const Figures& figures) {
   }
   const KernelFigures& busiest = *std::ranges::max_element(figures.kernels, {}, &KernelFigures::warp_instructions);
   const Tally gemms = tally(busiest, [](const Instruction& one) {
-    return one.opcode.find("FMA") != std::string::npos || one.opcode.starts_with("fma") ? one.executions : 0;
+    return contains(one.opcode, "FMA") || one.opcode.starts_with("fma") ? one.executions : 0;
   });
   const bool strict = figures.work.gemm_type == DType::F32 && !figures.work.tf32;
   const double plain = plain_gemm_microseconds(figures);

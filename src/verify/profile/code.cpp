@@ -3,7 +3,7 @@
 #include <cstdlib>
 
 #include "ir/support/error.h"
-#include "ir/support/lines.h"
+#include "ir/support/text.h"
 #include "runtime/device/signatures.h"
 #include "verify/profile/figures.h"
 #include "verify/profile/tools.h"

@@ -1,11 +1,9 @@
 // Nsight Compute: it watches the worker run the program once, and its report is read back as CSV.
 #include <algorithm>
-#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <utility>
 
-#include "ir/support/lines.h"
 #include "ir/support/text.h"
 #include "runtime/device/gpu.h"
 #include "runtime/device/wire.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ir/support/error.h"
-#include "ir/support/lines.h"
+#include "ir/support/text.h"
 #include "runtime/device/arguments.h"
 #include "runtime/device/worker.h"
 #include "verify/profile/figures.h"

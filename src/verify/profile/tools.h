@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "ir/support/system.h"
+
 namespace warpsmith::profiling {
 
 /// On PATH, in the CUDA toolkit, or in Triton's wheel.
@@ -14,11 +16,6 @@ std::optional<std::string> find_tool(const std::string& name);
 /// A temporary folder, in which tools run.
 class Workshop {
  public:
-  Workshop();
-  ~Workshop();
-  Workshop(const Workshop&) = delete;
-  Workshop& operator=(const Workshop&) = delete;
-
   std::string path(std::string_view name) const;
   /// Gives the file's path.
   std::string write(std::string_view name, std::string_view bytes) const;
@@ -26,9 +23,7 @@ class Workshop {
   std::string run(std::vector<std::string> command, double seconds) const;
 
  private:
-  std::string folder_;
+  TemporaryFolder folder_;
 };
-
-std::string file_bytes(const std::string& path);
 
 }  // namespace warpsmith::profiling

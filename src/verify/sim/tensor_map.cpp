@@ -1,7 +1,5 @@
 #include "verify/sim/tensor_map.h"
 
-#include <algorithm>
-
 #include "ir/support/error.h"
 #include "verify/sim/isa/tensor_layout.h"
 

@@ -1,13 +1,12 @@
 #include <fstream>
 
 #include "agents/explore/attribution.h"
-#include "agents/explore/repair.h"
+#include "agents/explore/policy.h"
 #include "agents/explore/scripted.h"
 #include "ir/support/text.h"
 #include "ir/text.h"
 #include "runtime/store/store.h"
 #include "verify/judge/verdict.h"
-#include "verify/profile/tools.h"
 
 namespace warpsmith::explore {
 namespace {
@@ -148,7 +147,7 @@ TEST_F(Searching, TokensAreNeverOverspent) {
 TEST_F(Searching, ARunThatIsKilledAtAnyPointResumesAndPaysForNothingTwice) {
   const std::vector<std::string> replies = {taking(80), kernel("fails: a"), taking(70), "prose", taking(75)};
   Session(path).answer(replies);
-  const std::string whole = profiling::file_bytes(path);
+  const std::string whole = file_bytes(path);
   const std::string expected = to_text(explore::Run(path).tree());
   for (size_t cut = 20; cut < whole.size(); cut += 97) {
     std::ofstream(path) << whole.substr(0, cut);
@@ -168,7 +167,7 @@ TEST_F(Searching, AFileThatIsNoRunOrAnotherProblemsIsLeftAlone) {
        {"my notes", "{\"event\":\"run\"}\r{}\r", "{\"event\": \"ask\"}\n", "{\"event\":\"run\",\"version\":99}\n"}) {
     std::ofstream(path) << text;
     EXPECT_THAT(error_of([&] { Session{path}; }), HasSubstr("run.jsonl:1: this is no run"));
-    EXPECT_EQ(profiling::file_bytes(path), text);
+    EXPECT_EQ(file_bytes(path), text);
   }
   std::filesystem::remove(path);
   const Session first(path);

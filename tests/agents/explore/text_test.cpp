@@ -1,7 +1,7 @@
 // Replies, edits, timings and the retrieval of skills.
 #include "agents/explore/reply.h"
 #include "agents/explore/run.h"
-#include "agents/skills/lineage.h"
+#include "agents/skills/library.h"
 #include "verify/devices/testing.h"
 #include "verify/judge/timing.h"
 

@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "apps/sparse/fit.h"
-#include "apps/sparse/pairs.h"
+#include "apps/sparse/structure.h"
 #include "apps/sparse/structures.h"
 #include "compiler/fuse/fuse.h"
 #include "tune/default_reference.h"

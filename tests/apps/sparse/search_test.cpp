@@ -1,5 +1,5 @@
 // The profile, the prior and the race, with no kernel run.
-#include "apps/sparse/search.h"
+#include "apps/sparse/choice.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

@@ -2,7 +2,7 @@
 
 #include "compiler/codegen/cuda/kernel.h"
 #include "compiler/codegen/legs.h"
-#include "compiler/codegen/workspace.h"
+#include "compiler/executable/executable.h"
 #include "compiler/schedule/text.h"
 
 namespace warpsmith::codegen {

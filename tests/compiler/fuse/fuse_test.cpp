@@ -2,9 +2,6 @@
 
 #include <gmock/gmock.h>
 
-#include "compiler/fuse/order.h"
-#include "compiler/fuse/padding.h"
-#include "compiler/fuse/small_maps.h"
 #include "ir/text.h"
 #include "tune/graphs.h"
 

@@ -7,7 +7,7 @@
 
 #include "runtime/confine/compiler.h"
 #include "runtime/confine/view.h"
-#include "runtime/device/process_tree.h"
+#include "runtime/device/subprocess.h"
 #include "verify/devices/testing.h"
 
 namespace warpsmith {

@@ -7,8 +7,8 @@
 
 #include "compiler/codegen/generate.h"
 #include "compiler/pipeline.h"
-#include "compiler/schedule/bounds.h"
 #include "compiler/schedule/text.h"
+#include "compiler/schedule/validate.h"
 #include "ir/rewrite.h"
 #include "ir/text.h"
 #include "tune/graphs.h"

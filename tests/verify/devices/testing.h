@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "ir/support/system.h"
 #include "runtime/device/cache.h"
 #include "runtime/device/device.h"
 #include "runtime/device/launch_lines.h"
@@ -26,19 +27,6 @@ class OnEachDevice : public testing::TestWithParam<std::string> {
 
 #define ON_EACH_DEVICE(Suite) \
   INSTANTIATE_TEST_SUITE_P(On, Suite, testing::Values("sim", "cuda"), [](const auto& test) { return test.param; })
-
-class TemporaryFolder {
- public:
-  TemporaryFolder() : path(mkdtemp((testing::TempDir() + "warpsmith-XXXXXX").data())) {}
-  ~TemporaryFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path, ignored);
-  }
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-
-  const std::string path;
-};
 
 /// While it lives, warpsmith's cache and store are in an empty folder.
 class FreshCache : public TemporaryFolder {

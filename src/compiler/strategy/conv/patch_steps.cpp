@@ -1,10 +1,8 @@
-#include "compiler/strategy/conv/patch_steps.h"
-
 #include <algorithm>
 #include <cmath>
 
 #include "compiler/strategy/accesses.h"
-#include "compiler/strategy/conv/strided.h"
+#include "compiler/strategy/conv/convolutions.h"
 #include "ir/support/reversed.h"
 
 namespace warpsmith::strategy {

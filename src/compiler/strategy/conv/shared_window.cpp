@@ -1,6 +1,4 @@
-#include "compiler/strategy/conv/shared_window.h"
-
-#include <algorithm>
+#include "compiler/strategy/conv/convolutions.h"
 
 namespace warpsmith::strategy {
 namespace {

@@ -1,7 +1,7 @@
-#include "compiler/strategy/conv/strided.h"
-
 #include <algorithm>
 #include <numeric>
+
+#include "compiler/strategy/conv/convolutions.h"
 
 namespace warpsmith::strategy {
 namespace {

@@ -1,7 +1,5 @@
 #include "compiler/strategy/gemm/mma_operand.h"
 
-#include <algorithm>
-
 #include "compiler/strategy/gemm/bit_fields.h"
 #include "compiler/strategy/gemm/gemm.h"
 

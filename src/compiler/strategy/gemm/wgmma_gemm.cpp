@@ -3,8 +3,7 @@
 
 #include "compiler/fuse/digits.h"
 #include "compiler/strategy/accesses.h"
-#include "compiler/strategy/conv/patch_steps.h"
-#include "compiler/strategy/conv/shared_window.h"
+#include "compiler/strategy/conv/convolutions.h"
 #include "compiler/strategy/conv/subpixels.h"
 #include "compiler/strategy/gemm/tf32_split.h"
 #include "compiler/strategy/gemm/wgmma_pipeline.h"

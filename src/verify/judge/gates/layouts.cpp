@@ -1,4 +1,3 @@
-#include "ir/support/error.h"
 #include "verify/judge/gates.h"
 
 namespace warpsmith::gates {

@@ -1,4 +1,3 @@
-#include "ir/support/error.h"
 #include "runtime/device/subprocess.h"
 #include "verify/judge/gates.h"
 

@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "ir/support/error.h"
 #include "verify/judge/gates.h"
 
 namespace warpsmith::gates {

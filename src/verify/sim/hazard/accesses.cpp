@@ -2,7 +2,6 @@
 #include <cstring>
 #include <utility>
 
-#include "ir/support/error.h"
 #include "verify/sim/hazard/detector.h"
 #include "verify/sim/machine/grid.h"
 

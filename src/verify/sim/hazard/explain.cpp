@@ -1,5 +1,4 @@
 // Words for a pair of accesses that nothing orders.
-#include "ir/support/error.h"
 #include "verify/sim/hazard/detector.h"
 #include "verify/sim/machine/grid.h"
 

@@ -1,5 +1,4 @@
 // A block's shared memory exists only from its start to its exit.
-#include "ir/support/error.h"
 #include "verify/sim/hazard/detector.h"
 #include "verify/sim/machine/grid.h"
 

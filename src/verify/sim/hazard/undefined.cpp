@@ -1,6 +1,5 @@
 // Follows undefined values through registers, local and shared memory. Making one is no fault, as right code often
 // drops it: the finding comes when it steers a branch or reaches global memory.
-#include <algorithm>
 
 #include "verify/sim/hazard/detector.h"
 #include "verify/sim/isa/lanewise.h"

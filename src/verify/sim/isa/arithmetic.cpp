@@ -1,5 +1,6 @@
 // Integer arithmetic, and the way to float arithmetic of the same name.
 #include <algorithm>
+#include <functional>
 
 #include "verify/sim/isa/lanewise.h"
 #include "verify/sim/isa/table.h"
@@ -80,33 +81,26 @@ void translate_with_carry(Translator& t) {
   t.emit(run_with_carry<kOperation>);
 }
 
-void translate_add(Translator& t) {
-  if (t.take("cc")) return translate_with_carry<Arithmetic::Add, kGivesCarry>(t);
+template <Arithmetic kOperation, class Sum>
+void translate_sum(Translator& t) {
+  if (t.take("cc")) return translate_with_carry<kOperation, kGivesCarry>(t);
   Type type = take_integer_type(t);
   t.bind(type, {type, type});
-  if (wraps_in_32_bits(t.op)) return t.emit(lanewise([](uint32_t a, uint32_t b) { return a + b; }));
-  if (bits_of(type) == 64) return t.emit(lanewise([](uint64_t a, uint64_t b) { return a + b; }));
-  t.emit(exact([](const Op&, Wide a, Wide b, Wide) { return a + b; }));
-}
-
-void translate_subtract(Translator& t) {
-  if (t.take("cc")) return translate_with_carry<Arithmetic::Subtract, kGivesCarry>(t);
-  Type type = take_integer_type(t);
-  t.bind(type, {type, type});
-  if (wraps_in_32_bits(t.op)) return t.emit(lanewise([](uint32_t a, uint32_t b) { return a - b; }));
-  if (bits_of(type) == 64) return t.emit(lanewise([](uint64_t a, uint64_t b) { return a - b; }));
-  t.emit(exact([](const Op&, Wide a, Wide b, Wide) { return a - b; }));
+  if (wraps_in_32_bits(t.op)) return t.emit(lanewise([](uint32_t a, uint32_t b) { return Sum{}(a, b); }));
+  if (bits_of(type) == 64) return t.emit(lanewise([](uint64_t a, uint64_t b) { return Sum{}(a, b); }));
+  t.emit(exact([](const Op&, Wide a, Wide b, Wide) { return Sum{}(a, b); }));
 }
 
 /// mul is mad with an addend of zero.
-void translate_product(Translator& t, bool adds) {
-  if (adds && t.take("cc")) return translate_with_carry<Arithmetic::MultiplyAdd, kGivesCarry>(t);
+template <bool kAdds>
+void translate_product(Translator& t) {
+  if (kAdds && t.take("cc")) return translate_with_carry<Arithmetic::MultiplyAdd, kGivesCarry>(t);
   t.op.mode = t.require({"lo", "hi", "wide"});
   Type type = take_integer_type(t);
   if (is_packed(type) || (t.op.mode == kWhole && bits_of(type) == 64)) t.unsupported();
   // The next enumerator is the type twice as wide.
   Type result = t.op.from[2] = t.op.mode == kWhole ? static_cast<Type>(static_cast<int>(type) + 1) : type;
-  adds ? t.bind(result, {type, type, result}) : t.bind(result, {type, type});
+  kAdds ? t.bind(result, {type, type, result}) : t.bind(result, {type, type});
 
   if (t.op.mode == kLow && wraps_in_32_bits(t.op)) {
     t.emit(lanewise([](uint32_t a, uint32_t b, uint32_t c) { return a * b + c; }));
@@ -124,11 +118,12 @@ void translate_product(Translator& t, bool adds) {
   }
 }
 
-void translate_product24(Translator& t, bool adds) {
+template <bool kAdds>
+void translate_product24(Translator& t) {
   t.op.mode = t.require({"lo", "hi"});
   t.op.saturate = t.take("sat");
   Type type = t.op.type = t.op.from[2] = t.type({Type::U32, Type::S32});
-  adds ? t.bind(type, {type, type, type}) : t.bind(type, {type, type});
+  kAdds ? t.bind(type, {type, type, type}) : t.bind(type, {type, type});
   t.emit(exact([](const Op& op, Wide a, Wide b, Wide c) {
     auto low24 = [&](Wide value) { return extend(static_cast<uint64_t>(value) << 8, op.type) >> 8; };
     return widen(low24(a) * low24(b) >> (op.mode == kHigh ? 16 : 0), op.type) + c;
@@ -136,16 +131,11 @@ void translate_product24(Translator& t, bool adds) {
 }
 
 // Division by zero is unspecified; a GPU gives all ones.
-void translate_divide(Translator& t) {
+template <class Division>
+void translate_division(Translator& t) {
   Type type = take_integer_type(t);
   t.bind(type, {type, type});
-  t.emit(exact([](const Op&, Wide a, Wide b, Wide) { return b == 0 ? -1 : a / b; }));
-}
-
-void translate_remainder(Translator& t) {
-  Type type = take_integer_type(t);
-  t.bind(type, {type, type});
-  t.emit(exact([](const Op&, Wide a, Wide b, Wide) { return b == 0 ? -1 : a % b; }));
+  t.emit(exact([](const Op&, Wide a, Wide b, Wide) { return b == 0 ? -1 : Division{}(a, b); }));
 }
 
 template <bool kLargest>
@@ -197,9 +187,6 @@ void translate_dot_product(Translator& t) {
   });
 }
 
-void translate_multiply(Translator& t) { translate_product(t, false); }
-void translate_multiply_add(Translator& t) { translate_product(t, true); }
-
 template <Arithmetic kOperation, void (*TranslateInteger)(Translator&)>
 void by_type(Translator& t) {
   is_float(t.peek_type().value_or(Type::B32)) ? translate_float_arithmetic(t, kOperation) : TranslateInteger(t);
@@ -208,27 +195,26 @@ void by_type(Translator& t) {
 }  // namespace
 
 InstructionTable arithmetic_instructions() {
-  static constexpr InstructionEntry kTable[] = {
-      {"add", by_type<Arithmetic::Add, translate_add>},
-      {"sub", by_type<Arithmetic::Subtract, translate_subtract>},
-      {"mul", by_type<Arithmetic::Multiply, translate_multiply>},
-      {"mad", by_type<Arithmetic::MultiplyAdd, translate_multiply_add>},
-      {"div", by_type<Arithmetic::Divide, translate_divide>},
+  return {
+      {"add", by_type<Arithmetic::Add, translate_sum<Arithmetic::Add, std::plus<>>>},
+      {"sub", by_type<Arithmetic::Subtract, translate_sum<Arithmetic::Subtract, std::minus<>>>},
+      {"mul", by_type<Arithmetic::Multiply, translate_product<false>>},
+      {"mad", by_type<Arithmetic::MultiplyAdd, translate_product<true>>},
+      {"div", by_type<Arithmetic::Divide, translate_division<std::divides<>>>},
       {"min", by_type<Arithmetic::Minimum, translate_extremum<false>>},
       {"max", by_type<Arithmetic::Maximum, translate_extremum<true>>},
       {"abs", by_type<Arithmetic::Absolute, translate_absolute>},
       {"neg", by_type<Arithmetic::Negate, translate_negate>},
-      {"rem", translate_remainder},
+      {"rem", translate_division<std::modulus<>>},
       {"sad", translate_sad},
-      {"mul24", [](Translator& t) { translate_product24(t, false); }},
-      {"mad24", [](Translator& t) { translate_product24(t, true); }},
+      {"mul24", translate_product24<false>},
+      {"mad24", translate_product24<true>},
       {"dp2a", translate_dot_product<2>},
       {"dp4a", translate_dot_product<4>},
       {"addc", translate_with_carry<Arithmetic::Add, kTakesCarry>},
       {"subc", translate_with_carry<Arithmetic::Subtract, kTakesCarry>},
       {"madc", translate_with_carry<Arithmetic::MultiplyAdd, kTakesCarry>},
   };
-  return kTable;
 }
 
 }  // namespace warpsmith::sim

@@ -1,7 +1,6 @@
 // cp.async, cp.async.bulk, st.async and their groups.
 #include <cstring>
 
-#include "ir/support/error.h"
 #include "verify/sim/isa/bulk_copy.h"
 #include "verify/sim/isa/table.h"
 #include "verify/sim/machine/findings.h"
@@ -13,15 +12,14 @@ namespace {
 void run_small_copy(Warp& warp, const Op& op, Mask lanes) {
   Places targets;
   locate_lanes(warp, op, lanes, op.address[0], {op.size, op.size, Use::Write}, targets);
-  Detector* detector = warp.cluster->detector.get();
+  Detector* detector = warp.detector();
   Places sources;
   Mask reading = 0;
   for (int lane : LanesOf{lanes}) {
     uint32_t operand = warp.rows[op.r[1]][lane];
     uint32_t bytes = op.mode == 0 ? operand : operand != 0 ? 0 : op.size;
     if (bytes > op.size) {
-      fault(warp, op, lane,
-            {Finding::Kind::IllegalInstruction, fmt::format("a copy of {} bytes reads {}", op.size, bytes)});
+      fault(warp, op, lane, Finding::Kind::IllegalInstruction, "a copy of {} bytes reads {}", op.size, bytes);
     }
     auto actor = [&](Use use) {
       return detector->async_actor(warp, op, lane, use, Via::CopyGroup, detector->agent_of(warp, Via::CopyGroup),
@@ -59,7 +57,7 @@ void translate_small_copy(Translator& t) {
 void commit_copies(Warp& warp, const Op&, Mask lanes) { warp.copies.commit(lanes); }
 
 void wait_for_copies(Warp& warp, const Op& op, Mask lanes) {
-  if (Detector* detector = warp.cluster->detector.get())
+  if (Detector* detector = warp.detector())
     detector->wait_for_groups(warp, lanes, Via::CopyGroup, warp.copies, op.size);
 }
 
@@ -77,8 +75,7 @@ void run_bulk_copy(Warp& warp, const Op& op, Mask lanes) {
   for (int lane : LanesOf{lanes}) {
     uint32_t bytes = warp.rows[op.r[1]][lane];
     if (bytes % 16 != 0) {
-      fault(warp, op, lane,
-            {Finding::Kind::Misaligned, fmt::format("a bulk copy of {} bytes, which is not a multiple of 16", bytes)});
+      fault(warp, op, lane, Finding::Kind::Misaligned, "a bulk copy of {} bytes, which is not a multiple of 16", bytes);
     }
     if (bytes == 0) continue;
     Place source = locate(warp, op, lane, op.address[1], {bytes, 16, Use::Read});
@@ -117,7 +114,7 @@ void translate_bulk_wait(Translator& t) {
   t.op.mode = t.take("read");
   t.op.size = t.immediate(0, 0, INT32_MAX);
   t.emit(+[](Warp& warp, const Op& op, Mask lanes) {
-    Detector* detector = warp.cluster->detector.get();
+    Detector* detector = warp.detector();
     if (detector) detector->wait_for_groups(warp, lanes, Via::BulkRead, warp.bulk_copies, op.size);
     if (detector && op.mode == 0) detector->wait_for_groups(warp, lanes, Via::BulkWrite, warp.bulk_copies, op.size);
   });
@@ -156,7 +153,7 @@ void translate_remote_store(Translator& t) {
 }  // namespace
 
 InstructionTable async_copy_instructions() {
-  static constexpr InstructionEntry kTable[] = {
+  return {
       {"cp.async", translate_small_copy},
       {"cp.async.commit_group", [](Translator& t) { t.emit(commit_copies); }},
       {"cp.async.wait_group", translate_wait_group},
@@ -169,7 +166,6 @@ InstructionTable async_copy_instructions() {
       {"st.async", translate_remote_store<false>},
       {"red.async", translate_remote_store<true>},
   };
-  return kTable;
 }
 
 }  // namespace warpsmith::sim

@@ -1,6 +1,5 @@
 #include <cstring>
 
-#include "ir/support/error.h"
 #include "verify/sim/hazard/detector.h"
 #include "verify/sim/isa/table.h"
 #include "verify/sim/isa/transfer.h"
@@ -24,7 +23,7 @@ void run_atomic(Warp& warp, const Op& op, Mask lanes) {
   size_t length = rows.size() / (1 + compares + kReturns);
   Places places;
   locate_lanes(warp, op, lanes, op.address[0], {op.size, op.size, Use::Update}, places);
-  Detector* detector = warp.cluster->detector.get();
+  Detector* detector = warp.detector();
   Release release = detector ? detector->prepare_release(warp, op, lanes) : Release{};
   uint64_t signature = lanes;
   bool changed = false;
@@ -79,9 +78,6 @@ void translate_atomic(Translator& t) {
 
 }  // namespace
 
-InstructionTable atomic_instructions() {
-  static constexpr InstructionEntry kTable[] = {{"atom", translate_atomic<true>}, {"red", translate_atomic<false>}};
-  return kTable;
-}
+InstructionTable atomic_instructions() { return {{"atom", translate_atomic<true>}, {"red", translate_atomic<false>}}; }
 
 }  // namespace warpsmith::sim

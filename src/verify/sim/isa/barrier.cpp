@@ -1,7 +1,6 @@
 // Barriers of a warp, a block and a cluster, and fences.
 #include <algorithm>
 
-#include "ir/support/error.h"
 #include "verify/sim/hazard/detector.h"
 #include "verify/sim/isa/lanewise.h"
 #include "verify/sim/isa/table.h"
@@ -59,10 +58,9 @@ void run_block_barrier(Warp& warp, const Op& op, Mask lanes) {
   uint32_t all_threads = block.warps.size() * kLanes;
   if (threads == 0) threads = all_threads;
   if (id >= block.barriers.size() || threads % kLanes != 0 || threads > all_threads) {
-    fault(warp, op, lane,
-          {Finding::Kind::BarrierMisuse,
-           fmt::format("barrier {} for {} threads: there are barriers 0 to 15, for a multiple of 32 threads up to {}",
-                       id, threads, all_threads)});
+    fault(warp, op, lane, Finding::Kind::BarrierMisuse,
+          "barrier {} for {} threads: there are barriers 0 to 15, for a multiple of 32 threads up to {}", id, threads,
+          all_threads);
   }
   NamedBarrier& barrier = block.barriers[id];
   if (barrier.arrived == 0) {
@@ -75,7 +73,7 @@ void run_block_barrier(Warp& warp, const Op& op, Mask lanes) {
     barrier.votes += std::popcount(true_lanes(warp.rows[op.r[4]]) & lanes);
     barrier.voters += std::popcount(lanes);
   }
-  Detector* detector = warp.cluster->detector.get();
+  Detector* detector = warp.detector();
   if (detector) barrier.clock = barrier.clock.with(detector->release(warp, kAllLanes));
   if (op.mode != kArriveOnly) {
     barrier.waiting |= lane_bit(warp.index);
@@ -114,7 +112,7 @@ void translate_warp_barrier(Translator& t) {
   t.op.flow = Flow::JoinMembers;
   t.op.r = {kSink, kSink, kZero, kZero, kZero, t.source(0, Type::B32)};
   t.emit(+[](Warp& warp, const Op& op, Mask lanes) {
-    Detector* detector = warp.cluster->detector.get();
+    Detector* detector = warp.detector();
     for (Mask rest = lanes; detector && rest != 0;) {
       Mask members = warp.rows[op.r[5]][first_lane(rest)] & rest;
       detector->synchronise(warp, members);
@@ -126,14 +124,13 @@ void translate_warp_barrier(Translator& t) {
 void pass_cluster_barrier(Warp& warp) {
   warp.blocked_at = nullptr;
   warp.block->cluster_waits = ++warp.cluster_waits;
-  if (Detector* detector = warp.cluster->detector.get())
-    detector->acquire(warp, kAllLanes, warp.cluster->barrier_completed);
+  if (Detector* detector = warp.detector()) detector->acquire(warp, kAllLanes, warp.cluster->barrier_completed);
 }
 
 void wait_at_cluster_barrier(Warp& warp, const Op& op, Mask lanes) {
   if (warp.cluster_waits == warp.cluster_arrivals) {
-    fault(warp, op, first_lane(lanes),
-          {Finding::Kind::BarrierMisuse, "a warp waits at the cluster barrier without having arrived"});
+    fault(warp, op, first_lane(lanes), Finding::Kind::BarrierMisuse,
+          "a warp waits at the cluster barrier without having arrived");
   }
   warp.cluster->barrier_generation > warp.cluster_waits ? pass_cluster_barrier(warp) : warp.block_at(op);
 }
@@ -155,8 +152,8 @@ void try_to_complete(Cluster& cluster) {
 void arrive_at_cluster_barrier(Warp& warp, const Op& op, Mask lanes) {
   Cluster& cluster = *warp.cluster;
   if (warp.cluster_arrivals++ > warp.cluster_waits) {
-    fault(warp, op, first_lane(lanes),
-          {Finding::Kind::BarrierMisuse, "a warp arrives at the cluster barrier twice without waiting"});
+    fault(warp, op, first_lane(lanes), Finding::Kind::BarrierMisuse,
+          "a warp arrives at the cluster barrier twice without waiting");
   }
   if (Detector* detector = cluster.detector.get()) {
     cluster.barrier_arriving =
@@ -175,8 +172,7 @@ void translate_cluster_barrier(Translator& t) {
 }
 
 void run_restricted_fence(Warp& warp, const Op& op, Mask lanes) {
-  if (Detector* detector = warp.cluster->detector.get())
-    detector->restricted_fence(warp, lanes, static_cast<Restriction>(op.mode));
+  if (Detector* detector = warp.detector()) detector->restricted_fence(warp, lanes, static_cast<Restriction>(op.mode));
 }
 
 void translate_fence(Translator& t) {
@@ -191,8 +187,7 @@ void translate_fence(Translator& t) {
   t.take("gl");
   t.ordering(Order::AcquireRelease, Scope::Grid);
   t.emit(+[](Warp& warp, const Op& op, Mask lanes) {
-    if (Detector* detector = warp.cluster->detector.get())
-      detector->fence(warp, lanes, op.order, op.scope, op.mode != 0);
+    if (Detector* detector = warp.detector()) detector->fence(warp, lanes, op.order, op.scope, op.mode != 0);
   });
 }
 
@@ -200,7 +195,7 @@ void translate_tensor_map_fence(Translator& t) {
   t.ordering(Order::Release, Scope::Grid);
   t.ignore_rest();
   t.emit(+[](Warp& warp, const Op& op, Mask lanes) {
-    if (Detector* detector = warp.cluster->detector.get()) detector->tensor_map_fence(warp, lanes, op.order);
+    if (Detector* detector = warp.detector()) detector->tensor_map_fence(warp, lanes, op.order);
   });
 }
 
@@ -217,7 +212,7 @@ void translate_proxy_fence(Translator& t) {
     t.ordering(Order::Release, Scope::Cluster);
   }
   t.emit(+[](Warp& warp, const Op& op, Mask lanes) {
-    if (Detector* detector = warp.cluster->detector.get())
+    if (Detector* detector = warp.detector())
       detector->proxy_fence(warp, lanes, {op.mode <= 1, op.mode != 1, op.mode == 0 || op.mode == 3});
   });
 }
@@ -226,13 +221,13 @@ void translate_proxy_fence(Translator& t) {
 
 void leave_barriers(Warp& warp) {
   for (NamedBarrier& barrier : warp.block->barriers) {
-    if (barrier.arrived != 0) try_to_complete(*warp.block, barrier, warp.cluster->detector.get());
+    if (barrier.arrived != 0) try_to_complete(*warp.block, barrier, warp.detector());
   }
   try_to_complete(*warp.cluster);
 }
 
 InstructionTable barrier_instructions() {
-  static constexpr InstructionEntry kTable[] = {
+  return {
       {"bar", [](Translator& t) { translate_block_barrier(t, true); }},
       {"barrier", [](Translator& t) { translate_block_barrier(t, false); }},
       {"bar.warp.sync", translate_warp_barrier},
@@ -242,7 +237,6 @@ InstructionTable barrier_instructions() {
       {"fence.proxy", translate_proxy_fence},
       {"membar.proxy", translate_proxy_fence},
   };
-  return kTable;
 }
 
 }  // namespace warpsmith::sim

@@ -230,7 +230,7 @@ void translate_prmt(Translator& t) {
 }  // namespace
 
 InstructionTable bit_instructions() {
-  static constexpr InstructionEntry kTable[] = {
+  return {
       {"and", translate_logic<std::bit_and<>>},
       {"or", translate_logic<std::bit_or<>>},
       {"xor", translate_logic<std::bit_xor<>>},
@@ -251,7 +251,6 @@ InstructionTable bit_instructions() {
       {"fns", translate_fns},
       {"prmt", translate_prmt},
   };
-  return kTable;
 }
 
 }  // namespace warpsmith::sim

@@ -3,7 +3,6 @@
 #include <cstring>
 #include <utility>
 
-#include "ir/support/error.h"
 #include "verify/sim/isa/mbarrier.h"
 #include "verify/sim/machine/findings.h"
 #include "verify/sim/translate/translator.h"
@@ -11,7 +10,7 @@
 namespace warpsmith::sim {
 
 BulkCopy::BulkCopy(Warp& warp, const Op& op, int lane, std::optional<Place> barrier, Via via)
-    : warp_(warp), op_(op), lane_(lane), via_(via), detector_(warp.cluster->detector.get()) {
+    : warp_(warp), op_(op), lane_(lane), via_(via), detector_(warp.detector()) {
   if (!barrier) return;
   barrier_ = &mbarrier_at(warp, op, lane_bit(lane), *barrier);
   barrier_block_ = barrier->region->block;
@@ -56,18 +55,16 @@ std::vector<BulkTarget> bulk_targets(Warp& warp, const Op& op, int lane, const P
   if (!(op.mode & kSignalsMbarrier)) return {{data, std::nullopt}};
   Place barrier = locate_shared(warp, op, lane, op.address[2], kMbarrierExtent);
   if (!data.region->block || (barrier.region->block != data.region->block && !(op.mode & kMulticasts))) {
-    fault(warp, op, lane,
-          {Finding::Kind::IllegalInstruction,
-           "a copy's mbarrier must be in the shared memory of the block that it writes to"});
+    fault(warp, op, lane, Finding::Kind::IllegalInstruction,
+          "a copy's mbarrier must be in the shared memory of the block that it writes to");
   }
   if (!(op.mode & kMulticasts)) return {{data, barrier}};
 
   std::vector<Block>& blocks = warp.cluster->blocks;
   Mask ranks = warp.rows[op.r[2]][lane] & 0xffff;
   if (ranks >> blocks.size() != 0) {
-    fault(warp, op, lane,
-          {Finding::Kind::IllegalInstruction,
-           fmt::format("the multicast mask {:#x} names a block outside the cluster of {}", ranks, blocks.size())});
+    fault(warp, op, lane, Finding::Kind::IllegalInstruction,
+          "the multicast mask {:#x} names a block outside the cluster of {}", ranks, blocks.size());
   }
   std::vector<BulkTarget> targets;
   for (int rank : LanesOf{ranks}) targets.push_back({in_block(data, blocks[rank]), in_block(barrier, blocks[rank])});

@@ -157,9 +157,7 @@ void translate_slct(Translator& t) {
 }  // namespace
 
 InstructionTable comparison_instructions() {
-  static constexpr InstructionEntry kTable[] = {
-      {"setp", translate_setp}, {"set", translate_set}, {"selp", translate_selp}, {"slct", translate_slct}};
-  return kTable;
+  return {{"setp", translate_setp}, {"set", translate_set}, {"selp", translate_selp}, {"slct", translate_slct}};
 }
 
 }  // namespace warpsmith::sim

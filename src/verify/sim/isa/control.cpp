@@ -20,7 +20,7 @@ void translate_hint(Translator& t) {
 void translate_grid_dependency(Translator& t) {
   if (t.require({"launch_dependents", "wait"}) == 0) return t.emit(do_nothing);
   t.emit(+[](Warp& warp, const Op&, Mask lanes) {
-    if (Detector* detector = warp.cluster->detector.get()) detector->await_previous_launch(warp, lanes);
+    if (Detector* detector = warp.detector()) detector->await_previous_launch(warp, lanes);
   });
 }
 
@@ -64,12 +64,12 @@ void translate_setmaxnreg(Translator& t) {
 
 void translate_trap(Translator& t) {
   t.emit(+[](Warp& warp, const Op& op, Mask lanes) {
-    fault(warp, op, first_lane(lanes), {Finding::Kind::Trap, "the kernel traps, or fails an assertion"});
+    fault(warp, op, first_lane(lanes), Finding::Kind::Trap, "the kernel traps, or fails an assertion");
   });
 }
 
 InstructionTable control_instructions() {
-  static constexpr InstructionEntry kTable[] = {
+  return {
       {"trap", translate_trap},
       {"brkpt", translate_trap},
       {"setmaxnreg", translate_setmaxnreg},
@@ -81,7 +81,6 @@ InstructionTable control_instructions() {
       {"applypriority", translate_hint},
       {"cp.async.bulk.prefetch", translate_hint},
   };
-  return kTable;
 }
 
 }  // namespace warpsmith::sim

@@ -150,9 +150,6 @@ void translate_cvt_pack(Translator& t) {
 
 }  // namespace
 
-InstructionTable conversion_instructions() {
-  static constexpr InstructionEntry kTable[] = {{"cvt", translate_cvt}, {"cvt.pack", translate_cvt_pack}};
-  return kTable;
-}
+InstructionTable conversion_instructions() { return {{"cvt", translate_cvt}, {"cvt.pack", translate_cvt_pack}}; }
 
 }  // namespace warpsmith::sim

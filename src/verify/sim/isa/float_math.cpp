@@ -1,5 +1,6 @@
 // Floating-point arithmetic. An approximate instruction gives the rounded exact result, which is within its error.
 #include <cmath>
+#include <functional>
 
 #include "verify/sim/isa/floats.h"
 #include "verify/sim/isa/lanewise.h"
@@ -89,51 +90,38 @@ int32_t order_key(float value) {
   return bits ^ (bits >> 31 & INT32_MAX);
 }
 
-Handler fast_f32(Arithmetic operation) {
-  switch (operation) {
-    case Arithmetic::Add:
-      return lanewise([](float a, float b) { return a + b; });
-    case Arithmetic::Subtract:
-      return lanewise([](float a, float b) { return a - b; });
-    case Arithmetic::Multiply:
-      return lanewise([](float a, float b) { return a * b; });
-    case Arithmetic::MultiplyAdd:
-      return fma_f32;
-    case Arithmetic::Divide:
-      return lanewise([](float a, float b) { return a / b; });
-    case Arithmetic::Minimum:
-      return lanewise([](float a, float b) { return (b != b) | ((a == a) & (order_key(a) < order_key(b))) ? a : b; });
-    case Arithmetic::Maximum:
-      return lanewise([](float a, float b) { return (b != b) | ((a == a) & (order_key(a) > order_key(b))) ? a : b; });
-    case Arithmetic::Absolute:
-      return lanewise([](float a) { return std::fabs(a); });
-    default:
-      return lanewise([](float a) { return -a; });
-  }
+/// An operation for plain float32, and for every other type and modifier.
+struct FloatForms {
+  Handler fast;
+  ScalarFunction general;
+};
+
+template <class F>
+FloatForms binary_forms() {
+  return {lanewise([](float a, float b) { return F{}(a, b); }),
+          real([](const Op&, double a, double b, double) { return F{}(a, b); })};
 }
 
-ScalarFunction general(Arithmetic operation) {
-  switch (operation) {
-    case Arithmetic::Add:
-      return real([](const Op&, double a, double b, double) { return a + b; });
-    case Arithmetic::Subtract:
-      return real([](const Op&, double a, double b, double) { return a - b; });
-    case Arithmetic::Multiply:
-      return real([](const Op&, double a, double b, double) { return a * b; });
-    case Arithmetic::MultiplyAdd:
-      return [](const Op& op, const Values& in) { return map_elements(op, in, fused_multiply_add); };
-    case Arithmetic::Divide:
-      return real([](const Op&, double a, double b, double) { return a / b; });
-    case Arithmetic::Minimum:
-      return [](const Op& op, const Values& in) { return map_elements(op, in, extremum<false>); };
-    case Arithmetic::Maximum:
-      return [](const Op& op, const Values& in) { return map_elements(op, in, extremum<true>); };
-    case Arithmetic::Absolute:
-      return real([](const Op&, double a, double, double) { return std::fabs(a); });
-    default:
-      return real([](const Op&, double a, double, double) { return -a; });
-  }
+template <class Beats>
+FloatForms extremum_forms() {
+  return {
+      lanewise([](float a, float b) { return (b != b) | ((a == a) & Beats{}(order_key(a), order_key(b))) ? a : b; }),
+      [](const Op& op, const Values& in) { return map_elements(op, in, extremum<Beats{}(1, 0)>); }};
 }
+
+/// In the order of Arithmetic.
+const std::array<FloatForms, 9> kFloatForms = {{
+    binary_forms<std::plus<>>(),
+    binary_forms<std::minus<>>(),
+    binary_forms<std::multiplies<>>(),
+    {fma_f32, [](const Op& op, const Values& in) { return map_elements(op, in, fused_multiply_add); }},
+    binary_forms<std::divides<>>(),
+    extremum_forms<std::less<>>(),
+    extremum_forms<std::greater<>>(),
+    {lanewise([](float a) { return std::fabs(a); }),
+     real([](const Op&, double a, double, double) { return std::fabs(a); })},
+    {lanewise([](float a) { return -a; }), real([](const Op&, double a, double, double) { return -a; })},
+}};
 
 Type take_float_type(Translator& t) {
   t.op.ftz = t.take("ftz");
@@ -220,15 +208,16 @@ void translate_float_arithmetic(Translator& t, Arithmetic operation) {
       return std::fabs(b) > 0x1p126 ? a * std::copysign(0.0, b) : a / b;
     }));
   }
+  const FloatForms& forms = kFloatForms.at(static_cast<size_t>(operation));
   if (type == Type::F32 && !t.op.ftz && !t.op.saturate && t.op.mode == 0) {
-    if (t.op.rounding == Rounding::Nearest) return t.emit(fast_f32(operation));
+    if (t.op.rounding == Rounding::Nearest) return t.emit(forms.fast);
     if (operation == Arithmetic::MultiplyAdd) return t.emit(fma_f32_directed);
   }
-  t.emit(general(operation));
+  t.emit(forms.general);
 }
 
 InstructionTable float_instructions() {
-  static constexpr InstructionEntry kTable[] = {
+  return {
       {"fma", [](Translator& t) { translate_float_arithmetic(t, Arithmetic::MultiplyAdd); }},
       {"rcp", translate_function<reciprocal>},
       {"sqrt", translate_function<square_root>},
@@ -241,7 +230,6 @@ InstructionTable float_instructions() {
       {"testp", translate_testp},
       {"copysign", translate_copysign},
   };
-  return kTable;
 }
 
 }  // namespace warpsmith::sim

@@ -70,8 +70,8 @@ void take_warp_wide(Translator& t) {
 
 void require_whole_warp(Warp& warp, const Op& op, Mask lanes) {
   if (lanes == kAllLanes) return;
-  fault(warp, op, first_lane(lanes),
-        {Finding::Kind::BarrierMisuse, "an instruction for a whole warp runs with fewer than 32 lanes"});
+  fault(warp, op, first_lane(lanes), Finding::Kind::BarrierMisuse,
+        "an instruction for a whole warp runs with fewer than 32 lanes");
 }
 
 }  // namespace warpsmith::sim

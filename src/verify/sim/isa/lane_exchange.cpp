@@ -1,7 +1,6 @@
 // Shuffles, votes and reductions among the lanes of a warp. They do not order their own accesses.
 #include <algorithm>
 
-#include "ir/support/error.h"
 #include "verify/sim/hazard/detector.h"
 #include "verify/sim/isa/lanewise.h"
 #include "verify/sim/isa/table.h"
@@ -20,7 +19,7 @@ void emit_for_members(Translator& t, size_t mask_operand, Handler handler) {
 }
 
 void share_acquired(Warp& warp, const Op& op, Mask lanes) {
-  Detector* detector = warp.cluster->detector.get();
+  Detector* detector = warp.detector();
   for (Mask rest = detector ? lanes : 0, members = 0; rest != 0; rest &= ~members) {
     members = members_of(warp, op, rest, first_lane(rest));
     detector->share_acquired(warp, members);
@@ -177,11 +176,10 @@ void translate_activemask(Translator& t) {
 }  // namespace
 
 InstructionTable lane_exchange_instructions() {
-  static constexpr InstructionEntry kTable[] = {
+  return {
       {"shfl", translate_shuffle}, {"vote", translate_vote},   {"match", translate_match},
       {"redux", translate_redux},  {"elect", translate_elect}, {"activemask", translate_activemask},
   };
-  return kTable;
 }
 
 }  // namespace warpsmith::sim

@@ -1,6 +1,5 @@
 #include <cstring>
 
-#include "ir/support/error.h"
 #include "verify/sim/hazard/detector.h"
 #include "verify/sim/isa/lanewise.h"
 #include "verify/sim/isa/table.h"
@@ -15,7 +14,7 @@ template <class Piece>
 void load_weak(Warp& warp, const Op& op, Mask lanes) {
   Places places;
   locate_lanes(warp, op, lanes, op.address[0], {op.size, op.size, Use::Read}, places);
-  if (Detector* detector = warp.cluster->detector.get()) {
+  if (Detector* detector = warp.detector()) {
     detector->read_lanes(warp, op, lanes, places, op.size);
     detector->count_traffic(op, lanes, places, op.size);
   }
@@ -35,7 +34,7 @@ void load_weak(Warp& warp, const Op& op, Mask lanes) {
 void load_polling(Warp& warp, const Op& op, Mask lanes) {
   Places places;
   locate_lanes(warp, op, lanes, op.address[0], {op.size, op.size, Use::Read}, places);
-  Detector* detector = warp.cluster->detector.get();
+  Detector* detector = warp.detector();
   if (detector) detector->count_traffic(op, lanes, places, op.size);
   uint64_t signature = lanes;
   bool global = false;
@@ -156,9 +155,7 @@ void translate_discard(Translator& t) {
       Place place = locate(warp, op, lane, op.address[0], {kLineBytes, kLineBytes, Use::Write});
       std::array<std::byte, kLineBytes> ones;
       ones.fill(std::byte{0xff});
-      if (Detector* detector = warp.cluster->detector.get())
-        detector->touch(detector->actor(warp, op, lane, Use::Write), place, kLineBytes, ones.data());
-      std::memcpy(place.host, ones.data(), kLineBytes);
+      write_weak(warp, op, lane, place, ones.data(), kLineBytes);
     }
   });
 }
@@ -166,9 +163,7 @@ void translate_discard(Translator& t) {
 }  // namespace
 
 InstructionTable load_store_instructions() {
-  static constexpr InstructionEntry kTable[] = {
-      {"ld", translate_load}, {"ldu", translate_load}, {"st", translate_store}, {"discard", translate_discard}};
-  return kTable;
+  return {{"ld", translate_load}, {"ldu", translate_load}, {"st", translate_store}, {"discard", translate_discard}};
 }
 
 }  // namespace warpsmith::sim

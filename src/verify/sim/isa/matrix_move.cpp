@@ -4,6 +4,7 @@
 #include "verify/sim/hazard/detector.h"
 #include "verify/sim/isa/fragment.h"
 #include "verify/sim/isa/table.h"
+#include "verify/sim/isa/transfer.h"
 
 namespace warpsmith::sim {
 namespace {
@@ -11,7 +12,7 @@ namespace {
 /// The warp acts as one here, so the access is ordered with every lane's others, before and after.
 class WarpWideAccess {
  public:
-  WarpWideAccess(Warp& warp, const Op& op, Mask lanes) : warp_(warp), op_(op), detector_(warp.cluster->detector.get()) {
+  WarpWideAccess(Warp& warp, const Op& op, Mask lanes) : warp_(warp), op_(op), detector_(warp.detector()) {
     require_whole_warp(warp, op, lanes);
     synchronise();
   }
@@ -27,11 +28,7 @@ class WarpWideAccess {
 
   void write(int lane, const Place& place, const void* from, uint32_t bytes) {
     warp_.cluster->progressed = true;
-    if (!detector_) {
-      std::memcpy(place.host, from, bytes);
-      return;
-    }
-    detector_->touch(detector_->actor(warp_, op_, lane, Use::Write), place, bytes, static_cast<const std::byte*>(from));
+    write_weak(warp_, op_, lane, place, from, bytes);
   }
 
  private:
@@ -55,7 +52,7 @@ void move_8x8_matrices(Warp& warp, const Op& op, Mask lanes) {
   Mask addressing = kAllLanes >> (kLanes - 8 * op.list.size());
   Places places;
   locate_lanes(warp, op, addressing, op.address[0], {16, 16, kStores ? Use::Write : Use::Read}, places);
-  if (Detector* detector = warp.cluster->detector.get()) detector->count_traffic(op, addressing, places, 16);
+  if (Detector* detector = warp.detector()) detector->count_traffic(op, addressing, places, 16);
   int lane = 0;
   for (Reg holder : op.list) {
     Row matrix = kStores && op.mode != 0 ? transposed(warp.rows[holder]) : warp.rows[holder];
@@ -155,14 +152,13 @@ void translate_fragment_move(Translator& t) {
 }  // namespace
 
 InstructionTable matrix_move_instructions() {
-  static constexpr InstructionEntry kTable[] = {
+  return {
       {"ldmatrix", translate_8x8_matrices<false>},
       {"stmatrix", translate_8x8_matrices<true>},
       {"movmatrix", translate_movmatrix},
       {"wmma.load", translate_fragment_move<false>},
       {"wmma.store", translate_fragment_move<true>},
   };
-  return kTable;
 }
 
 }  // namespace warpsmith::sim

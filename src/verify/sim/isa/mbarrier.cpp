@@ -2,10 +2,10 @@
 
 #include <cstring>
 
-#include "ir/support/error.h"
 #include "verify/sim/hazard/detector.h"
 #include "verify/sim/isa/lanewise.h"
 #include "verify/sim/isa/table.h"
+#include "verify/sim/isa/transfer.h"
 #include "verify/sim/machine/grid.h"
 
 namespace warpsmith::sim {
@@ -21,10 +21,6 @@ constexpr uint32_t kMustNotComplete = 4;
 constexpr uint32_t kTracksCopies = 8;
 
 uint32_t offset_in_block(const Place& place) { return place.host - place.region->block->shared; }
-
-[[noreturn]] void misuse(Warp& warp, const Op& op, int lane, std::string message) {
-  fault(warp, op, lane, {Finding::Kind::BarrierMisuse, std::move(message)});
-}
 
 void complete_phase_if_done(Cluster& cluster, Mbarrier& barrier) {
   cluster.progressed = true;
@@ -53,8 +49,8 @@ void run_init(Warp& warp, const Op& op, Mask lanes) {
     Place place = locate_shared(warp, op, lane, op.address[0], kMbarrierExtent);
     uint32_t count = warp.rows[op.r[1]][lane];
     if (count == 0 || count > kMaxMbarrierCount) {
-      misuse(warp, op, lane,
-             fmt::format("an mbarrier expects from 1 to {} arrivals, not {}", kMaxMbarrierCount, count));
+      fault(warp, op, lane, Finding::Kind::BarrierMisuse, "an mbarrier expects from 1 to {} arrivals, not {}",
+            kMaxMbarrierCount, count);
     }
     Mbarrier& barrier = place.region->block->mbarriers[offset_in_block(place)];
     barrier = {.expected = static_cast<int32_t>(count),
@@ -64,13 +60,11 @@ void run_init(Warp& warp, const Op& op, Mask lanes) {
                .observed_epoch = barrier.observed_epoch,
                .agent = barrier.agent,
                .initialised_at = &op};
-    if (Detector* detector = warp.cluster->detector.get()) {
+    if (Detector* detector = warp.detector()) {
       detector->agent_in(barrier.agent);
       barrier.initialised = detector->now(warp, lane_bit(lane));
-      detector->touch(detector->actor(warp, op, lane, Use::Write), place, sizeof kMbarrierMark,
-                      reinterpret_cast<const std::byte*>(&kMbarrierMark));
     }
-    std::memcpy(place.host, &kMbarrierMark, sizeof kMbarrierMark);
+    write_weak(warp, op, lane, place, &kMbarrierMark, sizeof kMbarrierMark);
   }
 }
 
@@ -79,8 +73,8 @@ void arrive_one(Warp& warp, const Op& op, int lane, Mbarrier& barrier, const Pla
   int64_t count = op.mode & kExpectsBytes ? 1 : operand;
   if (op.mode & kExpectsBytes) barrier.bytes_pending += operand;
   if (count > barrier.pending) {
-    misuse(warp, op, lane,
-           fmt::format("more arrivals than the {} that an mbarrier expects in a phase", barrier.expected));
+    fault(warp, op, lane, Finding::Kind::BarrierMisuse, "more arrivals than the {} that an mbarrier expects in a phase",
+          barrier.expected);
   }
   Cluster& cluster = *warp.cluster;
   if (cluster.detector && count > 0 && barrier.phase > 0 && barrier.observed_epoch + 1 < barrier.epoch &&
@@ -99,7 +93,7 @@ void arrive_one(Warp& warp, const Op& op, int lane, Mbarrier& barrier, const Pla
   barrier.pending -= static_cast<int32_t>(count);
   expect_bytes(warp, op, lane, barrier, 0);
   if ((op.mode & kMustNotComplete) && barrier.phase != phase)
-    misuse(warp, op, lane, "a .noComplete arrival completes the phase");
+    fault(warp, op, lane, Finding::Kind::BarrierMisuse, "a .noComplete arrival completes the phase");
 }
 
 /// Between blocks, the arrival and the wait both need the cluster's scope. Libraries hand a stage back without it,
@@ -116,7 +110,7 @@ void release_to_other_block(Detector& detector, Warp& warp, const Op& op, Mask l
 
 void run_arrive(Warp& warp, const Op& op, Mask lanes) {
   for_each_mbarrier(warp, op, lanes, [&](Mbarrier& barrier, const Place& place, Mask same) {
-    if (Detector* detector = warp.cluster->detector.get()) {
+    if (Detector* detector = warp.detector()) {
       if (place.region->block != warp.block)
         detector->visit(detector->actor(warp, op, first_lane(same), Use::Update), place, &barrier);
       if (op.mode & kTracksCopies) {
@@ -155,7 +149,8 @@ void check_parity_is_unambiguous(Warp& warp, const Op& op, Mask lanes, const Mba
 /// `op.mode` says that r[1] is a parity and not the state from an arrival.
 void run_wait(Warp& warp, const Op& op, Mask lanes) {
   for_each_mbarrier(warp, op, lanes, [&](Mbarrier& barrier, const Place& place, Mask same) {
-    if (place.region->block != warp.block) misuse(warp, op, first_lane(same), "a wait on another block's mbarrier");
+    if (place.region->block != warp.block)
+      fault(warp, op, first_lane(same), Finding::Kind::BarrierMisuse, "a wait on another block's mbarrier");
     Mask done = 0;
     for (int lane : LanesOf{same}) {
       uint32_t differences = warp.rows[op.r[1]][lane] ^ barrier.phase;
@@ -169,7 +164,7 @@ void run_wait(Warp& warp, const Op& op, Mask lanes) {
     if (done == 0) return;
     warp.polling_at = done == same ? nullptr : warp.polling_at;
     if (barrier.phase > 0) barrier.observed_epoch = barrier.epoch - 1;
-    if (Detector* detector = warp.cluster->detector.get()) {
+    if (Detector* detector = warp.detector()) {
       if (op.mode != 0 && acquires(op.order) && barrier.phase >= 2)
         check_parity_is_unambiguous(warp, op, done, barrier, place);
       acquires(op.order) ? detector->acquire(warp, done, barrier.completed)
@@ -253,8 +248,7 @@ Mbarrier& mbarrier_at(Warp& warp, const Op& op, Mask lanes, const Place& place) 
     } else if (std::memcmp(place.host, &kMbarrierMark, sizeof kMbarrierMark) != 0) {
       finding.message = "an mbarrier has been overwritten with data";
     } else {
-      if (Detector* detector = warp.cluster->detector.get())
-        detector->check_initialised(warp, op, lanes, place, found->second);
+      if (Detector* detector = warp.detector()) detector->check_initialised(warp, op, lanes, place, found->second);
       return found->second;
     }
     finding.address = address_text(*place.region, place.host);
@@ -265,15 +259,14 @@ Mbarrier& mbarrier_at(Warp& warp, const Op& op, Mask lanes, const Place& place) 
 void expect_bytes(Warp& warp, const Op& op, int lane, Mbarrier& barrier, int64_t bytes) {
   barrier.bytes_pending += bytes;
   if (std::abs(barrier.bytes_pending) > kMaxMbarrierCount) {
-    misuse(warp, op, lane,
-           fmt::format("an mbarrier's byte count reaches {}, and its limit is {}", barrier.bytes_pending,
-                       kMaxMbarrierCount));
+    fault(warp, op, lane, Finding::Kind::BarrierMisuse, "an mbarrier's byte count reaches {}, and its limit is {}",
+          barrier.bytes_pending, kMaxMbarrierCount);
   }
   complete_phase_if_done(*warp.cluster, barrier);
 }
 
 InstructionTable mbarrier_instructions() {
-  static constexpr InstructionEntry kTable[] = {
+  return {
       {"mbarrier.init", translate_init},
       {"mbarrier.inval", translate_invalidate},
       {"mbarrier.expect_tx", translate_bytes<1>},
@@ -285,7 +278,6 @@ InstructionTable mbarrier_instructions() {
       {"mbarrier.pending_count", translate_pending_count},
       {"cp.async.mbarrier.arrive", translate_arrive_after_copies},
   };
-  return kTable;
 }
 
 }  // namespace warpsmith::sim

@@ -120,9 +120,6 @@ void translate_mma(Translator& t) {
 
 }  // namespace
 
-InstructionTable mma_instructions() {
-  static constexpr InstructionEntry kTable[] = {{"mma", translate_mma<false>}, {"wmma.mma", translate_mma<true>}};
-  return kTable;
-}
+InstructionTable mma_instructions() { return {{"mma", translate_mma<false>}, {"wmma.mma", translate_mma<true>}}; }
 
 }  // namespace warpsmith::sim

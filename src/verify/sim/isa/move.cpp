@@ -138,7 +138,7 @@ void translate_createpolicy(Translator& t) {
 }  // namespace
 
 InstructionTable move_instructions() {
-  static constexpr InstructionEntry kTable[] = {
+  return {
       {"mov", translate_mov},
       {"cvta", translate_cvta},
       {"isspacep", translate_isspacep},
@@ -146,7 +146,6 @@ InstructionTable move_instructions() {
       {"getctarank", translate_getctarank},
       {"createpolicy", translate_createpolicy},
   };
-  return kTable;
 }
 
 }  // namespace warpsmith::sim

@@ -1,25 +1,23 @@
 #include "verify/sim/isa/table.h"
 
-#include <map>
-
 namespace warpsmith::sim {
 
-const InstructionEntry* find_instruction(std::string_view opcode) {
+const InstructionTable::value_type* find_instruction(std::string_view opcode) {
   static const auto entries = [] {
-    std::map<std::string_view, const InstructionEntry*> all;
+    InstructionTable all;
     for (InstructionTable table :
          {arithmetic_instructions(), float_instructions(), bit_instructions(), comparison_instructions(),
           conversion_instructions(), move_instructions(), load_store_instructions(), atomic_instructions(),
           lane_exchange_instructions(), barrier_instructions(), control_instructions(), mbarrier_instructions(),
           async_copy_instructions(), tma_instructions(), matrix_move_instructions(), mma_instructions(),
           wgmma_instructions()}) {
-      for (const InstructionEntry& entry : table) all[entry.name] = &entry;
+      all.merge(table);
     }
     return all;
   }();
   for (size_t end = opcode.size(); end != std::string_view::npos; end = opcode.rfind('.')) {
     opcode = opcode.substr(0, end);
-    if (auto found = entries.find(opcode); found != entries.end()) return found->second;
+    if (auto found = entries.find(opcode); found != entries.end()) return &*found;
   }
   return nullptr;
 }

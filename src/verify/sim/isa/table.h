@@ -1,21 +1,18 @@
 #pragma once
 
-#include <span>
+#include <map>
 #include <string_view>
 
 #include "verify/sim/translate/translator.h"
 
 namespace warpsmith::sim {
 
-/// To add an instruction, add an entry to the table at the end of its family's file.
-struct InstructionEntry {
-  std::string_view name;  // the opcode, with as many of its first modifiers as tell it from others
-  void (*translate)(Translator& translator);
-};
-using InstructionTable = std::span<const InstructionEntry>;
+/// To add an instruction, add an entry to the table at the end of its family's file. Its name is the opcode, with as
+/// many of its first modifiers as tell it from others.
+using InstructionTable = std::map<std::string_view, void (*)(Translator& translator)>;
 
 /// The entry with the longest name that `opcode` starts with, or null.
-const InstructionEntry* find_instruction(std::string_view opcode);
+const InstructionTable::value_type* find_instruction(std::string_view opcode);
 
 InstructionTable arithmetic_instructions();
 InstructionTable float_instructions();

@@ -3,11 +3,11 @@
 #include <cstring>
 #include <utility>
 
-#include "ir/support/error.h"
 #include "verify/sim/isa/bulk_copy.h"
 #include "verify/sim/isa/floats.h"
 #include "verify/sim/isa/table.h"
 #include "verify/sim/isa/tensor_layout.h"
+#include "verify/sim/isa/transfer.h"
 #include "verify/sim/machine/findings.h"
 
 namespace warpsmith::sim {
@@ -22,7 +22,7 @@ class Box {
  public:
   Box(Warp& warp, const Op& op, int lane, bool stores) : warp_(warp), op_(op), lane_(lane) {
     const Place place = locate(warp, op, lane, op.address[1], kMapExtent);
-    if (Detector* detector = warp.cluster->detector.get(); detector && place.region->shadow) {
+    if (Detector* detector = warp.detector(); detector && place.region->shadow) {
       Actor reader = detector->actor(warp, op, lane, Use::Read);
       reader.reads_tensor_map = true;
       detector->touch(reader, place, sizeof map_);
@@ -40,9 +40,8 @@ class Box {
       if (i > 0) rows_ *= counts_[i];
     }
     if (corner_[0] * element_bytes_ % 16 != 0) {
-      fault(warp, op, lane,
-            {Finding::Kind::Misaligned,
-             fmt::format("a TMA copy starts at element {} of a row, which is not a multiple of 16 bytes", corner_[0])});
+      fault(warp, op, lane, Finding::Kind::Misaligned,
+            "a TMA copy starts at element {} of a row, which is not a multiple of 16 bytes", corner_[0]);
     }
   }
 
@@ -197,45 +196,15 @@ void replace_field(TensorMap& map, const Op& op, uint64_t wide) {
                                    Element::I64,  Element::F16,  Element::F32,    Element::F32Ftz, Element::F64,
                                    Element::BF16, Element::TF32, Element::TF32Ftz};
   auto value = static_cast<uint32_t>(wide);
-  switch (op.mode) {
-    case kAddress:
-      map.address = wide;
-      break;
-    case kRank:
-      map.rank = std::min(value, 254U) + 1;
-      break;
-    case kBox:
-      map.box[op.size] = value;
-      break;
-    case kSize:
-      map.sizes[op.size] = value;
-      break;
-    case kStride:
-      map.strides[op.size] = wide;
-      break;
-    case kElementStride:
-      map.element_strides[op.size] = value;
-      break;
-    case kElement:
-      map.element = kElements[op.size];
-      break;
-    case kSwizzle:
-      map.swizzle = static_cast<TensorMapSpec::Swizzle>(op.size);
-      break;
-    case kFill:
-      map.fills_with_nan = op.size;
-      break;
-    default:
-      break;
-  }
-}
-
-void write_map(Warp& warp, const Op& op, int lane, const Place& place, const TensorMap& map) {
-  const auto* bytes = reinterpret_cast<const std::byte*>(&map);
-  if (Detector* detector = warp.cluster->detector.get()) {
-    return detector->touch(detector->actor(warp, op, lane, Use::Write), place, sizeof map, bytes);
-  }
-  std::memcpy(place.host, bytes, sizeof map);
+  if (op.mode == kAddress) map.address = wide;
+  if (op.mode == kRank) map.rank = std::min(value, 254U) + 1;
+  if (op.mode == kBox) map.box[op.size] = value;
+  if (op.mode == kSize) map.sizes[op.size] = value;
+  if (op.mode == kStride) map.strides[op.size] = wide;
+  if (op.mode == kElementStride) map.element_strides[op.size] = value;
+  if (op.mode == kElement) map.element = kElements[op.size];
+  if (op.mode == kSwizzle) map.swizzle = static_cast<TensorMapSpec::Swizzle>(op.size);
+  if (op.mode == kFill) map.fills_with_nan = op.size;
 }
 
 void translate_replace(Translator& t) {
@@ -261,7 +230,7 @@ void translate_replace(Translator& t) {
       TensorMap map;
       std::memcpy(&map, place.host, sizeof map);
       replace_field(map, op, warp.read64(op.r[1], lane));
-      write_map(warp, op, lane, place, map);
+      write_weak(warp, op, lane, place, &map, sizeof map);
     }
   });
 }
@@ -274,8 +243,8 @@ void translate_publish_map(Translator& t) {
     int lane = first_lane(lanes);
     TensorMap map;
     std::memcpy(&map, locate(warp, op, lane, op.address[1], kMapExtent).host, sizeof map);
-    write_map(warp, op, lane, locate(warp, op, lane, op.address[0], {sizeof map, 128, Use::Write}), map);
-    if (Detector* detector = warp.cluster->detector.get()) {
+    write_weak(warp, op, lane, locate(warp, op, lane, op.address[0], {sizeof map, 128, Use::Write}), &map, sizeof map);
+    if (Detector* detector = warp.detector()) {
       detector->synchronise(warp, lanes);
       detector->tensor_map_fence(warp, lanes, Order::Release);
     }
@@ -285,13 +254,12 @@ void translate_publish_map(Translator& t) {
 }  // namespace
 
 InstructionTable tma_instructions() {
-  static constexpr InstructionEntry kTable[] = {
+  return {
       {"cp.async.bulk.tensor", translate_tma},
       {"cp.reduce.async.bulk.tensor", translate_tma_reduction},
       {"tensormap.replace", translate_replace},
       {"tensormap.cp_fenceproxy", translate_publish_map},
   };
-  return kTable;
 }
 
 }  // namespace warpsmith::sim

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "verify/sim/hazard/detector.h"
 #include "verify/sim/isa/floats.h"
 #include "verify/sim/isa/lanewise.h"
 #include "verify/sim/machine/grid.h"
@@ -80,6 +81,13 @@ uint64_t mix_into_signature(uint64_t signature, const Place& place, const std::b
   signature = (signature ^ reinterpret_cast<uint64_t>(place.host)) * kPrime;
   for (uint32_t i = 0; i < count; ++i) signature = (signature ^ static_cast<uint64_t>(bytes[i])) * kPrime;
   return signature;
+}
+
+void write_weak(Warp& warp, const Op& op, int lane, const Place& place, const void* from, uint32_t bytes) {
+  if (Detector* detector = warp.detector())
+    return detector->touch(detector->actor(warp, op, lane, Use::Write), place, bytes,
+                           static_cast<const std::byte*>(from));
+  std::memcpy(place.host, from, bytes);
 }
 
 Reduction take_reduction(Translator& t) {

@@ -30,4 +30,7 @@ Reduction take_reduction(Translator& translator);
 /// Combines `operand` into `bytes` of memory, element by element. CompareAndSwap is the caller's.
 void reduce_into(const Place& place, const std::byte* operand, uint64_t bytes, Reduction reduction, Type type);
 
+/// A lane's ordinary store.
+void write_weak(Warp& warp, const Op& op, int lane, const Place& place, const void* from, uint32_t bytes);
+
 }  // namespace warpsmith::sim

@@ -1,7 +1,6 @@
 // A warpgroup's MMAs. The last of its four warps to arrive computes for all.
 #include <cstring>
 
-#include "ir/support/error.h"
 #include "verify/sim/hazard/detector.h"
 #include "verify/sim/isa/fragment.h"
 #include "verify/sim/isa/table.h"
@@ -58,7 +57,7 @@ struct SharedOperand {
 
 void read_operand(std::span<Warp* const> readers, const Op& op, const SharedOperand& operand) {
   Warp& warp = *readers[0];
-  Detector* detector = warp.cluster->detector.get();
+  Detector* detector = warp.detector();
   std::vector<Actor> actors;
   for (Warp* reader : detector ? readers : readers.first(0)) {
     actors.push_back(detector->async_actor(*reader, op, 0, Use::Read, Via::Wgmma,
@@ -91,8 +90,8 @@ uint64_t common_descriptor(std::span<Warp* const> warps, const Op& op, Reg reg) 
   for (Warp* warp : warps) {
     for (int lane = 0; lane < kLanes; ++lane) {
       if (warp->read64(reg, lane) == bits) continue;
-      fault(*warp, op, lane,
-            {Finding::Kind::IllegalInstruction, "the threads of a warpgroup give wgmma different descriptors"});
+      fault(*warp, op, lane, Finding::Kind::IllegalInstruction,
+            "the threads of a warpgroup give wgmma different descriptors");
     }
   }
   return bits;
@@ -134,9 +133,9 @@ void run_wgmma(Warp& warp, const Op& op, Mask lanes) {
   size_t first = warp.index / kGroupWarps * kGroupWarps;
   Warpgroup& group = block.warpgroups[warp.index / kGroupWarps];
   if (first + kGroupWarps > block.warps.size() || (group.arrived > 0 && group.at != &op)) {
-    fault(warp, op, 0, {Finding::Kind::BarrierMisuse, "all four warps of a warpgroup must run the same wgmma"});
+    fault(warp, op, 0, Finding::Kind::BarrierMisuse, "all four warps of a warpgroup must run the same wgmma");
   }
-  if (Detector* detector = warp.cluster->detector.get()) detector->synchronise(warp, kAllLanes);
+  if (Detector* detector = warp.detector()) detector->synchronise(warp, kAllLanes);
   group.at = &op;
   if (++group.arrived < kGroupWarps) return warp.block_at(op);
   group.arrived = 0;
@@ -188,7 +187,7 @@ void translate_wgmma(Translator& t) {
 void translate_wgmma_fence(Translator& t) {
   take_warp_wide(t);
   t.emit(+[](Warp& warp, const Op&, Mask) {
-    if (Detector* detector = warp.cluster->detector.get()) detector->fence_registers(warp);
+    if (Detector* detector = warp.detector()) detector->fence_registers(warp);
   });
 }
 
@@ -201,21 +200,19 @@ void translate_wgmma_wait(Translator& t) {
   take_warp_wide(t);
   t.op.size = t.immediate(0, 0, INT32_MAX);
   t.emit(+[](Warp& warp, const Op& op, Mask lanes) {
-    if (Detector* detector = warp.cluster->detector.get())
-      detector->wait_for_groups(warp, lanes, Via::Wgmma, warp.wgmmas, op.size);
+    if (Detector* detector = warp.detector()) detector->wait_for_groups(warp, lanes, Via::Wgmma, warp.wgmmas, op.size);
   });
 }
 
 }  // namespace
 
 InstructionTable wgmma_instructions() {
-  static constexpr InstructionEntry kTable[] = {
+  return {
       {"wgmma.mma_async", translate_wgmma},
       {"wgmma.fence", translate_wgmma_fence},
       {"wgmma.commit_group", translate_wgmma_commit},
       {"wgmma.wait_group", translate_wgmma_wait},
   };
-  return kTable;
 }
 
 }  // namespace warpsmith::sim

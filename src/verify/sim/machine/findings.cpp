@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "ir/support/error.h"
 #include "verify/sim/machine/grid.h"
 
 namespace warpsmith::sim {

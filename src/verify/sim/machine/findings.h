@@ -4,6 +4,7 @@
 #include <mutex>
 #include <string>
 
+#include "ir/support/error.h"
 #include "verify/sim/machine/machine.h"
 
 namespace warpsmith::sim {
@@ -42,6 +43,11 @@ std::string address_text(const Region& region, const std::byte* host);
 void flag(const Warp& warp, const Op& op, int lane, Finding finding);
 /// The same, and stops the launch.
 [[noreturn]] void fault(const Warp& warp, const Op& op, int lane, Finding finding);
+template <class... Args>
+[[noreturn]] void fault(const Warp& warp, const Op& op, int lane, Finding::Kind kind,
+                        fmt::format_string<Args...> message, Args&&... args) {
+  fault(warp, op, lane, {kind, fmt::format(message, std::forward<Args>(args)...)});
+}
 /// Reports what every warp of a stuck cluster waits for, and stops the launch.
 [[noreturn]] void deadlock(Cluster& cluster, std::string advice = "");
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "ir/support/error.h"
 #include "verify/sim/hazard/detector.h"
 #include "verify/sim/machine/grid.h"
 
@@ -82,10 +81,9 @@ const Region& region_of(Warp& warp, const Op& op, int lane, Space space, uint64_
   if (space == Space::Shared) {
     uint64_t rank_code = address >> kRankShift;
     if (rank_code > cluster.blocks.size()) {
-      fault(warp, op, lane,
-            {Finding::Kind::OutOfBounds,
-             fmt::format("a shared address is in none of the cluster's {} blocks", cluster.blocks.size()),
-             fmt::format("shared {:#x}", address)});
+      fault(warp, op, lane, Finding::Kind::OutOfBounds, "a shared address is in none of the cluster's {} blocks",
+            cluster.blocks.size()),
+          fmt::format("shared {:#x}", address);
     }
     address &= kSharedOffsetMask;
     return closest((rank_code == 0 ? *warp.block : cluster.blocks[rank_code - 1]).regions, address);
@@ -159,7 +157,7 @@ void locate_lanes(Warp& warp, const Op& op, Mask lanes, const Address& address, 
 Place locate_shared(Warp& warp, const Op& op, int lane, const Address& address, const Extent& extent) {
   Place place = locate(warp, op, lane, address, extent);
   if (place.region->space == Space::Shared) return place;
-  fault(warp, op, lane, {Finding::Kind::IllegalInstruction, "the address must be in shared memory"});
+  fault(warp, op, lane, Finding::Kind::IllegalInstruction, "the address must be in shared memory");
 }
 
 Place in_block(const Place& place, Block& block) {

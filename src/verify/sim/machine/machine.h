@@ -82,6 +82,8 @@ struct Warp {
   Mask undefined_operands = 0;  // of the instruction that is running
   AsyncGroups copies, bulk_copies, wgmmas;
 
+  /// Null with hazards off.
+  Detector* detector() const;
   uint64_t read64(Reg reg, int lane) const { return rows[reg][lane] | uint64_t{rows[reg + 1][lane]} << 32; }
   void write64(Reg reg, int lane, uint64_t value) {
     rows[reg][lane] = static_cast<uint32_t>(value);
@@ -191,6 +193,8 @@ struct Cluster {
   std::vector<Row> row_storage;
   std::vector<std::byte> shared_storage, local_storage;
 };
+
+inline Detector* Warp::detector() const { return cluster->detector.get(); }
 
 /// Runs a warp until it must wait or its turn is over. Returns whether it ran at all.
 bool run_warp(Warp& warp);

@@ -1,5 +1,4 @@
 // The interpreter's loop, and independent scheduling of a warp's lanes.
-#include <algorithm>
 #include <utility>
 
 #include "ir/support/error.h"
@@ -34,7 +33,7 @@ void exit_lanes(Warp& warp, Mask lanes) {
   }
   if (warp.live != 0) return;
   --warp.block->live_warps;
-  if (Detector* detector = warp.cluster->detector.get()) {
+  if (Detector* detector = warp.detector()) {
     warp.block->exited = warp.block->exited.with(detector->release(warp, kAllLanes));
   }
   leave_barriers(warp);
@@ -55,8 +54,8 @@ void check_membership(const Warp& warp, const Op& op, Mask lanes) {
   for (int lane : LanesOf{op.flow == Flow::JoinMembers ? lanes : 0}) {
     Mask members = warp.rows[op.r[5]][lane];
     if (members & lane_bit(lane)) continue;
-    fault(warp, op, lane,
-          {Finding::Kind::BarrierMisuse, fmt::format("lane {} is not in its own member mask {:#010x}", lane, members)});
+    fault(warp, op, lane, Finding::Kind::BarrierMisuse, "lane {} is not in its own member mask {:#010x}", lane,
+          members);
   }
 }
 

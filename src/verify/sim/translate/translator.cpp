@@ -49,16 +49,16 @@ Translator::Translator(Program& program, Symbols& symbols, const Frame& frame, c
 
 void Translator::translate() {
   std::string_view rest = instruction_.opcode;
-  const InstructionEntry* entry = find_instruction(rest);
+  const auto* entry = find_instruction(rest);
   if (!entry) unsupported();
-  info.family = entry->name;
-  rest.remove_prefix(entry->name.size());
+  info.family = entry->first;
+  rest.remove_prefix(entry->first.size());
   while (!rest.empty()) {
     size_t end = std::min(rest.find('.', 1), rest.size());
     modifiers_.push_back(rest.substr(1, end - 1));
     rest.remove_prefix(end);
   }
-  entry->translate(*this);
+  entry->second(*this);
   if (!modifiers_.empty()) unsupported(fmt::format("the modifier .{}", modifiers_.front()));
   if (operands_used_ < operand_count_) {
     malformed(instruction_.operands[operands_used_].position,

@@ -1,3 +1,4 @@
+// What the Python edge needs to know of a lowered graph.
 #pragma once
 
 #include <optional>
@@ -6,6 +7,10 @@
 #include "ir/graph.h"
 
 namespace warpsmith::aten {
+
+/// For each input, whether an index or an integer divisor is computed from it. Random values of such an input may
+/// stop a kernel, and with it the caller's CUDA context.
+std::vector<bool> inputs_that_can_fault(const Graph& graph);
 
 /// Whether a run of rows (positions along axis 0) of every output depends only on the same run of some inputs and on
 /// the whole of the others, so that a reference too large for memory can be computed a run at a time. If so, gives the

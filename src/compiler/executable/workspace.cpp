@@ -1,10 +1,10 @@
-#include "compiler/codegen/workspace.h"
-
 #include <algorithm>
 #include <climits>
 #include <numeric>
 
-namespace warpsmith::codegen {
+#include "compiler/executable/executable.h"
+
+namespace warpsmith {
 namespace {
 
 constexpr int64_t kScratchAlignment = 256;
@@ -53,4 +53,4 @@ void plan_workspace(Executable& executable) {
   }
 }
 
-}  // namespace warpsmith::codegen
+}  // namespace warpsmith

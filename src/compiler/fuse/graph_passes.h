@@ -1,0 +1,41 @@
+// The rewrites and analyses of a graph that come before it is cut into regions. Each has a file of its own.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace warpsmith {
+
+/// Rewrites the cases that no kernel should have to know:
+///   a reduction of nothing    ->  a constant
+///   one of positions alone    ->  an index expression, if it is linear
+///   a shifted scan            ->  the scan of its shifted operand
+///   a scatter that overwrites ->  the last update's place by an atomic max, then a gather, so that the last one wins
+///   a scatter of a small type ->  one of 32 bits between casts
+Graph normalize(const Graph& graph);
+
+/// A small integer scan or reduction that depends on no input, as an index expression, if it is linear in its
+/// coordinates. Masks that models build from positions then stay conditions on positions, which hide whole tiles.
+std::optional<Index> as_linear(const Graph& graph, const Node& reduction);
+
+/// `graph` with every scatter that adds floats done in fixed point. Integers add up alike in any order, so the atomics
+/// give the same bits every time. A scatter that multiplies floats has no such form, and is an InputError.
+Graph with_fixed_point_scatters(const Graph& graph);
+
+/// Whether each node is a stage: computed once and named, where any other is computed wherever it is read. A stage
+/// reaches memory only if some reader can't share its kernel. `graph` has only live nodes and inputs.
+std::vector<bool> choose_stages(const Graph& graph);
+
+/// Whether a reduction is so short that it is written out as elementwise work.
+bool is_unrolled(const Graph& graph, const Node& node);
+
+/// For each convolution whose result another one reads, the axis that the second sums over; -1 for every other node. A
+/// result that is dense along it reaches the tensor cores with no copy.
+std::vector<int> channel_axes(const Graph& graph);
+
+/// For a node that only rearranges another's elements, and lies in memory as `spec` says, the other's strides there.
+std::optional<Shape> source_strides(const Graph& graph, NodeId id, const SizedTensor& spec);
+
+}  // namespace warpsmith
