@@ -13,6 +13,7 @@ const Kind& expect(const Argument& argument, std::string_view name, std::string_
   if (const auto* opaque = std::get_if<Argument::Opaque>(&argument.value)) {
     fail<Unsupported>("its argument '{}' is {}", name, opaque->description);
   }
+  if (std::holds_alternative<std::monostate>(argument.value)) fail<Unsupported>("it is given no '{}'", name);
   fail<Unsupported>("its argument '{}' is not {}", name, kind);
 }
 

@@ -1,4 +1,4 @@
-// Start reading here. Every kernel that warpsmith makes goes through `Job::run`.
+// Start reading here. `Job::run` is all that the tuner does: it plans, races, builds, verifies and records.
 #include "tune/driver.h"
 
 #include <fmt/core.h>

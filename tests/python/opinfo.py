@@ -141,6 +141,8 @@ def main() -> int:
         "--dtypes", type=lambda text: [getattr(torch, name) for name in text.split(",")], default=DTYPES
     )
     options = parser.parse_args()
+    if unknown := [name for name in options.names if name not in OPS]:
+        parser.error(f"OpInfo has no operator {unknown[0]!r}")
     run = on_simulator if options.simulator else on_evaluator
     counts: collections.Counter[str] = collections.Counter()
     agreeing = set()
@@ -153,7 +155,8 @@ def main() -> int:
         if wrong:
             print(f"{name} {dtype}: {len(wrong)} of {len(outcomes)}; sample {wrong[0][0]}: {wrong[0][1]}", flush=True)
     print(f"{dict(counts)}; {len(agreeing)} operators have samples that agree")
-    print("no sample compiles:", " ".join(name for name in options.names if name not in agreeing))
+    if missing := [name for name in options.names if name not in agreeing]:
+        print("no sample compiles:", *missing)
     return 1 if counts["differs"] else 0
 
 

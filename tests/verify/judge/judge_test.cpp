@@ -70,6 +70,13 @@ TEST_P(Judging, MinimisesAFailureAndReplaysIt) {
   EXPECT_EQ(replay(device, problem(), isolated_kernels(device, {"k.cu", row_sum()}), counterexample).failure, "");
 }
 
+TEST_P(Judging, TriesThePathsThatAKernelHasForRoundSizes) {
+  for (const std::string size : {"64", "512"}) {
+    EXPECT_THAT(verdict_on(row_sum("j < n;", "j < (n == " + size + " ? n - 32 : n);")).reason(),
+                testing::AllOf(testing::StartsWith("shapes"), HasSubstr(", " + size + "]")));
+  }
+}
+
 TEST_P(Judging, StaysInsideTheDomain) {
   const std::string tailless = row_sum("j < n;", "j < n / 32 * 32;");
   const Verdict narrowed = verdict_on("// requires: in0.size(1) % 32 == 0\n" + tailless, {.timed = false});

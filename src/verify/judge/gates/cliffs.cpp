@@ -85,7 +85,7 @@ GateResult cliffs(Session& session) {
     if (!sampled || sampled->whole == sampled->shapes || session.require(*sampled).skipped)
       session.require(session.trial(*far));
   }
-  std::string tried = reached.empty() ? "" : fmt::format("single sizes of up to {}", join(reached));
+  std::string tried = reached.empty() ? "" : fmt::format("one size at a time, up to ({})", join(reached));
   if (session.backward) return session.passed(tried);
 
   int64_t elements = 0;

@@ -7,8 +7,9 @@ namespace {
 
 using Point = ShapeSpace::Point;
 
-/// One, either side of the usual tiles, and a prime past a block's 1024 threads.
-constexpr std::array<int64_t, 6> kEdgeSizes = {1, 31, 65, 127, 257, 1031};
+/// One, either side of the usual tiles, a prime past a block's 1024 threads, and the powers of two for which kernels
+/// have paths of their own.
+constexpr std::array<int64_t, 12> kEdgeSizes = {1, 31, 65, 127, 257, 1031, 32, 64, 128, 256, 512, 1024};
 constexpr std::array<int64_t, 12> kMixedSizes = {2, 3, 5, 7, 13, 17, 24, 33, 48, 63, 97, 129};
 constexpr int kMixedPoints = 6;
 
@@ -39,6 +40,8 @@ std::set<Point> points_to_try(Session& session) {
     return point;
   };
   std::set<Point> points = {with_each([](size_t /*group*/) { return 1; })};
+  // A path for whole tiles is taken only if every size is round.
+  points.insert(space.within(with_each([](size_t /*group*/) { return 128; }), 4 * budget));
   for (int i = 0; i < kMixedPoints; ++i) {
     const auto drawn = [&](size_t /*group*/) { return kMixedSizes[session.next_seed() % kMixedSizes.size()]; };
     points.insert(space.within(with_each(drawn), 4 * budget));
@@ -64,8 +67,8 @@ GateResult shapes(Session& session) {
   if (session.space().example().empty()) return not_run("the domain is one shape");
   for (const Point& point : points_to_try(session)) session.require(session.trial(point));
   const size_t groups = session.space().example().size();
-  return session.passed(
-      fmt::format("{} free size{} at 1, primes and either side of tiles", groups, groups == 1 ? "" : "s"));
+  return session.passed(fmt::format("{} free size{} at 1, primes, powers of two and either side of tiles", groups,
+                                    groups == 1 ? "" : "s"));
 }
 
 }  // namespace warpsmith::gates
