@@ -10,7 +10,7 @@
 namespace warpsmith {
 
 /// Elementwise operators, with eager PyTorch's results for NaN, infinity and negative integers. Each has one row in
-/// operators.cpp and one device function of the same name in codegen/device/math.cuh.
+/// operators.cpp and one device function of the same name in codegen/cuda/device/math.cuh.
 // clang-format off
 enum class Op : uint8_t {
   Cast,     // converts; between float types the result may stay wider than its type

@@ -3,6 +3,7 @@
 #include "ir/text.h"
 #include "verify/devices/open.h"
 #include "verify/devices/testing.h"
+#include "verify/judge/gates.h"
 #include "verify/judge/isolation.h"
 #include "verify/judge/shapes.h"
 #include "verify/judge/verify.h"
@@ -52,8 +53,9 @@ TEST_P(Judging, AcceptsARightKernelAndListsEveryGate) {
     EXPECT_NE(gate.detail, "");
     if (gate.status == GateResult::Status::Passed && gate.name != "timing") passed.push_back(gate.name);
   }
-  EXPECT_THAT(passed, testing::ElementsAre("values", "shapes", "accumulation", "specials", "structure", "precision",
-                                           "determinism", "memory", "cliffs", "resources", "own_work"));
+  EXPECT_THAT(passed, testing::IsSupersetOf({"values", "shapes", "accumulation", "specials", "structure", "precision",
+                                             "determinism", "memory", "cliffs", "resources", "own_work"}));
+  EXPECT_TRUE(std::ranges::equal(verdict.gates, gates::all(), {}, &GateResult::name, &gates::Gate::name));
   EXPECT_EQ(to_json_text(parse_verdict(to_json_text(verdict))), to_json_text(verdict));
 }
 
