@@ -44,13 +44,15 @@ Measurement rough_time(const Contender& contender, const std::function<void()>& 
 Burst burst_for(double own, double best, int sets) {
   if (sets == 1) {
     return {.calls = static_cast<int>(std::clamp(std::ceil(kSampleMicroseconds / own), 1.0, kMostWarmCalls)),
-            .in_graph = own < kLongMicroseconds};
+            .in_graph = true,
+            .led_in = own < kLongMicroseconds};
   }
   // The same for every contender, so that the gaps between graphs weigh the same on each.
   const int calls = static_cast<int>(std::clamp<double>(kLongMicroseconds / best, 1, sets));
   return {.calls = calls,
           .repeats = static_cast<int>(std::clamp(std::ceil(kSampleMicroseconds / (best * calls)), 1.0, kMostRepeats)),
-          .in_graph = best < kLongMicroseconds};
+          .in_graph = true,
+          .led_in = best < kLongMicroseconds};
 }
 
 }  // namespace
@@ -109,7 +111,7 @@ Contender contender(Stopwatch& stopwatch, std::function<void(Stream, int set)> c
     const StreamWork whole = [calls, burst](Stream stream) {
       for (int n = 0; n < burst.repeats; ++n) calls(stream);
     };
-    return [&stopwatch, whole, lead_in = burst.in_graph ? calls : nullptr] {
+    return [&stopwatch, whole, lead_in = burst.led_in ? calls : nullptr] {
       return stopwatch.microseconds(whole, lead_in);
     };
   };

@@ -23,7 +23,8 @@ struct Measurement {
 struct Burst {
   int calls = 1;
   int repeats = 1;
-  bool in_graph = false;  // replayed from a CUDA graph after a lead-in, so that the host's time does not count
+  bool in_graph = false;  // replayed from a CUDA graph, so that the host's time between launches does not count
+  bool led_in = false;    // by the same calls, untimed, so that its time before them does not either
 };
 
 /// Prepares a burst, and gives a function that runs it and returns the microseconds of the whole.

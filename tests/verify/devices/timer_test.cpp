@@ -29,14 +29,16 @@ TEST(Timer, DropsOnlyThoseThatAreClearlySlower) {
   EXPECT_THAT(rounds_of(time_in_turn(contenders, {.only_the_fastest = false})), ElementsAre(12, 12, 5, 2, 2));
 }
 
-TEST(Timer, AShortCallIsReplayedOverEverySetAndALongOneIsNot) {
+TEST(Timer, EveryCallIsReplayedFromAGraphAndAShortOneIsLedInAndRepeated) {
   Burst burst;
   time_in_turn(std::vector{taking(5, -1, &burst)}, {.sets = 32});
-  EXPECT_THAT(burst, testing::FieldsAre(32, 4, true));
+  EXPECT_THAT(burst, testing::FieldsAre(32, 4, true, true));
   time_in_turn(std::vector{taking(5, -1, &burst)});
-  EXPECT_THAT(burst, testing::FieldsAre(40, 1, true));
+  EXPECT_THAT(burst, testing::FieldsAre(40, 1, true, true));
   time_in_turn(std::vector{taking(8000, -1, &burst)}, {.sets = 2});
-  EXPECT_THAT(burst, testing::FieldsAre(1, 1, false));
+  EXPECT_THAT(burst, testing::FieldsAre(1, 1, true, false));
+  time_in_turn(std::vector{taking(8000, -1, &burst)});  // a large model's step has hundreds of launches
+  EXPECT_THAT(burst, testing::FieldsAre(1, 1, true, false));
 }
 
 TEST(Timer, AnErrorCostsOneContenderAndAFaultEndsTheRace) {
