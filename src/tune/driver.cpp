@@ -15,7 +15,7 @@ Tuned Job::run() {
   const std::optional<std::string> key = cache_key();
   if (std::optional<Tuned> cached = key ? recall_program(*device_, options_, *key) : std::nullopt) return *cached;
 
-  judge_ready_ = warm_up(*device_, options_);
+  judge_ready_ = warm_up(*device_, races_in_worker());
   options_.report("planning");
   Planning planning = plan();          // regions, and the strategies' plans for each: compiler/pipeline.cpp
   RaceRecord record = race(planning);  // the most promising plans, on the GPU: race.cpp

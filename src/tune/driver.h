@@ -18,6 +18,8 @@ class Job {
  protected:
   virtual Planning plan() = 0;
   virtual RaceRecord race(Planning& planning) { return race_plans(planning, *device_, options_); }
+  /// Whether to start the worker ahead of its first race. It holds a context on the GPU until this process ends.
+  virtual bool races_in_worker() const { return !options_.deterministic; }
   virtual Tuned build(const Planning& planning);
   virtual Verdict verify(const Tuned& tuned, const Planning& planning) = 0;
   /// After a rejection, puts safer plans in place and says what they are. Nothing if there are none.

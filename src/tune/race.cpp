@@ -182,10 +182,10 @@ std::optional<std::vector<InputRule>> rules_for(const Region& region) {
   return rules;
 }
 
-std::future<void> warm_up(Device& device, const TuneOptions& options) {
+std::future<void> warm_up(Device& device, bool with_worker) {
   if (device.simulated()) return std::async(std::launch::deferred, [] {});
   try {
-    if (!options.deterministic) Worker::shared(device.name());
+    if (with_worker) Worker::shared(device.name());
   } catch (const Undecided&) {  // the first race says why
   }
   return std::async(std::launch::async, prepare_to_verify, std::ref(device));

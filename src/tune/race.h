@@ -19,7 +19,7 @@ struct RaceRecord {
 };
 
 /// Starts the worker, and compiles the judge's kernels in another thread. Each takes a second the first time.
-std::future<void> warm_up(Device& device, const TuneOptions& options);
+std::future<void> warm_up(Device& device, bool with_worker);
 
 /// Times each task's most promising plans in the worker, the costliest tasks first, and chooses the fastest. With no
 /// GPU, or once the budget is spent, the cost model's pick stands.

@@ -26,6 +26,8 @@ class SparseJob : public warpsmith::Job {
  private:
   Planning plan() override { return plan_graph(graph_, device_->target()); }
 
+  bool races_in_worker() const override { return false; }
+
   /// A region whose rows are known is a task of its own, and its layouts race on the matrix itself.
   RaceRecord race(Planning& planning) override {
     for (int part = 0; part < std::ssize(planning.fusion.parts); ++part) {

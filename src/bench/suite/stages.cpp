@@ -51,7 +51,7 @@ Rehearsal::Rehearsal(const Graph& graph, std::shared_ptr<Device> device, TuneOpt
       planning_(plan_graph(graph, device_->target())),
       problem_key_(digest(to_text(graph))) {
   // This would otherwise be done with the GPU held.
-  warm_up(*device_, options_).get();
+  warm_up(*device_, !options_.deterministic).get();
 }
 
 Builds Rehearsal::contenders() {
