@@ -236,7 +236,7 @@ Comparison race_cusparse(Device& gpu, const StreamWork& ours, const LibraryCall&
     try {
       const Prepared prepared(gpu, call, number);
       const std::array<StreamWork, 2> works = {ours, [&](Stream stream) { prepared.run(stream); }};
-      const std::vector<double> times = time_warm(gpu, works);
+      const std::vector<double> times = time_warm(gpu, works, /*captures_long_calls=*/false);
       if (!result.library_microseconds || times[1] < *result.library_microseconds) result = {times[0], times[1], name};
     } catch (const Undecided& error) {
       if (!result.library_microseconds) result.library_algorithm = error.what();

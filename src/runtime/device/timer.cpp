@@ -44,14 +44,12 @@ Measurement rough_time(const Contender& contender, const std::function<void()>& 
 Burst burst_for(double own, double best, int sets) {
   if (sets == 1) {
     return {.calls = static_cast<int>(std::clamp(std::ceil(kSampleMicroseconds / own), 1.0, kMostWarmCalls)),
-            .in_graph = true,
             .led_in = own < kLongMicroseconds};
   }
   // The same for every contender, so that the gaps between graphs weigh the same on each.
   const int calls = static_cast<int>(std::clamp<double>(kLongMicroseconds / best, 1, sets));
   return {.calls = calls,
           .repeats = static_cast<int>(std::clamp(std::ceil(kSampleMicroseconds / (best * calls)), 1.0, kMostRepeats)),
-          .in_graph = true,
           .led_in = best < kLongMicroseconds};
 }
 
@@ -78,7 +76,8 @@ std::vector<Measurement> time_in_turn(std::span<const Contender> contenders, con
     const std::optional<double> own = results[c].microseconds;
     if (!own || (options.only_the_fastest && *own > 2 * best + kLaunchMicroseconds)) continue;
     starting(c);
-    const Burst burst = burst_for(*own, best, options.sets);
+    Burst burst = burst_for(*own, best, options.sets);
+    burst.in_graph = burst.calls > 1 || options.captures_long_calls;
     running.push_back({c, burst.calls * burst.repeats, contenders[c](burst)});
   }
   const Burst usual = burst_for(best, best, options.sets);
@@ -117,14 +116,15 @@ Contender contender(Stopwatch& stopwatch, std::function<void(Stream, int set)> c
   };
 }
 
-std::vector<double> time_warm(Device& gpu, std::span<const StreamWork> works) {
+std::vector<double> time_warm(Device& gpu, std::span<const StreamWork> works, bool captures_long_calls) {
   gpu.synchronize();
   Stopwatch stopwatch(gpu);
   std::vector<Contender> contenders;
   for (const StreamWork& work : works)
     contenders.push_back(contender(stopwatch, [&work](Stream stream, int /*set*/) { work(stream); }));
   std::vector<double> times;
-  for (const Measurement& each : time_in_turn(contenders, {.only_the_fastest = false})) {
+  for (const Measurement& each :
+       time_in_turn(contenders, {.only_the_fastest = false, .captures_long_calls = captures_long_calls})) {
     if (!each.microseconds) throw Undecided(each.failure);
     times.push_back(*each.microseconds);
   }

@@ -35,6 +35,8 @@ struct TimerOptions {
   int sets = 1;
   /// Whether a contender that is far behind after two calls is left with that rough time.
   bool only_the_fastest = true;
+  /// Whether a call that fills a sample by itself is captured too. It gains little, and a library's may not allow it.
+  bool captures_long_calls = true;
   /// Is told each contender before it runs.
   std::function<void(size_t)> starting;
 };
@@ -49,7 +51,7 @@ Contender contender(Stopwatch& stopwatch, std::function<void(Stream, int set)> c
 
 /// The microseconds of each work when it is called again and again on the same tensors, as a solver or a decoder does.
 /// Undecided if one fails.
-std::vector<double> time_warm(Device& gpu, std::span<const StreamWork> works);
+std::vector<double> time_warm(Device& gpu, std::span<const StreamWork> works, bool captures_long_calls = true);
 
 double median(std::vector<double> values);
 

@@ -39,6 +39,8 @@ TEST(Timer, EveryCallIsReplayedFromAGraphAndAShortOneIsLedInAndRepeated) {
   EXPECT_THAT(burst, testing::FieldsAre(1, 1, true, false));
   time_in_turn(std::vector{taking(8000, -1, &burst)});  // a large model's step has hundreds of launches
   EXPECT_THAT(burst, testing::FieldsAre(1, 1, true, false));
+  time_in_turn(std::vector{taking(800, -1, &burst)}, {.captures_long_calls = false});
+  EXPECT_THAT(burst, testing::FieldsAre(1, 1, false, true));
 }
 
 TEST(Timer, AnErrorCostsOneContenderAndAFaultEndsTheRace) {
