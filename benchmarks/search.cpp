@@ -14,12 +14,12 @@
 #include "compiler/codegen/generate.h"
 #include "compiler/strategy/assemble.h"
 #include "ir/support/error.h"
+#include "ir/support/system.h"
 #include "ir/text.h"
 #include "runtime/device/cache.h"
 #include "runtime/device/worker.h"
 #include "tune/race.h"
 #include "verify/devices/open.h"
-#include "verify/profile/tools.h"
 
 namespace warpsmith {
 namespace {
@@ -50,7 +50,7 @@ Table read_table(const std::string& path) {
 }
 
 Planning plan_file(const std::string& path, const Target& target) {
-  return plan_graph(parse_graph(profiling::file_bytes(path), path), target);
+  return plan_graph(parse_graph(file_bytes(path), path), target);
 }
 
 /// Only the plans that the table has a time for.
