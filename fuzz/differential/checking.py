@@ -36,8 +36,8 @@ def check(program: Program, device: str) -> Failure | None:
     for number, call in enumerate(program.calls, 1):
         try:
             expected = run(program, call, eager, place)
-        except RuntimeError:
-            # The program was made on the CPU, whose kernels take some operands that the GPU's don't.
+        except (RuntimeError, IndexError):
+            # Eager mode refuses it: an index is past this call's sizes, or only the CPU's kernels take an operand.
             return None
         with _messages() as messages:
             try:
