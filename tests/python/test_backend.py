@@ -118,6 +118,22 @@ def test_outputs_alias_what_they_alias_in_eager_mode(device):
     assert sharing(x, ours) == sharing(x, theirs)
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_views_of_work_in_place_keep_their_storage(device, dynamic):
+    def function(x, places):
+        y = x * 3
+        y.index_add_(1, places, y.index_select(1, places))
+        return y[..., :3], y[..., 1:-1], y[0].t()
+
+    fast = compiled(function, dynamic=dynamic)
+    for rows in (5, 7):
+        x, places = torch.randn(6, rows, 4).permute(1, 2, 0), torch.tensor([2, 0])
+        ours, theirs = fast(x, places), function(x, places)
+        for each in (ours, theirs):
+            each[0].mul_(2)
+        torch.testing.assert_close(ours, theirs, check_stride=True)
+
+
 def test_work_in_place_keeps_its_strides(device):
     def function(x, y):
         out = torch.zeros(4, 3, device=x.device).mT

@@ -12,6 +12,7 @@ from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils import _pytree as pytree
 
 from warpsmith.frontend import guards, symbols
@@ -195,17 +196,37 @@ def _record(
 def _restore_strides(module: fx.GraphModule, eager_results: list[Any]) -> None:
     """An operator that works in place keeps its operand's strides, and its functional form need not."""
     returned = results(module)
+    sharers: dict[Any, list[int]] = {}
+    for place, (node, eager) in enumerate(zip(returned, eager_results, strict=True)):
+        if isinstance(node, fx.Node) and not obstacle(eager) and 0 not in map(hint, eager.stride()):
+            sharers.setdefault((StorageWeakRef(eager.untyped_storage()), eager.dtype), []).append(place)
     with module.graph.inserting_before(module.graph.output_node()):
-        for place, (node, eager) in enumerate(zip(returned, eager_results, strict=True)):
-            if not isinstance(node, fx.Node) or obstacle(eager) or 0 in map(hint, eager.stride()):
-                continue
-            if not same_strides(eager.shape, eager.stride(), node.meta["val"].stride()):
-                layout = {"dtype": eager.dtype, "device": eager.device}
-                blank = add_call(
-                    module.graph, eager, aten.empty_strided.default, [*eager.shape], eager.stride(), **layout
-                )
-                returned[place] = add_call(module.graph, eager, aten.copy.default, blank, node)
+        for places in sharers.values():
+            pairs = [(returned[place], eager_results[place]) for place in places]
+            if not all(same_strides(eager.shape, eager.stride(), node.meta["val"].stride()) for node, eager in pairs):
+                for place, node in zip(places, _laid_out_together(module.graph, pairs), strict=True):
+                    returned[place] = node
     module.graph.output_node().args = (returned,)
+
+
+def _laid_out_together(graph: fx.Graph, pairs: list[tuple[fx.Node, Any]]) -> list[fx.Node]:
+    """Each node's value with the layout of its eager result, in one storage as those are."""
+    node, eager = pairs[0]
+    kind = {"dtype": eager.dtype, "device": eager.device}
+    if len(pairs) == 1:
+        blank = add_call(graph, eager, aten.empty_strided.default, [*eager.shape], eager.stride(), **kind)
+        return [add_call(graph, eager, aten.copy.default, blank, node)]
+    with eager.fake_mode:
+        whole = torch.empty(eager.untyped_storage().nbytes() // eager.itemsize, **kind)
+        layouts = [([*eager.shape], [*eager.stride()], eager.storage_offset()) for _, eager in pairs]
+        views = [whole.as_strided(*layout) for layout in layouts]
+    storage = add_call(graph, whole, aten.zeros.default, [*whole.shape], **kind)
+    for (node, _), layout in zip(pairs, layouts, strict=True):
+        storage = add_call(graph, whole, aten.as_strided_scatter.default, storage, node, *layout)
+    return [
+        add_call(graph, view, aten.as_strided.default, storage, *layout)
+        for view, layout in zip(views, layouts, strict=True)
+    ]
 
 
 def _return_mutations(module: fx.GraphModule) -> list[int]:
