@@ -34,6 +34,18 @@ std::vector<float> rotations_of(const Llama& model, int64_t positions) {
   return table;
 }
 
+/// The same statements run in both, but the assembler may contract them otherwise, and a bf16 may then round otherwise.
+void require_agreement(const std::vector<float>& expected, const std::vector<float>& found) {
+  double size = 0;
+  double error = 0;
+  for (size_t n = 0; n < expected.size(); ++n) {
+    size += std::pow(expected[n], 2);
+    error += std::pow(found[n] - expected[n], 2);
+  }
+  if (std::isnan(error) || std::sqrt(error) > 4 * epsilon_of(DType::BF16) * std::sqrt(size))
+    fail("the megakernel's logits are not those of the graph");
+}
+
 /// The first is used where nothing can be timed.
 std::vector<megakernel::Prefetching> ways_to_prefetch(const Target& target) {
   const int64_t usual = megakernel::usual_prefetching(target).window;
@@ -162,8 +174,13 @@ Decoder::Step Decoder::make_step(int64_t span) {
 
   set_inputs({}, span * 3 / 4);
   try {
-    if (launching_ != Launching::Graph) std::ranges::move(megakernels_of(graph, report), std::back_inserter(steps));
-    for (size_t n = 1; n < steps.size(); ++n) require_agreement(steps[0].run, steps[n].run);
+    if (launching_ != Launching::Graph) {
+      const std::vector<float> expected = logits_of(steps[0].run);
+      for (Step& variant : megakernels_of(graph, report)) {
+        require_agreement(expected, logits_of(variant.run));
+        steps.push_back(std::move(variant));
+      }
+    }
   } catch (const InputError& error) {
     if (forced) throw;
     steps.resize(1);
@@ -204,24 +221,11 @@ std::vector<Decoder::Step> Decoder::megakernels_of(const Tuned& tuned, const Ste
   return steps;
 }
 
-/// The same statements run in both, but the assembler may contract them otherwise, and a bf16 may then round otherwise.
-void Decoder::require_agreement(const StreamWork& graph, const StreamWork& megakernel) {
-  const auto logits_of = [&](const StreamWork& step) {
-    device_->fill(addresses_.at("logits"), 0xff, 4 * model_.vocabulary);
-    const StreamWork replay = replayed(step);
-    replay(nullptr);
-    return logits();
-  };
-  const std::vector<float> expected = logits_of(graph);
-  const std::vector<float> found = logits_of(megakernel);
-  double size = 0;
-  double error = 0;
-  for (size_t n = 0; n < expected.size(); ++n) {
-    size += std::pow(expected[n], 2);
-    error += std::pow(found[n] - expected[n], 2);
-  }
-  if (std::isnan(error) || std::sqrt(error) > 4 * epsilon_of(DType::BF16) * std::sqrt(size))
-    fail("the megakernel's logits are not those of the graph");
+std::vector<float> Decoder::logits_of(const StreamWork& step) {
+  device_->fill(addresses_.at("logits"), 0xff, 4 * model_.vocabulary);
+  const StreamWork replay = replayed(step);
+  replay(nullptr);
+  return logits();
 }
 
 void Decoder::start(const std::vector<int32_t>& prompt, int64_t new_tokens) {

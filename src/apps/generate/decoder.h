@@ -65,7 +65,7 @@ class Decoder {
   Step make_step(int64_t span);
   /// One for each way to prefetch that is tried.
   std::vector<Step> megakernels_of(const Tuned& tuned, const StepReport& report);
-  void require_agreement(const StreamWork& graph, const StreamWork& megakernel);
+  std::vector<float> logits_of(const StreamWork& step);
   void prefill(std::span<const int32_t> tokens);
 
   const Llama model_;
