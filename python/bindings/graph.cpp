@@ -5,12 +5,6 @@
 namespace warpsmith::python {
 namespace {
 
-std::vector<TensorSpec> specs_of(const Graph& graph, const std::vector<Port>& ports) {
-  std::vector<TensorSpec> specs;
-  for (const Port& port : ports) specs.push_back(graph.spec(port));
-  return specs;
-}
-
 std::vector<bool> inputs_read(const Graph& graph) {
   const std::vector<bool> live = live_nodes(graph);
   std::vector<bool> read;
@@ -95,8 +89,8 @@ void bind_graph(nb::module_& module) {
            })
       .def_prop_ro("allows_tf32", allows_tf32)
       .def("inputs_read", inputs_read)
-      .def_prop_ro("inputs", [](const Graph& graph) { return specs_of(graph, graph.inputs()); })
-      .def_prop_ro("outputs", [](const Graph& graph) { return specs_of(graph, graph.outputs()); })
+      .def_prop_ro("inputs", [](const Graph& graph) { return graph.specs(graph.inputs()); })
+      .def_prop_ro("outputs", [](const Graph& graph) { return graph.specs(graph.outputs()); })
       .def("__len__", &Graph::node_count)
       .def("__str__", [](const Graph& graph) { return to_text(graph); })
       .def("evaluate", evaluate_at, "addresses"_a);

@@ -12,7 +12,6 @@ from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils import _pytree as pytree
 
 from warpsmith.frontend import guards, symbols
@@ -196,10 +195,10 @@ def _record(
 def _restore_strides(module: fx.GraphModule, eager_results: list[Any]) -> None:
     """An operator that works in place keeps its operand's strides, and its functional form need not."""
     returned = results(module)
-    sharers: dict[Any, list[int]] = {}
+    sharers: dict[tuple[int, torch.dtype], list[int]] = {}
     for place, (node, eager) in enumerate(zip(returned, eager_results, strict=True)):
         if isinstance(node, fx.Node) and not obstacle(eager) and 0 not in map(hint, eager.stride()):
-            sharers.setdefault((StorageWeakRef(eager.untyped_storage()), eager.dtype), []).append(place)
+            sharers.setdefault((eager.untyped_storage()._cdata, eager.dtype), []).append(place)
     with module.graph.inserting_before(module.graph.output_node()):
         for places in sharers.values():
             pairs = [(returned[place], eager_results[place]) for place in places]
