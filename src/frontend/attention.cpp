@@ -32,10 +32,14 @@ class Attention {
     const Tensor gradient = split_heads(call_[call_.has("grad_out") ? "grad_out" : "grad_out_"]);
     const Tensor logits = scores();
     const Axes last = {logits.rank() - 1};
-    const Tensor total = takes_saved_total() ? unpad_rows(call_["logsumexp"]).to(logits.dtype()) : log_sum_exp(logits);
-    const Tensor weights = exp(logits - total.spread(logits.shape(), last));
-    const Tensor along_output = (gradient.wide() * split_heads(call_["out"]).wide()).sum(last);
-    const Tensor of_logits = weights * (pair_with_keys(gradient, value_) - along_output.spread(logits.shape(), last));
+    const auto along_keys = [&](const Tensor& row) { return row.spread(logits.shape(), last); };
+    const bool saved = takes_saved_total();
+    const Tensor weights = saved ? exp(logits - along_keys(unpad_rows(call_["logsumexp"]).to(logits.dtype())))
+                                 : softmax(logits, last, /*safe=*/true);
+    const Tensor of_weights = pair_with_keys(gradient, value_);
+    // The two are the same mean of `of_weights`. Only the second cancels it exactly where one key has all the weight.
+    const Tensor mean = (saved ? gradient.wide() * split_heads(call_["out"]).wide() : weights * of_weights).sum(last);
+    const Tensor of_logits = weights * (of_weights - along_keys(mean));
     const Tensor of_products = scaled(of_logits, scale_).to(key_.dtype());
     Results results = {mix_keys(of_products, key_).reshape(call_["query"].shape()), mix_queries(of_products, query_),
                        mix_queries(weights.to(key_.dtype()), gradient)};
@@ -44,7 +48,7 @@ class Attention {
   }
 
  private:
-  /// Of a backward call. The partitioner pins a logsumexp that must be that of this call's own scores.
+  /// Of a backward call. The partitioner pins the logsumexp if it and the output must come from this call's own scores.
   bool takes_saved_total() const {
     if (!call_.has("logsumexp")) return false;
     const Node total = call_["logsumexp"].node();
