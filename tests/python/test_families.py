@@ -32,6 +32,12 @@ def dynamic(request, monkeypatch):
     torch.set_default_device(None)
 
 
+def test_a_float_and_its_wider_index_pass_between_warps(dynamic):
+    x = torch.randn(65, 65).bfloat16()
+    assert_same(dynamic(lambda x: x.argmax(0))(x), x.argmax(0))
+    assert dynamic.log[0].startswith("one schedule serves"), dynamic.log
+
+
 def test_a_batch_compiles_once(dynamic):
     def function(x, gain):
         return F.rms_norm(x, (24,), gain), x.mean(0)

@@ -6,6 +6,18 @@
 
 namespace ws {
 
+template <class S>
+WS_INLINE void copy_fields(void* to, S object) {
+  memcpy(to, &object, sizeof(S));
+}
+
+/// A copy of its padding is undefined, so the compiler would store nothing there, and still load it with the rest.
+template <class T, class Index, bool Largest, bool LastWins>
+WS_INLINE void copy_fields(void* to, Extreme<T, Index, Largest, LastWins> state) {
+  memcpy(to, &state.value, sizeof(T));
+  memcpy(static_cast<u8*>(to) + sizeof(state) / 2, &state.index, sizeof(Index));
+}
+
 /// Any small object as whole words.
 template <class S>
 struct alignas(alignof(S) < 4 ? 4 : alignof(S)) Words {
@@ -14,7 +26,7 @@ struct alignas(alignof(S) < 4 ? 4 : alignof(S)) Words {
 
   static WS_INLINE Words of(S object) {
     Words words{};
-    memcpy(&words, &object, sizeof(S));
+    copy_fields(&words, object);
     return words;
   }
   WS_INLINE S object() const { return bits_as<S>(*this); }
