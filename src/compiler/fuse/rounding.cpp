@@ -17,6 +17,7 @@ struct Uses {
   int count = 0;
   bool rounds = false;                // one of them may round it to its type
   bool jumps = false;                 // one of them must
+  bool precedes_jump = false;         // it gets to such a use by more elementwise steps
   bool shared = false;                // more than one operation takes it, or one does in several kernels
   bool summed = false;                // a sum takes it
   bool coarse = true;                 // it reaches the outputs only by way of 16 bits or TF32
@@ -81,6 +82,9 @@ void add_use(const Graph& graph, NodeId id, const Uses& own, bool is_stage, Node
     into.rounds |= multiplied || (is_op(node, Op::RoundTo) && is_narrow_float(node.dtype));
   }
   into.jumps |= narrow && needs_rounded_operands(node);
+  // Rounding only the last step would give neither eager mode's side of the jump nor the exact value's.
+  const bool is_last_step = own.jumps && (is_stage || makes_excess(graph, node));
+  into.precedes_jump |= (is_last_step || own.precedes_jump) && !node.reducer && is_float(graph[operand].dtype);
   into.rounds |= into.jumps;
   into.summed |= node.primitive == Primitive::Reduce && node.reducer == Reducer::Sum;
   // An angle needs more bits than its sine has.
@@ -130,7 +134,8 @@ Roundings::Roundings(const Graph& graph, const std::vector<NodeId>& pins, const 
     uses.shared |= uses.count > 1 || uses.repeated;
 
     const bool is_pinned = uses.pin != Arithmetic::Free;
-    const bool disputed = (uses.count > 1 && uses.rounds) || is_pinned;
+    const bool steps_to_jump = uses.precedes_jump && !node.reducer && makes_excess(graph, node);
+    const bool disputed = (uses.count > 1 && uses.rounds) || is_pinned || steps_to_jump;
     rounded_[id] =
         is_narrow_float(node.dtype) && (stages[id] ? disputed || uses.jumps : disputed && makes_excess(graph, node));
     // A use could take a product unrounded, in an FMA. A division by a number may become a product.
