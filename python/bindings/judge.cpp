@@ -12,11 +12,12 @@ namespace {
 /// `make` gives the Python reference, under the interpreter's lock.
 Reference lazy_reference(std::function<nb::object()> make, const std::vector<TensorSpec>& specs,
                          const std::shared_ptr<Device>& device) {
-  return [make = std::move(make), specs, device](InputPointers inputs, bool with_eager, const ExpectedSink& sink) {
+  return [make = std::move(make), specs, device](InputPointers inputs, const ReferenceRequest& request,
+                                                 const ExpectedSink& sink) {
     const nb::gil_scoped_acquire acquired;
     try {
       const nb::object reference = make();
-      python_reference(reference, specs, *device)(inputs, with_eager, sink);
+      python_reference(reference, specs, *device)(inputs, request, sink);
     } catch (const nb::python_error& error) {
       if (!error.matches(PyExc_Exception)) throw;
       throw InputError(message_of(error));

@@ -3,6 +3,16 @@
 #include <nanobind/ndarray.h>
 
 namespace warpsmith::python {
+namespace {
+
+nb::object moves_of(const StepPerturbation& steps) {
+  nb::dict sizes;
+  for (const DType dtype : {DType::F16, DType::BF16, DType::F32, DType::F64})
+    sizes[nb::cast(dtype)] = steps.share * step_uncertainty(dtype);
+  return nb::make_tuple(steps.seed, sizes);
+}
+
+}  // namespace
 
 nb::list byte_spans(InputPointers tensors, const std::vector<TensorSpec>& specs, const Device& device) {
   const int device_type = device.simulated() ? nb::device::cpu::value : nb::device::cuda::value;
@@ -18,9 +28,10 @@ nb::list byte_spans(InputPointers tensors, const std::vector<TensorSpec>& specs,
 }
 
 Reference python_reference(nb::handle function, const std::vector<TensorSpec>& inputs, const Device& device) {
-  return [function, inputs, &device](InputPointers tensors, bool with_eager, const ExpectedSink& sink) {
+  return [function, inputs, &device](InputPointers tensors, const ReferenceRequest& request, const ExpectedSink& sink) {
     const nb::gil_scoped_acquire acquired;
-    for (const nb::handle piece : function(byte_spans(tensors, inputs, device), with_eager)) {
+    const nb::object steps = request.steps ? moves_of(*request.steps) : nb::none();
+    for (const nb::handle piece : function(byte_spans(tensors, inputs, device), request.with_eager, steps)) {
       const auto address = [&](int field) { return reinterpret_cast<const void*>(nb::cast<uintptr_t>(piece[field])); };
       sink({nb::cast<int>(piece[0]), nb::cast<int64_t>(piece[1]), nb::cast<int64_t>(piece[2]), address(3), address(4)});
     }

@@ -8,7 +8,8 @@ namespace warpsmith::python {
 /// For each tensor, the bytes of its span as a PyTorch tensor that owns nothing, or None if it is empty.
 nb::list byte_spans(InputPointers tensors, const std::vector<TensorSpec>& specs, const Device& device);
 
-/// Calls `function` with the inputs' byte spans and whether eager values are wanted. It and `device` must stay alive.
+/// Calls `function` with the inputs' byte spans, whether eager values are wanted, and None or a seed with how far each
+/// type's steps are to move. It and `device` must stay alive.
 /// It yields (output, first, count, address of the exact values, address of the eager ones or 0).
 Reference python_reference(nb::handle function, const std::vector<TensorSpec>& inputs, const Device& device);
 

@@ -9,9 +9,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from support import assert_same, gradients_of
 from warpsmith import Undecided
-from warpsmith._engine import axes_to_slice
+from warpsmith._engine import DType, axes_to_slice
 from warpsmith.frontend.tracing import fake_like, new_fake_mode, trace
 from warpsmith.judging import reference
+from warpsmith.judging.perturbing import StepPerturbation
 from warpsmith.judging.reference import Reference, in_float64
 from warpsmith.problems.problem import from_callable
 from warpsmith.tensors import spec_of
@@ -169,3 +170,20 @@ def test_attention_gradients_by_runs_of_queries(monkeypatch):
     monkeypatch.setattr(reference, "MOST_ELEMENTS", 60)
     exact = function(*(tensor.double() for tensor in inputs))
     assert_same(in_float64(traced(function, *inputs), inputs), exact, strides=False)
+
+
+@pytest.mark.parametrize(("dtype", "name"), [(torch.float32, DType.f32), (torch.float64, DType.f64)])
+def test_only_steps_that_round_are_perturbed(dtype, name):
+    def function(x):
+        y = x.sin()
+        return y, y.amax(1, True) == y, x.floor() * 2, y.sum(1)
+
+    x, size = torch.randn(1, 50, dtype=dtype).repeat(20, 1), 2.0**-12
+    module = traced(function, x)
+    steps = StepPerturbation(7, {name: size})
+    moved = dict(reference._by_blocks(module, [x], True, reference.MOST_ELEMENTS, steps))
+    exact = in_float64(module, [x])
+    assert size / 2 < (moved[0] / exact[0] - 1).abs().max() < size * 1.01
+    assert torch.equal(moved[0], moved[0][:1].expand(20, 50).to(dtype).double())
+    assert moved[1].any(1).all() and torch.equal(moved[2], exact[2])
+    assert len(moved[3].unique()) > 10

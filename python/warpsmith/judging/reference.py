@@ -5,7 +5,7 @@ import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import fx
@@ -14,10 +14,11 @@ from torch._ops import OpOverload
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from warpsmith._engine import Graph, TensorSpec, Undecided, axes_to_slice
+from warpsmith._engine import DType, Graph, TensorSpec, Undecided, axes_to_slice
 from warpsmith.frontend.tracing import PIN, aten, by_name, is_attention, named_arguments, results
 from warpsmith.judging.blockwise import Blockwise, Value, block, blocks_of
 from warpsmith.judging.casts import with_defined_casts
+from warpsmith.judging.perturbing import StepPerturbation
 from warpsmith.tensors import TORCH_DTYPES, tensor_in
 from warpsmith.user_code import first_line
 
@@ -168,20 +169,24 @@ def _apply(node: fx.Node, args: Any, kwargs: Any, widened: bool) -> Any:
             return _widened(op(aten._to_copy(args[0], dtype=node.all_input_nodes[0].meta["val"].dtype), args[1]))
     if is_attention(op):
         named = by_name(op, *pytree.tree_map(_widened if widened else lambda x: x, (args, kwargs)))
-        # A pinned logsumexp stands for that of this call's own scores.
+        # A pinned logsumexp stands for that of this call's own scores, and so does the output beside it.
         if "logsumexp" in named and named_arguments(node)["logsumexp"].target is PIN:
             dtype = named.pop("logsumexp").dtype
             operands = {name: named[name].to(dtype) for name in ("query", "key", "value")}
-            named["logsumexp"] = _attention(op, named | operands)[1]
+            output, named["logsumexp"] = _attention(op, named | operands)
+            named["out"] = torch.empty_like(named["out"]).copy_(cast(torch.Tensor, output))
         # The other results are a library's own state.
         return (*_attention(op, named), *[None] * len(op._schema.returns)) if widened else op(**named)
     return op(*args, **kwargs)
 
 
-def _by_blocks(module: fx.GraphModule, inputs: Sequence[Any], widened: bool, most: int) -> Iterator[tuple[int, Value]]:
+def _by_blocks(
+    module: fx.GraphModule, inputs: Sequence[Any], widened: bool, most: int, steps: StepPerturbation | None = None
+) -> Iterator[tuple[int, Value]]:
     def apply(node: fx.Node, args: Any, kwargs: Any) -> Any:
         with _Float64() if widened else contextlib.nullcontext():
-            return _apply(node, args, kwargs, widened)
+            result = _apply(node, args, kwargs, widened)
+        return steps.moved(node, result, most) if steps else result
 
     return Blockwise(module, apply, most, exact=widened).results(inputs)
 
@@ -235,29 +240,40 @@ class Reference:
     def of(function: Function, graph: Graph, device: torch.device) -> "Reference":
         return Reference(function, graph.inputs, graph.outputs, device, lambda: axes_to_slice(graph))
 
-    def __call__(self, spans: Sequence[torch.Tensor | None], with_eager: bool) -> Iterator[Piece]:
+    def __call__(
+        self,
+        spans: Sequence[torch.Tensor | None],
+        with_eager: bool,
+        steps: tuple[int, dict[DType, float]] | None = None,
+    ) -> Iterator[Piece]:
+        """Only a trace knows the types of its steps, so nothing else gives a piece if `steps` are to be moved."""
         inputs = [tensor_in(span, spec, self.device) for span, spec in zip(spans, self.inputs, strict=True)]
         try:
             started = False
             if isinstance(self.function, fx.GraphModule):
                 try:
-                    for piece in self._blocks(self.function, inputs, with_eager):
+                    for piece in self._blocks(
+                        self.function, inputs, with_eager, StepPerturbation(*steps) if steps else None
+                    ):
                         started = True
                         yield piece
                     return
                 except torch.OutOfMemoryError:
                     if started:
                         raise
-            yield from self._pieces(inputs, with_eager)
+            if not steps:
+                yield from self._pieces(inputs, with_eager)
         except Exception as error:
             raise Undecided(f"the float64 reference failed with {first_line(error)}") from error
         finally:
             if self.device.type == "cuda":
                 torch.cuda.empty_cache()
 
-    def _blocks(self, module: fx.GraphModule, inputs: list[torch.Tensor], with_eager: bool) -> Iterator[Piece]:
+    def _blocks(
+        self, module: fx.GraphModule, inputs: list[torch.Tensor], with_eager: bool, steps: StepPerturbation | None
+    ) -> Iterator[Piece]:
         """Each output as soon as it is known, a block at a time. No weight is ever whole in float64."""
-        exact_results = _by_blocks(module, inputs, True, MOST_ELEMENTS)
+        exact_results = _by_blocks(module, inputs, True, MOST_ELEMENTS, steps)
         eager_results = _by_blocks(module, inputs, False, MOST_ELEMENTS) if with_eager else iter(())
         for _ in self.outputs:
             with self._plain_trace():

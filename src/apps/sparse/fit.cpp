@@ -140,11 +140,11 @@ class SparseJob : public warpsmith::Job {
       if (data == nullptr) drawn[sources[n].input] = n;
     }
     const Reference of_graph = default_reference(graph_, device_);
-    const Reference reference = [&](InputPointers given, bool with_eager, const ExpectedSink& sink) {
+    const Reference reference = [&](InputPointers given, const ReferenceRequest& request, const ExpectedSink& sink) {
       std::vector<const void*> inputs;
       for (int n = 0; n < std::ssize(graph_.inputs()); ++n)
         inputs.push_back(drawn.contains(n) ? given[drawn.at(n)] : fixed_input(n));
-      of_graph(inputs, with_eager, sink);
+      of_graph(inputs, request, sink);
     };
     return warpsmith::verify(device_, *tuned.program, reference, how);
   }

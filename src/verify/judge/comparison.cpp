@@ -182,7 +182,7 @@ class Comparer {
   void judge(bool with_eager, bool with_slack, bool list_suspects) {
     outputs_.assign(outputs_.size(), {});
     result_.sizes.resize(outputs_.size());
-    each_piece(arena_, reference_, arena_.inputs(), with_eager, [&](const Expected& piece) {
+    each_piece(arena_, reference_, arena_.inputs(), {.with_eager = with_eager}, [&](const Expected& piece) {
       const TensorSpec& spec = arena_.signature().outputs[piece.output];
       Output& output = outputs_[piece.output];
       saw_eager_ = saw_eager_ || piece.eager != nullptr;
@@ -327,10 +327,11 @@ class Comparer {
   using Findings = std::optional<std::vector<Differences>>;
 
   /// The suspects that are still wrong against another reference or other inputs; nothing if it refuses those.
-  Findings against(const Reference& reference, InputPointers inputs, Compare::Pass pass) {
+  Findings against(const Reference& reference, InputPointers inputs, Compare::Pass pass,
+                   const ReferenceRequest& request = {}) {
     std::vector<Differences> found(outputs_.size());
     try {
-      each_piece(arena_, reference, inputs, false, [&](const Expected& piece) {
+      each_piece(arena_, reference, inputs, request, [&](const Expected& piece) {
         for (const Suspects& suspects : outputs_[piece.output].suspects) {
           const int64_t first = std::max(piece.first, suspects.first);
           const int64_t count = std::min(piece.first + piece.count, suspects.first + suspects.count) - first;
@@ -344,7 +345,7 @@ class Comparer {
   }
 
   /// Takes other results of the reference, two at a time, for as long as they clear suspects. False if it gave none.
-  bool clear_suspects(const std::function<Findings(int attempt)>& attempt) {
+  bool clear_suspects(const std::function<Findings(int attempt)>& attempt, int patience = 1) {
     bool tried = false;
     for (int pair = 0, fruitless = 0; pair < kMostPerturbations && wrong() > 0; ++pair) {
       const int64_t before = wrong();
@@ -355,7 +356,7 @@ class Comparer {
         tried = tried || found;
       }
       fruitless = 4 * wrong() > 3 * before && !(settling_ && pair == 0) ? fruitless + 1 : 0;
-      if (fruitless >= (has_few_suspects() ? 6 : 2)) break;
+      if (fruitless >= patience * (has_few_suspects() ? 6 : 2)) break;
     }
     return tried;
   }
@@ -364,11 +365,31 @@ class Comparer {
   /// Moves come in opposite pairs, so that one of them crosses a nearby jump.
   void excuse_by_perturbation() {
     const bool tried = clear_suspects([&](int attempt) {
-      const sweeps::Perturbation perturbation = {.seed = derive_seed(options_.seed, attempt / 2),
-                                                 .uncertainty = attempt % 2 == 0 ? 1.0 : -1.0};
-      return against(reference_, altered_inputs(perturbation), Compare::Pass::Excuse);
+      return against(reference_, altered_inputs(perturbation_for(attempt)), Compare::Pass::Excuse);
     });
     if (settling_ && !tried) clear();
+    excuse_by_steps();
+  }
+
+  /// A step's own rounding may be beyond the inputs' reach: after a large offset, where a function is flat, or between
+  /// sums of the same terms. Large moves show how far it goes, and small ones which ties it can make.
+  void excuse_by_steps() {
+    constexpr int kSizes = 4;
+    bool refused = false;
+    const auto moved = [&](int attempt) -> Findings {
+      if (refused) return std::nullopt;
+      const sweeps::Perturbation inputs = perturbation_for(attempt);
+      const StepPerturbation steps = {.seed = inputs.seed,
+                                      .share = std::ldexp(inputs.uncertainty, -(attempt / 2 % kSizes))};
+      Findings found = against(reference_, altered_inputs(inputs), Compare::Pass::Excuse, {.steps = steps});
+      refused = attempt == 0 && !found;
+      return found;
+    };
+    clear_suspects(moved, kSizes);
+  }
+
+  sweeps::Perturbation perturbation_for(int attempt) const {
+    return {.seed = derive_seed(options_.seed, attempt / 2), .uncertainty = attempt % 2 == 0 ? 1.0 : -1.0};
   }
 
   /// An element is right if breaking ties in another way moves the reference as far. Where ties are many, a few
@@ -456,12 +477,12 @@ class Comparer {
 
 bool has_specials(Pattern pattern) { return pattern == Pattern::Nan || has_infinities(pattern); }
 
-void each_piece(const Arena& arena, const Reference& reference, InputPointers inputs, bool with_eager,
+void each_piece(const Arena& arena, const Reference& reference, InputPointers inputs, const ReferenceRequest& request,
                 const ExpectedSink& sink) {
   const std::vector<TensorSpec>& specs = arena.signature().outputs;
   std::vector<int64_t> covered(specs.size());
   try {
-    reference(inputs, with_eager, [&](const Expected& piece) {
+    reference(inputs, request, [&](const Expected& piece) {
       if (static_cast<size_t>(piece.output) >= specs.size() || piece.first < 0 || piece.count < 0 ||
           piece.count > specs[piece.output].numel() - piece.first) {
         fail("it gave elements that the outputs do not have");
@@ -494,7 +515,7 @@ Comparison compare(const Arena& arena, const Instance& instance, const CompareOp
 }
 
 void try_reference(const Arena& arena, const Reference& reference) {
-  each_piece(arena, reference, arena.inputs(), false, [](const Expected& /*piece*/) {});
+  each_piece(arena, reference, arena.inputs(), {}, [](const Expected& /*piece*/) {});
 }
 
 }  // namespace warpsmith

@@ -50,7 +50,7 @@ Comparison compare(const Arena& arena, const Instance& instance, const CompareOp
 bool has_specials(Pattern pattern);
 
 /// Runs the reference on `inputs`, and insists that it covers every output of `arena` once.
-void each_piece(const Arena& arena, const Reference& reference, InputPointers inputs, bool with_eager,
+void each_piece(const Arena& arena, const Reference& reference, InputPointers inputs, const ReferenceRequest& request,
                 const ExpectedSink& sink);
 
 /// Throws a BrokenReference if the reference refuses the inputs in `arena`.

@@ -59,7 +59,8 @@ std::vector<Memory> outputs_of(Device& device, const Program& program, InputPoin
 
 Reference graph_reference(std::shared_ptr<Device> device, Graph graph, std::vector<TensorSpec> layouts) {
   return [device = std::move(device), graph = std::move(graph), layouts = std::move(layouts)](
-             InputPointers inputs, bool with_eager, const ExpectedSink& sink) {
+             InputPointers inputs, const ReferenceRequest& request, const ExpectedSink& sink) {
+    if (request.steps) return;
     std::vector<std::vector<char>> copies;
     std::vector<const void*> pointers;
     for (size_t i = 0; i < inputs.size(); ++i) {
@@ -69,13 +70,13 @@ Reference graph_reference(std::shared_ptr<Device> device, Graph graph, std::vect
     }
     const std::vector<Elements> exact = evaluate(graph, pointers);
     const std::vector<Elements> eager =
-        with_eager ? evaluate(at_own_precision(graph), pointers) : std::vector<Elements>{};
+        request.with_eager ? evaluate(at_own_precision(graph), pointers) : std::vector<Elements>{};
     for (size_t o = 0; o < exact.size(); ++o) {
       const TensorSpec spec = graph.spec(graph.outputs()[o]);
       const void* values =
           is_float(spec.dtype) ? static_cast<const void*>(exact[o].reals.data()) : exact[o].integers.data();
       const Memory wide = uploaded(*device, values, 8 * spec.numel());
-      const Memory narrow = with_eager ? uploaded_as(*device, eager[o], spec) : nullptr;
+      const Memory narrow = request.with_eager ? uploaded_as(*device, eager[o], spec) : nullptr;
       sink({static_cast<int>(o), 0, spec.numel(), wide.get(), narrow.get()});
     }
   };
@@ -87,9 +88,11 @@ Reference program_reference(std::shared_ptr<Device> device, std::shared_ptr<cons
     ensure(spec.dtype == DType::F64 || spec.dtype == DType::I64, "a reference program must write f64 and i64");
   }
   return [device = std::move(device), exact = std::move(exact), eager = std::move(eager)](
-             InputPointers inputs, bool with_eager, const ExpectedSink& sink) {
+             InputPointers inputs, const ReferenceRequest& request, const ExpectedSink& sink) {
+    if (request.steps) return;
     const std::vector<Memory> wide = outputs_of(*device, *exact, inputs);
-    const auto narrow = with_eager && eager ? outputs_of(*device, *eager, inputs) : std::vector<Memory>(wide.size());
+    const auto narrow =
+        request.with_eager && eager ? outputs_of(*device, *eager, inputs) : std::vector<Memory>(wide.size());
     for (size_t o = 0; o < wide.size(); ++o) {
       sink({static_cast<int>(o), 0, exact->executable().outputs[o].numel(), wide[o].get(), narrow.at(o).get()});
     }

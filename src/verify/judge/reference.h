@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include "runtime/device/device.h"
 
@@ -22,10 +23,23 @@ struct Expected {
 
 using ExpectedSink = std::function<void(const Expected&)>;
 
+/// Moves the result of each step of a reference that rounds, as rounding it in another way would.
+struct StepPerturbation {
+  uint64_t seed = 0;
+  double share = 1;  // of each type's `step_uncertainty`; negative for the opposite moves
+};
+
+/// What a reference is asked for.
+struct ReferenceRequest {
+  bool with_eager = false;  // eager values are wasted without it
+  /// A reference that does not know the type of each of its steps then gives no piece.
+  std::optional<StepPerturbation> steps;
+};
+
 /// Computes the right outputs from inputs in device memory, which it must not change, and hands every element to the
 /// sink once, in as many pieces as it likes. A piece need only live until the sink returns, and may still be in flight
-/// on any stream when the sink is called. Eager values are wasted unless `with_eager`.
-using Reference = std::function<void(InputPointers inputs, bool with_eager, const ExpectedSink& sink)>;
+/// on any stream when the sink is called.
+using Reference = std::function<void(InputPointers inputs, const ReferenceRequest& request, const ExpectedSink& sink)>;
 
 /// The float64 evaluator, on the host. `graph` has no symbolic sizes. Inputs lie as `layouts` say, or else as its
 /// ports do.

@@ -19,7 +19,7 @@ using Values = std::vector<std::vector<double>>;
 Values exact_values(const Arena& arena, const Reference& reference) {
   Values values;
   for (const TensorSpec& spec : arena.signature().outputs) values.emplace_back(spec.numel());
-  each_piece(arena, reference, arena.inputs(), false, [&](const Expected& piece) {
+  each_piece(arena, reference, arena.inputs(), {}, [&](const Expected& piece) {
     arena.device().download(&values[piece.output][piece.first], piece.exact, 8 * piece.count);
   });
   return values;

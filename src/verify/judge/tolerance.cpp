@@ -8,6 +8,8 @@ namespace {
 
 /// A chain of elementwise steps, with fast intrinsics among them, loses a few units in the last place.
 constexpr double kElementwiseUlps = 16;
+/// CUDA's exact functions are within this many. A step of 16 bits is computed in float32, and only rounded.
+constexpr double kStepUlps = 4;
 constexpr double kTf32Epsilon = 0x1p-10;
 
 /// Rounding errors of a sum in any order add up like a random walk.
@@ -34,6 +36,8 @@ double relative_tolerance(DType dtype, const Precision& precision) {
 double input_uncertainty(DType dtype, const Precision& precision) {
   return coarse_error(dtype, precision) + accumulated_error(dtype, precision);
 }
+
+double step_uncertainty(DType dtype) { return epsilon_of(dtype) * (is_half(dtype) ? 0.5 : kStepUlps); }
 
 bool rounds_float32(const Precision& precision) { return coarse_error(DType::F32, precision) > 0; }
 

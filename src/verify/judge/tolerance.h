@@ -31,6 +31,9 @@ double relative_tolerance(DType dtype, const Precision& precision);
 /// How far, relatively, an input of `dtype` is moved to find the elements that rounding alone can change.
 double input_uncertainty(DType dtype, const Precision& precision);
 
+/// The most that the result of one step of `dtype` is moved, relatively, for the same purpose.
+double step_uncertainty(DType dtype);
+
 /// Whether float32 inputs may be rounded to TF32 or to 16 bits on their way.
 bool rounds_float32(const Precision& precision);
 

@@ -206,7 +206,8 @@ TEST_P(Comparisons, ExcuseNearTiesButNotExactOnes) {
 
 TEST_P(Comparisons, RefuseAReferenceThatLeavesElementsOut) {
   const Arena arena(*device, {{}, {tensor("y", {4})}});
-  const Reference silent = [](InputPointers /*inputs*/, bool /*with_eager*/, const ExpectedSink& /*sink*/) {};
+  const Reference silent = [](InputPointers /*inputs*/, const ReferenceRequest& /*request*/,
+                              const ExpectedSink& /*sink*/) {};
   EXPECT_EQ(error_of<Undecided>([&] { compare(arena, silent, {}); }), "the reference gave 0 of the 4 elements of y");
 }
 
@@ -217,7 +218,8 @@ TEST_P(Comparisons, ReachBeyondTwoBillionElementsInPieces) {
   const Arena arena(*device, {{}, {tensor("y", {kCount}, DType::F16)}});
   const Memory zeros = device->allocate(8 * kPiece);
   device->fill(zeros.get(), 0, 8 * kPiece);
-  const Reference reference = [&](InputPointers /*inputs*/, bool /*with_eager*/, const ExpectedSink& sink) {
+  const Reference reference = [&](InputPointers /*inputs*/, const ReferenceRequest& /*request*/,
+                                  const ExpectedSink& sink) {
     for (int64_t first = 0; first < kCount; first += kPiece) sink({0, first, kPiece, zeros.get()});
   };
   arena.poison(0);
