@@ -58,6 +58,42 @@ def test_a_write_through_data_is_seen_through_another_argument(device):
     reasons_at_each_call(function, lambda m: (m[8:108], m[:100]), lambda m: (m[:100], m[200:300]))
 
 
+def doubled_without_gradients(x):
+    with torch.no_grad():
+        x.mul_(2)
+
+
+@pytest.mark.parametrize("write", [doubled_without_gradients, lambda x: x.detach().mul_(2), lambda x: x.data.mul_(2)])
+@pytest.mark.parametrize("needs_gradient", [True, False])
+def test_a_backward_pass_recomputes_from_an_argument_as_it_was_before_a_write(write, needs_gradient):
+    def function(x, w):
+        y = (x * 3).sin() * w
+        write(x)
+        return y
+
+    def step(run, x, w):
+        x, w = x.clone().requires_grad_(needs_gradient), w.clone().requires_grad_()
+        run(x, w).sum().backward()
+        return x.detach(), x.grad, w.grad
+
+    inputs = torch.randn(2, 5, 5)
+    assert_same(step(compiled(function), *inputs), step(function, *inputs), strides=False)
+
+
+def test_a_write_through_data_spares_an_earlier_step_that_saved_the_tensor():
+    def clipped(w):
+        w.data.clamp_(-1, 1)
+        return w.sin()
+
+    def step(run, w):
+        w = w.clone().requires_grad_()
+        (w.cos() + run(w) + run(w)).sum().backward()
+        return w.detach(), w.grad, w._version
+
+    w = torch.randn(9) * 2
+    assert_same(step(compiled(clipped), w), step(clipped, w))
+
+
 def test_a_write_to_a_list_of_tensors_is_seen_through_another_argument(device):
     def function(x, y):
         torch._foreach_mul_([x], 2.0)

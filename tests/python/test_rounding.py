@@ -10,7 +10,11 @@ from torch.utils.checkpoint import checkpoint
 
 import warpsmith
 from support import assert_same, first_schedule, gradients_of, on_evaluator, on_simulator
+from warpsmith._engine import TuneOptions
 from warpsmith.backend import FallbackWarning, compile_graph, recomputing
+from warpsmith.frontend.tracing import fake_like, new_fake_mode, trace
+from warpsmith.problems.problem import from_callable
+from warpsmith.tuning.running import tune
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -60,6 +64,16 @@ def test_an_output_is_what_its_other_uses_saw():
 
     product, tripled = on_simulator(function, torch.randn(300).bfloat16(), torch.randn(300).bfloat16())
     assert torch.equal(product.float() * 3, tripled)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_the_steps_before_a_jump_round_as_in_eager_mode(dtype):
+    def function(x, y, z):
+        quantized = ((x + 2).flip(0) * 30).clamp(-100, 100).to(torch.int32)
+        return quantized, ((y * 7 + 1).float() * 5).to(dtype).floor(), ((z + 200) * 3).argmax(1)
+
+    inputs = torch.randn(3, 64, 40).to(dtype)
+    assert all(map(torch.equal, on_simulator(function, *inputs), function(*inputs)))
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])
@@ -123,6 +137,22 @@ def test_attention_agrees_with_its_saved_logsumexp(dtype, length, head, scale, o
     assert_as_accurate_as_eager(lambda *qkv: F.scaled_dot_product_attention(*qkv, is_causal=True), inputs)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_scores_have_no_gradient_where_one_key_has_all_the_weight(dtype):
+    k = F.normalize(torch.randn(1, 1, 24, 32), dim=-1) * 100
+    inputs = [x.to(dtype) for x in (k, k, torch.randn_like(k) * 8)]
+    of_query, of_key, _ = gradients(compiled(F.scaled_dot_product_attention), inputs)
+    assert not of_query.any() and not of_key.any()
+
+
+def test_attention_shares_a_gradient_between_huge_scores():
+    """Their logsumexp rounds to their maximum, so weights that are made from it sum to two."""
+    k = (F.normalize(torch.randn(1, 1, 4, 16), dim=-1) * 2e4).round().repeat(1, 1, 2, 1)
+    inputs = k, k, torch.randn_like(k)
+    exact = gradients(F.scaled_dot_product_attention, [x.double() for x in inputs])
+    torch.testing.assert_close(gradients(compiled(F.scaled_dot_product_attention), inputs)[2], exact[2])
+
+
 def test_a_logsumexp_over_more_keys_is_taken_as_it_is():
     def of_first_keys(q, k, v):
         out, total = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(q, k, v)
@@ -140,6 +170,63 @@ def test_checkpointed_attention_stores_no_scores():
     schedule = first_schedule(gradients_of(both_passes, [True] * 3), *torch.randn(3, 1, 2, 512, 64).bfloat16())
     assert schedule.count("a chain of wgmma GEMMs") == 2
     assert "one pass" in schedule
+
+
+def outcome_of(candidate, function, dtype):
+    """Of the compiler's kernels for `candidate`, against the trace of `function`."""
+    x, mode = torch.randn(64, 64, dtype=dtype), new_fake_mode()
+    reference = trace(function, [fake_like(x, mode)], mode).module
+    return tune(from_callable(candidate, x).graph, reference, x.device, TuneOptions()).verdict.outcome
+
+
+def is_least(y):
+    return y == y.amin()
+
+
+def offset_norm(x, eps=1e-5):
+    return F.layer_norm(x + 32768, (64,), eps=eps)
+
+
+def near_silus_least(x):
+    return x * 3e-3 - 1.2785
+
+
+@pytest.mark.parametrize(
+    ("candidate", "function", "dtype"),
+    [
+        (offset_norm, offset_norm, torch.float64),
+        (
+            lambda x: is_least((x[:16, :30] * 3) @ x[:16, :30].T / 3),
+            lambda x: is_least(x[:16, :30] @ x[:16, :30].T),
+            torch.float32,
+        ),
+        (
+            lambda x: is_least(F.silu(near_silus_least(x))),
+            lambda x: is_least(F.silu(near_silus_least(x))),
+            torch.float32,
+        ),
+        (
+            lambda x: x[0].log_softmax(0).logsumexp(0) + 3e-7,
+            lambda x: x[0].log_softmax(0).logsumexp(0),
+            torch.float32,
+        ),
+    ],
+    ids=["offset", "symmetric", "flat", "constant"],
+)
+def test_the_judge_allows_for_a_rounding_that_no_input_shows(candidate, function, dtype):
+    assert outcome_of(candidate, function, dtype) == "accepted"
+
+
+@pytest.mark.parametrize(
+    ("candidate", "function", "dtype"),
+    [
+        (lambda x: offset_norm(x, eps=1.1e-5), offset_norm, torch.float64),
+        (lambda x: F.gelu(x * 3, approximate="tanh"), lambda x: F.gelu(x * 3), torch.float32),
+        (lambda x: (x * 3 + 1.25).floor(), lambda x: (x * 3 + 1).floor(), torch.bfloat16),
+    ],
+)
+def test_the_judge_still_sees_a_fault_a_little_beyond_rounding(candidate, function, dtype):
+    assert outcome_of(candidate, function, dtype) == "rejected"
 
 
 def test_passes_that_disagree_are_refused(monkeypatch):

@@ -1,8 +1,4 @@
-"""Results that are views of an argument which the graph writes.
-
-AOTAutograd makes such a view again after the call. With symbolic sizes it takes the layout from the argument's new
-value, a fresh tensor, and so loses the argument's own offset and strides.
-"""
+"""Fixes what AOTAutograd does to the aliases of an argument that the graph writes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,13 +8,15 @@ import torch
 from torch import fx
 
 from warpsmith.backend.dynamic import Unknowns
-from warpsmith.frontend.assumptions import storage_of, written_storages
+from warpsmith.frontend.assumptions import name_of, storage_of, written_storages
 from warpsmith.frontend.symbols import formula_of, numbers_of, value_at
 from warpsmith.frontend.tracing import placeholders, results
 
 
 def with_eager_views(module: fx.GraphModule, run: Callable[..., Any]) -> Callable[..., Any]:
-    """`run` is Dynamo's graph `module`, as AOTAutograd compiled it."""
+    """`run` is Dynamo's graph `module`, as AOTAutograd compiled it. That makes a result which is a view of such an
+    argument again after the call. With symbolic sizes it takes the layout from the argument's new value, a fresh
+    tensor, and so loses the argument's own offset and strides."""
     written = written_storages(module)
     owners = {storage_of(node): (place, node) for place, node in enumerate(placeholders(module))}
     views = {}
@@ -45,3 +43,24 @@ def with_eager_views(module: fx.GraphModule, run: Callable[..., Any]) -> Callabl
         return tuple(returned)
 
     return corrected
+
+
+def with_eager_versions(module: fx.GraphModule, run: Callable[..., Any]) -> Callable[..., Any]:
+    """A write through `.data` leaves a tensor's version alone, so an earlier step that saved the tensor still has a
+    backward pass. AOTAutograd counts that write like any other."""
+    hidden = {storage_of(node) for node in module.graph.nodes if name_of(node) == "_get_data_attr"}
+    hidden &= written_storages(module)
+    places = [
+        place
+        for place, node in enumerate(placeholders(module))
+        if storage_of(node) in hidden and node.meta["example_value"]._version == 0
+    ]
+    if not places:
+        return run
+
+    def unversioned(*arguments: Any) -> Any:
+        tensors = tuple(arguments[place] for place in places if not arguments[place].is_inference())
+        with torch.autograd._unsafe_preserve_version_counter(tensors):
+            return run(*arguments)
+
+    return unversioned

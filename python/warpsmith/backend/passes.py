@@ -33,12 +33,13 @@ class Passes:
 
     def __init__(self, refuse: Callable[[str], None]) -> None:
         self._refuse = refuse
-        self._is_due = self._is_refused = False
+        self._is_due = self._is_refused = self._mutates = False
         self._calls = 0
         self._primals: list[Any] = []
         self._versions: list[int] = []
 
-    def expect(self, forward: fx.GraphModule, backward: fx.GraphModule) -> None:
+    def expect(self, forward: fx.GraphModule, backward: fx.GraphModule, mutates: bool) -> None:
+        self._mutates = mutates
         # A trial's inputs have storages of their own.
         self._is_due = all(not reads_offsets(x) and all(map(_can_repeat, x.graph.nodes)) for x in (forward, backward))
 
@@ -79,12 +80,9 @@ class Passes:
         """What the compiled forward pass saved is of no use, so PyTorch runs that pass again."""
         self._is_refused = True
         self._refuse(reason)
-        if self._calls > 1 or self._mutates() or _versions(primals) != self._versions:
+        if self._calls > 1 or self._mutates or _versions(primals) != self._versions:
             raise Error(f"a graph was compiled, but {reason}; run the step again, and PyTorch will compute it")
         return self._gradients(*self._in_pytorch(in_own_precision), primals, arguments)
-
-    def _mutates(self) -> bool:
-        return bool(self._forward.graph.find_nodes(op="call_function", target=aten.copy_.default))
 
     def _in_pytorch(self, run: Callable[[fx.GraphModule, list[Any]], Any]) -> tuple[Boxed, Boxed]:
         return lambda given: run(self._forward, given), lambda given: run(self._backward, given)
@@ -104,11 +102,10 @@ class Passes:
         drawn = [n not in self._weights and _can_draw(x) for n, x in enumerate(primals)]
         if _may_fault(self._forward, drawn) or any(map(_asserts, self._backward.graph.nodes)):
             drawn = [False] * len(primals)
-        mutates = self._mutates()
 
         def run(deviation: float, mean: float, seed: int) -> list[GradientErrors]:
             def gradients(forward: Boxed, backward: Boxed) -> Any:
-                inputs = [_copy(x) for x in trial] if mutates else trial
+                inputs = [_copy(x) for x in trial] if self._mutates else trial
                 return self._gradients(forward, backward, inputs, seeds)
 
             generator = functools.cache(lambda device: torch.Generator(device).manual_seed(seed))

@@ -10,28 +10,16 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import torch
 from torch import fx
-from torch._ops import OpOverload
 from torch.fx.experimental.symbolic_shapes import statically_known_true
-from torch.utils import _pytree as pytree
 from torch.utils.checkpoint import CheckpointPolicy
 
 from warpsmith.frontend.assumptions import storage_of
+from warpsmith.frontend.steps import holds_floats, is_alias, is_pointwise, rounds
 from warpsmith.frontend.tracing import PIN, add_call, aten, is_attention, named_arguments, placeholders, results
 
 Halves = tuple[fx.GraphModule, fx.GraphModule]
 
-# These only choose among their operands' elements, or convert them.
-_EXACT = frozenset(
-    getattr(aten, name)
-    for names in (
-        "_to_copy _unsafe_view clone copy detach lift_fresh_copy where masked_fill cat stack constant_pad_nd",
-        "flip roll repeat tril triu index index_select gather embedding slice_scatter select_scatter",
-        "amax amin max min max_pool2d_with_indices empty_like full_like ones_like zeros_like new_zeros",
-    )
-    for name in names.split()
-)
 # Saving only what meets a saved value may take a round for each step back to the sum, and a round is a partition.
 _SPARING_ROUNDS = 3
 
@@ -40,10 +28,10 @@ def agreeing(joint: fx.GraphModule, partition: Callable[[], Halves]) -> Halves:
     """`partition` cuts `joint` in two, heeding the nodes that are marked to be saved."""
     renewed = {node.name for node, named in _attention_gradients(joint).items() if _recomputes_logsumexp(named)}
     saved: set[str] = set()
-    for rounds in range(len(joint.graph.nodes)):
+    for attempt in range(len(joint.graph.nodes)):
         forward, backward = partition()
         meeting, sums = _disputed(forward, backward)
-        more = (meeting - saved if rounds < _SPARING_ROUNDS else set()) or sums - saved
+        more = (meeting - saved if attempt < _SPARING_ROUNDS else set()) or sums - saved
         if not more:
             break
         saved |= more
@@ -51,8 +39,8 @@ def agreeing(joint: fx.GraphModule, partition: Callable[[], Halves]) -> Halves:
             # Several results are saved one by one.
             if node.name in more or (node.target is operator.getitem and node.all_input_nodes[0].name in more):
                 node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
-    pinned = {node.name for node in _recomputed(forward, backward) if _rounds(node) and _is_pointwise(node)}
-    # A pin on attention's logsumexp asks for that of the backward pass's own scores.
+    pinned = {node.name for node in _recomputed(forward, backward) if rounds(node) and is_pointwise(node)}
+    # A pin on attention's logsumexp asks for the softmax of the backward pass's own scores.
     for node, named in _attention_gradients(backward).items():
         pinned.discard(_viewed(named["logsumexp"]).name)
         if node.name in renewed:
@@ -60,20 +48,24 @@ def agreeing(joint: fx.GraphModule, partition: Callable[[], Halves]) -> Halves:
     return _with_pins(forward, pinned), _with_pins(backward, pinned)
 
 
-def apart_from_results(halves: Halves, result_count: int) -> Halves:
-    """The caller may write a result in place before the backward pass, so what is saved of its memory is a copy. A
-    result that eager mode saves too needs none: autograd notices that write, and raises."""
+def apart_from_writes(halves: Halves, result_count: int, mutated: set[str]) -> Halves:
+    """What is saved of memory that may be written before the backward pass is a copy. The step writes the inputs named
+    `mutated`, and the caller may write a result. A result that eager mode saves too needs no copy: autograd notices
+    that write, and raises."""
     forward, backward = halves
     outputs, storage = results(forward), functools.partial(storage_of, key="val")
     returned = set(map(storage, outputs[:result_count])) - {None, *map(storage, placeholders(forward))}
+    written = {storage(node) for node in placeholders(forward) if node.name in mutated} - {None}
     recomputed, given = set(_recomputed(forward, backward)), {node.name: node for node in placeholders(backward)}
 
     def is_recomputed_from(node: fx.Node) -> bool:
-        return any(is_recomputed_from(user) if _is_alias(user) else user in recomputed for user in node.users)
+        return any(is_recomputed_from(user) if is_alias(user) else user in recomputed for user in node.users)
 
     for place, node in enumerate(outputs[result_count:], result_count):
-        if storage(node) in returned and (node not in outputs[:result_count] or is_recomputed_from(given[node.name])):
-            with forward.graph.inserting_before(forward.graph.output_node()):
+        if storage(node) in written or (
+            storage(node) in returned and (node not in outputs[:result_count] or is_recomputed_from(given[node.name]))
+        ):
+            with forward.graph.inserting_after(max(node, placeholders(forward)[-1])):
                 outputs[place] = copy = forward.graph.create_node(
                     "call_function", aten.clone.default, (node,), name=f"{node.name}_copy_to_save"
                 )
@@ -86,7 +78,7 @@ def apart_from_results(halves: Halves, result_count: int) -> Halves:
 
 
 def _viewed(node: fx.Node) -> fx.Node:
-    return _viewed(node.all_input_nodes[0]) if _is_alias(node) and node.target is not operator.getitem else node
+    return _viewed(node.all_input_nodes[0]) if is_alias(node) and node.target is not operator.getitem else node
 
 
 def _attention_gradients(module: fx.GraphModule) -> dict[fx.Node, dict[str, Any]]:
@@ -96,11 +88,13 @@ def _attention_gradients(module: fx.GraphModule) -> dict[fx.Node, dict[str, Any]
 
 def _recomputes_logsumexp(gradient: dict[str, Any]) -> bool:
     """The backward pass sums its scores unlike the forward pass, unless they come from many keys in 16 bits. It also
-    stores them, so their logsumexp costs little. One that the user made, as ring attention does, is taken as it is."""
+    stores them, so their softmax costs little. A logsumexp or an output that the user made, as ring attention does, is
+    taken as it is."""
     total, key = _viewed(gradient["logsumexp"]), gradient["key"].meta["val"]
     if total.target is not operator.getitem or not is_attention((maker := total.all_input_nodes[0]).target):
         return False
-    is_own = _viewed(named_arguments(maker)["key"]) is _viewed(gradient["key"])
+    has_output = _viewed(gradient["out"]).all_input_nodes == [maker]
+    is_own = has_output and _viewed(named_arguments(maker)["key"]) is _viewed(gradient["key"])
     return is_own and (key.itemsize > 2 or statically_known_true(key.shape[-2] < 2 * key.shape[-1]))
 
 
@@ -108,23 +102,6 @@ def _recomputed(forward: fx.GraphModule, backward: fx.GraphModule) -> list[fx.No
     """Nodes of the backward graph, which keep the names that they have in the forward one."""
     targets = {node.name: node.target for node in forward.graph.nodes if node.op == "call_function"}
     return [node for node in backward.graph.nodes if targets.get(node.name) is node.target]
-
-
-def _holds_floats(node: fx.Node) -> bool:
-    return any(isinstance(x, torch.Tensor) and x.is_floating_point() for x in pytree.tree_leaves(node.meta.get("val")))
-
-
-def _is_pointwise(node: fx.Node) -> bool:
-    is_tagged = isinstance(node.target, OpOverload) and torch.Tag.pointwise in node.target.tags
-    return is_tagged and isinstance(node.meta.get("val"), torch.Tensor)
-
-
-def _is_alias(node: fx.Node) -> bool:
-    return node.target is operator.getitem or (isinstance(node.target, OpOverload) and node.target.is_view)
-
-
-def _rounds(node: fx.Node) -> bool:
-    return _holds_floats(node) and not _is_alias(node) and getattr(node.target, "overloadpacket", None) not in _EXACT
 
 
 def _union(masks: Iterable[int]) -> int:
@@ -138,7 +115,7 @@ def _disputed(forward: fx.GraphModule, backward: fx.GraphModule) -> tuple[set[st
     sums = [
         name
         for name, node in recomputed.items()
-        if _rounds(node) and not _is_pointwise(node) and any(map(_holds_floats, node.all_input_nodes))
+        if rounds(node) and not is_pointwise(node) and any(map(holds_floats, node.all_input_nodes))
     ]
     bits = {name: 1 << place for place, name in enumerate(sums)}
     behind: dict[str, int] = {}
@@ -163,7 +140,7 @@ def _disputed(forward: fx.GraphModule, backward: fx.GraphModule) -> tuple[set[st
     clashes, meeting = _union(clash for _, clash in pending), set()
     while pending:
         node, clash = pending.pop()
-        if node.name in recomputed and not _is_alias(node):
+        if node.name in recomputed and not is_alias(node):
             meeting.add(node.name)
         else:
             pending += [(each, clash) for each in node.all_input_nodes if again[each] & clash]

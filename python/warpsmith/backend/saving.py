@@ -5,11 +5,12 @@ from typing import Any
 
 from torch import fx
 from torch._decomp import get_decompositions
+from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput
 from torch.utils.checkpoint import CheckpointPolicy
 
 from warpsmith.backend import draws
-from warpsmith.backend.recomputing import agreeing, apart_from_results
-from warpsmith.frontend.tracing import aten, free_of_inputs
+from warpsmith.backend.recomputing import agreeing, apart_from_writes
+from warpsmith.frontend.tracing import aten, free_of_inputs, placeholders
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:
@@ -26,4 +27,18 @@ def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.Gr
     for node in (*free_of_inputs(joint.graph), *unread):
         node.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
     halves = agreeing(joint, lambda: draws.partition(joint, inputs, **options))
-    return apart_from_results(halves, options["num_fwd_outputs"])
+    return apart_from_writes(halves, options["num_fwd_outputs"], mutated_inputs(joint))
+
+
+def mutated_inputs(joint: fx.GraphModule) -> set[str]:
+    """The names of those that the graph writes, or whose new values it returns for AOTAutograd to write."""
+
+    def whole(description: Any) -> Any:
+        """A tensor subclass is passed in parts."""
+        return whole(description.base) if hasattr(description, "attr") else description
+
+    outputs = map(whole, joint.graph.output_node().meta["desc"])
+    returned = [output.mutated_input for output in outputs if isinstance(output, InputMutationAOTOutput)]
+    copies = joint.graph.find_nodes(op="call_function", target=aten.copy_.default)
+    written = {copy.args[0] for copy in copies}
+    return {node.name for node in placeholders(joint) if node in written or whole(node.meta["desc"]) in returned}
