@@ -15,7 +15,16 @@ from torch.utils.checkpoint import checkpoint
 
 from .programs import DTYPE_NAMES, SEED_OF_GRADIENT, Call, Program
 
+aten = torch.ops.aten
+
 _MOST_ELEMENTS = 20_000
+_FLOAT32_BITS = 24
+# The places of the operands that each multiplies and sums.
+_FACTORS = {
+    **dict.fromkeys((aten.mm, aten.bmm, aten.mv, aten.dot, aten.convolution), (0, 1)),
+    **dict.fromkeys((aten.addmm, aten.addmv), (1, 2)),
+    aten.convolution_backward: (0, 1, 2),
+}
 _DTYPES = {short: getattr(torch, name) for short, name in DTYPE_NAMES.items()}
 
 
@@ -74,7 +83,7 @@ class InFloat64(TorchDispatchMode):
     """With `bits`, each result is rounded to that many, on a grid that `stretch` moves. Like real rounding this keeps
     equal values equal, makes ties, and leaves alone what is exact in the narrow type."""
 
-    def __init__(self, bits: int | None = None, stretch: float = 1.0) -> None:
+    def __init__(self, bits: int = 0, stretch: float = 1.0) -> None:
         super().__init__()
         self._bits, self._stretch = bits, stretch
 
@@ -89,15 +98,26 @@ class InFloat64(TorchDispatchMode):
             torch.set_default_dtype(torch.float32)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if places := _FACTORS.get(func.overloadpacket):
+            args = [self._as_factor(x) if place in places else x for place, x in enumerate(args)]
         result = func(*args, **(kwargs or {}))
         for x in result if isinstance(result, tuple | list) else [result]:
             if isinstance(x, torch.Tensor) and x.is_floating_point() and not func.is_view and 0 not in x.stride():
                 # One bit fewer than the type has, so that the noise reaches further than a kernel's rounding.
-                noisy = self._rounded(x * self._stretch, -1) / self._stretch
-                x.data.copy_(torch.where(self._rounded(x, 0) == x, x, noisy))
+                x.data.copy_(self._noisy(x, self._bits, self._bits - 1))
         return result
 
-    def _rounded(self, x: torch.Tensor, more_bits: int) -> torch.Tensor:
-        fraction, exponent = torch.frexp(x)
-        scale = 2.0 ** ((self._bits or 0) + more_bits)
-        return torch.ldexp((fraction * scale).round() / scale, exponent)
+    def _as_factor(self, x: torch.Tensor) -> torch.Tensor:
+        """A matmul rounds each product and partial sum, so its error goes with its terms, and not with its result,
+        which may be far smaller. A sum so rounded is the exact one of factors that were each moved by a rounding error
+        (backward error analysis). It accumulates in float32 or more, which holds a product of half its bits exactly."""
+        bits = max(self._bits, _FLOAT32_BITS)
+        return self._noisy(x, bits // 2, bits - 1) if x.is_floating_point() else x
+
+    def _noisy(self, x: torch.Tensor, exact_bits: int, bits: int) -> torch.Tensor:
+        return torch.where(_rounded(x, exact_bits) == x, x, _rounded(x * self._stretch, bits) / self._stretch)
+
+
+def _rounded(x: torch.Tensor, bits: int) -> torch.Tensor:
+    fraction, exponent = torch.frexp(x)
+    return torch.ldexp((fraction * 2.0**bits).round() / 2.0**bits, exponent)

@@ -48,6 +48,23 @@ def test_a_small_error_is_found_and_shrunk(monkeypatch):
     exec(small.script("sim"), {})
 
 
+@pytest.mark.parametrize(("lost_bits", "kind"), [(0, None), (9, "wrong")])
+def test_a_matmul_may_be_summed_in_any_order_but_not_from_shorter_operands(monkeypatch, lost_bits, kind):
+    def reordered(function, **_):
+        def run(x, k):
+            x = (x.view(torch.int32) >> lost_bits << lost_bits).view(torch.float32)
+            return [(sum(row[:, None] * row for row in x.flip(0)).abs() + 1).rsqrt()]
+
+        return run
+
+    monkeypatch.setattr(torch, "compile", reordered)
+    # The result comes mostly from sums that cancel.
+    steps = Step("v0", "{0}.mT @ {0}", ("x0",)), Step("v1", "({0}.abs() + 1).rsqrt()", ("v0",))
+    call = Call(0, {"x0": Argument("x0", (40, 64), (64, 1), 0)}, 0, 8.0, 0.0)
+    failure = check(Program({"x0": "f32"}, steps, ("v1",), (call,)), "sim")
+    assert (failure and failure.kind) == kind
+
+
 @pytest.mark.parametrize("dynamic, sign", [(False, "did not accept"), (True, "each shape is compiled by itself")])
 def test_a_rejection_that_a_fallback_hides_is_found(monkeypatch, dynamic, sign):
     right = Reference.of
