@@ -94,6 +94,16 @@ def test_a_write_through_data_spares_an_earlier_step_that_saved_the_tensor():
     assert_same(step(compiled(clipped), w), step(clipped, w))
 
 
+def test_a_detached_view_of_another_result_needs_no_gradient():
+    def function(x):
+        y = x * 2
+        return y, y.detach()[:2], y[1:].detach()
+
+    y, *views = compiled(function)(torch.randn(3, 3, requires_grad=True))
+    assert y.requires_grad and not any(view.requires_grad for view in views)
+    assert [view.data_ptr() for view in views] == [y.data_ptr(), y[1:].data_ptr()]
+
+
 def test_a_write_to_a_list_of_tensors_is_seen_through_another_argument(device):
     def function(x, y):
         torch._foreach_mul_([x], 2.0)

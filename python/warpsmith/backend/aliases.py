@@ -1,4 +1,4 @@
-"""Fixes what AOTAutograd does to the aliases of an argument that the graph writes."""
+"""Fixes what AOTAutograd does to the views and versions of tensors that share memory."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +14,7 @@ from warpsmith.frontend.tracing import placeholders, results
 
 
 def with_eager_views(module: fx.GraphModule, run: Callable[..., Any]) -> Callable[..., Any]:
-    """`run` is Dynamo's graph `module`, as AOTAutograd compiled it. That makes a result which is a view of such an
+    """`run` is Dynamo's graph `module`, as AOTAutograd compiled it. That makes a result which is a view of a written
     argument again after the call. With symbolic sizes it takes the layout from the argument's new value, a fresh
     tensor, and so loses the argument's own offset and strides."""
     written = written_storages(module)
@@ -64,3 +64,18 @@ def with_eager_versions(module: fx.GraphModule, run: Callable[..., Any]) -> Call
             return run(*arguments)
 
     return unversioned
+
+
+def with_eager_detaching(module: fx.GraphModule, run: Callable[..., Any]) -> Callable[..., Any]:
+    """The compiled graph has a plain view for a `detach`, and a view of a result that needs a gradient claims to need
+    one too."""
+    tensors = {place: node for place, node in enumerate(results(module)) if storage_of(node) is not None}
+    tracked = {place: storage_of(node) for place, node in tensors.items() if node.meta["example_value"].requires_grad}
+    places = [place for place, node in tensors.items() if place not in tracked and storage_of(node) in tracked.values()]
+    if not places:
+        return run
+
+    def detached(*arguments: Any) -> Any:
+        return tuple(y.detach() if n in places and y.requires_grad else y for n, y in enumerate(run(*arguments)))
+
+    return detached

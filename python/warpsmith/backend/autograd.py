@@ -8,7 +8,7 @@ import torch
 from torch import fx
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 
-from warpsmith.backend.aliases import with_eager_versions, with_eager_views
+from warpsmith.backend.aliases import with_eager_detaching, with_eager_versions, with_eager_views
 from warpsmith.backend.dynamic import Unknowns
 from warpsmith.backend.options import Options, device_of, report_whole, whole_in_pytorch
 from warpsmith.backend.switches import BySwitches
@@ -75,7 +75,9 @@ def through_aot_autograd(
         decompositions=saving.decompositions() if torch.is_grad_enabled() else None,
         keep_inference_input_mutations=True,
     )
-    compiled = with_eager_versions(module, with_eager_views(module, backend(module, example_inputs)))
+    compiled = backend(module, example_inputs)
+    for fix in (with_eager_views, with_eager_versions, with_eager_detaching):
+        compiled = fix(module, compiled)
 
     checks = [assumptions.same_offsets(example_inputs)] if any(map(assumptions.reads_offsets, forwards)) else []
     # AOTAutograd puts the module's own tensors first, and makes one argument of several that overlap.
