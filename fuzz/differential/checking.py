@@ -108,7 +108,7 @@ def _beyond_rounding(
     wide, rng = function_of(program, wide=True), random.Random(call.seed)
     exact = run(program, call, wide, "cpu", InFloat64()).tensors
     rounded = expected
-    for _ in range(_NOISY_RUNS):
+    for number in range(_NOISY_RUNS):
         for name in suspects:
             moved = (rounded[name].double() - exact[name].double()).abs().nan_to_num(torch.inf)
             allowed = _GAIN * moved + _slack(expected[name], bits)
@@ -119,7 +119,9 @@ def _beyond_rounding(
             suspects[name] &= ~((error <= allowed) | (moved > 1e300))
         if not (suspects := {name: suspect for name, suspect in suspects.items() if suspect.any()}):
             return None
-        rounded = run(program, call, wide, "cpu", InFloat64(bits, 1 + rng.random())).tensors
+        # Only on the type's own grid does a result that saturates tie with an exact one.
+        stretch = 1 + rng.random() if number else 1
+        rounded = run(program, call, wide, "cpu", InFloat64(bits, stretch)).tensors
     name, suspect = next(iter(suspects.items()))
     at = tuple(suspect.nonzero()[0].tolist())
     return (

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch._decomp import decomposition_table
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
@@ -25,6 +26,8 @@ _FACTORS = {
     **dict.fromkeys((aten.addmm, aten.addmv), (1, 2)),
     aten.convolution_backward: (0, 1, 2),
 }
+# PyTorch defines these by 1 + erf, in float32 or more. That cancels far below zero, so they are taken step by step.
+_CANCELLING = (aten.gelu, aten.gelu_backward)
 _DTYPES = {short: getattr(torch, name) for short, name in DTYPE_NAMES.items()}
 
 
@@ -100,7 +103,11 @@ class InFloat64(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if places := _FACTORS.get(func.overloadpacket):
             args = [self._as_factor(x) if place in places else x for place, x in enumerate(args)]
-        result = func(*args, **(kwargs or {}))
+        if func.overloadpacket in _CANCELLING:
+            with InFloat64(max(self._bits, _FLOAT32_BITS), self._stretch):
+                result = decomposition_table[func](*args, **(kwargs or {}))
+        else:
+            result = func(*args, **(kwargs or {}))
         for x in result if isinstance(result, tuple | list) else [result]:
             if isinstance(x, torch.Tensor) and x.is_floating_point() and not func.is_view and 0 not in x.stride():
                 # One bit fewer than the type has, so that the noise reaches further than a kernel's rounding.
