@@ -18,6 +18,7 @@ DTYPES = {
     torch.int32: DType.i32,
     torch.int64: DType.i64,
     torch.float8_e4m3fn: DType.e4m3,
+    torch.float8_e4m3fnuz: DType.e4m3fnuz,
     torch.float8_e5m2: DType.e5m2,
     torch.float16: DType.f16,
     torch.bfloat16: DType.bf16,

@@ -6,7 +6,7 @@ import torch
 import warpsmith
 from support import assert_same, on_evaluator, on_simulator
 
-TYPES = [torch.float8_e4m3fn, torch.float8_e5m2]
+TYPES = [torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz]
 
 
 @pytest.mark.parametrize("run", [on_evaluator, on_simulator])
@@ -14,7 +14,7 @@ TYPES = [torch.float8_e4m3fn, torch.float8_e5m2]
 def test_conversions_are_those_of_eager(dtype, run):
     every = torch.arange(256, dtype=torch.uint8).view(dtype)
     ordered = every.float().nan_to_num(1e9).sort().values
-    ties = torch.cat([(ordered[1:] + ordered[:-1]) / 2, torch.tensor([464, -61440, torch.inf])])
+    ties = torch.cat([(ordered[1:] + ordered[:-1]) / 2, torch.tensor([464, 248, -61440, torch.inf])])
     near = torch.cat([ties, ties.nextafter(2 * ties), ties.nextafter(0 * ties), every.float()])
     widened, rounded, and_back = run(lambda a, b: (a.float(), b.to(dtype), b.to(dtype).float() * 2), every, near)
     assert rounded.dtype == dtype
@@ -46,3 +46,15 @@ def test_scales_for_rows_and_columns():
     of_a, of_b = torch.rand(32, 1), torch.rand(1, 48)
     got = on_simulator(lambda *xs: torch._scaled_mm(*xs, out_dtype=torch.bfloat16), a, b.t(), of_a, of_b)
     assert_same(got, [(a.float() @ b.float().t() * of_a * of_b).bfloat16()])
+
+
+@pytest.mark.parametrize("rows", [8, 128])
+def test_a_type_that_no_tensor_core_takes_is_widened_for_them(rows):
+    def layer(x, weight):
+        return (x.bfloat16() @ weight.bfloat16().t()), x.float() @ weight.float()[:48].t()
+
+    torch.manual_seed(0)
+    inputs = [(torch.randn(count, 64) * 100).clamp(-240, 240).to(torch.float8_e4m3fnuz) for count in (rows, 64)]
+    result = warpsmith.optimize(layer, inputs, fallback=False)
+    assert result.verdict.accepted, result.verdict.reason
+    assert_same(result(*inputs), layer(*inputs))

@@ -28,7 +28,7 @@ Piece = tuple[int, int, int, int, int]
 # In a block of a large tensor.
 MOST_ELEMENTS = 1 << 23
 
-_NARROW = (torch.float8_e4m3fn, torch.float8_e5m2, torch.float16, torch.bfloat16)
+_NARROW = (torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float16, torch.bfloat16)
 
 
 def _widened(value: Any) -> Any:

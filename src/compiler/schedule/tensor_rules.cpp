@@ -225,7 +225,8 @@ void TensorRules::operator()(const Wgmma& x) {
   find(x.b.start.buffer, Kind::Array);
   const DType type = kernel.array(x.b.start.buffer)->dtype;
   const size_t rank = state.axes.size();
-  const bool legal_type = size_of(type) == 1 ? type != DType::Bool : is_float(type) && type != DType::F64;
+  const bool legal_type =
+      size_of(type) == 1 ? type != DType::Bool && type != DType::E4M3FNUZ : is_float(type) && type != DType::F64;
   if (!legal_type || x.b.in_registers || x.depth < 1 || x.depth * size_of(type) % units.depth_bytes != 0) {
     refuse(
         "group_mma multiplies 8- and 16-bit floats, f32 as TF32, i8 or u8, over a multiple of {} bytes, with b in "

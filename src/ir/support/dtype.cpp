@@ -19,13 +19,14 @@ struct TypeFacts {
   int bias = 0;
 };
 
-constexpr std::array<TypeFacts, 12> kTypes = {{{"bool", 1},
+constexpr std::array<TypeFacts, 13> kTypes = {{{"bool", 1},
                                                {"u8", 1},
                                                {"i8", 1},
                                                {"i16", 2},
                                                {"i32", 4},
                                                {"i64", 8},
                                                {"e4m3", 1, 3, 7},
+                                               {"e4m3fnuz", 1, 3, 8},
                                                {"e5m2", 1, 2, 15},
                                                {"f16", 2, 10, 15},
                                                {"bf16", 2, 7, 127},
@@ -49,6 +50,7 @@ void set_element(void* data, int64_t index, T value) {
 double narrow_value(DType type, int bits) {
   const TypeFacts& format = facts(type);
   const int sign = 1 << (8 * format.size - 1);
+  if (type == DType::E4M3FNUZ && bits == sign) return NAN;
   const int one = 1 << format.fraction_bits;
   const int exponent = bits % sign / one;
   double magnitude =
@@ -60,7 +62,7 @@ double narrow_value(DType type, int bits) {
 int narrow_bits(DType type, double rounded) {
   const TypeFacts& format = facts(type);
   const int sign = 1 << (8 * format.size - 1);
-  if (std::isnan(rounded)) return sign - 1;
+  if (std::isnan(rounded)) return type == DType::E4M3FNUZ ? sign : sign - 1;
   const double magnitude = std::min(std::fabs(rounded), std::ldexp(2.0, format.bias + (type == DType::E4M3 ? 1 : 0)));
   const int exponent = std::ilogb(std::max(magnitude, smallest_normal(type)));
   return (std::signbit(rounded) ? sign : 0) + ((exponent + format.bias - 1) << format.fraction_bits) +
@@ -83,17 +85,20 @@ int size_of(DType type) { return facts(type).size; }
 double epsilon_of(DType type) { return std::ldexp(1.0, -facts(type).fraction_bits); }
 
 double largest_finite(DType type) {
+  if (type == DType::E4M3FNUZ) return 240;
   return type == DType::E4M3 ? 448 : std::ldexp(2 - epsilon_of(type), facts(type).bias);
 }
 
 double smallest_normal(DType type) { return std::ldexp(1.0, 1 - facts(type).bias); }
 
 double round_to(DType type, double value) {
-  if (type == DType::F64 || value == 0 || std::isnan(value)) return value;
+  if (type == DType::F64 || std::isnan(value)) return value;
+  if (type == DType::E4M3FNUZ && std::fabs(value) <= smallest_normal(type) * epsilon_of(type) / 2) return 0;
+  if (value == 0) return value;
   const int step = std::max(std::ilogb(value), 1 - facts(type).bias) - facts(type).fraction_bits;
   const double rounded = std::isinf(value) ? value : std::ldexp(std::nearbyint(std::ldexp(value, -step)), step);
   if (std::fabs(rounded) <= largest_finite(type)) return rounded;
-  return type == DType::E4M3 ? NAN : std::copysign(INFINITY, value);
+  return type == DType::E4M3 || type == DType::E4M3FNUZ ? NAN : std::copysign(INFINITY, value);
 }
 
 int64_t wrap_to(DType type, int64_t value) {
@@ -114,6 +119,7 @@ int64_t lowest_integer(DType type) { return type <= DType::U8 ? 0 : -highest_int
 double read_real(DType type, const void* data, int64_t index) {
   switch (type) {
     case DType::E4M3:
+    case DType::E4M3FNUZ:
     case DType::E5M2:
       return narrow_value(type, element<uint8_t>(data, index));
     case DType::F16:
@@ -139,6 +145,7 @@ int64_t read_integer(DType type, const void* data, int64_t index) {
 void write_real(DType type, void* data, int64_t index, double value) {
   switch (type) {
     case DType::E4M3:
+    case DType::E4M3FNUZ:
     case DType::E5M2:
       return set_element<uint8_t>(data, index, narrow_bits(type, round_to(type, value)));
     case DType::F16:

@@ -6,7 +6,8 @@
 
 namespace warpsmith {
 
-enum class DType : uint8_t { Bool, U8, I8, I16, I32, I64, E4M3, E5M2, F16, BF16, F32, F64 };
+/// E4M3FNUZ is the form of AMD's checkpoints: E4M3's values halved, with NaN in the place of minus zero.
+enum class DType : uint8_t { Bool, U8, I8, I16, I32, I64, E4M3, E4M3FNUZ, E5M2, F16, BF16, F32, F64 };
 
 /// The name used in every text form: "f32", "bf16", "bool", ...
 std::string_view name_of(DType type);
@@ -14,7 +15,7 @@ std::optional<DType> dtype_named(std::string_view name);
 int size_of(DType type);
 
 constexpr bool is_float(DType type) { return type >= DType::E4M3; }
-constexpr bool is_fp8(DType type) { return type == DType::E4M3 || type == DType::E5M2; }
+constexpr bool is_fp8(DType type) { return type >= DType::E4M3 && type <= DType::E5M2; }
 constexpr bool is_half(DType type) { return type == DType::F16 || type == DType::BF16; }
 constexpr bool is_integer(DType type) { return type != DType::Bool && !is_float(type); }
 
@@ -27,7 +28,8 @@ double epsilon_of(DType type);
 double largest_finite(DType type);
 double smallest_normal(DType type);
 
-/// The value of a float type nearest to `value`, ties to even. E4M3 has no infinity, and overflows to NaN.
+/// The value of a float type nearest to `value`, ties to even. Both forms of E4M3 have no infinity, and overflow to
+/// NaN.
 double round_to(DType type, double value);
 /// `value` wrapped into an integer type, or tested against zero for bool.
 int64_t wrap_to(DType type, int64_t value);

@@ -153,7 +153,7 @@ std::string Lexer::string() {
 
 DType Lexer::dtype() {
   const auto type = dtype_named(token_.text);
-  if (!type) expected("a type (bool, u8, i8, i16, i32, i64, e4m3, e5m2, f16, bf16, f32 or f64)");
+  if (!type) expected("a type (bool, u8, i8, i16, i32, i64, e4m3, e4m3fnuz, e5m2, f16, bf16, f32 or f64)");
   scan();
   return *type;
 }

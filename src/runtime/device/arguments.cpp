@@ -40,7 +40,7 @@ Address address_of(const Executable& executable, Executable::Buffer buffer, int6
 
 PackedTensorMap pack_tensor_map(const Executable::TensorMap& map) {
   // CUtensorMapDataType, in the order of DType.
-  constexpr std::array kElementTypes = {0, 0, 0, 1, 3, 5, 0, 0, 6, 9, 7, 8};
+  constexpr std::array kElementTypes = {0, 0, 0, 1, 3, 5, 0, 0, 0, 6, 9, 7, 8};
   PackedTensorMap packed{.element_type = kElementTypes.at(static_cast<size_t>(map.dtype)),
                          .swizzle = static_cast<int>(std::bit_width(static_cast<unsigned>(map.swizzle / 32))),
                          .rank = static_cast<uint32_t>(map.sizes.size())};

@@ -32,8 +32,9 @@ class CudaSpelling : public Spelling {
   }
 
   std::string_view type(DType type) const override {
-    constexpr std::string_view kTypes[] = {"bool",     "ws::u8",   "ws::i8",  "ws::i16",  "int",   "ws::i64",
-                                           "ws::e4m3", "ws::e5m2", "ws::f16", "ws::bf16", "float", "double"};
+    constexpr std::string_view kTypes[] = {"bool",     "ws::u8",   "ws::i8",       "ws::i16",  "int",
+                                           "ws::i64",  "ws::e4m3", "ws::e4m3fnuz", "ws::e5m2", "ws::f16",
+                                           "ws::bf16", "float",    "double"};
     return kTypes[static_cast<int>(type)];
   }
 

@@ -19,6 +19,7 @@ DType operand_type(const Region& region, const Gemm& gemm, bool approximate) {
   DType narrow = region.terms[before_widening(region.terms, gemm.left)].dtype;
   for (const TermId id : gemm.rights)
     narrow = common_type(narrow, region.terms[before_widening(region.terms, id)].dtype, type);
+  if (narrow == DType::E4M3FNUZ) narrow = DType::F16;  // no MMA takes it
   const bool allowed = is_float(type) ? type != DType::F64 && is_narrow_float(narrow) && (approximate || gemm.tf32)
                                       : type == DType::I32 && (narrow == DType::I8 || narrow == DType::U8);
   return allowed ? narrow : type;

@@ -19,7 +19,7 @@ using i64 = long long;
 using u64 = unsigned long long;
 
 /// In the order of DType.
-enum class Type : int { Bool, U8, I8, I16, I32, I64, E4M3, E5M2, F16, BF16, F32, F64 };
+enum class Type : int { Bool, U8, I8, I16, I32, I64, E4M3, E4M3FNUZ, E5M2, F16, BF16, F32, F64 };
 
 template <class To, class From>
 To same_bits(From from) {
@@ -76,6 +76,17 @@ inline unsigned to_fp8(float value, bool e4m3) {
   return sign | (magnitude - rebias + (1U << (dropped - 1)) - 1 + (magnitude >> dropped & 1)) >> dropped;
 }
 
+inline float from_e4m3fnuz(unsigned bits) {
+  return bits == 0x80 ? from_f16(0x7e00) : 128 * from_f16((bits & 0x80) << 8 | (bits & 0x7f) << 7);
+}
+
+/// Twice the number has the same bits in E4M3, but for the largest, which are E4M3's NaN.
+inline unsigned to_e4m3fnuz(float value) {
+  if (is_nan(value)) return 0x80;
+  const unsigned bits = to_fp8(2 * value, true) + (value > 232 || value < -232 ? 1 : 0);
+  return bits == 0x80 ? 0 : bits;
+}
+
 /// An array in device memory.
 struct Array {
   void* data = nullptr;
@@ -83,7 +94,7 @@ struct Array {
 
   bool is_float() const { return type >= Type::E4M3; }
   int width() const {
-    if (type <= Type::I8 || type == Type::E4M3 || type == Type::E5M2) return 1;
+    if (type <= Type::I8 || (type >= Type::E4M3 && type <= Type::E5M2)) return 1;
     if (type == Type::I64 || type == Type::F64) return 8;
     return type == Type::I32 || type == Type::F32 ? 4 : 2;
   }
@@ -112,6 +123,7 @@ struct Array {
     if (type == Type::F16) return from_f16(static_cast<unsigned>(bits));
     if (type == Type::E5M2) return from_f16(static_cast<unsigned>(bits) << 8);
     if (type == Type::E4M3) return from_e4m3(static_cast<unsigned>(bits));
+    if (type == Type::E4M3FNUZ) return from_e4m3fnuz(static_cast<unsigned>(bits));
     return type == Type::F64 ? same_bits<double>(bits) : static_cast<double>(integer_of(bits));
   }
 
@@ -125,6 +137,7 @@ struct Array {
     if (type == Type::BF16) set_bits(i, to_bf16(single));
     if (type == Type::F16) set_bits(i, to_f16(single));
     if (type == Type::E4M3 || type == Type::E5M2) set_bits(i, to_fp8(single, type == Type::E4M3));
+    if (type == Type::E4M3FNUZ) set_bits(i, to_e4m3fnuz(single));
   }
 };
 

@@ -99,6 +99,21 @@ struct e4m3 {
   static WS_INLINE e4m3 nearest(float x) { return {fp8_bits<false>(x)}; }
 };
 
+/// No instruction converts it. Its magnitudes are laid out as f16's are, with 4 bits of exponent and a bias of 8.
+struct e4m3fnuz {
+  u8 bits;
+  WS_INLINE float value() const {
+    return 128 * f16{static_cast<u16>(bits == 0x80 ? 0x7e00 : (bits & 0x80) << 8 | (bits & 0x7f) << 7)}.value();
+  }
+  static WS_INLINE e4m3fnuz nearest(float x) {
+    const u32 scaled = __float_as_uint(fabsf(x)) - (119u << 23);
+    const u32 normal = (scaled + 0x7ffff + (scaled >> 20 & 1)) >> 20;
+    const u32 magnitude = fabsf(x) < 0x1p-7f ? __float_as_uint(fabsf(x) + 0x1p13f) & 0xf : normal;
+    const u32 sign = magnitude == 0 ? 0 : __float_as_uint(x) >> 24 & 0x80;
+    return {static_cast<u8>(magnitude > 0x7f ? 0x80 : sign | magnitude)};
+  }
+};
+
 struct e5m2 {
   u8 bits;
   WS_INLINE float value() const { return f16{static_cast<u16>(bits << 8)}.value(); }
