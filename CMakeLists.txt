@@ -45,6 +45,7 @@ warpsmith_module(runtime/export USES codegen device TESTS_USE devices)
 warpsmith_embed(export launcher_header_template src/runtime/export/templates/launcher.h.in)
 warpsmith_embed(export launcher_source_template src/runtime/export/templates/launcher.cu.in)
 warpsmith_embed(export model_new_template src/runtime/export/templates/model_new.py)
+warpsmith_embed(export package_template src/runtime/export/templates/__init__.py)
 
 warpsmith_module(verify/ptx USES support)
 warpsmith_module(verify/sim USES ptx TESTS_USE devices)

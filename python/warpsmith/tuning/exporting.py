@@ -55,12 +55,31 @@ def export(
     return notes
 
 
+def _signature(model: Model) -> inspect.Signature:
+    try:
+        return inspect.signature(model.forward if isinstance(model, nn.Module) else model)
+    except (TypeError, ValueError):  # a built-in has none
+        return inspect.Signature()
+
+
+def _settings(model: Model) -> dict[str, str]:
+    """What may tell two modules of one class apart besides their tensors: plain attributes, and submodules' classes."""
+    settings = {}
+    for path, module in model.named_modules() if isinstance(model, nn.Module) else ():
+        named = {name: value for name, value in vars(module).items() if name != "training" and name[:1] != "_"}
+        named |= {"__class__.__name__": type(module).__name__} if path else {}
+        named |= {name: None for name, parameter in module._parameters.items() if parameter is None}
+        for name, value in named.items():
+            if all(leaf is None or type(leaf) in (bool, int, float, str) for leaf in pytree.tree_leaves(value)):
+                settings[f"{path}.{name}".lstrip(".")] = repr(value)
+    return settings
+
+
 def _argument_names(problem: Problem, model: Model) -> dict[str, str]:
     """What the model's code calls in0, in1, ..., such as "x", or "batch.mask" for an item of a dict."""
     try:
-        signature = inspect.signature(model.forward if isinstance(model, nn.Module) else model)
-        leaves, _ = pytree.tree_flatten_with_path(dict(signature.bind(*problem.example_inputs).arguments))
-    except (TypeError, ValueError):  # a built-in has no signature, and a user's container may have no keys
+        leaves, _ = pytree.tree_flatten_with_path(dict(_signature(model).bind(*problem.example_inputs).arguments))
+    except (TypeError, ValueError):  # a built-in has no parameters, and a user's container may have no keys
         return {}
     paths = (".".join(re.findall(r"\w+", pytree.keystr(path))) for path, _ in leaves)
     return {f"in{n}": path for n, path in enumerate(paths)}
@@ -97,6 +116,9 @@ def _describe(problem: Problem, model: Model) -> tuple[dict[str, Any], dict[str,
         "result": _pattern(problem.result_of(itertools.repeat(torch.empty(0))), _numbered("out"), literal=True),
         "state": kinds,
         "unused_state": [name for name in saved if name not in kinds],
+        "constants": list(problem.constants),
+        "parameters": [[name, each.kind.name] for name, each in _signature(model).parameters.items()],
+        "settings": _settings(model),
         "mutated": problem.mutated,
         "training": _required_mode(problem, model),
         "differentiable": differentiable,

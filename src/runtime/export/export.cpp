@@ -1,5 +1,8 @@
 #include "runtime/export/export.h"
 
+#include <algorithm>
+#include <iterator>
+
 #include "ir/support/error.h"
 #include "runtime/device/launch_lines.h"
 #include "runtime/export/parts.h"
@@ -44,6 +47,7 @@ std::vector<File> export_files(const Export& exported) {
   };
   if (!exported.schedule.empty()) files.push_back({"schedule.txt", exported.schedule});
   files.insert(files.end(), exported.model_files.begin(), exported.model_files.end());
+  std::ranges::move(exporting::package_files(name, files, exported.target), std::back_inserter(files));
   return files;
 }
 

@@ -11,16 +11,18 @@
 
 #include "ir/support/error.h"
 #include "ir/support/system.h"
+#include "runtime/export/parts.h"
 
 namespace warpsmith {
 namespace {
 
 namespace fs = std::filesystem;
+using exporting::kPackageFolder;
 
 /// In the order in which they take their places: the first marks the folder as an export's, and the last as whole.
-constexpr std::array<std::string_view, 10> kExportNames = {
-    "kernel.cu", "kernel.cubin", "launcher.h",   "launcher.cu", "model_new.py",
-    "plan.json", "schedule.txt", "gradients.py", "weights.pt",  "verdict.json"};
+constexpr std::array<std::string_view, 11> kExportNames = {
+    "kernel.cu",    "kernel.cubin", "launcher.h", "launcher.cu",  "model_new.py", "plan.json",
+    "schedule.txt", "gradients.py", "weights.pt", kPackageFolder, "verdict.json"};
 
 void check_call(bool succeeded) {
   if (!succeeded) throw std::system_error(errno, std::generic_category());
@@ -51,9 +53,14 @@ void replace_files(const fs::path& folder, const std::vector<File>& files) {
   const fs::path staging = folder / ".warpsmith-unfinished";
   fs::remove_all(staging);
   try {
-    fs::create_directory(staging);
-    for (const File& file : files) store(staging / file.name, file.bytes);
+    for (const File& file : files) {
+      fs::create_directories((staging / file.name).parent_path());
+      store(staging / file.name, file.bytes);
+    }
+    if (fs::exists(staging / kPackageFolder)) fs::create_directories((folder / kPackageFolder).parent_path());
     fs::remove(folder / kExportNames.back());
+    // Moved away in one step, since the half of a package would not be known for an export's.
+    if (fs::exists(folder / kPackageFolder)) fs::rename(folder / kPackageFolder, staging / "replaced");
     for (const std::string_view name : kExportNames) {
       if (fs::exists(staging / name)) {
         fs::rename(staging / name, folder / name);
@@ -61,7 +68,7 @@ void replace_files(const fs::path& folder, const std::vector<File>& files) {
         fs::remove(folder / name);
       }
     }
-    fs::remove(staging);
+    fs::remove_all(staging);
   } catch (const std::system_error&) {
     std::error_code ignored;
     fs::remove_all(staging, ignored);
@@ -77,19 +84,20 @@ void check_export_folder(const std::string& folder) try {
   while (!fs::exists(nearest)) nearest = nearest.parent_path();
   if (!fs::is_directory(nearest)) fail("can't write the export to {}: {} is not a folder", folder, nearest.string());
   check_call(access(nearest.c_str(), W_OK | X_OK) == 0);
-  if (holds_export(folder)) return;
   for (const std::string_view name : kExportNames) {
-    if (fs::exists(fs::symlink_status(fs::path(folder) / name))) {
-      fail("the export would replace {}, which no export wrote; choose another folder",
-           (fs::path(folder) / name).string());
-    }
+    const fs::path path = fs::path(folder) / name;
+    if (fs::exists(fs::symlink_status(path)) && !holds_export(name == kPackageFolder ? path : fs::path(folder)))
+      fail("the export would replace {}, which no export wrote; choose another folder", path.string());
   }
 } catch (const std::system_error& error) {
   refuse_export(folder, error.code());
 }
 
 void write_export_folder(const std::string& folder, const std::vector<File>& files) {
-  for (const File& file : files) ensure(std::ranges::count(kExportNames, file.name) == 1, "an export has fixed names");
+  for (const File& file : files) {
+    ensure(std::ranges::count(kExportNames, file.name) == 1 || file.name.starts_with(kPackageFolder),
+           "an export has fixed names");
+  }
   check_export_folder(folder);
   bool made = false;
   try {

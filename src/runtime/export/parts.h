@@ -9,6 +9,8 @@
 namespace warpsmith::exporting {
 
 constexpr int kPlanVersion = 1;
+/// Where `kernels` looks for a build that suits every version of PyTorch and CUDA.
+constexpr std::string_view kPackageFolder = "build/torch-cuda";
 
 /// A user's name as an ASCII string literal, which can't end the comment that holds it.
 std::string name_literal(std::string_view name);
@@ -27,6 +29,8 @@ std::string tensor_comments(const Export& exported);
 
 std::string launcher_header(const std::string& name, const Compiled& compiled, const Export& exported);
 std::string launcher_source(const std::string& name, const Compiled& compiled, const Export& exported);
+/// Those of an export's files that PyTorch needs, again in kPackageFolder, as Hugging Face's `kernels` loads them.
+std::vector<File> package_files(const std::string& name, std::vector<File> files, const Target& target);
 /// What model_new.py needs to know.
 std::string plan_json(const std::string& name, const Compiled& compiled, const Export& exported);
 

@@ -107,6 +107,24 @@ TEST(ExportFolders, ReplaceOnlyAnEarlierExport) {
   EXPECT_THAT(error_of([&] { check_export_folder(root.path + "/kernel.cu/x"); }), HasSubstr("is not a folder"));
 }
 
+TEST(ExportFolders, ReplaceOnlyAnEarlierPackage) {
+  const TemporaryFolder folder;
+  const auto with_package = [](const std::string& extra) {
+    return std::vector<File>{kernel_saying(""),
+                             {"build/torch-cuda/kernel.cu", std::string(kExportBanner)},
+                             {"build/torch-cuda/" + extra, ""}};
+  };
+  write_export_folder(folder.path, with_package("weights.pt"));
+  std::ofstream(folder.path + "/build/main.o") << "mine";
+  write_export_folder(folder.path, with_package("plan.json"));
+  EXPECT_THAT(names_in(folder.path), ElementsAre("build", "kernel.cu"));
+  EXPECT_THAT(names_in(folder.path + "/build"), ElementsAre("main.o", "torch-cuda"));
+  EXPECT_THAT(names_in(folder.path + "/build/torch-cuda"), ElementsAre("kernel.cu", "plan.json"));
+
+  std::ofstream(folder.path + "/build/torch-cuda/kernel.cu") << "mine";
+  EXPECT_THAT(error_of([&] { check_export_folder(folder.path); }), HasSubstr("torch-cuda, which no export wrote"));
+}
+
 TEST(ExportFolders, ChangeNothingWhenThereIsNoRoom) {
   const TemporaryFolder folder;
   write_export_folder(folder.path, {kernel_saying("1"), {"verdict.json", "1"}});
