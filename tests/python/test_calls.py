@@ -94,6 +94,25 @@ def test_a_write_through_data_spares_an_earlier_step_that_saved_the_tensor():
     assert_same(step(compiled(clipped), w), step(clipped, w))
 
 
+def test_a_view_of_an_argument_that_was_written_through_data_keeps_its_gradient():
+    def function(x):
+        x.data.mul_(2)
+        return x[1:]
+
+    x = torch.ones(8)[2:5].requires_grad_()
+    compiled(function)(x).sum().backward()
+    assert (x.tolist(), x.grad.tolist()) == ([2, 2, 2], [0, 1, 1])
+
+
+def test_an_assignment_to_data_leaves_the_old_memory_alone():
+    def function(x):
+        x.data = x.data * 2
+        return x + 1
+
+    (reason,) = reasons_at_each_call(function, lambda m: (m[:8],))
+    assert "other memory" in reason
+
+
 def test_a_detached_view_of_another_result_needs_no_gradient():
     def function(x):
         y = x * 2

@@ -49,7 +49,8 @@ def with_eager_versions(module: fx.GraphModule, run: Callable[..., Any]) -> Call
     """A write through `.data` leaves a tensor's version alone, so an earlier step that saved the tensor still has a
     backward pass. AOTAutograd counts that write like any other."""
     hidden = {storage_of(node) for node in module.graph.nodes if name_of(node) == "_get_data_attr"}
-    hidden &= written_storages(module)
+    # A view made at the raised version would rebuild its gradient from its base, which need not be the argument.
+    hidden &= written_storages(module) - set(map(storage_of, results(module)))
     places = [
         place
         for place, node in enumerate(placeholders(module))

@@ -39,6 +39,5 @@ def mutated_inputs(joint: fx.GraphModule) -> set[str]:
 
     outputs = map(whole, joint.graph.output_node().meta["desc"])
     returned = [output.mutated_input for output in outputs if isinstance(output, InputMutationAOTOutput)]
-    copies = joint.graph.find_nodes(op="call_function", target=aten.copy_.default)
-    written = {copy.args[0] for copy in copies}
+    written = {copy.args[0] for copy in joint.graph.find_nodes(op="call_function", target=aten.copy_.default)}
     return {node.name for node in placeholders(joint) if node in written or whole(node.meta["desc"]) in returned}

@@ -112,6 +112,8 @@ class Substituted:
             return False
         if name in _DIVISIONS_IN_PLACE and not node.kwargs.get("rounding_mode") and _is_integral(operand):
             self.obstacle = "it divides integers in place"
+        elif name == "set_":
+            self.obstacle = "it gives a tensor other memory, as an assignment to .data does"
         elif name.startswith("as_strided") and self._written and not _stays_inside(_example(node), operand):
             self.obstacle = "it writes tensors, and as_strided reaches outside of its operand"
         elif "upsample" in name and "backward" not in name and _is_scale_in_doubt(node, operand):
