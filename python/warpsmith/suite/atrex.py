@@ -76,7 +76,7 @@ class _Portable(ast.NodeTransformer):
         return None if node.module == "__future__" else node
 
 
-def _portable(path: Path) -> str:
+def portable_source(path: Path) -> str:
     try:
         return ast.unparse(_Portable().visit(ast.parse(decoded(path))))
     except (SyntaxError, ValueError) as error:
@@ -96,7 +96,7 @@ def _candidate(wrapper: str, path: Path) -> File:
     return File(str(path), (decoded(path) + wrapper).encode())
 
 
-def _importance(operator: Path) -> float:
+def importance_of(operator: Path) -> float:
     if (table := operator.resolve().parent / "operator_importance.json").exists():
         listed = member(member(read_json(table), "operators", dict, table), operator.resolve().name, dict, table, {})
         return weight_of(listed.get("importance_score", 0), table)
@@ -107,9 +107,9 @@ def _importance(operator: Path) -> float:
 def list_atrex(operators: list[Path]) -> Listing:
     listing = Listing()
     for folder in operators:
-        operator, where, weight = folder.resolve().name, folder / "shapes.json", _importance(folder)
+        operator, where, weight = folder.resolve().name, folder / "shapes.json", importance_of(folder)
         try:
-            reference, inputs = _portable(folder / "reference.py"), _portable(folder / "input.py")
+            reference, inputs = portable_source(folder / "reference.py"), portable_source(folder / "input.py")
             shapes = read_json(where)
             if not isinstance(shapes, dict) or not shapes:
                 raise InputError(f"{where}: expected an object with a shape for each id")
