@@ -42,6 +42,7 @@ class RowFlow {
         return need_from(0, before);
       }
       case Primitive::Scan:
+      case Primitive::Sort:
         return node.axes[0] != axis && need_from(0, axis);
       case Primitive::Scatter:
         return false;

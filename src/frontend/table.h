@@ -43,6 +43,7 @@ void add_norms(Table& table);
 void add_pooling(Table& table);
 void add_matmuls(Table& table);
 void add_reductions(Table& table);
+void add_selection(Table& table);
 void add_views(Table& table);
 
 }  // namespace warpsmith::aten

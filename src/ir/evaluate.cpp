@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "ir/reducer_state.h"
 #include "ir/rewrite.h"
@@ -134,6 +135,8 @@ class Evaluator {
       read_input(node, values);
     } else if (node.primitive == Primitive::Reduce || node.primitive == Primitive::Scan) {
       reduce(node, values);
+    } else if (node.primitive == Primitive::Sort) {
+      sort(node, values);
     } else if (node.primitive == Primitive::Scatter) {
       scatter(id, values);
     } else if (node.primitive == Primitive::Ragged) {
@@ -177,6 +180,31 @@ class Evaluator {
         if (scan) values[position] = state.field(node.field);
       }
       if (!scan) values[row] = state.field(node.field);
+    }
+  }
+
+  void sort(const Node& node, std::vector<Scalar>& values) const {
+    const NodeId source = node.operands[0];
+    const DType type = graph_[source].dtype;
+    const int64_t length = tensors_[source].extents[node.axes[0]];
+    const int64_t count = node.shape[node.axes[0]].constant();
+    const int64_t step = contiguous_strides(tensors_[source].extents)[node.axes[0]];
+    using Placed = std::pair<Scalar, int64_t>;
+    const auto precedes = [&](const Placed& first, const Placed& second) {
+      const Scalar a = (node.descending ? second : first).first;
+      const Scalar b = (node.descending ? first : second).first;
+      return is_float(type) ? a.real < b.real || (std::isnan(b.real) && !std::isnan(a.real)) : a.integer < b.integer;
+    };
+    std::vector<Placed> line(length);
+    for (int64_t row = 0; row < std::ssize(values) / count; ++row) {
+      for (int64_t i = 0; i < length; ++i) {
+        line[i] = {at(source, (row / step * length + i) * step + row % step), i};
+        if (is_float(type)) line[i].first.real = round_to(type, line[i].first.real);
+      }
+      std::ranges::stable_sort(line, precedes);
+      for (int64_t i = 0; i < count; ++i)
+        values[(row / step * count + i) * step + row % step] =
+            node.field == 0 ? line[i].first : Scalar{0, line[i].second};
     }
   }
 

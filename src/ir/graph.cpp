@@ -23,7 +23,7 @@ size_t hash_of(const Node& node) {
 bool same_node(const Node& a, const Node& b) {
   const auto key = [](const Node& n) {
     return std::tie(n.primitive, n.dtype, n.shape, n.operands, n.op, n.value.integer, n.index, n.valid, n.bounds,
-                    n.reducer, n.field, n.axes, n.tf32, n.input);
+                    n.reducer, n.field, n.axes, n.descending, n.ordered_bits, n.tf32, n.input);
   };
   return key(a) == key(b) && std::bit_cast<uint64_t>(a.value.real) == std::bit_cast<uint64_t>(b.value.real);
 }
@@ -282,6 +282,22 @@ NodeId Graph::scan(Reducer reducer, NodeId operand, int axis, int field) {
   return intern(std::move(node));
 }
 
+NodeId Graph::sort(NodeId operand, int axis, const Index& count, bool descending, int field, int ordered_bits) {
+  const Node& source = (*this)[operand];
+  if (axis < 0 || axis >= std::ssize(source.shape)) fail("the shape [{}] has no axis {}", text_of(source.shape), axis);
+  if (field != 0 && field != 1) fail("a sort has no field {}", field);
+  check_shape(sizes_, {count});
+  if ((source.shape[axis] - count).range().high < 0)
+    fail("a sort can't give the first {} of {} elements", count.text(), source.shape[axis].text());
+  Node node{Primitive::Sort, field == 0 ? source.dtype : DType::I64, source.shape, {operand}};
+  node.shape[axis] = count;
+  node.field = field;
+  node.axes = {axis};
+  node.descending = descending;
+  node.ordered_bits = ordered_bits;
+  return intern(std::move(node));
+}
+
 NodeId Graph::scatter(std::optional<Reducer> reducer, NodeId base, NodeId updates, const std::vector<NodeId>& indices,
                       Shape bounds, std::vector<Index> index, Index valid) {
   if (reducer > Reducer::Min) fail("a scatter reduces by sum, prod, max or min, not by {}", info(*reducer).name);
@@ -316,6 +332,8 @@ NodeId Graph::add(const Node& node) {
       return reduce(*node.reducer, in[0], node.axes, node.field, node.tf32);
     case Primitive::Scan:
       return scan(*node.reducer, in[0], node.axes[0], node.field);
+    case Primitive::Sort:
+      return sort(in[0], node.axes[0], node.shape[node.axes[0]], node.descending, node.field, node.ordered_bits);
     case Primitive::Scatter:
       return scatter(node.reducer, in[0], in[1], {in.begin() + 2, in.end()}, node.bounds, node.index, node.valid);
     case Primitive::Ragged:

@@ -30,7 +30,7 @@ Bindings index_scope(const Bindings& sizes, const Shape& shape, const Shape& bou
 
 // clang-format off
 enum class Primitive : uint8_t {
-  Input, Constant, Iota, Elementwise, View, Gather, Reduce, Scan, Scatter, Ragged, Repeat
+  Input, Constant, Iota, Elementwise, View, Gather, Reduce, Scan, Sort, Scatter, Ragged, Repeat
 };
 // clang-format on
 
@@ -48,8 +48,10 @@ struct Node {
   Index valid = 1;                 // View, Scatter
   Shape bounds;                    // Gather, Scatter: the extent of each index operand
   std::optional<Reducer> reducer;  // Reduce, Scan; Scatter unless it overwrites
-  int field = 0;                   // Reduce, Scan
-  std::vector<int> axes;           // Reduce (ascending), Scan (one)
+  int field = 0;                   // Reduce, Scan, Sort
+  std::vector<int> axes;           // Reduce (ascending), Scan and Sort (one)
+  bool descending = false;         // Sort
+  int ordered_bits = 0;            // Sort: elements that differ only in this many low bits are in order already
   bool tf32 = false;               // Reduce: the operands of the f32 products that it sums may be rounded to TF32
   int input = -1;                  // Input: its place in Graph::inputs()
 };
@@ -95,6 +97,10 @@ class Graph {
   NodeId reduce(Reducer reducer, NodeId operand, std::vector<int> axes, int field = 0, bool tf32 = false);
   /// The inclusive running reduction along `axis`. ArgMax and ArgMin give the last of equal extremes, as cummax does.
   NodeId scan(Reducer reducer, NodeId operand, int axis, int field = 0);
+  /// The first `count` elements along `axis` in sorted order, or with field 1 their places. Equal elements keep their
+  /// order, the two zeros are equal, and NaN is above every number.
+  NodeId sort(NodeId operand, int axis, const Index& count, bool descending = false, int field = 0,
+              int ordered_bits = 0);
   /// `base`, with each element of `updates` where `valid` holds put at `index`: over what is there, or reduced into it
   /// by Sum, Prod, Max or Min. `index` and `valid` use the coordinates of `updates`, and looked_up as in `gather`.
   NodeId scatter(std::optional<Reducer> reducer, NodeId base, NodeId updates, const std::vector<NodeId>& indices,

@@ -134,6 +134,7 @@ constexpr ReducerInfo kReducers[] = {
     {"argmin", kValueAndIndex, false},
     {"softmax", kSoftmaxFields, true},
     {"moments", kMomentsFields, true},
+    {"nanmin", kValue, true},
 };
 
 /// A float becomes an integer as it does on the GPU: saturating, with NaN as 0, and through 32 bits for small signed

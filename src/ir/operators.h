@@ -68,6 +68,7 @@ enum class Reducer : uint8_t {
   ArgMin,   // fields: value, index
   Softmax,  // fields: max, sum of exp(x - max) (0 where every x is minus infinity)
   Moments,  // fields: mean, m2 (the sum of squared distances from the mean), count
+  NanMin,   // the first element in sorted order: NaN only if all are
 };
 
 struct ReducerInfo {

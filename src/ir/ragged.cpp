@@ -22,7 +22,7 @@ Index rows_of(const Node& offsets, const Index& entries) {
 }  // namespace
 
 NodeId Graph::ragged(Reducer reducer, NodeId entries, NodeId offsets, int field) {
-  if (finds_index(reducer) || reducer == Reducer::Moments) {
+  if (finds_index(reducer) || reducer >= Reducer::Moments) {
     fail("ragged rows reduce by sum, prod, max, min or softmax, not by {}", info(reducer).name);
   }
   const Node& source = (*this)[entries];

@@ -13,6 +13,7 @@ Op reducer_op(Reducer reducer) {
 ReducerState::ReducerState(Reducer reducer, DType dtype, bool last_wins)
     : reducer_(reducer), dtype_(dtype), last_wins_(last_wins) {
   if (reducer == Reducer::Prod) first_ = {1, 1};
+  if (reducer == Reducer::NanMin) first_ = {NAN};
   if (reducer == Reducer::Max || reducer == Reducer::ArgMax || reducer == Reducer::Softmax) {
     first_ = {-INFINITY, is_float(dtype) ? 0 : lowest_integer(dtype)};
   }
@@ -47,6 +48,8 @@ void ReducerState::add(Scalar x) {
     const double step = distance / static_cast<double>(count_ + 1);
     first_.real += std::isfinite(first_.real) ? step : x.real;  // an infinite mean stays so, as a sum would
     second_.real += distance * (x.real - first_.real);
+  } else if (reducer_ == Reducer::NanMin) {
+    first_.real = std::fmin(first_.real, x.real);
   } else {
     first_ = apply(reducer_op(reducer_), dtype_, dtype_, std::array{first_, x});
   }

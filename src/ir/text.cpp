@@ -94,6 +94,12 @@ class GraphPrinter {
         return fmt::format("{} {} {} axes[{}]{}", node.primitive == Primitive::Scan ? "scan" : "reduce",
                            field_text(*node.reducer, node.field), name(node.operands[0]), join(node.axes),
                            node.tf32 ? " tf32" : "");
+      case Primitive::Sort: {
+        const Index& count = node.shape[node.axes[0]];
+        return fmt::format("sort {} {} axes[{}]{}{}", node.field == 0 ? "value" : "index", name(node.operands[0]),
+                           node.axes[0], node.descending ? " descending" : "",
+                           node.shape == graph_[node.operands[0]].shape ? "" : " first " + count.text());
+      }
       case Primitive::Scatter:
         return fmt::format("scatter {} {} {} into {}", node.reducer ? info(*node.reducer).name : "set",
                            name(node.operands[1]), lookups(node), element());
@@ -219,6 +225,20 @@ class GraphParser {
     node.tf32 = node.primitive == Primitive::Reduce && lexer_.accept("tf32");
   }
 
+  void sort(Node& node) {
+    node.field = lexer_.accept("index") ? 1 : 0;
+    if (node.field == 0 && !lexer_.accept("value")) lexer_.expected("'value' or 'index'");
+    node.operands = {operand()};
+    node.shape = graph_[node.operands[0]].shape;
+    lexer_.expect("axes");
+    const Shape axes = indices({});
+    if (axes.size() != 1 || !within(axes[0], std::ssize(node.shape)).is(1))
+      lexer_.error_at(line_, fmt::format("a sort has one axis of the shape [{}]", text_of(node.shape)));
+    node.axes = {static_cast<int>(axes[0].constant())};
+    node.descending = lexer_.accept("descending");
+    if (lexer_.accept("first")) node.shape[node.axes[0]] = parse_index(lexer_, graph_.sizes());
+  }
+
   void ragged(Node& node) {
     if (node.primitive == Primitive::Ragged) {
       node.reducer = parse_reducer(lexer_);
@@ -265,6 +285,9 @@ class GraphParser {
     } else if (lexer_.at("reduce") || lexer_.at("scan")) {
       node.primitive = lexer_.next().text == "scan" ? Primitive::Scan : Primitive::Reduce;
       reduction(node);
+    } else if (lexer_.accept("sort")) {
+      node.primitive = Primitive::Sort;
+      sort(node);
     } else if (lexer_.at("ragged") || lexer_.at("repeat")) {
       node.primitive = lexer_.next().text == "ragged" ? Primitive::Ragged : Primitive::Repeat;
       ragged(node);
@@ -320,7 +343,7 @@ Scalar parse_constant(Lexer& lexer, DType dtype) {
 
 Reducer parse_reducer(Lexer& lexer) {
   const std::optional<Reducer> reducer = reducer_named(lexer.peek().text);
-  if (!reducer) lexer.expected("one of sum, prod, max, min, argmax, argmin, softmax and moments");
+  if (!reducer) lexer.expected("one of sum, prod, max, min, argmax, argmin, softmax, moments and nanmin");
   lexer.next();
   return *reducer;
 }

@@ -11,6 +11,7 @@ DType wide_type(DType type) { return is_float(type) ? DType::F64 : type; }
 
 /// Whether the node's result depends on the last bit of its operands.
 bool rounds_operands(const Node& node) {
+  if (node.primitive == Primitive::Sort) return true;
   if (node.primitive != Primitive::Elementwise) return node.reducer && finds_index(*node.reducer);
   return info(node.op).jumps || (converts(node.op) && !is_float(node.dtype));
 }

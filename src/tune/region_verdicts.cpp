@@ -15,9 +15,12 @@ namespace warpsmith {
 namespace {
 
 constexpr double kMostSteps = 2e6;
+constexpr int64_t kMostKeys = 20000;  // more than a block sorts
 constexpr int64_t kMostSpan = int64_t{1} << 21;
 
 double steps_of(const Region& region) {
+  if (const std::optional<TermId> sort = sort_in(region))
+    return static_cast<double>(region.terms.size() * volume(region.rows) * volume(region.terms[*sort].own));
   double steps = 0;
   for (TermId id = 0; id < region.terms.size(); ++id) {
     steps += static_cast<double>(region.terms[id].own.empty() ? 1 : volume(region.terms[id].own));
@@ -42,12 +45,34 @@ Axis* axis_to_cut(Region& region) {
   if (best != nullptr || steps_of(region) <= kMostSteps) return best;
   // The columns decide most of a plan, so they are kept while there are rows to spare.
   const int64_t spare = has_gemm(region) ? volume(region.columns) : 4;
-  Axes& axes = volume(region.rows) > spare || volume(region.columns) == 1 ? region.rows : region.columns;
+  Axes& axes =
+      volume(region.rows) > spare || sort_in(region) || volume(region.columns) == 1 ? region.rows : region.columns;
   const auto longest = std::ranges::max_element(axes, {}, &Axis::extent);
   return longest == axes.end() || longest->extent == 1 ? nullptr : &*longest;
 }
 
+/// A sort of at most `most` keys a row.
+Region with_fewer_keys(const Region& region, int64_t most) {
+  const std::optional<TermId> sort = sort_in(region);
+  if (!sort || volume(region.terms[*sort].own) <= most) return region;
+  const Axis keys = {region.terms[*sort].own[0].name, most};
+  Region cut{region.rows, region.columns, {}, {}, region.tensors, region.sizes};
+  Bindings values = {{keys.name, keys.index()}};
+  for (Axis& axis : cut.columns) {
+    axis.extent = std::max<int64_t>(axis.extent / ceil_div(volume(cut.columns), most), 1);
+    values[axis.name] = axis.index();
+  }
+  TermCopier copy(region.terms, cut.terms, values, [&](TermId, Term& term) {
+    if (!term.own.empty()) term.own = {keys};
+    if (term.kind == Term::Kind::Sort) term.index = position_in(cut.columns);
+    return std::nullopt;
+  });
+  for (const Region::Store& store : region.stores) cut.stores.push_back(copy(store));
+  return cut;
+}
+
 Region reduced(Region region) {
+  region = with_fewer_keys(region, kMostKeys);
   while (Axis* axis = axis_to_cut(region)) {
     axis->extent = axis->extent > 64 ? axis->extent / 32 * 16 + axis->extent % 16 : (axis->extent + 1) / 2;
     region = rebound(region, region.rows, region.columns, {{axis->name, axis->index()}});

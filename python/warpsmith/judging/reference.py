@@ -19,6 +19,7 @@ from warpsmith.frontend.tracing import PIN, aten, by_name, is_attention, named_a
 from warpsmith.judging.blockwise import Blockwise, Value, block, blocks_of
 from warpsmith.judging.casts import with_defined_casts
 from warpsmith.judging.perturbing import StepPerturbation
+from warpsmith.judging.ties import by_stable_sort
 from warpsmith.tensors import TORCH_DTYPES, tensor_in
 from warpsmith.user_code import first_line
 
@@ -39,14 +40,16 @@ def _widened(value: Any) -> Any:
 
 class _Unchecked(TorchDispatchMode):
     """These kernels assert that floats are probabilities, and on a GPU a failed assertion ends the CUDA context. The
-    judge's inputs are signed, so their formulas run instead."""
+    judge's inputs are signed, so their formulas run instead. Ties are broken as the compiler breaks them."""
 
     def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in (aten.binary_cross_entropy.default, aten.binary_cross_entropy_backward.default):
             # In later versions of PyTorch, the formulas assert too.
             with self:
                 return decomposition_table[func](*args, **(kwargs or {}))
-        return None if func is aten._assert_async.msg else func(*args, **(kwargs or {}))
+        if func is aten._assert_async.msg:
+            return None
+        return by_stable_sort(func, args, kwargs or {}) or func(*args, **(kwargs or {}))
 
 
 class _Float64(TorchDispatchMode):
@@ -177,7 +180,7 @@ def _apply(node: fx.Node, args: Any, kwargs: Any, widened: bool) -> Any:
             named["out"] = torch.empty_like(named["out"]).copy_(cast(torch.Tensor, output))
         # The other results are a library's own state.
         return (*_attention(op, named), *[None] * len(op._schema.returns)) if widened else op(**named)
-    return op(*args, **kwargs)
+    return by_stable_sort(op, args, kwargs) or op(*args, **kwargs)
 
 
 def _by_blocks(

@@ -12,10 +12,34 @@ from warpsmith.frontend.tracing import by_name
 
 Pair = tuple[torch.Tensor, torch.Tensor]
 
+_RANKERS = ("topk", "sort", "kthvalue", "median", "nanmedian")
+
 
 def leaves_ties_open(func: OpOverload, named: dict[str, Any]) -> bool:
-    selects = func.overloadpacket.__name__ in ("topk", "sort", "kthvalue", "median", "nanmedian", "mode")
+    selects = func.overloadpacket.__name__ in (*_RANKERS, "mode")
     return selects and "dim" in named and not named.get("stable") and named["self"].dim() > 0
+
+
+def by_stable_sort(func: Any, args: Any, kwargs: Any) -> Pair | None:
+    """The answer that a stable sort gives, as the compiler's kernels do, if `func` leaves the choice open."""
+    name = func.overloadpacket.__name__ if isinstance(func, OpOverload) else ""
+    if name not in _RANKERS or func._schema.is_mutable:
+        return None
+    named = by_name(func, args, kwargs)
+    if not leaves_ties_open(func, named) or named["self"].numel() == 0:
+        return None
+    x, dim = named["self"], named["dim"]
+    values, indices = x.sort(dim=dim, stable=True, descending=named.get("largest", named.get("descending", False)))
+    if name == "sort":
+        return values, indices
+    if name == "topk":
+        return values.narrow(dim, 0, named["k"]).contiguous(), indices.narrow(dim, 0, named["k"]).contiguous()
+    numbers = (~x.isnan()).sum(dim, keepdim=True)
+    rank = torch.full_like(numbers, named["k"] - 1) if name == "kthvalue" else (numbers - 1).clamp(min=0) // 2
+    if name == "median":
+        rank = torch.where(numbers < x.shape[dim], numbers, rank)
+    values, indices = values.gather(dim, rank), indices.gather(dim, rank)
+    return (values, indices) if named["keepdim"] else (values.squeeze(dim), indices.squeeze(dim))
 
 
 def _same(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:

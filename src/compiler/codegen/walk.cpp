@@ -1,5 +1,6 @@
 #include "compiler/codegen/walk.h"
 
+#include <bit>
 #include <climits>
 #include <utility>
 
@@ -198,7 +199,8 @@ std::pair<std::string, Bindings> Walk::source_of(const std::string& name, Bindin
 }
 
 void Walk::write(const State& x) {
-  constexpr std::string_view kStates[] = {"Sum", "Prod", "Max", "Min", "Extreme", "Extreme", "Softmax", "Moments"};
+  constexpr std::string_view kStates[] = {"Sum",     "Prod",    "Max",     "Min",   "Extreme",
+                                          "Extreme", "Softmax", "Moments", "NanMin"};
   Names constants = {std::string(spelling.value_type(x.dtype))};
   if (finds_index(x.reducer)) {
     constants.emplace_back(spelling.type(symbol(x.name).wide_index ? DType::I64 : DType::I32));
@@ -284,6 +286,39 @@ void Walk::write(const Scan& x) {
       for (size_t n = 0; n < fields.size(); ++n) line("{} = {}.{};", value(x.names[n]), item, fields[n]);
     });
   });
+  close();
+}
+
+void Walk::write(const Sort& x) {
+  const std::string run = to_string(x.first / extent(x.inner));
+  const std::string threads = to_string(volume(kernel.threads));
+  if (x.value.empty()) {
+    return line("{}({}{});", spelling.helper("merge_runs", {run, to_string(extent(x.threads)), threads}),
+                named(x.state), exchange_argument());
+  }
+  open("");
+  unrolled(x.outer.empty() ? Axes{} : Axes{{x.outer, extent(x.outer)}}, [&] {
+    line("{} ws_keys[{}];", stored_type(x.state), extent(x.inner));
+    unrolled(symbol(x.state).axes,
+             [&] { line("ws_keys[{}] = {};", x.inner.empty() ? "0" : named(x.inner), value(x.value)); });
+    const std::string fresh = !x.fresh ? "false" : x.outer.empty() ? "true" : named(x.outer) + " == 0";
+    line("{}({}, ws_keys, {}{});", spelling.helper("keep_smallest", {run, threads}), named(x.state), fresh,
+         exchange_argument());
+  });
+  close();
+}
+
+void Walk::write(const Rank& x) {
+  declare_tile(x.name);
+  const Axes& axes = symbol(x.name).axes;
+  const std::string item = fmt::format("ws_digits[{}]", x.over.empty() ? "0" : named(x.over));
+  const Names constants = {to_string(std::bit_width(uint64_t(symbol(x.digit).extent - 1))),
+                           to_string(kernel.array(x.counts)->elements), to_string(volume(kernel.threads))};
+  open("");
+  line("int ws_digits[{}];", volume(axes));
+  unrolled(axes, [&] { line("{} = {};", item, value(x.digit)); });
+  line("{}(ws_digits, {}{});", spelling.helper("rank_digits", constants), named(x.counts), exchange_argument());
+  unrolled(axes, [&] { line("{} = {};", value(x.name), item); });
   close();
 }
 

@@ -49,6 +49,8 @@ class Walk : public Writer {
   void write(const schedule::Accumulate& x);
   void write(const schedule::Combine& x);
   void write(const schedule::Scan& x);
+  void write(const schedule::Sort& x);
+  void write(const schedule::Rank& x);
   void write(const schedule::For& x);
   void write(const schedule::If& x);
   void write(const schedule::Role& x);

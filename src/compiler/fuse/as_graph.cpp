@@ -145,6 +145,17 @@ class GraphMaker {
     return graph_.view(graph_.scan(term.reducer, elements, last, term.field), shape_of(kept), index);
   }
 
+  NodeId sorted(const Term& term, const Axes& kept) {
+    const NodeId keys = term.operands[0];
+    Axes axes = axes_[keys];
+    std::erase(axes, term.own[0]);
+    std::vector<Index> index;
+    for (const Axis& axis : axes) index.push_back(axis.index().substitute(as_coordinates(kept)));
+    index.push_back(term.index.substitute(as_coordinates(kept)));
+    const NodeId all = graph_.sort(over(keys, axes + term.own), static_cast<int>(axes.size()), volume(term.own));
+    return graph_.view(all, shape_of(kept), index);
+  }
+
   NodeId node_for(TermId id) {
     const Term& term = region_.terms[id];
     const Axes& axes = axes_[id];
@@ -162,6 +173,8 @@ class GraphMaker {
         for (const TermId operand : term.operands) node.operands.push_back(over(operand, axes));
         return graph_.add(node);
       }
+      case Kind::Sort:
+        return sorted(term, axes);
       default:
         return reduction(term, axes);
     }

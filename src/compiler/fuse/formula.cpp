@@ -104,6 +104,7 @@ class FormulaWriter {
     const ReducerInfo& reducer = info(term.reducer);
     const std::string_view running = term.kind == Term::Kind::Scan ? "running " : "";
     const std::string over = " over " + ranges_text(term.own.empty() ? region_.columns : term.own) + " of ";
+    if (term.kind == Term::Kind::Sort) return fmt::format("sorted[{}]{}{}", term.index.text(), over, operands(term));
     if (term.reducer == Reducer::Softmax && term.operands.size() == 1) {
       return fmt::format("{}{}{}{}", running, reducer.fields[term.field], over,
                          term.field == 0 ? operands(term) : "exp(" + operand(term, 0, kSum) + " - its max)");

@@ -14,7 +14,15 @@ namespace warpsmith {
 ///   a shifted scan            ->  the scan of its shifted operand
 ///   a scatter that overwrites ->  the last update's place by an atomic max, then a gather, so that the last one wins
 ///   a scatter of a small type ->  one of 32 bits between casts
+///   a sort                    ->  one of integer keys, by `with_key_sorts`
 Graph normalize(const Graph& graph);
+
+/// `graph` with only sorts that give the values of i32 or i64 keys, ascending. Work before and after them makes the
+/// keys and reads them, and a top-k of long rows looks only at the groups of elements that can hold it.
+Graph with_key_sorts(const Graph& graph);
+
+/// Bounds on the elements of each integer node, such as the places that a top-k gives, whatever the inputs are.
+std::vector<Range> value_ranges(const Graph& graph);
 
 /// A small integer scan or reduction that depends on no input, as an index expression, if it is linear in its
 /// coordinates. Masks that models build from positions then stay conditions on positions, which hide whole tiles.

@@ -59,6 +59,10 @@ void StageLowering::compute(NodeId id) {
     result_ = value_at(id, point_, 1);
     return;
   }
+  if (node.primitive == Primitive::Sort && homes_[id] < 0) {
+    result_ = sorted(node);
+    return;
+  }
   const bool reduces =
       node.primitive == Primitive::Scan || (node.primitive == Primitive::Reduce && !is_unrolled(graph_, node));
   if (reduces && homes_[id] < 0) {
@@ -86,6 +90,22 @@ TermId StageLowering::reduction(const Node& node) {
                             .reducer = *node.reducer,
                             .field = node.field,
                             .tf32 = node.tf32});
+}
+
+TermId StageLowering::sorted(const Node& node) {
+  const Shape& shape = graph_[node.operands[0]].shape;
+  const Point row = start(sizes_among(shape, node.axes, false));
+  const Axis own = Axis::of("key", shape[node.axes[0]]);
+  region_.columns = {Axis::of("q", node.shape[node.axes[0]])};
+  const Index rank = region_.columns[0].index();
+  point_ = reduced_point(row, rank, node.shape, node.axes);
+  const TermId key = value_at(node.operands[0], reduced_point(row, own.index(), shape, node.axes), 1);
+  return region_.terms.add({.kind = Term::Kind::Sort,
+                            .dtype = node.dtype,
+                            .operands = {key},
+                            .index = rank,
+                            .field = node.ordered_bits,
+                            .own = {own}});
 }
 
 StageLowering::Point StageLowering::start_ragged(NodeId offsets, Shape shape) {
@@ -137,7 +157,7 @@ Shape StageLowering::natural_strides(int densest) const {
     row_major[densest] = 1;
     return row_major;
   }
-  if (region_.has(Term::Kind::Scan) || !row_.is(0)) return row_major;
+  if (region_.has(Term::Kind::Scan) || sort_in(region_) || !row_.is(0)) return row_major;
   for (TermId id = 0; id < region_.terms.size(); ++id) {
     const Term& load = region_.terms[id];
     if (load.kind != Term::Kind::Load) continue;

@@ -33,6 +33,7 @@ class StageLowering {
 
   Point start(const Shape& shape);
   TermId reduction(const Node& node);
+  TermId sorted(const Node& node);
   /// Starts a loop over the entries of each row, and gives the point of a tensor of entries that has `shape`.
   Point start_ragged(NodeId offsets, Shape shape);
   TermId ragged_reduction(const Node& node);

@@ -12,6 +12,7 @@ namespace {
 constexpr int kMostTerms = 320;
 constexpr int kMostGemms = 2;
 constexpr int kLargestIndex = 128;
+constexpr int64_t kLongestRowWithSort = 4096;  // one block surely sorts it
 
 /// Offsets into one tensor, on the axes of each region.
 struct Link {
@@ -107,6 +108,9 @@ class Merger {
     std::vector<Link> links = links_by_stores(earlier_, later_);
     const bool reads_result = !links.empty();
     if (!reads_result) links = links_by_loads(earlier_, later_);
+    if (sort_in(later_) && !earlier_.columns.empty()) return reduce_before_sort(reads_result);
+    if (sort_in(earlier_) && (has_gemm(later_) || (!later_.columns.empty() && !reads_result)))
+      return "only work on its result joins a sort";
     const std::string obstacle = earlier_.columns.empty() || later_.columns.empty()
                                      ? place_map(links, reads_result)
                                      : match_reductions(links, reads_result);
@@ -134,6 +138,22 @@ class Merger {
       return {};
     }
     return "its elements are not read one for one, or once for each column of a row";
+  }
+
+  /// The statistics of a short row, such as a softmax's, are found by the threads that then sort it.
+  std::variant<Region, std::string> reduce_before_sort(bool reads_result) {
+    const Axes& keys = later_.terms[*sort_in(later_)].own;
+    const auto per_column = [&](const Region::Store& store) { return earlier_.per_column(store); };
+    bool plain = !has_gemm(earlier_) && std::ranges::none_of(earlier_.stores, per_column);
+    for (TermId id = 0; id < earlier_.terms.size(); ++id)
+      plain = plain && earlier_.terms[id].own.empty() && earlier_.terms[id].kind != Term::Kind::Scan;
+    if (!plain || !reads_result || earlier_.rows != later_.rows || length_of(earlier_.columns) != length_of(keys) ||
+        keys[0].longest() > kLongestRowWithSort)
+      return "only the statistics of a short row are found where it is sorted";
+    merged_ = {later_.rows, later_.columns};
+    earlier_axes_["q"] = keys[0].index();
+    earlier_own_ = keys;
+    return build();
   }
 
   /// One region may have several elements for each of the other's, as a head has channels. The first of them stores.
@@ -186,7 +206,10 @@ class Merger {
   }
 
   std::variant<Region, std::string> build() {
-    TermCopier first(earlier_.terms, merged_.terms, earlier_axes_);
+    TermCopier first(earlier_.terms, merged_.terms, earlier_axes_, [&](TermId, Term& term) {
+      if (term.reduces_columns()) term.own = earlier_own_;
+      return std::nullopt;
+    });
     for (const Region::Store& store : earlier_.stores) merged_.stores.push_back(first(store));
     const std::vector<Region::Store> results = merged_.stores;
 
@@ -211,6 +234,7 @@ class Merger {
   const Region& later_;
   Bindings earlier_axes_;
   Bindings later_axes_;
+  Axes earlier_own_;  // what its reductions run over, if not the columns
   Region merged_;
   bool ragged_ = false;
 };

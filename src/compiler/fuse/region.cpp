@@ -83,6 +83,13 @@ bool has_gemm(const Region& region) {
   return false;
 }
 
+std::optional<TermId> sort_in(const Region& region) {
+  for (TermId id = 0; id < region.terms.size(); ++id) {
+    if (region.terms[id].kind == Term::Kind::Sort) return id;
+  }
+  return std::nullopt;
+}
+
 Region rebound(const Region& region, Axes rows, Axes columns, const Bindings& axes, std::vector<int>* kept) {
   Region result{.rows = std::move(rows), .columns = std::move(columns), .sizes = region.sizes};
   std::vector<int> numbers;
@@ -134,6 +141,11 @@ std::string summary(const Region& region) {
   for (TermId id = 0; id < region.terms.size(); ++id) {
     const Term& term = region.terms[id];
     if (term.kind < Term::Kind::Reduce) continue;
+    if (term.kind == Term::Kind::Sort) {
+      const Index keys = length_of(term.own);
+      reductions.push_back(keys == length_of(region.columns) ? "sort" : "top-k among " + keys.text());
+      continue;
+    }
     const std::string name =
         is_gemm(region, id) ? "GEMM"
                             : (term.kind == Term::Kind::Scan ? "running " : "") + std::string(info(term.reducer).name);

@@ -15,21 +15,21 @@ using TermId = int;
 
 /// One element's worth of work, as a function of a region's axes. Views are gone: they have become offsets and guards.
 struct Term {
-  enum class Kind : uint8_t { Constant, Iota, Load, Apply, Lookup, Reduce, Scan };
+  enum class Kind : uint8_t { Constant, Iota, Load, Apply, Lookup, Reduce, Scan, Sort };
   Kind kind = Kind::Constant;
   DType dtype = DType::F32;
-  /// A Reduce has its element, or the fields of the states that it merges.
+  /// A Reduce has its element, or the fields of the states that it merges. A Sort has an i32 or i64 key.
   std::vector<TermId> operands;
-  Index index;      // Iota: the value. Load: the offset. Reduce, Scan: the element's position
+  Index index;  // Iota: the value. Load: the offset. Reduce, Scan: the element's position. Sort: the rank that it gives
   Index guard = 1;  // where it fails, a Load or Lookup gives 0, and a Reduce or Scan skips the element
   int tensor = -1;  // Load
   Op op = Op::Add;
   Scalar value;
   Index bound;  // Lookup
   Reducer reducer = Reducer::Sum;
-  int field = 0;
+  int field = 0;  // of a Sort, the node's `ordered_bits`
   bool tf32 = false;
-  Axes own;  // a Reduce runs over these if there are any, and over the region's columns if not
+  Axes own;  // a Sort or a Reduce runs over these if there are any, and over the region's columns if not
   Arithmetic arithmetic = Arithmetic::Free;  // Apply
 
   bool reduces_columns() const { return kind >= Kind::Reduce && own.empty(); }
@@ -102,6 +102,9 @@ struct Region {
 /// Whether a term sums products of two operands that are each read many times, as a matmul or convolution does.
 bool is_gemm(const Region& region, TermId id);
 bool has_gemm(const Region& region);
+
+/// A region has at most one Sort. Its keys need nothing from the region's columns, which are its ranks.
+std::optional<TermId> sort_in(const Region& region);
 
 /// Copies terms on demand from one set to another, with new values for the axes.
 class TermCopier {

@@ -32,7 +32,8 @@ bool is_op(const Node& node, Op op) { return node.primitive == Primitive::Elemen
 bool passes_elements_on(const Graph& graph, const Node& node) {
   if (node.reducer) {
     return node.primitive != Primitive::Scatter && node.field == 0 &&
-           (node.reducer == Reducer::Max || node.reducer == Reducer::Min || finds_index(*node.reducer));
+           (node.reducer == Reducer::Max || node.reducer == Reducer::Min || node.reducer == Reducer::NanMin ||
+            finds_index(*node.reducer));
   }
   if (node.primitive != Primitive::Elementwise) return !node.operands.empty();
   if (converts(node.op))

@@ -149,6 +149,45 @@ class CostModel {
     wait(rounds * costs_.shuffle_cycles + (threads > lanes_ ? 2 * costs_.barrier_cycles : 0));
   }
 
+  void operator()(const Sort& x) {
+    const auto extent = [&](const std::string& axis) {
+      return static_cast<double>(axis.empty() ? 1 : facts_.symbols.at(axis).extent);
+    };
+    const double words = size_of(facts_.symbols.at(x.state).dtype) / 4.0;
+    const double inner = std::log2(extent(x.inner));
+    const double run = std::log2(static_cast<double>(x.first)) - inner;
+    // A level of a bitonic network has a step across threads for each of its bits there, and then a thread's own.
+    double own = 0;
+    double across = 0;
+    double far = 0;  // those of `across` that leave the warp
+    const auto levels = [&](double count, double bits) {
+      own += count * inner;
+      across += count * bits;
+      far += count * std::max(0.0, bits - std::log2(lanes_));
+    };
+    if (x.value.empty()) {
+      const double merges = std::log2(extent(x.threads)) - run;
+      levels(merges, run + 1);
+      far += std::clamp(std::log2(extent(x.threads) / lanes_), 0.0, merges);
+    } else {
+      own += extent(x.outer) * inner * (inner + 1) / 2;
+      for (int level = 1; level <= run; ++level) levels(extent(x.outer), level);
+      levels(extent(x.outer) - (x.fresh ? 1 : 0), run + (run > 0 ? 1 : 0));
+    }
+    // Comparisons and choices issue at half the rate.
+    work(extent(x.inner) * (own * (4 * words - 2) + across * 5 * words));
+    tally_.l1_cycles += times_ * extent(x.inner) * words * (across + far);
+    wait(across * costs_.shuffle_cycles + far * 2 * costs_.barrier_cycles);
+    hold(extent(x.inner) * words);
+  }
+
+  void operator()(const Rank& x) {
+    const auto digits = static_cast<double>(facts_.symbols.at(x.digit).extent);
+    work(tile(x.name) * (4 * std::log2(digits + 1) + 10) + 4 * std::max(digits, 256.0) / lanes_);
+    wait(tile(x.name) * 2 * costs_.shuffle_cycles + 2 * costs_.barrier_cycles);
+    hold(tile(x.name));
+  }
+
   void operator()(const For& x) {
     // A persistent grid takes as long as its first block; any other as its average one.
     const bool persistent = blocks_ <= target_.multiprocessors;

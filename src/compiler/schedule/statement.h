@@ -188,6 +188,28 @@ struct Scan {
   Index guard = 1;
 };
 
+/// Keeps the `first` smallest integers, in order, in a `min` state. They lie along the register axis `inner`, and on
+/// through a run of neighbours along `threads`. With a value, each run takes in its own threads' elements. With none,
+/// all the runs along `threads` are merged, and each gets the result.
+struct Sort {
+  std::string state;
+  std::string value;
+  std::string outer;  // of the value
+  std::string threads;
+  std::string inner;
+  int64_t first = 1;
+  bool fresh = false;  // the state is replaced
+};
+
+/// For each of a block's digits, which are looked-up indices, the number of equal ones before it in the order of warps,
+/// `over` and lanes. The shared array `counts` gets the number of each, and may be read at once.
+struct Rank {
+  std::string name;
+  std::string digit;
+  std::string over;
+  std::string counts;
+};
+
 struct For {
   std::string name;
   Index count;
@@ -302,7 +324,7 @@ struct WarpMma {
 using Action =
     std::variant<Constant, Iota, Apply, Load, Store, Let, Pick, Pack, Unpack, Lookup, Copy, CommitCopies, AwaitCopies,
                  Barrier, State, Accumulate, Assign, Combine, Field, Scan, For, If, Role, Acquire, Consume, Release,
-                 TmaLoad, TmaStore, AwaitStores, NamedBarrier, Wgmma, AwaitWgmma, WarpMma>;
+                 TmaLoad, TmaStore, AwaitStores, NamedBarrier, Wgmma, AwaitWgmma, WarpMma, Sort, Rank>;
 
 struct Statement {
   Action action;

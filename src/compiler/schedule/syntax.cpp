@@ -12,7 +12,7 @@ constexpr std::array<std::string_view, std::variant_size_v<Action>> kKeywords = 
     "pack",         "unpack",     "lookup",    "copy",      "commit_copies", "await_copies", "barrier",
     "state",        "accumulate", "assign",    "combine",   "field",         "scan",         "for",
     "if",           "role",       "acquire",   "consume",   "release",       "tensor_load",  "tensor_store",
-    "await_stores", "turn",       "group_mma", "await_mma", "warp_mma"};
+    "await_stores", "turn",       "group_mma", "await_mma", "warp_mma",      "sort",         "rank"};
 
 template <size_t... Kind>
 Action empty_action(size_t kind, std::index_sequence<Kind...> /*kinds*/) {
@@ -155,6 +155,23 @@ class Describer {
     named("inner", x.inner);
     position(x.position);
     guard(x.guard);
+  }
+
+  void operator()(Sort& x) {
+    form(x.state);
+    named("with", x.value);
+    named("outer", x.outer);
+    named("threads", x.threads);
+    named("inner", x.inner);
+    form("first", x.first);
+    flag("fresh", x.fresh);
+  }
+
+  void operator()(Rank& x) {
+    defines(x.name);
+    form(x.digit);
+    named("over", x.over);
+    form("into", x.counts);
   }
 
   void operator()(For& x) {

@@ -236,6 +236,47 @@ class KernelValidator : public TensorRules {
     }
   }
 
+  void operator()(const Sort& x) {
+    const Symbol state = settled_state(x.state);
+    const Axes inner = x.inner.empty() ? Axes{} : Axes{register_axis(x.inner)};
+    if (state.reducer != Reducer::Min || (state.dtype != DType::I32 && state.dtype != DType::I64) ||
+        state.axes != inner)
+      refuse("a sort keeps i32 or i64 keys in a min state whose only axis is the inner one");
+    const int64_t threads = x.threads.empty() ? 1 : find(x.threads, Kind::Thread).extent;
+    if (threads > 1 && thread_stride(kernel, x.threads) != 1)
+      refuse("a sort runs along the last thread axis, not {}", x.threads);
+    const int64_t run = x.first / volume(inner);
+    if (!std::has_single_bit(uint64_t(x.first)) || !std::has_single_bit(uint64_t(threads)) || run < 1 ||
+        run > threads || x.first % volume(inner) != 0)
+      refuse("a sort's counts are powers of two, and it keeps from one thread's keys up to those of all");
+    if (x.value.empty() && (x.fresh || !x.outer.empty()))
+      refuse("only a sort with a value is fresh or has an outer axis");
+    if (!x.value.empty()) {
+      require_type(x.value, state.dtype);
+      span_with(x.state, x.outer.empty() ? Names{} : Names{x.outer}, facts.axes_of({}, {x.value}));
+    }
+    const bool crosses_warps = (x.value.empty() ? threads : run) > limits.subgroup;
+    require_together("a sort", crosses_warps ? volume(kernel.threads) : limits.subgroup);
+    if (crosses_warps) exchange(state, volume(inner) * volume(kernel.threads));
+  }
+
+  void operator()(const Rank& x) {
+    const Symbol digit = find(x.digit, Kind::Lookup);
+    find(x.counts, Kind::Array);
+    const Array& counts = *kernel.array(x.counts);
+    const int64_t threads = volume(kernel.threads);
+    if (counts.space != Array::Space::Shared || counts.dtype != DType::I32 || counts.swizzle != 0 ||
+        counts.elements < std::max<int64_t>(digit.extent, 1) || counts.elements % threads != 0)
+      refuse("{} must be a shared array of i32, with an element for each digit and as many for each thread", x.counts);
+    const Axes over = x.over.empty() ? Axes{} : Axes{register_axis(x.over)};
+    if (!digit.axes.empty() && digit.axes != over)
+      refuse("{} may vary only along the axis that it is ranked over", x.digit);
+    require_together("a rank", threads);
+    exchange({.dtype = DType::I32}, counts.elements * threads / limits.subgroup);
+    written.insert(x.counts);
+    define(x.name, {Kind::Value, DType::I32, over});
+  }
+
   void operator()(const For& x) {
     check_scalar(x.count);
     if (x.unroll < 1 || x.unroll > 256) refuse("a loop is unrolled 1 to 256 times");

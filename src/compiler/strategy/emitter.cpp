@@ -73,6 +73,7 @@ std::string Emitter::emit(TermId id) {
       return builder_.define(name, std::move(apply));
     }
     default:
+      ensure(term.kind != Kind::Sort, "a sort is used before its strategy has made it");
       ensure(!term.own.empty(), "a reduction over the columns is used before its strategy has made it");
       return serial_reduction(term, placed_registers());
   }
@@ -151,7 +152,9 @@ void Emitter::assume(const Index& holds) {
 
 void Emitter::load_first(const std::vector<TermId>& roots) {
   const Terms& terms = region_.terms;
-  const auto is_boundary = [&](TermId id) { return known.contains(id) || terms[id].kind == Kind::Reduce; };
+  const auto is_boundary = [&](TermId id) {
+    return known.contains(id) || terms[id].kind == Kind::Reduce || terms[id].kind == Kind::Sort;
+  };
   for (const TermId id : terms.needed_by(roots, is_boundary)) {
     if (is_direct_load(terms, id)) (*this)(id);
   }

@@ -5,6 +5,7 @@
 #include "compiler/fuse/digits.h"
 #include "compiler/schedule/cost.h"
 #include "compiler/strategy/ragged/ragged.h"
+#include "compiler/strategy/select/sorts.h"
 #include "compiler/strategy/strategy.h"
 #include "compiler/strategy/tiling.h"
 
@@ -66,6 +67,7 @@ Plans single_launch_plans(const Region& region, const Context& context) {
 
 std::vector<Plan> plans_for(const Region& region, const Target& target) {
   const strategy::Context context = strategy::context_of(region, target);
+  if (sort_in(region)) return strategy::sort_plans(region, context);
   if (strategy::Plans ragged = strategy::ragged::plans_in_place(region, context); !ragged.empty()) return ragged;
   strategy::Plans plans = strategy::single_launch_plans(region, context);
   strategy::offer_all([](auto kind) { return kind != strategy::Listed::kOneLaunch; }, region, context, plans);
@@ -84,6 +86,7 @@ bool pays_to_nest(const Region& region, const std::vector<Region>& apart, const 
 
 Plan plain_plan(const Region& region, const Target& target) {
   const strategy::Context context = strategy::context_of(region, target);
+  if (sort_in(region)) return strategy::sort_plans(region, context)[0];
   const std::optional<Plan> ragged = strategy::ragged::plain_in_place(region, context);
   return ragged ? *ragged : strategy::plain(region, context);
 }

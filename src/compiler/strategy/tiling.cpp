@@ -26,6 +26,7 @@ class TiledKernel {
   Plan build() {
     declare_axes();
     place_rows();
+    if (tiling_.prologue) tiling_.prologue(builder_, row_, row_thread_, column_thread_);
     region_.columns.empty() ? map() : reduce();
     std::string name = "map";
     for (TermId id = 0; id < region_.terms.size(); ++id) {
@@ -294,7 +295,7 @@ class TiledKernel {
         return builder_.define(
             array.name, schedule::Load{{}, {array.name, *segment.slot}, builder_.widest(array, *segment.slot, 1)});
       }
-      if (terms[id].kind != Kind::Scan) return std::nullopt;
+      if (terms[id].kind != Kind::Scan) return row_.provide ? row_.provide(self, id) : std::nullopt;
       const std::string& state = *states.find(id);
       if (!scanned.contains(state)) {
         schedule::Scan scan{{},

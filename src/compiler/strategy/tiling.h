@@ -4,6 +4,9 @@
 
 namespace warpsmith::strategy {
 
+class Builder;
+class Emitter;
+
 /// Of a thread's elements times the region's terms, which bounds the size of the code.
 constexpr int64_t kMostUnrolledTerms = 4096;
 /// The usual numbers of threads.
@@ -32,6 +35,9 @@ struct Tiling {
   bool columns_fastest = false;
   bool hold_in_shared = false;  // a looping thread keeps what it will read again in shared memory
   int loop_unroll = 1;
+
+  /// What a row's threads do together before they walk its columns. It tells `row` of the terms that it has made.
+  std::function<void(Builder&, Emitter& row, const Axis& row_thread, const Axis& column_thread)> prologue;
 
   /// Makes one of `rows` the side axis.
   void set_side(const Axis& axis);

@@ -29,7 +29,7 @@ std::vector<bool> computed_terms(const Fusion::Part& part, const std::vector<boo
     if (term.kind == Term::Kind::Load) {
       computed[id] = computed_tensors[part.tensors[term.tensor]];
     } else if (term.kind >= Term::Kind::Reduce) {
-      computed[id] = !finds_index(term.reducer);
+      computed[id] = term.kind != Term::Kind::Sort && !finds_index(term.reducer);
     } else if (term.dtype != DType::Bool) {
       computed[id] =
           term.kind == Term::Kind::Iota || std::ranges::any_of(term.operands, [&](TermId x) { return computed[x]; });

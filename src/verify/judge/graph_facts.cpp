@@ -48,7 +48,8 @@ bool jumps_exactly(const Graph& graph) {
     const bool of_floats = !node.operands.empty() && is_float(graph[node.operands.back()].dtype);
     bool keeps = !node.reducer || node.reducer == Reducer::Max || node.reducer == Reducer::Min;
     if (node.primitive == Primitive::Constant) keeps = has_few_bits(node.value.real);
-    if (node.reducer && finds_index(*node.reducer) && !from_exact) return false;
+    const bool ranks = node.primitive == Primitive::Sort && node.field == 1;
+    if ((ranks || (node.reducer && finds_index(*node.reducer))) && !from_exact) return false;
     if (node.primitive == Primitive::Elementwise) {
       const Op op = node.op;
       const bool jumps = of_floats && (info(op).jumps || (converts(op) && !is_float(node.dtype)));
@@ -122,7 +123,7 @@ std::vector<InputRule> rules_of(const Graph& graph) {
     for (size_t k = 0; k < node.operands.size(); ++k) {
       const NodeId operand = node.operands[k];
       const int64_t bound = k >= first_index ? node.bounds[k - first_index].constant() : bounds[id];
-      if (!is_integer(graph[operand].dtype)) continue;
+      if (!is_integer(graph[operand].dtype) || (node.primitive == Primitive::Sort && node.field == 1)) continue;
       bounds[operand] = std::min(bounds[operand], bound);
       const bool division = node.primitive == Primitive::Elementwise && node.op >= Op::FloorDiv && node.op <= Op::Fmod;
       divides[operand] = divides[operand] || (divides[id] && k < first_index) || (division && k == 1);

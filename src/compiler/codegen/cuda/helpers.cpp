@@ -14,6 +14,7 @@ std::string_view math_header();
 std::string_view memory_header();
 std::string_view reducers_header();
 std::string_view collective_header();
+std::string_view sorting_header();
 std::string_view tensor_header();
 std::string_view pairs_header();
 }  // namespace embedded
@@ -97,7 +98,7 @@ const std::vector<Helper>& standard_helpers() {
     std::vector<Helper> all;
     for (const auto header :
          {embedded::types_header, embedded::math_header, embedded::memory_header, embedded::reducers_header,
-          embedded::collective_header, embedded::tensor_header, embedded::pairs_header})
+          embedded::collective_header, embedded::sorting_header, embedded::tensor_header, embedded::pairs_header})
       read_header(header(), all);
     return all;
   }();

@@ -78,6 +78,23 @@ struct Guarded {
   bool valid;
 };
 
+/// The smallest element that is not NaN, if there is one.
+template <class T>
+struct NanMin {
+  T value = __uint_as_float(0x7fc00000u);
+  WS_INLINE void add(T x) { value = ::fmin(value, x); }
+  WS_INLINE void merge(NanMin other) { add(other.value); }
+
+  template <int Count, class ElementAt>
+  WS_INLINE void add_all(ElementAt element_at) {
+#pragma unroll
+    for (int i = 0; i < Count; ++i) {
+      const Guarded<T> element = element_at(i);
+      if (element.valid) add(element.value);
+    }
+  }
+};
+
 /// Online softmax: the largest element, and the sum of exp(x - max).
 template <class T>
 struct Softmax {
