@@ -97,6 +97,12 @@ def test_recomputed_weights_sum_to_one(dynamic):
     torch.testing.assert_close(found.sum(1).cpu() * 0.07, (torch.arange(8) % 7 - 2.5).double(), rtol=0.02, atol=0)
 
 
+def test_weights_that_the_forward_pass_makes_sum_to_one():
+    x = torch.full((41, 101), 3.0).bfloat16()
+    (found,) = gradients(compiled(lambda x: x.sum().logsumexp(-1, True)), [x])
+    assert (found == -2.5).all()
+
+
 def saved_shapes(function, *inputs):
     y = compiled(function)(*(x.to(DEVICE).requires_grad_() for x in inputs))
     return {tuple(x.shape) for x in y.grad_fn.saved_tensors}

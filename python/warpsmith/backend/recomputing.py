@@ -10,6 +10,7 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import torch
 from torch import fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils.checkpoint import CheckpointPolicy
@@ -45,7 +46,7 @@ def agreeing(joint: fx.GraphModule, partition: Callable[[], Halves]) -> Halves:
         pinned.discard(_viewed(named["logsumexp"]).name)
         if node.name in renewed:
             _pin(named["logsumexp"], [node])
-    return _with_pins(forward, pinned), _with_pins(backward, pinned)
+    return _with_pins(forward, pinned | _taken_early(forward)), _with_pins(backward, pinned)
 
 
 def apart_from_writes(halves: Halves, result_count: int, mutated: set[str]) -> Halves:
@@ -102,6 +103,15 @@ def _recomputed(forward: fx.GraphModule, backward: fx.GraphModule) -> list[fx.No
     """Nodes of the backward graph, which keep the names that they have in the forward one."""
     targets = {node.name: node.target for node in forward.graph.nodes if node.op == "call_function"}
     return [node for node in backward.graph.nodes if targets.get(node.name) is node.target]
+
+
+def _taken_early(forward: fx.GraphModule) -> set[str]:
+    """The 16-bit values that are read by steps of the gradient which the partitioner moved into the forward graph.
+    Those steps must get them rounded, as if they were saved."""
+    moved = {node for node in forward.graph.nodes if node.meta.get("partitioner_tag") == "is_backward"}
+    read = {each for node in moved if holds_floats(node) for each in node.all_input_nodes} - moved
+    halves = (torch.float16, torch.bfloat16)
+    return {x.name for x in read if x.op != "placeholder" and getattr(x.meta.get("val"), "dtype", None) in halves}
 
 
 def _union(masks: Iterable[int]) -> int:
