@@ -43,12 +43,17 @@ void bind_verdict(nb::module_& module) {
 
 void bind_tune(nb::module_& module) {
   bind_verdict(module);
+  nb::enum_<Launching>(module, "Launching")
+      .value("AUTO", Launching::Auto)
+      .value("MEGAKERNEL", Launching::Megakernel)
+      .value("GRAPH", Launching::Graph);
   nb::class_<TuneOptions>(module, "TuneOptions")
       .def(nb::init<>())
       .def_rw("problem", &TuneOptions::problem)
       .def_rw("budget_seconds", &TuneOptions::budget_seconds)
       .def_rw("plans_per_region", &TuneOptions::plans_per_region)
       .def_rw("deterministic", &TuneOptions::deterministic)
+      .def_rw("launching", &TuneOptions::launching)
       .def_rw("rules", &TuneOptions::rules)
       .def_rw("level", &TuneOptions::level)
       .def_rw("will_run", &TuneOptions::will_run)

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from warpsmith.capturing.applying import with_winners
     from warpsmith.capturing.recording import capture
     from warpsmith.judging.entry import judge
-    from warpsmith.llama.generating import Generator, generate
+    from warpsmith.generation.generating import Generator, generate
     from warpsmith.simulating.triton_check import check_triton
     from warpsmith.tuning.optimizing import optimize
     from warpsmith.tuning.result import Result
@@ -35,11 +35,11 @@ __all__ = [
 
 # The names that need PyTorch, with their modules.
 _LAZY = {
-    "Generator": "llama.generating",
+    "Generator": "generation.generating",
     "Result": "tuning.result",
     "capture": "capturing.recording",
     "check_triton": "simulating.triton_check",
-    "generate": "llama.generating",
+    "generate": "generation.generating",
     "judge": "judging.entry",
     "optimize": "tuning.optimizing",
     "with_winners": "capturing.applying",

@@ -1,7 +1,6 @@
 #include "tune/records.h"
 
-#include "compiler/codegen/generate.h"
-#include "compiler/schedule/text.h"
+#include "compiler/megakernel/megakernel.h"
 #include "ir/support/json.h"
 #include "runtime/device/cache.h"
 #include "verify/judge/version.h"
@@ -10,10 +9,11 @@ namespace warpsmith {
 
 WARPSMITH_JSON_FIELDS(Winner, name, entrants, microseconds, rival_microseconds)
 WARPSMITH_JSON_FIELDS(TunedRegion, summary, plan, plans_tried, estimate, microseconds)
+WARPSMITH_JSON_FIELDS(ChainReport, megakernel, graph_microseconds, megakernel_microseconds, refusal)
 
 namespace {
 
-constexpr int kEntryVersion = 3;
+constexpr int kEntryVersion = 4;
 
 /// A verdict holds for the code that was judged, which a later generator may not make of the same schedule.
 std::string code_digest(const Executable& executable) {
@@ -28,9 +28,9 @@ std::string key_on(const Target& target, const std::string& subject) {
 
 std::string program_key(const Device& device, const TuneOptions& options, const std::string& problem) {
   return key_on(device.target(),
-                fmt::format("{} {} level {} {} {} {} {} {}\n{}", embedded::judge_version(), device.simulated(),
+                fmt::format("{} {} level {} {} {} {} {} {} {}\n{}", embedded::judge_version(), device.simulated(),
                             static_cast<int>(options.level), static_cast<bool>(options.reference), options.will_run,
-                            options.plans_per_region, options.budget_seconds, options.deterministic, problem));
+                            options.plans_per_region, options.budget_seconds, options.deterministic, options.launching ? static_cast<int>(*options.launching) : -1, problem));
 }
 
 /// An entry that does not read back is a miss.
@@ -61,8 +61,8 @@ std::optional<Tuned> recall_program(Device& device, const TuneOptions& options, 
     Tuned tuned{.schedule = entry.at("schedule"),
                 .verdict = parse_verdict(entry.at("verdict").get<std::string>()),
                 .regions = entry.at("regions"),
-                .from_cache = true};
-    Executable executable = generate(parse_schedule(tuned.schedule), device.target());
+                .from_cache = true, .chains = entry.at("chains")};
+    Executable executable = generate(megakernel::parse(tuned.schedule), device.target());
     if (code_digest(executable) != entry.at("code")) return std::nullopt;
     tuned.verdict.problem = options.problem;
     tuned.program = device.load(compile(std::move(executable), device.compile_options()));
@@ -74,7 +74,7 @@ void keep_program(Device& device, const TuneOptions& options, const std::string&
   const Json entry = {{"schedule", tuned.schedule},
                       {"code", code_digest(tuned.program->executable())},
                       {"verdict", to_json_text(tuned.verdict)},
-                      {"regions", tuned.regions}};
+                      {"regions", tuned.regions}, {"chains", tuned.chains}};
   Cache().put("programs", program_key(device, options, problem), one_line(entry));
 }
 

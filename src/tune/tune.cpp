@@ -1,6 +1,8 @@
 // The driver's job for a graph of fixed sizes.
 #include "tune/tune.h"
 
+#include <utility>
+
 #include "compiler/fuse/graph_passes.h"
 #include "compiler/schedule/text.h"
 #include "ir/text.h"
@@ -8,6 +10,7 @@
 #include "tune/default_reference.h"
 #include "tune/driver.h"
 #include "tune/region_verdicts.h"
+#include "tune/chains.h"
 
 namespace warpsmith {
 namespace {
@@ -20,12 +23,32 @@ class GraphJob : public Job {
  private:
   Planning plan() override { return plan_graph(computed(), device_->target()); }
 
+  RaceRecord race(Planning& planning) override {
+    if (!options_.launching) return Job::race(planning);
+    Chosen chosen = race_chains(computed(), planning, *device_, options_);
+    chains_ = chosen.report;
+    winner_ = std::move(chosen.program);
+    return std::move(chosen.record);
+  }
+
+  Tuned build(const Planning& planning) override {
+    Tuned tuned = winner_ ? *std::exchange(winner_, std::nullopt) : Job::build(planning);
+    tuned.chains = chains_;
+    return tuned;
+  }
+
   Verdict verify(const Tuned& tuned, const Planning& planning) override {
     if (is_reduced()) return verify_reduced(planning, device_, options_.level);
     return verify_graph(graph_, *tuned.program, device_, options_);
   }
 
   std::optional<std::string> retreat(Planning& planning) override {
+    if (std::exchange(chains_.megakernel, false)) {
+      if (options_.launching == Launching::Megakernel) return std::nullopt;
+      chains_.refusal = "the judge rejected it";
+      planning = plan();
+      return "separate launches";
+    }
     if (is_reduced()) return std::nullopt;
     Planning plain = plan_plainly(computed(), device_->target());
     if (to_text(plain.schedule()) == to_text(planning.schedule())) return std::nullopt;
@@ -52,6 +75,8 @@ class GraphJob : public Job {
 
   const Graph& graph_;
   const std::string text_;
+  ChainReport chains_;
+  std::optional<Tuned> winner_;  // of a race of whole programs, until it is built
 };
 
 }  // namespace

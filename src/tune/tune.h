@@ -12,6 +12,9 @@
 
 namespace warpsmith {
 
+/// How a chain of small regions runs: as one megakernel, as launches that a CUDA graph may hold, or whichever is faster.
+enum class Launching : uint8_t { Auto, Megakernel, Graph };
+
 struct TuneOptions {
   std::string problem = "graph";  // its name in the verdict and the store
   /// Once this is spent, the regions that are left take the cost model's first pick.
@@ -23,6 +26,9 @@ struct TuneOptions {
   /// Whether every call, in any process, must give the same bits. No timing then chooses a plan, and no floats are
   /// added with atomics.
   bool deterministic = false;
+  /// With this, such chains are planned as tasks too, and whole programs race. A megakernel needs all the
+  /// multiprocessors of the GPU that it was made for, so what may be exported does without.
+  std::optional<Launching> launching;
   /// By default, the graph itself in float64.
   Reference reference;
   /// One for each input. By default, rules_of(graph).
@@ -49,14 +55,23 @@ struct TunedRegion {
   std::optional<double> microseconds;  // measured
 };
 
+/// What the race of whole programs found.
+struct ChainReport {
+  bool megakernel = false;  // whether the program has one
+  std::optional<double> graph_microseconds;
+  std::optional<double> megakernel_microseconds;
+  std::string refusal;  // why none was tried
+};
+
 struct Tuned {
-  std::string schedule;  // in text form
+  std::string schedule;  // in text form, with the queues of any megakernel
   /// Its inputs and outputs are the graph's, in order.
   std::shared_ptr<const Program> program;
   /// Use the program only if this accepts it.
   Verdict verdict;
   std::vector<TunedRegion> regions;
   bool from_cache = false;
+  ChainReport chains;
 };
 
 /// The main job: fuses, plans, times and verifies `graph`, which has no symbolic sizes. An accepted result is cached.

@@ -9,7 +9,7 @@ import torch
 from torch import fx
 from torch.utils._python_dispatch import _disable_current_modes
 
-from warpsmith._engine import Dispatcher, Error, Launcher, Tuned, TuneOptions, Undecided, may_overwrite
+from warpsmith._engine import Dispatcher, Error, Launcher, Launching, Tuned, TuneOptions, Undecided, may_overwrite
 from warpsmith.backend.options import Options, report
 from warpsmith.backend.part_families import PartFamilies
 from warpsmith.frontend.lowering import Tf32
@@ -92,6 +92,7 @@ class PartCompiler:
         options.budget_seconds = self._options.budget
         options.plans_per_region = self._options.plans
         options.deterministic = torch.are_deterministic_algorithms_enabled()
+        options.launching = Launching.AUTO
         options.progress = _log.debug
         if self._sizes and part.sizes:
             if part.module not in self._families:

@@ -66,6 +66,7 @@ class Problem:
     read_as_storage: list[str] = field(default_factory=list)  # inputs under an as_strided
     modes: tuple[bool, ...] = ()
     traced_inputs: dict[str, torch.Tensor] = field(default_factory=dict)  # fake, in the graph's order
+    module: fx.GraphModule | None = None  # the trace, from those inputs to the graph's outputs
     partition: Partition | None = None  # joins the graphs again, if there are fallbacks
     # The leaves of the model's result, with fake tensors, and their structure.
     result_leaves: list[Any] = field(default_factory=list)
@@ -235,6 +236,7 @@ def trace_problem(
         read_as_storage=addressed,
         modes=modes_of(model),
         traced_inputs={key: node.meta["val"] for key, node in ports.items()},
+        module=module,
         partition=partition if fallbacks else None,
         result_leaves=[leaf.meta["val"] if isinstance(leaf, fx.Node) else leaf for leaf in returned],
         result_structure=traced.result_structure,

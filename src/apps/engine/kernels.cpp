@@ -36,7 +36,8 @@ std::string ptx_of(const std::string& schedule, const Device& device) {
 
 std::string megakernel_of(const Graph& graph, const Device& device) {
   const Target& target = device.target();
-  megakernel::Megakernel lowered = megakernel::lower(megakernel::plan_tasks(fuse(graph), target).schedule(), target);
+  const megakernel::TaskPlanning tasks = megakernel::plan_tasks(graph, target, true);
+  megakernel::Megakernel lowered = megakernel::lower(tasks.planning.schedule(), target, tasks.chained());
   megakernel::plan_prefetches(lowered, target, megakernel::usual_prefetching(target));
   validate(lowered, target);
   return to_text(lowered);
@@ -44,10 +45,12 @@ std::string megakernel_of(const Graph& graph, const Device& device) {
 
 bool stores_atomically(const Tuned& tuned) {
   return !tuned.schedule.empty() &&
-         std::ranges::any_of(parse_schedule(tuned.schedule).kernels, has_atomic_store, &schedule::Kernel::body);
+         std::ranges::any_of(megakernel::parse(tuned.schedule).schedule.kernels, has_atomic_store, &schedule::Kernel::body);
 }
 
 std::vector<bool> outputs_in_place(const Tuned& tuned, const std::vector<std::pair<size_t, size_t>>& pairs) {
+  // A megakernel's tasks wait only for the buffers that they name.
+  if (tuned.chains.megakernel) return std::vector<bool>(pairs.size());
   return may_overwrite(parse_schedule(tuned.schedule), pairs);
 }
 

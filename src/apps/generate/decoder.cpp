@@ -2,93 +2,62 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
 #include <utility>
 
-#include "apps/generate/step_job.h"
-#include "compiler/megakernel/megakernel.h"
-#include "compiler/schedule/text.h"
 #include "ir/support/error.h"
-#include "ir/support/parallel.h"
 #include "runtime/device/gpu.h"
-#include "runtime/device/timer.h"
 
 namespace warpsmith::decode {
 namespace {
 
-/// Attention works on a whole span, so past this, where that starts to count, spans grow by half at most.
+constexpr int64_t kUsualNewTokens = 128;
+/// Attention may work on a whole span, so past this, where that starts to count, spans grow by half at most.
 constexpr int64_t kLongestCheapSpan = 1024;
-/// The position comes first, and the tokens at the next multiple of 16 bytes, so that one copy sets both.
-constexpr int64_t kFirstToken = 4;
+constexpr int64_t kBatchUnit = 8;
 
-std::vector<float> rotations_of(const Llama& model, int64_t positions) {
-  std::vector<float> table;
-  for (int64_t position = 0; position < positions; ++position) {
-    for (const bool sine : {false, true}) {
-      for (const float frequency : model.frequencies) {
-        const float angle = static_cast<float>(position) * frequency;
-        table.push_back(sine ? std::sin(angle) : std::cos(angle));
-      }
+/// Batches of nearly one size share their programs, with idle sequences at the end.
+int64_t padded_batch(size_t sequences) {
+  return std::min<int64_t>(std::bit_ceil(sequences), ceil_div(static_cast<int64_t>(sequences), kBatchUnit) * kBatchUnit);
+}
+
+/// Gives the length of the longest.
+int64_t check_prompts(const CausalModel& model, const std::vector<Tokens>& prompts) {
+  if (prompts.empty()) fail("there are no prompts");
+  int64_t longest = 0;
+  for (size_t n = 0; n < prompts.size(); ++n) {
+    const std::string name = prompts.size() == 1 ? "the prompt" : fmt::format("prompt {}", n + 1);
+    const int64_t length = std::ssize(prompts[n]);
+    if (length == 0) fail("{} has no tokens", name);
+    if (length > model.context)
+      fail("{} has {} tokens, past the model's context length of {}", name, length, model.context);
+    for (const int64_t token : prompts[n]) {
+      if (token < 0 || token >= model.vocabulary)
+        fail("the token {} is outside the model's vocabulary of {}", token, model.vocabulary);
     }
+    longest = std::max(longest, length);
   }
-  return table;
+  return longest;
 }
 
-/// The same statements run in both, but the assembler may contract them otherwise, and a bf16 may then round otherwise.
-void require_agreement(const std::vector<float>& expected, const std::vector<float>& found) {
-  double size = 0;
-  double error = 0;
-  for (size_t n = 0; n < expected.size(); ++n) {
-    size += std::pow(expected[n], 2);
-    error += std::pow(found[n] - expected[n], 2);
-  }
-  if (std::isnan(error) || std::sqrt(error) > 4 * epsilon_of(DType::BF16) * std::sqrt(size))
-    fail("the megakernel's logits are not those of the graph");
-}
-
-/// The first is used where nothing can be timed.
-std::vector<megakernel::Prefetching> ways_to_prefetch(const Target& target) {
-  const int64_t usual = megakernel::usual_prefetching(target).window;
-  std::vector<megakernel::Prefetching> ways;
-  for (const int64_t step : {usual, usual * 3 / 4, usual / 2, usual * 3 / 8}) {
-    for (const int64_t steps : {1, 2, 3}) ways.push_back({step, steps * step, true});
-  }
-  ways.insert(ways.end(), {{usual, usual}, {}});
-  return ways;
-}
-
-}  // namespace
-
-void check_prompt(const Llama& model, const std::vector<int32_t>& prompt, int64_t new_tokens) {
-  const int64_t length = std::ssize(prompt);
-  if (prompt.empty()) fail("the prompt has no tokens");
+void check_room(const CausalModel& model, int64_t length, int64_t new_tokens) {
   if (new_tokens < 0) fail("the number of new tokens must be 0 or more, not {}", new_tokens);
-  if (length > model.context)
-    fail("the prompt has {} tokens, past the model's context length of {}", length, model.context);
   if (new_tokens > model.context - length) {
     fail("the prompt's {} tokens and {} new ones go past the model's context length of {}; ask for at most {}", length,
          new_tokens, model.context, model.context - length);
   }
-  for (const int32_t token : prompt) {
-    if (token < 0 || token >= model.vocabulary)
-      fail("the token {} is outside the model's vocabulary of {}", token, model.vocabulary);
-  }
 }
 
-Decoder::Decoder(Llama model, std::shared_ptr<Device> device, DecoderOptions options)
+bool is_cache(const Step& step, size_t input) {
+  return input > 1 && !step.weights.contains(step.tuned.program->executable().inputs[input].name);
+}
+
+}  // namespace
+
+Decoder::Decoder(CausalModel model, std::shared_ptr<Device> device, DecoderOptions options)
     : model_(std::move(model)),
       device_(std::move(device)),
-      launching_(options.launching),
-      options_{.budget_seconds = options.budget_seconds,
-               .plans_per_region = 16,
-               .spares_small_regions = false,
-               .progress = std::move(options.progress)} {
-  for (const auto& [name, address] : model_.weights) addresses_[name] = reinterpret_cast<void*>(address);
-  addresses_["tokens"] =
-      static_cast<int32_t*>(allocate("position", 4 * (kFirstToken + prefill_tokens()))) + kFirstToken;
-  allocate("logits", 4 * model_.vocabulary);
-  allocate("best", 8);
-}
+      options_(std::move(options)),
+      steps_at_once_(device_->simulated() ? 1 : std::max(options_.steps_at_once, 1)) {}
 
 // The simulator pays for every element, where a GPU pays for every program.
 int64_t Decoder::prefill_tokens() const { return device_->simulated() ? 16 : 128; }
@@ -101,51 +70,105 @@ int64_t Decoder::span_for(int64_t positions) const {
   return std::min(span, whole_context);
 }
 
-void* Decoder::allocate(const std::string& name, int64_t bytes) {
-  memory_[name].reset();
-  memory_[name] = device_->allocate(bytes);
-  device_->fill(memory_[name].get(), 0, bytes);
-  return addresses_[name] = memory_[name].get();
+TuneOptions Decoder::tune_options() const {
+  // The simulator judges a large step on smaller shapes, or that would take longer than the text does.
+  return {.problem = "generate",
+          .budget_seconds = options_.budget_seconds,
+          .plans_per_region = 16,
+          .will_run = false,
+          .progress = options_.progress};
 }
 
-void Decoder::reserve(int64_t positions) {
-  const int64_t capacity = span_for(positions);
-  if (capacity <= capacity_) return;
-  // The programs hold the old addresses.
-  steps_.clear();
-  prefills_.clear();
-  capacity_ = 0;
-  for (int64_t layer = 0; layer < model_.layers; ++layer)
-    allocate(cache_name(layer), 2 * capacity * model_.cache_row());
-  const std::vector<float> rotations = rotations_of(model_, capacity);
-  device_->upload(allocate("rotations", 4 * std::ssize(rotations)), rotations.data(), 4 * std::ssize(rotations));
-  capacity_ = capacity;
+const Step& Decoder::step_for(const StepShape& shape) {
+  if (const auto known = steps_.find(shape); known != steps_.end()) return known->second;
+  TuneOptions options = tune_options();
+  options.report(
+      fmt::format("compiling the {} for up to {} positions", shape.tokens == 1 ? "step" : "prefill", shape.span));
+  if (shape.tokens == 1) {
+    options.launching = options_.launching;
+    options.spares_small_regions = false;
+  }
+  Step step = model_.compile(shape, options);
+  require_accepted(step.tuned.verdict, "run");
+  return steps_.emplace(shape, std::move(step)).first->second;
 }
 
-void Decoder::set_inputs(std::span<const int32_t> tokens, int64_t position) {
-  std::vector<int32_t> words(kFirstToken + prefill_tokens());
-  words[0] = static_cast<int32_t>(position);
-  std::ranges::copy(tokens, words.begin() + kFirstToken);
-  device_->upload(addresses_.at("position"), words.data(), 4 * std::ssize(words));
+void Decoder::set_batch(int64_t batch) {
+  if (batch == batch_) return;
+  slot_work_.clear();
+  caches_.clear();
+  span_ = 0;
+  batch_ = batch;
+  slots_ = device_->allocate(8 * word_of(steps_at_once_ + 1, kTokens));
+  drawn_ = device_->allocate(8 * steps_at_once_ * words_per_field());
+  logits_ = device_->allocate(4 * batch * model_.vocabulary);
+  settings_ = device_->allocate(sizeof(Sampling::Settings));
+  seen_ = device_->allocate(batch * model_.vocabulary);
+  seen_next_ = device_->allocate(batch * model_.vocabulary);
 }
 
-StreamWork Decoder::bound(std::shared_ptr<const Program> program) {
-  const Executable& executable = program->executable();
-  const auto address_of = [&](const TensorSpec& spec) {
-    if (!addresses_.contains(spec.name)) fail("the model has no weight {}", spec.name);
-    return addresses_.at(spec.name);
-  };
-  std::vector<const void*> inputs;
+/// Attention gives hidden positions a weight of 0, which would not undo a NaN, so the rows that are not kept are zeros.
+void Decoder::set_span(int64_t span, bool keeps_rows) {
+  const Step& step = step_for({batch_, 1, span});
+  const std::vector<TensorSpec>& inputs = step.tuned.program->executable().inputs;
+  const int64_t old_span = std::exchange(span_, 0);
+  if (span != old_span) slot_work_.clear();
+  for (size_t n = 0; n < inputs.size(); ++n) {
+    if (!is_cache(step, n)) continue;
+    Cache& cache = caches_[inputs[n].name];
+    const Memory old = keeps_rows ? cache.memory : nullptr;
+    if (span != old_span) {
+      cache = {};
+      cache = {device_->allocate(inputs[n].bytes()), inputs[n].bytes() / batch_ / span};
+    }
+    device_->fill(cache.memory.get(), 0, inputs[n].bytes());
+    for (int64_t row = 0; keeps_rows && row < batch_; ++row) {
+      device_->copy(static_cast<char*>(cache.memory.get()) + row * span * cache.row_bytes,
+                    static_cast<char*>(old.get()) + row * old_span * cache.row_bytes, old_span * cache.row_bytes);
+    }
+    if (keeps_rows) device_->synchronize();
+  }
+  span_ = span;
+}
+
+StreamWork Decoder::bound(const Step& step, const void* tokens, const void* positions) {
+  const Executable& executable = step.tuned.program->executable();
+  std::vector<const void*> inputs = {tokens, positions};
   std::vector<void*> outputs;
-  std::ranges::transform(executable.inputs, std::back_inserter(inputs), address_of);
-  std::ranges::transform(executable.outputs, std::back_inserter(outputs), address_of);
-  const Memory workspace = device_->allocate(executable.workspace_bytes);
-  return [program = std::move(program), workspace, inputs, outputs](Stream stream) {
+  if (executable.inputs[0].shape[1] == 1) outputs.push_back(logits_.get());
+  for (size_t n = inputs.size(); n < executable.inputs.size(); ++n) {
+    const std::string& name = executable.inputs[n].name;
+    inputs.push_back(is_cache(step, n) ? outputs.emplace_back(caches_.at(name).memory.get())
+                                       : reinterpret_cast<const void*>(step.weights.at(name)));
+  }
+  if (executable.workspace_bytes >= workspace_bytes_) {
+    workspace_bytes_ = executable.workspace_bytes + 1;
+    workspace_ = device_->allocate(workspace_bytes_);
+  }
+  return [program = step.tuned.program, workspace = workspace_, inputs, outputs](Stream stream) {
     program->run(inputs, outputs, workspace.get(), stream);
   };
 }
 
-StreamWork Decoder::replayed(const StreamWork& work) {
+StreamWork Decoder::sampling_work(int slot) const {
+  const std::map<std::string, void*> addresses = {
+      {"logits", logits_.get()},
+      {"settings", settings_.get()},
+      {"keys", field(slot, kKeys)},
+      {"seen", seen_.get()},
+      {"tokens", field(slot + 1, kTokens)},
+      {"drawn", static_cast<int64_t*>(drawn_.get()) + slot * words_per_field()},
+      {"seen_next", seen_next_.get()}};
+  const Executable& executable = sampler_->program->executable();
+  std::vector<const void*> inputs;
+  std::vector<void*> outputs;
+  for (const TensorSpec& spec : executable.inputs) inputs.push_back(addresses.at(spec.name));
+  for (const TensorSpec& spec : executable.outputs) outputs.push_back(addresses.at(spec.name));
+  return [program = sampler_->program, workspace = device_->allocate(executable.workspace_bytes), inputs,
+          outputs](Stream stream) { program->run(inputs, outputs, workspace.get(), stream); };
+}
+
+StreamWork Decoder::replayed(const StreamWork& work) const {
   if (device_->simulated()) return work;
   // The graph needs what `work` holds. The default stream is that of the current context, and the caller's thread may
   // have none, or another GPU's.
@@ -156,135 +179,138 @@ StreamWork Decoder::replayed(const StreamWork& work) {
   };
 }
 
-Tuned Decoder::tuned(Fusion fusion, bool as_tasks) {
-  Tuned tuned = tune_step(std::move(fusion), as_tasks, device_, options_);
-  if (!device_->simulated()) require_accepted(tuned.verdict, "run");
-  return tuned;
+void Decoder::prepare_sampler(const std::vector<Tokens>& prompts, const Sampling& sampling) {
+  const std::pair key(batch_, sampling.form());
+  if (!samplers_.contains(key)) {
+    Tuned tuned = tune_sampler(sampling, batch_, model_.vocabulary, device_, tune_options());
+    require_accepted(tuned.verdict, "run");
+    samplers_.emplace(key, std::move(tuned));
+  }
+  if (std::exchange(sampler_, &samplers_.at(key)) != &samplers_.at(key)) slot_work_.clear();
+  const Sampling::Settings settings = sampling.settings();
+  device_->upload(settings_.get(), settings.data(), sizeof settings);
+  sampling_ = sampling;
+  if (!sampling.penalizes()) return;
+  std::vector<uint8_t> seen(batch_ * model_.vocabulary);
+  for (size_t row = 0; row < prompts.size(); ++row) {
+    for (const int64_t token : prompts[row]) seen[row * model_.vocabulary + token] = 1;
+  }
+  device_->upload(seen_.get(), seen.data(), std::ssize(seen));
 }
 
-Decoder::Step Decoder::make_step(int64_t span) {
-  options_.report(fmt::format("compiling the step for up to {} positions", span));
-  const Tuned graph = tuned(decode_step(model_, span), true);
-  StepReport report{.span = span,
-                    .launches = static_cast<int>(graph.program->executable().launches.size()),
-                    .schedule = graph.schedule};
-  std::vector<Step> steps = {{bound(graph.program), report}};
-  const bool forced = launching_ == Launching::Megakernel;
-  if (device_->simulated()) return forced ? megakernels_of(graph, report)[0] : steps[0];
+void Decoder::start(const std::vector<Tokens>& prompts, std::optional<int64_t> new_tokens, const Sampling& sampling) {
+  sampling.check();
+  const int64_t longest = check_prompts(model_, prompts);
+  const int64_t wanted = new_tokens.value_or(std::clamp<int64_t>(model_.context - longest, 1, kUsualNewTokens));
+  check_room(model_, longest, wanted);
+  made_ = wanted_ = 0;
+  waiting_.clear();
+  if (wanted == 0) return;
+  const int64_t batch = padded_batch(prompts.size());
+  for (int64_t position = longest - 1; position < longest - 1 + wanted; position = span_for(position + 1))
+    step_for({batch, 1, span_for(position + 1)});
+  set_batch(batch);
+  prepare_sampler(prompts, sampling);
+  set_span(span_for(longest), false);
+  prefill(prompts, longest - 1);
+  last_.assign(batch_, 0);
+  positions_.assign(batch_, 0);
+  for (size_t row = 0; row < prompts.size(); ++row) {
+    last_[row] = prompts[row].back();
+    positions_[row] = std::ssize(prompts[row]) - 1;
+  }
+  ended_.assign(prompts.size(), false);
+  wanted_ = wanted;
+}
 
-  set_inputs({}, span * 3 / 4);
-  try {
-    if (launching_ != Launching::Graph) {
-      const std::vector<float> expected = logits_of(steps[0].run);
-      for (Step& variant : megakernels_of(graph, report)) {
-        require_agreement(expected, logits_of(variant.run));
-        steps.push_back(std::move(variant));
-      }
+/// All sequences take `length` tokens, in whole blocks. Nothing looks at the rows of the padding until a later step
+/// has written them again. A few tokens are not worth a program of their own, and go one at a time.
+void Decoder::prefill(const std::vector<Tokens>& prompts, int64_t length) {
+  if (length == 0) return;
+  const int64_t block = 2 * length <= prefill_tokens() ? 1 : prefill_tokens();
+  const Step& step = step_for({batch_, block, span_});
+  Tokens words(words_per_field() + batch_ * block);
+  const Memory given = device_->allocate(8 * std::ssize(words));
+  const StreamWork work = replayed(bound(step, static_cast<int64_t*>(given.get()) + words_per_field(), given.get()));
+  for (int64_t first = 0; first < length; first += block) {
+    std::fill_n(words.begin(), batch_, first);
+    for (int64_t row = 0; row < std::ssize(prompts); ++row) {
+      for (int64_t n = 0; n < block; ++n)
+        words[words_per_field() + row * block + n] = prompts[row][std::min(first + n, std::ssize(prompts[row]) - 1)];
     }
-  } catch (const InputError& error) {
-    if (forced) throw;
-    steps.resize(1);
-    steps[0].report.refusal = error.what();
+    device_->upload(given.get(), words.data(), 8 * std::ssize(words));
+    work(nullptr);
   }
-  std::vector<StreamWork> works;
-  for (const Step& step : steps) works.push_back(step.run);
-  const std::vector<double> times = time_warm(*device_, works);
-  const auto fastest = std::min_element(times.begin() + 1, times.end());
-  const bool has_megakernel = fastest != times.end();
-  Step& chosen = steps[has_megakernel && (forced || *fastest < times[0]) ? fastest - times.begin() : 0];
-  chosen.report.graph_microseconds = times[0];
-  if (has_megakernel) {
-    chosen.report.megakernel_microseconds = *fastest;
-    chosen.report.prefetch_bytes = steps[fastest - times.begin()].report.prefetch_bytes;
-  }
-  return {replayed(chosen.run), chosen.report};
+  device_->synchronize();
 }
 
-std::vector<Decoder::Step> Decoder::megakernels_of(const Tuned& tuned, const StepReport& report) {
-  const Target& target = device_->target();
-  options_.report("compiling the megakernel");
-  const std::vector<megakernel::Prefetching> ways = ways_to_prefetch(target);
-  std::vector<megakernel::Megakernel> variants(device_->simulated() ? 1 : ways.size(),
-                                               megakernel::lower(parse_schedule(tuned.schedule), target));
-  std::vector<Compiled> compiled(variants.size());
-  parallel_for(variants.size(), [&](size_t n) {
-    megakernel::plan_prefetches(variants[n], target, ways[n]);
-    compiled[n] = compile(megakernel::generate(variants[n], target), device_->compile_options());
-  });
-  std::vector<Step> steps;
-  for (size_t n = 0; n < variants.size(); ++n) {
-    StepReport& own = steps.emplace_back(Step{bound(device_->load(std::move(compiled[n]))), report}).report;
-    own.megakernel = true;
-    own.prefetch_bytes = ways[n].window;
-    own.schedule = megakernel::to_text(variants[n]);
+/// Each step takes its tokens from the one before it on the device, so the GPU does not wait for the host between them.
+void Decoder::run_steps() {
+  const int64_t furthest = std::ranges::max(positions_);
+  if (furthest >= span_) set_span(span_for(furthest + 1), true);
+  const int count = static_cast<int>(
+      std::min<int64_t>({made_ == 0 ? 1 : steps_at_once_, wanted_ - made_, span_ - furthest}));
+  Tokens words(word_of(count, kTokens));
+  std::ranges::copy(last_, words.begin());
+  for (int slot = 0; slot < count; ++slot) {
+    for (int64_t row = 0; row < batch_; ++row) {
+      words[word_of(slot, kPositions) + row] = positions_[row] + slot;
+      words[word_of(slot, kKeys) + row] = sampling_.key(row, made_ + slot);
+    }
   }
-  return steps;
+  device_->upload(slots_.get(), words.data(), 8 * std::ssize(words));
+  for (int slot = static_cast<int>(slot_work_.size()); slot < steps_at_once_; ++slot) {
+    const StreamWork step = bound(step_for({batch_, 1, span_}), field(slot, kTokens), field(slot, kPositions));
+    slot_work_.push_back(replayed([step, sample = sampling_work(slot)](Stream stream) {
+      step(stream);
+      sample(stream);
+    }));
+  }
+  for (int slot = 0; slot < count; ++slot) {
+    slot_work_[slot](nullptr);
+    if (sampling_.penalizes()) device_->copy(seen_.get(), seen_next_.get(), batch_ * model_.vocabulary);
+  }
+  Tokens drawn(count * words_per_field());
+  device_->download(drawn.data(), drawn_.get(), 8 * std::ssize(drawn));
+  for (int slot = count; slot-- > 0;) {
+    const auto first = drawn.begin() + slot * words_per_field();
+    waiting_.emplace_back(first, first + batch_);
+  }
+  for (int64_t row = 0; row < batch_; ++row) {
+    last_[row] = std::max<int64_t>(waiting_.front()[row], 0);
+    positions_[row] += count;
+  }
+  made_ += count;
 }
 
-std::vector<float> Decoder::logits_of(const StreamWork& step) {
-  device_->fill(addresses_.at("logits"), 0xff, 4 * model_.vocabulary);
-  const StreamWork replay = replayed(step);
-  replay(nullptr);
-  return logits();
-}
-
-void Decoder::start(const std::vector<int32_t>& prompt, int64_t new_tokens) {
-  const int64_t length = std::ssize(prompt);
-  check_prompt(model_, prompt, new_tokens);
-  end_ = position_ = 0;
-  if (new_tokens == 0) return;
-  const int64_t end = length - 1 + new_tokens;
-  reserve(end);
-  for (int64_t position = length - 1; position < end; position = span_for(position + 1)) {
-    const int64_t span = span_for(position + 1);
-    if (!steps_.contains(span)) steps_.emplace(span, make_step(span));
+std::vector<std::optional<int64_t>> Decoder::next() {
+  if ((waiting_.empty() && made_ == wanted_) || std::ranges::count(ended_, false) == 0) return {};
+  if (waiting_.empty()) run_steps();
+  const Tokens drawn = std::move(waiting_.back());
+  waiting_.pop_back();
+  std::vector<std::optional<int64_t>> tokens(ended_.size());
+  for (size_t row = 0; row < tokens.size(); ++row) {
+    if (ended_[row]) continue;
+    if (drawn[row] < 0) fail<Undecided>("the model's logits are not finite");
+    tokens[row] = drawn[row];
+    ended_[row] = model_.stop_tokens.contains(drawn[row]);
   }
-  // A prefill gives hidden positions a weight of 0, which would not undo a NaN that an earlier sequence left.
-  for (int64_t layer = 0; layer < model_.layers; ++layer)
-    device_->fill(addresses_.at(cache_name(layer)), 0, 2 * capacity_ * model_.cache_row());
-  prefill(std::span(prompt).first(length - 1));
-  position_ = length - 1;
-  end_ = end;
-  token_ = prompt.back();
-}
-
-/// The last block is padded. Nothing looks at the rows of the padding until a later step has written them again.
-void Decoder::prefill(std::span<const int32_t> tokens) {
-  if (tokens.empty()) return;
-  const int64_t block = prefill_tokens();
-  const int64_t span = span_for(std::ssize(tokens));
-  if (!prefills_.contains(span)) {
-    options_.report(fmt::format("compiling the prefill for up to {} positions", span));
-    prefills_.emplace(span,
-                      replayed(bound(tuned(prefill_step(model_, block, span, device_->target()), false).program)));
-  }
-  for (int64_t first = 0; first < std::ssize(tokens); first += block) {
-    set_inputs(tokens.subspan(first, std::min(block, std::ssize(tokens) - first)), first);
-    prefills_.at(span)(nullptr);
-  }
-}
-
-int32_t Decoder::next(Sampler& sampler) {
-  if (position_ >= end_) fail("the sequence has all the tokens that it was started for");
-  set_inputs({&token_, 1}, position_);
-  steps_.at(span_for(position_ + 1)).run(nullptr);
-  ++position_;
-  if (!sampler.is_greedy()) return token_ = sampler.draw(logits());
-  int64_t best = 0;
-  device_->download(&best, addresses_.at("best"), sizeof best);
-  if (best < 0) fail<Undecided>("the model's logits are not finite");
-  return token_ = static_cast<int32_t>(best);
+  return tokens;
 }
 
 std::vector<float> Decoder::logits() const {
-  std::vector<float> values(model_.vocabulary);
-  device_->download(values.data(), addresses_.at("logits"), 4 * model_.vocabulary);
+  std::vector<float> values(made_ == 0 ? 0 : ended_.size() * model_.vocabulary);
+  if (made_ > 0) device_->download(values.data(), logits_.get(), 4 * std::ssize(values));
   return values;
 }
 
 std::vector<StepReport> Decoder::reports() const {
   std::vector<StepReport> all;
-  for (const auto& entry : steps_) all.push_back(entry.second.report);
+  for (const auto& [shape, step] : steps_) {
+    if (shape.batch != batch_ || shape.tokens != 1) continue;
+    all.push_back({shape.span, std::ssize(step.tuned.program->executable().launches), step.tuned.chains,
+                   to_json_text(step.tuned.verdict)});
+  }
   return all;
 }
 

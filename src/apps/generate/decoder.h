@@ -2,84 +2,121 @@
 
 #include <map>
 #include <optional>
+#include <set>
 
-#include "apps/generate/llama.h"
 #include "apps/generate/sampler.h"
 #include "runtime/device/stopwatch.h"
 #include "tune/tune.h"
 
 namespace warpsmith::decode {
 
-enum class Launching : uint8_t { Auto, Megakernel, Graph };
+using Tokens = std::vector<int64_t>;
+
+/// A step takes `tokens` tokens of each of `batch` sequences, with caches of `span` positions.
+struct StepShape {
+  int64_t batch = 0;
+  int64_t tokens = 0;
+  int64_t span = 0;
+
+  auto operator<=>(const StepShape&) const = default;
+};
+
+/// Its inputs are the i64 tokens [batch, tokens], the i64 position [batch] of each sequence's first, weights, and
+/// contiguous caches [batch, span, ...], in which it writes those positions' rows. With one token, its first output is
+/// the f32 logits [batch, vocabulary]. Its other outputs are the caches.
+struct Step {
+  Tuned tuned;
+  std::map<std::string, uintptr_t> weights;  // their addresses, by the inputs' names
+};
+
+struct CausalModel {
+  int64_t vocabulary = 0;
+  int64_t context = 0;
+  std::set<int64_t> stop_tokens;
+  /// Traces a step, and tunes it with these options.
+  std::function<Step(const StepShape&, const TuneOptions&)> compile;
+};
 
 struct DecoderOptions {
-  /// Auto times both on a GPU, and takes the graph on the simulator.
   Launching launching = Launching::Auto;
   double budget_seconds = 60;  // for tuning each program
+  /// The most steps that a GPU runs before the host reads their tokens.
+  int steps_at_once = 8;
   std::function<void(const std::string&)> progress;
 };
 
 /// How the steps at positions below `span` run.
 struct StepReport {
   int64_t span = 0;
-  int launches = 0;  // as a graph
-  bool megakernel = false;
-  std::optional<double> graph_microseconds;
-  std::optional<double> megakernel_microseconds;
-  int64_t prefetch_bytes = 0;  // how far ahead each queue reads
-  std::string refusal;         // why there is no megakernel
-  std::string schedule;        // in text form
+  int64_t launches = 0;
+  ChainReport chains;
+  std::string verdict;  // as JSON
 };
 
-/// An InputError unless the tokens are the model's, and fit in its context with the new ones.
-void check_prompt(const Llama& model, const std::vector<int32_t>& prompt, int64_t new_tokens);
-
-/// Runs a model on one sequence at a time. The weights must outlive it.
+/// Runs a model on one batch of sequences at a time. The weights must outlive it.
 class Decoder {
  public:
-  Decoder(Llama model, std::shared_ptr<Device> device, DecoderOptions options);
+  Decoder(CausalModel model, std::shared_ptr<Device> device, DecoderOptions options);
 
-  /// Begins a sequence to which up to `new_tokens` will be added: compiles what that needs, and fills the caches.
-  void start(const std::vector<int32_t>& prompt, int64_t new_tokens);
-  /// Runs one step, and adds the token that it gives.
-  int32_t next(Sampler& sampler);
-  /// Those of the last step.
+  /// Begins sequences, to each of which up to `new_tokens` will be added: compiles what that needs, and fills the
+  /// caches. An InputError unless the tokens are the model's, and fit in its context with the new ones.
+  void start(const std::vector<Tokens>& prompts, std::optional<int64_t> new_tokens, const Sampling& sampling);
+  /// The next token of each sequence that has not ended. It is empty once all have.
+  std::vector<std::optional<int64_t>> next();
+  /// Those of the last step that ran, sequence after sequence.
   std::vector<float> logits() const;
 
+  /// For the steps of this batch's size.
   std::vector<StepReport> reports() const;
 
  private:
-  struct Step {
-    StreamWork run;
-    StepReport report;
+  struct Cache {
+    Memory memory;
+    int64_t row_bytes = 0;  // of one position of one sequence
   };
 
-  int64_t span_for(int64_t positions) const;
-  int64_t prefill_tokens() const;
-  void reserve(int64_t positions);
-  void* allocate(const std::string& name, int64_t bytes);
-  void set_inputs(std::span<const int32_t> tokens, int64_t position);
-  StreamWork bound(std::shared_ptr<const Program> program);
-  StreamWork replayed(const StreamWork& work);
-  Tuned tuned(Fusion fusion, bool as_tasks);
-  Step make_step(int64_t span);
-  /// One for each way to prefetch that is tried.
-  std::vector<Step> megakernels_of(const Tuned& tuned, const StepReport& report);
-  std::vector<float> logits_of(const StreamWork& step);
-  void prefill(std::span<const int32_t> tokens);
+  /// What a step reads of the host's and gives to the next. Each step of a run has its own.
+  enum Field : uint8_t { kTokens, kPositions, kKeys, kFields };
 
-  const Llama model_;
+  int64_t prefill_tokens() const;
+  int64_t span_for(int64_t positions) const;
+  TuneOptions tune_options() const;
+  const Step& step_for(const StepShape& shape);
+  void set_batch(int64_t batch);
+  void set_span(int64_t span, bool keeps_rows);
+  void prepare_sampler(const std::vector<Tokens>& prompts, const Sampling& sampling);
+  void prefill(const std::vector<Tokens>& prompts, int64_t length);
+  void run_steps();
+
+  int64_t words_per_field() const { return ceil_div(batch_, 2) * 2; }
+  int64_t word_of(int slot, Field field) const { return (int64_t{slot} * kFields + field) * words_per_field(); }
+  int64_t* field(int slot, Field field) const { return static_cast<int64_t*>(slots_.get()) + word_of(slot, field); }
+  StreamWork bound(const Step& step, const void* tokens, const void* positions);
+  StreamWork sampling_work(int slot) const;
+  StreamWork replayed(const StreamWork& work) const;
+
+  const CausalModel model_;
   const std::shared_ptr<Device> device_;
-  const Launching launching_;
-  const TuneOptions options_;
-  std::map<std::string, Memory> memory_;
-  std::map<std::string, void*> addresses_;
-  int64_t capacity_ = 0;
-  std::map<int64_t, Step> steps_;  // by span, as are the prefills
-  std::map<int64_t, StreamWork> prefills_;
-  int64_t position_ = 0;  // of `token_`, which has yet to pass through the model
-  int64_t end_ = 0;
-  int32_t token_ = 0;
+  const DecoderOptions options_;
+  const int steps_at_once_;
+  std::map<StepShape, Step> steps_;
+  std::map<std::pair<int64_t, std::string>, Tuned> samplers_;
+
+  int64_t batch_ = 0;
+  int64_t span_ = 0;
+  std::map<std::string, Cache> caches_;
+  Memory slots_, drawn_, logits_, settings_, seen_, seen_next_, workspace_;
+  int64_t workspace_bytes_ = 0;
+  const Tuned* sampler_ = nullptr;
+  std::vector<StreamWork> slot_work_;  // a step and its sampling, for each slot that has been used
+
+  Sampling sampling_;
+  Tokens last_;       // each sequence's token that has yet to pass through the model
+  Tokens positions_;  // of those
+  std::vector<bool> ended_;
+  int64_t made_ = 0;  // steps that have run
+  int64_t wanted_ = 0;
+  std::vector<Tokens> waiting_;  // tokens that `next` has not given yet, the latest first
 };
 
 }  // namespace warpsmith::decode

@@ -1,74 +1,138 @@
 #include "apps/generate/sampler.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
-#include <vector>
 
+#include "frontend/tensor.h"
 #include "ir/support/error.h"
 
 namespace warpsmith::decode {
 namespace {
 
-struct Choice {
-  float logit;
-  int token;
-  double weight = 0;
+using aten::Tensor;
+
+enum Setting : uint8_t { kPenalty, kTemperature, kTopP, kMinP };
+
+class SamplingGraph {
+ public:
+  SamplingGraph(const Sampling& sampling, int64_t batch, int64_t vocabulary)
+      : sampling_(sampling), shape_{batch, vocabulary} {}
+
+  Graph build() {
+    Tensor logits = input("logits", DType::F32, shape_);
+    std::optional<Tensor> seen;
+    if (sampling_.penalizes()) {
+      seen = input("seen", DType::Bool, shape_);
+      logits = where(*seen, where(logits < 0, logits * setting(kPenalty), logits / setting(kPenalty)), logits);
+    }
+    const Tensor top = logits.reduce(Reducer::ArgMax, {1});
+    const Tensor tokens = (sampling_.temperature == 0 ? logits : perturbed(logits, top)).reduce(Reducer::ArgMax, {1}, 1);
+    graph_.output("tokens", tokens.id());
+    graph_.output("drawn", where(abs(top) < INFINITY, tokens, -1.0).id());
+    if (seen) graph_.output("seen_next", (*seen | equals(places(), tokens.spread(shape_, {1}))).id());
+    return std::move(graph_);
+  }
+
+ private:
+  Tensor input(const std::string& name, DType dtype, const Shape& shape) {
+    return {graph_, graph_.input(name, dtype, shape)};
+  }
+
+  Tensor setting(Setting which) {
+    if (!settings_) settings_ = input("settings", DType::F32, {std::tuple_size_v<Sampling::Settings>});
+    return settings_->view({}, {static_cast<int64_t>(which)});
+  }
+
+  Tensor places() { return aten::iota(graph_, DType::I64, shape_, coordinates(shape_)[1]); }
+
+  /// The largest of logits with Gumbel noise is a draw from their softmax, which so needs no running sum.
+  Tensor perturbed(const Tensor& logits, const Tensor& top) {
+    const Tensor scores = (logits - top.spread(shape_, {1})) / setting(kTemperature);
+    Tensor result = scores - log(-log(uniform()));
+    if (sampling_.min_p > 0) result = where(exp(scores) < setting(kMinP), -INFINITY, result);
+    const bool cuts = sampling_.top_p < 1 || (sampling_.top_k > 0 && sampling_.top_k < shape_[1].constant());
+    return cuts ? where(logits < least_kept(logits).spread(shape_, {1}), -INFINITY, result) : result;
+  }
+
+  /// The smallest logit of the `top_k` largest, or of the fewest of those whose weights reach `top_p` of theirs.
+  Tensor least_kept(const Tensor& logits) {
+    const int64_t vocabulary = shape_[1].constant();
+    const Tensor sorted = largest(logits, sampling_.top_k == 0 ? vocabulary : std::min(sampling_.top_k, vocabulary));
+    const Shape shape = sorted.shape();
+    const aten::Coordinates at = coordinates(shape);
+    if (sampling_.top_p == 1) return sorted.reduce(Reducer::Min, {1});
+    const Tensor weights = exp((sorted - sorted.view(shape, {at[0], 0})) / setting(kTemperature));
+    const Tensor running(graph_, graph_.scan(Reducer::Sum, weights.id(), 1));
+    const Tensor wanted = running.view(shape, {at[0], shape[1] - 1}) * setting(kTopP);
+    return where(running >= wanted, sorted, -INFINITY).reduce(Reducer::Max, {1});
+  }
+
+  /// In falling order.
+  Tensor largest(const Tensor& logits, int64_t count) {
+    (void)logits;
+    fail("{}", count);
+  }
+
+  /// SplitMix64's finalizer of the key and the token, whose top 23 bits give a number strictly between 0 and 1.
+  Tensor uniform() {
+    const auto number = [&](uint64_t value) {
+      return Tensor(graph_, graph_.integer_constant(DType::I64, static_cast<int64_t>(value)));
+    };
+    const auto high_bits = [&](const Tensor& x, int shift) {
+      return map(Op::ShiftRight, x, number(shift)) & number(~uint64_t{0} >> shift);
+    };
+    Tensor bits = input("keys", DType::I64, {shape_[0]}).spread(shape_, {1}) + places() * number(0x9e3779b97f4a7c15);
+    bits = map(Op::Xor, bits, high_bits(bits, 30)) * number(0xbf58476d1ce4e5b9);
+    bits = map(Op::Xor, bits, high_bits(bits, 27)) * number(0x94d049bb133111eb);
+    return (high_bits(bits, 41).to(DType::F32) + 0.5) * 0x1p-23;
+  }
+
+  const Sampling& sampling_;
+  const Shape shape_;
+  Graph graph_;
+  std::optional<Tensor> settings_;
 };
-
-bool likelier(const Choice& a, const Choice& b) {
-  return a.logit > b.logit || (a.logit == b.logit && a.token < b.token);
-}
-
-/// Keeps the fewest of the likeliest whose weights reach `share` of the total, and gives their weight.
-double keep_nucleus(std::vector<Choice>& choices, double total, double share) {
-  // Those below this weigh less than the tail that is dropped, even all together, so they need no sorting.
-  const double least = (1 - share) * total / static_cast<double>(choices.size());
-  std::erase_if(choices, [&](const Choice& each) { return each.weight < least; });
-  std::ranges::sort(choices, likelier);
-  double kept = 0;
-  size_t count = 0;
-  while (count < choices.size() && kept < share * total) kept += choices[count++].weight;
-  choices.resize(count);
-  return kept;
-}
 
 }  // namespace
 
-Sampler::Sampler(double temperature, int64_t top_k, double top_p, uint64_t seed)
-    : temperature_(temperature), top_k_(top_k), top_p_(top_p), random_(seed) {
+void Sampling::check() const {
+  if (!std::isfinite(repetition_penalty) || repetition_penalty <= 0)
+    fail("the repetition penalty must be above 0, not {}", repetition_penalty);
   if (!std::isfinite(temperature) || temperature < 0) fail("the temperature must be 0 or more, not {}", temperature);
   if (top_k < 0) fail("top-k must be 0, for every token, or more, not {}", top_k);
   if (std::isnan(top_p) || top_p <= 0 || top_p > 1) fail("top-p must be above 0 and at most 1, not {}", top_p);
-  if (is_greedy() && (top_k != 0 || top_p != 1)) fail("top-k and top-p apply to sampling; give a temperature above 0");
+  if (std::isnan(min_p) || min_p < 0 || min_p > 1) fail("min-p must be from 0 to 1, not {}", min_p);
+  if (temperature == 0 && (top_k != 0 || top_p != 1 || min_p != 0))
+    fail("top-k, top-p and min-p apply to sampling; give a temperature above 0");
 }
 
-int Sampler::draw(std::span<const float> logits) {
-  std::vector<Choice> choices;
-  choices.reserve(logits.size());
-  for (int token = 0; token < std::ssize(logits); ++token) {
-    if (std::isnan(logits[token]) || logits[token] == INFINITY) fail<Undecided>("a logit is {}", logits[token]);
-    if (std::isfinite(logits[token])) choices.push_back({logits[token], token});
+std::string Sampling::form() const {
+  return fmt::format("{} {} {} {} {}", penalizes(), temperature == 0, top_k, top_p == 1, min_p == 0);
+}
+
+Sampling::Settings Sampling::settings() const {
+  const auto normal = [](double value) { return static_cast<float>(std::clamp<double>(value, FLT_MIN, FLT_MAX)); };
+  return {normal(repetition_penalty), normal(temperature), normal(top_p), normal(min_p)};
+}
+
+int64_t Sampling::key(int64_t sequence, int64_t step) const {
+  return static_cast<int64_t>(derive_seed(derive_seed(seed, sequence), step));
+}
+
+Graph sampling_graph(const Sampling& sampling, int64_t batch, int64_t vocabulary) {
+  return SamplingGraph(sampling, batch, vocabulary).build();
+}
+
+Tuned tune_sampler(const Sampling& sampling, int64_t batch, int64_t vocabulary, const std::shared_ptr<Device>& device,
+                   TuneOptions options) {
+  const Graph graph = sampling_graph(sampling, batch, vocabulary);
+  options.report("compiling the sampler");
+  options.rules = rules_of(graph);
+  for (size_t n = 0; n < options.rules.size(); ++n) {
+    if (graph.inputs()[n].name == "settings") options.rules[n] = {.range = {{0.25, 0.95}}, .weight = true};
   }
-  if (choices.empty()) fail<Undecided>("no logit is finite");
-  const Choice best = *std::ranges::min_element(choices, likelier);
-  if (is_greedy()) return best.token;
-  if (top_k_ > 0 && top_k_ < std::ssize(choices)) {
-    std::ranges::partial_sort(choices, choices.begin() + top_k_, likelier);
-    choices.resize(top_k_);
-  }
-  double total = 0;
-  for (Choice& each : choices) {
-    each.weight = std::exp(static_cast<float>((each.logit - best.logit) / temperature_));
-    total += each.weight;
-  }
-  if (top_p_ < 1) total = keep_nucleus(choices, total, top_p_);
-  // The standard fixes the engine's numbers, but not what its distributions make of them.
-  double left = static_cast<double>(random_() >> 11) * 0x1p-53 * total;
-  for (const Choice& each : choices) {
-    left -= each.weight;
-    if (left < 0) return each.token;
-  }
-  return best.token;
+  return tune(graph, device, options);
 }
 
 }  // namespace warpsmith::decode

@@ -103,7 +103,8 @@ class LegCutter {
         leg.outputs.push_back(n);
       } else {
         buffers[n] = {BufferKind::Scratch, static_cast<int>(part.scratch.size())};
-        part.scratch.push_back({spec});
+        const size_t first_scratch = slot_of({BufferKind::Scratch, 0});
+        part.scratch.push_back({spec, 0, n >= first_scratch && whole_.scratch[n - first_scratch].zeroed});
       }
     }
     part.launches.assign(whole_.launches.begin() + first, whole_.launches.begin() + last + 1);

@@ -65,35 +65,70 @@ std::vector<std::vector<Touch>> touches_by_block(const Kernel& kernel, const Fac
   return touches;
 }
 
+std::vector<bool> chained_launches(const Megakernel& megakernel) {
+  std::vector<bool> chained(megakernel.schedule.launches.size());
+  int end = 0;
+  for (const Chain& chain : megakernel.chains) {
+    if (chain.first < end || chain.end < chain.first || chain.end > std::ssize(chained)) {
+      fail("{}: a megakernel has launches[{}: {}], and those that are left for it are [{}: {}]",
+           megakernel.schedule.origin, chain.first, chain.end, end, chained.size());
+    }
+    end = chain.end;
+    std::fill(chained.begin() + chain.first, chained.begin() + end, true);
+  }
+  return chained;
+}
+
 }  // namespace
 
-Footprints::Footprints(const Schedule& schedule, const Target& target)
-    : facts_(warpsmith::validate(schedule, target)), written_(schedule.buffers.size()) {
-  for (size_t n = 0; n < schedule.kernels.size(); ++n) {
+Footprints::Footprints(const Megakernel& megakernel, const Target& target)
+    : Footprints(megakernel.schedule, target, chained_launches(megakernel)) {}
+
+Footprints::Footprints(const Schedule& schedule, const Target& target, const std::vector<bool>& as_task)
+    : facts_(warpsmith::validate(schedule, target)),
+      buffers_(schedule.buffers.size()),
+      meets_(schedule.kernels.size()),
+      by_block_(schedule.kernels.size()) {
+  std::map<std::string, int> buffers;
+  for (const Buffer& buffer : schedule.buffers) buffers.emplace(buffer.name, buffers.size());
+  std::set<int> tasks;
+  for (const Launch& launch : schedule.launches) {
+    const auto kernel = std::ranges::find(schedule.kernels, launch.kernel, &Kernel::name);
+    kernels_.push_back(static_cast<int>(kernel - schedule.kernels.begin()));
+    if (as_task[kernels_.size() - 1]) tasks.insert(kernels_.back());
+    std::vector<int>& arguments = arguments_.emplace_back();
+    std::vector<int>& written = written_.emplace_back();
+    for (const Array& parameter : kernel->parameters()) {
+      arguments.push_back(buffers.at(launch.arguments[arguments.size()]));
+      if (parameter.space == Array::Space::Written) written.push_back(arguments.back());
+    }
+  }
+  for (const int n : tasks) {
     const Kernel& kernel = schedule.kernels[n];
     Survey survey;
     survey.visit(kernel.body);
     if (const std::string_view obstacle = task_obstacle(kernel, facts_[n], survey); !obstacle.empty())
       fail("{}{} can't be a task: {}", place_text(schedule.origin, kernel.position), kernel.name, obstacle);
-    meets_.push_back(survey.has_barrier || facts_[n].shared_bytes > 0);
-    by_block_.push_back(touches_by_block(kernel, facts_[n], survey));
-  }
-  std::map<std::string, int> buffers;
-  for (const Buffer& buffer : schedule.buffers) buffers.emplace(buffer.name, buffers.size());
-  for (const Launch& launch : schedule.launches) {
-    const auto kernel = std::ranges::find(schedule.kernels, launch.kernel, &Kernel::name);
-    kernels_.push_back(static_cast<int>(kernel - schedule.kernels.begin()));
-    std::vector<int>& arguments = arguments_.emplace_back();
-    for (const Array& parameter : kernel->parameters()) {
-      arguments.push_back(buffers.at(launch.arguments[arguments.size()]));
-      if (parameter.space == Array::Space::Written) written_[arguments.back()] = true;
-    }
+    meets_[n] = survey.has_barrier || facts_[n].shared_bytes > 0;
+    by_block_[n] = touches_by_block(kernel, facts_[n], survey);
   }
 }
 
-int64_t Footprints::shared_bytes() const {
+std::vector<bool> Footprints::written_by(const Chain& chain) const {
+  std::vector<bool> written(buffers_);
+  for (int launch = chain.first; launch < chain.end; ++launch) {
+    for (const int buffer : written_[launch]) written[buffer] = true;
+  }
+  return written;
+}
+
+std::set<int> Footprints::kernels_of(const Chain& chain) const {
+  return {kernels_.begin() + chain.first, kernels_.begin() + chain.end};
+}
+
+int64_t Footprints::shared_bytes(const Chain& chain) const {
   int64_t most = 0;
-  for (const Facts& each : facts_) most = std::max(most, each.shared_bytes);
+  for (const int kernel : kernels_of(chain)) most = std::max(most, facts_[kernel].shared_bytes);
   return ceil_div(most, 16) * 16;
 }
 
@@ -116,11 +151,11 @@ std::vector<Touch> Footprints::of(int launch, int first, int blocks) const {
   return hulls;
 }
 
-std::vector<Numbered> numbered_tasks(const Megakernel& megakernel) {
+std::vector<Numbered> numbered_tasks(const Chain& chain) {
   std::vector<Numbered> tasks;
-  for (int queue = 0; queue < std::ssize(megakernel.queues); ++queue) {
-    for (int place = 0; place < std::ssize(megakernel.queues[queue]); ++place)
-      tasks.push_back({&megakernel.queues[queue][place], queue, place});
+  for (int queue = 0; queue < std::ssize(chain.queues); ++queue) {
+    for (int place = 0; place < std::ssize(chain.queues[queue]); ++place)
+      tasks.push_back({&chain.queues[queue][place], queue, place});
   }
   return tasks;
 }

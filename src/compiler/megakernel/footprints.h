@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <vector>
 
 #include "compiler/megakernel/megakernel.h"
@@ -21,17 +22,21 @@ struct Touch {
 /// What each block of each launch may touch, from the ranges of its index expressions.
 class Footprints {
  public:
-  /// Validates the schedule, and that each of its kernels can be a task. It refers to `schedule`.
-  Footprints(const Schedule& schedule, const Target& target);
+  /// Validates the schedule, and that the launches that are `as_task` can be. Only those have blocks here.
+  Footprints(const Schedule& schedule, const Target& target, const std::vector<bool>& as_task);
+  /// For the launches of its chains.
+  Footprints(const Megakernel& megakernel, const Target& target);
 
   int kernel_of(int launch) const { return kernels_[launch]; }
   int blocks_of(int launch) const { return static_cast<int>(by_block_[kernels_[launch]].size()); }
   const std::vector<int>& arguments_of(int launch) const { return arguments_[launch]; }
   const schedule::Facts& facts(int kernel) const { return facts_[kernel]; }
-  bool is_written(int buffer) const { return written_[buffer]; }
+  /// Whether the chain writes each buffer.
+  std::vector<bool> written_by(const Chain& chain) const;
+  std::set<int> kernels_of(const Chain& chain) const;
   /// Whether all the threads of a kernel's block meet, so that it needs a block of exactly its size.
   bool meets(int kernel) const { return meets_[kernel]; }
-  int64_t shared_bytes() const;
+  int64_t shared_bytes(const Chain& chain) const;
 
   std::vector<Touch> of(int launch, int first, int blocks) const;
 
@@ -39,7 +44,8 @@ class Footprints {
   std::vector<schedule::Facts> facts_;
   std::vector<int> kernels_;
   std::vector<std::vector<int>> arguments_;
-  std::vector<bool> written_;
+  std::vector<std::vector<int>> written_;  // by each launch
+  size_t buffers_;
   std::vector<bool> meets_;
   /// By kernel, block and statement. `buffer` is a parameter's place, and the range is empty if the guard never holds.
   std::vector<std::vector<std::vector<Touch>>> by_block_;
@@ -51,7 +57,10 @@ struct Numbered {
   int queue;
   int place;
 };
-std::vector<Numbered> numbered_tasks(const Megakernel& megakernel);
+std::vector<Numbered> numbered_tasks(const Chain& chain);
+
+/// As the public one, with footprints that are at hand.
+void validate(const Megakernel& megakernel, const Footprints& footprints, const Target& target);
 
 /// How many tasks of each queue are known to have ended.
 using Clock = std::vector<int>;

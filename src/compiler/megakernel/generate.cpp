@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "compiler/codegen/cuda/kernel.h"
 #include "compiler/executable/executable.h"
@@ -32,8 +33,7 @@ std::string table_text(std::string_view name, const std::vector<uint32_t>& words
   return text + "0};\n";
 }
 
-std::string case_text(const Megakernel& megakernel, const Footprints& footprints, int number) {
-  const schedule::Kernel& kernel = megakernel.schedule.kernels[number];
+std::string case_text(const Chain& chain, const schedule::Kernel& kernel, const Footprints& footprints, int number) {
   std::string arguments;
   int place = 0;
   for (const schedule::Array& array : kernel.parameters())
@@ -48,22 +48,23 @@ std::string case_text(const Megakernel& megakernel, const Footprints& footprints
         break;
 )",
                      number, footprints.meets(number) ? "\n          if (block > first) __syncthreads();" : "",
-                     threads < megakernel.threads ? fmt::format("if (threadIdx.x < {}) ", threads) : "",
+                     threads < chain.threads ? fmt::format("if (threadIdx.x < {}) ", threads) : "",
                      codegen::task_symbol(kernel), arguments);
 }
 
-std::string source_text(const Megakernel& megakernel, const Footprints& footprints, const Tables& tables,
+/// It names no buffer, so that chains which repeat, as a model's layers do, have one source.
+std::string source_text(const Chain& chain, const Schedule& schedule, const Footprints& footprints, const Tables& tables,
                         const Target& target) {
   std::string functions;
   std::string cases;
-  for (int n = 0; n < std::ssize(megakernel.schedule.kernels); ++n) {
-    functions += codegen::task_text(megakernel.schedule.kernels[n], footprints.facts(n)) + "\n";
-    cases += case_text(megakernel, footprints, n);
+  for (const int n : footprints.kernels_of(chain)) {
+    functions += codegen::task_text(schedule.kernels[n], footprints.facts(n)) + "\n";
+    cases += case_text(chain, schedule.kernels[n], footprints, n);
   }
   std::string parameters;
   std::string addresses;
   for (size_t n = 0; n < tables.buffers.size(); ++n) {
-    parameters += fmt::format("\n    void* b{},  // {}", n, megakernel.schedule.buffers[tables.buffers[n]].name);
+    parameters += fmt::format("\n    void* b{},", n);
     addresses += fmt::format("    buffers[{0}] = b{0};\n", n);
   }
   return functions + table_text("ws_arguments", tables.arguments) + table_text("ws_starts", tables.starts) +
@@ -94,18 +95,50 @@ extern "C" __global__ void __launch_bounds__({threads}, {resident}) megakernel({
   }}
 }}
 )",
-                     fmt::arg("launches", megakernel.schedule.launches.size()),
-                     fmt::arg("queues", megakernel.queues.size()), fmt::arg("threads", megakernel.threads),
-                     fmt::arg("resident", ceil_div(std::ssize(megakernel.queues), target.multiprocessors)),
+                     fmt::arg("launches", chain.end - chain.first),
+                     fmt::arg("queues", chain.queues.size()), fmt::arg("threads", chain.threads),
+                     fmt::arg("resident", ceil_div(std::ssize(chain.queues), target.multiprocessors)),
                      fmt::arg("parameters", parameters), fmt::arg("buffers_at", tables.buffers_at),
                      fmt::arg("arguments_at", tables.arguments_at), fmt::arg("queue_at", tables.queue_at),
                      fmt::arg("argument_words", tables.arguments.size()), fmt::arg("addresses", addresses),
                      fmt::arg("cases", cases));
 }
 
+int source_number(Executable& executable, Executable::Source source) {
+  const auto known = std::ranges::find(executable.sources, source.text, &Executable::Source::text);
+  if (known != executable.sources.end()) return static_cast<int>(known - executable.sources.begin());
+  executable.sources.push_back(std::move(source));
+  return static_cast<int>(executable.sources.size()) - 1;
+}
+
+void add_chain(Executable& executable, const Chain& chain, const Schedule& schedule, const Footprints& footprints,
+               const Target& target) {
+  const Tables tables(chain, schedule, footprints);
+  const std::string suffix = chain.first == 0 ? "" : fmt::format("_{}", chain.first);
+  const std::string text =
+      codegen::with_helpers(source_text(chain, schedule, footprints, tables, target), embedded::tasks_header());
+  Executable::Launch launch{.source = source_number(executable, {"megakernel" + suffix + ".cu", text}),
+                            .kernel = "megakernel",
+                            .grid = {word(std::ssize(chain.queues)), 1, 1},
+                            .block = {word(chain.threads), 1, 1},
+                            .shared_bytes = word(tables.shared_bytes)};
+  const auto buffers = executable_buffers(schedule);
+  const std::vector<bool> written = footprints.written_by(chain);
+  for (const int number : tables.buffers) {
+    const Executable::Buffer buffer = buffers.at(schedule.buffers[number].name);
+    launch.arguments.emplace_back(buffer);
+    if (written[number]) launch.written.push_back(buffer);
+  }
+  launch.arguments.emplace_back(
+      Executable::Buffer{Executable::Buffer::Kind::Scratch, static_cast<int>(executable.scratch.size())});
+  const int64_t counter_words = int64_t{std::max(chain.counters, 1)} * kCounterWords;
+  executable.scratch.push_back({TensorSpec::contiguous("counters" + suffix, DType::I32, {counter_words}), 0, true});
+  executable.launches.push_back(std::move(launch));
+}
+
 }  // namespace
 
-Tables::Tables(const Megakernel& megakernel, const Footprints& footprints) {
+Tables::Tables(const Chain& chain, const Schedule& schedule, const Footprints& footprints) {
   std::map<int, uint32_t> places;
   const auto place_of = [&](int buffer) {
     const auto [place, is_new] = places.emplace(buffer, buffers.size());
@@ -113,22 +146,22 @@ Tables::Tables(const Megakernel& megakernel, const Footprints& footprints) {
     return place->second;
   };
   std::vector<uint32_t> first_argument;
-  for (int launch = 0; launch < std::ssize(megakernel.schedule.launches); ++launch) {
+  for (int launch = chain.first; launch < chain.end; ++launch) {
     first_argument.push_back(arguments.size());
     for (const int buffer : footprints.arguments_of(launch)) arguments.push_back(place_of(buffer));
   }
   int64_t longest = 0;
-  for (const Queue& queue : megakernel.queues) {
+  for (const Queue& queue : chain.queues) {
     starts.push_back(word(std::ssize(queues)));
     for (const Task& task : queue) {
-      queues.insert(queues.end(), {word(footprints.kernel_of(task.launch)), first_argument[task.launch],
+      queues.insert(queues.end(), {word(footprints.kernel_of(task.launch)), first_argument[task.launch - chain.first],
                                    word(task.first), word(task.first + task.blocks),
                                    task.signals < 0 ? UINT32_MAX : word(int64_t{task.signals} * kCounterWords),
                                    word(std::ssize(task.waits)), word(std::ssize(task.prefetches))});
       for (const Wait& wait : task.waits)
         queues.insert(queues.end(), {word(int64_t{wait.counter} * kCounterWords), word(wait.count)});
       for (const Prefetch& prefetch : task.prefetches) {
-        const int size = size_of(megakernel.schedule.buffers[prefetch.buffer].spec.dtype);
+        const int size = size_of(schedule.buffers[prefetch.buffer].spec.dtype);
         const int64_t first = prefetch.first * size / 16;
         const int64_t end = (prefetch.first + prefetch.elements) * size / 16;
         queues.insert(queues.end(), {place_of(prefetch.buffer), word(first), word(end - first)});
@@ -137,33 +170,33 @@ Tables::Tables(const Megakernel& megakernel, const Footprints& footprints) {
     longest = std::max(longest, std::ssize(queues) - starts.back());
   }
   starts.push_back(word(std::ssize(queues)));
-  buffers_at = footprints.shared_bytes();
+  buffers_at = footprints.shared_bytes(chain);
   arguments_at = buffers_at + 8 * std::ssize(buffers);
   queue_at = arguments_at + 4 * std::ssize(arguments);
   shared_bytes = queue_at + 4 * longest;
 }
 
 Executable generate(const Megakernel& megakernel, const Target& target) {
-  validate(megakernel, target);
-  const Footprints footprints(megakernel.schedule, target);
-  const Tables tables(megakernel, footprints);
-  Executable executable = warpsmith::generate(megakernel.schedule, target, Sources::Single);
-  executable.sources = {{"megakernel.cu", codegen::with_helpers(source_text(megakernel, footprints, tables, target),
-                                                                embedded::tasks_header())}};
-
-  Executable::Launch launch{.kernel = "megakernel",
-                            .grid = {word(std::ssize(megakernel.queues)), 1, 1},
-                            .block = {word(megakernel.threads), 1, 1},
-                            .shared_bytes = word(tables.shared_bytes)};
-  const auto buffers = executable_buffers(megakernel.schedule);
-  for (const int buffer : tables.buffers)
-    launch.arguments.emplace_back(buffers.at(megakernel.schedule.buffers[buffer].name));
-  launch.arguments.emplace_back(
-      Executable::Buffer{Executable::Buffer::Kind::Scratch, static_cast<int>(executable.scratch.size())});
-  const int64_t counter_words = int64_t{std::max(megakernel.counters, 1)} * kCounterWords;
-  executable.scratch.push_back({TensorSpec::contiguous("counters", DType::I32, {counter_words}), 0, true});
-  executable.launches = {std::move(launch)};
-  // With one launch all scratch buffers are alive together, so none shares memory behind the validator's back.
+  Executable executable = warpsmith::generate(megakernel.schedule, target);
+  if (megakernel.chains.empty()) return executable;
+  const Footprints footprints(megakernel, target);
+  validate(megakernel, footprints, target);
+  const std::vector<Executable::Source> sources = std::exchange(executable.sources, {});
+  const std::vector<Executable::Launch> launches = std::exchange(executable.launches, {});
+  int next = 0;
+  const auto keep_until = [&](int end) {
+    for (; next < end; ++next) {
+      const int source = source_number(executable, sources[launches[next].source]);
+      executable.launches.emplace_back(launches[next]).source = source;
+    }
+  };
+  for (const Chain& chain : megakernel.chains) {
+    keep_until(chain.first);
+    add_chain(executable, chain, megakernel.schedule, footprints, target);
+    next = chain.end;
+  }
+  keep_until(static_cast<int>(launches.size()));
+  // A chain's scratch buffers are alive together, so none shares memory behind the validator's back.
   plan_workspace(executable);
   return executable;
 }

@@ -13,24 +13,23 @@ constexpr size_t kMostCountersToALaunch = 32;
 /// Deals tasks out launch after launch, so every wait is for an earlier launch, and no cycle can form.
 class Lowering {
  public:
-  Lowering(Megakernel& megakernel, const Target& target)
-      : megakernel_(megakernel),
-        footprints_(megakernel.schedule, target),
-        history_(megakernel.schedule.buffers.size()) {
+  Lowering(Chain& chain, const Footprints& footprints, const Target& target)
+      : chain_(chain), footprints_(footprints), written_(footprints.written_by(chain)), history_(written_.size()) {
     int queues = 1;
-    for (int launch = 0; launch < launches(); ++launch) queues = std::max(queues, footprints_.blocks_of(launch));
-    megakernel.queues.resize(std::min(queues, target.multiprocessors));
-    clocks_.assign(megakernel.queues.size(), Clock(megakernel.queues.size()));
+    for (int launch = chain.first; launch < chain.end; ++launch)
+      queues = std::max(queues, footprints_.blocks_of(launch));
+    chain.queues.resize(std::min(queues, target.multiprocessors));
+    clocks_.assign(chain.queues.size(), Clock(chain.queues.size()));
   }
 
   void run() {
     std::vector<int> firsts;
-    for (int launch = 0; launch < launches(); ++launch) {
+    for (int launch = chain_.first; launch < chain_.end; ++launch) {
       firsts.push_back(static_cast<int>(dealt_.size()));
       deal(launch);
     }
     firsts.push_back(static_cast<int>(dealt_.size()));
-    for (int launch = 0; launch < launches(); ++launch) join(firsts[launch], firsts[launch + 1]);
+    for (size_t n = 1; n < firsts.size(); ++n) join(firsts[n - 1], firsts[n]);
   }
 
  private:
@@ -42,12 +41,11 @@ class Lowering {
     std::vector<int> needed_in_queue;
   };
 
-  int launches() const { return static_cast<int>(megakernel_.schedule.launches.size()); }
-  Task& task(int n) { return megakernel_.queues[dealt_[n].queue][dealt_[n].place]; }
+  Task& task(int n) { return chain_.queues[dealt_[n].queue][dealt_[n].place]; }
 
   /// A launch starts at the queue after the last one used, so that small launches run side by side.
   void deal(int launch) {
-    const int queues = static_cast<int>(megakernel_.queues.size());
+    const int queues = static_cast<int>(chain_.queues.size());
     const int64_t blocks = footprints_.blocks_of(launch);
     const int64_t tasks = std::min<int64_t>(blocks, queues);
     std::vector<std::pair<int, Touch>> touched;
@@ -56,7 +54,7 @@ class Lowering {
       const int count = static_cast<int>(blocks * (n + 1) / tasks) - first;
       const std::vector<Touch> touches = footprints_.of(launch, first, count);
       for (const Touch& touch : touches) {
-        if (footprints_.is_written(touch.buffer)) touched.emplace_back(dealt_.size(), touch);
+        if (written_[touch.buffer]) touched.emplace_back(dealt_.size(), touch);
       }
       add({launch, first, count}, touches);
     }
@@ -77,7 +75,7 @@ class Lowering {
       }
     }
     std::ranges::sort(conflicts, std::greater{});
-    Queue& queue = megakernel_.queues[next_queue_];
+    Queue& queue = chain_.queues[next_queue_];
     for (const int earlier : conflicts) {
       if (has_ended(earlier)) continue;
       dealt_[earlier].awaited_by.push_back(number);
@@ -109,7 +107,7 @@ class Lowering {
   }
 
   void share_counter(const std::vector<int>& signalling) {
-    const int counter = megakernel_.counters++;
+    const int counter = chain_.counters++;
     std::set<int> waiting;
     for (const int n : signalling) {
       task(n).signals = counter;
@@ -118,22 +116,43 @@ class Lowering {
     for (const int n : waiting) task(n).waits.push_back({counter, static_cast<int>(signalling.size())});
   }
 
-  Megakernel& megakernel_;
-  const Footprints footprints_;
+  Chain& chain_;
+  const Footprints& footprints_;
+  const std::vector<bool> written_;
   std::vector<std::vector<std::pair<int, Touch>>> history_;  // of each buffer that is written
   std::vector<Clock> clocks_;                                // at the end of each queue
   std::vector<Dealt> dealt_;
   int next_queue_ = 0;
 };
 
+std::vector<Chain> chains_of(const std::vector<bool>& as_task, const Footprints& footprints) {
+  std::vector<Chain> chains;
+  std::set<int> buffers;
+  for (int launch = 0; launch < std::ssize(as_task); ++launch) {
+    if (!as_task[launch]) continue;
+    const std::vector<int>& own = footprints.arguments_of(launch);
+    buffers.insert(own.begin(), own.end());
+    if (chains.empty() || chains.back().end < launch || buffers.size() >= Executable::kMaxArguments) {
+      chains.push_back({.first = launch, .threads = 32});
+      buffers = {own.begin(), own.end()};
+    }
+    chains.back().end = launch + 1;
+  }
+  return chains;
+}
+
 }  // namespace
 
-Megakernel lower(Schedule schedule, const Target& target) {
-  Megakernel megakernel{std::move(schedule), 32};
-  for (const schedule::Kernel& kernel : megakernel.schedule.kernels)
-    megakernel.threads = std::max(megakernel.threads, static_cast<int>(volume(kernel.threads)));
-  Lowering(megakernel, target).run();
-  return megakernel;
+Megakernel lower(Schedule schedule, const Target& target, std::vector<bool> as_task) {
+  if (as_task.empty()) as_task.assign(schedule.launches.size(), true);
+  const Footprints footprints(schedule, target, as_task);
+  std::vector<Chain> chains = chains_of(as_task, footprints);
+  for (Chain& chain : chains) {
+    for (const int kernel : footprints.kernels_of(chain))
+      chain.threads = std::max(chain.threads, static_cast<int>(volume(schedule.kernels[kernel].threads)));
+    Lowering(chain, footprints, target).run();
+  }
+  return {std::move(schedule), std::move(chains)};
 }
 
 }  // namespace warpsmith::megakernel

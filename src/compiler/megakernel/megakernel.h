@@ -1,4 +1,5 @@
-// A schedule's launches as one persistent launch. docs/develop/megakernels.md gives the text form and what is proved.
+// Chains of a schedule's launches, each as one persistent launch.
+// docs/develop/megakernels.md gives the text form and what is proved.
 #pragma once
 
 #include <string>
@@ -38,25 +39,34 @@ struct Task {
 /// The tasks that one block of the persistent launch runs, in order.
 using Queue = std::vector<Task>;
 
-struct Megakernel {
-  Schedule schedule;
+/// Neighbouring launches, from `first` to just before `end`, that run as one.
+struct Chain {
+  int first = 0;
+  int end = 0;
   int threads = 0;
   int counters = 0;
   std::vector<Queue> queues;
 };
 
-/// Deals each launch's blocks out to one queue for each multiprocessor, and joins the tasks that touch the same
-/// elements. An InputError says why a kernel can't be a task.
-Megakernel lower(Schedule schedule, const Target& target);
+/// Launches that are in no chain run as they are.
+struct Megakernel {
+  Schedule schedule;
+  std::vector<Chain> chains;  // in order
+};
+
+/// Makes chains of the launches that are `as_task`, or of all. It deals each launch's blocks out to one queue for each
+/// multiprocessor, and joins the tasks that touch the same elements. A chain ends where one launch could not take its
+/// buffers. An InputError says why a kernel can't be a task.
+Megakernel lower(Schedule schedule, const Target& target, std::vector<bool> as_task = {});
 
 /// Memory is idle while a queue waits, unless it fetches ahead.
 struct Prefetching {
   int64_t step = 0;           // bytes, for each launch that a queue waits on
   int64_t window = 0;         // the most bytes that it has fetched and not read
-  bool with_outputs = false;  // suits outputs that are caches, and so mostly hold what earlier runs left
+  bool with_state = false;  // also from inputs and outputs that are written, which as caches mostly stay as they are
 };
 
-/// Has each task prefetch what its queue will next read of buffers that nothing writes.
+/// Has each task prefetch what its queue will next read of buffers that its chain does not write.
 void plan_prefetches(Megakernel& megakernel, const Target& target, const Prefetching& how);
 /// With this window, the queues together hold a sixth of L2.
 inline Prefetching usual_prefetching(const Target& target) {
@@ -64,17 +74,16 @@ inline Prefetching usual_prefetching(const Target& target) {
   return {window, window};
 }
 
-/// Throws an InputError unless all queues are resident at once, each block runs once, no task waits for ever, and any
-/// two tasks of different launches that touch one element, with one of them writing, run in the launches' order.
+/// Throws an InputError unless, in each chain, all queues are resident at once, each block runs once, no task waits for ever, and any two tasks of different launches that touch one element, with one of them writing, run in the launches' order.
 void validate(const Megakernel& megakernel, const Target& target);
 
-/// Validates first. The inputs and outputs are the schedule's.
+/// Validates first. The inputs and outputs are the schedule's. With no chains, it is the schedule's own code.
 Executable generate(const Megakernel& megakernel, const Target& target);
 
 std::string to_text(const Megakernel& megakernel);
 /// Whether a schedule's text goes on to give queues.
 bool has_queues(std::string_view text);
-/// Checks the syntax only.
+/// Checks the syntax only. A schedule's text gives no chains.
 Megakernel parse(std::string_view text, const std::string& origin = "megakernel");
 
 }  // namespace warpsmith::megakernel

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/megakernel/megakernel.h"
 #include "compiler/pipeline.h"
 
 namespace warpsmith::megakernel {
@@ -7,7 +8,25 @@ namespace warpsmith::megakernel {
 /// The threads of a queue. With one block on a multiprocessor, each has 128 registers.
 constexpr int kQueueThreads = 512;
 
-/// As `plan_regions`, but each plan is one launch whose blocks can be tasks. No region may have a nested GEMM.
-Planning plan_tasks(Fusion fusion, const Target& target);
+/// A graph that is cut and planned for chains of tasks.
+struct TaskPlanning {
+  Planning planning;
+  /// For each of `planning.tasks`, whether its plans are single launches whose blocks a queue can run.
+  std::vector<bool> queued;
+
+  /// Whether each launch of `planning.schedule()` is in a chain.
+  std::vector<bool> chained() const;
+  /// Whether it has a chain, and the cost model puts it ahead of `usual` once tasks cost no launches.
+  bool promises_more_than(const Planning& usual, const Target& target) const;
+};
+
+/// Regions that lose little as tasks get such plans, or with `all`, every region that can. The rest get the usual ones.
+TaskPlanning plan_tasks(const Graph& graph, const Target& target, bool all);
+
+/// Whether enough of an ordinary planning's time goes to starting small launches for chains to be worth planning.
+bool is_launch_bound(const Planning& planning, const Target& target);
+
+/// The ways that are worth timing. The first is used where nothing can be.
+std::vector<Prefetching> ways_to_prefetch(const Target& target);
 
 }  // namespace warpsmith::megakernel

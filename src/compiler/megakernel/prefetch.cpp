@@ -70,17 +70,11 @@ class ReadStream {
   size_t next_ = 0;
 };
 
-}  // namespace
-
-void plan_prefetches(Megakernel& megakernel, const Target& target, const Prefetching& how) {
-  const Schedule& schedule = megakernel.schedule;
-  const Footprints footprints(schedule, target);
-  std::vector<bool> wanted;
-  for (const schedule::Buffer& buffer : schedule.buffers) {
-    wanted.push_back(!footprints.is_written(static_cast<int>(wanted.size())) ||
-                     (how.with_outputs && buffer.kind == schedule::Buffer::Kind::Output));
-  }
-  for (Queue& queue : megakernel.queues) {
+void plan_chain(Chain& chain, const Schedule& schedule, const Footprints& footprints, const Prefetching& how) {
+  std::vector<bool> wanted = footprints.written_by(chain);
+  for (size_t n = 0; n < wanted.size(); ++n)
+    wanted[n] = !wanted[n] || (how.with_state && schedule.buffers[n].kind != schedule::Buffer::Kind::Scratch);
+  for (Queue& queue : chain.queues) {
     std::vector<std::vector<Prefetch>> reads;
     for (const Task& task : queue) reads.push_back(reads_of(task, schedule, footprints, wanted, how));
     ReadStream stream(schedule, std::move(reads));
@@ -90,6 +84,13 @@ void plan_prefetches(Megakernel& megakernel, const Target& target, const Prefetc
       stream.end(n);
     }
   }
+}
+
+}  // namespace
+
+void plan_prefetches(Megakernel& megakernel, const Target& target, const Prefetching& how) {
+  const Footprints footprints(megakernel, target);
+  for (Chain& chain : megakernel.chains) plan_chain(chain, megakernel.schedule, footprints, how);
 }
 
 }  // namespace warpsmith::megakernel

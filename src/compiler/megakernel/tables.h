@@ -7,7 +7,7 @@ namespace warpsmith::megakernel {
 /// The numbers that the persistent kernel walks, in the form that device/tasks.cuh reads, and their place in shared
 /// memory: after the tasks' own come the buffers' addresses, the launches' arguments, and one queue.
 struct Tables {
-  Tables(const Megakernel& megakernel, const Footprints& footprints);
+  Tables(const Chain& chain, const Schedule& schedule, const Footprints& footprints);
 
   std::vector<int> buffers;  // those of the schedule that the kernel takes
   std::vector<uint32_t> arguments;

@@ -29,21 +29,31 @@ class QueueParser {
   QueueParser(Lexer& lexer, Megakernel& megakernel) : lexer_(lexer), megakernel_(megakernel) {}
 
   void run() {
-    lexer_.expect("megakernel");
-    lexer_.expect("threads");
-    megakernel_.threads = small();
-    lexer_.expect("counters");
-    megakernel_.counters = small();
-    lines([&] {
-      lexer_.expect("queue");
-      Queue& queue = megakernel_.queues.emplace_back();
-      lines([&] { queue.push_back(task()); });
-    });
-    lexer_.end_line();
-    if (!lexer_.at_end()) lexer_.expected("the end of the text");
+    while (!lexer_.at_end()) megakernel_.chains.push_back(chain());
   }
 
  private:
+  Chain chain() {
+    Chain chain{.end = static_cast<int>(megakernel_.schedule.launches.size())};
+    lexer_.expect("megakernel");
+    lexer_.expect("threads");
+    chain.threads = small();
+    lexer_.expect("counters");
+    chain.counters = small();
+    if (lexer_.accept("launches")) {
+      const auto [first, count] = range(INT_MAX);
+      chain.first = static_cast<int>(first);
+      chain.end = static_cast<int>(first + count);
+    }
+    lines([&] {
+      lexer_.expect("queue");
+      Queue& queue = chain.queues.emplace_back();
+      lines([&] { queue.push_back(task()); });
+    });
+    lexer_.end_line();
+    return chain;
+  }
+
   void lines(const std::function<void()>& line) {
     lexer_.expect("{");
     for (lexer_.end_line(); !lexer_.accept("}"); lexer_.end_line()) line();
@@ -100,21 +110,27 @@ class QueueParser {
 }  // namespace
 
 std::string to_text(const Megakernel& megakernel) {
-  std::string text = warpsmith::to_text(megakernel.schedule) +
-                     fmt::format("{}{} counters {} {{\n", kSection, megakernel.threads, megakernel.counters);
-  for (const Queue& queue : megakernel.queues) {
-    text += "  queue {\n";
-    for (const Task& task : queue) text += task_line(task, megakernel.schedule);
-    text += "  }\n";
+  const Schedule& schedule = megakernel.schedule;
+  std::string text = warpsmith::to_text(schedule);
+  for (const Chain& chain : megakernel.chains) {
+    const bool is_whole = chain.end - chain.first == std::ssize(schedule.launches);
+    text += fmt::format("{}{} counters {}{} {{\n", kSection, chain.threads, chain.counters,
+                        is_whole ? "" : fmt::format(" launches[{}: {}]", chain.first, chain.end));
+    for (const Queue& queue : chain.queues) {
+      text += "  queue {\n";
+      for (const Task& task : queue) text += task_line(task, schedule);
+      text += "  }\n";
+    }
+    text += "}\n";
   }
-  return text + "}\n";
+  return text;
 }
 
 bool has_queues(std::string_view text) { return contains(text, kSection); }
 
 Megakernel parse(std::string_view text, const std::string& origin) {
   const size_t section = text.find(kSection);
-  if (section == std::string_view::npos) fail("{}: no line starts with 'megakernel threads'", origin);
+  if (section == std::string_view::npos) return {parse_schedule(text, origin)};
   const std::string_view head = text.substr(0, section + 1);
   Megakernel megakernel{parse_schedule(head, origin)};
   Lexer lexer(text.substr(section + 1), origin, {static_cast<int>(std::ranges::count(head, '\n')) + 1, 1});

@@ -11,12 +11,8 @@ constexpr int kMostResidentBlocks = 16;  // on the GPUs that hold the fewest
 
 class Validator {
  public:
-  Validator(const Megakernel& megakernel, const Target& target)
-      : megakernel_(megakernel),
-        schedule_(megakernel.schedule),
-        target_(target),
-        footprints_(schedule_, target),
-        tasks_(numbered_tasks(megakernel)) {}
+  Validator(const Chain& chain, const Schedule& schedule, const Footprints& footprints, const Target& target)
+      : chain_(chain), schedule_(schedule), target_(target), footprints_(footprints), tasks_(numbered_tasks(chain)) {}
 
   void run() {
     check_threads();
@@ -38,10 +34,10 @@ class Validator {
   static std::string name(const Numbered& at) { return fmt::format("task {} of queue {}", at.place, at.queue); }
 
   void check_threads() const {
-    const int threads = megakernel_.threads;
+    const int threads = chain_.threads;
     if (threads < 32 || threads > 1024 || threads % 32 != 0)
       fail("{}: a queue has {} threads; it must be a multiple of 32, up to 1024", schedule_.origin, threads);
-    for (int n = 0; n < std::ssize(schedule_.kernels); ++n) {
+    for (const int n : footprints_.kernels_of(chain_)) {
       const int64_t own = volume(schedule_.kernels[n].threads);
       if (own > threads || (own < threads && footprints_.meets(n))) {
         fail("{}: {} has {} threads and a queue has {}; a task may have fewer only if its threads never meet",
@@ -51,18 +47,18 @@ class Validator {
   }
 
   void check_numbers() const {
-    if (megakernel_.counters < 0 || megakernel_.counters > std::ssize(tasks_))
-      fail("{}: there are {} counters for {} tasks", schedule_.origin, megakernel_.counters, tasks_.size());
+    if (chain_.counters < 0 || chain_.counters > std::ssize(tasks_))
+      fail("{}: there are {} counters for {} tasks", schedule_.origin, chain_.counters, tasks_.size());
     for (const Numbered& at : tasks_) {
       const Task& task = *at.task;
-      if (task.launch < 0 || task.launch >= std::ssize(schedule_.launches))
-        refuse(at, "is of launch {}, and there are {}", task.launch, schedule_.launches.size());
+      if (task.launch < chain_.first || task.launch >= chain_.end)
+        refuse(at, "is of launch {}, and its megakernel has launches[{}: {}]", task.launch, chain_.first, chain_.end);
       const int blocks = footprints_.blocks_of(task.launch);
       if (task.first < 0 || task.blocks < 1 || task.blocks > blocks - task.first)
         refuse(at, "runs {} blocks from {}, and its launch has {}", task.blocks, task.first, blocks);
-      if (task.signals >= megakernel_.counters) refuse(at, "signals counter {}, which is not there", task.signals);
+      if (task.signals >= chain_.counters) refuse(at, "signals counter {}, which is not there", task.signals);
       for (const Wait& wait : task.waits) {
-        if (wait.counter < 0 || wait.counter >= megakernel_.counters)
+        if (wait.counter < 0 || wait.counter >= chain_.counters)
           refuse(at, "waits for counter {}, which is not there", wait.counter);
       }
       for (const Prefetch& prefetch : task.prefetches) check(at, prefetch);
@@ -80,14 +76,14 @@ class Validator {
 
   /// A queue that has not started can't signal, so all must fit at once. The launch bounds see to the registers.
   void check_residency() const {
-    const Tables tables(megakernel_, footprints_);
+    const Tables tables(chain_, schedule_, footprints_);
     const int64_t shared = tables.shared_bytes + target_.memories().reserved_shared_bytes;
     const int64_t each =
-        std::min<int64_t>({kMostResidentBlocks, target_.threads_per_multiprocessor / megakernel_.threads,
+        std::min<int64_t>({kMostResidentBlocks, target_.threads_per_multiprocessor / chain_.threads,
                            (target_.shared_bytes_per_block + target_.memories().reserved_shared_bytes) / shared});
-    if (megakernel_.queues.empty() || std::ssize(megakernel_.queues) > each * target_.multiprocessors) {
+    if (chain_.queues.empty() || std::ssize(chain_.queues) > each * target_.multiprocessors) {
       fail("{}: {} queues of {} threads and {} bytes of shared memory can't be resident at once; the {} holds {}",
-           schedule_.origin, megakernel_.queues.size(), megakernel_.threads, tables.shared_bytes, target_.name,
+           schedule_.origin, chain_.queues.size(), chain_.threads, tables.shared_bytes, target_.name,
            each * target_.multiprocessors);
     }
     if (tables.buffers.size() >= Executable::kMaxArguments) {
@@ -99,7 +95,7 @@ class Validator {
   void check_blocks() const {
     std::vector<std::vector<const Numbered*>> by_launch(schedule_.launches.size());
     for (const Numbered& at : tasks_) by_launch[at.task->launch].push_back(&at);
-    for (int launch = 0; launch < std::ssize(by_launch); ++launch) {
+    for (int launch = chain_.first; launch < chain_.end; ++launch) {
       std::ranges::sort(by_launch[launch], {}, [](const Numbered* at) { return at->task->first; });
       int next = 0;
       for (const Numbered* at : by_launch[launch]) {
@@ -114,7 +110,7 @@ class Validator {
 
   /// A counter does not say who added to it, so a wait proves something only if it is for all who do.
   void check_counts() {
-    missing_.assign(megakernel_.counters, 0);
+    missing_.assign(chain_.counters, 0);
     for (const Numbered& at : tasks_) {
       if (at.task->signals >= 0) ++missing_[at.task->signals];
     }
@@ -131,9 +127,9 @@ class Validator {
 
   /// Counters only rise, so if one order of the tasks reaches the end, all do.
   void play() {
-    const size_t queues = megakernel_.queues.size();
-    std::vector<Clock> reached(megakernel_.counters, Clock(queues));
-    std::vector<std::vector<int>> blocked(megakernel_.counters);
+    const size_t queues = chain_.queues.size();
+    std::vector<Clock> reached(chain_.counters, Clock(queues));
+    std::vector<std::vector<int>> blocked(chain_.counters);
     std::vector<int> ready;
     clocks_.resize(tasks_.size());
     for (int n = 0; n < std::ssize(tasks_); ++n) {
@@ -153,7 +149,7 @@ class Validator {
       Clock& clock = clocks_[n] = place == 0 ? Clock(queues) : clocks_[n - 1];
       for (const Wait& wait : task->waits) advance(clock, reached[wait.counter]);
       clock[queue] = place + 1;
-      if (place + 1 < std::ssize(megakernel_.queues[queue])) ready.push_back(n + 1);
+      if (place + 1 < std::ssize(chain_.queues[queue])) ready.push_back(n + 1);
       if (task->signals < 0) continue;
       advance(reached[task->signals], clock);
       if (--missing_[task->signals] == 0) std::ranges::copy(blocked[task->signals], std::back_inserter(ready));
@@ -194,10 +190,10 @@ class Validator {
            before.writes ? "written" : "read");
   }
 
-  const Megakernel& megakernel_;
+  const Chain& chain_;
   const Schedule& schedule_;
   const Target& target_;
-  const Footprints footprints_;
+  const Footprints& footprints_;
   const std::vector<Numbered> tasks_;
   std::vector<int> missing_;   // signals that each counter has yet to get
   std::vector<Clock> clocks_;  // as each task ends
@@ -205,6 +201,12 @@ class Validator {
 
 }  // namespace
 
-void validate(const Megakernel& megakernel, const Target& target) { Validator(megakernel, target).run(); }
+void validate(const Megakernel& megakernel, const Footprints& footprints, const Target& target) {
+  for (const Chain& chain : megakernel.chains) Validator(chain, megakernel.schedule, footprints, target).run();
+}
+
+void validate(const Megakernel& megakernel, const Target& target) {
+  validate(megakernel, Footprints(megakernel, target), target);
+}
 
 }  // namespace warpsmith::megakernel

@@ -50,16 +50,17 @@ std::vector<int> Exhaustive::blocks_of(const Task& task) const {
 }
 
 std::string Exhaustive::fault(const Megakernel& megakernel, size_t resident_queues) const {
-  const std::vector<Queue>& queues = megakernel.queues;
+  const Chain& chain = megakernel.chains[0];
+  const std::vector<Queue>& queues = chain.queues;
   std::vector<int> runs(blocks_.size());
   std::vector<std::pair<size_t, size_t>> homes(blocks_.size());
   for (size_t queue = 0; queue < queues.size(); ++queue) {
     for (size_t place = 0; place < queues[queue].size(); ++place) {
       const Task& task = queues[queue][place];
-      const auto is_stray = [&](const Wait& wait) { return wait.counter < 0 || wait.counter >= megakernel.counters; };
+      const auto is_stray = [&](const Wait& wait) { return wait.counter < 0 || wait.counter >= chain.counters; };
       if (task.launch < 0 || task.launch + 1 >= std::ssize(firsts_) || task.first < 0 || task.blocks < 0 ||
           firsts_[task.launch] + task.first + task.blocks > firsts_[task.launch + 1] ||
-          task.signals >= megakernel.counters || std::ranges::any_of(task.waits, is_stray))
+          task.signals >= chain.counters || std::ranges::any_of(task.waits, is_stray))
         return "bad number";
       for (const int block : blocks_of(task)) {
         ++runs[block];
@@ -76,7 +77,7 @@ std::string Exhaustive::fault(const Megakernel& megakernel, size_t resident_queu
   for (std::vector<State> pending(seen.begin(), seen.end()); !pending.empty();) {
     const State state = pending.back();
     pending.pop_back();
-    std::vector<int> counters(megakernel.counters);
+    std::vector<int> counters(chain.counters);
     std::vector<size_t> unfinished;
     for (size_t queue = 0; queue < queues.size(); ++queue) {
       for (size_t place = 0; place < state[queue]; ++place) {

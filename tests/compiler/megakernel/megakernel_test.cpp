@@ -1,6 +1,8 @@
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include <numeric>
+#include <utility>
 
 #include "compiler/codegen/generate.h"
 #include "compiler/megakernel/exhaustive.h"
@@ -96,9 +98,9 @@ TEST(Megakernel, RefusalsNameTheLineAndTheCause) {
 
 TEST(Megakernel, AWaitThatItsQueuesOrderDefeatsIsADeadlock) {
   Megakernel swapped = edited("", "");
-  std::swap(swapped.queues[0][0], swapped.queues[0][1]);
+  std::swap(swapped.chains[0].queues[0][0], swapped.chains[0].queues[0][1]);
   EXPECT_NO_THROW(validate(swapped, {}));
-  std::swap(swapped.queues[1][0], swapped.queues[1][1]);
+  std::swap(swapped.chains[0].queues[1][0], swapped.chains[0].queues[1][1]);
   EXPECT_THAT([&] { validate(swapped, {}); }, ThrowsMessage<InputError>(HasSubstr("waits for ever")));
 }
 
@@ -106,10 +108,40 @@ TEST(Megakernel, ItGivesWhatTheLaunchesGiveWithNoHazard) {
   const Target target{.multiprocessors = 3};
   for (int seed = 0; seed < 4; ++seed) {
     Megakernel lowered = lower(random_schedule(seed), target);
-    lowered.threads = seed % 2 == 0 ? 32 : 96;
+    lowered.chains[0].threads = seed % 2 == 0 ? 32 : 96;
     plan_prefetches(lowered, target, {.step = 256, .window = 512});
     EXPECT_EQ(simulate(generate(lowered, target)), simulate(warpsmith::generate(lowered.schedule, target)));
   }
+}
+
+TEST(Megakernel, LaunchesOutsideItsChainsRunAsTheyAre) {
+  const Target target{.multiprocessors = 3};
+  const Schedule schedule = random_schedule(1);
+  std::vector<bool> as_task(schedule.launches.size(), true);
+  as_task[1] = false;
+  const Megakernel lowered = parse(to_text(lower(schedule, target, as_task)));
+  EXPECT_THAT(to_text(lowered), HasSubstr(" launches[0: 1] {"));
+  const Executable executable = generate(lowered, target);
+  EXPECT_EQ(executable.launches.size(), 3);
+  EXPECT_EQ(simulate(executable), simulate(warpsmith::generate(schedule, target)));
+  expect_refusal("counters 2", "counters 2 launches[0: 1]", "is of launch 1, and its megakernel has launches[0: 1]");
+  expect_refusal("counters 2", "counters 2 launches[0: 3]", "those that are left for it are [0: 2]");
+}
+
+TEST(Megakernel, AChainEndsWhereOneLaunchCouldNotTakeItsBuffers) {
+  constexpr int kLaunchCount = 1100;
+  Schedule schedule = parse_schedule(kLaunches);
+  schedule::Buffer scratch = schedule.buffers.back();
+  for (int n = 2; n < kLaunchCount; ++n) {
+    const std::string last = std::exchange(scratch.name, fmt::format("s{}", n));
+    scratch.spec.name = scratch.name;
+    schedule.buffers.push_back(scratch);
+    schedule.launches.back().arguments = {last, scratch.name};
+    schedule.launches.push_back({"flip", {scratch.name, "y"}});
+  }
+  const Executable executable = generate(lower(schedule, {}), {});
+  EXPECT_EQ(executable.launches.size(), 3);
+  EXPECT_EQ(simulate(executable), simulate(warpsmith::generate(parse_schedule(kLaunches), {})));
 }
 
 }  // namespace

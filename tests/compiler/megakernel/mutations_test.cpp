@@ -18,16 +18,17 @@ constexpr int kMutantsOfEach = 50;
 Target target_for(int queues) { return {.multiprocessors = queues, .threads_per_multiprocessor = 32}; }
 
 void mutate(Megakernel& megakernel, std::mt19937_64& random) {
+  Chain& chain = megakernel.chains[0];
   const auto below = [&](size_t count) { return static_cast<int>(random() % count); };
   const int step = below(2) == 0 ? 1 : -1;
-  Queue& queue = megakernel.queues[below(megakernel.queues.size())];
-  Queue& other = megakernel.queues[below(megakernel.queues.size())];
+  Queue& queue = chain.queues[below(chain.queues.size())];
+  Queue& other = chain.queues[below(chain.queues.size())];
   if (queue.empty()) return;
   const auto place = queue.begin() + below(queue.size());
   const Task copy = *place;
-  const int counter = below(std::max(megakernel.counters, 1));
+  const int counter = below(std::max(chain.counters, 1));
   int signals = 0;
-  for (const Queue& each : megakernel.queues) signals += std::ranges::count(each, counter, &Task::signals);
+  for (const Queue& each : chain.queues) signals += std::ranges::count(each, counter, &Task::signals);
   Wait unused;
   Wait& wait = place->waits.empty() ? unused : place->waits[below(place->waits.size())];
   // clang-format off
@@ -37,7 +38,7 @@ void mutate(Megakernel& megakernel, std::mt19937_64& random) {
     case 2: wait.count += step; break;
     case 3: wait = {counter, signals}; break;
     case 4: place->waits.push_back({counter, signals}); break;
-    case 5: place->signals = below(megakernel.counters + 2) - 1; break;
+    case 5: place->signals = below(chain.counters + 2) - 1; break;
     case 6: std::swap(*place, queue[below(queue.size())]); break;
     case 7: if (!other.empty()) std::swap(*place, other[below(other.size())]); break;
     case 8: queue.erase(place); other.insert(other.begin() + below(other.size() + 1), copy); break;
@@ -45,7 +46,7 @@ void mutate(Megakernel& megakernel, std::mt19937_64& random) {
     case 10: if (step > 0) other.push_back(copy); else queue.erase(place); break;
     case 11: (below(2) == 0 ? place->first : place->blocks) += step; break;
     case 12: place->launch += step; break;
-    case 13: queue.erase(place); megakernel.queues.push_back({copy}); break;
+    case 13: queue.erase(place); chain.queues.push_back({copy}); break;
     default:  // two tasks of a launch trade their blocks, and keep their waits
       for (Task& task : other) {
         if (task.launch != place->launch) continue;

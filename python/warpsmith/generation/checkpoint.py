@@ -7,13 +7,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import torch
-
 from warpsmith._engine import InputError, Undecided, Unsupported
 
 _SINGLE = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
-_FLOATS = (torch.bfloat16, torch.float16, torch.float32)
+_FLOATS = ("BF16", "F16", "F32")
 
 
 def optional_module(name: str) -> ModuleType:
@@ -71,39 +69,18 @@ class Checkpoint:
             raise InputError(f"{self.name}: {_INDEX} is damaged: its weight_map must name files beside it")
         return sorted(set(places.values()))
 
-
-class Tensors:
-    """Hands out each of a checkpoint's tensors once, as bfloat16."""
-
-    def __init__(self, checkpoint: Checkpoint, device: torch.device) -> None:
-        safetensors = optional_module("safetensors")
-        self._name, self._device = checkpoint.name, device
-        self.left: dict[str, Any] = {}
-        for shard in checkpoint.shards():
+    def with_weights(self) -> Path:
+        """The folder, once each of its safetensors is at hand and has a sound header."""
+        safetensors, names = optional_module("safetensors"), set[str]()
+        for shard in self.shards():
             try:
-                opened = safetensors.safe_open(checkpoint.path(shard), "pt")
+                opened = safetensors.safe_open(self.path(shard), "pt")
             except safetensors.SafetensorError as error:
-                raise InputError(f"{self._name}: {shard} is damaged: {error}") from error
-            if twice := self.left.keys() & opened.keys():
-                raise InputError(f"{self._name}: {min(twice)} is in {shard} and in another shard too")
-            self.left |= dict.fromkeys(opened.keys(), opened)
-
-    def take(self, name: str, *shape: int) -> torch.Tensor:
-        if name not in self.left:
-            raise InputError(f"{self._name} has no tensor {name}")
-        tensor: torch.Tensor = self.left.pop(name).get_tensor(name)
-        if tensor.dtype not in _FLOATS:
-            raise Unsupported(f"{self._name}: {name} is {tensor.dtype}; only bfloat16, float16 and float32 are read")
-        if tensor.shape != shape:
-            raise InputError(f"{self._name}: {name} is {list(tensor.shape)}, and config.json makes it {list(shape)}")
-        # The file's own memory may be misaligned, or change under us.
-        tensor = tensor.to(self._device, torch.bfloat16, copy=True)
-        if not all(end.isfinite() for end in tensor.aminmax()):
-            raise InputError(f"{self._name}: {name} is damaged: it holds NaN or infinity")
-        return tensor
-
-    def refuse_rest(self) -> None:
-        # Older checkpoints store the rotary frequencies, which follow from the configuration.
-        if unknown := sorted(name for name in self.left if not name.endswith(".rotary_emb.inv_freq")):
-            more = f" and {len(unknown) - 1} more" if len(unknown) > 1 else ""
-            raise Unsupported(f"{self._name} has the tensor {unknown[0]}{more}, for which config.json has no place")
+                raise InputError(f"{self.name}: {shard} is damaged: {error}") from error
+            if twice := names.intersection(own := opened.keys()):
+                raise InputError(f"{self.name}: {min(twice)} is in {shard} and in another shard too")
+            names.update(own)
+            for name in own:
+                if (dtype := opened.get_slice(name).get_dtype()) not in _FLOATS and name.endswith("weight"):
+                    raise Unsupported(f"{self.name}: {name} is {dtype}; only bfloat16, float16 and float32 are read")
+        return self.path("config.json").parent

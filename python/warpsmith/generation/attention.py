@@ -1,0 +1,99 @@
+"""Attention over a cache, which Transformers' models call through their attention and mask interfaces.
+
+A model sees only the new tokens, at the positions that it is given. What came before lives here.
+"""
+
+import contextvars
+import functools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from warpsmith._engine import Unsupported
+from warpsmith.generation.checkpoint import optional_module
+
+_NAME = "warpsmith"
+_POSITIONS = ("position_ids", "cache_position")
+CACHE_TYPE = torch.bfloat16
+
+
+@dataclass(frozen=True)
+class Past:
+    positions: torch.Tensor  # of the new tokens: [batch, token]
+    span: int
+    # [batch, span, head, feature]: the keys and then the values of each attention, in the order of the calls.
+    caches: Iterator[torch.Tensor] | None
+    # With no caches, each token attends to itself alone, and these are its keys and values.
+    seen: list[torch.Tensor]
+
+
+PAST = contextvars.ContextVar[Past]("past")
+
+
+def _mask(*, mask_function: Callable[..., torch.Tensor], **_: Any) -> torch.Tensor:
+    """The model's own rule, with its windows and chunks, at each sequence's own positions."""
+    past = PAST.get()
+    places, batch = functools.partial(torch.arange, device=past.positions.device), len(past.positions)
+    queries, keys = past.positions[:, None, :, None], places(past.span).view(1, 1, 1, -1)
+    visible = mask_function(places(batch).view(-1, 1, 1, 1), places(1).view(1, 1, 1, 1), queries, keys)
+    if past.caches is None and (visible & (keys > queries)).any():
+        raise Unsupported("its tokens attend to later ones")
+    return visible.expand(batch, 1, past.positions.shape[1], past.span)
+
+
+def _stored(past: Past, new: torch.Tensor) -> torch.Tensor:
+    assert past.caches is not None
+    cache = next(past.caches)
+    sequences = torch.arange(len(cache), device=cache.device)[:, None]
+    cache[sequences, past.positions] = new.transpose(1, 2).to(cache.dtype)
+    return cache.transpose(1, 2)
+
+
+def _attention(
+    module: torch.nn.Module,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: torch.Tensor | None,
+    *,
+    scaling: float | None = None,
+    softcap: float | None = None,
+    s_aux: torch.Tensor | None = None,
+    **others: Any,
+) -> tuple[torch.Tensor, None]:
+    past, (batch, heads, tokens, width), groups = PAST.get(), query.shape, key.shape[1]
+    if attention_mask is None or attention_mask.dtype != torch.bool or key.shape[2] != tokens:
+        raise Unsupported(f"{type(module).__name__} is not self-attention under one of Transformers' masks")
+    if unknown := [name for name, x in others.items() if torch.is_tensor(x) and name not in _POSITIONS]:
+        raise Unsupported(f"{type(module).__name__} gives attention the tensor {unknown[0]}")
+    if past.caches is None:
+        past.seen.extend((key, value))
+        return value.repeat_interleave(heads // groups, 1).transpose(1, 2).contiguous(), None
+
+    # The heads that share their keys are further queries of one head, so the cache is read once for them all.
+    keys, values = _stored(past, key), _stored(past, value)
+    queries = query.to(CACHE_TYPE).reshape(batch, groups, -1, width)
+    visible = attention_mask[:, :, None].expand(-1, -1, heads // groups, -1, -1).flatten(2, 3)
+    scale = width**-0.5 if scaling is None else scaling
+    if softcap is None and s_aux is None:
+        mixed = F.scaled_dot_product_attention(queries, keys, values, visible, scale=scale)
+    else:
+        scores = (queries @ keys.mT).float() * scale
+        scores = torch.where(visible, scores if softcap is None else softcap * (scores / softcap).tanh(), -math.inf)
+        mixed = (scores.softmax(-1).to(CACHE_TYPE) @ values).float()
+        if s_aux is not None:
+            sinks = s_aux.float().view(groups, -1, 1).expand(-1, -1, tokens).reshape(groups, -1, 1)
+            mixed = mixed * (scores.logsumexp(-1, keepdim=True) - sinks).sigmoid()
+    return mixed.reshape(batch, heads, tokens, -1).transpose(1, 2).contiguous().to(query.dtype), None
+
+
+def registered_attention() -> str:
+    """The name by which a model asks for it."""
+    transformers = optional_module("transformers")
+    transformers.AttentionInterface.register(_NAME, _attention)
+    transformers.AttentionMaskInterface.register(_NAME, _mask)
+    return _NAME

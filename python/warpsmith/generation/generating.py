@@ -1,0 +1,208 @@
+import functools
+import numbers
+import operator
+import os
+import secrets
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+from warpsmith import _engine
+from warpsmith._engine import InputError
+from warpsmith.devices import open_device
+from warpsmith.generation.checkpoint import Checkpoint, optional_module
+from warpsmith.generation.loading import context_of, load_model, read_config, reading
+from warpsmith.generation.precision import quantize
+from warpsmith.generation.settings import stop_tokens, with_checkpoint_settings
+from warpsmith.generation.stepping import Step
+from warpsmith.tensors import torch_device
+
+# A text, its tokens, or the messages of a chat.
+Prompt = str | Sequence[int] | Sequence[Mapping[str, Any]]
+
+_SCHEDULES = {name.lower(): value for name, value in _engine.Launching.__members__.items()}
+_FRACTIONS = ("temperature", "top_p", "min_p", "repetition_penalty")
+_WHOLE_BITS = {"max_new_tokens": 31, "top_k": 31, "seed": 64}
+
+
+def _whole(name: str, value: Any, bits: int) -> int:
+    if not hasattr(value, "__index__") or not 0 <= operator.index(value) < 1 << bits:
+        raise InputError(f"{name} must be a whole number from 0 to {(1 << bits) - 1}, not {value!r}")
+    return operator.index(value)
+
+
+def _checked(name: str, value: Any) -> Any:
+    if name in _WHOLE_BITS:
+        return _whole(name, value, _WHOLE_BITS[name])
+    if name not in _FRACTIONS:
+        raise InputError(f"there is no setting {name}; there are {', '.join([*_FRACTIONS, *_WHOLE_BITS])}")
+    if not isinstance(value, numbers.Real):
+        raise InputError(f"{name} must be a number, not {value!r}")
+    return float(value)
+
+
+def _compiler(load: Callable[[], Step]) -> Callable[[_engine.StepShape, _engine.TuneOptions], _engine.Step]:
+    step = functools.cache(load)
+    return lambda shape, options: step().compile(shape, options)
+
+
+def _load_step(checkpoint: Checkpoint, config: Any, int8: bool, device: _engine.Device, progress: Callable[[str], None]) -> Step:
+    progress(f"reading {checkpoint.name}")
+    model = load_model(checkpoint, config, torch_device(device))
+    if int8:
+        quantize(model)
+    return Step(checkpoint.name, model)
+
+
+class Generator:
+    """A causal model of Transformers', from a folder or the hub, that continues one prompt or one batch at a time.
+
+    `weights="int8"` quantizes the linear layers as they are read. `schedule="auto"` times the megakernel and the CUDA
+    graph, and uses the faster. The files are read, and the kernels compiled, when a prompt first needs them.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        *,
+        weights: Literal["bf16", "int8"] = "bf16",
+        schedule: Literal["auto", "megakernel", "graph"] = "auto",
+        device: str = "auto",
+        progress: Callable[[str], None] | None = None,
+    ) -> None:
+        if weights not in ("bf16", "int8"):
+            raise InputError(f"weights must be 'bf16' or 'int8', not {weights!r}")
+        if schedule not in _SCHEDULES:
+            raise InputError(f"schedule must be 'auto', 'megakernel' or 'graph', not {schedule!r}")
+        self._checkpoint = checkpoint = Checkpoint(model)
+        config = read_config(checkpoint)
+        self._stops = stop_tokens(checkpoint, config)
+        self._device = open_device(device)
+        options = _engine.DecoderOptions()
+        options.launching, options.progress = _SCHEDULES[schedule], progress or (lambda _: None)
+        # The engine holds this, so it must not hold the generator, which could then never be freed.
+        load = functools.partial(_load_step, checkpoint, config, weights == "int8", self._device, progress or (lambda _: None))
+        with reading(f"{checkpoint.name}: config.json"):
+            sizes = operator.index(config.get_text_config(decoder=True).vocab_size), context_of(config)
+            causal = _engine.CausalModel(*sizes, self._stops, _compiler(load))
+        self._decoder = _engine.Decoder(causal, self._device, options)
+        self._sequence = 0
+
+    @functools.cached_property
+    def _tokenizer(self) -> Any:
+        tokenizers, path = optional_module("tokenizers"), self._checkpoint.path("tokenizer.json")
+        try:
+            tokenizer = tokenizers.Tokenizer.from_file(str(path))
+        except Exception as error:  # The library raises no narrower type.
+            raise InputError(f"{self._checkpoint.name}: tokenizer.json is damaged: {error}") from error
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        return tokenizer
+
+    @functools.cached_property
+    def _templating(self) -> Any:
+        """Transformers renders a template in Jinja's sandbox."""
+        checkpoint, transformers = self._checkpoint, optional_module("transformers")
+        for file in ("tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"):
+            checkpoint.find(file)
+        with reading(f"{checkpoint.name}: its tokenizer"):
+            folder = checkpoint.path("tokenizer.json").parent
+            tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder, trust_remote_code=False)
+        if not tokenizer.chat_template:
+            raise InputError(f"{checkpoint.name} has no chat template")
+        return tokenizer
+
+    def _encode(self, prompt: Prompt, chat: bool = False) -> list[int]:
+        if chat:
+            messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
+            if not messages or not all(isinstance(message, Mapping) for message in messages):
+                raise InputError("a chat's prompt is a text, or a list of messages with a role and a content")
+            with reading(f"{self._checkpoint.name}: its chat template"):
+                text = self._templating.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+            return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
+        if isinstance(prompt, str):
+            return list(self._tokenizer.encode(prompt).ids)
+        return [_whole("a token", token, 31) for token in prompt]
+
+    def _start(
+        self, prompts: list[list[int]], generation_config: bool = False, **given: Any
+    ) -> Iterator[list[int | None]]:
+        """Each step's tokens, with None for a sequence that has ended."""
+        settings = {name: value for name, value in given.items() if value is not None}
+        if generation_config:
+            settings = with_checkpoint_settings(self._checkpoint, settings)
+        settings = {"seed": secrets.randbits(64)} | {name: _checked(name, value) for name, value in settings.items()}
+        count = settings.pop("max_new_tokens", None)
+        self._sequence += 1
+        self._decoder.start(prompts, count, _engine.Sampling(**settings))
+        return self._continue(self._sequence)
+
+    def _continue(self, sequence: int) -> Iterator[list[int | None]]:
+        while sequence == self._sequence:
+            if not (tokens := self._decoder.next()):
+                return
+            yield tokens
+        raise InputError("a later prompt has taken this generator's cache; finish one text before the next")
+
+    def tokens(
+        self, prompt: Prompt, max_new_tokens: int | None = None, *, chat: bool = False, **settings: Any
+    ) -> Iterator[int]:
+        """The new tokens as they come, up to and with one that ends the text. By default there are at most 128, or as
+        many as the context has room for.
+
+        `chat` puts the prompt in the checkpoint's chat template. The settings are `temperature` (0, which is greedy),
+        `top_k`, `top_p`, `min_p`, `repetition_penalty` and `seed`. With `generation_config=True`, those that are not
+        given come from generation_config.json.
+        """
+        steps = self._start([self._encode(prompt, chat)], max_new_tokens=max_new_tokens, **settings)
+        return (token for (token,) in steps if token is not None)
+
+    def batch_tokens(
+        self, prompts: Sequence[Prompt], max_new_tokens: int | None = None, *, chat: bool = False, **settings: Any
+    ) -> list[list[int]]:
+        """The new tokens of each prompt. They run together, and may differ in length."""
+        steps = list(self._start(self._encode_all(prompts, chat), max_new_tokens=max_new_tokens, **settings))
+        return [[token for step in steps if (token := step[row]) is not None] for row in range(len(prompts))]
+
+    def _encode_all(self, prompts: Sequence[Prompt], chat: bool) -> list[list[int]]:
+        if isinstance(prompts, str) or not all(isinstance(prompt, Sequence) for prompt in prompts):
+            raise InputError("a batch is a list of prompts")
+        return [self._encode(prompt, chat) for prompt in prompts]
+
+    def _pieces(self, prompt: list[int], tokens: Iterator[int]) -> Iterator[str]:
+        """A token's text depends on those before it, and a character may take several."""
+        known, shown = list(prompt), self._tokenizer.decode(prompt)
+        for token in tokens:
+            if token not in self._stops:
+                known.append(token)
+            text = self._tokenizer.decode(known)
+            if len(text) > len(shown) and not text.endswith("\ufffd"):
+                yield text[len(shown) :]
+                known = known[-8:]
+                shown = self._tokenizer.decode(known)
+        if rest := self._tokenizer.decode(known)[len(shown) :]:
+            yield rest
+
+    def stream(
+        self, prompt: Prompt, max_new_tokens: int | None = None, *, chat: bool = False, **settings: Any
+    ) -> Iterator[str]:
+        """The new text, piece by piece. The arguments are those of `tokens`."""
+        given = self._encode(prompt, chat)
+        return self._pieces(given, self.tokens(given, max_new_tokens, **settings))
+
+    def generate(self, prompt: Prompt, max_new_tokens: int | None = None, **settings: Any) -> str:
+        """The new text. The arguments are those of `tokens`."""
+        return "".join(self.stream(prompt, max_new_tokens, **settings))
+
+    def batch(
+        self, prompts: Sequence[Prompt], max_new_tokens: int | None = None, *, chat: bool = False, **settings: Any
+    ) -> list[str]:
+        """The new text of each prompt. The arguments are those of `batch_tokens`."""
+        given = self._encode_all(prompts, chat)
+        made = self.batch_tokens(given, max_new_tokens, **settings)
+        return ["".join(self._pieces(prompt, iter(tokens))) for prompt, tokens in zip(given, made, strict=True)]
+
+
+def generate(model: str | os.PathLike[str], prompt: Prompt, max_new_tokens: int | None = None, **options: Any) -> str:
+    """The text that `model` adds to `prompt`. `options` are those of `Generator` and of its `tokens`."""
+    own = {name: options.pop(name) for name in ("weights", "schedule", "device", "progress") if name in options}
+    return Generator(model, **own).generate(prompt, max_new_tokens, **options)

@@ -1,1 +1,0 @@
-"""Reads Llama-family checkpoints, and generates text with the engine's decoder."""
