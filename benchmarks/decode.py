@@ -1,8 +1,8 @@
-"""Decoding at batch 1.
+"""Decoding.
 
-    python benchmarks/decode.py speed [--weights int8]    # a Llama-3.2-1B shape, as a share of copy bandwidth
-    python benchmarks/decode.py transformers              # the same shape in compiled Transformers, static cache
-    python benchmarks/decode.py logits MODEL              # a real checkpoint against Transformers in float32
+    python benchmarks/decode.py speed [--batch 8]          # a Llama-3.2-1B shape, as a share of copy bandwidth
+    python benchmarks/decode.py transformers [--batch 8]   # the same shape in compiled Transformers, static cache
+    python benchmarks/decode.py logits MODEL               # a real checkpoint against Transformers in float32
 
 The first two need a GPU, and use random weights. With `--tiny`, they run a small shape on any device, and their times
 mean nothing. Each result is one line of JSON. Tuning and compiling are cached, so a run that is cut short goes on.
@@ -17,13 +17,15 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import transformers
 
 import warpsmith
 from warpsmith import _engine
 from warpsmith.devices import open_device
-from warpsmith.llama.config import read_config
-from warpsmith.llama.weights import engine_model, lay_out
-from warpsmith.tensors import prepare_gpu, torch_device
+from warpsmith.generation.attention import registered_attention
+from warpsmith.generation.precision import quantize
+from warpsmith.generation.stepping import Step
+from warpsmith.tensors import torch_device
 
 LLAMA_1B: dict[str, Any] = {
     "model_type": "llama",
@@ -62,7 +64,7 @@ def card(device: torch.device) -> str:
 
 
 def median_microseconds(step: Callable[[], object], steps: int) -> float:
-    """By the wall clock. Each step must wait for its result, as one that streams tokens does."""
+    """By the wall clock. Each step must wait for its result."""
     times = []
     for _ in range(steps):
         started = time.perf_counter()
@@ -84,52 +86,62 @@ def copy_bytes_per_microsecond(device: torch.device, size: int) -> float:
     return 2 * 16 * size / median_microseconds(copy, 5)
 
 
+def random_model(shape: dict[str, Any], device: torch.device, **options: Any) -> Any:
+    with device:
+        config = transformers.AutoConfig.for_model(**shape)
+        return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16, **options).eval()
+
+
 def speed(arguments: argparse.Namespace) -> None:
-    engine = open_device(arguments.device)
-    device, config = torch_device(engine), read_config("the shape", arguments.shape)
-
-    def draw(name: str, *shape: int) -> torch.Tensor:
-        return torch.randn(shape, device=device, dtype=torch.bfloat16) * 0.02 + ("norm" in name)
-
-    weights = lay_out(config, draw, arguments.weights == "int8")
+    """The mean of the tokens after the first, as the host receives them."""
+    engine, batch = open_device(arguments.device), arguments.batch
+    device = torch_device(engine)
+    model = random_model(arguments.shape, device, attn_implementation=registered_attention())
+    if arguments.weights == "int8":
+        quantize(model)
     # A step reads one row of the embedding; the head, which may be the same tensor, is counted under its own name.
-    weight_bytes = sum(tensor.nbytes for name, tensor in weights.items() if name != "embedding")
+    weight_bytes = sum(tensor.nbytes for name, tensor in model.state_dict().items() if "embed_tokens" not in name)
     bandwidth = copy_bytes_per_microsecond(device, 1 << (16 if arguments.tiny else 30))
-    prepare_gpu(device)
     options = _engine.DecoderOptions()
     options.progress, options.budget_seconds = progress, arguments.budget
     options.launching = _engine.Launching[arguments.schedule.upper()]
-    decoder = _engine.Decoder(engine_model(config, weights), engine, options)
-    greedy = _engine.Sampler(0, 0, 1, 0)
+    config = model.config
+    causal = _engine.CausalModel(config.vocab_size, config.max_position_embeddings, set(), Step("shape", model).compile)
+    decoder = _engine.Decoder(causal, engine, options)
     for position in arguments.positions:
-        decoder.start(torch.randint(config.vocabulary, [position + 1]).tolist(), arguments.steps)
-        microseconds = median_microseconds(lambda: decoder.next(greedy), arguments.steps)
-        cache_bytes = config.layers * (position + 1) * 2 * config.key_heads * config.head_width * 2
+        prompts = torch.randint(config.vocab_size, [batch, position]).tolist()
+        decoder.start(prompts, 1 + arguments.steps, _engine.Sampling())
+        decoder.next()
+        started = time.perf_counter()
+        while decoder.next():
+            pass
+        microseconds = 1e6 * (time.perf_counter() - started) / arguments.steps
+        row_bytes = 2 * config.num_key_value_heads * config.head_dim * 2
+        cache_bytes = batch * config.num_hidden_layers * (position + 1) * row_bytes
         step = next(step for step in decoder.reports() if step.span > position)
         show(
             card=card(device),
             weights=arguments.weights,
+            batch=batch,
             position=position,
             token_us=microseconds,
+            tokens_per_second=1e6 * batch / microseconds,
             copy_gb_per_s=bandwidth / 1e3,
             share_of_copy=(weight_bytes + cache_bytes) / microseconds / bandwidth,
-            schedule="megakernel" if step.megakernel else "graph",
-            graph_us=step.graph_microseconds,
-            megakernel_us=step.megakernel_microseconds,
-            prefetch_bytes=step.prefetch_bytes,
-            refusal=step.refusal or None,
+            schedule="megakernel" if step.chains.megakernel else "graph",
+            launches=step.launches,
+            graph_us=step.chains.graph_microseconds,
+            megakernel_us=step.chains.megakernel_microseconds,
+            refusal=step.chains.refusal or None,
         )
 
 
 @torch.no_grad()
 def baseline(arguments: argparse.Namespace) -> None:
     """The bare step under CUDA graphs, without the work that `generate` does around it."""
-    import transformers
-
     device = torch_device(open_device(arguments.device))
-    config = transformers.AutoConfig.for_model(**arguments.shape)
-    with device:
-        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
+    model, batch = random_model(arguments.shape, device), arguments.batch
+    config = model.config
 
     def best(tokens: torch.Tensor, cache: Any) -> Any:
         return model(tokens, past_key_values=cache, logits_to_keep=1).logits.argmax(-1)
@@ -138,29 +150,34 @@ def baseline(arguments: argparse.Namespace) -> None:
 
     def time_at(position: int) -> float:
         cache = transformers.StaticCache(config, max_cache_len=position + arguments.steps + 8)
-        token = best(torch.randint(config.vocab_size, [1, position], device=device), cache)
+        token = best(torch.randint(config.vocab_size, [batch, position], device=device), cache)
 
         def step() -> None:
             torch.compiler.cudagraph_mark_step_begin()
-            token.copy_(compiled(token, cache)).item()
+            token.copy_(compiled(token, cache)).tolist()
 
         median_microseconds(step, 4)
         return median_microseconds(step, arguments.steps)
 
     for position in arguments.positions:
-        show(card=card(device), transformers=transformers.__version__, position=position, token_us=time_at(position))
+        microseconds = time_at(position)
+        times = {"token_us": microseconds, "tokens_per_second": 1e6 * batch / microseconds}
+        show(card=card(device), transformers=transformers.__version__, batch=batch, position=position, **times)
 
 
 @torch.no_grad()
 def logits(arguments: argparse.Namespace) -> None:
     """Fails unless the logits are as near to float32's as twice Transformers' own in bfloat16."""
-    import transformers
-
     generator = warpsmith.Generator(
         arguments.model, device=arguments.device, schedule=arguments.schedule, progress=progress
     )
     prompt = generator._encode(PROMPT)
-    steps = [(token, generator._decoder.logits()) for token in generator.tokens(prompt, arguments.steps)]
+    steps: list[tuple[int, list[float]]] = []
+    # A GPU runs ahead of the tokens that have been read, and keeps only its last logits.
+    if generator._device.simulated:
+        steps = [(token, generator._decoder.logits()) for token in generator.tokens(prompt, arguments.steps)]
+    while not generator._device.simulated and len(steps) < arguments.steps:
+        steps.append((list(generator.tokens(prompt, len(steps) + 1))[-1], generator._decoder.logits()))
     tokens, ours = [token for token, _ in steps], torch.tensor([values for _, values in steps])
 
     def theirs(dtype: torch.dtype) -> Any:
@@ -188,6 +205,7 @@ def main() -> None:
     parser.add_argument("--device", default="auto")
     parser.add_argument("--schedule", choices=["auto", "megakernel", "graph"], default="auto")
     parser.add_argument("--weights", choices=["bf16", "int8"], default="bf16")
+    parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--positions", type=int, nargs="+", default=[128, 2048])
     parser.add_argument("--steps", type=int, default=32)
     parser.add_argument("--budget", type=float, default=20, help="seconds of tuning for each program")

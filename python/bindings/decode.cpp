@@ -25,7 +25,6 @@ void bind_decode(nb::module_& module) {
       .def(nb::init<>())
       .def_rw("launching", &DecoderOptions::launching)
       .def_rw("budget_seconds", &DecoderOptions::budget_seconds)
-      .def_rw("steps_at_once", &DecoderOptions::steps_at_once)
       .def_rw("progress", &DecoderOptions::progress);
   nb::class_<ChainReport>(module, "ChainReport")
       .def_ro("megakernel", &ChainReport::megakernel)

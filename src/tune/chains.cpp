@@ -86,7 +86,7 @@ class ChainRacer {
     std::vector<std::string> texts(times_ ? ways.size() : 1);
     std::vector<Compiled> compiled(texts.size());
     try {
-      const megakernel::Megakernel lowered = megakernel::lower(tasks.planning.schedule(), target, tasks.chained());
+      const megakernel::Megakernel lowered = tasks.lowered(target);
       if (lowered.chains.empty()) fail("there is no megakernel, since no neighbouring regions can be its tasks");
       parallel_for(texts.size(), [&](size_t n) {
         megakernel::Megakernel variant = lowered;

@@ -12,8 +12,11 @@ from typer.testing import CliRunner
 
 import warpsmith
 from warpsmith import cli
-from warpsmith.llama.config import read_config
-from warpsmith.llama.weights import quantized
+from warpsmith.generation import loading, settings
+from warpsmith.generation.attention import CACHE_TYPE
+from warpsmith.generation.checkpoint import Checkpoint
+from warpsmith.generation.precision import quantized
+from warpsmith.generation.stepping import Step
 
 LLAMA3_ROPE = {
     "rope_type": "llama3",
@@ -31,8 +34,10 @@ SIZES = {
     "num_attention_heads": 4,
     "num_key_value_heads": 2,
     "max_position_embeddings": 512,
-    "eos_token_id": None,
+    **dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id")),
 }
+WINDOWS = {"head_dim": 16, "sliding_window": 6, "layer_types": ["sliding_attention", "full_attention"]}
+ONE_LAYER = SIZES | {"num_hidden_layers": 1}
 PROMPT = [(7 * n * n + 3) % 96 for n in range(20)]
 DEVICES = ["sim", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
 
@@ -42,7 +47,8 @@ def save(folder, config, **options):
     torch.manual_seed(0)
     model = transformers.AutoModelForCausalLM.from_config(config).eval()
     for name, parameter in model.named_parameters():
-        values = 1 + 0.3 * torch.randn_like(parameter) if "norm" in name else 0.15 * torch.randn_like(parameter)
+        noise = torch.randn_like(parameter)
+        values = parameter.detach() + 0.3 * noise if "norm" in name else 0.15 * noise
         parameter.data = values.bfloat16().float()
     model.save_pretrained(folder, **options)
     tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({f"w{n}": n for n in range(96)}, "w0"))
@@ -63,51 +69,74 @@ def generator(tiny):
     return warpsmith.Generator(tiny[0], device="sim")
 
 
-def decode(generator, prompt, count):
-    steps = [(token, generator._decoder.logits()) for token in generator.tokens(prompt, count)]
-    return [token for token, _ in steps], torch.tensor([logits for _, logits in steps])
+def expected_of(model, prompt, count, **options):
+    given = torch.tensor([prompt])
+    options |= {"do_sample": False, "output_logits": True, "return_dict_in_generate": True}
+    result = model.generate(given, attention_mask=torch.ones_like(given), max_new_tokens=count, **options)
+    return result.sequences[0, len(prompt) :].tolist(), torch.cat(result.logits)
+
+
+def assert_near(logits, reference):
+    # The reference is float32 throughout; the cache and the operands of GEMMs here are bfloat16.
+    assert (logits - reference).norm() < 2 * torch.finfo(torch.bfloat16).eps * reference.norm()
 
 
 def assert_follows(generator, model, prompt, count):
-    tokens, logits = decode(generator, prompt, count)
-    given = torch.tensor([prompt])
-    expected = model.generate(
-        given,
-        attention_mask=torch.ones_like(given),
-        max_new_tokens=count,
-        do_sample=False,
-        output_logits=True,
-        return_dict_in_generate=True,
-    )
-    assert tokens == expected.sequences[0, len(prompt) :].tolist()
-    reference = torch.cat(expected.logits)
-    # The reference is float32 throughout; the cache and the operands of GEMMs here are bfloat16.
-    assert (logits - reference).norm() < 2 * torch.finfo(torch.bfloat16).eps * reference.norm()
-    return logits
+    expected, reference = expected_of(model, prompt, count)
+    steps = [(token, generator._decoder.logits()) for token in generator.tokens(prompt, count)]
+    assert [token for token, _ in steps] == expected
+    # A GPU runs ahead of the tokens that have been read.
+    known = count if generator._device.simulated else 1
+    assert_near(torch.tensor([logits for _, logits in steps[-known:]]), reference[-known:])
+    assert {json.loads(step.verdict)["outcome"] for step in generator._decoder.reports()} == {"accepted"}
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_both_schedules_decode_token_for_token(tiny, device):
+def test_a_megakernel_decodes_token_for_token_from_one_span_to_the_next(tiny, device):
     folder, model = tiny
     assert len(list(folder.glob("*.safetensors"))) > 1
-    logits = []
-    for schedule in ("graph", "megakernel"):
-        generator = warpsmith.Generator(folder, device=device, schedule=schedule)
-        logits.append(assert_follows(generator, model, PROMPT, 10))
-        (step,) = generator._decoder.reports()
-        assert step.megakernel == (schedule == "megakernel")
-        assert step.launches <= 5 + 6 * SIZES["num_hidden_layers"]
-    assert device == "cuda" or torch.equal(*logits)
+    generator = warpsmith.Generator(folder, device=device, schedule="megakernel")
+    length, spans = (30, [32, 128]) if device == "sim" else (250, [256, 512])
+    assert_follows(generator, model, [(n * n + 5 * n) % 89 for n in range(length)], 10)
+    found = [(step.span, step.launches, step.chains.megakernel) for step in generator._decoder.reports()]
+    assert found == [(span, 1, True) for span in spans]
 
 
-def test_a_long_sequence_passes_from_one_span_to_the_next(tiny):
-    generator = warpsmith.Generator(tiny[0], device="sim", schedule="megakernel")
-    assert_follows(generator, tiny[1], [(n * n + 5 * n) % 89 for n in range(127)], 4)
-    assert [step.span for step in generator._decoder.reports()] == [128, 512]
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("config", "schedule", "length"),
+    [
+        (transformers.Qwen3Config(**ONE_LAYER, head_dim=16), "megakernel", 4),
+        (transformers.Gemma3TextConfig(**SIZES, **WINDOWS), "graph", 6),
+        (transformers.Phi3Config(**ONE_LAYER), "megakernel", 4),
+        (transformers.MixtralConfig(**SIZES, num_local_experts=4, sliding_window=6), "graph", 12),
+        (
+            transformers.Qwen3MoeConfig(**ONE_LAYER, num_experts=8, num_experts_per_tok=2, moe_intermediate_size=32),
+            "megakernel",
+            4,
+        ),
+    ],
+    ids=lambda value: getattr(value, "model_type", None),
+)
+def test_an_architecture_decodes_token_for_token(tmp_path, config, schedule, length, device):
+    model = save(tmp_path, config)
+    assert_follows(warpsmith.Generator(tmp_path, device=device, schedule=schedule), model, PROMPT[:length], 6)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_batch_of_unequal_prompts_gives_each_its_own_tokens_and_end(tmp_path, device):
+    model = save(tmp_path, transformers.Qwen2Config(**SIZES))
+    prompts = [PROMPT[:3], PROMPT, PROMPT[7:8]]
+    expected = [expected_of(model, prompt, 5)[0] for prompt in prompts]
+    stop = expected[0][2]
+    (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": stop}))
+    expected = [tokens[: tokens.index(stop) + 1] if stop in tokens else tokens for tokens in expected]
+    assert len(set(map(len, expected))) > 1
+    assert warpsmith.Generator(tmp_path, device=device).batch_tokens(prompts, 5) == expected
 
 
 def test_int8_weights_with_biases_and_odd_sizes(tmp_path):
-    sizes = SIZES | {"hidden_size": 36, "intermediate_size": 50, "num_attention_heads": 3, "num_key_value_heads": 1}
+    sizes = ONE_LAYER | {"hidden_size": 36, "intermediate_size": 50, "num_attention_heads": 3, "num_key_value_heads": 1}
     model = save(tmp_path, transformers.LlamaConfig(**sizes, head_dim=10, attention_bias=True, mlp_bias=True))
     for module in model.modules():
         if isinstance(module, torch.nn.Linear):
@@ -117,31 +146,68 @@ def test_int8_weights_with_biases_and_odd_sizes(tmp_path):
     assert_follows(warpsmith.Generator(tmp_path, device="sim", weights="int8"), model, PROMPT[:5], 5)
 
 
+LONG_ROPE = {"rope_type": "longrope", "short_factor": [1.5] * 8, "long_factor": [9.0] * 8}
+
+
 @pytest.mark.parametrize(
-    "config",
+    ("config", "context"),
     [
-        transformers.LlamaConfig(**SIZES, rope_parameters=dict(LLAMA3_ROPE)),
-        transformers.LlamaConfig(**SIZES, rope_parameters={"rope_type": "linear", "factor": 4.0, "rope_theta": 99.0}),
-        transformers.MistralConfig(**SIZES, sliding_window=100),
-        transformers.Qwen2Config(**SIZES),
+        (transformers.LlamaConfig(**SIZES, rope_parameters={"rope_type": "linear", "factor": 4.0}), 512),
+        (transformers.LlamaConfig(**SIZES, rope_parameters={"rope_type": "dynamic", "factor": 4.0}), 512),
+        (transformers.MistralConfig(**SIZES, sliding_window=5), 512),
+        (transformers.Phi3Config(**SIZES, original_max_position_embeddings=64, rope_parameters=LONG_ROPE), 64),
+        (transformers.Gemma2Config(**SIZES, **WINDOWS, attn_logit_softcapping=0.2, attn_implementation="eager"), 512),
+        (transformers.GptOssConfig(**SIZES, **WINDOWS, num_local_experts=2, num_experts_per_tok=2), 512),
+        (transformers.GPT2Config(vocab_size=96, n_embd=64, n_layer=2, n_head=4, n_positions=20), 20),
     ],
-    ids=["llama3", "linear", "mistral", "qwen2"],
+    ids=lambda value: getattr(value, "model_type", None),
 )
-def test_a_family_is_read_as_transformers_reads_it(tmp_path, config):
-    model = save(tmp_path, config)
-    generator = warpsmith.Generator(tmp_path, device="sim")
-    torch.testing.assert_close(
-        torch.tensor(generator._config.frequencies), model.model.rotary_emb.inv_freq, rtol=1e-6, atol=0
-    )
-    assert sum(tensor.numel() for tensor in generator._weights.values()) == model.num_parameters()
-    assert generator._config.context == (100 if config.model_type == "mistral" else 512)
+def test_steps_in_pytorch_give_the_logits_of_a_whole_pass(tmp_path, config, context):
+    model, checkpoint = save(tmp_path, config), Checkpoint(tmp_path)
+    read = loading.read_config(checkpoint)
+    assert loading.context_of(read) == context
+    step = Step("model", loading.load_model(checkpoint, read, torch.device("cpu")))
+    caches = [torch.zeros(1, heads, 32, width, dtype=CACHE_TYPE) for heads, width in step._rows]
+    tokens = torch.tensor([PROMPT])
+    step(tokens[:, :16], torch.tensor([0]), *caches)
+    logits = torch.cat([step(tokens[:, n : n + 1], torch.tensor([n]), *caches) for n in range(16, 20)])
+    assert_near(logits, model(tokens).logits[0, 16:].detach())
 
 
-def test_the_older_spelling_of_rope_scaling_means_the_same():
-    base = SIZES | {"model_type": "llama"}
-    old = read_config("old", base | {"rope_theta": 99, "rope_scaling": {"type": "linear", "factor": 4}})
-    new = read_config("new", base | {"rope_parameters": {"rope_type": "linear", "factor": 4, "rope_theta": 99}})
-    assert old == new != read_config("plain", base)
+def test_a_layer_with_a_state_of_its_own_is_refused(tmp_path):
+    save(tmp_path, transformers.Lfm2Config(**SIZES, layer_types=["conv", "full_attention"]))
+    with pytest.raises(warpsmith.Unsupported, match="Lfm2ForCausalLM is not supported: it has layers with a state"):
+        warpsmith.Generator(tmp_path, device="sim").tokens([1], 1)
+
+
+def test_a_repetition_penalty_is_that_of_transformers(tiny, generator):
+    expected = expected_of(tiny[1], PROMPT[:4], 6, repetition_penalty=3.0)[0]
+    assert list(generator.tokens(PROMPT[:4], 6, repetition_penalty=3.0)) == expected
+    assert expected != expected_of(tiny[1], PROMPT[:4], 6)[0]
+
+
+def test_the_checkpoints_settings_give_way_to_those_that_are_given(tmp_path):
+    def merged(fields, **given):
+        (tmp_path / "generation_config.json").write_text(json.dumps(fields))
+        return settings.with_checkpoint_settings(Checkpoint(tmp_path), given)
+
+    fields = {"do_sample": True, "temperature": 0.6, "top_p": 0.9, "repetition_penalty": 1.1, "num_beams": 1}
+    assert merged(fields, top_p=0.5) == {"temperature": 0.6, "top_k": 50, "top_p": 0.5, "min_p": 0, "repetition_penalty": 1.1}
+    assert merged(fields, temperature=0) == {"temperature": 0, "repetition_penalty": 1.1}
+    assert merged(fields | {"do_sample": False}) == {"repetition_penalty": 1.1}
+    with pytest.raises(warpsmith.Unsupported, match="the field num_beams"):
+        merged(fields | {"num_beams": 4})
+
+
+def test_the_command_applies_the_chat_template_and_the_checkpoints_settings(tiny, tmp_path):
+    folder = shutil.copytree(tiny[0], tmp_path / "model")
+    arguments = ["generate", str(folder), "--prompt", "w5", "--chat", "--generation-config", "--device", "sim", "--json"]
+    assert "has no chat template" in CliRunner().invoke(cli.application(), arguments).stderr
+    template = "{% for m in messages %}w1 {{ m.content }} {% endfor %}{% if add_generation_prompt %}w2{% endif %}"
+    (folder / "chat_template.jinja").write_text(template)
+    (folder / "generation_config.json").write_text(json.dumps({"max_new_tokens": 2}))
+    fields = json.loads(CliRunner().invoke(cli.application(), arguments).stdout)
+    assert (fields["prompt_tokens"], fields["tokens"]) == (3, expected_of(tiny[1], [1, 5, 2], 2)[0])
 
 
 def test_sampling_follows_its_seed_and_a_new_prompt_ends_the_last(generator):
@@ -199,15 +265,15 @@ def with_tensors(tensors):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (with_config(model_type="gpt2", architectures=["GPT2LMHeadModel"]), "GPT2LMHeadModel"),
+        (with_config(model_type="own", auto_map={"AutoConfig": "own.Config"}), "never runs a checkpoint's own code"),
         (with_config(architectures=["LlamaForSequenceClassification"]), "LlamaForSequenceClassification"),
-        (with_config(hidden_act="gelu"), "hidden_act is 'gelu'"),
+        (with_config(model_type="mamba", architectures=["MambaForCausalLM"]), "MambaForCausalLM"),
+        (with_config(hidden_act="unheard_of"), "unheard_of"),
         (with_config(quantization_config={"bits": 4}), "the field quantization_config"),
-        (with_config(rope_parameters={"rope_type": "yarn"}), "rope_type is 'yarn'"),
-        (with_config(rope_parameters={"beta_fast": 2}), "the field beta_fast"),
-        (with_config(num_key_value_heads=3), "num_key_value_heads must be a divisor"),
-        (with_config(hidden_size="64"), "hidden_size must be a whole number"),
-        (with_config(intermediate_size=128), "gate_proj.weight is [96, 64]"),
+        (with_config(rope_parameters={"rope_type": "unheard_of"}), "unheard_of"),
+        (with_config(num_key_value_heads=3), "k_proj.weight is [32, 64], and config.json makes it [48, 64]"),
+        (with_config(hidden_size="64"), "hidden_size"),
+        (with_config(intermediate_size=128), "down_proj.weight is [64, 96]"),
         (with_config(num_hidden_layers=1), "has the tensor model.layers.1."),
         (with_config(tie_word_embeddings=False), "has no tensor lm_head.weight"),
         (with_config(max_position_embeddings=2), "3 tokens, past the model's context length of 2"),
@@ -240,6 +306,8 @@ def test_what_cannot_run_is_refused_by_name(tiny, tmp_path, change, message):
         ([96], {}, "vocabulary of 96"),
         ([1], {"max_new_tokens": -1}, "max_new_tokens"),
         ([1], {"temperature": -1.0}, "temperature"),
+        ([1], {"typical_p": 0.5}, "no setting typical_p"),
+        ([1], {"chat": True}, "list of messages"),
         ([1], {"top_k": 5}, "give a temperature"),
         ([1], {"temperature": 1.0, "top_p": 0.0}, "top-p"),
     ],

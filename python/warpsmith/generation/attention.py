@@ -25,7 +25,7 @@ CACHE_TYPE = torch.bfloat16
 class Past:
     positions: torch.Tensor  # of the new tokens: [batch, token]
     span: int
-    # [batch, span, head, feature]: the keys and then the values of each attention, in the order of the calls.
+    # [batch, head, span, feature]: the keys and then the values of each attention, in the order of the calls.
     caches: Iterator[torch.Tensor] | None
     # With no caches, each token attends to itself alone, and these are its keys and values.
     seen: list[torch.Tensor]
@@ -49,8 +49,8 @@ def _stored(past: Past, new: torch.Tensor) -> torch.Tensor:
     assert past.caches is not None
     cache = next(past.caches)
     sequences = torch.arange(len(cache), device=cache.device)[:, None]
-    cache[sequences, past.positions] = new.transpose(1, 2).to(cache.dtype)
-    return cache.transpose(1, 2)
+    cache[sequences, :, past.positions] = new.transpose(1, 2).to(cache.dtype)
+    return cache
 
 
 def _attention(

@@ -60,7 +60,7 @@ class Step(nn.Module):
 
     def forward(self, tokens: torch.Tensor, first: torch.Tensor, *caches: torch.Tensor) -> torch.Tensor | None:
         positions = first[:, None] + torch.arange(tokens.shape[1], device=first.device)
-        logits = self._logits(tokens, Past(positions, caches[0].shape[1], iter(caches), []))
+        logits = self._logits(tokens, Past(positions, caches[0].shape[2], iter(caches), []))
         return logits if tokens.shape[1] == 1 else None
 
     def problem(self, shape: _engine.StepShape) -> Problem:
@@ -68,7 +68,7 @@ class Step(nn.Module):
             return fake_tensor(mode, sizes, torch.empty(sizes, device="meta").stride(), 0, dtype, self._device)
 
         mode = new_fake_mode()
-        caches = [blank(CACHE_TYPE, shape.batch, shape.span, *row) for row in self._rows]
+        caches = [blank(CACHE_TYPE, shape.batch, heads, shape.span, width) for heads, width in self._rows]
         given = [blank(torch.int64, shape.batch, shape.tokens), blank(torch.int64, shape.batch), *caches]
         return from_callable(self, given, f"{self._name}: {type(self.model).__name__}")
 

@@ -36,8 +36,7 @@ std::string ptx_of(const std::string& schedule, const Device& device) {
 
 std::string megakernel_of(const Graph& graph, const Device& device) {
   const Target& target = device.target();
-  const megakernel::TaskPlanning tasks = megakernel::plan_tasks(graph, target, true);
-  megakernel::Megakernel lowered = megakernel::lower(tasks.planning.schedule(), target, tasks.chained());
+  megakernel::Megakernel lowered = megakernel::plan_tasks(graph, target, true).lowered(target);
   megakernel::plan_prefetches(lowered, target, megakernel::usual_prefetching(target));
   validate(lowered, target);
   return to_text(lowered);

@@ -14,6 +14,8 @@ constexpr int64_t kUsualNewTokens = 128;
 /// Attention may work on a whole span, so past this, where that starts to count, spans grow by half at most.
 constexpr int64_t kLongestCheapSpan = 1024;
 constexpr int64_t kBatchUnit = 8;
+/// The most steps that a GPU runs before the host reads their tokens.
+constexpr int kStepsAtOnce = 8;
 
 /// Batches of nearly one size share their programs, with idle sequences at the end.
 int64_t padded_batch(size_t sequences) {
@@ -57,7 +59,7 @@ Decoder::Decoder(CausalModel model, std::shared_ptr<Device> device, DecoderOptio
     : model_(std::move(model)),
       device_(std::move(device)),
       options_(std::move(options)),
-      steps_at_once_(device_->simulated() ? 1 : std::max(options_.steps_at_once, 1)) {}
+      steps_at_once_(device_->simulated() ? 1 : kStepsAtOnce) {}
 
 // The simulator pays for every element, where a GPU pays for every program.
 int64_t Decoder::prefill_tokens() const { return device_->simulated() ? 16 : 128; }
@@ -115,16 +117,18 @@ void Decoder::set_span(int64_t span, bool keeps_rows) {
   if (span != old_span) slot_work_.clear();
   for (size_t n = 0; n < inputs.size(); ++n) {
     if (!is_cache(step, n)) continue;
-    Cache& cache = caches_[inputs[n].name];
-    const Memory old = keeps_rows ? cache.memory : nullptr;
+    const TensorSpec& spec = inputs[n];
+    Memory& cache = caches_[spec.name];
+    const Memory old = keeps_rows ? cache : nullptr;
     if (span != old_span) {
-      cache = {};
-      cache = {device_->allocate(inputs[n].bytes()), inputs[n].bytes() / batch_ / span};
+      cache.reset();
+      cache = device_->allocate(spec.bytes());
     }
-    device_->fill(cache.memory.get(), 0, inputs[n].bytes());
-    for (int64_t row = 0; keeps_rows && row < batch_; ++row) {
-      device_->copy(static_cast<char*>(cache.memory.get()) + row * span * cache.row_bytes,
-                    static_cast<char*>(old.get()) + row * old_span * cache.row_bytes, old_span * cache.row_bytes);
+    device_->fill(cache.get(), 0, spec.bytes());
+    const int64_t row_bytes = spec.shape[3] * size_of(spec.dtype);
+    for (int64_t head = 0; keeps_rows && head < spec.shape[0] * spec.shape[1]; ++head) {
+      device_->copy(static_cast<char*>(cache.get()) + head * span * row_bytes,
+                    static_cast<char*>(old.get()) + head * old_span * row_bytes, old_span * row_bytes);
     }
     if (keeps_rows) device_->synchronize();
   }
@@ -138,7 +142,7 @@ StreamWork Decoder::bound(const Step& step, const void* tokens, const void* posi
   if (executable.inputs[0].shape[1] == 1) outputs.push_back(logits_.get());
   for (size_t n = inputs.size(); n < executable.inputs.size(); ++n) {
     const std::string& name = executable.inputs[n].name;
-    inputs.push_back(is_cache(step, n) ? outputs.emplace_back(caches_.at(name).memory.get())
+    inputs.push_back(is_cache(step, n) ? outputs.emplace_back(caches_.at(name).get())
                                        : reinterpret_cast<const void*>(step.weights.at(name)));
   }
   if (executable.workspace_bytes >= workspace_bytes_) {

@@ -22,7 +22,7 @@ struct StepShape {
 };
 
 /// Its inputs are the i64 tokens [batch, tokens], the i64 position [batch] of each sequence's first, weights, and
-/// contiguous caches [batch, span, ...], in which it writes those positions' rows. With one token, its first output is
+/// contiguous caches [batch, head, span, feature], in which it writes those positions' rows. With one token, its first output is
 /// the f32 logits [batch, vocabulary]. Its other outputs are the caches.
 struct Step {
   Tuned tuned;
@@ -40,8 +40,6 @@ struct CausalModel {
 struct DecoderOptions {
   Launching launching = Launching::Auto;
   double budget_seconds = 60;  // for tuning each program
-  /// The most steps that a GPU runs before the host reads their tokens.
-  int steps_at_once = 8;
   std::function<void(const std::string&)> progress;
 };
 
@@ -70,11 +68,6 @@ class Decoder {
   std::vector<StepReport> reports() const;
 
  private:
-  struct Cache {
-    Memory memory;
-    int64_t row_bytes = 0;  // of one position of one sequence
-  };
-
   /// What a step reads of the host's and gives to the next. Each step of a run has its own.
   enum Field : uint8_t { kTokens, kPositions, kKeys, kFields };
 
@@ -104,7 +97,7 @@ class Decoder {
 
   int64_t batch_ = 0;
   int64_t span_ = 0;
-  std::map<std::string, Cache> caches_;
+  std::map<std::string, Memory> caches_;
   Memory slots_, drawn_, logits_, settings_, seen_, seen_next_, workspace_;
   int64_t workspace_bytes_ = 0;
   const Tuned* sampler_ = nullptr;

@@ -57,6 +57,8 @@ struct Executable {
     /// must run `griddepcontrol.wait` before it touches global memory. Ignored below sm_90.
     bool dependent = false;
     std::vector<Buffer> written;  // known only for generated code
+    /// Its blocks wait for each other, so it starts only once all can be resident. It is not also dependent.
+    bool cooperative = false;
   };
 
   /// One translation unit. Sources compile side by side and are cached one by one.

@@ -11,6 +11,7 @@ namespace {
 using namespace schedule;
 
 constexpr int64_t kMostBlocks = 1 << 22;
+constexpr int kMostMeetingBlocks = 8;  // each has a named barrier
 
 struct Reach {
   Element place;
@@ -23,6 +24,7 @@ struct Survey {
   std::vector<Reach> accesses;
   bool has_barrier = false;
   bool has_roles = false;
+  bool has_copies = false;
 
   void visit(const Block& block) {
     for (const Statement& statement : block) {
@@ -33,18 +35,11 @@ struct Survey {
       if (const auto* x = std::get_if<Barrier>(&action)) has_barrier = has_barrier || !x->warp;
       if (const auto* x = std::get_if<For>(&action)) visit(x->body);
       if (const auto* x = std::get_if<If>(&action)) visit(x->body);
+      has_copies = has_copies || std::holds_alternative<Copy>(action);
       has_roles = has_roles || std::holds_alternative<Role>(action) || std::holds_alternative<NamedBarrier>(action);
     }
   }
 };
-
-std::string_view task_obstacle(const Kernel& kernel, const Facts& facts, const Survey& survey) {
-  if (kernel.cluster > 1) return "its blocks form clusters";
-  if (!kernel.maps.empty() || !kernel.pipelines.empty()) return "it has tensor maps or pipelines";
-  if (survey.has_roles) return "its warps have roles or ping-pong";
-  if (!facts.sizes.empty()) return "it has sizes that are known only at the launch";
-  return volume(kernel.grid) > kMostBlocks ? "it has too many blocks" : "";
-}
 
 std::vector<std::vector<Touch>> touches_by_block(const Kernel& kernel, const Facts& facts, const Survey& survey) {
   const std::vector<Array> parameters = kernel.parameters();
@@ -81,13 +76,23 @@ std::vector<bool> chained_launches(const Megakernel& megakernel) {
 
 }  // namespace
 
+std::string_view task_obstacle(const Kernel& kernel) {
+  Survey survey;
+  survey.visit(kernel.body);
+  if (kernel.cluster > 1) return "its blocks form clusters";
+  if (!kernel.maps.empty() || !kernel.pipelines.empty()) return "it has tensor maps or pipelines";
+  if (survey.has_roles) return "its warps have roles or ping-pong";
+  return volume(kernel.grid) > kMostBlocks ? "it has too many blocks" : "";
+}
+
 Footprints::Footprints(const Megakernel& megakernel, const Target& target)
     : Footprints(megakernel.schedule, target, chained_launches(megakernel)) {}
 
 Footprints::Footprints(const Schedule& schedule, const Target& target, const std::vector<bool>& as_task)
     : facts_(warpsmith::validate(schedule, target)),
       buffers_(schedule.buffers.size()),
-      meets_(schedule.kernels.size()),
+      traits_(schedule.kernels.size()),
+      most_shared_bytes_(target.shared_bytes_per_block * 3 / 4),
       by_block_(schedule.kernels.size()) {
   std::map<std::string, int> buffers;
   for (const Buffer& buffer : schedule.buffers) buffers.emplace(buffer.name, buffers.size());
@@ -107,9 +112,11 @@ Footprints::Footprints(const Schedule& schedule, const Target& target, const std
     const Kernel& kernel = schedule.kernels[n];
     Survey survey;
     survey.visit(kernel.body);
-    if (const std::string_view obstacle = task_obstacle(kernel, facts_[n], survey); !obstacle.empty())
+    const std::string_view obstacle =
+        facts_[n].sizes.empty() ? task_obstacle(kernel) : "it has sizes that are known only at the launch";
+    if (!obstacle.empty())
       fail("{}{} can't be a task: {}", place_text(schedule.origin, kernel.position), kernel.name, obstacle);
-    meets_[n] = survey.has_barrier || facts_[n].shared_bytes > 0;
+    traits_[n] = {static_cast<int>(volume(kernel.threads)), survey.has_barrier || facts_[n].shared_bytes > 0, survey.has_copies};
     by_block_[n] = touches_by_block(kernel, facts_[n], survey);
   }
 }
@@ -126,10 +133,19 @@ std::set<int> Footprints::kernels_of(const Chain& chain) const {
   return {kernels_.begin() + chain.first, kernels_.begin() + chain.end};
 }
 
+int Footprints::side_by_side(int kernel, const Chain& chain) const {
+  const Traits& own = traits_[kernel];
+  if (own.threads % 32 != 0) return 1;
+  if (!own.meets) return chain.threads / own.threads;
+  const int64_t room = most_shared_bytes_ / std::max<int64_t>(block_shared_bytes(kernel), 1);
+  return std::min(chain.threads / own.threads, static_cast<int>(std::clamp<int64_t>(room, 1, kMostMeetingBlocks)));
+}
+
 int64_t Footprints::shared_bytes(const Chain& chain) const {
   int64_t most = 0;
-  for (const int kernel : kernels_of(chain)) most = std::max(most, facts_[kernel].shared_bytes);
-  return ceil_div(most, 16) * 16;
+  for (const int kernel : kernels_of(chain))
+    most = std::max(most, side_by_side(kernel, chain) * block_shared_bytes(kernel));
+  return most;
 }
 
 std::vector<Touch> Footprints::of(int launch, int first, int blocks) const {

@@ -19,6 +19,9 @@ struct Touch {
   }
 };
 
+/// Why a kernel can't be a task; empty if it can.
+std::string_view task_obstacle(const schedule::Kernel& kernel);
+
 /// What each block of each launch may touch, from the ranges of its index expressions.
 class Footprints {
  public:
@@ -34,19 +37,30 @@ class Footprints {
   /// Whether the chain writes each buffer.
   std::vector<bool> written_by(const Chain& chain) const;
   std::set<int> kernels_of(const Chain& chain) const;
-  /// Whether all the threads of a kernel's block meet, so that it needs a block of exactly its size.
-  bool meets(int kernel) const { return meets_[kernel]; }
+  /// Whether all the threads of a kernel's block meet, so that they must be whole warps.
+  bool meets(int kernel) const { return traits_[kernel].meets; }
+  bool copies_asynchronously(int kernel) const { return traits_[kernel].copies; }
+  /// How many of a kernel's blocks a queue runs at once, each with its own threads, barrier and shared memory.
+  int side_by_side(int kernel, const Chain& chain) const;
+  int64_t block_shared_bytes(int kernel) const { return ceil_div(facts_[kernel].shared_bytes, 128) * 128; }
   int64_t shared_bytes(const Chain& chain) const;
 
   std::vector<Touch> of(int launch, int first, int blocks) const;
 
  private:
+  struct Traits {
+    int threads = 0;
+    bool meets = false;
+    bool copies = false;
+  };
+
   std::vector<schedule::Facts> facts_;
   std::vector<int> kernels_;
   std::vector<std::vector<int>> arguments_;
   std::vector<std::vector<int>> written_;  // by each launch
   size_t buffers_;
-  std::vector<bool> meets_;
+  std::vector<Traits> traits_;
+  int64_t most_shared_bytes_;  // for blocks side by side, which leaves the rest to L1
   /// By kernel, block and statement. `buffer` is a parameter's place, and the range is empty if the guard never holds.
   std::vector<std::vector<std::vector<Touch>>> by_block_;
 };

@@ -33,34 +33,66 @@ std::string table_text(std::string_view name, const std::vector<uint32_t>& words
   return text + "0};\n";
 }
 
-std::string case_text(const Chain& chain, const schedule::Kernel& kernel, const Footprints& footprints, int number) {
+/// The kernel as a function that runs every so many of a task's blocks.
+std::string runner_text(const Chain& chain, const schedule::Kernel& kernel, const Footprints& footprints, int number) {
   std::string arguments;
   int place = 0;
   for (const schedule::Array& array : kernel.parameters())
     arguments +=
         fmt::format(", static_cast<{}*>(buffers[own[{}]])", codegen::cuda_spelling().type(array.dtype), place++);
-  const int64_t threads = volume(kernel.threads);
-  return fmt::format(R"(      case {}:
+  return codegen::task_text(kernel, footprints.facts(number)) +
+         fmt::format(R"(
+WS_INLINE void run{}(int first, int end, ws::u8* shared, void* const* buffers, const ws::u32* own) {{
 #pragma unroll 1
-        for (int block = first; block < end; ++block) {{{}
-          {}{}(block{});
-        }}
-        break;
+  for (int block = first; block < end; block += {}) {{{}
+    {}(block, shared{});{}
+  }}
+}}
+
 )",
-                     number, footprints.meets(number) ? "\n          if (block > first) __syncthreads();" : "",
-                     threads < chain.threads ? fmt::format("if (threadIdx.x < {}) ", threads) : "",
-                     codegen::task_symbol(kernel), arguments);
+                     number, footprints.side_by_side(number, chain),
+                     footprints.meets(number) ? "\n    if (block > first) __syncthreads();" : "",
+                     codegen::task_symbol(kernel), arguments,
+                     footprints.copies_asynchronously(number) ? "\n    ws::commit_copies(), ws::await_copies(0);" : "");
+}
+
+/// Blocks of fewer threads than a queue has get helpers of their own, which see only one block's threads.
+std::string in_small_blocks(int64_t threads, const std::string& runners) {
+  return fmt::format(R"(namespace of{0} {{
+#define threadIdx make_uint3(threadIdx.x % {0}, 0, 0)
+#define __syncthreads() ::ws::meet_block<{0}>()
+{1}#undef threadIdx
+#undef __syncthreads
+}}
+
+)",
+                     threads, codegen::with_helpers(runners));
+}
+
+std::string case_text(const Chain& chain, int64_t threads, const Footprints& footprints, int number) {
+  const std::string call =
+      threads == chain.threads
+          ? fmt::format("run{}(first, end, ws_shared", number)
+          : fmt::format("if (threadIdx.x < {2}) of{1}::run{0}(first + threadIdx.x / {1}, end, "
+                        "ws_shared + threadIdx.x / {1} * {3}",
+                        number, threads, threads * footprints.side_by_side(number, chain),
+                        footprints.block_shared_bytes(number));
+  return fmt::format("      case {}:\n        {}, buffers, own);\n        break;\n", number, call);
 }
 
 /// It names no buffer, so that chains which repeat, as a model's layers do, have one source.
-std::string source_text(const Chain& chain, const Schedule& schedule, const Footprints& footprints, const Tables& tables,
-                        const Target& target) {
-  std::string functions;
+std::string source_text(const Chain& chain, const Schedule& schedule, const Footprints& footprints,
+                        const Tables& tables, const Target& target) {
+  std::map<int64_t, std::string> runners;  // by their blocks' threads
   std::string cases;
   for (const int n : footprints.kernels_of(chain)) {
-    functions += codegen::task_text(schedule.kernels[n], footprints.facts(n)) + "\n";
-    cases += case_text(chain, schedule.kernels[n], footprints, n);
+    const int64_t threads = volume(schedule.kernels[n].threads);
+    runners[threads] += runner_text(chain, schedule.kernels[n], footprints, n);
+    cases += case_text(chain, threads, footprints, n);
   }
+  std::string functions;
+  for (const auto& [threads, text] : runners)
+    functions += threads == chain.threads ? text : in_small_blocks(threads, text);
   std::string parameters;
   std::string addresses;
   for (size_t n = 0; n < tables.buffers.size(); ++n) {
@@ -121,7 +153,7 @@ void add_chain(Executable& executable, const Chain& chain, const Schedule& sched
                             .kernel = "megakernel",
                             .grid = {word(std::ssize(chain.queues)), 1, 1},
                             .block = {word(chain.threads), 1, 1},
-                            .shared_bytes = word(tables.shared_bytes)};
+                            .shared_bytes = word(tables.shared_bytes), .cooperative = true};
   const auto buffers = executable_buffers(schedule);
   const std::vector<bool> written = footprints.written_by(chain);
   for (const int number : tables.buffers) {

@@ -133,7 +133,7 @@ std::vector<Chain> chains_of(const std::vector<bool>& as_task, const Footprints&
     const std::vector<int>& own = footprints.arguments_of(launch);
     buffers.insert(own.begin(), own.end());
     if (chains.empty() || chains.back().end < launch || buffers.size() >= Executable::kMaxArguments) {
-      chains.push_back({.first = launch, .threads = 32});
+      chains.push_back({.first = launch});
       buffers = {own.begin(), own.end()};
     }
     chains.back().end = launch + 1;
@@ -143,11 +143,12 @@ std::vector<Chain> chains_of(const std::vector<bool>& as_task, const Footprints&
 
 }  // namespace
 
-Megakernel lower(Schedule schedule, const Target& target, std::vector<bool> as_task) {
+Megakernel lower(Schedule schedule, const Target& target, std::vector<bool> as_task, int least_threads) {
   if (as_task.empty()) as_task.assign(schedule.launches.size(), true);
   const Footprints footprints(schedule, target, as_task);
   std::vector<Chain> chains = chains_of(as_task, footprints);
   for (Chain& chain : chains) {
+    chain.threads = least_threads;
     for (const int kernel : footprints.kernels_of(chain))
       chain.threads = std::max(chain.threads, static_cast<int>(volume(schedule.kernels[kernel].threads)));
     Lowering(chain, footprints, target).run();

@@ -57,7 +57,7 @@ struct Megakernel {
 /// Makes chains of the launches that are `as_task`, or of all. It deals each launch's blocks out to one queue for each
 /// multiprocessor, and joins the tasks that touch the same elements. A chain ends where one launch could not take its
 /// buffers. An InputError says why a kernel can't be a task.
-Megakernel lower(Schedule schedule, const Target& target, std::vector<bool> as_task = {});
+Megakernel lower(Schedule schedule, const Target& target, std::vector<bool> as_task = {}, int least_threads = 32);
 
 /// Memory is idle while a queue waits, unless it fetches ahead.
 struct Prefetching {

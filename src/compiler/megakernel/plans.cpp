@@ -1,6 +1,7 @@
 #include "compiler/megakernel/plans.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <set>
 
@@ -11,6 +12,8 @@
 #include "compiler/strategy/tiling.h"
 #include "ir/support/parallel.h"
 #include "ir/support/target_model.h"
+#include "compiler/megakernel/footprints.h"
+#include "compiler/schedule/cost.h"
 
 namespace warpsmith::megakernel {
 namespace {
@@ -36,6 +39,7 @@ class TaskPlans {
   Plans run() {
     Tiling plain = in_memory_order(region_);
     plain.row_threads = kQueueThreads;
+    plain.loads_ahead = !region_.has(Term::Kind::Scan);
     offer(tiled_plan(region_, plain, context_), context_, plans_);
     if (!region_.columns.empty() && !region_.has(Term::Kind::Scan)) offer_reductions(plain);
     rank(plans_);
@@ -124,31 +128,68 @@ class TaskPlans {
   Plans plans_;
 };
 
-bool can_be_task(const Region& region) {
+/// Whether a tiling of its rows and columns is a way to compute it.
+bool is_tiled(const Region& region) {
   for (TermId id = 0; id < region.terms.size(); ++id) {
-    if (!region.terms[id].own.empty()) return false;
+    if (!region.terms[id].own.empty() || region.terms[id].kind > Term::Kind::Scan) return false;
   }
   return !ragged_span(region);
 }
 
-/// Makes the cut that leaves the fewest waits: little is nested, and small reductions are computed where they are read.
+/// Those of a region's usual plans whose blocks a queue can run, estimated for its few threads.
+Plans queueable(const Plans& usual, Target target) {
+  target.threads_per_multiprocessor = kQueueThreads;
+  Plans plans;
+  for (Plan plan : usual) {
+    plan.estimate = 0;
+    const auto fits = [&](const Plan::Step& step) {
+      const int64_t threads = volume(step.kernel.threads);
+      if (!task_obstacle(step.kernel).empty() || threads > kQueueThreads || threads % target.subgroup_size() != 0)
+        return false;
+      const schedule::Estimate estimate = schedule::estimate(step.kernel, target);
+      plan.estimate += estimate.microseconds;
+      return estimate.registers <= target.memories().registers / kQueueThreads;
+    };
+    if (std::ranges::all_of(plan.steps, fits)) plans.push_back(std::move(plan));
+  }
+  rank(plans);
+  return plans;
+}
+
+/// Tilings for a whole queue, unless the tensor cores or several steps are clearly faster. There may be none.
+Plans plans_as_tasks(const Region& region, const Plans& usual, const Target& target, int share) {
+  Plans others = queueable(usual, target);
+  if (!is_tiled(region)) return others;
+  Plans tilings = TaskPlans(region, target).run();
+  if (!others.empty() && tilings[0].estimate > kMostTaskSlowdown * others[0].estimate + kRoundMicroseconds / 2)
+    return others;
+  if (share == target.multiprocessors || tilings[0].estimate > kLatencyBoundMicroseconds) return tilings;
+  Target own = target;
+  own.bytes_per_second *= static_cast<double>(share) / target.multiprocessors;
+  own.multiprocessors = share;
+  const double whole = tilings[0].estimate;
+  tilings = TaskPlans(region, own).run();
+  // Regions that run side by side overlap, so each counts for what it would take alone on the whole GPU.
+  const double scale = whole / tilings[0].estimate;
+  for (Plan& plan : tilings) plan.estimate *= scale;
+  return tilings;
+}
+
+/// Makes the cut that leaves the fewest waits: small reductions are computed where they are read.
 Fusion fuse_for_tasks(const Graph& graph, const Target& target, bool all) {
-  std::map<std::string, bool> nests;
-  Fusion fusion = fuse(graph, [&](const Region& nested, const std::vector<Region>& apart) {
-    const auto [answer, is_new] = nests.try_emplace(signature(nested));
-    if (is_new && !all)
-      answer->second = pays_to_nest(nested, apart, target) &&
-                       plans_for(nested, target)[0].estimate > kLatencyBoundMicroseconds;
-    return answer->second;
-  });
   std::map<std::string, double> estimates;
   const auto estimate = [&](const Region& region) {
     const auto [known, is_new] = estimates.try_emplace(signature(region));
-    if (is_new) known->second = TaskPlans(region, target).run()[0].estimate;
+    if (is_new) {
+      const Plans plans = plans_as_tasks(region, has_gemm(region) ? plans_for(region, target) : Plans(), target,
+                                         target.multiprocessors);
+      known->second = plans.empty() ? INFINITY : plans[0].estimate;
+    }
     return known->second;
   };
+  Fusion fusion = all ? fuse(graph) : fuse_for(graph, target);
   recompute_reductions(fusion, [&](const Region& merged, const Region& reader, const Region& producer) {
-    if (!all && has_gemm(merged) && estimate(merged) > kLatencyBoundMicroseconds) return false;
+    if (has_gemm(merged) && estimate(merged) > 2 * kLatencyBoundMicroseconds) return false;
     return estimate(merged) <= estimate(reader) + estimate(producer);
   });
   join_small_maps(fusion);
@@ -187,12 +228,6 @@ double estimate_of(const Planning& planning) {
   return total;
 }
 
-Target share_of(Target target, int multiprocessors) {
-  target.bytes_per_second *= static_cast<double>(multiprocessors) / target.multiprocessors;
-  target.multiprocessors = multiprocessors;
-  return target;
-}
-
 }  // namespace
 
 TaskPlanning plan_tasks(const Graph& graph, const Target& target, bool all) {
@@ -202,12 +237,11 @@ TaskPlanning plan_tasks(const Graph& graph, const Target& target, bool all) {
   parallel_for(planning.tasks.size(), [&](size_t n) {
     Planning::Task& task = planning.tasks[n];
     const Region& region = planning.region(task);
-    if (!can_be_task(region)) return;
-    Plans plans = TaskPlans(region, target).run();
+    Plans plans = plans_as_tasks(region, task.plans, target, shares[task.part]);
+    if (plans.empty()) return;
     if (!all && plans[0].estimate > kMostTaskSlowdown * task.plans[0].estimate + kRoundMicroseconds) return;
-    const int share = plans[0].estimate < kLatencyBoundMicroseconds ? shares[task.part] : target.multiprocessors;
-    task.plans = share < target.multiprocessors ? TaskPlans(region, share_of(target, share)).run() : std::move(plans);
-    task.signature += fmt::format("as tasks on {} queues\n", share);
+    task.plans = std::move(plans);
+    task.signature += fmt::format("as tasks on {} queues\n", shares[task.part]);
     queued[n] = 1;
   });
   return {std::move(planning), {queued.begin(), queued.end()}};

@@ -11,11 +11,12 @@ constexpr int kQueueThreads = 512;
 /// A graph that is cut and planned for chains of tasks.
 struct TaskPlanning {
   Planning planning;
-  /// For each of `planning.tasks`, whether its plans are single launches whose blocks a queue can run.
+  /// For each of `planning.tasks`, whether a queue can run the blocks of all its plans.
   std::vector<bool> queued;
 
   /// Whether each launch of `planning.schedule()` is in a chain.
   std::vector<bool> chained() const;
+  Megakernel lowered(const Target& target) const { return lower(planning.schedule(), target, chained(), kQueueThreads); }
   /// Whether it has a chain, and the cost model puts it ahead of `usual` once tasks cost no launches.
   bool promises_more_than(const Planning& usual, const Target& target) const;
 };

@@ -39,8 +39,8 @@ class Validator {
       fail("{}: a queue has {} threads; it must be a multiple of 32, up to 1024", schedule_.origin, threads);
     for (const int n : footprints_.kernels_of(chain_)) {
       const int64_t own = volume(schedule_.kernels[n].threads);
-      if (own > threads || (own < threads && footprints_.meets(n))) {
-        fail("{}: {} has {} threads and a queue has {}; a task may have fewer only if its threads never meet",
+      if (own > threads || (own % 32 != 0 && footprints_.meets(n))) {
+        fail("{}: {} has {} threads and a queue has {}; a task has no more, and whole warps if its threads meet",
              schedule_.origin, schedule_.kernels[n].name, own, threads);
       }
     }

@@ -143,6 +143,9 @@ class TiledKernel {
       if (per_column_[n]) stores[levels_[region_.stores[n].value]].push_back(&region_.stores[n]);
     }
     if (tiling_.hold_in_shared) hold_rows(stores[last]);
+    for (size_t n = 0; tiling_.loads_ahead && n < region_.stores.size(); ++n) {
+      if (!per_column_[n]) row_.load_first(region_.stores[n].sources());
+    }
     for (int level = 0; level <= last; ++level) pass(level, stores[level]);
     for (size_t n = 0; n < region_.stores.size(); ++n) {
       if (!per_column_[n]) row_.store(region_.stores[n], both(less(column_thread_.index(), 1), less(part_.index(), 1)));

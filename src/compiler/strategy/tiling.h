@@ -35,6 +35,7 @@ struct Tiling {
   bool columns_fastest = false;
   bool hold_in_shared = false;  // a looping thread keeps what it will read again in shared memory
   int loop_unroll = 1;
+  bool loads_ahead = false;  // what follows the reductions is loaded before them, where no other block hides the wait
 
   /// What a row's threads do together before they walk its columns. It tells `row` of the terms that it has made.
   std::function<void(Builder&, Emitter& row, const Axis& row_thread, const Axis& column_thread)> prologue;

@@ -32,6 +32,7 @@ enum FunctionAttribute : int {
 constexpr int kOutOfMemory = 2;
 constexpr int kJitErrorLog = 5;
 constexpr int kJitErrorLogBytes = 6;
+constexpr int kCooperative = 2;
 constexpr int kProgrammaticStreamSerialization = 6;
 constexpr int kL2Promotion128 = 2;
 constexpr int kCaptureThreadLocal = 1;

@@ -6,6 +6,7 @@ namespace warpsmith {
 namespace {
 
 constexpr cuda::LaunchAttribute kDependentLaunch = {cuda::kProgrammaticStreamSerialization, {1}};
+constexpr cuda::LaunchAttribute kCooperativeLaunch = {cuda::kCooperative, {1}};
 constexpr int kSharedBytesWithoutOptIn = 48 << 10;
 
 class GpuProgram final : public Program {
@@ -18,7 +19,7 @@ class GpuProgram final : public Program {
       opt_in(function, launch, gpu.target());
       const bool dependent = launch.dependent && gpu.target().features().dependent_launch && packed.clears.empty();
       const cuda::LaunchConfig config = {launch.grid, launch.block,      launch.shared_bytes,
-                                         nullptr,     &kDependentLaunch, dependent ? 1U : 0U};
+                                         nullptr,     launch.cooperative ? &kCooperativeLaunch : &kDependentLaunch, dependent || launch.cooperative ? 1U : 0U};
       steps_.push_back({std::move(packed), function, config});
     }
   }

@@ -28,7 +28,7 @@ inline auto fields(Executable::TensorMap& v) {
   return std::tie(v.buffer, v.offset, v.dtype, v.sizes, v.strides, v.box, v.swizzle, v.element_strides);
 }
 inline auto fields(Executable::Launch& v) {
-  return std::tie(v.source, v.kernel, v.grid, v.block, v.shared_bytes, v.arguments, v.dependent);
+  return std::tie(v.source, v.kernel, v.grid, v.block, v.shared_bytes, v.arguments, v.dependent, v.cooperative);
 }
 /// Without the text, which is not needed once it is compiled.
 inline auto fields(Executable::Source& v) { return std::tie(v.name, v.language); }

@@ -19,7 +19,7 @@ void CudaWriter::signature(const Legend* legend, bool as_task) {
   Names parameters;
   if (as_task) {
     line("WS_INLINE void {}(", task_symbol(kernel));
-    parameters.emplace_back("ws::u32 ws_block");
+    parameters = {"ws::u32 ws_block", "ws::u8* ws_shared"};
   } else {
     line("extern \"C\" __global__ void __launch_bounds__({}{}){} {}(", volume(kernel.threads),
          kernel.resident == 0 ? "" : fmt::format(", {}", kernel.resident),
@@ -42,7 +42,7 @@ void CudaWriter::signature(const Legend* legend, bool as_task) {
 }
 
 void CudaWriter::body(bool as_task) {
-  if (facts.shared_bytes > 0) line("extern __shared__ __align__(1024) ws::u8 ws_shared[];");
+  if (facts.shared_bytes > 0 && !as_task) line("extern __shared__ __align__(1024) ws::u8 ws_shared[];");
   for (const auto& [name, offset] : facts.array_offsets) {
     if (kernel.array(name) != nullptr)
       line("auto* {} = reinterpret_cast<{}*>({});", named(name), stored_type(name), shared_memory(offset));

@@ -25,6 +25,12 @@ constexpr u32 kNoCounter = ~0u;
 /// Tens of seconds. Only another process that holds multiprocessors can make a wait last so long.
 constexpr u32 kMostPolls = 1u << 26;
 
+/// The barrier of one of the blocks that a queue runs side by side.
+template <int Threads>
+WS_INLINE void meet_block() {
+  asm volatile("bar.sync %0, %1;" ::"r"(1 + threadIdx.x / Threads), "n"(Threads) : "memory");
+}
+
 WS_INLINE void stage_table(u32* to, const u32* from, u32 words) {
   for (u32 n = threadIdx.x; n < words; n += blockDim.x) to[n] = from[n];
 }
