@@ -11,8 +11,8 @@ from warpsmith._engine import Error, InputError, InternalError, Undecided, Unsup
 if TYPE_CHECKING:
     from warpsmith.capturing.applying import with_winners
     from warpsmith.capturing.recording import capture
-    from warpsmith.judging.entry import judge
     from warpsmith.generation.generating import Generator, generate
+    from warpsmith.judging.entry import judge
     from warpsmith.simulating.triton_check import check_triton
     from warpsmith.tuning.optimizing import optimize
     from warpsmith.tuning.result import Result

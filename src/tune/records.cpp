@@ -30,7 +30,8 @@ std::string program_key(const Device& device, const TuneOptions& options, const 
   return key_on(device.target(),
                 fmt::format("{} {} level {} {} {} {} {} {} {}\n{}", embedded::judge_version(), device.simulated(),
                             static_cast<int>(options.level), static_cast<bool>(options.reference), options.will_run,
-                            options.plans_per_region, options.budget_seconds, options.deterministic, options.launching ? static_cast<int>(*options.launching) : -1, problem));
+                            options.plans_per_region, options.budget_seconds, options.deterministic,
+                            options.launching ? static_cast<int>(*options.launching) : -1, problem));
 }
 
 /// An entry that does not read back is a miss.
@@ -61,7 +62,8 @@ std::optional<Tuned> recall_program(Device& device, const TuneOptions& options, 
     Tuned tuned{.schedule = entry.at("schedule"),
                 .verdict = parse_verdict(entry.at("verdict").get<std::string>()),
                 .regions = entry.at("regions"),
-                .from_cache = true, .chains = entry.at("chains")};
+                .from_cache = true,
+                .chains = entry.at("chains")};
     Executable executable = generate(megakernel::parse(tuned.schedule), device.target());
     if (code_digest(executable) != entry.at("code")) return std::nullopt;
     tuned.verdict.problem = options.problem;
@@ -74,7 +76,8 @@ void keep_program(Device& device, const TuneOptions& options, const std::string&
   const Json entry = {{"schedule", tuned.schedule},
                       {"code", code_digest(tuned.program->executable())},
                       {"verdict", to_json_text(tuned.verdict)},
-                      {"regions", tuned.regions}, {"chains", tuned.chains}};
+                      {"regions", tuned.regions},
+                      {"chains", tuned.chains}};
   Cache().put("programs", program_key(device, options, problem), one_line(entry));
 }
 

@@ -7,10 +7,10 @@
 #include "compiler/schedule/text.h"
 #include "ir/text.h"
 #include "runtime/device/cache.h"
+#include "tune/chains.h"
 #include "tune/default_reference.h"
 #include "tune/driver.h"
 #include "tune/region_verdicts.h"
-#include "tune/chains.h"
 
 namespace warpsmith {
 namespace {

@@ -12,7 +12,8 @@
 
 namespace warpsmith {
 
-/// How a chain of small regions runs: as one megakernel, as launches that a CUDA graph may hold, or whichever is faster.
+/// How a chain of small regions runs: as one megakernel, as launches that a CUDA graph may hold, or whichever is
+/// faster.
 enum class Launching : uint8_t { Auto, Megakernel, Graph };
 
 struct TuneOptions {

@@ -43,8 +43,8 @@ std::string megakernel_of(const Graph& graph, const Device& device) {
 }
 
 bool stores_atomically(const Tuned& tuned) {
-  return !tuned.schedule.empty() &&
-         std::ranges::any_of(megakernel::parse(tuned.schedule).schedule.kernels, has_atomic_store, &schedule::Kernel::body);
+  return !tuned.schedule.empty() && std::ranges::any_of(megakernel::parse(tuned.schedule).schedule.kernels,
+                                                        has_atomic_store, &schedule::Kernel::body);
 }
 
 std::vector<bool> outputs_in_place(const Tuned& tuned, const std::vector<std::pair<size_t, size_t>>& pairs) {

@@ -19,7 +19,8 @@ constexpr int kStepsAtOnce = 8;
 
 /// Batches of nearly one size share their programs, with idle sequences at the end.
 int64_t padded_batch(size_t sequences) {
-  return std::min<int64_t>(std::bit_ceil(sequences), ceil_div(static_cast<int64_t>(sequences), kBatchUnit) * kBatchUnit);
+  return std::min<int64_t>(std::bit_ceil(sequences),
+                           ceil_div(static_cast<int64_t>(sequences), kBatchUnit) * kBatchUnit);
 }
 
 /// Gives the length of the longest.
@@ -252,8 +253,8 @@ void Decoder::prefill(const std::vector<Tokens>& prompts, int64_t length) {
 void Decoder::run_steps() {
   const int64_t furthest = std::ranges::max(positions_);
   if (furthest >= span_) set_span(span_for(furthest + 1), true);
-  const int count = static_cast<int>(
-      std::min<int64_t>({made_ == 0 ? 1 : steps_at_once_, wanted_ - made_, span_ - furthest}));
+  const int count =
+      static_cast<int>(std::min<int64_t>({made_ == 0 ? 1 : steps_at_once_, wanted_ - made_, span_ - furthest}));
   Tokens words(word_of(count, kTokens));
   std::ranges::copy(last_, words.begin());
   for (int slot = 0; slot < count; ++slot) {

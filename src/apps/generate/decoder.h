@@ -22,8 +22,8 @@ struct StepShape {
 };
 
 /// Its inputs are the i64 tokens [batch, tokens], the i64 position [batch] of each sequence's first, weights, and
-/// contiguous caches [batch, head, span, feature], in which it writes those positions' rows. With one token, its first output is
-/// the f32 logits [batch, vocabulary]. Its other outputs are the caches.
+/// contiguous caches [batch, head, span, feature], in which it writes those positions' rows. With one token, its first
+/// output is the f32 logits [batch, vocabulary]. Its other outputs are the caches.
 struct Step {
   Tuned tuned;
   std::map<std::string, uintptr_t> weights;  // their addresses, by the inputs' names

@@ -27,7 +27,8 @@ class SamplingGraph {
       logits = where(*seen, where(logits < 0, logits * setting(kPenalty), logits / setting(kPenalty)), logits);
     }
     const Tensor top = logits.reduce(Reducer::ArgMax, {1});
-    const Tensor tokens = (sampling_.temperature == 0 ? logits : perturbed(logits, top)).reduce(Reducer::ArgMax, {1}, 1);
+    const Tensor tokens =
+        (sampling_.temperature == 0 ? logits : perturbed(logits, top)).reduce(Reducer::ArgMax, {1}, 1);
     graph_.output("tokens", tokens.id());
     graph_.output("drawn", where(abs(top) < INFINITY, tokens, -1.0).id());
     if (seen) graph_.output("seen_next", (*seen | equals(places(), tokens.spread(shape_, {1}))).id());
@@ -58,7 +59,8 @@ class SamplingGraph {
   /// The smallest logit of the `top_k` largest, or of the fewest of those whose weights reach `top_p` of theirs.
   Tensor least_kept(const Tensor& logits) {
     const int64_t vocabulary = shape_[1].constant();
-    const Tensor sorted = largest(logits, sampling_.top_k == 0 ? vocabulary : std::min(sampling_.top_k, vocabulary));
+    const int64_t count = sampling_.top_k == 0 ? vocabulary : std::min(sampling_.top_k, vocabulary);
+    const Tensor sorted(graph_, graph_.sort(logits.id(), 1, count, /*descending=*/true));
     const Shape shape = sorted.shape();
     const aten::Coordinates at = coordinates(shape);
     if (sampling_.top_p == 1) return sorted.reduce(Reducer::Min, {1});
@@ -66,12 +68,6 @@ class SamplingGraph {
     const Tensor running(graph_, graph_.scan(Reducer::Sum, weights.id(), 1));
     const Tensor wanted = running.view(shape, {at[0], shape[1] - 1}) * setting(kTopP);
     return where(running >= wanted, sorted, -INFINITY).reduce(Reducer::Max, {1});
-  }
-
-  /// In falling order.
-  Tensor largest(const Tensor& logits, int64_t count) {
-    (void)logits;
-    fail("{}", count);
   }
 
   /// SplitMix64's finalizer of the key and the token, whose top 23 bits give a number strictly between 0 and 1.

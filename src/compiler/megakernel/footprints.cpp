@@ -116,7 +116,8 @@ Footprints::Footprints(const Schedule& schedule, const Target& target, const std
         facts_[n].sizes.empty() ? task_obstacle(kernel) : "it has sizes that are known only at the launch";
     if (!obstacle.empty())
       fail("{}{} can't be a task: {}", place_text(schedule.origin, kernel.position), kernel.name, obstacle);
-    traits_[n] = {static_cast<int>(volume(kernel.threads)), survey.has_barrier || facts_[n].shared_bytes > 0, survey.has_copies};
+    traits_[n] = {static_cast<int>(volume(kernel.threads)), survey.has_barrier || facts_[n].shared_bytes > 0,
+                  survey.has_copies};
     by_block_[n] = touches_by_block(kernel, facts_[n], survey);
   }
 }

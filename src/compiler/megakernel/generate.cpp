@@ -70,13 +70,13 @@ std::string in_small_blocks(int64_t threads, const std::string& runners) {
 }
 
 std::string case_text(const Chain& chain, int64_t threads, const Footprints& footprints, int number) {
-  const std::string call =
-      threads == chain.threads
-          ? fmt::format("run{}(first, end, ws_shared", number)
-          : fmt::format("if (threadIdx.x < {2}) of{1}::run{0}(first + threadIdx.x / {1}, end, "
-                        "ws_shared + threadIdx.x / {1} * {3}",
-                        number, threads, threads * footprints.side_by_side(number, chain),
-                        footprints.block_shared_bytes(number));
+  const std::string call = threads == chain.threads
+                               ? fmt::format("run{}(first, end, ws_shared", number)
+                               : fmt::format(
+                                     "if (threadIdx.x < {2}) of{1}::run{0}(first + threadIdx.x / {1}, end, "
+                                     "ws_shared + threadIdx.x / {1} * {3}",
+                                     number, threads, threads * footprints.side_by_side(number, chain),
+                                     footprints.block_shared_bytes(number));
   return fmt::format("      case {}:\n        {}, buffers, own);\n        break;\n", number, call);
 }
 
@@ -127,8 +127,8 @@ extern "C" __global__ void __launch_bounds__({threads}, {resident}) megakernel({
   }}
 }}
 )",
-                     fmt::arg("launches", chain.end - chain.first),
-                     fmt::arg("queues", chain.queues.size()), fmt::arg("threads", chain.threads),
+                     fmt::arg("launches", chain.end - chain.first), fmt::arg("queues", chain.queues.size()),
+                     fmt::arg("threads", chain.threads),
                      fmt::arg("resident", ceil_div(std::ssize(chain.queues), target.multiprocessors)),
                      fmt::arg("parameters", parameters), fmt::arg("buffers_at", tables.buffers_at),
                      fmt::arg("arguments_at", tables.arguments_at), fmt::arg("queue_at", tables.queue_at),
@@ -153,7 +153,8 @@ void add_chain(Executable& executable, const Chain& chain, const Schedule& sched
                             .kernel = "megakernel",
                             .grid = {word(std::ssize(chain.queues)), 1, 1},
                             .block = {word(chain.threads), 1, 1},
-                            .shared_bytes = word(tables.shared_bytes), .cooperative = true};
+                            .shared_bytes = word(tables.shared_bytes),
+                            .cooperative = true};
   const auto buffers = executable_buffers(schedule);
   const std::vector<bool> written = footprints.written_by(chain);
   for (const int number : tables.buffers) {

@@ -61,8 +61,8 @@ Megakernel lower(Schedule schedule, const Target& target, std::vector<bool> as_t
 
 /// Memory is idle while a queue waits, unless it fetches ahead.
 struct Prefetching {
-  int64_t step = 0;           // bytes, for each launch that a queue waits on
-  int64_t window = 0;         // the most bytes that it has fetched and not read
+  int64_t step = 0;         // bytes, for each launch that a queue waits on
+  int64_t window = 0;       // the most bytes that it has fetched and not read
   bool with_state = false;  // also from inputs and outputs that are written, which as caches mostly stay as they are
 };
 
@@ -74,7 +74,9 @@ inline Prefetching usual_prefetching(const Target& target) {
   return {window, window};
 }
 
-/// Throws an InputError unless, in each chain, all queues are resident at once, each block runs once, no task waits for ever, and any two tasks of different launches that touch one element, with one of them writing, run in the launches' order.
+/// Throws an InputError unless, in each chain, all queues are resident at once, each block runs once, no task waits for
+/// ever, and any two tasks of different launches that touch one element, with one of them writing, run in the launches'
+/// order.
 void validate(const Megakernel& megakernel, const Target& target);
 
 /// Validates first. The inputs and outputs are the schedule's. With no chains, it is the schedule's own code.

@@ -8,12 +8,12 @@
 #include "compiler/fuse/digits.h"
 #include "compiler/fuse/ragged.h"
 #include "compiler/fuse/recomputing.h"
+#include "compiler/megakernel/footprints.h"
+#include "compiler/schedule/cost.h"
 #include "compiler/strategy/accesses.h"
 #include "compiler/strategy/tiling.h"
 #include "ir/support/parallel.h"
 #include "ir/support/target_model.h"
-#include "compiler/megakernel/footprints.h"
-#include "compiler/schedule/cost.h"
 
 namespace warpsmith::megakernel {
 namespace {
@@ -217,7 +217,8 @@ std::vector<int> queues_for_parts(const Fusion& fusion, int queues) {
       bytes += bytes_of(part.region);
     }
     for (size_t n = first; n < end; ++n)
-      shares.push_back(static_cast<int>(std::max<int64_t>(ceil_div(queues * bytes_of(fusion.parts[n].region), bytes), 1)));
+      shares.push_back(
+          static_cast<int>(std::max<int64_t>(ceil_div(queues * bytes_of(fusion.parts[n].region), bytes), 1)));
   }
   return shares;
 }
@@ -267,8 +268,8 @@ bool TaskPlanning::promises_more_than(const Planning& usual, const Target& targe
 bool is_launch_bound(const Planning& planning, const Target& target) {
   size_t launches = 0;
   for (const Planning::Task& task : planning.tasks) launches += task.plans[0].steps.size() * task.count;
-  return launches >= kFewestLaunches &&
-         static_cast<double>(launches) * target.costs().launch_microseconds >= kLeastLaunchShare * estimate_of(planning);
+  return launches >= kFewestLaunches && static_cast<double>(launches) * target.costs().launch_microseconds >=
+                                            kLeastLaunchShare * estimate_of(planning);
 }
 
 std::vector<Prefetching> ways_to_prefetch(const Target& target) {

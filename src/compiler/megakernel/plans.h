@@ -16,7 +16,9 @@ struct TaskPlanning {
 
   /// Whether each launch of `planning.schedule()` is in a chain.
   std::vector<bool> chained() const;
-  Megakernel lowered(const Target& target) const { return lower(planning.schedule(), target, chained(), kQueueThreads); }
+  Megakernel lowered(const Target& target) const {
+    return lower(planning.schedule(), target, chained(), kQueueThreads);
+  }
   /// Whether it has a chain, and the cost model puts it ahead of `usual` once tasks cost no launches.
   bool promises_more_than(const Planning& usual, const Target& target) const;
 };

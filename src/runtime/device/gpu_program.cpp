@@ -18,8 +18,12 @@ class GpuProgram final : public Program {
       cuda::Handle function = gpu.function(*compiled().binaries[launch.source], compiled().kernel(launch));
       opt_in(function, launch, gpu.target());
       const bool dependent = launch.dependent && gpu.target().features().dependent_launch && packed.clears.empty();
-      const cuda::LaunchConfig config = {launch.grid, launch.block,      launch.shared_bytes,
-                                         nullptr,     launch.cooperative ? &kCooperativeLaunch : &kDependentLaunch, dependent || launch.cooperative ? 1U : 0U};
+      const cuda::LaunchConfig config = {launch.grid,
+                                         launch.block,
+                                         launch.shared_bytes,
+                                         nullptr,
+                                         launch.cooperative ? &kCooperativeLaunch : &kDependentLaunch,
+                                         dependent || launch.cooperative ? 1U : 0U};
       steps_.push_back({std::move(packed), function, config});
     }
   }

@@ -29,6 +29,7 @@ TEST(Driver, DeclaresWhatCudaDoes) {
       {kOutOfMemory, CUDA_ERROR_OUT_OF_MEMORY},
       {kJitErrorLog, CU_JIT_ERROR_LOG_BUFFER},
       {kJitErrorLogBytes, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES},
+      {kCooperative, CU_LAUNCH_ATTRIBUTE_COOPERATIVE},
       {kProgrammaticStreamSerialization, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION},
       {kL2Promotion128, CU_TENSOR_MAP_L2_PROMOTION_L2_128B},
       {kCaptureThreadLocal, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL},
