@@ -192,7 +192,13 @@ def test_the_checkpoints_settings_give_way_to_those_that_are_given(tmp_path):
         return settings.with_checkpoint_settings(Checkpoint(tmp_path), given)
 
     fields = {"do_sample": True, "temperature": 0.6, "top_p": 0.9, "repetition_penalty": 1.1, "num_beams": 1}
-    assert merged(fields, top_p=0.5) == {"temperature": 0.6, "top_k": 50, "top_p": 0.5, "min_p": 0, "repetition_penalty": 1.1}
+    assert merged(fields, top_p=0.5) == {
+        "temperature": 0.6,
+        "top_k": 50,
+        "top_p": 0.5,
+        "min_p": 0,
+        "repetition_penalty": 1.1,
+    }
     assert merged(fields, temperature=0) == {"temperature": 0, "repetition_penalty": 1.1}
     assert merged(fields | {"do_sample": False}) == {"repetition_penalty": 1.1}
     with pytest.raises(warpsmith.Unsupported, match="the field num_beams"):
@@ -201,7 +207,17 @@ def test_the_checkpoints_settings_give_way_to_those_that_are_given(tmp_path):
 
 def test_the_command_applies_the_chat_template_and_the_checkpoints_settings(tiny, tmp_path):
     folder = shutil.copytree(tiny[0], tmp_path / "model")
-    arguments = ["generate", str(folder), "--prompt", "w5", "--chat", "--generation-config", "--device", "sim", "--json"]
+    arguments = [
+        "generate",
+        str(folder),
+        "--prompt",
+        "w5",
+        "--chat",
+        "--generation-config",
+        "--device",
+        "sim",
+        "--json",
+    ]
     assert "has no chat template" in CliRunner().invoke(cli.application(), arguments).stderr
     template = "{% for m in messages %}w1 {{ m.content }} {% endfor %}{% if add_generation_prompt %}w2{% endif %}"
     (folder / "chat_template.jinja").write_text(template)

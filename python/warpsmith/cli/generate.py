@@ -48,7 +48,7 @@ def generate(
         int | None, typer.Option(metavar="N", help="By default 128, or what the context has room for.")
     ] = None,
     temperature: Annotated[float | None, typer.Option(help="0, the default, is greedy.")] = None,
-    top_k: Annotated[int | None, typer.Option(help="Sample among this many of the likeliest tokens; 0 for all.")] = None,
+    top_k: Annotated[int | None, typer.Option(help="Sample among so many likeliest tokens; 0 for all.")] = None,
     top_p: Annotated[float | None, typer.Option(help="Sample among the likeliest tokens that have this share.")] = None,
     min_p: Annotated[float | None, typer.Option(help="Sample among tokens this likely beside the likeliest.")] = None,
     repetition_penalty: Annotated[float | None, typer.Option(help="Above 1, a token is less likely again.")] = None,

@@ -45,7 +45,9 @@ def _compiler(load: Callable[[], Step]) -> Callable[[_engine.StepShape, _engine.
     return lambda shape, options: step().compile(shape, options)
 
 
-def _load_step(checkpoint: Checkpoint, config: Any, int8: bool, device: _engine.Device, progress: Callable[[str], None]) -> Step:
+def _load_step(
+    checkpoint: Checkpoint, config: Any, int8: bool, device: _engine.Device, progress: Callable[[str], None]
+) -> Step:
     progress(f"reading {checkpoint.name}")
     model = load_model(checkpoint, config, torch_device(device))
     if int8:
@@ -80,7 +82,9 @@ class Generator:
         options = _engine.DecoderOptions()
         options.launching, options.progress = _SCHEDULES[schedule], progress or (lambda _: None)
         # The engine holds this, so it must not hold the generator, which could then never be freed.
-        load = functools.partial(_load_step, checkpoint, config, weights == "int8", self._device, progress or (lambda _: None))
+        load = functools.partial(
+            _load_step, checkpoint, config, weights == "int8", self._device, progress or (lambda _: None)
+        )
         with reading(f"{checkpoint.name}: config.json"):
             sizes = operator.index(config.get_text_config(decoder=True).vocab_size), context_of(config)
             causal = _engine.CausalModel(*sizes, self._stops, _compiler(load))

@@ -1,4 +1,4 @@
-"""Has Transformers read a checkpoint, and refuses by name what it would only warn of. No code of the checkpoint's runs."""
+"""Has Transformers read a checkpoint, without its own code, and refuses by name what it would only warn of."""
 
 import contextlib
 from collections.abc import Iterator
@@ -49,7 +49,7 @@ def read_config(checkpoint: Checkpoint) -> Any:
         if kind is None or config.is_encoder_decoder or (named and kind.__name__ not in named):
             raise Unsupported(f"{described} is not a causal language model")
     if not kind.is_backend_compatible():
-        raise Unsupported(f"{described} does not use Transformers' attention interface, where warpsmith keeps its cache")
+        raise Unsupported(f"{described} does not use Transformers' attention interface, which holds the cache here")
     return config
 
 
@@ -82,18 +82,24 @@ def load_model(checkpoint: Checkpoint, config: Any, device: torch.device) -> Any
     folder, name = checkpoint.with_weights(), checkpoint.name
     tied = getattr(config, "tie_word_embeddings", False)
     with reading(name):
-        model, findings = optional_module("transformers").MODEL_FOR_CAUSAL_LM_MAPPING[type(config)].from_pretrained(
-            folder,
-            config=config,
-            dtype=torch.bfloat16,
-            attn_implementation=registered_attention(),
-            use_safetensors=True,
-            trust_remote_code=False,
-            ignore_mismatched_sizes=True,
-            output_loading_info=True,
+        model, findings = (
+            optional_module("transformers")
+            .MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
+            .from_pretrained(
+                folder,
+                config=config,
+                dtype=torch.bfloat16,
+                attn_implementation=registered_attention(),
+                use_safetensors=True,
+                trust_remote_code=False,
+                ignore_mismatched_sizes=True,
+                output_loading_info=True,
+            )
         )
     _refuse_findings(name, findings)
-    if tied and not torch.equal(*(x.weight.nan_to_num() for x in (model.get_input_embeddings(), model.get_output_embeddings()))):
+    if tied and not torch.equal(
+        *(x.weight.nan_to_num() for x in (model.get_input_embeddings(), model.get_output_embeddings()))
+    ):
         raise InputError(f"{name}: tie_word_embeddings is set, but lm_head.weight differs")
     for key, tensor in model.named_parameters():
         # The file's own memory may be misaligned, or change under us.

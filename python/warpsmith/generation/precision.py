@@ -15,7 +15,7 @@ _ROWS_AT_ONCE = 4096
 
 
 class WideActivations(TorchFunctionMode):
-    """Where float32 meets a narrow weight in a matmul, it is rounded for the tensor cores, unless there is `one_row`."""
+    """Where float32 meets a narrow weight in a matmul, it is rounded for the tensor cores, unless `one_row`."""
 
     def __init__(self, one_row: bool) -> None:
         super().__init__()

@@ -45,7 +45,9 @@ class Step(nn.Module):
     def _logits(self, tokens: torch.Tensor, past: Past) -> torch.Tensor:
         if any(hasattr(module, "num_experts") and hasattr(module, "has_gate") for module in self.model.modules()):
             # As Transformers' own `generate` does.
-            self.model.set_experts_implementation("batched_mm" if tokens.shape[1] == 1 or past.caches is None else "grouped_mm")
+            self.model.set_experts_implementation(
+                "batched_mm" if tokens.shape[1] == 1 or past.caches is None else "grouped_mm"
+            )
         before = PAST.set(past)
         try:
             with WideActivations(one_row=tokens.numel() == 1):
