@@ -9,6 +9,7 @@
 #include "compiler/fuse/ragged.h"
 #include "compiler/schedule/text.h"
 #include "compiler/strategy/assemble.h"
+#include "compiler/strategy/attention/attention_form.h"
 #include "ir/support/system.h"
 #include "runtime/device/worker.h"
 #include "tune/records.h"
@@ -19,6 +20,7 @@ namespace {
 constexpr double kWorstEstimateRatio = 2.5;
 constexpr double kTinyMicroseconds = 3;  // most of which is the launch
 constexpr size_t kPlansCompiledAtOnce = 64;
+constexpr double kDocuments = 8;
 
 class Racer {
  public:
@@ -143,6 +145,32 @@ class Racer {
   std::future<std::vector<Compiled>> compiling_;
 };
 
+/// Masks drawn at random would leave no tile full and none empty, or no key live. So lengths are spread over the keys,
+/// there are a few documents, and any other mask hides nothing.
+void add_mask_rules(const Region& given, std::vector<InputRule>& by_tensor) {
+  const Region region = strategy::with_one_key_axis(given);
+  const std::optional<strategy::AttentionForm> form = strategy::find_attention(region, /*approximate=*/true);
+  if (!form) return;
+  const Terms& terms = region.terms;
+  const auto keys = static_cast<double>(region.columns[0].extent);
+  for (const TermId mask : form->masks()) {
+    const std::vector<TermId> parts = terms.needed_by({mask});
+    for (const TermId id : parts) {
+      if (terms[id].kind != Term::Kind::Load || by_tensor[terms[id].tensor].range) continue;
+      InputRule& rule = by_tensor[terms[id].tensor];
+      const auto same_tensor = [&](TermId other) { return terms[other].tensor == terms[id].tensor; };
+      rule.ascending = is_integer(terms[id].dtype) && std::ranges::count_if(parts, same_tensor) > 1;
+      if (rule.ascending) {
+        rule.range = {0, kDocuments - 1};
+      } else if (uses_any(terms[id].index, region.columns)) {
+        rule.range = is_float(terms[id].dtype) ? InputRule::Range{0, 0} : InputRule::Range{1, 1};
+      } else if (is_integer(terms[id].dtype) && size_of(terms[id].dtype) >= 4) {
+        rule.range = {std::floor(keys / 8), keys};
+      }
+    }
+  }
+}
+
 }  // namespace
 
 std::optional<std::vector<InputRule>> rules_for(const Region& region) {
@@ -175,6 +203,7 @@ std::optional<std::vector<InputRule>> rules_for(const Region& region) {
     if (offsets.kind != Term::Kind::Load) return std::nullopt;
     by_tensor[offsets.tensor].ascending = true;
   }
+  add_mask_rules(region, by_tensor);
   std::vector<InputRule> rules;
   for (int tensor = 0; tensor < std::ssize(by_tensor); ++tensor) {
     if (!region.writes(tensor)) rules.push_back(by_tensor[tensor]);

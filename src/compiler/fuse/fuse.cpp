@@ -6,6 +6,7 @@
 #include "compiler/fuse/digits.h"
 #include "compiler/fuse/graph_passes.h"
 #include "compiler/fuse/lower.h"
+#include "compiler/fuse/masks.h"
 #include "compiler/fuse/merge.h"
 #include "compiler/fuse/rounding.h"
 #include "ir/support/reversed.h"
@@ -62,6 +63,7 @@ class Fuser {
     drop_unread_stores();
     for (int group = static_cast<int>(groups_.size()); accept && group-- > 0;) nest_gemms(group, accept);
     for (int group = 0; accept && group < std::ssize(groups_); ++group) recompute_gemms(group, accept);
+    if (accept) absorb_masks_and_pages(accept);
     finish();
     return std::move(fusion_);
   }
@@ -259,6 +261,24 @@ class Fuser {
         if (has_gemm(groups_[inner].region) && keep(nest(groups_[inner].region, *once), {source, inner})) return;
       }
     }
+  }
+
+  /// Has attention compute its masks and gather its keys itself, so that it can skip what is hidden.
+  void absorb_masks_and_pages(const AcceptNested& accept) {
+    drop_unread_stores();  // which counts the readers that nesting has left
+    for (int group = 0; group < std::ssize(groups_); ++group) {
+      for (std::set<int> pending = groups_[group].reads; !pending.empty();) {
+        const int tensor = pending.extract(std::prev(pending.end())).value();
+        const int writer = current(writers_[tensor]);
+        if (writer < 0 || groups_[writer].sealed || !groups_[writer].region.writes(tensor)) continue;
+        std::optional<Region> region = with_mask_or_pages(groups_[group].region, groups_[writer].region, tensor,
+                                                          fusion_.tensors, read_counts_[tensor] > 1);
+        if (!region || !accept(part_of({*region}).region, {})) continue;
+        set_region(group, std::move(*region));
+        pending.insert(groups_[writer].reads.begin(), groups_[writer].reads.end());
+      }
+    }
+    drop_unread_stores();
   }
 
   /// Whether a group is a short GEMM, none of whose results is an output.

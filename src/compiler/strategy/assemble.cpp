@@ -1,5 +1,6 @@
 #include "compiler/strategy/assemble.h"
 
+#include <algorithm>
 #include <map>
 
 #include "compiler/fuse/region.h"
@@ -8,6 +9,8 @@ namespace warpsmith {
 namespace {
 
 using BufferKind = schedule::Buffer::Kind;
+
+constexpr int64_t kMostReusedBytes = 16 << 20;  // which stay in the workspace until their last use
 
 class Assembler {
  public:
@@ -19,8 +22,27 @@ class Assembler {
 
   /// `buffers` names the region's tensors.
   void add_launches(const Plan& plan, schedule::Names buffers) {
-    for (const SizedTensor& spec : plan.scratch) buffers.push_back(add_buffer(spec, BufferKind::Scratch));
+    const size_t first_scratch = buffers.size();
+    buffers.resize(first_scratch + plan.scratch.size());
     for (const Plan::Step& step : plan.steps) {
+      if (reuse(step, buffers)) continue;
+      Result result{&step};
+      int64_t new_bytes = 0;
+      const std::vector<schedule::Array> parameters = step.kernel.parameters();
+      bool only_prepares = &step != &plan.steps.back();
+      for (size_t n = 0; n < parameters.size(); ++n) {
+        std::string& buffer = buffers[step.tensors[n]];
+        if (buffer.empty()) {
+          const SizedTensor& spec = plan.scratch[step.tensors[n] - first_scratch];
+          buffer = add_buffer(spec, BufferKind::Scratch);
+          new_bytes += spec.bytes();
+        } else if (parameters[n].space == schedule::Array::Space::Written) {
+          only_prepares = false;
+          std::erase_if(results_, [&](const Result& each) { return std::ranges::count(each.buffers, buffer) > 0; });
+        }
+        result.buffers.push_back(buffer);
+      }
+      if (only_prepares && new_bytes <= kMostReusedBytes) results_.push_back(std::move(result));
       std::string& name = kernels_[&step];
       if (name.empty()) {
         // A name comes from the kernel's own parameters where it can, so its source is the one that was tuned.
@@ -48,6 +70,25 @@ class Assembler {
   Schedule schedule;
 
  private:
+  /// A launch that only prepared small scratch tensors, none of whose buffers has been written since.
+  struct Result {
+    const Plan::Step* step;
+    schedule::Names buffers;
+  };
+
+  /// Takes a step's scratch from a launch that read the same buffers. Layers thus classify their mask once.
+  bool reuse(const Plan::Step& step, schedule::Names& buffers) const {
+    const auto agrees = [&](int tensor, const std::string& name) {
+      return buffers[tensor].empty() || buffers[tensor] == name;
+    };
+    const auto found = std::ranges::find_if(results_, [&](const Result& each) {
+      return each.step == &step && std::ranges::equal(step.tensors, each.buffers, agrees);
+    });
+    for (size_t n = 0; found != results_.end() && n < step.tensors.size(); ++n)
+      buffers[step.tensors[n]] = found->buffers[n];
+    return found != results_.end();
+  }
+
   static std::string unique(std::map<std::string, int>& taken, const std::string& wanted) {
     const std::string stem = identifier(wanted);
     std::string name = stem;
@@ -58,6 +99,7 @@ class Assembler {
   std::map<std::string, int> buffer_names_;
   std::map<std::string, int> kernel_names_;
   std::map<const Plan::Step*, std::string> kernels_;
+  std::vector<Result> results_;
 };
 
 }  // namespace

@@ -8,6 +8,7 @@ namespace {
 using namespace schedule;
 
 constexpr int kDepthBytes = 32;  // of one instruction
+constexpr int kMostHeldParts = 16;  // descriptors, for which the uniform registers have room
 
 std::string_view mma_type(DType type) { return type == DType::F32 ? "tf32" : type == DType::I8 ? "s8" : name_of(type); }
 
@@ -125,10 +126,11 @@ void CudaWriter::issue(const NamedBarrier& x) {
   line("ws::{}_named_barrier<{}>({});", x.waits ? "await" : "signal", x.threads, index(x.number));
 }
 
-std::string CudaWriter::descriptor(const Matrix& matrix) const {
+std::string CudaWriter::descriptor(const Matrix& matrix, int64_t depth) const {
   const Array& array = *kernel.array(matrix.start.buffer);
-  return fmt::format("ws::Descriptor<{}, {}, {}>({}).from<{}>(ws_k)", array.swizzle, matrix.transposed,
-                     matrix.panel * size_of(array.dtype), start_of(matrix.start), size_of(array.dtype));
+  return fmt::format("ws::Descriptor<{}, {}, {}>({}){}.from<{}>(ws_k)", array.swizzle, matrix.transposed,
+                     matrix.panel * size_of(array.dtype), start_of(matrix.start),
+                     depth * size_of(array.dtype) > kMostHeldParts * kDepthBytes ? ".anew()" : "", size_of(array.dtype));
 }
 
 std::string CudaWriter::wgmma_function(const Wgmma& x, int64_t columns, DType type) {
@@ -180,7 +182,7 @@ void CudaWriter::issue(const Wgmma& x) {
     };
     a = "{" + numbered(4, 4, "", word) + "}";
   } else {
-    a = descriptor(x.a);
+    a = descriptor(x.a, x.depth);
   }
   if (!group_is_open_) {
     line("ws::wgmma_pin({});", named(x.state));
@@ -191,7 +193,7 @@ void CudaWriter::issue(const Wgmma& x) {
   unrolled(tiles, [&] {
     line("{}(&{}[{}],", wgmma_function(x, columns, type), named(x.state), index(position_in(tiles) * (columns / 2)));
     line("    {},", a);
-    line("    {}, {});", descriptor(x.b), x.fresh ? "ws_k > 0" : "true");
+    line("    {}, {});", descriptor(x.b, x.depth), x.fresh ? "ws_k > 0" : "true");
   });
   close();
   group_is_open_ = x.open;

@@ -50,7 +50,7 @@ class CudaWriter : public Walk {
   /// The address that an instruction swizzles from.
   std::string start_of(const schedule::Element& place) const;
   std::string box_arguments(const schedule::Box& box) const;
-  std::string descriptor(const schedule::Matrix& matrix) const;
+  std::string descriptor(const schedule::Matrix& matrix, int64_t depth) const;
   /// Defines the function for one instruction's worth of `x`, and returns its name.
   std::string wgmma_function(const schedule::Wgmma& x, int64_t columns, DType type);
 

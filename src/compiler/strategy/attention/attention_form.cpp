@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compiler/fuse/masks.h"
 #include "compiler/strategy/accesses.h"
 #include "compiler/strategy/emitter.h"
 
@@ -35,15 +36,16 @@ class AttentionFinder {
     if (is_fp8(form_.scores.type)) form_.scores.type = is_half(value_type) ? value_type : DType::BF16;
     if (!suits_mma(value_type)) return std::nullopt;
     simplify_score(terms_[form_.statistics[0]].operands[0]);
+    find_soft_masks(form_.score);
     return form_;
   }
 
  private:
-  /// A thread holds a part of every feature of two rows, and of twice as many in f32.
+  /// Two warpgroups can share a 16-bit head.
   bool suits_mma(DType value_type) const {
     const DType type = form_.scores.type;
     const Axis& depth = form_.scores.depth[0];
-    const int64_t most = is_half(type) ? 256 : type == DType::F32 ? 128 : 0;
+    const int64_t most = most_features(type) * (is_half(type) ? 2 : 1);
     return (value_type == type || (is_float(value_type) && size_of(value_type) < size_of(type))) &&
            !form_.features.sized && !depth.sized && form_.features.extent <= most && depth.extent <= 2 * most;
   }
@@ -108,39 +110,89 @@ class AttentionFinder {
     return !scores.left_only.empty();
   }
 
-  /// The condition under which a term is its other branch and not minus infinity, with that branch.
-  std::optional<std::pair<Index, TermId>> as_mask(TermId id) const {
-    if (!is(id, Op::Where) || terms_[terms_[id].operands[0]].kind != Kind::Iota) return std::nullopt;
+  bool needs_score(TermId id) const { return std::ranges::binary_search(terms_.needed_by({id}), form_.scores.sums[0]); }
+
+  struct Mask {
+    AttentionForm::Test test;
+    TermId rest;
+  };
+
+  /// A term as a choice, by something other than the score, between a number of at most `limit` and the rest.
+  std::optional<Mask> as_mask(TermId id, double limit = -INFINITY) const {
     const std::vector<TermId>& in = terms_[id].operands;
-    if (!terms_.sources(in[0]).empty()) return std::nullopt;
-    if (is_number(in[2], -INFINITY)) return std::pair(terms_[in[0]].index, in[1]);
-    if (is_number(in[1], -INFINITY)) return std::pair(negate(terms_[in[0]].index), in[2]);
+    if (!is(id, Op::Where) || needs_score(in[0])) return std::nullopt;
+    for (const int n : {2, 1}) {
+      const Term& number = terms_[bare(in[n])];
+      if (number.kind == Kind::Constant && number.value.real <= limit) return Mask{{in[0], n == 2}, in[3 - n]};
+    }
     return std::nullopt;
+  }
+
+  void hide_unless(AttentionForm::Test test) {
+    const Term& term = terms_[test.term];
+    if (is(test.term, Op::Not)) return hide_unless({term.operands[0], !test.holds});
+    if (is(test.term, test.holds ? Op::And : Op::Or)) {
+      for (const TermId operand : term.operands) hide_unless({operand, test.holds});
+    } else if (term.kind == Kind::Iota && terms_.sources(test.term).empty()) {
+      std::ranges::copy(conjuncts(test.holds ? term.index : negate(term.index)), std::back_inserter(form_.visible));
+    } else if (term.kind != Kind::Constant || (term.value.integer != 0) != test.holds) {
+      form_.tests.push_back(test);
+    }
+  }
+
+  /// Takes on the conditions of an addend that is 0 or minus infinity, and says whether it is one.
+  bool hide_by_addend(TermId id) {
+    while (is(id = bare(id), Op::RoundTo) && size_of(terms_[id].dtype) > 1) id = terms_[id].operands[0];
+    const std::optional<Mask> mask = as_mask(id);
+    if (!mask || !(is_number(mask->rest, 0) || hide_by_addend(mask->rest))) return false;
+    hide_unless(mask->test);
+    return true;
+  }
+
+  /// The factor, if a term is its operand `n` times a positive number of an ordinary size.
+  std::optional<double> factor_of(TermId id, size_t n) const {
+    if (!is(id, Op::Mul) && !(is(id, Op::Div) && n == 0)) return std::nullopt;
+    const Term& other = terms_[bare(terms_[id].operands[1 - n])];
+    const double number = other.kind == Kind::Constant ? other.value.real : 0;
+    return number > 1e-6 && number < 1e6 ? std::optional(is(id, Op::Mul) ? number : 1 / number) : std::nullopt;
   }
 
   /// Takes masks and positive factors off the top of the score.
   void simplify_score(TermId id) {
     form_.score = id = bare(id);
-    const auto hide = [&](const Index& condition) {
-      std::ranges::copy(conjuncts(condition), std::back_inserter(form_.visible));
-    };
-    if (const auto mask = as_mask(id)) {
-      hide(mask->first);
-      return simplify_score(mask->second);
+    if (const std::optional<Mask> mask = as_mask(id)) {
+      hide_unless(mask->test);
+      return simplify_score(mask->rest);
     }
-    for (size_t n = 0; n < 2 && (is(id, Op::Mul) || is(id, Op::Div) || is(id, Op::Add)); ++n) {
-      const TermId other = bare(terms_[id].operands[1 - n]);
-      const auto mask = as_mask(other);
-      const double number = terms_[other].kind == Kind::Constant ? terms_[other].value.real : 0;
-      if (is(id, Op::Add) && mask && is_number(mask->second, 0)) {
-        hide(mask->first);
-      } else if (number > 1e-6 && number < 1e6 && (is(id, Op::Mul) || (is(id, Op::Div) && n == 0))) {
-        form_.scale *= is(id, Op::Mul) ? number : 1 / number;
-      } else {
-        continue;
-      }
+    for (size_t n = 0; n < 2; ++n) {
+      const std::optional<double> factor = factor_of(id, n);
+      if (!factor && !(is(id, Op::Add) && hide_by_addend(terms_[id].operands[1 - n]))) continue;
+      form_.scale *= factor.value_or(1);
       return simplify_score(terms_[id].operands[n]);
     }
+  }
+
+  /// Whether an addend has a mask's number in it, or is a tensor that may.
+  bool may_mask(TermId id) const {
+    if (is(id, Op::Add) || is(id, Op::Cast) || is(id, Op::RoundTo))
+      return std::ranges::any_of(terms_[id].operands, [&](TermId operand) { return may_mask(operand); });
+    return terms_[id].kind == Kind::Load ? varies_[id] && is_float(terms_[id].dtype) : has_masking_number(terms_, id);
+  }
+
+  void find_soft_masks(TermId id) {
+    const std::vector<TermId>& in = terms_[id].operands;
+    if ((is(id, Op::Cast) || is(id, Op::RoundTo)) && is_float(terms_[in[0]].dtype)) return find_soft_masks(in[0]);
+    if (const std::optional<Mask> mask = as_mask(id, -kMaskingSize)) {
+      form_.choices.push_back(mask->test);
+      return find_soft_masks(mask->rest);
+    }
+    for (size_t n = 0; n < 2; ++n) {
+      if (factor_of(id, n)) return find_soft_masks(in[n]);
+      if (!is(id, Op::Add) || needs_score(in[1 - n])) continue;
+      (may_mask(in[1 - n]) ? form_.addends : form_.unmasked).push_back(in[1 - n]);
+      return find_soft_masks(in[n]);
+    }
+    form_.unmasked.push_back(id);
   }
 
   const Region& region_;
@@ -150,6 +202,20 @@ class AttentionFinder {
 };
 
 }  // namespace
+
+std::vector<TermId> AttentionForm::masks() const {
+  std::vector<TermId> ids = addends;
+  for (const auto* each : {&tests, &choices}) {
+    for (const Test& test : *each) ids.push_back(test.term);
+  }
+  return ids;
+}
+
+Region with_one_key_axis(const Region& region) {
+  if (region.columns.size() < 2 || nested_gemms(region).size() != 1) return region;
+  const Axis key = Axis::of(region.columns[0].name, length_of(region.columns));
+  return rebound(region, region.rows, {key}, point_at(region.columns, key.index()));
+}
 
 std::optional<AttentionForm> find_attention(const Region& region, bool approximate) {
   return AttentionFinder(region).find(approximate);

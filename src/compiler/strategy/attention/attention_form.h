@@ -11,10 +11,27 @@ struct AttentionForm {
   Axis features;  // the values' other axis
   TermId result = -1;
 
-  /// The softmax takes `score` times `scale` where all of `visible` hold, and minus infinity elsewhere.
+  /// A boolean term that needs no score, with the value at which it lets a score through.
+  struct Test {
+    TermId term;
+    bool holds;
+  };
+
+  /// The softmax takes `score` times `scale` where all of `visible` and `tests` hold, and minus infinity elsewhere.
   TermId score = -1;
   double scale = 1;
   std::vector<Index> visible;
+  std::vector<Test> tests;  // on data
+
+  /// Masks within `score`, whose values may be finite: terms that are added to it, and choices between it and a very
+  /// low number. With 0 for each of `unmasked`, the score is what those masks alone make of it.
+  std::vector<TermId> addends;
+  std::vector<Test> choices;
+  std::vector<TermId> unmasked;
+  bool has_soft_masks() const { return !addends.empty() || !choices.empty(); }
+  /// The terms of all that come from data.
+  std::vector<TermId> masks() const;
+
   std::vector<TermId> statistics;  // the softmax's fields
 
   /// A weight is exp(that - `shift`) put through `scalings` in order. Each is linear in its operand `operand`, and its
@@ -27,6 +44,12 @@ struct AttentionForm {
   std::vector<Scaling> scalings;
 };
 
+/// Pages and masks of blocks cut the keys into several axes. This is the region with those as one again.
+Region with_one_key_axis(const Region& region);
+
 std::optional<AttentionForm> find_attention(const Region& region, bool approximate);
+
+/// The most features of which one thread can hold its part for two rows, beside the scores.
+inline int64_t most_features(DType type) { return is_half(type) ? 256 : type == DType::F32 ? 128 : 0; }
 
 }  // namespace warpsmith::strategy

@@ -79,9 +79,9 @@ Plan AttentionTail::completed(Plan pass, const Context& context) const {
   return pass;
 }
 
-std::vector<int64_t> chunk_counts(int64_t blocks, int64_t tiles, int64_t wanted_blocks) {
+std::vector<int64_t> chunk_counts(int64_t blocks, int64_t tiles, int64_t wanted_blocks, bool uneven) {
   std::vector<int64_t> counts = {1};
-  if (5 * blocks >= 4 * wanted_blocks && blocks <= wanted_blocks) return counts;
+  if (!uneven && 5 * blocks >= 4 * wanted_blocks && blocks <= wanted_blocks) return counts;
   // One wave that is as full as can be, and then several, so that a part-filled last one matters less.
   for (const int64_t waves : {1, 4}) {
     const int64_t count = std::min(waves * wanted_blocks / blocks, tiles / 2);

@@ -25,7 +25,8 @@ class AttentionTail {
   std::optional<Region> merge_;
 };
 
-/// The numbers of chunks worth trying, when `blocks` take all the queries and each would walk `tiles` of keys.
-std::vector<int64_t> chunk_counts(int64_t blocks, int64_t tiles, int64_t wanted_blocks);
+/// The numbers of chunks worth trying, when `blocks` take all the queries and each would walk `tiles` of keys, or
+/// if they are `uneven` any part of those.
+std::vector<int64_t> chunk_counts(int64_t blocks, int64_t tiles, int64_t wanted_blocks, bool uneven);
 
 }  // namespace warpsmith::strategy

@@ -7,6 +7,10 @@ namespace warpsmith::strategy {
 
 using namespace schedule;
 
+std::string passes(const AttentionForm::Test& test, Emitter& emitter, Builder& builder) {
+  return test.holds ? emitter(test.term) : builder.apply(Op::Not, {emitter(test.term)});
+}
+
 OnlineSoftmax::OnlineSoftmax(const Region& region, const AttentionForm& form, Builder& builder, const Names& row_axes,
                              const Axis& quad)
     : region_(region),
@@ -17,11 +21,20 @@ OnlineSoftmax::OnlineSoftmax(const Region& region, const AttentionForm& form, Bu
       total_(builder.state("total", Reducer::Sum, DType::F32, row_axes)) {}
 
 OnlineSoftmax::Step OnlineSoftmax::add(Emitter& emitter, const std::string& products, const Names& keys,
-                                       const VisibleTiles& visible, const Index& seen) {
+                                       const Index& seen, bool full) {
   Builder& b = builder_;
   emitter.give(form_.scores.sums[0], products);
-  emitter.assume(both(visible.linear, visible.other));  // wherever the score counts
+  Index visible = 1;
+  for (const Index& condition : form_.visible) visible = both(visible, condition);
+  emitter.assume(visible);  // wherever the score counts
+  if (full) {
+    for (const TermId id : form_.addends) emitter.known[id] = b.number(0, region_.terms[id].dtype);
+    for (const auto& [id, holds] : form_.choices)
+      emitter.known[id] = b.define(holds ? "always" : "never", Constant{{}, DType::Bool, {0, holds ? 1 : 0}});
+  }
   std::string score = b.apply(Op::Cast, {emitter(form_.score)});
+  for (size_t n = 0; !full && n < form_.tests.size(); ++n)
+    score = b.apply(Op::Where, {passes(form_.tests[n], emitter, b), score, b.number(-INFINITY)});
   if (!seen.is(1))
     score = b.apply(Op::Where, {b.define("seen", Iota{{}, DType::Bool, seen}), score, b.number(-INFINITY)});
 
@@ -38,7 +51,7 @@ OnlineSoftmax::Step OnlineSoftmax::add(Emitter& emitter, const std::string& prod
   step.correction = b.apply(Op::QuickExp2, {exponent(old_top)});
   // One fused multiply-add, unless a huge score, such as a mask's, could overflow in it, or its rounding would show.
   // It does in a stored logsumexp, since the largest score's weight is then not quite 1.
-  const bool fuses = to_exponent <= 1 && form_.scores.type != DType::F32 && region_.stores.size() == 1;
+  const bool fuses = to_exponent <= 1 && form_.scores.type != DType::F32 && region_.stores.size() == 1 && !form_.has_soft_masks();
   step.weights = b.apply(
       Op::QuickExp2, {fuses ? b.apply(Op::Sub, {b.apply(Op::Mul, {score, factor}), b.apply(Op::Mul, {shift, factor})})
                             : exponent(score)});

@@ -1,10 +1,12 @@
 #pragma once
 
 #include "compiler/strategy/attention/attention_form.h"
-#include "compiler/strategy/attention/visible_tiles.h"
 #include "compiler/strategy/emitter.h"
 
 namespace warpsmith::strategy {
+
+/// The name of a boolean that says whether a test lets a score through.
+std::string passes(const AttentionForm::Test& test, Emitter& emitter, Builder& builder);
 
 /// The states of a softmax that sees the keys a tile at a time. The four threads of a quad share each row.
 class OnlineSoftmax {
@@ -23,9 +25,9 @@ class OnlineSoftmax {
                 const Axis& quad);
 
   /// `emitter` is placed at the tile's queries and keys, which lie along the register axes `keys`, and `products` is
-  /// the state that the MMA filled. A score counts where `seen` holds.
-  Step add(Emitter& emitter, const std::string& products, const schedule::Names& keys, const VisibleTiles& visible,
-           const Index& seen);
+  /// the state that the MMA filled. A score counts where `seen` holds and the form's tests do. In a `full` tile,
+  /// masks from data are known to change nothing.
+  Step add(Emitter& emitter, const std::string& products, const schedule::Names& keys, const Index& seen, bool full);
   Totals finish();
 
  private:

@@ -2,6 +2,12 @@
 
 namespace warpsmith::strategy {
 
+bool is_bound_on(const Index& condition, const Axis& key) {
+  const Atom* atom = condition.as_atom();
+  return atom != nullptr && atom->kind == Atom::Kind::Negative && atom->operands[0].is_linear() &&
+         atom->operands[0].uses(key.name);
+}
+
 VisibleTiles::VisibleTiles(const std::vector<Index>& conditions, const Axis& key, int64_t keys_per_tile,
                            const Side& queries, const Index& query_tile, Bindings others) {
   others.merge(queries.at(query_tile, 0));
@@ -11,11 +17,10 @@ VisibleTiles::VisibleTiles(const std::vector<Index>& conditions, const Axis& key
   Index end_any = key.length();
   Index end_all = key.length();
   for (const Index& condition : conditions) {
-    const Atom* atom = condition.as_atom();
-    const bool bounds_key = atom != nullptr && atom->kind == Atom::Kind::Negative && atom->operands[0].is_linear() &&
-                            atom->operands[0].uses(key.name);
+    const bool bounds_key = is_bound_on(condition, key);
     (bounds_key ? linear : other) = both(bounds_key ? linear : other, condition);
     if (!bounds_key) continue;
+    const Atom* atom = condition.as_atom();
     // The condition is factor * key + rest < 0.
     const int64_t factor = atom->operands[0].factor_of(key.name);
     const Index rest = atom->operands[0] - key.index() * factor;
@@ -51,11 +56,16 @@ void VisibleTiles::keep_chunk(const Index& number, int64_t count, Builder& build
   clear_begin = min(max(clear_begin, begin), clear_end);
 }
 
+int64_t batches_together(const Index& batches, int64_t bytes, const Target& target) {
+  int64_t together = std::clamp<int64_t>(target.l2_bytes / 3 / bytes, 1, usual(batches));
+  while (!divisible(batches, together)) --together;
+  return together;
+}
+
 Axis declare_batches(Builder& builder, const Axes& batch, int64_t bytes, std::string_view name, const Index& tiles,
                      Placement& others) {
   const Index batches = length_of(batch);
-  int64_t together = std::clamp<int64_t>(builder.target.l2_bytes / 3 / bytes, 1, usual(batches));
-  while (!divisible(batches, together)) --together;
+  const int64_t together = batches_together(batches, bytes, builder.target);
   const Axis section = builder.axis(builder.kernel.grid, "section", batches / together);
   Axis order = builder.axis(builder.kernel.grid, name, tiles);
   others.place(batch, position_in({section, builder.axis(builder.kernel.grid, "member", together)}), 1);

@@ -25,8 +25,14 @@ struct VisibleTiles {
   bool has_lower_bound = false;
 };
 
-/// Declares a grid in which a few batches run together: as many as keep the `bytes` that each streams in L2. Places the
-/// batch in `others`, and gives the axis, between those of the batch, that counts its `tiles`.
+/// Whether a condition is linear in the key, so that it holds for a range of keys.
+bool is_bound_on(const Index& condition, const Axis& key);
+
+/// The most batches, dividing `batches`, that keep in L2 the `bytes` that each streams.
+int64_t batches_together(const Index& batches, int64_t bytes, const Target& target);
+
+/// Declares a grid in which that many batches run together. Places the batch in `others`, and gives the axis, between
+/// those of the batch, that counts its `tiles`.
 Axis declare_batches(Builder& builder, const Axes& batch, int64_t bytes, std::string_view name, const Index& tiles,
                      Placement& others);
 

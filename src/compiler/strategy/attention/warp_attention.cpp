@@ -4,7 +4,9 @@
 
 #include "compiler/strategy/accesses.h"
 #include "compiler/strategy/attention/attention_tail.h"
+#include "compiler/strategy/attention/live_tiles.h"
 #include "compiler/strategy/attention/online_softmax.h"
+#include "compiler/strategy/attention/visible_tiles.h"
 #include "compiler/strategy/gemm/mma_operand.h"
 
 namespace warpsmith::strategy {
@@ -33,12 +35,16 @@ class WarpAttention {
         context_(context),
         key_(region.columns[0]),
         rows_(Side::cover(form.scores.left_only, context.target.tensor_units().fragment.rows() * tiling.row_tiles)),
-        tail_(region, form, tiling.chunks),
+        live_(LiveTiles::of(region, form, rows_, tiling.keys, tiling.chunks,
+                            key_.extent * (form.scores.depth[0].extent + form.features.extent) * size_of(form.scores.type),
+                            kWantedWarps * context.target.multiprocessors, context)),
+        tail_(live_ ? live_->region() : region, form, tiling.chunks),
         builder_(tail_.region.tensors, context) {
     Kernel& kernel = builder_.kernel;
     const FragmentLayout& fragment = builder_.units.fragment;
     tasks_ = {Axis::of("batch", length_of(form.scores.batch)), Axis::of("from_last", rows_.tiles()), tail_.chunk};
     if (!rows_.tiles().is(1)) std::swap(tasks_[1], tasks_[2]);  // warps that read the same keys share a block
+    if (live_) tasks_ = live_->tasks();
     block_ = builder_.axis(kernel.grid, "block", ceil_div(length_of(tasks_), kAttentionWarps));
     warp_ = builder_.axis(kernel.threads, "warp", kAttentionWarps);
     row_tile_ = builder_.axis(kernel.registers, "row_tile", tiling.row_tiles);
@@ -52,28 +58,42 @@ class WarpAttention {
 
   Plan build() {
     const Index task = position_in({block_, warp_});
-    builder_.when(less(task, length_of(tasks_)), [&] { run(point_at(tasks_, task)); });
+    builder_.when(less(task, length_of(tasks_)), [&] {
+ live_ ? walk_list(point_at(tasks_, task)) : walk_range(point_at(tasks_, task)); });
     Parameters p;
     p.add("queries", rows_.box_text(), ", each warp with ({0}) queries").add("keys", tiling_.keys, " x {0} keys");
-    return tail_.completed(builder_.finish("attention", region_, kWarpAttention, p), context_);
+    Plan plan = tail_.completed(builder_.finish("attention", region_, kWarpAttention, p), context_);
+    return live_ ? live_->ahead_of(std::move(plan)) : plan;
   }
 
  private:
-  void run(const Bindings& task) {
+  void walk_range(const Bindings& task) {
     const Index chunk = builder_.name("chunk", task.at(tail_.chunk.name));
     const Index query_tile = builder_.name("query_tile", max(rows_.tiles() - 1 - task.at("from_last"), 0));
     queries_.place({tail_.chunk}, chunk, 1);
     queries_.place(form_.scores.batch, builder_.name("batch", task.at("batch")), 1);
     VisibleTiles visible(form_.visible, key_, tiling_.keys, rows_, query_tile, queries_.values);
     visible.keep_chunk(chunk, tiling_.chunks, builder_);
-    rows_.place(queries_, query_tile, position_in({row_tile_, f_.half, f_.octet}));
+    const Index first = builder_.name("first_key_tile", max(visible.begin, 0));
+    run(query_tile, visible, max(visible.end - visible.begin, 1), [&](const Index& step) { return first + step; });
+  }
 
+  void walk_list(const Bindings& task) {
+    const LiveTiles::Share share = live_->share_of(task, builder_);
+    queries_.values = share.batch;
+    queries_.place({tail_.chunk}, share.chunk, 1);
+    const VisibleTiles visible(form_.visible, key_, tiling_.keys, rows_, share.query_tile, queries_.values);
+    run(share.query_tile, visible, share.count, [&](const Index& step) { return live_->tile(share, step, builder_); });
+  }
+
+  void run(const Index& query_tile, const VisibleTiles& visible, const Index& steps,
+           const std::function<Index(const Index&)>& tile_at) {
+    rows_.place(queries_, query_tile, position_in({row_tile_, f_.half, f_.octet}));
     weighted_ = builder_.state("weighted", Reducer::Sum, DType::F32,
                                {row_tile_.name, feature_tile_.name, f_.half.name, f_.pair.name});
     OnlineSoftmax softmax(region_, form_, builder_, {row_tile_.name, f_.half.name}, f_.quad);
-    const Index first = builder_.name("first_key_tile", max(visible.begin, 0));
-    builder_.loop("step", max(visible.end - visible.begin, 1), [&](const Index& step) {
-      const Index tile = builder_.name("key_tile", min(first + step, ceil_div(key_.longest(), tiling_.keys) - 1));
+    builder_.loop("step", steps, [&](const Index& step) {
+      const Index tile = builder_.name("key_tile", min(tile_at(step), ceil_div(key_.longest(), tiling_.keys) - 1));
       add_tile(tile * tiling_.keys, visible, softmax);
     });
 
@@ -90,6 +110,14 @@ class WarpAttention {
     return emitter;
   }
 
+  /// One that is read through a page table needs no repacking either.
+  std::string operand_of(Emitter& emitter, TermId id, const Index& inside) {
+    const TermId narrow = before_widening(region_.terms, id);
+    const Term& load = region_.terms[narrow];
+    if (inside.is(1) && load.kind == Term::Kind::Load && load.dtype == form_.scores.type) return emitter(narrow);
+    return mma_operand(emitter, region_.terms, builder_, id, form_.scores.type, inside);
+  }
+
   void add_tile(const Index& first_key, const VisibleTiles& visible, OnlineSoftmax& softmax) {
     const Gemm& scores = form_.scores;
     const std::string products = builder_.state("scores", Reducer::Sum, DType::F32,
@@ -102,9 +130,7 @@ class WarpAttention {
       Emitter emitter = at_key(own_key);
       const Index k = step * (f_.quad.extent * depth_run_.extent) + position_in({f_.quad, depth_run_});
       emitter.placement.place(scores.depth, k);
-      const auto operand = [&](TermId id) {
-        return mma_operand(emitter, region_.terms, builder_, id, scores.type, less(k, scores.depth[0].extent));
-      };
+      const auto operand = [&](TermId id) { return operand_of(emitter, id, less(k, scores.depth[0].extent)); };
       builder_.add(
           WarpMma{products, operand(scores.left), operand(scores.rights[0]), depth_run_.name, scores.is_strict()});
     };
@@ -114,7 +140,7 @@ class WarpAttention {
     Emitter emitter = at_key(key);
     const Index seen =
         both(both(less(key, key_.length()), visible.has_tiles), emitter(both(visible.linear, visible.other)));
-    const auto [weights, correction] = softmax.add(emitter, products, {key_tile_.name, f_.pair.name}, visible, seen);
+    const auto [weights, correction] = softmax.add(emitter, products, {key_tile_.name, f_.pair.name}, seen, /*full=*/false);
     builder_.add(Assign{weighted_, builder_.apply(Op::Mul, {builder_.read(weighted_), correction})});
 
     const Index value_key = first_key + position_in({f_.quad, key_run_});
@@ -126,7 +152,7 @@ class WarpAttention {
                        {key_run_.index() / 2, key_run_.index() % 2}};
     builder_.add(
         WarpMma{weighted_, builder_.define("weights", in_runs),
-                mma_operand(values, region_.terms, builder_, form_.values, scores.type, less(value_key, key_.length())),
+                operand_of(values, form_.values, less(value_key, key_.length())),
                 key_run_.name, scores.type == DType::F32 && !region_.terms[form_.result].tf32});
   }
 
@@ -136,6 +162,7 @@ class WarpAttention {
   const Context& context_;
   Axis key_;
   Side rows_;
+  std::optional<LiveTiles> live_;
   AttentionTail tail_;
   Builder builder_;
   Axes tasks_;  // one for each warp
@@ -147,7 +174,8 @@ class WarpAttention {
 
 }  // namespace
 
-void offer_warp_attention(const Region& region, const Context& context, Plans& plans) {
+void offer_warp_attention(const Region& given, const Context& context, Plans& plans) {
+  const Region region = with_one_key_axis(given);
   std::optional<AttentionForm> form = find_attention(region, context.approximate);
   if (!form) return;
   Gemm& scores = form->scores;
@@ -155,6 +183,7 @@ void offer_warp_attention(const Region& region, const Context& context, Plans& p
   if (context.target.features().wgmma && is_half(scores.type) && queries > kMostQueriesBesideWgmma) return;
   scores.left_only = by_stride(scores.left_only, accesses_of(region));
   const int64_t rows = context.target.tensor_units().fragment.rows();
+  const bool uneven = lists_tiles(region, *form);
   const int64_t warp_bytes = 4 * context.target.subgroup_size();  // in one register
   for (const int64_t row_tiles : {1, 2}) {
     for (const int64_t keys : {16, 32, 64}) {
@@ -165,7 +194,7 @@ void offer_warp_attention(const Region& region, const Context& context, Plans& p
       if (registers > kMostWarpRegisters || half_empty) continue;
       const int64_t warps = volume(scores.batch) * ceil_div(queries, rows * row_tiles);
       for (const int64_t chunks :
-           chunk_counts(warps, ceil_div(region.columns[0].extent, keys), kWantedWarps * context.target.multiprocessors))
+           chunk_counts(warps, ceil_div(region.columns[0].extent, keys), kWantedWarps * context.target.multiprocessors, uneven))
         offer(WarpAttention(region, *form, {row_tiles, keys, chunks}, context).build(), context, plans);
     }
   }

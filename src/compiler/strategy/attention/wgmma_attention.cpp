@@ -4,10 +4,9 @@
 #include <utility>
 
 #include "compiler/strategy/accesses.h"
-#include "compiler/strategy/attention/attention_tail.h"
-#include "compiler/strategy/attention/online_softmax.h"
+#include "compiler/strategy/attention/key_operand.h"
+#include "compiler/strategy/attention/key_walk.h"
 #include "compiler/strategy/gemm/epilogue.h"
-#include "compiler/strategy/gemm/tma_tile.h"
 
 namespace warpsmith::strategy {
 namespace {
@@ -29,8 +28,8 @@ struct AttentionTiling {
 /// Each has one part, or in strict float32 a high and a low one.
 struct AttentionOperands {
   std::vector<TmaOperand> queries;
-  std::vector<TmaOperand> keys;
-  std::vector<TmaOperand> values;
+  std::vector<KeyOperand> keys;
+  std::vector<KeyOperand> values;
 
   bool is_split() const { return keys.size() > 1; }
 };
@@ -43,83 +42,62 @@ class WgmmaAttention {
         form_(form),
         operands_(operands),
         tiling_(tiling),
-        context_(context),
         key_(region.columns[0]),
-        tail_(region, form, tiling.chunks),
-        builder_(tail_.region.tensors, context),
-        f_(builder_, tiling.consumers, 1),
-        rows_(Side::cover(form.scores.left_only, f_.wgmma_rows * tiling.consumers)),
+        rows_(Side::cover(form.scores.left_only, context.target.tensor_units().wgmma_rows() * tiling.consumers)),
         features_(Side::cover({form.features}, padded(form.features, context.target))),
-        depth_(padded(form.scores.depth[0], context.target)) {}
+        depth_(padded(form.scores.depth[0], context.target)),
+        walk_(region, form, rows_, tiling.keys, tiling.chunks, element_bytes() * (depth_ + features_.size()), context),
+        builder_(walk_.tail.region.tensors, context),
+        f_(builder_, tiling.consumers, 1) {}
 
   std::optional<Plan> build() {
     const TmaTile::Shape query_shape{rows_, form_.scores.depth[0], depth_};
     const TmaTile::Shape key_shape{Side::cover({key_}, tiling_.keys), form_.scores.depth[0], depth_};
     const TmaTile::Shape value_shape{features_, key_, tiling_.keys};
     const int64_t other_bytes =
-        element_bytes() * rows_.size() * depth_ + Epilogue::shared_bytes(tail_.region, features_, f_);
+        element_bytes() * rows_.size() * depth_ + Epilogue::shared_bytes(walk_.tail.region, features_, f_);
     const int stages = f_.stages_that_fit(element_bytes() * tiling_.keys * (depth_ + features_.size()), other_bytes,
                                           kMostAttentionStages);
     if (stages < 2 || !TmaTile::is_possible(operands_.queries, query_shape, builder_.units) ||
-        !TmaTile::is_possible(operands_.keys, key_shape, builder_.units) ||
-        !TmaTile::is_possible(operands_.values, value_shape, builder_.units))
+        !KeyTile::is_possible(operands_.keys[0], key_shape, key_, builder_.units) ||
+        !KeyTile::is_possible(operands_.values[0], value_shape, key_, builder_.units))
       return std::nullopt;
     for (size_t part = 0; part < operands_.keys.size(); ++part) {
       queries_.emplace_back(builder_, "queries", std::vector{operands_.queries[part]}, query_shape, 1);
-      keys_.emplace_back(builder_, "keys", std::vector{operands_.keys[part]}, key_shape, stages);
-      values_.emplace_back(builder_, "values", std::vector{operands_.values[part]}, value_shape, stages);
+      keys_.emplace_back(region_, builder_, "keys", operands_.keys[part], key_shape, stages);
+      values_.emplace_back(region_, builder_, "values", operands_.values[part], value_shape, stages);
     }
     query_pipe_ = f_.add_pipeline("query_ring", 1);
     key_pipe_ = f_.add_pipeline("key_ring", stages);
     value_pipe_ = f_.add_pipeline("value_ring", stages);
     key_eights_ = f_.add_eights("key_eights", tiling_.keys);
     feature_eights_ = f_.add_eights("feature_eights", features_.size());
-    Epilogue epilogue(tail_.region, f_, rows_, features_);
-    place_block();
+    Epilogue epilogue(walk_.tail.region, f_, rows_, features_);
+    walk_.place_block(builder_);
+    walk_.tile.first_row = f_.first_row();
     f_.add_roles([&] { produce(); }, [&] { consume(epilogue); });
     Parameters p;
     p.add("queries", rows_.box_text(), ", in tiles of ({0}) queries").add("keys", tiling_.keys, " x {0} keys");
     p.add("stages", stages, " in {0} stages").add("warpgroups", tiling_.consumers, ", on {0} warpgroup{s}");
     if (tiling_.ping_pong) p.flag("ping_pong", " in ping-pong");
-    return tail_.completed(builder_.finish("attention", region_, kWgmmaAttention, p), context_);
+    return walk_.completed(builder_.finish("attention", region_, kWgmmaAttention, p));
   }
 
  private:
   int64_t element_bytes() const { return size_of(form_.scores.type) * std::ssize(operands_.keys); }
 
-  /// The last tiles of queries, which are the longest, come first.
-  void place_block() {
-    const int64_t bytes = element_bytes() * key_.extent * (depth_ + features_.size());
-    const Axis from_last =
-        declare_batches(builder_, form_.scores.batch, bytes, "from_last", rows_.tiles(), tile_.others);
-    const Axis chunk = builder_.axis(builder_.kernel.grid, "chunk", tiling_.chunks);
-    tile_.others.place({tail_.chunk}, chunk.index());
-    tile_.row_tile = builder_.name("query_tile", max(rows_.tiles() - 1 - from_last.index(), 0));
-    tile_.first_row = f_.first_row();
-    visible_.emplace(form_.visible, key_, tiling_.keys, rows_, tile_.row_tile, tile_.others.values);
-    visible_->keep_chunk(chunk.index(), tiling_.chunks, builder_);
-    count_ = builder_.name("key_tiles", max(visible_->end - visible_->begin, 1));
-  }
-
-  /// Tiles are taken from the last to the first.
-  Index key_tile(const Index& slot) const { return visible_->end - 1 - slot; }
-
-  void load(std::vector<TmaTile>& parts, const Slot& slot, const Index& tile, const Bindings& others) {
-    builder_.add(Acquire{slot, parts[0].stage_bytes() * std::ssize(parts)});
-    for (TmaTile& part : parts) part.load(slot, tile, others);
-  }
-
   void produce() {
-    Bindings others = tile_.others.values;
+    Bindings others = walk_.tile.others.values;
     others[form_.scores.depth[0].name] = 0;
-    load(queries_, {query_pipe_, 0}, tile_.row_tile, others);
-    const auto load_keys = [&](const Index& slot) { load(keys_, {key_pipe_, slot}, key_tile(slot), others); };
-    load_keys(0);
-    builder_.loop("step", count_, [&](const Index& slot) {
-      builder_.when(less(slot + 1, count_), [&] { load_keys(slot + 1); });
-      Bindings at_tile = others;
-      at_tile[key_.name] = key_tile(slot) * tiling_.keys;
-      load(values_, {value_pipe_, slot}, 0, at_tile);
+    builder_.add(Acquire{{query_pipe_, 0}, queries_[0].stage_bytes() * std::ssize(queries_)});
+    for (TmaTile& part : queries_) part.load({query_pipe_, 0}, walk_.tile.row_tile, others);
+    const auto load = [&](std::vector<KeyTile>& parts, const Slot& slot) {
+      load_key_tiles(builder_, parts, slot, walk_.tile_in(slot.number, builder_), walk_.tile.others);
+    };
+    load(keys_, {key_pipe_, 0});
+    builder_.loop("step", walk_.count, [&](const Index& slot) {
+      builder_.when(less(slot + 1, walk_.count), [&] { load(keys_, {key_pipe_, slot + 1}); });
+      load(values_, {value_pipe_, slot});
     });
   }
 
@@ -136,24 +114,14 @@ class WgmmaAttention {
     builder_.add(AwaitWgmma{0, {scores_}});
     builder_.add(Release{{key_pipe_, 0}});
     softmax(0, true);
+    walk_.for_later_slots(builder_, [&](const Index& slot, bool masked) { step(slot, masked); });
 
-    const VisibleTiles& v = *visible_;
-    const auto steps = [&](const Index& from, const Index& to, bool masked) {
-      const Index count = max(from - to, 0);
-      if (!count.is(0))
-        builder_.loop("step", count,
-                      [&](const Index& n) { step(builder_.name("slot", max(v.end - from + n, 1)), masked); });
-    };
-    steps(v.end - 1, v.clear_end, true);
-    steps(v.clear_end, v.clear_begin, false);
-    if (v.has_lower_bound) steps(v.clear_begin, v.begin, true);
-
-    multiply_values(weights(), count_ - 1);
+    multiply_values(weights(), walk_.count - 1);
     await_values();
     builder_.when(less(f_.group.index(), 1), [&] { await_tensor_cores(); });  // the last one passed
     const auto [top, total] = softmax_->finish();
-    epilogue.store(tile_, feature_eights_, {{tail_.weighted, builder_.read(weighted_)}},
-                   {{tail_.top, top}, {tail_.total, total}});
+    epilogue.store(walk_.tile, feature_eights_, {{walk_.tail.weighted, builder_.read(weighted_)}},
+                   {{walk_.tail.top, top}, {walk_.tail.total, total}});
     epilogue.finish();
   }
 
@@ -168,16 +136,16 @@ class WgmmaAttention {
   void multiply_keys(const Index& slot) {
     builder_.add(Consume{{key_pipe_, slot}});
     if (!slot.is(0)) await_tensor_cores();
-    const auto left = [&](size_t part, size_t /*other*/) { return queries_[part].matrix(0, tile_.first_row); };
+    const auto left = [&](size_t part, size_t /*other*/) { return queries_[part].matrix(0, walk_.tile.first_row); };
     multiply(scores_, depth_, /*fresh=*/true, left, keys_, slot);
   }
 
   /// Of split operands, the small products come first, and low x low is left out.
   void multiply(const std::string& state, int64_t depth, bool fresh, const std::function<Matrix(size_t, size_t)>& left,
-                const std::vector<TmaTile>& right, const Index& slot) {
+                const std::vector<KeyTile>& right, const Index& slot) {
     for (const auto& [a, b] : {std::pair{1, 0}, {0, 1}, {0, 0}}) {
       if (a + b == 0 || operands_.is_split())
-        builder_.add(Wgmma{state, left(a, b), right[b].matrix(slot), depth, std::exchange(fresh, false), a + b != 0});
+        builder_.add(Wgmma{state, left(a, b), right[b].stages().matrix(slot), depth, std::exchange(fresh, false), a + b != 0});
     }
   }
 
@@ -224,51 +192,36 @@ class WgmmaAttention {
     builder_.add(Assign{weighted_, builder_.apply(Op::Mul, {builder_.read(weighted_), correction})});
   }
 
-  /// Turns the scores into weights in place, and returns what the earlier sums must be multiplied by.
   std::string softmax(const Index& slot, bool masked) {
-    Emitter emitter(region_, builder_, tile_.others);
-    rows_.place(emitter.placement, tile_.row_tile, tile_.first_row + f_.row(0));
-    const Index key =
-        builder_.name("key_tile", min(max(key_tile(slot), 0), ceil_div(key_.longest(), tiling_.keys) - 1)) *
-            tiling_.keys +
-        f_.column(key_eights_);
-    const Index exists = masked ? less(key, key_.length()) : 1;
-    emitter.placement.place({key_}, key, exists);
-    const Index seen = masked ? both(both(exists, visible_->has_tiles), emitter(visible_->linear)) : 1;
-    OnlineSoftmax::Step step = softmax_->add(emitter, scores_, {key_eights_.name, f_.pair.name}, *visible_,
-                                             both(seen, emitter(visible_->other)));
-    builder_.add(Assign{scores_, step.weights});
-    return std::move(step.correction);
+    return walk_.weigh(*softmax_, f_, key_eights_, scores_, slot, masked);
   }
 
   const Region& region_;
   const AttentionForm& form_;
   const AttentionOperands& operands_;
   AttentionTiling tiling_;
-  const Context& context_;
   Axis key_;
-  AttentionTail tail_;
-  Builder builder_;
-  Fragments f_;
   Side rows_;
   Side features_;
   int64_t depth_;
-  std::vector<TmaTile> queries_, keys_, values_;
+  KeyWalk walk_;
+  Builder builder_;
+  Fragments f_;
+  std::vector<TmaTile> queries_;
+  std::vector<KeyTile> keys_, values_;
   std::string query_pipe_, key_pipe_, value_pipe_;
   Axis key_eights_, feature_eights_;
-  ResultTile tile_;
-  std::optional<VisibleTiles> visible_;
-  Index count_;
   std::optional<OnlineSoftmax> softmax_;
   std::string scores_, weighted_, of_tile_;
 };
 
 }  // namespace
 
-void offer_wgmma_attention(const Region& region, const Context& context, Plans& plans) {
-  std::optional<AttentionForm> form =
-      context.target.features().wgmma ? find_attention(region, context.approximate) : std::nullopt;
-  if (!form) return;
+void offer_wgmma_attention(const Region& given, const Context& context, Plans& plans) {
+  if (!context.target.features().wgmma) return;
+  const Region region = with_one_key_axis(given);
+  std::optional<AttentionForm> form = find_attention(region, context.approximate);
+  if (!form || form->features.extent > most_features(form->scores.type)) return;
   Gemm& scores = form->scores;
   scores.left_only = by_stride(scores.left_only, accesses_of(region));
   const Axis& key = region.columns[0];
@@ -281,17 +234,27 @@ void offer_wgmma_attention(const Region& region, const Context& context, Plans& 
     const std::optional<TmaOperand> operand = operands.either(term, reading);
     return operand ? std::vector{*operand} : std::vector<TmaOperand>();
   };
+  const auto streamed = [&](TermId term, const Reading& reading, const Axis& dense) {
+    std::vector<KeyOperand> parts;
+    if (scores.type == DType::F32) {
+      for (const TmaOperand& part : ready(term, reading)) parts.push_back({part});
+    } else if (const auto operand = find_key_operand(region, operands, term, reading, dense, context.target)) {
+      parts.push_back(*operand);
+    }
+    return parts;
+  };
   const AttentionOperands all{
       ready(scores.left, {scores.left_only, scores.depth[0], scores.depth, scores.type}),
-      ready(scores.rights[0], {{key}, scores.depth[0], scores.depth, scores.type, /*may_transpose=*/true}),
-      ready(form->values, {{form->features},
+      streamed(scores.rights[0], {{key}, scores.depth[0], scores.depth, scores.type, /*may_transpose=*/true}, scores.depth[0]),
+      streamed(form->values, {{form->features},
                            key,
                            {key},
                            scores.type,
                            /*may_transpose=*/true,
-                           /*evens_first=*/scores.type == DType::F32})};
+                           /*evens_first=*/scores.type == DType::F32}, form->features)};
   if (all.queries.empty() || all.keys.empty() || all.values.empty()) return;
 
+  const bool uneven = lists_tiles(region, *form);
   const int64_t parts = std::ssize(all.keys);
   const int64_t rows = context.target.tensor_units().wgmma_rows();
   for (const int consumers : {2, 3, 1}) {
@@ -308,7 +271,7 @@ void offer_wgmma_attention(const Region& region, const Context& context, Plans& 
                              : key.extent <= 2 * kFewestKeys || form->features.extent >= 256 || !is_half(scores.type);
       if (registers > budget || !suits) continue;
       const int64_t blocks = volume(scores.batch) * ceil_div(volume(scores.left_only), rows * consumers);
-      for (const int64_t chunks : chunk_counts(blocks, ceil_div(key.extent, tile), context.target.multiprocessors)) {
+      for (const int64_t chunks : chunk_counts(blocks, ceil_div(key.extent, tile), context.target.multiprocessors, uneven)) {
         for (const bool ping_pong : {true, false}) {
           if (ping_pong ? consumers == 1 : consumers > 1 && chunks > 1) continue;
           std::optional<Plan> plan =

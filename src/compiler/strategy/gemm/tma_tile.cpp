@@ -89,7 +89,7 @@ void TmaTile::load(const schedule::Slot& slot, const Index& tile, Bindings other
       for (const Index& coordinate : coordinates_[part]) box.coordinates.push_back(coordinate.substitute(values));
       const int64_t number = transposed_ ? part * panels + panel : panel * std::ssize(parts_) + part;
       const Index offset = slot.number % stages_ * stage_elements() + (first_row + number * rows) * width_;
-      builder_.add(schedule::TmaLoad{{array_.name, offset}, std::move(box), slot, shape_.sharers > 1});
+      builder_.add(schedule::TmaLoad{{array_.name, offset}, std::move(box), slot, shape_.sharers > 1 && !shape_.paged});
     }
   }
 }

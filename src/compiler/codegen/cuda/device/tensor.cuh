@@ -136,6 +136,12 @@ struct Descriptor {
   WS_INLINE explicit Descriptor(const void* start)
       : low((shared_address(start) & 0x3ffff) >> 4 | (Transposed ? PanelBytes >> 4 : 1) << 16) {}
 
+  /// Keeps the compiler from working out all the parts ahead of a loop, and holding them in registers.
+  WS_INLINE Descriptor& anew() {
+    low = pinned(low);
+    return *this;
+  }
+
   /// The part from element `k` of the depth on.
   template <int ElementBytes>
   WS_INLINE u64 from(int k) const {
