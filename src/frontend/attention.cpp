@@ -141,7 +141,65 @@ class Attention {
   double scale_ = 1;
 };
 
+constexpr int64_t kMostSinks = 8;
+
+Tensor operand_of(const Tensor& x, size_t n) { return {x.graph(), x.node().operands[n]}; }
+
+/// `x` without the casts that widen it.
+Tensor narrowest(const Tensor& x) {
+  const Node node = x.node();
+  const bool converts = node.primitive == Primitive::Elementwise && (node.op == Op::Cast || node.op == Op::RoundTo);
+  return converts && is_half(operand_of(x, 0).dtype()) && node.dtype == DType::F32 ? narrowest(operand_of(x, 0)) : x;
+}
+
+/// `x` before the largest element of each row was taken from it, which changes no softmax.
+Tensor unshifted(const Tensor& x) {
+  if (x.node().primitive != Primitive::Elementwise || x.node().op != Op::Sub) return x;
+  Tensor shift = operand_of(x, 1);
+  Coordinates at = coordinates(shift.shape());
+  for (; shift.node().primitive == Primitive::View && shift.node().valid.is(1); shift = operand_of(shift, 0)) {
+    const Bindings outer = at_coordinates(at);
+    at = shift.node().index;
+    for (Index& index : at) index = index.substitute(outer);
+  }
+  const Node top = shift.node();
+  const bool is_top = top.primitive == Primitive::Reduce && top.field == 0 && top.axes == Axes{x.rank() - 1} &&
+                      (top.reducer == Reducer::Max || top.reducer == Reducer::ArgMax) &&
+                      top.operands[0] == x.node().operands[0] && at == part(coordinates(x.shape()), 0, x.rank() - 1);
+  return is_top ? operand_of(x, 0) : x;
+}
+
 }  // namespace
+
+std::optional<Tensor> softmax_with_sinks(const Tensor& x, const Axes& axes, DType type) {
+  if (axes != Axes{x.rank() - 1}) return std::nullopt;
+  const Tensor all = narrowest(unshifted(narrowest(x)));
+  const Node node = all.node();
+  const Shape shape = all.shape();
+  const Coordinates at = coordinates(shape);
+  if (node.primitive != Primitive::View || node.operands.size() != 2 || node.index != at) return std::nullopt;
+  const Tensor scores = operand_of(all, 0).wide();
+  const Index keys = scores.shape().back();
+  const Index count = shape.back() - keys;
+  const Shape rows = part(shape, 0, shape.size() - 1);
+  if (node.valid != less(at.back(), keys) || scores.shape() != joined({rows, {keys}}) || !count.is_constant() ||
+      count.constant() < 1 || count.constant() > kMostSinks || usual(keys) <= kMostSinks)
+    return std::nullopt;
+  Coordinates after = coordinates(joined({rows, {count}}));
+  after.back() = after.back() + keys;
+  const Tensor sinks = operand_of(all, 1).expand(shape).view(joined({rows, {count}}), after).wide();
+
+  const SoftmaxFields row(scores, axes);
+  const Tensor top = maximum(row.max, sinks.reduce(Reducer::Max, axes));
+  const auto raised = [&](const Tensor& each) { return exp(each - top.spread(each.shape(), axes)); };
+  const Tensor scale = reciprocal(row.sum * exp(row.max - top) + raised(sinks).sum(axes));
+  const auto weights = [&](const Tensor& each) { return (raised(each) * scale.spread(each.shape(), axes)).to(type); };
+  Coordinates shifted = at;
+  shifted.back() = at.back() - keys;
+  const Tensor of_sinks = weights(sinks);
+  return weights(scores).view(shape, at, node.valid,
+                              of_sinks.view(shape, shifted, negate(node.valid), of_sinks.constant(0)));
+}
 
 void add_attention(Table& table) {
   for (const char* library : {"flash_attention", "flash_attention_for_cpu", "efficient_attention", "cudnn_attention"}) {

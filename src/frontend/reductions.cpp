@@ -85,7 +85,10 @@ Rule running_extreme(Reducer reducer, Reducer finder) {
 }
 
 void add_softmaxes(Table& table) {
-  table.add("_softmax", [](const Call& c) { return softmax(c.wide("self"), reduced_axes(c), false); });
+  table.add("_softmax", [](const Call& c) {
+    const std::optional<Tensor> with_sinks = softmax_with_sinks(c["self"], reduced_axes(c), c.dtype());
+    return with_sinks ? *with_sinks : softmax(c.wide("self"), reduced_axes(c), false);
+  });
   table.add("_safe_softmax", [](const Call& c) { return softmax(c.wide("self"), reduced_axes(c), true); });
   table.add("_log_softmax", log_softmax);
   table.add("logsumexp", [](const Call& c) { return SoftmaxFields(c.wide("self"), reduced_axes(c)).log_sum_exp(); });

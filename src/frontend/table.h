@@ -46,4 +46,8 @@ void add_reductions(Table& table);
 void add_selection(Table& table);
 void add_views(Table& table);
 
+/// The softmax of scores with a few more joined to the end of each row, as attention sinks are. Those are kept out of
+/// the reduction, so that the scores' own weights can be attention's. Nothing if `x` is not such a concatenation.
+std::optional<Tensor> softmax_with_sinks(const Tensor& x, const Axes& axes, DType type);
+
 }  // namespace warpsmith::aten

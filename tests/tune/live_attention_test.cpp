@@ -141,8 +141,8 @@ TEST(LiveAttention, PagesSmallerAndLargerThanATile) {
     const Heads heads{.keys = keys};
     const std::string text = heads.text(heads.paged(page), heads.lengths(150) + kHidden);
     const Planning planning = plan_graph(parse_graph("warpsmith graph 1\n" + text), {});
-    ASSERT_EQ(planning.tasks.size(), 1);
-    EXPECT_TRUE(plans_with(planning.tasks[0].plans, "packed").empty());
+    EXPECT_TRUE(planning.region(planning.tasks.back()).has(Term::Kind::Lookup));
+    EXPECT_TRUE(plans_with(planning.tasks.back().plans, "packed").empty());
     expect_plans_agree(text, "wgmma_attention live_tiles", 2, small_gpu());
     expect_plans_agree(text, "warp_attention live_tiles", 1, small_gpu());
   }

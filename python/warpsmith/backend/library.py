@@ -13,7 +13,7 @@ from torch import fx
 from warpsmith import _engine
 from warpsmith.frontend.lowering import Tf32, operator_name
 from warpsmith.frontend.partition import Part, Partition
-from warpsmith.frontend.tracing import free_of_inputs, is_attention
+from warpsmith.frontend.tracing import free_of_inputs, is_attention, named_arguments
 from warpsmith.tensors import engine_device, in_layout_of, obstacle, spec_of
 from warpsmith.tuning.running import as_function, launcher
 
@@ -35,7 +35,7 @@ class LibraryRaces:
 
     def reason_to_leave(self, node: fx.Node) -> str | None:
         """The measured reason to leave `node` with PyTorch, if there is one."""
-        if not _is_raced(node):
+        if node not in self._calls:
             return None
         call, device = self._calls[node], self._device
         examples = functools.cache(call.examples)
@@ -56,7 +56,7 @@ class LibraryRaces:
     @functools.cached_property
     def _calls(self) -> dict[fx.Node, "_Call"]:
         known = free_of_inputs(self._module.graph)
-        return {node: _Call(node, known) for node in self._module.graph.nodes if _is_raced(node)}
+        return {node: _Call(node, known) for node in self._module.graph.nodes if _is_raced(node, known)}
 
     @functools.cached_property
     def _first_picks(self) -> dict[str, Function]:
@@ -75,8 +75,16 @@ class LibraryRaces:
         return {key: partition.stitch(runner) for key, partition in partitions.items()}
 
 
-def _is_raced(node: fx.Node) -> bool:
-    return operator_name(node) in _GEMMS or is_attention(node.target)
+def _is_raced(node: fx.Node, known: set[fx.Node]) -> bool:
+    return operator_name(node) in _GEMMS or (is_attention(node.target) and not _skips_by_data(node, known))
+
+
+def _skips_by_data(node: fx.Node, known: set[fx.Node]) -> bool:
+    """The time of such an attention goes by its mask's values, so a race on drawn ones would say nothing."""
+    named = named_arguments(node)
+    mask = named.get("attn_mask") or named.get("attn_bias")
+    is_forward = not operator_name(node).endswith("_backward")
+    return is_forward and mask is not None and mask not in known and named["query"].meta["val"].itemsize == 2
 
 
 class _Call:

@@ -11,6 +11,7 @@ from torch._guards import active_fake_mode
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
+from warpsmith.frontend import attention
 from warpsmith.frontend.assumptions import graphs_in, name_of, storage_of, written_storages
 from warpsmith.frontend.interpolation import interpolate, may_ignore_scale
 from warpsmith.tensors import is_dense
@@ -128,7 +129,7 @@ class Substituted:
         elif node.op == "call_function" and node.target in _SUBSTITUTES:
             node.target = _SUBSTITUTES[node.target]
             return True
-        return False
+        return attention.substitute(node)
 
     def _rewrite_indexing(self, node: fx.Node, reads: bool) -> bool:
         if not any(_is_position(_example(item)) for item in _items_of(node.args[1])):

@@ -249,6 +249,11 @@ def _inline_literals(module: fx.GraphModule) -> None:
             module.graph.erase_node(node)
         elif node.target is aten._efficientzerotensor.default:
             node.target = aten.zeros.default  # the other has no memory for a kernel or the judge to read
+        elif node.target is aten._to_copy.default and not isinstance(node.args[0], fx.Node):
+            # vmap promotes a number so.
+            fake = node.meta["val"]
+            node.target, node.args = aten.full.default, ([], node.args[0])
+            node.kwargs = {"dtype": fake.dtype, "device": fake.device}
         elif node.target is aten.lift_fresh_copy.default and node.args[0].op == "get_attr":
             literal = constant_of(module, node.args[0])
             with torch.utils._python_dispatch._disable_current_modes():

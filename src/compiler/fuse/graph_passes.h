@@ -12,6 +12,7 @@ namespace warpsmith {
 ///   a reduction of nothing    ->  a constant
 ///   one of positions alone    ->  an index expression, if it is linear
 ///   a shifted scan            ->  the scan of its shifted operand
+///   a slice of a first piece  ->  a view of that piece, not of the concatenation or the padded tensor
 ///   a scatter that overwrites ->  the last update's place by an atomic max, then a gather, so that the last one wins
 ///   a scatter of a small type ->  one of 32 bits between casts
 ///   a sort                    ->  one of integer keys, by `with_key_sorts`

@@ -12,7 +12,9 @@ enum class Role : uint8_t { None, Score, Operand };
 
 Role role_of(const Region& region, int tensor) {
   const Terms& terms = region.terms;
-  const auto is_read = [&](TermId id) { return terms[id].tensor == tensor && uses_any(terms[id].index, region.columns); };
+  const auto is_read = [&](TermId id) {
+    return terms[id].tensor == tensor && uses_any(terms[id].index, region.columns);
+  };
   const auto is_nested = [&](TermId id) { return !terms[id].own.empty(); };
   const std::vector<TermId> live = terms.needed_by(region.stored_terms());
   const auto softmax = std::ranges::find(live, Reducer::Softmax, [&](TermId id) { return terms[id].reducer; });

@@ -21,8 +21,8 @@ inline bool has_masking_number(const Terms& terms, TermId root) {
 }
 
 /// `attention`, with the `tensor` that the map `producer` stores computed where it is read, if that lets it read only
-/// what is live. That is so for a mask that is made from less than itself, and for keys and values that are gathered, as
-/// through a page table, unless they are `stored_anyway`. Both regions are as `nest` takes them.
+/// what is live. That is so for a mask that is made from less than itself, and for keys and values that are gathered,
+/// as through a page table, unless they are `stored_anyway`. Both regions are as `nest` takes them.
 std::optional<Region> with_mask_or_pages(const Region& attention, const Region& producer, int tensor,
                                          const std::vector<SizedTensor>& tensors, bool stored_anyway);
 

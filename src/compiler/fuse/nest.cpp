@@ -51,7 +51,9 @@ std::optional<Region> nest(const Region& producer, const Region& consumer) {
   for (const TermId id : consumer.terms.needed_by(consumer.stored_terms())) {
     const Term& load = consumer.terms[id];
     if (!producer.writes(load.tensor)) continue;
-    if (target || !consumer.terms.sources(id).empty() || !uses_any(load.index, consumer.columns)) return std::nullopt;
+    if (!consumer.terms.sources(id).empty()) return std::nullopt;
+    if (!uses_any(load.index, consumer.columns)) continue;
+    if (target) return std::nullopt;
     target = load.index;
     read = std::ranges::find(producer.stores, load.tensor, &Region::Store::tensor);
   }
@@ -76,9 +78,13 @@ std::optional<Region> nest(const Region& producer, const Region& consumer) {
   });
   TermCopier outer(consumer.terms, nested.terms, {}, [&](TermId, Term& copy) -> std::optional<TermId> {
     if (!copy.own.empty()) legal = false;
-    if (copy.tensor != store.tensor) return std::nullopt;
-    legal = legal && can_compute(copy, producer, store);
-    return as_loaded(nested.terms, inner(store.value), copy);
+    const auto source = std::ranges::find(producer.stores, copy.tensor, &Region::Store::tensor);
+    if (source == producer.stores.end()) return std::nullopt;
+    // Any other load must be of the same row's statistics, as that of a logsumexp is.
+    const bool lines_up = source == read ? copy.index == *target
+                                         : shares_columns && source->guard.is(1) && inner(source->offset) == copy.index;
+    legal = legal && lines_up && can_compute(copy, producer, *source);
+    return as_loaded(nested.terms, inner(source->value), copy);
   });
   for (const Region::Store& each : consumer.stores) nested.stores.push_back(outer(each));
   // What else the producer gives for each row, such as the statistics that a backward pass needs, is still stored.

@@ -55,6 +55,18 @@ std::optional<NodeId> scanned_in_place(Graph& graph, Node view) {
   return graph.add(view);
 }
 
+/// A view that stays within one piece of a concatenation becomes a view of that piece.
+std::optional<NodeId> within_one_piece(Graph& graph, Node view) {
+  const Node whole = graph[view.operands[0]];
+  if (whole.primitive != Primitive::View || whole.valid.is(1) || !view.valid.is(1)) return std::nullopt;
+  const Bindings at = at_coordinates(view.index);
+  if (!whole.valid.substitute(at).is(1)) return std::nullopt;
+  view.operands[0] = whole.operands[0];
+  view.index = whole.index;
+  for (Index& index : view.index) index = index.substitute(at);
+  return graph.add(view);
+}
+
 NodeId normalized(Graph& graph, const Node& node) {
   const auto is_empty = [&](int operand) { return warpsmith::is_empty(graph[node.operands[operand]].shape); };
   if ((node.primitive == Primitive::Reduce || node.primitive == Primitive::Ragged) && is_empty(0)) {
@@ -66,6 +78,7 @@ NodeId normalized(Graph& graph, const Node& node) {
   }
   if (node.primitive == Primitive::View) {
     if (const std::optional<NodeId> in_place = scanned_in_place(graph, node)) return *in_place;
+    if (const std::optional<NodeId> piece = within_one_piece(graph, node)) return *piece;
   }
   if (node.primitive != Primitive::Scatter) return graph.add(node);
   if (is_empty(0) || is_empty(1)) return node.operands[0];

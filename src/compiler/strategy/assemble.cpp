@@ -4,6 +4,7 @@
 #include <map>
 
 #include "compiler/fuse/region.h"
+#include "compiler/schedule/text.h"
 
 namespace warpsmith {
 namespace {
@@ -25,11 +26,11 @@ class Assembler {
     const size_t first_scratch = buffers.size();
     buffers.resize(first_scratch + plan.scratch.size());
     for (const Plan::Step& step : plan.steps) {
-      if (reuse(step, buffers)) continue;
-      Result result{&step};
+      bool only_prepares = &step != &plan.steps.back();
+      Result result{only_prepares ? code_of(step) : ""};
+      if (only_prepares && reuse(step, result.code, buffers)) continue;
       int64_t new_bytes = 0;
       const std::vector<schedule::Array> parameters = step.kernel.parameters();
-      bool only_prepares = &step != &plan.steps.back();
       for (size_t n = 0; n < parameters.size(); ++n) {
         std::string& buffer = buffers[step.tensors[n]];
         if (buffer.empty()) {
@@ -72,17 +73,23 @@ class Assembler {
  private:
   /// A launch that only prepared small scratch tensors, none of whose buffers has been written since.
   struct Result {
-    const Plan::Step* step;
+    std::string code;
     schedule::Names buffers;
   };
 
+  const std::string& code_of(const Plan::Step& step) {
+    std::string& code = codes_[&step];
+    if (code.empty()) code = to_text(step.kernel);
+    return code;
+  }
+
   /// Takes a step's scratch from a launch that read the same buffers. Layers thus classify their mask once.
-  bool reuse(const Plan::Step& step, schedule::Names& buffers) const {
+  bool reuse(const Plan::Step& step, const std::string& code, schedule::Names& buffers) const {
     const auto agrees = [&](int tensor, const std::string& name) {
       return buffers[tensor].empty() || buffers[tensor] == name;
     };
     const auto found = std::ranges::find_if(results_, [&](const Result& each) {
-      return each.step == &step && std::ranges::equal(step.tensors, each.buffers, agrees);
+      return each.code == code && std::ranges::equal(step.tensors, each.buffers, agrees);
     });
     for (size_t n = 0; found != results_.end() && n < step.tensors.size(); ++n)
       buffers[step.tensors[n]] = found->buffers[n];
@@ -99,6 +106,7 @@ class Assembler {
   std::map<std::string, int> buffer_names_;
   std::map<std::string, int> kernel_names_;
   std::map<const Plan::Step*, std::string> kernels_;
+  std::map<const Plan::Step*, std::string> codes_;
   std::vector<Result> results_;
 };
 

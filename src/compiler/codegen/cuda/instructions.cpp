@@ -7,7 +7,7 @@ namespace {
 
 using namespace schedule;
 
-constexpr int kDepthBytes = 32;  // of one instruction
+constexpr int kDepthBytes = 32;     // of one instruction
 constexpr int kMostHeldParts = 16;  // descriptors, for which the uniform registers have room
 
 std::string_view mma_type(DType type) { return type == DType::F32 ? "tf32" : type == DType::I8 ? "s8" : name_of(type); }
@@ -130,7 +130,8 @@ std::string CudaWriter::descriptor(const Matrix& matrix, int64_t depth) const {
   const Array& array = *kernel.array(matrix.start.buffer);
   return fmt::format("ws::Descriptor<{}, {}, {}>({}){}.from<{}>(ws_k)", array.swizzle, matrix.transposed,
                      matrix.panel * size_of(array.dtype), start_of(matrix.start),
-                     depth * size_of(array.dtype) > kMostHeldParts * kDepthBytes ? ".anew()" : "", size_of(array.dtype));
+                     depth * size_of(array.dtype) > kMostHeldParts * kDepthBytes ? ".anew()" : "",
+                     size_of(array.dtype));
 }
 
 std::string CudaWriter::wgmma_function(const Wgmma& x, int64_t columns, DType type) {

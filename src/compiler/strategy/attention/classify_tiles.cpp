@@ -38,12 +38,15 @@ class TileClassifier {
         count_(b_.name("tiles", max(visible_.end - visible_.begin, 1))) {}
 
   Plan::Step build() {
+    if (!form_.has_soft_masks()) bound_queries();
     b_.loop("step", ceil_div(count_, warp_.extent), [&](const Index& step) {
       const Index number = step * warp_.extent + warp_.index();
       b_.when(less(number, count_), [&] { classify(b_.name("tile", first_ + number)); });
     });
     b_.add(Barrier{});
-    list(form_.has_soft_masks() ? b_.apply(Op::Sub, {lowest_top_of_rows(), b_.number(mask_gap(form_.scores.type) / form_.scale)}) : "");
+    list(form_.has_soft_masks()
+             ? b_.apply(Op::Sub, {lowest_top_of_rows(), b_.number(mask_gap(form_.scores.type) / form_.scale)})
+             : "");
     b_.kernel.note = "the tiles of a mask that are not empty, for each tile of queries";
     return b_.finish("classify");
   }
@@ -78,7 +81,8 @@ class TileClassifier {
   Bounds bounds_in(const Index& tile, Extent extent, DType type, const std::function<Bounds(Emitter&)>& values) {
     const int64_t rows = extent.rows ? lists_.rows.size() : 1;
     const int64_t keys = extent.keys ? lists_.keys : 1;
-    const Axis run = b_.window_axis("run", std::min({keys, kLongestMaskRun, next_power_of_two(ceil_div(rows * keys, lane_.extent))}));
+    const Axis run = b_.window_axis(
+        "run", std::min({keys, kLongestMaskRun, next_power_of_two(ceil_div(rows * keys, lane_.extent))}));
     const int64_t runs = keys / run.extent;
     const Bounds states = {b_.state("low", Reducer::Min, type, {}), b_.state("high", Reducer::Max, type, {})};
     const auto add = [&](const Index& step) {
@@ -108,19 +112,32 @@ class TileClassifier {
 
   /// A comparison of the queries' integers with the keys', such as their documents, is decided from the ranges of
   /// the two. That may take an empty tile for a mixed one, but not if they are sorted.
-  std::optional<Bounds> compared_in(const Index& tile, TermId id) {
+  bool compares_lines(TermId id) const {
     const Term& term = region_.terms[id];
     const auto is_line = [&](TermId operand) {
       return is_integer(region_.terms[operand].dtype) && !(extent_of(operand).rows && extent_of(operand).keys);
     };
-    if (term.kind != Term::Kind::Apply || term.op < Op::Equal || term.op > Op::LessEqual ||
-        !std::ranges::all_of(term.operands, is_line) || !extent_of(id).rows || !extent_of(id).keys)
-      return std::nullopt;
-    std::vector<Bounds> sides;
-    for (const TermId side : term.operands) {
-      const DType type = size_of(region_.terms[side].dtype) < 4 ? DType::I32 : region_.terms[side].dtype;
-      sides.push_back(bounds_in(tile, extent_of(side), type, [&](Emitter& at) { return Bounds{at(side), at(side)}; }));
+    return term.kind == Term::Kind::Apply && term.op >= Op::Equal && term.op <= Op::LessEqual &&
+           std::ranges::all_of(term.operands, is_line) && extent_of(id).rows && extent_of(id).keys;
+  }
+
+  Bounds range_in(const Index& tile, TermId id) {
+    if (of_queries_.contains(id)) return of_queries_.at(id);
+    const DType type = size_of(region_.terms[id].dtype) < 4 ? DType::I32 : region_.terms[id].dtype;
+    return bounds_in(tile, extent_of(id), type, [&](Emitter& at) { return Bounds{at(id), at(id)}; });
+  }
+
+  /// The queries' ranges are the same for every tile.
+  void bound_queries() {
+    for (const AttentionForm::Test& test : form_.tests) {
+      for (const TermId side : region_.terms[test.term].operands) {
+        if (compares_lines(test.term) && !extent_of(side).keys) of_queries_.emplace(side, range_in(0, side));
+      }
     }
+  }
+
+  Bounds compared_in(const Index& tile, const Term& term) {
+    const Bounds sides[] = {range_in(tile, term.operands[0]), range_in(tile, term.operands[1])};
     const auto compared = [&](Op op, const Bounds& x, const Bounds& y) {
       return Bounds{b_.apply(op, {x.high, y.low}), b_.apply(op, {x.low, y.high})};
     };
@@ -157,10 +174,11 @@ class TileClassifier {
       full = all_of(full, b_.apply(Op::Less, {b_.number(0), soft.low}));
       top = b_.apply(Op::Minimum, {soft.high, b_.number(FLT_MAX)});
     } else {
-      for (const auto& [id, holds] : form_.tests) {
-        const std::optional<Bounds> compared = compared_in(tile, id);
-        const Bounds found = compared ? *compared : truth_in(tile, extent_of(id), std::bind_front(value_of, id));
-        require(holds ? found : negated(found));
+      for (const AttentionForm::Test& test : form_.tests) {
+        const auto value = [&](Emitter& at) { return at(test.term); };
+        const Bounds found = compares_lines(test.term) ? compared_in(tile, region_.terms[test.term])
+                                                       : truth_in(tile, extent_of(test.term), value);
+        require(test.holds ? found : negated(found));
       }
       if (const Index& other = visible_.other; !other.is(1)) {
         const Extent extent = {uses_any(other, lists_.rows.axes), other.uses(key_.name)};
@@ -170,8 +188,6 @@ class TileClassifier {
     const std::string stored = b_.apply(Op::Where, {full, b_.number(INFINITY), top});
     b_.add(Store{entry(TileLists::kTops, tile), stored, {}, less(lane_.index(), 1)});
   }
-
-  static std::string value_of(TermId id, Emitter& at) { return at(id); }
 
   /// A finite mask hides a key only from a query that has a better one. Where it covers a whole row, every key counts.
   std::string lowest_top_of_rows() {
@@ -242,6 +258,7 @@ class TileClassifier {
   Placement batch_;
   VisibleTiles visible_;
   Index first_, count_;  // of the tiles that linear conditions leave
+  std::map<TermId, Bounds> of_queries_;
 };
 
 }  // namespace

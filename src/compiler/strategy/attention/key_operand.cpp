@@ -32,7 +32,8 @@ std::optional<KeyOperand> looked_up_in_place(const Region& region, TermId term, 
     const Index size = atom->sized ? atom->length : atom->range.high + 1;
     if (atom->kind == Atom::Kind::Variable && atom->range.low == 0) {
       found.operand.dimensions.push_back({Index::of(atom), size, factor});
-    } else if (atom->kind == Atom::Kind::Modulo && atom->operands[0] == key.index() && atom->operands[1].is_constant()) {
+    } else if (atom->kind == Atom::Kind::Modulo && atom->operands[0] == key.index() &&
+               atom->operands[1].is_constant()) {
       found.page = atom->operands[1].constant();
       found.operand.dimensions.push_back({key.index() - Index::axis(kPageStart, key.length()), found.page, factor});
     } else {
@@ -117,8 +118,9 @@ void KeyTile::load(const schedule::Slot& slot, const Index& tile, const Placemen
     for (size_t n = 0; n < pages.size(); ++n) {
       const TermId id = source_.lookups[n];
       const Index& bound = region_.terms[id].bound;
-      const std::string value =
-          piece_.extent == 1 ? pages[n] : builder_.define("page_in", schedule::Pick{{}, pages[n], {piece_.name}, {piece}});
+      const std::string value = piece_.extent == 1
+                                    ? pages[n]
+                                    : builder_.define("page_in", schedule::Pick{{}, pages[n], {piece_.name}, {piece}});
       const Index page = Index::axis(builder_.define("page", schedule::Lookup{{}, value, bound, exists}), bound);
       // Past the last key, the box lies outside the tensor, and TMA gives zeros.
       at[region_.terms.variable(id).as_atom()->name] = page + negate(exists) * bound;

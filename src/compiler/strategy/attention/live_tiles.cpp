@@ -141,7 +141,8 @@ Plan::Step LiveTiles::sort_lists() const {
   const Axis lane = b.axis(b.kernel.threads, "lane", lanes);
   const int counts = lists_.tensor(TileLists::kCounts);
   const auto live = [&](const Index& list, const Index& guard) {
-    return looked_up_word(b, "live", counts, list * TileLists::kHeaderWords + TileLists::kLive, lists_.tiles + 1, guard);
+    return looked_up_word(b, "live", counts, list * TileLists::kHeaderWords + TileLists::kLive, lists_.tiles + 1,
+                          guard);
   };
   const Index own = position_in({block, warp});
   b.when(less(own, lists_.count()), [&] {

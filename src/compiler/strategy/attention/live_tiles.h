@@ -1,5 +1,6 @@
 // Block-sparse attention for masks that are known only at run time. A launch ahead of the pass finds each tile of the
-// mask empty, full or mixed, and lists those that each tile of queries must visit. A second puts the longest lists first.
+// mask empty, full or mixed, and lists those that each tile of queries must visit. A second puts the longest lists
+// first.
 #pragma once
 
 #include "compiler/strategy/attention/attention_form.h"

@@ -51,7 +51,8 @@ OnlineSoftmax::Step OnlineSoftmax::add(Emitter& emitter, const std::string& prod
   step.correction = b.apply(Op::QuickExp2, {exponent(old_top)});
   // One fused multiply-add, unless a huge score, such as a mask's, could overflow in it, or its rounding would show.
   // It does in a stored logsumexp, since the largest score's weight is then not quite 1.
-  const bool fuses = to_exponent <= 1 && form_.scores.type != DType::F32 && region_.stores.size() == 1 && !form_.has_soft_masks();
+  const bool fuses =
+      to_exponent <= 1 && form_.scores.type != DType::F32 && region_.stores.size() == 1 && !form_.has_soft_masks();
   step.weights = b.apply(
       Op::QuickExp2, {fuses ? b.apply(Op::Sub, {b.apply(Op::Mul, {score, factor}), b.apply(Op::Mul, {shift, factor})})
                             : exponent(score)});

@@ -35,9 +35,10 @@ class WarpAttention {
         context_(context),
         key_(region.columns[0]),
         rows_(Side::cover(form.scores.left_only, context.target.tensor_units().fragment.rows() * tiling.row_tiles)),
-        live_(LiveTiles::of(region, form, rows_, tiling.keys, tiling.chunks,
-                            key_.extent * (form.scores.depth[0].extent + form.features.extent) * size_of(form.scores.type),
-                            kWantedWarps * context.target.multiprocessors, context)),
+        live_(LiveTiles::of(
+            region, form, rows_, tiling.keys, tiling.chunks,
+            key_.extent * (form.scores.depth[0].extent + form.features.extent) * size_of(form.scores.type),
+            kWantedWarps * context.target.multiprocessors, context)),
         tail_(live_ ? live_->region() : region, form, tiling.chunks),
         builder_(tail_.region.tensors, context) {
     Kernel& kernel = builder_.kernel;
@@ -58,8 +59,8 @@ class WarpAttention {
 
   Plan build() {
     const Index task = position_in({block_, warp_});
-    builder_.when(less(task, length_of(tasks_)), [&] {
- live_ ? walk_list(point_at(tasks_, task)) : walk_range(point_at(tasks_, task)); });
+    builder_.when(less(task, length_of(tasks_)),
+                  [&] { live_ ? walk_list(point_at(tasks_, task)) : walk_range(point_at(tasks_, task)); });
     Parameters p;
     p.add("queries", rows_.box_text(), ", each warp with ({0}) queries").add("keys", tiling_.keys, " x {0} keys");
     Plan plan = tail_.completed(builder_.finish("attention", region_, kWarpAttention, p), context_);
@@ -140,7 +141,8 @@ class WarpAttention {
     Emitter emitter = at_key(key);
     const Index seen =
         both(both(less(key, key_.length()), visible.has_tiles), emitter(both(visible.linear, visible.other)));
-    const auto [weights, correction] = softmax.add(emitter, products, {key_tile_.name, f_.pair.name}, seen, /*full=*/false);
+    const auto [weights, correction] =
+        softmax.add(emitter, products, {key_tile_.name, f_.pair.name}, seen, /*full=*/false);
     builder_.add(Assign{weighted_, builder_.apply(Op::Mul, {builder_.read(weighted_), correction})});
 
     const Index value_key = first_key + position_in({f_.quad, key_run_});
@@ -150,10 +152,9 @@ class WarpAttention {
                        builder_.apply(Op::Cast, {weights}, scores.type),
                        {key_tile_.name, f_.pair.name},
                        {key_run_.index() / 2, key_run_.index() % 2}};
-    builder_.add(
-        WarpMma{weighted_, builder_.define("weights", in_runs),
-                operand_of(values, form_.values, less(value_key, key_.length())),
-                key_run_.name, scores.type == DType::F32 && !region_.terms[form_.result].tf32});
+    builder_.add(WarpMma{weighted_, builder_.define("weights", in_runs),
+                         operand_of(values, form_.values, less(value_key, key_.length())), key_run_.name,
+                         scores.type == DType::F32 && !region_.terms[form_.result].tf32});
   }
 
   const Region& region_;
@@ -193,8 +194,8 @@ void offer_warp_attention(const Region& given, const Context& context, Plans& pl
       const bool half_empty = rows * (row_tiles - 1) >= queries || (keys > 16 && keys >= 2 * region.columns[0].extent);
       if (registers > kMostWarpRegisters || half_empty) continue;
       const int64_t warps = volume(scores.batch) * ceil_div(queries, rows * row_tiles);
-      for (const int64_t chunks :
-           chunk_counts(warps, ceil_div(region.columns[0].extent, keys), kWantedWarps * context.target.multiprocessors, uneven))
+      for (const int64_t chunks : chunk_counts(warps, ceil_div(region.columns[0].extent, keys),
+                                               kWantedWarps * context.target.multiprocessors, uneven))
         offer(WarpAttention(region, *form, {row_tiles, keys, chunks}, context).build(), context, plans);
     }
   }

@@ -145,7 +145,8 @@ class WgmmaAttention {
                 const std::vector<KeyTile>& right, const Index& slot) {
     for (const auto& [a, b] : {std::pair{1, 0}, {0, 1}, {0, 0}}) {
       if (a + b == 0 || operands_.is_split())
-        builder_.add(Wgmma{state, left(a, b), right[b].stages().matrix(slot), depth, std::exchange(fresh, false), a + b != 0});
+        builder_.add(
+            Wgmma{state, left(a, b), right[b].stages().matrix(slot), depth, std::exchange(fresh, false), a + b != 0});
     }
   }
 
@@ -245,13 +246,16 @@ void offer_wgmma_attention(const Region& given, const Context& context, Plans& p
   };
   const AttentionOperands all{
       ready(scores.left, {scores.left_only, scores.depth[0], scores.depth, scores.type}),
-      streamed(scores.rights[0], {{key}, scores.depth[0], scores.depth, scores.type, /*may_transpose=*/true}, scores.depth[0]),
-      streamed(form->values, {{form->features},
-                           key,
-                           {key},
-                           scores.type,
-                           /*may_transpose=*/true,
-                           /*evens_first=*/scores.type == DType::F32}, form->features)};
+      streamed(scores.rights[0], {{key}, scores.depth[0], scores.depth, scores.type, /*may_transpose=*/true},
+               scores.depth[0]),
+      streamed(form->values,
+               {{form->features},
+                key,
+                {key},
+                scores.type,
+                /*may_transpose=*/true,
+                /*evens_first=*/scores.type == DType::F32},
+               form->features)};
   if (all.queries.empty() || all.keys.empty() || all.values.empty()) return;
 
   const bool uneven = lists_tiles(region, *form);
@@ -271,7 +275,8 @@ void offer_wgmma_attention(const Region& given, const Context& context, Plans& p
                              : key.extent <= 2 * kFewestKeys || form->features.extent >= 256 || !is_half(scores.type);
       if (registers > budget || !suits) continue;
       const int64_t blocks = volume(scores.batch) * ceil_div(volume(scores.left_only), rows * consumers);
-      for (const int64_t chunks : chunk_counts(blocks, ceil_div(key.extent, tile), context.target.multiprocessors, uneven)) {
+      for (const int64_t chunks :
+           chunk_counts(blocks, ceil_div(key.extent, tile), context.target.multiprocessors, uneven)) {
         for (const bool ping_pong : {true, false}) {
           if (ping_pong ? consumers == 1 : consumers > 1 && chunks > 1) continue;
           std::optional<Plan> plan =

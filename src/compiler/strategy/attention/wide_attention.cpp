@@ -140,7 +140,8 @@ class WideAttention {
 
   void add_values(const std::string& weighted, const std::string& correction, const Matrix& weights, const Index& slot,
                   int64_t first_feature) {
-    Matrix values = shares_tile_ ? tiles_[0].stages().transposed_matrix(slot) : tiles_[1].stages().matrix(slot, first_feature);
+    Matrix values =
+        shares_tile_ ? tiles_[0].stages().transposed_matrix(slot) : tiles_[1].stages().matrix(slot, first_feature);
     if (shares_tile_) values.start.offset = values.start.offset + first_feature * keys_;
     b_.add(Assign{weighted, b_.apply(Op::Mul, {b_.read(weighted), correction})});
     b_.add(Wgmma{weighted, weights, values, keys_});
@@ -190,18 +191,20 @@ void offer_wide_attention(const Region& given, const Context& context, Plans& pl
   const Axis& depth = scores.depth[0];
   TmaOperands operands(region, context);
   const auto queries = operands.either(scores.left, {scores.left_only, depth, {depth}, scores.type});
-  const auto keys = find_key_operand(region, operands, scores.rights[0],
-                                     {{key}, depth, {depth}, scores.type, /*may_transpose=*/true}, depth, context.target);
-  const auto values =
-      find_key_operand(region, operands, form->values, {{form->features}, key, {key}, scores.type, /*may_transpose=*/true},
-                       form->features, context.target);
+  const auto keys =
+      find_key_operand(region, operands, scores.rights[0], {{key}, depth, {depth}, scores.type, /*may_transpose=*/true},
+                       depth, context.target);
+  const auto values = find_key_operand(region, operands, form->values,
+                                       {{form->features}, key, {key}, scores.type, /*may_transpose=*/true},
+                                       form->features, context.target);
   if (!queries || !keys || !values) return;
   const WideOperands all{*queries, *keys, *values};
   const int64_t blocks =
       volume(scores.batch) * ceil_div(volume(scores.left_only), context.target.tensor_units().wgmma_rows());
   const bool uneven = lists_tiles(region, *form);
   for (const int64_t tile : {64, 32}) {
-    for (const int64_t chunks : chunk_counts(blocks, ceil_div(key.extent, tile), context.target.multiprocessors, uneven)) {
+    for (const int64_t chunks :
+         chunk_counts(blocks, ceil_div(key.extent, tile), context.target.multiprocessors, uneven)) {
       if (std::optional<Plan> plan = WideAttention(operands.with_scratch, *form, all, tile, chunks, context).build())
         offer(operands.ahead_of(std::move(*plan)), context, plans);
     }

@@ -11,9 +11,9 @@ class TmaTile {
   struct Shape {
     Side side;
     Axis along;
-    int64_t depth = 0;  // of a stage
-    int sharers = 1;    // blocks that each load a share of every stage for all of them
-    int64_t halo = 0;   // more runs of the side's box
+    int64_t depth = 0;   // of a stage
+    int sharers = 1;     // blocks that each load a share of every stage for all of them
+    int64_t halo = 0;    // more runs of the side's box
     bool paged = false;  // one block loads all the shares, each from a place of its own
 
     int64_t lines() const { return side.with_halo(halo).size(); }
