@@ -19,27 +19,106 @@ Tensor matmul(const Call& c, std::string_view left, std::string_view right) {
   return matmul(c.promoted(left), c.promoted(right), c.tf32().matmul);
 }
 
-/// One scale for the whole operand, or one for each row of the result (`axis` 0) or each column.
-Tensor scale_along(const Call& c, std::string_view name, int axis) {
+/// A scale, with the axes of its operand. `_scaled_mm_v2` has some the other way round.
+Tensor scale_of(const Call& c, const std::string& side) {
+  constexpr int64_t kLineRecipe = 4;   // ScalingType::BlockWise1x128
+  constexpr int64_t kBlockRecipe = 5;  // ScalingType::BlockWise128x128
+  const std::string name = "scale_" + side;
   const std::vector<std::optional<Tensor>> scales =
       c.is_tensor(name) ? std::vector{std::optional(c[name])} : c.tensors(name);
   const Tensor scale = scales.at(0).value();
-  const Shape each = axis == 0 ? Shape{c.shape()[0], 1} : Shape{1, c.shape()[1]};
-  if (scales.size() != 1 || scale.dtype() != DType::F32 ||
-      (!element_count(scale.shape()).is(1) && scale.shape() != each))
-    fail<Unsupported>("its scales are neither for whole tensors nor for rows and columns");
-  return scale.shape() == each ? scale : scale.reshape({});
+  const bool is_one = element_count(scale.shape()).is(1);
+  if (scales.size() != 1 || scale.dtype() != DType::F32 || (!is_one && scale.rank() != 2))
+    fail<Unsupported>("its scales are not one float32 tensor of one element or two axes");
+  if (is_one) return scale.reshape({1, 1});
+  const bool transposed = c.integers("recipe_" + side) == Extents{side == "a" ? kBlockRecipe : kLineRecipe};
+  return transposed ? scale.permute({1, 0}) : scale;
+}
+
+/// The scale of each element of `shape`. Along each axis there is one for all, for each element, or for each block.
+Tensor spread_scale(const Tensor& scale, const Shape& shape) {
+  constexpr int64_t kBlock = 128;
+  Coordinates at = coordinates(shape);
+  for (int d = 0; d < 2; ++d) at[d] = scale.size(d).is(1) ? 0 : scale.size(d) == shape[d] ? at[d] : at[d] / kBlock;
+  return scale.view(shape, at);
 }
 
 /// The library sums 8-bit products on the tensor cores whatever the TF32 switch says.
 Tensor scaled_matmul(const Call& c) {
   if (c.has("scale_result") && is_fp8(c.dtype())) fail<Unsupported>("it scales an 8-bit result");
   if (!c.integers("contraction_dim").empty()) fail<Unsupported>("it names the axes to sum over");
-  Tensor result =
-      matmul(c["self"].wide(), c["mat2"].wide(), true) * scale_along(c, "scale_a", 0) * scale_along(c, "scale_b", 1);
+  const Tensor a = c["self"].wide();
+  const Tensor b = c["mat2"].wide();
+  const Tensor of_a = scale_of(c, "a");
+  const Tensor of_b = scale_of(c, "b");
+  Tensor result = of_a.size(1).is(1) && of_b.size(0).is(1)
+                      ? matmul(a, b, true) * spread_scale(of_a, c.shape()) * spread_scale(of_b, c.shape())
+                      : matmul(a * spread_scale(of_a, a.shape()), b * spread_scale(of_b, b.shape()), true);
   if (c.has("bias")) result = result + c["bias"].wide();
   return is_fp8(c.dtype()) ? Tensor(c.graph(), c.graph().convert(Op::RoundTo, result.id(), c.dtype()))
                            : result.to(c.dtype());
+}
+
+/// The groups of a grouped matmul's rows, or of its columns, which end at `offs`.
+class Groups {
+ public:
+  Groups(const Call& c, int axis) : axis_(axis), ends_(c["offs"]), groups_(find(ends_, c.shape()[axis])) {}
+
+  /// The element of `stack` at each point of `shape`, where `index` is within the group's own part of it.
+  Tensor own(const Tensor& stack, const Shape& shape, const Coordinates& index) const {
+    const Tensor last = iota(stack.graph(), DType::I32, {}, ends_.size(0) - 1);
+    const NodeId group = minimum(groups_, last).along(shape, axis_).id();
+    return {stack.graph(),
+            stack.graph().gather(stack.id(), {group}, {ends_.size(0)}, joined({{looked_up(0, ends_.size(0))}, index}))};
+  }
+
+  /// Past the last group, PyTorch leaves the result as it found the memory. It is 0 here.
+  Tensor inside(const Tensor& result) const {
+    const Tensor count = iota(result.graph(), DType::I32, {}, ends_.size(0));
+    return where(groups_.along(result.shape(), axis_) < count, result, 0);
+  }
+
+ private:
+  static Tensor find(const Tensor& ends, const Index& length) {
+    const Shape space = {length, ends.size(0)};
+    return (ends <= iota(ends.graph(), ends.dtype(), space, coordinates(space)[0])).to(DType::I32).sum({1});
+  }
+
+  int axis_;
+  Tensor ends_;
+  Tensor groups_;
+};
+
+/// With scales, the operands are 8-bit floats, and each row and each column of the result has one.
+Tensor grouped_matmul(const Call& c) {
+  if (c.has("bias") || c.has("scale_result")) fail<Unsupported>("it has a bias or a scale for its result");
+  const bool is_scaled = c.has("scale_a");
+  const Tensor a = is_scaled ? c["self"].wide() : c.promoted("self");
+  const Tensor b = is_scaled ? c["mat2"].wide() : c.promoted("mat2");
+  const bool tf32 = is_scaled || c.tf32().matmul;
+  if (is_scaled && c["scale_a"].dtype() != DType::F32) fail<Unsupported>("its scales are not float32");
+  if (a.rank() == 2 && b.rank() == 2) fail<Unsupported>("its groups lie along the depth");
+  const Shape& shape = c.shape();
+  if (a.rank() == b.rank()) {
+    const Tensor result = matmul(a, b, tf32);
+    const Coordinates at = coordinates(shape);
+    return is_scaled ? result * c["scale_a"].view(shape, {at[0], at[1]}) * c["scale_b"].view(shape, {at[0], at[2]})
+                     : result;
+  }
+  const bool by_rows = a.rank() == 2;
+  const Groups groups(c, by_rows ? 0 : 1);
+  const auto operand = [&](const Tensor& x, bool is_stack, const Shape& space, const Coordinates& index) {
+    return is_stack ? groups.own(x, space, index) : x.view(space, index);
+  };
+  const Shape space = joined({shape, {a.shape().back()}});
+  const Coordinates at = coordinates(space);
+  const Tensor left = operand(a, !by_rows, space, {at[0], at[2]});
+  Tensor result = (left * operand(b, by_rows, space, {at[2], at[1]})).sum({2}, tf32);
+  if (is_scaled) {
+    result = result * operand(c["scale_a"], !by_rows, shape, {at[0]});
+    result = result * operand(c["scale_b"], by_rows, shape, {at[1]});
+  }
+  return groups.inside(result);
 }
 
 /// beta * self + alpha * product. A beta of 0 ignores self, even where it is NaN.
@@ -64,6 +143,7 @@ Rule self_plus_matmul_of(std::string_view left, std::string_view right) {
 void add_matmuls(Table& table) {
   table.add("mm bmm _int_mm", matmul_of("self", "mat2"));
   table.add("_scaled_mm _scaled_mm_v2", scaled_matmul);
+  table.add("_grouped_mm _scaled_grouped_mm", grouped_matmul);
   table.add("mv", matmul_of("self", "vec"));
   table.add("dot", matmul_of("self", "tensor"));
   table.add("vdot", matmul_of("self", "other"));

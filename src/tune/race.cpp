@@ -192,6 +192,9 @@ std::optional<std::vector<InputRule>> rules_for(const Region& region) {
       } else if (term.kind == Term::Kind::Apply &&
                  (converts(term.op) || term.op == Op::Maximum || term.op == Op::Minimum)) {
         pending.insert(pending.end(), term.operands.begin(), term.operands.end());
+      } else if (term.kind == Term::Kind::Apply && (term.op == Op::FloorDiv || term.op == Op::Remainder) &&
+                 region.terms[term.operands[1]].value.integer > 0) {
+        pending.push_back(term.operands[0]);
       } else if (term.kind == Term::Kind::Apply ||
                  (term.kind == Term::Kind::Iota && (term.index.is_sized() || lookup.bound.is_sized()))) {
         return std::nullopt;  // a position may pass the end of its table at sizes that no caller uses

@@ -18,6 +18,7 @@ from warpsmith._engine import DType, Graph, TensorSpec, Undecided, axes_to_slice
 from warpsmith.frontend.tracing import PIN, aten, by_name, is_attention, named_arguments, results
 from warpsmith.judging.blockwise import Blockwise, Value, block, blocks_of
 from warpsmith.judging.casts import with_defined_casts
+from warpsmith.judging.matmuls import grouped_matmul, scaled_matmul
 from warpsmith.judging.perturbing import StepPerturbation
 from warpsmith.judging.ties import by_stable_sort
 from warpsmith.tensors import TORCH_DTYPES, tensor_in
@@ -63,7 +64,9 @@ class _Float64(TorchDispatchMode):
         if func is aten.view.dtype:
             return _widened(func(_narrowed(args[0], args[1].itemsize), args[1]))
         if func.overloadpacket in (aten._scaled_mm, aten._scaled_mm_v2):
-            return _scaled_matmul(by_name(func, args, kwargs))
+            return scaled_matmul(by_name(func, args, kwargs))
+        if func.overloadpacket in (aten._grouped_mm, aten._scaled_grouped_mm):
+            return grouped_matmul(by_name(func, args, kwargs))
         args, kwargs = pytree.tree_map(_widened, (args, kwargs))
         if func is aten._softmax.default or func is aten._log_softmax.default:
             return func(args[0], args[1], False)
@@ -104,17 +107,6 @@ def _narrowed(tensor: torch.Tensor, size: int) -> torch.Tensor:
     if size != 4:
         raise NotImplementedError("the bits of an 8- or 16-bit float have no float64 form")
     return tensor.float()
-
-
-def _scaled_matmul(named: dict[str, Any]) -> torch.Tensor:
-    """The library takes only 8-bit operands."""
-    result: torch.Tensor = named["self"].double() @ named["mat2"].double()
-    for scale in pytree.tree_leaves([named["scale_a"], named["scale_b"]]):
-        result *= scale
-    if named["bias"] is not None:
-        result += named["bias"]
-    dtype = named["out_dtype"] or torch.float8_e4m3fn
-    return result.to(dtype).double() if dtype.itemsize == 1 else result
 
 
 def _attention(func: OpOverload, named: dict[str, Any]) -> tuple[torch.Tensor | None, ...]:

@@ -25,6 +25,9 @@ Graph with_key_sorts(const Graph& graph);
 /// Bounds on the elements of each integer node, such as the places that a top-k gives, whatever the inputs are.
 std::vector<Range> value_ranges(const Graph& graph);
 
+/// `graph` with two GEMMs for each whose result is used only as two halves that meet in elementwise work.
+Graph with_gates_split(const Graph& graph);
+
 /// A small integer scan or reduction that depends on no input, as an index expression, if it is linear in its
 /// coordinates. Masks that models build from positions then stay conditions on positions, which hide whole tiles.
 std::optional<Index> as_linear(const Graph& graph, const Node& reduction);

@@ -88,6 +88,6 @@ NodeId normalized(Graph& graph, const Node& node) {
 
 }  // namespace
 
-Graph normalize(const Graph& graph) { return rewrite(with_key_sorts(graph), normalized); }
+Graph normalize(const Graph& graph) { return rewrite(with_gates_split(with_key_sorts(graph)), normalized); }
 
 }  // namespace warpsmith

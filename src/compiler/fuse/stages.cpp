@@ -32,6 +32,7 @@ struct Readers {
   double reuse = 0;          // reads of each element
   double reduced_reuse = 0;  // the same, by reductions alone
   bool unpacked = false;     // it is a step in unpacking a GEMM's packed operand
+  bool routed = false;       // it is an operand of a GEMM whose rows look up their weights, or a view of one
 };
 
 class StageChooser {
@@ -102,6 +103,32 @@ class StageChooser {
            bytes_read(id) < own_bytes(id);
   }
 
+  /// Whether a GEMM's operand is 8-bit floats times scales, which the GEMM applies to its sums.
+  bool is_scaled_fp8(NodeId id) const {
+    const Node& node = graph_[id];
+    if (node.primitive != Primitive::Elementwise || readers_[id].reduced_reuse < kHeavyReuse) return false;
+    const auto is_data = [&](NodeId operand) { return is_fp8(graph_[behind_views(operand)].dtype); };
+    return node.op == Op::Mul && std::ranges::any_of(node.operands, is_data);
+  }
+
+  NodeId behind_views(NodeId id) const {
+    while ((graph_[id].primitive == Primitive::View && graph_[id].operands.size() == 1) || widens(graph_[id]))
+      id = graph_[id].operands[0];
+    return id;
+  }
+
+  /// Whether a product has an operand that is looked up for each of its elements, and one that is broadcast.
+  bool looks_up_weights(NodeId id) const {
+    const Node& node = graph_[id];
+    if (node.primitive != Primitive::Elementwise || node.op != Op::Mul || readers_[id].reduced_reuse < 1) return false;
+    const auto [narrow, wide] = std::ranges::minmax({behind_views(node.operands[0]), behind_views(node.operands[1])},
+                                                    {}, [&](NodeId operand) { return elements(operand); });
+    const auto is_gather = [&](NodeId part) {
+      return graph_[part].primitive == Primitive::Gather && elements(part) >= elements(id);
+    };
+    return elements(narrow) * kGemmReuse <= elements(id) && std::ranges::any_of(expressions_[wide].nodes, is_gather);
+  }
+
   /// Its operand is the smaller one to keep.
   bool widens(const Node& node) const {
     return node.primitive == Primitive::Elementwise && node.op == Op::Cast &&
@@ -127,6 +154,7 @@ class StageChooser {
     if (node.primitive <= Primitive::Iota || plain_view || (readers.contexts.size() <= 1 && readers.reuse < 1.5))
       return false;
     if (readers.unpacked || is_unpacked(id) || widens(node) || is_mask_of_positions(expression)) return false;
+    if (is_scaled_fp8(id) || (readers.routed && node.primitive == Primitive::Gather)) return false;
     if (expression.nodes.size() > kFewNodes) return true;
 
     int instructions = 0;
@@ -150,6 +178,7 @@ class StageChooser {
     const Node& node = graph_[id];
     Readers readers = readers_[id];
     if (stages_[id]) readers = {{next_context_++}, 1, node.primitive == Primitive::Reduce ? 1.0 : 0.0};
+    const bool routes = looks_up_weights(id) || (readers.routed && behind_views(id) != id);
     for (size_t n = 0; n < node.operands.size(); ++n) {
       const NodeId operand = node.operands[n];
       Readers& into = readers_[operand];
@@ -159,7 +188,10 @@ class StageChooser {
         if (into.contexts.size() < 2) into.contexts.insert(moves ? next_context_++ : context);
       }
       into.unpacked = into.unpacked || readers.unpacked;
+      into.routed = into.routed || routes;
       into.reuse = std::max(into.reuse, readers.reuse * spread);
+      // Such a GEMM looks up each row once.
+      if (readers.routed && node.primitive == Primitive::Gather && n > 0) continue;
       into.reduced_reuse = std::max(into.reduced_reuse, readers.reduced_reuse * spread);
     }
   }

@@ -184,8 +184,8 @@ TermId TermCopier::operator()(TermId id) {
 
 Index TermCopier::operator()(const Index& index) {
   for (const TermId id : lookups_in(index)) {
-    const Index variable = to_.variable((*this)(id));
-    values_[from_.variable(id).as_atom()->name] = variable;
+    const std::string name = from_.variable(id).as_atom()->name;
+    if (!values_.contains(name)) values_.emplace(name, to_.variable((*this)(id)));
   }
   return index.substitute(values_);
 }

@@ -173,6 +173,7 @@ class ScheduleParser : public Syntax {
     pipeline.stages = static_cast<int>(count(1, 64));
     lexer_.expect("consumers");
     pipeline.consumers = static_cast<int>(count(1, 32));
+    if (lexer_.accept("copiers")) pipeline.copiers = static_cast<int>(count(1, 32));
     return pipeline;
   }
 

@@ -91,7 +91,8 @@ std::string to_text(const schedule::Kernel& kernel) {
   for (const schedule::Array& array : kernel.arrays) text += schedule::array_text(array);
   for (const schedule::TensorMap& map : kernel.maps) text += schedule::map_text(map);
   for (const schedule::Pipeline& each : kernel.pipelines) {
-    text += fmt::format("  pipeline {} stages {} consumers {}\n", each.name, each.stages, each.consumers);
+    text += fmt::format("  pipeline {} stages {} consumers {}{}\n", each.name, each.stages, each.consumers,
+                        each.copiers > 0 ? fmt::format(" copiers {}", each.copiers) : "");
   }
   text += fmt::format("  grid({})\n", text_of(kernel.grid));
   if (kernel.cluster != 1) text += fmt::format("  cluster {}\n", kernel.cluster);

@@ -42,6 +42,7 @@ struct Pipeline {
   std::string name;
   int stages = 1;
   int consumers = 1;
+  int copiers = 0;  // warps that fill a part of each stage by cp.async
 };
 
 struct Kernel {

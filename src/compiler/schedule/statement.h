@@ -243,6 +243,16 @@ struct Acquire {
   int64_t bytes = 0;
 };
 
+/// A warp that copies into the slot waits until it is free.
+struct AwaitFree {
+  Slot slot;
+};
+
+/// The slot is not full until this warp's copies so far have arrived.
+struct CopiesFill {
+  Slot slot;
+};
+
 /// Waits until the slot is full.
 struct Consume {
   Slot slot;
@@ -321,10 +331,10 @@ struct WarpMma {
   bool exact = false;  // f32 operands are not rounded to TF32, and the state is rounded to nearest
 };
 
-using Action =
-    std::variant<Constant, Iota, Apply, Load, Store, Let, Pick, Pack, Unpack, Lookup, Copy, CommitCopies, AwaitCopies,
-                 Barrier, State, Accumulate, Assign, Combine, Field, Scan, For, If, Role, Acquire, Consume, Release,
-                 TmaLoad, TmaStore, AwaitStores, NamedBarrier, Wgmma, AwaitWgmma, WarpMma, Sort, Rank>;
+using Action = std::variant<Constant, Iota, Apply, Load, Store, Let, Pick, Pack, Unpack, Lookup, Copy, CommitCopies,
+                            AwaitCopies, Barrier, State, Accumulate, Assign, Combine, Field, Scan, For, If, Role,
+                            Acquire, Consume, Release, TmaLoad, TmaStore, AwaitStores, NamedBarrier, Wgmma, AwaitWgmma,
+                            WarpMma, Sort, Rank, AwaitFree, CopiesFill>;
 
 struct Statement {
   Action action;

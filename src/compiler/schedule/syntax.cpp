@@ -12,7 +12,8 @@ constexpr std::array<std::string_view, std::variant_size_v<Action>> kKeywords = 
     "pack",         "unpack",     "lookup",    "copy",      "commit_copies", "await_copies", "barrier",
     "state",        "accumulate", "assign",    "combine",   "field",         "scan",         "for",
     "if",           "role",       "acquire",   "consume",   "release",       "tensor_load",  "tensor_store",
-    "await_stores", "turn",       "group_mma", "await_mma", "warp_mma",      "sort",         "rank"};
+    "await_stores", "turn",       "group_mma", "await_mma", "warp_mma",      "sort",         "rank",
+    "await_free",   "copies_fill"};
 
 template <size_t... Kind>
 Action empty_action(size_t kind, std::index_sequence<Kind...> /*kinds*/) {
@@ -193,6 +194,8 @@ class Describer {
   }
 
   void operator()(Acquire& x) { form(x.slot, "bytes", x.bytes); }
+  void operator()(AwaitFree& x) { form(x.slot); }
+  void operator()(CopiesFill& x) { form(x.slot); }
   void operator()(Consume& x) { form(x.slot); }
   void operator()(Release& x) { form(x.slot); }
 

@@ -13,12 +13,14 @@ class TensorRules : public Scope {
 
   void declare_maps_and_pipelines();
   void check_role(const Role& x);
+  void check_slot(const Slot& slot);
   bool is_swizzle(int bytes) const {
     return std::has_single_bit(unsigned(bytes)) && bytes >= units.tma.narrowest_swizzle &&
            bytes <= units.tma.widest_swizzle;
   }
 
   void operator()(const Acquire& x);
+  void operator()(const AwaitFree& x) { check_slot(x.slot); }
   void operator()(const Consume& x);
   void operator()(const Release& x);
   void operator()(const TmaLoad& x);
@@ -32,7 +34,6 @@ class TensorRules : public Scope {
  private:
   void require_wgmma(std::string_view what) const;
   void check_map(const TensorMap& map);
-  void check_slot(const Slot& slot);
   const TensorMap& check_box(const Box& box, const Element& place);
   /// Whether the last two axes are those of a thread's part of an MMA's result.
   bool is_fragment(const Axes& axes) const;

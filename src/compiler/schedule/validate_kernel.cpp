@@ -113,6 +113,14 @@ class KernelValidator : public TensorRules {
 
   void operator()(const CommitCopies& /*x*/) { committed_ = in_flight_; }
 
+  void operator()(const CopiesFill& x) {
+    check_slot(x.slot);
+    require_together("a copies_fill", limits.subgroup);
+    if (kernel.pipeline(x.slot.pipeline)->copiers == 0)
+      refuse("{} expects no copies; say how many warps are its 'copiers'", x.slot.pipeline);
+    written.insert(in_flight_.begin(), in_flight_.end());
+  }
+
   void operator()(const AwaitCopies& x) {
     check_scalar(x.pending);
     if (!within(x.pending, AwaitCopies::kMostPending + 1).is(1))

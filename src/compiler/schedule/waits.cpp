@@ -89,7 +89,8 @@ class WaitChecker {
     int64_t bytes = -1;
     int64_t loaded = 0;
     int releases = 0;
-    bool full() const { return loaded == bytes; }
+    int copiers = 0;
+    bool full(const Pipeline& pipeline) const { return loaded == bytes && copiers == pipeline.copiers; }
   };
 
   bool find_waits(const Block& block) {
@@ -145,8 +146,8 @@ class WaitChecker {
     const Pipeline& pipeline = *kernel_.pipeline(slot_of(action)->pipeline);
     std::map<int64_t, Use>& uses = uses_[pipeline.name];
     Use& use = uses[event.number];
-    const Use before =
-        event.number < pipeline.stages ? Use{0, 0, pipeline.consumers} : uses[event.number - pipeline.stages];
+    const Use before = event.number < pipeline.stages ? Use{0, 0, pipeline.consumers, pipeline.copiers}
+                                                      : uses[event.number - pipeline.stages];
     if (const auto* acquire = std::get_if<Acquire>(&action)) {
       if (use.bytes >= 0 || event.number < 0) refuse(event, "each slot is acquired once, from 0 up");
       if (before.releases < pipeline.consumers || !others_are_waiting) return false;
@@ -157,12 +158,17 @@ class WaitChecker {
                     (load->multicast ? kernel_.cluster : 1);
       if (use.loaded > use.bytes)
         refuse(event, fmt::format("this makes {} bytes, but the acquire expects {}", use.loaded, use.bytes));
+    } else if (std::holds_alternative<AwaitFree>(action)) {
+      return before.releases == pipeline.consumers;
+    } else if (std::holds_alternative<CopiesFill>(action)) {
+      if (before.releases < pipeline.consumers || (use.copiers += actor.warps) > pipeline.copiers)
+        refuse(event, fmt::format("copies fill a slot once it is free, from {} warps in all", pipeline.copiers));
     } else if (std::holds_alternative<Consume>(action)) {
-      if (!before.full())
+      if (!before.full(pipeline))
         refuse(event,
                "the stage's last use may not be full yet, and would be taken for this one; wait for a turn first");
-      return use.full();
-    } else if (!use.full() || (use.releases += actor.warps) > pipeline.consumers) {
+      return use.full(pipeline);
+    } else if (!use.full(pipeline) || (use.releases += actor.warps) > pipeline.consumers) {
       refuse(event, fmt::format("a slot is released once it is full, by {} warps in all, as its pipeline says",
                                 pipeline.consumers));
     }
@@ -175,6 +181,8 @@ class WaitChecker {
       refuse(event, fmt::format("this waits for ever, as only {} threads arrive", barriers_[event.number].second));
     const Pipeline& pipeline = *kernel_.pipeline(slot->pipeline);
     const Use& use = uses_[pipeline.name][event.number];
+    if (use.loaded == use.bytes && use.copiers < pipeline.copiers)
+      refuse(event, fmt::format("this waits for ever: {} of {} copiers fill the slot", use.copiers, pipeline.copiers));
     if (use.bytes >= 0)
       refuse(event,
              fmt::format("this waits for ever: {} bytes are expected, and {} are loaded", use.bytes, use.loaded));

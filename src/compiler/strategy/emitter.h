@@ -29,6 +29,7 @@ class Emitter {
   Emitter(const Region& region, Builder& builder, Placement placement)
       : placement(std::move(placement)), region_(region), builder_(builder) {}
 
+  const Region& region() const { return region_; }
   /// The name of a term's value.
   std::string operator()(TermId id);
   Index operator()(const Index& index);

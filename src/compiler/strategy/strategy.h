@@ -29,7 +29,7 @@ struct Listed {
 
 Offer offer_maps, offer_row_reductions, offer_column_reductions, offer_sliding_windows, offer_split_k,
     offer_split_reductions, offer_private_bins, offer_pairwise, offer_wgmma_gemms, offer_warp_gemms,
-    offer_wgmma_attention, offer_wide_attention, offer_warp_attention, offer_gemm_chains;
+    offer_grouped_gemms, offer_wgmma_attention, offer_wide_attention, offer_warp_attention, offer_gemm_chains;
 
 /// Of plans with equal estimates, the earlier strategy's comes first.
 inline constexpr Listed kStrategies[] = {
@@ -43,6 +43,7 @@ inline constexpr Listed kStrategies[] = {
     {offer_pairwise, Listed::kWhole},               // over all pairs of two tensors' rows, off the tensor cores
     {offer_wgmma_gemms, Listed::kNesting},          // GEMMs and convolutions on wgmma and TMA, with any epilogue
     {offer_warp_gemms, Listed::kWhole},             // on a warp's MMA, with any prologue too
+    {offer_grouped_gemms, Listed::kWhole},          // either of those, where each row looks up its weights
     {offer_wgmma_attention, Listed::kNesting},      // a GEMM, a softmax and a GEMM, in one pass
     {offer_wide_attention, Listed::kNesting},       // the same for a head that takes two warpgroups
     {offer_warp_attention, Listed::kNesting},       // the same on a warp's MMA

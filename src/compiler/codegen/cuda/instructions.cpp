@@ -104,6 +104,13 @@ void CudaWriter::issue(const Acquire& x) {
   line("{}.acquire({}, {});", named(x.slot.pipeline), index(x.slot.number), x.bytes);
 }
 
+void CudaWriter::issue(const AwaitFree& x) {
+  line("ws::await_free({}, {});", named(x.slot.pipeline), index(x.slot.number));
+}
+void CudaWriter::issue(const CopiesFill& x) {
+  line("ws::arrive_after_copies({}.full({}));", named(x.slot.pipeline), index(x.slot.number));
+}
+
 void CudaWriter::issue(const Consume& x) { line("{}.consume({});", named(x.slot.pipeline), index(x.slot.number)); }
 void CudaWriter::issue(const Release& x) { line("{}.release({});", named(x.slot.pipeline), index(x.slot.number)); }
 

@@ -55,7 +55,10 @@ void CudaWriter::body(bool as_task) {
     }
     open("if (threadIdx.x == 0)");
     for (const TensorMap& map : kernel.maps) line("ws::prefetch({});", named(map.name));
-    for (const Pipeline& pipeline : kernel.pipelines) line("{}.start({});", named(pipeline.name), pipeline.consumers);
+    for (const Pipeline& pipeline : kernel.pipelines) {
+      line("{}.start({}{});", named(pipeline.name), pipeline.consumers,
+           pipeline.copiers > 0 ? fmt::format(", {}", pipeline.copiers) : "");
+    }
     close();
     line("{}();", kernel.cluster > 1 ? "ws::meet_cluster" : "__syncthreads");
   }

@@ -33,6 +33,8 @@ class CudaWriter : public Walk {
   void issue(const schedule::CommitCopies& x);
   void issue(const schedule::AwaitCopies& x);
   void issue(const schedule::Acquire& x);
+  void issue(const schedule::AwaitFree& x);
+  void issue(const schedule::CopiesFill& x);
   void issue(const schedule::Consume& x);
   void issue(const schedule::Release& x);
   void issue(const schedule::TmaLoad& x);

@@ -29,7 +29,8 @@ int Fragments::stages_that_fit(int64_t stage_bytes, int64_t other_bytes, int mos
 
 std::string Fragments::add_pipeline(std::string_view name, int stages, bool one_consumer) {
   const int warps = builder.units.wgmma.warps * (one_consumer ? 1 : consumers);
-  return builder.kernel.pipelines.emplace_back(Pipeline{builder.fresh(name), stages, warps}).name;
+  const int copiers = gathers ? builder.units.wgmma.warps : 0;
+  return builder.kernel.pipelines.emplace_back(Pipeline{builder.fresh(name), stages, warps, copiers}).name;
 }
 
 RoleRegisters role_registers(int consumers, bool frugal_producer, const Target& target) {
@@ -61,10 +62,14 @@ Names Fragments::axes(const Axis& eights) const {
 
 void Fragments::add_roles(const std::function<void()>& produce, const std::function<void()>& consume,
                           bool frugal_producer) const {
-  const auto [few, many] = role_registers(consumers, frugal_producer, builder.target);
+  auto [few, many] = role_registers(consumers, frugal_producer && !gathers, builder.target);
+  if (gathers && many > 0) {
+    few += consumers * builder.target.memories().register_unit;
+    many -= builder.target.memories().register_unit;
+  }
   const Index is_consumer = less(group.index(), consumers);
-  const auto one_thread = [&] { builder.when(less(position_in({warp, octet, quad}), 1), produce); };
-  builder.add(Role{negate(is_consumer), builder.block(one_thread), few});
+  const auto producers = [&] { builder.when(gathers ? 1 : less(thread_in_group(), 1), produce); };
+  builder.add(Role{negate(is_consumer), builder.block(producers), few});
   builder.add(Role{is_consumer, builder.block(consume), many});
 }
 

@@ -31,6 +31,7 @@ Gemm Gemm::swapped() const {
   Gemm other = *this;
   std::swap(other.left, other.rights[0]);
   std::swap(other.left_only, other.right_only);
+  if (!right_scales.empty()) std::swap(other.left_scales, other.right_scales[0]);
   return other;
 }
 
@@ -49,6 +50,26 @@ Axes axes_used(const Region& region, TermId id, const Axes& axes) {
   Axes used = axes;
   std::erase_if(used, [&](const Axis& axis) { return !region.terms.varying({axis}, region.columns)[id]; });
   return used;
+}
+
+Axes axes_used_beside(const Region& region, TermId id, const Axes& axes, const std::vector<TermId>& lookups) {
+  const auto is_left_out = [&](TermId part) { return std::ranges::count(lookups, part) > 0; };
+  const std::vector<TermId> parts = region.terms.needed_by({id}, is_left_out);
+  Axes used = axes;
+  std::erase_if(used, [&](const Axis& axis) {
+    return std::ranges::none_of(parts, [&](TermId part) {
+      const Term& term = region.terms[part];
+      return !is_left_out(part) && (term.index.uses(axis.name) || term.guard.uses(axis.name));
+    });
+  });
+  return used;
+}
+
+std::vector<TermId> steady_lookups(const Region& region, TermId id, const Axes& axes) {
+  const auto is_lookup = [&](TermId part) { return region.terms[part].kind == Term::Kind::Lookup; };
+  std::vector<TermId> lookups = region.terms.needed_by({id}, is_lookup);
+  std::erase_if(lookups, [&](TermId part) { return !is_lookup(part) || !axes_used(region, part, axes).empty(); });
+  return lookups;
 }
 
 std::vector<TermId> column_gemms(const Region& region) {

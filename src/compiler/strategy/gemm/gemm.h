@@ -18,6 +18,9 @@ struct Gemm {
   Axes depth;    // what is summed over
   DType type{};  // in which the operands can go to the tensor cores
   bool tf32 = false;
+  /// What an operand is multiplied by, a step of the depth at a time; see block_scales.h.
+  std::vector<TermId> left_scales;
+  std::vector<std::vector<TermId>> right_scales;  // for each sum, or empty
 
   /// Whether its f32 operands must each go to the tensor cores as two TF32 numbers.
   bool is_strict() const { return type == DType::F32 && !tf32; }
@@ -37,6 +40,12 @@ std::vector<TermId> nested_gemms(const Region& region);
 
 /// `id` without the casts that only widen it.
 TermId before_widening(const Terms& terms, TermId id);
+
+/// The axes among `axes` that a term uses other than by way of `lookups`.
+Axes axes_used_beside(const Region& region, TermId id, const Axes& axes, const std::vector<TermId>& lookups);
+
+/// The lookups that a term's own loads use, and that don't vary along `axes`.
+std::vector<TermId> steady_lookups(const Region& region, TermId id, const Axes& axes);
 
 /// The axes among `axes` that a term varies along.
 Axes axes_used(const Region& region, TermId id, const Axes& axes);

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "compiler/schedule/validate.h"
 #include "compiler/strategy/accesses.h"
 #include "compiler/strategy/gemm/gemm.h"
 #include "ir/bounds.h"
@@ -20,6 +21,10 @@ struct OwnAxes {
   Bindings coordinates;  // of each of those, in the region's axes
   Bindings inverse;      // values for the region's axes that reach each point
 };
+
+std::vector<TermId> tile_lookups(const Region& region, TermId term, const Reading& reading) {
+  return reading.may_look_up ? steady_lookups(region, term, reading.free + reading.depth) : std::vector<TermId>();
+}
 
 std::vector<Index> indices_of(const Region& region, TermId term) {
   std::vector<Index> indices;
@@ -76,14 +81,20 @@ void join_chunks(OwnAxes& own, const Term& load, const Reading& reading, int64_t
   }
 }
 
-OwnAxes find_windows(const Region& region, TermId id, const Axes& free, const Axes& depth,
-                     const TensorUnits::Tma& tma) {
+OwnAxes find_windows(const Region& region, TermId id, const Axes& free, const Axes& depth, const TensorUnits::Tma& tma,
+                     const std::vector<TermId>& lookups = {}) {
   Axes all = region.rows + region.columns;
   for (const Axis& axis : depth) {
     if (find_axis(all, axis.name) == nullptr) all.push_back(axis);
   }
-  OwnAxes own{axes_used(region, id, all)};
+  OwnAxes own{axes_used_beside(region, id, axes_used(region, id, all), lookups)};
   for (const Axis& axis : own.axes) own.coordinates[axis.name] = axis.index();
+  for (const TermId lookup : lookups) {
+    const Axis axis = Axis::of(fmt::format("lookup{}", lookup), region.terms[lookup].bound);
+    own.axes.insert(own.axes.begin(), axis);
+    own.coordinates[axis.name] = region.terms.variable(lookup);
+    own.inverse[region.terms.variable(lookup).as_atom()->name] = axis.index();
+  }
   const std::vector<Index> indices = indices_of(region, id);
   for (const Axis& position : free) {
     for (const Axis& tap : depth) {
@@ -151,8 +162,12 @@ bool slides(const Region& region, TermId term, const Axes& free, const Axis& axi
 std::optional<TmaOperand> TmaOperands::in_place(TermId term, const Reading& reading) const {
   const TermId id = before_widening(region_.terms, term);
   const Term& load = region_.terms[id];
-  if (!is_direct_load(region_.terms, id) || load.dtype != reading.type) return std::nullopt;
-  OwnAxes own = find_windows(region_, id, reading.free, reading.depth, tma_);
+  const std::vector<TermId> lookups = tile_lookups(region_, id, reading);
+  const auto is_known = [&](TermId source) { return std::ranges::count(lookups, source) > 0; };
+  if (load.kind != Term::Kind::Load || !std::ranges::all_of(region_.terms.sources(id), is_known) ||
+      load.dtype != reading.type)
+    return std::nullopt;
+  OwnAxes own = find_windows(region_, id, reading.free, reading.depth, tma_, lookups);
   if (find_axis(own.axes, reading.along.name) != nullptr) join_chunks(own, load, reading, tma_.widest_swizzle);
   const std::optional<Shape> strides = strides_of(load.index.substitute(own.inverse), own.axes);
   if (!strides) return std::nullopt;
@@ -193,8 +208,23 @@ std::optional<TmaOperand> TmaOperands::in_place(TermId term, const Reading& read
   return readable ? std::optional(operand) : std::nullopt;
 }
 
+std::optional<TmaOperand> TmaOperands::gathered(TermId term, const Reading& reading) const {
+  const TermId id = before_widening(region_.terms, term);
+  const Term& load = region_.terms[id];
+  if (load.kind != Term::Kind::Load || load.dtype != reading.type || load.dtype == DType::F32) return std::nullopt;
+  const std::vector<TermId> lookups = region_.terms.sources(id);
+  const auto moves = [&](TermId lookup) { return !axes_used(region_, lookup, reading.depth).empty(); };
+  const int width = context_.target.memories().vector_bytes / size_of(load.dtype);
+  if (lookups.empty() || std::ranges::any_of(lookups, moves) || !divisible(reading.along.length(), width))
+    return std::nullopt;
+  const schedule::Array array{.dtype = load.dtype, .alignment = region_.tensors[load.tensor].alignment};
+  if (!schedule::vector_obstacle(array, load.index, load.guard, reading.along, width, context_.target).empty())
+    return std::nullopt;
+  return TmaOperand{load.tensor, load.dtype, 0, {{reading.along.index(), reading.along.length(), 1}}, id};
+}
+
 std::vector<TmaOperand> TmaOperands::packed(TermId term, const Reading& reading, bool rounded) {
-  OwnAxes own = find_windows(region_, term, reading.free, reading.depth, tma_);
+  OwnAxes own = find_windows(region_, term, reading.free, reading.depth, tma_, tile_lookups(region_, term, reading));
   if (find_axis(own.axes, reading.along.name) == nullptr) return {};
   Axis along = reading.along;
   Index exists = 1;

@@ -16,6 +16,7 @@ struct TmaOperand {
   DType dtype{};
   int64_t offset = 0;
   std::vector<Dimension> dimensions;  // the first is dense
+  TermId gathered = -1;               // a load whose lines TMA can't find, so that threads copy them
 
   bool dense_along(const Axis& axis) const { return dimensions[0].coordinate.uses(axis.name); }
   /// The same with these values for some axes.
@@ -43,6 +44,7 @@ struct Reading {
   /// takes another's result from registers.
   bool evens_first = false;
   double low_scale = kLowPartScale;  // of a split f32
+  bool may_look_up = false;          // a coordinate may be a lookup that is the same for a whole tile
 };
 
 /// Finds operands where they lie, or adds launches that pack them into scratch tensors first.
@@ -53,6 +55,8 @@ class TmaOperands {
 
   /// Nothing if the operand is computed, or laid out in a way that TMA can't follow.
   std::optional<TmaOperand> in_place(TermId term, const Reading& reading) const;
+  /// Nothing unless the operand is a load of looked-up lines, which are dense and aligned along the depth.
+  std::optional<TmaOperand> gathered(TermId term, const Reading& reading) const;
   /// One operand, or for f32 that is not `rounded` to TF32, a high and a low part. None if the operand has too
   /// many dimensions.
   std::vector<TmaOperand> packed(TermId term, const Reading& reading, bool rounded);

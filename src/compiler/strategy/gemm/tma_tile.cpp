@@ -46,6 +46,10 @@ std::string declare_map(Builder& builder, const TmaOperand& operand, int64_t inn
 
 bool TmaTile::is_possible(const std::vector<TmaOperand>& parts, const Shape& shape, const TensorUnits& units) {
   if (shape.halo > 0 && !shape.side.takes_halo()) return false;
+  if (parts[0].gathered >= 0) {
+    const int64_t copies = shape.lines() * shape.depth * size_of(parts[0].dtype) / units.tma.global_alignment;
+    return shape.halo == 0 && shape.sharers == 1 && copies % units.warpgroup_threads() == 0;
+  }
   return std::ranges::all_of(parts, [&](const TmaOperand& operand) {
     const Side rows = panel_rows(operand, shape);
     const auto fits = [&](const TmaOperand::Dimension& dimension) {
@@ -69,6 +73,13 @@ TmaTile::TmaTile(Builder& builder, std::string_view name, std::vector<TmaOperand
       width_(panel_width(parts_[0], shape_, builder.units.tma)) {
   array_ = builder.shared(name, parts_[0].dtype, stages * stage_elements(),
                           static_cast<int>(width_) * size_of(parts_[0].dtype));
+  if (is_gathered()) {
+    const int run = builder.vector_of(array_.dtype);
+    round_ = builder.axis(builder.kernel.registers, "copy_round",
+                          stage_elements() / run / builder.units.warpgroup_threads());
+    run_ = builder.axis(builder.kernel.registers, "copy_run", run);
+    return;
+  }
   for (const TmaOperand& operand : parts_) {
     maps_.push_back(
         declare_map(builder, operand, width_, panel_rows(operand, shape_), false, coordinates_.emplace_back()));
@@ -92,6 +103,32 @@ void TmaTile::load(const schedule::Slot& slot, const Index& tile, Bindings other
       builder_.add(schedule::TmaLoad{{array_.name, offset}, std::move(box), slot, shape_.sharers > 1 && !shape_.paged});
     }
   }
+}
+
+Bindings TmaTile::looked_up(Emitter emitter) const {
+  for (const std::vector<Index>& coordinates : coordinates_) {
+    for (const Index& coordinate : coordinates) emitter(coordinate);
+  }
+  return emitter.placement.values;
+}
+
+Index TmaTile::copied_line(const Index& thread) const {
+  return (round_.index() * builder_.units.warpgroup_threads() + thread) / (shape_.depth / run_.extent);
+}
+
+Emitter TmaTile::find_lines(Emitter emitter, const Index& tile, const Index& thread) const {
+  shape_.side.place(emitter.placement, tile, copied_line(thread));
+  for (const TermId lookup : emitter.region().terms.sources(parts_[0].gathered)) emitter(lookup);
+  return emitter;
+}
+
+void TmaTile::gather(Emitter lines, const Index& slot, const Bindings& depth, const Index& thread) const {
+  const Index place = thread % (shape_.depth / run_.extent) * run_.extent + run_.index();
+  lines.placement.values.insert(depth.begin(), depth.end());
+  lines.placement.place({shape_.along}, depth.at(shape_.along.name) + place);
+  const schedule::Load load = lines.load_of(parts_[0].gathered);
+  builder_.add(schedule::Copy{
+      element(slot, copied_line(thread), place), load.from, {run_.name, static_cast<int>(run_.extent)}, load.guard});
 }
 
 schedule::Matrix TmaTile::matrix(const Index& slot, const Index& first_row) const {

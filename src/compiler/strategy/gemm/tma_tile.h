@@ -27,6 +27,13 @@ class TmaTile {
   int64_t stage_bytes() const { return stage_elements() * size_of(array_.dtype); }
   /// Loads tile `tile` of the side. `others` has the first value of every other axis; `rank` is among the sharers.
   void load(const schedule::Slot& slot, const Index& tile, Bindings others, const Index& rank = 0);
+  /// The lookups that `load` needs among `others`, at the emitter's point.
+  Bindings looked_up(Emitter emitter) const;
+  bool is_gathered() const { return parts_[0].gathered >= 0; }
+  /// For a gathered operand: looks up the lines that thread `thread` of a warpgroup copies for a tile.
+  Emitter find_lines(Emitter emitter, const Index& tile, const Index& thread) const;
+  /// Starts those copies. `depth` has the first value of every depth axis.
+  void gather(Emitter lines, const Index& slot, const Bindings& depth, const Index& thread) const;
   schedule::Matrix matrix(const Index& slot, const Index& first_row = 0) const;
   /// For a thread to read, in a tile of one operand.
   schedule::Element element(const Index& slot, const Index& row, const Index& depth) const;
@@ -35,6 +42,7 @@ class TmaTile {
 
  private:
   int64_t stage_elements() const { return std::ssize(parts_) * shape_.lines() * shape_.depth; }
+  Index copied_line(const Index& thread) const;
 
   Builder& builder_;
   std::vector<TmaOperand> parts_;
@@ -45,6 +53,7 @@ class TmaTile {
   schedule::Array array_;
   std::vector<std::string> maps_;
   std::vector<std::vector<Index>> coordinates_;
+  Axis round_, run_;  // of a thread's copies
 };
 
 /// A map of `operand` whose box is `inner` along its first dimension and `outer`'s box along the others, in that order.

@@ -5,6 +5,7 @@
 #include "compiler/strategy/accesses.h"
 #include "compiler/strategy/conv/convolutions.h"
 #include "compiler/strategy/conv/subpixels.h"
+#include "compiler/strategy/gemm/block_scales.h"
 #include "compiler/strategy/gemm/tf32_split.h"
 #include "compiler/strategy/gemm/wgmma_pipeline.h"
 #include "compiler/strategy/reduce/chunks.h"
@@ -49,14 +50,14 @@ std::optional<Axis> choose_depth(const Region& region, const Gemm& gemm, const T
   for (const Axis& axis : gemm.depth) {
     const auto blocks = [&](TermId right) { return slides(region, right, gemm.right_only, axis, target); };
     if (slides(region, gemm.left, gemm.left_only, axis, target) || std::ranges::any_of(gemm.rights, blocks)) continue;
-    if (!best || axis.extent >= best->extent) best = axis;
+    if (keeps_scales_along(region, gemm, axis, target) && (!best || axis.extent >= best->extent)) best = axis;
   }
   return best;
 }
 
 /// Each operand's parts, for operands that lie side by side. They are read in place only if all can be, in one way.
 std::vector<std::vector<TmaOperand>> make_ready(TmaOperands& operands, const std::vector<TermId>& terms,
-                                                const Reading& reading, bool tf32) {
+                                                const Reading& reading, bool tf32, bool gathers) {
   std::vector<TmaOperand> in_place;
   for (const TermId term : terms) {
     const std::optional<TmaOperand> operand =
@@ -65,6 +66,9 @@ std::vector<std::vector<TmaOperand>> make_ready(TmaOperands& operands, const std
       in_place.push_back(*operand);
   }
   if (in_place.size() == terms.size()) return {in_place};
+  if (gathers && terms.size() == 1) {
+    if (const std::optional<TmaOperand> operand = operands.gathered(terms[0], reading)) return {{*operand}};
+  }
   std::vector<std::vector<TmaOperand>> parts;
   for (const TermId term : terms) {
     const std::vector<TmaOperand> own = operands.packed(term, reading, tf32);
@@ -75,9 +79,21 @@ std::vector<std::vector<TmaOperand>> make_ready(TmaOperands& operands, const std
   return parts;
 }
 
-/// With `splits_left`, for a strict GEMM whose left operand can be read in place.
-std::optional<TmaGemm> make_ready(const Region& region, Gemm gemm, TmaOperands& operands, bool splits_left,
+/// What becomes of an operand that can't go from memory to the tensor cores by TMA.
+enum class Detour : uint8_t {
+  kPacked,
+  kSplitInRegisters,  // the left one of a strict GEMM, which is read in place
+  kGathered,
+};
+constexpr Detour kDetours[] = {Detour::kPacked, Detour::kSplitInRegisters, Detour::kGathered};
+
+bool is_nested(const Region& region, const Gemm& gemm) { return !region.terms[gemm.sums[0]].own.empty(); }
+
+std::optional<TmaGemm> make_ready(const Region& region, Gemm gemm, TmaOperands& operands, Detour detour,
                                   const Target& target) {
+  const bool splits_left = detour == Detour::kSplitInRegisters;
+  const bool gathers = detour == Detour::kGathered;
+  if (gathers && (is_nested(region, gemm) || !region.has(Term::Kind::Lookup))) return std::nullopt;
   const std::optional<Axis> along = choose_depth(region, gemm, target);
   if (!along || (splits_left && !gemm.is_strict())) return std::nullopt;
   const std::vector<Access> accesses = accesses_of(region);
@@ -89,25 +105,31 @@ std::optional<TmaGemm> make_ready(const Region& region, Gemm gemm, TmaOperands& 
                    .depth = gemm.depth,
                    .type = gemm.type,
                    .may_transpose = any_layout && free.back().extent >= kColumnUnit,
-                   .low_scale = splits_left ? kCutLowPartScale : kLowPartScale};
+                   .low_scale = splits_left ? kCutLowPartScale : kLowPartScale,
+                   .may_look_up = !is_nested(region, gemm)};
   };
   TmaGemm ready{gemm, *along};
   if (!splits_left) {
-    ready.left = make_ready(operands, {gemm.left}, reading(gemm.left_only, is_half(gemm.type)), gemm.tf32);
+    ready.left = make_ready(operands, {gemm.left}, reading(gemm.left_only, is_half(gemm.type)), gemm.tf32, gathers);
   } else if (const std::optional<TmaOperand> whole = operands.in_place(gemm.left, reading(gemm.left_only, true))) {
     ready.left = {{*whole}};
   }
   if (!ready.left.empty())
-    ready.right = make_ready(operands, gemm.rights, reading(gemm.right_only, is_half(gemm.type)), gemm.tf32);
-  return ready.right.empty() ? std::nullopt : std::optional(ready);
+    ready.right = make_ready(operands, gemm.rights, reading(gemm.right_only, is_half(gemm.type)), gemm.tf32, gathers);
+  // One of them must come by TMA, whose bytes the stage's barrier counts.
+  if (ready.right.empty() || gathers != ((ready.left[0][0].gathered >= 0) != (ready.right[0][0].gathered >= 0)))
+    return std::nullopt;
+  return ready;
 }
 
-std::vector<WgmmaTiling> tilings_for(const Gemm& gemm, const Target& target) {
+std::vector<WgmmaTiling> tilings_for(const Region& region, const Gemm& gemm, const Target& target) {
   const int64_t rows = volume(gemm.left_only);
   const int64_t columns = volume(gemm.right_only);
   const int64_t sums = std::ssize(gemm.sums);
   // In a thread's pair of rows. Summing in steps takes a second accumulator for fp8, and a third for strict f32.
-  const int64_t most_sums = is_fp8(gemm.type) ? 192 : gemm.is_strict() ? 128 : 256;
+  const int64_t most_sums = gemm.is_strict() ? 128 : 256;
+  // A tile of few rows for each looked-up matrix waits for memory, and one warpgroup keeps up with that.
+  const bool streams = rows <= target.tensor_units().wgmma_rows() && region.has(Term::Kind::Lookup);
   const int64_t units = ceil_div(columns, kColumnUnit);
   const int64_t widest = kColumnUnit * (gemm.right_only.size() == 1 ? units : next_power_of_two(units));
   std::vector<WgmmaTiling> tilings;
@@ -117,17 +139,19 @@ std::vector<WgmmaTiling> tilings_for(const Gemm& gemm, const Target& target) {
     const int64_t tiles = volume(gemm.batch) * ceil_div(rows, tile_rows) * ceil_div(columns, tiling.columns);
     const bool half_empty = tile_rows > target.tensor_units().wgmma_rows() && tile_rows >= 2 * rows;
     if (tiling.row_tiles * tiling.columns * sums > most_sums || half_empty) continue;
+    if (is_fp8(gemm.type) && tiling.columns * sums > kMostColumnsInOneStep) continue;
+    // While one warpgroup scales a step's sum, the other must have the tensor cores.
+    const bool takes_turns = is_fp8(gemm.type) && tiling.row_tiles * tiling.columns * sums > kMostColumnsInOneStep;
+    if (tiling.ping_pong && (takes_turns || !gemm.right_scales.empty())) continue;
     // Ping-pong needs a tile for each warpgroup, and one warpgroup only serves to spread a few tiles out.
     if (tiling.ping_pong && tiles < 2 * target.multiprocessors) continue;
-    if (tiling.consumers == 1 && tiles > 4 * target.multiprocessors) continue;
+    if (tiling.consumers == 1 && tiles > 4 * target.multiprocessors && !streams) continue;
     tilings.push_back(tiling);
     tiling.cluster = 2;
     if (rows > tile_rows && 2 * tiles > target.multiprocessors) tilings.push_back(tiling);
   }
   return tilings;
 }
-
-bool is_nested(const Region& region, const Gemm& gemm) { return !region.terms[gemm.sums[0]].own.empty(); }
 
 /// Inside another reduction, a tile's worth of the columns is one chunk of that, so the GEMM never reaches memory.
 std::optional<Plan> plan_of(const Region& region, const TmaGemm& ready, const WgmmaTiling& tiling,
@@ -144,15 +168,17 @@ std::optional<Plan> plan_of(const Region& region, const TmaGemm& ready, const Wg
 }
 
 void offer_tilings(const Region& region, const Gemm& gemm, bool is_merged, const Context& context, Plans& plans,
-                   const Subpixels& subpixels, bool splits_left) {
+                   const Subpixels& subpixels, Detour detour) {
   TmaOperands operands(region, context);
-  std::optional<TmaGemm> ready = make_ready(region, gemm, operands, splits_left, context.target);
+  std::optional<TmaGemm> ready = make_ready(region, gemm, operands, detour, context.target);
   if (!ready || subpixels.taps.contains(ready->along.name)) return;
   ready->subpixels = subpixels;
   const bool is_narrow = std::min(volume(gemm.left_only), volume(gemm.right_only)) <= kMostChannelsForWindows;
   const std::optional<TmaGemm> windowed =
-      is_narrow && !is_nested(region, gemm) ? with_shared_window(*ready) : std::nullopt;
-  for (const WgmmaTiling& tiling : tilings_for(gemm, context.target)) {
+      is_narrow && !is_nested(region, gemm) && detour != Detour::kGathered && gemm.right_scales.empty()
+          ? with_shared_window(*ready)
+          : std::nullopt;
+  for (const WgmmaTiling& tiling : tilings_for(region, gemm, context.target)) {
     const auto offer_from = [&](const TmaGemm& source) {
       std::optional<Plan> plan = plan_of(operands.with_scratch, source, tiling, context);
       if (!plan) return;
@@ -168,7 +194,7 @@ void offer_patched(const Region& region, const Gemm& gemm, const Subpixels& subp
                    Plans& plans) {
   std::array<Plans, 4> found;
   for (const PatchedGemm& way : patched_gemms(region, gemm, subpixels, context)) {
-    std::vector<WgmmaTiling> tilings = tilings_for(way.ready.gemm, context.target);
+    std::vector<WgmmaTiling> tilings = tilings_for(region, way.ready.gemm, context.target);
     std::erase_if(tilings, [](const WgmmaTiling& tiling) { return tiling.consumers == 1; });
     for (size_t n = tilings.size(); n-- > 0;) {
       if (tilings[n].row_tiles == 2 && tilings[n].columns <= kNarrowTile)
@@ -204,10 +230,15 @@ void offer_both_ways(const Region& region, bool is_merged, const Context& contex
     std::erase_if(*axes, [&](const Axis& axis) { return find_axis(subpixels.axes, axis.name) != nullptr; });
   if (gemm->left_only.empty() || gemm->right_only.empty()) return;
 
-  for (const bool splits_left : {false, true}) {
-    offer_tilings(region, *gemm, is_merged, context, plans, subpixels, splits_left);
-    if (gemm->sums.size() == 1)
-      offer_tilings(region, gemm->swapped(), is_merged, context, plans, subpixels, splits_left);
+  std::vector<Gemm> forms = {*gemm};
+  if (const std::optional<Gemm> scaled = with_block_scales(region, *gemm, context);
+      scaled && subpixels.axes.empty() && !is_merged)
+    forms.push_back(*scaled);
+  for (const Gemm& form : forms) {
+    for (const Detour detour : kDetours) {
+      offer_tilings(region, form, is_merged, context, plans, subpixels, detour);
+      if (form.sums.size() == 1) offer_tilings(region, form.swapped(), is_merged, context, plans, subpixels, detour);
+    }
   }
   if (is_merged) return;
   for (const Gemm& either : {*gemm, gemm->swapped()}) offer_patched(region, either, subpixels, context, plans);
@@ -241,8 +272,7 @@ void offer_nested(const Region& region, const Context& context, Plans& plans) {
   gemm->batch = gemm->batch + Axes(gemm->right_only.begin(), gemm->right_only.end() - 1);
   gemm->right_only = region.columns;
 
-  for (const bool splits_left : {false, true})
-    offer_tilings(region, *gemm, /*is_merged=*/false, context, plans, {}, splits_left);
+  for (const Detour detour : kDetours) offer_tilings(region, *gemm, /*is_merged=*/false, context, plans, {}, detour);
   offer_patched(region, *gemm, {}, context, plans);
 }
 

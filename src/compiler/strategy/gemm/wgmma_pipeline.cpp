@@ -5,6 +5,7 @@
 
 #include "compiler/strategy/accesses.h"
 #include "compiler/strategy/conv/transposed_epilogue.h"
+#include "compiler/strategy/gemm/block_scales.h"
 #include "compiler/strategy/gemm/tf32_split.h"
 
 namespace warpsmith::strategy {
@@ -73,12 +74,18 @@ class WgmmaPipeline {
     kernel.cluster = tiling_.cluster;
     order_tiles();
     worker_ = builder_.axis(kernel.grid, "worker", min(units_, context_.target.multiprocessors / tiling_.cluster));
+    if (const std::optional<Index> live = live_batches())
+      units_ = Emitter(region_, builder_, {})(*live) * row_units_ * columns_.tiles();
     rank_ = builder_.axis(kernel.grid, "rank", tiling_.cluster);
     for (const std::vector<TmaOperand>& part : ready_.left)
       left_.emplace_back(builder_, "left", part, left_shape, stages_);
     for (const std::vector<TmaOperand>& part : ready_.right)
       right_.emplace_back(builder_, "right", part, right_shape, stages_);
     if (patch_) patch_->declare(stages_);
+    for (const TmaTile* tile : tiles()) {
+      f_.gathers = f_.gathers || tile->is_gathered();
+      if (tile->is_gathered()) stage_bytes_ -= tile->stage_bytes();
+    }
     pipeline_ = f_.add_pipeline("operands", stages_, tiling_.ping_pong);
     eights_ = f_.add_eights("eights", width());
     if (splits_left()) depth_eights_ = f_.add_eights("depth_eights", depth_);
@@ -130,6 +137,31 @@ class WgmmaPipeline {
     for (int64_t count = 2; count <= std::min<int64_t>(row_units_.range().high, kHighestBand); ++count) {
       if (miss(count) < miss(band_)) band_ = count;
     }
+  }
+
+  /// How much of the batch is stored, where that is known only at run time.
+  std::optional<Index> live_batches() const {
+    if (ready_.gemm.batch.size() != 1 || reduces_) return std::nullopt;
+    const Axes all = region_.rows + region_.columns;
+    for (const Index& condition : conjuncts(region_.stores[0].guard)) {
+      const Atom* atom = condition.as_atom();
+      if (atom == nullptr || atom->kind != Atom::Kind::Negative) continue;
+      const Index count = ready_.gemm.batch[0].index() - atom->operands[0];
+      const auto varies = [&](TermId id) { return !axes_used(region_, id, all).empty(); };
+      const auto has_it = [&](const Region::Store& store) { return both(store.guard, condition) == store.guard; };
+      if (!uses_any(count, all) && std::ranges::none_of(lookups_in(count), varies) &&
+          std::ranges::all_of(region_.stores, has_it))
+        return max(min(count, ready_.gemm.batch[0].length()), 0);
+    }
+    return std::nullopt;
+  }
+
+  std::vector<TmaTile*> tiles() {
+    std::vector<TmaTile*> all;
+    for (std::vector<TmaTile>* side : {&left_, &right_}) {
+      for (TmaTile& part : *side) all.push_back(&part);
+    }
+    return all;
   }
 
   int64_t subpixel_count() const { return volume(ready_.subpixels.axes); }
@@ -192,19 +224,50 @@ class WgmmaPipeline {
         firsts.push_back(builder_.name("first_tap", ready_.subpixels.first(steps_[d], round % subpixel_count())));
         if (ready_.subpixels.taps.contains(steps_[d].name)) counts[d] = builder_.name("last_tap", counts[d] - 1) + 1;
       }
+      const Emitter at_tile(region_, builder_, tile.others);
+      const auto number_in = [&](const TmaTile* part) {
+        const auto is_it = [&](const TmaTile& each) { return &each == part; };
+        return std::ranges::any_of(left_, is_it) ? tile.row_tile : tile.column_tile;
+      };
+      Bindings of_tile = tile.others.values;
+      std::map<const TmaTile*, Emitter> lines;
+      for (const TmaTile* part : tiles()) {
+        of_tile.merge(part->looked_up(at_tile));
+        if (part->is_gathered()) lines.emplace(part, part->find_lines(at_tile, number_in(part), f_.thread_in_group()));
+      }
       builder_.loop("step", slots.count, [&](const Index& step) {
         const Slot slot{pipeline_, builder_.name("slot", slots.first + step)};
-        const Shape point = unflatten(step, counts);
-        Bindings others;
-        for (size_t d = 0; d < steps_.size(); ++d) others[steps_[d].name] = firsts[d] + point[d];
-        others[ready_.along.name] = others[ready_.along.name] * depth_;
-        others.insert(tile.others.values.begin(), tile.others.values.end());
-        builder_.add(Acquire{slot, stage_bytes_});
-        if (patch_) patch_->load(slot, tile.row_tile, others);
-        for (TmaTile& part : left_) part.load(slot, tile.row_tile, others);
-        for (TmaTile& part : right_) part.load(slot, tile.column_tile, others, rank_.index());
+        Bindings others = depth_at(step, firsts, counts);
+        others.insert(of_tile.begin(), of_tile.end());
+        if (f_.gathers) builder_.add(AwaitFree{slot});
+        builder_.when(f_.gathers ? less(f_.thread_in_group(), 1) : 1, [&] {
+          builder_.add(Acquire{slot, stage_bytes_});
+          if (patch_) patch_->load(slot, tile.row_tile, others);
+          for (TmaTile* part : tiles()) {
+            if (!part->is_gathered()) part->load(slot, number_in(part), others, rank_.index());
+          }
+        });
+        for (const TmaTile* part : tiles()) {
+          if (part->is_gathered()) part->gather(lines.at(part), slot.number, others, f_.thread_in_group());
+        }
+        if (f_.gathers) builder_.add(CopiesFill{slot});
       });
     });
+  }
+
+  /// The first value of each depth axis in a step, of those that have `counts` from `firsts` on.
+  Bindings depth_at(const Index& step, const Shape& firsts, const Shape& counts) const {
+    const Shape point = unflatten(step, counts);
+    Bindings values;
+    for (size_t d = 0; d < steps_.size(); ++d) values[steps_[d].name] = firsts[d] + point[d];
+    values[ready_.along.name] = values[ready_.along.name] * depth_;
+    return values;
+  }
+
+  /// wgmma reads through another proxy than the one that cp.async writes through.
+  void await_stage(const Index& slot) {
+    builder_.add(Consume{{pipeline_, slot}});
+    if (f_.gathers) builder_.add(Barrier{.warp = true, .for_copies = true});
   }
 
   void consume() {
@@ -217,9 +280,10 @@ class WgmmaPipeline {
         epilogue_->load_ahead(tile, sums_, kWordsForSumsAndLoads - tiling_.row_tiles * width() / 2);
       const std::string sum = add_state("sum");
       if (tiling_.ping_pong) builder_.when(less(0, number), [&] { builder_.add(f_.ping_pong(own, /*waits=*/true)); });
-      patch_                        ? multiply_patches(sum, number, tile)
-      : ready_.gemm.sums_in_steps() ? multiply_in_steps(sum, number, tile)
-                                    : multiply(sum, number, tile);
+      patch_                     ? multiply_patches(sum, number, tile)
+      : is_fp8(ready_.gemm.type) ? multiply_fp8(sum, number, tile)
+      : is_split()               ? multiply_split(sum, number, tile)
+                                 : multiply(sum, number, tile);
       const std::string result = builder_.define("gemm", Field{{}, sum, "value"});
       const std::string typed = builder_.define("gemm", Apply{{}, Op::Cast, {result}, region_.terms[sums_[0]].dtype});
       std::vector<Epilogue::Source> sources;
@@ -255,7 +319,7 @@ class WgmmaPipeline {
     const Slots slots = slots_of(number);
     builder_.loop("step", slots.count, [&](const Index& step) {
       const Index slot = builder_.name("slot", slots.first + step);
-      builder_.add(Consume{{pipeline_, slot}});
+      await_stage(slot);
       for (int64_t tap = 0; tap < ready_.window.taps; ++tap) {
         builder_.add(Wgmma{sum, left_matrix(0, slot, tile, tap), right_[0].matrix(slot, first_line(tap, false)), depth_,
                            /*fresh=*/false, /*open=*/tap + 1 < ready_.window.taps});
@@ -277,7 +341,7 @@ class WgmmaPipeline {
     std::map<int64_t, Axis> eights;
     builder_.loop("step", slots.count, [&](const Index& step) {
       const Index slot = builder_.name("slot", slots.first + step);
-      builder_.add(Consume{{pipeline_, slot}});
+      await_stage(slot);
       Matrix weights = right_[0].matrix(slot, f_.tile.index() % f_.subpixels * columns_.size());
       for (int64_t first = 0; first < depth; first += panel) {
         const int64_t length = std::min<int64_t>(depth - first, panel);
@@ -293,32 +357,64 @@ class WgmmaPipeline {
   }
 
   /// Tensor cores cut their sums towards zero, so each step's sum starts afresh and joins the total by a rounded
-  /// addition.
-  void multiply_in_steps(const std::string& sum, const Index& number, const ResultTile& tile) {
+  /// addition. Where registers are short, the row tiles take turns with one such sum.
+  void multiply_fp8(const std::string& sum, const Index& number, const ResultTile& tile) {
+    const int64_t turns = tiling_.row_tiles * width() > kMostColumnsInOneStep ? tiling_.row_tiles : 1;
+    Names axes = f_.axes(eights_);
+    if (turns > 1) std::erase(axes, f_.tile.name);
+    const std::string partial = builder_.state("partial", Reducer::Sum, DType::F32, axes);
+    const Slots slots = slots_of(number);
+    StepScales scales(ready_.gemm, f_, eights_, [&](const Index& step) {
+      Placement place = tile.at(rows_, f_.row(f_.tile.index()), columns_, f_.column(eights_) % columns_.size());
+      place.values.merge(depth_at(step, Shape(steps_.size()), taps_in(0)));
+      return Emitter(region_, builder_, place);
+    });
+    builder_.loop("step", slots.count, [&](const Index& step) {
+      const Index slot = builder_.name("slot", slots.first + step);
+      const Names scale = scales.begin(step, slots.count);
+      await_stage(slot);
+      for (int64_t turn = 0; turn < turns; ++turn) {
+        Matrix left = left_matrix(0, slot, tile);
+        if (turns > 1) left.start.offset = left.start.offset.substitute({{f_.tile.name, turn}});
+        builder_.add(Wgmma{partial, left, right_[0].matrix(slot), depth_, /*fresh=*/true});
+        builder_.add(AwaitWgmma{0, {partial}});
+        if (turn + 1 == turns) builder_.add(Release{{pipeline_, slot}});
+        const std::string step_sum = builder_.define("step_sum", Field{{}, partial, "value"});
+        const Index in_turn = turns > 1 ? equal(f_.tile.index(), turn) : 1;
+        if (scale.empty()) builder_.add(Accumulate{.state = sum, .values = {step_sum}, .guard = in_turn});
+        for (int64_t n = 0; n < std::ssize(scale); ++n) {
+          const Index in_sum = equal(f_.column(eights_) / columns_.size(), n);
+          const std::string own =
+              turns > 1 ? builder_.define("scale", Pick{{}, scale[n], {f_.tile.name}, {turn}}) : scale[n];
+          builder_.add(Accumulate{
+              .state = sum, .values = {builder_.apply(Op::Mul, {step_sum, own})}, .guard = both(in_turn, in_sum)});
+        }
+      }
+      scales.end();
+    });
+    pass_tensor_cores(number);
+  }
+
+  /// The same for the high parts of strict f32. The products with a low part have a scale of their own, and are too
+  /// small for the cutting to matter.
+  void multiply_split(const std::string& sum, const Index& number, const ResultTile& tile) {
     const std::string partial = add_state("partial");
-    // The products with a low part have a scale of their own, and are too small for the cutting to matter.
-    const std::string small = is_split() ? add_state("small") : "";
+    const std::string small = add_state("small");
     const Slots slots = slots_of(number);
     builder_.loop("step", slots.count, [&](const Index& step) {
       const Index slot = builder_.name("slot", slots.first + step);
-      builder_.add(Consume{{pipeline_, slot}});
-      const auto [high, low] = splits_left()
-                                   ? split_in_registers(f_, left_[0], slot, tile.first_row, depth_eights_)
-                                   : std::array{left_matrix(0, slot, tile), left_matrix(left_.size() - 1, slot, tile)};
+      await_stage(slot);
+      const auto [high, low] = splits_left() ? split_in_registers(f_, left_[0], slot, tile.first_row, depth_eights_)
+                                             : std::array{left_matrix(0, slot, tile), left_matrix(1, slot, tile)};
       builder_.add(Wgmma{partial, high, right_[0].matrix(slot), depth_, /*fresh=*/true});
-      if (is_split()) {
-        builder_.add(Wgmma{small, low, right_[0].matrix(slot), depth_, /*fresh=*/false, /*open=*/true});
-        builder_.add(Wgmma{small, high, right_[1].matrix(slot), depth_});
-      }
-      builder_.add(AwaitWgmma{is_split() ? 1 : 0, {partial}});
-      if (!is_split()) builder_.add(Release{{pipeline_, slot}});
+      builder_.add(Wgmma{small, low, right_[0].matrix(slot), depth_, /*fresh=*/false, /*open=*/true});
+      builder_.add(Wgmma{small, high, right_[1].matrix(slot), depth_});
+      builder_.add(AwaitWgmma{1, {partial}});
       builder_.add(Accumulate{sum, {builder_.define("step_sum", Field{{}, partial, "value"})}});
-      if (!is_split()) return;
       builder_.add(AwaitWgmma{0, {small}});
       builder_.add(Release{{pipeline_, slot}});
     });
     pass_tensor_cores(number);
-    if (!is_split()) return;
     builder_.add(Accumulate{
         sum,
         {builder_.apply(Op::Mul, {builder_.read(small),
@@ -367,6 +463,8 @@ class WgmmaPipeline {
     if (ready_.window.taps > 1) p.add("shared_taps", ready_.window.taps, "; {0} taps share a box");
     if (subpixel_count() > 1) p.add("subpixels", subpixel_count(), "; {0} subpixels one after another");
     if (tiling_.cluster > 1) p.add("cluster", tiling_.cluster, "; a cluster of {0} multicasts the right operand");
+    if (f_.gathers) p.flag("gathered", "; cp.async gathers an operand's lines");
+    if (!ready_.gemm.right_scales.empty()) p.flag("block_scales", "; each step's fp8 sum is scaled");
     if (is_split()) p.flag("split_tf32", "; each operand is two TF32 numbers");
     if (splits_left()) p.flag("split_in_registers", ", the left one from registers");
     return p;

@@ -28,6 +28,9 @@ struct TmaGemm {
   std::optional<PatchedInput> patched;
 };
 
+/// The most columns of fp8 sums, in all of a warpgroup's row tiles, that leave registers for a step's sum beside each.
+constexpr int64_t kMostColumnsInOneStep = 192;
+
 struct WgmmaTiling {
   int consumers = 2;       // warpgroups
   int64_t row_tiles = 1;   // of a wgmma's rows, for each

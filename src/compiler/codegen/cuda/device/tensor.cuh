@@ -30,10 +30,10 @@ struct Pipeline {
   WS_INLINE u32 full(u32 slot) const { return barriers + slot % Stages * 8; }
   WS_INLINE u32 empty(u32 slot) const { return full(slot) + Stages * 8; }
 
-  WS_INLINE void start(int consumers) const {
+  WS_INLINE void start(int consumers, int copiers = 0) const {
 #pragma unroll
     for (u32 slot = 0; slot < Stages; ++slot) {
-      asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(full(slot)) : "memory");
+      asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(full(slot)), "r"(1 + 32 * copiers) : "memory");
       asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(empty(slot)), "r"(consumers * Blocks) : "memory");
     }
     asm volatile("fence.mbarrier_init.release.cluster;\nfence.proxy.async.shared::cta;" ::: "memory");
@@ -62,6 +62,16 @@ struct Pipeline {
     }
   }
 };
+
+template <u32 Stages, int Blocks>
+WS_INLINE void await_free(const Pipeline<Stages, Blocks>& pipeline, u32 slot) {
+  await_phase(pipeline.empty(slot), (slot / Stages + 1) % 2);
+}
+
+/// The barrier gets this thread's arrival once the thread's cp.async copies so far have ended.
+WS_INLINE void arrive_after_copies(u32 barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
+}
 
 WS_INLINE void meet_cluster() { asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory"); }
 WS_INLINE void fence_for_copies() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }

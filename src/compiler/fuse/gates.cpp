@@ -1,0 +1,112 @@
+// A gated layer often has one matrix for both of its halves. As two GEMMs, the halves share a kernel with the gate.
+#include <algorithm>
+#include <set>
+
+#include "compiler/fuse/graph_passes.h"
+#include "ir/rewrite.h"
+
+namespace warpsmith {
+namespace {
+
+bool is_plain_view(const Node& node) { return node.primitive == Primitive::View && node.valid.is(1); }
+
+class GateFinder {
+ public:
+  explicit GateFinder(const Graph& graph) : graph_(graph), users_(graph.node_count()) {
+    const std::vector<bool> live = live_nodes(graph);
+    for (NodeId id = 0; id < graph.node_count(); ++id) {
+      if (!live[id]) continue;
+      for (const NodeId operand : graph[id].operands) users_[operand].insert(id);
+    }
+    for (const Port& port : graph.outputs()) users_[port.node].insert(-1);
+  }
+
+  /// If a GEMM's result is used only as two halves that meet, the nodes from it up to the one that they are views of.
+  std::vector<NodeId> path_from(NodeId sum) const {
+    const Node& node = graph_[sum];
+    if (node.primitive != Primitive::Reduce || node.reducer != Reducer::Sum || is_unrolled(graph_, node) ||
+        graph_[node.operands[0]].primitive != Primitive::Elementwise || graph_[node.operands[0]].op != Op::Mul)
+      return {};
+    std::vector<NodeId> path = {sum};
+    const auto keeps_elements = [&](NodeId id) {
+      return id >= 0 && (graph_[id].primitive == Primitive::Elementwise || is_plain_view(graph_[id])) &&
+             element_count(graph_[id].shape) == element_count(node.shape);
+    };
+    while (users_[path.back()].size() == 1 && keeps_elements(*users_[path.back()].begin()))
+      path.push_back(*users_[path.back()].begin());
+    const std::set<NodeId>& halves = users_[path.back()];
+    const auto is_half_of_it = [&](NodeId id) {
+      return id >= 0 && is_plain_view(graph_[id]) && element_count(graph_[id].shape) * 2 == element_count(node.shape);
+    };
+    if (halves.size() != 2 || !std::ranges::all_of(halves, is_half_of_it)) return {};
+    const std::set<NodeId> after_first = work_on(*halves.begin());
+    const auto has_both = [&](NodeId id) { return after_first.contains(id); };
+    return std::ranges::any_of(work_on(*halves.rbegin()), has_both) ? path : std::vector<NodeId>();
+  }
+
+  const std::set<NodeId>& users(NodeId id) const { return users_[id]; }
+
+ private:
+  std::set<NodeId> work_on(NodeId id) const {
+    std::set<NodeId> found = {id};
+    for (const NodeId each : found) {  // users come later in the set
+      for (const NodeId user : users_[each]) {
+        if (user >= 0 && graph_[user].primitive == Primitive::Elementwise) found.insert(user);
+      }
+    }
+    return found;
+  }
+
+  const Graph& graph_;
+  std::vector<std::set<NodeId>> users_;  // with -1 for the caller
+};
+
+/// The view `index` of node `id`, taken ahead of the work that the nodes of `path` do.
+NodeId viewed_early(Graph& graph, NodeId id, const Shape& shape, std::vector<Index> index,
+                    const std::set<NodeId>& path) {
+  Node node = graph[id];
+  if (!path.contains(id)) return node.shape.empty() ? id : graph.view(id, shape, index);
+  if (node.primitive == Primitive::View) {
+    for (Index& each : node.index) each = each.substitute(at_coordinates(index));
+    return viewed_early(graph, node.operands[0], shape, node.index, path);
+  }
+  Shape operand_shape = shape;
+  if (node.primitive == Primitive::Reduce) {
+    const size_t kept = shape.size();
+    for (const int axis : node.axes) operand_shape.push_back(graph[node.operands[0]].shape[axis]);
+    const std::vector<Index> point = coordinates(operand_shape);
+    for (size_t n = 0; n < node.axes.size(); ++n) {
+      index.insert(index.begin() + node.axes[n], point[kept + n]);
+      node.axes[n] = static_cast<int>(kept + n);
+    }
+  }
+  for (NodeId& operand : node.operands) operand = viewed_early(graph, operand, operand_shape, index, path);
+  return graph.add(node);
+}
+
+}  // namespace
+
+Graph with_gates_split(const Graph& graph) {
+  const GateFinder finder(graph);
+  std::map<NodeId, std::vector<NodeId>> paths;  // by the half
+  for (NodeId id = 0; id < graph.node_count(); ++id) {
+    std::vector<NodeId> path = finder.path_from(id);
+    if (path.empty()) continue;
+    const NodeId whole = path.back();
+    path.push_back(graph[id].operands[0]);
+    for (const NodeId half : finder.users(whole)) paths[half] = path;
+  }
+  if (paths.empty()) return graph;
+  const std::vector<bool> live = live_nodes(graph);
+  std::vector<NodeId> copies(graph.node_count());
+  NodeId id = -1;
+  return rewrite(graph, [&](Graph& copy, const Node& node) {
+    for (++id; !live[id] || graph[id].primitive == Primitive::Input;) ++id;
+    if (!paths.contains(id)) return copies[id] = copy.add(node);
+    std::set<NodeId> path;
+    for (const NodeId each : paths.at(id)) path.insert(copies[each]);
+    return copies[id] = viewed_early(copy, node.operands[0], node.shape, node.index, path);
+  });
+}
+
+}  // namespace warpsmith
