@@ -4,7 +4,8 @@ import pytest
 import torch
 
 import warpsmith
-from support import assert_same, on_evaluator, on_simulator
+from support import assert_same, first_schedule, on_evaluator, on_simulator
+from warpsmith.judging.reference import in_float64
 
 TYPES = [torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz]
 
@@ -58,3 +59,35 @@ def test_a_type_that_no_tensor_core_takes_is_widened_for_them(rows):
     result = warpsmith.optimize(layer, inputs, fallback=False)
     assert result.verdict.accepted, result.verdict.reason
     assert_same(result(*inputs), layer(*inputs))
+
+
+def quantised(x):
+    blocks = x.float().unflatten(1, (-1, 128))
+    scale = blocks.abs().amax(-1, keepdim=True).clamp(min=1e-4) / 256
+    return (blocks / scale).to(TYPES[0]).flatten(1), scale[..., 0]
+
+
+def block_scaled(x, of_x, w, of_w):
+    x = (x.float().unflatten(1, (-1, 128)) * of_x[..., None]).flatten(1)
+    w = (w.float().view(len(of_w), 128, -1, 128) * of_w[:, None, :, None]).view(w.shape)
+    return (x @ w.mT).bfloat16()
+
+
+def test_block_scales_in_plain_pytorch_pass_every_gate(device):
+    inputs = [*quantised(torch.randn(256, 512)), torch.randn(128, 512).to(TYPES[0]), torch.rand(1, 4)]
+    assert "shared left e4m3" in first_schedule(block_scaled, *(x.cpu() for x in inputs))
+    result = warpsmith.optimize(block_scaled, inputs, fallback=False, baselines=False)
+    assert result.verdict.accepted, result.verdict.reason
+    assert "plain kernels" not in result.verdict.to_json()
+
+
+def test_block_scales_of_the_library_call_with_the_quantisation_fused():
+    def layer(x, w, of_w):
+        rows, of_rows = quantised(x)
+        return torch._scaled_mm(rows, w.mT, of_rows.mT.contiguous().mT, of_w.mT, out_dtype=x.dtype)
+
+    x, w, of_w = torch.randn(64, 256).bfloat16(), torch.randn(256, 256).to(TYPES[0]), torch.rand(2, 2)
+    expected = [block_scaled(*quantised(x), w, of_w)]
+    assert_same(on_simulator(layer, x, w, of_w), expected)
+    assert_same([y.bfloat16() for y in in_float64(lambda *xs: [layer(*xs)], (x, w, of_w))], expected)
+    assert first_schedule(layer, x, w, of_w).count("launch ") == 2

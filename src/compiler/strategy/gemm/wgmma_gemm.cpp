@@ -153,6 +153,19 @@ std::vector<WgmmaTiling> tilings_for(const Region& region, const Gemm& gemm, con
   return tilings;
 }
 
+/// Stream-K fills the last wave with the largest tiles, which read the least for their work.
+std::vector<WgmmaTiling> with_stream_k(std::vector<WgmmaTiling> tilings) {
+  const auto size = [](const WgmmaTiling& tiling) {
+    return tiling.ping_pong ? 0 : tiling.consumers * tiling.row_tiles * tiling.columns;
+  };
+  if (tilings.empty()) return tilings;
+  const int64_t largest = size(std::ranges::max(tilings, {}, size));
+  for (size_t n = 0, count = tilings.size(); n < count; ++n) {
+    if (size(tilings[n]) == largest && largest > 0) tilings.emplace_back(tilings[n]).stream_k = true;
+  }
+  return tilings;
+}
+
 /// Inside another reduction, a tile's worth of the columns is one chunk of that, so the GEMM never reaches memory.
 std::optional<Plan> plan_of(const Region& region, const TmaGemm& ready, const WgmmaTiling& tiling,
                             const Context& context) {
@@ -178,7 +191,7 @@ void offer_tilings(const Region& region, const Gemm& gemm, bool is_merged, const
       is_narrow && !is_nested(region, gemm) && detour != Detour::kGathered && gemm.right_scales.empty()
           ? with_shared_window(*ready)
           : std::nullopt;
-  for (const WgmmaTiling& tiling : tilings_for(region, gemm, context.target)) {
+  for (const WgmmaTiling& tiling : with_stream_k(tilings_for(region, gemm, context.target))) {
     const auto offer_from = [&](const TmaGemm& source) {
       std::optional<Plan> plan = plan_of(operands.with_scratch, source, tiling, context);
       if (!plan) return;

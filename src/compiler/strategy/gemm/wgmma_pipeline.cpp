@@ -6,7 +6,9 @@
 #include "compiler/strategy/accesses.h"
 #include "compiler/strategy/conv/transposed_epilogue.h"
 #include "compiler/strategy/gemm/block_scales.h"
+#include "compiler/strategy/gemm/stream_k.h"
 #include "compiler/strategy/gemm/tf32_split.h"
+#include "compiler/strategy/gemm/tile_order.h"
 
 namespace warpsmith::strategy {
 namespace {
@@ -16,7 +18,6 @@ using namespace schedule;
 constexpr Strategy kWgmmaGemm = {"wgmma_gemm", "a wgmma GEMM"};
 constexpr int kMostStages = 12;
 constexpr int64_t kWordsForSumsAndLoads = 192;  // of a consumer's registers
-constexpr int64_t kHighestBand = 128;           // in tiles
 constexpr int64_t kLeastRegisterDepth = 16;     // of an operand that is split in registers
 constexpr double kRunOverhead = 4;  // in elements, up to a short depth; a longer one hides more of the stores
 constexpr double kShortDepth = 256;
@@ -31,7 +32,8 @@ class WgmmaPipeline {
         tiling_(tiling),
         context_(context),
         reduces_(!region.terms[sums[0]].own.empty()),
-        builder_(region.tensors, context),
+        tensors_(region.tensors),
+        builder_(tensors_, context),
         f_(builder_, tiling.consumers, tiling.row_tiles),
         rows_(cover_rows(tiling.rows(context.target))),
         columns_(cover(ready.gemm.right_only, tiling.columns, halo(false))) {
@@ -72,10 +74,13 @@ class WgmmaPipeline {
     Kernel& kernel = builder_.kernel;
     kernel.approximate = context_.approximate || (ready_.gemm.type == DType::F32 && ready_.gemm.tf32);
     kernel.cluster = tiling_.cluster;
-    order_tiles();
-    worker_ = builder_.axis(kernel.grid, "worker", min(units_, context_.target.multiprocessors / tiling_.cluster));
-    if (const std::optional<Index> live = live_batches())
-      units_ = Emitter(region_, builder_, {})(*live) * row_units_ * columns_.tiles();
+    order_.emplace(ready_.gemm.batch, rows_, columns_, std::ssize(sums_), tiling_.cluster, context_.target);
+    units_ = order_->units();
+    const int64_t workers = context_.target.multiprocessors / tiling_.cluster;
+    if (tiling_.stream_k && !share_last_wave(workers)) return std::nullopt;
+    worker_ = builder_.axis(kernel.grid, "worker", stream_k_ ? workers : min(units_, workers));
+    if (const std::optional<Index> live = reduces_ ? std::nullopt : live_batches(region_, ready_.gemm.batch))
+      units_ = order_->units(Emitter(region_, builder_, {})(*live));
     rank_ = builder_.axis(kernel.grid, "rank", tiling_.cluster);
     for (const std::vector<TmaOperand>& part : ready_.left)
       left_.emplace_back(builder_, "left", part, left_shape, stages_);
@@ -90,9 +95,11 @@ class WgmmaPipeline {
     eights_ = f_.add_eights("eights", width());
     if (splits_left()) depth_eights_ = f_.add_eights("depth_eights", depth_);
     if (is_transposed_) transposed_.emplace(region_, f_, rows_, columns_, tiling_.long_runs);
-    if (!reduces_ && !is_transposed_) epilogue_.emplace(region_, f_, rows_, columns_);
-    f_.add_roles([&] { produce(); }, [&] { consume(); }, splits_left() || patch_);
-    return builder_.finish("gemm", region_, kWgmmaGemm, parameters());
+    if (!reduces_ && !is_transposed_ && !tile_count().is(0)) epilogue_.emplace(region_, f_, rows_, columns_);
+    f_.add_roles([&] { produce(); }, [&] { consume(); }, splits_left() || patch_ || fp8_turns() > 1);
+    Plan plan = builder_.finish("gemm", region_, kWgmmaGemm, parameters());
+    if (stream_k_) add_finishing(plan);
+    return plan;
   }
 
  private:
@@ -120,40 +127,30 @@ class WgmmaPipeline {
     return left == ready_.window.on_left ? (ready_.window.taps - 1) * ready_.window.lines : 0;
   }
   int64_t width() const { return columns_.size() * std::ssize(sums_); }
+  int64_t fp8_turns() const {
+    return is_fp8(ready_.gemm.type) && tiling_.row_tiles * width() > kMostColumnsInOneStep ? tiling_.row_tiles : 1;
+  }
   bool is_split() const { return ready_.right.size() > 1; }
   bool splits_left() const { return ready_.left.size() == 1 && is_split(); }
 
-  /// Tiles that run at the same time form a block that is about square, so they share what they read in L2. The rows
-  /// are cut into bands of that height, of which the last may be lower.
-  void order_tiles() {
-    row_units_ = ceil_div(rows_.tiles(), tiling_.cluster);
-    units_ = length_of(ready_.gemm.batch) * row_units_ * columns_.tiles();
-    const double ideal =
-        std::sqrt(static_cast<double>(context_.target.multiprocessors * width()) / static_cast<double>(rows_.size())) /
-        tiling_.cluster;
-    const auto miss = [&](int64_t count) {
-      return std::abs(std::log(static_cast<double>(count) / ideal)) + (divisible(row_units_, count) ? 0 : 0.5);
-    };
-    for (int64_t count = 2; count <= std::min<int64_t>(row_units_.range().high, kHighestBand); ++count) {
-      if (miss(count) < miss(band_)) band_ = count;
-    }
+  bool share_last_wave(int64_t workers) {
+    const Index steps = length_of(steps_);
+    if (reduces_ || patch_ || subpixel_count() > 1 || !region_.sizes.empty() ||
+        live_batches(region_, ready_.gemm.batch))
+      return false;
+    stream_k_ = StreamK::of({units_.constant(), steps.constant(), workers, tiling_.cluster, rows_.size() * width()});
+    if (stream_k_) tensors_.push_back(stream_k_->parts(sum_type()));
+    return stream_k_.has_value();
   }
 
-  /// How much of the batch is stored, where that is known only at run time.
-  std::optional<Index> live_batches() const {
-    if (ready_.gemm.batch.size() != 1 || reduces_) return std::nullopt;
-    const Axes all = region_.rows + region_.columns;
-    for (const Index& condition : conjuncts(region_.stores[0].guard)) {
-      const Atom* atom = condition.as_atom();
-      if (atom == nullptr || atom->kind != Atom::Kind::Negative) continue;
-      const Index count = ready_.gemm.batch[0].index() - atom->operands[0];
-      const auto varies = [&](TermId id) { return !axes_used(region_, id, all).empty(); };
-      const auto has_it = [&](const Region::Store& store) { return both(store.guard, condition) == store.guard; };
-      if (!uses_any(count, all) && std::ranges::none_of(lookups_in(count), varies) &&
-          std::ranges::all_of(region_.stores, has_it))
-        return max(min(count, ready_.gemm.batch[0].length()), 0);
-    }
-    return std::nullopt;
+  void add_finishing(Plan& plan) const {
+    Region with_parts = region_;
+    with_parts.tensors = tensors_;
+    const auto point = [&](const Index& unit, const Index& rank, const Index& row, const Index& column) {
+      return order_->tile_at(unit, rank).at(rows_, row, columns_, column);
+    };
+    plan.scratch.push_back(tensors_.back());
+    plan.steps.push_back(best_step(stream_k_->finishing(with_parts, sums_, rows_.size(), point), context_));
   }
 
   std::vector<TmaTile*> tiles() {
@@ -165,12 +162,16 @@ class WgmmaPipeline {
   }
 
   int64_t subpixel_count() const { return volume(ready_.subpixels.axes); }
-  Index tile_count() const { return ((units_ - 1 - worker_.index()) / worker_.longest() + 1) * subpixel_count(); }
+  Index tile_count() const {
+    return stream_k_ ? stream_k_->whole_rounds()
+                     : ((units_ - 1 - worker_.index()) / worker_.longest() + 1) * subpixel_count();
+  }
 
   /// The slots of the ring that a block's tile takes.
   struct Slots {
     Index first;
     Index count;
+    Index first_step = 0;  // of the depth
   };
 
   Slots slots_of(const Index& number) {
@@ -195,63 +196,71 @@ class WgmmaPipeline {
     return counts;
   }
 
-  ResultTile locate(const Index& number) {
-    const Index unit = builder_.name("tile_number", number / subpixel_count() * worker_.longest() + worker_.index()) %
-                       units_.range().high;
-    const Index each = row_units_ * columns_.tiles();
-    const Index place = ready_.gemm.batch.empty() ? unit : unit % each;
-    const Index band = place / (columns_.tiles() * band_);
-    const Index in_band = place % (columns_.tiles() * band_);
-    const Index height = divisible(row_units_, band_) ? band_ : max(min(row_units_ - band * band_, band_), 1);
-    const auto below = [](const Index& value, const Index& end) { return min(value, end.range().high - 1); };
-    ResultTile tile;
-    if (!ready_.gemm.batch.empty()) tile.others.place(ready_.gemm.batch, builder_.name("batch", unit / each), 1);
-    tile.others.place(ready_.subpixels.axes, number % subpixel_count(), 1);
-    tile.row_tile =
-        builder_.name("row_tile", below(band * band_ + in_band % height, row_units_) * rank_.extent + rank_.index());
-    tile.column_tile = builder_.name("column_tile", below(in_band / height, columns_.tiles()));
+  ResultTile own_tile(const Index& unit) {
+    ResultTile tile = order_->tile_at(unit, rank_.index(), &builder_);
     tile.first_row = tiling_.ping_pong ? 0 : f_.first_row();
     return tile;
   }
 
+  ResultTile locate(const Index& number) {
+    const Index unit = builder_.name("tile_number", number / subpixel_count() * worker_.longest() + worker_.index());
+    ResultTile tile = own_tile(unit % units_.range().high);
+    tile.others.place(ready_.subpixels.axes, number % subpixel_count(), 1);
+    return tile;
+  }
+
+  void for_each_segment(const std::function<void(const Index& unit, const Slots& slots)>& body) {
+    if (!stream_k_) return;
+    builder_.loop("segment", stream_k_->segments(worker_.index()), [&](const Index& number) {
+      const StreamK::Segment segment = stream_k_->segment(worker_.index(), number, builder_);
+      body(segment.unit, {segment.first_slot, segment.steps, segment.first_step});
+    });
+  }
+
   void produce() {
-    builder_.loop("round", tile_count(), [&](const Index& round) {
-      const ResultTile tile = locate(round);
-      const Slots slots = slots_of(round);
-      Shape counts = taps_in(round % subpixel_count());
-      Shape firsts;
-      for (size_t d = 0; d < steps_.size(); ++d) {
-        firsts.push_back(builder_.name("first_tap", ready_.subpixels.first(steps_[d], round % subpixel_count())));
-        if (ready_.subpixels.taps.contains(steps_[d].name)) counts[d] = builder_.name("last_tap", counts[d] - 1) + 1;
-      }
-      const Emitter at_tile(region_, builder_, tile.others);
-      const auto number_in = [&](const TmaTile* part) {
-        const auto is_it = [&](const TmaTile& each) { return &each == part; };
-        return std::ranges::any_of(left_, is_it) ? tile.row_tile : tile.column_tile;
-      };
-      Bindings of_tile = tile.others.values;
-      std::map<const TmaTile*, Emitter> lines;
-      for (const TmaTile* part : tiles()) {
-        of_tile.merge(part->looked_up(at_tile));
-        if (part->is_gathered()) lines.emplace(part, part->find_lines(at_tile, number_in(part), f_.thread_in_group()));
-      }
-      builder_.loop("step", slots.count, [&](const Index& step) {
-        const Slot slot{pipeline_, builder_.name("slot", slots.first + step)};
-        Bindings others = depth_at(step, firsts, counts);
-        others.insert(of_tile.begin(), of_tile.end());
-        if (f_.gathers) builder_.add(AwaitFree{slot});
-        builder_.when(f_.gathers ? less(f_.thread_in_group(), 1) : 1, [&] {
-          builder_.add(Acquire{slot, stage_bytes_});
-          if (patch_) patch_->load(slot, tile.row_tile, others);
-          for (TmaTile* part : tiles()) {
-            if (!part->is_gathered()) part->load(slot, number_in(part), others, rank_.index());
-          }
-        });
-        for (const TmaTile* part : tiles()) {
-          if (part->is_gathered()) part->gather(lines.at(part), slot.number, others, f_.thread_in_group());
-        }
-        if (f_.gathers) builder_.add(CopiesFill{slot});
+    if (!tile_count().is(0)) {
+      builder_.loop("round", tile_count(), [&](const Index& round) {
+        const ResultTile tile = locate(round);
+        load_tile(tile, slots_of(round), round % subpixel_count());
       });
+    }
+    for_each_segment([&](const Index& unit, const Slots& slots) { load_tile(own_tile(unit), slots, 0); });
+  }
+
+  void load_tile(const ResultTile& tile, const Slots& slots, const Index& subpixel) {
+    Shape counts = taps_in(subpixel);
+    Shape firsts;
+    for (size_t d = 0; d < steps_.size(); ++d) {
+      firsts.push_back(builder_.name("first_tap", ready_.subpixels.first(steps_[d], subpixel)));
+      if (ready_.subpixels.taps.contains(steps_[d].name)) counts[d] = builder_.name("last_tap", counts[d] - 1) + 1;
+    }
+    const Emitter at_tile(region_, builder_, tile.others);
+    const auto number_in = [&](const TmaTile* part) {
+      const auto is_it = [&](const TmaTile& each) { return &each == part; };
+      return std::ranges::any_of(left_, is_it) ? tile.row_tile : tile.column_tile;
+    };
+    Bindings of_tile = tile.others.values;
+    std::map<const TmaTile*, Emitter> lines;
+    for (const TmaTile* part : tiles()) {
+      of_tile.merge(part->looked_up(at_tile));
+      if (part->is_gathered()) lines.emplace(part, part->find_lines(at_tile, number_in(part), f_.thread_in_group()));
+    }
+    builder_.loop("step", slots.count, [&](const Index& step) {
+      const Slot slot{pipeline_, builder_.name("slot", slots.first + step)};
+      Bindings others = depth_at(slots.first_step + step, firsts, counts);
+      others.insert(of_tile.begin(), of_tile.end());
+      if (f_.gathers) builder_.add(AwaitFree{slot});
+      builder_.when(f_.gathers ? less(f_.thread_in_group(), 1) : 1, [&] {
+        builder_.add(Acquire{slot, stage_bytes_});
+        if (patch_) patch_->load(slot, tile.row_tile, others);
+        for (TmaTile* part : tiles()) {
+          if (!part->is_gathered()) part->load(slot, number_in(part), others, rank_.index());
+        }
+      });
+      for (const TmaTile* part : tiles()) {
+        if (part->is_gathered()) part->gather(lines.at(part), slot.number, others, f_.thread_in_group());
+      }
+      if (f_.gathers) builder_.add(CopiesFill{slot});
     });
   }
 
@@ -273,29 +282,47 @@ class WgmmaPipeline {
   void consume() {
     const Index own = f_.consumer();
     const Index rounds = tiling_.ping_pong ? (tile_count() + 1 - own) / 2 : tile_count();
-    builder_.loop("round", rounds, [&](const Index& round) {
-      const Index number = tiling_.ping_pong ? round * 2 + own : round;
-      const ResultTile tile = locate(number);
-      if (epilogue_ && !patch_ && !ready_.gemm.sums_in_steps())
-        epilogue_->load_ahead(tile, sums_, kWordsForSumsAndLoads - tiling_.row_tiles * width() / 2);
-      const std::string sum = add_state("sum");
-      if (tiling_.ping_pong) builder_.when(less(0, number), [&] { builder_.add(f_.ping_pong(own, /*waits=*/true)); });
-      patch_                     ? multiply_patches(sum, number, tile)
-      : is_fp8(ready_.gemm.type) ? multiply_fp8(sum, number, tile)
-      : is_split()               ? multiply_split(sum, number, tile)
-                                 : multiply(sum, number, tile);
-      const std::string result = builder_.define("gemm", Field{{}, sum, "value"});
-      const std::string typed = builder_.define("gemm", Apply{{}, Op::Cast, {result}, region_.terms[sums_[0]].dtype});
-      std::vector<Epilogue::Source> sources;
-      for (const TermId id : sums_) sources.push_back({id, typed, std::ssize(sources) * columns_.size()});
-      if (transposed_) return transposed_->store(tile, eights_, sources[0]);
-      reduces_ ? reduce(tile, sources) : epilogue_->store(tile, eights_, sources);
+    if (!rounds.is(0))
+      builder_.loop("round", rounds,
+                    [&](const Index& round) { compute_tile(tiling_.ping_pong ? round * 2 + own : round); });
+    for_each_segment([&](const Index& unit, const Slots& slots) {
+      const ResultTile tile = own_tile(unit);
+      const std::string part = sums_of(tile, slots, 0, add_state("sum"));
+      const Array parts = builder_.parameter(static_cast<int>(tensors_.size()) - 1, true);
+      const Index place = (tile.first_row + f_.row(f_.tile.index())) * width() + f_.column(eights_);
+      const Index start = stream_k_->part_start(worker_.index(), unit, rank_.index());
+      builder_.add(Store{{parts.name, start + place}, part, {f_.pair.name, 2}});
     });
     if (epilogue_) epilogue_->finish();
   }
 
+  void compute_tile(const Index& number) {
+    const ResultTile tile = locate(number);
+    if (epilogue_ && !patch_ && !ready_.gemm.sums_in_steps())
+      epilogue_->load_ahead(tile, sums_, kWordsForSumsAndLoads - tiling_.row_tiles * width() / 2);
+    const std::string sum = add_state("sum");
+    if (tiling_.ping_pong)
+      builder_.when(less(0, number), [&] { builder_.add(f_.ping_pong(f_.consumer(), /*waits=*/true)); });
+    const std::string result = sums_of(tile, slots_of(number), number, sum);
+    const std::string typed = builder_.define("gemm", Apply{{}, Op::Cast, {result}, region_.terms[sums_[0]].dtype});
+    std::vector<Epilogue::Source> sources;
+    for (const TermId id : sums_) sources.push_back({id, typed, std::ssize(sources) * columns_.size()});
+    if (transposed_) return transposed_->store(tile, eights_, sources[0]);
+    reduces_ ? reduce(tile, sources) : epilogue_->store(tile, eights_, sources);
+  }
+
+  /// Multiplies the block's tile `number` into the state `sum`, and gives its value.
+  std::string sums_of(const ResultTile& tile, const Slots& slots, const Index& number, const std::string& sum) {
+    patch_                     ? multiply_patches(sum, slots, number, tile)
+    : is_fp8(ready_.gemm.type) ? multiply_fp8(sum, slots, number, tile)
+    : is_split()               ? multiply_split(sum, slots, number, tile)
+                               : multiply(sum, slots, number, tile);
+    return builder_.define("gemm", Field{{}, sum, "value"});
+  }
+
+  DType sum_type() const { return is_float(ready_.gemm.type) ? DType::F32 : DType::I32; }
   std::string add_state(std::string_view name) {
-    return builder_.state(name, Reducer::Sum, is_float(ready_.gemm.type) ? DType::F32 : DType::I32, f_.axes(eights_));
+    return builder_.state(name, Reducer::Sum, sum_type(), f_.axes(eights_));
   }
 
   /// A tap reads a convolution's input some runs further on, and its own part of the weights.
@@ -315,8 +342,7 @@ class WgmmaPipeline {
   }
 
   /// A stage is released one step late, so that the tensor cores always have the next step's work.
-  void multiply(const std::string& sum, const Index& number, const ResultTile& tile) {
-    const Slots slots = slots_of(number);
+  void multiply(const std::string& sum, const Slots& slots, const Index& number, const ResultTile& tile) {
     builder_.loop("step", slots.count, [&](const Index& step) {
       const Index slot = builder_.name("slot", slots.first + step);
       await_stage(slot);
@@ -333,8 +359,7 @@ class WgmmaPipeline {
   }
 
   /// The threads fetch the operand for one panel of the weights while the panel before it is multiplied.
-  void multiply_patches(const std::string& sum, const Index& number, const ResultTile& tile) {
-    const Slots slots = slots_of(number);
+  void multiply_patches(const std::string& sum, const Slots& slots, const Index& number, const ResultTile& tile) {
     const int size = size_of(ready_.gemm.type);
     const int64_t depth = round_up(ready_.along.extent * size, builder_.units.depth_bytes) / size;
     const int64_t panel = builder_.units.tma.widest_swizzle / size;
@@ -358,15 +383,14 @@ class WgmmaPipeline {
 
   /// Tensor cores cut their sums towards zero, so each step's sum starts afresh and joins the total by a rounded
   /// addition. Where registers are short, the row tiles take turns with one such sum.
-  void multiply_fp8(const std::string& sum, const Index& number, const ResultTile& tile) {
-    const int64_t turns = tiling_.row_tiles * width() > kMostColumnsInOneStep ? tiling_.row_tiles : 1;
+  void multiply_fp8(const std::string& sum, const Slots& slots, const Index& number, const ResultTile& tile) {
+    const int64_t turns = fp8_turns();
     Names axes = f_.axes(eights_);
     if (turns > 1) std::erase(axes, f_.tile.name);
     const std::string partial = builder_.state("partial", Reducer::Sum, DType::F32, axes);
-    const Slots slots = slots_of(number);
     StepScales scales(ready_.gemm, f_, eights_, [&](const Index& step) {
       Placement place = tile.at(rows_, f_.row(f_.tile.index()), columns_, f_.column(eights_) % columns_.size());
-      place.values.merge(depth_at(step, Shape(steps_.size()), taps_in(0)));
+      place.values.merge(depth_at(slots.first_step + step, Shape(steps_.size()), taps_in(0)));
       return Emitter(region_, builder_, place);
     });
     builder_.loop("step", slots.count, [&](const Index& step) {
@@ -397,10 +421,9 @@ class WgmmaPipeline {
 
   /// The same for the high parts of strict f32. The products with a low part have a scale of their own, and are too
   /// small for the cutting to matter.
-  void multiply_split(const std::string& sum, const Index& number, const ResultTile& tile) {
+  void multiply_split(const std::string& sum, const Slots& slots, const Index& number, const ResultTile& tile) {
     const std::string partial = add_state("partial");
     const std::string small = add_state("small");
-    const Slots slots = slots_of(number);
     builder_.loop("step", slots.count, [&](const Index& step) {
       const Index slot = builder_.name("slot", slots.first + step);
       await_stage(slot);
@@ -463,6 +486,7 @@ class WgmmaPipeline {
     if (ready_.window.taps > 1) p.add("shared_taps", ready_.window.taps, "; {0} taps share a box");
     if (subpixel_count() > 1) p.add("subpixels", subpixel_count(), "; {0} subpixels one after another");
     if (tiling_.cluster > 1) p.add("cluster", tiling_.cluster, "; a cluster of {0} multicasts the right operand");
+    if (stream_k_) p.flag("stream_k", "; stream-K shares out the last wave");
     if (f_.gathers) p.flag("gathered", "; cp.async gathers an operand's lines");
     if (!ready_.gemm.right_scales.empty()) p.flag("block_scales", "; each step's fp8 sum is scaled");
     if (is_split()) p.flag("split_tf32", "; each operand is two TF32 numbers");
@@ -476,6 +500,7 @@ class WgmmaPipeline {
   const WgmmaTiling& tiling_;
   const Context& context_;
   bool reduces_;
+  std::vector<SizedTensor> tensors_;  // the region's, and then stream-K's parts
   Builder builder_;
   Fragments f_;
   Side rows_;
@@ -484,13 +509,13 @@ class WgmmaPipeline {
   int64_t stage_bytes_ = 0;
   int stages_ = 0;
   Axes steps_;
-  Index row_units_;  // a unit is a cluster's tiles
-  Index units_;
-  int64_t band_ = 1;
+  std::optional<TileOrder> order_;
+  Index units_;  // that are computed
   Axis worker_, rank_, eights_, depth_eights_;
   std::vector<TmaTile> left_;
   std::vector<TmaTile> right_;
   std::string pipeline_;
+  std::optional<StreamK> stream_k_;
   std::optional<Patch> patch_;
   bool is_transposed_ = false;
   std::optional<Epilogue> epilogue_;

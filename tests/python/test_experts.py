@@ -1,0 +1,95 @@
+"""Mixtures of experts: grouped matmuls, and weights that are indexed by routing."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import warpsmith
+from support import assert_same, compiled, first_schedule, on_evaluator, on_simulator
+from warpsmith.judging.reference import in_float64
+
+BF16, FP8 = torch.bfloat16, torch.float8_e4m3fn
+
+
+def ends(*values):
+    return torch.tensor(values, dtype=torch.int32)
+
+
+def normal(*shape, dtype=BF16):
+    return torch.randn(shape).to(dtype)
+
+
+def gated_experts(x, order, offsets, gate_up, down):
+    gate, up = torch._grouped_mm(x[order // 2], gate_up.mT, offsets).chunk(2, -1)
+    return torch._grouped_mm(F.silu(gate) * up, down.mT, offsets)
+
+
+def in_float(function, *arguments):
+    return [y.to(BF16) for y in in_float64(lambda *xs: [function(*xs)], arguments)]
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "offsets"),
+    [((24, 16), (4, 16, 8), (0, 17, 17, 24)), ((3, 8, 16), (16, 32), (8, 8, 32)), ((3, 8, 16), (3, 16, 8), None)],
+)
+def test_groups_of_rows_of_columns_and_of_a_batch(left, right, offsets):
+    arguments = (normal(*left), normal(*right), *([ends(*offsets)] if offsets else []))
+    expected = [torch._grouped_mm(*arguments)]
+    assert_same(on_evaluator(torch._grouped_mm, *arguments), expected)
+    assert_same(in_float(torch._grouped_mm, *arguments), expected)
+
+
+def test_rows_past_the_last_group_are_zero():
+    x, w = normal(24, 16), normal(2, 16, 8)
+    x[20:] = torch.nan
+    assert_same(on_simulator(torch._grouped_mm, x, w, ends(20, 20)), [torch.cat([x[:20] @ w[0], x.new_zeros(4, 8)])])
+
+
+def test_scales_for_the_rows_and_each_group_s_columns():
+    x, w, of_x, of_w = normal(32, 16, dtype=FP8), normal(2, 16, 16, dtype=FP8), torch.rand(32), torch.rand(2, 16)
+    group = (torch.arange(32) >= 10).long()
+    expected = (w.float()[group] @ x.float()[..., None])[..., 0] * of_x[:, None] * of_w[group]
+
+    def scaled(x, w, *rest):
+        return torch._scaled_grouped_mm(x, w.mT, *rest, out_dtype=BF16)
+
+    assert_same(on_simulator(scaled, x, w, of_x, of_w, ends(10, 32)), [expected.to(BF16)])
+    assert_same(in_float(scaled, x, w, of_x, of_w, ends(10, 32)), [expected.to(BF16)])
+
+
+def test_a_gated_layer_passes_every_gate_with_its_rows_grouped(device):
+    x, gate_up, down = normal(200, 512), normal(4, 256, 512) / 16, normal(4, 32, 128) / 8
+    arguments = (x, torch.randperm(400), ends(0, 270, 271, 400), gate_up, down)
+    assert "copiers" in first_schedule(gated_experts, *(x.cpu() for x in arguments))
+    result = warpsmith.optimize(gated_experts, arguments, fallback=False, baselines=False)
+    assert result.verdict.accepted, result.verdict.reason
+    assert "plain kernels" not in result.verdict.to_json()
+    assert_same([result(*arguments)], in_float(gated_experts, *arguments))
+
+
+def test_a_large_layer_stores_neither_its_tokens_nor_its_gate():
+    x, gate_up, down = (torch.empty(shape, dtype=BF16) for shape in ((2048, 1024), (16, 1024, 1024), (16, 1024, 512)))
+    schedule = first_schedule(gated_experts, x, torch.arange(4096), ends(*range(16)), gate_up, down)
+    assert schedule.count("copiers") == 2
+    assert [line.split()[2] for line in schedule.splitlines() if line.startswith("scratch") and "bf16" in line] == [
+        "bf16[4096,"
+    ]
+
+
+def test_any_number_of_tokens():
+    def layer(x, weights, offsets):
+        return torch._grouped_mm(x, weights.mT, offsets).relu()
+
+    weights, function = normal(3, 256, 512) / 16, compiled(layer)
+    for tokens in (900, 770, 1000):
+        x, offsets = normal(tokens, 512), ends(tokens // 7, tokens - 1, tokens)
+        torch._dynamo.mark_dynamic(x, 0)
+        assert_same(function(x, weights, offsets), layer(x, weights, offsets))
+
+
+def test_weights_indexed_by_routing():
+    def indexed(x, experts, weights, biases):
+        return torch.bmm(weights[experts], x[..., None])[..., 0] + biases[experts]
+
+    arguments = (normal(30, 64), torch.randint(-4, 4, [30]), normal(4, 48, 64) / 8, normal(4, 48))
+    assert_same(on_simulator(indexed, *arguments), [indexed(*arguments)])
