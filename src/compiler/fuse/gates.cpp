@@ -8,8 +8,6 @@
 namespace warpsmith {
 namespace {
 
-bool is_plain_view(const Node& node) { return node.primitive == Primitive::View && node.valid.is(1); }
-
 class GateFinder {
  public:
   explicit GateFinder(const Graph& graph) : graph_(graph), users_(graph.node_count()) {

@@ -40,6 +40,9 @@ Graph with_fixed_point_scatters(const Graph& graph);
 /// reaches memory only if some reader can't share its kernel. `graph` has only live nodes and inputs.
 std::vector<bool> choose_stages(const Graph& graph);
 
+/// Whether a node is a view whose every element is its source's.
+inline bool is_plain_view(const Node& node) { return node.primitive == Primitive::View && node.valid.is(1); }
+
 /// Whether a reduction is so short that it is written out as elementwise work.
 bool is_unrolled(const Graph& graph, const Node& node);
 

@@ -4,12 +4,12 @@
 #include <map>
 #include <set>
 
+#include "compiler/fuse/graph_passes.h"
 #include "ir/rewrite.h"
 
 namespace warpsmith {
 namespace {
 
-bool is_plain_view(const Node& node) { return node.primitive == Primitive::View && node.valid.is(1); }
 bool is_pointwise(const Node& node) { return node.primitive == Primitive::Elementwise || is_plain_view(node); }
 
 /// Whether a node sums, along one axis, the products of two tensors that are each smaller than its terms.
