@@ -51,6 +51,7 @@ warpsmith_module(verify/sim USES ptx TESTS_USE devices)
 warpsmith_module(verify/devices USES sim device)
 warpsmith_module(verify/check USES devices)
 warpsmith_module(verify/judge USES ir devices confine)
+# A verdict that is kept is good only for the same sources of the judge and the simulator.
 warpsmith_digest(judge judge_version src/ir/* src/compiler/executable/* src/runtime/device/* src/runtime/confine/*
                  src/verify/* python/warpsmith/judging/*.py python/warpsmith/problems/*.py
                  python/warpsmith/simulating/*.py python/warpsmith/files.py)

@@ -38,6 +38,22 @@ function(warpsmith_module folder)
   endif()
 endfunction()
 
+# The generated header warpsmith/embedded.h declares what the two functions below define.
+add_library(embedded INTERFACE)
+target_include_directories(embedded INTERFACE ${PROJECT_BINARY_DIR}/embedded)
+file(GENERATE OUTPUT ${PROJECT_BINARY_DIR}/embedded/warpsmith/embedded.h CONTENT "#pragma once
+#include <string_view>
+namespace warpsmith::embedded {
+std::string_view $<JOIN:$<TARGET_PROPERTY:embedded,FUNCTIONS>,()$<COMMA> >();
+}
+")
+
+function(warpsmith_add_embedded target function source)
+  set_property(TARGET embedded APPEND PROPERTY FUNCTIONS ${function})
+  target_link_libraries(${target} PUBLIC embedded)
+  target_sources(${target} PRIVATE ${source})
+endfunction()
+
 # warpsmith_embed(TARGET FUNCTION FILE) defines `std::string_view warpsmith::embedded::FUNCTION()`, the text of FILE.
 function(warpsmith_embed target function file)
   set(output ${PROJECT_BINARY_DIR}/embedded/${function}.cpp)
@@ -46,7 +62,7 @@ function(warpsmith_embed target function file)
     COMMAND ${CMAKE_COMMAND} -DINPUT=${PROJECT_SOURCE_DIR}/${file} -DOUTPUT=${output} -DFUNCTION=${function}
             -P ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake
     DEPENDS ${PROJECT_SOURCE_DIR}/${file} ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake)
-  target_sources(${target} PRIVATE ${output})
+  warpsmith_add_embedded(${target} ${function} ${output})
 endfunction()
 
 # warpsmith_digest(TARGET FUNCTION GLOB...) defines such a function as a digest of the files that match.
@@ -60,5 +76,5 @@ function(warpsmith_digest target function)
     COMMAND ${CMAKE_COMMAND} -DLIST=${output}.list -DOUTPUT=${output} -DFUNCTION=${function}
             -P ${PROJECT_SOURCE_DIR}/cmake/Digest.cmake
     DEPENDS ${files} ${output}.list ${PROJECT_SOURCE_DIR}/cmake/Digest.cmake)
-  target_sources(${target} PRIVATE ${output})
+  warpsmith_add_embedded(${target} ${function} ${output})
 endfunction()

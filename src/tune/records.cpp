@@ -4,7 +4,7 @@
 #include "compiler/schedule/text.h"
 #include "ir/support/json.h"
 #include "runtime/device/cache.h"
-#include "verify/judge/version.h"
+#include "warpsmith/embedded.h"
 
 namespace warpsmith {
 

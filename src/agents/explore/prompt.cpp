@@ -6,16 +6,9 @@
 #include "ir/support/error.h"
 #include "ir/support/text.h"
 #include "verify/profile/profile.h"
+#include "warpsmith/embedded.h"
 
-namespace warpsmith {
-namespace embedded {
-std::string_view system_prompt();
-std::string_view task_prompt();
-std::string_view launch_lines_manual();
-std::string_view schedules_manual();
-}  // namespace embedded
-
-namespace explore {
+namespace warpsmith::explore {
 namespace {
 
 using PromptValues = std::map<std::string, std::string>;
@@ -136,5 +129,4 @@ Prompt prompt_for(const Tree& tree, int node, const PlanSpace* plans, const skil
   return {filled(embedded::system_prompt(), values), filled(embedded::task_prompt(), values)};
 }
 
-}  // namespace explore
-}  // namespace warpsmith
+}  // namespace warpsmith::explore

@@ -4,13 +4,9 @@
 #include "agents/explore/policy.h"
 #include "ir/support/text.h"
 #include "verify/judge/gates.h"
+#include "warpsmith/embedded.h"
 
-namespace warpsmith {
-namespace embedded {
-std::string_view failure_patterns();
-}
-
-namespace explore {
+namespace warpsmith::explore {
 namespace {
 
 constexpr size_t kMostCauses = 4;
@@ -59,5 +55,4 @@ std::vector<std::string> known_causes(const Result& result) {
   return causes;
 }
 
-}  // namespace explore
-}  // namespace warpsmith
+}  // namespace warpsmith::explore

@@ -1,13 +1,9 @@
 #include "agents/skills/library.h"
 #include "ir/support/json.h"
 #include "ir/support/text.h"
+#include "warpsmith/embedded.h"
 
-namespace warpsmith {
-namespace embedded {
-std::string_view tactics();
-}
-
-namespace skills {
+namespace warpsmith::skills {
 
 constexpr int kTrialVersion = 1;
 
@@ -50,5 +46,4 @@ std::vector<Trial> parse_trials(std::string_view lines) {
   return trials;
 }
 
-}  // namespace skills
-}  // namespace warpsmith
+}  // namespace warpsmith::skills

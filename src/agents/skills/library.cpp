@@ -11,13 +11,9 @@
 #include "runtime/device/cache.h"
 #include "runtime/store/database.h"
 #include "runtime/store/store.h"
+#include "warpsmith/embedded.h"
 
-namespace warpsmith {
-namespace embedded {
-std::string_view starting_trials();
-}
-
-namespace skills {
+namespace warpsmith::skills {
 namespace {
 
 constexpr size_t kDirectionsFirst = 2;
@@ -244,5 +240,4 @@ std::string to_text(const Skill& skill) {
   return skill.risks.empty() ? text : fmt::format("{}\n  risks: {}", text, skill.risks);
 }
 
-}  // namespace skills
-}  // namespace warpsmith
+}  // namespace warpsmith::skills

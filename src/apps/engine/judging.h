@@ -11,8 +11,8 @@
 #include "verify/judge/judge.h"
 #include "verify/judge/local_candidate.h"
 #include "verify/judge/trace.h"
-#include "verify/judge/version.h"
 #include "verify/profile/profile.h"
+#include "warpsmith/embedded.h"
 
 namespace warpsmith {
 

@@ -6,12 +6,9 @@
 
 #include "bench/suite/diff.h"
 #include "ir/support/text.h"
+#include "warpsmith/embedded.h"
 
 namespace warpsmith {
-namespace embedded {
-std::string_view report_style();
-}
-
 namespace {
 
 constexpr size_t kLongestCode = size_t{256} << 10;

@@ -8,13 +8,9 @@
 #include "compiler/megakernel/tables.h"
 #include "ir/support/error.h"
 #include "ir/support/text.h"
+#include "warpsmith/embedded.h"
 
-namespace warpsmith {
-namespace embedded {
-std::string_view tasks_header();
-}
-
-namespace megakernel {
+namespace warpsmith::megakernel {
 namespace {
 
 constexpr int kCounterWords = 8;  // each has a sector of its own
@@ -168,5 +164,4 @@ Executable generate(const Megakernel& megakernel, const Target& target) {
   return executable;
 }
 
-}  // namespace megakernel
-}  // namespace warpsmith
+}  // namespace warpsmith::megakernel

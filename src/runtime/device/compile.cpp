@@ -13,6 +13,7 @@
 #include "runtime/device/nvrtc.h"
 #include "runtime/device/signatures.h"
 #include "runtime/device/wire.h"
+#include "warpsmith/embedded.h"
 
 namespace warpsmith {
 namespace {
@@ -67,7 +68,7 @@ Binary build_binary(const Executable::Source& source, const std::vector<std::str
   if (source.text.find('\0') != std::string::npos) fail("{} is not text: it holds a zero byte", source.name);
   const Build build = build_of(source, kernels, options);
   if (build.flags.empty()) return described(run_build(build), source);
-  const std::string key = encode(kWireVersion, compiler_version(), std::string(stand_in_headers()), build);
+  const std::string key = encode(kWireVersion, compiler_version(), std::string(embedded::standard_headers()), build);
   const Cache cache;
   if (const auto stored = cache.get(options.cache, key)) return decode<Binary>(*stored);
   Binary binary = described(options.builder ? options.builder(build) : run_build(build), source);

@@ -8,12 +8,9 @@
 #include "runtime/device/build.h"
 #include "runtime/device/diagnosis.h"
 #include "runtime/device/shared_library.h"
+#include "warpsmith/embedded.h"
 
 namespace warpsmith {
-namespace embedded {
-std::string_view standard_headers();
-}
-
 namespace {
 
 namespace fs = std::filesystem;
@@ -92,7 +89,7 @@ const Nvrtc& nvrtc() {
 class NvrtcJob {
  public:
   explicit NvrtcJob(const Build& build) {
-    const std::string stand_in(stand_in_headers());
+    const std::string stand_in(embedded::standard_headers());
     std::vector<const char*> names(kStandardHeaders.begin(), kStandardHeaders.end());
     std::vector<const char*> texts(names.size(), stand_in.c_str());
     for (const SourceFile& header : build.source.headers) {
@@ -180,8 +177,6 @@ std::vector<std::string> cuda_folders() {
   roots.emplace_back("/opt/cuda");
   return roots;
 }
-
-std::string_view stand_in_headers() { return embedded::standard_headers(); }
 
 std::string nvrtc_path() { return nvrtc().path(); }
 

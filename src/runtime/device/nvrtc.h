@@ -20,8 +20,6 @@ std::vector<std::string> cuda_include_folders();
 
 /// Folders that may have a `lib` and an `include`: NVIDIA's wheels for CUDA 13 and for 12, and then the toolkit.
 std::vector<std::string> cuda_folders();
-/// The text of every header of the standard library that NVRTC lacks.
-std::string_view stand_in_headers();
 
 std::vector<std::string> nvrtc_flags(const CompileOptions& options, const std::vector<std::string>& include_folders);
 Binary run_nvrtc(const Build& build);

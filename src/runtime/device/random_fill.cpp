@@ -7,12 +7,9 @@
 #include "ir/support/error.h"
 #include "runtime/device/kernels/fill.cuh"
 #include "runtime/device/sweep.h"
+#include "warpsmith/embedded.h"
 
 namespace warpsmith {
-namespace embedded {
-std::string_view fill_kernels();
-}
-
 namespace {
 
 using sweeps::Fill;

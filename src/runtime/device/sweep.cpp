@@ -5,13 +5,9 @@
 
 #include "ir/support/error.h"
 #include "runtime/device/cache.h"
+#include "warpsmith/embedded.h"
 
 namespace warpsmith {
-namespace embedded {
-std::string_view element_kernels();
-std::string_view sweep_kernels();
-}  // namespace embedded
-
 namespace {
 
 constexpr int kSweepThreads = 128;

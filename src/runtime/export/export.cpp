@@ -3,12 +3,9 @@
 #include "ir/support/error.h"
 #include "runtime/device/launch_lines.h"
 #include "runtime/export/parts.h"
+#include "warpsmith/embedded.h"
 
 namespace warpsmith {
-namespace embedded {
-std::string_view model_new_template();
-}
-
 namespace {
 
 std::string kernel_file(const Export& exported) {

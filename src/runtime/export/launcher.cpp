@@ -6,14 +6,9 @@
 #include "ir/polynomial.h"
 #include "ir/support/text.h"
 #include "runtime/export/parts.h"
+#include "warpsmith/embedded.h"
 
-namespace warpsmith {
-namespace embedded {
-std::string_view launcher_header_template();
-std::string_view launcher_source_template();
-}  // namespace embedded
-
-namespace exporting {
+namespace warpsmith::exporting {
 namespace {
 
 using Fields = std::map<std::string_view, std::string>;
@@ -257,5 +252,4 @@ std::string launcher_source(const std::string& name, const Compiled& compiled, c
   return filled(embedded::launcher_source_template(), fields);
 }
 
-}  // namespace exporting
-}  // namespace warpsmith
+}  // namespace warpsmith::exporting

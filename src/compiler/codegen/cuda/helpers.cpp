@@ -6,19 +6,9 @@
 #include <vector>
 
 #include "compiler/codegen/cuda/kernel.h"
+#include "warpsmith/embedded.h"
 
-namespace warpsmith {
-namespace embedded {
-std::string_view types_header();
-std::string_view math_header();
-std::string_view memory_header();
-std::string_view reducers_header();
-std::string_view collective_header();
-std::string_view tensor_header();
-std::string_view pairs_header();
-}  // namespace embedded
-
-namespace codegen {
+namespace warpsmith::codegen {
 namespace {
 
 using Words = std::set<std::string_view>;
@@ -154,5 +144,4 @@ std::string with_helpers(const std::string& code, std::string_view library) {
   return text + (scope.empty() ? "" : "}\n") + "\n}  // namespace ws\n\n" + code;
 }
 
-}  // namespace codegen
-}  // namespace warpsmith
+}  // namespace warpsmith::codegen
