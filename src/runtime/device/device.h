@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -79,6 +78,14 @@ inline Memory uploaded(Device& device, const void* host, int64_t bytes) {
   Memory memory = device.allocate(bytes);
   device.upload(memory.get(), host, bytes);
   return memory;
+}
+
+/// Room for each tensor, which `owner` keeps.
+inline std::vector<void*> allocate_each(Device& device, const std::vector<TensorSpec>& specs,
+                                        std::vector<Memory>& owner) {
+  std::vector<void*> pointers;
+  for (const TensorSpec& spec : specs) pointers.push_back(owner.emplace_back(device.allocate(spec.bytes())).get());
+  return pointers;
 }
 
 bool has_gpu();

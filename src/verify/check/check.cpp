@@ -12,103 +12,61 @@
 namespace warpsmith {
 namespace {
 
-/// One run of an executable's launches, with the memory that they may use.
-class Checker {
- public:
-  Checker(const Compiled& compiled, const CheckOptions& options)
-      : compiled_(compiled), options_(options), launches_(pack_launches(compiled)) {
-    if (options.integers_below < 1) fail("integers can't be from 0 to below {}", options.integers_below);
-    if (launches_.empty()) fail("{}: every launch has an empty grid", executable().sources.front().name);
-    for (const auto& binary : compiled.binaries) modules_.emplace_back(binary->ptx, binary->name);
-  }
+/// A buffer that is written in a launch's arguments, such as `f32[64]`, stands for the user's data.
+bool is_anonymous(const TensorSpec& spec) {
+  constexpr std::string_view kPrefix = "buffer";
+  return spec.name.starts_with(kPrefix) && spec.name.size() > kPrefix.size() &&
+         spec.name.find_first_not_of("0123456789", kPrefix.size()) == std::string::npos;
+}
 
-  void lend_inputs(std::span<void* const> tensors) {
-    ensure(tensors.size() == executable().inputs.size(), "each input needs a pointer");
-    for (size_t i = 0; i < tensors.size(); ++i) inputs_.push_back(add(executable().inputs[i], tensors[i], false, true));
-  }
+/// Threads that write equal values to one place don't race, so constant data would hide those that do.
+void draw(Device& device, const TensorSpec& spec, void* data, int64_t integers_below) {
+  InputRule rule;
+  if (!is_float(spec.dtype))
+    rule.range = {0, static_cast<double>(std::min(integers_below - 1, highest_integer(spec.dtype)))};
+  random_fill(device, data, spec, rule, Pattern::Signed, hash_text(spec.name));
+}
 
-  void make_inputs() {
-    for (const TensorSpec& spec : executable().inputs) {
-      void* data = allocate(spec.bytes());
-      fill(spec, data);
-      inputs_.push_back(add(spec, data, !updates_in_place(executable()).contains(inputs_.size()), true));
+/// Unless the caller has `lent` inputs, it draws its own.
+CheckReport run_checked(const Compiled& compiled, const CheckOptions& options, std::optional<InputPointers> lent) {
+  const Executable& executable = compiled.executable;
+  const std::vector<PackedLaunch> launches = pack_launches(compiled);
+  if (options.integers_below < 1) fail("integers can't be from 0 to below {}", options.integers_below);
+  if (launches.empty()) fail("{}: every launch has an empty grid", executable.sources.front().name);
+  std::vector<sim::Module> modules;
+  for (const auto& binary : compiled.binaries) modules.emplace_back(binary->ptx, binary->name);
+
+  const std::shared_ptr<Device> device = open_simulator({});
+  std::vector<Memory> owned = {device->allocate(executable.workspace_bytes)};
+  const std::vector<void*> drawn = lent ? std::vector<void*>() : allocate_each(*device, executable.inputs, owned);
+  const std::vector<void*> outputs = allocate_each(*device, executable.outputs, owned);
+  const RunPointers pointers = {lent.value_or(drawn), outputs, owned[0].get()};
+  for (size_t i = 0; i < drawn.size(); ++i) draw(*device, executable.inputs[i], drawn[i], options.integers_below);
+  for (size_t o = 0; o < outputs.size(); ++o) device->fill(outputs[o], 0, executable.outputs[o].bytes());
+  for (const auto& [spec, offset, zeroed] : executable.scratch) {
+    void* data = static_cast<char*>(pointers.workspace) + offset;
+    is_anonymous(spec) ? draw(*device, spec, data, options.integers_below) : device->fill(data, 0, spec.bytes());
+  }
+  sim::Memory memory;
+  add_tensors(memory, executable, pointers, lent.has_value());
+
+  const sim::Options how = {.step_limit = options.step_limit,
+                            .sample_blocks = options.sample_blocks,
+                            .replicated_loads = options.replicated_loads};
+  CheckReport report{.name = executable.sources.front().name, .launches_left = launches.size()};
+  try {
+    for (const PackedLaunch& packed : launches) {
+      const Executable::Launch& launch = executable.launches[packed.index];
+      sim::Report seen = simulate(compiled, packed, modules[launch.source], pointers, memory, how);
+      report.launches.push_back({launch.kernel, launch.grid, launch.block, std::move(seen)});
+      --report.launches_left;
+      if (!report.launches.back().report.finished) break;
     }
+  } catch (const Undecided& error) {
+    report.undecided = error.what();
   }
-
-  CheckReport run() {
-    CheckReport report{.name = executable().sources.front().name, .launches_left = launches_.size()};
-    make_outputs_and_scratch();
-    try {
-      for (const PackedLaunch& packed : launches_) {
-        report.launches.push_back(launch(packed));
-        --report.launches_left;
-        if (!report.launches.back().report.finished) break;
-      }
-    } catch (const Undecided& error) {
-      report.undecided = error.what();
-    }
-    return report;
-  }
-
- private:
-  const Executable& executable() const { return compiled_.executable; }
-
-  void* allocate(int64_t bytes) { return owned_.emplace_back(device_->allocate(bytes)).get(); }
-
-  void* add(const TensorSpec& spec, void* data, bool read_only, bool initialised) {
-    if (spec.bytes() > 0) memory_.add({spec.name, data, static_cast<size_t>(spec.bytes()), read_only, initialised});
-    return data;
-  }
-
-  /// Threads that write equal values to one place don't race, so constant data would hide those that do.
-  void fill(const TensorSpec& spec, void* data) {
-    InputRule rule;
-    if (!is_float(spec.dtype))
-      rule.range = {0, static_cast<double>(std::min(options_.integers_below - 1, highest_integer(spec.dtype)))};
-    random_fill(*device_, data, spec, rule, Pattern::Signed, hash_text(spec.name));
-  }
-
-  void make_outputs_and_scratch() {
-    for (const TensorSpec& spec : executable().outputs) {
-      outputs_.push_back(add(spec, allocate(spec.bytes()), false, false));
-      device_->fill(outputs_.back(), 0, spec.bytes());
-    }
-    workspace_ = allocate(executable().workspace_bytes);
-    for (const auto& [spec, offset, zeroed] : executable().scratch) {
-      void* data = add(spec, static_cast<char*>(workspace_) + offset, false, zeroed);
-      is_anonymous(spec) ? fill(spec, data) : device_->fill(data, 0, spec.bytes());
-    }
-  }
-
-  /// A buffer that is written in a launch's arguments, such as `f32[64]`, stands for the user's data.
-  static bool is_anonymous(const TensorSpec& spec) {
-    constexpr std::string_view kPrefix = "buffer";
-    return spec.name.starts_with(kPrefix) && spec.name.size() > kPrefix.size() &&
-           spec.name.find_first_not_of("0123456789", kPrefix.size()) == std::string::npos;
-  }
-
-  CheckReport::Launch launch(const PackedLaunch& packed) {
-    const Executable::Launch& launch = executable().launches[packed.index];
-    const sim::Module& module = modules_[launch.source];
-    const sim::Kernel& kernel = module.kernel(compiled_.kernel(launch).symbol);
-    return {launch.kernel, launch.grid, launch.block,
-            sim::run(module, simulated_launch(launch, packed, kernel, {inputs_, outputs_, workspace_}), memory_,
-                     {.step_limit = options_.step_limit,
-                      .sample_blocks = options_.sample_blocks,
-                      .replicated_loads = options_.replicated_loads})};
-  }
-
-  const Compiled& compiled_;
-  const CheckOptions& options_;
-  std::vector<PackedLaunch> launches_;
-  std::vector<sim::Module> modules_;
-  std::shared_ptr<Device> device_ = open_simulator({});
-  std::vector<Memory> owned_;
-  std::vector<const void*> inputs_;
-  std::vector<void*> outputs_;
-  void* workspace_ = nullptr;
-  sim::Memory memory_;
-};
+  return report;
+}
 
 }  // namespace
 
@@ -161,15 +119,12 @@ Compiled compile_for_check(const std::string& name, std::string text, const Targ
 }
 
 CheckReport check(const Compiled& compiled, const CheckOptions& options) {
-  Checker checker(compiled, options);
-  checker.make_inputs();
-  return checker.run();
+  return run_checked(compiled, options, std::nullopt);
 }
 
 CheckReport check_in_place(const Compiled& compiled, std::span<void* const> tensors, const CheckOptions& options) {
-  Checker checker(compiled, options);
-  checker.lend_inputs(tensors);
-  return checker.run();
+  ensure(tensors.size() == compiled.executable.inputs.size(), "each input needs a pointer");
+  return run_checked(compiled, options, tensors);
 }
 
 }  // namespace warpsmith

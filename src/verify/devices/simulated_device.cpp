@@ -1,16 +1,13 @@
 #include <unistd.h>
 
-#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <map>
 #include <mutex>
 
 #include "ir/support/error.h"
-#include "ir/support/text.h"
 #include "runtime/device/arguments.h"
 #include "runtime/device/device.h"
-#include "runtime/device/launch_lines.h"
 #include "verify/devices/open.h"
 #include "verify/devices/simulated_launch.h"
 
@@ -97,31 +94,18 @@ class SimulatedProgram final : public Program {
     const std::lock_guard lock(device_->running);
     sim::Memory memory;
     if (device_->options().sweeps_as_kernels) device_->add_every_block(memory);
-    const std::map<size_t, size_t> updates = updates_in_place(executable());
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      add(memory, executable().inputs[i], const_cast<void*>(inputs[i]), !updates.contains(i), true);
-    }
-    for (size_t i = 0; i < outputs.size(); ++i) add(memory, executable().outputs[i], outputs[i], false, false);
-    for (const auto& [spec, offset, zeroed] : executable().scratch) {
-      add(memory, spec, static_cast<char*>(workspace) + offset, false, zeroed);
-    }
+    add_tensors(memory, executable(), pointers);
     for (const PackedLaunch& packed : launches_) launch(packed, pointers, memory);
   }
 
  private:
-  static void add(sim::Memory& memory, const TensorSpec& spec, void* data, bool read_only, bool initialised) {
-    if (spec.bytes() > 0) memory.add({spec.name, data, static_cast<size_t>(spec.bytes()), read_only, initialised});
-  }
-
   void launch(const PackedLaunch& packed, const RunPointers& pointers, sim::Memory& memory) const {
     const Executable::Launch& launch = executable().launches[packed.index];
-    const sim::Module& module = *modules_[launch.source];
-    const sim::Kernel& kernel = module.kernel(compiled().kernel(launch).symbol);
     const SimulatorOptions& options = device_->options();
     for (const auto& [address, bytes] : packed.clears) device_->fill(address.in(pointers), 0, bytes);
 
-    const sim::Report report = sim::run(
-        module, simulated_launch(launch, packed, kernel, pointers), memory,
+    const sim::Report report = simulate(
+        compiled(), packed, *modules_[launch.source], pointers, memory,
         {.hazards = options.find_hazards, .step_limit = options.step_limit, .sample_blocks = options.sample_blocks});
     if (options.on_instructions) {
       std::vector<std::string> classes;

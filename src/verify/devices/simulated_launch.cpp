@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "ir/support/text.h"
-#include "runtime/device/device.h"
+#include "runtime/device/launch_lines.h"
 #include "verify/sim/tensor_map.h"
 
 namespace warpsmith {
@@ -32,20 +32,36 @@ std::array<std::byte, 128> argument_bytes(const PackedLaunch& packed, const Pack
 
 }  // namespace
 
-sim::Launch simulated_launch(const Executable::Launch& launch, const PackedLaunch& packed, const sim::Kernel& kernel,
-                             const RunPointers& pointers) {
+void add_tensors(sim::Memory& memory, const Executable& executable, const RunPointers& run, bool writable_inputs) {
+  const auto add = [&](const TensorSpec& spec, void* data, bool read_only, bool initialised) {
+    if (spec.bytes() > 0) memory.add({spec.name, data, static_cast<size_t>(spec.bytes()), read_only, initialised});
+  };
+  const std::map<size_t, size_t> updates = updates_in_place(executable);
+  for (size_t i = 0; i < run.inputs.size(); ++i)
+    add(executable.inputs[i], const_cast<void*>(run.inputs[i]), !writable_inputs && !updates.contains(i), true);
+  for (size_t i = 0; i < run.outputs.size(); ++i) add(executable.outputs[i], run.outputs[i], false, false);
+  for (const auto& [spec, offset, zeroed] : executable.scratch)
+    add(spec, static_cast<char*>(run.workspace) + offset, false, zeroed);
+}
+
+sim::Report simulate(const Compiled& compiled, const PackedLaunch& packed, const sim::Module& module,
+                     const RunPointers& pointers, sim::Memory& memory, const sim::Options& options) {
+  const Executable::Launch& launch = compiled.executable.launches[packed.index];
+  const sim::Kernel& kernel = module.kernel(compiled.kernel(launch).symbol);
   std::vector<std::byte> parameters(kernel.parameter_bytes);
   for (size_t i = 0; i < packed.arguments.size(); ++i) {
     const auto bytes = argument_bytes(packed, packed.arguments[i], pointers);
     const sim::Parameter& parameter = kernel.parameters.at(i);
     std::copy_n(bytes.begin(), std::min<size_t>(parameter.size, bytes.size()), parameters.begin() + parameter.offset);
   }
-  return {.kernel = kernel.name,
-          .grid = launch.grid,
-          .block = launch.block,
-          .shared_bytes = launch.shared_bytes,
-          .parameters = std::move(parameters),
-          .dependent = launch.dependent};
+  return sim::run(module,
+                  {.kernel = kernel.name,
+                   .grid = launch.grid,
+                   .block = launch.block,
+                   .shared_bytes = launch.shared_bytes,
+                   .parameters = std::move(parameters),
+                   .dependent = launch.dependent},
+                  memory, options);
 }
 
 Diagnosis diagnosis_of(std::span<const sim::Finding> findings) {

@@ -6,9 +6,14 @@
 
 namespace warpsmith {
 
-/// A launch as the simulator takes it, with its arguments laid out as `kernel`'s parameters.
-sim::Launch simulated_launch(const Executable::Launch& launch, const PackedLaunch& packed, const sim::Kernel& kernel,
-                             const RunPointers& pointers);
+/// Puts a run's tensors in bounds. Its outputs start unwritten, and an input is read-only unless it is updated in
+/// place.
+void add_tensors(sim::Memory& memory, const Executable& executable, const RunPointers& run,
+                 bool writable_inputs = false);
+
+/// Runs one launch, whose source `module` holds.
+sim::Report simulate(const Compiled& compiled, const PackedLaunch& packed, const sim::Module& module,
+                     const RunPointers& pointers, sim::Memory& memory, const sim::Options& options);
 
 /// A hazard, with the kinds of the findings as its symptoms.
 Diagnosis diagnosis_of(std::span<const sim::Finding> findings);

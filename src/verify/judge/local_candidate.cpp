@@ -23,12 +23,6 @@ void copy_updates(Device& device, const Signature& signature, const Executable& 
   }
 }
 
-std::vector<void*> allocate_each(Device& device, const std::vector<TensorSpec>& specs, std::vector<Memory>& owner) {
-  std::vector<void*> pointers;
-  for (const TensorSpec& spec : specs) pointers.push_back(owner.emplace_back(device.allocate(spec.bytes())).get());
-  return pointers;
-}
-
 /// The text of a kernel and of the functions that it may call, without comments.
 std::string reachable_text(std::string_view ptx, std::string_view kernel) {
   std::string text;

@@ -45,10 +45,7 @@ Memory uploaded_as(Device& device, const Elements& elements, const TensorSpec& s
 
 std::vector<Memory> outputs_of(Device& device, const Program& program, InputPointers inputs) {
   std::vector<Memory> outputs;
-  std::vector<void*> pointers;
-  for (const TensorSpec& spec : program.executable().outputs) {
-    pointers.push_back(outputs.emplace_back(device.allocate(spec.bytes())).get());
-  }
+  const std::vector<void*> pointers = allocate_each(device, program.executable().outputs, outputs);
   const Memory workspace = device.allocate(program.executable().workspace_bytes);
   program.run(inputs, pointers, workspace.get(), nullptr);
   device.synchronize();

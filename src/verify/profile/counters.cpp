@@ -164,17 +164,12 @@ void run_for_counters(const std::string& device_name, const std::string& request
 
   const std::shared_ptr<Device> device = open_device(device_name);
   std::vector<Memory> owned;
-  const auto allocate = [&](int64_t bytes) { return owned.emplace_back(device->allocate(bytes)).get(); };
-  std::vector<const void*> inputs;
-  std::vector<void*> outputs;
-  for (const TensorSpec& spec : compiled.executable.inputs) {
-    void* data = allocate(spec.bytes());
-    const size_t n = inputs.size();
-    random_fill(*device, data, spec, n < rules.size() ? rules[n] : InputRule{}, Pattern::Signed, n);
-    inputs.push_back(data);
-  }
-  for (const TensorSpec& spec : compiled.executable.outputs) outputs.push_back(allocate(spec.bytes()));
-  void* workspace = allocate(compiled.executable.workspace_bytes);
+  const std::vector<TensorSpec>& specs = compiled.executable.inputs;
+  const std::vector<void*> inputs = allocate_each(*device, specs, owned);
+  for (size_t n = 0; n < specs.size(); ++n)
+    random_fill(*device, inputs[n], specs[n], n < rules.size() ? rules[n] : InputRule{}, Pattern::Signed, n);
+  const std::vector<void*> outputs = allocate_each(*device, compiled.executable.outputs, owned);
+  const Memory workspace = device->allocate(compiled.executable.workspace_bytes);
 
   // One launch at a time, so that counting can be switched on for some. A scratch buffer is cleared by its first user.
   Compiled step = compiled;
@@ -184,7 +179,7 @@ void run_for_counters(const std::string& device_name, const std::string& request
     const bool counts = std::ranges::count(counted, n) > 0;
     device->synchronize();
     if (counts) switch_counting(*device, true);
-    program->run(inputs, outputs, workspace, nullptr);
+    program->run(inputs, outputs, workspace.get(), nullptr);
     device->synchronize();
     if (counts) switch_counting(*device, false);
     for (const Executable::Argument& argument : step.executable.launches[0].arguments) {

@@ -65,9 +65,8 @@ Traffic scaled_traffic(const sim::Report& report, const std::vector<sim::Ineffic
 void sample_kernel(const Compiled& compiled, const PackedLaunch& packed, const sim::Module& module, Zeros& zeros,
                    KernelFigures& kernel) {
   const Executable::Launch& launch = compiled.executable.launches[packed.index];
-  const sim::Report report = sim::run(
-      module, simulated_launch(launch, packed, module.kernel(compiled.kernel(launch).symbol), zeros.pointers()),
-      zeros.memory, {.step_limit = kStepsOfOneBlock, .sample_blocks = kSampledBlocks});
+  const sim::Report report = simulate(compiled, packed, module, zeros.pointers(), zeros.memory,
+                                      {.step_limit = kStepsOfOneBlock, .sample_blocks = kSampledBlocks});
   if (!report.finished) throw Undecided(sim::describe(report.findings.back()));
   for (const auto& [name, count] : report.instruction_classes) kernel.warp_instructions += count;
   kernel.warp_instructions *= static_cast<double>(report.blocks_in_grid) / static_cast<double>(report.blocks_run);
