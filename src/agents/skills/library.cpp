@@ -9,7 +9,6 @@
 #include "ir/support/error.h"
 #include "ir/support/text.h"
 #include "runtime/device/cache.h"
-#include "runtime/store/database.h"
 #include "runtime/store/store.h"
 #include "warpsmith/embedded.h"
 
@@ -123,8 +122,6 @@ Library::Library(std::vector<Trial> trials) : trials_(std::move(trials)), skills
   index();
 }
 
-Library::~Library() = default;
-
 std::shared_ptr<Library> Library::open() {
   std::vector<Trial> trials = parse_trials(embedded::starting_trials());
   try {
@@ -136,14 +133,13 @@ std::shared_ptr<Library> Library::open() {
 }
 
 void Library::index() {
-  index_ = std::make_unique<Database>(":memory:");
   for (const char* table : {"directions", "tactics"})
-    index_->script(fmt::format("CREATE VIRTUAL TABLE {} USING fts5(name, words, tokenize = porter)", table));
+    index_.script(fmt::format("CREATE VIRTUAL TABLE {} USING fts5(name, words, tokenize = porter)", table));
   for (const auto& [name, words] : catalogue().directions)
-    index_->insert("INSERT INTO directions VALUES (?, ?)", {name, words});
+    index_.insert("INSERT INTO directions VALUES (?, ?)", {name, words});
   for (Skill& skill : skills_) {
     const std::string words = fmt::format("{} {} {}", skill.name, skill.intent, skill.edit);
-    index_->insert("INSERT INTO tactics VALUES (?, ?)", {skill.name, words});
+    index_.insert("INSERT INTO tactics VALUES (?, ?)", {skill.name, words});
     if (!skill.direction.empty()) continue;
     const std::map<std::string, double> fits = relevance("directions", skill.name + " " + skill.intent);
     const auto best = std::ranges::max_element(fits, {}, [](const auto& fit) { return fit.second; });
@@ -157,11 +153,11 @@ std::map<std::string, double> Library::relevance(std::string_view table, std::st
   const std::string words = any_word_of(text);
   if (words.empty()) return scores;
   double best = 0;
-  index_->query(fmt::format("SELECT name, -rank FROM {0} WHERE {0} MATCH ? ORDER BY rank", table), {words},
-                [&](const Database::Row& row) {
-                  best = std::max({best, *row.real(1), 1e-12});
-                  scores[row.text(0)] = *row.real(1) / best;
-                });
+  index_.query(fmt::format("SELECT name, -rank FROM {0} WHERE {0} MATCH ? ORDER BY rank", table), {words},
+               [&](const Database::Row& row) {
+                 best = std::max({best, *row.real(1), 1e-12});
+                 scores[row.text(0)] = *row.real(1) / best;
+               });
   return scores;
 }
 

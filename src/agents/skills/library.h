@@ -6,10 +6,7 @@
 #include <vector>
 
 #include "agents/skills/traits.h"
-
-namespace warpsmith {
-class Database;
-}
+#include "runtime/store/database.h"
 
 namespace warpsmith::skills {
 
@@ -77,7 +74,6 @@ struct Catalogue {
 class Library {
  public:
   explicit Library(std::vector<Trial> trials);
-  ~Library();
   /// With the trials that ship with warpsmith, and those in the store if it can be read.
   static std::shared_ptr<Library> open();
 
@@ -93,7 +89,7 @@ class Library {
 
   std::vector<Trial> trials_;
   std::vector<Skill> skills_;
-  std::unique_ptr<Database> index_;
+  mutable Database index_{":memory:"};
 };
 
 const Catalogue& catalogue();

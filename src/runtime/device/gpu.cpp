@@ -77,8 +77,6 @@ cuda::Handle Gpu::function(const Binary& binary, const KernelInfo& kernel) {
   return function;
 }
 
-std::unique_ptr<Program> Gpu::load(Compiled compiled) { return load_gpu_program(*this, std::move(compiled)); }
-
 Memory Gpu::allocate(int64_t bytes) {
   if (bytes <= kSmallBlockBytes) bytes = std::bit_ceil<uint64_t>(std::max<int64_t>(bytes, 256));
   void* data = nullptr;

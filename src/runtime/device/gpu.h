@@ -48,6 +48,4 @@ class Gpu final : public Device {
   std::multimap<int64_t, void*> spare_blocks_;
 };
 
-std::unique_ptr<Program> load_gpu_program(Gpu& gpu, Compiled compiled);
-
 }  // namespace warpsmith

@@ -105,8 +105,8 @@ class GpuProgram final : public Program {
 
 }  // namespace
 
-std::unique_ptr<Program> load_gpu_program(Gpu& gpu, Compiled compiled) {
-  return std::make_unique<GpuProgram>(gpu, std::move(compiled));
+std::unique_ptr<Program> Gpu::load(Compiled compiled) {
+  return std::make_unique<GpuProgram>(*this, std::move(compiled));
 }
 
 }  // namespace warpsmith

@@ -9,7 +9,6 @@
 #include "ir/support/system.h"
 #include "runtime/device/nvrtc.h"
 #include "runtime/device/shared_library.h"
-#include "runtime/device/subprocess.h"
 #include "runtime/device/wire.h"
 
 namespace warpsmith {
@@ -47,14 +46,14 @@ std::string answer_race(Device& device, std::string_view request) {
 
 }  // namespace
 
-std::optional<std::string> find_worker() {
+std::vector<std::string> worker_command(const std::string& role, const std::string& device) {
   namespace fs = std::filesystem;
   std::vector<fs::path> places;
   if (const std::string chosen = environment_value("WARPSMITH_WORKER"); !chosen.empty()) {
     places = {chosen};
   } else {
     std::error_code ignored;
-    const fs::path library = file_holding(reinterpret_cast<const void*>(&find_worker));
+    const fs::path library = file_holding(reinterpret_cast<const void*>(&worker_command));
     for (const fs::path& holder :
          {fs::canonical(library, ignored), library, fs::canonical("/proc/self/exe", ignored)}) {
       if (!holder.is_absolute()) continue;
@@ -62,15 +61,10 @@ std::optional<std::string> find_worker() {
       places.push_back(holder.parent_path().parent_path() / "bin/warpsmith-worker");
     }
   }
-  for (const fs::path& place : places) {
-    if (access(place.c_str(), X_OK) == 0) return place;
-  }
-  return std::nullopt;
-}
-
-std::vector<std::string> worker_command(const std::string& role, const std::string& device) {
-  const auto path = find_worker();
-  if (!path) fail<Undecided>("the program warpsmith-worker was not found; reinstall warpsmith or set WARPSMITH_WORKER");
+  const auto path =
+      std::ranges::find_if(places, [](const fs::path& place) { return access(place.c_str(), X_OK) == 0; });
+  if (path == places.end())
+    fail<Undecided>("the program warpsmith-worker was not found; reinstall warpsmith or set WARPSMITH_WORKER");
   std::vector<std::string> command = {*path, role, device};
   for (const std::string& folder : nvidia_folders()) command.push_back(folder);
   return command;
@@ -95,15 +89,6 @@ void serve_races(const std::function<std::shared_ptr<Device>()>& open) {
     }
   }
 }
-
-struct Worker::Attempt {
-  std::vector<Measurement> measurements;
-  std::optional<size_t> culprit;
-  std::string cause;
-};
-
-Worker::Worker(std::string device) : device_(std::move(device)) { start(); }
-Worker::~Worker() = default;
 
 Worker& Worker::shared(const std::string& device) {
   static std::mutex mutex;

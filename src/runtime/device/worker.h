@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "runtime/device/compile.h"
 #include "runtime/device/device.h"
 #include "runtime/device/random_fill.h"
+#include "runtime/device/subprocess.h"
 #include "runtime/device/timer.h"
 
 namespace warpsmith {
@@ -22,14 +22,11 @@ struct RaceOptions {
   double seconds_per_run = 5;
 };
 
-class Subprocess;
-
 /// A process that runs and times candidates, so that a crash, an illegal access or a hang costs one candidate.
 class Worker {
  public:
   /// Starts the process and returns at once; it makes its CUDA context meanwhile. `device` is a Device's name.
-  explicit Worker(std::string device);
-  ~Worker();
+  explicit Worker(std::string device) : device_(std::move(device)) { start(); }
 
   /// The worker that this process keeps for `device`, started by the first call.
   static Worker& shared(const std::string& device);
@@ -44,7 +41,11 @@ class Worker {
  private:
   void start();
   /// The measurements, or else the place in `batch` of the candidate that ended the process, and how.
-  struct Attempt;
+  struct Attempt {
+    std::vector<Measurement> measurements;
+    std::optional<size_t> culprit;
+    std::string cause;
+  };
   Attempt attempt(const std::vector<Compiled>& batch, const RaceOptions& options);
 
   std::string device_;
@@ -53,9 +54,8 @@ class Worker {
   size_t loaded_ = 0;  // candidates since the process started
 };
 
-/// WARPSMITH_WORKER, or `warpsmith-worker` beside the library or program that holds the engine.
-std::optional<std::string> find_worker();
-/// The worker's path and the arguments that every role takes. Undecided if it is missing.
+/// The worker's path and the arguments that every role takes. It is WARPSMITH_WORKER, or `warpsmith-worker` beside the
+/// library or program that holds the engine. Undecided if it is missing.
 std::vector<std::string> worker_command(const std::string& role, const std::string& device);
 
 /// The worker's side: answers its parent until the channel closes.

@@ -2,10 +2,8 @@
 
 #include <array>
 #include <filesystem>
-#include <mutex>
 
 #include "ir/support/error.h"
-#include "runtime/store/database.h"
 
 namespace warpsmith {
 namespace {
@@ -79,40 +77,31 @@ void migrate(Database& database, const std::string& path) {
   });
 }
 
-}  // namespace
-
-struct Store::State {
-  explicit State(const std::string& path) : database(path) {}
-
-  std::mutex mutex;
-  Database database;
-};
-
-Store::Store(const std::string& path) {
+std::string with_folder_made(const std::string& path) {
   const std::filesystem::path folder = std::filesystem::path(path).parent_path();
   std::error_code error;
   if (!folder.empty()) std::filesystem::create_directories(folder, error);
   if (error) fail<Undecided>("cannot make the store {}: {}", path, error.message());
-  state_ = std::make_unique<State>(path);
-  migrate(state_->database, path);
+  return path;
 }
 
-Store::~Store() = default;
+}  // namespace
+
+Store::Store(const std::string& path) : database_(with_folder_made(path)) { migrate(database_, path); }
 
 Store::Id Store::add(const Run& run, const std::vector<Candidate>& candidates) {
-  const std::lock_guard lock(state_->mutex);
-  Database& database = state_->database;
+  const std::lock_guard lock(mutex_);
   Id id = 0;
-  database.transaction([&] {
-    id = begin_run(database, run);
+  database_.transaction([&] {
+    id = begin_run(database_, run);
     for (const Candidate& c : candidates) {
-      const Id row =
-          database.insert("INSERT INTO candidates (run, name, form, text, failure, estimate) VALUES (?, ?, ?, ?, ?, ?)",
-                          {id, c.name, c.form, c.text, c.failure, c.estimate});
-      if (c.microseconds) database.insert("INSERT INTO timings VALUES (?, ?)", {row, c.microseconds});
-      if (!c.outcome.empty()) database.insert("INSERT INTO verdicts VALUES (?, ?, ?)", {row, c.outcome, c.verdict});
+      const Id row = database_.insert(
+          "INSERT INTO candidates (run, name, form, text, failure, estimate) VALUES (?, ?, ?, ?, ?, ?)",
+          {id, c.name, c.form, c.text, c.failure, c.estimate});
+      if (c.microseconds) database_.insert("INSERT INTO timings VALUES (?, ?)", {row, c.microseconds});
+      if (!c.outcome.empty()) database_.insert("INSERT INTO verdicts VALUES (?, ?, ?)", {row, c.outcome, c.verdict});
       if (c.action.empty()) continue;
-      database.insert(
+      database_.insert(
           "INSERT INTO nodes VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
           {row, std::optional<double>(c.parent), c.action, c.proposer, c.note, c.profile, c.tokens, c.speedup});
     }
@@ -121,9 +110,9 @@ Store::Id Store::add(const Run& run, const std::vector<Candidate>& candidates) {
 }
 
 std::vector<Store::Run> Store::runs(int limit) const {
-  const std::lock_guard lock(state_->mutex);
+  const std::lock_guard lock(mutex_);
   std::vector<Run> found;
-  state_->database.query(
+  database_.query(
       "SELECT command, problem, problem_key, device, id, started, key, source FROM runs ORDER BY id DESC LIMIT ?",
       {int64_t{limit}}, [&](const Database::Row& row) {
         found.push_back({row.text(0), row.text(1), row.text(2), row.text(3), row.integer(4), row.text(5), row.text(6),
@@ -133,9 +122,9 @@ std::vector<Store::Run> Store::runs(int limit) const {
 }
 
 std::vector<Store::Candidate> Store::candidates(Id run) const {
-  const std::lock_guard lock(state_->mutex);
+  const std::lock_guard lock(mutex_);
   std::vector<Candidate> found;
-  state_->database.query(kCandidateQuery, {run}, [&](const Database::Row& row) {
+  database_.query(kCandidateQuery, {run}, [&](const Database::Row& row) {
     found.push_back({row.text(0), row.text(1), row.text(2), row.text(3), row.real(4), row.real(5), row.text(6),
                      row.text(7), row.integer(8), row.real(9), row.text(10), row.text(11), row.text(12), row.text(13),
                      row.integer(14), row.real(15)});
@@ -144,15 +133,15 @@ std::vector<Store::Candidate> Store::candidates(Id run) const {
 }
 
 void Store::add_skill_trial(const std::string& key, const std::string& json) {
-  const std::lock_guard lock(state_->mutex);
-  state_->database.insert("INSERT OR REPLACE INTO skill_trials VALUES (?, ?)", {key, json});
+  const std::lock_guard lock(mutex_);
+  database_.insert("INSERT OR REPLACE INTO skill_trials VALUES (?, ?)", {key, json});
 }
 
 std::vector<std::string> Store::skill_trials() const {
-  const std::lock_guard lock(state_->mutex);
+  const std::lock_guard lock(mutex_);
   std::vector<std::string> found;
-  state_->database.query("SELECT json FROM skill_trials ORDER BY rowid", {},
-                         [&](const Database::Row& row) { found.push_back(row.text(0)); });
+  database_.query("SELECT json FROM skill_trials ORDER BY rowid", {},
+                  [&](const Database::Row& row) { found.push_back(row.text(0)); });
   return found;
 }
 

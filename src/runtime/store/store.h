@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
+
+#include "runtime/store/database.h"
 
 namespace warpsmith {
 
@@ -47,7 +49,6 @@ class Store {
 
   /// Creates the file and its folder if need be, and brings an older schema up to date.
   explicit Store(const std::string& path);
-  ~Store();
 
   /// Stores a run and its candidates, all or nothing.
   Id add(const Run& run, const std::vector<Candidate>& candidates);
@@ -61,8 +62,8 @@ class Store {
   std::vector<std::string> skill_trials() const;
 
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  mutable std::mutex mutex_;
+  mutable Database database_;
 };
 
 /// The store's file in a cache directory.

@@ -26,8 +26,6 @@ int64_t Arena::bytes_for(const Signature& signature) {
   return total;
 }
 
-Arena::Arena(Device& device, Signature signature) : Arena(device, std::move(signature), nullptr) {}
-
 Arena::Arena(Device& device, Signature signature, Memory memory)
     : device_(&device),
       signature_(std::move(signature)),

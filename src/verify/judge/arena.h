@@ -13,9 +13,8 @@ namespace warpsmith {
 /// on the signature, so the block can be copied to another process.
 class Arena {
  public:
-  Arena(Device& device, Signature signature);
-  /// Uses `memory`, which holds at least `bytes_for(signature)`.
-  Arena(Device& device, Signature signature, Memory memory);
+  /// Uses `memory` if it is given, which holds at least `bytes_for(signature)`.
+  Arena(Device& device, Signature signature, Memory memory = nullptr);
   static int64_t bytes_for(const Signature& signature);
 
   Device& device() const { return *device_; }

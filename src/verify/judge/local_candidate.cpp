@@ -49,21 +49,6 @@ void fill_timed_inputs(Device& device, const Signature& signature, OutputPointer
   }
 }
 
-struct LocalCandidate::Timed {
-  Signature signature;
-  TimingPlan plan;
-  Stopwatch stopwatch;
-  std::vector<Memory> memory;
-  std::vector<std::vector<void*>> inputs;  // of the timed calls, and then of those that lead in
-  std::map<size_t, Memory> first_state;    // of the weights and buffers that calls update
-  Memory flush;
-  Batch measured;
-  Batch lead_in;
-};
-
-LocalCandidate::LocalCandidate(std::shared_ptr<Device> device) : device_(std::move(device)) {}
-LocalCandidate::~LocalCandidate() = default;
-
 LocalCandidate::Timed& LocalCandidate::timed() {
   ensure(timed_ != nullptr, "timing has not been started");
   return *timed_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 
 #include "runtime/device/stopwatch.h"
@@ -24,8 +25,7 @@ struct Batch {
 /// A candidate that runs in this process. A subclass says how to call it; the timing is the same for all.
 class LocalCandidate : public Candidate {
  public:
-  explicit LocalCandidate(std::shared_ptr<Device> device);
-  ~LocalCandidate() override;
+  explicit LocalCandidate(std::shared_ptr<Device> device) : device_(std::move(device)) {}
 
   bool start_timing(const Arena& arena, const TimingPlan& plan) override;
   void refill(uint64_t seed) override;
@@ -42,7 +42,18 @@ class LocalCandidate : public Candidate {
   const std::shared_ptr<Device>& device() const { return device_; }
 
  private:
-  struct Timed;
+  struct Timed {
+    Signature signature;
+    TimingPlan plan;
+    Stopwatch stopwatch;
+    std::vector<Memory> memory;
+    std::vector<std::vector<void*>> inputs;  // of the timed calls, and then of those that lead in
+    std::map<size_t, Memory> first_state;    // of the weights and buffers that calls update
+    Memory flush;
+    Batch measured;
+    Batch lead_in;
+  };
+
   Timed& timed();
 
   std::shared_ptr<Device> device_;
