@@ -39,10 +39,7 @@ void* open_jit_link() {
 }
 
 std::string jit_link_log(JitLink::Handle job, const JitLink::SizeQuery& size_query, const JitLink::Query& query) {
-  size_t size = 0;
-  if (size_query(job, &size) != 0 || size == 0) return "";
-  std::string text(size + 1, '\0');
-  query(job, text.data());
+  std::string text = queried(job, size_query, query);
   text.erase(text.find_last_not_of(std::string_view(" \n\0", 3)) + 1);
   return text;
 }

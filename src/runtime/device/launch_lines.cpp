@@ -234,9 +234,9 @@ LaunchLines::LaunchLines(Executable::Source source, std::string_view comment) : 
   if (rest.size() > kMaxTextBytes)
     fail("{}: the text has {} bytes; the limit is {}", source_.name, rest.size(), kMaxTextBytes);
   if (rest.starts_with("\xEF\xBB\xBF")) rest.remove_prefix(3);
-  for (int number = 1; !rest.empty(); ++number) {
-    const std::string_view whole = rest.substr(0, rest.find('\n'));
-    rest.remove_prefix(std::min(rest.size(), whole.size() + 1));
+  int number = 0;
+  for (const std::string_view whole : lines_in(rest)) {
+    ++number;
     if (!trimmed(whole).starts_with(comment)) continue;
     const std::string_view remark = trimmed(trimmed(whole).substr(comment.size()));
     for (size_t kind = 0; kind < kLineLabels.size(); ++kind) {

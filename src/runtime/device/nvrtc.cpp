@@ -117,7 +117,8 @@ class NvrtcJob {
   std::string log() const { return text(api_.log_size, api_.log); }
 
   Binary result(const std::vector<std::string>& kernels) const {
-    Binary binary{.ptx = text(api_.ptx_size, api_.ptx), .cubin = bytes(api_.cubin_size, api_.cubin), .log = log()};
+    Binary binary{
+        .ptx = text(api_.ptx_size, api_.ptx), .cubin = queried(handle_, api_.cubin_size, api_.cubin), .log = log()};
     for (const std::string& kernel : kernels) {
       const char* symbol = nullptr;
       check(api_.lowered_name(handle_, kernel.c_str(), &symbol));
@@ -130,15 +131,8 @@ class NvrtcJob {
   using SizeQuery = Imported<int(Nvrtc::Handle, size_t*)>;
   using Query = Imported<int(Nvrtc::Handle, char*)>;
 
-  std::string bytes(const SizeQuery& size_query, const Query& query) const {
-    size_t size = 0;
-    if (size_query(handle_, &size) != 0 || size == 0) return "";
-    std::string result(size, '\0');
-    query(handle_, result.data());
-    return result;
-  }
   std::string text(const SizeQuery& size_query, const Query& query) const {
-    std::string result = bytes(size_query, query);
+    std::string result = queried(handle_, size_query, query);
     result.erase(result.find_last_not_of('\0') + 1);
     return result;
   }

@@ -96,13 +96,7 @@ void fill_in_order(Device& device, void* data, const TensorSpec& spec, const Inp
   const TensorSpec dense = TensorSpec::contiguous(spec.name, spec.dtype, spec.shape);
   const Memory drawn = device.allocate(dense.bytes());
   random_fill(device, drawn.get(), dense, rule, pattern, seed);
-  std::vector<char> from(dense.bytes());
-  std::vector<char> to(spec.bytes());
-  device.download(from.data(), drawn.get(), dense.bytes());
-  const sweeps::Layout layout = layout_of(spec);
-  const int width = size_of(spec.dtype);
-  for (int64_t n = 0; n < spec.numel(); ++n) std::copy_n(&from[n * width], width, &to[layout.offset(n) * width]);
-  device.upload(data, to.data(), spec.bytes());
+  device.upload(data, downloaded_as(device, drawn.get(), dense, spec).data(), spec.bytes());
 }
 
 /// Few enough that most outputs stay finite.

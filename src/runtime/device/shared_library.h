@@ -34,6 +34,17 @@ class Imported<Result(Parameters...)> {
   Pointer function_;
 };
 
+/// The bytes that a library gives in two calls: one for their count, and one that copies them.
+template <class Handle>
+std::string queried(Handle handle, const Imported<int(Handle, size_t*)>& count,
+                    const Imported<int(Handle, char*)>& copy) {
+  size_t size = 0;
+  if (count(handle, &size) != 0 || size == 0) return "";
+  std::string bytes(size + 1, '\0');  // a count may leave out the zero that ends a text
+  copy(handle, bytes.data());
+  return bytes.erase(size);
+}
+
 /// The file from which the code or data at `address` was loaded.
 inline std::string file_holding(const void* address) {
   Dl_info info = {};

@@ -1,5 +1,6 @@
 #include "runtime/device/sweep.h"
 
+#include <cstring>
 #include <map>
 #include <mutex>
 
@@ -75,6 +76,20 @@ sweeps::Layout layout_of(const TensorSpec& spec) {
     layout.strides[layout.rank++] = spec.strides[d];
   }
   return layout;
+}
+
+std::vector<char> downloaded_as(Device& device, const void* data, const TensorSpec& given, const TensorSpec& wanted) {
+  std::vector<char> bytes(given.bytes());
+  device.download(bytes.data(), data, given.bytes());
+  if (given.strides == wanted.strides) return bytes;
+  std::vector<char> moved(wanted.bytes());
+  const sweeps::Layout from = layout_of(given);
+  const sweeps::Layout to = layout_of(wanted);
+  const int width = size_of(given.dtype);
+  for (int64_t i = 0, count = given.numel(); i < count; ++i) {
+    std::memcpy(&moved[to.offset(i) * width], &bytes[from.offset(i) * width], width);
+  }
+  return moved;
 }
 
 void prepare_sweep(Device& device, SweepCode code) {

@@ -18,6 +18,8 @@ struct SweepCode {
 
 sweeps::Array array_of(const void* data, DType dtype);
 sweeps::Layout layout_of(const TensorSpec& spec);
+/// A tensor on the host, moved from the layout `given`, which it has on the device, to the layout `wanted`.
+std::vector<char> downloaded_as(Device& device, const void* data, const TensorSpec& given, const TensorSpec& wanted);
 
 /// Compiles a job's kernel if `device` needs one, and keeps it for the life of the process.
 void prepare_sweep(Device& device, SweepCode code);

@@ -136,17 +136,13 @@ class Comparer {
     for (Output& output : outputs_) output.found = {};
   }
 
-  int64_t doubtful() const {
-    int64_t total = 0;
-    for (const Output& output : outputs_) total += output.found.doubtful;
-    return total;
+  int64_t total(decltype(Differences::wrong) Differences::*count) const {
+    int64_t sum = 0;
+    for (const Output& output : outputs_) sum += output.found.*count;
+    return sum;
   }
-
-  int64_t wrong() const {
-    int64_t total = 0;
-    for (const Output& output : outputs_) total += output.found.wrong;
-    return total;
-  }
+  int64_t doubtful() const { return total(&Differences::doubtful); }
+  int64_t wrong() const { return total(&Differences::wrong); }
 
   bool only_not_finite() const {
     return wrong() > 0 && std::ranges::all_of(outputs_, [](const Output& output) {

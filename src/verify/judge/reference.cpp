@@ -1,7 +1,5 @@
 #include "verify/judge/reference.h"
 
-#include <cstring>
-
 #include "ir/evaluate.h"
 #include "ir/rewrite.h"
 #include "ir/support/error.h"
@@ -18,21 +16,6 @@ Graph at_own_precision(const Graph& graph) {
     if (!computes || compute_type(node.dtype) != DType::F32) return id;
     return copy.convert(Op::Cast, copy.convert(Op::RoundTo, id, DType::F32), node.dtype);
   });
-}
-
-/// An input on the host, moved from the layout `given` to the layout `wanted`.
-std::vector<char> fetched(Device& device, const void* data, const TensorSpec& given, const TensorSpec& wanted) {
-  std::vector<char> bytes(given.bytes());
-  device.download(bytes.data(), data, given.bytes());
-  if (given.strides == wanted.strides) return bytes;
-  std::vector<char> moved(wanted.bytes());
-  const sweeps::Layout from = layout_of(given);
-  const sweeps::Layout to = layout_of(wanted);
-  const int width = size_of(given.dtype);
-  for (int64_t i = 0, count = given.numel(); i < count; ++i) {
-    std::memcpy(&moved[to.offset(i) * width], &bytes[from.offset(i) * width], width);
-  }
-  return moved;
 }
 
 Memory uploaded_as(Device& device, const Elements& elements, const TensorSpec& spec) {
@@ -62,7 +45,7 @@ Reference graph_reference(std::shared_ptr<Device> device, Graph graph, std::vect
     for (size_t i = 0; i < inputs.size(); ++i) {
       const TensorSpec port = graph.spec(graph.inputs()[i]);
       pointers.push_back(
-          copies.emplace_back(fetched(*device, inputs[i], layouts.empty() ? port : layouts[i], port)).data());
+          copies.emplace_back(downloaded_as(*device, inputs[i], layouts.empty() ? port : layouts[i], port)).data());
     }
     const std::vector<Elements> exact = evaluate(graph, pointers);
     const std::vector<Elements> eager =
