@@ -1,4 +1,3 @@
-#include "apps/engine/graphs.h"
 #include "bindings.h"
 
 namespace warpsmith::python {

@@ -12,6 +12,8 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "apps/engine/engine.h"
+
 namespace warpsmith::python {
 
 namespace nb = nanobind;
@@ -31,6 +33,12 @@ std::vector<Pointee*> pointers_at(const std::vector<uintptr_t>& addresses) {
   std::vector<Pointee*> pointers;
   for (const uintptr_t address : addresses) pointers.push_back(reinterpret_cast<Pointee*>(address));
   return pointers;
+}
+
+/// A dict of `"name"_a = value` pairs.
+template <class... Pairs>
+nb::dict dict_of(Pairs&&... pairs) {
+  return nb::borrow<nb::dict>(nb::dict().type()(std::forward<Pairs>(pairs)...));
 }
 
 /// One for each file of this folder. module.cpp calls them in order.

@@ -1,6 +1,3 @@
-
-
-#include "apps/engine/judging.h"
 #include "bindings.h"
 
 namespace warpsmith::python {

@@ -1,5 +1,3 @@
-#include "apps/engine/apps.h"
-#include "apps/engine/kernels.h"
 #include "bindings.h"
 
 namespace warpsmith::python {

@@ -3,8 +3,6 @@
 #include <bit>
 #include <unordered_map>
 
-#include "apps/engine/graphs.h"
-#include "apps/engine/kernels.h"
 #include "bindings.h"
 #include "tensor_reader.h"
 

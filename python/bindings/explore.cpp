@@ -1,6 +1,3 @@
-
-#include "apps/engine/judging.h"
-#include "apps/engine/research.h"
 #include "bindings.h"
 #include "python_candidate.h"
 

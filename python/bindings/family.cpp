@@ -1,7 +1,5 @@
-
-
-#include "apps/engine/kernels.h"
 #include "bindings.h"
+#include "python_candidate.h"
 #include "reference.h"
 
 namespace warpsmith::python {
@@ -29,18 +27,16 @@ family::Source source_from(nb::object traced, const std::shared_ptr<Device>& dev
   for (auto& [holds, text] : nb::cast<std::vector<std::pair<Index, std::string>>>(traced.attr("conditions")))
     domain.conditions.push_back({std::move(holds), std::move(text)});
 
-  using Held = std::pair<nb::object, nb::object>;  // the source, and what its last case points to
-  const std::shared_ptr<Held> held(new Held(std::move(traced), nb::none()), [](Held* objects) {
+  const auto source = held(std::move(traced));
+  const auto last_case = held(nb::none());  // what it points to
+  const auto graph_for = [source](const Shape& sizes) {
     const nb::gil_scoped_acquire acquired;
-    delete objects;
-  });
-  const auto graph_for = [held](const Shape& sizes) {
-    const nb::gil_scoped_acquire acquired;
-    return nb::cast<Graph>(or_refusal(held->first.attr("graph_for")(sizes)));
+    return nb::cast<Graph>(or_refusal(source->attr("graph_for")(sizes)));
   };
-  const auto case_at = [held, device](const Extents& values, const Graph& graph) -> std::optional<family::Case> {
+  const auto case_at = [source, last_case, device](const Extents& values,
+                                                   const Graph& graph) -> std::optional<family::Case> {
     const nb::gil_scoped_acquire acquired;
-    const nb::object& parts = held->second = held->first.attr("case_at")(values, Graph(graph));
+    const nb::object& parts = *last_case = source->attr("case_at")(values, Graph(graph));
     if (parts.is_none()) return std::nullopt;
     TuneOptions options;
     set_reference(options, parts[0], graph, *device);

@@ -1,5 +1,3 @@
-
-#include "apps/engine/graphs.h"
 #include "bindings.h"
 
 namespace warpsmith::python {

@@ -1,7 +1,3 @@
-
-
-#include "apps/engine/judging.h"
-#include "apps/engine/kernels.h"
 #include "bindings.h"
 #include "python_candidate.h"
 #include "reference.h"

@@ -1,5 +1,3 @@
-#include "apps/engine/graphs.h"
-#include "apps/engine/kernels.h"
 #include "bindings.h"
 
 NB_MODULE(_engine, module) {

@@ -1,7 +1,3 @@
-
-
-#include "apps/engine/graphs.h"
-#include "apps/engine/kernels.h"
 #include "bindings.h"
 #include "reference.h"
 
@@ -10,47 +6,29 @@ namespace {
 
 nb::dict roofline_fields(const Work& work, const Target& target) {
   const Roofline limit = roofline(work, target);
-  nb::dict fields;
-  fields["bytes"] = work.bytes;
-  fields["product_flops"] = work.gemm_flops;
-  fields["microseconds"] = limit.microseconds();
-  fields["bound"] = limit.memory_bound() ? "memory" : "compute";
-  return fields;
+  return dict_of("bytes"_a = work.bytes, "product_flops"_a = work.gemm_flops, "microseconds"_a = limit.microseconds(),
+                 "bound"_a = (limit.memory_bound() ? "memory" : "compute"));
 }
 
 nb::dict explain_graph(const Graph& graph, const Device& device) {
   const Explanation explanation = explain(graph, device.target());
   nb::list regions;
   for (const ExplainedRegion& region : explanation.regions) {
-    nb::dict fields;
-    fields["summary"] = region.summary;
-    fields["reads"] = region.reads;
-    fields["writes"] = region.writes;
-    fields["refusals"] = region.refusals;
-    fields["plan"] = region.plan;
-    fields["plans"] = region.plans;
-    fields["estimated_microseconds"] = region.estimate;
-    fields["roofline"] = roofline_fields(region.work, device.target());
-    regions.append(fields);
+    regions.append(dict_of("summary"_a = region.summary, "reads"_a = region.reads, "writes"_a = region.writes,
+                           "refusals"_a = region.refusals, "plan"_a = region.plan, "plans"_a = region.plans,
+                           "estimated_microseconds"_a = region.estimate,
+                           "roofline"_a = roofline_fields(region.work, device.target())));
   }
-  nb::dict fields;
-  fields["target"] = device.target().name;
-  fields["regions"] = regions;
-  fields["roofline"] = roofline_fields(explanation.work, device.target());
-  fields["schedule"] = explanation.schedule;
-  return fields;
+  return dict_of("target"_a = device.target().name, "regions"_a = regions,
+                 "roofline"_a = roofline_fields(explanation.work, device.target()),
+                 "schedule"_a = explanation.schedule);
 }
 
 nb::list machine_components() {
   nb::list components;
-  for (const Component& component : examine_machine()) {
-    nb::dict fields;
-    fields["name"] = component.name;
-    fields["found"] = component.found;
-    fields["required"] = component.required;
-    fields["detail"] = component.detail;
-    fields["remedy"] = component.remedy;
-    components.append(fields);
+  for (const auto& [name, found, required, detail, remedy] : examine_machine()) {
+    components.append(
+        dict_of("name"_a = name, "found"_a = found, "required"_a = required, "detail"_a = detail, "remedy"_a = remedy));
   }
   return components;
 }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "apps/engine/judging.h"
 #include "bindings.h"
 
 namespace warpsmith::python {

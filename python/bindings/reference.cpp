@@ -28,9 +28,7 @@ Reference python_reference(nb::handle function, const std::vector<TensorSpec>& i
 }
 
 void set_reference(TuneOptions& options, nb::handle function, const Graph& graph, const Device& device) {
-  std::vector<TensorSpec> inputs;
-  for (const Port& input : graph.inputs()) inputs.push_back(graph.spec(input));
-  if (!function.is_none()) options.reference = python_reference(function, inputs, device);
+  if (!function.is_none()) options.reference = python_reference(function, graph.specs(graph.inputs()), device);
 }
 
 }  // namespace warpsmith::python

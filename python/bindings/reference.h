@@ -1,6 +1,5 @@
 #pragma once
 
-#include "apps/engine/kernels.h"
 #include "bindings.h"
 
 namespace warpsmith::python {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "apps/engine/apps.h"
 #include "bindings.h"
 
 namespace warpsmith::python {
@@ -83,15 +82,10 @@ nb::list trials_of(const sparse::Fitted& fitted) {
   nb::list trials;
   for (const sparse::FittedRegion& region : fitted.ragged) {
     for (const sparse::FittedRegion::Trial& trial : region.trials) {
-      nb::dict fields;
-      fields["choice"] = trial.choice.text();
-      fields["estimate"] = trial.estimate;
-      fields["microseconds"] = trial.microseconds;
-      fields["wide"] = trial.demands.wide;
-      fields["loads"] = trial.demands.loads;
-      fields["launches"] = trial.demands.launches;
-      fields["traits"] = trial.demands.traits;
-      trials.append(fields);
+      trials.append(dict_of("choice"_a = trial.choice.text(), "estimate"_a = trial.estimate,
+                            "microseconds"_a = trial.microseconds, "wide"_a = trial.demands.wide,
+                            "loads"_a = trial.demands.loads, "launches"_a = trial.demands.launches,
+                            "traits"_a = trial.demands.traits));
     }
   }
   return trials;
@@ -137,12 +131,6 @@ void bind_fit(nb::module_& module) {
   nb::class_<sparse::Fitted>(module, "Fitted")
       .def_prop_ro("tuned", [](const sparse::Fitted& fitted) { return fitted.tuned; })
       .def_ro("planning_seconds", &sparse::Fitted::planning_seconds)
-      .def("input_names",
-           [](const sparse::Fitted& fitted) {
-             std::vector<std::string> names;
-             for (const TensorSpec& spec : fitted.tuned.program->executable().inputs) names.push_back(spec.name);
-             return names;
-           })
       .def("trials", trials_of)
       .def("take_sources", take_sources);
   module.def("fit", sparse::fit, "operator"_a, "device"_a, "options"_a, Unlocked());

@@ -1,7 +1,3 @@
-
-#include "apps/engine/judging.h"
-#include "apps/engine/kernels.h"
-#include "apps/engine/research.h"
 #include "bindings.h"
 #include "reference.h"
 
@@ -88,7 +84,8 @@ void bind_stages(nb::module_& module) {
   });
   module.def("roofline_of", [](const Graph& graph, const Device& device) {
     const Roofline limit = roofline(work_of(graph), device.target());
-    return std::pair(limit.memory_microseconds, limit.compute_microseconds);
+    return dict_of("memory_microseconds"_a = limit.memory_microseconds,
+                   "compute_microseconds"_a = limit.compute_microseconds);
   });
   module.def("card_of", [](const Device& device) {
     return std::pair(device.simulated() ? "sim" : device.target().name, device.target().capability);

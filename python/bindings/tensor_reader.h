@@ -1,6 +1,5 @@
 #pragma once
 
-#include "apps/engine/graphs.h"
 #include "bindings.h"
 #include "dlpack.h"
 

@@ -1,5 +1,3 @@
-
-#include "apps/engine/research.h"
 #include "bindings.h"
 
 namespace warpsmith::python {

@@ -1,6 +1,3 @@
-
-
-#include "apps/engine/kernels.h"
 #include "bindings.h"
 #include "reference.h"
 

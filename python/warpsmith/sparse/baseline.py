@@ -97,9 +97,8 @@ class Trial:
 
     def export(self, folder: str | os.PathLike[str]) -> None:
         """`ModelNew` takes the dense operands, or both matrices' values, and holds the tables."""
-        inputs = dict(
-            zip(self.kernel.fitted.input_names(), self.kernel.inputs(self.operands, self.values), strict=True)
-        )
+        names = [spec.name for spec in self.kernel.tuned.inputs]
+        inputs = dict(zip(names, self.kernel.inputs(self.operands, self.values), strict=True))
         arguments = [name for name in self.operands if name != "values"]
         state = {name: tensor for name, tensor in inputs.items() if name not in arguments}
         model = {

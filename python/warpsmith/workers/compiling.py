@@ -21,11 +21,6 @@ from warpsmith.workers.jobs import Findings, Options
 _MOST_SIMULATED_STEPS = 2e7
 
 
-def roofline_fields(graph: _engine.Graph, device: _engine.Device) -> dict[str, float]:
-    memory, compute = _engine.roofline_of(graph, device)
-    return {"memory_microseconds": memory, "compute_microseconds": compute}
-
-
 def compile_problem(path: str, options: Options, host: Host, findings: Findings) -> None:
     problem = load_problem(path, host.torch_device).at_sizes({})
     settings = optimizing.Settings(options.budget, options.fallback, baselines=False)
@@ -54,7 +49,7 @@ class _Compilation:
 
     def run(self) -> None:
         host = self._host
-        self._findings["roofline"] = roofline_fields(self._graph, host.device)
+        self._findings["roofline"] = _engine.roofline_of(self._graph, host.device)
         self._race()
         share, tuned = host.share_to_verify(self._graph), None
         if share < 1:

@@ -17,7 +17,6 @@ from warpsmith.judging.confining import named_files, python_command
 from warpsmith.judging.sources import sources_in, write_sources
 from warpsmith.problems.loading import load_problem, load_source
 from warpsmith.tuning.profiling import profile
-from warpsmith.workers.compiling import roofline_fields
 from warpsmith.workers.host import Host
 from warpsmith.workers.jobs import Findings, Options
 
@@ -30,7 +29,7 @@ def judge_solution(problem: str, candidate: str, options: Options, host: Host, f
         # The judge takes problems that the compiler can't.
         with contextlib.suppress(Error):
             graph = load_problem(problem, host.torch_device).at_sizes({}).graph
-            findings["roofline"] = roofline_fields(graph, host.device)
+            findings["roofline"] = _engine.roofline_of(graph, host.device)
     try:
         with _built_ahead(candidate, graph, host) as builds:
             share, verdict = host.share_to_verify(graph), None

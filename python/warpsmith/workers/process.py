@@ -122,6 +122,7 @@ def main(device_name: str, descriptor: str, scratch: str) -> None:
         import torch
 
         # Here, so that a broken installation is not blamed on a job.
+        importlib.import_module("warpsmith.workers.compiling")
         importlib.import_module("warpsmith.workers.judging")
         device = open_device(device_name)
         if not device.simulated:

@@ -1,14 +1,27 @@
-#include "apps/engine/judging.h"
+#include "apps/engine/engine.h"
+
+#include <algorithm>
 
 #include "compiler/codegen/generate.h"
 #include "compiler/megakernel/megakernel.h"
+#include "compiler/megakernel/plans.h"
+#include "compiler/schedule/overwrites.h"
 #include "compiler/schedule/text.h"
-#include "runtime/device/cache.h"
+#include "runtime/device/launch_lines.h"
 #include "runtime/store/store.h"
 #include "verify/devices/simulated_launch.h"
 
 namespace warpsmith {
 namespace {
+
+bool has_atomic_store(const schedule::Block& block) {
+  const auto is_or_holds_one = []<class Action>(const Action& action) {
+    if constexpr (requires { action.body; }) return has_atomic_store(action.body);
+    if constexpr (std::is_same_v<Action, schedule::Store>) return action.reducer.has_value();
+    return false;
+  };
+  return std::ranges::any_of(block, [&](const auto& each) { return std::visit(is_or_holds_one, each.action); });
+}
 
 /// Beside a GPU, the simulator has copies of the arguments alone, so it can't follow a table of pointers.
 bool says_nothing_beside_gpu(const CheckReport& report) {
@@ -17,6 +30,34 @@ bool says_nothing_beside_gpu(const CheckReport& report) {
 }
 
 }  // namespace
+
+std::string cuda_of(const std::string& schedule, const Device& device) {
+  const Executable executable = generate(parse_schedule(schedule), device.target(), Sources::Single);
+  return launch_lines_of(executable) + "\n" + executable.sources[0].text;
+}
+
+std::string ptx_of(const std::string& schedule, const Device& device) {
+  const Compiled compiled =
+      compile(generate(parse_schedule(schedule), device.target(), Sources::Single), {device.target(), false});
+  return launch_lines_of(compiled.executable) + compiled.binaries[0]->ptx;
+}
+
+std::string megakernel_of(const Graph& graph, const Device& device) {
+  const Target& target = device.target();
+  megakernel::Megakernel lowered = megakernel::lower(megakernel::plan_tasks(fuse(graph), target).schedule(), target);
+  megakernel::plan_prefetches(lowered, target, megakernel::usual_prefetching(target));
+  validate(lowered, target);
+  return to_text(lowered);
+}
+
+bool stores_atomically(const Tuned& tuned) {
+  return !tuned.schedule.empty() &&
+         std::ranges::any_of(parse_schedule(tuned.schedule).kernels, has_atomic_store, &schedule::Kernel::body);
+}
+
+std::vector<bool> outputs_in_place(const Tuned& tuned, const std::vector<std::pair<size_t, size_t>>& pairs) {
+  return may_overwrite(parse_schedule(tuned.schedule), pairs);
+}
 
 Submission isolated_schedule(const std::shared_ptr<Device>& device, const Problem& problem, const CandidateFile& file,
                              const Limits& limits) {

@@ -1,11 +1,40 @@
-// Judging, checking and profiling kernels from any source.
+// All that the Python bindings may use.
 #pragma once
 
+#include "agents/dataset/dataset.h"
+#include "agents/explore/attribution.h"
+#include "agents/explore/judging.h"
+#include "agents/explore/reply.h"
+#include "agents/reward/groups.h"
+#include "agents/reward/reward.h"
+#include "apps/generate/decoder.h"
+#include "apps/sparse/cusparse.h"
+#include "apps/sparse/fit.h"
+#include "bench/report/report.h"
+#include "bench/suite/results.h"
+#include "bench/suite/stages.h"
+#include "bench/suite/turn.h"
+#include "compiler/codegen/legs.h"
+#include "frontend/analyses.h"
+#include "frontend/lower.h"
+#include "ir/evaluate.h"
+#include "ir/rewrite.h"
+#include "ir/support/error.h"
+#include "ir/text.h"
 #include "runtime/confine/process.h"
 #include "runtime/confine/view.h"
+#include "runtime/device/cache.h"
+#include "runtime/device/doctor.h"
 #include "runtime/device/driver.h"
 #include "runtime/device/includes.h"
+#include "runtime/device/replay.h"
+#include "tune/default_reference.h"
+#include "tune/explain.h"
+#include "tune/family/family.h"
+#include "tune/library_race.h"
+#include "tune/passes.h"
 #include "verify/check/check.h"
+#include "verify/devices/open.h"
 #include "verify/judge/gates.h"
 #include "verify/judge/isolation.h"
 #include "verify/judge/judge.h"
@@ -15,6 +44,19 @@
 #include "warpsmith/embedded.h"
 
 namespace warpsmith {
+
+/// A schedule's code as one file with launch lines, which is a candidate for the judge.
+std::string cuda_of(const std::string& schedule, const Device& device);
+std::string ptx_of(const std::string& schedule, const Device& device);
+
+/// The text of a valid megakernel for the graph.
+std::string megakernel_of(const Graph& graph, const Device& device);
+
+/// Whether a kernel stores with atomics, whose order may vary from call to call.
+bool stores_atomically(const Tuned& tuned);
+
+/// For each output and input, whether the kernels may write the one in the place of the other.
+std::vector<bool> outputs_in_place(const Tuned& tuned, const std::vector<std::pair<size_t, size_t>>& pairs);
 
 /// A candidate that is the text of a schedule or a megakernel.
 Submission isolated_schedule(const std::shared_ptr<Device>& device, const Problem& problem, const CandidateFile& file,
