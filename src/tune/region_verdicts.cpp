@@ -8,7 +8,6 @@
 #include "compiler/strategy/accesses.h"
 #include "compiler/strategy/assemble.h"
 #include "ir/support/error.h"
-#include "ir/support/text.h"
 #include "tune/default_reference.h"
 
 namespace warpsmith {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <string>
-
 #include "apps/sparse/structure.h"
 
 namespace warpsmith::sparse {

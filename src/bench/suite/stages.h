@@ -1,7 +1,6 @@
 // The work on one problem, cut into stages that need only cores and stages that need the GPU.
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 

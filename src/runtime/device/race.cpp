@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "ir/support/error.h"
 #include "runtime/device/worker.h"
 
 namespace warpsmith {

@@ -7,7 +7,6 @@
 #include "runtime/device/arguments.h"
 #include "runtime/device/worker.h"
 #include "verify/profile/figures.h"
-#include "verify/profile/tools.h"
 
 namespace warpsmith {
 namespace {

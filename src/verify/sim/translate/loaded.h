@@ -2,7 +2,6 @@
 
 #include <cstdlib>
 #include <map>
-#include <memory>
 #include <mutex>
 
 #include "verify/sim/simulator.h"
