@@ -82,8 +82,7 @@ const Region& region_of(Warp& warp, const Op& op, int lane, Space space, uint64_
     uint64_t rank_code = address >> kRankShift;
     if (rank_code > cluster.blocks.size()) {
       fault(warp, op, lane, Finding::Kind::OutOfBounds, "a shared address is in none of the cluster's {} blocks",
-            cluster.blocks.size()),
-          fmt::format("shared {:#x}", address);
+            cluster.blocks.size());
     }
     address &= kSharedOffsetMask;
     return closest((rank_code == 0 ? *warp.block : cluster.blocks[rank_code - 1]).regions, address);
