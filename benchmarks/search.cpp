@@ -16,6 +16,7 @@
 #include "ir/support/error.h"
 #include "ir/support/system.h"
 #include "ir/text.h"
+#include "lineage.h"
 #include "runtime/device/cache.h"
 #include "runtime/device/worker.h"
 #include "tune/race.h"

@@ -102,7 +102,7 @@ def compare(name: str, source: torch.Tensor) -> dict:
         except torch.OutOfMemoryError:
             found[label] = {"error": "out of memory"}
         del model, graph
-        sparse.edges.forget()
+        sparse.edges._latest.clear()  # frees the kept graphs, with their kernels
     ours, theirs = (found[label].pop("gradients", None) for label in ("ours", "theirs"))
     found.get("rows", {}).pop("gradients", None)
     if ours is not None and theirs is not None:

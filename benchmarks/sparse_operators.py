@@ -102,7 +102,9 @@ def main() -> None:
                 matrix = matrix or load(source)
                 matrix._pattern.options.explored = arguments.explore
                 result |= {"entries": len(matrix.values), **measure(matrix, job)}
-                matrix._pattern.forget()
+                # Frees the kernels and their tables.
+                matrix._pattern._kernels.clear()
+                matrix._pattern._spgemms.clear()
                 matrix = matrix.with_values(matrix.values)
             except KernelFault:
                 raise

@@ -8,8 +8,8 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "apps/sparse/prior.h"
 #include "ir/support/text.h"
+#include "sparse_fitting.h"
 
 namespace {
 

@@ -65,11 +65,6 @@ class Edges:
         return pattern, places[order].int()
 
 
-def forget() -> None:
-    """Frees the kept graphs, with their kernels."""
-    _latest.clear()
-
-
 def _require_edges(edge_index: object) -> None:
     if not isinstance(edge_index, torch.Tensor) or edge_index.layout != torch.strided:
         raise InputError("edge_index must be a dense tensor of sources and targets, not a sparse matrix or a list")

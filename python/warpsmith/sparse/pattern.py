@@ -135,11 +135,6 @@ class Pattern:
             given["values"] = values.tensor
         return self.kernel(name, given, **options)(given, values)
 
-    def forget(self) -> None:
-        """Frees the kernels and their tables."""
-        self._kernels.clear()
-        self._spgemms.clear()
-
     def operand(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
         if tensor.device != self.device:
             raise InputError(f"{name} is on {tensor.device}, and the sparse matrix on {self.device}")

@@ -102,8 +102,4 @@ std::string to_json_text(const Trial& trial);
 /// One on each line.
 std::vector<Trial> parse_trials(std::string_view lines);
 
-/// Walks back from the fastest of a region's plans, undoing one optimisation at a time, and gives each step, reversed,
-/// as a trial. `plans` has their traits. The caller fills in the problem and the card.
-std::vector<Trial> lineage_of(const std::vector<Facts>& plans, const std::vector<double>& times);
-
 }  // namespace warpsmith::skills

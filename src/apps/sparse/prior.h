@@ -3,7 +3,6 @@
 #pragma once
 
 #include <array>
-#include <span>
 
 #include "apps/sparse/choice.h"
 
@@ -59,20 +58,9 @@ class DemandCounter {
 /// Logarithms of the factors on the loads and on a launch, and then of the traits.
 using Weights = std::array<double, Demands::kLoads + 1 + Demands::kTraits>;
 
-double predicted_microseconds(const Demands& demands, const Weights& weights);
+/// The logarithm of the time, and in `slope` its derivative by each weight. The loads overlap, but never perfectly.
+double log_time(const Demands& demands, const Weights& weights, Weights& slope);
 /// With the built-in weights.
 double predicted_microseconds(const Demands& demands);
-
-/// The measured choices of one job.
-struct Record {
-  std::string matrix;
-  std::vector<std::pair<Demands, double>> microseconds;
-};
-
-/// The weights that best explain the records, and above all the order within each.
-Weights fit_weights(std::span<const Record> records);
-
-/// The time of the best of the `count` choices that `weights` put first, over that of the record's best.
-double loss_of_first(const Record& record, const Weights& weights, size_t count);
 
 }  // namespace warpsmith::sparse

@@ -2,6 +2,7 @@
 #include "agents/explore/reply.h"
 #include "agents/explore/run.h"
 #include "agents/skills/library.h"
+#include "benchmarks/lineage.h"
 #include "verify/devices/testing.h"
 #include "verify/judge/timing.h"
 

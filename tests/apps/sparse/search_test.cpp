@@ -7,8 +7,8 @@
 #include <cmath>
 
 #include "apps/sparse/operators.h"
-#include "apps/sparse/prior.h"
 #include "apps/sparse/structures.h"
+#include "benchmarks/sparse_fitting.h"
 #include "compiler/fuse/fuse.h"
 
 namespace warpsmith::sparse {

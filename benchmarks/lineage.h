@@ -1,3 +1,6 @@
+// How `benchmark_search derive` finds the starting skills in a table of timed plans.
+#pragma once
+
 #include <algorithm>
 #include <optional>
 #include <set>
@@ -5,7 +8,6 @@
 #include "agents/skills/library.h"
 
 namespace warpsmith::skills {
-namespace {
 
 constexpr int kLongestLineage = 6;
 
@@ -16,7 +18,8 @@ constexpr double kFarthestTuning = 4;
 
 /// For each tactic, the plan from which it leads to `plan`: the fastest that has the other structure, or the one that
 /// is most alike in its sizes.
-std::map<std::string, size_t> undone(const std::vector<Facts>& plans, const std::vector<double>& times, size_t plan) {
+inline std::map<std::string, size_t> undone(const std::vector<Facts>& plans, const std::vector<double>& times,
+                                            size_t plan) {
   std::map<std::string, size_t> chosen;
   const auto rank = [&](size_t other) {
     const Step step = step_between(plans[other], plans[plan]);
@@ -30,9 +33,9 @@ std::map<std::string, size_t> undone(const std::vector<Facts>& plans, const std:
   return chosen;
 }
 
-}  // namespace
-
-std::vector<Trial> lineage_of(const std::vector<Facts>& plans, const std::vector<double>& times) {
+/// Walks back from the fastest of a region's plans, undoing one optimisation at a time, and gives each step, reversed,
+/// as a trial. `plans` has their traits. The caller fills in the problem and the card.
+inline std::vector<Trial> lineage_of(const std::vector<Facts>& plans, const std::vector<double>& times) {
   const size_t best = std::ranges::min_element(times) - times.begin();
   std::vector<Trial> trials;
   std::optional<size_t> followed;  // the trial by which the walk came here
