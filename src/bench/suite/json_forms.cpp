@@ -73,30 +73,19 @@ OrderedJson metrics_json(const Metrics& metrics) {
     for (const auto& [key, value] : pairs) object[fmt::format("{:g}", static_cast<double>(key))] = value;
     return object;
   };
-  OrderedJson baselines = OrderedJson::object();
+  OrderedJson json;
+  WARPSMITH_JSON_ADD(json, metrics, problems, samples, outcomes, correct, quickly_checked, loosely_correct,
+                     only_loosely_correct, loosely_untested);
+  json["pass_at_k"] = keyed(metrics.pass_at_k);
+  json["baselines"] = OrderedJson::object();
   for (const Metrics::Against& against : metrics.against) {
-    baselines[against.baseline] = {{"problems", against.problems},
-                                   {"faster", against.faster},
-                                   {"tied", against.tied},
-                                   {"slower", against.slower},
-                                   {"fast_p", keyed(against.fast_p)},
-                                   {"geometric_mean", against.geometric_mean},
-                                   {"geometric_mean_with_fallback", against.geometric_mean_with_fallback}};
+    OrderedJson& baseline = json["baselines"][against.baseline];
+    WARPSMITH_JSON_ADD(baseline, against, problems, faster, tied, slower);
+    baseline["fast_p"] = keyed(against.fast_p);
+    WARPSMITH_JSON_ADD(baseline, against, geometric_mean, geometric_mean_with_fallback);
   }
-  return {{"problems", metrics.problems},
-          {"samples", metrics.samples},
-          {"outcomes", metrics.outcomes},
-          {"correct", metrics.correct},
-          {"quickly_checked", metrics.quickly_checked},
-          {"loosely_correct", metrics.loosely_correct},
-          {"only_loosely_correct", metrics.only_loosely_correct},
-          {"loosely_untested", metrics.loosely_untested},
-          {"pass_at_k", keyed(metrics.pass_at_k)},
-          {"baselines", baselines},
-          {"roofline_share", metrics.roofline_share},
-          {"own_share", metrics.own_share},
-          {"tokens", metrics.tokens},
-          {"tokens_per_success", metrics.tokens_per_success}};
+  WARPSMITH_JSON_ADD(json, metrics, roofline_share, own_share, tokens, tokens_per_success);
+  return json;
 }
 
 }  // namespace
@@ -122,8 +111,7 @@ Record parse_record(std::string_view line) {
 std::string to_json_text(const Summary& summary) {
   OrderedJson json = {{"version", Record::kVersion}};
   json.update(metrics_json(summary.all));
-  json["devices"] = summary.devices;
-  json["degenerate"] = summary.degenerate;
+  WARPSMITH_JSON_ADD(json, summary, devices, degenerate);
   json["without_degenerate"] = summary.without_degenerate ? metrics_json(*summary.without_degenerate) : OrderedJson();
   json["groups"] = OrderedJson::object();
   for (const auto& [name, metrics] : summary.groups) json["groups"][name] = metrics_json(metrics);

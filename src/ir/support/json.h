@@ -22,6 +22,11 @@ struct nlohmann::adl_serializer<std::optional<T>> {
 /// Gives a struct a JSON form with these members. One that a text lacks keeps its default.
 #define WARPSMITH_JSON_FIELDS NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT
 
+/// Adds these members of `object` to `json`, by their own names and in this order.
+#define WARPSMITH_JSON_ADD(json, object, ...)                                                                    \
+  [](auto& nlohmann_json_j, const auto& nlohmann_json_t) { NLOHMANN_JSON_PASTE(NLOHMANN_JSON_TO, __VA_ARGS__) }( \
+      json, object)
+
 namespace warpsmith {
 
 using Json = nlohmann::json;

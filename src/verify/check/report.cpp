@@ -65,39 +65,32 @@ OrderedJson site_json(const sim::Site& site) {
 }
 
 OrderedJson finding_json(const sim::Finding& finding) {
-  OrderedJson accesses = OrderedJson::array();
-  for (const auto& [site, block, thread, action] : finding.accesses) {
-    accesses.push_back(site_json(site));
-    accesses.back().update({{"action", action}, {"block", block}, {"thread", thread}});
-  }
-  return {{"kind", sim::name_of(finding.kind)}, {"message", finding.message},
-          {"address", finding.address},         {"accesses", accesses},
-          {"advice", finding.advice},           {"count", finding.count}};
+  OrderedJson json = {{"kind", sim::name_of(finding.kind)}, {"message", finding.message}, {"address", finding.address}};
+  json["accesses"] = OrderedJson::array();
+  for (const sim::Access& access : finding.accesses)
+    WARPSMITH_JSON_ADD(json["accesses"].emplace_back(site_json(access.site)), access, action, block, thread);
+  WARPSMITH_JSON_ADD(json, finding, advice, count);
+  return json;
 }
 
 OrderedJson inefficiencies_json(const std::vector<sim::Inefficiency>& all) {
   OrderedJson list = OrderedJson::array();
-  for (const auto& [site, requests, actual, ideal] : all) {
-    list.push_back(site_json(site));
-    list.back().update({{"requests", requests}, {"actual", actual}, {"ideal", ideal}});
-  }
+  for (const sim::Inefficiency& each : all)
+    WARPSMITH_JSON_ADD(list.emplace_back(site_json(each.site)), each, requests, actual, ideal);
   return list;
 }
 
 OrderedJson launch_json(const CheckReport::Launch& launch) {
   const sim::Report& report = launch.report;
-  OrderedJson findings = OrderedJson::array();
-  for (const sim::Finding& finding : report.findings) findings.push_back(finding_json(finding));
-  return {{"kernel", launch.kernel},
-          {"grid", launch.grid},
-          {"block", launch.block},
-          {"finished", report.finished},
-          {"blocks_run", report.blocks_run},
-          {"thread_instructions", report.thread_instructions},
-          {"findings", findings},
-          {"instruction_classes", report.instruction_classes},
-          {"bank_conflicts", inefficiencies_json(report.bank_conflicts)},
-          {"uncoalesced", inefficiencies_json(report.uncoalesced)}};
+  OrderedJson json;
+  WARPSMITH_JSON_ADD(json, launch, kernel, grid, block);
+  WARPSMITH_JSON_ADD(json, report, finished, blocks_run, thread_instructions);
+  json["findings"] = OrderedJson::array();
+  for (const sim::Finding& finding : report.findings) json["findings"].push_back(finding_json(finding));
+  json["instruction_classes"] = report.instruction_classes;
+  json["bank_conflicts"] = inefficiencies_json(report.bank_conflicts);
+  json["uncoalesced"] = inefficiencies_json(report.uncoalesced);
+  return json;
 }
 
 }  // namespace

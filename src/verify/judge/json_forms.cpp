@@ -52,24 +52,15 @@ std::string to_json_text(const Verdict& verdict) {
                      {"counterexample", nested(gate.counterexample)},
                      {"diagnosis", diagnosis_of(gate)}});
   }
-  return one_line({{"version", Verdict::kVersion},
-                   {"outcome", name_of(verdict.outcome())},
-                   {"reason", verdict.reason()},
-                   {"diagnosis", verdict.diagnosis()},
-                   {"problem", verdict.problem},
-                   {"candidate", verdict.candidate},
-                   {"level", verdict.level},
-                   {"device", verdict.device},
-                   {"domain", verdict.domain},
-                   {"simulated", verdict.simulated},
-                   {"seed", verdict.seed},
-                   {"tolerance_scale", verdict.tolerance_scale},
-                   {"gates", gates},
-                   {"warnings", verdict.warnings},
-                   {"degenerate", verdict.degenerate},
-                   {"own_share", verdict.own_share},
-                   {"loose", verdict.loose},
-                   {"timing", nested(verdict.timing)}});
+  OrderedJson json = {{"version", Verdict::kVersion},
+                      {"outcome", name_of(verdict.outcome())},
+                      {"reason", verdict.reason()},
+                      {"diagnosis", verdict.diagnosis()}};
+  WARPSMITH_JSON_ADD(json, verdict, problem, candidate, level, device, domain, simulated, seed, tolerance_scale);
+  json["gates"] = gates;
+  WARPSMITH_JSON_ADD(json, verdict, warnings, degenerate, own_share, loose);
+  json["timing"] = nested(verdict.timing);
+  return one_line(json);
 }
 
 Verdict parse_verdict(std::string_view text) {
@@ -88,22 +79,17 @@ Verdict parse_verdict(std::string_view text) {
 }
 
 std::string to_json_text(const Trial& trial, const std::string& inputs_digest) {
-  return one_line({{"version", Trial::kVersion},
-                   {"shapes", trial.shapes},
-                   {"pattern", name_of(trial.pattern)},
-                   {"focus", trial.focus},
-                   {"axes", {trial.axes.first, trial.axes.last}},
-                   {"layout", name_of(trial.layout)},
-                   {"backward", trial.backward},
-                   {"gradient_layout", name_of(trial.gradient_layout)},
-                   {"calls", trial.calls},
-                   {"earlier_calls", trial.earlier_calls},
-                   {"own_terms", trial.own_terms},
-                   {"whole", trial.whole},
-                   {"poison", trial.poison},
-                   {"seed", trial.seed},
-                   {"weight_seed", trial.weight_seed},
-                   {"inputs", inputs_digest}});
+  OrderedJson json = {{"version", Trial::kVersion},
+                      {"shapes", trial.shapes},
+                      {"pattern", name_of(trial.pattern)},
+                      {"focus", trial.focus},
+                      {"axes", {trial.axes.first, trial.axes.last}},
+                      {"layout", name_of(trial.layout)},
+                      {"backward", trial.backward},
+                      {"gradient_layout", name_of(trial.gradient_layout)}};
+  WARPSMITH_JSON_ADD(json, trial, calls, earlier_calls, own_terms, whole, poison, seed, weight_seed);
+  json["inputs"] = inputs_digest;
+  return one_line(json);
 }
 
 std::pair<Trial, std::string> parse_trial(std::string_view text) {
