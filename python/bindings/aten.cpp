@@ -18,11 +18,7 @@ Argument to_argument(nb::handle object) {
   if (nb::isinstance<nb::float_>(object)) return {nb::cast<double>(object)};
   if (nb::isinstance<nb::str>(object)) return {nb::cast<std::string>(object)};
   if (int64_t integer = 0; nb::isinstance<nb::int_>(object) && nb::try_cast(object, integer)) return {integer};
-  if (nb::isinstance<nb::list>(object) || nb::isinstance<nb::tuple>(object)) {
-    Argument::List items;
-    for (const nb::handle item : object) items.push_back(to_argument(item));
-    return {std::move(items)};
-  }
+  if (nb::isinstance<nb::list>(object) || nb::isinstance<nb::tuple>(object)) return {transformed(object, to_argument)};
   return {Argument::Opaque{nb::str(object).c_str()}};
 }
 

@@ -30,9 +30,14 @@ inline nb::str lossy(const std::string& text) {
 
 template <class Pointee = void>
 std::vector<Pointee*> pointers_at(const std::vector<uintptr_t>& addresses) {
-  std::vector<Pointee*> pointers;
-  for (const uintptr_t address : addresses) pointers.push_back(reinterpret_cast<Pointee*>(address));
-  return pointers;
+  return transformed(addresses, [](uintptr_t address) { return reinterpret_cast<Pointee*>(address); });
+}
+
+/// Python gives small structs as tuples of their members.
+template <class Struct, class Tuple>
+std::vector<Struct> structs_of(const std::vector<Tuple>& tuples) {
+  const auto make = [](const auto&... members) { return Struct{members...}; };
+  return transformed(tuples, [&](const Tuple& tuple) { return std::apply(make, tuple); });
 }
 
 /// A dict of `"name"_a = value` pairs.

@@ -27,11 +27,8 @@ void bind_confine(nb::module_& module) {
                return message ? std::optional(as_bytes(*message)) : std::nullopt;
              });
   module.def("tell_parent", parent::send);
-  module.def("confinement_mechanisms", [] {
-    std::vector<std::string_view> names;
-    for (const Mechanism mechanism : mechanisms_for(true)) names.push_back(name_of(mechanism));
-    return names;
-  });
+  module.def("confinement_mechanisms",
+             [] { return transformed(mechanisms_for(true), [](Mechanism mechanism) { return name_of(mechanism); }); });
   module.def("judge_version", embedded::judge_version);
 }
 

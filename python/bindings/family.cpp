@@ -7,12 +7,6 @@ namespace {
 
 using Ends = std::pair<int64_t, int64_t>;
 
-std::vector<Range> to_ranges(const std::vector<Ends>& ends) {
-  std::vector<Range> ranges;
-  for (const auto& [low, high] : ends) ranges.push_back({low, high});
-  return ranges;
-}
-
 /// Python answers with a text where it has no result.
 nb::object or_refusal(nb::object answer) {
   if (nb::isinstance<nb::str>(answer)) throw InputError(nb::cast<std::string>(answer));
@@ -22,10 +16,10 @@ nb::object or_refusal(nb::object answer) {
 /// `traced` is a warpsmith.tuning.families.Source, or a graph.
 family::Source source_from(nb::object traced, const std::shared_ptr<Device>& device) {
   if (nb::isinstance<Graph>(traced)) return family::source_of(nb::cast<const Graph&>(traced));
+  const auto conditions = nb::cast<std::vector<std::pair<Index, std::string>>>(traced.attr("conditions"));
   family::Domain domain{nb::cast<std::vector<std::string>>(traced.attr("names")),
-                        to_ranges(nb::cast<std::vector<Ends>>(traced.attr("ranges")))};
-  for (auto& [holds, text] : nb::cast<std::vector<std::pair<Index, std::string>>>(traced.attr("conditions")))
-    domain.conditions.push_back({std::move(holds), std::move(text)});
+                        structs_of<Range>(nb::cast<std::vector<Ends>>(traced.attr("ranges"))),
+                        structs_of<family::Condition>(conditions)};
 
   const auto source = held(std::move(traced));
   const auto last_case = held(nb::none());  // what it points to
@@ -52,11 +46,8 @@ void bind_family(nb::module_& module) {
       .def(
           "__init__",
           [](Family* self, const std::vector<std::tuple<std::string, bool, bool>>& fields,
-             const std::shared_ptr<Device>& device, const TuneOptions& options) {
-            std::vector<Family::Size> sizes;
-            for (const auto& [name, dense, is_length] : fields) sizes.push_back({name, dense, is_length});
-            new (self) Family(std::move(sizes), device, options);
-          },
+             const std::shared_ptr<Device>& device,
+             const TuneOptions& options) { new (self) Family(structs_of<Family::Size>(fields), device, options); },
           "sizes"_a, "device"_a, "options"_a)
       .def("find", &Family::find, "values"_a)
       .def("find_for", &Family::find_for, "shapes"_a)
@@ -76,7 +67,7 @@ void bind_family(nb::module_& module) {
               return source_from(or_refusal(trace_at(values)), family.device());
             };
             const nb::gil_scoped_release released;
-            return family.cover(tracer, to_ranges(ranges), example);
+            return family.cover(tracer, structs_of<Range>(ranges), example);
           },
           "trace_at"_a, "ranges"_a, "example"_a);
   module.def("family_of", family_of, "graph"_a, "device"_a, "options"_a);

@@ -5,9 +5,7 @@ namespace {
 
 std::vector<bool> inputs_read(const Graph& graph) {
   const std::vector<bool> live = live_nodes(graph);
-  std::vector<bool> read;
-  for (const Port& input : graph.inputs()) read.push_back(live[input.node]);
-  return read;
+  return transformed(graph.inputs(), [&](const Port& input) { return live[input.node]; });
 }
 
 bool allows_tf32(const Graph& graph) {
@@ -22,12 +20,10 @@ nb::bytearray bytes_of(const std::vector<Element>& elements) {
   return nb::bytearray(elements.data(), elements.size() * sizeof(Element));
 }
 
-nb::list evaluate_at(const Graph& graph, const std::vector<uintptr_t>& addresses) {
-  nb::list outputs;
-  for (const Elements& output : evaluate(graph, pointers_at<const void>(addresses))) {
-    outputs.append(output.reals.empty() ? bytes_of(output.integers) : bytes_of(output.reals));
-  }
-  return outputs;
+std::vector<nb::bytearray> evaluate_at(const Graph& graph, const std::vector<uintptr_t>& addresses) {
+  return transformed(evaluate(graph, pointers_at<const void>(addresses)), [](const Elements& output) {
+    return output.reals.empty() ? bytes_of(output.integers) : bytes_of(output.reals);
+  });
 }
 
 void bind_tensor_spec(nb::module_& module) {

@@ -68,11 +68,7 @@ void bind_problems(nb::module_& module) {
   nb::class_<Trace>(module, "Trace").def(nb::init<Specs, Specs, std::vector<OperatorCall>, std::vector<int>, bool>());
   nb::class_<Problem>(module, "JudgedProblem").def_ro("name", &Problem::name);
   module.def("graph_problem", graph_problem);
-  module.def("input_names", [](const Graph& graph) {
-    std::vector<std::string> names;
-    for (const Port& port : graph.inputs()) names.push_back(port.name);
-    return names;
-  });
+  module.def("input_names", [](const Graph& graph) { return transformed(graph.inputs(), &Port::name); });
   module.def("traced_problem",
              [](const std::shared_ptr<Device>& device, const std::string& name, const std::vector<ExampleInput>& inputs,
                 std::pair<bool, bool> tf32, const nb::callable& trace) {

@@ -24,13 +24,9 @@ nb::dict explain_graph(const Graph& graph, const Device& device) {
                  "schedule"_a = explanation.schedule);
 }
 
-nb::list machine_components() {
-  nb::list components;
-  for (const auto& [name, found, required, detail, remedy] : examine_machine()) {
-    components.append(
-        dict_of("name"_a = name, "found"_a = found, "required"_a = required, "detail"_a = detail, "remedy"_a = remedy));
-  }
-  return components;
+nb::dict component_fields(const Component& component) {
+  const auto& [name, found, required, detail, remedy] = component;
+  return dict_of("name"_a = name, "found"_a = found, "required"_a = required, "detail"_a = detail, "remedy"_a = remedy);
 }
 
 void export_tuned(const std::string& folder, const Tuned& tuned, const Device& device, std::string model,
@@ -49,7 +45,7 @@ void bind_optimize(nb::module_& module) {
   module.def("explain", explain_graph, "graph"_a, "device"_a);
   module.def("cuda_of", cuda_of, "schedule"_a, "device"_a);
   module.def("ptx_of", ptx_of, "schedule"_a, "device"_a);
-  module.def("examine_machine", machine_components);
+  module.def("examine_machine", [] { return transformed(examine_machine(), component_fields); });
   module.def(
       "adopt_schedule",
       [](const Graph& graph, const std::shared_ptr<Device>& device, TuneOptions options, nb::handle reference,
@@ -64,8 +60,7 @@ void bind_optimize(nb::module_& module) {
       "add_timing",
       [](Tuned& tuned, const Graph& graph, const std::shared_ptr<Device>& device, TuneOptions options,
          nb::handle reference, const std::vector<std::pair<std::string, std::shared_ptr<Candidate>>>& named) {
-        std::vector<Baseline> baselines;
-        for (const auto& [name, code] : named) baselines.push_back({name, code});
+        const std::vector<Baseline> baselines = structs_of<Baseline>(named);
         set_reference(options, reference, graph, *device);
         const nb::gil_scoped_release released;
         add_timing(tuned, graph, device, options, baselines);

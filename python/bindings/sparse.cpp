@@ -26,22 +26,14 @@ nb::dict profile_fields(const Structure& structure) {
     return (1 + 1.0 / static_cast<double>(each.rows * each.columns)) / each.fill;
   };
   const auto& blocking = *std::ranges::min_element(profile.blockings, {}, bytes);
-  nb::dict fields;
-  fields["rows"] = structure.rows();
-  fields["columns"] = structure.columns();
-  fields["entries"] = structure.entries();
-  fields["shortest_row"] = profile.shortest;
-  fields["mean_row"] = profile.mean;
-  fields["row_deviation"] = profile.deviation;
-  fields["longest_row"] = profile.longest;
-  fields["empty_rows"] = profile.empty_rows;
-  fields["bandwidth"] = profile.bandwidth;
-  fields["diagonals"] =
-      profile.diagonals.empty() && structure.entries() > 0 ? std::nullopt : std::optional(profile.diagonals.size());
-  fields["block"] = std::vector{blocking.rows, blocking.columns};
-  fields["block_fill"] = blocking.fill;
-  fields["column_reuse"] = 1 / profile.localities[0].distinct;
-  return fields;
+  const bool has_many_diagonals = profile.diagonals.empty() && structure.entries() > 0;
+  return dict_of("rows"_a = structure.rows(), "columns"_a = structure.columns(), "entries"_a = structure.entries(),
+                 "shortest_row"_a = profile.shortest, "mean_row"_a = profile.mean,
+                 "row_deviation"_a = profile.deviation, "longest_row"_a = profile.longest,
+                 "empty_rows"_a = profile.empty_rows, "bandwidth"_a = profile.bandwidth,
+                 "diagonals"_a = (has_many_diagonals ? std::nullopt : std::optional(profile.diagonals.size())),
+                 "block"_a = std::vector{blocking.rows, blocking.columns}, "block_fill"_a = blocking.fill,
+                 "column_reuse"_a = 1 / profile.localities[0].distinct);
 }
 
 void bind_structure(nb::module_& module) {
@@ -57,11 +49,7 @@ void bind_structure(nb::module_& module) {
       .def_prop_ro("rows", &Structure::rows)
       .def_prop_ro("entries", &Structure::entries)
       .def_prop_ro("bounds",
-                   [](const Structure& structure) {
-                     std::vector<int64_t> bounds;
-                     for (const Structure::Indices& each : structure.indices()) bounds.push_back(each.bound);
-                     return bounds;
-                   })
+                   [](const Structure& self) { return transformed(self.indices(), &Structure::Indices::bound); })
       .def("array",
            [](nb::pointer_and_handle<Structure> self, size_t number) {
              const std::vector<int32_t>& numbers =

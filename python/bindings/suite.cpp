@@ -17,10 +17,9 @@ void bind_results(nb::module_& module) {
       .def_prop_ro("outcome", [](const Record& record) { return name_of(record.outcome); })
       .def_prop_ro("failure", [](const Record& record) { return name_of(failure_of(record)); })
       .def_prop_ro("speedups", [](const Record& record) {
-        std::vector<std::tuple<std::string, double, std::string_view>> speedups;
-        for (const Record::Speedup& each : record.speedups)
-          speedups.emplace_back(each.baseline, each.ratio, name_of(each.standing));
-        return speedups;
+        return transformed(record.speedups, [](const Record::Speedup& each) {
+          return std::tuple(each.baseline, each.ratio, name_of(each.standing));
+        });
       });
   module.def("parse_record", parse_record);
   nb::class_<Results>(module, "Results")
@@ -33,11 +32,7 @@ void bind_results(nb::module_& module) {
       .def("add", &Results::add)
       .def("find", &Results::find, nb::rv_policy::copy)
       .def("records", &Results::records)
-      .def_prop_ro("warnings", [](const Results& results) {
-        nb::list warnings;
-        for (const std::string& text : results.warnings()) warnings.append(lossy(text));
-        return warnings;
-      });
+      .def_prop_ro("warnings", [](const Results& results) { return transformed(results.warnings(), lossy); });
   module.def("summary_json", [](const std::vector<Record>& records) { return to_json_text(summarize(records)); });
   module.def("summary_rows", [](const std::vector<Record>& records) { return rows_of(summarize(records)); });
   module.def("stored_records", stored_records);
@@ -61,19 +56,15 @@ void bind_stages(nb::module_& module) {
            })
       .def("end", &GpuTurn::end);
   module.def("share_to_verify", share_to_verify);
+  nb::class_<Store::Candidate>(module, "RacedPlan").def("fields", [](const Store::Candidate& plan) {
+    return dict_of("plan"_a = plan.name, "microseconds"_a = plan.microseconds, "estimate"_a = plan.estimate,
+                   "failure"_a = plan.failure);
+  });
   nb::class_<Rehearsal>(module, "Rehearsal")
       .def(nb::init<const Graph&, std::shared_ptr<Device>, TuneOptions>())
       .def("contenders", [](Rehearsal& rehearsal) { return as_bytes(rehearsal.contenders()); })
       .def("winners", [](const Rehearsal& rehearsal) { return as_bytes(rehearsal.winners()); })
-      .def(
-          "race",
-          [](Rehearsal& rehearsal) {
-            std::vector<std::tuple<std::string, std::optional<double>, std::optional<double>, std::string>> plans;
-            for (const Store::Candidate& plan : rehearsal.race())
-              plans.emplace_back(plan.name, plan.microseconds, plan.estimate, plan.failure);
-            return plans;
-          },
-          Unlocked());
+      .def("race", &Rehearsal::race, Unlocked());
   module.def("run_builds", [](const nb::bytes& given) {
     const Builds builds = text_of(given);
     const nb::gil_scoped_release released;

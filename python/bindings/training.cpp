@@ -42,10 +42,9 @@ void bind_training(nb::module_& module) {
   module.def("kernel_prompt", kernel_prompt);
   module.def("repair_prompt", repair_prompt);
   module.def("dataset_rows", [](const std::vector<Record>& records, double test_share, uint64_t seed) {
-    std::vector<std::tuple<std::string_view, bool, std::string>> rows;
-    for (const DatasetRow& row : dataset_rows(records, {test_share, seed}))
-      rows.emplace_back(name_of(row.kind), row.test, to_json_text(row));
-    return rows;
+    return transformed(dataset_rows(records, {test_share, seed}), [](const DatasetRow& row) {
+      return std::tuple(name_of(row.kind), row.test, to_json_text(row));
+    });
   });
   module.def("report_html", [](std::string_view title, const std::vector<Record>& records) {
     return as_bytes(report_html(title, records));

@@ -3,6 +3,7 @@
 #include "compiler/codegen/generate.h"
 #include "compiler/schedule/text.h"
 #include "ir/support/error.h"
+#include "ir/support/ranges.h"
 #include "ir/support/text.h"
 #include "ir/text.h"
 #include "runtime/device/cache.h"
@@ -64,9 +65,7 @@ Executable generate_for(const std::vector<TensorSpec>& inputs, const Schedule& s
                         Sources sources, const ModelNames& names = {}) {
   Sizing sizing;
   Executable executable = generate(schedule, target, sources, &sizing, names);
-  std::vector<Extents> shapes;
-  for (const TensorSpec& spec : inputs) shapes.push_back(spec.shape);
-  sizing.apply(executable, sizing.values_for(shapes));
+  sizing.apply(executable, sizing.values_for(transformed(inputs, &TensorSpec::shape)));
   return executable;
 }
 

@@ -76,8 +76,7 @@ class _Compilation:
         contenders = rehearsal.contenders() if self._options.budget_seconds > 0 else b""
         host.build(contenders)
         with host.turn("racing") if contenders else contextlib.nullcontext():
-            names = ("plan", "microseconds", "estimate", "failure")
-            self._findings["raced"] = [dict(zip(names, plan, strict=True)) for plan in rehearsal.race()]
+            self._findings["raced"] = [plan.fields() for plan in rehearsal.race()]
         host.build(rehearsal.winners())
         # Overspent, so that nothing more is raced on a shared GPU, and yet its own key in the cache.
         self._options.budget_seconds *= -1

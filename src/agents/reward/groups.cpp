@@ -5,6 +5,7 @@
 
 #include "agents/reward/reward.h"
 #include "ir/support/error.h"
+#include "ir/support/ranges.h"
 #include "runtime/device/cache.h"
 
 namespace warpsmith {
@@ -44,10 +45,8 @@ std::vector<bool> turns_to_extend(const std::vector<double>& rewards, double eas
   check_finite(rewards);
   check_share("easy", easy);
   const bool is_easy = static_cast<double>(std::ranges::count_if(rewards, earned_acceptance)) >= easy * rewards.size();
-  std::vector<bool> extended;
-  for (const double reward : rewards)
-    extended.push_back(!is_easy && reward >= kLeastRunningReward && !earned_acceptance(reward));
-  return extended;
+  const auto ran_and_failed = [](double reward) { return reward >= kLeastRunningReward && !earned_acceptance(reward); };
+  return is_easy ? std::vector<bool>(rewards.size()) : transformed(rewards, ran_and_failed);
 }
 
 double anchored_reward(const std::vector<double>& turns, double anchor, double decay) {

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "compiler/schedule/cost.h"
+#include "ir/support/ranges.h"
 
 namespace warpsmith::skills {
 namespace {
@@ -76,14 +77,12 @@ Facts traits_of_kernels(const std::vector<const Kernel*>& kernels, size_t launch
 }  // namespace
 
 Facts traits_of(const Schedule& schedule, const Target& target) {
-  std::vector<const Kernel*> kernels;
-  for (const Kernel& kernel : schedule.kernels) kernels.push_back(&kernel);
+  const auto kernels = transformed(schedule.kernels, [](const Kernel& kernel) { return &kernel; });
   return traits_of_kernels(kernels, schedule.launches.size(), target);
 }
 
 Facts traits_of(const Region& region, const Plan& plan, const Target& target) {
-  std::vector<const Kernel*> kernels;
-  for (const Plan::Step& step : plan.steps) kernels.push_back(&step.kernel);
+  const auto kernels = transformed(plan.steps, [](const Plan::Step& step) { return &step.kernel; });
   Facts facts = traits_of_kernels(kernels, kernels.size(), target);
   facts["folds"] = region.columns.empty() ? 0 : 1;
   facts["products"] = 0;

@@ -20,6 +20,7 @@
 #include "ir/evaluate.h"
 #include "ir/rewrite.h"
 #include "ir/support/error.h"
+#include "ir/support/ranges.h"
 #include "ir/text.h"
 #include "runtime/confine/process.h"
 #include "runtime/confine/view.h"

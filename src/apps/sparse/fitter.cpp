@@ -9,6 +9,7 @@
 #include "compiler/strategy/assemble.h"
 #include "compiler/strategy/ragged/ragged.h"
 #include "ir/support/error.h"
+#include "ir/support/ranges.h"
 #include "runtime/device/timer.h"
 #include "tune/records.h"
 
@@ -44,6 +45,17 @@ Schedule schedule_of(const Region& region, const Candidate& candidate) {
 }
 
 }  // namespace
+
+StreamWork bound_program(Device& device, std::shared_ptr<const Program> program, std::vector<const void*> inputs,
+                         std::vector<Memory> outputs) {
+  const Executable& executable = program->executable();
+  while (outputs.size() < executable.outputs.size())
+    outputs.push_back(device.allocate(executable.outputs[outputs.size()].bytes()));
+  const std::vector<void*> pointers = transformed(outputs, [](const Memory& output) { return output.get(); });
+  const Memory workspace = device.allocate(executable.workspace_bytes);
+  return [program = std::move(program), inputs = std::move(inputs), outputs = std::move(outputs), pointers,
+          workspace](Stream stream) { program->run(inputs, pointers, workspace.get(), stream); };
+}
 
 std::unique_ptr<RegionFitter> RegionFitter::of(const Operator& op, const Fusion::Part& part, const Target& target,
                                                const std::string& prefix) {
@@ -115,10 +127,8 @@ std::vector<double> RegionFitter::race(Device& device, std::span<const Candidate
     }
   }
 
-  std::vector<Executable> executables;
-  for (const Candidate& candidate : candidates)
-    executables.push_back(generate(schedule_of(region, candidate), target_));
-  std::vector<Compiled> compiled = compile_all(std::move(executables), device.compile_options());
+  const auto generated = [&](const Candidate& each) { return generate(schedule_of(region, each), target_); };
+  std::vector<Compiled> compiled = compile_all(transformed(candidates, generated), device.compile_options());
   std::map<const void*, const void*> copies;
   std::vector<StreamWork> works;
   for (size_t c = 0; c < candidates.size(); ++c) {

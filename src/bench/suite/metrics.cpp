@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "ir/support/ranges.h"
 #include "ir/support/text.h"
 #include "runtime/device/cache.h"
 
@@ -35,12 +36,8 @@ std::optional<Metrics::Against> compared_with(const std::string& baseline, const
     const double count = std::ranges::count_if(ratios, [p](double ratio) { return ratio > p; });
     against.fast_p.emplace_back(p, count / against.problems);
   }
-  double logarithms = 0;
-  double gains = 0;
-  for (const double ratio : ratios) {
-    logarithms += std::log(ratio);
-    gains += std::log(std::max(ratio, 1.0));
-  }
+  const double logarithms = sum_over(ratios, [](double ratio) { return std::log(ratio); });
+  const double gains = sum_over(ratios, [](double ratio) { return std::log(std::max(ratio, 1.0)); });
   if (!ratios.empty()) against.geometric_mean = std::exp(logarithms / ratios.size());
   against.geometric_mean_with_fallback = std::exp(gains / against.problems);
   return against;
@@ -59,13 +56,10 @@ std::vector<std::pair<int, double>> pass_rates(const std::vector<Attempts>& prob
     if (k < most) ks.push_back(k);
   }
   if (!problems.empty()) ks.push_back(std::max(most, 1));
-  std::vector<std::pair<int, double>> rates;
-  for (const int k : ks) {
-    double total = 0;
-    for (const auto& [samples, correct] : counts) total += pass_at(k, samples, correct);
-    rates.emplace_back(k, total / problems.size());
-  }
-  return rates;
+  return transformed(ks, [&](int k) {
+    const double total = sum_over(counts, [&](const auto& count) { return pass_at(k, count.first, count.second); });
+    return std::pair(k, total / problems.size());
+  });
 }
 
 /// A time that beats the estimate earns no more than one that meets it.
@@ -241,9 +235,7 @@ double pass_at(int k, int samples, int correct) {
 std::vector<std::string> seeded_order(const std::vector<std::string>& names, uint64_t seed) {
   std::map<std::string, std::string> by_digest;
   for (const std::string& name : names) by_digest[digest(fmt::format("{} {}", seed, name))] = name;
-  std::vector<std::string> ordered;
-  for (const auto& [key, name] : by_digest) ordered.push_back(name);
-  return ordered;
+  return transformed(by_digest, [](const auto& entry) { return entry.second; });
 }
 
 }  // namespace warpsmith

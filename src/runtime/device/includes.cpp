@@ -8,6 +8,7 @@
 
 #include "ir/support/error.h"
 #include "ir/support/lexer.h"
+#include "ir/support/ranges.h"
 #include "ir/support/system.h"
 #include "runtime/device/cache.h"
 
@@ -172,9 +173,7 @@ std::optional<std::string> own_source(const std::string& folder, const std::stri
 }
 
 std::vector<std::string> included_names(std::string_view text) {
-  std::vector<std::string> names;
-  for (IncludeDirective& directive : find_includes(text)) names.push_back(std::move(directive.name));
-  return names;
+  return transformed(find_includes(text), &IncludeDirective::name);
 }
 
 Includes resolve_includes(const std::string& name, const std::string& text, const std::vector<std::string>& toolkit) {

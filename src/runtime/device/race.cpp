@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "ir/support/ranges.h"
 #include "runtime/device/worker.h"
 
 namespace warpsmith {
@@ -9,12 +10,6 @@ constexpr int64_t kRotatedBytes = int64_t{256} << 20;
 constexpr int64_t kMostSets = 32;
 
 int64_t padded_bytes(const TensorSpec& spec) { return ceil_div(spec.bytes() + spec.alignment % 16, 512) * 512; }
-
-int64_t padded_bytes(const std::vector<TensorSpec>& specs) {
-  int64_t total = 0;
-  for (const TensorSpec& spec : specs) total += padded_bytes(spec);
-  return total;
-}
 
 int64_t sets_for(int64_t bytes) {
   if (bytes >= kRotatedBytes) return 1;
@@ -27,9 +22,11 @@ class RotatingSets {
   RotatingSets(Device& device, const Executable& executable, const std::vector<InputRule>& rules) {
     const std::vector<TensorSpec>& inputs = executable.inputs;
     const std::vector<TensorSpec>& outputs = executable.outputs;
-    inputs_.resize(device.simulated() ? 1 : sets_for(padded_bytes(inputs)));
-    outputs_.resize(std::min<int64_t>(count(), sets_for(padded_bytes(outputs))));
-    memory_ = device.allocate(inputs_.size() * padded_bytes(inputs) + outputs_.size() * padded_bytes(outputs));
+    const int64_t input_bytes = sum_over(inputs, padded_bytes);
+    const int64_t output_bytes = sum_over(outputs, padded_bytes);
+    inputs_.resize(device.simulated() ? 1 : sets_for(input_bytes));
+    outputs_.resize(std::min<int64_t>(count(), sets_for(output_bytes)));
+    memory_ = device.allocate(inputs_.size() * input_bytes + outputs_.size() * output_bytes);
     char* next = static_cast<char*>(memory_.get());
     const auto place = [&](std::vector<std::vector<void*>>& sets, const std::vector<TensorSpec>& specs) {
       for (std::vector<void*>& set : sets) {

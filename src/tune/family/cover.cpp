@@ -153,11 +153,8 @@ void Family::add_covering(const Source& source, Box box, const Extents& example)
   Box built = box;
   // With no GPU, code for sizes that are too large to simulate is made to hold for small ones too, and judged there.
   if (device_->simulated() && !options_.will_run) {
-    Extents lows;
-    for (Span& span : built) {
-      lows.push_back(span.low);
-      if (span.low < span.high) span = Span::through(span.low, {1, span.high}, span.unit);
-    }
+    const Extents lows = transformed(built, &Span::low);
+    for (Span& span : built) span = span.low < span.high ? Span::through(span.low, {1, span.high}, span.unit) : span;
     built = source.domain.holds(lows) ? source.domain.narrowed(built, lows) : box;
     for (size_t n = 0; n < box.size(); ++n)
       built[n] = Span::through(box[n].low, {built[n].low, box[n].high}, box[n].unit);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ir/sizes.h"
+#include "ir/support/ranges.h"
 
 namespace warpsmith::family {
 

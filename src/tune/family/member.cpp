@@ -90,8 +90,7 @@ class MemberJob : public Job {
 
   /// One end of every span, or the nearest sizes that meet the conditions and can be judged.
   std::optional<Extents> near_end(int64_t Span::*end) {
-    Extents corner;
-    for (const Span& span : member_.served) corner.push_back(span.*end);
+    const Extents corner = transformed(member_.served, end);
     for (int steps = 0; steps <= kStepsTriedFromAnEnd; ++steps) {
       for (size_t n = 0; n < corner.size(); ++n) {
         Extents values = corner;

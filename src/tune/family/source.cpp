@@ -74,8 +74,7 @@ Graph graph_over(const Source& source, const Box& box) {
     }
   }
   for (const auto end : {&Span::low, &Span::high}) {
-    Extents corner;
-    for (const Span& span : box) corner.push_back(span.*end);
+    const Extents corner = transformed(box, end);
     if (source.domain.holds(corner)) with_sizes(graph, steps_at(box, corner));  // throws if a view leaves its tensor
   }
   return graph;

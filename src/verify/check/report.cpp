@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "ir/support/json.h"
+#include "ir/support/ranges.h"
 #include "ir/support/text.h"
 #include "runtime/device/launch_lines.h"
 #include "verify/check/check.h"
@@ -85,8 +86,7 @@ OrderedJson launch_json(const CheckReport::Launch& launch) {
   OrderedJson json;
   WARPSMITH_JSON_ADD(json, launch, kernel, grid, block);
   WARPSMITH_JSON_ADD(json, report, finished, blocks_run, thread_instructions);
-  json["findings"] = OrderedJson::array();
-  for (const sim::Finding& finding : report.findings) json["findings"].push_back(finding_json(finding));
+  json["findings"] = transformed(report.findings, finding_json);
   json["instruction_classes"] = report.instruction_classes;
   json["bank_conflicts"] = inefficiencies_json(report.bank_conflicts);
   json["uncoalesced"] = inefficiencies_json(report.uncoalesced);
@@ -96,9 +96,7 @@ OrderedJson launch_json(const CheckReport::Launch& launch) {
 }  // namespace
 
 size_t CheckReport::count_findings() const {
-  size_t count = 0;
-  for (const Launch& launch : launches) count += launch.report.findings.size();
-  return count;
+  return sum_over(launches, [](const Launch& launch) { return launch.report.findings.size(); });
 }
 
 std::string_view CheckReport::outcome() const {
@@ -112,8 +110,7 @@ std::string to_text(const CheckReport& report) {
 }
 
 std::string to_json_text(const CheckReport& report) {
-  OrderedJson launches = OrderedJson::array();
-  for (const CheckReport::Launch& launch : report.launches) launches.push_back(launch_json(launch));
+  const OrderedJson launches = transformed(report.launches, launch_json);
   const OrderedJson all = {{"version", CheckReport::kVersion},      {"name", report.name},
                            {"outcome", report.outcome()},           {"summary", summary_text(report)},
                            {"launches_left", report.launches_left}, {"launches", launches}};

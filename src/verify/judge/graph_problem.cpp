@@ -2,6 +2,7 @@
 
 #include "ir/rewrite.h"
 #include "ir/support/error.h"
+#include "ir/support/ranges.h"
 #include "runtime/device/launch_lines.h"
 #include "verify/judge/graph_facts.h"
 #include "verify/judge/problem.h"
@@ -12,9 +13,7 @@ namespace {
 using SizeValues = std::map<std::string, int64_t>;
 
 std::vector<Extents> input_shapes(const Graph& graph) {
-  std::vector<Extents> shapes;
-  for (const Port& port : graph.inputs()) shapes.push_back(graph.extents(port.node));
-  return shapes;
+  return transformed(graph.inputs(), [&](const Port& port) { return graph.extents(port.node); });
 }
 
 /// Takes each symbol's value from a dimension that is just that symbol.

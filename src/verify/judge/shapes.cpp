@@ -4,6 +4,8 @@
 #include <bit>
 #include <numeric>
 
+#include "ir/support/ranges.h"
+
 namespace warpsmith {
 namespace {
 
@@ -97,9 +99,7 @@ Shapes ShapeSpace::shapes(const Point& point) const {
 }
 
 ShapeSpace::Point ShapeSpace::point(const Shapes& shapes) const {
-  Point result;
-  for (const Group& group : groups_) result.push_back(shapes[group[0].input][group[0].axis]);
-  return result;
+  return transformed(groups_, [&](const Group& group) { return shapes[group[0].input][group[0].axis]; });
 }
 
 const std::optional<Instance>& ShapeSpace::instance(const Shapes& shapes, bool backward) {

@@ -4,6 +4,7 @@
 #include <fstream>
 #include <utility>
 
+#include "ir/support/ranges.h"
 #include "ir/support/text.h"
 #include "runtime/device/gpu.h"
 #include "runtime/device/wire.h"
@@ -82,9 +83,7 @@ void read_source_rows(const Row& header, std::span<const Row> rows, KernelFigure
 
 /// Only the first launch of each kernel, in a program that runs to the last of them.
 std::vector<size_t> counted_launches(const Figures& figures) {
-  std::vector<size_t> launches;
-  for (const KernelFigures& kernel : figures.kernels) launches.push_back(kernel.first_launch);
-  return launches;
+  return transformed(figures.kernels, &KernelFigures::first_launch);
 }
 
 void switch_counting(Device& device, bool on) {

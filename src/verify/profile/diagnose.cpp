@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 
+#include "ir/support/ranges.h"
 #include "ir/support/text.h"
 #include "verify/profile/figures.h"
 
@@ -299,11 +300,7 @@ Analysed find_idle_tensor_cores(const Figures& figures) {
                            : "multiply tiles with wgmma or mma.sync, and accumulate in float32");
 }
 
-int launches_of(const Figures& figures) {
-  int launches = 0;
-  for (const KernelFigures& kernel : figures.kernels) launches += kernel.launches;
-  return launches;
-}
+int launches_of(const Figures& figures) { return sum_over(figures.kernels, &KernelFigures::launches); }
 
 Analysed find_launch_gaps(const Figures& figures, double microseconds) {
   const int launches = launches_of(figures);
