@@ -30,6 +30,12 @@ struct Search : OpenRun {
   Loop loop;
 };
 
+/// A run that comes back from another machine brings its times, and what they show of skills.
+void record_or_warn(const OpenRun& self) try { record(self.run.tree()); } catch (const Undecided& error) {
+  nb::module_::import_("warnings")
+      .attr("warn")(lossy(fmt::format("the run was not copied to the store: {}", error.what())));
+}
+
 void bind_profile(nb::module_& module) {
   nb::class_<Profile>(module, "Profile")
       .def("to_json", [](const Profile& found) { return to_json_text(found); })
@@ -90,6 +96,10 @@ void bind_settings(nb::module_& module) {
       .def("__init__", [](Brief* self, const Problem& problem, const std::string& name, const std::string& source,
                           const std::string& graph) { new (self) Brief(brief_of(problem, name, source, graph)); })
       .def_ro("key", &Brief::key);
+  nb::class_<Proposal>(module, "Proposal")
+      .def(nb::init<std::string, std::string, std::string, std::vector<std::string>>())
+      .def_ro("form", &Proposal::form)
+      .def_ro("text", &Proposal::text);
   nb::class_<Bench>(module, "Bench")
       .def(nb::init<std::shared_ptr<Device>, Problem, std::vector<std::string>, std::string, std::shared_ptr<Candidate>,
                     std::function<std::string(const std::string&)>>(),
@@ -125,31 +135,21 @@ void bind_runs(nb::module_& module) {
           "text"_a, "form"_a, "proposer"_a, "ask"_a.none(), "parent"_a.none(), "note"_a, "skill"_a)
       .def("add_probes", [](OpenRun& self, int node, int samples) { add_probes(self.explorer, node, samples); })
       .def("attribute", [](const OpenRun& self, int node) { return attribute(self.run.tree(), node); })
-      .def("record", [](const OpenRun& self) { explore::record(self.run.tree()); })
+      .def("record", record_or_warn)
       .def(
           "to_json", [](const OpenRun& self, std::optional<int> node) { return to_json_text(self.run.tree(), node); },
           "node"_a.none() = nb::none())
       .def("__str__", [](const OpenRun& self) { return lossy(to_text(self.run.tree())); });
+  nb::class_<Loop>(module, "SearchLoop")
+      .def("judge_pending", &Loop::judge_pending, Unlocked())
+      .def("search", &Loop::search, "budget"_a, "model"_a.none(), Unlocked())
+      .def("answer_probes", &Loop::answer_probes, Unlocked())
+      .def("conclude", &Loop::conclude, Unlocked());
   nb::class_<Search, OpenRun>(module, "Search")
       .def(nb::init<std::string, Brief, Settings, Bench, nb::callable>())
-      .def("plant",
-           [](Search& self, const std::string& proposer, const std::string& form, const std::string& text,
-              const std::vector<std::string>& plans) {
-             self.evaluator.plant(self.run, {proposer, form, text, plans});
-           })
-      .def(
-          "judge_pending", [](Search& self, double seconds) { return self.loop.judge_pending(seconds); }, Unlocked())
-      .def(
-          "search",
-          [](Search& self, const Budget& budget, const Model* model) { return self.loop.search(budget, model); },
-          "budget"_a, "model"_a.none(), Unlocked())
-      .def(
-          "answer_probes",
-          [](Search& self, const Budget& budget, const Model& model) { return self.loop.answer_probes(budget, model); },
-          Unlocked())
-      .def("release", [](Search& self) { self.run.release(); })
-      .def(
-          "conclude", [](Search& self) { return self.loop.conclude(); }, Unlocked());
+      .def_ro("loop", &Search::loop)
+      .def("plant", [](Search& self, const Proposal& root) { self.evaluator.plant(self.run, root); })
+      .def("release", [](Search& self) { self.run.release(); });
 }
 
 }  // namespace

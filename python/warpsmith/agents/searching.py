@@ -10,7 +10,6 @@ from typing import Any
 
 from warpsmith import _engine
 from warpsmith._engine import Error, InputError, Search, SearchSettings
-from warpsmith.agents.records import record
 from warpsmith.files import SUFFIXES, in_cache, write_whole
 from warpsmith.judging.confining import python_command
 from warpsmith.judging.runner import ModelRunner
@@ -58,12 +57,11 @@ def open_search(
             if (own := getattr(search.settings, name)) != value:
                 raise InputError(f"the run {run} was begun with {name} {own}, and can't go on with {value}")
         progress(f"the run's file is {run}")
-        root = start.root(progress)
-        search.plant(root.proposer, root.form, root.text, root.plans)
+        search.plant(start.root(progress))
         try:
             yield search, run
         finally:
-            record(search)
+            search.record()
     finally:
         search.release()
 

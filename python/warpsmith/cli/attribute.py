@@ -44,9 +44,9 @@ def attribute(
 
     start = Start(problem, open_device(device.value), shared.sizes(size))
     with open_search(start, run, {}, "", shared.progress) as (search, _):
-        search.judge_pending(seconds)
+        search.loop.judge_pending(seconds)
         search.add_probes(node, samples)
-        if model is not None and (stopped := search.answer_probes(_engine.Budget(seconds, None, tokens), model)):
+        if model is not None and (stopped := search.loop.answer_probes(_engine.Budget(seconds, None, tokens), model)):
             shared.progress(stopped)
         found = search.attribute(node)
     measures = {"accepted": _fields(found.accepted), "gain": _fields(found.gain)}

@@ -84,11 +84,12 @@ def optimize(
     start = Start(problem, opened, sizes)
     seconds = _SEARCH_SECONDS if budget is None else budget
     with open_search(start, run, given, llm or "", shared.progress) as (found, file):
+        loop = found.loop
         if model is not None or search or evaluations is not None or run is None:
-            stopped = found.search(_engine.Budget(seconds, evaluations, tokens), model)
+            stopped = loop.search(_engine.Budget(seconds, evaluations, tokens), model)
         else:
-            stopped = "all that was told is judged" if found.judge_pending(seconds) else "the budget of time is spent"
-        winner = json.loads(found.to_json(found.conclude()))
+            stopped = "all that was told is judged" if loop.judge_pending(seconds) else "the budget of time is spent"
+        winner = json.loads(found.to_json(loop.conclude()))
         summary = {**json.loads(found.to_json()), "run": file, "stopped": stopped}
         root = json.loads(found.to_json(0))
     return _finish_search(

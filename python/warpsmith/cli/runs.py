@@ -8,7 +8,6 @@ import typer
 
 from warpsmith import _engine
 from warpsmith._engine import InputError, LanguageModel
-from warpsmith.agents.records import record
 from warpsmith.cli import shared
 from warpsmith.cli.shared import JsonOption, Status
 from warpsmith.display import printable
@@ -48,7 +47,7 @@ def ask(
     Asks that have no answer yet are shown again.
     """
     opened = _engine.Run(run)
-    record(opened)
+    opened.record()
     asks, system = [], ""
     for node in opened.ask(count):
         system, prompt = opened.prompt(node)
@@ -94,7 +93,7 @@ def tree(
 ) -> Status:
     """Shows a run's nodes and how each fared. With --node and --json, all that is known of one."""
     opened = _engine.Run(run)
-    record(opened)
+    opened.record()
     if as_json:
         shared.show(opened.to_json(node))
     elif node is None:

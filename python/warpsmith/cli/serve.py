@@ -52,7 +52,7 @@ def serve(
     try:
         import uvicorn
 
-        from warpsmith.workers.service import ServiceLimits, application
+        from warpsmith.workers.service import application
     except ModuleNotFoundError as error:
         raise Undecided(f"the service needs {error.name}: pip install 'warpsmith[serve]'") from error
     from warpsmith.workers.judges import Judges
@@ -71,7 +71,7 @@ def serve(
         if not token:
             token = secrets.token_urlsafe(32)
             token_file = _save_token(token, listener.getsockname()[1])
-        app = application(Judges(pool), ServiceLimits(max_request_bytes, max_queue, timeout), token)
+        app = application(Judges(pool), token, max_request_bytes, max_queue, timeout)
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         lines = [f"{url}/v1/judge is described at {url}/openapi.json"]
         lines += [f"send the token in {token_file} as 'Authorization: Bearer TOKEN'"] if token_file else []

@@ -46,10 +46,6 @@ run = entry_point({!r})
 """
 
 
-def is_flashinfer(root: Path) -> bool:
-    return (root / "definitions").is_dir()
-
-
 @dataclass(frozen=True)
 class _Call:
     """One workload as the text of a call. Nothing of the workload is in it but numbers and quoted strings."""

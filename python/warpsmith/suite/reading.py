@@ -46,7 +46,7 @@ def _listed(root: Path, solutions: Path | None) -> Listing:
         return folders.list_manifest(root) if root.suffix.lower() == ".json" else folders.list_file(root)
     if (root / folders.MANIFEST).exists():
         return folders.list_manifest(root / folders.MANIFEST)
-    if flashinfer.is_flashinfer(root):
+    if (root / "definitions").is_dir():
         return flashinfer.list_flashinfer(root)
     if levels := folders.kernelbench_levels(root):
         return folders.list_kernelbench(levels)

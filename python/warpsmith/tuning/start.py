@@ -2,10 +2,10 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from warpsmith import _engine
-from warpsmith._engine import Device, InputError, Unsupported
+from warpsmith._engine import Device, InputError, Proposal, Unsupported
 from warpsmith.files import read_text
 from warpsmith.judging.subject import graph_subject, load_subject
 from warpsmith.judging.triton_lowering import Call, tuned_ptx
@@ -18,14 +18,6 @@ from warpsmith.tuning.result import Result
 from warpsmith.user_code import blamed_on
 
 Progress = Callable[[str], None]
-
-
-@dataclass(frozen=True)
-class Root:
-    proposer: str
-    form: str
-    text: str
-    plans: list[str] = field(default_factory=list)
 
 
 class Start:
@@ -61,17 +53,18 @@ class Start:
             self.problem = replace(self.problem, varying=None, notes=notes)
         return self.problem
 
-    def root(self, progress: Progress, verified: bool = True) -> Root:
+    def root(self, progress: Progress, verified: bool = True) -> Proposal:
         if self.is_triton:
             assert self.subject.model is not None
             progress("compiling with Triton")
             try:
-                return Root("triton", "ptx", tuned_ptx(self.subject, self.subject.model, self.device))
+                return Proposal("triton", "ptx", tuned_ptx(self.subject, self.subject.model, self.device), [])
             except Unsupported:
-                return Root("triton", "python", f"{self.source}\n\nModelNew = Model\n")
+                return Proposal("triton", "python", f"{self.source}\n\nModelNew = Model\n", [])
         if self.device.simulated and not verified:
-            return Root("compiler", "schedule", _engine.explain(self.whole_problem().graph, self.device)["schedule"])
+            schedule = _engine.explain(self.whole_problem().graph, self.device)["schedule"]
+            return Proposal("compiler", "schedule", schedule, [])
         self.compiled = optimize_problem(self.whole_problem(), Settings(baselines=False, progress=progress))
         _engine.require_accepted(self.compiled.verdict, "searched from")
         plans = [region["plan"] for region in self.compiled.to_dict()["regions"]]
-        return Root("compiler", "schedule", self.compiled.schedule, plans)
+        return Proposal("compiler", "schedule", self.compiled.schedule, plans)

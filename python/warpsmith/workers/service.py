@@ -3,7 +3,6 @@
 import asyncio
 import hmac
 import json
-from dataclasses import dataclass
 from typing import Any, Literal
 
 from fastapi import FastAPI, Request, Security
@@ -21,13 +20,6 @@ from warpsmith.workers.jobs import Options
 from warpsmith.workers.judges import Judges, job_for, problem_file, record_of
 
 _BODY_SECONDS = 30
-
-
-@dataclass(frozen=True)
-class ServiceLimits:
-    request_bytes: int
-    queue: int
-    timeout: float
 
 
 class JudgeRequest(BaseModel):
@@ -108,18 +100,18 @@ class _Guard:
         return _refusal(413, f"the request is larger than the limit of {self._request_bytes} bytes")
 
 
-def application(judges: Judges, limits: ServiceLimits, token: str) -> FastAPI:
+def application(judges: Judges, token: str, request_bytes: int, max_queue: int, timeout: float) -> FastAPI:
     app = FastAPI(
         title="warpsmith",
         summary="Judges GPU kernels.",
         version="1",
-        description=f"A request may have {limits.request_bytes} bytes, and {limits.queue} may wait.",
+        description=f"A request may have {request_bytes} bytes, and {max_queue} may wait.",
         # These pages would load scripts from elsewhere.
         docs_url=None,
         redoc_url=None,
         dependencies=[Security(HTTPBearer(auto_error=False))],
     )
-    app.add_middleware(_Guard, token=token, request_bytes=limits.request_bytes)
+    app.add_middleware(_Guard, token=token, request_bytes=request_bytes)
     queued = 0
 
     @app.exception_handler(RequestValidationError)
@@ -138,8 +130,8 @@ def application(judges: Judges, limits: ServiceLimits, token: str) -> FastAPI:
             device="sim" if judges.pool.simulated else "cuda",
             workers=judges.pool.size,
             queued=queued,
-            max_queue=limits.queue,
-            max_request_bytes=limits.request_bytes,
+            max_queue=max_queue,
+            max_request_bytes=request_bytes,
         )
 
     refusals = {
@@ -157,9 +149,9 @@ def application(judges: Judges, limits: ServiceLimits, token: str) -> FastAPI:
     async def judge(request: JudgeRequest) -> Judgement:
         """Answers when the verdict is ready. The problem runs as the service's user, and the candidate is confined."""
         nonlocal queued
-        if queued >= limits.queue:
-            raise HTTPException(503, f"the queue is full, at its limit of {limits.queue}", {"Retry-After": "1"})
-        options = Options(request.level, request.shapes, timeout=limits.timeout)
+        if queued >= max_queue:
+            raise HTTPException(503, f"the queue is full, at its limit of {max_queue}", {"Retry-After": "1"})
+        options = Options(request.level, request.shapes, timeout=timeout)
         job = job_for(problem_file(request.problem), request.candidate, request.form, options)
         queued += 1
         try:

@@ -10,6 +10,7 @@ namespace warpsmith {
 namespace {
 
 using family::Box;
+using family::Irregular;
 using family::Source;
 using family::Span;
 

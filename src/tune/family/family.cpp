@@ -11,6 +11,7 @@ namespace warpsmith {
 namespace {
 
 using family::Box;
+using family::Irregular;
 using family::Span;
 
 constexpr int64_t kReach = 4;  // a member serves sizes up to this factor on either side of the one that it is tuned for

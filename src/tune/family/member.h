@@ -1,11 +1,17 @@
 #pragma once
 
 #include "compiler/codegen/sizing.h"
-#include "tune/family/irregular.h"
 #include "tune/family/source.h"
 #include "tune/tune.h"
+#include "warpsmith/error.h"
 
 namespace warpsmith::family {
+
+/// No one schedule serves a range of sizes, though each may have its own.
+class Irregular : public InputError {
+ public:
+  using InputError::InputError;
+};
 
 /// One schedule, with the facts under which it is valid.
 struct Member {
