@@ -50,12 +50,9 @@ def attribute(
             shared.progress(stopped)
         found = search.attribute(node)
     measures = {"accepted": _fields(found.accepted), "gain": _fields(found.gain)}
-    if as_json:
-        shared.show_json({"node": node, "answers": found.answers, "waiting": found.waiting, **measures})
-    elif found.waiting:
-        shared.show(f"{found.waiting} asks wait for an answer or a verdict; run this again when they have one")
-    else:
-        shared.show(_table(measures) + f"\n\nfrom {found.answers} answers at node {node}")
+    waiting = f"{found.waiting} asks wait for an answer or a verdict; run this again when they have one"
+    text = waiting if found.waiting else _table(measures) + f"\n\nfrom {found.answers} answers at node {node}"
+    shared.show_result(as_json, {"node": node, "answers": found.answers, "waiting": found.waiting, **measures}, text)
     return Status.UNDECIDED if found.waiting else Status.DONE
 
 

@@ -41,14 +41,14 @@ def capture(
         built.eval()
     if apply is not None:
         found = _end_to_end(built, inputs, suite, apply, on_gpu=where.type == "cuda")
-        shared.show_json(found) if as_json else shared.show(_end_to_end_text(found))
+        shared.show_result(as_json, found, _end_to_end_text(found))
         return Status.DONE
     shared.progress("recording")
     problems = recording.capture(built, inputs, suite, depth=depth)
     rows = [(f"{p['weight']:.1%}", f"{p['calls']} calls", p["file"], " ".join(map(str, p["shapes"]))) for p in problems]
     total = f"{sum(p['weight'] for p in problems):.1%} of the time on {where.type} is in these {len(problems)} problems"
     text = f"{shared.table(rows)}\n{total}"
-    shared.show_json({"suite": suite, "problems": problems}) if as_json else shared.show(text)
+    shared.show_result(as_json, {"suite": suite, "problems": problems}, text)
     return Status.DONE
 
 

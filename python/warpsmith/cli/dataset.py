@@ -56,7 +56,7 @@ def dataset(
                 os.remove(path)
     rows = [(kind, *(f"{count} {split}" for split, count in splits.items())) for kind, splits in counts.items()]
     text = shared.table([*rows, ("folder", output)])
-    shared.show_json({"folder": output, **counts}) if as_json else shared.show(text)
+    shared.show_result(as_json, {"folder": output, **counts}, text)
     return Status.DONE
 
 

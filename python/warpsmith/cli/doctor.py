@@ -17,16 +17,13 @@ def doctor(as_json: JsonOption = False) -> Status:
     open_device("sim")
     components = [_pytorch(), *_engine.examine_machine(), _confinement(), _nvcc()]
     ready = all(component["found"] or not component["required"] for component in components)
-    if as_json:
-        shared.show_json({"ready": ready, "components": components})
-    else:
-        rows = []
-        for component in components:
-            state = "ok" if component["found"] else "MISSING" if component["required"] else "absent"
-            rows.append((component["name"], state, component["detail"]))
-            if component["remedy"]:
-                rows.append(("", "", f"to get it: {component['remedy']}"))
-        shared.show(shared.table(rows))
+    rows = []
+    for component in components:
+        state = "ok" if component["found"] else "MISSING" if component["required"] else "absent"
+        rows.append((component["name"], state, component["detail"]))
+        if component["remedy"]:
+            rows.append(("", "", f"to get it: {component['remedy']}"))
+    shared.show_result(as_json, {"ready": ready, "components": components}, shared.table(rows))
     return Status.DONE if ready else Status.UNDECIDED
 
 

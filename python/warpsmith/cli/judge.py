@@ -6,10 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
-from warpsmith._engine import Undecided
 from warpsmith.cli import shared
 from warpsmith.cli.shared import DeviceName, DeviceOption, JsonOption, ShapesOption, Status, TimeoutOption
 from warpsmith.display import printable
+from warpsmith.files import write_whole
 from warpsmith.judging import entry
 
 
@@ -52,11 +52,7 @@ def judge(
     )
     shared.show(verdict.to_json() if as_json else verdict_text(json.loads(verdict.to_json())))
     if output is not None:
-        try:
-            with open(output, "w", encoding="utf-8") as file:
-                print(verdict.to_json(), file=file)
-        except OSError as error:
-            raise Undecided(f"can't write {output}: {error.strerror}") from error
+        write_whole(output, f"{verdict.to_json()}\n".encode())
     return Status.of_outcome(verdict.outcome)
 
 

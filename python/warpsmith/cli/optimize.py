@@ -109,10 +109,8 @@ def _finish(
     if exported is not None:
         shared.progress(f"exporting to {exported}")
         result.export(exported)
-    if as_json:
-        shared.show_json({**result.to_dict(), "problem": problem, "export": exported, **fields})
-    else:
-        shared.show(shared.table([*result.rows(), *rows, _export_row(exported, output)]))
+    text = shared.table([*result.rows(), *rows, _export_row(exported, output)])
+    shared.show_result(as_json, {**result.to_dict(), "problem": problem, "export": exported, **fields}, text)
     return Status.of_outcome(result.verdict.outcome)
 
 
@@ -143,14 +141,10 @@ def _finish_search(
         return _finish(start.path, result, output, as_json, fields, rows)
 
     exported = export_candidate(output, winner) if output is not None and winner["outcome"] == "accepted" else None
-    if as_json:
-        figures = {name: winner[name] for name in ("outcome", "microseconds", "verdict")}
-        shared.show_json(
-            {"problem": start.path, **figures, "speedup": None, "fallbacks": [], "export": exported, **fields}
-        )
-    else:
-        head = [("problem", start.path), ("verdict", printable(winner["standing"]))]
-        shared.show(shared.table([*head, *rows, _export_row(exported, output)]))
+    figures = {name: winner[name] for name in ("outcome", "microseconds", "verdict")}
+    whole = {"problem": start.path, **figures, "speedup": None, "fallbacks": [], "export": exported, **fields}
+    head = [("problem", start.path), ("verdict", printable(winner["standing"]))]
+    shared.show_result(as_json, whole, shared.table([*head, *rows, _export_row(exported, output)]))
     return Status.of_outcome(winner["outcome"])
 
 

@@ -39,13 +39,10 @@ def replay(
     )
     if not same_inputs:
         raise Undecided(f"the inputs are not the bytes that {verdict} was made with; has {problem} changed?")
-    if as_json:
-        shared.show_json({"reproduced": bool(failure), "gate": failed[0]["name"], "detail": failure})
-    elif failure:
-        shared.show(printable(f"reproduced, {failure}"))
-    else:
-        shared.show(
-            f"{candidate} passes on these inputs. A failure that depends on earlier calls shows again with"
-            f" `warpsmith judge --seed {found['seed']}`."
-        )
+    passes = (
+        f"{candidate} passes on these inputs. A failure that depends on earlier calls shows again with"
+        f" `warpsmith judge --seed {found['seed']}`."
+    )
+    fields = {"reproduced": bool(failure), "gate": failed[0]["name"], "detail": failure}
+    shared.show_result(as_json, fields, printable(f"reproduced, {failure}") if failure else passes)
     return Status.REJECTED if failure else Status.DONE

@@ -53,11 +53,9 @@ def ask(
         system, prompt = opened.prompt(node)
         fields = json.loads(opened.to_json(node))
         asks.append({"ask": node, **{name: fields[name] for name in ("parent", "action", "stage")}, "prompt": prompt})
-    if as_json:
-        shared.show_json({"rules": system if rules else None, "asks": asks})
-    else:
-        parts = [f"===== ask {one['ask']} =====\n\n{one['prompt']}" for one in asks]
-        shared.show(printable("\n".join([system, *parts] if rules else parts).expandtabs(4).rstrip()))
+    parts = [f"===== ask {one['ask']} =====\n\n{one['prompt']}" for one in asks]
+    text = printable("\n".join([system, *parts] if rules else parts).expandtabs(4).rstrip())
+    shared.show_result(as_json, {"rules": system if rules else None, "asks": asks}, text)
     return Status.DONE
 
 
@@ -81,7 +79,7 @@ def tell(
     if not text.strip():
         raise InputError(f"{file} is empty")
     node = _engine.Run(run).tell(text, form, by, ask, parent, note, skill)
-    shared.show_json({"node": node}) if as_json else shared.show(f"node {node} waits to be judged")
+    shared.show_result(as_json, {"node": node}, f"node {node} waits to be judged")
     return Status.DONE
 
 

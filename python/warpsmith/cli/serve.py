@@ -75,7 +75,7 @@ def serve(
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         lines = [f"{url}/v1/judge is described at {url}/openapi.json"]
         lines += [f"send the token in {token_file} as 'Authorization: Bearer TOKEN'"] if token_file else []
-        shared.show_json({"url": url, "token_file": token_file}) if as_json else shared.show("\n".join(lines))
+        shared.show_result(as_json, {"url": url, "token_file": token_file}, "\n".join(lines))
         config = uvicorn.Config(
             app,
             log_level="warning",

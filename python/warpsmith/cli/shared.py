@@ -133,6 +133,10 @@ def show_json(value: Any) -> None:
     show(json.dumps(value))
 
 
+def show_result(as_json: bool, value: Any, text: str) -> None:
+    show(json.dumps(value) if as_json else text)
+
+
 def report(error: Exception, as_json: bool = False, **fields: Any) -> Status:
     """Prints `error` as one message, and as JSON with `fields` if that is wanted. Gives its exit status."""
     if os.environ.get("WARPSMITH_TRACEBACK"):

@@ -63,7 +63,7 @@ def sparse(
     }
     if output is not None:
         trial.export(output)
-    shared.show_json(result) if as_json else shared.show(shared.table(_rows(result)))
+    shared.show_result(as_json, result, shared.table(_rows(result)))
     return Status.DONE
 
 
