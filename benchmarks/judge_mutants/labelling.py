@@ -57,7 +57,7 @@ class Labeller:
         options = _engine.CheckOptions("sm_90a")
         options.step_limit = _STEP_LIMIT
         types = [f"{DTYPES[x.dtype].name}{list(x.shape)}" for x in tensors]
-        report = _engine.check_text_in_place("k.cu", text, types, [x.data_ptr() for x in tensors], options)
+        report = _engine.check_text("k.cu", text.encode(), types, [], options, [x.data_ptr() for x in tensors])
         if report.outcome != "clean":
             return "hangs" if report.outcome == "undecided" else "faults"
         kept = all(x.isclose(y, 0, 0, True).all() for x, y in zip([*inputs, *state.values()], tensors, strict=False))

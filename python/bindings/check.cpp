@@ -9,20 +9,15 @@ std::vector<TensorSpec> tensors_from_texts(const std::vector<std::string>& texts
   return specs;
 }
 
+/// With the `addresses` of the inputs, it runs on those and makes up no data.
 CheckReport check_text(const std::string& name, const nb::bytes& text, const std::vector<std::string>& inputs,
-                       const std::vector<std::string>& outputs, const CheckOptions& options) {
+                       const std::vector<std::string>& outputs, const CheckOptions& options,
+                       const std::vector<uintptr_t>& addresses) {
   std::string source = text_of(text);
   const nb::gil_scoped_release unlocked;
-  return check(compile_for_check(name, std::move(source), options.target, tensors_from_texts(inputs, "in"),
-                                 tensors_from_texts(outputs, "out")),
-               options);
-}
-
-CheckReport check_text_in_place(const std::string& name, const std::string& text, const std::vector<std::string>& types,
-                                const std::vector<uintptr_t>& addresses, const CheckOptions& options) {
-  const nb::gil_scoped_release unlocked;
-  return check_in_place(compile_for_check(name, text, options.target, tensors_from_texts(types, "in")),
-                        pointers_at(addresses), options);
+  const Compiled compiled = compile_for_check(name, std::move(source), options.target, tensors_from_texts(inputs, "in"),
+                                              tensors_from_texts(outputs, "out"));
+  return addresses.empty() ? check(compiled, options) : check_in_place(compiled, pointers_at(addresses), options);
 }
 
 }  // namespace
@@ -46,7 +41,6 @@ void bind_check(nb::module_& module) {
       .def("to_json", [](const CheckReport& report) { return to_json_text(report); })
       .def("__str__", [](const CheckReport& report) { return lossy(to_text(report)); });
   module.def("check_text", check_text);
-  module.def("check_text_in_place", check_text_in_place);
   module.def("check_on_tensors", check_on_tensors, Unlocked());
   module.def("simulate_launch", simulate_launch, Unlocked());
   module.def("add_simulated", add_simulated);

@@ -50,7 +50,7 @@ def check(
     open_device("sim")
     shared.progress(f"simulating {printable(kernel)}")
     try:
-        report = _engine.check_text(printable(kernel), text, inputs or [], outputs or [], options)
+        report = _engine.check_text(printable(kernel), text, inputs or [], outputs or [], options, [])
     except _engine.InputError as error:
         if "unknown-tensor" not in error.symptoms:
             raise

@@ -35,8 +35,6 @@ class Memory {
 
   /// Ranges that overlap (aliased tensors) are joined, and are then writable or initialised if either was.
   void add(Allocation allocation);
-  /// Forgets the range that holds `data`.
-  void remove(const void* data);
 
   struct Ranges;
   Ranges& ranges() { return *ranges_; }

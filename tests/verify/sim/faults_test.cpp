@@ -1,6 +1,7 @@
 // Bad kernels, bad launches and limits.
 #include "ir/support/error.h"
 #include "verify/sim/harness.h"
+#include "verify/sim/machine/ranges.h"
 
 namespace warpsmith::sim {
 namespace {
@@ -179,7 +180,8 @@ TEST(Faults, OverlappingAllocationsAreJoined) {
   call.memory.add({"back", &words[1], 16});
   call.run_clean();
   EXPECT_THAT(words, testing::ElementsAre(1, 2, 3));
-  call.memory.remove(&words[2]);
+  // The two are one range now.
+  call.memory.ranges().all.pop_back();
   EXPECT_THAT(findings_text(call.run()), HasSubstr("out-of-bounds"));
 }
 

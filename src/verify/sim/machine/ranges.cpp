@@ -42,10 +42,4 @@ void Memory::add(Allocation allocation) {
   ranges_->all.push_back({std::move(allocation), nullptr});
 }
 
-void Memory::remove(const void* data) {
-  std::erase_if(ranges_->all, [&](const Ranges::Range& range) {
-    return reinterpret_cast<uint64_t>(data) - start_of(range.allocation) < range.allocation.bytes;
-  });
-}
-
 }  // namespace warpsmith::sim
