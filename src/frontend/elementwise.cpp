@@ -1,7 +1,6 @@
 #include <cmath>
 
 #include "frontend/table.h"
-#include "ir/support/error.h"
 
 namespace warpsmith::aten {
 namespace {

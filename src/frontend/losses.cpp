@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "frontend/table.h"
-#include "ir/support/error.h"
 
 namespace warpsmith::aten {
 namespace {

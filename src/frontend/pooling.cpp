@@ -2,7 +2,6 @@
 #include <numeric>
 
 #include "frontend/table.h"
-#include "ir/support/error.h"
 
 namespace warpsmith::aten {
 namespace {

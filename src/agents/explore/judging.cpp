@@ -6,6 +6,7 @@
 #include "compiler/schedule/cost.h"
 #include "compiler/schedule/text.h"
 #include "ir/support/error.h"
+#include "ir/support/ranges.h"
 #include "ir/support/text.h"
 #include "ir/text.h"
 #include "runtime/device/cache.h"
@@ -43,11 +44,10 @@ CandidateFile file_of(const Tree& tree, int node) {
 }
 
 double estimate_of(const Schedule& schedule, const Target& target) {
-  double total = 0;
-  for (const schedule::Launch& launch : schedule.launches)
-    total += schedule::estimate(*std::ranges::find(schedule.kernels, launch.kernel, &schedule::Kernel::name), target)
-                 .microseconds;
-  return total;
+  return sum_over(schedule.launches, [&](const schedule::Launch& launch) {
+    const auto kernel = std::ranges::find(schedule.kernels, launch.kernel, &schedule::Kernel::name);
+    return schedule::estimate(*kernel, target).microseconds;
+  });
 }
 
 void set_outcome(Result& result, std::string gate, std::string reason, Diagnosis diagnosis) {

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "ir/support/error.h"
+#include "ir/support/ranges.h"
 #include "ir/support/text.h"
 #include "runtime/device/launch_lines.h"
 #include "verify/judge/jobs.h"
@@ -18,8 +19,7 @@ std::vector<bool> inputs_to_lend(const std::vector<TensorSpec>& inputs, const st
   std::vector<size_t> order(inputs.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater{}, [&](size_t i) { return inputs[i].bytes(); });
-  int64_t own = 0;
-  for (const TensorSpec& spec : inputs) own += spec.bytes();
+  int64_t own = sum_over(inputs, &TensorSpec::bytes);
   std::vector<bool> lent(inputs.size());
   for (const size_t i : order) {
     lent[i] = own > kMostOwnBytes && available.at(i) && inputs[i].bytes() >= kLeastLentBytes;
@@ -38,8 +38,7 @@ Verdict verify(const std::shared_ptr<Device>& device, const Program& program, co
     instance.signature.updated.push_back(static_cast<int>(input));
   if (options.rules.empty()) instance.signature.rules.resize(executable.inputs.size());
   ensure(instance.signature.rules.size() == executable.inputs.size(), "there must be a rule for each input, or none");
-  std::vector<bool> has_data;
-  for (const InputRule& rule : instance.signature.rules) has_data.push_back(rule.data != nullptr);
+  auto has_data = transformed(instance.signature.rules, [](const InputRule& rule) { return rule.data != nullptr; });
   for (const int input : instance.signature.updated) has_data[input] = false;
   instance.signature.lent = inputs_to_lend(executable.inputs, has_data);
 

@@ -81,11 +81,6 @@ void read_source_rows(const Row& header, std::span<const Row> rows, KernelFigure
   }
 }
 
-/// Only the first launch of each kernel, in a program that runs to the last of them.
-std::vector<size_t> counted_launches(const Figures& figures) {
-  return transformed(figures.kernels, &KernelFigures::first_launch);
-}
-
 void switch_counting(Device& device, bool on) {
   if (device.simulated()) return;
   const cuda::ContextScope scope(static_cast<Gpu&>(device).context());
@@ -134,7 +129,9 @@ void count_events(const Compiled& compiled, const std::string& device, const Pro
                                       fmt::format("--metrics={}", kDuration),
                                       "--export=" + report};
   std::vector<std::string> worker = worker_command("count", device);
-  worker.push_back(workshop.write("request", encode(compiled, options.rules, counted_launches(figures))));
+  // Only the first launch of each kernel, in a program that runs to the last of them.
+  const std::vector<size_t> counted = transformed(figures.kernels, &KernelFigures::first_launch);
+  worker.push_back(workshop.write("request", encode(compiled, options.rules, counted)));
   command.insert(command.end(), worker.begin(), worker.end());
   workshop.run(command, kCountingSeconds);
 

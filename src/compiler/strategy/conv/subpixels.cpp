@@ -5,6 +5,7 @@
 
 #include "compiler/fuse/digits.h"
 #include "compiler/strategy/gemm/gemm.h"
+#include "ir/support/ranges.h"
 
 namespace warpsmith::strategy {
 namespace {
@@ -126,16 +127,12 @@ Index entry_at(const std::vector<int64_t>& table, const Index& place) {
 
 Index Subpixels::first(const Axis& depth, const Index& subpixel) const {
   if (!taps.contains(depth.name)) return 0;
-  std::vector<int64_t> table;
-  for (const Range& run : taps.at(depth.name)) table.push_back(run.low);
-  return entry_at(table, subpixel);
+  return entry_at(transformed(taps.at(depth.name), &Range::low), subpixel);
 }
 
 Index Subpixels::count(const Axis& depth, const Index& subpixel) const {
   if (!taps.contains(depth.name)) return depth.length();
-  std::vector<int64_t> table;
-  for (const Range& run : taps.at(depth.name)) table.push_back(run.high - run.low + 1);
-  return entry_at(table, subpixel);
+  return entry_at(transformed(taps.at(depth.name), [](const Range& run) { return run.high - run.low + 1; }), subpixel);
 }
 
 std::optional<std::pair<Region, Subpixels>> by_subpixels(const Region& region) {

@@ -4,6 +4,7 @@
 
 #include "compiler/strategy/accesses.h"
 #include "compiler/strategy/strategy.h"
+#include "ir/support/ranges.h"
 
 namespace warpsmith::strategy::ragged {
 namespace {
@@ -71,11 +72,7 @@ int64_t Bin::lanes(const Mapping& mapping) const {
   return team == Team::Lanes ? mapping.lanes : mapping.positions() * (team == Team::Block ? mapping.warps : 1);
 }
 
-int64_t Layout::blocks() const {
-  int64_t count = 0;
-  for (const Bin& bin : bins) count += bin.blocks;
-  return count;
-}
+int64_t Layout::blocks() const { return sum_over(bins, &Bin::blocks); }
 
 Layout in_place(const Form& form, const Mapping& mapping, Bin::Team team) {
   Layout layout{.bins = {{team}}};
