@@ -1,9 +1,8 @@
 #include "bindings.h"
 
 namespace warpsmith::python {
-namespace {
 
-void bind_groups(nb::module_& module) {
+void bind_training(nb::module_& module) {
   module.def(
       "rank_advantages", rank_advantages, "rewards"_a, "tokens"_a = std::vector<int64_t>(),
       "Each rollout's wins less its losses in its group, from -1 to 1. Of two accepted equals, the shorter wins.");
@@ -25,12 +24,6 @@ void bind_groups(nb::module_& module) {
       .def("add", &RetryBuffer::add, "group"_a)
       .def("take", &RetryBuffer::take, "count"_a)
       .def("__len__", &RetryBuffer::size);
-}
-
-}  // namespace
-
-void bind_training(nb::module_& module) {
-  bind_groups(module);
   module.def("check_reward_options", [](double structure, bool trust) { check_reward_options({structure, trust}); });
   module.def("reward_of", [](const Record& record, const std::vector<double>& lost, double structure, bool trust) {
     return reward_of(record, lost, {structure, trust});

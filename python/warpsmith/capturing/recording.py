@@ -6,7 +6,6 @@ import textwrap
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -42,12 +41,6 @@ def get_init_inputs():
 '''
 
 
-@dataclass
-class _Seen:
-    text: str
-    shapes: list[list[int]]
-
-
 def timed(call: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Any, float]:
     """The result, and the seconds until the GPU has made it."""
 
@@ -65,7 +58,8 @@ class _Recorder:
 
     def __init__(self) -> None:
         self.timing = False
-        self.seen: dict[str, _Seen] = {}
+        self.texts: dict[str, str] = {}
+        self.shapes: dict[str, list[list[int]]] = {}
         self.unfit: set[str] = set()
         self.times: dict[str | Operator, list[float]] = defaultdict(list)
 
@@ -79,8 +73,8 @@ class _Recorder:
         result = operator.run(*arguments)
         if _state_of(arguments) != before or not _is_fresh(result, arguments):
             self.unfit.add(name)
-        elif name not in self.seen:
-            self.seen[name] = _Seen(_problem_text(operator, arguments), [list(x.shape) for x in arguments])
+        elif name not in self.texts:
+            self.texts[name], self.shapes[name] = _problem_text(operator, arguments), [list(x.shape) for x in arguments]
         return result
 
     def _time(self, operator: Operator, arguments: Sequence[Any]) -> Any:
@@ -149,7 +143,7 @@ def capture(
             recorder.timing = run > 0
             recorded(*inputs)
     costs = {key: len(times) * median_of(times) for key, times in recorder.times.items()}
-    kept = {name: seen for name, seen in recorder.seen.items() if name not in recorder.unfit and name in costs}
+    kept = [name for name in recorder.texts if name not in recorder.unfit and name in costs]
     if not kept:
         raise InputError("the model ran no operator that can stand alone as a problem")
     problems = [
@@ -157,13 +151,13 @@ def capture(
             "file": f"{name}.py",
             "weight": costs[name] / sum(costs.values()),
             "calls": len(recorder.times[name]) // _TIMED_RUNS,
-            "shapes": kept[name].shapes,
+            "shapes": recorder.shapes[name],
         }
         for name in sorted(kept, key=lambda name: -costs[name])
     ]
     devices = {leaf.device.type for leaf in pytree.tree_leaves(inputs) if isinstance(leaf, torch.Tensor)}
     manifest = {"version": MANIFEST_VERSION, "depth": depth, "timed_on": sorted(devices), "problems": problems}
     write_whole(folder / MANIFEST, f"{json.dumps(manifest, indent=1)}\n".encode())
-    for name, seen in kept.items():
-        write_whole(folder / f"{name}.py", seen.text.encode())
+    for name in kept:
+        write_whole(folder / f"{name}.py", recorder.texts[name].encode())
     return problems

@@ -8,6 +8,7 @@ import typer
 
 from warpsmith import _engine
 from warpsmith._engine import InputError
+from warpsmith.agents.language_models import connect
 from warpsmith.cli import runs, shared
 from warpsmith.cli.shared import DeviceName, DeviceOption, JsonOption, SizeOption, Status
 from warpsmith.devices import open_device
@@ -37,7 +38,8 @@ def attribute(
     """
     if not os.path.isfile(run):
         raise InputError(f"there is no run {run}; `warpsmith optimize PROBLEM --run FILE` begins one")
-    model, seconds = runs.connected(llm, llm_url, llm_timeout, reply_tokens), math.inf if budget is None else budget
+    model = None if llm is None else connect(llm, llm_url, llm_timeout, reply_tokens)
+    seconds = math.inf if budget is None else budget
     shared.progress(f"loading {problem}")
     from warpsmith.agents.searching import open_search
     from warpsmith.tuning.start import Start

@@ -5,6 +5,7 @@ import typer
 
 from warpsmith import _engine
 from warpsmith._engine import InputError
+from warpsmith.agents.language_models import connect
 from warpsmith.cli import runs, shared
 from warpsmith.cli.shared import DeviceName, DeviceOption, JsonOption, SizeOption, Status
 from warpsmith.devices import open_device
@@ -64,7 +65,7 @@ def optimize(
     if output is not None:
         _engine.check_export_folder(output)
     sizes, opened = shared.sizes(size), open_device(device.value)
-    model = runs.connected(llm, llm_url, llm_timeout, reply_tokens)
+    model = None if llm is None else connect(llm, llm_url, llm_timeout, reply_tokens)
     shared.progress(f"loading {problem}")
     from warpsmith.problems.loading import load_problem
     from warpsmith.tensors import torch_device

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from warpsmith import _engine
-from warpsmith._engine import InputError, LanguageModel
+from warpsmith._engine import InputError
 from warpsmith.cli import shared
 from warpsmith.cli.shared import JsonOption, Status
 from warpsmith.display import printable
@@ -25,14 +25,6 @@ CallTimeOption = Annotated[float, shared.time_option("The longest wait for one r
 ReplyTokensOption = Annotated[int, typer.Option(min=256, max=1 << 30, help="The longest reply.")]
 TokensOption = Annotated[int | None, typer.Option(min=0, max=1 << 60, help="The most tokens, of prompts and replies.")]
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="The file of `warpsmith optimize --run`.")]
-
-
-def connected(name: str | None, url: str | None, seconds: float, reply_tokens: int) -> LanguageModel | None:
-    if name is None:
-        return None
-    from warpsmith.agents.language_models import connect
-
-    return connect(name, url, seconds, reply_tokens)
 
 
 @shared.command
