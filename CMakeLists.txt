@@ -52,6 +52,7 @@ warpsmith_module(verify/sim USES ptx TESTS_USE devices)
 warpsmith_module(verify/devices USES sim device)
 warpsmith_module(verify/check USES devices)
 warpsmith_module(verify/judge USES ir devices confine)
+# A verdict that is kept is good only for the same sources of the judge and the simulator.
 warpsmith_digest(judge judge_version src/ir/* src/compiler/executable/* src/runtime/device/* src/runtime/confine/*
                  src/verify/* python/warpsmith/judging/*.py python/warpsmith/problems/*.py
                  python/warpsmith/simulating/*.py python/warpsmith/files.py)
@@ -95,6 +96,9 @@ if(WARPSMITH_TESTS)
   target_link_libraries(benchmark_search PRIVATE explore)
   add_executable(benchmark_sparse_prior benchmarks/sparse_prior.cpp)
   target_link_libraries(benchmark_sparse_prior PRIVATE sparse)
+  # These also test the headers of benchmarks/.
+  target_include_directories(test_explore PRIVATE ${PROJECT_SOURCE_DIR})
+  target_include_directories(test_sparse PRIVATE ${PROJECT_SOURCE_DIR})
   add_dependencies(test_devices warpsmith-worker)
   add_dependencies(test_confine warpsmith-worker)
   add_dependencies(test_judge warpsmith-worker)

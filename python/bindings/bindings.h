@@ -12,6 +12,8 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "apps/engine/engine.h"
+
 namespace warpsmith::python {
 
 namespace nb = nanobind;
@@ -28,9 +30,20 @@ inline nb::str lossy(const std::string& text) {
 
 template <class Pointee = void>
 std::vector<Pointee*> pointers_at(const std::vector<uintptr_t>& addresses) {
-  std::vector<Pointee*> pointers;
-  for (const uintptr_t address : addresses) pointers.push_back(reinterpret_cast<Pointee*>(address));
-  return pointers;
+  return transformed(addresses, [](uintptr_t address) { return reinterpret_cast<Pointee*>(address); });
+}
+
+/// Python gives small structs as tuples of their members.
+template <class Struct, class Tuple>
+std::vector<Struct> structs_of(const std::vector<Tuple>& tuples) {
+  const auto make = [](const auto&... members) { return Struct{members...}; };
+  return transformed(tuples, [&](const Tuple& tuple) { return std::apply(make, tuple); });
+}
+
+/// A dict of `"name"_a = value` pairs.
+template <class... Pairs>
+nb::dict dict_of(Pairs&&... pairs) {
+  return nb::borrow<nb::dict>(nb::dict().type()(std::forward<Pairs>(pairs)...));
 }
 
 /// One for each file of this folder. module.cpp calls them in order.

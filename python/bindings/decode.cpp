@@ -1,7 +1,5 @@
 #include <nanobind/stl/set.h>
 
-#include "apps/engine/apps.h"
-#include "apps/engine/kernels.h"
 #include "bindings.h"
 
 namespace warpsmith::python {

@@ -1,19 +1,11 @@
-
-
-#include "apps/engine/kernels.h"
 #include "bindings.h"
+#include "python_candidate.h"
 #include "reference.h"
 
 namespace warpsmith::python {
 namespace {
 
 using Ends = std::pair<int64_t, int64_t>;
-
-std::vector<Range> to_ranges(const std::vector<Ends>& ends) {
-  std::vector<Range> ranges;
-  for (const auto& [low, high] : ends) ranges.push_back({low, high});
-  return ranges;
-}
 
 /// Python answers with a text where it has no result.
 nb::object or_refusal(nb::object answer) {
@@ -24,23 +16,21 @@ nb::object or_refusal(nb::object answer) {
 /// `traced` is a warpsmith.tuning.families.Source, or a graph.
 family::Source source_from(nb::object traced, const std::shared_ptr<Device>& device) {
   if (nb::isinstance<Graph>(traced)) return family::source_of(nb::cast<const Graph&>(traced));
+  const auto conditions = nb::cast<std::vector<std::pair<Index, std::string>>>(traced.attr("conditions"));
   family::Domain domain{nb::cast<std::vector<std::string>>(traced.attr("names")),
-                        to_ranges(nb::cast<std::vector<Ends>>(traced.attr("ranges")))};
-  for (auto& [holds, text] : nb::cast<std::vector<std::pair<Index, std::string>>>(traced.attr("conditions")))
-    domain.conditions.push_back({std::move(holds), std::move(text)});
+                        structs_of<Range>(nb::cast<std::vector<Ends>>(traced.attr("ranges"))),
+                        structs_of<family::Condition>(conditions)};
 
-  using Held = std::pair<nb::object, nb::object>;  // the source, and what its last case points to
-  const std::shared_ptr<Held> held(new Held(std::move(traced), nb::none()), [](Held* objects) {
+  const auto source = held(std::move(traced));
+  const auto last_case = held(nb::none());  // what it points to
+  const auto graph_for = [source](const Shape& sizes) {
     const nb::gil_scoped_acquire acquired;
-    delete objects;
-  });
-  const auto graph_for = [held](const Shape& sizes) {
-    const nb::gil_scoped_acquire acquired;
-    return nb::cast<Graph>(or_refusal(held->first.attr("graph_for")(sizes)));
+    return nb::cast<Graph>(or_refusal(source->attr("graph_for")(sizes)));
   };
-  const auto case_at = [held, device](const Extents& values, const Graph& graph) -> std::optional<family::Case> {
+  const auto case_at = [source, last_case, device](const Extents& values,
+                                                   const Graph& graph) -> std::optional<family::Case> {
     const nb::gil_scoped_acquire acquired;
-    const nb::object& parts = held->second = held->first.attr("case_at")(values, Graph(graph));
+    const nb::object& parts = *last_case = source->attr("case_at")(values, Graph(graph));
     if (parts.is_none()) return std::nullopt;
     TuneOptions options;
     set_reference(options, parts[0], graph, *device);
@@ -56,11 +46,8 @@ void bind_family(nb::module_& module) {
       .def(
           "__init__",
           [](Family* self, const std::vector<std::tuple<std::string, bool, bool>>& fields,
-             const std::shared_ptr<Device>& device, const TuneOptions& options) {
-            std::vector<Family::Size> sizes;
-            for (const auto& [name, dense, is_length] : fields) sizes.push_back({name, dense, is_length});
-            new (self) Family(std::move(sizes), device, options);
-          },
+             const std::shared_ptr<Device>& device,
+             const TuneOptions& options) { new (self) Family(structs_of<Family::Size>(fields), device, options); },
           "sizes"_a, "device"_a, "options"_a)
       .def("find", &Family::find, "values"_a)
       .def("find_for", &Family::find_for, "shapes"_a)
@@ -80,7 +67,7 @@ void bind_family(nb::module_& module) {
               return source_from(or_refusal(trace_at(values)), family.device());
             };
             const nb::gil_scoped_release released;
-            return family.cover(tracer, to_ranges(ranges), example);
+            return family.cover(tracer, structs_of<Range>(ranges), example);
           },
           "trace_at"_a, "ranges"_a, "example"_a);
   module.def("family_of", family_of, "graph"_a, "device"_a, "options"_a);

@@ -1,11 +1,8 @@
-
-#include "apps/engine/research.h"
 #include "bindings.h"
 
 namespace warpsmith::python {
-namespace {
 
-void bind_groups(nb::module_& module) {
+void bind_training(nb::module_& module) {
   module.def(
       "rank_advantages", rank_advantages, "rewards"_a, "tokens"_a = std::vector<int64_t>(),
       "Each rollout's wins less its losses in its group, from -1 to 1. Of two accepted equals, the shorter wins.");
@@ -27,12 +24,6 @@ void bind_groups(nb::module_& module) {
       .def("add", &RetryBuffer::add, "group"_a)
       .def("take", &RetryBuffer::take, "count"_a)
       .def("__len__", &RetryBuffer::size);
-}
-
-}  // namespace
-
-void bind_training(nb::module_& module) {
-  bind_groups(module);
   module.def("check_reward_options", [](double structure, bool trust) { check_reward_options({structure, trust}); });
   module.def("reward_of", [](const Record& record, const std::vector<double>& lost, double structure, bool trust) {
     return reward_of(record, lost, {structure, trust});
@@ -44,10 +35,9 @@ void bind_training(nb::module_& module) {
   module.def("kernel_prompt", kernel_prompt);
   module.def("repair_prompt", repair_prompt);
   module.def("dataset_rows", [](const std::vector<Record>& records, double test_share, uint64_t seed) {
-    std::vector<std::tuple<std::string_view, bool, std::string>> rows;
-    for (const DatasetRow& row : dataset_rows(records, {test_share, seed}))
-      rows.emplace_back(name_of(row.kind), row.test, to_json_text(row));
-    return rows;
+    return transformed(dataset_rows(records, {test_share, seed}), [](const DatasetRow& row) {
+      return std::tuple(name_of(row.kind), row.test, to_json_text(row));
+    });
   });
   module.def("report_html", [](std::string_view title, const std::vector<Record>& records) {
     return as_bytes(report_html(title, records));

@@ -3,7 +3,7 @@
 #include "compiler/megakernel/megakernel.h"
 #include "ir/support/json.h"
 #include "runtime/device/cache.h"
-#include "verify/judge/version.h"
+#include "warpsmith/embedded.h"
 
 namespace warpsmith {
 

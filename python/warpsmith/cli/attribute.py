@@ -8,6 +8,7 @@ import typer
 
 from warpsmith import _engine
 from warpsmith._engine import InputError
+from warpsmith.agents.language_models import connect
 from warpsmith.cli import runs, shared
 from warpsmith.cli.shared import DeviceName, DeviceOption, JsonOption, SizeOption, Status
 from warpsmith.devices import open_device
@@ -37,25 +38,23 @@ def attribute(
     """
     if not os.path.isfile(run):
         raise InputError(f"there is no run {run}; `warpsmith optimize PROBLEM --run FILE` begins one")
-    model, seconds = runs.connected(llm, llm_url, llm_timeout, reply_tokens), math.inf if budget is None else budget
+    model = None if llm is None else connect(llm, llm_url, llm_timeout, reply_tokens)
+    seconds = math.inf if budget is None else budget
     shared.progress(f"loading {problem}")
     from warpsmith.agents.searching import open_search
     from warpsmith.tuning.start import Start
 
     start = Start(problem, open_device(device.value), shared.sizes(size))
     with open_search(start, run, {}, "", shared.progress) as (search, _):
-        search.judge_pending(seconds)
+        search.loop.judge_pending(seconds)
         search.add_probes(node, samples)
-        if model is not None and (stopped := search.answer_probes(_engine.Budget(seconds, None, tokens), model)):
+        if model is not None and (stopped := search.loop.answer_probes(_engine.Budget(seconds, None, tokens), model)):
             shared.progress(stopped)
         found = search.attribute(node)
     measures = {"accepted": _fields(found.accepted), "gain": _fields(found.gain)}
-    if as_json:
-        shared.show_json({"node": node, "answers": found.answers, "waiting": found.waiting, **measures})
-    elif found.waiting:
-        shared.show(f"{found.waiting} asks wait for an answer or a verdict; run this again when they have one")
-    else:
-        shared.show(_table(measures) + f"\n\nfrom {found.answers} answers at node {node}")
+    waiting = f"{found.waiting} asks wait for an answer or a verdict; run this again when they have one"
+    text = waiting if found.waiting else _table(measures) + f"\n\nfrom {found.answers} answers at node {node}"
+    shared.show_result(as_json, {"node": node, "answers": found.answers, "waiting": found.waiting, **measures}, text)
     return Status.UNDECIDED if found.waiting else Status.DONE
 
 

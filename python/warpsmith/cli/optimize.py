@@ -5,6 +5,7 @@ import typer
 
 from warpsmith import _engine
 from warpsmith._engine import InputError
+from warpsmith.agents.language_models import connect
 from warpsmith.cli import runs, shared
 from warpsmith.cli.shared import DeviceName, DeviceOption, JsonOption, SizeOption, Status
 from warpsmith.devices import open_device
@@ -64,7 +65,7 @@ def optimize(
     if output is not None:
         _engine.check_export_folder(output)
     sizes, opened = shared.sizes(size), open_device(device.value)
-    model = runs.connected(llm, llm_url, llm_timeout, reply_tokens)
+    model = None if llm is None else connect(llm, llm_url, llm_timeout, reply_tokens)
     shared.progress(f"loading {problem}")
     from warpsmith.problems.loading import load_problem
     from warpsmith.tensors import torch_device
@@ -84,11 +85,12 @@ def optimize(
     start = Start(problem, opened, sizes)
     seconds = _SEARCH_SECONDS if budget is None else budget
     with open_search(start, run, given, llm or "", shared.progress) as (found, file):
+        loop = found.loop
         if model is not None or search or evaluations is not None or run is None:
-            stopped = found.search(_engine.Budget(seconds, evaluations, tokens), model)
+            stopped = loop.search(_engine.Budget(seconds, evaluations, tokens), model)
         else:
-            stopped = "all that was told is judged" if found.judge_pending(seconds) else "the budget of time is spent"
-        winner = json.loads(found.to_json(found.conclude()))
+            stopped = "all that was told is judged" if loop.judge_pending(seconds) else "the budget of time is spent"
+        winner = json.loads(found.to_json(loop.conclude()))
         summary = {**json.loads(found.to_json()), "run": file, "stopped": stopped}
         root = json.loads(found.to_json(0))
     return _finish_search(
@@ -108,10 +110,8 @@ def _finish(
     if exported is not None:
         shared.progress(f"exporting to {exported}")
         result.export(exported)
-    if as_json:
-        shared.show_json({**result.to_dict(), "problem": problem, "export": exported, **fields})
-    else:
-        shared.show(shared.table([*result.rows(), *rows, _export_row(exported, output)]))
+    text = shared.table([*result.rows(), *rows, _export_row(exported, output)])
+    shared.show_result(as_json, {**result.to_dict(), "problem": problem, "export": exported, **fields}, text)
     return Status.of_outcome(result.verdict.outcome)
 
 
@@ -142,14 +142,10 @@ def _finish_search(
         return _finish(start.path, result, output, as_json, fields, rows)
 
     exported = export_candidate(output, winner) if output is not None and winner["outcome"] == "accepted" else None
-    if as_json:
-        figures = {name: winner[name] for name in ("outcome", "microseconds", "verdict")}
-        shared.show_json(
-            {"problem": start.path, **figures, "speedup": None, "fallbacks": [], "export": exported, **fields}
-        )
-    else:
-        head = [("problem", start.path), ("verdict", printable(winner["standing"]))]
-        shared.show(shared.table([*head, *rows, _export_row(exported, output)]))
+    figures = {name: winner[name] for name in ("outcome", "microseconds", "verdict")}
+    whole = {"problem": start.path, **figures, "speedup": None, "fallbacks": [], "export": exported, **fields}
+    head = [("problem", start.path), ("verdict", printable(winner["standing"]))]
+    shared.show_result(as_json, whole, shared.table([*head, *rows, _export_row(exported, output)]))
     return Status.of_outcome(winner["outcome"])
 
 

@@ -7,8 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from warpsmith import _engine
-from warpsmith._engine import InputError, LanguageModel
-from warpsmith.agents.records import record
+from warpsmith._engine import InputError
 from warpsmith.cli import shared
 from warpsmith.cli.shared import JsonOption, Status
 from warpsmith.display import printable
@@ -28,14 +27,6 @@ TokensOption = Annotated[int | None, typer.Option(min=0, max=1 << 60, help="The 
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="The file of `warpsmith optimize --run`.")]
 
 
-def connected(name: str | None, url: str | None, seconds: float, reply_tokens: int) -> LanguageModel | None:
-    if name is None:
-        return None
-    from warpsmith.agents.language_models import connect
-
-    return connect(name, url, seconds, reply_tokens)
-
-
 @shared.command
 def ask(
     run: RunArgument,
@@ -48,17 +39,15 @@ def ask(
     Asks that have no answer yet are shown again.
     """
     opened = _engine.Run(run)
-    record(opened)
+    opened.record()
     asks, system = [], ""
     for node in opened.ask(count):
         system, prompt = opened.prompt(node)
         fields = json.loads(opened.to_json(node))
         asks.append({"ask": node, **{name: fields[name] for name in ("parent", "action", "stage")}, "prompt": prompt})
-    if as_json:
-        shared.show_json({"rules": system if rules else None, "asks": asks})
-    else:
-        parts = [f"===== ask {one['ask']} =====\n\n{one['prompt']}" for one in asks]
-        shared.show(printable("\n".join([system, *parts] if rules else parts).expandtabs(4).rstrip()))
+    parts = [f"===== ask {one['ask']} =====\n\n{one['prompt']}" for one in asks]
+    text = printable("\n".join([system, *parts] if rules else parts).expandtabs(4).rstrip())
+    shared.show_result(as_json, {"rules": system if rules else None, "asks": asks}, text)
     return Status.DONE
 
 
@@ -82,7 +71,7 @@ def tell(
     if not text.strip():
         raise InputError(f"{file} is empty")
     node = _engine.Run(run).tell(text, form, by, ask, parent, note, skill)
-    shared.show_json({"node": node}) if as_json else shared.show(f"node {node} waits to be judged")
+    shared.show_result(as_json, {"node": node}, f"node {node} waits to be judged")
     return Status.DONE
 
 
@@ -94,7 +83,7 @@ def tree(
 ) -> Status:
     """Shows a run's nodes and how each fared. With --node and --json, all that is known of one."""
     opened = _engine.Run(run)
-    record(opened)
+    opened.record()
     if as_json:
         shared.show(opened.to_json(node))
     elif node is None:

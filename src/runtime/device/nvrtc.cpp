@@ -8,12 +8,9 @@
 #include "runtime/device/build.h"
 #include "runtime/device/diagnosis.h"
 #include "runtime/device/shared_library.h"
+#include "warpsmith/embedded.h"
 
 namespace warpsmith {
-namespace embedded {
-std::string_view standard_headers();
-}
-
 namespace {
 
 namespace fs = std::filesystem;
@@ -92,7 +89,7 @@ const Nvrtc& nvrtc() {
 class NvrtcJob {
  public:
   explicit NvrtcJob(const Build& build) {
-    const std::string stand_in(stand_in_headers());
+    const std::string stand_in(embedded::standard_headers());
     std::vector<const char*> names(kStandardHeaders.begin(), kStandardHeaders.end());
     std::vector<const char*> texts(names.size(), stand_in.c_str());
     for (const SourceFile& header : build.source.headers) {
@@ -120,7 +117,8 @@ class NvrtcJob {
   std::string log() const { return text(api_.log_size, api_.log); }
 
   Binary result(const std::vector<std::string>& kernels) const {
-    Binary binary{.ptx = text(api_.ptx_size, api_.ptx), .cubin = bytes(api_.cubin_size, api_.cubin), .log = log()};
+    Binary binary{
+        .ptx = text(api_.ptx_size, api_.ptx), .cubin = queried(handle_, api_.cubin_size, api_.cubin), .log = log()};
     for (const std::string& kernel : kernels) {
       const char* symbol = nullptr;
       check(api_.lowered_name(handle_, kernel.c_str(), &symbol));
@@ -133,15 +131,8 @@ class NvrtcJob {
   using SizeQuery = Imported<int(Nvrtc::Handle, size_t*)>;
   using Query = Imported<int(Nvrtc::Handle, char*)>;
 
-  std::string bytes(const SizeQuery& size_query, const Query& query) const {
-    size_t size = 0;
-    if (size_query(handle_, &size) != 0 || size == 0) return "";
-    std::string result(size, '\0');
-    query(handle_, result.data());
-    return result;
-  }
   std::string text(const SizeQuery& size_query, const Query& query) const {
-    std::string result = bytes(size_query, query);
+    std::string result = queried(handle_, size_query, query);
     result.erase(result.find_last_not_of('\0') + 1);
     return result;
   }
@@ -180,8 +171,6 @@ std::vector<std::string> cuda_folders() {
   roots.emplace_back("/opt/cuda");
   return roots;
 }
-
-std::string_view stand_in_headers() { return embedded::standard_headers(); }
 
 std::string nvrtc_path() { return nvrtc().path(); }
 

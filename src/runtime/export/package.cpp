@@ -4,13 +4,9 @@
 
 #include "runtime/device/cache.h"
 #include "runtime/export/parts.h"
+#include "warpsmith/embedded.h"
 
-namespace warpsmith {
-namespace embedded {
-std::string_view package_template();
-}
-
-namespace exporting {
+namespace warpsmith::exporting {
 namespace {
 
 /// A SHA-256 as the library writes it. Three hexadecimal digits make two of base 64.
@@ -56,5 +52,4 @@ std::vector<File> package_files(const std::string& name, std::vector<File> files
   return files;
 }
 
-}  // namespace exporting
-}  // namespace warpsmith
+}  // namespace warpsmith::exporting

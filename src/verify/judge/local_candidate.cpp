@@ -23,12 +23,6 @@ void copy_updates(Device& device, const Signature& signature, const Executable& 
   }
 }
 
-std::vector<void*> allocate_each(Device& device, const std::vector<TensorSpec>& specs, std::vector<Memory>& owner) {
-  std::vector<void*> pointers;
-  for (const TensorSpec& spec : specs) pointers.push_back(owner.emplace_back(device.allocate(spec.bytes())).get());
-  return pointers;
-}
-
 /// The text of a kernel and of the functions that it may call, without comments.
 std::string reachable_text(std::string_view ptx, std::string_view kernel) {
   std::string text;
@@ -54,21 +48,6 @@ void fill_timed_inputs(Device& device, const Signature& signature, OutputPointer
                 derive_seed(derive_seed(seed, call), i));
   }
 }
-
-struct LocalCandidate::Timed {
-  Signature signature;
-  TimingPlan plan;
-  Stopwatch stopwatch;
-  std::vector<Memory> memory;
-  std::vector<std::vector<void*>> inputs;  // of the timed calls, and then of those that lead in
-  std::map<size_t, Memory> first_state;    // of the weights and buffers that calls update
-  Memory flush;
-  Batch measured;
-  Batch lead_in;
-};
-
-LocalCandidate::LocalCandidate(std::shared_ptr<Device> device) : device_(std::move(device)) {}
-LocalCandidate::~LocalCandidate() = default;
 
 LocalCandidate::Timed& LocalCandidate::timed() {
   ensure(timed_ != nullptr, "timing has not been started");

@@ -1,7 +1,5 @@
 #include "verify/judge/reference.h"
 
-#include <cstring>
-
 #include "ir/evaluate.h"
 #include "ir/rewrite.h"
 #include "ir/support/error.h"
@@ -20,21 +18,6 @@ Graph at_own_precision(const Graph& graph) {
   });
 }
 
-/// An input on the host, moved from the layout `given` to the layout `wanted`.
-std::vector<char> fetched(Device& device, const void* data, const TensorSpec& given, const TensorSpec& wanted) {
-  std::vector<char> bytes(given.bytes());
-  device.download(bytes.data(), data, given.bytes());
-  if (given.strides == wanted.strides) return bytes;
-  std::vector<char> moved(wanted.bytes());
-  const sweeps::Layout from = layout_of(given);
-  const sweeps::Layout to = layout_of(wanted);
-  const int width = size_of(given.dtype);
-  for (int64_t i = 0, count = given.numel(); i < count; ++i) {
-    std::memcpy(&moved[to.offset(i) * width], &bytes[from.offset(i) * width], width);
-  }
-  return moved;
-}
-
 Memory uploaded_as(Device& device, const Elements& elements, const TensorSpec& spec) {
   std::vector<char> bytes(spec.numel() * size_of(spec.dtype));
   for (size_t i = 0; i < elements.reals.size(); ++i) write_real(spec.dtype, bytes.data(), i, elements.reals[i]);
@@ -45,10 +28,7 @@ Memory uploaded_as(Device& device, const Elements& elements, const TensorSpec& s
 
 std::vector<Memory> outputs_of(Device& device, const Program& program, InputPointers inputs) {
   std::vector<Memory> outputs;
-  std::vector<void*> pointers;
-  for (const TensorSpec& spec : program.executable().outputs) {
-    pointers.push_back(outputs.emplace_back(device.allocate(spec.bytes())).get());
-  }
+  const std::vector<void*> pointers = allocate_each(device, program.executable().outputs, outputs);
   const Memory workspace = device.allocate(program.executable().workspace_bytes);
   program.run(inputs, pointers, workspace.get(), nullptr);
   device.synchronize();
@@ -66,7 +46,7 @@ Reference graph_reference(std::shared_ptr<Device> device, Graph graph, std::vect
     for (size_t i = 0; i < inputs.size(); ++i) {
       const TensorSpec port = graph.spec(graph.inputs()[i]);
       pointers.push_back(
-          copies.emplace_back(fetched(*device, inputs[i], layouts.empty() ? port : layouts[i], port)).data());
+          copies.emplace_back(downloaded_as(*device, inputs[i], layouts.empty() ? port : layouts[i], port)).data());
     }
     const std::vector<Elements> exact = evaluate(graph, pointers);
     const std::vector<Elements> eager =
