@@ -20,6 +20,7 @@ class Launcher {
         gpu_(gpu),
         whole_(step_for(tuned.program)) {
     ensure(places_.size() == tuned.program->executable().inputs.size(), "a launcher needs a place for each input");
+    for (const auto& [input, output] : updates_in_place(tuned.program->executable())) updates_[output] = input;
   }
 
   /// Prepares `take` to allocate and free between the launches. Only the `expiring` inputs have no other owner.
@@ -39,14 +40,16 @@ class Launcher {
     for (auto& [step, leg] : legs_) step.program = replaying(step.program, recorder);
   }
 
-  nb::object run(const TensorReader& reader, const std::vector<void*>& arguments) const {
+  /// An output that updates an input is that tensor itself.
+  nb::object run(const TensorReader& reader, const nb::tuple& tensors, const std::vector<void*>& arguments) const {
     std::vector<void*> addresses;
     addresses.reserve(places_.size() + whole_.allocators.size());
     for (const size_t place : places_) addresses.push_back(arguments.at(place));
     nb::list results;
     for (size_t n = 0; n < whole_.allocators.size(); ++n) {
-      if (const auto input = overwrites.find(n); input != overwrites.end()) {
+      if (const auto input = updates_.find(n); input != updates_.end()) {
         addresses.push_back(addresses[input->second]);
+        if (returns_updates) results.append(tensors[places_[input->second]]);
         continue;
       }
       const nb::object output = whole_.allocators[n]();
@@ -57,7 +60,7 @@ class Launcher {
     return nb::tuple(results);
   }
 
-  bool has_legs() const { return !legs_.empty() && overwrites.empty(); }
+  bool has_legs() const { return !legs_.empty() && updates_.empty(); }
 
   /// Empties `arguments`, and lets go of each after its last use.
   nb::object run_in_legs(const TensorReader& reader, nb::list& arguments) const {
@@ -78,7 +81,7 @@ class Launcher {
     return nb::tuple(results);
   }
 
-  std::map<size_t, size_t> overwrites;  // outputs that go in the place of an input, and are not returned
+  bool returns_updates = true;
 
  private:
   static constexpr int64_t kWorkspaceAlignment = 256;
@@ -117,7 +120,8 @@ class Launcher {
     }
   }
 
-  std::vector<size_t> places_;  // of each input among the call's arguments
+  std::vector<size_t> places_;        // of each input among the call's arguments
+  std::map<size_t, size_t> updates_;  // the input that each of these outputs is written over
   nb::callable allocator_for_;
   std::optional<int> gpu_;
   Step whole_;
@@ -134,7 +138,8 @@ class Dispatcher {
   nb::object call(const nb::args& arguments) {
     std::vector<void*> addresses;
     const Version& version = version_for(arguments, addresses);
-    return version.launcher != nullptr ? version.launcher->run(reader_, addresses) : version.function(*arguments);
+    return version.launcher != nullptr ? version.launcher->run(reader_, arguments, addresses)
+                                       : version.function(*arguments);
   }
 
   /// A call that empties the list, so that an argument can be freed before the call ends. A plain function does that
@@ -148,7 +153,7 @@ class Dispatcher {
       return version.function.attr("take")(arguments);
     const nb::tuple held(arguments);
     arguments.clear();
-    return version.launcher != nullptr ? version.launcher->run(reader_, addresses) : version.function(*held);
+    return version.launcher != nullptr ? version.launcher->run(reader_, held, addresses) : version.function(*held);
   }
 
  private:
@@ -220,8 +225,7 @@ void bind_dispatch(nb::module_& module) {
            "allocator_for"_a, "gpu"_a.none())
       .def("plan_legs", &Launcher::plan_legs, "device"_a, "expiring"_a, "least_saving"_a = kLeastLegSaving)
       .def("use_cuda_graphs", &Launcher::use_cuda_graphs)
-      .def_rw("overwrites", &Launcher::overwrites);
-  module.def("may_overwrite", outputs_in_place, "tuned"_a, "pairs"_a);
+      .def_rw("returns_updates", &Launcher::returns_updates);
   nb::class_<Dispatcher>(module, "Dispatcher", nb::dynamic_attr(), nb::is_weak_referenceable())
       .def(nb::init<nb::handle, nb::object>(), "tensor_type"_a, "specialize"_a)
       .def("__call__", &Dispatcher::call, nb::sig("def __call__(self, *arguments: typing.Any) -> typing.Any"))

@@ -83,6 +83,7 @@ void bind_graph(nb::module_& module) {
       .def("declare", &Graph::declare, "sizes"_a)
       .def("input", &Graph::input, "name"_a, "dtype"_a, "shape"_a, "strides"_a, "alignment"_a)
       .def("output", &Graph::output, "name"_a, "node"_a, "strides"_a, "alignment"_a = 16)
+      .def("update", &Graph::update, "input"_a, "value"_a)
       .def("pruned",
            [](const Graph& graph) {
              return rewrite(graph, [](Graph& copy, const Node& node) { return copy.add(node); });

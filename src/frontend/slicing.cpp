@@ -45,7 +45,7 @@ class RowFlow {
       case Primitive::Sort:
         return node.axes[0] != axis && need_from(0, axis);
       case Primitive::Scatter:
-        return false;
+        return pass_through_slice(node, axis);
       default:
         return need_from(0, axis);
     }
@@ -57,6 +57,18 @@ class RowFlow {
   Index by_row(const Node& node, int axis, const Index& index) const {
     const int64_t each = node.shape[axis].constant() / rows_;
     return index.substitute({{"i" + std::to_string(axis), Index::axis("row", rows_) * each + Index::axis("j", each)}});
+  }
+
+  /// A slice that is put into every row, from a tensor with the same rows.
+  bool pass_through_slice(const Node& node, int axis) {
+    const Shape& piece = graph_[node.operands[1]].shape;
+    const std::vector<Index> at = coordinates(piece);
+    const auto own = static_cast<int>(std::ranges::find(at, node.index[axis]) - at.begin());
+    if (!node.bounds.empty() || !node.valid.is(1) || own == std::ssize(at) || piece[own] != node.shape[axis])
+      return false;
+    const auto follows = [&](const Index& index) { return index.uses("i" + std::to_string(own)); };
+    return std::ranges::count_if(node.index, follows) == 1 && need(node.operands[0], axis) &&
+           need(node.operands[1], own);
   }
 
   bool pass_through_index(const Node& node, int axis) {

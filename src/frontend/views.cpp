@@ -51,22 +51,25 @@ Tensor select_at(const Tensor& x, const Shape& shape, int axis, const Index& pos
   return remap(x, shape, [&](Coordinates& at) { at.insert(at.begin() + axis, position); });
 }
 
-/// `rest`, with `piece` put where slicing it would have found it.
-Tensor put_slice(const Call& c, const Tensor& piece, const Tensor& rest) {
+/// The coordinates in the result of each element of `piece`, which slicing the result would give.
+Coordinates slice_places(const Call& c, const Tensor& piece) {
   const int axis = c.axis("dim", piece.rank());
-  const Index step = c.index("step");
-  Coordinates at = coordinates(c.shape());
-  const Index offset = at[axis] - slice_start(c, c.shape()[axis]);
-  at[axis] = offset / step;
-  return piece.view(c.shape(), at, both(within(offset, piece.size(axis) * step), equal(offset % step, 0)), rest);
+  Coordinates at = coordinates(piece.shape());
+  at[axis] = at[axis] * c.index("step") + slice_start(c, c.shape()[axis]);
+  return at;
 }
 
-Tensor put_selection(const Call& c, const Tensor& piece, const Tensor& rest) {
+Coordinates selection_places(const Call& c, const Tensor& piece) {
   const int axis = c.axis("dim", piece.rank() + 1);
-  Coordinates at = coordinates(c.shape());
-  const Index chosen = equal(at[axis], selected_position(c, c.shape()[axis]));
-  at.erase(at.begin() + axis);
-  return piece.view(c.shape(), at, chosen, rest);
+  Coordinates at = coordinates(piece.shape());
+  at.insert(at.begin() + axis, selected_position(c, c.shape()[axis]));
+  return at;
+}
+
+/// `rest` in the result's shape, with `piece` put at `places`.
+Tensor put(const Call& c, const Tensor& piece, const Coordinates& places, const Tensor& rest) {
+  const Tensor base = rest.expand(c.shape());
+  return piece.empty() ? base : Tensor(c.graph(), c.graph().scatter({}, base.id(), piece.id(), {}, {}, places));
 }
 
 struct Diagonal {
@@ -79,29 +82,22 @@ struct Diagonal {
   int64_t offset;
 };
 
-Tensor diagonal_of(const Call& c) {
-  const Tensor x = c["self"];
-  const Diagonal diagonal(c, x.rank());
-  const Coordinates at = coordinates(c.shape());
+Coordinates diagonal_coordinates(const Call& c, const Shape& shape) {
+  const int rank = static_cast<int>(shape.size()) + 1;
+  const Diagonal diagonal(c, rank);
+  const Coordinates at = coordinates(shape);
   Coordinates index;
-  for (int d = 0, next = 0; d < x.rank(); ++d) {
+  for (int d = 0, next = 0; d < rank; ++d) {
     index.push_back(d == diagonal.rows      ? at.back() + diagonal.first_row()
                     : d == diagonal.columns ? at.back() + diagonal.first_column()
                                             : at[next++]);
   }
-  return x.view(c.shape(), index);
+  return index;
 }
 
-Tensor put_diagonal(const Call& c, const Tensor& piece, const Tensor& rest) {
-  const Diagonal diagonal(c, piece.rank() + 1);
-  const Coordinates at = coordinates(c.shape());
-  Coordinates index;
-  for (int d = 0; d <= piece.rank(); ++d) {
-    if (d != diagonal.rows && d != diagonal.columns) index.push_back(at[d]);
-  }
-  index.push_back(at[diagonal.rows] - diagonal.first_row());
-  return piece.view(c.shape(), index, equal(at[diagonal.columns] - at[diagonal.rows], diagonal.offset), rest);
-}
+Tensor diagonal_of(const Call& c) { return c["self"].view(c.shape(), diagonal_coordinates(c, c.shape())); }
+
+Coordinates diagonal_places(const Call& c, const Tensor& piece) { return diagonal_coordinates(c, piece.shape()); }
 
 Results split_into_pieces(const Call& c) {
   const Tensor x = c["self"];
@@ -372,20 +368,23 @@ void add_aliases(Table& table) {
 }
 
 void add_inverse_views(Table& table) {
-  using Put = Tensor (*)(const Call&, const Tensor&, const Tensor&);
-  const std::pair<std::string, Put> kinds[] = {
-      {"slice", put_slice}, {"select", put_selection}, {"diagonal", put_diagonal}};
-  for (const auto& [name, put] : kinds) {
-    table.add(name + "_scatter", [put = put](const Call& c) { return put(c, c.promoted("src"), c["self"]); });
-    table.add(name + "_backward",
-              [put = put](const Call& c) { return put(c, c["grad_output"], c["grad_output"].constant(0)); });
+  using Places = Coordinates (*)(const Call&, const Tensor&);
+  const auto into_zeros = [](const char* name, Places places) {
+    return [=](const Call& c) { return put(c, c[name], places(c, c[name]), c[name].constant(0)); };
+  };
+  const std::pair<std::string, Places> kinds[] = {
+      {"slice", slice_places}, {"select", selection_places}, {"diagonal", diagonal_places}};
+  for (const auto& [name, places] : kinds) {
+    table.add(name + "_scatter", [places = places](const Call& c) {
+      const Tensor piece = c.promoted("src");
+      return put(c, piece, places(c, piece), c["self"]);
+    });
+    table.add(name + "_backward", into_zeros("grad_output", places));
   }
-  table.add("diag_embed", [](const Call& c) { return put_diagonal(c, c["self"], c["self"].constant(0)); });
+  table.add("diag_embed", into_zeros("self", diagonal_places));
   table.add("as_strided_scatter", [](const Call& c) {
     const Tensor piece = c.promoted("src");
-    if (piece.empty()) return c["self"];
-    const Coordinates index = strided_elements(c, piece.shape());
-    return Tensor(c.graph(), c.graph().scatter(std::nullopt, c["self"].id(), piece.id(), {}, {}, index));
+    return piece.empty() ? c["self"] : put(c, piece, strided_elements(c, piece.shape()), c["self"]);
   });
 }
 

@@ -113,6 +113,11 @@ Bindings at_coordinates(const std::vector<Index>& position, const std::vector<In
   return values;
 }
 
+std::vector<Index> substituted(std::vector<Index> indices, const Bindings& values) {
+  for (Index& index : indices) index = index.substitute(values);
+  return indices;
+}
+
 Bindings index_scope(const Bindings& sizes, const Shape& shape, const Shape& bounds) {
   std::vector<Index> lookups;
   for (int n = 0; n < std::ssize(bounds); ++n) lookups.push_back(looked_up(n, bounds[n]));
@@ -162,8 +167,26 @@ NodeId Graph::input(std::string name, DType dtype, Shape shape, Shape strides, i
 }
 
 void Graph::output(std::string name, NodeId node, Shape strides, int alignment) {
-  Port port = make_port(std::move(name), node, std::move(strides), alignment);
-  check_no_overlap(port.name, (*this)[node].shape, port.strides);
+  if (!outputs_.empty() && outputs_.back().updates >= 0) fail("the output {} must come before every update", name);
+  add_output(make_port(std::move(name), node, std::move(strides), alignment));
+}
+
+void Graph::update(NodeId input, NodeId value) {
+  const Node& old = (*this)[input];
+  const Node& node = (*this)[value];
+  if (old.primitive != Primitive::Input) fail("only an input can be updated");
+  const Port& own = inputs_[old.input];
+  if (node.dtype != old.dtype || node.shape != old.shape) {
+    fail("{} is {}[{}], and can't be updated with {}[{}]", own.name, name_of(old.dtype), text_of(old.shape),
+         name_of(node.dtype), text_of(node.shape));
+  }
+  Port port = make_port(own.name + ".new", value, own.strides, own.alignment);
+  port.updates = old.input;
+  add_output(std::move(port));
+}
+
+void Graph::add_output(Port port) {
+  check_no_overlap(port.name, (*this)[port.node].shape, port.strides);
   port_names_.insert(port.name);
   outputs_.push_back(std::move(port));
 }

@@ -25,6 +25,7 @@ Index looked_up(int operand, const Index& extent);
 
 /// Values for i0, i1, ... and k0, k1, ...
 Bindings at_coordinates(const std::vector<Index>& position, const std::vector<Index>& looked_up = {});
+std::vector<Index> substituted(std::vector<Index> indices, const Bindings& values);
 /// Every variable that an index expression over `shape` may use.
 Bindings index_scope(const Bindings& sizes, const Shape& shape, const Shape& bounds = {});
 
@@ -62,7 +63,11 @@ struct Port {
   NodeId node = -1;
   Shape strides;
   int alignment = 16;
+  int updates = -1;  // of an output that is an input's new value and takes its memory: that input's place
 };
+
+/// Whether it is a view that reads its source at every element.
+inline bool is_plain_view(const Node& node) { return node.primitive == Primitive::View && node.operands.size() == 1; }
 
 /// A tensor program. Operands come before their users, and equal nodes are made once. Every method checks its
 /// arguments and throws an InputError that names the shapes or types at fault. Nothing converts or broadcasts by
@@ -78,6 +83,9 @@ class Graph {
   NodeId input(std::string name, DType dtype, Shape shape, Shape strides = {}, int alignment = 16);
   /// The strides of an output must not let two elements overlap.
   void output(std::string name, NodeId node, Shape strides = {}, int alignment = 16);
+  /// An output named "NAME.new", after all others, that is written over the input NAME. Every node still sees the
+  /// input's old value. Where `value` is made by scatters into the input, only their elements are written.
+  void update(NodeId input, NodeId value);
 
   /// 0-d constants. A 16-bit float constant keeps f32 precision, as a Python scalar does in eager PyTorch.
   NodeId constant(DType dtype, double value);
@@ -128,6 +136,7 @@ class Graph {
  private:
   NodeId intern(Node node);
   void add_lookups(Node& node, const std::vector<NodeId>& indices, const Shape& shape) const;
+  void add_output(Port port);
   Port make_port(std::string name, NodeId node, Shape strides, int alignment) const;
 
   std::vector<Node> nodes_;

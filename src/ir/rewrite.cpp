@@ -5,12 +5,7 @@
 namespace warpsmith {
 namespace {
 
-Shape substituted(Shape indices, const Bindings& values) {
-  for (Index& index : indices) index = index.substitute(values);
-  return indices;
-}
-
-Graph copy_with(const Graph& graph, const Bindings& values, const std::function<NodeId(Graph&, const Node&)>& make) {
+Graph copy_with(const Graph& graph, const Bindings& values, const MakeCopy& make) {
   Graph copy;
   for (const auto& [name, size] : graph.sizes()) {
     if (const auto value = values.find(name); value != values.end()) {
@@ -34,10 +29,14 @@ Graph copy_with(const Graph& graph, const Bindings& values, const std::function<
       for (Shape* indices : {&node.shape, &node.index, &node.bounds}) *indices = substituted(*indices, values);
       node.valid = node.valid.substitute(values);
     }
-    copies[id] = make(copy, node);
+    copies[id] = make(copy, node, id, copies);
   }
   for (const Port& port : graph.outputs()) {
-    copy.output(port.name, copies[port.node], substituted(port.strides, values), port.alignment);
+    if (port.updates >= 0) {
+      copy.update(copy.inputs()[port.updates].node, copies[port.node]);
+    } else {
+      copy.output(port.name, copies[port.node], substituted(port.strides, values), port.alignment);
+    }
   }
   return copy;
 }
@@ -55,10 +54,14 @@ std::vector<bool> live_nodes(const Graph& graph) {
 }
 
 Graph rewrite(const Graph& graph, const std::function<NodeId(Graph&, const Node&)>& make) {
-  return copy_with(graph, {}, make);
+  return copy_with(graph, {}, [&](Graph& copy, const Node& node, NodeId, const auto&) { return make(copy, node); });
 }
 
-Graph with_sizes(const Graph& graph, const Bindings& values) { return copy_with(graph, values, &Graph::add); }
+Graph rewrite(const Graph& graph, const MakeCopy& make) { return copy_with(graph, {}, make); }
+
+Graph with_sizes(const Graph& graph, const Bindings& values) {
+  return copy_with(graph, values, [](Graph& copy, const Node& node, NodeId, const auto&) { return copy.add(node); });
+}
 
 Graph specialize(const Graph& graph, const std::map<std::string, int64_t>& sizes) {
   Bindings values;

@@ -15,6 +15,9 @@ std::vector<bool> live_nodes(const Graph& graph);
 /// Copies the inputs and the live nodes of `graph`. `make` adds the copy of each node that is not an input; the node
 /// that it is given already points at the copies of its operands.
 Graph rewrite(const Graph& graph, const std::function<NodeId(Graph&, const Node&)>& make);
+/// The same for a `make` that also gets the node's number in `graph`, and the copies of those before it.
+using MakeCopy = std::function<NodeId(Graph&, const Node&, NodeId, const std::vector<NodeId>&)>;
+Graph rewrite(const Graph& graph, const MakeCopy& make);
 
 /// `graph` with these numbers, or expressions of other sizes, for some sizes, whether or not they are in their ranges.
 Graph with_sizes(const Graph& graph, const Bindings& values);

@@ -44,7 +44,9 @@ class GraphPrinter {
       text += fmt::format("{} = {}\n", name(id), definition(id));
     }
     for (const Port& port : graph_.outputs()) {
-      text += fmt::format("output {} {}{}\n", quoted(port.name), name(port.node), layout(port));
+      text += port.updates >= 0
+                  ? fmt::format("update {} with {}\n", name(graph_.inputs()[port.updates].node), name(port.node))
+                  : fmt::format("output {} {}{}\n", quoted(port.name), name(port.node), layout(port));
     }
     return text;
   }
@@ -158,12 +160,20 @@ class GraphParser {
       const Port port = layout();
       checked([&] { graph_.output(name, node, port.strides, port.alignment); });
     } else {
-      const std::string name = lexer_.name("a definition, 'size' or 'output'");
+      const std::string name = lexer_.name("a definition, 'size', 'output' or 'update'");
+      if (name == "update" && !lexer_.at("=")) return update();
       if (nodes_.contains(name)) lexer_.error_at(line_, fmt::format("{} is defined twice", name));
       lexer_.expect("=");
       const NodeId node = lexer_.accept("input") ? input() : defined(definition());
       nodes_[name] = node;
     }
+  }
+
+  void update() {
+    const NodeId input = operand();
+    lexer_.expect("with");
+    const NodeId value = operand();
+    checked([&] { graph_.update(input, value); });
   }
 
   NodeId defined(const Node& node) {

@@ -3,11 +3,14 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "compiler/megakernel/plans.h"
+#include "frontend/analyses.h"
 #include "ir/support/error.h"
 #include "ir/support/parallel.h"
 #include "ir/support/system.h"
+#include "runtime/device/driver.h"
 #include "runtime/device/timer.h"
 #include "tune/driver.h"
 
@@ -17,7 +20,8 @@ namespace {
 /// The cost model's first picks are seldom further than this from the best plans.
 constexpr double kMostGainOfTuning = 1.15;
 
-/// Times whole programs of one graph on one set of tensors. It borrows the inputs that the rules have.
+/// Times whole programs of one graph on one set of tensors. It borrows the inputs that the rules have and that are
+/// only read.
 class Track {
  public:
   Track(const Graph& graph, Device& gpu, const TuneOptions& options) : gpu_(gpu) {
@@ -28,7 +32,9 @@ class Track {
       if (own != nullptr) random_fill(gpu, own, spec, rule, Pattern::Signed, inputs_.size());
       inputs_.push_back(own != nullptr ? own : rule.data);
     }
-    for (const TensorSpec& spec : graph.specs(graph.outputs())) outputs_.push_back(allocate(spec.bytes()));
+    for (const Port& port : graph.outputs())
+      outputs_.push_back(port.updates < 0 ? allocate(graph.spec(port).bytes()) : nullptr);
+    own_state(graph);
   }
 
   std::vector<double> microseconds(const std::vector<Tuned>& programs) {
@@ -37,7 +43,11 @@ class Track {
     const Memory workspace = gpu_.allocate(most);
     std::vector<StreamWork> works;
     for (const Tuned& each : programs)
-      works.emplace_back([&](Stream stream) { each.program->run(inputs_, outputs_, workspace.get(), stream); });
+      works.emplace_back([&](Stream stream) {
+        if (index_bytes_ > 0)
+          cuda::check(cuda::driver().copy_on_stream(indices_, first_indices_, index_bytes_, stream), "copy on the GPU");
+        each.program->run(inputs_, outputs_, workspace.get(), stream);
+      });
     gpu_.synchronize();
     return time_warm(gpu_, works);
   }
@@ -45,8 +55,30 @@ class Track {
  private:
   void* allocate(int64_t bytes) { return memory_.emplace_back(gpu_.allocate(bytes)).get(); }
 
+  /// State that indexes would move out of range, so it lies in one block, which each call first restores.
+  void own_state(const Graph& graph) {
+    constexpr int64_t kAlignment = 16;
+    const std::vector<bool> can_fault = aten::inputs_that_can_fault(graph);
+    const auto room = [&](const Port& port) { return ceil_div(graph.spec(port).bytes(), kAlignment) * kAlignment; };
+    for (const Port& port : graph.outputs())
+      index_bytes_ += port.updates >= 0 && can_fault[port.updates] ? room(port) : 0;
+    indices_ = allocate(index_bytes_);
+    first_indices_ = allocate(index_bytes_);
+    char* next = static_cast<char*>(indices_);
+    for (size_t n = 0; n < outputs_.size(); ++n) {
+      const Port& port = graph.outputs()[n];
+      if (port.updates < 0) continue;
+      outputs_[n] = can_fault[port.updates] ? std::exchange(next, next + room(port)) : allocate(room(port));
+      gpu_.copy(outputs_[n], std::exchange(inputs_[port.updates], outputs_[n]), graph.spec(port).bytes());
+    }
+    gpu_.copy(first_indices_, indices_, index_bytes_);
+  }
+
   Device& gpu_;
   std::vector<Memory> memory_;
+  void* indices_ = nullptr;
+  void* first_indices_ = nullptr;
+  int64_t index_bytes_ = 0;
   std::vector<const void*> inputs_;
   std::vector<void*> outputs_;
 };

@@ -1,5 +1,6 @@
 #include "tune/default_reference.h"
 
+#include "frontend/analyses.h"
 #include "ir/rewrite.h"
 
 namespace warpsmith {
@@ -61,7 +62,10 @@ Reference default_reference(const Graph& graph, const std::shared_ptr<Device>& d
 Verdict verify_graph(const Graph& graph, const Program& program, const std::shared_ptr<Device>& device,
                      const TuneOptions& options) {
   return verify(device, program, options.reference ? options.reference : default_reference(graph, device),
-                {options.rules.empty() ? rules_of(graph) : options.rules, precision_of(graph), options.level});
+                {.rules = options.rules.empty() ? rules_of(graph) : options.rules,
+                 .precision = precision_of(graph),
+                 .level = options.level,
+                 .restarted = aten::inputs_that_can_fault(graph)});
 }
 
 }  // namespace warpsmith

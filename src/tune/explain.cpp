@@ -39,7 +39,9 @@ Explanation explain(const Graph& graph, const Target& target) {
     for (int tensor = 0; tensor < std::ssize(part.tensors); ++tensor) {
       const TensorSpec& spec = part.region.tensors[tensor];
       (part.region.writes(tensor) ? region.writes : region.reads).push_back(spec.name);
-      region.work.bytes += bytes_touched(spec);
+      const bool is_update = part.region.writes(tensor) && part.tensors[tensor] < planning.fusion.inputs;
+      const int64_t points = volume(part.region.rows + part.region.columns);
+      region.work.bytes += std::min(bytes_touched(spec), is_update ? points * size_of(spec.dtype) : INT64_MAX);
     }
     add_gemms(part.region, region.work);
     explanation.regions.push_back(std::move(region));

@@ -171,6 +171,19 @@ void add_mask_rules(const Region& given, std::vector<InputRule>& by_tensor) {
   }
 }
 
+/// For a value with a position or a number added, as the length of a cache has: the value, and the most that is added.
+std::optional<std::pair<TermId, int64_t>> shifted(const Terms& terms, const Term& sum) {
+  if (sum.kind != Term::Kind::Apply || sum.op != Op::Add || is_float(sum.dtype)) return std::nullopt;
+  for (const int side : {0, 1}) {
+    const Term& added = terms[sum.operands[side]];
+    if (added.kind > Term::Kind::Iota || added.index.is_sized()) continue;
+    const Range range = (added.index + added.value.integer).range();
+    if (range.low >= 0 && terms[sum.operands[1 - side]].kind == Term::Kind::Load)
+      return std::pair(sum.operands[1 - side], range.high);
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::optional<std::vector<InputRule>> rules_for(const Region& region) {
@@ -178,12 +191,17 @@ std::optional<std::vector<InputRule>> rules_for(const Region& region) {
   for (TermId id = 0; id < region.terms.size(); ++id) {
     const Term& lookup = region.terms[id];
     if (lookup.kind != Term::Kind::Lookup) continue;
+    int64_t highest = usual(lookup.bound) - 1;
     for (std::vector<TermId> pending = lookup.operands; !pending.empty();) {
       const Term& term = region.terms[pending.back()];
       pending.pop_back();
+      if (term.dtype == DType::Bool && lookup.bound.range().low > 1) continue;
       if (term.kind == Term::Kind::Load) {
         auto& range = by_tensor[term.tensor].range;
-        range = {0, std::min(range ? range->high : 1e18, static_cast<double>(usual(lookup.bound) - 1))};
+        range = {0, std::min(range ? range->high : 1e18, static_cast<double>(highest))};
+      } else if (const auto shift = shifted(region.terms, term); shift && shift->second <= highest) {
+        pending.push_back(shift->first);
+        highest -= shift->second;
       } else if (term.kind == Term::Kind::Apply && term.op == Op::Where) {
         // The usual one wraps a negative index by adding the size, which does nothing to these.
         std::ranges::copy_if(std::span(term.operands).subspan(1), std::back_inserter(pending), [&](TermId branch) {

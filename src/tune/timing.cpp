@@ -1,3 +1,6 @@
+#include <algorithm>
+
+#include "frontend/analyses.h"
 #include "tune/default_reference.h"
 #include "tune/optimize.h"
 #include "verify/judge/graph_facts.h"
@@ -10,11 +13,14 @@ Timing time_program(const std::shared_ptr<const Program>& program, const Graph& 
                     const std::shared_ptr<Device>& gpu, const TuneOptions& options,
                     const std::vector<Baseline>& baselines) {
   const Executable& executable = program->executable();
-  const Signature signature = {executable.inputs, executable.outputs,
-                               options.rules.empty() ? rules_of(graph) : options.rules};
+  Signature signature = {executable.inputs, executable.outputs,
+                         options.rules.empty() ? rules_of(graph) : options.rules};
+  signature.updated = updated_inputs(executable);
   const Reference reference = options.reference ? options.reference : default_reference(graph, gpu);
-  const Instance instance = {signature, precision_of(graph), work_of(graph),
-                             [&](const std::vector<TensorSpec>& /*inputs*/) -> const Reference& { return reference; }};
+  Instance instance = {signature, precision_of(graph), work_of(graph),
+                       [&](const std::vector<TensorSpec>& /*inputs*/) -> const Reference& { return reference; }};
+  const std::vector<bool> can_fault = aten::inputs_that_can_fault(graph);
+  instance.repeatable = std::ranges::none_of(signature.updated, [&](int input) { return can_fault[input]; });
   const Arena arena(*gpu, signature);
   const uint64_t seed = fresh_seed();
   for (size_t n = 0; n < signature.inputs.size(); ++n) {

@@ -1,16 +1,39 @@
 """Fixes what AOTAutograd does to the views and versions of tensors that share memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import sympy
 import torch
 from torch import fx
+from torch._ops import OpOverload
 
 from warpsmith.backend.dynamic import Unknowns
 from warpsmith.frontend.assumptions import name_of, storage_of, written_storages
 from warpsmith.frontend.symbols import formula_of, numbers_of, value_at
-from warpsmith.frontend.tracing import placeholders, results
+from warpsmith.frontend.tracing import aten, placeholders, results
+from warpsmith.frontend.updates import lie_alike
+
+
+def return_views_of_arguments(traced: fx.GraphModule, places: Iterable[int]) -> None:
+    """AOTAutograd's graph makes the results at `places` from a second tensor with the argument's new value. Made from
+    the argument itself, they cost no copy of it."""
+    graph, returned = traced.graph, results(traced)
+    writes = {node.args[1]: node for node in graph.find_nodes(op="call_function", target=aten.copy_.default)}
+
+    def remade(node: fx.Node) -> fx.Node | None:
+        if node in writes:
+            return writes[node] if lie_alike(node, writes[node]) else None
+        is_view = isinstance(node.target, OpOverload) and node.target.is_view
+        if not is_view or (source := remade(node.all_input_nodes[0])) is None:
+            return None
+        with graph.inserting_before(graph.output_node()):
+            return graph.node_copy(node, lambda operand: source if operand is node.args[0] else operand)
+
+    views = {place: view for place in places if (view := remade(returned[place]))}
+    if views:
+        graph.output_node().args = (tuple(views.get(place, node) for place, node in enumerate(returned)),)
+        traced.recompile()
 
 
 def with_eager_views(module: fx.GraphModule, run: Callable[..., Any]) -> Callable[..., Any]:

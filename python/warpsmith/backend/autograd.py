@@ -8,7 +8,12 @@ import torch
 from torch import fx
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 
-from warpsmith.backend.aliases import with_eager_detaching, with_eager_versions, with_eager_views
+from warpsmith.backend.aliases import (
+    return_views_of_arguments,
+    with_eager_detaching,
+    with_eager_versions,
+    with_eager_views,
+)
 from warpsmith.backend.dynamic import Unknowns
 from warpsmith.backend.options import Options, device_of, report_whole, whole_in_pytorch
 from warpsmith.backend.switches import BySwitches
@@ -63,6 +68,10 @@ def through_aot_autograd(
     def compile_forward(traced: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
         metadata = _aot_metadata()
         written.extend(each.mutates_data for each in (metadata.input_info if metadata else ()))
+        if metadata and not any(each.requires_grad for each in metadata.input_info):
+            first = len(metadata.tokens) + metadata.num_mutated_inp_runtime_indices
+            kinds = enumerate((each.output_type.name for each in metadata.output_info), first)
+            return_views_of_arguments(traced, [n for n, kind in kinds if kind in ("is_input", "alias_of_input")])
         forwards.append(traced)
         weights = metadata.static_input_indices if metadata else ()
         versions = BySwitches(functools.partial(specializing, traced, options, weights, unknowns=Unknowns(traced)))

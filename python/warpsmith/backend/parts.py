@@ -1,6 +1,5 @@
 """Tunes the parts of a graph, and makes their kernels callable."""
 
-import itertools
 import logging
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,7 +8,7 @@ import torch
 from torch import fx
 from torch.utils._python_dispatch import _disable_current_modes
 
-from warpsmith._engine import Dispatcher, Error, Launcher, Launching, Tuned, TuneOptions, Undecided, may_overwrite
+from warpsmith._engine import Dispatcher, Error, Launcher, Launching, Tuned, TuneOptions, Undecided
 from warpsmith.backend.options import Options, report
 from warpsmith.backend.part_families import PartFamilies
 from warpsmith.frontend.lowering import Tf32
@@ -40,7 +39,8 @@ def with_mutations(function: Callable[..., Any], mutated: Sequence[int]) -> Call
             returned = function(*arguments)
         count = len(returned) - len(mutated)
         for place, value in zip(mutated, returned[count:], strict=True):
-            arguments[place].detach().copy_(value)
+            if value is not arguments[place]:
+                arguments[place].detach().copy_(value)
         return tuple(returned[:count])
 
     return run
@@ -72,16 +72,14 @@ class PartCompiler:
     def compile_mutating(
         self, part: Part, places: list[int], arguments: Sequence[Any], mutated: Sequence[int]
     ) -> Launcher | Callable[..., Any]:
-        """The part's last outputs are the new values of the arguments `mutated`. Where it is safe, they go there."""
-        if (tuned := self._tune(part, [arguments[place] for place in places])) is None:
-            return with_mutations(_in_pytorch(part, places, arguments), mutated)
-        places = places[: len(part.inputs)]
-        first = len(part.outputs) - len(mutated)
-        pairs = [(first + n, places.index(place)) for n, place in enumerate(mutated) if place in places]
-        launch = launcher(tuned, places, self._device)
-        launch.overwrites = overwrites = dict(itertools.compress(pairs, may_overwrite(tuned, pairs)))
-        copied = [place for n, place in enumerate(mutated) if first + n not in overwrites]
-        return with_mutations(as_function(launch), copied) if copied else launch
+        """The part's last outputs are the new values of the arguments `mutated`."""
+        version = self.compile(part, places, arguments)
+        if not isinstance(version, Launcher):
+            return with_mutations(version, mutated)
+        if len(part.updates) < len(mutated):
+            return with_mutations(as_function(version), mutated)
+        version.returns_updates = False
+        return version
 
     def _tune(self, part: Part, given: Sequence[Any]) -> Tuned | None:
         """None if the part stays with PyTorch."""

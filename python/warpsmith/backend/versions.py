@@ -113,7 +113,7 @@ class _Compiled:
             first = at_sizes(module, list(map(hint, sizes.numbers))) if sizes else module
             races, nodes = LibraryRaces(first, device, compiler.runner), {node.name: node for node in first.graph.nodes}
             prefer = lambda node: races.reason_to_leave(nodes[node.name]) if node.name in nodes else None  # noqa: E731
-        partition = Partition(module, device, prefer)
+        partition = Partition(module, device, prefer, self._mutated)
         report(partition.fallbacks, options)
         self._parts, self._places = partition.parts, _places_in_only_part(module, partition)
         self._takes = bool(expiring) and not self._mutated

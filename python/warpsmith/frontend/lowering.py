@@ -80,17 +80,23 @@ def lower(
     tf32: Tf32,
     formulas: Formulas | None = None,
     strides: Sequence[Sequence[Any]] | None = None,
+    updates: Sequence[int] = (),
 ) -> Graph:
     """The graph of a traced module that maps tensors to tensors. With `formulas`, it has sizes: its inputs then have
-    the shapes that they were traced with, and those strides unless others are given."""
+    the shapes that they were traced with, and those strides unless others are given. Its last results are written
+    over the inputs at the places `updates`, and take no names."""
     lowering = _Lowering(tf32, formulas or Formulas())
     arguments: list[Any] = [node.meta["val"] for node in placeholders(module)]
     for n, (spec, fake) in enumerate(zip(inputs, arguments, strict=False)):
         layout = (fake.shape, strides[n] if strides else fake.stride()) if formulas else (spec.shape, spec.strides)
         arguments[n] = lowering.input(spec, fake, *layout)
-    for name, node, value in zip(output_names, results(module), lowering.module(module, arguments, 0), strict=True):
+    values = lowering.module(module, arguments, 0)
+    count = len(values) - len(updates)
+    for name, node, value in zip(output_names[:count], results(module)[:count], values[:count], strict=True):
         fake = node.meta["val"]
         lowering.graph.output(name, value.node, lowering.indices(fake.stride() if is_dense(fake) else []))
+    for place, value in zip(updates, values[count:], strict=True):
+        lowering.graph.update(arguments[place].node, value.node)
     return lowering.graph.pruned()
 
 

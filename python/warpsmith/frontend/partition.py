@@ -13,12 +13,14 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils import _pytree as pytree
 
 from warpsmith._engine import Graph, InputError, Unsupported
+from warpsmith.frontend.assumptions import storage_of
 from warpsmith.frontend.counters import is_key
 from warpsmith.frontend.formulas import Formulas
 from warpsmith.frontend.lowering import Tf32, lower, operator_name, probe
 from warpsmith.frontend.refusals import refusal
 from warpsmith.frontend.symbols import formula_of, is_symbolic, size_arguments, symbols_in, value_at
 from warpsmith.frontend.tracing import add_call, at_sizes, aten, constant_of, placeholders, results
+from warpsmith.frontend.updates import by_storage, writes_of
 from warpsmith.tensors import dense_strides, is_dense, obstacle, same_strides, spec_of
 
 
@@ -42,19 +44,20 @@ class FallbackWarning(UserWarning):
 @dataclass(frozen=True)
 class Part:
     """Operators that become one graph. `module` maps tensors, and then sizes, to a list of tensors, and shares no
-    storage with them."""
+    storage with them. The kernels write its last results over the inputs at the places `updates`."""
 
     module: fx.GraphModule
     inputs: list[fx.Node]
     outputs: list[fx.Node]
     sizes: list[fx.Node] = field(default_factory=list)
+    updates: list[int] = field(default_factory=list)
 
     def at(self, values: Sequence[int]) -> "Part":
         """With these values for its sizes."""
         if not self.sizes:
             return self
         module = at_sizes(self.module, values)
-        return Part(module, placeholders(module), results(module))
+        return Part(module, placeholders(module), results(module), updates=self.updates)
 
     def in_pytorch(self, arguments: Sequence[torch.Tensor]) -> Any:
         with torch._C._DisableAutocast():
@@ -70,7 +73,7 @@ class Part:
                     f" but is {argument.dtype}{list(argument.shape)}"
                 )
         inputs = [spec_of(f"in{n}", argument) for n, argument in enumerate(arguments)]
-        return lower(self.module, inputs, [f"out{n}" for n in range(len(self.outputs))], tf32)
+        return lower(self.module, inputs, [f"out{n}" for n in range(len(self.outputs))], tf32, updates=self.updates)
 
     def sized_graph(
         self, arguments: Sequence[torch.Tensor], values: Sequence[int], tf32: Tf32, formulas: Formulas
@@ -87,7 +90,8 @@ class Part:
                 raise InputError(f"{node.name} does not lie in memory as it was traced")
             strides.append(fake.stride() if as_traced else dense_strides(fake.shape, argument.stride()))
         inputs = [spec_of(f"in{n}", argument) for n, argument in enumerate(arguments)]
-        return lower(self.module, inputs, [f"out{n}" for n in range(len(self.outputs))], tf32, formulas, strides)
+        names = [f"out{n}" for n in range(len(self.outputs))]
+        return lower(self.module, inputs, names, tf32, formulas, strides, self.updates)
 
 
 class _Kind(enum.Enum):
@@ -99,14 +103,17 @@ class _Kind(enum.Enum):
 
 
 class Partition:
-    """`prefer_pytorch` may give a reason to leave an operator that warpsmith could compile with PyTorch."""
+    """`prefer_pytorch` may give a reason to leave an operator that warpsmith could compile with PyTorch. The module's
+    last results are the new values of the arguments `mutated`; where it is safe, a part writes them in place."""
 
     def __init__(
         self,
         module: fx.GraphModule,
         device: torch.device,
         prefer_pytorch: Callable[[fx.Node], str | None] | None = None,
+        mutated: Sequence[int] = (),
     ) -> None:
+        writes = writes_of(module, mutated)
         self.fallbacks: list[Fallback] = []
         # PyTorch makes these with no kernel, so they are fallbacks only for a caller that needs a single graph.
         self.unlowered_views: list[Fallback] = []
@@ -118,6 +125,8 @@ class Partition:
                 self._kinds[node] = self._classify(node, prefer_pytorch)
         self._stages = self._assign_stages()
         self._absorb_last_views()
+        sharers = by_storage(module) if writes else {}
+        self._updates = {new: old for new, old in writes.items() if self._may_update(old, new, sharers)}
         self._parts = {stage: self._extract(stage) for stage in sorted(set(self._stages.values()))}
         self.parts = [part for part in self._parts.values() if part.outputs]
 
@@ -269,10 +278,10 @@ class Partition:
         for operand in node.all_input_nodes:
             if is_symbolic(operand.meta.get("val")) and size_arguments(node.graph):
                 continue
-            if self._kinds[operand] is _Kind.REPEATED:
-                yield from self._sources(operand)
-            else:
-                yield operand
+            yield from self._sources_of(operand)
+
+    def _sources_of(self, operand: fx.Node) -> Iterable[Any]:
+        return self._sources(operand) if self._kinds[operand] is _Kind.REPEATED else [operand]
 
     def _nodes_at(self, stage: int, kind: _Kind) -> list[fx.Node]:
         return [node for node, at in self._stages.items() if at == stage and self._kinds[node] is kind]
@@ -299,6 +308,18 @@ class Partition:
                 self._kinds[exits[0]] = _Kind.COMPILED
                 self._stages[exits[0]] = self._stages[node]
 
+    def _may_update(self, old: fx.Node, new: fx.Node, sharers: dict[int | None, list[fx.Node]]) -> bool:
+        """Whether the part that makes `new` is the last to read the argument `old`, and has no other way to it."""
+        if self._kinds[new] is not _Kind.COMPILED or old.meta["val"].device != self.device:
+            return False
+
+        def is_in_time(alias: fx.Node, user: fx.Node) -> bool:
+            in_part = self._kinds[user] is _Kind.COMPILED and [*self._sources_of(alias)] == [old]
+            is_lazy = self._kinds[user] is _Kind.REPEATED
+            return is_lazy or (user.op != "output" and self._stages[user] < self._stages[new] + in_part)
+
+        return all(is_in_time(alias, user) for alias in sharers[storage_of(old, "val")] for user in alias.users)
+
     def _extract(self, stage: int) -> Part:
         members = self._nodes_at(stage, _Kind.COMPILED)
         inputs = sorted({source for node in members for source in self._sources(node)} - set(members))
@@ -318,7 +339,7 @@ class Partition:
             copy_of(node)
         outputs = [node for node in members if self._exits(node, stage)]
         places = {result: place for place, result in enumerate(results(self._module)) if isinstance(result, fx.Node)}
-        outputs.sort(key=lambda node: places.get(node, len(self._kinds)))
+        outputs.sort(key=lambda node: (node in self._updates, places.get(node, len(self._kinds))))
         graph.output([copies[node] for node in outputs])
         fakes = pytree.tree_leaves(
             [node.meta.get("val") for node in graph.nodes if "symbol" not in node.meta or node.users]
@@ -327,7 +348,9 @@ class Partition:
         sizes = [node for symbol, node in arguments.items() if symbol in used or copies[node].users]
         for node in set(arguments.values()) - set(sizes):
             graph.erase_node(copies[node])
-        return Part(fx.GraphModule({}, graph), inputs, outputs, sizes)
+        numbers = {node: place for place, node in enumerate(inputs)}
+        updates = [numbers[self._updates[node]] for node in outputs if node in self._updates]
+        return Part(fx.GraphModule({}, graph), inputs, outputs, sizes, updates)
 
 
 def _first_tensor(node: fx.Node) -> Any:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -21,7 +22,7 @@ from warpsmith.frontend.symbols import is_symbolic
 from warpsmith.frontend.tracing import constant_of, fake_like, new_fake_mode, placeholders, results, trace
 from warpsmith.problems.dropout import WithoutDropout, without_dropout
 from warpsmith.problems.varying import Varying
-from warpsmith.tensors import hint, obstacle, spec_of
+from warpsmith.tensors import hint, is_dense, obstacle, spec_of
 from warpsmith.user_code import blamed_on
 
 Model = Callable[..., Any]
@@ -46,7 +47,7 @@ class Source:
 class Problem:
     """The graph's inputs are the example's tensors (in0, in1, ..., numbered among all its leaves), the model's state
     by name, and constant0, ... Its outputs are the result's tensors (out0, ...), then "NAME.new" for each input that
-    the model changes in place. Every output has storage of its own."""
+    the model changes in place. Those of dense inputs are written over them, and any other has storage of its own."""
 
     name: str
     device: torch.device
@@ -219,7 +220,9 @@ def trace_problem(
             module.graph.erase_node(node)
     constants = _lift_constants(module, ports)
     output_names = [f"out{n}" for n in range(tensor_count)] + [f"{key}.new" for key in mutated]
-    graphs, fallbacks = _graphs(module, partition, ports, output_names, tf32)
+    dense = itertools.takewhile(lambda key: not obstacle(x := ports[key].meta["val"]) and is_dense(x), mutated[::-1])
+    updates = [list(ports).index(key) for key in dense][::-1]
+    graphs, fallbacks = _graphs(module, partition, ports, output_names, updates, tf32)
     return Problem(
         name=name,
         device=device,
@@ -240,7 +243,7 @@ def trace_problem(
         partition=partition if fallbacks else None,
         result_leaves=[leaf.meta["val"] if isinstance(leaf, fx.Node) else leaf for leaf in returned],
         result_structure=traced.result_structure,
-        sized_graph=functools.partial(lower, module, graphs[0].inputs, output_names, tf32)
+        sized_graph=functools.partial(lower, module, graphs[0].inputs, output_names, tf32, updates=updates)
         if symbolic and graphs
         else None,
     )
@@ -274,12 +277,18 @@ def _lift_constants(module: fx.GraphModule, ports: dict[str, fx.Node]) -> dict[s
 
 
 def _graphs(
-    module: fx.GraphModule, partition: Partition, ports: dict[str, fx.Node], output_names: list[str], tf32: Tf32
+    module: fx.GraphModule,
+    partition: Partition,
+    ports: dict[str, fx.Node],
+    output_names: list[str],
+    updates: list[int],
+    tf32: Tf32,
 ) -> tuple[list[Graph], list[Fallback]]:
     fallbacks = partition.fallbacks or partition.unlowered_views
     for key, node in (*ports.items(), *zip(output_names, results(module), strict=True)):
         if not fallbacks and (description := obstacle(node.meta["val"])):
             fallbacks = [Fallback(key, f"it is {description}")]
     if not fallbacks:
-        return [lower(module, [spec_of(key, node.meta["val"]) for key, node in ports.items()], output_names, tf32)], []
+        inputs = [spec_of(key, node.meta["val"]) for key, node in ports.items()]
+        return [lower(module, inputs, output_names, tf32, updates=updates)], []
     return [part.graph([node.meta["val"] for node in part.inputs], tf32) for part in partition.parts], fallbacks

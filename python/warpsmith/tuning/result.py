@@ -37,7 +37,9 @@ class Result:
         self._verified_modes = {problem.modes}
         self._made_deterministic = torch.are_deterministic_algorithms_enabled()
         self._uses_tf32 = any(graph.allows_tf32 for graph in problem.graphs)
-        self._overlap_in = apart([name in problem.mutated for name in problem.traced_inputs])
+        self._updated = parts[0].updates.keys()
+        written = [name in problem.mutated for name in problem.traced_inputs]
+        self._overlap_in = apart(written if model else [n in self._updated for n in range(len(parts[0].inputs))])
         verdicts = [part.verdict for part in parts]
         self.verdict: Verdict = _engine.joined_verdict(verdicts) if problem.fallbacks else verdicts[0]
         self.fallbacks: list[Fallback] = list(problem.fallbacks)
@@ -82,7 +84,11 @@ class Result:
         if model is None:
             if reason := self._broken_switch():
                 raise InputError(f"{problem.name} can't run: {reason}")
-            outputs = self._runner(*_checked_for_graph(problem, arguments))
+            tensors = list(_checked_for_graph(problem, arguments))
+            if self._updated and (reason := self._overlap_in(tuple(tensors))):
+                raise InputError(f"{problem.name} can't run: {reason}")
+            outputs = self._runner(*tensors)
+            torch.autograd.graph.increment_version([tensors[place] for place in self._updated])
             return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
         given = _checked_for_model(problem, arguments, {**state_of(model), **self._constants})
@@ -95,13 +101,20 @@ class Result:
             tensors = [
                 given[name].clone() if name in problem.mutated else given[name] for name in problem.traced_inputs
             ]
-            outputs = WithPyTorchBackward.apply(self._runner, problem.as_function(model), *tensors)
+            outputs = WithPyTorchBackward.apply(self._run_on_copies, problem.as_function(model), *tensors)
         else:
             outputs = self._runner(*tensors)
         for name, value in zip(problem.mutated, outputs[len(outputs) - len(problem.mutated) :], strict=True):
             is_state = name in problem.parameter_names
-            (given[name].detach() if is_state else given[name]).copy_(value.detach() if is_state else value)
+            if value is given[name]:
+                torch.autograd.graph.increment_version(value)
+            else:
+                (given[name].detach() if is_state else given[name]).copy_(value.detach() if is_state else value)
         return problem.result_of(outputs)
+
+    def _run_on_copies(self, *tensors: torch.Tensor) -> Sequence[torch.Tensor]:
+        """The backward pass needs the old value of what the kernels update."""
+        return self._runner(*(x.clone() if place in self._updated else x for place, x in enumerate(tensors)))
 
     def _broken_switch(self) -> str | None:
         if torch.are_deterministic_algorithms_enabled() and not self._is_deterministic:
@@ -261,7 +274,16 @@ def _run_of(example: Tuned, family: Family | None, device: torch.device) -> Runn
         for spec, tensor in zip(specs, tensors, strict=True):
             _check(spec.name, tensor, TORCH_DTYPES[spec.dtype], spec.shape, device)
         launch = launcher(tuned, range(len(specs)), device)
-        direct = as_function(launch)
-        return launch if all(map(fits, specs, tensors)) else lambda *given: direct(*map(laid_out, specs, given))
+        direct, updates = as_function(launch), tuned.updates
+
+        def through_copies(*given: torch.Tensor) -> tuple[torch.Tensor, ...]:
+            outputs = list(direct(*map(laid_out, specs, given)))
+            for place, output in updates.items():
+                if outputs[output] is not given[place]:
+                    given[place].detach().copy_(outputs[output])
+                    outputs[output] = given[place]
+            return tuple(outputs)
+
+        return launch if all(map(fits, specs, tensors)) else through_copies
 
     return Dispatcher(torch.Tensor, specialize)

@@ -1,5 +1,6 @@
 #include "ir/support/error.h"
 #include "ir/text.h"
+#include "runtime/device/launch_lines.h"
 #include "tune/optimize.h"
 #include "verify/devices/open.h"
 #include "warpsmith/warpsmith.h"
@@ -21,6 +22,7 @@ struct __attribute__((visibility("hidden"))) Kernels::State {
   std::shared_ptr<Device> device;
   Tuned tuned;
   bool accepted = false;
+  std::map<size_t, size_t> updates = updates_in_place(tuned.program->executable());
 };
 
 Kernels Kernels::optimize(std::string_view graph_text, const Options& options) {
@@ -50,6 +52,11 @@ int64_t Kernels::workspace_bytes() const { return state_->tuned.program->executa
 
 void Kernels::launch(InputPointers inputs, OutputPointers outputs, void* workspace, void* stream) const {
   if (!state_->accepted) require_accepted(state_->tuned.verdict, "run");
+  for (const auto& [input, output] : state_->updates) {
+    if (input >= inputs.size() || output >= outputs.size() || inputs[input] == outputs[output]) continue;
+    fail("{0} is updated in place, so {0}.new must have the same pointer",
+         state_->tuned.program->executable().inputs[input].name);
+  }
   state_->tuned.program->run(inputs, outputs, workspace, stream);
 }
 
@@ -75,6 +82,7 @@ void Kernels::run_on_host_data(InputPointers inputs, OutputPointers outputs) con
     const TensorSpec& spec = executable.outputs[n];
     written.push_back(on_device(spec, outputs[n], spec.span() > spec.numel()));
   }
+  for (const auto& [input, output] : state_->updates) written[output] = const_cast<void*>(read[input]);
   launch(read, written, memory[0].get());
   device.synchronize();
   for (size_t n = 0; n < outputs.size(); ++n) {

@@ -5,7 +5,6 @@
 #include "compiler/codegen/generate.h"
 #include "compiler/megakernel/megakernel.h"
 #include "compiler/megakernel/plans.h"
-#include "compiler/schedule/overwrites.h"
 #include "compiler/schedule/text.h"
 #include "runtime/device/launch_lines.h"
 
@@ -45,12 +44,6 @@ std::string megakernel_of(const Graph& graph, const Device& device) {
 bool stores_atomically(const Tuned& tuned) {
   return !tuned.schedule.empty() && std::ranges::any_of(megakernel::parse(tuned.schedule).schedule.kernels,
                                                         has_atomic_store, &schedule::Kernel::body);
-}
-
-std::vector<bool> outputs_in_place(const Tuned& tuned, const std::vector<std::pair<size_t, size_t>>& pairs) {
-  // A megakernel's tasks wait only for the buffers that they name.
-  if (tuned.chains.megakernel) return std::vector<bool>(pairs.size());
-  return may_overwrite(parse_schedule(tuned.schedule), pairs);
 }
 
 }  // namespace warpsmith

@@ -3,6 +3,7 @@
 
 #include "compiler/codegen/legs.h"
 #include "runtime/device/doctor.h"
+#include "runtime/device/launch_lines.h"
 #include "runtime/device/replay.h"
 #include "tune/default_reference.h"
 #include "tune/explain.h"
@@ -22,8 +23,5 @@ std::string megakernel_of(const Graph& graph, const Device& device);
 
 /// Whether a kernel stores with atomics, whose order may vary from call to call.
 bool stores_atomically(const Tuned& tuned);
-
-/// For each output and input, whether the kernels may write the one in the place of the other.
-std::vector<bool> outputs_in_place(const Tuned& tuned, const std::vector<std::pair<size_t, size_t>>& pairs);
 
 }  // namespace warpsmith

@@ -36,6 +36,12 @@ Index magnitude(const Index& step) { return never_negative(step) ? step : -step;
 
 }  // namespace
 
+Axes coordinate_axes(const Shape& shape) {
+  Axes axes;
+  for (const Index& length : shape) axes.push_back(Axis::of("i" + std::to_string(axes.size()), length));
+  return axes;
+}
+
 Digits split_into_digits(const Axes& axes, std::vector<Index> indices) {
   Digits digits{axes};
   for (const Axis& axis : axes) digits.values[axis.name] = axis.index();
@@ -52,6 +58,11 @@ Digits split_into_digits(const Axes& axes, std::vector<Index> indices) {
     }
   }
   return digits;
+}
+
+bool always_equal(const Index& a, const Index& b, const Axes& axes) {
+  const Index gap = a - b;
+  return gap.is(0) || gap.substitute(split_into_digits(axes, {gap}).values).is(0);
 }
 
 Region with_digit_axes(const Region& region) {

@@ -22,7 +22,7 @@ class FixedPointScatter {
     const NodeId largest = cast(scattered(Reducer::Max, apply(Op::Abs, {updates})), DType::F64);
     const NodeId terms = cast(updates, DType::F64);
     const NodeId scale = real(std::ldexp(1, fraction_bits()));
-    const NodeId own_unit = unit_of(at_destinations(largest));
+    const NodeId own_unit = unit_of(at_destinations(graph_, scatter_, largest));
     const NodeId exact = apply(Op::Mul, {apply(Op::Div, {terms, own_unit}), scale});
     const NodeId whole = apply(Op::Round, {exact});
     const NodeId high =
@@ -88,15 +88,6 @@ class FixedPointScatter {
     node.operands[0] = graph_.view(zero, node.shape, {});
     node.operands[1] = updates;
     return graph_.add(node);
-  }
-
-  /// For each update, the element of `tensor` that it goes to.
-  NodeId at_destinations(NodeId tensor) {
-    std::vector<Index> index = scatter_.index;
-    // An update that is left out may point anywhere.
-    for (size_t d = 0; d < index.size(); ++d) index[d] = min(max(index[d], 0), scatter_.shape[d] - 1);
-    if (scatter_.bounds.empty()) return graph_.view(tensor, domain_, index);
-    return graph_.gather(tensor, {scatter_.operands.begin() + 2, scatter_.operands.end()}, scatter_.bounds, index);
   }
 
   Graph& graph_;

@@ -9,6 +9,8 @@
 #include "compiler/fuse/masks.h"
 #include "compiler/fuse/merge.h"
 #include "compiler/fuse/rounding.h"
+#include "compiler/fuse/updates.h"
+#include "compiler/fuse/versions.h"
 #include "ir/support/reversed.h"
 #include "ir/support/text.h"
 
@@ -45,19 +47,24 @@ class Fuser {
   Fusion run(const std::vector<NodeId>& pinned, const AcceptNested& accept) {
     std::multimap<NodeId, int> outputs;
     for (const Port& port : graph_.inputs()) homes_[port.node] = add_tensor(graph_.layout(port));
-    const std::vector<bool> stages = choose_stages(graph_);
-    roundings_ = Roundings(graph_, pinned, stages);
+    std::vector<bool> stages = choose_stages(graph_);
+    std::vector<bool> stored(graph_.node_count());
     for (const Port& port : graph_.outputs()) {
       const int tensor = add_tensor(graph_.layout(port));
-      outputs.emplace(lay_out(port, tensor, stages), tensor);
+      if (port.updates < 0) stored[outputs.emplace(lay_out(port, tensor, stages), tensor)->first] = true;
     }
     fusion_.inputs = static_cast<int>(graph_.inputs().size());
     fusion_.outputs = static_cast<int>(graph_.outputs().size());
+    const std::vector<Turn> turns = order_turns(graph_, stored, stages);
+    roundings_ = Roundings(graph_, pinned, stages);
 
-    for (NodeId id = 0; id < graph_.node_count(); ++id) {
-      if (is_empty(graph_[id].shape)) continue;
+    for (const auto& [id, write] : turns) {
       auto [output, end] = outputs.equal_range(id);
-      if (stages[id]) homes_[id] = add_stage(id, output == end ? -1 : output++->second);
+      if (write) {
+        add_write(*write);
+      } else if (stages[id]) {
+        homes_[id] = add_stage(id, output == end ? -1 : output++->second);
+      }
       for (; output != end; ++output) add_stage(id, output->second);
     }
     drop_unread_stores();
@@ -123,6 +130,38 @@ class Fuser {
     return tensor;
   }
 
+  void add_write(const Write& write) {
+    const Port& port = graph_.outputs()[write.output];
+    const int saved = write.saves ? add_stage(write.before, -1) : -1;
+    int previous = port.updates;
+    while (versions_.next(previous) >= 0) previous = versions_.next(previous);
+    const int tensor = write.node == port.node ? fusion_.inputs + write.output : add_tensor(graph_.layout(port));
+    versions_.add(tensor, previous, write.whole);
+    if (write.whole) {
+      add_stage(write.node, tensor);
+    } else {
+      add_partial_write(write.node, tensor);
+    }
+    if (write.saves) homes_[write.before] = saved;
+    if (write.home) homes_[write.node] = tensor;
+  }
+
+  void add_partial_write(NodeId id, int tensor) {
+    const auto lowered = [&] {
+      return StageLowering(graph_, homes_, layouts_, entries_, roundings_).scatter_into(id, tensor);
+    };
+    Region region = lowered();
+    // Updates that are made from other elements of the tensor are kept apart, which is less to copy than the tensor.
+    if (const NodeId updates = graph_[id].operands[1]; !versions_.works_in_place(region) && homes_[updates] < 0) {
+      homes_[updates] = add_stage(updates, -1);
+      region = lowered();
+      homes_[updates] = -1;
+    }
+    const bool is_atomic = graph_[id].reducer.has_value();
+    const int group = add_group(std::move(region), is_atomic);
+    if (!is_atomic) merge_with_others(group);
+  }
+
   int add_group(Region region, bool sealed) {
     const int group = static_cast<int>(groups_.size());
     std::set<int> reads = tensors_read(region);
@@ -140,6 +179,14 @@ class Fuser {
   std::set<int> sources(int group) const {
     std::set<int> result = {groups_[group].after};
     for (const int tensor : groups_[group].reads) result.insert(current(writers_[tensor]));
+    for (const Region::Store& store : groups_[group].region.stores) {
+      const int old = versions_.previous(store.tensor);
+      if (old < 0) continue;
+      result.insert(current(writers_[old]));
+      for (const int reader : readers_[old]) {
+        if (groups_[current(reader)].reads.contains(old)) result.insert(current(reader));
+      }
+    }
     result.erase(-1);
     result.erase(group);
     return result;
@@ -161,11 +208,23 @@ class Fuser {
     return false;
   }
 
+  /// Whether something that `source` reads is overwritten by the time that `group` ends.
+  bool must_run_before(int source, int group) const {
+    return std::ranges::any_of(groups_[source].reads, [&](int tensor) {
+      if (versions_.next(tensor) < 0) return false;
+      const int writer = current(writers_[versions_.next(tensor)]);
+      return writer == group || sources(group).contains(writer) || needs_indirectly(group, writer);
+    });
+  }
+
   /// Merges `earlier` into `later`, or says why not.
   std::string try_merge(int earlier, int later) {
     if (groups_[earlier].sealed) return "a scatter must end before its result is read";
+    if (std::string reason = versions_.obstacle(groups_[earlier].region, groups_[later].region); !reason.empty())
+      return reason;
     auto result = merge(groups_[earlier].region, groups_[later].region);
     if (const auto* reason = std::get_if<std::string>(&result)) return *reason;
+    if (std::string reason = versions_.obstacle(std::get<Region>(result)); !reason.empty()) return reason;
     if (needs_indirectly(later, earlier) || needs_indirectly(earlier, later) || sources(earlier).contains(later)) {
       return "another region must run between them";
     }
@@ -216,9 +275,13 @@ class Fuser {
     return order;
   }
 
+  /// Whether the caller holds a tensor's memory.
+  bool is_seen(int tensor) const { return versions_.place(tensor) < fusion_.inputs + fusion_.outputs; }
+
   void drop_unread_stores() {
     read_counts_.assign(fusion_.tensors.size(), 0);
-    std::fill_n(read_counts_.begin() + fusion_.inputs, fusion_.outputs, 1);
+    for (int tensor = fusion_.inputs; tensor < std::ssize(read_counts_); ++tensor)
+      read_counts_[tensor] = is_seen(tensor) ? 1 : 0;
     const std::vector<int> order = in_running_order();
     for (const int number : reversed(order)) {
       Group& group = groups_[number];
@@ -234,6 +297,7 @@ class Fuser {
     for (const int tensor : groups_[group].reads) {
       const int writer = current(writers_[tensor]);
       if (writer < 0 || read_counts_[tensor] != 1 || groups_[writer].sealed) continue;
+      if (must_run_before(writer, group)) continue;
       if (groups_[writer].region.stores.size() == 1 || !needs_indirectly(group, writer)) result.push_back(writer);
     }
     return result;
@@ -258,7 +322,8 @@ class Fuser {
         continue;
       }
       for (const int inner : private_sources(source)) {
-        if (has_gemm(groups_[inner].region) && keep(nest(groups_[inner].region, *once), {source, inner})) return;
+        if (!has_gemm(groups_[inner].region) || must_run_before(inner, group)) continue;
+        if (keep(nest(groups_[inner].region, *once), {source, inner})) return;
       }
     }
   }
@@ -271,6 +336,7 @@ class Fuser {
         const int tensor = pending.extract(std::prev(pending.end())).value();
         const int writer = current(writers_[tensor]);
         if (writer < 0 || groups_[writer].sealed || !groups_[writer].region.writes(tensor)) continue;
+        if (versions_.has(tensor) || must_run_before(writer, group)) continue;
         std::optional<Region> region = with_mask_or_pages(groups_[group].region, groups_[writer].region, tensor,
                                                           fusion_.tensors, read_counts_[tensor] > 1);
         if (!region || !accept(part_of({*region}).region, {})) continue;
@@ -285,8 +351,7 @@ class Fuser {
   bool spreads(int group) const {
     const Region& region = groups_[group].region;
     if (!has_gemm(region) || volume(region.columns) > kLongestRecomputed) return false;
-    return std::ranges::all_of(
-        region.stores, [&](const Region::Store& store) { return store.tensor >= fusion_.inputs + fusion_.outputs; });
+    return std::ranges::none_of(region.stores, [&](const Region::Store& store) { return is_seen(store.tensor); });
   }
 
   std::vector<int> readers_of(int group) const {
@@ -318,6 +383,7 @@ class Fuser {
       std::optional<Region> region = groups_[consumer].region;
       // Each consumer computes the whole again, which pays only if it is much larger than what they give.
       if (!has_gemm(*region) || volume(region->rows) * kLeastSpread > volume(groups_[first].region.rows)) return;
+      if (std::ranges::any_of(producers, [&](int producer) { return must_run_before(producer, consumer); })) return;
       for (const int producer : reversed(producers))
         region = region ? recompute(groups_[producer].region, *region) : region;
       if (!region || !accept(part_of({*region}).region, {})) return;
@@ -363,6 +429,12 @@ class Fuser {
       if (!group.refusals.contains(tensor) || region.writes(tensor)) continue;
       part.refusals.push_back(fusion_.tensors[tensor].name + ": " + group.refusals.at(tensor));
     }
+    for (const Region::Store& store : part.region.stores) {
+      const auto old = std::ranges::find(part.tensors, versions_.previous(part.tensors[store.tensor]));
+      if (old != part.tensors.end())
+        part.region.overwrites[static_cast<int>(old - part.tensors.begin())] = store.tensor;
+    }
+    for (int& tensor : part.tensors) tensor = versions_.place(tensor);
     return part;
   }
 
@@ -376,6 +448,7 @@ class Fuser {
   const EntryTensors entries_;
   const std::vector<int> channels_;
   Roundings roundings_;
+  Versions versions_;
   Fusion fusion_;
   std::vector<int> homes_;
   std::vector<SizedTensor> layouts_;  // each tensor in the shape of the node that it holds

@@ -13,7 +13,9 @@ namespace warpsmith {
 struct Fusion {
   struct Part {
     Region region;
-    std::vector<int> tensors;           // the number here of each of the region's tensors
+    /// The number here of each of the region's tensors. An updated input is written under its own number, so a region
+    /// that also reads it has that twice; its output is in no region.
+    std::vector<int> tensors;
     std::vector<std::string> refusals;  // why it shares no kernel with the regions that it reads from
   };
 

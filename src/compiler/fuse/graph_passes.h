@@ -13,6 +13,8 @@ namespace warpsmith {
 ///   one of positions alone    ->  an index expression, if it is linear
 ///   a shifted scan            ->  the scan of its shifted operand
 ///   a slice of a first piece  ->  a view of that piece, not of the concatenation or the padded tensor
+///   the new value of an input ->  a chain of scatters into it (updates.h), which the next three leave alone
+///   a scatter of a slice      ->  a view of it
 ///   a scatter that overwrites ->  the last update's place by an atomic max, then a gather, so that the last one wins
 ///   a scatter of a small type ->  one of 32 bits between casts
 ///   a sort                    ->  one of integer keys, by `with_key_sorts`
@@ -36,12 +38,12 @@ std::optional<Index> as_linear(const Graph& graph, const Node& reduction);
 /// give the same bits every time. A scatter that multiplies floats has no such form, and is an InputError.
 Graph with_fixed_point_scatters(const Graph& graph);
 
+/// For each of a scatter's updates, the element of `tensor` that it goes to.
+NodeId at_destinations(Graph& graph, const Node& scatter, NodeId tensor);
+
 /// Whether each node is a stage: computed once and named, where any other is computed wherever it is read. A stage
 /// reaches memory only if some reader can't share its kernel. `graph` has only live nodes and inputs.
 std::vector<bool> choose_stages(const Graph& graph);
-
-/// Whether a node is a view whose every element is its source's.
-inline bool is_plain_view(const Node& node) { return node.primitive == Primitive::View && node.valid.is(1); }
 
 /// Whether a reduction is so short that it is written out as elementwise work.
 bool is_unrolled(const Graph& graph, const Node& node);

@@ -18,11 +18,6 @@ Index offset_of(const std::vector<Index>& point, const SizedTensor& spec) {
   return offset;
 }
 
-std::vector<Index> all_substituted(std::vector<Index> indices, const Bindings& values) {
-  for (Index& index : indices) index = index.substitute(values);
-  return indices;
-}
-
 /// The sizes of `shape` that are in `axes`, or those that are not.
 Shape sizes_among(const Shape& shape, const std::vector<int>& axes, bool among) {
   Shape sizes;
@@ -188,7 +183,7 @@ Region StageLowering::scatter_into(NodeId id, int tensor) {
   const Node& node = graph_[id];
   const Point point = start(graph_[node.operands[1]].shape);
   const Bindings values = variables(node, point, 1);
-  const Index offset = offset_of(all_substituted(node.index, values), tensors_[tensor]);
+  const Index offset = offset_of(substituted(node.index, values), tensors_[tensor]);
   const Index valid = both(node.valid.substitute(values), unread_in_range(node, point, 1, lookups_in(offset)));
   region_.stores = {{tensor, offset, value_at(node.operands[1], point, 1), valid, node.reducer}};
   return std::move(region_);
@@ -283,7 +278,7 @@ TermId StageLowering::view(const Node& node, const Point& point, const Index& gu
   Terms& terms = region_.terms;
   const Bindings values = variables(node, point, guard);
   const Index valid = node.valid.substitute(values);
-  const TermId source = value_at(node.operands[0], all_substituted(node.index, values), both(guard, valid));
+  const TermId source = value_at(node.operands[0], substituted(node.index, values), both(guard, valid));
   if (const Index checked = unread_in_range(node, point, guard, {source}); !checked.is(1))
     return terms.apply(Op::Where, {terms.iota(DType::Bool, checked), source, terms.constant(node.dtype, {})});
   if (valid.is(1)) return source;

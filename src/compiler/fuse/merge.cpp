@@ -52,11 +52,6 @@ std::vector<Link> links_by_loads(const Region& earlier, const Region& later) {
   return links;
 }
 
-bool always_equal(const Index& a, const Index& b, const Axes& axes) {
-  const Index gap = a - b;
-  return gap.is(0) || gap.substitute(split_into_digits(axes, {gap}).values).is(0);
-}
-
 /// The element of `map` that lines up with each point of `host`, one for one, given an offset in each that must agree.
 /// With `broadcast`, a map that has a whole row of elements for each offset is spread over the host's columns.
 std::optional<Index> placement(const Region& map, const Index& map_offset, const Region& host, const Index& host_offset,

@@ -1,6 +1,11 @@
+#include <algorithm>
 #include <climits>
 
+#include "compiler/fuse/digits.h"
 #include "compiler/fuse/graph_passes.h"
+#include "compiler/fuse/updates.h"
+#include "ir/bounds.h"
+#include "ir/polynomial.h"
 #include "ir/reducer_state.h"
 #include "ir/rewrite.h"
 
@@ -11,7 +16,41 @@ NodeId filled(Graph& graph, const Shape& shape, DType dtype, Scalar value) {
   return graph.view(graph.add({.primitive = Primitive::Constant, .dtype = dtype, .value = value}), shape, {});
 }
 
+/// A scatter each of whose coordinates steps along at most one axis, as a slice's or a diagonal's do, is a view of its
+/// updates that takes the other elements from its base.
+std::optional<NodeId> slice_as_view(Graph& graph, const Node& node) {
+  if (!node.bounds.empty() || !node.valid.is(1)) return std::nullopt;
+  const Axes axes = coordinate_axes(graph[node.operands[1]].shape);
+  const std::vector<Index> at = coordinates(node.shape);
+  Bindings point;
+  Index valid = 1;
+  for (size_t d = 0; d < at.size(); ++d) {
+    const Index& index = node.index[d];
+    const auto is_new = [&](const Axis& axis) { return index.uses(axis.name) && !point.contains(axis.name); };
+    const auto axis = std::ranges::find_if(axes, is_new);
+    if (axis == axes.end()) {
+      valid = both(valid, equal(at[d], index.substitute(point)));
+      continue;
+    }
+    const Index step = coefficient_of(index, axis->name);
+    const Index start = index - step * axis->index();
+    if (!start.has_only_sizes() || !step.has_only_sizes() || !never_negative(step - 1)) return std::nullopt;
+    const Index offset = at[d] - start;
+    point[axis->name] = offset / step;
+    valid = both(valid, both(within(offset, axis->length() * step), equal(offset % step, 0)));
+  }
+  std::vector<Index> index;
+  for (const Axis& axis : axes) {
+    if (!point.contains(axis.name) && !axis.length().is(1)) return std::nullopt;
+    index.push_back(point[axis.name]);
+  }
+  const Node& base = graph[node.operands[0]];
+  const bool is_filled = is_plain_view(base) && base.index.empty();
+  return graph.view(node.operands[1], node.shape, index, valid, is_filled ? base.operands[0] : node.operands[0]);
+}
+
 NodeId overwriting_scatter(Graph& graph, Node node) {
+  if (const std::optional<NodeId> view = slice_as_view(graph, node)) return *view;
   const NodeId base = node.operands[0];
   const NodeId updates = node.operands[1];
   const Shape domain = graph[updates].shape;
@@ -88,6 +127,13 @@ NodeId normalized(Graph& graph, const Node& node) {
 
 }  // namespace
 
-Graph normalize(const Graph& graph) { return rewrite(with_gates_split(with_key_sorts(graph)), normalized); }
+Graph normalize(const Graph& graph) {
+  const Graph prepared = with_gates_split(with_key_sorts(graph));
+  UpdateRewriter updates(prepared);
+  return rewrite(prepared, [&](Graph& copy, const Node& node, NodeId id, const std::vector<NodeId>& copies) {
+    const std::optional<NodeId> updated = updates.rewritten(copy, id, copies);
+    return updated ? *updated : normalized(copy, node);
+  });
+}
 
 }  // namespace warpsmith

@@ -18,6 +18,7 @@ class Orderer {
       for (const int tensor : fusion.parts[part].tensors) {
         const bool changes = writes(part, tensor);
         for (const size_t earlier : users_[tensor]) {
+          if (earlier == part) continue;
           if ((changes || writes(earlier, tensor)) && followers_[earlier].insert(part).second) ++awaited_[part];
         }
         users_[tensor].insert(part);
@@ -44,8 +45,9 @@ class Orderer {
 
  private:
   bool writes(size_t part, int tensor) const {
-    const auto& [region, tensors, refusals] = fusion_.parts[part];
-    return region.writes(static_cast<int>(std::ranges::find(tensors, tensor) - tensors.begin()));
+    const Fusion::Part& own = fusion_.parts[part];
+    return std::ranges::any_of(own.region.stores,
+                               [&](const Region::Store& store) { return own.tensors[store.tensor] == tensor; });
   }
 
   /// Its share of each tensor between regions that it reads, less those that it starts.

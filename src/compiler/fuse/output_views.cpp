@@ -6,15 +6,13 @@ namespace warpsmith {
 
 std::optional<Shape> source_strides(const Graph& graph, NodeId id, const SizedTensor& spec) {
   const Node& view = graph[id];
-  if (view.primitive != Primitive::View || view.operands.size() != 1) return std::nullopt;
+  if (!is_plain_view(view)) return std::nullopt;
   const Shape& source = graph[view.operands[0]].shape;
   if (element_count(source) != element_count(view.shape) || element_count(source).range().high < 2) return std::nullopt;
 
-  Axes axes;
+  const Axes axes = coordinate_axes(view.shape);
   Index offset;
-  for (size_t d = 0; d < spec.shape.size(); ++d)
-    offset =
-        offset + axes.emplace_back(Axis::of("i" + std::to_string(d), view.shape[d])).index() * spec.sized_strides()[d];
+  for (size_t d = 0; d < spec.shape.size(); ++d) offset = offset + axes[d].index() * spec.sized_strides()[d];
   const Digits digits = split_into_digits(axes, view.index);
   offset = offset.substitute(digits.values);
   Shape strides(source.size(), 1);

@@ -29,7 +29,7 @@ bool is_gemm_operand(const Region& region, int tensor) {
 /// Nothing if some access to the tensor would then need a division.
 std::optional<Region> with_pitch(const Region& region, int tensor, int64_t row, int64_t pitch) {
   const auto moved = [&](const Index& offset) { return offset / row * pitch + offset % row; };
-  Region padded{region.rows, region.columns, {}, {}, region.tensors};
+  Region padded{region.rows, region.columns, {}, {}, region.tensors, {}, region.overwrites};
   for (int64_t& stride : padded.tensors[tensor].strides) stride = moved(stride).constant();
   TermCopier copy(region.terms, padded.terms, {}, [&](TermId, Term& term) {
     if (term.tensor == tensor) term.index = moved(term.index);

@@ -18,9 +18,14 @@ std::string tensor_signature(const SizedTensor& spec) {
 
 }  // namespace
 
-std::vector<TermId> Region::Store::sources() const {
+std::vector<TermId> Region::Store::lookups() const {
   std::vector<TermId> ids = lookups_in(offset);
   std::ranges::copy(lookups_in(guard), std::back_inserter(ids));
+  return ids;
+}
+
+std::vector<TermId> Region::Store::sources() const {
+  std::vector<TermId> ids = lookups();
   ids.push_back(value);
   return ids;
 }
@@ -109,6 +114,7 @@ Region rebound(const Region& region, Axes rows, Axes columns, const Bindings& ax
   for (const Region::Store& store : region.stores) result.stores.push_back(copy(store));
   if (kept == nullptr) {
     result.tensors = region.tensors;
+    result.overwrites = region.overwrites;
     return result;
   }
   for (Region::Store& store : result.stores) renumber(store.tensor);
@@ -129,6 +135,7 @@ std::string signature(const Region& region) {
                     t.value.integer, t.bound.text(), info(t.reducer).name, t.field, t.tf32, text_of(t.own));
     if (t.arithmetic != Arithmetic::Free) text += fmt::format("pinned {}\n", static_cast<int>(t.arithmetic));
   }
+  for (const auto& [read, written] : region.overwrites) text += fmt::format("{} overwrites {}\n", written, read);
   for (const Region::Store& store : region.stores) {
     text += fmt::format("{}[{}] = {} [{}] {}\n", store.tensor, store.offset.text(), store.value, store.guard.text(),
                         store.reducer ? info(*store.reducer).name : "");
@@ -160,7 +167,8 @@ std::string summary(const Region& region) {
                        features == 1 ? "" : fmt::format(", {} wide", features));
   }
   if (reductions.empty()) {
-    return fmt::format("{} of {} elements", region.stores[0].reducer ? "scatter" : "map",
+    return fmt::format("{} of {} elements",
+                       region.stores[0].reducer || !region.stores[0].lookups().empty() ? "scatter" : "map",
                        length_of(region.rows + region.columns).text());
   }
   return fmt::format("{} of {} rows of {}", join(reductions, " and "), length_of(region.rows).text(),

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <unordered_map>
 #include <vector>
@@ -81,6 +82,8 @@ struct Region {
     Index guard = 1;
     std::optional<Reducer> reducer;  // atomically, into what an earlier region wrote
 
+    /// Those that its offset and guard use.
+    std::vector<TermId> lookups() const;
     std::vector<TermId> sources() const;
   };
 
@@ -91,9 +94,12 @@ struct Region {
   /// What `Term::tensor` and `Store::tensor` count.
   std::vector<SizedTensor> tensors;
   Bindings sizes;  // that its lengths and offsets depend on
+  /// Each tensor that it reads and that is the same memory as one that it writes, with that one.
+  std::map<int, int> overwrites;
 
   bool has(Term::Kind kind) const;
   bool writes(int tensor) const;
+  bool is_overwritten(int tensor) const { return overwrites.contains(tensor); }
   std::vector<TermId> stored_terms() const;
   /// Whether a store runs once for each column, and not once a row.
   bool per_column(const Store& store) const { return uses_any(store.offset, columns); }

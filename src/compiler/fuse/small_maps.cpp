@@ -17,14 +17,18 @@ bool is_small_map(const Region& region) {
 }
 
 void join_into(Fusion::Part& host, const Fusion::Part& guest) {
-  const auto renumber = [&](int& tensor) {
-    const auto place = std::ranges::find(host.tensors, guest.tensors[tensor]) - host.tensors.begin();
-    if (place == std::ssize(host.tensors)) {
-      host.tensors.push_back(guest.tensors[tensor]);
-      host.region.tensors.push_back(guest.region.tensors[tensor]);
-    }
-    tensor = static_cast<int>(place);
-  };
+  // The host reads what both have, and neither writes it.
+  const size_t known = host.tensors.size();
+  std::vector<int> numbers;
+  for (size_t n = 0; n < guest.tensors.size(); ++n) {
+    const size_t place = std::ranges::find(host.tensors, guest.tensors[n]) - host.tensors.begin();
+    numbers.push_back(static_cast<int>(place < known ? place : host.tensors.size()));
+    if (place < known) continue;
+    host.tensors.push_back(guest.tensors[n]);
+    host.region.tensors.push_back(guest.region.tensors[n]);
+  }
+  for (const auto& [read, written] : guest.region.overwrites) host.region.overwrites[numbers[read]] = numbers[written];
+  const auto renumber = [&](int& tensor) { tensor = numbers[tensor]; };
   TermCopier copy(guest.region.terms, host.region.terms, point_at(guest.region.rows, position_in(host.region.rows)),
                   [&](TermId, Term& term) {
                     if (term.kind == Term::Kind::Load) renumber(term.tensor);
@@ -39,10 +43,13 @@ void join_into(Fusion::Part& host, const Fusion::Part& guest) {
 void join_small_maps(Fusion& fusion) {
   std::vector<Fusion::Part> parts;
   std::vector<size_t> ready_at(fusion.tensors.size());  // the place after the last part that writes it
+  std::vector<size_t> free_at(fusion.tensors.size());   // the same for the last that uses it
   std::map<std::string, size_t> latest;                 // small map of each length
   const auto can_take = [&](size_t place, const Fusion::Part& guest) {
     const Fusion::Part& host = parts[place];
-    return host.region.terms.size() + guest.region.terms.size() <= kMostJoinedTerms &&
+    const auto is_free = [&](const Region::Store& store) { return free_at[guest.tensors[store.tensor]] <= place; };
+    return std::ranges::all_of(guest.region.stores, is_free) &&
+           host.region.terms.size() + guest.region.terms.size() <= kMostJoinedTerms &&
            host.tensors.size() + guest.tensors.size() <= kMostJoinedTensors &&
            std::ranges::all_of(guest.tensors, [&](int tensor) { return ready_at[tensor] <= place; });
   };
@@ -55,6 +62,7 @@ void join_small_maps(Fusion& fusion) {
     }
     place < parts.size() ? join_into(parts[place], part) : parts.push_back(part);
     for (const Region::Store& store : part.region.stores) ready_at[part.tensors[store.tensor]] = place + 1;
+    for (const int tensor : part.tensors) free_at[tensor] = std::max(free_at[tensor], place + 1);
   }
   fusion.parts = std::move(parts);
 }

@@ -16,6 +16,10 @@ constexpr int kMostDividingViews = 6;
 constexpr size_t kFewNodes = 24;
 constexpr int kFewInstructions = 32;
 constexpr int kFewLoads = 4;
+// Work on a few indices costs its readers less than a launch would.
+constexpr size_t kMostIndexNodes = 48;
+constexpr double kMostIndexBytes = 1 << 16;
+constexpr double kMostUnrolledIndexReads = 1 << 20;
 constexpr double kHeavyReuse = 4;
 constexpr int64_t kGemmReuse = 32;
 
@@ -146,15 +150,27 @@ class StageChooser {
     return expression.leaves.empty() && std::ranges::all_of(expression.nodes, folds);
   }
 
+  bool is_little_index_work(NodeId id) const {
+    const Expression& expression = expressions_[id];
+    const bool is_seldom_read = elements(id) * readers_[id].reuse <= kMostUnrolledIndexReads;
+    const auto is_cheap = [&](NodeId part) {
+      return !is_float(graph_[part].dtype) && (graph_[part].primitive != Primitive::Reduce || is_seldom_read);
+    };
+    return expression.nodes.size() <= kMostIndexNodes && expression.leaves.size() <= kFewLoads &&
+           bytes_read(id) <= kMostIndexBytes && readers_[id].reduced_reuse < kHeavyReuse &&
+           std::ranges::all_of(expression.nodes, is_cheap);
+  }
+
   bool worth_keeping(NodeId id) const {
     const Node& node = graph_[id];
     const Expression& expression = expressions_[id];
     const Readers& readers = readers_[id];
-    const bool plain_view = node.primitive == Primitive::View && node.operands.size() == 1;
-    if (node.primitive <= Primitive::Iota || plain_view || (readers.contexts.size() <= 1 && readers.reuse < 1.5))
+    if (node.primitive <= Primitive::Iota || is_plain_view(node) ||
+        (readers.contexts.size() <= 1 && readers.reuse < 1.5))
       return false;
     if (readers.unpacked || is_unpacked(id) || widens(node) || is_mask_of_positions(expression)) return false;
     if (is_scaled_fp8(id) || (readers.routed && node.primitive == Primitive::Gather)) return false;
+    if (is_little_index_work(id)) return false;
     if (expression.nodes.size() > kFewNodes) return true;
 
     int instructions = 0;
@@ -183,7 +199,9 @@ class StageChooser {
       const NodeId operand = node.operands[n];
       Readers& into = readers_[operand];
       const bool moves = n == 0 && node.primitive > Primitive::Elementwise && !stages_[id];
-      const double spread = node.primitive == Primitive::Reduce ? 1 : elements(id) / std::max(elements(operand), 1.0);
+      const bool reads_once =
+          node.primitive == Primitive::Reduce || (node.primitive == Primitive::Scatter && !node.reducer);
+      const double spread = reads_once ? 1 : elements(id) / std::max(elements(operand), 1.0);
       for (const int context : readers.contexts) {
         if (into.contexts.size() < 2) into.contexts.insert(moves ? next_context_++ : context);
       }

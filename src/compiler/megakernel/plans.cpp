@@ -11,6 +11,7 @@
 #include "compiler/megakernel/footprints.h"
 #include "compiler/schedule/cost.h"
 #include "compiler/strategy/accesses.h"
+#include "compiler/strategy/in_place.h"
 #include "compiler/strategy/tiling.h"
 #include "ir/support/parallel.h"
 #include "ir/support/target_model.h"
@@ -42,6 +43,7 @@ class TaskPlans {
     plain.loads_ahead = !region_.has(Term::Kind::Scan);
     offer(tiled_plan(region_, plain, context_), context_, plans_);
     if (!region_.columns.empty() && !region_.has(Term::Kind::Scan)) offer_reductions(plain);
+    for (Plan& plan : plans_) save_overwritten(plan, region_, context_);
     rank(plans_);
     prefer_one_round();
     return std::move(plans_);

@@ -17,6 +17,7 @@ class LaunchValidator {
     for (const Kernel& kernel : schedule_.kernels) {
       if (!kernels_.emplace(kernel.name, &kernel).second) refuse(kernel.position, kernel.name + " is defined twice");
     }
+    find_updates();
     for (const Launch& launch : schedule_.launches) check(launch);
     for (const Buffer& buffer : schedule_.buffers) {
       if (buffer.kind == Buffer::Kind::Output && !written_.contains(buffer.name)) {
@@ -28,6 +29,24 @@ class LaunchValidator {
  private:
   [[noreturn]] void refuse(Position position, const std::string& message) const {
     throw InputError(place_text(schedule_.origin, position) + message);
+  }
+
+  /// An input is updated in place if it has an output NAME.new in its own layout, which no launch is given.
+  void find_updates() {
+    std::set<std::string> given;
+    for (const Launch& launch : schedule_.launches) given.insert(launch.arguments.begin(), launch.arguments.end());
+    std::map<std::string, const Buffer*> unused;
+    for (const Buffer& buffer : schedule_.buffers) {
+      if (buffer.kind == Buffer::Kind::Output && !given.contains(buffer.name)) unused[buffer.spec.name] = &buffer;
+    }
+    for (const Buffer& input : schedule_.buffers) {
+      const auto output = unused.find(input.spec.name + ".new");
+      if (input.kind != Buffer::Kind::Input || output == unused.end()) continue;
+      const SizedTensor& spec = output->second->spec;
+      if (spec.dtype == input.spec.dtype && spec.sized_shape() == input.spec.sized_shape() &&
+          spec.sized_strides() == input.spec.sized_strides())
+        updates_[input.name] = output->second->name;
+    }
   }
 
   void check(const Launch& launch) {
@@ -43,7 +62,9 @@ class LaunchValidator {
         refuse(launch.position, fmt::format("{} of {}: {}", parameters[n].name, launch.kernel, problem));
     }
     for (size_t n = 0; n < parameters.size(); ++n) {
-      if (parameters[n].space == Array::Space::Written) written_.insert(launch.arguments[n]);
+      if (parameters[n].space != Array::Space::Written) continue;
+      const std::string& name = launch.arguments[n];
+      written_.insert(updates_.contains(name) ? updates_.at(name) : name);
     }
   }
 
@@ -58,13 +79,15 @@ class LaunchValidator {
     if (parameter.space == Array::Space::Read) {
       return written_.contains(argument) ? "" : fmt::format("it reads {} before any launch writes it", argument);
     }
-    return buffer.kind == Buffer::Kind::Input ? "it would write the input " + argument : "";
+    return buffer.kind == Buffer::Kind::Input && !updates_.contains(argument) ? "it would write the input " + argument
+                                                                              : "";
   }
 
   const Schedule& schedule_;
   std::map<std::string, const Buffer*> buffers_;
   std::map<std::string, const Kernel*> kernels_;
   std::set<std::string> written_;
+  std::map<std::string, std::string> updates_;  // the output of each input that is updated in place
 };
 
 }  // namespace

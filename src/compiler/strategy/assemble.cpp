@@ -5,6 +5,8 @@
 
 #include "compiler/fuse/region.h"
 #include "compiler/schedule/text.h"
+#include "compiler/strategy/in_place.h"
+#include "ir/support/error.h"
 
 namespace warpsmith {
 namespace {
@@ -124,6 +126,8 @@ Schedule assemble(const Fusion& fusion, std::span<const Plan* const> plans) {
       if (names[n].empty()) names[n] = assembler.add_buffer(fusion.tensors[n], BufferKind::Scratch);
       buffers.push_back(names[n]);
     }
+    for (const auto& [read, written] : fusion.parts[part].region.overwrites)
+      ensure(strategy::may_overwrite(*plans[part], read, written), "a plan overwrites what it has still to read");
     const size_t known = assembler.schedule.kernels.size();
     assembler.add_launches(*plans[part], buffers);
     assembler.add_formula(fusion.parts[part].region, *plans[part], buffers, known);

@@ -83,6 +83,8 @@ Index Emitter::guard_of(TermId id) {
   const Terms& terms = region_.terms;
   Index guard = (*this)(terms[id].guard);
   if (placement.guards.empty()) return guard;
+  // Only the thread that overwrites an element may read it.
+  if (region_.is_overwritten(terms[id].tensor)) return both(guard, placement.all_guards());
   // A looked-up index is 0 where it is not used, so only the axes in the offset itself can lead a load astray.
   const std::vector<TermId> parts = terms[id].kind == Kind::Load ? std::vector{id} : terms.needed_by({id});
   for (const Placement::Guard& each : placement.guards) {
@@ -119,7 +121,8 @@ schedule::Load Emitter::load_of(TermId id) {
 std::string Emitter::load(TermId id) {
   const schedule::Load plain = load_of(id);
   const schedule::Array array = builder_.parameter(region_.terms[id].tensor);
-  if (!region_.terms.sources(id).empty()) return builder_.define(array.name + "_in", plain);
+  if (!region_.terms.sources(id).empty() || region_.is_overwritten(region_.terms[id].tensor))
+    return builder_.define(array.name + "_in", plain);
   const auto widened = [&](const schedule::Load& load) {
     const bool is_narrow = load.vector.width < builder_.vector_of(array.dtype);
     const std::optional<std::string> window = is_narrow ? load_as_window(builder_, array, load) : std::nullopt;
@@ -164,7 +167,7 @@ void Emitter::store(const Region::Store& store, const Index& only) {
   const schedule::Array array = builder_.parameter(store.tensor, true);
   schedule::Store statement{{array.name, (*this)(store.offset)}, (*this)(store.value), {}, {}, store.reducer};
   statement.guard = both(both((*this)(store.guard), placement.all_guards()), only);
-  if (!store.reducer) statement.vector = builder_.widest(array, statement.to.offset, statement.guard);
+  if (!store.reducer) statement.vector = vector_for(array, statement.to.offset, statement.guard, store.lookups());
   builder_.add(std::move(statement));
 }
 

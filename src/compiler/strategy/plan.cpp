@@ -4,6 +4,7 @@
 
 #include "compiler/fuse/digits.h"
 #include "compiler/schedule/cost.h"
+#include "compiler/strategy/in_place.h"
 #include "compiler/strategy/ragged/ragged.h"
 #include "compiler/strategy/select/sorts.h"
 #include "compiler/strategy/strategy.h"
@@ -67,10 +68,14 @@ Plans single_launch_plans(const Region& region, const Context& context) {
 
 std::vector<Plan> plans_for(const Region& region, const Target& target) {
   const strategy::Context context = strategy::context_of(region, target);
-  if (sort_in(region)) return strategy::sort_plans(region, context);
-  if (strategy::Plans ragged = strategy::ragged::plans_in_place(region, context); !ragged.empty()) return ragged;
-  strategy::Plans plans = strategy::single_launch_plans(region, context);
-  strategy::offer_all([](auto kind) { return kind != strategy::Listed::kOneLaunch; }, region, context, plans);
+  strategy::Plans plans =
+      sort_in(region) ? strategy::sort_plans(region, context) : strategy::ragged::plans_in_place(region, context);
+  if (plans.empty()) {
+    plans = strategy::single_launch_plans(region, context);
+    strategy::offer_all([](auto kind) { return kind != strategy::Listed::kOneLaunch; }, region, context, plans);
+  }
+  for (Plan& plan : plans) strategy::save_overwritten(plan, region, context);
+  if (!region.overwrites.empty()) strategy::rank(plans);
   return plans;
 }
 
@@ -86,9 +91,11 @@ bool pays_to_nest(const Region& region, const std::vector<Region>& apart, const 
 
 Plan plain_plan(const Region& region, const Target& target) {
   const strategy::Context context = strategy::context_of(region, target);
-  if (sort_in(region)) return strategy::sort_plans(region, context)[0];
+  if (sort_in(region)) return plans_for(region, target)[0];
   const std::optional<Plan> ragged = strategy::ragged::plain_in_place(region, context);
-  return ragged ? *ragged : strategy::plain(region, context);
+  Plan plan = ragged ? *ragged : strategy::plain(region, context);
+  strategy::save_overwritten(plan, region, context);
+  return plan;
 }
 
 }  // namespace warpsmith

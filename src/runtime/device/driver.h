@@ -78,6 +78,7 @@ struct Driver {
   Imported<int(Pointer, const void*, size_t)> upload{library, "cuMemcpyHtoD_v2"};
   Imported<int(void*, const void*, size_t)> download{library, "cuMemcpyDtoH_v2"};
   Imported<int(Pointer, const void*, size_t)> copy{library, "cuMemcpyDtoD_v2"};
+  Imported<int(Pointer, const void*, size_t, void*)> copy_on_stream{library, "cuMemcpyDtoDAsync_v2"};
   Imported<int(Pointer, uint8_t, size_t, Handle)> fill{library, "cuMemsetD8Async"};
 
   Imported<int(Handle*, const void*, unsigned, int*, void**)> load_module{library, "cuModuleLoadDataEx"};

@@ -5,6 +5,7 @@
 #include "ir/index_text.h"
 #include "ir/polynomial.h"
 #include "ir/support/text.h"
+#include "runtime/device/launch_lines.h"
 #include "runtime/export/parts.h"
 
 namespace warpsmith {
@@ -120,6 +121,20 @@ std::string launch_text(const std::string& name, const Compiled& compiled, const
   return text + ");\n";
 }
 
+/// The kernels update an input in place. A caller who gives its output other memory has that updated instead.
+std::string updates_text(const Executable& executable, const Sizing* sizing = nullptr) {
+  std::string text;
+  for (const auto& [input, output] : updates_in_place(executable)) {
+    const TensorSpec& spec = executable.inputs[input];
+    const Index bytes = sizing != nullptr ? sizing->inputs[input].sized_span() * size_of(spec.dtype) : spec.bytes();
+    text += fmt::format(
+        "{0}if (out{2} != in{1}) check(cudaMemcpyAsync(out{2}, in{1}, {3}, cudaMemcpyDeviceToDevice, queue));\n"
+        "{0}in{1} = out{2};\n",
+        sizing != nullptr ? "      " : "    ", input, output, formula_text(bytes));
+  }
+  return text;
+}
+
 /// Each of a member's sizes in terms of the launcher's arguments n0, n1, ...
 Bindings in_lengths(const Export::Member& member) {
   Bindings sizes;
@@ -144,6 +159,7 @@ std::string member_text(const std::string& name, const Export::Member& member, c
   std::string text = fmt::format("if ({}) {{\n", condition_text(member));
   for (const auto& [size, formula] : in_lengths(member))
     text += fmt::format("      [[maybe_unused]] const long long {} = {};\n", size, formula_text(formula));
+  text += updates_text(member.compiled.executable, &member.sizing);
   for (const PackedLaunch& launch : pack_launches(member.compiled))
     text += "  " + launch_text(name, member.compiled, launch, target, &member.sizing.launches[launch.index]);
   return text + "    } else ";
@@ -221,6 +237,9 @@ std::string tensor_comments(const Export& exported) {
 std::string launcher_header(const std::string& name, const Compiled& compiled, const Export& exported) {
   Fields fields = shared_fields(name, compiled.executable, exported);
   fields["TENSORS"] = exported.members.empty() ? tensor_comments(exported) : sized_tensor_comments(exported);
+  for (const auto& [input, output] : updates_in_place(compiled.executable))
+    fields["TENSORS"] +=
+        fmt::format("// out{} may be in{}, which is then updated in place and not copied first.\n", output, input);
   fields["WORKSPACE_BYTES"] = std::to_string(workspace_bytes(compiled, exported));
   return filled(embedded::launcher_header_template(), fields);
 }
@@ -241,6 +260,7 @@ std::string launcher_source(const std::string& name, const Compiled& compiled, c
   std::set<std::string> kernels;
   for (const Executable::Launch& launch : executable.launches) kernels.insert(launch.kernel);
   if (exported.members.empty()) {
+    steps += updates_text(executable);
     for (const PackedLaunch& launch : pack_launches(compiled))
       steps += launch_text(name, compiled, launch, exported.target);
   } else {

@@ -2,6 +2,7 @@
 
 #include "runtime/device/arguments.h"
 #include "runtime/device/cache.h"
+#include "runtime/device/launch_lines.h"
 #include "runtime/export/parts.h"
 
 namespace warpsmith::exporting {
@@ -133,6 +134,7 @@ std::string plan_json(const std::string& name, const Compiled& compiled, const E
                      {"inputs", tensors_json(executable.inputs)},
                      {"outputs", tensors_json(executable.outputs)},
                      {"workspace_bytes", executable.workspace_bytes},
+                     {"updates", updates_in_place(executable)},
                      {"launches", launches},
                      {"members", members},
                      {"domain", exported.verdict.domain},

@@ -101,7 +101,11 @@ class SimulatedProgram final : public Program {
     for (size_t i = 0; i < inputs.size(); ++i) {
       add(memory, executable().inputs[i], const_cast<void*>(inputs[i]), !updates.contains(i), true);
     }
-    for (size_t i = 0; i < outputs.size(); ++i) add(memory, executable().outputs[i], outputs[i], false, false);
+    std::vector<bool> is_given(outputs.size(), true);
+    for (const auto& [input, output] : updates) is_given[output] = false;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (is_given[i]) add(memory, executable().outputs[i], outputs[i], false, false);
+    }
     for (const auto& [spec, offset, zeroed] : executable().scratch) {
       add(memory, spec, static_cast<char*>(workspace) + offset, false, zeroed);
     }

@@ -143,8 +143,26 @@ Work work_of(const Graph& graph) {
     const TensorSpec spec = graph.spec(port);
     return std::min(spec.bytes(), spec.numel() * size_of(spec.dtype));
   };
-  for (const Port& port : graph.inputs()) work.bytes += live[port.node] ? bytes(port) : 0;
-  for (const Port& port : graph.outputs()) work.written_bytes += bytes(port);
+  std::vector<bool> is_read(graph.node_count());
+  std::set<NodeId> in_place;  // the scatters by which an input is updated, which don't read the rest of it
+  for (const Port& port : graph.outputs()) {
+    std::set<NodeId> chain;
+    int64_t scattered = 0;
+    NodeId base = port.node;
+    for (; graph[base].primitive == Primitive::Scatter; base = graph[base].operands[0]) {
+      chain.insert(base);
+      scattered += product(graph.extents(graph[base].operands[1])) * size_of(graph[base].dtype);
+    }
+    const bool is_partial = port.updates >= 0 && graph[base].input == port.updates;
+    work.written_bytes += is_partial ? std::min(scattered, bytes(port)) : bytes(port);
+    if (is_partial) in_place.merge(chain);
+    if (!is_partial) is_read[port.node] = true;
+  }
+  for (NodeId id = graph.node_count(); id-- > 0;) {
+    for (size_t n = in_place.contains(id) && !is_read[id] ? 1 : 0; live[id] && n < graph[id].operands.size(); ++n)
+      is_read[graph[id].operands[n]] = true;
+  }
+  for (const Port& port : graph.inputs()) work.bytes += is_read[port.node] ? bytes(port) : 0;
   work.bytes += work.written_bytes;
 
   double largest = 0;

@@ -59,7 +59,11 @@ struct Instance {
   bool reads_everything = false;
   /// Whether calls may follow each other without end. Not so if each moves an index on.
   bool repeatable = true;
+  /// Empty, or whether each input starts every call as it did the first, since its later values might trap.
+  std::vector<bool> restarted;
   TieBreaker break_ties;  // empty if nothing is open
+
+  bool restarts(size_t input) const { return input < restarted.size() && restarted[input]; }
 };
 
 /// What candidates are judged against.

@@ -184,6 +184,7 @@ Observation Session::run(const Trial& trial, const RunOptions& how) {
       fill_inputs(*arena, next);
       for (size_t s = 0; s < state.size(); ++s) {
         const int input = signature.updated[s];
+        if (space_.instance(trial.shapes, trial.backward)->restarts(input)) continue;
         device_->copy(arena->writable_inputs()[input], state[s].get(), signature.inputs[input].bytes());
       }
     };

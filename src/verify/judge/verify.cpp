@@ -28,14 +28,28 @@ std::vector<bool> inputs_to_lend(const std::vector<TensorSpec>& inputs, const st
   return lent;
 }
 
+std::vector<int> updated_inputs(const Executable& executable) {
+  const std::map<size_t, size_t> in_place = updates_in_place(executable);
+  if (in_place.empty()) return {};
+  size_t first = executable.outputs.size();
+  for (const auto& [input, output] : in_place) first = std::min(first, output);
+  std::vector<int> updated;
+  for (const TensorSpec& output : std::span(executable.outputs).subspan(first)) {
+    const std::optional<size_t> input = updated_input(executable.inputs, output);
+    if (!input) fail("the output {} must come before those that update inputs", output.name);
+    updated.push_back(static_cast<int>(*input));
+  }
+  return updated;
+}
+
 Verdict verify(const std::shared_ptr<Device>& device, const Program& program, const Reference& reference,
                const VerifyOptions& options) {
   const Executable& executable = program.executable();
   Instance instance{.signature = {executable.inputs, executable.outputs, options.rules},
                     .precision = options.precision,
                     .reference = [&](const std::vector<TensorSpec>& /*inputs*/) { return reference; }};
-  for (const auto& [input, output] : updates_in_place(executable))
-    instance.signature.updated.push_back(static_cast<int>(input));
+  instance.signature.updated = updated_inputs(executable);
+  instance.restarted = options.restarted;
   if (options.rules.empty()) instance.signature.rules.resize(executable.inputs.size());
   ensure(instance.signature.rules.size() == executable.inputs.size(), "there must be a rule for each input, or none");
   std::vector<bool> has_data;

@@ -16,7 +16,11 @@ struct VerifyOptions {
   Precision precision;
   Level level = Level::Quick;
   std::optional<uint64_t> seed;  // fresh by default
+  std::vector<bool> restarted;   // as in Instance
 };
+
+/// For each output from the first that the launches write in place of an input, that input.
+std::vector<int> updated_inputs(const Executable& executable);
 
 /// Judges a program in this process, at its own shapes. For code that is trusted not to cheat: `judge` isolates.
 Verdict verify(const std::shared_ptr<Device>& device, const Program& program, const Reference& reference,

@@ -22,7 +22,7 @@ int64_t TransposedEpilogue::shared_bytes(const Region& region, const Side& rows,
   const int64_t lanes = fragments.octet.extent;  // that store neighbours
   const bool fills_sectors = lanes * size_of(type) >= fragments.builder.target.memories().sector_bytes &&
                              rows.box.back() >= lanes && divisible(store.offset - densest.index(), lanes);
-  if (store.offset.factor_of(densest.name) != 1 || (fills_sectors && !long_runs)) return 0;
+  if (store.offset.factor_of(densest.name) != 1 || !store.lookups().empty() || (fills_sectors && !long_runs)) return 0;
   const int64_t pitch = column_pitch(fragments.tile.extent * fragments.warp_rows, type, fragments.builder);
   return fragments.consumers * fragments.warp.extent * kTransposedColumns * pitch * size_of(type);
 }

@@ -23,7 +23,7 @@ std::vector<const Region::Store*> stores_to_stage(const Region& region, const Si
   std::vector<const Region::Store*> stores;
   for (const Region::Store& store : region.stores) {
     const DType type = region.tensors[store.tensor].dtype;
-    if (size_of(type) == 2 && Access{0, store.offset}.stride(columns.axes.back()) == 1 &&
+    if (size_of(type) == 2 && store.lookups().empty() && Access{0, store.offset}.stride(columns.axes.back()) == 1 &&
         chunk_of(columns) >= kNarrowestChunk && (stores.empty() || type == region.tensors[stores[0]->tensor].dtype))
       stores.push_back(&store);
   }

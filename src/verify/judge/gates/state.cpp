@@ -30,7 +30,7 @@ void try_milestones(Session& session) {
     for (const int64_t size : spec.shape) longest = std::max(longest, size);
   }
   for (const int input : signature.updated) {
-    if (!is_counter(signature, input)) continue;
+    if (!is_counter(signature, input) || instance.restarts(input)) continue;
     const std::vector<double>& counts = signature.rules[input].constants;
     for (const double count : counts) {
       const int64_t start = static_cast<int64_t>(count - counts.front()) - 2;
