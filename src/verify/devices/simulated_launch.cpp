@@ -39,7 +39,11 @@ void add_tensors(sim::Memory& memory, const Executable& executable, const RunPoi
   const std::map<size_t, size_t> updates = updates_in_place(executable);
   for (size_t i = 0; i < run.inputs.size(); ++i)
     add(executable.inputs[i], const_cast<void*>(run.inputs[i]), !writable_inputs && !updates.contains(i), true);
-  for (size_t i = 0; i < run.outputs.size(); ++i) add(executable.outputs[i], run.outputs[i], false, false);
+  std::vector<bool> is_given(run.outputs.size(), true);
+  for (const auto& [input, output] : updates) is_given[output] = false;
+  for (size_t i = 0; i < run.outputs.size(); ++i) {
+    if (is_given[i]) add(executable.outputs[i], run.outputs[i], false, false);
+  }
   for (const auto& [spec, offset, zeroed] : executable.scratch)
     add(spec, static_cast<char*>(run.workspace) + offset, false, zeroed);
 }
