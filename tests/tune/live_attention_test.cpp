@@ -85,7 +85,7 @@ TEST(LiveAttention, LengthsOfFewQueries) {
   const std::string text = heads.text(heads.dense(), heads.lengths(190) + kHidden);
   expect_plans_agree(text, "wgmma_attention live_tiles longest_first", 2, small_gpu());
   expect_plans_agree(text, "wgmma_attention live_tiles split_kv", 1);
-  expect_plans_agree(text, "warp_attention live_tiles split_kv", 2, {.multiprocessors = 4, .capability = 80});
+  expect_plans_agree(text, "warp_attention live_tiles split_kv", 2, {.capability = 80, .multiprocessors = 4});
 }
 
 TEST(LiveAttention, CausalDocuments) {
