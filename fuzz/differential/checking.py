@@ -89,7 +89,13 @@ def _bits_of(program: Program) -> int:
     if program.autocast or "bf16" in names:
         return 8
     # Integers that meet a Python float become float32.
-    return 11 if "f16" in names else 24 if names & {"f32", "int32", "argmax", "any", "one_hot"} else 50
+    return (
+        11
+        if "f16" in names
+        else 24
+        if names & {"f32", "int32", "argmax", "argsort", "bucketize", "any", "one_hot"}
+        else 50
+    )
 
 
 def _beyond_rounding(

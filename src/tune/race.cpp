@@ -7,6 +7,7 @@
 
 #include "compiler/codegen/generate.h"
 #include "compiler/fuse/ragged.h"
+#include "compiler/fuse/value_ranges.h"
 #include "compiler/schedule/text.h"
 #include "compiler/strategy/assemble.h"
 #include "compiler/strategy/attention/attention_form.h"
@@ -188,9 +189,12 @@ std::optional<std::pair<TermId, int64_t>> shifted(const Terms& terms, const Term
 
 std::optional<std::vector<InputRule>> rules_for(const Region& region) {
   std::vector<InputRule> by_tensor(region.tensors.size());
+  const std::vector<Range> ranges = value_ranges(region.terms);
   for (TermId id = 0; id < region.terms.size(); ++id) {
     const Term& lookup = region.terms[id];
     if (lookup.kind != Term::Kind::Lookup) continue;
+    const Range values = ranges[lookup.operands[0]];
+    const bool is_safe = values.low >= 0 && values.high < lookup.bound.range().low;  // as a sorted key's place is
     int64_t highest = usual(lookup.bound) - 1;
     for (std::vector<TermId> pending = lookup.operands; !pending.empty();) {
       const Term& term = region.terms[pending.back()];
@@ -215,7 +219,8 @@ std::optional<std::vector<InputRule>> rules_for(const Region& region) {
         pending.push_back(term.operands[0]);
       } else if (term.kind == Term::Kind::Apply ||
                  (term.kind == Term::Kind::Iota && (term.index.is_sized() || lookup.bound.is_sized()))) {
-        return std::nullopt;  // a position may pass the end of its table at sizes that no caller uses
+        // A position may pass the end of its table at sizes that no caller uses.
+        if (!is_safe) return std::nullopt;
       }
     }
   }

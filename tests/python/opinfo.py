@@ -22,6 +22,7 @@ from support import assert_same, gradients_of, on_evaluator, on_simulator
 from warpsmith import Unsupported
 from warpsmith.frontend.tracing import fake_like, new_fake_mode
 from warpsmith.judging.reference import in_float64
+from warpsmith.judging.ties import StableChoices
 from warpsmith.problems.dropout import WithoutDropout
 from warpsmith.user_code import first_line, quiet
 
@@ -101,9 +102,11 @@ def _fails_with_fake_tensors(function: Callable[..., Any], tensors: list[torch.T
 
 
 def _agrees_in_float64(got: Any, expected: Any, function: Callable[..., Any], tensors: list[torch.Tensor]) -> bool:
-    """Eager PyTorch rounds after every step, so in 16 bits it may be the one that is off."""
+    """Eager PyTorch rounds after every step, so in 16 bits it may be the one that is off. Among ties it may
+    choose any."""
     try:
-        exact = pytree.tree_leaves(in_float64(function, tensors))
+        with StableChoices():
+            exact = pytree.tree_leaves(in_float64(function, tensors))
         assert_same(
             got, [torch.empty_like(e).copy_(x) for e, x in zip(pytree.tree_leaves(expected), exact, strict=True)]
         )

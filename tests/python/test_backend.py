@@ -303,22 +303,24 @@ def test_autocast(device):
         assert_same(compiled(function)(*inputs), function(*inputs))
 
 
-def sorted_between(x):
+def polynomial_between(x):
     scale = x.cos()
-    return (x * 2).sort(-1).values.mT[1:] + scale.mT[1:]
+    return torch.special.legendre_polynomial_p(x * 2, 2).mT[1:] + scale.mT[1:]
 
 
 def test_an_unsupported_operator_stays_with_pytorch_and_is_reported(device, graphs):
     x = torch.randn(3, 5)
     with pytest.warns(FallbackWarning) as caught:
-        assert_same(compiled(sorted_between, fallback=True)(x), sorted_between(x))
-    assert [fallback.operator for fallback in caught[0].message.fallbacks] == ["aten.sort"]
+        assert_same(compiled(polynomial_between, fallback=True)(x), polynomial_between(x))
+    assert [fallback.operator for fallback in caught[0].message.fallbacks] == ["aten.special_legendre_polynomial_p"]
     assert ["cos" in str(graph) for graph in graphs] == [False, True]
 
 
 def test_with_fallback_off_the_operator_is_named(device):
-    with pytest.raises(warpsmith.Unsupported, match=r"aten\.sort \(it has no lowering\), and fallback is off"):
-        compiled(sorted_between)(torch.randn(3, 5))
+    with pytest.raises(
+        warpsmith.Unsupported, match=r"aten\.special_legendre\w+ \(it has no lowering\), and fallback is off"
+    ):
+        compiled(polynomial_between)(torch.randn(3, 5))
 
 
 def test_random_operators_draw_in_their_order(device):

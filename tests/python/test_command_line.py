@@ -67,18 +67,18 @@ def test_no_huge_input_is_made_without_a_gpu(tmp_path: Path) -> None:
 
 
 def test_explain_goes_on_after_a_bad_problem(tmp_path: Path) -> None:
-    good, mixed = problem_in(tmp_path), problem_in(tmp_path, "return (x + 1).sort().values * 2", name="mixed")
+    good, mixed = problem_in(tmp_path), problem_in(tmp_path, "return (x + 1).mode().values * 2", name="mixed")
     result = run("explain", good, tmp_path / "absent.py", mixed, "--json")
     first, second, third = map(json.loads, result.stdout.splitlines())
     assert result.exit_code == 2
     assert (first["problem"], first["fallbacks"]) == (str(good), [])
     assert first["parts"][0]["roofline"]["bytes"] == 4 * (4 * 40 + 4)
     assert "No such file" in second["error"]
-    assert [operator.split(".")[1] for operator in third["fallbacks"]] == ["sort"]
+    assert [operator.split(".")[1] for operator in third["fallbacks"]] == ["mode"]
 
 
 def test_explain_gives_each_regions_share_of_the_time(tmp_path: Path) -> None:
-    problem = problem_in(tmp_path, "return x.sum(0).sort().values * 2", "30000, 500")
+    problem = problem_in(tmp_path, "return x.sum(0).mode().values * 2", "30000, 500")
     parts = json.loads(run("explain", problem, "--json").stdout)["parts"]
     summing, doubling = (region["estimated_share"] for part in parts for region in part["regions"])
     assert summing > 0.8
@@ -149,8 +149,8 @@ def test_a_schedule_is_printed_edited_and_run(tmp_path: Path) -> None:
         ("return x +", [], "p.py:4:19: loading the file failed with SyntaxError"),
         ("raise KeyError('oops')", [], "p.py:4: running the model failed with KeyError: 'oops'"),
         ("return x if x.sum() > 0 else -x", [], "p.py:4: the control flow depends on a tensor's values"),
-        ("return x.sort().values + 1", ["--no-fallback"], "aten.sort"),
-        ("return x.sort().values + 1", ["-o", "never"], "an export holds only warpsmith's kernels"),
+        ("return x.mode().values + 1", ["--no-fallback"], "aten.mode"),
+        ("return x.mode().values + 1", ["-o", "never"], "an export holds only warpsmith's kernels"),
         ("return x + 1", ["--schedule", "absent.txt"], "can't read absent.txt: No such file"),
         ("return x + 1", ["-o", __file__], "is not a folder"),
         ("return x + 1", ["-o", "caf\udce9"], "is not UTF-8"),

@@ -90,7 +90,7 @@ def test_the_gradient_of_a_max_pool_has_a_family(dynamic):
 def test_parts_between_fallbacks_have_families_too(dynamic):
     def function(x):
         x.mul_(2)
-        return x.sin().sort(0).values.cumsum(0)
+        return torch.special.legendre_polynomial_p(x.sin(), 2).cumsum(0)
 
     fast = dynamic(function, fallback=True)
     for length in (12, 30, 19):

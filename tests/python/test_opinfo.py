@@ -20,6 +20,8 @@ LOOKUPS = """gather index_select embedding __getitem__ scatter scatter_add scatt
     index_add index_put index_fill"""
 MATMULS = "matmul addmm addmv baddbmm einsum linear scaled_dot_product_attention"
 
+SELECTION = "sort argsort topk kthvalue median nanmedian searchsorted bucketize histc"
+
 
 def operators(*families):
     return [name if name in OPS else f"nn.functional.{name}" for family in families for name in family.split()]
@@ -30,7 +32,7 @@ def assert_agrees(outcomes):
     assert "agrees" in [outcome for _, outcome in outcomes]
 
 
-@pytest.mark.parametrize("name", operators(ELEMENTWISE, VIEWS, REDUCTIONS, WINDOWS, LOOKUPS, MATMULS))
+@pytest.mark.parametrize("name", operators(ELEMENTWISE, VIEWS, REDUCTIONS, WINDOWS, LOOKUPS, MATMULS, SELECTION))
 def test_graph(name):
     dtypes = (torch.float32, torch.bfloat16, torch.int64)
     assert_agrees([entry for dtype in dtypes for entry in sweep(name, dtype, on_evaluator, backward=False, most=4)])
@@ -41,13 +43,13 @@ def test_graph(name):
     operators(
         """gelu silu tanh sigmoid relu softmax log_softmax layer_norm group_norm batch_norm cross_entropy embedding
         narrow select diagonal max_pool3d avg_pool2d adaptive_avg_pool2d conv2d conv_transpose1d gather
-        scaled_dot_product_attention"""
+        scaled_dot_product_attention sort topk kthvalue median"""
     ),
 )
 def test_gradients(name):
     assert_agrees(sweep(name, torch.float32, on_evaluator, backward=True, most=6))
 
 
-@pytest.mark.parametrize("name", operators(REDUCTIONS, WINDOWS, LOOKUPS, MATMULS))
+@pytest.mark.parametrize("name", operators(REDUCTIONS, WINDOWS, LOOKUPS, MATMULS, SELECTION))
 def test_kernels(name):
     assert_agrees(sweep(name, torch.float32, on_simulator, backward=False, most=2))

@@ -72,18 +72,18 @@ def test_a_fallback_is_named_and_runs_in_pytorch(device: str, tmp_path: Path) ->
     offsets = torch.arange(7.0)
 
     def function(x: torch.Tensor) -> torch.Tensor:
-        return (x * offsets).sort().values.softmax(-1) + offsets
+        return torch.special.legendre_polynomial_p(x * offsets, 2).softmax(-1) + offsets
 
     x = torch.randn(3, 7)
     result = warpsmith.optimize(function, x)
     assert result.verdict.accepted
-    assert ["sort" in fallback.operator for fallback in result.fallbacks] == [True]
+    assert ["legendre" in fallback.operator for fallback in result.fallbacks] == [True]
     assert result.speedup is None
-    assert "sort" in repr(result)
+    assert "legendre" in repr(result)
     assert_close(result(x), function(x))
-    with pytest.raises(warpsmith.Unsupported, match="sort"):
+    with pytest.raises(warpsmith.Unsupported, match="legendre"):
         result.export(tmp_path)
-    with pytest.raises(warpsmith.Unsupported, match=r"sort.*fallback is off"):
+    with pytest.raises(warpsmith.Unsupported, match=r"legendre.*fallback is off"):
         warpsmith.optimize(function, x, fallback=False)
 
 

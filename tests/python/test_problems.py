@@ -111,9 +111,9 @@ def test_a_module_runs_in_its_mode_with_its_weights():
 
 
 def test_a_fallback_leaves_several_graphs():
-    problem = from_callable(lambda x: (x + 1).sort().values * 2, torch.randn(5), name="sorter")
+    problem = from_callable(lambda x: (x + 1).mode().values * 2, torch.randn(5), name="voter")
     assert len(problem.graphs) == 2
-    with pytest.raises(Unsupported, match=r"sorter: warpsmith can't compile aten.sort \(it has no lowering\)"):
+    with pytest.raises(Unsupported, match=r"voter: warpsmith can't compile aten.mode \(it has no lowering\)"):
         _ = problem.graph
 
 

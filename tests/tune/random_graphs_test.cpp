@@ -90,7 +90,7 @@ class RandomGraph {
     if (kind <= 5) return {view(x.node, shape), x.exact};
     if (kind <= 8) return reduction(x, shape);
     const int axis = static_cast<int>(pick(std::ssize(shape)));
-    if (kind == 9) return scan(x, axis);
+    if (kind == 9) return x.exact && pick(2) == 0 ? sort(x, axis) : scan(x, axis);
     return kind == 10 ? gemm_with_input(x, shape) : lookup(x, shape, axis);
   }
 
@@ -171,6 +171,14 @@ class RandomGraph {
     const NodeId result =
         graph_.convert(Op::Cast, graph_.scan(reducer, x.node, axis, finds_index(reducer) ? 1 : 0), dtype_);
     return {tamed(result, graph_.extents(result)[axis]), !is_float(dtype_)};
+  }
+
+  Value sort(Value x, int axis) {
+    const int64_t length = graph_.extents(x.node)[axis];
+    const int64_t count = length > 1 && pick(2) == 0 ? 1 + pick(length) : length;
+    const bool descending = pick(2) == 0;
+    const auto field = static_cast<int>(pick(2));
+    return {graph_.convert(Op::Cast, graph_.sort(x.node, axis, count, descending, field), dtype_), field == 0};
   }
 
   Value gemm_with_input(Value x, Shape shape) {

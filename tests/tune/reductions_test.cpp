@@ -84,10 +84,10 @@ TEST(PairReductions, GemmsOfFloat64WithATransposedOperand) {
 
 TEST(Scatters, FewBinsAreReducedInSharedMemory) {
   for (const char* kind : {"sum i32", "max f32", "sum f64", "min i64"}) {
-    const std::string text = fmt::format(R"(places = input "places" i64[3001]
-values = input "values" {1}[3001, 3]
+    const std::string text = fmt::format(R"(places = input "places" i64[4201]
+values = input "values" {1}[4201, 3]
 start = input "start" {1}[5, 3]
-each = view [3001, 3] places[i0]
+each = view [4201, 3] places[i0]
 y = scatter {0} values (each: 5) into start[k0, i1]
 )",
                                          std::string(kind, 3), kind + 4);

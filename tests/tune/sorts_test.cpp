@@ -71,7 +71,22 @@ TEST(Sorts, NearestNeighboursStoreNoDistances) {
                             "output \"best\" best\noutput \"place\" place\n";
   for (const schedule::Buffer& buffer : planning_of(graph).schedule().buffers)
     EXPECT_LT(buffer.spec.numel(), 128 * 2100 / 2);
-  expect_plans_agree(graph, "wgmma_gemm", 2);
+  expect_plans_agree(graph, "wgmma_gemm runs", 3);
+}
+
+TEST(Sorts, ScatteredRowsAreSummedBySortedSegments) {
+  for (const int channels : {16, 11}) {
+    expect_plans_agree(fmt::format(R"(x = input "x" bf16[333, {0}]
+to = input "to" i64[333]
+base = input "base" f32[5, {0}]
+wide = cast(x, f32)
+places = view [333, {0}] to[i0]
+y = scatter sum wide (places: 5) into base[k0, i1]
+)",
+                                   channels) +
+                           kOutputY,
+                       "sorted_segments", 2);
+  }
 }
 
 TEST(Sorts, TextFormsReadBack) {

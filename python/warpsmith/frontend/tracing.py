@@ -14,7 +14,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree as pytree
 
-from warpsmith.frontend import guards, symbols
+from warpsmith.frontend import bincounts, guards, symbols
 from warpsmith.frontend.symbols import Sizes, is_symbolic
 from warpsmith.tensors import hint, obstacle, same_strides, span_of
 
@@ -118,7 +118,9 @@ def trace(
         structures.append(structure)
         return leaves
 
-    module = _record(flat_function, arguments, mode, decompositions)
+    module = _record(
+        flat_function, arguments, mode, {aten.bincount.default: bincounts.bincount, **(decompositions or {})}
+    )
     guards.guard_positions(module.graph)
     if sizes:
         guards.guard_arithmetic(module.graph, sizes)

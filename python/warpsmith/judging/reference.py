@@ -20,7 +20,7 @@ from warpsmith.judging.blockwise import Blockwise, Value, block, blocks_of
 from warpsmith.judging.casts import with_defined_casts
 from warpsmith.judging.matmuls import grouped_matmul, scaled_matmul
 from warpsmith.judging.perturbing import StepPerturbation
-from warpsmith.judging.ties import by_stable_sort
+from warpsmith.judging.ties import StableChoices, by_stable_sort
 from warpsmith.tensors import TORCH_DTYPES, tensor_in
 from warpsmith.user_code import first_line
 
@@ -41,16 +41,14 @@ def _widened(value: Any) -> Any:
 
 class _Unchecked(TorchDispatchMode):
     """These kernels assert that floats are probabilities, and on a GPU a failed assertion ends the CUDA context. The
-    judge's inputs are signed, so their formulas run instead. Ties are broken as the compiler breaks them."""
+    judge's inputs are signed, so their formulas run instead."""
 
     def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in (aten.binary_cross_entropy.default, aten.binary_cross_entropy_backward.default):
             # In later versions of PyTorch, the formulas assert too.
             with self:
                 return decomposition_table[func](*args, **(kwargs or {}))
-        if func is aten._assert_async.msg:
-            return None
-        return by_stable_sort(func, args, kwargs or {}) or func(*args, **(kwargs or {}))
+        return None if func is aten._assert_async.msg else func(*args, **(kwargs or {}))
 
 
 class _Float64(TorchDispatchMode):
@@ -337,5 +335,5 @@ class Reference:
     def _plain_eager(self) -> Iterator[None]:
         """The engine fills the inputs on the default stream."""
         stream = torch.cuda.default_stream(self.device) if self.device.type == "cuda" else None
-        with torch.no_grad(), _Unchecked(), torch.cuda.stream(stream) if stream else contextlib.nullcontext():
+        with torch.no_grad(), StableChoices(), _Unchecked(), torch.cuda.stream(stream) if stream else contextlib.nullcontext():
             yield

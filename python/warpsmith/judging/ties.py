@@ -42,6 +42,11 @@ def by_stable_sort(func: Any, args: Any, kwargs: Any) -> Pair | None:
     return (values, indices) if named["keepdim"] else (values.squeeze(dim), indices.squeeze(dim))
 
 
+class StableChoices(TorchDispatchMode):
+    def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return by_stable_sort(func, args, kwargs or {}) or func(*args, **(kwargs or {}))
+
+
 def _same(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     return (a == b) | (a.isnan() & b.isnan())
 

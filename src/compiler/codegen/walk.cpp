@@ -4,6 +4,7 @@
 #include <climits>
 #include <utility>
 
+#include "ir/support/reversed.h"
 #include "ir/support/text.h"
 
 namespace warpsmith::codegen {
@@ -13,6 +14,8 @@ using std::to_string;
 
 namespace {
 
+constexpr int64_t kLeastBatch = 8;  // of elements whose extreme is found before its place
+
 /// The name that a statement defines, if it computes each element of a tile from the same element of others.
 const std::string* pointwise_result(const Statement& statement) {
   if (const auto* x = std::get_if<Apply>(&statement.action)) return x->paired.empty() ? &x->name : nullptr;
@@ -20,6 +23,19 @@ const std::string* pointwise_result(const Statement& statement) {
   if (const auto* x = std::get_if<Constant>(&statement.action)) return &x->name;
   if (const auto* x = std::get_if<Field>(&statement.action)) return &x->name;
   return nullptr;
+}
+
+/// Whether `position` rises as the points of `axes` are taken in order.
+bool rises_along(const Index& position, const Axes& axes) {
+  Index rest = position;
+  int64_t reach = 0;
+  for (const Axis& axis : reversed(axes)) {
+    const int64_t step = position.factor_of(axis.name);
+    if (step <= reach) return false;
+    reach += step * (axis.extent - 1);
+    rest = rest - axis.index() * step;
+  }
+  return !uses_any(rest, axes);
 }
 
 Bindings picked(const Pick& x, Bindings moved) {
@@ -206,6 +222,7 @@ void Walk::write(const State& x) {
     constants.emplace_back(spelling.type(symbol(x.name).wide_index ? DType::I64 : DType::I32));
     for (const bool flag : {x.reducer == Reducer::ArgMax, x.last_wins}) constants.push_back(fmt::format("{}", flag));
   }
+  if (x.last_wins) last_wins_.insert(x.name);
   state_types_[x.name] = spelling.helper(kStates[static_cast<int>(x.reducer)], constants);
   line("{} {}[{}];", state_types_[x.name], named(x.name), volume(symbol(x.name).axes));
 }
@@ -237,15 +254,30 @@ void Walk::write(const Accumulate& x) {
       line("{}{}{});", when(x.guard), spelling.method(state(x.state), "merge"), spelling.fields(fields));
     });
   }
-  if (!info(target.reducer).floats_only)
+  bool in_batches = finds_index(target.reducer) && !last_wins_.contains(x.state) && volume(reduced) >= kLeastBatch &&
+                    rises_along(x.position, reduced);
+  x.position.for_each_atom([&](const Atom& atom) {
+    in_batches = in_batches && (atom.name.empty() || symbol(atom.name).kind != Symbol::Kind::Lookup);
+  });
+  if (!info(target.reducer).floats_only && !in_batches)
     return unrolled(reduced + target.axes, [&] { add(state(x.state), x.state, x.values[0], x.position, x.guard); });
   const auto guarded = [&] {
     Names fields;
     bind(reduced, "ws_i", [&] { fields = {value(x.values[0]), "bool(" + index(x.guard) + ")"}; });
     return spelling.helper("Guarded", {std::string(spelling.value_type(target.dtype))}) + spelling.fields(fields);
   };
+  const std::string count = to_string(volume(reduced));
   unrolled(target.axes, [&] {
-    pass_elements(spelling.method(state(x.state), "add_all", {to_string(volume(reduced))}), "ws_i", guarded);
+    if (!in_batches) return pass_elements(spelling.method(state(x.state), "add_all", {count}), "ws_i", guarded);
+    const Names constants = {count, fmt::format("{}", target.reducer == Reducer::ArgMax),
+                             std::string(spelling.value_type(target.dtype))};
+    open("");
+    pass_elements("const auto ws_best = " + spelling.helper("first_extreme", constants) + "(", "ws_i", guarded);
+    bind(reduced, "ws_best.index", [&] {
+      line("if (ws_best.index < {}) {}ws_best.value, {});", count, spelling.method(state(x.state), "add"),
+           index(x.position));
+    });
+    close();
   });
 }
 

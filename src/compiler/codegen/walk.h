@@ -67,6 +67,7 @@ class Walk : public Writer {
   schedule::UseCounts uses_;
   std::map<std::string, const schedule::Pick*> picks_;
   std::map<std::string, std::string> state_types_;
+  std::set<std::string> last_wins_;  // states
   const schedule::Statement* current_ = nullptr;
   int loops_ = 0;
 };

@@ -24,8 +24,9 @@ Graph normalize(const Graph& graph);
 /// keys and reads them, and a top-k of long rows looks only at the groups of elements that can hold it.
 Graph with_key_sorts(const Graph& graph);
 
-/// Bounds on the elements of each integer node, such as the places that a top-k gives, whatever the inputs are.
-std::vector<Range> value_ranges(const Graph& graph);
+/// A scatter that reduces integers as a reduction in which each element looks for its own updates, if those are few to
+/// look through. It then needs no atomics, and no launch that writes its base.
+std::optional<NodeId> scatter_as_reduction(Graph& graph, const Node& scatter);
 
 /// `graph` with two GEMMs for each whose result is used only as two halves that meet in elementwise work.
 Graph with_gates_split(const Graph& graph);

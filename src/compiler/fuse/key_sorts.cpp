@@ -10,6 +10,7 @@
 #include "compiler/fuse/graph_passes.h"
 #include "compiler/fuse/sampled.h"
 #include "compiler/fuse/sort_keys.h"
+#include "compiler/fuse/value_ranges.h"
 #include "ir/rewrite.h"
 #include "ir/support/error.h"
 

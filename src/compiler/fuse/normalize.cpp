@@ -49,6 +49,11 @@ std::optional<NodeId> slice_as_view(Graph& graph, const Node& node) {
   return graph.view(node.operands[1], node.shape, index, valid, is_filled ? base.operands[0] : node.operands[0]);
 }
 
+NodeId reducing_scatter(Graph& graph, const Node& node) {
+  const std::optional<NodeId> reduced = scatter_as_reduction(graph, node);
+  return reduced ? *reduced : graph.add(node);
+}
+
 NodeId overwriting_scatter(Graph& graph, Node node) {
   if (const std::optional<NodeId> view = slice_as_view(graph, node)) return *view;
   const NodeId base = node.operands[0];
@@ -56,10 +61,11 @@ NodeId overwriting_scatter(Graph& graph, Node node) {
   const Shape domain = graph[updates].shape;
   const Index count = element_count(domain);
   const DType type = count.range().high < INT_MAX ? DType::I32 : DType::I64;
+  node.dtype = type;
   node.reducer = Reducer::Max;
   node.operands[0] = filled(graph, node.shape, type, {0, -1});
   node.operands[1] = graph.iota(type, domain, flatten(coordinates(domain), domain));
-  const NodeId winner = graph.add(node);
+  const NodeId winner = reducing_scatter(graph, node);
 
   const NodeId zero = graph.integer_constant(type, 0);
   const NodeId place = graph.elementwise(Op::Maximum, {winner, zero});
@@ -122,7 +128,7 @@ NodeId normalized(Graph& graph, const Node& node) {
   if (node.primitive != Primitive::Scatter) return graph.add(node);
   if (is_empty(0) || is_empty(1)) return node.operands[0];
   if (!node.reducer) return overwriting_scatter(graph, node);
-  return size_of(node.dtype) < 4 ? widened_scatter(graph, node) : graph.add(node);
+  return size_of(node.dtype) < 4 ? widened_scatter(graph, node) : reducing_scatter(graph, node);
 }
 
 }  // namespace

@@ -83,8 +83,11 @@ class Sampler {
     std::vector<Index> point = index;
     point.insert(point.begin() + node.axes[0], coordinates(deep).back());
     const NodeId spread = graph_.view(places, deep, coordinates(shape));
-    for (NodeId& operand : terms.operands) operand = at(operand, spread, point, true);
-    return graph_.reduce(Reducer::Sum, graph_.add(terms), {static_cast<int>(shape.size())}, 0, node.tf32);
+    // The sums stay wide in memory, as they are in the epilogue that chose them.
+    for (NodeId& operand : terms.operands)
+      operand = graph_.convert(Op::Cast, at(operand, spread, point, true), compute_type(node.dtype));
+    const NodeId sums = graph_.reduce(Reducer::Sum, graph_.add(terms), {static_cast<int>(shape.size())}, 0, node.tf32);
+    return graph_.convert(Op::Cast, sums, node.dtype);
   }
 
   Graph& graph_;

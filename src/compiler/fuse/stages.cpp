@@ -222,6 +222,21 @@ class StageChooser {
   int next_context_ = 0;
 };
 
+/// Whether a reduction runs along the ranks of a sort, whose kernel it can then share.
+bool follows_sort(const Graph& graph, const Node& reduction) {
+  std::set<NodeId> seen = {reduction.operands[0]};
+  for (std::vector<NodeId> pending = reduction.operands; !pending.empty() && seen.size() < kMostNodes;) {
+    const Node& node = graph[pending.back()];
+    pending.pop_back();
+    if (node.primitive == Primitive::Sort && node.axes == reduction.axes) return true;
+    if (node.primitive != Primitive::Elementwise) continue;
+    for (const NodeId operand : node.operands) {
+      if (seen.insert(operand).second) pending.push_back(operand);
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
 std::vector<bool> choose_stages(const Graph& graph) { return StageChooser(graph).run(); }
@@ -231,7 +246,7 @@ bool is_unrolled(const Graph& graph, const Node& node) {
   Index count = 1;
   for (const int axis : node.axes) count = count * graph[node.operands[0]].shape[axis];
   const int64_t length = count.constant();
-  if (!count.is_constant() || length > kLongestUnrolled) return false;
+  if (!count.is_constant() || length > kLongestUnrolled || follows_sort(graph, node)) return false;
   // All but the shortest matmuls are better off in tiles.
   const Node& terms = graph[node.operands[0]];
   const auto is_reused = [&](NodeId operand) {

@@ -1,6 +1,6 @@
-#include <algorithm>
+#include "compiler/fuse/value_ranges.h"
 
-#include "compiler/fuse/graph_passes.h"
+#include <algorithm>
 
 namespace warpsmith {
 namespace {
@@ -10,7 +10,11 @@ constexpr int64_t kLargest = int64_t{1} << 31;  // no arithmetic on such numbers
 bool is_small(Range range) { return range.low >= -kLargest && range.high <= kLargest; }
 Range hull(Range a, Range b) { return {std::min(a.low, b.low), std::max(a.high, b.high)}; }
 
-std::optional<Range> of_operator(Op op, Range a, Range b) {
+std::optional<Range> of_operator(Op op, const std::vector<int>& operands, const std::vector<Range>& ranges) {
+  const Range a = ranges[operands.front()];
+  const Range b = ranges[operands.back()];
+  if (op == Op::Cast) return a;
+  if (op == Op::Where) return hull(ranges[operands[1]], b);
   if (op == Op::Maximum) return Range{std::max(a.low, b.low), std::max(a.high, b.high)};
   if (op == Op::Minimum) return Range{std::min(a.low, b.low), std::min(a.high, b.high)};
   if (op == Op::Remainder && b.low > 0) return Range{0, b.high - 1};
@@ -20,6 +24,7 @@ std::optional<Range> of_operator(Op op, Range a, Range b) {
   if (op == Op::Sub) return Range{a.low - b.high, a.high - b.low};
   if (op == Op::Neg) return Range{-a.high, -a.low};
   if (a.low < 0 || b.low < 0) return std::nullopt;
+  if (op == Op::ShiftRight && b.high < 64) return Range{a.low >> b.high, a.high >> b.low};
   if (op == Op::Mul) return Range{a.low * b.low, a.high * b.high};
   if ((op == Op::FloorDiv || op == Op::TruncDiv) && b.low > 0) return Range{a.low / b.high, a.high / b.low};
   return std::nullopt;
@@ -47,11 +52,15 @@ std::optional<Range> of_node(const Graph& graph, const Node& node, const std::ve
       return finds_index(*node.reducer) && node.field == 1 ? std::optional(places()) : std::nullopt;
     case Primitive::Elementwise:
       if (is_float(graph[node.operands.back()].dtype)) return std::nullopt;
-      if (node.op == Op::Where) return hull(operand(1), operand(2));
-      return node.op == Op::Cast ? operand(0) : of_operator(node.op, operand(0), ranges[node.operands.back()]);
+      return of_operator(node.op, node.operands, ranges);
     default:
       return std::nullopt;
   }
+}
+
+Range in_type(DType type, std::optional<Range> found) {
+  const Range whole = {lowest_integer(type), highest_integer(type)};
+  return found && hull(*found, whole) == whole ? *found : whole;
 }
 
 }  // namespace
@@ -59,11 +68,22 @@ std::optional<Range> of_node(const Graph& graph, const Node& node, const std::ve
 std::vector<Range> value_ranges(const Graph& graph) {
   std::vector<Range> ranges(graph.node_count());
   for (NodeId id = 0; id < graph.node_count(); ++id) {
-    const Node& node = graph[id];
-    if (is_float(node.dtype)) continue;
-    const Range whole = {lowest_integer(node.dtype), highest_integer(node.dtype)};
-    const std::optional<Range> found = of_node(graph, node, ranges);
-    ranges[id] = found && hull(*found, whole) == whole ? *found : whole;
+    if (!is_float(graph[id].dtype)) ranges[id] = in_type(graph[id].dtype, of_node(graph, graph[id], ranges));
+  }
+  return ranges;
+}
+
+std::vector<Range> value_ranges(const Terms& terms) {
+  std::vector<Range> ranges(terms.size());
+  for (TermId id = 0; id < terms.size(); ++id) {
+    const Term& term = terms[id];
+    if (is_float(term.dtype)) continue;
+    std::optional<Range> found;
+    if (term.kind == Term::Kind::Constant) found = Range{term.value.integer, term.value.integer};
+    if (term.kind == Term::Kind::Iota) found = term.index.range();
+    if (term.kind == Term::Kind::Apply && !is_float(terms[term.operands.back()].dtype))
+      found = of_operator(term.op, term.operands, ranges);
+    ranges[id] = in_type(term.dtype, found);
   }
   return ranges;
 }

@@ -13,6 +13,7 @@ namespace {
 
 constexpr int kBaseRegisters = 24;  // that a thread takes beside its tiles
 constexpr double kRowOutsideCost = 2;
+constexpr double kFlaggedShare = 0.02;
 
 /// What one warp does.
 struct Tally {
@@ -206,7 +207,17 @@ class CostModel {
     ++passes_;
   }
 
-  void operator()(const If& x) { nested(x.body, kernel_.pipelines.empty() ? 0.25 : warp_share(x.condition)); }
+  void operator()(const If& x) {
+    const double atomic_cycles = tally_.atomic_cycles;
+    nested(x.body, kernel_.pipelines.empty() ? 0.25 : warp_share(x.condition));
+    // A branch on a flag from data is there to make its atomics rare, as at the ends of sorted segments.
+    bool on_flag = false;
+    x.condition.for_each_atom([&](const Atom& atom) {
+      on_flag |=
+          !atom.name.empty() && facts_.symbols.at(atom.name).kind == Symbol::Kind::Lookup && atom.range.high == 1;
+    });
+    if (on_flag) tally_.atomic_cycles = std::lerp(atomic_cycles, tally_.atomic_cycles, kFlaggedShare);
+  }
   void operator()(const Role& x) { nested(x.body, warp_share(x.condition)); }
   void operator()(const NamedBarrier& /*x*/) { ping_pongs_ = true; }
   void operator()(const Consume& /*x*/) { work(12); }

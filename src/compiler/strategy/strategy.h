@@ -28,8 +28,9 @@ struct Listed {
 };
 
 Offer offer_maps, offer_row_reductions, offer_column_reductions, offer_sliding_windows, offer_split_k,
-    offer_split_reductions, offer_private_bins, offer_pairwise, offer_wgmma_gemms, offer_warp_gemms,
-    offer_grouped_gemms, offer_wgmma_attention, offer_wide_attention, offer_warp_attention, offer_gemm_chains;
+    offer_split_reductions, offer_private_bins, offer_sorted_segments, offer_pairwise, offer_wgmma_gemms,
+    offer_warp_gemms, offer_grouped_gemms, offer_wgmma_attention, offer_wide_attention, offer_warp_attention,
+    offer_gemm_chains;
 
 /// Of plans with equal estimates, the earlier strategy's comes first.
 inline constexpr Listed kStrategies[] = {
@@ -40,6 +41,7 @@ inline constexpr Listed kStrategies[] = {
     {offer_split_k, Listed::kWhole},                // GEMMs with too few tiles to fill the GPU
     {offer_split_reductions, Listed::kWhole},       // other reductions with too few rows
     {offer_private_bins, Listed::kWhole},           // scatters that reduce into few elements
+    {offer_sorted_segments, Listed::kWhole},        // scatters that reduce many rows into each of a few
     {offer_pairwise, Listed::kWhole},               // over all pairs of two tensors' rows, off the tensor cores
     {offer_wgmma_gemms, Listed::kNesting},          // GEMMs and convolutions on wgmma and TMA, with any epilogue
     {offer_warp_gemms, Listed::kWhole},             // on a warp's MMA, with any prologue too

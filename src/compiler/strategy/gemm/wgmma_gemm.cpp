@@ -272,6 +272,35 @@ Region merged_axes(const Region& region, const Gemm& gemm) {
   return rebound(region, rows, {depth}, values);
 }
 
+/// A reduction over short runs of the result, as of a top-k's groups: a tile holds several, and finishes each.
+void offer_runs(const Region& region, const Gemm& gemm, const Context& context, Plans& plans) {
+  const Axis& within = region.columns[0];
+  if (gemm.right_only.size() != 2 || within.sized || within.extent % kColumnUnit != 0) return;
+  const Axis run = gemm.right_only[0];
+  Axes others = region.rows;
+  std::erase(others, run);
+  const Axis whole = Axis::of("column", run.length() * within.extent);
+  const Region flat = rebound(region, others, {whole}, point_at({run, within}, whole.index()));
+  std::optional<Gemm> merged = find_gemm(flat, nested_gemms(flat), context.approximate);
+  if (merged && merged->sums.size() == 1 && merged->left_only == flat.columns) merged = merged->swapped();
+  if (!merged || merged->right_only != flat.columns) return;
+  for (const Detour detour : kDetours) {
+    TmaOperands operands(flat, context);
+    const std::optional<TmaGemm> ready = make_ready(flat, *merged, operands, detour, context.target);
+    if (!ready || !merged->right_scales.empty()) continue;
+    Region runs = region;
+    runs.rows = Axes{run} + others;
+    runs.tensors = operands.with_scratch.tensors;
+    for (const WgmmaTiling& tiling : tilings_for(flat, *merged, context.target)) {
+      if (tiling.columns % within.extent != 0 || tiling.columns == within.extent) continue;
+      std::optional<Plan> plan = wgmma_gemm(runs, gemm.sums, *ready, tiling, context);
+      if (!plan) continue;
+      plan->parameters.add("runs", tiling.columns / within.extent, "; a tile finishes {0} runs of the reduction");
+      offer(operands.ahead_of(std::move(*plan)), context, plans);
+    }
+  }
+}
+
 void offer_nested(const Region& region, const Context& context, Plans& plans) {
   std::optional<Gemm> gemm = find_gemm(region, nested_gemms(region), context.approximate);
   if (!gemm || !suits_tensor_cores(*gemm) || region.columns.size() != 1 || region.has(Term::Kind::Scan) ||
@@ -282,6 +311,7 @@ void offer_nested(const Region& region, const Context& context, Plans& plans) {
   if (axes_used(region, gemm->left, gemm->batch) != gemm->batch) return;
   if (gemm->left_only.back() == region.columns[0] && gemm->sums.size() == 1) gemm = gemm->swapped();
   if (gemm->right_only.back() != region.columns[0]) return;
+  offer_runs(region, *gemm, context, plans);
   gemm->batch = gemm->batch + Axes(gemm->right_only.begin(), gemm->right_only.end() - 1);
   gemm->right_only = region.columns;
 

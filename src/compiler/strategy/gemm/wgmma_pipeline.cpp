@@ -445,27 +445,29 @@ class WgmmaPipeline {
   }
 
   void reduce(const ResultTile& tile, const std::vector<Epilogue::Source>& sources) {
-    const Axis eights = sources.size() == 1 ? eights_ : f_.add_eights("reduced_eights", columns_.size());
+    const int64_t length = volume(region_.columns);
+    const bool is_whole = sources.size() == 1 && length == columns_.size();
+    const Axis run = builder_.axis(builder_.kernel.registers, "run", columns_.size() / length);
+    const Axis eights = is_whole ? eights_ : f_.add_eights("reduced_eights", length);
+    Names state_axes = f_.row_axes();
+    if (run.extent > 1) state_axes.push_back(run.name);
     Emitter row(region_, builder_, tile.others);
     rows_.place(row.placement, tile.row_tile, tile.first_row + f_.row(f_.tile.index()));
-    row.placement.place({region_.rows[0]}, tile.column_tile);
+    row.placement.place({region_.rows[0]}, tile.column_tile * run.extent + run.index());
     Emitter element = row;
     element.placement.place(region_.columns, f_.column(eights));
     for (const Epilogue::Source& source : sources) {
+      const Index first = (run.index() * length + source.first) / builder_.units.fragment.columns();
       element.known[source.term] =
-          sources.size() == 1
-              ? source.name
-              : builder_.define("result", Pick{{},
-                                               source.name,
-                                               {eights_.name},
-                                               {eights.index() + source.first / builder_.units.fragment.columns()}});
+          is_whole ? source.name
+                   : builder_.define("result", Pick{{}, source.name, {eights_.name}, {first + eights.index()}});
     }
     States states{region_.terms};
     for (TermId id = 0; id < region_.terms.size(); ++id) {
       const Term& term = region_.terms[id];
       if (!term.reduces_columns()) continue;
       if (states.find(id) == nullptr) {
-        const std::string& state = states.all.emplace_back(id, row.add_state(term, f_.row_axes())).second;
+        const std::string& state = states.all.emplace_back(id, row.add_state(term, state_axes)).second;
         element.accumulate(term, state, {eights, f_.pair});
         builder_.add(Combine{state, f_.quad.name});
       }

@@ -47,7 +47,8 @@ struct WgmmaTiling {
 
 /// A persistent kernel in which one thread keeps a ring of stages full and warpgroups multiply them; or nothing if the
 /// tiling does not fit. `region` has the work that follows the sums, which are its terms `sums`. If they have their own
-/// depth, it reduces them over its columns, which are a tile's, and its first row axis counts those tiles.
+/// depth, it reduces them over its columns, which are a tile's or an equal part of them, and its first row axis counts
+/// those.
 std::optional<Plan> wgmma_gemm(const Region& region, const std::vector<TermId>& sums, const TmaGemm& ready,
                                const WgmmaTiling& tiling, const Context& context);
 

@@ -78,6 +78,26 @@ struct Guarded {
   bool valid;
 };
 
+/// The extreme of `Count` elements, and the number of the first that has it; that is `Count` if none is valid.
+template <int Count, bool Largest, class T, class ElementAt>
+WS_INLINE Extreme<T, int, Largest, false> first_extreme(ElementAt element_at) {
+  Guarded<T> x[Count];
+  Extreme<T, int, Largest, false> best;
+#pragma unroll
+  for (int i = 0; i < Count; ++i) {
+    x[i] = element_at(i);
+    if (x[i].valid) best.value = Largest ? maximum(best.value, x[i].value) : minimum(best.value, x[i].value);
+  }
+  best.index = Count;
+#pragma unroll
+  for (int i = Count - 1; i >= 0; --i) best.index = x[i].valid && x[i].value == best.value ? i : best.index;
+  if (best.value != best.value) {
+#pragma unroll
+    for (int i = Count - 1; i >= 0; --i) best.index = x[i].valid && x[i].value != x[i].value ? i : best.index;
+  }
+  return best;
+}
+
 /// The smallest element that is not NaN, if there is one.
 template <class T>
 struct NanMin {

@@ -1,0 +1,56 @@
+"""`bincount` as a scatter, where the trace shows that its length is `minlength`, whatever the data are."""
+
+import operator
+from typing import Any
+
+import torch
+from torch import fx
+from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
+
+aten = torch.ops.aten
+
+_PASSING = (aten.view, aten._unsafe_view, aten.clone, aten.slice, aten.select, aten.squeeze, aten.unsqueeze)
+_PASSING += (aten.t, aten.transpose, aten.permute, aten.expand, aten.index, aten.gather, aten.detach, aten._to_copy)
+_RANKING = (aten.topk, aten.sort, aten.kthvalue, aten.median, aten.max, aten.min)
+
+
+def _length(operand: Any, dim: int | None) -> Any:
+    fake = operand.meta["val"]
+    return fake.numel() if dim is None or fake.ndim == 0 else fake.shape[dim]
+
+
+def _bound(node: Any) -> Any:
+    """A number above every element of an integer tensor, or None."""
+    if not isinstance(node, fx.Node):
+        return None
+    field = None
+    if node.target is operator.getitem:
+        node, field = node.args
+    op, args = getattr(node.target, "overloadpacket", None), node.args
+    if op is None or not args:
+        return None
+    given = dict(zip((formal.name for formal in node.target._schema.arguments), args, strict=False)) | node.kwargs
+    if op in _PASSING or (op in _RANKING and field == 0):
+        return _bound(args[0])
+    if op in _RANKING and field == 1:
+        return _length(args[0], given.get("dim", -1))
+    if op in (aten.argmax, aten.argmin):
+        return _length(args[0], given.get("dim"))
+    if op in (aten.bucketize, aten.searchsorted):
+        return _length(given.get("boundaries", args[0]), -1) + 1
+    if op in (aten.clamp, aten.clamp_max) and isinstance(given.get("max"), int):
+        return given["max"] + 1
+    return args[1] if op is aten.remainder and isinstance(args[1], int) and args[1] > 0 else None
+
+
+def bincount(x: torch.Tensor, weights: torch.Tensor | None = None, minlength: int = 0) -> Any:
+    mode = get_proxy_mode()
+    slot = mode and get_proxy_slot(x, mode.tracer, None)
+    bound = _bound(slot.proxy.node) if slot else None
+    if bound is None or x.ndim != 1 or x.is_floating_point() or x.dtype == torch.bool or bound > minlength:
+        return NotImplemented
+    if weights is None or x.numel() == 0:
+        ones = torch.ones_like(x, dtype=torch.int32 if x.numel() < 1 << 31 else torch.int64)
+        return ones.new_zeros(minlength).index_add(0, x.long(), ones).long()
+    weights = weights if weights.dtype == torch.float32 else weights.double()
+    return weights.new_zeros(minlength).index_add(0, x.long(), weights)
