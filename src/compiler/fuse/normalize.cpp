@@ -3,6 +3,7 @@
 
 #include "compiler/fuse/digits.h"
 #include "compiler/fuse/graph_passes.h"
+#include "compiler/fuse/repeats.h"
 #include "compiler/fuse/updates.h"
 #include "ir/bounds.h"
 #include "ir/polynomial.h"
@@ -58,7 +59,17 @@ NodeId overwriting_scatter(Graph& graph, Node node) {
   if (const std::optional<NodeId> view = slice_as_view(graph, node)) return *view;
   const NodeId base = node.operands[0];
   const NodeId updates = node.operands[1];
-  const Shape domain = graph[updates].shape;
+  const Shape shape = node.shape;
+  const std::vector<Index> at = coordinates(shape);
+  // One winner serves a whole slab, such as a row.
+  const std::map<int, int> slabs = slab_axes(graph, node);
+  Shape domain = graph[updates].shape;
+  for (const auto& [own, of_updates] : slabs) {
+    node.index[own] = 0;
+    node.shape[own] = domain[of_updates] = 1;
+  }
+  for (size_t n = 2; n < node.operands.size(); ++n)
+    node.operands[n] = graph.view(node.operands[n], domain, coordinates(domain));
   const Index count = element_count(domain);
   const DType type = count.range().high < INT_MAX ? DType::I32 : DType::I64;
   node.dtype = type;
@@ -67,10 +78,16 @@ NodeId overwriting_scatter(Graph& graph, Node node) {
   node.operands[1] = graph.iota(type, domain, flatten(coordinates(domain), domain));
   const NodeId winner = reducing_scatter(graph, node);
 
+  std::vector<Index> of_slab = at;
+  std::vector<Index> source = unflatten(looked_up(0, count), domain);
+  for (const auto& [own, of_updates] : slabs) {
+    of_slab[own] = 0;
+    source[of_updates] = at[own];
+  }
   const NodeId zero = graph.integer_constant(type, 0);
-  const NodeId place = graph.elementwise(Op::Maximum, {winner, zero});
-  const NodeId update = graph.gather(updates, {place}, {count}, unflatten(looked_up(0, count), domain));
-  return graph.elementwise(Op::Where, {graph.elementwise(Op::Less, {winner, zero}), base, update});
+  const NodeId place = graph.view(graph.elementwise(Op::Maximum, {winner, zero}), shape, of_slab);
+  const NodeId is_untouched = graph.view(graph.elementwise(Op::Less, {winner, zero}), shape, of_slab);
+  return graph.elementwise(Op::Where, {is_untouched, base, graph.gather(updates, {place}, {count}, source)});
 }
 
 NodeId widened_scatter(Graph& graph, Node node) {

@@ -44,6 +44,11 @@ class Targets {
     return open;
   }
 
+  bool looks_up_along(const Axis& axis) const {
+    const std::vector<bool> varying = terms_.varying({axis}, {});
+    return std::ranges::any_of(lookups_, [&](TermId id) { return varying[id]; });
+  }
+
   bool varies(const Index& index, const Axes& axes) const {
     const std::vector<bool> varying = terms_.varying(axes, {});
     for (size_t n = 0; n < lookups_.size(); ++n) {
@@ -136,6 +141,20 @@ NodeId last_equal(Graph& graph, NodeId keys, const Index& count) {
 }
 
 }  // namespace
+
+std::map<int, int> slab_axes(const Graph& graph, const Node& scatter) {
+  const Targets targets(graph, scatter);
+  std::map<int, int> slabs;
+  for (int own = 0; own < std::ssize(targets.axes()); ++own) {
+    const Axis& axis = targets.axes()[own];
+    const auto varies = [&](const Index& index) { return targets.varies(index, {axis}); };
+    const auto d = std::ranges::find(scatter.index, axis.index()) - scatter.index.begin();
+    if (d < std::ssize(scatter.index) && scatter.shape[d] == axis.length() && !targets.looks_up_along(axis) &&
+        std::ranges::count_if(scatter.index, varies) == 1 && !varies(scatter.valid))
+      slabs[static_cast<int>(d)] = own;
+  }
+  return slabs;
+}
 
 bool has_distinct_targets(const Graph& graph, const Node& scatter) {
   return Targets(graph, scatter).open_axes().empty();

@@ -18,8 +18,12 @@ constexpr int kFewInstructions = 32;
 constexpr int kFewLoads = 4;
 // Work on a few indices costs its readers less than a launch would.
 constexpr size_t kMostIndexNodes = 48;
-constexpr double kMostIndexBytes = 1 << 16;
+constexpr double kMostIndexBytes = 1 << 20;
 constexpr double kMostUnrolledIndexReads = 1 << 20;
+// A table, such as one of rotary angles' sines, is kept if computing it anew would take longer than a launch.
+constexpr int kFewestTableInstructions = 16;
+constexpr double kLeastTableReuse = 8;
+constexpr double kInstructionsInALaunch = 5e7;
 constexpr double kHeavyReuse = 4;
 constexpr int64_t kGemmReuse = 32;
 
@@ -41,8 +45,10 @@ struct Readers {
 
 class StageChooser {
  public:
-  explicit StageChooser(const Graph& graph)
+  /// `tables` are stages from the start, and it gets those that are found.
+  StageChooser(const Graph& graph, std::set<NodeId>& tables)
       : graph_(graph),
+        tables_(tables),
         entries_(graph),
         stages_(graph.node_count()),
         expressions_(graph.node_count()),
@@ -55,7 +61,8 @@ class StageChooser {
       readers_[port.node].reuse = 1;
     }
     for (NodeId id = graph_.node_count(); id-- > 0;) {
-      stages_[id] = stages_[id] || (!entries_.has(id) && worth_keeping(id));
+      if (!stages_[id] && !entries_.has(id) && is_table(id)) tables_.insert(id);
+      stages_[id] = stages_[id] || tables_.contains(id) || (!entries_.has(id) && worth_keeping(id));
       if (!stages_[id] && is_unpacked(id)) readers_[id].unpacked = true;
       pass_readers_on(id);
     }
@@ -73,7 +80,7 @@ class StageChooser {
       expression = {{}, {id}};
       return;
     }
-    stages_[id] = node.primitive >= Primitive::Reduce && !is_unrolled(graph_, node);
+    stages_[id] = tables_.contains(id) || (node.primitive >= Primitive::Reduce && !is_unrolled(graph_, node));
     if (!stages_[id] && node.primitive != Primitive::Input) {
       expression.nodes.insert(id);
       for (const NodeId operand : node.operands) {
@@ -161,6 +168,29 @@ class StageChooser {
            std::ranges::all_of(expression.nodes, is_cheap);
   }
 
+  bool is_table(NodeId id) const {
+    const Expression& expression = expressions_[id];
+    const Readers& readers = readers_[id];
+    const auto is_input = [&](NodeId leaf) { return graph_[leaf].primitive == Primitive::Input; };
+    if (graph_[id].primitive != Primitive::Elementwise || !is_float(graph_[id].dtype) || readers.unpacked ||
+        readers.reuse < kLeastTableReuse || readers.reduced_reuse >= kHeavyReuse || elements(id) <= 1 ||
+        !std::ranges::all_of(expression.leaves, is_input))
+      return false;
+    const int instructions = instructions_in(expression);
+    return instructions >= kFewestTableInstructions &&
+           instructions * readers.reuse * elements(id) > kInstructionsInALaunch;
+  }
+
+  int instructions_in(const Expression& expression) const {
+    int instructions = 0;
+    for (const NodeId part : expression.nodes) {
+      const Node& each = graph_[part];
+      if (each.primitive == Primitive::Elementwise && !converts(each.op)) instructions += info(each.op).cost;
+      if (each.primitive == Primitive::Gather) ++instructions;
+    }
+    return instructions;
+  }
+
   bool worth_keeping(NodeId id) const {
     const Node& node = graph_[id];
     const Expression& expression = expressions_[id];
@@ -173,13 +203,9 @@ class StageChooser {
     if (is_little_index_work(id)) return false;
     if (expression.nodes.size() > kFewNodes) return true;
 
-    int instructions = 0;
-    for (const NodeId part : expression.nodes) {
-      const Node& each = graph_[part];
-      if (each.primitive == Primitive::Reduce) return true;
-      if (each.primitive == Primitive::Elementwise && !converts(each.op)) instructions += info(each.op).cost;
-      if (each.primitive == Primitive::Gather) ++instructions;
-    }
+    const auto reduces = [&](NodeId part) { return graph_[part].primitive == Primitive::Reduce; };
+    if (std::ranges::any_of(expression.nodes, reduces)) return true;
+    const int instructions = instructions_in(expression);
     if (readers.reduced_reuse >= kHeavyReuse && !node.shape.empty()) {
       // A GEMM would pack a narrowed or joined operand for itself alone.
       const bool needs_packing =
@@ -215,6 +241,7 @@ class StageChooser {
   }
 
   const Graph& graph_;
+  std::set<NodeId>& tables_;
   const EntryTensors entries_;
   std::vector<bool> stages_;
   std::vector<Expression> expressions_;
@@ -239,7 +266,12 @@ bool follows_sort(const Graph& graph, const Node& reduction) {
 
 }  // namespace
 
-std::vector<bool> choose_stages(const Graph& graph) { return StageChooser(graph).run(); }
+std::vector<bool> choose_stages(const Graph& graph) {
+  std::set<NodeId> tables;
+  const std::vector<bool> stages = StageChooser(graph, tables).run();
+  // What reads a table was weighed as if it computed the table too.
+  return tables.empty() ? stages : StageChooser(graph, tables).run();
+}
 
 bool is_unrolled(const Graph& graph, const Node& node) {
   if (node.primitive != Primitive::Reduce || node.reducer > Reducer::Min) return false;
