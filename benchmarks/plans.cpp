@@ -40,11 +40,12 @@ void time_plans(const Region& region, Planning::Task& task, Device& device, cons
   for (const Plan& plan : task.plans) executables.push_back(generate(stand_alone(region, plan), device.target()));
   std::vector<Compiled> compiled(executables.size());
   std::vector<Measurement> times(executables.size());
-  if (!device.simulated()) {
+  const std::optional<std::vector<InputRule>> rules = rules_for(region);
+  if (rules && !device.simulated()) {
     compiled = compile_all(executables, device.compile_options());
-    times = Worker::shared(device.name()).race(compiled, {rules_for(region).value_or(std::vector<InputRule>())});
+    times = Worker::shared(device.name()).race(compiled, {*rules});
   }
-  fmt::print("  {} x {}\n", task.count, summary(region));
+  fmt::print("  {} x {}{}\n", task.count, summary(region), rules ? "" : ", not timed, as its indices can't be drawn");
   for (size_t n = 0; n < times.size(); ++n) {
     if (times[n].microseconds.value_or(1e30) < times[task.chosen].microseconds.value_or(1e30)) task.chosen = n;
   }

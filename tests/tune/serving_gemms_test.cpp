@@ -79,7 +79,7 @@ orders = view [200, 72] order[i0]
 x = gather (orders: 4) tokens[k0, i1]
 )" + routed_text("bf16", 200, 96, 72) +
                            gate_text(200, 48);
-  EXPECT_EQ(region_count(text), 2);  // the keys, and the rest
+  EXPECT_EQ(region_count(text), 1);
   expect_plans_agree(text, "gathered", 3, small_gpu());
 }
 

@@ -335,5 +335,6 @@ class Reference:
     def _plain_eager(self) -> Iterator[None]:
         """The engine fills the inputs on the default stream."""
         stream = torch.cuda.default_stream(self.device) if self.device.type == "cuda" else None
-        with torch.no_grad(), StableChoices(), _Unchecked(), torch.cuda.stream(stream) if stream else contextlib.nullcontext():
+        on_stream = torch.cuda.stream(stream) if stream else contextlib.nullcontext()
+        with torch.no_grad(), StableChoices(), _Unchecked(), on_stream:
             yield

@@ -91,8 +91,11 @@ void CudaWriter::issue(const Barrier& x) {
 }
 
 void CudaWriter::issue(const Copy& x) {
+  const bool gathers = std::ranges::any_of(kernel.pipelines, &Pipeline::copiers) &&
+                       x.vector.width * size_of(kernel.array(x.to.buffer)->dtype) == 16;
   const auto copy = [&] {
-    line("ws::copy<{}>({}, {}{});", x.vector.width, address(x.to), address(x.from), guard_argument(x.guard));
+    line("ws::{}<{}>({}, {}{});", gathers ? "gather" : "copy", x.vector.width, address(x.to), address(x.from),
+         guard_argument(x.guard));
   };
   unrolled(facts.axes_of({x.to.offset, x.from.offset, x.guard}), copy, x.vector);
 }

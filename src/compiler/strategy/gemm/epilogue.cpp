@@ -18,13 +18,22 @@ constexpr int64_t kNarrowestChunk = 16;
 
 int64_t chunk_of(const Side& columns) { return dividing_vector(columns.size(), kWidestChunk); }
 
+/// Whether a term is the same along a row of the result, and needs none of its sums.
+bool is_known_for_row(const Region& region, TermId id, const Side& columns) {
+  const auto is_sum = [&](TermId part) { return region.terms[part].kind >= Term::Kind::Reduce; };
+  return !region.terms.varying(columns.axes, region.columns)[id] &&
+         std::ranges::none_of(region.terms.needed_by({id}), is_sum);
+}
+
 /// Wider types fill whole sectors straight from the registers.
 std::vector<const Region::Store*> stores_to_stage(const Region& region, const Side& columns) {
+  const auto is_of_row = [&](TermId lookup) { return is_known_for_row(region, lookup, columns); };
   std::vector<const Region::Store*> stores;
   for (const Region::Store& store : region.stores) {
     const DType type = region.tensors[store.tensor].dtype;
-    if (size_of(type) == 2 && store.lookups().empty() && Access{0, store.offset}.stride(columns.axes.back()) == 1 &&
-        chunk_of(columns) >= kNarrowestChunk && (stores.empty() || type == region.tensors[stores[0]->tensor].dtype))
+    if (size_of(type) == 2 && std::ranges::all_of(store.lookups(), is_of_row) &&
+        Access{0, store.offset}.stride(columns.axes.back()) == 1 && chunk_of(columns) >= kNarrowestChunk &&
+        (stores.empty() || type == region.tensors[stores[0]->tensor].dtype))
       stores.push_back(&store);
   }
   return stores;
@@ -83,6 +92,7 @@ Emitter Epilogue::emitter_at(const ResultTile& place, const Index& number) const
 
 void Epilogue::load_ahead(const ResultTile& place, const std::vector<TermId>& sums, int64_t words) {
   const auto is_sum = [&](TermId id) { return std::ranges::count(sums, id) > 0; };
+  look_up_rows(place, region_.terms.needed_by(region_.stored_terms(), is_sum));
   int64_t words_of_chunk = 0;
   for (const TermId id : region_.terms.needed_by(region_.stored_terms(), is_sum)) {
     const Term& load = region_.terms[id];
@@ -94,6 +104,27 @@ void Epilogue::load_ahead(const ResultTile& place, const std::vector<TermId>& su
   }
   for (int64_t n = 0; words_of_chunk > 0 && n < std::min(words / words_of_chunk, chunk_count()); ++n)
     load_chunk(place, n);
+}
+
+/// The builder reuses what is in scope, so the stores then wait for none of these loads.
+void Epilogue::look_up_rows(const ResultTile& place, const std::vector<TermId>& terms) {
+  if (f_.tile.extent > 1) return;
+  for (const TermId id : terms) {
+    const bool is_looked_up = region_.terms[id].kind == Term::Kind::Load && !is_direct_load(region_.terms, id);
+    if (is_looked_up && is_known_for_row(region_, id, columns_)) emitter_at(place, 0)(id);
+  }
+  for (const Staged& staged : staged_) {
+    if (staged.store->lookups().empty()) continue;
+    const auto point = [&](const Index& element) { return staged_point(place, 0, element); };
+    Emitter emitter(region_, builder_,
+                    point(copied_out(f_, region_, *staged.store, f_.warp_rows * chunk_, point).element));
+    for (const TermId lookup : staged.store->lookups()) emitter(lookup);
+  }
+}
+
+Placement Epilogue::staged_point(const ResultTile& place, const Index& number, const Index& element) const {
+  return place.at(rows_, f_.warp_row(number / chunks_in_row()) + element / chunk_, columns_,
+                  number % chunks_in_row() * chunk_ + element % chunk_);
 }
 
 void Epilogue::load_chunk(const ResultTile& place, int64_t number) {
@@ -144,8 +175,7 @@ void Epilogue::store_staged(Emitter& emitter, const ResultTile& place, const Ind
   const Index first_column = number % chunks_in_row() * chunk_;
   if (!uses_maps()) {
     return copy_out(f_, region_, *staged.store, f_.warp_rows * chunk_, [&](const Index& element) {
-      return std::pair(place.at(rows_, first_row + element / chunk_, columns_, first_column + element % chunk_),
-                       Element{staging_.name, buffer + element});
+      return std::pair(staged_point(place, number, element), Element{staging_.name, buffer + element});
     });
   }
   Bindings values = rows_.at(place.row_tile, place.first_row + first_row);

@@ -41,6 +41,9 @@ class Epilogue {
   int64_t chunk_count() const { return f_.tile.extent * chunks_in_row(); }
   bool uses_maps() const { return !staged_.empty() && !staged_[0].map.empty(); }
   Emitter emitter_at(const ResultTile& place, const Index& number) const;
+  /// Of an element of the rows that a warp has staged for a chunk.
+  Placement staged_point(const ResultTile& place, const Index& number, const Index& element) const;
+  void look_up_rows(const ResultTile& place, const std::vector<TermId>& terms);
   void load_chunk(const ResultTile& place, int64_t number);
   void store_staged(Emitter& emitter, const ResultTile& place, const Index& number, int64_t which);
   std::optional<TmaOperand> as_operand(const Region::Store& store) const;

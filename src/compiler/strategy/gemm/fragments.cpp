@@ -73,23 +73,28 @@ void Fragments::add_roles(const std::function<void()>& produce, const std::funct
   builder.add(Role{is_consumer, builder.block(consume), many});
 }
 
-void copy_out(const Fragments& f, const Region& region, const Region::Store& store, int64_t count,
-              const std::function<std::pair<Placement, Element>(const Index&)>& locate) {
+CopiedOut copied_out(const Fragments& f, const Region& region, const Region::Store& store, int64_t count,
+                     const std::function<Placement(const Index&)>& locate) {
   Builder& builder = f.builder;
   const Array target = builder.parameter(store.tensor, true);
   const int64_t each = count / builder.target.subgroup_size();
   Axis vector{"(vector)", std::min<int64_t>(builder.vector_of(target.dtype), each)};
   for (; vector.extent > 1; vector.extent /= 2) {
-    Emitter trial(region, builder, locate(f.lane() * vector.extent + vector.index()).first);
+    Emitter trial(region, builder, locate(f.lane() * vector.extent + vector.index()));
     const Index guard = both(trial.placement.all_guards(), trial(store.guard));
     if (builder.is_vector(target, trial(store.offset), guard, vector, vector.extent)) break;
   }
-  const Axis piece = builder.axis(builder.kernel.registers, "piece", each / vector.extent);
-  vector = builder.axis(builder.kernel.registers, "run", vector.extent);
-  const auto [placement, staged] = locate(position_in({piece, f.octet, f.quad, vector}));
-  Emitter emitter(region, builder, placement);
-  emitter.known[store.value] =
-      builder.define("staged", Load{{}, staged, {vector.name, static_cast<int>(vector.extent)}});
+  const Axis piece = builder.window_axis("piece", each / vector.extent);
+  vector = builder.window_axis("run", vector.extent);
+  return {position_in({piece, f.octet, f.quad, vector}), {vector.name, static_cast<int>(vector.extent)}};
+}
+
+void copy_out(const Fragments& f, const Region& region, const Region::Store& store, int64_t count,
+              const std::function<std::pair<Placement, Element>(const Index&)>& locate) {
+  const auto [element, vector] = copied_out(f, region, store, count, [&](const Index& at) { return locate(at).first; });
+  const auto [placement, staged] = locate(element);
+  Emitter emitter(region, f.builder, placement);
+  emitter.known[store.value] = f.builder.define("staged", Load{{}, staged, vector});
   emitter.store(store);
 }
 

@@ -66,6 +66,14 @@ struct RoleRegisters {
 };
 RoleRegisters role_registers(int consumers, bool frugal_producer, const Target& target);
 
+/// Which of `count` staged elements a lane stores, in the widest vectors that the store allows.
+struct CopiedOut {
+  Index element;
+  schedule::Vector vector;
+};
+CopiedOut copied_out(const Fragments& fragments, const Region& region, const Region::Store& store, int64_t count,
+                     const std::function<Placement(const Index&)>& locate);
+
 /// A warp's lanes read `count` staged elements back as neighbours, and store them. `locate` gives an element's point in
 /// the region and its place in shared memory.
 void copy_out(const Fragments& fragments, const Region& region, const Region::Store& store, int64_t count,

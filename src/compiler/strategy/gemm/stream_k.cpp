@@ -5,7 +5,7 @@ namespace {
 
 constexpr int64_t kLeastStepsSaved = 12;
 constexpr int64_t kLeastShare = 2;
-constexpr int64_t kMostWaves = 12;  // past which the last is too small a part of the time
+constexpr int64_t kMostWaves = 4;  // past which the last is too small a part of the time
 
 }  // namespace
 

@@ -153,15 +153,16 @@ std::vector<WgmmaTiling> tilings_for(const Region& region, const Gemm& gemm, con
   return tilings;
 }
 
-/// Stream-K fills the last wave with the largest tiles, which read the least for their work.
+/// Stream-K fills the last wave with the largest tile, which reads the least for its work.
 std::vector<WgmmaTiling> with_stream_k(std::vector<WgmmaTiling> tilings) {
   const auto size = [](const WgmmaTiling& tiling) {
     return tiling.ping_pong ? 0 : tiling.consumers * tiling.row_tiles * tiling.columns;
   };
   if (tilings.empty()) return tilings;
-  const int64_t largest = size(std::ranges::max(tilings, {}, size));
+  const WgmmaTiling largest = std::ranges::max(tilings, {}, size);
   for (size_t n = 0, count = tilings.size(); n < count; ++n) {
-    if (size(tilings[n]) == largest && largest > 0) tilings.emplace_back(tilings[n]).stream_k = true;
+    if (size(tilings[n]) == size(largest) && size(largest) > 0 && tilings[n].columns == largest.columns)
+      tilings.emplace_back(tilings[n]).stream_k = true;
   }
   return tilings;
 }

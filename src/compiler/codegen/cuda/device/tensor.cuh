@@ -68,6 +68,14 @@ WS_INLINE void await_free(const Pipeline<Stages, Blocks>& pipeline, u32 slot) {
   await_phase(pipeline.empty(slot), (slot / Stages + 1) % 2);
 }
 
+/// A copier's cp.async. Its lines lie far apart, so L2 fetches the next stage's part of each along with this one's.
+template <int Width, class T>
+WS_INLINE void gather(T* to, const T* from, bool guard = true) {
+  asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
+               "r"(guard ? 16 : 0)
+               : "memory");
+}
+
 /// The barrier gets this thread's arrival once the thread's cp.async copies so far have ended.
 WS_INLINE void arrive_after_copies(u32 barrier) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
