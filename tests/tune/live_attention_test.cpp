@@ -89,10 +89,10 @@ TEST(LiveAttention, LengthsOfFewQueries) {
 }
 
 TEST(LiveAttention, CausalDocuments) {
-  const Heads heads{.queries = 420, .keys = 420, .batch = 1};
+  const Heads heads{.queries = 390, .keys = 390, .batch = 1};
   const std::string masking = R"(steps = input "steps" i32[3]
 sums = scan sum steps axes[0]
-document = view [420] sums[i0 / 140]
+document = view [390] sums[i0 / 130]
 of_query = view [S] document[i2]
 of_key = view [S] document[i3]
 same = equal(of_query, of_key)
@@ -101,7 +101,20 @@ seen = bit_and(same, earlier)
 mask = where(seen, zero, hidden)
 scores = add(scaled, mask)
 )";
-  expect_plans_agree(heads.text(heads.dense(), masking), "live_tiles longest_first", 2, small_gpu());
+  expect_plans_agree(heads.text(heads.dense(), masking), "live_tiles longest_first", 1, small_gpu());
+}
+
+TEST(LiveAttention, ABlockTakesHeadsInTurn) {
+  const Heads heads{.queries = 128, .keys = 300, .batch = 2};
+  const std::string grouped = heads.lengths(99) + R"(late = iota i32[S] i2 + 150
+earlier = less_equal(key, late)
+shown = bit_and(seen, earlier)
+scores = where(shown, scaled, hidden)
+)";
+  expect_plans_agree(heads.text(heads.dense(), grouped), "live_tiles heads=2", 1, small_gpu());
+  const Heads causal{.queries = 128, .keys = 150};
+  const char* masking = "scores = view [S] scaled[i0, i1, i2, i3] if i3 <= i2 else hidden\n";
+  expect_plans_agree(causal.text(causal.dense(), masking), "heads=4", 1, small_gpu());
 }
 
 TEST(LiveAttention, ATensorOfBlocks) {
@@ -157,7 +170,7 @@ TEST(LiveAttention, PagesOfAnOddSize) {
 
 TEST(WideAttention, PagedKeysServeAsValues) {
   const Heads heads{.queries = 4, .keys = 256, .depth = 576, .features = 512, .batch = 2};
-  expect_plans_agree(heads.text(heads.paged(32), heads.lengths(75) + kHidden), "keys_as_values live_tiles", 2,
+  expect_plans_agree(heads.text(heads.paged(32), heads.lengths(75) + kHidden), "keys_as_values live_tiles keys=64", 1,
                      {.multiprocessors = 4});
 }
 

@@ -83,7 +83,8 @@ std::vector<int64_t> chunk_counts(int64_t blocks, int64_t tiles, int64_t wanted_
   std::vector<int64_t> counts = {1};
   if (!uneven && 5 * blocks >= 4 * wanted_blocks && blocks <= wanted_blocks) return counts;
   // One wave that is as full as can be, and then several, so that a part-filled last one matters less.
-  for (const int64_t waves : {1, 4}) {
+  for (const int64_t waves : {1, 2, 4}) {
+    if (waves == 2 && !uneven) continue;
     const int64_t count = std::min(waves * wanted_blocks / blocks, tiles / 2);
     if (count > counts.back()) counts.push_back(count);
   }

@@ -59,8 +59,8 @@ void KeyWalk::for_later_slots(Builder& builder, const std::function<void(const I
   if (v.has_lower_bound) steps(v.end - v.clear_begin, v.end - v.begin, true);
 }
 
-std::string KeyWalk::weigh(OnlineSoftmax& softmax, const Fragments& f, const Axis& eights, const std::string& scores,
-                           const Index& slot, bool masked) const {
+std::pair<Emitter, Index> KeyWalk::at_scores(const Fragments& f, const Axis& eights, const Index& slot,
+                                             bool masked) const {
   Builder& b = f.builder;
   Emitter emitter(region_, b, tile.others);
   rows.place(emitter.placement, tile.row_tile, tile.first_row + f.row(0));
@@ -68,11 +68,21 @@ std::string KeyWalk::weigh(OnlineSoftmax& softmax, const Fragments& f, const Axi
       b.name("key_tile", min(max(tile_in(slot, b), 0), ceil_div(key_.longest(), keys_) - 1)) * keys_ + f.column(eights);
   const Index exists = masked ? less(key, key_.length()) : 1;
   emitter.placement.place({key_}, key, exists);
+  return {emitter, exists};
+}
+
+void KeyWalk::load_masks(const Fragments& f, const Axis& eights, const Index& slot) const {
+  if (live_) at_scores(f, eights, slot, /*masked=*/true).first.load_first(form_.masks());
+}
+
+std::string KeyWalk::weigh(OnlineSoftmax& softmax, const Fragments& f, const Axis& eights, const std::string& scores,
+                           const Index& slot, bool masked) const {
+  auto [emitter, exists] = at_scores(f, eights, slot, masked);
   const bool full = live_ && !masked;
   const Index seen = masked ? both(both(exists, visible_->has_tiles), emitter(visible_->linear)) : 1;
   OnlineSoftmax::Step step =
       softmax.add(emitter, scores, {eights.name, f.pair.name}, full ? 1 : both(seen, emitter(visible_->other)), full);
-  b.add(schedule::Assign{scores, step.weights});
+  f.builder.add(schedule::Assign{scores, step.weights});
   return std::move(step.correction);
 }
 

@@ -21,6 +21,8 @@ class KeyWalk {
   Index tile_in(const Index& slot, Builder& builder) const;
   /// Loops over the slots after the first, apart for tiles that need their masks and those that do not. The first does.
   void for_later_slots(Builder& builder, const std::function<void(const Index& slot, bool masked)>& step) const;
+  /// Starts the loads of a mixed tile's masks, which can arrive while the tensor cores work.
+  void load_masks(const Fragments& f, const Axis& eights, const Index& slot) const;
   /// Turns the state `scores` into weights in place, and returns what the earlier sums must be multiplied by.
   std::string weigh(OnlineSoftmax& softmax, const Fragments& f, const Axis& eights, const std::string& scores,
                     const Index& slot, bool masked) const;
@@ -30,6 +32,9 @@ class KeyWalk {
   const Side rows;
 
  private:
+  /// At a thread's scores in a slot's tile, with whether their keys exist.
+  std::pair<Emitter, Index> at_scores(const Fragments& f, const Axis& eights, const Index& slot, bool masked) const;
+
   const Region& region_;
   const AttentionForm& form_;
   const Context& context_;

@@ -14,12 +14,6 @@ constexpr int64_t kMostSorted = 4096;  // lists, each of which is compared with 
 constexpr int64_t kSortingWarps = 8;
 constexpr int64_t kLeastBiasReuse = 4;
 
-bool masks_use(const Region& region, const AttentionForm& form, const Axis& axis) {
-  const std::vector<bool> varies = region.terms.varying({axis}, region.columns);
-  return std::ranges::any_of(form.masks(), [&](TermId id) { return varies[id]; }) ||
-         std::ranges::any_of(form.visible, [&](const Index& condition) { return condition.uses(axis.name); });
-}
-
 Index looked_up_word(Builder& builder, std::string_view name, int tensor, const Index& offset, const Index& bound,
                      const Index& guard = 1) {
   const std::string word = builder.define("word", Load{{}, {builder.parameter(tensor).name, offset}, {}, guard});
@@ -27,6 +21,12 @@ Index looked_up_word(Builder& builder, std::string_view name, int tensor, const 
 }
 
 }  // namespace
+
+bool masks_use(const Region& region, const AttentionForm& form, const Axis& axis) {
+  const std::vector<bool> varies = region.terms.varying({axis}, region.columns);
+  return std::ranges::any_of(form.masks(), [&](TermId id) { return varies[id]; }) ||
+         std::ranges::any_of(form.visible, [&](const Index& condition) { return condition.uses(axis.name); });
+}
 
 bool lists_tiles(const Region& region, const AttentionForm& form) {
   const Axis& key = region.columns[0];

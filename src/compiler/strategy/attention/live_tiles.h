@@ -8,6 +8,8 @@
 
 namespace warpsmith::strategy {
 
+bool masks_use(const Region& region, const AttentionForm& form, const Axis& axis);
+
 /// Whether a mask is there that linear conditions do not describe, and costs little to classify beside the attention.
 bool lists_tiles(const Region& region, const AttentionForm& form);
 

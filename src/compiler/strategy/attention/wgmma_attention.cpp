@@ -7,6 +7,7 @@
 #include "compiler/strategy/attention/key_operand.h"
 #include "compiler/strategy/attention/key_walk.h"
 #include "compiler/strategy/gemm/epilogue.h"
+#include "ir/support/reversed.h"
 
 namespace warpsmith::strategy {
 namespace {
@@ -23,6 +24,10 @@ struct AttentionTiling {
   int64_t keys;
   bool ping_pong;
   int64_t chunks;  // of the keys
+  /// A block takes this many heads in turn, so that the next one's loads start before this one ends. They are
+  /// neighbours along the last axis of the form's batch, which has one point for all of them.
+  int64_t heads = 1;
+  bool shares_keys = false;  // all the heads along that axis do
 };
 
 /// Each has one part, or in strict float32 a high and a low one.
@@ -46,7 +51,10 @@ class WgmmaAttention {
         rows_(Side::cover(form.scores.left_only, context.target.tensor_units().wgmma_rows() * tiling.consumers)),
         features_(Side::cover({form.features}, padded(form.features, context.target))),
         depth_(padded(form.scores.depth[0], context.target)),
-        walk_(region, form, rows_, tiling.keys, tiling.chunks, element_bytes() * (depth_ + features_.size()), context),
+        walk_(region, form, rows_, tiling.keys, tiling.chunks,
+              ceil_div(element_bytes() * (depth_ + features_.size()) * (tiling.shares_keys ? 1 : tiling.heads),
+                       tiling.shares_keys ? form.scores.batch.back().extent : 1),
+              context),
         builder_(walk_.tail.region.tensors, context),
         f_(builder_, tiling.consumers, 1) {}
 
@@ -75,54 +83,81 @@ class WgmmaAttention {
     Epilogue epilogue(walk_.tail.region, f_, rows_, features_);
     walk_.place_block(builder_);
     walk_.tile.first_row = f_.first_row();
-    f_.add_roles([&] { produce(); }, [&] { consume(epilogue); });
+    const auto consume_all = [&] {
+      for_each_head([&](const Index& turn) { consume(epilogue, turn); });
+      epilogue.finish();
+    };
+    // Masks take the consumers' registers, and pages the producer's.
+    const bool frugal_producer = !form_.masks().empty() && operands_.keys[0].page + operands_.values[0].page == 0;
+    f_.add_roles([&] { for_each_head([&](const Index& turn) { produce(turn); }); }, consume_all, frugal_producer);
     Parameters p;
     p.add("queries", rows_.box_text(), ", in tiles of ({0}) queries").add("keys", tiling_.keys, " x {0} keys");
     p.add("stages", stages, " in {0} stages").add("warpgroups", tiling_.consumers, ", on {0} warpgroup{s}");
     if (tiling_.ping_pong) p.flag("ping_pong", " in ping-pong");
+    if (tiling_.heads > 1) p.add("heads", tiling_.heads, ", for {0} heads in turn");
     return walk_.completed(builder_.finish("attention", region_, kWgmmaAttention, p));
   }
 
  private:
   int64_t element_bytes() const { return size_of(form_.scores.type) * std::ssize(operands_.keys); }
 
-  void produce() {
+  void for_each_head(const std::function<void(const Index& turn)>& body) {
+    if (tiling_.heads == 1) return body(0);
+    Index& head = walk_.tile.others.values.at(form_.scores.batch.back().name);
+    const Index group = head;
+    builder_.loop("head", tiling_.heads, [&](const Index& turn) {
+      head = group * tiling_.heads + turn;
+      first_use_ = builder_.name("first_use", turn * walk_.count);
+      body(turn);
+    });
+    head = group;
+  }
+
+  Slot key_slot(const Index& slot) const { return {key_pipe_, first_use_ + slot}; }
+  Slot value_slot(const Index& slot) const { return {value_pipe_, first_use_ + slot}; }
+
+  void produce(const Index& turn) {
+    const auto load = [&](std::vector<KeyTile>& parts, const Slot& use, const Index& slot) {
+      load_key_tiles(builder_, parts, use, walk_.tile_in(slot, builder_), walk_.tile.others);
+    };
+    // The last head's queries are in use for longer than a stage of keys is.
+    if (tiling_.heads > 1) load(keys_, key_slot(0), 0);
     Bindings others = walk_.tile.others.values;
     others[form_.scores.depth[0].name] = 0;
-    builder_.add(Acquire{{query_pipe_, 0}, queries_[0].stage_bytes() * std::ssize(queries_)});
-    for (TmaTile& part : queries_) part.load({query_pipe_, 0}, walk_.tile.row_tile, others);
-    const auto load = [&](std::vector<KeyTile>& parts, const Slot& slot) {
-      load_key_tiles(builder_, parts, slot, walk_.tile_in(slot.number, builder_), walk_.tile.others);
-    };
-    load(keys_, {key_pipe_, 0});
+    builder_.add(Acquire{{query_pipe_, turn}, queries_[0].stage_bytes() * std::ssize(queries_)});
+    for (TmaTile& part : queries_) part.load({query_pipe_, turn}, walk_.tile.row_tile, others);
+    if (tiling_.heads == 1) load(keys_, key_slot(0), 0);
     builder_.loop("step", walk_.count, [&](const Index& slot) {
-      builder_.when(less(slot + 1, walk_.count), [&] { load(keys_, {key_pipe_, slot + 1}); });
-      load(values_, {value_pipe_, slot});
+      builder_.when(less(slot + 1, walk_.count), [&] { load(keys_, key_slot(slot + 1), slot + 1); });
+      load(values_, value_slot(slot), slot);
     });
   }
 
-  void consume(Epilogue& epilogue) {
+  void consume(Epilogue& epilogue, const Index& turn) {
     scores_ = builder_.state("scores", Reducer::Sum, DType::F32, f_.axes(key_eights_));
     weighted_ = builder_.state("weighted", Reducer::Sum, DType::F32, f_.axes(feature_eights_));
     // Tensor cores cut their sums towards zero, so in strict float32 each tile's joins the total outside them.
     of_tile_ = operands_.is_split() ? builder_.state("of_tile", Reducer::Sum, DType::F32, f_.axes(feature_eights_))
                                     : weighted_;
     softmax_.emplace(region_, form_, builder_, f_.row_axes(), f_.quad);
-    builder_.when(less(tiling_.consumers - 2, f_.group.index()), [&] { pass_tensor_cores(); });
-    builder_.add(Consume{{query_pipe_, 0}});
+    builder_.when(both(less(turn, 1), less(tiling_.consumers - 2, f_.group.index())), [&] { pass_tensor_cores(); });
+    walk_.load_masks(f_, key_eights_, 0);  // later steps have no registers for that
+    builder_.add(Consume{{query_pipe_, turn}});
     multiply_keys(0);
     builder_.add(AwaitWgmma{0, {scores_}});
-    builder_.add(Release{{key_pipe_, 0}});
+    builder_.add(Release{key_slot(0)});
     softmax(0, true);
     walk_.for_later_slots(builder_, [&](const Index& slot, bool masked) { step(slot, masked); });
 
+    const Index is_last = less_equal(tiling_.heads - 1, turn);
+    if (!is_last.is(1)) builder_.add(Release{{query_pipe_, turn}});
     multiply_values(weights(), walk_.count - 1);
     await_values();
-    builder_.when(less(f_.group.index(), 1), [&] { await_tensor_cores(); });  // the last one passed
+    if (!is_last.is(1)) builder_.add(Release{value_slot(walk_.count - 1)});
+    builder_.when(both(is_last, less(f_.group.index(), 1)), [&] { await_tensor_cores(); });  // the last one passed
     const auto [top, total] = softmax_->finish();
     epilogue.store(walk_.tile, feature_eights_, {{walk_.tail.weighted, builder_.read(weighted_)}},
                    {{walk_.tail.top, top}, {walk_.tail.total, total}});
-    epilogue.finish();
   }
 
   void await_tensor_cores() {
@@ -134,7 +169,7 @@ class WgmmaAttention {
   }
 
   void multiply_keys(const Index& slot) {
-    builder_.add(Consume{{key_pipe_, slot}});
+    builder_.add(Consume{key_slot(slot)});
     if (!slot.is(0)) await_tensor_cores();
     const auto left = [&](size_t part, size_t /*other*/) { return queries_[part].matrix(0, walk_.tile.first_row); };
     multiply(scores_, depth_, /*fresh=*/true, left, keys_, slot);
@@ -145,8 +180,8 @@ class WgmmaAttention {
                 const std::vector<KeyTile>& right, const Index& slot) {
     for (const auto& [a, b] : {std::pair{1, 0}, {0, 1}, {0, 0}}) {
       if (a + b == 0 || operands_.is_split())
-        builder_.add(
-            Wgmma{state, left(a, b), right[b].stages().matrix(slot), depth, std::exchange(fresh, false), a + b != 0});
+        builder_.add(Wgmma{state, left(a, b), right[b].stages().matrix(first_use_ + slot), depth,
+                           std::exchange(fresh, false), a + b != 0});
     }
   }
 
@@ -170,7 +205,7 @@ class WgmmaAttention {
   }
 
   void multiply_values(const std::vector<Matrix>& packed, const Index& slot) {
-    builder_.add(Consume{{value_pipe_, slot}});
+    builder_.add(Consume{value_slot(slot)});
     const auto left = [&](size_t part, size_t other) { return packed[part + 2 * other]; };
     multiply(of_tile_, tiling_.keys, /*fresh=*/operands_.is_split(), left, values_, slot);
   }
@@ -182,14 +217,15 @@ class WgmmaAttention {
 
   void step(const Index& slot, bool masked) {
     const std::vector<Matrix> packed = weights();
+    if (masked) walk_.tile_in(slot, builder_);  // which starts its load
     multiply_keys(slot);
     multiply_values(packed, slot - 1);
     pass_tensor_cores();
     builder_.add(AwaitWgmma{1, {scores_}});
-    builder_.add(Release{{key_pipe_, slot}});
+    builder_.add(Release{key_slot(slot)});
     const std::string correction = softmax(slot, masked);
     await_values();
-    builder_.add(Release{{value_pipe_, slot - 1}});
+    builder_.add(Release{value_slot(slot - 1)});
     builder_.add(Assign{weighted_, builder_.apply(Op::Mul, {builder_.read(weighted_), correction})});
   }
 
@@ -212,9 +248,30 @@ class WgmmaAttention {
   std::vector<KeyTile> keys_, values_;
   std::string query_pipe_, key_pipe_, value_pipe_;
   Axis key_eights_, feature_eights_;
+  Index first_use_;  // of the pipelines, by the present head
   std::optional<OnlineSoftmax> softmax_;
   std::string scores_, weighted_, of_tile_;
 };
+
+/// The form with which a block takes the tiling's heads in turn, if an axis has heads that see the same tiles. Those of
+/// a group, which share their keys, are preferred.
+std::optional<AttentionForm> with_heads_in_turn(const Region& region, AttentionForm form, AttentionTiling& tiling,
+                                                int64_t rows) {
+  Gemm& scores = form.scores;
+  const Side queries = Side::cover(scores.left_only, rows);
+  Axes candidates = scores.batch;
+  for (size_t d = 0; d < queries.axes.size(); ++d) {
+    if (queries.box[d] == 1) candidates.push_back(queries.axes[d]);
+  }
+  for (const Axis& axis : reversed(candidates)) {
+    if (axis.sized || axis.extent % tiling.heads != 0 || masks_use(region, form, axis)) continue;
+    tiling.shares_keys = std::erase(scores.left_only, axis) > 0;
+    std::erase(scores.batch, axis);
+    scores.batch.push_back({axis.name, axis.extent / tiling.heads});
+    return form;
+  }
+  return std::nullopt;
+}
 
 }  // namespace
 
@@ -258,6 +315,10 @@ void offer_wgmma_attention(const Region& given, const Context& context, Plans& p
                form->features)};
   if (all.queries.empty() || all.keys.empty() || all.values.empty()) return;
 
+  const auto add = [&](const AttentionForm& with, AttentionTiling tiling) {
+    if (std::optional<Plan> plan = WgmmaAttention(operands.with_scratch, with, all, tiling, context).build())
+      offer(operands.ahead_of(std::move(*plan)), context, plans);
+  };
   const bool uneven = lists_tiles(region, *form);
   const int64_t parts = std::ssize(all.keys);
   const int64_t rows = context.target.tensor_units().wgmma_rows();
@@ -279,10 +340,13 @@ void offer_wgmma_attention(const Region& given, const Context& context, Plans& p
            chunk_counts(blocks, ceil_div(key.extent, tile), context.target.multiprocessors, uneven)) {
         for (const bool ping_pong : {true, false}) {
           if (ping_pong ? consumers == 1 : consumers > 1 && chunks > 1) continue;
-          std::optional<Plan> plan =
-              WgmmaAttention(operands.with_scratch, *form, all, {consumers, tile, ping_pong, chunks}, context).build();
-          if (plan) offer(operands.ahead_of(std::move(*plan)), context, plans);
+          add(*form, {consumers, tile, ping_pong, chunks});
         }
+      }
+      for (const int64_t heads : {2, 4}) {
+        if (consumers == 1 || blocks / heads < context.target.multiprocessors) continue;
+        AttentionTiling tiling{consumers, tile, /*ping_pong=*/true, 1, heads};
+        if (const auto in_turn = with_heads_in_turn(region, *form, tiling, rows * consumers)) add(*in_turn, tiling);
       }
     }
   }

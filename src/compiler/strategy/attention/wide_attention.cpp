@@ -105,6 +105,7 @@ class WideAttention {
     const auto step = [&](const Index& slot, bool masked) {
       b_.add(Consume{{key_pipe_, slot}});
       b_.add(Wgmma{scores, queries_->matrix(0), tiles_[0].stages().matrix(slot), depth_, /*fresh=*/true});
+      if (masked) walk_.load_masks(f_, key_eights_, slot);
       await(kFree);
       b_.add(AwaitWgmma{0, {scores}});
       const std::string correction = walk_.weigh(softmax, f_, key_eights_, scores, slot, masked);
