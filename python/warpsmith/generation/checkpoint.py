@@ -38,12 +38,15 @@ class Checkpoint:
         try:
             return Path(hub.hf_hub_download(self.name, file))
         except hub.errors.LocalEntryNotFoundError as error:
+            # A mirror's answer may lack the header by which the library knows a missing file.
+            if isinstance(cause := error.__cause__, hub.errors.HfHubHTTPError) and cause.response.status_code == 404:
+                return None
             raise Undecided(f"{self.name} is not a folder, and the hub can't be reached for its {file}") from error
         except hub.errors.EntryNotFoundError:
             return None
         except (hub.errors.HfHubHTTPError, hub.errors.HFValidationError) as error:
-            cause = " ".join(str(error).split())
-            raise InputError(f"{self.name} is not a folder, and the hub does not give its {file}: {cause}") from error
+            reason = " ".join(str(error).split())
+            raise InputError(f"{self.name} is not a folder, and the hub does not give its {file}: {reason}") from error
 
     def path(self, file: str) -> Path:
         if (path := self.find(file)) is None:
