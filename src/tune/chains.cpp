@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "compiler/megakernel/plans.h"
@@ -37,16 +38,16 @@ class Track {
     own_state(graph);
   }
 
-  std::vector<double> microseconds(const std::vector<Tuned>& programs) {
+  std::vector<double> microseconds(const std::vector<const Program*>& programs) {
     int64_t most = 0;
-    for (const Tuned& each : programs) most = std::max(most, each.program->executable().workspace_bytes);
+    for (const Program* each : programs) most = std::max(most, each->executable().workspace_bytes);
     const Memory workspace = gpu_.allocate(most);
     std::vector<StreamWork> works;
-    for (const Tuned& each : programs)
-      works.emplace_back([&](Stream stream) {
+    for (const Program* each : programs)
+      works.emplace_back([&, each](Stream stream) {
         if (index_bytes_ > 0)
           cuda::check(cuda::driver().copy_on_stream(indices_, first_indices_, index_bytes_, stream), "copy on the GPU");
-        each.program->run(inputs_, outputs_, workspace.get(), stream);
+        each->run(inputs_, outputs_, workspace.get(), stream);
       });
     gpu_.synchronize();
     return time_warm(gpu_, works);
@@ -90,88 +91,119 @@ class ChainRacer {
 
   Chosen run() {
     if (!forced_ && !times_) return separately("");
-    if (!forced_ && !megakernel::is_launch_bound(planning_, device_.target()))
+    if (!forced_ && !megakernel::is_launch_bound(planning_, target_))
       return separately("little of the time goes to launches");
-    megakernel::TaskPlanning tasks = megakernel::plan_tasks(graph_, device_.target(), forced_);
-    if (!forced_ && !tasks.promises_more_than(planning_, device_.target()))
-      return separately("too few neighbouring regions are small");
-    Chosen chosen{race_plans(tasks.planning, device_, options_)};
-    std::vector<Tuned> programs = megakernels_of(tasks, chosen.report);
-    if (times_) return fastest(std::move(tasks.planning), std::move(programs), std::move(chosen));
-    planning_ = std::move(tasks.planning);
-    return {chosen.record, {.megakernel = true}, programs[0]};
+    cuts_ = megakernel::plan_tasks(graph_, target_, forced_);
+    std::erase_if(cuts_, [&](const auto& cut) { return !forced_ && !cut.promises_more_than(planning_, target_); });
+    if (cuts_.empty()) return separately("too few neighbouring regions are small");
+    if (!times_) cuts_.resize(1);
+    for (megakernel::TaskPlanning& cut : cuts_) records_.push_back(race_regions(cut.planning));
+    if (options_.launching != Launching::Graph) enter_megakernels();
+    if (!times_) return choose(entrants_[0]);
+    try {
+      return fastest();
+    } catch (const Undecided& error) {
+      return forced_ ? choose(entrants_[0]) : separately(std::string("it could not be timed: ") + error.what());
+    }
   }
 
  private:
-  Chosen separately(const std::string& refusal) {
+  struct Entrant {
+    Tuned tuned;
+    std::optional<size_t> cut;  // none for the usual plans
+    bool is_megakernel = false;
+    double microseconds = 0;
+  };
+
+  RaceRecord race_regions(Planning& planning) const {
     TuneOptions rest = options_;
     rest.budget_seconds -= elapsed_.seconds();
-    return {race_plans(planning_, device_, rest), {.refusal = refusal}};
+    return race_plans(planning, device_, rest);
   }
 
-  /// One for each way to prefetch that gives other queues.
-  std::vector<Tuned> megakernels_of(const megakernel::TaskPlanning& tasks, ChainReport& report) {
-    if (options_.launching == Launching::Graph) return {};
-    const Target& target = device_.target();
+  Chosen separately(const std::string& refusal) { return {race_regions(planning_), {.refusal = refusal}}; }
+
+  /// One for each cut and each way to prefetch that gives other queues.
+  void enter_megakernels() {
     options_.report("compiling megakernels");
-    const std::vector<megakernel::Prefetching> ways = megakernel::ways_to_prefetch(target);
-    std::vector<std::string> texts(times_ ? ways.size() : 1);
+    std::vector<megakernel::Prefetching> ways = megakernel::ways_to_prefetch(target_);
+    if (!times_) ways.resize(1);
+    std::vector<std::string> texts(cuts_.size() * ways.size());
     std::vector<Compiled> compiled(texts.size());
-    try {
-      const megakernel::Megakernel lowered = tasks.lowered(target);
-      if (lowered.chains.empty()) fail("there is no megakernel, since no neighbouring regions can be its tasks");
-      parallel_for(texts.size(), [&](size_t n) {
-        megakernel::Megakernel variant = lowered;
-        megakernel::plan_prefetches(variant, target, ways[n]);
+    parallel_for(texts.size(), [&](size_t n) {
+      try {
+        megakernel::Megakernel variant = cuts_[n / ways.size()].lowered(target_);
+        if (variant.chains.empty()) fail("no neighbouring regions can be its tasks");
+        megakernel::plan_prefetches(variant, target_, ways[n % ways.size()]);
         texts[n] = to_text(variant);
-        compiled[n] = compile(generate(variant, target), device_.compile_options());
-      });
-    } catch (const InputError& error) {
-      if (forced_) throw;
-      report.refusal = error.what();
-      return {};
-    }
-    std::vector<Tuned> programs;
+        compiled[n] = compile(generate(variant, target_), device_.compile_options());
+      } catch (const InputError& error) {
+        compiled[n].error = error.what();
+      }
+    });
+    std::set<std::string_view> known;
     for (size_t n = 0; n < texts.size(); ++n) {
-      if (std::ranges::count(programs, texts[n], &Tuned::schedule) == 0)
-        programs.push_back({texts[n], device_.load(std::move(compiled[n]))});
+      if (compiled[n].error.empty() && known.insert(texts[n]).second)
+        entrants_.push_back({{texts[n], device_.load(std::move(compiled[n]))}, n / ways.size(), true});
     }
-    return programs;
+    if (!entrants_.empty()) return;
+    report_.refusal = compiled[0].error;
+    if (forced_) fail("there is no megakernel: {}", report_.refusal);
   }
 
   /// The usual plans run untuned at first, and race among themselves only if they come close.
-  Chosen fastest(Planning tasks, std::vector<Tuned> programs, Chosen chosen) {
-    const auto megakernels = std::ssize(programs);
-    programs.push_back(load_schedule(tasks.schedule(), device_));
-    if (!forced_) programs.push_back(load_schedule(planning_.schedule(), device_));
-    options_.report(fmt::format("timing {} whole programs", programs.size()));
+  Chosen fastest() {
+    for (size_t n = 0; n < cuts_.size(); ++n)
+      entrants_.push_back({load_schedule(cuts_[n].planning.schedule(), device_), n});
+    if (!forced_) entrants_.push_back({load_schedule(planning_.schedule(), device_)});
     Track track(graph_, device_, options_);
-    std::vector<double> times = track.microseconds(programs);
-    options_.report(fmt::format("their microseconds: {:.1f}", fmt::join(times, " ")));
-    RaceRecord usual;
-    if (!forced_ && times.back() <= kMostGainOfTuning * std::ranges::min(times)) {
-      usual = separately("").record;
-      programs.back() = load_schedule(planning_.schedule(), device_);
-      times = track.microseconds(programs);
+    time_entrants(track);
+    if (!forced_ && entrants_.back().microseconds <= kMostGainOfTuning * best().microseconds) {
+      usual_record_ = race_regions(planning_);
+      entrants_.back().tuned = load_schedule(planning_.schedule(), device_);
+      time_entrants(track);
     }
-    const auto launches = times.begin() + megakernels;
-    const auto best = std::min_element(times.begin(), forced_ ? launches : times.end());
-    chosen.report.megakernel = best < launches;
-    chosen.report.graph_microseconds = *std::min_element(launches, times.end());
-    if (megakernels > 0) chosen.report.megakernel_microseconds = *std::min_element(times.begin(), launches);
-    chosen.program = programs[best - times.begin()];
-    if (best > launches) return {std::move(usual), chosen.report, chosen.program};
-    planning_ = std::move(tasks);
-    return chosen;
+    for (const Entrant& each : entrants_) {
+      std::optional<double>& least = each.is_megakernel ? report_.megakernel_microseconds : report_.graph_microseconds;
+      least = std::min(least.value_or(each.microseconds), each.microseconds);
+    }
+    return choose(best());
+  }
+
+  void time_entrants(Track& track) {
+    options_.report(fmt::format("timing {} whole programs", entrants_.size()));
+    std::vector<const Program*> programs;
+    for (const Entrant& each : entrants_) programs.push_back(each.tuned.program.get());
+    const std::vector<double> times = track.microseconds(programs);
+    for (size_t n = 0; n < times.size(); ++n) entrants_[n].microseconds = times[n];
+    options_.report(fmt::format("their microseconds: {:.1f}", fmt::join(times, " ")));
+  }
+
+  const Entrant& best() const {
+    return *std::ranges::min_element(entrants_, {}, [&](const Entrant& each) {
+      return std::pair(forced_ && !each.is_megakernel, each.microseconds);
+    });
+  }
+
+  Chosen choose(const Entrant& winner) {
+    report_.megakernel = winner.is_megakernel;
+    if (winner.cut) planning_ = std::move(cuts_[*winner.cut].planning);
+    return {winner.cut ? records_[*winner.cut] : usual_record_, report_, winner.tuned};
   }
 
   const Graph& graph_;
   Planning& planning_;
   Device& device_;
+  const Target& target_ = device_.target();
   const TuneOptions& options_;
   const bool forced_ = options_.launching == Launching::Megakernel;
   const bool times_ = !device_.simulated() && !options_.deterministic && options_.budget_seconds > 0;
   const Elapsed elapsed_;
+  std::vector<megakernel::TaskPlanning> cuts_;
+  std::vector<RaceRecord> records_;  // of each cut
+  RaceRecord usual_record_;
+  std::vector<Entrant> entrants_;
+  ChainReport report_;
 };
 
 }  // namespace

@@ -5,7 +5,7 @@
 
 namespace warpsmith {
 
-/// What the driver tunes: a graph, a member of a family, a sparse operator or a decoder's step.
+/// What the driver tunes: a graph, a member of a family or a sparse operator.
 class Job {
  public:
   /// It refers to both arguments.

@@ -36,7 +36,7 @@ bool is_plain(const Region& region) {
   for (TermId id = 0; id < region.terms.size(); ++id) {
     if (region.terms[id].kind > Term::Kind::Reduce || !region.terms[id].own.empty()) return false;
   }
-  return !ragged_span(region) &&
+  return !ragged_span(region) && region.overwrites.empty() &&
          std::ranges::none_of(region.stores, [](const Region::Store& store) { return store.reducer.has_value(); });
 }
 
@@ -170,7 +170,8 @@ class Recomputer {
  private:
   bool writes(size_t number, int tensor) const {
     const Fusion::Part& part = fusion_.parts[number];
-    return part.region.writes(static_cast<int>(std::ranges::find(part.tensors, tensor) - part.tensors.begin()));
+    return std::ranges::any_of(part.region.stores,
+                               [&](const Region::Store& store) { return part.tensors[store.tensor] == tensor; });
   }
 
   /// Whether what `part` reads is still the same once `reader` has run.
@@ -193,7 +194,8 @@ class Recomputer {
     for (const size_t user : users_[store.tensor]) {
       if (user == part) continue;
       Region reader = renumbered(fusion_.parts[user]);
-      if (user < part || !is_plain(reader) || reader.columns.empty() == per_column || !operands_last(part, user))
+      if (user < part || !is_plain(fusion_.parts[user].region) || reader.columns.empty() == per_column ||
+          !operands_last(part, user))
         return false;
       if (!per_column) reader = reading_least(reader, store.tensor);
       elements += elements_read(reader, store.tensor);

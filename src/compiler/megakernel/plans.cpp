@@ -11,6 +11,7 @@
 #include "compiler/megakernel/footprints.h"
 #include "compiler/schedule/cost.h"
 #include "compiler/strategy/accesses.h"
+#include "compiler/strategy/assemble.h"
 #include "compiler/strategy/in_place.h"
 #include "compiler/strategy/tiling.h"
 #include "ir/support/parallel.h"
@@ -23,8 +24,12 @@ using namespace strategy;
 
 constexpr double kLatencyBoundMicroseconds = 10;
 constexpr double kRoundMicroseconds = 2;
-/// A region is a task unless that takes longer than this many times its own launch does, and a round more.
+/// A region is a task unless that takes longer than this many times its own launch does, and the break in the chain.
 constexpr double kMostTaskSlowdown = 1.25;
+constexpr double kBreakMicroseconds = 12;
+/// Small attention fills the queues better as two GEMMs apart, and large as one pass. Between these sizes, both race.
+constexpr int64_t kFewestNestedPoints = 1 << 20;
+constexpr int64_t kMostPointsApart = 1 << 24;
 constexpr size_t kFewestLaunches = 8;
 constexpr double kLeastLaunchShare = 0.15;
 constexpr int64_t kMostSharingRows = 8;
@@ -158,11 +163,17 @@ Plans queueable(const Plans& usual, Target target) {
   return plans;
 }
 
-/// Tilings for a whole queue, unless the tensor cores or several steps are clearly faster. There may be none.
+/// Tilings for a whole queue, unless other plans are clearly faster; a GEMM gets both. There may be none.
 Plans plans_as_tasks(const Region& region, const Plans& usual, const Target& target, int share) {
   Plans others = queueable(usual, target);
   if (!is_tiled(region)) return others;
   Plans tilings = TaskPlans(region, target).run();
+  if (has_gemm(region)) {
+    std::erase_if(others, [&](const Plan& plan) { return plan.strategy == tilings[0].strategy; });
+    tilings.insert(tilings.end(), others.begin(), others.end());
+    rank(tilings);
+    return tilings;
+  }
   if (!others.empty() && tilings[0].estimate > kMostTaskSlowdown * others[0].estimate + kRoundMicroseconds / 2)
     return others;
   if (share == target.multiprocessors || tilings[0].estimate > kLatencyBoundMicroseconds) return tilings;
@@ -177,31 +188,62 @@ Plans plans_as_tasks(const Region& region, const Plans& usual, const Target& tar
   return tilings;
 }
 
-/// Makes the cut that leaves the fewest waits: small reductions are computed where they are read.
-Fusion fuse_for_tasks(const Graph& graph, const Target& target, bool all) {
-  std::map<std::string, double> estimates;
-  const auto estimate = [&](const Region& region) {
-    const auto [known, is_new] = estimates.try_emplace(signature(region));
-    if (is_new) {
-      const Plans plans = plans_as_tasks(region, has_gemm(region) ? plans_for(region, target) : Plans(), target,
-                                         target.multiprocessors);
-      known->second = plans.empty() ? INFINITY : plans[0].estimate;
-    }
-    return known->second;
-  };
-  Fusion fusion = all ? fuse(graph) : fuse_for(graph, target);
-  recompute_reductions(fusion, [&](const Region& merged, const Region& reader, const Region& producer) {
-    if (has_gemm(merged) && estimate(merged) > 2 * kLatencyBoundMicroseconds) return false;
-    return estimate(merged) <= estimate(reader) + estimate(producer);
-  });
-  join_small_maps(fusion);
-  return fusion;
-}
+/// Makes the cuts that leave the fewest waits: small reductions are computed where they are read.
+class TaskFuser {
+ public:
+  TaskFuser(const Graph& graph, const Target& target, bool all) : graph_(graph), target_(target), all_(all) {}
 
-int64_t bytes_of(const Region& region) {
+  std::vector<Fusion> run() {
+    std::vector<Fusion> cuts = {cut(kMostPointsApart)};
+    if (could_nest_) cuts.push_back(cut(kFewestNestedPoints));
+    return cuts;
+  }
+
+ private:
+  Fusion cut(int64_t most_apart) {
+    Fusion fusion = fuse(graph_, [&](const Region& nested, const std::vector<Region>& apart) {
+      const int64_t points = volume(nested.rows + nested.columns);
+      if (points <= kFewestNestedPoints) return false;
+      const auto [pays, is_new] = nests_.try_emplace(signature(nested));
+      if (is_new) pays->second = pays_to_nest(nested, apart, target_) && (!all_ || std::isfinite(estimate(nested)));
+      could_nest_ = could_nest_ || (pays->second && points <= most_apart);
+      return pays->second && points > most_apart;
+    });
+    recompute_reductions(fusion, [&](const Region& merged, const Region& reader, const Region& producer) {
+      if (has_gemm(merged) && estimate(merged) > 2 * kLatencyBoundMicroseconds) return false;
+      return estimate(merged) <= estimate(reader) + estimate(producer);
+    });
+    join_small_maps(fusion);
+    return fusion;
+  }
+
+  double estimate(const Region& region) {
+    const auto [known, is_new] = estimates_.try_emplace(signature(region));
+    if (!is_new) return known->second;
+    const Plans usual = has_gemm(region) ? plans_for(region, target_) : Plans();
+    const Plans plans = plans_as_tasks(region, usual, target_, target_.multiprocessors);
+    return known->second = plans.empty() ? INFINITY : plans[0].estimate;
+  }
+
+  const Graph& graph_;
+  const Target& target_;
+  const bool all_;
+  std::map<std::string, bool> nests_;
+  std::map<std::string, double> estimates_;
+  bool could_nest_ = false;
+};
+
+int64_t bytes_read(const Region& region) {
+  std::vector<int64_t> elements(region.terms.size(), 1);
+  for (const Axis& axis : region.rows + region.columns) {
+    const std::vector<bool> varies = region.terms.varying({axis}, region.columns);
+    for (TermId id = 0; id < region.terms.size(); ++id) elements[id] *= varies[id] ? axis.extent : 1;
+  }
   int64_t bytes = 0;
-  for (const SizedTensor& tensor : region.tensors)
-    bytes += std::min(tensor.span(), 2 * volume(region.rows + region.columns)) * size_of(tensor.dtype);
+  for (TermId id = 0; id < region.terms.size(); ++id) {
+    const Term& term = region.terms[id];
+    if (term.kind == Term::Kind::Load) bytes += elements[id] * size_of(term.dtype);
+  }
   return bytes;
 }
 
@@ -216,11 +258,11 @@ std::vector<int> queues_for_parts(const Fusion& fusion, int queues) {
       const Fusion::Part& part = fusion.parts[end];
       if (std::ranges::any_of(part.tensors, [&](int tensor) { return written.contains(tensor); })) break;
       for (const Region::Store& store : part.region.stores) written.insert(part.tensors[store.tensor]);
-      bytes += bytes_of(part.region);
+      bytes += bytes_read(part.region);
     }
     for (size_t n = first; n < end; ++n)
       shares.push_back(
-          static_cast<int>(std::max<int64_t>(ceil_div(queues * bytes_of(fusion.parts[n].region), bytes), 1)));
+          static_cast<int>(std::max<int64_t>(ceil_div(queues * bytes_read(fusion.parts[n].region), bytes), 1)));
   }
   return shares;
 }
@@ -231,10 +273,8 @@ double estimate_of(const Planning& planning) {
   return total;
 }
 
-}  // namespace
-
-TaskPlanning plan_tasks(const Graph& graph, const Target& target, bool all) {
-  Planning planning = plan_regions(fuse_for_tasks(graph, target, all), target);
+TaskPlanning plan_cut(Fusion fusion, const Target& target, bool all) {
+  Planning planning = plan_regions(std::move(fusion), target);
   const std::vector<int> shares = queues_for_parts(planning.fusion, target.multiprocessors);
   std::vector<uint8_t> queued(planning.tasks.size());
   parallel_for(planning.tasks.size(), [&](size_t n) {
@@ -242,7 +282,7 @@ TaskPlanning plan_tasks(const Graph& graph, const Target& target, bool all) {
     const Region& region = planning.region(task);
     Plans plans = plans_as_tasks(region, task.plans, target, shares[task.part]);
     if (plans.empty()) return;
-    if (!all && plans[0].estimate > kMostTaskSlowdown * task.plans[0].estimate + kRoundMicroseconds) return;
+    if (!all && plans[0].estimate > kMostTaskSlowdown * task.plans[0].estimate + kBreakMicroseconds) return;
     task.plans = std::move(plans);
     task.signature += fmt::format("as tasks on {} queues\n", shares[task.part]);
     queued[n] = 1;
@@ -250,20 +290,34 @@ TaskPlanning plan_tasks(const Graph& graph, const Target& target, bool all) {
   return {std::move(planning), {queued.begin(), queued.end()}};
 }
 
-std::vector<bool> TaskPlanning::chained() const {
+}  // namespace
+
+std::vector<TaskPlanning> plan_tasks(const Graph& graph, const Target& target, bool all) {
+  std::vector<TaskPlanning> cuts;
+  for (Fusion& fusion : TaskFuser(graph, target, all).run()) cuts.push_back(plan_cut(std::move(fusion), target, all));
+  return cuts;
+}
+
+bool TaskPlanning::is_chained(size_t part) const {
   const std::vector<int>& tasks = planning.task_of_part;
-  const auto is_queued = [&](size_t part) { return part < tasks.size() && queued[tasks[part]]; };
-  std::vector<bool> launches;
-  for (size_t part = 0; part < tasks.size(); ++part) {
-    const Planning::Task& task = planning.tasks[tasks[part]];
-    const bool has_company = tasks.size() == 1 || is_queued(part - 1) || is_queued(part + 1);
-    launches.insert(launches.end(), task.plans[task.chosen].steps.size(), is_queued(part) && has_company);
-  }
-  return launches;
+  const auto is_queued = [&](size_t each) { return each < tasks.size() && queued[tasks[each]]; };
+  return is_queued(part) && (tasks.size() == 1 || is_queued(part - 1) || is_queued(part + 1));
+}
+
+Megakernel TaskPlanning::lowered(const Target& target) const {
+  std::vector<const Plan*> plans;
+  for (const int task : planning.task_of_part)
+    plans.push_back(&planning.tasks[task].plans[planning.tasks[task].chosen]);
+  std::vector<size_t> parts;
+  Schedule schedule = assemble(planning.fusion, plans, &parts);
+  std::vector<bool> as_task;
+  for (const size_t part : parts) as_task.push_back(is_chained(part));
+  return lower(std::move(schedule), target, as_task, kQueueThreads);
 }
 
 bool TaskPlanning::promises_more_than(const Planning& usual, const Target& target) const {
-  const auto tasks = static_cast<double>(std::ranges::count(chained(), true));
+  double tasks = 0;
+  for (size_t part = 0; part < planning.task_of_part.size(); ++part) tasks += is_chained(part) ? 1 : 0;
   return tasks > 1 && estimate_of(planning) - tasks * target.costs().launch_microseconds < estimate_of(usual);
 }
 
@@ -276,12 +330,8 @@ bool is_launch_bound(const Planning& planning, const Target& target) {
 
 std::vector<Prefetching> ways_to_prefetch(const Target& target) {
   const int64_t usual = usual_prefetching(target).window;
-  std::vector<Prefetching> ways;
-  for (const int64_t step : {usual, usual * 3 / 4, usual / 2, usual * 3 / 8}) {
-    for (const int64_t steps : {1, 2, 3}) ways.push_back({step, steps * step, true});
-  }
-  ways.insert(ways.end(), {{usual, usual}, {}});
-  return ways;
+  const auto window = [](int64_t step, int64_t steps) { return Prefetching{step, steps * step, true}; };
+  return {window(usual / 2, 1), window(usual * 3 / 4, 1), window(usual, 1), window(usual * 3 / 8, 2)};
 }
 
 }  // namespace warpsmith::megakernel

@@ -14,17 +14,17 @@ struct TaskPlanning {
   /// For each of `planning.tasks`, whether a queue can run the blocks of all its plans.
   std::vector<bool> queued;
 
-  /// Whether each launch of `planning.schedule()` is in a chain.
-  std::vector<bool> chained() const;
-  Megakernel lowered(const Target& target) const {
-    return lower(planning.schedule(), target, chained(), kQueueThreads);
-  }
+  /// Whether a part and one of its neighbours can be tasks.
+  bool is_chained(size_t part) const;
+  /// The chosen plans, with those parts in chains.
+  Megakernel lowered(const Target& target) const;
   /// Whether it has a chain, and the cost model puts it ahead of `usual` once tasks cost no launches.
   bool promises_more_than(const Planning& usual, const Target& target) const;
 };
 
 /// Regions that lose little as tasks get such plans, or with `all`, every region that can. The rest get the usual ones.
-TaskPlanning plan_tasks(const Graph& graph, const Target& target, bool all);
+/// There are two cuts where it is in doubt whether to nest a GEMM.
+std::vector<TaskPlanning> plan_tasks(const Graph& graph, const Target& target, bool all);
 
 /// Whether enough of an ordinary planning's time goes to starting small launches for chains to be worth planning.
 bool is_launch_bound(const Planning& planning, const Target& target);

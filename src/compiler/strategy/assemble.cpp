@@ -114,7 +114,7 @@ class Assembler {
 
 }  // namespace
 
-Schedule assemble(const Fusion& fusion, std::span<const Plan* const> plans) {
+Schedule assemble(const Fusion& fusion, std::span<const Plan* const> plans, std::vector<size_t>* parts) {
   Assembler assembler;
   schedule::Names names(fusion.tensors.size());
   for (int n = 0; n < fusion.inputs + fusion.outputs; ++n) {
@@ -130,6 +130,7 @@ Schedule assemble(const Fusion& fusion, std::span<const Plan* const> plans) {
       ensure(strategy::may_overwrite(*plans[part], read, written), "a plan overwrites what it has still to read");
     const size_t known = assembler.schedule.kernels.size();
     assembler.add_launches(*plans[part], buffers);
+    if (parts != nullptr) parts->resize(assembler.schedule.launches.size(), part);
     assembler.add_formula(fusion.parts[part].region, *plans[part], buffers, known);
     assembler.schedule.sizes = fusion.parts[part].region.sizes;
   }

@@ -8,7 +8,8 @@
 namespace warpsmith {
 
 /// The whole program, from a plan for each part. Parts that have the same Plan object share its kernels.
-Schedule assemble(const Fusion& fusion, std::span<const Plan* const> plans);
+/// `parts` gets the part that each launch is for.
+Schedule assemble(const Fusion& fusion, std::span<const Plan* const> plans, std::vector<size_t>* parts = nullptr);
 
 /// One region's plan as a program of its own, whose inputs and outputs are the region's tensors in order.
 Schedule stand_alone(const Region& region, const Plan& plan);
