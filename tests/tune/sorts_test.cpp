@@ -38,6 +38,11 @@ TEST(Sorts, ARunningTopK) {
   expect_plans_agree(sort_text("f16[5, 90]", "axes[1] first 1"), "block_sort", 1);
 }
 
+TEST(Sorts, ATopKOfTheBestThreadsKeys) {
+  expect_plans_agree(varied_text("2, 3001") + sorted_text("x", "axes[1] descending first 50"), "filtered", 2);
+  expect_plans_agree("x = input \"x\" i32[7, 200]\ny = sort value x axes[1] first 5\n" + kOutputY, "filtered", 2);
+}
+
 TEST(Sorts, ATopKInChunks) {
   expect_plans_agree(varied_text("1, 9001") + sorted_text("x", "axes[1] descending first 5"), "split", 1);
 }

@@ -87,16 +87,16 @@ Keys::Keys(const Region& whole)
   }
 }
 
-std::string Keys::highest(Builder& builder) const {
-  return builder.define("highest", schedule::Constant{{}, type, {0, highest_integer(type)}});
+std::string Keys::padded(Builder& builder, const std::string& keys, const Index& inside) const {
+  if (inside.is(1)) return keys;
+  return builder.apply(Op::Where,
+                       {builder.define("inside", schedule::Iota{{}, DType::Bool, inside}), keys,
+                        builder.define("highest", schedule::Constant{{}, type, {0, highest_integer(type)}})});
 }
 
 std::string Keys::emit(Builder& builder, Emitter& emitter, const Index& inside) const {
   emitter.load_first({key});
-  std::string made = emitter(key);
-  if (inside.is(1)) return made;
-  return builder.apply(Op::Where,
-                       {builder.define("inside", schedule::Iota{{}, DType::Bool, inside}), made, highest(builder)});
+  return padded(builder, emitter(key), inside);
 }
 
 Region with_sort_replaced(const Region& region, const std::function<TermId(Terms&, const Term&)>& replace) {

@@ -11,7 +11,7 @@ struct Keys {
 
   /// The keys at the places that `emitter` has, and the highest key past the end of the row, where `inside` fails.
   std::string emit(Builder& builder, Emitter& emitter, const Index& inside) const;
-  std::string highest(Builder& builder) const;
+  std::string padded(Builder& builder, const std::string& keys, const Index& inside) const;
 
   TermId sort;  // in the whole region
   DType type;

@@ -58,7 +58,13 @@ WS_INLINE void meet_keys(T (&keys)[Own], const T (&theirs)[Own], bool lower, u8*
   }
   if constexpr (Mask >= 32) __syncthreads();
 #pragma unroll
-  for (int i = 0; i < Own; ++i) keys[i] = (other[i] < keys[i]) == lower ? other[i] : keys[i];
+  for (int i = 0; i < Own; ++i) {
+    if constexpr (sizeof(T) == 4) {
+      keys[i] = lower ? ::min(keys[i], other[i]) : ::max(keys[i], other[i]);  // one instruction
+    } else {
+      keys[i] = (other[i] < keys[i]) == lower ? other[i] : keys[i];
+    }
+  }
 }
 
 /// Sorts the bitonic sequence that each `Run` threads hold.
