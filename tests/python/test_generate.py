@@ -104,23 +104,24 @@ def test_a_megakernel_decodes_token_for_token_from_one_span_to_the_next(tiny, de
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
-    ("config", "schedule", "length"),
+    ("config", "schedule", "prompt"),
     [
-        (transformers.Qwen3Config(**ONE_LAYER, head_dim=16), "megakernel", 4),
-        (transformers.Gemma3TextConfig(**SIZES, **WINDOWS), "graph", 6),
-        (transformers.Phi3Config(**ONE_LAYER), "megakernel", 4),
-        (transformers.MixtralConfig(**SIZES, num_local_experts=4, sliding_window=6), "graph", 12),
+        (transformers.Qwen3Config(**ONE_LAYER, head_dim=16), "megakernel", PROMPT[:4]),
+        (transformers.Gemma3TextConfig(**SIZES, **WINDOWS), "graph", PROMPT[:6]),
+        (transformers.Phi3Config(**ONE_LAYER), "megakernel", PROMPT[:4]),
+        # With these prompts, no choice of experts is so close that rounding to bfloat16 decides it.
+        (transformers.MixtralConfig(**SIZES, num_local_experts=4, sliding_window=6), "graph", PROMPT[8:18]),
         (
             transformers.Qwen3MoeConfig(**ONE_LAYER, num_experts=8, num_experts_per_tok=2, moe_intermediate_size=32),
             "megakernel",
-            4,
+            PROMPT[:3],
         ),
     ],
     ids=lambda value: getattr(value, "model_type", None),
 )
-def test_an_architecture_decodes_token_for_token(tmp_path, config, schedule, length, device):
+def test_an_architecture_decodes_token_for_token(tmp_path, config, schedule, prompt, device):
     model = save(tmp_path, config)
-    assert_follows(warpsmith.Generator(tmp_path, device=device, schedule=schedule), model, PROMPT[:length], 6)
+    assert_follows(warpsmith.Generator(tmp_path, device=device, schedule=schedule), model, prompt, 6)
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -1,9 +1,11 @@
 import json
 
 import pytest
+import torch
 from typer.testing import CliRunner
 
 from warpsmith import cli
+from warpsmith.backend import parts
 
 PROBLEM = """
 import torch
@@ -51,3 +53,28 @@ def test_a_megakernel_that_lacks_a_wait_is_refused_at_its_line(lowered, tmp_path
     result = run("judge", problem, tmp_path / "one.txt")
     assert result.exit_code == 2
     assert f"one.txt:{len(text[:start].splitlines())}:5: task" in result.stderr
+
+
+def test_the_backend_makes_one_task_of_a_norm_a_projection_and_a_rotation_into_a_cache(monkeypatch):
+    def step(x, weight, out, angles, cache, length):
+        keys = (torch.nn.functional.rms_norm(x, [64]) @ weight.T).view(4, 16)
+        turned = keys * angles.cos() + torch.cat([-keys[:, 8:], keys[:, :8]], -1) * angles.sin()
+        cache.index_copy_(0, length, turned.view(1, 64))
+        length += 1
+        return cache.sum(0).tanh() @ out
+
+    torch.manual_seed(0)
+    given = [torch.randn(shape) for shape in [(1, 64), (64, 64), (64, 24), (16,), (40, 64)]] + [torch.tensor([3])]
+    copies = [x.clone() for x in given]
+    compiled = torch.compile(
+        step, backend="warpsmith", options={"device": "sim", "schedule": "megakernel", "fallback": False}
+    )
+    made, tune = [], parts.tune
+    monkeypatch.setattr(parts, "tune", lambda *arguments: made.append(tune(*arguments)) or made[-1])
+    for _ in range(2):
+        torch.testing.assert_close(compiled(*given), step(*copies), rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(given, copies, rtol=1e-4, atol=1e-4)
+    (tuned,) = made
+    assert tuned.schedule.count("\nmegakernel threads") == 1
+    regions = [region.summary for region in tuned.regions if " rows of " in region.summary]
+    assert regions == ["sum of 32 rows of 64", "sum of 64 rows of 40", "sum of 24 rows of 64"]

@@ -30,6 +30,7 @@ class Options:
     budget: float = 60.0
     plans: int = 24
     cuda_graphs: bool = False
+    schedule: str = "auto"
 
     @staticmethod
     def parse(mode: str | None, overrides: Mapping[str, Any] | None) -> "Options":
@@ -42,6 +43,8 @@ class Options:
         options = Options(**given)
         if options.device not in ("auto", "cuda", "sim"):
             raise InputError(f"the option device is 'auto', 'cuda' or 'sim', not {options.device!r}")
+        if options.schedule not in ("auto", "megakernel", "graph"):
+            raise InputError(f"the option schedule is 'auto', 'megakernel' or 'graph', not {options.schedule!r}")
         for name in ("fallback", "cuda_graphs"):
             if not isinstance(getattr(options, name), bool):
                 raise InputError(f"the option {name} is True or False, not {getattr(options, name)!r}")

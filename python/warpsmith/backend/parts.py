@@ -90,7 +90,7 @@ class PartCompiler:
         options.budget_seconds = self._options.budget
         options.plans_per_region = self._options.plans
         options.deterministic = torch.are_deterministic_algorithms_enabled()
-        options.launching = Launching.AUTO
+        options.launching = Launching[self._options.schedule.upper()]
         options.progress = _log.debug
         if self._sizes and part.sizes:
             if part.module not in self._families:

@@ -11,7 +11,6 @@ from warpsmith._engine import InputError
 from warpsmith.devices import open_device
 from warpsmith.generation.checkpoint import Checkpoint, optional_module
 from warpsmith.generation.loading import context_of, load_model, read_config, reading
-from warpsmith.generation.precision import quantize
 from warpsmith.generation.settings import stop_tokens, with_checkpoint_settings
 from warpsmith.generation.stepping import Step
 from warpsmith.tensors import torch_device
@@ -49,10 +48,7 @@ def _load_step(
     checkpoint: Checkpoint, config: Any, int8: bool, device: _engine.Device, progress: Callable[[str], None]
 ) -> Step:
     progress(f"reading {checkpoint.name}")
-    model = load_model(checkpoint, config, torch_device(device))
-    if int8:
-        quantize(model)
-    return Step(checkpoint.name, model)
+    return Step(checkpoint.name, load_model(checkpoint, config, torch_device(device), int8))
 
 
 class Generator:

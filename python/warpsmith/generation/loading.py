@@ -9,6 +9,7 @@ import torch
 from warpsmith._engine import Error, InputError, Unsupported
 from warpsmith.generation.attention import registered_attention
 from warpsmith.generation.checkpoint import Checkpoint, optional_module
+from warpsmith.generation.precision import quantize
 
 # A model with no limit of its own, as one without position embeddings has none.
 _LONGEST = 1 << 24
@@ -77,7 +78,7 @@ def _refuse_findings(name: str, findings: dict[str, Any]) -> None:
         raise Unsupported(f"{name} has the tensor {unknown[0]}{more}, for which config.json has no place")
 
 
-def load_model(checkpoint: Checkpoint, config: Any, device: torch.device) -> Any:
+def load_model(checkpoint: Checkpoint, config: Any, device: torch.device, int8: bool = False) -> Any:
     """In bfloat16, with warpsmith's attention."""
     folder, name = checkpoint.with_weights(), checkpoint.name
     tied = getattr(config, "tie_word_embeddings", False)
@@ -101,9 +102,17 @@ def load_model(checkpoint: Checkpoint, config: Any, device: torch.device) -> Any
         *(x.weight.nan_to_num() for x in (model.get_input_embeddings(), model.get_output_embeddings()))
     ):
         raise InputError(f"{name}: tie_word_embeddings is set, but lm_head.weight differs")
-    for key, tensor in model.named_parameters():
-        # The file's own memory may be misaligned, or change under us.
-        tensor.data = tensor.data.to(device, memory_format=torch.contiguous_format, copy=True)
-        if tensor.numel() and not torch.stack(tensor.data.aminmax()).isfinite().all():
-            raise InputError(f"{name}: {key} is damaged: it holds NaN or infinity")
+
+    def move(module: str) -> None:
+        for key, tensor in model.get_submodule(module).named_parameters(module, recurse=False):
+            # The file's own memory may be misaligned, or change under us.
+            tensor.data = tensor.data.to(device, memory_format=torch.contiguous_format, copy=True)
+            if tensor.numel() and not torch.stack(tensor.data.aminmax()).isfinite().all():
+                raise InputError(f"{name}: {key} is damaged: it holds NaN or infinity")
+
+    if int8:
+        quantize(model, move)
+    else:
+        for module, _ in model.named_modules():
+            move(module)
     return model.to(device)

@@ -54,8 +54,10 @@ class _Int8Linear(nn.Module):
         return result if self.bias is None else result + self.bias
 
 
-def quantize(model: nn.Module) -> None:
-    """Its plain linear layers get int8 weights, which only `WideActivations` can multiply."""
-    for name in [name for name, module in model.named_modules() if type(module) is nn.Linear]:
-        linear: Any = model.get_submodule(name)
-        model.set_submodule(name, _Int8Linear(linear))
+def quantize(model: nn.Module, ready: Callable[[str], None] = lambda _: None) -> None:
+    """Its plain linear layers get int8 weights, which only `WideActivations` can multiply. `ready` is given each
+    module's name first, so that a device never has to hold all the weights in 16 bits."""
+    for name in [name for name, _ in model.named_modules()]:
+        ready(name)
+        if type(module := model.get_submodule(name)) is nn.Linear:
+            model.set_submodule(name, _Int8Linear(module))
