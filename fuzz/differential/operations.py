@@ -90,6 +90,11 @@ WRITES = [
     "{0}[$t] = 1.5",
     "{0}.masked_fill_({1} > 0, -1)",
     "{0}.index_add_($d, $i, {0}.index_select($d, $i))",
+    "{0}.index_copy_($d, $t[None], {0}.sum($d, True))",
+    "{0}.index_fill_($d, $i, 0.5)",
+    "{0}[-1].index_copy_(0, $t[None], {1}[0].amax(0, True))",
+    "{0}.scatter_($d, {0}.argmax($d, True), 0.25)",
+    "{0}[1:] = {0}[:-1] * 2",
 ]
 
 REDUCTIONS = [

@@ -72,6 +72,27 @@ def test_sizes_that_vary(exported: Exported, tmp_path: Path) -> None:
         subprocess.run(command.split(), cwd=tmp_path, check=True)
 
 
+def test_a_cache_is_updated_in_place_unless_the_operator_is_called(exported: Exported, tmp_path: Path) -> None:
+    def step(cache: torch.Tensor, row: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+        return cache.index_copy_(0, row, x).sum(0)
+
+    cache, row, x = torch.randn(9, 8), torch.tensor([1]), torch.randn(1, 8)
+    module = exported(step, cache, row, x, dynamic_shapes=[{0: torch.export.Dim("n", min=4, max=64)}, None, None])
+    old, expected = cache.clone(), cache.index_copy(0, row, x)
+    assert_same([module.operator(cache, row, x), cache], [(expected.sum(0), expected), old])
+    launch, given = module._launch, []
+    module._launch = lambda plan, tensors: given.append(tensors[0].data_ptr()) or launch(plan, tensors)
+    assert_same([module.make()(cache, row, x), cache], [expected.sum(0), expected])
+    assert given == [cache.data_ptr()] and cache._version > 0
+    transposed = old.t().contiguous().t()
+    torch.compile(module.make(), backend="aot_eager", fullgraph=True)(transposed, row, x)
+    assert torch.equal(transposed, expected)
+    assert "if (out1 != in0) check(cudaMemcpyAsync(out1, in0," in (tmp_path / "launcher.cu").read_text()
+    if shutil.which("nvcc"):
+        command = "nvcc -gencode arch=compute_90a,code=compute_90a -Werror all-warnings -c launcher.cu"
+        subprocess.run(command.split(), cwd=tmp_path, check=True)
+
+
 def gradients(model: nn.Module, x: torch.Tensor) -> dict[str, torch.Tensor]:
     wanted = {"x": x.detach().requires_grad_(), **dict(model.named_parameters())}
     found = torch.autograd.grad(model(wanted["x"]).sin().sum(), list(wanted.values()))

@@ -1,4 +1,4 @@
-"""Random reads and writes of views of a few tensors. The numbers are small integers, so eager mode is matched exactly."""
+"""Random reads and writes of views of a few tensors. With small integers, eager mode is matched exactly."""
 
 import os
 import random

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "ir/support/ranges.h"
+#include "runtime/device/launch_lines.h"
 #include "runtime/device/worker.h"
 
 namespace warpsmith {
@@ -58,6 +59,12 @@ class RotatingSets {
   std::vector<std::vector<void*>> outputs_;
 };
 
+/// An integer that each call moves on, such as a cache's length, would leave its range over many calls.
+bool can_repeat(const Executable& executable) {
+  const auto counts = [&](const auto& update) { return is_integer(executable.inputs[update.first].dtype); };
+  return std::ranges::none_of(updates_in_place(executable), counts);
+}
+
 }  // namespace
 
 std::vector<Measurement> race_here(Device& device, std::vector<Compiled> candidates, const RaceOptions& options,
@@ -78,13 +85,15 @@ std::vector<Measurement> race_here(Device& device, std::vector<Compiled> candida
   };
   const auto call = [&](size_t c, Stream stream, int set) { sets.run(*programs[c], set, workspace.get(), stream); };
 
-  if (device.simulated()) {
+  if (device.simulated() || !can_repeat(candidates[0].executable)) {
     std::vector<Measurement> results(candidates.size());
     for (size_t c = 0; c < results.size(); ++c) {
       try {
         prepare(c);
-        call(c, nullptr, 0);
+        call(c, nullptr, static_cast<int>(c));
+        device.synchronize();
       } catch (const Error& error) {
+        if (!device.simulated() && dynamic_cast<const KernelFault*>(&error) != nullptr) throw;
         results[c] = {error.what()};
       }
     }

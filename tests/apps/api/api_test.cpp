@@ -47,6 +47,24 @@ TEST(Api, JudgesASchedule) {
               ThrowsMessage<InputError>(HasSubstr("the problem's a is f32[4]")));
 }
 
+TEST(Api, UpdatesAnInputInPlace) {
+  const Kernels kernels = Kernels::optimize(R"(warpsmith graph 1
+cache = input "cache" f32[3]
+x = input "x" f32[]
+next = scatter set x () into cache[1]
+update cache with next
+)");
+  const std::array<float, 3> cache = {1, 2, 3};
+  const float x = 7;
+  std::array<float, 3> next = {};
+  const std::array<const void*, 2> inputs = {cache.data(), &x};
+  const std::array<void*, 1> outputs = {next.data()};
+  kernels.run_on_host_data(inputs, outputs);
+  EXPECT_THAT(next, testing::ElementsAre(1, 7, 3));
+  EXPECT_THAT([&] { kernels.launch(inputs, outputs, nullptr, nullptr); },
+              ThrowsMessage<InputError>(HasSubstr("cache.new must have the same pointer")));
+}
+
 TEST(Api, NamesTheLineOfAnError) {
   EXPECT_THAT([] { Kernels::optimize(graph_of("plus"), {.name = "mine"}); },
               ThrowsMessage<InputError>(HasSubstr("mine:4:")));
