@@ -106,7 +106,7 @@ def speed(arguments: argparse.Namespace) -> None:
     options.progress, options.budget_seconds = progress, arguments.budget
     options.launching = _engine.Launching[arguments.schedule.upper()]
     config = model.config
-    causal = _engine.CausalModel(config.vocab_size, config.max_position_embeddings, set(), Step("shape", model).compile)
+    causal = _engine.CausalModel(config.vocab_size, config.max_position_embeddings, set(), Step("shape", model).tuned)
     decoder = _engine.Decoder(causal, engine, options)
     for position in arguments.positions:
         prompts = torch.randint(config.vocab_size, [batch, position]).tolist()

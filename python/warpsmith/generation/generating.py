@@ -41,7 +41,7 @@ def _checked(name: str, value: Any) -> Any:
 
 def _compiler(load: Callable[[], Step]) -> Callable[[_engine.StepShape, _engine.TuneOptions], _engine.Step]:
     step = functools.cache(load)
-    return lambda shape, options: step().compile(shape, options)
+    return lambda shape, options: step().tuned(shape, options)
 
 
 def _load_step(

@@ -74,7 +74,7 @@ class Step(nn.Module):
         given = [blank(torch.int64, shape.batch, shape.tokens), blank(torch.int64, shape.batch), *caches]
         return from_callable(self, given, f"{self._name}: {type(self.model).__name__}")
 
-    def compile(self, shape: _engine.StepShape, options: _engine.TuneOptions) -> _engine.Step:
+    def tuned(self, shape: _engine.StepShape, options: _engine.TuneOptions) -> _engine.Step:
         problem = self.problem(shape)
         graph, weights = problem.graph, problem.parameters(self)
         self._constants += [weights[name] for name in problem.constants]
