@@ -90,11 +90,11 @@ class Groups {
 };
 
 /// With scales, the operands are 8-bit floats, and each row and each column of the result has one.
-Tensor grouped_matmul(const Call& c) {
+Tensor grouped_matmul(const Call& c, std::string_view first, std::string_view second) {
   if (c.has("bias") || c.has("scale_result")) fail<Unsupported>("it has a bias or a scale for its result");
   const bool is_scaled = c.has("scale_a");
-  const Tensor a = is_scaled ? c["self"].wide() : c.promoted("self");
-  const Tensor b = is_scaled ? c["mat2"].wide() : c.promoted("mat2");
+  const Tensor a = is_scaled ? c[first].wide() : c.promoted(first);
+  const Tensor b = is_scaled ? c[second].wide() : c.promoted(second);
   const bool tf32 = is_scaled || c.tf32().matmul;
   if (is_scaled && c["scale_a"].dtype() != DType::F32) fail<Unsupported>("its scales are not float32");
   if (a.rank() == 2 && b.rank() == 2) fail<Unsupported>("its groups lie along the depth");
@@ -143,7 +143,9 @@ Rule self_plus_matmul_of(std::string_view left, std::string_view right) {
 void add_matmuls(Table& table) {
   table.add("mm bmm _int_mm", matmul_of("self", "mat2"));
   table.add("_scaled_mm _scaled_mm_v2", scaled_matmul);
-  table.add("_grouped_mm _scaled_grouped_mm", grouped_matmul);
+  table.add("_grouped_mm _scaled_grouped_mm", [](const Call& c) { return grouped_matmul(c, "self", "mat2"); });
+  // Transformers' own, for the types in which PyTorch can't trace the first.
+  table.add("transformers.grouped_mm_fallback", [](const Call& c) { return grouped_matmul(c, "input", "weight"); });
   table.add("mv", matmul_of("self", "vec"));
   table.add("dot", matmul_of("self", "tensor"));
   table.add("vdot", matmul_of("self", "other"));

@@ -93,3 +93,18 @@ def test_weights_indexed_by_routing():
 
     arguments = (normal(30, 64), torch.randint(-4, 4, [30]), normal(4, 48, 64) / 8, normal(4, 48))
     assert_same(on_simulator(indexed, *arguments), [indexed(*arguments)])
+
+
+@pytest.mark.parametrize("implementation", ["grouped_mm", "batched_mm"])
+@pytest.mark.parametrize("dtype", [torch.float32, BF16])
+def test_transformers_experts_compile_whole(implementation, dtype):
+    from transformers.models.qwen3_moe import Qwen3MoeConfig, modeling_qwen3_moe
+
+    config = Qwen3MoeConfig(hidden_size=32, moe_intermediate_size=16, num_experts=8, num_experts_per_tok=2)
+    config._experts_implementation = implementation
+    experts = modeling_qwen3_moe.Qwen3MoeExperts(config).to(dtype).requires_grad_(False)
+    for weight in experts.parameters():
+        weight.normal_(std=0.2)
+    shares, chosen = torch.randn(12, 8).softmax(-1).topk(2)
+    arguments = (normal(12, 32, dtype=dtype), chosen, shares.to(dtype))
+    assert_same(compiled(experts)(*arguments), experts(*arguments))
