@@ -98,7 +98,8 @@ of_key = view [S] document[i3]
 same = equal(of_query, of_key)
 earlier = less_equal(key, query)
 seen = bit_and(same, earlier)
-mask = where(seen, zero, hidden)
+faint = constant f32 -65504
+mask = where(seen, zero, faint)
 scores = add(scaled, mask)
 )";
   expect_plans_agree(heads.text(heads.dense(), masking), "live_tiles longest_first", 1, small_gpu());
@@ -147,6 +148,22 @@ scores = add(scaled, mask)
   expect_plans_agree(few.text(few.dense(), few.lengths(130) + kAddLeast), "warp_attention live_tiles", 1);
   expect_plans_agree(few.text(few.dense(), few.lengths(130) + "scores = where(seen, scaled, least)\n"),
                      "wgmma_attention live_tiles", 1);
+}
+
+// The first queries' only keys are far from the last live ones. In the second mask, the last query has none.
+TEST(LiveAttention, FiniteMasksWhoseRowsDiffer) {
+  const Heads heads{.queries = 5, .keys = 900, .batch = 1};
+  for (const char* start : {"i2 * 200", "i2 * 250"}) {
+    const std::string band = fmt::format(R"(offset = iota i32[S] i3 - {}
+far = constant i32 30
+none = constant i32 -1
+from = less(none, offset)
+to = less(offset, far)
+seen = bit_and(from, to)
+)",
+                                         start);
+    expect_plans_agree(heads.text(heads.dense(), band + kAddLeast), "warp_attention live_tiles", 1);
+  }
 }
 
 TEST(LiveAttention, PagesSmallerAndLargerThanATile) {

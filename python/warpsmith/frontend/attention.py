@@ -61,7 +61,7 @@ def _flex_attention(
         mask = _at_every_place(lambda *at: block_mask[-1](*at, *mask_buffers), 0)(*places)
     mask = mask[tuple(slice(None if stride else 1) for stride in mask.stride())]
     if only_result and _is_identity(score_mod):
-        return _laid_out_as(F.scaled_dot_product_attention(query, key, value, mask, scale=scale), query), None, None
+        return _laid_out_as(_attention(query, key, value, mask, scale), query), None, None
     wide = torch.promote_types(query.dtype, torch.float32)
     scores = query.to(wide) @ key.to(wide).mT * scale
     with TransformGetItemToIndex():
@@ -69,6 +69,14 @@ def _flex_attention(
     scores = torch.where(mask, scores.to(wide), -math.inf)
     result = torch._safe_softmax(scores, -1).to(query.dtype) @ value
     return _laid_out_as(result, query), scores.logsumexp(-1) / math.log(2), scores.amax(-1) / math.log(2)
+
+
+def _attention(
+    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: torch.Tensor, scale: float | None
+) -> torch.Tensor:
+    """For cuDNN, PyTorch would make a boolean mask finite, and a row with no keys would not be zeros."""
+    bias = torch.where(mask, query.new_zeros(()), -math.inf)
+    return F.scaled_dot_product_attention(query, key, value, bias, scale=scale)
 
 
 def _at_every_place(function: Callable[..., Any], scores: int) -> Callable[..., Any]:
@@ -123,5 +131,5 @@ def _varlen_attention(
     heads = query.transpose(0, 1)[None]
     key, value = (_for_each_head(x.transpose(0, 1)[None], heads) for x in (key, value))
     mask = (keys >= first[:, None]) & (keys < end[:, None])
-    result = F.scaled_dot_product_attention(heads, key, value, mask, scale=scale)
+    result = _attention(heads, key, value, mask, scale)
     return _laid_out_as(result, heads)[0].transpose(0, 1)

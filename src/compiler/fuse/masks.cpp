@@ -23,6 +23,14 @@ Role role_of(const Region& region, int tensor) {
   return std::ranges::any_of(terms.needed_by({*softmax}, is_nested), is_read) ? Role::Score : Role::Operand;
 }
 
+/// A choice among numbers is rounded once, as those numbers.
+TermId rounded_choices(Terms& terms, TermId id) {
+  const Term term = terms[id];
+  if (term.kind != Term::Kind::Apply || term.op != Op::Where) return terms.rounded(id);
+  return terms.apply(Op::Where, {term.operands[0], rounded_choices(terms, term.operands[1]),
+                                 rounded_choices(terms, term.operands[2])});
+}
+
 }  // namespace
 
 std::optional<Region> with_mask_or_pages(const Region& attention, const Region& producer, int tensor,
@@ -48,7 +56,7 @@ std::optional<Region> with_mask_or_pages(const Region& attention, const Region& 
     return std::nullopt;
   // A reader would have got it rounded.
   Region alone = producer;
-  alone.stores = {{tensor, store.offset, alone.terms.rounded(store.value)}};
+  alone.stores = {{tensor, store.offset, rounded_choices(alone.terms, store.value)}};
   return recompute(alone, attention);
 }
 

@@ -36,7 +36,7 @@ class AttentionFinder {
     if (is_fp8(form_.scores.type)) form_.scores.type = is_half(value_type) ? value_type : DType::BF16;
     if (!suits_mma(value_type)) return std::nullopt;
     simplify_score(terms_[form_.statistics[0]].operands[0]);
-    find_soft_masks(form_.score);
+    find_soft_masks(form_.score, 1, /*is_plain=*/true);
     return form_;
   }
 
@@ -45,7 +45,7 @@ class AttentionFinder {
   bool suits_mma(DType value_type) const {
     const DType type = form_.scores.type;
     const Axis& depth = form_.scores.depth[0];
-    const int64_t most = most_features(type) * (is_half(type) ? 2 : 1);
+    const int64_t most = most_features(type) * (is_half(type) && form_.features.extent > most_features(type) ? 2 : 1);
     return (value_type == type || (is_float(value_type) && size_of(value_type) < size_of(type))) &&
            !form_.features.sized && !depth.sized && form_.features.extent <= most && depth.extent <= 2 * most;
   }
@@ -115,6 +115,7 @@ class AttentionFinder {
   struct Mask {
     AttentionForm::Test test;
     TermId rest;
+    double number;
   };
 
   /// A term as a choice, by something other than the score, between a number of at most `limit` and the rest.
@@ -123,30 +124,32 @@ class AttentionFinder {
     if (!is(id, Op::Where) || needs_score(in[0])) return std::nullopt;
     for (const int n : {2, 1}) {
       const Term& number = terms_[bare(in[n])];
-      if (number.kind == Kind::Constant && number.value.real <= limit) return Mask{{in[0], n == 2}, in[3 - n]};
+      if (number.kind == Kind::Constant && number.value.real <= limit)
+        return Mask{{in[0], n == 2}, in[3 - n], number.value.real};
     }
     return std::nullopt;
   }
 
-  void hide_unless(AttentionForm::Test test) {
+  void add_to(AttentionForm::Conditions& conditions, AttentionForm::Test test) const {
     const Term& term = terms_[test.term];
-    if (is(test.term, Op::Not)) return hide_unless({term.operands[0], !test.holds});
+    if (is(test.term, Op::Not)) return add_to(conditions, {term.operands[0], !test.holds});
     if (is(test.term, test.holds ? Op::And : Op::Or)) {
-      for (const TermId operand : term.operands) hide_unless({operand, test.holds});
+      for (const TermId operand : term.operands) add_to(conditions, {operand, test.holds});
     } else if (term.kind == Kind::Iota && terms_.sources(test.term).empty()) {
-      std::ranges::copy(conjuncts(test.holds ? term.index : negate(term.index)), std::back_inserter(form_.visible));
+      std::ranges::copy(conjuncts(test.holds ? term.index : negate(term.index)), std::back_inserter(conditions.places));
     } else if (term.kind != Kind::Constant || (term.value.integer != 0) != test.holds) {
-      form_.tests.push_back(test);
+      conditions.tests.push_back(test);
     }
   }
 
-  /// Takes on the conditions of an addend that is 0 or minus infinity, and says whether it is one.
-  bool hide_by_addend(TermId id) {
+  /// The choices of an addend that is 0 or a number of at most `limit`; none if it is anything else.
+  std::vector<Mask> choices_of(TermId id, double limit) const {
     while (is(id = bare(id), Op::RoundTo) && size_of(terms_[id].dtype) > 1) id = terms_[id].operands[0];
-    const std::optional<Mask> mask = as_mask(id);
-    if (!mask || !(is_number(mask->rest, 0) || hide_by_addend(mask->rest))) return false;
-    hide_unless(mask->test);
-    return true;
+    const std::optional<Mask> mask = as_mask(id, limit);
+    if (!mask) return {};
+    std::vector<Mask> masks = choices_of(mask->rest, limit);
+    if (!masks.empty() || is_number(mask->rest, 0)) masks.push_back(*mask);
+    return masks;
   }
 
   /// The factor, if a term is its operand `n` times a positive number of an ordinary size.
@@ -161,12 +164,14 @@ class AttentionFinder {
   void simplify_score(TermId id) {
     form_.score = id = bare(id);
     if (const std::optional<Mask> mask = as_mask(id)) {
-      hide_unless(mask->test);
+      add_to(form_.visible, mask->test);
       return simplify_score(mask->rest);
     }
     for (size_t n = 0; n < 2; ++n) {
       const std::optional<double> factor = factor_of(id, n);
-      if (!factor && !(is(id, Op::Add) && hide_by_addend(terms_[id].operands[1 - n]))) continue;
+      const auto masks = is(id, Op::Add) ? choices_of(terms_[id].operands[1 - n], -INFINITY) : std::vector<Mask>();
+      if (!factor && masks.empty()) continue;
+      for (const Mask& mask : masks) add_to(form_.visible, mask.test);
       form_.scale *= factor.value_or(1);
       return simplify_score(terms_[id].operands[n]);
     }
@@ -179,18 +184,32 @@ class AttentionFinder {
     return terms_[id].kind == Kind::Load ? varies_[id] && is_float(terms_[id].dtype) : has_masking_number(terms_, id);
   }
 
-  void find_soft_masks(TermId id) {
+  void show_unless(const std::vector<Mask>& masks, double factor) {
+    if (masks.empty()) form_.shown.reset();
+    for (const Mask& mask : masks) {
+      if (form_.shown) add_to(*form_.shown, mask.test);
+      form_.faint = std::max(form_.faint, mask.number * factor);
+    }
+  }
+
+  /// The score has `factor` times the term in it, and if it `is_plain`, nothing else but masks.
+  void find_soft_masks(TermId id, double factor, bool is_plain) {
+    if (is_plain) form_.plain = id, form_.plain_factor = factor;
     const std::vector<TermId>& in = terms_[id].operands;
-    if ((is(id, Op::Cast) || is(id, Op::RoundTo)) && is_float(terms_[in[0]].dtype)) return find_soft_masks(in[0]);
+    if ((is(id, Op::Cast) || is(id, Op::RoundTo)) && is_float(terms_[in[0]].dtype))
+      return find_soft_masks(in[0], factor, is_plain && is(id, Op::Cast));
     if (const std::optional<Mask> mask = as_mask(id, -kMaskingSize)) {
       form_.choices.push_back(mask->test);
-      return find_soft_masks(mask->rest);
+      show_unless({*mask}, factor);
+      return find_soft_masks(mask->rest, factor, is_plain);
     }
     for (size_t n = 0; n < 2; ++n) {
-      if (factor_of(id, n)) return find_soft_masks(in[n]);
+      if (const std::optional<double> more = factor_of(id, n)) return find_soft_masks(in[n], factor * *more, is_plain);
       if (!is(id, Op::Add) || needs_score(in[1 - n])) continue;
-      (may_mask(in[1 - n]) ? form_.addends : form_.unmasked).push_back(in[1 - n]);
-      return find_soft_masks(in[n]);
+      const bool masks = may_mask(in[1 - n]);
+      (masks ? form_.addends : form_.unmasked).push_back(in[1 - n]);
+      if (masks) show_unless(choices_of(in[1 - n], -kMaskingSize), factor);
+      return find_soft_masks(in[n], factor, is_plain && masks);
     }
     form_.unmasked.push_back(id);
   }
@@ -205,7 +224,7 @@ class AttentionFinder {
 
 std::vector<TermId> AttentionForm::masks() const {
   std::vector<TermId> ids = addends;
-  for (const auto* each : {&tests, &choices}) {
+  for (const auto* each : {&visible.tests, &choices}) {
     for (const Test& test : *each) ids.push_back(test.term);
   }
   return ids;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 #include "compiler/strategy/gemm/gemm.h"
 
 namespace warpsmith::strategy {
@@ -17,17 +19,28 @@ struct AttentionForm {
     bool holds;
   };
 
-  /// The softmax takes `score` times `scale` where all of `visible` and `tests` hold, and minus infinity elsewhere.
+  struct Conditions {
+    std::vector<Index> places;
+    std::vector<Test> tests;  // on data
+  };
+
+  /// The softmax takes `score` times `scale` where all of `visible` hold, and minus infinity elsewhere.
   TermId score = -1;
   double scale = 1;
-  std::vector<Index> visible;
-  std::vector<Test> tests;  // on data
+  Conditions visible;
 
   /// Masks within `score`, whose values may be finite: terms that are added to it, and choices between it and a very
   /// low number. With 0 for each of `unmasked`, the score is what those masks alone make of it.
   std::vector<TermId> addends;
   std::vector<Test> choices;
   std::vector<TermId> unmasked;
+  /// Where they change nothing, `score` is this term times this factor.
+  TermId plain = -1;
+  double plain_factor = 1;
+  /// If they only choose among numbers, they change nothing where all of `shown` hold, and give at most `faint`
+  /// elsewhere. PyTorch makes such a mask of a boolean one for cuDNN.
+  std::optional<Conditions> shown = Conditions();
+  double faint = -INFINITY;
   bool has_soft_masks() const { return !addends.empty() || !choices.empty(); }
   /// The terms of all that come from data.
   std::vector<TermId> masks() const;

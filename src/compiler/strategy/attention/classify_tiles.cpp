@@ -17,8 +17,8 @@ constexpr int64_t kLongestMaskRun = 16;  // of keys, in one thread
 constexpr int64_t kListedAtOnce = 4;     // tiles, by one thread
 constexpr int kMaskStepsInFlight = 4;
 
-/// A key to whose score the masks add this much less than to another's is taken to have no weight.
-double mask_gap(DType operands) { return operands == DType::F16 ? 6e4 : 1e8; }
+// A key to whose score the masks add this much less than to another's is taken to have no weight.
+constexpr double kMaskGap = 6e4;
 
 class TileClassifier {
  public:
@@ -29,24 +29,26 @@ class TileClassifier {
         key_(region_.columns[0]),
         b_(region_.tensors, context),
         list_(b_.axis(b_.kernel.grid, "list", lists.count()).index()),
-        warp_(b_.axis(b_.kernel.threads, "warp", std::clamp<int64_t>(usual(lists.tiles), 2, kMostClassifyingWarps))),
+        warp_(b_.axis(
+            b_.kernel.threads, "warp",
+            std::min(next_power_of_two(std::max(usual(lists.tiles), lists.rows.size()) + 1), kMostClassifyingWarps))),
         lane_(b_.axis(b_.kernel.threads, "lane", context.target.subgroup_size())),
         query_tile_(b_.name("query_tile", list_ % lists.rows.tiles())),
         batch_{point_at(lists.batch, list_ / lists.rows.tiles())},
-        visible_(form.visible, key_, lists.keys, lists.rows, query_tile_, batch_.values),
+        visible_(form.visible.places, key_, lists.keys, lists.rows, query_tile_, batch_.values),
         first_(b_.name("first_tile", max(visible_.begin, 0))),
         count_(b_.name("tiles", max(visible_.end - visible_.begin, 1))) {}
 
   Plan::Step build() {
-    if (!form_.has_soft_masks()) bound_queries();
+    if (form_.shown) bound_queries(form_.visible), bound_queries(*form_.shown);
+    const Bounds strong = {b_.state("first_strong", Reducer::Min, DType::I32, {}),
+                           b_.state("strong_end", Reducer::Max, DType::I32, {})};
     b_.loop("step", ceil_div(count_, warp_.extent), [&](const Index& step) {
       const Index number = step * warp_.extent + warp_.index();
-      b_.when(less(number, count_), [&] { classify(b_.name("tile", first_ + number)); });
+      b_.when(less(number, count_), [&] { classify(b_.name("tile", first_ + number), strong); });
     });
     b_.add(Barrier{});
-    list(form_.has_soft_masks()
-             ? b_.apply(Op::Sub, {lowest_top_of_rows(), b_.number(mask_gap(form_.scores.type) / form_.scale)})
-             : "");
+    list(form_.has_soft_masks() ? b_.apply(Op::Sub, {least_top_of_rows(strong), b_.number(gap())}) : "");
     b_.kernel.note = "the tiles of a mask that are not empty, for each tile of queries";
     return b_.finish("classify");
   }
@@ -61,6 +63,14 @@ class TileClassifier {
     bool rows;
     bool keys;
   };
+
+  double gap() const { return kMaskGap / form_.scale; }
+  /// Whether the masks add so little that a query with such a key needs no fainter ones.
+  std::string is_strong(const std::string& top) { return b_.apply(Op::Less, {b_.number(-gap() / 16), top}); }
+
+  Index as_index(const std::string& value, const Index& bound) {
+    return Index::axis(b_.define("found", Lookup{{}, value, bound, 1, /*trusted=*/true}), bound);
+  }
 
   Extent extent_of(TermId id) const {
     return {!axes_used(region_, id, lists_.rows.axes).empty(), !axes_used(region_, id, {key_}).empty()};
@@ -128,8 +138,8 @@ class TileClassifier {
   }
 
   /// The queries' ranges are the same for every tile.
-  void bound_queries() {
-    for (const AttentionForm::Test& test : form_.tests) {
+  void bound_queries(const AttentionForm::Conditions& conditions) {
+    for (const AttentionForm::Test& test : conditions.tests) {
       for (const TermId side : region_.terms[test.term].operands) {
         if (compares_lines(test.term) && !extent_of(side).keys) of_queries_.emplace(side, range_in(0, side));
       }
@@ -153,7 +163,7 @@ class TileClassifier {
   /// Whether the masks leave a score as it is, and what they make of a score of 0.
   Bounds masked_zero(Emitter& at) {
     std::string seen = truth(at(both(visible_.linear, visible_.other)));
-    for (const AttentionForm::Test& test : form_.tests) seen = all_of(seen, passes(test, at, b_));
+    for (const AttentionForm::Test& test : form_.visible.tests) seen = all_of(seen, passes(test, at, b_));
     std::string plain = seen;
     for (const AttentionForm::Test& test : form_.choices) plain = all_of(plain, passes(test, at, b_));
     for (const TermId id : form_.addends)
@@ -162,56 +172,94 @@ class TileClassifier {
     return {plain, b_.apply(Op::Where, {seen, b_.apply(Op::Cast, {at(form_.score)}), b_.number(-INFINITY)})};
   }
 
-  void classify(const Index& tile) {
-    std::string full = truth(both(less_equal(visible_.clear_begin, tile), less(tile, visible_.clear_end)));
+  /// Whether a tile is among those that all queries see by linear conditions, and among those that any does.
+  Bounds lies_in(const VisibleTiles& range, const Index& tile) {
+    return {truth(both(less_equal(range.clear_begin, tile), less(tile, range.clear_end))),
+            truth(both(less_equal(range.begin, tile), less(tile, range.end)))};
+  }
+
+  Bounds conditions_in(const Index& tile, const AttentionForm::Conditions& conditions) {
+    const VisibleTiles range(conditions.places, key_, lists_.keys, lists_.rows, query_tile_, batch_.values);
+    Bounds all = lies_in(range, tile);
+    const auto require = [&](const Bounds& holds) { all = {all_of(all.low, holds.low), all_of(all.high, holds.high)}; };
+    for (const AttentionForm::Test& test : conditions.tests) {
+      const auto value = [&](Emitter& at) { return at(test.term); };
+      const Bounds found = compares_lines(test.term) ? compared_in(tile, region_.terms[test.term])
+                                                     : truth_in(tile, extent_of(test.term), value);
+      require(test.holds ? found : negated(found));
+    }
+    if (!range.other.is(1)) {
+      const Extent extent = {uses_any(range.other, lists_.rows.axes), range.other.uses(key_.name)};
+      require(truth_in(tile, extent, [&](Emitter& at) { return truth(at(range.other)); }));
+    }
+    return all;
+  }
+
+  /// The states `strong` get the range of tiles that may have a strong key.
+  void classify(const Index& tile, const Bounds& strong) {
+    std::string full;
     std::string top = b_.number(0);
-    const auto require = [&](const Bounds& holds) {
-      full = all_of(full, holds.low);
-      top = b_.apply(Op::Where, {holds.high, top, b_.number(-INFINITY)});
-    };
-    if (form_.has_soft_masks()) {
-      const Bounds soft = bounds_in(tile, {true, true}, DType::F32, [&](Emitter& at) { return masked_zero(at); });
-      full = all_of(full, b_.apply(Op::Less, {b_.number(0), soft.low}));
-      top = b_.apply(Op::Minimum, {soft.high, b_.number(FLT_MAX)});
+    if (form_.shown) {
+      const Bounds visible = conditions_in(tile, form_.visible);
+      full = visible.low;
+      if (form_.has_soft_masks()) {
+        const Bounds shown = conditions_in(tile, *form_.shown);
+        full = all_of(full, shown.low);
+        top = b_.apply(Op::Where, {shown.high, top, b_.number(form_.faint)});
+      }
+      top = b_.apply(Op::Where, {visible.high, top, b_.number(-INFINITY)});
     } else {
-      for (const AttentionForm::Test& test : form_.tests) {
-        const auto value = [&](Emitter& at) { return at(test.term); };
-        const Bounds found = compares_lines(test.term) ? compared_in(tile, region_.terms[test.term])
-                                                       : truth_in(tile, extent_of(test.term), value);
-        require(test.holds ? found : negated(found));
-      }
-      if (const Index& other = visible_.other; !other.is(1)) {
-        const Extent extent = {uses_any(other, lists_.rows.axes), other.uses(key_.name)};
-        require(truth_in(tile, extent, [&](Emitter& at) { return truth(at(other)); }));
-      }
+      const Bounds soft = bounds_in(tile, {true, true}, DType::F32, [&](Emitter& at) { return masked_zero(at); });
+      full = all_of(lies_in(visible_, tile).low, b_.apply(Op::Less, {b_.number(0), soft.low}));
+      top = b_.apply(Op::Minimum, {soft.high, b_.number(FLT_MAX)});
     }
     const std::string stored = b_.apply(Op::Where, {full, b_.number(INFINITY), top});
     b_.add(Store{entry(TileLists::kTops, tile), stored, {}, less(lane_.index(), 1)});
+    if (!form_.has_soft_masks()) return;
+    const auto number = [&](const Index& value) { return b_.define("number", Iota{{}, DType::I32, value}); };
+    b_.add(Accumulate{strong.low, {b_.apply(Op::Where, {is_strong(top), number(tile), number(lists_.tiles)})}});
+    b_.add(Accumulate{strong.high, {b_.apply(Op::Where, {is_strong(top), number(tile + 1), integer(0)})}});
   }
 
-  /// A finite mask hides a key only from a query that has a better one. Where it covers a whole row, every key counts.
-  std::string lowest_top_of_rows() {
+  /// A finite mask hides a key only from a query that has a better one; where it covers a whole row, every key counts.
+  /// This is no more than what the masks add to any row's best key. Most rows have a strong one among the last.
+  std::string least_top_of_rows(const Bounds& strong) {
+    b_.add(Combine{strong.low, warp_.name});
+    b_.add(Combine{strong.high, warp_.name});
+    const Index first = as_index(b_.read(strong.low), lists_.tiles + 1) * lists_.keys;
+    const Index end = as_index(b_.read(strong.high), lists_.tiles + 1) * lists_.keys;
+    const Axis run = b_.window_axis("run", kLongestMaskRun / 2);
+    const Axes along = lists_.rows.size() == 1 ? Axes{warp_, lane_, run} : Axes{lane_, run};
+    const Index last = b_.name("last_runs", max(end - volume(along), 0) / run.extent) * run.extent;
+    const std::string of_last = least_top_in(last, 1, along);
+    const Index is_in_doubt = as_index(b_.apply(Op::Cast, {b_.apply(Op::Not, {is_strong(of_last)})}, DType::I32), 2);
+    const std::string of_all = least_top_in(first, is_in_doubt * ceil_div(max(end - first, 0), volume(along)), along);
+    const std::string least = b_.state("least", Reducer::Min, DType::F32, {});
+    b_.add(Accumulate{least, {b_.apply(Op::Maximum, {of_last, of_all})}});
+    b_.add(Combine{least, warp_.name});
+    return b_.read(least);
+  }
+
+  /// For a warp's rows, among the keys that the axes `along` cover in some steps.
+  std::string least_top_in(const Index& first_key, const Index& steps, const Axes& along) {
     const int64_t rows = lists_.rows.size();
-    const Axis run = b_.window_axis("run", kLongestMaskRun);
-    const Axes along = rows == 1 ? Axes{warp_, lane_, run} : Axes{lane_, run};
-    const std::string lowest = b_.state("lowest", Reducer::Min, DType::F32, {});
-    b_.loop("row_step", ceil_div(rows, warp_.extent), [&](const Index& row_step) {
+    const std::string least = b_.state("least", Reducer::Min, DType::F32, {});
+    const auto add_row = [&](const Index& row_step) {
       const Index row = b_.name("row", min(row_step * warp_.extent + warp_.index(), rows - 1));
+      Placement at_row = batch_;
+      lists_.rows.place(at_row, query_tile_, row);
       const std::string top = b_.state("row_top", Reducer::Max, DType::F32, {});
-      const auto add = [&](const Index& step) {
-        Emitter emitter(region_, b_, batch_);
-        lists_.rows.place(emitter.placement, query_tile_, row);
-        emitter.placement.place({key_}, first_ * lists_.keys + step * volume(along) + position_in(along));
-        accumulate(top, masked_zero(emitter).high, run, emitter);
-      };
-      b_.loop("key_step", ceil_div(count_ * lists_.keys, volume(along)), add, kMaskStepsInFlight);
+      b_.loop("key_step", steps, [&](const Index& step) {
+        Emitter emitter(region_, b_, at_row);
+        emitter.placement.place({key_}, first_key + step * volume(along) + position_in(along));
+        accumulate(top, masked_zero(emitter).high, along.back(), emitter);
+      });
       b_.add(Combine{top, lane_.name});
       if (rows == 1) b_.add(Combine{top, warp_.name});
-      const std::string blank = b_.apply(Op::Equal, {b_.read(top), b_.number(-INFINITY)});
-      b_.add(Accumulate{lowest, {b_.apply(Op::Where, {blank, b_.number(FLT_MAX), b_.read(top)})}});
-    });
-    if (rows > 1) b_.add(Combine{lowest, warp_.name});
-    return b_.read(lowest);
+      b_.add(Accumulate{least, {b_.read(top)}, {}, 0, at_row.all_guards()});
+    };
+    b_.loop("row_step", ceil_div(rows, warp_.extent), add_row, steps.is(1) ? kMaskStepsInFlight : 1);
+    return b_.read(least);
   }
 
   /// Tiles whose tops are below `floor` are left out too, if there is one.
@@ -231,8 +279,7 @@ class TileClassifier {
       for (const auto& [state, chosen] : {std::pair{mixed, is_mixed}, {full, is_full}}) {
         const std::string running = b_.fresh("running");
         b_.add(Scan{{running}, state, b_.apply(Op::Cast, {chosen}, DType::I32), {}, lane_.name, run.name});
-        const Lookup own = {{}, b_.apply(Op::Where, {chosen, running, integer(0)}), lists_.tiles + 1, 1, true};
-        const Index nth = Index::axis(b_.define("nth", own), own.bound);
+        const Index nth = as_index(b_.apply(Op::Where, {chosen, running, integer(0)}), lists_.tiles + 1);
         const Element to = entry(TileLists::kTiles, state == mixed ? nth - 1 : lists_.tiles - nth);
         b_.add(Store{to, tile, {}, both(less(0, nth), less(warp_.index(), 1))});
       }

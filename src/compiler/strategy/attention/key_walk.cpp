@@ -23,7 +23,7 @@ void KeyWalk::place_block(Builder& builder) {
     tile.others.values = share_.batch;
     tile.others.place({tail.chunk}, share_.chunk, 1);
     tile.row_tile = share_.query_tile;
-    visible_.emplace(form_.visible, key_, keys_, rows, tile.row_tile, tile.others.values);
+    visible_.emplace(form_.visible.places, key_, keys_, rows, tile.row_tile, tile.others.values);
     visible_->has_tiles = less(0, share_.count);
     count = builder.name("key_tiles", max(share_.count, 1));
     return;
@@ -32,7 +32,7 @@ void KeyWalk::place_block(Builder& builder) {
   const Axis chunk = builder.axis(builder.kernel.grid, "chunk", tail.chunk.extent);
   tile.others.place({tail.chunk}, chunk.index());
   tile.row_tile = builder.name("query_tile", max(rows.tiles() - 1 - from_last.index(), 0));
-  visible_.emplace(form_.visible, key_, keys_, rows, tile.row_tile, tile.others.values);
+  visible_.emplace(form_.visible.places, key_, keys_, rows, tile.row_tile, tile.others.values);
   visible_->keep_chunk(chunk.index(), tail.chunk.extent, builder);
   count = builder.name("key_tiles", max(visible_->end - visible_->begin, 1));
 }

@@ -25,7 +25,7 @@ Index looked_up_word(Builder& builder, std::string_view name, int tensor, const 
 bool masks_use(const Region& region, const AttentionForm& form, const Axis& axis) {
   const std::vector<bool> varies = region.terms.varying({axis}, region.columns);
   return std::ranges::any_of(form.masks(), [&](TermId id) { return varies[id]; }) ||
-         std::ranges::any_of(form.visible, [&](const Index& condition) { return condition.uses(axis.name); });
+         std::ranges::any_of(form.visible.places, [&](const Index& condition) { return condition.uses(axis.name); });
 }
 
 bool lists_tiles(const Region& region, const AttentionForm& form) {
@@ -34,7 +34,7 @@ bool lists_tiles(const Region& region, const AttentionForm& form) {
   const auto is_irregular = [&](const Index& condition) {
     return condition.uses(key.name) && !is_bound_on(condition, key);
   };
-  if (!form.tests.empty() || std::ranges::any_of(form.visible, is_irregular)) return true;
+  if (!form.visible.tests.empty() || std::ranges::any_of(form.visible.places, is_irregular)) return true;
   // A tensor of floats may be a bias that hides nothing, so reading it once more must be cheap.
   const int64_t work = volume(form.scores.batch) * std::max(volume(form.scores.left_only), form.features.extent);
   const auto is_large_bias = [&](TermId id) {

@@ -34,6 +34,7 @@ class OnlineSoftmax {
   const Region& region_;
   const AttentionForm& form_;
   Builder& builder_;
+  schedule::Names row_axes_;
   std::string quad_;
   std::string top_;
   std::string total_;

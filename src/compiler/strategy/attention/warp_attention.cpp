@@ -73,7 +73,7 @@ class WarpAttention {
     const Index query_tile = builder_.name("query_tile", max(rows_.tiles() - 1 - task.at("from_last"), 0));
     queries_.place({tail_.chunk}, chunk, 1);
     queries_.place(form_.scores.batch, builder_.name("batch", task.at("batch")), 1);
-    VisibleTiles visible(form_.visible, key_, tiling_.keys, rows_, query_tile, queries_.values);
+    VisibleTiles visible(form_.visible.places, key_, tiling_.keys, rows_, query_tile, queries_.values);
     visible.keep_chunk(chunk, tiling_.chunks, builder_);
     const Index first = builder_.name("first_key_tile", max(visible.begin, 0));
     run(query_tile, visible, max(visible.end - visible.begin, 1), [&](const Index& step) { return first + step; });
@@ -83,7 +83,7 @@ class WarpAttention {
     const LiveTiles::Share share = live_->share_of(task, builder_);
     queries_.values = share.batch;
     queries_.place({tail_.chunk}, share.chunk, 1);
-    const VisibleTiles visible(form_.visible, key_, tiling_.keys, rows_, share.query_tile, queries_.values);
+    const VisibleTiles visible(form_.visible.places, key_, tiling_.keys, rows_, share.query_tile, queries_.values);
     run(share.query_tile, visible, share.count, [&](const Index& step) { return live_->tile(share, step, builder_); });
   }
 
