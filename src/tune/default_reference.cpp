@@ -1,6 +1,8 @@
 #include "tune/default_reference.h"
 
+#include <cmath>
 #include "frontend/analyses.h"
+
 #include "ir/rewrite.h"
 
 namespace warpsmith {
@@ -22,8 +24,14 @@ bool rounds_operands(const Node& node) {
 double element_steps(const Graph& graph) {
   const std::vector<bool> live = live_nodes(graph);
   double steps = 0;
-  for (NodeId id = 0; id < graph.node_count(); ++id)
-    steps += live[id] ? static_cast<double>(product(graph.extents(id))) : 0;
+  for (NodeId id = 0; id < graph.node_count(); ++id) {
+    if (!live[id]) continue;
+    const Node& node = graph[id];
+    const auto elements = static_cast<double>(product(graph.extents(id)));
+    steps += node.primitive == Primitive::Sort
+                 ? elements * std::log2(2.0 + static_cast<double>(node.shape[node.axes[0]].constant()))
+                 : elements;
+  }
   return steps;
 }
 

@@ -56,6 +56,16 @@ def test_gradients_reach_the_elements_that_were_chosen():
     assert_same(on_simulator(function, x), list(function(x)))
 
 
+def test_a_tensor_may_be_sorted_in_place(device):
+    def function(x):
+        x.copy_(x.sort(descending=True).values)
+        return x[:, 0] * 2
+
+    x = torch.randn(3, 200)
+    expected = x.clone()
+    assert_same((compiled(function)(x), x), (function(expected), expected))
+
+
 def routing(logits):
     shares, chosen = logits.softmax(-1).topk(8)
     expert, order = chosen.flatten().sort(stable=True)

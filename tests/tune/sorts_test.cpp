@@ -52,6 +52,16 @@ TEST(Sorts, RadixSorts) {
   expect_plans_agree(sort_text("u8[1, 34000]", "axes[1] first 20000"), "radix_sort tile=1024", 1);
 }
 
+TEST(Sorts, ADigitsTalliesFitInSharedMemory) {
+  const std::string graph = R"(a = input "a" i32[1, 40000]
+top = constant i32 2047
+x = bit_and(a, top)
+)" + sorted_text("x", "axes[1]");
+  EXPECT_TRUE(plan_has(planning_of(graph).tasks[0].plans[0], "radix_sort passes=1"));
+  const Planning small = plan_graph(parse_graph("warpsmith graph 1\n" + graph), {.shared_bytes_per_block = 64 << 10});
+  EXPECT_TRUE(plan_has(small.tasks[0].plans[0], "radix_sort passes=2"));
+}
+
 TEST(Sorts, ElementsOf64BitsAreSortedByHalves) {
   expect_plans_agree(sort_text("f64[3, 40]", "axes[1] first 7"), "", 1);
 }

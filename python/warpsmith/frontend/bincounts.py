@@ -9,8 +9,8 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 
 aten = torch.ops.aten
 
-_PASSING = (aten.view, aten._unsafe_view, aten.clone, aten.slice, aten.select, aten.squeeze, aten.unsqueeze)
-_PASSING += (aten.t, aten.transpose, aten.permute, aten.expand, aten.index, aten.gather, aten.detach, aten._to_copy)
+_VIEWS = (aten.view, aten._unsafe_view, aten.slice, aten.select, aten.squeeze, aten.unsqueeze, aten.t, aten.transpose)
+_PASSING = (*_VIEWS, aten.permute, aten.expand, aten.clone, aten.index, aten.gather, aten.detach, aten._to_copy)
 _RANKING = (aten.topk, aten.sort, aten.kthvalue, aten.median, aten.max, aten.min)
 
 

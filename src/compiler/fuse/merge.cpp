@@ -12,7 +12,7 @@ namespace {
 constexpr int kMostTerms = 320;
 constexpr int kMostGemms = 2;
 constexpr int kLargestIndex = 128;
-constexpr int64_t kLongestRowWithSort = 4096;  // one block surely sorts it
+constexpr int64_t kLongestRowWithSort = 2048;  // one block surely sorts it
 
 /// Offsets into one tensor, on the axes of each region.
 struct Link {

@@ -24,10 +24,13 @@ struct Digit {
   int bits;
 };
 
-std::vector<Digit> digits_of(const Term& sort) {
+std::vector<Digit> digits_of(const Term& sort, const Target& target) {
   const int end = 8 * size_of(sort.dtype);
   const int bits = end - sort.field;
-  const auto width = static_cast<int>(ceil_div(bits, bits <= kWidestOnlyDigit ? 1 : ceil_div(bits, kDigitBits)));
+  const int64_t tallies = kLargeBlock / target.subgroup_size();  // of each digit, one for each warp
+  const bool is_one =
+      bits <= kWidestOnlyDigit && 2 * (tallies * size_of(DType::I32) << bits) <= target.shared_bytes_per_block;
+  const auto width = static_cast<int>(ceil_div(bits, is_one ? 1 : ceil_div(bits, kDigitBits)));
   std::vector<Digit> digits;
   for (int first = sort.field; first < end; first += width) digits.push_back({first, std::min(width, end - first)});
   return digits;
@@ -202,7 +205,7 @@ class RadixSort {
       : region_(region),
         keys_(keys),
         context_(context),
-        digits_(digits_of(region.terms[keys.sort])),
+        digits_(digits_of(region.terms[keys.sort], context.target)),
         layout_{length_of(region.rows), ceil_div(length_of(keys.region.columns), kLargeBlock * items), items,
                 std::max(kLargeBlock, int64_t{1} << digits_[0].bits)},
         tensors_(region.tensors) {
