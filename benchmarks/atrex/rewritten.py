@@ -38,7 +38,7 @@ def unified_attention(
     k, v = (pages[block_table].flatten(1, 2).transpose(1, 2) for pages in (k_cache, v_cache))
     query, key = _positions(min(len(q), k.shape[2]), q)[:, None], _positions(k.shape[2], q)
     starts, queries, keys = (x[:, None, None, None] for x in (cu_seqlens_q[:-1], cu_seqlens_q.diff(), seqused_k))
-    visible = (query < queries) & (key < keys) & ((key <= query) | (queries != keys))
+    visible = key < torch.where(query < queries, torch.where(queries == keys, query + 1, keys), 0)
 
     def attend(padded: Tensor) -> Tensor:
         return F.scaled_dot_product_attention(padded.transpose(1, 2), k, v, visible, enable_gqa=True).transpose(1, 2)
