@@ -75,7 +75,7 @@ class Groups {
   /// Past the last group, PyTorch leaves the result as it found the memory. It is 0 here.
   Tensor inside(const Tensor& result) const {
     const Tensor count = iota(result.graph(), DType::I32, {}, ends_.size(0));
-    return where(groups_.along(result.shape(), axis_) < count, result, 0);
+    return where((groups_ < count).along(result.shape(), axis_), result, 0);
   }
 
  private:
