@@ -93,7 +93,7 @@ TEST(Gates, TheHalvesOfOneGemmMeetInItsEpilogue) {
 }
 
 /// The weights have a scale for each `lines` of them.
-std::string block_scaled_text(int m, int n, int k, int lines) {
+std::string block_scaled_text(int m, int n, int k, int lines, const std::string& precision = "tf32") {
   return fmt::format(R"(a = input "a" e4m3[{0}, {2}]
 b = input "b" e4m3[{1}, {2}]
 of_a = input "of_a" f32[{0}, {3}]
@@ -106,7 +106,7 @@ x = mul(wide_a, each_a)
 w = mul(wide_b, each_b)
 )",
                      m, n, k, ceil_div(k, 128), ceil_div(n, lines), lines) +
-         gemm_text(m, n, k, "y", "w", "tf32");
+         gemm_text(m, n, k, "y", "w", precision);
 }
 
 TEST(BlockScales, ForBlocksAndLinesAtWholeAndRaggedSizes) {
@@ -117,6 +117,16 @@ TEST(BlockScales, ForBlocksAndLinesAtWholeAndRaggedSizes) {
 
 TEST(BlockScales, EachHalfOfAGateHasItsOwn) {
   expect_plans_agree(block_scaled_text(70, 256, 256, 128) + gate_text(70, 128), "block_scales", 2, small_gpu());
+}
+
+TEST(BlockScales, AStrictSumTakesItsOperandsIn16Bits) {
+  expect_plans_agree(block_scaled_text(70, 136, 272, 128, "") + kOutputY, "block_scales", 2, small_gpu());
+}
+
+TEST(WidenedOperands, KeepTheirOwnTypeInAStrictSum) {
+  const std::string widened =
+      "a = input \"a\" bf16[130, 200]\nb = input \"b\" bf16[72, 200]\nx = cast(a, f32)\nw = cast(b, f32)\n";
+  expect_plans_agree(widened + gemm_text(130, 72, 200) + kOutputY, "wgmma_gemm depth=64", 3, small_gpu());
 }
 
 TEST(StreamK, ALastWaveIsSharedOutAndSummedBeforeTheEpilogue) {

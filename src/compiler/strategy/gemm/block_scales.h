@@ -10,6 +10,13 @@ namespace warpsmith::strategy {
 /// `gemm` with such scales set apart from its operands, if it has any.
 std::optional<Gemm> with_block_scales(const Region& region, Gemm gemm, const Context& context);
 
+/// A region that sums the scaled results of a GEMM for each block of the depth, as one GEMM of scaled operands. It
+/// gives the same infinities only with block scales, where each block is one step.
+std::optional<Region> with_blocks_as_steps(const Region& region, const Target& target);
+
+/// The most depth that one pipeline stage takes. With scales, operands that were widened keep that of 8-bit floats.
+int64_t deepest_step(const Gemm& gemm, const Target& target);
+
 /// Whether a GEMM's scales stay the same through each pipeline stage that runs along `axis`.
 bool keeps_scales_along(const Region& region, const Gemm& gemm, const Axis& axis, const Target& target);
 

@@ -35,6 +35,14 @@ Gemm Gemm::swapped() const {
   return other;
 }
 
+std::optional<Gemm> with_narrow_operands(const Region& region, Gemm gemm) {
+  const DType narrow = operand_type(region, gemm, /*approximate=*/true);
+  if (!gemm.is_strict() || !is_narrow_float(narrow)) return std::nullopt;
+  gemm.type = is_fp8(narrow) ? DType::F16 : narrow;  // the sums of 8-bit MMAs have fewer bits than f32
+  gemm.widened = true;
+  return gemm;
+}
+
 TermId before_widening(const Terms& terms, TermId id) {
   while (terms[id].kind == Term::Kind::Apply && (terms[id].op == Op::Cast || terms[id].op == Op::RoundTo)) {
     const DType from = terms[terms[id].operands[0]].dtype;

@@ -18,6 +18,7 @@ struct Gemm {
   Axes depth;    // what is summed over
   DType type{};  // in which the operands can go to the tensor cores
   bool tf32 = false;
+  bool widened = false;  // its 16-bit operands stand for f32 ones, whose precision the sum must have
   /// What an operand is multiplied by, a step of the depth at a time; see block_scales.h.
   std::vector<TermId> left_scales;
   std::vector<std::vector<TermId>> right_scales;  // for each sum, or empty
@@ -25,7 +26,9 @@ struct Gemm {
   /// Whether its f32 operands must each go to the tensor cores as two TF32 numbers.
   bool is_strict() const { return type == DType::F32 && !tf32; }
   /// Whether each step's sum must join the total outside the tensor cores, which cut their sums short.
-  bool sums_in_steps() const { return is_fp8(type) || is_strict(); }
+  bool sums_in_steps() const { return promotes() || is_strict(); }
+  /// The same, for operands of one part each.
+  bool promotes() const { return is_fp8(type) || widened; }
   /// The same with the operands' places changed, for one sum.
   Gemm swapped() const;
 };
@@ -33,6 +36,9 @@ struct Gemm {
 /// The structure of `sums`, which are GEMMs. With `approximate`, f32 operands that were widened from 16 bits
 /// count as 16-bit ones.
 std::optional<Gemm> find_gemm(const Region& region, const std::vector<TermId>& sums, bool approximate);
+
+/// A strict GEMM of widened operands, as one of 16 bits. Their products are exact there too, at a sixth of the work.
+std::optional<Gemm> with_narrow_operands(const Region& region, Gemm gemm);
 
 /// The GEMMs of a region whose reductions are nothing else, or those with axes of their own.
 std::vector<TermId> column_gemms(const Region& region);

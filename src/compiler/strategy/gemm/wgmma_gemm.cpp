@@ -139,9 +139,9 @@ std::vector<WgmmaTiling> tilings_for(const Region& region, const Gemm& gemm, con
     const int64_t tiles = volume(gemm.batch) * ceil_div(rows, tile_rows) * ceil_div(columns, tiling.columns);
     const bool half_empty = tile_rows > target.tensor_units().wgmma_rows() && tile_rows >= 2 * rows;
     if (tiling.row_tiles * tiling.columns * sums > most_sums || half_empty) continue;
-    if (is_fp8(gemm.type) && tiling.columns * sums > kMostColumnsInOneStep) continue;
+    if (gemm.promotes() && tiling.columns * sums > kMostColumnsInOneStep) continue;
     // While one warpgroup scales a step's sum, the other must have the tensor cores.
-    const bool takes_turns = is_fp8(gemm.type) && tiling.row_tiles * tiling.columns * sums > kMostColumnsInOneStep;
+    const bool takes_turns = gemm.promotes() && tiling.row_tiles * tiling.columns * sums > kMostColumnsInOneStep;
     if (tiling.ping_pong && (takes_turns || !gemm.right_scales.empty())) continue;
     // Ping-pong needs a tile for each warpgroup, and one warpgroup only serves to spread a few tiles out.
     if (tiling.ping_pong && tiles < 2 * target.multiprocessors) continue;
@@ -248,6 +248,8 @@ void offer_both_ways(const Region& region, bool is_merged, const Context& contex
   if (const std::optional<Gemm> scaled = with_block_scales(region, *gemm, context);
       scaled && subpixels.axes.empty() && !is_merged)
     forms.push_back(*scaled);
+  if (const std::optional<Gemm> narrow = with_narrow_operands(region, *gemm); narrow && subpixels.axes.empty())
+    forms.push_back(*narrow);
   for (const Gemm& form : forms) {
     for (const Detour detour : kDetours) {
       offer_tilings(region, form, is_merged, context, plans, subpixels, detour);
@@ -302,6 +304,15 @@ void offer_runs(const Region& region, const Gemm& gemm, const Context& context, 
   }
 }
 
+void offer_scaled_blocks(const Region& nested, const Context& context, Plans& plans) {
+  const std::optional<Region> region = with_blocks_as_steps(nested, context.target);
+  std::optional<Gemm> gemm = region ? find_gemm(*region, column_gemms(*region), context.approximate) : std::nullopt;
+  if (gemm) gemm = with_block_scales(*region, *gemm, context);
+  if (!gemm || choose_depth(*region, *gemm, context.target) != region->columns.back()) return;
+  for (const Gemm& either : {*gemm, gemm->swapped()})
+    offer_tilings(*region, either, /*is_merged=*/false, context, plans, {}, Detour::kPacked);
+}
+
 void offer_nested(const Region& region, const Context& context, Plans& plans) {
   std::optional<Gemm> gemm = find_gemm(region, nested_gemms(region), context.approximate);
   if (!gemm || !suits_tensor_cores(*gemm) || region.columns.size() != 1 || region.has(Term::Kind::Scan) ||
@@ -326,6 +337,7 @@ void offer_wgmma_gemms(const Region& original, const Context& context, Plans& pl
   if (!context.target.features().wgmma) return;
   if (!nested_gemms(original).empty()) {
     offer_nested(original, context, plans);
+    offer_scaled_blocks(original, context, plans);
     if (const std::optional<Region> windowed = with_digit_depth(original)) offer_nested(*windowed, context, plans);
     return;
   }

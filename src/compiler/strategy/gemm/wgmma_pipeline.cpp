@@ -39,7 +39,7 @@ class WgmmaPipeline {
         columns_(cover(ready.gemm.right_only, tiling.columns, halo(false))) {
     const int size = size_of(ready.gemm.type);
     depth_ = std::clamp<int64_t>(next_power_of_two(ready.along.extent), builder_.units.depth_bytes / size,
-                                 builder_.units.tma.widest_swizzle / size);
+                                 deepest_step(ready.gemm, context.target));
     if (ready.patched) {
       depth_ = round_up(ready.along.extent, depth_);
       patch_.emplace(*ready.patched, rows_, builder_);
@@ -128,7 +128,7 @@ class WgmmaPipeline {
   }
   int64_t width() const { return columns_.size() * std::ssize(sums_); }
   int64_t fp8_turns() const {
-    return is_fp8(ready_.gemm.type) && tiling_.row_tiles * width() > kMostColumnsInOneStep ? tiling_.row_tiles : 1;
+    return ready_.gemm.promotes() && tiling_.row_tiles * width() > kMostColumnsInOneStep ? tiling_.row_tiles : 1;
   }
   bool is_split() const { return ready_.right.size() > 1; }
   bool splits_left() const { return ready_.left.size() == 1 && is_split(); }
@@ -313,10 +313,10 @@ class WgmmaPipeline {
 
   /// Multiplies the block's tile `number` into the state `sum`, and gives its value.
   std::string sums_of(const ResultTile& tile, const Slots& slots, const Index& number, const std::string& sum) {
-    patch_                     ? multiply_patches(sum, slots, number, tile)
-    : is_fp8(ready_.gemm.type) ? multiply_fp8(sum, slots, number, tile)
-    : is_split()               ? multiply_split(sum, slots, number, tile)
-                               : multiply(sum, slots, number, tile);
+    patch_                   ? multiply_patches(sum, slots, number, tile)
+    : ready_.gemm.promotes() ? multiply_promoted(sum, slots, number, tile)
+    : is_split()             ? multiply_split(sum, slots, number, tile)
+                             : multiply(sum, slots, number, tile);
     return builder_.define("gemm", Field{{}, sum, "value"});
   }
 
@@ -383,7 +383,7 @@ class WgmmaPipeline {
 
   /// Tensor cores cut their sums towards zero, so each step's sum starts afresh and joins the total by a rounded
   /// addition. Where registers are short, the row tiles take turns with one such sum.
-  void multiply_fp8(const std::string& sum, const Slots& slots, const Index& number, const ResultTile& tile) {
+  void multiply_promoted(const std::string& sum, const Slots& slots, const Index& number, const ResultTile& tile) {
     const int64_t turns = fp8_turns();
     Names axes = f_.axes(eights_);
     if (turns > 1) std::erase(axes, f_.tile.name);
