@@ -8,6 +8,7 @@
 #include "compiler/fuse/lower.h"
 #include "compiler/fuse/masks.h"
 #include "compiler/fuse/merge.h"
+#include "compiler/fuse/pieces.h"
 #include "compiler/fuse/rounding.h"
 #include "compiler/fuse/updates.h"
 #include "compiler/fuse/versions.h"
@@ -44,17 +45,20 @@ class Fuser {
   explicit Fuser(const Graph& graph)
       : graph_(graph), entries_(graph), channels_(channel_axes(graph)), homes_(graph.node_count(), -1) {}
 
-  Fusion run(const std::vector<NodeId>& pinned, const AcceptNested& accept) {
+  /// `pieces` says of each output whether it is one, in which no stage may live.
+  Fusion run(const std::vector<NodeId>& pinned, const std::vector<bool>& pieces, const AcceptNested& accept) {
     std::multimap<NodeId, int> outputs;
     for (const Port& port : graph_.inputs()) homes_[port.node] = add_tensor(graph_.layout(port));
     std::vector<bool> stages = choose_stages(graph_);
     std::vector<bool> stored(graph_.node_count());
-    for (const Port& port : graph_.outputs()) {
-      const int tensor = add_tensor(graph_.layout(port));
-      if (port.updates < 0) stored[outputs.emplace(lay_out(port, tensor, stages), tensor)->first] = true;
-    }
     fusion_.inputs = static_cast<int>(graph_.inputs().size());
     fusion_.outputs = static_cast<int>(graph_.outputs().size());
+    const auto is_piece = [&](int tensor) { return pieces[tensor - fusion_.inputs]; };
+    for (const Port& port : graph_.outputs()) {
+      const int tensor = add_tensor(graph_.layout(port));
+      if (port.updates >= 0) continue;
+      stored[outputs.emplace(is_piece(tensor) ? port.node : lay_out(port, tensor, stages), tensor)->first] = true;
+    }
     const std::vector<Turn> turns = order_turns(graph_, stored, stages);
     roundings_ = Roundings(graph_, pinned, stages);
 
@@ -63,7 +67,7 @@ class Fuser {
       if (write) {
         add_write(*write);
       } else if (stages[id]) {
-        homes_[id] = add_stage(id, output == end ? -1 : output++->second);
+        homes_[id] = add_stage(id, output == end || is_piece(output->second) ? -1 : output++->second);
       }
       for (; output != end; ++output) add_stage(id, output->second);
     }
@@ -461,8 +465,11 @@ class Fuser {
 }  // namespace
 
 Fusion fuse(const Graph& graph, const AcceptNested& accept) {
-  const PinnedGraph normal(normalize(graph));
-  return Fuser(normal.graph).run(normal.pinned, accept);
+  const SplitOutputs split(normalize(graph));
+  const PinnedGraph normal(split.graph());
+  Fusion fusion = Fuser(normal.graph).run(normal.pinned, split.are_pieces(), accept);
+  split.join(fusion);
+  return fusion;
 }
 
 }  // namespace warpsmith

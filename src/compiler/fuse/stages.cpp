@@ -26,6 +26,9 @@ constexpr double kLeastTableReuse = 8;
 constexpr double kInstructionsInALaunch = 5e7;
 constexpr double kHeavyReuse = 4;
 constexpr int64_t kGemmReuse = 32;
+// Reading these bytes again, or doing elementwise work on these elements, costs less than a launch.
+constexpr double kFewBytes = 1 << 16;
+constexpr double kFewElements = 1 << 14;
 
 /// What computing a node on the spot takes.
 struct Expression {
@@ -55,7 +58,10 @@ class StageChooser {
         readers_(graph.node_count()) {}
 
   std::vector<bool> run() {
-    for (NodeId id = 0; id < graph_.node_count(); ++id) measure(id);
+    for (NodeId id = 0; id < graph_.node_count(); ++id) {
+      measure(id);
+      is_small_map_ = is_small_map_ && graph_[id].primitive < Primitive::Reduce && elements(id) <= kFewElements;
+    }
     for (const Port& port : graph_.outputs()) {
       readers_[port.node].contexts.insert(next_context_++);
       readers_[port.node].reuse = 1;
@@ -202,6 +208,7 @@ class StageChooser {
     if (is_scaled_fp8(id) || (readers.routed && node.primitive == Primitive::Gather)) return false;
     if (is_little_index_work(id)) return false;
     if (expression.nodes.size() > kFewNodes) return true;
+    if (is_small_map_) return false;
 
     const auto reduces = [&](NodeId part) { return graph_[part].primitive == Primitive::Reduce; };
     if (std::ranges::any_of(expression.nodes, reduces)) return true;
@@ -213,7 +220,7 @@ class StageChooser {
       return !expression.leaves.empty() && (instructions > 0 || (needs_packing && readers.contexts.size() > 1));
     }
     return instructions > kFewInstructions || expression.leaves.size() > kFewLoads ||
-           bytes_read(id) > 2 * own_bytes(id);
+           bytes_read(id) > std::max(2 * own_bytes(id), kFewBytes);
   }
 
   void pass_readers_on(NodeId id) {
@@ -247,6 +254,7 @@ class StageChooser {
   std::vector<Expression> expressions_;
   std::vector<Readers> readers_;
   int next_context_ = 0;
+  bool is_small_map_ = true;  // the whole graph, whose time is then that of its launches
 };
 
 /// Whether a reduction runs along the ranks of a sort, whose kernel it can then share.
