@@ -215,10 +215,11 @@ def gated_delta_rule_update(
     state, outputs = initial_state[initial_state_indices].float(), []
     for target, weight, keys, kept, queries, scores in zip(*(x.unbind(2) for x in parts), strict=True):
         update = target - weight @ state
-        outputs.append((queries @ state + scores @ update).to(dtype).transpose(1, 2))
+        output = (queries @ state + scores @ update).to(dtype).transpose(1, 2)
+        outputs.append(output[:, : tokens - size * len(outputs)])
         state = state * kept + keys.mT @ update
     final = initial_state.index_copy(0, initial_state_indices.long(), state.to(initial_state.dtype))
-    return {"out": torch.cat(outputs, 1)[:, :tokens], "final_state": final}
+    return {"out": torch.cat(outputs, 1), "final_state": final}
 
 
 REWRITTEN: dict[str, Callable[..., Any]] = {
