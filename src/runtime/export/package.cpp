@@ -2,6 +2,7 @@
 #include <cctype>
 #include <nlohmann/json.hpp>
 
+#include "ir/support/error.h"
 #include "runtime/device/cache.h"
 #include "runtime/export/parts.h"
 #include "warpsmith/embedded.h"
