@@ -138,8 +138,9 @@ class StageChooser {
   bool looks_up_weights(NodeId id) const {
     const Node& node = graph_[id];
     if (node.primitive != Primitive::Elementwise || node.op != Op::Mul || readers_[id].reduced_reuse < 1) return false;
-    const auto [narrow, wide] = std::ranges::minmax({behind_views(node.operands[0]), behind_views(node.operands[1])},
-                                                    {}, [&](NodeId operand) { return elements(operand); });
+    NodeId narrow = behind_views(node.operands[0]);
+    NodeId wide = behind_views(node.operands[1]);
+    if (elements(wide) < elements(narrow)) std::swap(narrow, wide);
     const auto is_gather = [&](NodeId part) {
       return graph_[part].primitive == Primitive::Gather && elements(part) >= elements(id);
     };
