@@ -207,7 +207,7 @@ def main() -> None:
     parser.add_argument("--weights", choices=["bf16", "int8"], default="bf16")
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--positions", type=int, nargs="+", default=[128, 2048])
-    parser.add_argument("--steps", type=int, default=32)
+    parser.add_argument("--steps", type=int, default=64)
     parser.add_argument("--budget", type=float, default=20, help="seconds of tuning for each program")
     parser.add_argument("--tiny", action="store_true")
     arguments = parser.parse_args()

@@ -93,11 +93,10 @@ class ChainRacer {
     if (!forced_ && !times_) return separately("");
     if (!forced_ && !megakernel::is_launch_bound(planning_, target_))
       return separately("little of the time goes to launches");
-    cuts_ = megakernel::plan_tasks(graph_, target_, forced_);
-    std::erase_if(cuts_, [&](const auto& cut) { return !forced_ && !cut.promises_more_than(planning_, target_); });
-    if (cuts_.empty()) return separately("too few neighbouring regions are small");
-    if (!times_) cuts_.resize(1);
-    for (megakernel::TaskPlanning& cut : cuts_) records_.push_back(race_regions(cut.planning));
+    tasks_ = megakernel::plan_tasks(graph_, target_, forced_);
+    if (!forced_ && !tasks_.promises_more_than(planning_, target_))
+      return separately("too few neighbouring regions are small");
+    tasks_record_ = race_regions(tasks_.planning);
     if (options_.launching != Launching::Graph) enter_megakernels();
     if (!times_) return choose(entrants_[0]);
     try {
@@ -108,10 +107,11 @@ class ChainRacer {
   }
 
  private:
+  enum class Form : uint8_t { Megakernel, TasksAsLaunches, Usual };
+
   struct Entrant {
     Tuned tuned;
-    std::optional<size_t> cut;  // none for the usual plans
-    bool is_megakernel = false;
+    Form form = Form::Usual;
     double microseconds = 0;
   };
 
@@ -123,18 +123,18 @@ class ChainRacer {
 
   Chosen separately(const std::string& refusal) { return {race_regions(planning_), {.refusal = refusal}}; }
 
-  /// One for each cut and each way to prefetch that gives other queues.
+  /// One for each way to prefetch that gives other queues.
   void enter_megakernels() {
     options_.report("compiling megakernels");
     std::vector<megakernel::Prefetching> ways = megakernel::ways_to_prefetch(target_);
     if (!times_) ways.resize(1);
-    std::vector<std::string> texts(cuts_.size() * ways.size());
+    std::vector<std::string> texts(ways.size());
     std::vector<Compiled> compiled(texts.size());
     parallel_for(texts.size(), [&](size_t n) {
       try {
-        megakernel::Megakernel variant = cuts_[n / ways.size()].lowered(target_);
+        megakernel::Megakernel variant = tasks_.lowered(target_);
         if (variant.chains.empty()) fail("no neighbouring regions can be its tasks");
-        megakernel::plan_prefetches(variant, target_, ways[n % ways.size()]);
+        megakernel::plan_prefetches(variant, target_, ways[n]);
         texts[n] = to_text(variant);
         compiled[n] = compile(generate(variant, target_), device_.compile_options());
       } catch (const InputError& error) {
@@ -144,7 +144,7 @@ class ChainRacer {
     std::set<std::string_view> known;
     for (size_t n = 0; n < texts.size(); ++n) {
       if (compiled[n].error.empty() && known.insert(texts[n]).second)
-        entrants_.push_back({{texts[n], device_.load(std::move(compiled[n]))}, n / ways.size(), true});
+        entrants_.push_back({{texts[n], device_.load(std::move(compiled[n]))}, Form::Megakernel});
     }
     if (!entrants_.empty()) return;
     report_.refusal = compiled[0].error;
@@ -153,8 +153,7 @@ class ChainRacer {
 
   /// The usual plans run untuned at first, and race among themselves only if they come close.
   Chosen fastest() {
-    for (size_t n = 0; n < cuts_.size(); ++n)
-      entrants_.push_back({load_schedule(cuts_[n].planning.schedule(), device_), n});
+    entrants_.push_back({load_schedule(tasks_.planning.schedule(), device_), Form::TasksAsLaunches});
     if (!forced_) entrants_.push_back({load_schedule(planning_.schedule(), device_)});
     Track track(graph_, device_, options_);
     time_entrants(track);
@@ -164,7 +163,8 @@ class ChainRacer {
       time_entrants(track);
     }
     for (const Entrant& each : entrants_) {
-      std::optional<double>& least = each.is_megakernel ? report_.megakernel_microseconds : report_.graph_microseconds;
+      std::optional<double>& least =
+          each.form == Form::Megakernel ? report_.megakernel_microseconds : report_.graph_microseconds;
       least = std::min(least.value_or(each.microseconds), each.microseconds);
     }
     return choose(best());
@@ -181,14 +181,15 @@ class ChainRacer {
 
   const Entrant& best() const {
     return *std::ranges::min_element(entrants_, {}, [&](const Entrant& each) {
-      return std::pair(forced_ && !each.is_megakernel, each.microseconds);
+      return std::pair(forced_ && each.form != Form::Megakernel, each.microseconds);
     });
   }
 
   Chosen choose(const Entrant& winner) {
-    report_.megakernel = winner.is_megakernel;
-    if (winner.cut) planning_ = std::move(cuts_[*winner.cut].planning);
-    return {winner.cut ? records_[*winner.cut] : usual_record_, report_, winner.tuned};
+    report_.megakernel = winner.form == Form::Megakernel;
+    if (winner.form == Form::Usual) return {usual_record_, report_, winner.tuned};
+    planning_ = std::move(tasks_.planning);
+    return {tasks_record_, report_, winner.tuned};
   }
 
   const Graph& graph_;
@@ -199,8 +200,8 @@ class ChainRacer {
   const bool forced_ = options_.launching == Launching::Megakernel;
   const bool times_ = !device_.simulated() && !options_.deterministic && options_.budget_seconds > 0;
   const Elapsed elapsed_;
-  std::vector<megakernel::TaskPlanning> cuts_;
-  std::vector<RaceRecord> records_;  // of each cut
+  megakernel::TaskPlanning tasks_;
+  RaceRecord tasks_record_;
   RaceRecord usual_record_;
   std::vector<Entrant> entrants_;
   ChainReport report_;

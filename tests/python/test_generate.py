@@ -181,10 +181,11 @@ def test_a_layer_with_a_state_of_its_own_is_refused(tmp_path):
         warpsmith.Generator(tmp_path, device="sim").tokens([1], 1)
 
 
-def test_a_repetition_penalty_is_that_of_transformers(tiny, generator):
-    expected = expected_of(tiny[1], PROMPT[:4], 6, repetition_penalty=3.0)[0]
-    assert list(generator.tokens(PROMPT[:4], 6, repetition_penalty=3.0)) == expected
-    assert expected != expected_of(tiny[1], PROMPT[:4], 6)[0]
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_repetition_penalty_is_that_of_transformers(tiny, device):
+    expected = expected_of(tiny[1], PROMPT[:4], 11, repetition_penalty=3.0)[0]
+    assert list(warpsmith.Generator(tiny[0], device=device).tokens(PROMPT[:4], 11, repetition_penalty=3.0)) == expected
+    assert expected != expected_of(tiny[1], PROMPT[:4], 11)[0]
 
 
 def test_the_checkpoints_settings_give_way_to_those_that_are_given(tmp_path):

@@ -43,7 +43,7 @@ std::string ptx_of(const std::string& schedule, const Device& device) {
 
 std::string megakernel_of(const Graph& graph, const Device& device) {
   const Target& target = device.target();
-  megakernel::Megakernel lowered = megakernel::plan_tasks(graph, target, true)[0].lowered(target);
+  megakernel::Megakernel lowered = megakernel::plan_tasks(graph, target, true).lowered(target);
   megakernel::plan_prefetches(lowered, target, megakernel::usual_prefetching(target));
   validate(lowered, target);
   return to_text(lowered);

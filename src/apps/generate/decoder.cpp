@@ -14,7 +14,7 @@ constexpr int64_t kUsualNewTokens = 128;
 /// Attention may work on a whole span, so past this, where that starts to count, spans grow by half at most.
 constexpr int64_t kLongestCheapSpan = 1024;
 constexpr int64_t kBatchUnit = 8;
-/// The most steps that a GPU runs before the host reads their tokens.
+/// The steps in one CUDA graph, whose tokens the host reads together. It is even, for the two sets of seen tokens.
 constexpr int kStepsAtOnce = 8;
 
 /// Batches of nearly one size share their programs, with idle sequences at the end.
@@ -98,7 +98,7 @@ const Step& Decoder::step_for(const StepShape& shape) {
 
 void Decoder::set_batch(int64_t batch) {
   if (batch == batch_) return;
-  slot_work_.clear();
+  runs_.clear();
   caches_.clear();
   span_ = 0;
   batch_ = batch;
@@ -106,8 +106,7 @@ void Decoder::set_batch(int64_t batch) {
   drawn_ = device_->allocate(8 * steps_at_once_ * words_per_field());
   logits_ = device_->allocate(4 * batch * model_.vocabulary);
   settings_ = device_->allocate(sizeof(Sampling::Settings));
-  seen_ = device_->allocate(batch * model_.vocabulary);
-  seen_next_ = device_->allocate(batch * model_.vocabulary);
+  for (Memory& each : seen_) each = device_->allocate(batch * model_.vocabulary);
 }
 
 /// Attention gives hidden positions a weight of 0, which would not undo a NaN, so the rows that are not kept are zeros.
@@ -115,7 +114,7 @@ void Decoder::set_span(int64_t span, bool keeps_rows) {
   const Step& step = step_for({batch_, 1, span});
   const std::vector<TensorSpec>& inputs = step.tuned.program->executable().inputs;
   const int64_t old_span = std::exchange(span_, 0);
-  if (span != old_span) slot_work_.clear();
+  if (span != old_span) runs_.clear();
   for (size_t n = 0; n < inputs.size(); ++n) {
     if (!is_cache(step, n)) continue;
     const TensorSpec& spec = inputs[n];
@@ -160,10 +159,10 @@ StreamWork Decoder::sampling_work(int slot) const {
       {"logits", logits_.get()},
       {"settings", settings_.get()},
       {"keys", field(slot, kKeys)},
-      {"seen", seen_.get()},
+      {"seen", seen_[slot % 2].get()},
       {"tokens", field(slot + 1, kTokens)},
       {"drawn", static_cast<int64_t*>(drawn_.get()) + slot * words_per_field()},
-      {"seen_next", seen_next_.get()}};
+      {"seen_next", seen_[1 - slot % 2].get()}};
   const Executable& executable = sampler_->program->executable();
   std::vector<const void*> inputs;
   std::vector<void*> outputs;
@@ -191,7 +190,7 @@ void Decoder::prepare_sampler(const std::vector<Tokens>& prompts, const Sampling
     require_accepted(tuned.verdict, "run");
     samplers_.emplace(key, std::move(tuned));
   }
-  if (std::exchange(sampler_, &samplers_.at(key)) != &samplers_.at(key)) slot_work_.clear();
+  if (std::exchange(sampler_, &samplers_.at(key)) != &samplers_.at(key)) runs_.clear();
   const Sampling::Settings settings = sampling.settings();
   device_->upload(settings_.get(), settings.data(), sizeof settings);
   sampling_ = sampling;
@@ -200,7 +199,7 @@ void Decoder::prepare_sampler(const std::vector<Tokens>& prompts, const Sampling
   for (size_t row = 0; row < prompts.size(); ++row) {
     for (const int64_t token : prompts[row]) seen[row * model_.vocabulary + token] = 1;
   }
-  device_->upload(seen_.get(), seen.data(), std::ssize(seen));
+  device_->upload(seen_[0].get(), seen.data(), std::ssize(seen));
 }
 
 void Decoder::start(const std::vector<Tokens>& prompts, std::optional<int64_t> new_tokens, const Sampling& sampling) {
@@ -208,7 +207,8 @@ void Decoder::start(const std::vector<Tokens>& prompts, std::optional<int64_t> n
   const int64_t longest = check_prompts(model_, prompts);
   const int64_t wanted = new_tokens.value_or(std::clamp<int64_t>(model_.context - longest, 1, kUsualNewTokens));
   check_room(model_, longest, wanted);
-  made_ = wanted_ = 0;
+  if (running_ > 0) device_->synchronize();
+  made_ = wanted_ = running_ = 0;
   waiting_.clear();
   if (wanted == 0) return;
   const int64_t batch = padded_batch(prompts.size());
@@ -250,11 +250,23 @@ void Decoder::prefill(const std::vector<Tokens>& prompts, int64_t length) {
 }
 
 /// Each step takes its tokens from the one before it on the device, so the GPU does not wait for the host between them.
-void Decoder::run_steps() {
+const StreamWork& Decoder::run_of(int count) {
+  if (const auto known = runs_.find(count); known != runs_.end()) return known->second;
+  std::vector<StreamWork> works;
+  for (int slot = 0; slot < count; ++slot) {
+    works.push_back(bound(step_for({batch_, 1, span_}), field(slot, kTokens), field(slot, kPositions)));
+    works.push_back(sampling_work(slot));
+  }
+  return runs_[count] = replayed([works](Stream stream) {
+           for (const StreamWork& work : works) work(stream);
+         });
+}
+
+void Decoder::queue_steps() {
   const int64_t furthest = std::ranges::max(positions_);
   if (furthest >= span_) set_span(span_for(furthest + 1), true);
-  const int count =
-      static_cast<int>(std::min<int64_t>({made_ == 0 ? 1 : steps_at_once_, wanted_ - made_, span_ - furthest}));
+  const bool has_room = std::min(wanted_ - made_, span_ - furthest) >= steps_at_once_;
+  const int count = made_ > 0 && has_room ? steps_at_once_ : 1;
   Tokens words(word_of(count, kTokens));
   std::ranges::copy(last_, words.begin());
   for (int slot = 0; slot < count; ++slot) {
@@ -264,42 +276,42 @@ void Decoder::run_steps() {
     }
   }
   device_->upload(slots_.get(), words.data(), 8 * std::ssize(words));
-  for (int slot = static_cast<int>(slot_work_.size()); slot < steps_at_once_; ++slot) {
-    const StreamWork step = bound(step_for({batch_, 1, span_}), field(slot, kTokens), field(slot, kPositions));
-    slot_work_.push_back(replayed([step, sample = sampling_work(slot)](Stream stream) {
-      step(stream);
-      sample(stream);
-    }));
-  }
-  for (int slot = 0; slot < count; ++slot) {
-    slot_work_[slot](nullptr);
-    if (sampling_.penalizes()) device_->copy(seen_.get(), seen_next_.get(), batch_ * model_.vocabulary);
-  }
-  Tokens drawn(count * words_per_field());
-  device_->download(drawn.data(), drawn_.get(), 8 * std::ssize(drawn));
-  for (int slot = count; slot-- > 0;) {
-    const auto first = drawn.begin() + slot * words_per_field();
-    waiting_.emplace_back(first, first + batch_);
-  }
-  for (int64_t row = 0; row < batch_; ++row) {
-    last_[row] = std::max<int64_t>(waiting_.front()[row], 0);
-    positions_[row] += count;
-  }
+  run_of(count)(nullptr);
+  if (sampling_.penalizes() && count == 1) device_->copy(seen_[0].get(), seen_[1].get(), batch_ * model_.vocabulary);
+  for (int64_t& position : positions_) position += count;
   made_ += count;
+  running_ = count;
 }
 
-std::vector<std::optional<int64_t>> Decoder::next() {
-  if ((waiting_.empty() && made_ == wanted_) || std::ranges::count(ended_, false) == 0) return {};
-  if (waiting_.empty()) run_steps();
-  const Tokens drawn = std::move(waiting_.back());
-  waiting_.pop_back();
-  std::vector<std::optional<int64_t>> tokens(ended_.size());
-  for (size_t row = 0; row < tokens.size(); ++row) {
-    if (ended_[row]) continue;
-    if (drawn[row] < 0) fail<Undecided>("the model's logits are not finite");
-    tokens[row] = drawn[row];
-    ended_[row] = model_.stop_tokens.contains(drawn[row]);
+void Decoder::collect_tokens() {
+  Tokens drawn(running_ * words_per_field());
+  device_->download(drawn.data(), drawn_.get(), 8 * std::ssize(drawn));
+  for (auto first = drawn.begin(); running_ > 0; --running_, first += words_per_field()) {
+    for (int64_t row = 0; row < batch_; ++row) last_[row] = std::max<int64_t>(first[row], 0);
+    if (has_ended()) continue;
+    std::vector<std::optional<int64_t>>& tokens = waiting_.emplace_back(ended_.size());
+    for (int64_t row = 0; row < std::ssize(tokens); ++row) {
+      if (ended_[row]) continue;
+      tokens[row] = first[row];
+      ended_[row] = first[row] < 0 || model_.stop_tokens.contains(first[row]);
+    }
   }
+}
+
+bool Decoder::has_ended() const { return std::ranges::count(ended_, false) == 0; }
+
+std::vector<std::optional<int64_t>> Decoder::next() {
+  const auto goes_on = [&] { return made_ < wanted_ && !has_ended(); };
+  if (waiting_.empty()) {
+    if (running_ == 0 && goes_on()) queue_steps();
+    if (running_ == 0) return {};
+    collect_tokens();
+    // A GPU works on while the caller takes these tokens.
+    if (!device_->simulated() && goes_on()) queue_steps();
+  }
+  std::vector<std::optional<int64_t>> tokens = std::move(waiting_.front());
+  waiting_.pop_front();
+  if (std::ranges::count(tokens, std::optional<int64_t>(-1)) > 0) fail<Undecided>("the model's logits are not finite");
   return tokens;
 }
 

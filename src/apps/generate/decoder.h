@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <map>
 #include <optional>
 #include <set>
@@ -61,7 +62,7 @@ class Decoder {
   void start(const std::vector<Tokens>& prompts, std::optional<int64_t> new_tokens, const Sampling& sampling);
   /// The next token of each sequence that has not ended. It is empty once all have.
   std::vector<std::optional<int64_t>> next();
-  /// Those of the last step that ran, sequence after sequence.
+  /// Those of the last step that was queued, sequence after sequence.
   std::vector<float> logits() const;
 
   /// For the steps of this batch's size.
@@ -79,7 +80,10 @@ class Decoder {
   void set_span(int64_t span, bool keeps_rows);
   void prepare_sampler(const std::vector<Tokens>& prompts, const Sampling& sampling);
   void prefill(const std::vector<Tokens>& prompts, int64_t length);
-  void run_steps();
+  const StreamWork& run_of(int count);
+  void queue_steps();
+  void collect_tokens();
+  bool has_ended() const;
 
   int64_t words_per_field() const { return ceil_div(batch_, 2) * 2; }
   int64_t word_of(int slot, Field field) const { return (int64_t{slot} * kFields + field) * words_per_field(); }
@@ -98,18 +102,20 @@ class Decoder {
   int64_t batch_ = 0;
   int64_t span_ = 0;
   std::map<std::string, Memory> caches_;
-  Memory slots_, drawn_, logits_, settings_, seen_, seen_next_, workspace_;
+  Memory slots_, drawn_, logits_, settings_, workspace_;
+  std::array<Memory, 2> seen_;
   int64_t workspace_bytes_ = 0;
   const Tuned* sampler_ = nullptr;
-  std::vector<StreamWork> slot_work_;  // a step and its sampling, for each slot that has been used
+  std::map<int, StreamWork> runs_;  // of so many steps, each with its sampling
 
   Sampling sampling_;
   Tokens last_;       // each sequence's token that has yet to pass through the model
   Tokens positions_;  // of those
   std::vector<bool> ended_;
-  int64_t made_ = 0;  // steps that have run
+  int64_t made_ = 0;  // steps that have been queued
   int64_t wanted_ = 0;
-  std::vector<Tokens> waiting_;  // tokens that `next` has not given yet, the latest first
+  int64_t running_ = 0;                                      // those of them whose tokens the host has yet to read
+  std::deque<std::vector<std::optional<int64_t>>> waiting_;  // for `next` to give
 };
 
 }  // namespace warpsmith::decode

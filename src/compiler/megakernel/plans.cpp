@@ -27,9 +27,8 @@ constexpr double kRoundMicroseconds = 2;
 /// A region is a task unless that takes longer than this many times its own launch does, and the break in the chain.
 constexpr double kMostTaskSlowdown = 1.25;
 constexpr double kBreakMicroseconds = 12;
-/// Small attention fills the queues better as two GEMMs apart, and large as one pass. Between these sizes, both race.
-constexpr int64_t kFewestNestedPoints = 1 << 20;
-constexpr int64_t kMostPointsApart = 1 << 24;
+/// Up to this size, attention fills the queues better as two GEMMs apart than as one pass.
+constexpr int64_t kMostPointsApart = 1 << 21;
 constexpr size_t kFewestLaunches = 8;
 constexpr double kLeastLaunchShare = 0.15;
 constexpr int64_t kMostSharingRows = 8;
@@ -188,26 +187,17 @@ Plans plans_as_tasks(const Region& region, const Plans& usual, const Target& tar
   return tilings;
 }
 
-/// Makes the cuts that leave the fewest waits: small reductions are computed where they are read.
+/// Makes the cut that leaves the fewest waits: small reductions are computed where they are read.
 class TaskFuser {
  public:
   TaskFuser(const Graph& graph, const Target& target, bool all) : graph_(graph), target_(target), all_(all) {}
 
-  std::vector<Fusion> run() {
-    std::vector<Fusion> cuts = {cut(kMostPointsApart)};
-    if (could_nest_) cuts.push_back(cut(kFewestNestedPoints));
-    return cuts;
-  }
-
- private:
-  Fusion cut(int64_t most_apart) {
+  Fusion run() {
     Fusion fusion = fuse(graph_, [&](const Region& nested, const std::vector<Region>& apart) {
-      const int64_t points = volume(nested.rows + nested.columns);
-      if (points <= kFewestNestedPoints) return false;
+      if (volume(nested.rows + nested.columns) <= kMostPointsApart) return false;
       const auto [pays, is_new] = nests_.try_emplace(signature(nested));
       if (is_new) pays->second = pays_to_nest(nested, apart, target_) && (!all_ || std::isfinite(estimate(nested)));
-      could_nest_ = could_nest_ || (pays->second && points <= most_apart);
-      return pays->second && points > most_apart;
+      return pays->second;
     });
     recompute_reductions(fusion, [&](const Region& merged, const Region& reader, const Region& producer) {
       if (has_gemm(merged) && estimate(merged) > 2 * kLatencyBoundMicroseconds) return false;
@@ -217,6 +207,7 @@ class TaskFuser {
     return fusion;
   }
 
+ private:
   double estimate(const Region& region) {
     const auto [known, is_new] = estimates_.try_emplace(signature(region));
     if (!is_new) return known->second;
@@ -230,7 +221,6 @@ class TaskFuser {
   const bool all_;
   std::map<std::string, bool> nests_;
   std::map<std::string, double> estimates_;
-  bool could_nest_ = false;
 };
 
 int64_t bytes_read(const Region& region) {
@@ -273,8 +263,10 @@ double estimate_of(const Planning& planning) {
   return total;
 }
 
-TaskPlanning plan_cut(Fusion fusion, const Target& target, bool all) {
-  Planning planning = plan_regions(std::move(fusion), target);
+}  // namespace
+
+TaskPlanning plan_tasks(const Graph& graph, const Target& target, bool all) {
+  Planning planning = plan_regions(TaskFuser(graph, target, all).run(), target);
   const std::vector<int> shares = queues_for_parts(planning.fusion, target.multiprocessors);
   std::vector<uint8_t> queued(planning.tasks.size());
   parallel_for(planning.tasks.size(), [&](size_t n) {
@@ -288,14 +280,6 @@ TaskPlanning plan_cut(Fusion fusion, const Target& target, bool all) {
     queued[n] = 1;
   });
   return {std::move(planning), {queued.begin(), queued.end()}};
-}
-
-}  // namespace
-
-std::vector<TaskPlanning> plan_tasks(const Graph& graph, const Target& target, bool all) {
-  std::vector<TaskPlanning> cuts;
-  for (Fusion& fusion : TaskFuser(graph, target, all).run()) cuts.push_back(plan_cut(std::move(fusion), target, all));
-  return cuts;
 }
 
 bool TaskPlanning::is_chained(size_t part) const {
@@ -331,7 +315,8 @@ bool is_launch_bound(const Planning& planning, const Target& target) {
 std::vector<Prefetching> ways_to_prefetch(const Target& target) {
   const int64_t usual = usual_prefetching(target).window;
   const auto window = [](int64_t step, int64_t steps) { return Prefetching{step, steps * step, true}; };
-  return {window(usual / 2, 1), window(usual * 3 / 4, 1), window(usual, 1), window(usual * 3 / 8, 2)};
+  return {window(usual / 2, 1),     window(usual / 4, 1), window(usual * 3 / 8, 1),
+          window(usual * 3 / 4, 1), window(usual, 1),     window(usual * 3 / 8, 2)};
 }
 
 }  // namespace warpsmith::megakernel

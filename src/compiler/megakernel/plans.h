@@ -23,8 +23,7 @@ struct TaskPlanning {
 };
 
 /// Regions that lose little as tasks get such plans, or with `all`, every region that can. The rest get the usual ones.
-/// There are two cuts where it is in doubt whether to nest a GEMM.
-std::vector<TaskPlanning> plan_tasks(const Graph& graph, const Target& target, bool all);
+TaskPlanning plan_tasks(const Graph& graph, const Target& target, bool all);
 
 /// Whether enough of an ordinary planning's time goes to starting small launches for chains to be worth planning.
 bool is_launch_bound(const Planning& planning, const Target& target);
