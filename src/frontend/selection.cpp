@@ -88,7 +88,8 @@ Tensor bisect(const Call& c, std::string_view sequence) {
   const Tensor last = start.number(length - 1);
   for (auto step = std::bit_width(static_cast<uint64_t>(length.range().high)); step > 0; --step) {
     const Tensor middle = map(Op::ShiftRight, start + end, 1);
-    const Tensor place = minimum(middle, last);
+    // Searches that have ended all read one element, which costs a warp one request.
+    const Tensor place = minimum(where(start < end, middle, 0), last);
     const Tensor edge = look_up(edges, c.has("sorter") ? look_up(c["sorter"], place) : place);
     const Tensor is_after = (!(right ? edge > x : edge >= x)) & (start < end);
     start = where(is_after, middle + 1, start);

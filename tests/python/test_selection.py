@@ -50,6 +50,15 @@ def test_medians_and_searches_treat_nan_as_eager_mode_does():
     assert_same(on_simulator(function, x, edges), list(function(x, edges)))
 
 
+def test_the_first_extreme_is_found_among_ties_infinities_and_nan():
+    def function(x):
+        return x.argmax(1), x.argmin(1), x.nan_to_num(0, math.inf, -math.inf).argmin(1), (x * 0 - math.inf).argmax(1)
+
+    x = with_specials(40, 1003)
+    x[:20] = x[:20].nan_to_num(1).round()
+    assert_same(on_simulator(function, x), list(function(x)))
+
+
 def test_gradients_reach_the_elements_that_were_chosen():
     function = gradients_of(lambda x: (x.topk(3).values, x.sort(0).values, x.kthvalue(2).values), [True])
     x = torch.randn(5, 17)

@@ -64,9 +64,13 @@ struct Extreme {
   Index index = LastWins ? -1 : highest<Index>();
 
   WS_INLINE void merge(Extreme other) {
-    const bool tied = other.value == value || (other.value != other.value && value != value);
-    const bool better = other.value != other.value || (Largest ? other.value > value : other.value < value);
-    if (tied ? (LastWins ? other.index > index : other.index < index) : better) *this = other;
+    // Operators that don't short-circuit keep it free of branches.
+    const bool is_nan = other.value != other.value;
+    const bool tied = (other.value == value) | (is_nan & (value != value));
+    const bool better = is_nan | (Largest ? other.value > value : other.value < value);
+    const bool wins = (tied & (LastWins ? other.index > index : other.index < index)) | (!tied & better);
+    value = wins ? other.value : value;
+    index = wins ? other.index : index;
   }
   WS_INLINE void add(T x, Index at) { merge({x, at}); }
 };
@@ -78,23 +82,44 @@ struct Guarded {
   bool valid;
 };
 
-/// The extreme of `Count` elements, and the number of the first that has it; that is `Count` if none is valid.
+/// The extreme of `Count` elements, and the number of the first that has it; at least `Count` if none is valid. Finding
+/// its group first takes one comparison and one choice an element, in chains that don't wait for each other.
 template <int Count, bool Largest, class T, class ElementAt>
 WS_INLINE Extreme<T, int, Largest, false> first_extreme(ElementAt element_at) {
-  Guarded<T> x[Count];
+  constexpr int kGroup = Count < 32 ? 4 : 8;
+  constexpr int kGroups = (Count + kGroup - 1) / kGroup;
+  const auto better = [](T a, T b) { return Largest ? maximum(a, b) : minimum(a, b); };
   Extreme<T, int, Largest, false> best;
+  const T worst = best.value;
+  Guarded<T> x[kGroups][kGroup];
+  Guarded<T> extremes[kGroups];
 #pragma unroll
-  for (int i = 0; i < Count; ++i) {
-    x[i] = element_at(i);
-    if (x[i].valid) best.value = Largest ? maximum(best.value, x[i].value) : minimum(best.value, x[i].value);
+  for (int g = 0; g < kGroups; ++g) {
+#pragma unroll
+    for (int i = 0; i < kGroup; ++i) {
+      x[g][i] = g * kGroup + i < Count ? element_at(g * kGroup + i) : Guarded<T>{worst, false};
+      const T value = x[g][i].valid ? x[g][i].value : worst;
+      extremes[g].value = i == 0 ? value : better(extremes[g].value, value);
+      extremes[g].valid = x[g][i].valid || (i > 0 && extremes[g].valid);
+    }
+    best.value = g == 0 ? extremes[0].value : better(best.value, extremes[g].value);
   }
-  best.index = Count;
+  const auto is_best = [&](Guarded<T> a) { return a.valid & ((a.value == best.value) | (a.value != a.value)); };
+  int first = (kGroups - 1) * kGroup;
 #pragma unroll
-  for (int i = Count - 1; i >= 0; --i) best.index = x[i].valid && x[i].value == best.value ? i : best.index;
-  if (best.value != best.value) {
+  for (int g = kGroups - 2; g >= 0; --g) {
+    const bool has_it = is_best(extremes[g]);
+    first = has_it ? g * kGroup : first;
 #pragma unroll
-    for (int i = Count - 1; i >= 0; --i) best.index = x[i].valid && x[i].value != x[i].value ? i : best.index;
+    for (int i = 0; i < kGroup; ++i) {
+      Guarded<T>& chosen = x[kGroups - 1][i];
+      chosen = {has_it ? x[g][i].value : chosen.value, has_it ? x[g][i].valid : chosen.valid};
+    }
   }
+  int within = Count;
+#pragma unroll
+  for (int i = kGroup - 1; i >= 0; --i) within = is_best(x[kGroups - 1][i]) ? i : within;
+  best.index = first + within;
   return best;
 }
 
