@@ -13,6 +13,8 @@ using namespace schedule;
 constexpr int64_t kMostSorted = 4096;  // lists, each of which is compared with all the others
 constexpr int64_t kSortingWarps = 8;
 constexpr int64_t kLeastBiasReuse = 4;
+// One part in this many of the keys is taken to be in use at a time. Longer runs of heads leave a shorter tail.
+constexpr int64_t kLiveShare = 2;
 
 Index looked_up_word(Builder& builder, std::string_view name, int tensor, const Index& offset, const Index& bound,
                      const Index& guard = 1) {
@@ -82,7 +84,8 @@ void LiveTiles::deal_out(const Side& queries, int64_t chunks, int64_t bytes, int
   const Index listed = length_of(lists_.batch);
   const Index others = length_of(other_batch_);
   const Index sorted = rereads ? batches_together(listed, bytes, context_.target) : listed;
-  const Index members = rereads ? batches_together(others, bytes * usual(sorted), context_.target) : others;
+  const Index members =
+      rereads ? batches_together(others, ceil_div(bytes * usual(sorted), kLiveShare), context_.target) : others;
   segment_ = Axis::of("segment", rereads ? listed / sorted : 1);
   section_ = Axis::of("section", rereads ? others / members : 1);
   rank_ = Axis::of("rank", sorted * lists_.rows.tiles());
