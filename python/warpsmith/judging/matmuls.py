@@ -39,14 +39,16 @@ def scaled_matmul(named: dict[str, Any]) -> torch.Tensor:
 
 def grouped_matmul(named: dict[str, Any]) -> torch.Tensor:
     """What lies past the last group is 0."""
-    a, b, of_a, of_b = named["self"], named["mat2"], named.get("scale_a"), named.get("scale_b")
+    a: torch.Tensor = named["self"]
+    b: torch.Tensor = named["mat2"]
+    of_a, of_b = named.get("scale_a"), named.get("scale_b")
 
     def product(left: Any, right: Any) -> torch.Tensor:
         result: torch.Tensor = a[left].double() @ b[right].double()
         if of_a is None or of_b is None:
             return result
         columns = right[-1] if isinstance(right, tuple) else right
-        return result * of_a[left].unsqueeze(-1) * of_b[columns].unsqueeze(-2)
+        return result.mul_(of_a[left].unsqueeze(-1)).mul_(of_b[columns].unsqueeze(-2))
 
     if a.ndim == b.ndim == 3:
         return product(..., ...)
