@@ -131,7 +131,10 @@ Tensor histogram(const Call& c) {
 
 void add_selection(Table& table) {
   table.add("sort", [](const Call& c) { return Lines(c).first(Lines(c).length(), c.flag("descending")); });
-  table.add("topk", [](const Call& c) { return Lines(c).first(c.index("k"), c.flag("largest")); });
+  table.add("topk", [](const Call& c) {
+    if (c["self"].rank() == 0 && c.index("k").is(0)) fail<Unsupported>("taking none of a scalar is undefined");
+    return Lines(c).first(c.index("k"), c.flag("largest"));
+  });
   table.add("kthvalue", [](const Call& c) { return Lines(c).at_rank(c.index("k") - 1); });
   table.add("median", median(false));
   table.add("nanmedian", median(true));

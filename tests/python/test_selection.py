@@ -127,3 +127,8 @@ def test_lengths_may_vary(device):
     for shape in ((3, 40), (5, 33), (2, 301)):
         x = torch.randn(shape)
         assert_same(fast(x), function(x))
+
+
+def test_none_of_a_scalar_is_left_to_pytorch():
+    with pytest.raises(warpsmith.Unsupported, match="none of a scalar"):
+        on_simulator(lambda x: x.topk(0), torch.tensor(1.0))
