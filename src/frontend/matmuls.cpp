@@ -38,8 +38,17 @@ Tensor scale_of(const Call& c, const std::string& side) {
 /// The scale of each element of `shape`. Along each axis there is one for all, for each element, or for each block.
 Tensor spread_scale(const Tensor& scale, const Shape& shape) {
   constexpr int64_t kBlock = 128;
+  constexpr int64_t kPadding = 4;  // `_scaled_mm_v2` wants a multiple of this many blocks
   Coordinates at = coordinates(shape);
-  for (int d = 0; d < 2; ++d) at[d] = scale.size(d).is(1) ? 0 : scale.size(d) == shape[d] ? at[d] : at[d] / kBlock;
+  for (int d = 0; d < 2; ++d) {
+    const Index count = scale.size(d);
+    const Index blocks = ceil_div(shape[d], kBlock);
+    if (count == shape[d]) continue;
+    if (!count.is(1) && count != blocks && count != ceil_div(blocks, kPadding) * kPadding)
+      fail<Unsupported>("it has {} scales for {} elements, which is not one for each or for each {}", count.text(),
+                        shape[d].text(), kBlock);
+    at[d] = count.is(1) ? 0 : at[d] / kBlock;
+  }
   return scale.view(shape, at);
 }
 
@@ -81,7 +90,8 @@ class Groups {
  private:
   static Tensor find(const Tensor& ends, const Index& length) {
     const Shape space = {length, ends.size(0)};
-    return (ends <= iota(ends.graph(), ends.dtype(), space, coordinates(space)[0])).to(DType::I32).sum({1});
+    const Tensor each = ends.along(space, 1);
+    return (each <= each.number(coordinates(space)[0])).to(DType::I32).sum({1});
   }
 
   int axis_;

@@ -30,7 +30,12 @@ def in_float(function, *arguments):
 
 @pytest.mark.parametrize(
     ("left", "right", "offsets"),
-    [((24, 16), (4, 16, 8), (0, 17, 17, 24)), ((3, 8, 16), (16, 32), (8, 8, 32)), ((3, 8, 16), (3, 16, 8), None)],
+    [
+        ((24, 16), (4, 16, 8), (0, 17, 17, 24)),
+        ((1, 16), (4, 16, 8), (0, 0, 1, 1)),
+        ((3, 8, 16), (16, 32), (8, 8, 32)),
+        ((3, 8, 16), (3, 16, 8), None),
+    ],
 )
 def test_groups_of_rows_of_columns_and_of_a_batch(left, right, offsets):
     arguments = (normal(*left), normal(*right), *([ends(*offsets)] if offsets else []))

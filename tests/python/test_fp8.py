@@ -49,6 +49,15 @@ def test_scales_for_rows_and_columns():
     assert_same(got, [(a.float() @ b.float().t() * of_a * of_b).bfloat16()])
 
 
+@pytest.mark.parametrize(("of_a", "cause"), [((16, 3), "16 scales for 32"), ((32, 2), "2 scales for 384")])
+def test_scales_that_fit_neither_lines_nor_blocks_are_refused(of_a, cause):
+    a, b = (torch.randn(rows, 384).to(TYPES[0]) for rows in (32, 48))
+    with pytest.raises(warpsmith.Unsupported, match=cause):
+        on_simulator(
+            lambda *xs: torch._scaled_mm(*xs, out_dtype=torch.half), a, b.t(), torch.rand(of_a), torch.rand(3, 1)
+        )
+
+
 @pytest.mark.parametrize("rows", [8, 128])
 def test_a_type_that_no_tensor_core_takes_is_widened_for_them(rows):
     def layer(x, weight):
