@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <tuple>
 
 #include "apps/generate/sampler.h"
 #include "runtime/device/stopwatch.h"
@@ -19,7 +20,9 @@ struct StepShape {
   int64_t tokens = 0;
   int64_t span = 0;
 
-  auto operator<=>(const StepShape&) const = default;
+  bool operator<(const StepShape& other) const {
+    return std::tie(batch, tokens, span) < std::tie(other.batch, other.tokens, other.span);
+  }
 };
 
 /// Its inputs are the i64 tokens [batch, tokens], the i64 position [batch] of each sequence's first, weights, and
