@@ -149,7 +149,7 @@ class Racer {
 /// Masks drawn at random would leave no tile full and none empty, or no key live. So lengths are spread over the keys,
 /// there are a few documents, and any other mask hides nothing.
 void add_mask_rules(const Region& given, std::vector<InputRule>& by_tensor) {
-  const Region region = strategy::with_one_key_axis(given);
+  const Region region = strategy::as_attention_takes(given);
   const std::optional<strategy::AttentionForm> form = strategy::find_attention(region, /*approximate=*/true);
   if (!form) return;
   const Terms& terms = region.terms;

@@ -53,6 +53,14 @@ def test_only_live_pages_are_read(device):
             function(q, *pages, table, length)
 
 
+def test_a_single_query_for_each_head_reads_only_live_pages(device):
+    q, pages = normal(2, 2, 1, 16), [normal(64, 16, 2, 16) for _ in range(2)]
+    table, length = torch.randperm(64).view(2, 32), torch.tensor([40, 500])
+    expected = paged(q, *pages, table, length)
+    pages[1][table[0, 16:]] = math.nan
+    assert_same(compiled(paged, dynamic=False)(q, *pages, table, length), expected, strides=False)
+
+
 def test_layers_classify_their_mask_once():
     def layers(x, keys, length):
         live = torch.arange(512) < length[:, None, None, None]
@@ -130,3 +138,12 @@ def test_variable_length_attention(device, window, plans):
     assert any("only live tiles" in plan for plan in plans)
     if device.type == "cuda":
         assert_same(attend(*arguments), torch.cat(expected))
+
+
+def test_one_program_serves_tables_of_many_sizes(plans):
+    function, pages = compiled(paged, dynamic=True), [normal(100, 16, 1, 16) for _ in range(2)]
+    for batch, width in [(3, 24), (4, 19), (3, 31)]:
+        table, length = torch.randint(100, (batch, width)), torch.randint(16 * width, (batch,))
+        arguments = normal(batch, 2, 1, 16), *pages, table, length
+        assert_same(function(*arguments), paged(*arguments), strides=False)
+    assert not any("softmax" in plan for plan in plans), "a program was compiled for one size"

@@ -88,6 +88,14 @@ TEST(LiveAttention, LengthsOfFewQueries) {
   expect_plans_agree(text, "warp_attention live_tiles split_kv", 2, {.capability = 80, .multiprocessors = 4});
 }
 
+TEST(LiveAttention, OneQueryWithKeysOfItsOwn) {
+  const Heads heads{.queries = 1, .keys = 320};
+  const std::string grouped = heads.text(heads.paged(16), heads.lengths(100) + kAddLeast);
+  const std::string text = std::regex_replace(grouped, std::regex("\\[4, 2, 1,"), "[4, 1, 1,");
+  expect_plans_agree(text, "wgmma_attention live_tiles", 2, small_gpu());
+  expect_plans_agree(text, "wgmma_attention live_tiles split_kv", 1);
+}
+
 TEST(LiveAttention, CausalDocuments) {
   const Heads heads{.queries = 390, .keys = 390, .batch = 1};
   const std::string masking = R"(steps = input "steps" i32[3]

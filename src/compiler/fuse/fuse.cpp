@@ -33,6 +33,13 @@ std::set<int> tensors_read(const Region& region) {
   return tensors;
 }
 
+bool has_softmax(const Region& region) {
+  for (TermId id = 0; id < region.terms.size(); ++id) {
+    if (region.terms[id].reducer == Reducer::Softmax) return true;
+  }
+  return false;
+}
+
 int nested_sums(const Region& region) {
   int count = 0;
   for (TermId id = 0; id < region.terms.size(); ++id) count += region.terms[id].own.empty() ? 0 : 1;
@@ -325,8 +332,9 @@ class Fuser {
         if (!has_gemm(groups_[group].region) && keep(once, {source})) return;
         continue;
       }
+      const bool may_skip = volume(once->columns) >= kFewestSkippedKeys && has_softmax(*once);
       for (const int inner : private_sources(source)) {
-        if (!has_gemm(groups_[inner].region) || must_run_before(inner, group)) continue;
+        if (!(may_skip ? has_dot_product : has_gemm)(groups_[inner].region) || must_run_before(inner, group)) continue;
         if (keep(nest(groups_[inner].region, *once), {source, inner})) return;
       }
     }

@@ -18,6 +18,9 @@ std::variant<Region, std::string> merge(const Region& earlier, const Region& lat
 /// StageLowering gives, and count tensors alike.
 std::optional<Region> nest(const Region& producer, const Region& consumer);
 
+/// Whether a region sums products: a GEMM, or one query's scores.
+bool has_dot_product(const Region& region);
+
 /// `value` in the place of `load`, which gives 0 where its guard fails.
 TermId as_loaded(Terms& terms, TermId value, const Term& load);
 

@@ -38,7 +38,20 @@ bool can_compute(const Term& load, const Region& producer, const Region::Store& 
   return load.guard.is(1) || within(load.index, elements).is(1);
 }
 
+bool is_dot_product(const Region& region, TermId id) {
+  const Term& sum = region.terms[id];
+  return sum.kind == Term::Kind::Reduce && sum.reducer == Reducer::Sum && lookups_in(sum.guard).empty() &&
+         region.terms[sum.operands[0]].kind == Term::Kind::Apply && region.terms[sum.operands[0]].op == Op::Mul;
+}
+
 }  // namespace
+
+bool has_dot_product(const Region& region) {
+  for (TermId id = 0; id < region.terms.size(); ++id) {
+    if (is_dot_product(region, id)) return true;
+  }
+  return false;
+}
 
 TermId as_loaded(Terms& terms, TermId value, const Term& load) {
   return terms.apply(Op::Where, {terms.iota(DType::Bool, load.guard), value, terms.constant(load.dtype, {})});
@@ -72,7 +85,8 @@ std::optional<Region> nest(const Region& producer, const Region& consumer) {
   Region nested{consumer.rows, consumer.columns};
   bool legal = true;
   TermCopier inner(producer.terms, nested.terms, *point, [&](TermId id, Term& copy) {
-    if (!copy.own.empty() || (copy.reduces_columns() && !shares_columns && !is_gemm(producer, id))) legal = false;
+    if (!copy.own.empty() || (copy.reduces_columns() && !shares_columns && !is_dot_product(producer, id)))
+      legal = false;
     if (copy.reduces_columns() && !shares_columns) copy.own = {depth};
     return std::nullopt;
   });

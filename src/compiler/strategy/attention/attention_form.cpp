@@ -5,6 +5,7 @@
 
 #include "compiler/fuse/masks.h"
 #include "compiler/strategy/accesses.h"
+#include "compiler/strategy/attention/live_tiles.h"
 #include "compiler/strategy/emitter.h"
 
 namespace warpsmith::strategy {
@@ -220,6 +221,27 @@ class AttentionFinder {
   AttentionForm form_;
 };
 
+/// The second row's query is 0, and its results are not stored.
+Region with_padded_query(const Region& region) {
+  const Axis row{"padded_query", 2};
+  const Index exists = less(row.index(), 1);
+  const Axes& depth = region.terms[nested_gemms(region)[0]].own;
+  const std::vector<bool> along_keys = region.terms.varying(region.columns, region.columns);
+  Region padded{region.rows + Axes{row}, region.columns, {}, {}, region.tensors, region.sizes};
+  TermCopier copy(region.terms, padded.terms, {}, [&](TermId id, Term& term) {
+    if (term.kind == Term::Kind::Load && uses_any(term.index, depth) && !along_keys[id]) {
+      term.index = term.index + row.index() * volume(depth);
+      term.guard = both(term.guard, exists);
+    }
+    return std::nullopt;
+  });
+  for (const Region::Store& store : region.stores) {
+    Region::Store& own = padded.stores.emplace_back(copy(store));
+    own.guard = both(own.guard, exists);
+  }
+  return padded;
+}
+
 }  // namespace
 
 std::vector<TermId> AttentionForm::masks() const {
@@ -230,10 +252,16 @@ std::vector<TermId> AttentionForm::masks() const {
   return ids;
 }
 
-Region with_one_key_axis(const Region& region) {
-  if (region.columns.size() < 2 || nested_gemms(region).size() != 1) return region;
-  const Axis key = Axis::of(region.columns[0].name, length_of(region.columns));
-  return rebound(region, region.rows, {key}, point_at(region.columns, key.index()));
+Region as_attention_takes(const Region& given) {
+  const std::vector<TermId> nested = nested_gemms(given);
+  if (given.columns.empty() || nested.size() != 1) return given;
+  const Axis key = Axis::of(given.columns[0].name, length_of(given.columns));
+  Region region =
+      given.columns.size() == 1 ? given : rebound(given, given.rows, {key}, point_at(given.columns, key.index()));
+  if (has_gemm(region)) return region;
+  const Region padded = with_padded_query(region);
+  const std::optional<AttentionForm> form = find_attention(padded, /*approximate=*/true);
+  return form && lists_tiles(padded, *form) ? padded : region;
 }
 
 std::optional<AttentionForm> find_attention(const Region& region, bool approximate) {

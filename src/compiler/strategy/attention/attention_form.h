@@ -57,8 +57,9 @@ struct AttentionForm {
   std::vector<Scaling> scalings;
 };
 
-/// Pages and masks of blocks cut the keys into several axes. This is the region with those as one again.
-Region with_one_key_axis(const Region& region);
+/// The region with one axis of keys, which pages and masks of blocks cut into several. A single query that shares its
+/// keys with no other is padded to a GEMM's two rows, if tiles can then be skipped.
+Region as_attention_takes(const Region& region);
 
 std::optional<AttentionForm> find_attention(const Region& region, bool approximate);
 

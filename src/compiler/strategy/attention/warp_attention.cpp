@@ -176,7 +176,7 @@ class WarpAttention {
 }  // namespace
 
 void offer_warp_attention(const Region& given, const Context& context, Plans& plans) {
-  const Region region = with_one_key_axis(given);
+  const Region region = as_attention_takes(given);
   std::optional<AttentionForm> form = find_attention(region, context.approximate);
   if (!form) return;
   Gemm& scores = form->scores;

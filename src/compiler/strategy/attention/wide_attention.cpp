@@ -183,7 +183,7 @@ class WideAttention {
 
 void offer_wide_attention(const Region& given, const Context& context, Plans& plans) {
   if (!context.target.features().wgmma) return;
-  const Region region = with_one_key_axis(given);
+  const Region region = as_attention_takes(given);
   std::optional<AttentionForm> form = find_attention(region, context.approximate);
   if (!form || form->features.extent <= most_features(form->scores.type)) return;
   Gemm& scores = form->scores;
