@@ -5,7 +5,9 @@
 #include <filesystem>
 #include <fstream>
 
+#include "compiler/pipeline.h"
 #include "compiler/schedule/text.h"
+#include "compiler/strategy/assemble.h"
 #include "ir/evaluate.h"
 #include "ir/text.h"
 #include "runtime/device/cache.h"
@@ -107,6 +109,19 @@ TEST_F(Tune, AGraphTooLargeToSimulateIsVerifiedSmallerAndSaysSo) {
     const Tuned tuned = tune(graph, device_, {.will_run = false});
     EXPECT_TRUE(tuned.verdict.accepted()) << tuned.verdict.reason();
     EXPECT_THAT(tuned.verdict.simulated, testing::HasSubstr("on a smaller shape"));
+  }
+}
+
+TEST(StandAlone, KeepsThePlansScratchInOrderThoughNoStepUsesSome) {
+  const Planning planning =
+      plan_graph(parse_graph("warpsmith graph 1\n" + linear_text("f32", 70, 40, 50) + kOutputY), {});
+  const Region& region = planning.region(planning.tasks[0]);
+  for (Plan plan : planning.tasks[0].plans) {
+    plan.scratch.emplace_back("table", DType::I32, 7);
+    const std::vector<schedule::Buffer> buffers = stand_alone(region, plan).buffers;
+    ASSERT_EQ(buffers.size(), region.tensors.size() + plan.scratch.size());
+    for (size_t n = 0; n < plan.scratch.size(); ++n)
+      EXPECT_EQ(buffers[region.tensors.size() + n].spec.type_text(), plan.scratch[n].type_text());
   }
 }
 

@@ -23,10 +23,9 @@ class Assembler {
     return schedule.buffers.emplace_back(buffer).name;
   }
 
-  /// `buffers` names the region's tensors.
+  /// `buffers` names the region's tensors and then the plan's scratch. Scratch with no name is made when it is needed.
   void add_launches(const Plan& plan, schedule::Names buffers) {
-    const size_t first_scratch = buffers.size();
-    buffers.resize(first_scratch + plan.scratch.size());
+    const size_t first_scratch = buffers.size() - plan.scratch.size();
     for (const Plan::Step& step : plan.steps) {
       bool only_prepares = &step != &plan.steps.back();
       Result result{only_prepares ? code_of(step) : ""};
@@ -39,6 +38,8 @@ class Assembler {
           const SizedTensor& spec = plan.scratch[step.tensors[n] - first_scratch];
           buffer = add_buffer(spec, BufferKind::Scratch);
           new_bytes += spec.bytes();
+          // Scratch that no launch has written is a table of the plan's own, which the caller fills.
+          only_prepares = only_prepares && parameters[n].space == schedule::Array::Space::Written;
         } else if (parameters[n].space == schedule::Array::Space::Written) {
           only_prepares = false;
           std::erase_if(results_, [&](const Result& each) { return std::ranges::count(each.buffers, buffer) > 0; });
@@ -129,7 +130,9 @@ Schedule assemble(const Fusion& fusion, std::span<const Plan* const> plans, std:
     for (const auto& [read, written] : fusion.parts[part].region.overwrites)
       ensure(strategy::may_overwrite(*plans[part], read, written), "a plan overwrites what it has still to read");
     const size_t known = assembler.schedule.kernels.size();
-    assembler.add_launches(*plans[part], buffers);
+    schedule::Names with_scratch = buffers;
+    with_scratch.resize(buffers.size() + plans[part]->scratch.size());
+    assembler.add_launches(*plans[part], with_scratch);
     if (parts != nullptr) parts->resize(assembler.schedule.launches.size(), part);
     assembler.add_formula(fusion.parts[part].region, *plans[part], buffers, known);
     assembler.schedule.sizes = fusion.parts[part].region.sizes;
@@ -144,6 +147,7 @@ Schedule stand_alone(const Region& region, const Plan& plan) {
     buffers.push_back(
         assembler.add_buffer(region.tensors[n], region.writes(n) ? BufferKind::Output : BufferKind::Input));
   }
+  for (const SizedTensor& spec : plan.scratch) buffers.push_back(assembler.add_buffer(spec, BufferKind::Scratch));
   assembler.add_launches(plan, buffers);
   assembler.schedule.sizes = region.sizes;
   return std::move(assembler.schedule);
