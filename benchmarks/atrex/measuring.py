@@ -65,7 +65,8 @@ def _rates(device: str, dtype: str) -> tuple[float, float]:
     """The card's peak bytes and operations in a microsecond, as the judge's roofline has them."""
     x = torch.empty(256, 256, dtype=_TYPES[dtype], device="cpu")
     graph = from_callable(lambda a, b: a.float() @ b.float().mT if x.itemsize == 1 else a @ b, (x, x.clone())).graph
-    moving, multiplying = _engine.roofline_of(graph, open_device(device))
+    roofline = _engine.roofline_of(graph, open_device(device))
+    moving, multiplying = roofline["memory_microseconds"], roofline["compute_microseconds"]
     return (2 * x.nbytes + x.numel() * (4 if x.itemsize == 1 else x.itemsize)) / moving, 2 * 256**3 / multiplying
 
 

@@ -88,9 +88,19 @@ class Groups {
   }
 
  private:
+  /// `ends`, by way of a lookup that stops the kernel at a group of fewer than 0 or more than `length` lines.
+  static Tensor rising(const Tensor& ends, const Index& length) {
+    const Index group = coordinates(ends.shape())[0];
+    const Tensor starts = ends.view(ends.shape(), {group - 1}, less(0, group), ends.constant(0));
+    const Tensor counts = iota(ends.graph(), ends.dtype(), {length + 1}, coordinates({length + 1})[0]);
+    const NodeId count =
+        ends.graph().gather(counts.id(), {(ends - starts).id()}, {length + 1}, {looked_up(0, length + 1)});
+    return starts + Tensor(ends.graph(), count);
+  }
+
   static Tensor find(const Tensor& ends, const Index& length) {
     const Shape space = {length, ends.size(0)};
-    const Tensor each = ends.along(space, 1);
+    const Tensor each = rising(ends, length).along(space, 1);
     return (each <= each.number(coordinates(space)[0])).to(DType::I32).sum({1});
   }
 

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 
 import warpsmith
 from support import assert_same, compiled, first_schedule, on_evaluator, on_simulator
+from warpsmith._engine import KernelFault
 from warpsmith.judging.reference import in_float64
 
 BF16, FP8 = torch.bfloat16, torch.float8_e4m3fn
@@ -48,6 +49,14 @@ def test_rows_past_the_last_group_are_zero():
     x, w = normal(24, 16), normal(2, 16, 8)
     x[20:] = torch.nan
     assert_same(on_simulator(torch._grouped_mm, x, w, ends(20, 20)), [torch.cat([x[:20] @ w[0], x.new_zeros(4, 8)])])
+
+
+@pytest.mark.parametrize("offsets", [(30, 10, 60), (-1, 10, 60)])
+def test_offsets_that_fall_trap(offsets):
+    x, w, function = normal(60, 16), normal(3, 16, 8), compiled(lambda *xs: torch._grouped_mm(*xs))
+    function(x, w, ends(10, 30, 60))
+    with pytest.raises(KernelFault):
+        function(x, w, ends(*offsets))
 
 
 def test_scales_for_the_rows_and_each_group_s_columns():

@@ -117,6 +117,17 @@ class GraphMaker {
     return graph_.elementwise(Op::Where, {holds, value, zero});
   }
 
+  /// One that depends on lookups is read from a table of the values that it may have.
+  NodeId position(const Term& term, const Axes& axes) {
+    const Lookups at = lookups(term.index, axes);
+    const Index value = term.index.substitute(at.values);
+    if (at.indices.empty()) return graph_.iota(term.dtype, shape_of(axes), value);
+    const Range range = value.range();
+    const Shape shape = {range.high - range.low + 1};
+    const NodeId table = graph_.iota(term.dtype, shape, coordinates(shape)[0] + range.low);
+    return graph_.gather(table, at.indices, at.bounds, {value - range.low});
+  }
+
   NodeId load(const Term& term, const Axes& axes) {
     const Index offset = term.index * term.guard;
     const Lookups at = lookups(offset + term.guard, axes);
@@ -163,7 +174,7 @@ class GraphMaker {
       case Kind::Constant:
         return graph_.add({.primitive = Primitive::Constant, .dtype = term.dtype, .value = term.value});
       case Kind::Iota:
-        return graph_.iota(term.dtype, shape_of(axes), term.index.substitute(as_coordinates(axes)));
+        return position(term, axes);
       case Kind::Load:
         return load(term, axes);
       case Kind::Lookup:

@@ -112,6 +112,10 @@ std::vector<InputRule> rules_of(const Graph& graph) {
   std::vector<int64_t> bounds(graph.node_count(), kUnbounded);
   std::vector<bool> divides(graph.node_count());
   std::vector<InputRule> rules(graph.inputs().size(), {.constants = constants_in(graph)});
+  const auto input_behind = [&](NodeId id) {
+    while (graph[id].primitive == Primitive::View) id = graph[id].operands[0];
+    return graph[id].input;
+  };
   // An index is often an input that was viewed, cast or guarded by a `where`, so a bound passes to the integers that
   // it is made of.
   for (NodeId id = graph.node_count(); id-- > 0;) {
@@ -119,6 +123,11 @@ std::vector<InputRule> rules_of(const Graph& graph) {
     const size_t first_index = node.operands.size() - node.bounds.size();
     if (node.primitive >= Primitive::Ragged && graph[node.operands[1]].primitive == Primitive::Input) {
       rules[graph[node.operands[1]].input].ascending = true;
+    }
+    // An index that is the difference of an input's elements is a length, and they are offsets.
+    if (node.primitive == Primitive::Elementwise && node.op == Op::Sub && bounds[id] != kUnbounded) {
+      const int input = input_behind(node.operands[0]);
+      if (input >= 0 && input == input_behind(node.operands[1])) rules[input].ascending = true;
     }
     for (size_t k = 0; k < node.operands.size(); ++k) {
       const NodeId operand = node.operands[k];
