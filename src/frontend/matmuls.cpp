@@ -89,7 +89,9 @@ class Groups {
 
  private:
   /// `ends`, by way of a lookup that stops the kernel at a group of fewer than 0 or more than `length` lines.
+  /// Those that the graph computes are left alone: judged a region at a time, their counts are drawn at random.
   static Tensor rising(const Tensor& ends, const Index& length) {
+    if (ends.node().primitive != Primitive::Input) return ends;
     const Index group = coordinates(ends.shape())[0];
     const Tensor starts = ends.view(ends.shape(), {group - 1}, less(0, group), ends.constant(0));
     const Tensor counts = iota(ends.graph(), ends.dtype(), {length + 1}, coordinates({length + 1})[0]);

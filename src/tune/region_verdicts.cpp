@@ -7,6 +7,7 @@
 #include "compiler/fuse/ragged.h"
 #include "compiler/strategy/accesses.h"
 #include "compiler/strategy/assemble.h"
+#include "compiler/strategy/gemm/gemm.h"
 #include "ir/support/error.h"
 #include "tune/default_reference.h"
 
@@ -70,12 +71,35 @@ Region with_fewer_keys(const Region& region, int64_t most) {
   return cut;
 }
 
+/// The bits of a computed float, as a sort's keys hold them, are integers that no tolerance covers. So that float is
+/// read from an input instead.
+Region with_given_bits(const Region& region) {
+  const std::optional<TermId> sort = sort_in(region);
+  const Axes all = region.rows + region.columns + (sort ? region.terms[*sort].own : Axes());
+  Region given = region;
+  given.terms = {};
+  TermCopier copy(region.terms, given.terms, {}, [&](TermId id, Term& term) {
+    if (term.kind != Term::Kind::Apply || term.op != Op::Bitcast) return std::nullopt;
+    const TermId number = region.terms[id].operands[0];
+    const DType type = region.terms[number].dtype;
+    if (is_float(type) && region.terms[strategy::before_widening(region.terms, number)].kind != Term::Kind::Load) {
+      const Axes axes = strategy::axes_used(region, number, all);
+      given.tensors.emplace_back("numbers", type, length_of(axes));
+      term.operands = {given.terms.load(static_cast<int>(given.tensors.size()) - 1, type, position_in(axes))};
+    }
+    return std::nullopt;
+  });
+  for (Region::Store& store : given.stores) store = copy(store);
+  return rebound(given, given.rows, given.columns, {});
+}
+
 Region reduced(Region region) {
   region = with_fewer_keys(region, kMostKeys);
   while (Axis* axis = axis_to_cut(region)) {
     axis->extent = axis->extent > 64 ? axis->extent / 32 * 16 + axis->extent % 16 : (axis->extent + 1) / 2;
     region = rebound(region, region.rows, region.columns, {{axis->name, axis->index()}});
   }
+  region = with_given_bits(region);
   // What was cut leaves holes in the results, which are closed up so that every element can be checked.
   const std::vector<bool> per_column = strategy::column_stores(region);
   for (size_t n = 0; n < region.stores.size(); ++n) {
@@ -147,8 +171,8 @@ Verdict verify_reduced(const Planning& planning, const std::shared_ptr<Device>& 
   verdict.domain = "the example's shapes and dtypes";
   verdict.simulated = fmt::format(
       "too large to simulate whole, so each of its {} distinct regions ran on a smaller shape against the float64 "
-      "evaluator, {} of them with the chosen plan and the rest with another; the import and the joins between regions "
-      "were not run",
+      "evaluator, {} of them with the chosen plan and the rest with another; the import, the joins between regions "
+      "and work whose bits are read as integers were not run",
       planning.tasks.size(), same_plans);
   return verdict;
 }

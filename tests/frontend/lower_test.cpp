@@ -99,7 +99,7 @@ TEST_F(Lowering, WhatCannotBeLoweredSaysWhy) {
   const Argument x = input(DType::F32, {3});
   EXPECT_THAT(
       [&] {
-        call("sort", {{"self", x}}, {DType::F32, {3}});
+        call("mode", {{"self", x}}, {DType::F32, {3}});
       },
       ThrowsMessage<Unsupported>("it has no lowering"));
   const Argument odd = {Argument::Opaque{"a complex number"}};

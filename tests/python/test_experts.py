@@ -71,7 +71,7 @@ def test_scales_for_the_rows_and_each_group_s_columns():
     assert_same(in_float(scaled, x, w, of_x, of_w, ends(10, 32)), [expected.to(BF16)])
 
 
-def test_a_gated_layer_passes_every_gate_with_its_rows_grouped(device):
+def test_a_gated_layer_is_accepted_with_its_rows_grouped(device):
     x, gate_up, down = normal(200, 512), normal(4, 256, 512) / 16, normal(4, 32, 128) / 8
     arguments = (x, torch.randperm(400), ends(0, 270, 271, 400), gate_up, down)
     assert "copiers" in first_schedule(gated_experts, *(x.cpu() for x in arguments))
@@ -79,6 +79,21 @@ def test_a_gated_layer_passes_every_gate_with_its_rows_grouped(device):
     assert result.verdict.accepted, result.verdict.reason
     assert "plain kernels" not in result.verdict.to_json()
     assert_same([result(*arguments)], in_float(gated_experts, *arguments))
+
+
+def test_a_layer_with_its_routing_is_accepted_though_it_is_too_large_to_simulate():
+    def layer(x, logits, gate_up, down):
+        shares, chosen = logits.softmax(-1).topk(2)
+        experts, order = chosen.flatten().sort()
+        offsets = torch.histc(experts.float(), 16, 0, 15).cumsum(0, dtype=torch.int32)
+        rows = gated_experts(x, order, offsets, gate_up, down)[order.argsort()]
+        return (rows.unflatten(0, (-1, 2)) * shares[..., None]).sum(1).to(x.dtype)
+
+    arguments = (normal(256, 256), torch.randn(256, 16), normal(16, 256, 256) / 16, normal(16, 256, 128) / 12)
+    result = warpsmith.optimize(layer, arguments, fallback=False)
+    assert "too large to simulate" in result.verdict.to_json()
+    exact = in_float64(lambda *xs: [layer(*xs)], arguments)[0]
+    assert (result(*arguments) - exact).norm() <= 1.1 * (layer(*arguments) - exact).norm()
 
 
 def test_a_large_layer_stores_neither_its_tokens_nor_its_gate():

@@ -132,3 +132,13 @@ def test_lengths_may_vary(device):
 def test_none_of_a_scalar_is_left_to_pytorch():
     with pytest.raises(warpsmith.Unsupported, match="none of a scalar"):
         on_simulator(lambda x: x.topk(0), torch.tensor(1.0))
+
+
+def test_a_top_k_of_computed_floats_that_is_too_large_to_simulate_is_accepted():
+    def route(x, w):
+        shares, chosen = (x @ w).softmax(-1).topk(4)
+        return shares, chosen.flatten().sort().indices
+
+    result = warpsmith.optimize(route, (torch.randn(4096, 1024), torch.randn(1024, 16)), fallback=False)
+    assert result.verdict.accepted, result.verdict.reason
+    assert "too large to simulate" in result.verdict.to_json()

@@ -94,7 +94,10 @@ void copy_out(const Fragments& f, const Region& region, const Region::Store& sto
   const auto [element, vector] = copied_out(f, region, store, count, [&](const Index& at) { return locate(at).first; });
   const auto [placement, staged] = locate(element);
   Emitter emitter(region, f.builder, placement);
-  emitter.known[store.value] = f.builder.define("staged", Load{{}, staged, vector});
+  // An equal load that is in scope read what was staged before this.
+  const Load load{f.builder.fresh("staged"), staged, vector};
+  f.builder.add(load);
+  emitter.known[store.value] = load.name;
   emitter.store(store);
 }
 
