@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 
+from .checking import UNTRACEABLE
 from .pool import results_of
 
 
@@ -46,7 +47,7 @@ def main() -> int:
             if report:
                 failed.append(seed)
                 print(f"# Seed {seed}, {kind}: {report}\n", flush=True)
-    summary = ", ".join(f"{counts[kind]} {kind}" for kind in ("right", "wrong", "crash", "refusal"))
+    summary = ", ".join(f"{counts[kind]} {kind}" for kind in ("right", "wrong", "crash", "refusal", UNTRACEABLE))
     print(f"{counts.total()} of {len(options.seeds)} programs in {time.monotonic() - start:.0f} s: {summary}")
     if failed:
         print(f"Seeds that fail: {','.join(map(str, sorted(failed)))}")

@@ -18,11 +18,12 @@ from .running import InFloat64, Outcome, function_of, run
 _REFUSAL = re.compile(r"did not accept|rejected|at the sizes \([\d, ]+\): ")
 _NOISY_RUNS = 200
 _GAIN = 3
+UNTRACEABLE = "untraceable"
 
 
 @dataclass(frozen=True)
 class Failure:
-    kind: str  # "wrong", "crash" or "refusal"
+    kind: str  # "wrong", "crash" or "refusal"; or UNTRACEABLE, which no backend can fix
     detail: str
 
 
@@ -43,12 +44,26 @@ def check(program: Program, device: str) -> Failure | None:
             try:
                 got = run(program, call, fast, place)
             except Exception as error:
+                if _fails_in_dynamo(program, place):
+                    return Failure(UNTRACEABLE, "")
                 return Failure("crash", f"call {number} raises {type(error).__name__}: {str(error).strip()[:400]}")
         if difference := _difference(program, call, got, expected):
             return Failure("wrong", f"in call {number}, {difference}")
         if refusal := next(filter(_REFUSAL.search, messages), None):
             return Failure("refusal", f"in call {number}, {refusal}")
     return None
+
+
+def _fails_in_dynamo(program: Program, place: str) -> bool:
+    """Whether torch.compile raises with a backend that only runs the graph."""
+    torch.compiler.reset()
+    traced = torch.compile(function_of(program), backend="eager", dynamic=program.dynamic)
+    try:
+        for call in program.calls:
+            run(program, call, traced, place)
+    except torch._dynamo.exc.TorchDynamoException:
+        return True
+    return False
 
 
 @contextlib.contextmanager

@@ -92,6 +92,7 @@ WRITES = [
     "{0}.index_add_($d, $i, {0}.index_select($d, $i))",
     "{0}.index_copy_($d, $t[None], {0}.sum($d, True))",
     "{0}.index_fill_($d, $i, 0.5)",
+    "{0}.index_put_(($i,), {0}[$i] * 0.5, accumulate=$b)",
     "{0}[-1].index_copy_(0, $t[None], {1}[0].amax(0, True))",
     "{0}.scatter_($d, {0}.argmax($d, True), 0.25)",
     "{0}[1:] = {0}[:-1] * 2",
@@ -110,6 +111,9 @@ REDUCTIONS = [
     "{0}.argsort(dim=$d, descending=$b, stable=True)",
     "{0}.detach().topk(2, $d, $b).values",
     "{0}.detach().median($d, $b).values",
+    "{0}.detach().kthvalue(2, $d, $b).values",
+    "{0}.gather($d, {1}.argsort(dim=$d, stable=True))",
+    "torch.histc({0}.detach(), 4, -2, 2)",
     "torch.bucketize({0}, {1}.flatten().sort().values, right=$b)",
     "{0} - {0}.mean($d, True)",
     "({0} == {0}.amax($d, True)).any($d)",
@@ -119,6 +123,11 @@ REDUCTIONS = [
     "F.max_pool1d({0}, 2)",
 ]
 
+
+def _attention(keys: str, mask: str) -> str:
+    return f"F.scaled_dot_product_attention({{0}}[None, None], {keys}[None, None], {keys}[None, None], {mask})[0, 0]"
+
+
 MATMULS = [
     "{0} @ {1}",
     "{0} @ {1}.mT",
@@ -126,7 +135,11 @@ MATMULS = [
     "F.linear({0}, {1})",
     "F.linear({0}, {1}, {2})",
     "checkpoint(torch.matmul, {0}, {1}, use_reentrant=False)",
-    "F.scaled_dot_product_attention({0}[None, None], {1}[None, None], {1}[None, None], is_causal=$b)[0, 0]",
+    _attention("{1}", "is_causal=$b"),
+    _attention("{1}", "torch.arange({1}.shape[0], device={1}.device)[None] <= $t + $k"),
+    _attention("{0}", "$i.cumsum(0)[:, None] == $i.cumsum(0)"),
+    _attention("{1}[$i]", "None"),
+    "(torch.stack([{1}, {1}.flip(0)])[$i] @ {0}[..., None])[..., 0]",
     "F.conv1d({0}.mT, {1}[..., None].expand(-1, -1, 3), stride=2, padding=1)",
 ]
 

@@ -12,7 +12,7 @@ from multiprocessing.connection import Connection, wait
 
 import torch
 
-from .checking import check
+from .checking import UNTRACEABLE, check
 from .generating import generate
 from .shrinking import shrink
 
@@ -27,8 +27,8 @@ def _work(pipe: Connection, device: str, shrink_seconds: float) -> None:
     gc.freeze()
     for seed in iter(pipe.recv, None):
         program = generate(seed)
-        if (failure := check(program, device)) is None:
-            pipe.send(("right", ""))
+        if (failure := check(program, device)) is None or failure.kind == UNTRACEABLE:
+            pipe.send((failure.kind if failure else "right", ""))
             continue
         program, failure = shrink(program, failure, functools.partial(check, device=device), shrink_seconds)
         pipe.send((failure.kind, f"{' '.join(failure.detail.split())}\n{program.script(device)}"))

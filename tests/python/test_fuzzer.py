@@ -77,3 +77,12 @@ def test_a_rejection_that_a_fallback_hides_is_found(monkeypatch, dynamic, sign):
     program = Program({"x0": "f32"}, (Step("v0", "{0}.cosh() * 1.375", ("x0",)),), ("v0",), (call,), dynamic)
     failure = check(program, "sim")
     assert failure.kind == "refusal" and sign in failure.detail
+
+
+def test_only_an_error_that_every_backend_gets_is_untraceable(monkeypatch):
+    call = Call(0, {"x0": Argument("x0", (5, 3), (3, 1), 0)}, 0, 1.0, 0.0)
+    # Eager mode lets an integer tensor take a value that needs gradients, and Dynamo's fake tensors don't.
+    steps = Step("v0", "{0}.argsort()", ("x0",)), Step(None, "{0}[1] = {1}.sum()", ("v0", "x0"))
+    assert check(Program({"x0": "f32"}, steps, (), (call,), gradients=True), "sim").kind == "untraceable"
+    monkeypatch.setattr("warpsmith.backend.Substituted", None)
+    assert check(Program({"x0": "f32"}, steps[:1], ("v0",), (call,)), "sim").kind == "crash"
