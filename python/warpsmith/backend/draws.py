@@ -27,7 +27,7 @@ def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.Gr
     for node in joint.graph.nodes:
         if node.meta.get("memory_budget") == 0:
             node.meta["memory_budget"] = _LEAST_BUDGET
-        if _draws(node):
+        if draws(node):
             drawn.add(node.name)
             node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
             for item in node.users if isinstance(node.meta.get("val"), tuple | list) else ():
@@ -35,13 +35,13 @@ def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.Gr
         elif _is_tagged_random(node) and must_recompute(node):
             node.target = _untagged(node.target)
     budget = config.activation_memory_budget or (_LEAST_BUDGET if drawn else 0)
-    with config.patch(activation_memory_budget=budget):
+    with config.patch(activation_memory_budget=budget, cse=False):
         passes = min_cut_rematerialization_partition(joint, inputs, **options)
     for module in passes:
         for node in module.graph.nodes:
             node.target = getattr(node.target, "tagged", node.target)
         module.recompile()
-    if twice := drawn.intersection(*({node.name for node in module.graph.nodes if _draws(node)} for module in passes)):
+    if twice := drawn.intersection(*({node.name for node in module.graph.nodes if draws(node)} for module in passes)):
         raise Unsupported(f"PyTorch's partitioner would draw {min(twice)} again in the backward pass")
     return passes
 
@@ -50,7 +50,7 @@ def _is_tagged_random(node: fx.Node) -> bool:
     return isinstance(node.target, OpOverload) and torch.Tag.nondeterministic_seeded in node.target.tags
 
 
-def _draws(node: fx.Node) -> bool:
+def draws(node: fx.Node) -> bool:
     """Attention is tagged as random, and is so only with dropout."""
     return _is_tagged_random(node) and bool(named_arguments(node).get("dropout_p", True))
 

@@ -10,6 +10,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from warpsmith.backend import draws
 from warpsmith.backend.recomputing import agreeing, apart_from_writes
+from warpsmith.backend.repeats import merge_repeats
 from warpsmith.frontend.tracing import aten, free_of_inputs, placeholders
 
 
@@ -21,6 +22,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
 
 def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.GraphModule, fx.GraphModule]:
     """A value that depends on no input is never saved, so the backward pass too knows which tiles a mask hides."""
+    merge_repeats(joint)
     # A loss's gradient takes the log-probabilities only for their shape.
     losses = joint.graph.find_nodes(op="call_function", target=aten.nll_loss_backward.default)
     unread = [loss.args[1] for loss in losses if loss.args[1].target is aten.sub.Tensor]

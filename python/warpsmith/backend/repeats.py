@@ -1,0 +1,30 @@
+"""Merges the equal operators of a joint graph, where nothing can tell one call from two."""
+
+from torch import fx
+from torch._functorch.compile_utils import fx_graph_cse
+from torch._ops import OperatorBase
+
+from warpsmith.backend.draws import draws
+from warpsmith.frontend.assumptions import storage_of
+
+_MARK = "kept_apart"
+
+
+def merge_repeats(joint: fx.GraphModule) -> None:
+    """PyTorch's pass knows only some random operators, and merges those of several results even if each call's are
+    returned. An argument that differs keeps it from such calls."""
+    returned = {storage_of(node, "val") for node in joint.graph.output_node().all_input_nodes} - {None}
+    for node in joint.graph.nodes:
+        items = node.users if isinstance(node.meta.get("val"), tuple | list) else ()
+        if _may_draw(node) or any(storage_of(item, "val") in returned for item in items):
+            node.update_kwarg(_MARK, node.name)
+    joint.graph = fx_graph_cse(joint.graph)
+    for node in joint.graph.nodes:
+        node.kwargs = {name: value for name, value in node.kwargs.items() if name != _MARK}
+    joint.recompile()
+
+
+def _may_draw(node: fx.Node) -> bool:
+    """A custom operator need not say that it does."""
+    is_custom = isinstance(node.target, OperatorBase) and getattr(node.target, "namespace", "") not in ("aten", "prims")
+    return is_custom or draws(node)
