@@ -35,6 +35,42 @@ def test_a_dropout_that_drops_nothing_is_its_operand(device):
     assert_same((compiled(function)(*ours), ours), (function(*theirs), theirs))
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x.unfold(1, 2, 2),
+        lambda x: x.unfold(0, 2, 3).unbind(1)[2],
+        lambda x: x.unsafe_split(4, 1)[1],
+        lambda x: torch.unsafe_chunk(x, 2)[1],
+        lambda x: x.expand(2, 6, 7),
+        lambda x: x.as_strided((3, 3), (0, 1)),
+        lambda x: x[:1].broadcast_to(3, 7)[1],
+        lambda x: torch.broadcast_tensors(x[0], x)[0][1],
+    ],
+)
+def test_a_write_through_a_view_that_is_traced_wrongly(device, view, dynamic):
+    def function(x):
+        view(x).fill_(1e-9)
+        return x * 2
+
+    ours, theirs = torch.arange(42.0).view(6, 7), torch.arange(42.0).view(6, 7)
+    with pytest.warns(FallbackWarning, match="unfold|unsafe_|expanded|as_strided"):
+        assert torch.equal(compiled(function, dynamic=dynamic, fallback=True)(ours), function(theirs))
+    assert torch.equal(ours, theirs)
+
+
+def test_such_views_are_compiled_if_they_are_only_read_or_keep_every_element(device):
+    def function(x):
+        x.unfold(0, 3, 3).mul_(x.unfold(1, 2, 2).sum())
+        y = x.expand(1, 6, 7).contiguous().float() * 2
+        y[0, :, 0] = x[:1, 0].expand(6)
+        return y.add_(x[0].expand(1, 6, 7))
+
+    ours, theirs = torch.arange(42.0).view(6, 7), torch.arange(42.0).view(6, 7)
+    assert_same((compiled(function)(ours), ours), (function(theirs), theirs))
+
+
 @pytest.mark.parametrize(
     ("mode", "shape", "scales"),
     [("nearest", (4, 6), (1.2, 1.5)), ("nearest-exact", (4,), (2.2,)), ("bilinear", (4, 3), (1.2, 1.3))],
@@ -55,6 +91,38 @@ def test_a_scale_factor_that_reaches_the_kernel_another_way(device):
     x = torch.randn(1, 1, 4, 6)
     with pytest.warns(FallbackWarning, match="scale factor"):
         assert_same(compiled(function, fallback=True)(x), function(x))
+
+
+@torch.library.custom_op("warpsmith_tests::noise_like", mutates_args=())
+def noise_like(x: torch.Tensor) -> torch.Tensor:
+    return torch.rand_like(x)
+
+
+noise_like.register_fake(torch.empty_like)
+
+
+@pytest.mark.filterwarnings("ignore::warpsmith.backend.FallbackWarning")
+@pytest.mark.parametrize(
+    "draw",
+    [
+        torch.randn_like,
+        lambda x: torch.randint_like(x, 1000),
+        lambda x: torch.empty_like(x).uniform_(),
+        F.gumbel_softmax,
+        lambda x: F.rrelu(x, training=True),
+        lambda x: noise_like(x.detach()),
+    ],
+)
+def test_two_draws_in_a_training_step_differ(device, draw):
+    x = torch.randn(16, 8, requires_grad=True)
+    assert compiled(lambda x: draw(x) - draw(x) + x * 0, fallback=True)(x).any()
+
+
+def test_equal_calls_with_several_results_return_their_own_memory(device):
+    x = torch.randn(4, 8, requires_grad=True)
+    first, second = compiled(lambda x: (F.layer_norm(x, (8,)), F.layer_norm(x, (8,))))(x)
+    assert_same(first, second)
+    assert first.data_ptr() != second.data_ptr()
 
 
 def test_one_hot_checks_its_labels():

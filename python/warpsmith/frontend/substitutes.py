@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import fx
 from torch._guards import active_fake_mode
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
@@ -18,6 +19,7 @@ from warpsmith.tensors import is_dense
 
 _POSITION_TYPES = (torch.int64, torch.int32, torch.int16, torch.int8)
 _DROPOUTS = (F.dropout, torch.dropout, torch.ops.aten.dropout, torch.ops.aten.dropout.default)
+_EXPANSIONS = ("expand", "expand_as", "broadcast_to", "broadcast_tensors", "meshgrid")
 _DIVISIONS_IN_PLACE = ("itruediv", "div_", "divide_", "true_divide_")
 
 
@@ -109,6 +111,9 @@ class Substituted:
     def _rewrite(self, node: fx.Node) -> bool:
         name = name_of(node)
         operand = _example(next(iter(node.all_input_nodes), None))
+        if _expands(node) and self._may_write_through(node):
+            # The trace would add the change to the old value, which may be far larger, or NaN.
+            self.obstacle = "it writes an expanded tensor"
         if node.op not in ("call_function", "call_method") or not isinstance(operand, torch.Tensor):
             return False
         if name in _DIVISIONS_IN_PLACE and not node.kwargs.get("rounding_mode") and _is_integral(operand):
@@ -117,6 +122,11 @@ class Substituted:
             self.obstacle = "it gives a tensor other memory, as an assignment to .data does"
         elif name.startswith("as_strided") and self._written and not _stays_inside(_example(node), operand):
             self.obstacle = "it writes tensors, and as_strided reaches outside of its operand"
+        elif name == "unfold" and _leaves_elements_out(node) and self._may_write_through(node):
+            # The trace would put zeros in the others.
+            self.obstacle = "it writes windows of unfold that leave elements out"
+        elif name.startswith(("unsafe_split", "unsafe_chunk")) and storage_of(node.all_input_nodes[0]) in self._written:
+            self.obstacle = f"it writes memory that the pieces of {name} share, and a trace takes them for copies"
         elif "upsample" in name and "backward" not in name and _is_scale_in_doubt(node, operand):
             self.obstacle = f"PyTorch's kernel for {name} may ignore the scale factor"
         elif node.target in _DROPOUTS and _drops_nothing(*node.args, **node.kwargs):
@@ -137,32 +147,64 @@ class Substituted:
         if reads and not self._may_copy(node):
             self.obstacle = "it returns or writes a view that a tensor with no axes selects"
             return False
-        if not reads and torch._debug_has_internal_overlap(_example(node.args[0])) == 1:
+        if not reads and _repeats_elements(_example(node.args[0])):
             self.obstacle = "it writes an expanded tensor at an index that is a tensor with no axes"
             return False
         node.op, node.target = "call_function", get_item if reads else set_item
         return True
 
+    def _may_write_through(self, view: fx.Node) -> bool:
+        return storage_of(view) in self._written and any(
+            each in _written_by(user) for each in _views_from(view) for user in each.users
+        )
+
     def _may_copy(self, node: fx.Node) -> bool:
         """Whether nothing can tell a copy from the view that `node` makes."""
-        storage, views = storage_of(node), {node}
+        storage = storage_of(node)
         if storage != storage_of(node.args[0]) or _is_augmented_assignment(node):
             return True
-        later = [each for each in node.graph.nodes if each > node]
-        for each in later:
-            if storage_of(each) == storage and views.intersection(each.all_input_nodes):
-                views.add(each)
+        views = _views_from(node)
         last_use = max((user for view in views for user in view.users), default=node)
         if last_use.op == "output":
             outside = (*node.graph.find_nodes(op="placeholder"), *node.graph.find_nodes(op="get_attr"))
             if any(storage_of(each) == storage and each not in views for each in (*outside, *last_use.all_input_nodes)):
                 return False
-        touching = (each for each in later if each <= last_use and storage in map(storage_of, each.all_input_nodes))
-        return storage not in self._written or not any(map(_may_write, touching))
+        between = (each for each in node.graph.nodes if node < each <= last_use)
+        touching = (each for each in between if storage in map(storage_of, each.all_input_nodes))
+        return storage not in self._written or not any(map(_written_by, touching))
 
 
 def _example(node: Any) -> Any:
     return node.meta.get("example_value") if isinstance(node, fx.Node) else None
+
+
+def _views_from(node: fx.Node) -> set[fx.Node]:
+    """With the node itself, and the tuples through which they pass."""
+    views, waiting = {node}, [node]
+    while waiting:
+        for user in waiting.pop().users:
+            pieces = user.users if isinstance(_example(user), list | tuple) else [user]
+            if user not in views and storage_of(node) in map(storage_of, pieces):
+                views.add(user)
+                waiting.append(user)
+    return views
+
+
+def _leaves_elements_out(node: fx.Node) -> bool:
+    base = node.all_input_nodes[0]
+    is_view = storage_of(node) == storage_of(base)
+    return is_view and not statically_known_true(_example(node).numel() == _example(base).numel())
+
+
+def _repeats_elements(tensor: torch.Tensor) -> bool:
+    return bool(torch._debug_has_internal_overlap(tensor) == 1)
+
+
+def _expands(node: fx.Node) -> bool:
+    if name_of(node) == "as_strided":
+        return _repeats_elements(_example(node))
+    source = node.all_input_nodes[0] if node.target is operator.getitem else node
+    return name_of(source) in _EXPANSIONS
 
 
 def _is_integral(tensor: torch.Tensor) -> bool:
@@ -177,17 +219,22 @@ def _is_scale_in_doubt(node: fx.Node, operand: torch.Tensor) -> bool:
     return any(may_ignore_scale(scale, *each) for scale in scales for each in lengths)
 
 
-def _may_write(node: fx.Node) -> bool:
-    """An operator that gives nothing back, or one of its operands, is there for what it writes."""
-    result = _example(node)
-    return result is None or any(result is _example(operand) for operand in node.all_input_nodes)
+def _written_by(node: fx.Node) -> list[fx.Node]:
+    """An operator that gives nothing back, or some of its operands, is there for what it writes."""
+    name, result = name_of(node), _example(node)
+    if node.op == "output" or (node.op == "call_method" and not name.endswith("_")) or node.target is operator.getitem:
+        return []
+    if "setitem" in name:
+        return node.all_input_nodes[:1]
+    returned = pytree.tree_leaves(result)
+    return [x for x in node.all_input_nodes if result is None or any(each is _example(x) for each in returned)]
 
 
 def _is_augmented_assignment(node: fx.Node) -> bool:
     """Whether `node` reads x[i] for `x[i] += ...`, which stores the result again."""
     step, store = node.next, node.next.next
     while step.op != "output" and node not in step.all_input_nodes:
-        if storage_of(node) in map(storage_of, step.all_input_nodes) and _may_write(step):
+        if storage_of(node) in map(storage_of, step.all_input_nodes) and _written_by(step):
             return False
         step, store = store, store.next
     chained = list(node.users) == [step] and list(step.users) == [store]
