@@ -109,9 +109,10 @@ class InFloat64(TorchDispatchMode):
         else:
             result = func(*args, **(kwargs or {}))
         for x in result if isinstance(result, tuple | list) else [result]:
-            if isinstance(x, torch.Tensor) and x.is_floating_point() and not func.is_view and 0 not in x.stride():
+            if _holds_floats(x) and not func.is_view and 0 not in x.stride():
                 # One bit fewer than the type has, so that the noise reaches further than a kernel's rounding.
-                x.data.copy_(self._noisy(x, self._bits, self._bits - 1))
+                # That a float64 result is exact shows only if it has many bits to spare.
+                x.data.copy_(self._noisy(x, min(self._bits, _FLOAT32_BITS), self._bits - 1))
         return result
 
     def _as_factor(self, x: torch.Tensor) -> torch.Tensor:
@@ -119,10 +120,15 @@ class InFloat64(TorchDispatchMode):
         which may be far smaller. A sum so rounded is the exact one of factors that were each moved by a rounding error
         (backward error analysis). It accumulates in float32 or more, which holds a product of half its bits exactly."""
         bits = max(self._bits, _FLOAT32_BITS)
-        return self._noisy(x, bits // 2, bits - 1) if x.is_floating_point() else x
+        return self._noisy(x, bits // 2, bits - 1) if _holds_floats(x) else x
 
     def _noisy(self, x: torch.Tensor, exact_bits: int, bits: int) -> torch.Tensor:
         return torch.where(_rounded(x, exact_bits) == x, x, _rounded(x * self._stretch, bits) / self._stretch)
+
+
+def _holds_floats(x: Any) -> bool:
+    """The zeros that autograd makes for a step function's gradient have no memory."""
+    return isinstance(x, torch.Tensor) and x.is_floating_point() and not x._is_zerotensor()
 
 
 def _rounded(x: torch.Tensor, bits: int) -> torch.Tensor:

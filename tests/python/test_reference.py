@@ -173,7 +173,9 @@ def test_attention_gradients_by_runs_of_queries(monkeypatch):
 
 
 @pytest.mark.parametrize(("dtype", "name"), [(torch.float32, DType.f32), (torch.float64, DType.f64)])
-def test_only_steps_that_round_are_perturbed(dtype, name):
+def test_only_steps_that_round_are_perturbed(monkeypatch, dtype, name):
+    monkeypatch.setattr("warpsmith.judging.perturbing._SHARE_LEFT_EXACT", 0)
+
     def function(x):
         y = x.sin()
         return y, y.amax(1, True) == y, x.floor() * 2, y.sum(1)

@@ -193,6 +193,11 @@ def offset_norm(x, eps=1e-5):
     return F.layer_norm(x + 32768, (64,), eps=eps)
 
 
+def centred(x, wide):
+    pairs = x.view(2, -1).repeat(1, 4).to(wide) * 8 + 8192
+    return (pairs - pairs.mean(0).to(x.dtype)).clamp(max=3).exp().to(x.dtype)
+
+
 def near_silus_least(x):
     return x * 3e-3 - 1.2785
 
@@ -216,8 +221,9 @@ def near_silus_least(x):
             lambda x: x[0].log_softmax(0).logsumexp(0),
             torch.float32,
         ),
+        (lambda x: centred(x, torch.float32), lambda x: centred(x, x.dtype), torch.bfloat16),
     ],
-    ids=["offset", "symmetric", "flat", "constant"],
+    ids=["offset", "symmetric", "flat", "constant", "partly_rounded"],
 )
 def test_the_judge_allows_for_a_rounding_that_no_input_shows(candidate, function, dtype):
     assert outcome_of(candidate, function, dtype) == "accepted"

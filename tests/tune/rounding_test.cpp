@@ -68,6 +68,15 @@ TEST(Passes, AreRejectedOnlyForAnErrorThatRepeatsAndThatEagerModeLacks) {
   EXPECT_FALSE(on_large({0, 1e-4, 0}));
 }
 
+TEST(Passes, SayNothingOfAGradientThatIsOnlyTheReferencesNoise) {
+  const auto always = [](GradientErrors errors) {
+    return judge_passes([&](double /*deviation*/, double /*mean*/, uint64_t /*seed*/) { return std::vector{errors}; },
+                        true);
+  };
+  EXPECT_FALSE(always({1e-16, 1e-7, 1e-16}));
+  EXPECT_TRUE(always({0, 1e-7, 0}));
+}
+
 TEST(Passes, TryInputsThatCannotBeDrawnOnce) {
   int runs = 0;
   const auto run = [&](double /*deviation*/, double /*mean*/, uint64_t /*seed*/) {

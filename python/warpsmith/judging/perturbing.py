@@ -1,5 +1,6 @@
 """Moves the result of a reference's step as another rounding would, by as much as the judge asks."""
 
+import random
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from warpsmith._engine import DType
 from warpsmith.frontend.steps import is_pointwise, rounds
 from warpsmith.tensors import DTYPES
 
+_SHARE_LEFT_EXACT = 1 / 3
 # SplitMix64's, as int64.
 _MULTIPLIERS = (0xBF58476D1CE4E5B9 - 2**64, 0x94D049BB133111EB - 2**64)
 
@@ -22,7 +24,8 @@ class StepPerturbation:
 
     def moved(self, node: fx.Node, result: Any, most: int) -> Any:
         """`result` is in float64. It may be a block of the node's value, if that has more than `most` elements."""
-        if not rounds(node):
+        # A fused kernel rounds only some steps, and the difference of two may be largest if one is left exact.
+        if not rounds(node) or random.Random(f"{self.seed} {node.name}").random() < _SHARE_LEFT_EXACT:
             return result
         traced = node.meta["val"]
         if isinstance(traced, torch.Tensor):
