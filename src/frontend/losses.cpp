@@ -94,6 +94,14 @@ void add_losses(Table& table) {
     const double beta = c.real("beta");
     return reduce_loss(c, beta == 0 ? abs(error(c)) : scaled(huber(error(c), beta), 1 / beta));
   });
+  // PyTorch's decomposition gives a NaN's gradient as 0, which would hide an overflow from a loss scaler.
+  table.add("smooth_l1_loss_backward", [=](const Call& c) {
+    const double beta = c.real("beta");
+    const Tensor x = error(c);
+    const Tensor slope = where(x <= -beta, -1.0, where(x >= beta, 1.0, x / beta));
+    const Tensor gradient = slope * c.wide("grad_output");
+    return reduction_of(c) == LossReduction::Mean ? gradient / x.number(x.count(axis_range(0, x.rank()))) : gradient;
+  });
   table.add("nll_loss_forward nll_loss2d_forward", negative_log_likelihood);
   table.add("nll_loss_backward nll_loss2d_backward", negative_log_likelihood_backward);
 }

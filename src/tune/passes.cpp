@@ -30,7 +30,7 @@ std::optional<std::string> first_fault(const std::vector<GradientErrors>& found,
     const auto [own_size, ours, eager] = found[n];
     const double size = std::max(own_size, n < usual.size() ? usual[n] : 0);
     // If eager mode's terms cancel exactly and float64's don't, its error is the whole size.
-    const bool eager_is_noise = eager >= size && eager > 0;
+    const bool eager_is_noise = eager > size || (eager == size && eager > 0 && std::isfinite(ours));
     if (eager_is_noise || ours <= kTimesEagerError * eager + kShareOfGradient * size) continue;
     if (!std::isfinite(ours)) return fmt::format("gradient {} is not finite where eager mode's is", n);
     return fmt::format("gradient {} is off by {:.0f}%, and eager mode's by {:.1f}%", n, 100 * ours / size,

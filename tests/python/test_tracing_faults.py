@@ -47,6 +47,9 @@ def test_a_dropout_that_drops_nothing_is_its_operand(device):
         lambda x: x.as_strided((3, 3), (0, 1)),
         lambda x: x[:1].broadcast_to(3, 7)[1],
         lambda x: torch.broadcast_tensors(x[0], x)[0][1],
+        lambda x: F.dropout(x, 0.1, False).unfold(1, 2, 3),
+        lambda x: torch.vmap(lambda _: x)(torch.ones(2))[0],
+        lambda x: checkpoint(lambda x: x.unfold(1, 2, 3), x, use_reentrant=False),
     ],
 )
 def test_a_write_through_a_view_that_is_traced_wrongly(device, view, dynamic):
@@ -65,7 +68,8 @@ def test_such_views_are_compiled_if_they_are_only_read_or_keep_every_element(dev
         x.unfold(0, 3, 3).mul_(x.unfold(1, 2, 2).sum())
         y = x.expand(1, 6, 7).contiguous().float() * 2
         y[0, :, 0] = x[:1, 0].expand(6)
-        return y.add_(x[0].expand(1, 6, 7))
+        y.expand(1, 1, 6, 7).contiguous()[..., 1] = 0
+        return y.add_(torch.atleast_2d(x[0].expand(1, 6, 7)))
 
     ours, theirs = torch.arange(42.0).view(6, 7), torch.arange(42.0).view(6, 7)
     assert_same((compiled(function)(ours), ours), (function(theirs), theirs))
@@ -93,36 +97,83 @@ def test_a_scale_factor_that_reaches_the_kernel_another_way(device):
         assert_same(compiled(function, fallback=True)(x), function(x))
 
 
-@torch.library.custom_op("warpsmith_tests::noise_like", mutates_args=())
-def noise_like(x: torch.Tensor) -> torch.Tensor:
-    return torch.rand_like(x)
-
-
-noise_like.register_fake(torch.empty_like)
-
-
-@pytest.mark.filterwarnings("ignore::warpsmith.backend.FallbackWarning")
+@pytest.mark.parametrize("writes_argument", [False, True])
 @pytest.mark.parametrize(
-    "draw",
+    "write",
     [
-        torch.randn_like,
-        lambda x: torch.randint_like(x, 1000),
-        lambda x: torch.empty_like(x).uniform_(),
-        F.gumbel_softmax,
-        lambda x: F.rrelu(x, training=True),
-        lambda x: noise_like(x.detach()),
+        lambda y: y.masked_fill_(y > 9, 0),
+        lambda y: y.tril_(),
+        lambda y: y.cumsum_(0),
     ],
 )
-def test_two_draws_in_a_training_step_differ(device, draw):
-    x = torch.randn(16, 8, requires_grad=True)
-    assert compiled(lambda x: draw(x) - draw(x) + x * 0, fallback=True)(x).any()
+@pytest.mark.filterwarnings("ignore::warpsmith.backend.FallbackWarning")
+def test_a_write_keeps_its_operands_strides(device, write, writes_argument):
+    def function(x, count):
+        if writes_argument:
+            count.add_(1)
+        y = x.t() * 2
+        write(y)
+        y.t().contiguous().add_(1)
+        return y, y.t().view(-1) * 1, y.as_strided((8,), (1,)) * 1
+
+    x = torch.arange(24.0).view(4, 6)
+    assert_same(compiled(function, fallback=True)(x, torch.zeros(1)), function(x, torch.zeros(1)))
 
 
-def test_equal_calls_with_several_results_return_their_own_memory(device):
-    x = torch.randn(4, 8, requires_grad=True)
-    first, second = compiled(lambda x: (F.layer_norm(x, (8,)), F.layer_norm(x, (8,))))(x)
-    assert_same(first, second)
-    assert first.data_ptr() != second.data_ptr()
+@pytest.mark.parametrize(
+    ("function", "values"),
+    [
+        (lambda x, v: x * abs(v), (-1.5, -2.5, 0.5)),
+        (lambda x, v: (-2) ** x * v, (1,)),
+        (lambda x, n: x * (-1) ** n, (2, 3, 4)),
+        (lambda x, v: torch.sub(x, v, alpha=2), (1.5, 2.5, 3.5)),
+        (lambda x, v: x * ((x[0] * 0.1) > v), (1.5, 2.5, 0.1)),
+        (lambda x, n: x * ((n - 1700000000) * 0.5), (1700000002, 1700000003)),
+        (lambda x, n: x * (n % 2 * 0.5) + (n & 1) * 0.5, (2, 3, 4)),
+        (lambda x, n: x > (n - 1700000000) * 0.5, (1700000002, 1700000003)),
+    ],
+)
+@pytest.mark.parametrize("gradients", [False, True])
+@pytest.mark.filterwarnings("ignore::warpsmith.backend.FallbackWarning")
+def test_arithmetic_on_numbers_that_change(device, function, values, gradients):
+    fast, x = compiled(function, fallback=True), torch.arange(1.0, 5, requires_grad=gradients)
+    for value in values:
+        assert_same(fast(x, value), function(x, value))
+
+
+def test_a_large_integer_keeps_its_digits_beside_a_float_that_changes(device):
+    def function(x, n, v):
+        return x * ((n - 1700000000) * v)
+
+    fast, x = compiled(function), torch.arange(1.0, 5)
+    for n, v in ((2, 0.5), (3, 1.5), (1700000003, 2.5)):
+        assert_same(fast(x, n, v), function(x, n, v))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: torch.sum(x / 3, 0, out=torch.empty(4, dtype=torch.int64)),
+        lambda x: torch.add(x.t(), 1, out=torch.empty(4, 3)).view(-1),
+        lambda x: F.multilabel_margin_loss(x / 8, torch.tensor([[3, 0, -1, 1]] * 3)),
+        lambda x: torch._foreach_add_([x, x][: 1 + x.is_cpu], 1) and x * 1,
+    ],
+)
+@pytest.mark.filterwarnings("ignore::warpsmith.backend.FallbackWarning")
+def test_an_operator_that_is_traced_as_another(device, function):
+    assert_same(*(run(torch.arange(12.0).view(3, 4)) for run in (compiled(function, fallback=True), function)))
+
+
+def test_integers_are_not_multiplied_by_a_float_in_place(device):
+    with pytest.warns(FallbackWarning), pytest.raises(RuntimeError, match="can't be cast"):
+        compiled(lambda x: (x * 1).mul_(0.5), fallback=True)(torch.arange(4))
+
+
+def test_a_recurrent_operator_keeps_the_dropout_between_its_layers():
+    weights, x, state = list(torch.nn.GRU(4, 4, 2).parameters()), torch.randn(3, 2, 4), torch.zeros(2, 2, 4)
+    fast = compiled(lambda: torch.gru(x, state, weights, True, 2, 0.5, True, False, False)[0], fallback=True)
+    with pytest.warns(FallbackWarning, match="dropout"):
+        assert not torch.equal(fast(), fast())
 
 
 def test_one_hot_checks_its_labels():

@@ -74,6 +74,7 @@ TEST(Passes, SayNothingOfAGradientThatIsOnlyTheReferencesNoise) {
                         true);
   };
   EXPECT_FALSE(always({1e-16, 1e-7, 1e-16}));
+  EXPECT_TRUE(always({1e-16, NAN, 1e-16}));
   EXPECT_TRUE(always({0, 1e-7, 0}));
 }
 

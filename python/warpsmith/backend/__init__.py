@@ -16,7 +16,7 @@ from warpsmith.backend.switches import BySwitches
 from warpsmith.backend.versions import specializing
 from warpsmith.frontend import assumptions
 from warpsmith.frontend.partition import FallbackWarning
-from warpsmith.frontend.substitutes import Substituted
+from warpsmith.frontend.rewriting import Substituted
 from warpsmith.user_code import first_line
 
 __all__ = ["FallbackWarning", "compile_graph"]
@@ -40,7 +40,7 @@ def compile_graph(
             run, checks = through_aot_autograd(module, example_inputs, parsed)
         except (Error, torch._dynamo.exc.TorchDynamoException):
             raise
-        except (AssertionError, RuntimeError) as error:
+        except Exception as error:
             untraceable = f"AOTAutograd fails on it with {first_line(error)}"
             return lambda *arguments: in_pytorch(untraceable, arguments)
     else:

@@ -19,7 +19,11 @@ from warpsmith.backend.options import Options, device_of, report_whole, whole_in
 from warpsmith.backend.switches import BySwitches
 from warpsmith.backend.versions import specializing
 from warpsmith.frontend import assumptions
-from warpsmith.frontend.tracing import placeholders
+from warpsmith.frontend.steps import holds_floats
+from warpsmith.frontend.tracing import bracket_numbers, placeholders
+
+# AOTAutograd's kinds of result that are neither an argument nor a view of one.
+_COMPUTED = ("non_alias", "unsafe_view_alias", "alias_of_intermediate_save_as_output")
 
 
 def needs_aot_autograd(module: fx.GraphModule, example_inputs: Sequence[Any]) -> bool:
@@ -51,40 +55,70 @@ def through_aot_autograd(
 ) -> tuple[Callable[..., Any], list[assumptions.Check]]:
     """The compiled function, and what it assumes of a call because it was traced once, with the examples."""
     from torch._dynamo.backends.common import aot_autograd
+    from torch._inductor import config as inductor_config
 
-    from warpsmith.backend import saving
+    from warpsmith.backend import saving, scalars, unused
     from warpsmith.backend.passes import Passes
 
     written: list[bool] = []
-    forwards = [module]
+    forwards, unused_results = [module], unused.UnusedResults()
+    tangents: dict[int, int] = {}
+    tracked: list[int] = []  # the results that lead to the compiled function's own autograd node
     passes = Passes(lambda reason: report_whole(reason, options))
 
     def partition(joint: fx.GraphModule, inputs: Any, **more: Any) -> tuple[fx.GraphModule, fx.GraphModule]:
         halves = saving.partition(joint, inputs, **more)
+        tangents.clear()
+        tangents.update(unused.places_of_tangents(*halves))
         if device_of(joint, options) is not None:
             passes.expect(*halves, bool(saving.mutated_inputs(joint)))
         return halves
 
     def compile_forward(traced: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
+        bracket_numbers(traced)
         metadata = _aot_metadata()
         written.extend(each.mutates_data for each in (metadata.input_info if metadata else ()))
         if metadata and not any(each.requires_grad for each in metadata.input_info):
             first = len(metadata.tokens) + metadata.num_mutated_inp_runtime_indices
             kinds = enumerate((each.output_type.name for each in metadata.output_info), first)
             return_views_of_arguments(traced, [n for n, kind in kinds if kind in ("is_input", "alias_of_input")])
+        outputs = enumerate(metadata.output_info if metadata else ())
+        tracked[:] = [n for n, each in outputs if each.requires_grad and each.output_type.name in _COMPUTED]
         forwards.append(traced)
         weights = metadata.static_input_indices if metadata else ()
         versions = BySwitches(functools.partial(specializing, traced, options, weights, unknowns=Unknowns(traced)))
         return _boxed(passes.forward(traced, lambda arguments: versions.current().take(arguments), weights))
 
+    def compile_backward(traced: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
+        bracket_numbers(traced)
+        _aot_metadata()
+        reads_saved = any(not node.name.startswith("tangents") and holds_floats(node) for node in placeholders(traced))
+
+        @functools.cache
+        def without(zeros: frozenset[int]) -> Callable[[list[Any]], Any]:
+            pruned = unused.without(traced, zeros) if zeros else traced
+            return passes.backward(pruned, _compile_backward(options, pruned))
+
+        def run(arguments: list[Any]) -> Any:
+            # AOTAutograd raises only if it happens to have saved a tensor that needs a gradient.
+            if reads_saved and torch.is_grad_enabled():
+                raise RuntimeError("the gradient of a compiled function has no gradient: create_graph must be False")
+            return without(unused_results.take(tangents))(arguments)
+
+        return _boxed(run)
+
     backend = aot_autograd(
         fw_compiler=compile_forward,
-        bw_compiler=lambda traced, _: _boxed(passes.backward(traced, _compile_backward(options, traced))),
+        bw_compiler=compile_backward,
         partition_fn=partition,
-        decompositions=saving.decompositions() if torch.is_grad_enabled() else None,
+        decompositions=scalars.decompositions() | (saving.decompositions() if torch.is_grad_enabled() else {}),
         keep_inference_input_mutations=True,
     )
-    compiled = backend(module, example_inputs)
+    # The backward pass is not under the forward's autocast, and a draw that nothing uses still moves the generator on.
+    with torch._functorch.config.patch(backward_pass_autocast="off"), inductor_config.patch(fallback_random=True):
+        compiled = backend(module, example_inputs)
+    if len(tangents) > 1 and tracked:
+        compiled = unused_results.watching(compiled, tracked[0])
     for fix in (with_eager_views, with_eager_versions, with_eager_detaching):
         compiled = fix(module, compiled)
 
@@ -102,7 +136,6 @@ def through_aot_autograd(
 
 
 def _compile_backward(options: Options, traced: fx.GraphModule) -> Callable[[list[Any]], Any]:
-    _aot_metadata()
     names = [node.name for node in placeholders(traced)]
     expiring = [place for place, name in enumerate(names) if not name.startswith("primals")]
     tangents = [place for place, name in enumerate(names) if name.startswith("tangents")]

@@ -1,4 +1,4 @@
-"""Keeps a backward pass from drawing again the random numbers of its forward pass, whatever else it recomputes."""
+"""Keeps each draw of random numbers in its own pass, whatever else the backward pass recomputes."""
 
 import functools
 import itertools
@@ -9,25 +9,28 @@ import torch
 from torch import fx
 from torch._functorch import config
 from torch._functorch.partitioners import min_cut_rematerialization_partition, must_recompute
-from torch._ops import OpOverload
+from torch._ops import HigherOrderOperator, OpOverload
 from torch.utils.checkpoint import CheckpointPolicy
 
 from warpsmith._engine import Unsupported
 from warpsmith.frontend import counters
-from warpsmith.frontend.tracing import named_arguments
+from warpsmith.frontend.tracing import aten, constant_of, named_arguments, placeholders, results
 
 # With a budget of exactly 0, PyTorch saves the inputs alone, even of what is marked to be saved.
 _LEAST_BUDGET = 1e-9
+_PYTORCHS_OWN = ("aten", "prims", "_c10d")
 
 
 def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.GraphModule, fx.GraphModule]:
     """PyTorch's min-cut partitioner. A dropout that may be recomputed saves its key, and any other draw its result."""
     _key_dropouts(joint.graph, every=config.activation_memory_budget < 1)
-    drawn = set()
+    drawn, last_forward = set(), _last_of_forward_pass(joint, options["num_fwd_outputs"])
     for node in joint.graph.nodes:
         if node.meta.get("memory_budget") == 0:
             node.meta["memory_budget"] = _LEAST_BUDGET
-        if draws(node):
+        if node > last_forward and may_draw(node):
+            node.meta["partitioner_tag"] = "must_be_in_backward"
+        elif may_draw(node):
             drawn.add(node.name)
             node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
             for item in node.users if isinstance(node.meta.get("val"), tuple | list) else ():
@@ -37,21 +40,38 @@ def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.Gr
     budget = config.activation_memory_budget or (_LEAST_BUDGET if drawn else 0)
     with config.patch(activation_memory_budget=budget, cse=False):
         passes = min_cut_rematerialization_partition(joint, inputs, **options)
+    # A draw that nothing uses still moves the generator on, and belongs in the forward pass.
+    passes[1].graph.eliminate_dead_code(lambda node: node.is_impure() and not _is_tagged_random(node))
     for module in passes:
         for node in module.graph.nodes:
             node.target = getattr(node.target, "tagged", node.target)
         module.recompile()
-    if twice := drawn.intersection(*({node.name for node in module.graph.nodes if draws(node)} for module in passes)):
+    if twice := drawn.intersection(
+        *({node.name for node in module.graph.nodes if may_draw(node)} for module in passes)
+    ):
         raise Unsupported(f"PyTorch's partitioner would draw {min(twice)} again in the backward pass")
     return passes
+
+
+def _last_of_forward_pass(joint: fx.GraphModule, result_count: int) -> fx.Node:
+    """Not every node has a tag."""
+    tagged = (node for node in joint.graph.nodes if node.meta.get("partitioner_tag") == "is_forward")
+    returned = (node for node in results(joint)[:result_count] if isinstance(node, fx.Node))
+    return max(node for node in (*placeholders(joint), *tagged, *returned) if node.target is not aten.copy_.default)
 
 
 def _is_tagged_random(node: fx.Node) -> bool:
     return isinstance(node.target, OpOverload) and torch.Tag.nondeterministic_seeded in node.target.tags
 
 
-def draws(node: fx.Node) -> bool:
-    """Attention is tagged as random, and is so only with dropout."""
+def may_draw(node: fx.Node) -> bool:
+    """Attention is tagged as random, and is so only with dropout. A custom operator need not say that it draws."""
+    if isinstance(node.target, HigherOrderOperator):
+        owner = node.graph.owning_module
+        bodies = [constant_of(owner, x) for x in node.all_input_nodes if x.op == "get_attr"]
+        return any(may_draw(each) for body in bodies if isinstance(body, fx.GraphModule) for each in body.graph.nodes)
+    if isinstance(node.target, OpOverload) and not node.target.namespace.startswith(_PYTORCHS_OWN):
+        return True
     return _is_tagged_random(node) and bool(named_arguments(node).get("dropout_p", True))
 
 
@@ -69,9 +89,11 @@ def _untagged(op: Any) -> Callable[..., Any]:
 def _key_dropouts(graph: fx.Graph, every: bool) -> None:
     keys: dict[torch.device, fx.Node] = {}
     streams = itertools.count()
-    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.native_dropout.default):
+    dropouts = graph.find_nodes(op="call_function", target=aten.native_dropout.default)
+    # All or none, so that each has the key and the stream that it has in a call without gradients.
+    for node in dropouts if every or any(map(must_recompute, dropouts)) else ():
         (x, p, train), fake = node.args, node.meta["val"][0]
-        if not (every or must_recompute(node)) or not counters.suits(fake, p, train):
+        if not counters.suits(fake, p, train):
             continue
         if fake.device not in keys:
             with graph.inserting_before(node):

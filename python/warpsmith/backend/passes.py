@@ -56,10 +56,9 @@ class Passes:
         return watched
 
     def backward(self, module: fx.GraphModule, run: Boxed) -> Boxed:
-        self._backward, self._run_backward = module, run
-
         def watched(arguments: list[Any]) -> Any:
             if self._is_due:
+                self._backward, self._run_backward = module, run
                 self._is_due = False
                 primals, self._primals = self._primals, []
                 with torch.no_grad(), _disable_current_modes():

@@ -40,13 +40,22 @@ def agreeing(joint: fx.GraphModule, partition: Callable[[], Halves]) -> Halves:
             # Several results are saved one by one.
             if node.name in more or (node.target is operator.getitem and node.all_input_nodes[0].name in more):
                 node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
-    pinned = {node.name for node in _recomputed(forward, backward) if rounds(node) and is_pointwise(node)}
+    pinned = {node.name for node in _recomputed(forward, backward) if _is_pinned(node)}
     # A pin on attention's logsumexp asks for the softmax of the backward pass's own scores.
     for node, named in _attention_gradients(backward).items():
-        pinned.discard(_viewed(named["logsumexp"]).name)
+        pinned.discard(viewed(named["logsumexp"]).name)
         if node.name in renewed:
             _pin(named["logsumexp"], [node])
     return _with_pins(forward, pinned | _taken_early(forward)), _with_pins(backward, pinned)
+
+
+def _is_pinned(recomputed: fx.Node) -> bool:
+    """A sum's bits can't be promised, but one of 16 bits is at least rounded in both passes or in neither."""
+    return rounds(recomputed) and (is_pointwise(recomputed) or _has_16_bits(recomputed))
+
+
+def _has_16_bits(node: fx.Node) -> bool:
+    return getattr(node.meta.get("val"), "dtype", None) in (torch.float16, torch.bfloat16)
 
 
 def apart_from_writes(halves: Halves, result_count: int, mutated: set[str]) -> Halves:
@@ -78,8 +87,8 @@ def apart_from_writes(halves: Halves, result_count: int, mutated: set[str]) -> H
     return halves
 
 
-def _viewed(node: fx.Node) -> fx.Node:
-    return _viewed(node.all_input_nodes[0]) if is_alias(node) and node.target is not operator.getitem else node
+def viewed(node: fx.Node) -> fx.Node:
+    return viewed(node.all_input_nodes[0]) if is_alias(node) and node.target is not operator.getitem else node
 
 
 def _attention_gradients(module: fx.GraphModule) -> dict[fx.Node, dict[str, Any]]:
@@ -91,11 +100,11 @@ def _recomputes_logsumexp(gradient: dict[str, Any]) -> bool:
     """The backward pass sums its scores unlike the forward pass, unless they come from many keys in 16 bits. It also
     stores them, so their softmax costs little. A logsumexp or an output that the user made, as ring attention does, is
     taken as it is."""
-    total, key = _viewed(gradient["logsumexp"]), gradient["key"].meta["val"]
+    total, key = viewed(gradient["logsumexp"]), gradient["key"].meta["val"]
     if total.target is not operator.getitem or not is_attention((maker := total.all_input_nodes[0]).target):
         return False
-    has_output = _viewed(gradient["out"]).all_input_nodes == [maker]
-    is_own = has_output and _viewed(named_arguments(maker)["key"]) is _viewed(gradient["key"])
+    has_output = viewed(gradient["out"]).all_input_nodes == [maker]
+    is_own = has_output and viewed(named_arguments(maker)["key"]) is viewed(gradient["key"])
     return is_own and (key.itemsize > 2 or statically_known_true(key.shape[-2] < 2 * key.shape[-1]))
 
 
@@ -110,8 +119,7 @@ def _taken_early(forward: fx.GraphModule) -> set[str]:
     Those steps must get them rounded, as if they were saved."""
     moved = {node for node in forward.graph.nodes if node.meta.get("partitioner_tag") == "is_backward"}
     read = {each for node in moved if holds_floats(node) for each in node.all_input_nodes} - moved
-    halves = (torch.float16, torch.bfloat16)
-    return {x.name for x in read if x.op != "placeholder" and getattr(x.meta.get("val"), "dtype", None) in halves}
+    return {x.name for x in read if x.op != "placeholder" and _has_16_bits(x)}
 
 
 def _union(masks: Iterable[int]) -> int:

@@ -2,21 +2,21 @@
 
 from torch import fx
 from torch._functorch.compile_utils import fx_graph_cse
-from torch._ops import OperatorBase
+from torch.utils import _pytree as pytree
 
-from warpsmith.backend.draws import draws
+from warpsmith.backend.draws import may_draw
 from warpsmith.frontend.assumptions import storage_of
 
 _MARK = "kept_apart"
 
 
 def merge_repeats(joint: fx.GraphModule) -> None:
-    """PyTorch's pass knows only some random operators, and merges those of several results even if each call's are
-    returned. An argument that differs keeps it from such calls."""
+    """PyTorch's pass knows only some random operators, takes -0.0 for 0.0, and merges operators of several results even
+    if each call's are returned. An argument that differs keeps it from such calls."""
     returned = {storage_of(node, "val") for node in joint.graph.output_node().all_input_nodes} - {None}
     for node in joint.graph.nodes:
         items = node.users if isinstance(node.meta.get("val"), tuple | list) else ()
-        if _may_draw(node) or any(storage_of(item, "val") in returned for item in items):
+        if may_draw(node) or _has_negative_zero(node) or any(storage_of(item, "val") in returned for item in items):
             node.update_kwarg(_MARK, node.name)
     joint.graph = fx_graph_cse(joint.graph)
     for node in joint.graph.nodes:
@@ -24,7 +24,5 @@ def merge_repeats(joint: fx.GraphModule) -> None:
     joint.recompile()
 
 
-def _may_draw(node: fx.Node) -> bool:
-    """A custom operator need not say that it does."""
-    is_custom = isinstance(node.target, OperatorBase) and getattr(node.target, "namespace", "") not in ("aten", "prims")
-    return is_custom or draws(node)
+def _has_negative_zero(node: fx.Node) -> bool:
+    return any(repr(x) == "-0.0" for x in pytree.tree_leaves((node.args, node.kwargs)) if isinstance(x, float))

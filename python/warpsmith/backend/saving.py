@@ -3,15 +3,19 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import fx
 from torch._decomp import get_decompositions
 from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils.checkpoint import CheckpointPolicy
 
 from warpsmith.backend import draws
-from warpsmith.backend.recomputing import agreeing, apart_from_writes
+from warpsmith.backend.recomputing import agreeing, apart_from_writes, viewed
 from warpsmith.backend.repeats import merge_repeats
-from warpsmith.frontend.tracing import aten, free_of_inputs, placeholders
+from warpsmith.frontend.assumptions import storage_of
+from warpsmith.frontend.tracing import add_call, aten, free_of_inputs, placeholders, results
+from warpsmith.tensors import span_of
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:
@@ -28,8 +32,44 @@ def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.Gr
     unread = [loss.args[1] for loss in losses if loss.args[1].target is aten.sub.Tensor]
     for node in (*free_of_inputs(joint.graph), *unread):
         node.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
-    halves = agreeing(joint, lambda: draws.partition(joint, inputs, **options))
-    return apart_from_writes(halves, options["num_fwd_outputs"], mutated_inputs(joint))
+    for node in joint.graph.find_nodes(op="call_function", target=aten.clone.default):
+        if _copies_an_input(node):
+            node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
+    forward, backward = agreeing(joint, lambda: draws.partition(joint, inputs, **options))
+    _separate_gradients(backward)
+    written_later = {copy.args[0].name for copy in _copies_in(backward)}
+    return apart_from_writes((forward, backward), options["num_fwd_outputs"], mutated_inputs(joint) - written_later)
+
+
+def _copies_an_input(clone: fx.Node) -> bool:
+    """One that does more than change the layout is there so that the caller may write the input afterwards."""
+    keeps_layout = clone.kwargs.get("memory_format") in (None, torch.preserve_format)
+    source = viewed(clone.all_input_nodes[0])
+    return keeps_layout and source.op == "placeholder" and source.name.startswith("primals")
+
+
+def _separate_gradients(backward: fx.GraphModule) -> None:
+    """Autograd takes a gradient's memory for `.grad` if nothing else holds it, and can't see a graph's views."""
+    gradients, sharers = results(backward), dict[int | None, list[fx.Node]]()
+    for node in dict.fromkeys(x for x in gradients if storage_of(x, "val") is not None):
+        earlier, fake = sharers.setdefault(storage_of(node, "val"), []), node.meta["val"]
+        if all(_lie_apart(fake, other.meta["val"]) for other in earlier):
+            earlier.append(node)
+            continue
+        with backward.graph.inserting_before(backward.graph.output_node()):
+            copy = add_call(backward.graph, fake.clone(), aten.clone.default, node)
+        backward.graph.output_node().replace_input_with(node, copy)
+
+
+def _lie_apart(first: torch.Tensor, second: torch.Tensor) -> bool:
+    def precedes(a: torch.Tensor, b: torch.Tensor) -> bool:
+        return statically_known_true(a.storage_offset() + span_of(a.shape, a.stride()) <= b.storage_offset())
+
+    return first.dtype == second.dtype and (precedes(first, second) or precedes(second, first))
+
+
+def _copies_in(module: fx.GraphModule) -> list[Any]:
+    return list(module.graph.find_nodes(op="call_function", target=aten.copy_.default))
 
 
 def mutated_inputs(joint: fx.GraphModule) -> set[str]:
@@ -39,7 +79,7 @@ def mutated_inputs(joint: fx.GraphModule) -> set[str]:
         """A tensor subclass is passed in parts."""
         return whole(description.base) if hasattr(description, "attr") else description
 
-    outputs = map(whole, joint.graph.output_node().meta["desc"])
+    outputs = map(whole, joint.graph.output_node().meta.get("desc", ()))
     returned = [output.mutated_input for output in outputs if isinstance(output, InputMutationAOTOutput)]
-    written = {copy.args[0] for copy in joint.graph.find_nodes(op="call_function", target=aten.copy_.default)}
-    return {node.name for node in placeholders(joint) if node in written or whole(node.meta["desc"]) in returned}
+    written = {copy.args[0] for copy in _copies_in(joint)}
+    return {node.name for node in placeholders(joint) if node in written or whole(node.meta.get("desc")) in returned}

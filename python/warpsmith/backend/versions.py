@@ -44,7 +44,7 @@ def specializing(
         mode = new_fake_mode()
         try:
             traced = trace(module, [fake_like(x, mode) for x in arguments], mode, counters.decompositions())
-        except (RuntimeError, IndexError) as error:
+        except (RuntimeError, IndexError, ValueError) as error:
             # Eager mode then gives its result, or an error of its own.
             report_whole(f"tracing it fails with {first_line(error)}", options)
             return module

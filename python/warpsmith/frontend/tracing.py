@@ -102,6 +102,22 @@ def add_call(graph: fx.Graph, value: Any, target: Callable[..., Any], *args: Any
     return node
 
 
+def _call_method(method: str, receiver: Any, *args: Any) -> Any:
+    return getattr(receiver, method)(*args)
+
+
+def bracket_numbers(module: fx.GraphModule) -> None:
+    """A graph's code has no brackets round a negative number, as in `-1 ** n` or `-0.7.__abs__()`."""
+    nodes = (node for node in module.graph.nodes if node.op == "call_method" or node.target is operator.pow)
+    exposed = [node for node in nodes if type(node.args[0]) in (int, float, complex)]
+    for node in exposed:
+        method = node.target if node.op == "call_method" else None
+        node.op, node.target = "call_function", _call_method if method else pow
+        node.args = (method, *node.args) if method else node.args
+    if exposed:
+        module.recompile()
+
+
 def trace(
     function: Callable[..., Any],
     arguments: Sequence[Any],
@@ -186,6 +202,7 @@ def _record(
     with torch.inference_mode(False), torch.set_grad_enabled(with_gradients), mode, enable_python_dispatcher():
         module = make_fx(lambda *args: function(*args), decompositions, _error_on_data_dependent_ops=False)(*fresh)
     module.graph.set_codegen(fx.graph.CodeGen())
+    bracket_numbers(module)
     module.recompile()
     for node in module.graph.find_nodes(op="get_attr"):
         constant = constant_of(module, node)

@@ -1,0 +1,81 @@
+"""Leaves out of a backward pass what belongs to results that the loss does not use.
+
+AOTAutograd gives those a gradient of zeros. That makes NaN of an infinite derivative, and zeros of a gradient that
+eager mode leaves undefined, which an optimizer would skip."""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch._functorch._aot_autograd.descriptors import TangentAOTInput
+from torch.autograd.function import BackwardCFunction
+from torch.utils import _pytree as pytree
+
+from warpsmith.frontend.tracing import add_call, aten, placeholders
+
+
+class UnusedResults(threading.local):
+    """Each thread has its own state. Autograd calls a node's hooks just before the node."""
+
+    undefined: Sequence[bool] = ()
+
+    def watching(self, compiled: Callable[..., Any], place: int) -> Callable[..., Any]:
+        """The result at `place` comes from the function's own autograd node, or is a view of one that does."""
+
+        def watched(*arguments: Any) -> Any:
+            returned = compiled(*arguments)
+            for result in (returned[place], returned[place]._base):
+                if isinstance(node := getattr(result, "grad_fn", None), BackwardCFunction):
+                    node.register_prehook(self._note)
+                    break
+            return returned
+
+        return watched
+
+    def _note(self, gradients: Sequence[Any]) -> None:
+        self.undefined = [gradient is None for gradient in gradients]
+
+    def take(self, tangents: dict[int, int]) -> frozenset[int]:
+        """Those of `places_of_tangents` that are only zeros in this call."""
+        undefined, self.undefined = self.undefined, ()
+        return frozenset(place for place, result in tangents.items() if result < len(undefined) and undefined[result])
+
+
+def places_of_tangents(forward: fx.GraphModule, backward: fx.GraphModule) -> dict[int, int]:
+    """For each gradient among the backward graph's arguments, the result that it belongs to. Empty with tensor
+    subclasses or effects, as the graphs then have other results than autograd's node."""
+    results = forward.graph.output_node().meta.get("desc", [])
+    if any("Subclass" in type(each).__name__ or "Token" in type(each).__name__ for each in results):
+        return {}
+    described = enumerate(node.meta.get("desc") for node in placeholders(backward))
+    return {n: results.index(x.output) for n, x in described if isinstance(x, TangentAOTInput) and x.output in results}
+
+
+def without(backward: fx.GraphModule, unused: frozenset[int]) -> fx.GraphModule:
+    """A gradient is linear in those that it comes from, so what comes only from the arguments `unused` is zero."""
+    graph = fx.Graph()
+    graph.output(graph.graph_copy(backward.graph, {}))
+    given = list(graph.find_nodes(op="placeholder"))
+    dead = {given[place] for place in unused}
+    live = {node for node in given if node.name.startswith("tangents")} - dead
+    for node in list(graph.nodes):
+        operands = [x for x in node.all_input_nodes if _holds_tensors(x)]
+        if node.op == "output":
+            node.args = fx.map_arg(node.args, lambda x: None if x in dead else x)
+        elif not live.isdisjoint(operands):
+            live.add(node)
+            with graph.inserting_before(node):
+                for x in dead.intersection(operands):
+                    node.replace_input_with(x, add_call(graph, x.meta["val"], aten.zeros_like.default, x))
+        elif not dead.isdisjoint(operands) and _holds_tensors(node):
+            dead.add(node)
+    graph.eliminate_dead_code(
+        lambda node: node.op in ("placeholder", "output") or (node.is_impure() and node not in dead)
+    )
+    return fx.GraphModule(backward, graph)
+
+
+def _holds_tensors(node: fx.Node) -> bool:
+    return any(isinstance(x, torch.Tensor) for x in pytree.tree_leaves(node.meta.get("val")))

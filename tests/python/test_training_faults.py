@@ -1,0 +1,255 @@
+"""Training steps to which AOTAutograd by itself gives other gradients or draws than eager mode has."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
+
+from support import assert_same, compiled
+from warpsmith.backend import FallbackWarning
+
+may_fall_back = pytest.mark.filterwarnings("ignore::warpsmith.backend.FallbackWarning")
+
+
+@pytest.fixture(autouse=True)
+def fresh_dynamo():
+    torch.compiler.reset()
+
+
+def assert_as_eager(step, **options):
+    """`step` takes a function that compiles, or doesn't."""
+    outcomes = []
+    for prepare in (lambda function: compiled(function, **options), lambda function: function):
+        torch.manual_seed(0)
+        outcomes.append(step(prepare))
+    assert_same(*outcomes)
+
+
+def leaf(*shape):
+    return torch.randn(shape, requires_grad=True)
+
+
+@torch.library.custom_op("warpsmith_tests::noise_like", mutates_args=())
+def noise_like(x: torch.Tensor) -> torch.Tensor:
+    return torch.rand_like(x)
+
+
+noise_like.register_fake(torch.empty_like)
+
+
+@may_fall_back
+@pytest.mark.parametrize(
+    "draw",
+    [
+        torch.randn_like,
+        lambda x: torch.randint_like(x, 1000),
+        lambda x: torch.empty_like(x).uniform_(),
+        F.gumbel_softmax,
+        lambda x: F.rrelu(x, training=True),
+        lambda x: noise_like(x.detach()),
+    ],
+)
+def test_two_draws_in_a_training_step_differ(device, draw):
+    x = torch.randn(16, 8, requires_grad=True)
+    assert compiled(lambda x: draw(x) - draw(x) + x * 0, fallback=True)(x).any()
+
+
+def test_equal_calls_with_several_results_return_their_own_memory(device):
+    x = torch.randn(4, 8, requires_grad=True)
+    first, second = compiled(lambda x: (F.layer_norm(x, (8,)), F.layer_norm(x, (8,))))(x)
+    assert_same(first, second)
+    assert first.data_ptr() != second.data_ptr()
+
+
+@may_fall_back
+def test_a_checkpoint_does_not_draw_again_in_a_custom_operator(device):
+    x = torch.ones(16, requires_grad=True)
+    y = compiled(lambda x: checkpoint(lambda x: x * noise_like(x.detach()), x, use_reentrant=False), fallback=True)(x)
+    assert torch.equal(torch.autograd.grad(y.sum(), x)[0], y)
+
+
+def test_dropout_has_the_same_masks_with_and_without_gradients(device):
+    def function(x):
+        return checkpoint(lambda x: F.dropout(x, 0.5), x, use_reentrant=False) * F.dropout(torch.ones_like(x), 0.25)
+
+    x = torch.ones(64, requires_grad=True)
+    y = checkpoint(compiled(function), x, use_reentrant=True)
+    y.sum().backward()
+    assert torch.equal(x.grad, y) and 0 < y.count_nonzero() < 64
+
+
+class Noisy(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x * 1
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient + torch.randn(4, device=gradient.device)
+
+
+@may_fall_back
+def test_each_draw_is_made_in_its_own_pass_even_if_nothing_uses_it(device):
+    def function(x):
+        torch.rand(4)
+        return Noisy.apply(x * torch.rand(4))
+
+    def step(prepare):
+        x = leaf(4)
+        y = prepare(function)(x)
+        between = torch.rand(2)
+        return y, between, [torch.autograd.grad(y.sum(), x, retain_graph=True) for _ in range(2)], torch.rand(2)
+
+    assert_as_eager(step, fallback=True)
+
+
+def test_zeros_of_both_signs_stay_apart(device):
+    assert_as_eager(lambda prepare: prepare(lambda x: x.copysign(0.0) + 2 * x.copysign(-0.0))(leaf(4)))
+
+
+class Counting(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, count):
+        ctx.save_for_backward(count)
+        return x * 1
+
+    @staticmethod
+    def backward(ctx, gradient):
+        (count,) = ctx.saved_tensors
+        return gradient * count.add_(1), None
+
+
+def test_a_backward_pass_may_write_an_input(device):
+    def step(prepare):
+        x, count, run = leaf(4), torch.zeros(4), prepare(lambda x, count: Counting.apply(x, count))
+        for _ in range(2):
+            run(x, count).sum().backward()
+        return x.grad, count
+
+    assert_as_eager(step)
+
+
+class Reversed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return -gradient
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: [Reversed.apply(x).view(2, 2)], lambda x: [Reversed.apply(y := x * 2)[:2], y]]
+)
+def test_a_view_of_what_a_custom_function_passes_on_keeps_its_gradient(device, function):
+    def step(prepare):
+        x = leaf(4)
+        return torch.autograd.grad(prepare(function)(x)[0].sum(), x)
+
+    with pytest.warns(FallbackWarning, match="autograd.Function"):
+        assert_as_eager(step, fallback=True)
+
+
+def test_a_custom_function_that_passes_its_operand_on_is_compiled(device):
+    def step(prepare):
+        x = leaf(4)
+        return torch.autograd.grad(prepare(lambda x: Reversed.apply(Reversed.apply(x).sin()).view(2, 2))(x).sum(), x)
+
+    assert_as_eager(step)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_gradients_that_accumulate_share_no_memory(device, dynamic):
+    def step(prepare):
+        token, places, x = leaf(1, 1, 4), leaf(1, 3, 4), torch.randn(1, 2, 4)
+        run = prepare(lambda token, places, x: (torch.cat([token, x], 1) + places).sin())
+        for _ in range(2):
+            run(token, places, x).sum().backward()
+        return token.grad.flatten(), places.grad
+
+    assert_as_eager(step, dynamic=dynamic)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_result_that_the_loss_does_not_use_has_no_part_in_the_gradients(device, dynamic):
+    def function(x, y):
+        first, second = x.chunk(2)
+        return first * 2, second.sqrt() * y, x.argmax(), x.sin()
+
+    def step(prepare):
+        run, found = prepare(function), []
+        x, y = torch.tensor([1.0, 2, 0, 3], requires_grad=True), leaf(2)
+        for used in ([0], [0, 3], [0, 1, 3], [3], [0]):
+            results = run(x + (1 in used), y)
+            found.append(torch.autograd.grad(sum(results[n].sum() for n in used), (x, y), allow_unused=True))
+        assert [each[1] is None for each in found] == [True, True, False, True, True]
+        return [[gradient for gradient in each if gradient is not None] for each in found]
+
+    assert_as_eager(step, dynamic=dynamic)
+
+
+def test_the_gradient_of_a_gradient_is_refused_and_never_taken_for_zero(device):
+    with pytest.raises(RuntimeError, match=r"create_graph|double backward"):
+        torch.autograd.functional.hessian(compiled(lambda x: x.exp().sum()), torch.randn(4))
+
+
+def test_an_input_may_be_written_once_it_is_cloned(device):
+    def step(prepare):
+        x, queue = leaf(4), torch.randn(4)
+        y = prepare(lambda x, queue: x * queue.clone())(x, queue)
+        queue.add_(1)
+        return torch.autograd.grad(y.sum(), x)
+
+    assert_as_eager(step)
+
+
+def test_a_block_without_autocast_has_none_in_its_backward_pass(device):
+    def function(x, w):
+        with torch.autocast(x.device.type, enabled=False):
+            return x @ w
+
+    x = torch.ones(2, 4, requires_grad=True)
+    with torch.autocast(x.device.type, torch.bfloat16):
+        y = compiled(function)(x, torch.full((4, 2), 1.003))
+    assert_same(torch.autograd.grad(y.sum(), x)[0], torch.full((2, 4), 2.006))
+
+
+def test_a_recomputed_matmul_of_16_bits_is_rounded_in_both_passes(device):
+    def function(x, w):
+        return checkpoint(torch.matmul, x, w, use_reentrant=False).sin().amin()
+
+    # The sums are exact in float32, and the least sine's is not in bfloat16.
+    x = torch.tensor([[432, 0.625], [1, 0]], dtype=torch.bfloat16, requires_grad=True)
+    w = torch.ones(2, dtype=torch.bfloat16)
+    assert_same(*(torch.autograd.grad(run(x, w), x) for run in (compiled(function), function)))
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_the_gradient_of_smooth_l1_keeps_a_nan(device, reduction):
+    def step(prepare):
+        x = torch.tensor([-3, -0.5, 0.25, 0.5, torch.nan], requires_grad=True)
+        loss = prepare(lambda x: F.smooth_l1_loss(x, torch.zeros(5), reduction=reduction, beta=0.5))(x)
+        return torch.autograd.grad(loss.sum(), x)
+
+    assert_as_eager(step)
+
+
+def test_a_margin_that_is_just_met_has_no_gradient(device):
+    def step(prepare):
+        x = torch.tensor([[1.0, 1, -1, 0]], requires_grad=True)
+        return torch.autograd.grad(prepare(lambda x, y: F.multi_margin_loss(x, y))(x, torch.tensor([1])), x)
+
+    with pytest.warns(FallbackWarning, match="multi_margin_loss"):
+        assert_as_eager(step, fallback=True)
+
+
+@may_fall_back
+def test_a_nested_region_has_gradients(device):
+    inner = torch.compiler.nested_compile_region(lambda x: x.sin())
+
+    def step(prepare):
+        x = leaf(4)
+        return torch.autograd.grad(prepare(lambda x: inner(inner(x)))(x).sum(), x)
+
+    assert_as_eager(step, fallback=True)
