@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "frontend/table.h"
@@ -21,7 +23,7 @@ constexpr DirectRow kUnary[] = {
 };
 constexpr DirectRow kRounding[] = {{"floor", Op::Floor}, {"ceil", Op::Ceil}, {"trunc", Op::Trunc}};
 constexpr DirectRow kBinary[] = {
-    {"mul", Op::Mul}, {"floor_divide", Op::FloorDiv}, {"maximum", Op::Maximum}, {"minimum", Op::Minimum},
+    {"floor_divide", Op::FloorDiv}, {"maximum", Op::Maximum}, {"minimum", Op::Minimum},
     {"atan2", Op::Atan2}, {"hypot", Op::Hypot}, {"copysign", Op::CopySign}, {"bitwise_and", Op::And},
     {"bitwise_or", Op::Or}, {"bitwise_xor", Op::Xor}, {"bitwise_left_shift __lshift__", Op::ShiftLeft},
     {"bitwise_right_shift __rshift__", Op::ShiftRight}, {"logical_and", Op::And}, {"logical_or", Op::Or},
@@ -37,18 +39,30 @@ Rule comparison(Op op, std::string_view left, std::string_view right) {
   };
 }
 
+/// An operand of arithmetic. Eager mode keeps a number in float32 beside 16-bit tensors. One that is only known at run
+/// time makes the whole step wide, or whatever rounds each 16-bit step would round the number too.
+Tensor operand(const Call& c, std::string_view name) {
+  const auto is_wide_number = [&](std::string_view each) {
+    if (!c.has(each) || c.is_fixed(each)) return false;
+    return !c.is_tensor(each) || (c[each].rank() == 0 && c[each].dtype() != c.dtype());
+  };
+  const bool widens = is_half(c.dtype()) && std::ranges::any_of(std::array{"self", "other", "alpha"}, is_wide_number);
+  return widens ? c.wide(name) : c.promoted(name);
+}
+
 Tensor times_alpha(const Call& c, std::string_view name) {
-  return c.is_fixed("alpha") && c.real_or("alpha", 1) == 1 ? c.promoted(name) : c.promoted(name) * c.promoted("alpha");
+  return c.is_fixed("alpha") && c.real_or("alpha", 1) == 1 ? operand(c, name) : operand(c, name) * operand(c, "alpha");
 }
 
 Tensor divide(const Call& c) {
-  const Tensor x = c.promoted("self");
   if (c.has("rounding_mode")) {
-    return map(c.text("rounding_mode") == "floor" ? Op::FloorDiv : Op::TruncDiv, x, c.promoted("other"));
+    const Op op = c.text("rounding_mode") == "floor" ? Op::FloorDiv : Op::TruncDiv;
+    return map(op, c.promoted("self"), c.promoted("other"));
   }
+  const Tensor x = operand(c, "self");
   // The reciprocal's own error is far below a 16-bit result's.
   if (is_half(x.dtype()) && c.is_fixed("other")) return x * (1 / c.real("other"));
-  return x / c.promoted("other");
+  return x / operand(c, "other");
 }
 
 Tensor raise_to_power(const Call& c) {
@@ -142,9 +156,10 @@ void add_arithmetic(Table& table) {
       return map(op, c.exactly("self", c.dtype()), c.exactly("other", c.dtype()));
     });
   }
-  table.add("add", [](const Call& c) { return c.promoted("self") + times_alpha(c, "other"); });
-  table.add("sub", [](const Call& c) { return c.promoted("self") - times_alpha(c, "other"); });
-  table.add("rsub", [](const Call& c) { return c.promoted("other") - times_alpha(c, "self"); });
+  table.add("add", [](const Call& c) { return operand(c, "self") + times_alpha(c, "other"); });
+  table.add("sub", [](const Call& c) { return operand(c, "self") - times_alpha(c, "other"); });
+  table.add("rsub", [](const Call& c) { return operand(c, "other") - times_alpha(c, "self"); });
+  table.add("mul", [](const Call& c) { return operand(c, "self") * operand(c, "other"); });
   table.add("div", divide);
   table.add("pow", raise_to_power);
   table.add("ldexp", load_exponent);
