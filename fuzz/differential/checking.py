@@ -142,7 +142,8 @@ def _beyond_rounding(
             return None
         # Only on the type's own grid does a result that saturates tie with an exact one.
         stretch = 1 + rng.random() if number else 1
-        rounded = run(program, call, wide, "cpu", InFloat64(bits, stretch)).tensors
+        # A finer grid ties fewer values, and so lets another of them win.
+        rounded = run(program, call, wide, "cpu", InFloat64(bits + number % 3, stretch)).tensors
     name, suspect = next(iter(suspects.items()))
     at = tuple(suspect.nonzero()[0].tolist())
     return (

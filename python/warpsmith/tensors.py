@@ -1,5 +1,6 @@
 """PyTorch's tensors and devices in the engine's terms."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -108,6 +109,14 @@ def prepare_gpu(device: torch.device) -> None:
 def has_rows_of(axis: int, tensor: torch.Tensor) -> bool:
     """Whether wide accesses to `tensor` depend on its length along `axis`."""
     return tensor.ndim > 1 and tensor.is_floating_point() and hint(tensor.stride(axis)) == 1
+
+
+def is_permuted(tensor: torch.Tensor) -> bool:
+    """Whether its axes lie in memory in another order than their own."""
+    if tensor.is_nested or tensor.layout != torch.strided:
+        return False
+    strides = [hint(stride) or 0 for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if hint(size) != 1]
+    return any(outer < inner for outer, inner in itertools.pairwise(strides))
 
 
 def span_of(shape: Sequence[Any], strides: Sequence[Any]) -> Any:

@@ -193,11 +193,6 @@ def offset_norm(x, eps=1e-5):
     return F.layer_norm(x + 32768, (64,), eps=eps)
 
 
-def centred(x, wide):
-    pairs = x.view(2, -1).repeat(1, 4).to(wide) * 8 + 8192
-    return (pairs - pairs.mean(0).to(x.dtype)).clamp(max=3).exp().to(x.dtype)
-
-
 def near_silus_least(x):
     return x * 3e-3 - 1.2785
 
@@ -221,9 +216,8 @@ def near_silus_least(x):
             lambda x: x[0].log_softmax(0).logsumexp(0),
             torch.float32,
         ),
-        (lambda x: centred(x, torch.float32), lambda x: centred(x, x.dtype), torch.bfloat16),
     ],
-    ids=["offset", "symmetric", "flat", "constant", "partly_rounded"],
+    ids=["offset", "symmetric", "flat", "constant"],
 )
 def test_the_judge_allows_for_a_rounding_that_no_input_shows(candidate, function, dtype):
     assert outcome_of(candidate, function, dtype) == "accepted"
@@ -239,6 +233,19 @@ def test_the_judge_allows_for_a_rounding_that_no_input_shows(candidate, function
 )
 def test_the_judge_still_sees_a_fault_a_little_beyond_rounding(candidate, function, dtype):
     assert outcome_of(candidate, function, dtype) == "rejected"
+
+
+def test_the_judge_allows_for_a_kernel_that_rounds_only_some_steps():
+    def function(x, k):
+        y = x + k // 2
+        return (y - y.mean(-2, True)).clamp(max=3).exp()
+
+    # The family is judged at the end of k's range, where the mean is rounded by more than x's spread, and y is not.
+    fast = torch.compile(function, backend=compile_graph, options={"device": "sim"})
+    with mock.patch("warpsmith.backend.part_families._log") as log:
+        for length, k in ((16, 7), (30, 3)):
+            fast(torch.randn(16, 2, length, dtype=torch.bfloat16) * 8, k)
+    assert "one schedule serves" in log.info.call_args.args[0]
 
 
 def test_passes_that_disagree_are_refused(monkeypatch):

@@ -11,6 +11,11 @@ from support import assert_same, compiled, gradients_of, on_evaluator
 from warpsmith.backend import FallbackWarning
 
 
+@torch.library.custom_op("warpsmith_tests::accumulate", mutates_args=("out",))
+def accumulate(x: torch.Tensor, out: torch.Tensor) -> None:
+    out.add_(x)
+
+
 @pytest.fixture(autouse=True)
 def fresh_dynamo():
     torch.compiler.reset()
@@ -104,6 +109,8 @@ def test_a_scale_factor_that_reaches_the_kernel_another_way(device):
         lambda y: y.masked_fill_(y > 9, 0),
         lambda y: y.tril_(),
         lambda y: y.cumsum_(0),
+        lambda y: torch.zero_(y),
+        lambda y: torch.ops.aten.cumsum_.default(y, 0),
     ],
 )
 @pytest.mark.filterwarnings("ignore::warpsmith.backend.FallbackWarning")
@@ -127,6 +134,8 @@ def test_a_write_keeps_its_operands_strides(device, write, writes_argument):
         (lambda x, v: (-2) ** x * v, (1,)),
         (lambda x, n: x * (-1) ** n, (2, 3, 4)),
         (lambda x, v: torch.sub(x, v, alpha=2), (1.5, 2.5, 3.5)),
+        (lambda x, v: torch.sub(v, x, alpha=2), (1.5, 2.5, 3.5)),
+        (lambda x, n: torch.div(n % 3 * 0.5, x), (2, 3, 4)),
         (lambda x, v: x * ((x[0] * 0.1) > v), (1.5, 2.5, 0.1)),
         (lambda x, n: x * ((n - 1700000000) * 0.5), (1700000002, 1700000003)),
         (lambda x, n: x * (n % 2 * 0.5) + (n & 1) * 0.5, (2, 3, 4)),
@@ -156,12 +165,43 @@ def test_a_large_integer_keeps_its_digits_beside_a_float_that_changes(device):
         lambda x: torch.sum(x / 3, 0, out=torch.empty(4, dtype=torch.int64)),
         lambda x: torch.add(x.t(), 1, out=torch.empty(4, 3)).view(-1),
         lambda x: F.multilabel_margin_loss(x / 8, torch.tensor([[3, 0, -1, 1]] * 3)),
-        lambda x: torch._foreach_add_([x, x][: 1 + x.is_cpu], 1) and x * 1,
+        lambda x: torch._foreach_add_([x[0], x[0]][: 1 + x.is_cpu], 1) and x * 1,
+        lambda x: (x[:1, :0] * 2).expand(3, 0).add_(1).sum(1),
+        lambda x: torch.ops.warpsmith_tests.accumulate(x, out=(y := x * 2)) or y,
     ],
 )
 @pytest.mark.filterwarnings("ignore::warpsmith.backend.FallbackWarning")
 def test_an_operator_that_is_traced_as_another(device, function):
     assert_same(*(run(torch.arange(12.0).view(3, 4)) for run in (compiled(function, fallback=True), function)))
+
+
+@pytest.mark.parametrize("function", [lambda x, v: x * v, lambda x, v: x / (1 / v), lambda x, v: (x * v).square()])
+@pytest.mark.parametrize(("dtype", "last"), [(torch.float16, 1e5), (torch.bfloat16, 1.003)])
+def test_a_float_that_changes_is_not_rounded_to_16_bits(device, function, dtype, last):
+    fast, x = compiled(function), torch.linspace(1e-4, 1e-3, 64).to(dtype)
+    for value in (1.5, 2.5, last):
+        got, expected = fast(x, value), function(x, value)
+    assert (got != expected).sum() < 4 if dtype == torch.float16 else not torch.equal(got, function(x, 1.0))
+
+
+def through_windows(x):
+    y = x * 2
+    y.unfold(1, 2, 3).add_(1)
+    return y
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        through_windows,
+        lambda x: torch.sum(x / 3, 0, out=torch.empty(4, dtype=torch.int64)),
+        lambda x: (x.t() * 2).tril_().as_strided((8,), (1,)) * 1,
+        lambda x: F.multilabel_margin_loss(x, torch.tensor([[3, 0, -1, 1]] * 4)),
+    ],
+)
+def test_optimize_refuses_a_wrong_trace_that_a_fallback_would_hide_from_the_judge(function):
+    with pytest.raises(warpsmith.Unsupported, match="can't be traced rightly"):
+        warpsmith.optimize(lambda x: (function(x), torch.linalg.det(x)), torch.randn(4, 4), device="sim")
 
 
 def test_integers_are_not_multiplied_by_a_float_in_place(device):

@@ -37,6 +37,11 @@ def noise_like(x: torch.Tensor) -> torch.Tensor:
 noise_like.register_fake(torch.empty_like)
 
 
+@torch.library.custom_op("warpsmith_tests::fill_with_noise", mutates_args=("x",))
+def fill_with_noise(x: torch.Tensor) -> None:
+    x.uniform_()
+
+
 @may_fall_back
 @pytest.mark.parametrize(
     "draw",
@@ -47,6 +52,7 @@ noise_like.register_fake(torch.empty_like)
         F.gumbel_softmax,
         lambda x: F.rrelu(x, training=True),
         lambda x: noise_like(x.detach()),
+        lambda x: fill_with_noise(y := torch.zeros_like(x)) or y,
     ],
 )
 def test_two_draws_in_a_training_step_differ(device, draw):
@@ -68,9 +74,10 @@ def test_a_checkpoint_does_not_draw_again_in_a_custom_operator(device):
     assert torch.equal(torch.autograd.grad(y.sum(), x)[0], y)
 
 
-def test_dropout_has_the_same_masks_with_and_without_gradients(device):
+@pytest.mark.parametrize("draw", [lambda x: F.dropout(x, 0.25), lambda x: torch.multinomial(x[:9], 64, True)])
+def test_dropout_has_the_same_masks_with_and_without_gradients(device, draw):
     def function(x):
-        return checkpoint(lambda x: F.dropout(x, 0.5), x, use_reentrant=False) * F.dropout(torch.ones_like(x), 0.25)
+        return checkpoint(lambda x: F.dropout(x, 0.5), x, use_reentrant=False) * draw(torch.ones_like(x))
 
     x = torch.ones(64, requires_grad=True)
     y = checkpoint(compiled(function), x, use_reentrant=True)
@@ -110,13 +117,12 @@ def test_zeros_of_both_signs_stay_apart(device):
 class Counting(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x, count):
-        ctx.save_for_backward(count)
+        ctx.count = count
         return x * 1
 
     @staticmethod
     def backward(ctx, gradient):
-        (count,) = ctx.saved_tensors
-        return gradient * count.add_(1), None
+        return gradient * ctx.count.add_(1), None
 
 
 def test_a_backward_pass_may_write_an_input(device):
@@ -189,9 +195,56 @@ def test_a_result_that_the_loss_does_not_use_has_no_part_in_the_gradients(device
     assert_as_eager(step, dynamic=dynamic)
 
 
-def test_the_gradient_of_a_gradient_is_refused_and_never_taken_for_zero(device):
+def test_a_result_may_go_unused_in_a_later_graph(device):
+    x = torch.tensor([0.0, 1], requires_grad=True)
+    used, _ = compiled(lambda x, roots: (x * 2, roots * 3))(x, compiled(lambda x: x.sqrt())(x))
+    assert torch.autograd.grad(used.sum(), x)[0].tolist() == [2, 2]
+
+
+def test_a_hook_gets_a_tensor_although_only_an_unused_result_reads_its_input(device):
+    x, y = leaf(4), leaf(4)
+    y.register_hook(lambda gradient: gradient.clamp(-1, 1))
+    compiled(lambda x, y: (x * 2, y * 3))(x, y)[0].sum().backward()
+    assert x.grad.tolist() == [2] * 4 and not y.grad.any()
+
+
+class Pair(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x * 2, x * 3
+
+    @staticmethod
+    def backward(ctx, first, second):
+        return first * (second.abs().mean() + 1)
+
+
+def test_a_custom_backward_function_gets_zeros_for_an_unused_result(device):
+    assert_as_eager(lambda prepare: torch.autograd.grad(prepare(lambda x: Pair.apply(x))(x := leaf(4))[0].sum(), x))
+
+
+def test_a_backward_pass_that_writes_an_input_leaves_another_calls_values_alone(device):
+    def step(prepare):
+        x, count, run = leaf(4), torch.ones(4), prepare(lambda x, count: Counting.apply(x * (count + 1), count))
+        for result in [run(x, count) for _ in range(2)]:
+            result.sum().backward()
+        return x.grad
+
+    assert_as_eager(step)
+
+
+@may_fall_back
+@pytest.mark.parametrize("function", [lambda x: x.exp().sum(), lambda x: torch.fft.fft(x).exp().real.sum()])
+def test_the_gradient_of_a_gradient_is_refused_and_never_taken_for_zero(device, function):
     with pytest.raises(RuntimeError, match=r"create_graph|double backward"):
-        torch.autograd.functional.hessian(compiled(lambda x: x.exp().sum()), torch.randn(4))
+        torch.autograd.functional.hessian(compiled(function, fallback=True), torch.randn(4))
+
+
+def test_a_gradient_that_is_constant_needs_no_graph(device):
+    def step(prepare):
+        x, frozen = leaf(2, 4), torch.randn(4, 3)
+        return torch.autograd.grad(prepare(lambda x, w: x @ w)(x, frozen).sum(), x, create_graph=True)
+
+    assert_as_eager(step)
 
 
 def test_an_input_may_be_written_once_it_is_cloned(device):

@@ -19,8 +19,7 @@ from warpsmith.backend.options import Options, device_of, report_whole, whole_in
 from warpsmith.backend.switches import BySwitches
 from warpsmith.backend.versions import specializing
 from warpsmith.frontend import assumptions
-from warpsmith.frontend.steps import holds_floats
-from warpsmith.frontend.tracing import bracket_numbers, placeholders
+from warpsmith.frontend.tracing import bracket_numbers, placeholders, results
 
 # AOTAutograd's kinds of result that are neither an argument nor a view of one.
 _COMPUTED = ("non_alias", "unsafe_view_alias", "alias_of_intermediate_save_as_output")
@@ -92,16 +91,17 @@ def through_aot_autograd(
     def compile_backward(traced: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
         bracket_numbers(traced)
         _aot_metadata()
-        reads_saved = any(not node.name.startswith("tangents") and holds_floats(node) for node in placeholders(traced))
+        has_gradient = _depends_on_inputs(forwards[-1], traced)
 
         @functools.cache
         def without(zeros: frozenset[int]) -> Callable[[list[Any]], Any]:
             pruned = unused.without(traced, zeros) if zeros else traced
-            return passes.backward(pruned, _compile_backward(options, pruned))
+            compiled = passes.backward(pruned, _compile_backward(options, pruned))
+            return unused.with_zeros_for_hooks(compiled, forwards[-1], traced, pruned) if zeros else compiled
 
         def run(arguments: list[Any]) -> Any:
             # AOTAutograd raises only if it happens to have saved a tensor that needs a gradient.
-            if reads_saved and torch.is_grad_enabled():
+            if has_gradient and torch.is_grad_enabled():
                 raise RuntimeError("the gradient of a compiled function has no gradient: create_graph must be False")
             return without(unused_results.take(tangents))(arguments)
 
@@ -117,7 +117,7 @@ def through_aot_autograd(
     # The backward pass is not under the forward's autocast, and a draw that nothing uses still moves the generator on.
     with torch._functorch.config.patch(backward_pass_autocast="off"), inductor_config.patch(fallback_random=True):
         compiled = backend(module, example_inputs)
-    if len(tangents) > 1 and tracked:
+    if tangents and tracked and unused.may_prune(module):
         compiled = unused_results.watching(compiled, tracked[0])
     for fix in (with_eager_views, with_eager_versions, with_eager_detaching):
         compiled = fix(module, compiled)
@@ -133,6 +133,19 @@ def through_aot_autograd(
     if any(written) and (options.fallback or not merged):
         checks.append(assumptions.apart([True] * len(example_inputs) if merged else written))
     return compiled, checks
+
+
+def _depends_on_inputs(forward: fx.GraphModule, backward: fx.GraphModule) -> bool:
+    """Whether the backward pass reads a value that has a gradient of its own."""
+    inputs, gradients = placeholders(forward), results(backward)
+    # With effects or subclasses the two need not line up, and then any input may have one.
+    moving = {x for n, x in enumerate(inputs) if len(inputs) != len(gradients) or gradients[n] is not None}
+    for node in forward.graph.nodes:
+        if not moving.isdisjoint(node.all_input_nodes):
+            moving.add(node)
+    names = {node.name for node in moving}
+    saved = (node.meta.get("val") for node in placeholders(backward) if node.name in names)
+    return any(isinstance(x, torch.Tensor) and (x.is_floating_point() or x.is_complex()) for x in saved)
 
 
 def _compile_backward(options: Options, traced: fx.GraphModule) -> Callable[[list[Any]], Any]:

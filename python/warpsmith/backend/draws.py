@@ -23,7 +23,7 @@ _PYTORCHS_OWN = ("aten", "prims", "_c10d")
 
 def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.GraphModule, fx.GraphModule]:
     """PyTorch's min-cut partitioner. A dropout that may be recomputed saves its key, and any other draw its result."""
-    _key_dropouts(joint.graph, every=config.activation_memory_budget < 1)
+    _key_draws(joint.graph, every=config.activation_memory_budget < 1)
     drawn, last_forward = set(), _last_of_forward_pass(joint, options["num_fwd_outputs"])
     for node in joint.graph.nodes:
         if node.meta.get("memory_budget") == 0:
@@ -69,10 +69,14 @@ def may_draw(node: fx.Node) -> bool:
     if isinstance(node.target, HigherOrderOperator):
         owner = node.graph.owning_module
         bodies = [constant_of(owner, x) for x in node.all_input_nodes if x.op == "get_attr"]
+        if any(map(_is_custom, node.args)):
+            return True
         return any(may_draw(each) for body in bodies if isinstance(body, fx.GraphModule) for each in body.graph.nodes)
-    if isinstance(node.target, OpOverload) and not node.target.namespace.startswith(_PYTORCHS_OWN):
-        return True
-    return _is_tagged_random(node) and bool(named_arguments(node).get("dropout_p", True))
+    return _is_custom(node.target) or (_is_tagged_random(node) and bool(named_arguments(node).get("dropout_p", True)))
+
+
+def _is_custom(op: Any) -> bool:
+    return isinstance(op, OpOverload) and not op.namespace.startswith(_PYTORCHS_OWN)
 
 
 @functools.cache
@@ -86,17 +90,24 @@ def _untagged(op: Any) -> Callable[..., Any]:
     return recomputed
 
 
-def _key_dropouts(graph: fx.Graph, every: bool) -> None:
+def _key_draws(graph: fx.Graph, every: bool) -> None:
+    """All or none, so that each has the key and the stream that it has in a call without gradients."""
+    draws = [node for node in graph.nodes if node.target in (aten.native_dropout.default, aten.multinomial.default)]
     keys: dict[torch.device, fx.Node] = {}
     streams = itertools.count()
-    dropouts = graph.find_nodes(op="call_function", target=aten.native_dropout.default)
-    # All or none, so that each has the key and the stream that it has in a call without gradients.
-    for node in dropouts if every or any(map(must_recompute, dropouts)) else ():
-        (x, p, train), fake = node.args, node.meta["val"][0]
-        if not counters.suits(fake, p, train):
+    for node in draws if every or any(map(must_recompute, draws)) else ():
+        x, *settings = named_arguments(node).values()
+        fake = x.meta["val"]
+        if node.target is aten.native_dropout.default and counters.suits(fake, *settings):
+            node.target, settings = counters.dropout, settings[:1]
+        elif (
+            node.target is aten.multinomial.default and settings.pop() is None and counters.can_sample(fake, *settings)
+        ):
+            node.target = counters.multinomial
+        else:
             continue
         if fake.device not in keys:
             with graph.inserting_before(node):
                 keys[fake.device] = counters.add_key(graph, fake)
-        node.target, node.args = counters.dropout, (x, p, keys[fake.device], next(streams))
+        node.args, node.kwargs = (x, *settings, keys[fake.device], next(streams)), {}
         node.meta["recompute"] = CheckpointPolicy.PREFER_RECOMPUTE

@@ -16,7 +16,13 @@ def merge_repeats(joint: fx.GraphModule) -> None:
     returned = {storage_of(node, "val") for node in joint.graph.output_node().all_input_nodes} - {None}
     for node in joint.graph.nodes:
         items = node.users if isinstance(node.meta.get("val"), tuple | list) else ()
-        if may_draw(node) or _has_negative_zero(node) or any(storage_of(item, "val") in returned for item in items):
+        is_late = node.meta.get("partitioner_tag") == "must_be_in_backward"
+        if (
+            is_late
+            or may_draw(node)
+            or _has_negative_zero(node)
+            or any(storage_of(item, "val") in returned for item in items)
+        ):
             node.update_kwarg(_MARK, node.name)
     joint.graph = fx_graph_cse(joint.graph)
     for node in joint.graph.nodes:

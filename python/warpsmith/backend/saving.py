@@ -1,6 +1,6 @@
 """Steers what AOTAutograd saves of a forward pass, towards what the backward kernels cannot recompute."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -14,8 +14,9 @@ from warpsmith.backend import draws
 from warpsmith.backend.recomputing import agreeing, apart_from_writes, viewed
 from warpsmith.backend.repeats import merge_repeats
 from warpsmith.frontend.assumptions import storage_of
+from warpsmith.frontend.steps import is_alias
 from warpsmith.frontend.tracing import add_call, aten, free_of_inputs, placeholders, results
-from warpsmith.tensors import span_of
+from warpsmith.tensors import hint, span_of
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:
@@ -26,24 +27,46 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
 
 def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.GraphModule, fx.GraphModule]:
     """A value that depends on no input is never saved, so the backward pass too knows which tiles a mask hides."""
+    written_later = _keep_reads_in_their_passes(joint)
     merge_repeats(joint)
     # A loss's gradient takes the log-probabilities only for their shape.
     losses = joint.graph.find_nodes(op="call_function", target=aten.nll_loss_backward.default)
     unread = [loss.args[1] for loss in losses if loss.args[1].target is aten.sub.Tensor]
     for node in (*free_of_inputs(joint.graph), *unread):
         node.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
-    for node in joint.graph.find_nodes(op="call_function", target=aten.clone.default):
-        if _copies_an_input(node):
-            node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
+    clones = filter(_copies_an_input, joint.graph.find_nodes(op="call_function", target=aten.clone.default))
+    for node in clones:
+        node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
     forward, backward = agreeing(joint, lambda: draws.partition(joint, inputs, **options))
     _separate_gradients(backward)
-    written_later = {copy.args[0].name for copy in _copies_in(backward)}
-    return apart_from_writes((forward, backward), options["num_fwd_outputs"], mutated_inputs(joint) - written_later)
+    written = mutated_inputs(joint) - written_later
+    return apart_from_writes((forward, backward), options["num_fwd_outputs"], written)
+
+
+def _keep_reads_in_their_passes(joint: fx.GraphModule) -> set[str]:
+    """Of the inputs that the backward pass writes, whose names it gives. Another call's may write them in between."""
+    written = {x.args[0] for x in _copies_in(joint) if x.meta.get("partitioner_tag") == "must_be_in_backward"}
+    for node in written:
+        for reader in _forward_readers(node):
+            reader.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+        for reader in node.users:
+            if reader.op != "output" and reader.meta.get("partitioner_tag") in (None, "is_backward"):
+                reader.meta["partitioner_tag"] = "must_be_in_backward"
+    return {node.name for node in written}
+
+
+def _forward_readers(node: fx.Node) -> Iterator[fx.Node]:
+    for user in node.users:
+        if user.meta.get("partitioner_tag") == "is_forward":
+            yield from _forward_readers(user) if is_alias(user) else [user]
 
 
 def _copies_an_input(clone: fx.Node) -> bool:
     """One that does more than change the layout is there so that the caller may write the input afterwards."""
-    keeps_layout = clone.kwargs.get("memory_format") in (None, torch.preserve_format)
+    copy, original = clone.meta["val"], clone.all_input_nodes[0].meta["val"]
+    keeps_layout = clone.kwargs.get("memory_format") in (None, torch.preserve_format) or (
+        list(map(hint, copy.stride())) == list(map(hint, original.stride()))
+    )
     source = viewed(clone.all_input_nodes[0])
     return keeps_layout and source.op == "placeholder" and source.name.startswith("primals")
 

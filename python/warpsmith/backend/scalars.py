@@ -21,9 +21,15 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
 
 
 def _arithmetic(op: Any, x: Any, number: Any, *, alpha: Any = 1) -> Any:
+    is_scaled = type(alpha) is not int or alpha != 1
+    if isinstance(x, torch.SymFloat) and isinstance(number, torch.Tensor) and (is_scaled or _stays_a_number(x)):
+        # The number goes second.
+        other = number.reciprocal() if op is aten.div else number * (-alpha if op is aten.sub else alpha)
+        swapped = aten.mul if op in (aten.mul, aten.div) else aten.add
+        return (swapped.Scalar if _stays_a_number(x) else swapped.Tensor)(other, x)
     if not isinstance(number, torch.SymFloat):
         return NotImplemented
-    if type(alpha) is not int or alpha != 1:
+    if is_scaled:
         scaled = number * alpha
         return (op.Scalar if _stays_a_number(scaled) else op.Tensor)(x, scaled)
     return op.Scalar(x, number) if _stays_a_number(number) else NotImplemented
@@ -41,5 +47,7 @@ def _stays_a_number(number: torch.SymFloat) -> bool:
     """The engine computes a formula of integers itself. A float that changes would compile for each value."""
     symbols = number.node.expr.free_symbols
     integers = [symbol for symbol in symbols if symbol.is_integer]
-    is_small = (number.node.shape_env.evaluate_expr(abs(symbol) <= _MOST_IN_FLOAT32) for symbol in integers)
+    is_small = (
+        number.node.shape_env.evaluate_expr(abs(symbol) <= _MOST_IN_FLOAT32, fallback_value=True) for symbol in integers
+    )
     return len(integers) == len(symbols) or not all(is_small)

@@ -10,10 +10,12 @@ from typing import Any
 import torch
 from torch import fx
 from torch._functorch._aot_autograd.descriptors import TangentAOTInput
+from torch._ops import OpOverload, OpOverloadPacket
 from torch.autograd.function import BackwardCFunction
 from torch.utils import _pytree as pytree
 
-from warpsmith.frontend.tracing import add_call, aten, placeholders
+from warpsmith.frontend.assumptions import graphs_in, name_of
+from warpsmith.frontend.tracing import add_call, aten, placeholders, results
 
 
 class UnusedResults(threading.local):
@@ -46,11 +48,42 @@ class UnusedResults(threading.local):
 def places_of_tangents(forward: fx.GraphModule, backward: fx.GraphModule) -> dict[int, int]:
     """For each gradient among the backward graph's arguments, the result that it belongs to. Empty with tensor
     subclasses or effects, as the graphs then have other results than autograd's node."""
-    results = forward.graph.output_node().meta.get("desc", [])
-    if any("Subclass" in type(each).__name__ or "Token" in type(each).__name__ for each in results):
+    made = forward.graph.output_node().meta.get("desc", [])
+    if any("Subclass" in type(each).__name__ or "Token" in type(each).__name__ for each in made):
         return {}
     described = enumerate(node.meta.get("desc") for node in placeholders(backward))
-    return {n: results.index(x.output) for n, x in described if isinstance(x, TangentAOTInput) and x.output in results}
+    return {n: made.index(x.output) for n, x in described if isinstance(x, TangentAOTInput) and x.output in made}
+
+
+def may_prune(module: fx.GraphModule) -> bool:
+    """Whether Dynamo's graph has no backward function of the user's that takes several gradients. Eager mode would run
+    that with zeros for some of them, and it need not be linear."""
+    for node in (node for graph in graphs_in(module) for node in graph.graph.nodes):
+        is_custom = isinstance(node.target, OpOverload | OpOverloadPacket) and not str(node.target).startswith("aten.")
+        if is_custom or name_of(node) == "autograd_function_apply":
+            made = pytree.tree_leaves(node.meta.get("example_value"))
+            if sum(isinstance(x, torch.Tensor) and x.requires_grad for x in made) > 1:
+                return False
+    return True
+
+
+def with_zeros_for_hooks(
+    run: Callable[[list[Any]], Any], forward: fx.GraphModule, backward: fx.GraphModule, pruned: fx.GraphModule
+) -> Callable[[list[Any]], Any]:
+    """Autograd calls a leaf's hooks even if its gradient is undefined, and they expect a tensor."""
+    tensors = [n for n, node in enumerate(placeholders(forward)) if isinstance(node.meta.get("val"), torch.Tensor)]
+    before, after = results(backward), results(pruned)
+    dropped = [(edge, n) for edge, n in enumerate(tensors) if before[n] is not None and after[n] is None]
+
+    def filled(arguments: list[Any]) -> Any:
+        gradients, edges = list(run(arguments)), torch._C._current_autograd_node().next_functions
+        for edge, place in dropped:
+            leaf = getattr(edges[edge][0], "variable", None)
+            if leaf is not None and (leaf._backward_hooks or leaf._post_accumulate_grad_hooks):
+                gradients[place] = torch.zeros_like(leaf)
+        return tuple(gradients)
+
+    return filled if dropped else run
 
 
 def without(backward: fx.GraphModule, unused: frozenset[int]) -> fx.GraphModule:

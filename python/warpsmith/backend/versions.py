@@ -96,6 +96,9 @@ class _Compiled:
         if (device := device_of(module, options)) is None:
             report_whole('its tensors are not on a GPU; "device": "sim" simulates one', options)
             return
+        if traced.fault:
+            report_whole(traced.fault, options)
+            return
         if self._mutated and not may_write:
             report_whole("it writes an argument in a way that Dynamo does not show", options)
             return

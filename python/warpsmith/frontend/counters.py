@@ -74,14 +74,14 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         return dropout(x, p, key_for(x), next(streams))
 
     def sampled(weights: torch.Tensor, count: int, replacement: bool = False, *, generator: Any = None) -> Any:
-        if generator is not None or has_free_unbacked_symbols(weights) or not _can_sample(weights, count, replacement):
+        if generator is not None or has_free_unbacked_symbols(weights) or not can_sample(weights, count, replacement):
             return NotImplemented
         return multinomial(weights, count, replacement, key_for(weights), next(streams))
 
     return {aten.native_dropout.default: dropped, aten.multinomial.default: sampled}
 
 
-def _can_sample(weights: torch.Tensor, count: int, replacement: bool) -> bool:
+def can_sample(weights: torch.Tensor, count: int, replacement: bool) -> bool:
     """PyTorch names the fault in any other call."""
     if not weights.is_floating_point() or weights.ndim not in (1, 2) or count < 1 or weights.numel() == 0:
         return False

@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import fx
@@ -13,7 +13,7 @@ from warpsmith.frontend.assumptions import name_of, storage_of
 from warpsmith.frontend.interpolation import may_ignore_scale
 from warpsmith.frontend.sharing import example, may_write_through, repeats_elements, views_from
 from warpsmith.frontend.tracing import aten, placeholders
-from warpsmith.tensors import is_dense
+from warpsmith.tensors import hint, is_dense, span_of
 
 Written = set[int | None]
 
@@ -72,7 +72,8 @@ def _of_types(node: fx.Node, name: str, operand: torch.Tensor, _: Written) -> st
         if name in _MULTIPLICATIONS_IN_PLACE and any(map(_is_float, _values_of(node))):
             return "it multiplies integers by a float in place"
     out = example(node.kwargs.get("out"))
-    if isinstance(out, torch.Tensor) and out.dtype != operand.dtype and not node.kwargs.get("dtype"):
+    own_types = (operand.dtype, operand.dtype if operand.is_floating_point() else torch.int64)
+    if isinstance(out, torch.Tensor) and out.dtype not in own_types and not node.kwargs.get("dtype"):
         schemas = getattr(aten, name)._schemas.values() if hasattr(aten, name) else ()
         if any(formal.name == "dtype" for schema in schemas for formal in schema.arguments):
             return f"{name} computes in the type of its out argument, and a trace only converts the result"
@@ -82,15 +83,17 @@ def _of_types(node: fx.Node, name: str, operand: torch.Tensor, _: Written) -> st
 def _of_decompositions(node: fx.Node, name: str, operand: torch.Tensor, _: Written) -> str | None:
     if "upsample" in name and "backward" not in name and _is_scale_in_doubt(node, operand):
         return f"PyTorch's kernel for {name} may ignore the scale factor"
-    if name.startswith("multilabel_margin_loss"):
-        return f"PyTorch traces {name} as if its lists of labels never ended early"
     if name == "multi_margin_loss" and example(node).requires_grad:
         return f"PyTorch traces {name} with another gradient where a margin is just met"
-    if name in _RECURRENT:
-        # The probability is the only float, and whether it trains comes next.
-        values = _values_of(node)
-        if any(isinstance(x, float) and x > 0 and trains for x, trains in itertools.pairwise(values)):
-            return f"PyTorch traces {name} without the dropout between its layers"
+    return wrongly_decomposed(name, _values_of(node))
+
+
+def wrongly_decomposed(name: str, arguments: Sequence[object]) -> str | None:
+    if name.startswith("multilabel_margin_loss"):
+        return f"PyTorch traces {name} as if its lists of labels never ended early"
+    # The probability is the only float, and whether it trains comes next.
+    if name in _RECURRENT and any(type(x) is float and x > 0 and y is True for x, y in itertools.pairwise(arguments)):
+        return f"PyTorch traces {name} without the dropout between its layers"
     return None
 
 
@@ -129,9 +132,17 @@ def _is_replayed_as_a_view(item: fx.Node) -> bool:
 
 
 def _has_a_written_item_elsewhere(node: fx.Node) -> bool:
-    lists = [each for each in node.args if isinstance(each, list | tuple)]
-    places = {item: place for place, item in enumerate(lists[0])} if lists else {}
-    return any(places.get(x, n) != n for each in lists for n, x in enumerate(each) if isinstance(x, fx.Node))
+    """Views of one flat buffer lie apart, and are no obstacle."""
+    lists = [each for each in (*node.args, *node.kwargs.values()) if isinstance(each, list | tuple)]
+    written = {storage_of(x) for x in node.kwargs.get("self", lists[0] if lists else ())} - {None}  # type: ignore[union-attr]
+    spans = set()
+    for place, x in ((place, x) for each in lists for place, x in enumerate(each) if storage_of(x) in written):
+        fake = example(x)
+        first = (hint(fake.storage_offset()) or 0) * fake.itemsize
+        spans.add(
+            (storage_of(x), first, first + (hint(span_of(fake.shape, fake.stride())) or 0) * fake.itemsize, place)
+        )
+    return any(a[0] == b[0] and b[1] < a[2] and a[3] != b[3] for a, b in itertools.pairwise(sorted(spans)))
 
 
 def _leaves_elements_out(node: fx.Node) -> bool:

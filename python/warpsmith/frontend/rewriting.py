@@ -13,7 +13,9 @@ from warpsmith.frontend.assumptions import graphs_in, name_of, storage_of, writt
 from warpsmith.frontend.obstacles import hands_out_lossy_view, makes_lossy_view, obstacle_at
 from warpsmith.frontend.sharing import example, may_write_through, repeats_elements, views_from, written_by
 from warpsmith.frontend.tracing import aten, bracket_numbers
-from warpsmith.tensors import hint
+from warpsmith.tensors import is_permuted
+
+_PYTORCHS_MODULES = ("torch", "torch.functional", "torch._ops.aten")
 
 
 class Substituted:
@@ -56,10 +58,10 @@ class Substituted:
             return self._rewrite_indexing(node, reads="getitem" in name)
         elif node.op == "call_function" and node.target in substitutes.SUBSTITUTES:
             node.target = substitutes.SUBSTITUTES[node.target]
-        elif callable(node.target) and isinstance(example(node.kwargs.get("out")), torch.Tensor):
-            node.target = substitutes.keeping_strides_of_out(node.target)
-        elif node.op == "call_method" and _writes_elements(name) and _is_permuted(operand):
-            _call(node, substitutes.write_keeping_strides, name, *node.args)
+        elif (own := _pytorchs_function(node)) and isinstance(example(node.kwargs.get("out")), torch.Tensor):
+            _call(node, substitutes.keeping_strides_of_out(own), *node.args)
+        elif own and node.args and example(node.args[0]) is operand and _writes_elements(name) and is_permuted(operand):
+            _call(node, substitutes.keeping_strides(own), *node.args)
         else:
             return attention.substitute(node)
         return True
@@ -99,7 +101,8 @@ def _call(node: fx.Node, target: Any, *args: Any) -> None:
 def _only_adds_axes(node: fx.Node) -> bool:
     if name_of(node) not in ("expand", "expand_as", "broadcast_to"):
         return False
-    return statically_known_true(example(node).numel() == example(node.all_input_nodes[0]).numel())
+    sizes = itertools.zip_longest(example(node).shape[::-1], example(node.all_input_nodes[0]).shape[::-1], fillvalue=1)
+    return all(statically_known_true(new == old) for new, old in sizes)
 
 
 def _writes_elements(method: str) -> bool:
@@ -110,9 +113,11 @@ def _writes_elements(method: str) -> bool:
     return op is not None and not any(torch.Tag.inplace_view in getattr(op, name).tags for name in op.overloads())
 
 
-def _is_permuted(tensor: torch.Tensor) -> bool:
-    strides = [hint(stride) or 0 for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if hint(size) != 1]
-    return any(outer < inner for outer, inner in itertools.pairwise(strides))
+def _pytorchs_function(node: fx.Node) -> Any:
+    if isinstance(node.target, str):
+        return getattr(torch.Tensor, node.target, None)
+    module = getattr(node.target, "__module__", None) or ""
+    return node.target if module in _PYTORCHS_MODULES or module.startswith("torch._C") else None
 
 
 def _is_augmented_assignment(node: fx.Node) -> bool:

@@ -9,9 +9,6 @@ from torch.utils import _pytree as pytree
 
 from warpsmith.frontend.assumptions import name_of, storage_of
 
-# These may write an operand that they do not return.
-_UPDATING = ("batch_norm", "instance_norm", "embedding")
-
 
 def example(node: Any) -> Any:
     return node.meta.get("example_value") if isinstance(node, fx.Node) else None
@@ -39,7 +36,8 @@ def written_by(node: fx.Node) -> list[fx.Node]:
     name, result = name_of(node), example(node)
     if "setitem" in name:
         return node.all_input_nodes[:1]
-    if any(word in name for word in _UPDATING):
+    renormalizes = name == "embedding" and node.kwargs.get("max_norm", (*node.args, None, None, None)[3])
+    if renormalizes or "batch_norm" in name or "instance_norm" in name:
         return node.all_input_nodes[1:]
     says_if_in_place = node.op == "call_method" or getattr(node.target, "__module__", "") in (
         "torch",

@@ -9,6 +9,7 @@ from torch._guards import active_fake_mode
 from torch.overrides import TorchFunctionMode
 
 from warpsmith.frontend.interpolation import interpolate
+from warpsmith.frontend.obstacles import wrongly_decomposed
 
 _POSITION_TYPES = (torch.int64, torch.int32, torch.int16, torch.int8)
 DROPOUTS = (F.dropout, torch.dropout, torch.ops.aten.dropout, torch.ops.aten.dropout.default)
@@ -69,11 +70,15 @@ def set_item(x: torch.Tensor, index: Any, value: Any) -> None:
     x[split[0]] = slab
 
 
-def write_keeping_strides(method: str, x: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:
-    """The functional forms of many such methods give a contiguous tensor, and later views would go by its strides."""
-    if active_fake_mode() is None:
-        return getattr(x, method)(*args, **kwargs)
-    return x.copy_(getattr(x.clone(), method)(*args, **kwargs))
+def keeping_strides(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The functional forms of many in-place steps give a contiguous tensor, and later views would go by its strides."""
+
+    def write(x: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:
+        if active_fake_mode() is None:
+            return function(x, *args, **kwargs)
+        return x.copy_(function(x.clone(), *args, **kwargs))
+
+    return write
 
 
 def keeping_strides_of_out(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -93,10 +98,13 @@ SUBSTITUTES |= {torch.Tensor.__getitem__: get_item, torch.Tensor.__setitem__: se
 class Substituting(TorchFunctionMode):
     """For tracing code that the judge will then run itself, and so notice a copy that should have been a view."""
 
+    fault: str | None = None  # why the trace will not do what the code does
+
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
+        self.fault = self.fault or wrongly_decomposed(getattr(func, "__name__", ""), (*args, *kwargs.values()))
         if func in DROPOUTS and drops_nothing(*args, **kwargs):
             return args[0] if args else kwargs["input"]
         return SUBSTITUTES.get(func, func)(*args, **kwargs)

@@ -15,6 +15,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree as pytree
 
 from warpsmith.frontend import bincounts, guards, symbols
+from warpsmith.frontend.lossy_writes import lossy_write
 from warpsmith.frontend.symbols import Sizes, is_symbolic
 from warpsmith.tensors import hint, obstacle, same_strides, span_of
 
@@ -31,6 +32,7 @@ class Trace:
     module: fx.GraphModule
     result_structure: pytree.TreeSpec
     mutated: list[int]
+    fault: str | None = None  # why it does not do what the function does, if that is known
 
 
 def new_fake_mode() -> FakeTensorMode:
@@ -140,9 +142,10 @@ def trace(
     guards.guard_positions(module.graph)
     if sizes:
         guards.guard_arithmetic(module.graph, sizes)
-    mutated, eager_results = [], None
+    mutated, eager_results, fault = [], None, None
     if any(isinstance(node.target, OpOverload) and node.target._schema.is_mutable for node in module.graph.nodes):
         eager_results = [node.meta["val"] if isinstance(node, fx.Node) else node for node in results(module)]
+        fault = lossy_write(module.graph)
         with torch._C._DisableAutocast():
             module = _record(torch.func.functionalize(module), arguments, mode)
     for node, symbol in zip(placeholders(module)[count:], sizes.symbols if sizes else (), strict=True):
@@ -154,7 +157,7 @@ def trace(
     symbols.compute_from_sizes(module.graph)
     module.graph.eliminate_dead_code(_has_effect)
     module.recompile()
-    return Trace(module, structures[0], mutated)
+    return Trace(module, structures[0], mutated, fault)
 
 
 def at_sizes(module: fx.GraphModule, values: Sequence[int]) -> fx.GraphModule:
@@ -195,11 +198,20 @@ def _record(
     mode: FakeTensorMode,
     decompositions: dict[Any, Callable[..., Any]] | None = None,
 ) -> fx.GraphModule:
+    from torch._dynamo.convert_frame import compile_lock
+
     # Fresh tensors, because a function may change their strides in place. Python's dispatcher gives batch norm a
     # schema that admits its mutation.
     fresh = [fake_like(argument, mode) for argument in arguments]
     with_gradients = torch.is_grad_enabled()
-    with torch.inference_mode(False), torch.set_grad_enabled(with_gradients), mode, enable_python_dispatcher():
+    # FX keeps a trace's state in globals, so threads take turns, with Dynamo too.
+    with (
+        compile_lock,
+        torch.inference_mode(False),
+        torch.set_grad_enabled(with_gradients),
+        mode,
+        enable_python_dispatcher(),
+    ):
         module = make_fx(lambda *args: function(*args), decompositions, _error_on_data_dependent_ops=False)(*fresh)
     module.graph.set_codegen(fx.graph.CodeGen())
     bracket_numbers(module)

@@ -73,6 +73,7 @@ class Problem:
     result_leaves: list[Any] = field(default_factory=list)
     result_structure: pytree.TreeSpec | None = None
     sized_graph: Callable[[Formulas], Graph] | None = None  # if it was traced with symbols
+    fault: str | None = None  # why the trace does not do what the model does, if that is known
 
     @property
     def graph(self) -> Graph:
@@ -181,6 +182,7 @@ def trace_problem(
 ) -> Problem:
     """The tensors of `model` and `inputs` may be fake, and on any device. Those of the mode `symbolic` have sizes."""
     mode, tf32, dropout = symbolic or new_fake_mode(), Tf32.current(), WithoutDropout()
+    substituting = Substituting()
     leaves, structure = pytree.tree_flatten(tuple(inputs))
     leaves = [fake_like(leaf, mode, device) for leaf in leaves]
     state = {key: fake_like(value, mode, device) for key, value in state_of(model).items()}
@@ -192,7 +194,7 @@ def trace_problem(
     def function(*tensors: torch.Tensor) -> Any:
         given = dict(zip(arguments, tensors, strict=True))
         filled = pytree.tree_unflatten([given.get(f"in{n}", leaf) for n, leaf in enumerate(leaves)], structure)
-        with Substituting(), dropout if source.without_dropout else contextlib.nullcontext():
+        with substituting, dropout if source.without_dropout else contextlib.nullcontext():
             return call_with_state(model, filled, {key: given[key] for key in state})
 
     with blamed_on(source.origin, "running the model"), torch.no_grad():
@@ -246,6 +248,7 @@ def trace_problem(
         sized_graph=functools.partial(lower, module, graphs[0].inputs, output_names, tf32, updates=updates)
         if symbolic and graphs
         else None,
+        fault=traced.fault or substituting.fault,
     )
 
 

@@ -89,6 +89,8 @@ def optimize(
 def optimize_problem(problem: Problem, settings: Settings) -> Result:
     if problem.device.type == "cuda" and not torch.cuda.is_available():
         raise Undecided("this PyTorch can't use the GPU; `warpsmith doctor` says why")
+    if problem.fault:
+        raise Unsupported(f"{problem.name} can't be traced rightly: {problem.fault}; the torch.compile backend runs it")
     model = functools.cache(problem.source.make_model) if problem.source else None
     if not problem.fallbacks:
         tuned, family = _optimize_whole(problem, model, settings)
