@@ -1,5 +1,7 @@
 """Code that PyTorch traces as something else than it is in eager mode, or can't trace."""
 
+import contextlib
+
 import numpy as np
 import pytest
 import torch
@@ -250,7 +252,8 @@ def test_a_view_that_such_an_index_selects_stays_a_view(device):
 
 def test_a_gradient_that_cannot_be_traced_with_symbols_falls_back(device):
     x = torch.randn(3, 5, requires_grad=True)
-    with pytest.warns(FallbackWarning, match="AOTAutograd"):
+    is_traceable = torch.__version__ >= "2.16"
+    with contextlib.nullcontext() if is_traceable else pytest.warns(FallbackWarning, match="AOTAutograd"):
         total = compiled(lambda x: x.trace(), dynamic=True, fallback=True)(x)
     assert_same(torch.autograd.grad(total, x)[0], torch.eye(3, 5))
 

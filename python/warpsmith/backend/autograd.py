@@ -61,7 +61,7 @@ def through_aot_autograd(
 
     written: list[bool] = []
     forwards, unused_results = [module], unused.UnusedResults()
-    tangents: dict[int, int] = {}
+    may_prune, tangents = unused.may_prune(module), dict[int, int]()
     tracked: list[int] = []  # the results that lead to the compiled function's own autograd node
     passes = Passes(lambda reason: report_whole(reason, options))
 
@@ -101,9 +101,10 @@ def through_aot_autograd(
 
         def run(arguments: list[Any]) -> Any:
             # AOTAutograd raises only if it happens to have saved a tensor that needs a gradient.
-            if has_gradient and torch.is_grad_enabled():
+            creates_graph = torch.is_grad_enabled() or unused_results.creates_graph
+            if has_gradient and creates_graph and not any(getattr(x, "requires_grad", False) for x in arguments):
                 raise RuntimeError("the gradient of a compiled function has no gradient: create_graph must be False")
-            return without(unused_results.take(tangents))(arguments)
+            return without(unused_results.take(tangents if may_prune else {}))(arguments)
 
         return _boxed(run)
 
@@ -117,7 +118,7 @@ def through_aot_autograd(
     # The backward pass is not under the forward's autocast, and a draw that nothing uses still moves the generator on.
     with torch._functorch.config.patch(backward_pass_autocast="off"), inductor_config.patch(fallback_random=True):
         compiled = backend(module, example_inputs)
-    if tangents and tracked and unused.may_prune(module):
+    if tangents and tracked:
         compiled = unused_results.watching(compiled, tracked[0])
     for fix in (with_eager_views, with_eager_versions, with_eager_detaching):
         compiled = fix(module, compiled)

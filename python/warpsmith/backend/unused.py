@@ -22,6 +22,7 @@ class UnusedResults(threading.local):
     """Each thread has its own state. Autograd calls a node's hooks just before the node."""
 
     undefined: Sequence[bool] = ()
+    creates_graph = False  # which newer releases hide from the backward function
 
     def watching(self, compiled: Callable[..., Any], place: int) -> Callable[..., Any]:
         """The result at `place` comes from the function's own autograd node, or is a view of one that does."""
@@ -38,6 +39,7 @@ class UnusedResults(threading.local):
 
     def _note(self, gradients: Sequence[Any]) -> None:
         self.undefined = [gradient is None for gradient in gradients]
+        self.creates_graph = torch.is_grad_enabled()
 
     def take(self, tangents: dict[int, int]) -> frozenset[int]:
         """Those of `places_of_tangents` that are only zeros in this call."""

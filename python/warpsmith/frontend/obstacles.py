@@ -51,7 +51,7 @@ def hands_out_lossy_view(body: fx.GraphModule, written: Written) -> bool:
 
 
 def _of_writes(node: fx.Node, name: str, operand: torch.Tensor, written: Written) -> str | None:
-    if name == "set_":
+    if name in ("set_", "shallow_copy_data_"):
         return "it gives a tensor other memory, as an assignment to .data does"
     if name.startswith("as_strided") and written and not _stays_inside(example(node), operand):
         return "it writes tensors, and as_strided reaches outside of its operand"
