@@ -91,12 +91,12 @@ def through_aot_autograd(
     def compile_backward(traced: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
         bracket_numbers(traced)
         _aot_metadata()
-        has_gradient = _depends_on_inputs(forwards[-1], traced)
+        has_gradient, unknowns = _depends_on_inputs(forwards[-1], traced), Unknowns(traced)
 
         @functools.cache
         def without(zeros: frozenset[int]) -> Callable[[list[Any]], Any]:
             pruned = unused.without(traced, zeros) if zeros else traced
-            compiled = passes.backward(pruned, _compile_backward(options, pruned))
+            compiled = passes.backward(pruned, _compile_backward(options, pruned, unknowns))
             return unused.with_zeros_for_hooks(compiled, forwards[-1], traced, pruned) if zeros else compiled
 
         def run(arguments: list[Any]) -> Any:
@@ -149,13 +149,11 @@ def _depends_on_inputs(forward: fx.GraphModule, backward: fx.GraphModule) -> boo
     return any(isinstance(x, torch.Tensor) and (x.is_floating_point() or x.is_complex()) for x in saved)
 
 
-def _compile_backward(options: Options, traced: fx.GraphModule) -> Callable[[list[Any]], Any]:
+def _compile_backward(options: Options, traced: fx.GraphModule, unknowns: Unknowns) -> Callable[[list[Any]], Any]:
     names = [node.name for node in placeholders(traced)]
     expiring = [place for place, name in enumerate(names) if not name.startswith("primals")]
     tangents = [place for place, name in enumerate(names) if name.startswith("tangents")]
-    versions = BySwitches(
-        functools.partial(specializing, traced, options, expiring=expiring, unknowns=Unknowns(traced))
-    )
+    versions = BySwitches(functools.partial(specializing, traced, options, expiring=expiring, unknowns=unknowns))
     in_pytorch = whole_in_pytorch(traced, options)
 
     def run(arguments: list[Any]) -> Any:
