@@ -224,6 +224,34 @@ def test_types_that_eager_mode_refuses_are_refused(device, function, dtypes, mes
 
 
 @pytest.mark.parametrize(
+    ("function", "dtype", "fitting", "too_large"),
+    [
+        (lambda x, value: x.clamp(min=value), torch.float32, -1e30, -1e300),
+        (lambda x, value: x.masked_fill(x > 0, value), torch.float16, -1e4, -1e9),
+        (lambda x, value: x + torch.full((20,), value, dtype=x.dtype), torch.float32, 1e30, 1e300),
+        (lambda x, value: F.pad(x, (1, 1), value=value), torch.int8, 100, 300),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::warpsmith.backend.FallbackWarning")
+def test_a_number_that_eager_mode_finds_too_large_is_refused(device, function, dtype, fitting, too_large):
+    x = torch.ones(20, dtype=dtype)
+    for _ in range(2):
+        assert_same(compiled(function, dynamic=False)(x, fitting), function(x, fitting))
+        torch.compiler.reset()
+        with pytest.raises(RuntimeError, match="without overflow"):
+            compiled(function, fallback=True, dynamic=False)(x, too_large)
+        torch.compiler.reset()
+
+
+def test_a_large_number_that_eager_mode_takes_is_compiled(device):
+    def function(x):
+        return x * 1e9, x < 1e9
+
+    x = torch.linspace(-1, 1, 20, dtype=torch.float16)
+    assert_same(compiled(function)(x), function(x))
+
+
+@pytest.mark.parametrize(
     "function",
     [
         lambda x, i: x[:1][i],

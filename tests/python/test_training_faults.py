@@ -306,3 +306,40 @@ def test_a_nested_region_has_gradients(device):
         return torch.autograd.grad(prepare(lambda x: inner(inner(x)))(x).sum(), x)
 
     assert_as_eager(step, fallback=True)
+
+
+def two_layers(x):
+    hidden = x.sin()
+    return hidden, hidden.exp(), hidden.detach() * x, hidden[1:]
+
+
+def test_a_retained_gradient_that_would_lack_a_part_is_refused(device):
+    hidden, later, _, _ = compiled(two_layers)(leaf(5))
+    hidden.retain_grad()
+    with pytest.raises(RuntimeError, match="call retain_grad inside"):
+        (hidden + later).sum().backward()
+
+
+@pytest.mark.parametrize(("retained", "used"), [(0, 0), (1, 1), (0, 2), (0, 3)])
+def test_a_retained_gradient_that_is_whole_is_kept(device, retained, used):
+    def step(prepare):
+        returned = prepare(two_layers)(leaf(5))
+        returned[retained].retain_grad()
+        (returned[retained].square().sum() + returned[used].sum()).backward()
+        return returned[retained].grad
+
+    assert_as_eager(step)
+
+
+def test_a_gradient_retained_inside_the_function_is_whole(device):
+    def function(x):
+        hidden = x.sin()
+        hidden.retain_grad()
+        return hidden, hidden.exp()
+
+    def step(prepare):
+        hidden, later = prepare(function)(leaf(5))
+        (hidden * later).sum().backward()
+        return hidden.grad
+
+    assert_as_eager(step, fullgraph=False)

@@ -16,6 +16,7 @@ from warpsmith.backend.aliases import (
 )
 from warpsmith.backend.dynamic import Unknowns
 from warpsmith.backend.options import Options, device_of, report_whole, whole_in_pytorch
+from warpsmith.backend.retaining import without_partial_gradients
 from warpsmith.backend.switches import BySwitches
 from warpsmith.backend.versions import specializing
 from warpsmith.frontend import assumptions
@@ -120,7 +121,7 @@ def through_aot_autograd(
         compiled = backend(module, example_inputs)
     if tangents and tracked:
         compiled = unused_results.watching(compiled, tracked[0])
-    for fix in (with_eager_views, with_eager_versions, with_eager_detaching):
+    for fix in (with_eager_views, with_eager_versions, with_eager_detaching, without_partial_gradients):
         compiled = fix(module, compiled)
 
     checks = [assumptions.same_offsets(example_inputs)] if any(map(assumptions.reads_offsets, forwards)) else []

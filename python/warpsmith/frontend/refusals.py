@@ -1,6 +1,8 @@
-"""Finds the calls that eager PyTorch refuses for their operands' types, although its fake tensors take them."""
+"""Finds the calls that eager PyTorch refuses for their operands' types, or for a number that those can't hold,
+although its fake tensors take them."""
 
 import contextlib
+import math
 import re
 from typing import Any
 
@@ -28,11 +30,14 @@ def refusal(node: fx.Node) -> str | None:
     # A gradient's operands have the types that the forward operator's fake results had, and not its real ones.
     if not isinstance(op, OpOverload) or op.namespace != "aten" or "backward" in op.name():
         return None
-    if len(dtypes) < 2 and all(dtype.is_floating_point for dtype in dtypes):
+    # An operator that makes a tensor of a number has only its result to tell the type and the sizes.
+    fakes = fakes or [x for x in pytree.tree_leaves(node.meta.get("val")) if isinstance(x, torch.Tensor)]
+    too_large = [leaf for leaf in leaves if any(_overflows(leaf, fake.dtype) for fake in fakes)]
+    if len(dtypes) < 2 and all(dtype.is_floating_point for dtype in dtypes) and not too_large:
         return None
     if any(dtype.is_floating_point and dtype.itemsize == 1 for dtype in dtypes):
         return None
-    key = repr((op, structure, [_kind_of(leaf) for leaf in leaves]))
+    key = repr((op, structure, [_kind_of(leaf) for leaf in leaves], too_large))
     if key not in _answers:
         sizes = {hint(size) for fake in fakes for size in fake.shape}
         # An index of zero would fail a GPU's assertion on an empty axis.
@@ -40,6 +45,14 @@ def refusal(node: fx.Node) -> str | None:
             return None
         _answers[key] = _error_of(op, leaves, structure, sizes)
     return _answers[key]
+
+
+def _overflows(leaf: Any, dtype: torch.dtype) -> bool:
+    if type(leaf) not in (int, float) or dtype == torch.bool:
+        return False
+    if dtype.is_floating_point or dtype.is_complex:
+        return bool(torch.finfo(dtype).max < abs(leaf) < math.inf)
+    return not torch.iinfo(dtype).min <= leaf <= torch.iinfo(dtype).max
 
 
 def _kind_of(leaf: Any) -> Any:
