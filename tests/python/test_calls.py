@@ -243,6 +243,17 @@ def test_a_number_that_eager_mode_finds_too_large_is_refused(device, function, d
         torch.compiler.reset()
 
 
+@pytest.mark.filterwarnings("ignore::warpsmith.backend.FallbackWarning")
+def test_a_lone_element_that_takes_a_large_number_excuses_no_longer_tensor():
+    def function(x):
+        return x + torch.full(x.shape, -1e8, dtype=x.dtype)
+
+    fast, x = compiled(function, fallback=True, dynamic=False), torch.ones(4, dtype=torch.float16)
+    assert_same(fast(x[:1]), function(x[:1]))
+    with pytest.raises(RuntimeError, match="without overflow"):
+        fast(x)
+
+
 def test_a_large_number_that_eager_mode_takes_is_compiled(device):
     def function(x):
         return x * 1e9, x < 1e9

@@ -152,6 +152,23 @@ def test_arithmetic_on_numbers_that_change(device, function, values, gradients):
         assert_same(fast(x, value), function(x, value))
 
 
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8])
+def test_a_number_that_changes_does_not_wrap_an_integer_tensor(device, dtype):
+    def function(x, n, v, w):
+        return torch.sub(n / 3, x), torch.add(n / 3, x, alpha=2), torch.add(v, x, alpha=2), w * 2
+
+    fast, x, w = compiled(function), torch.tensor([0, 1, 128, 250]).to(dtype), torch.ones(1, requires_grad=True)
+    for n in (4, 5, 7):
+        assert_same(fast(x, n, n + 0.3, w), function(x, n, n + 0.3, w))
+
+
+@pytest.mark.parametrize("gradients", [False, True])
+def test_nested_tensors_stay_with_pytorch(device, gradients):
+    x = torch.nested.nested_tensor([torch.randn(2, 3), torch.randn(3, 3)], layout=torch.jagged, requires_grad=gradients)
+    with pytest.warns(FallbackWarning, match="nested"):
+        assert_same(compiled(lambda x: x.sin(), fallback=True)(x).values(), x.values().sin())
+
+
 def test_a_large_integer_keeps_its_digits_beside_a_float_that_changes(device):
     def function(x, n, v):
         return x * ((n - 1700000000) * v)

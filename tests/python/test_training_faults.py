@@ -343,3 +343,43 @@ def test_a_gradient_retained_inside_the_function_is_whole(device):
         return hidden.grad
 
     assert_as_eager(step, fullgraph=False)
+
+
+@pytest.mark.parametrize("function", [lambda x, y: (v := x.view(5), v.sin()), lambda x, y: (h := x * 2, y.add_(h) * 2)])
+@may_fall_back
+def test_a_retained_gradient_is_checked_through_views_and_writes_of_inputs(device, function):
+    y = leaf(5) * 1
+    first, second = compiled(function, fallback=True)(leaf(5), y)
+    first.retain_grad()
+    with pytest.raises(RuntimeError, match="call retain_grad inside"):
+        (first + (y if y._version else second)).sum().backward()
+
+
+def test_an_input_and_a_result_written_since_retain_their_gradients(device):
+    def step(prepare):
+        x = leaf(5) * 1
+        same, hidden, later = prepare(lambda x: (x.contiguous(), h := x * 2, h + 1))(x)
+        same.retain_grad()
+        hidden.relu_().retain_grad()
+        (hidden * later).sum().backward()
+        return same.grad, hidden.grad
+
+    assert_as_eager(step)
+
+
+def test_an_optimizer_in_a_hook_skips_what_only_an_unused_result_reads(device):
+    def step(prepare):
+        weight = leaf(3)
+        optimizer = torch.optim.AdamW([weight], lr=0.1, weight_decay=0.5)
+        weight.register_post_accumulate_grad_hook(lambda _: optimizer.step())
+        prepare(lambda x, w: (x.sin(), w.sin()))(leaf(3), weight)[0].sum().backward()
+        return weight
+
+    assert_as_eager(step)
+
+
+def test_compiled_autograd_takes_an_unused_result(device):
+    x = leaf(4)
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
+        compiled(lambda x: (h := x * 2, h.sin()))(x)[1].sum().backward()
+    assert_same(x.grad, 2 * (2 * x.detach()).cos())

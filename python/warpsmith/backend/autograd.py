@@ -16,7 +16,6 @@ from warpsmith.backend.aliases import (
 )
 from warpsmith.backend.dynamic import Unknowns
 from warpsmith.backend.options import Options, device_of, report_whole, whole_in_pytorch
-from warpsmith.backend.retaining import without_partial_gradients
 from warpsmith.backend.switches import BySwitches
 from warpsmith.backend.versions import specializing
 from warpsmith.frontend import assumptions
@@ -59,6 +58,7 @@ def through_aot_autograd(
 
     from warpsmith.backend import saving, scalars, unused
     from warpsmith.backend.passes import Passes
+    from warpsmith.backend.retaining import without_partial_gradients
 
     written: list[bool] = []
     forwards, unused_results = [module], unused.UnusedResults()

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import fx
 
-from warpsmith.frontend.assumptions import storage_of
+from warpsmith.backend.unused import call_before
+from warpsmith.frontend.sharing import example
 from warpsmith.frontend.tracing import placeholders, results
 
 # A node of autograd's graph, and the number of one of its results.
@@ -16,10 +17,11 @@ Edge = tuple[Any, int]
 
 
 def without_partial_gradients(module: fx.GraphModule, run: Callable[..., Any]) -> Callable[..., Any]:
-    """`run` is Dynamo's graph `module`, whose fake results have eager mode's autograd graph behind them."""
-    given = {None, *map(storage_of, placeholders(module))}
-    fakes = {n: node.meta["example_value"] for n, node in enumerate(results(module)) if storage_of(node) not in given}
-    fakes = {n: fake for n, fake in fakes.items() if fake.grad_fn}
+    """`run` is Dynamo's graph `module`, whose fake tensors have eager mode's autograd graph behind them. An argument
+    that it writes counts as a result."""
+    unwritten = {id(fake) for fake in map(example, placeholders(module)) if getattr(fake, "_version", 0) == 0}
+    made = enumerate(map(example, (*results(module), *placeholders(module))))
+    fakes = {n: fake for n, fake in made if getattr(fake, "grad_fn", None) and id(fake) not in unwritten}
     places = {(fake.grad_fn, fake.output_nr): n for n, fake in fakes.items()}
     sources = {}
     for n, fake in fakes.items():
@@ -32,10 +34,11 @@ def without_partial_gradients(module: fx.GraphModule, run: Callable[..., Any]) -
 
     def watched(*arguments: Any) -> Any:
         returned = run(*arguments)
-        held = {n: weakref.ref(returned[n]) for n in used}
+        tensors = (*returned, *arguments)
+        held = {n: (weakref.ref(tensors[n]), _maker_of(tensors[n])) for n in used}
         for place, behind in sources.items():
-            if node := returned[place].grad_fn:
-                node.register_prehook(functools.partial(_refuse, returned[place].output_nr, behind, held))
+            if node := tensors[place].grad_fn:
+                call_before(node, functools.partial(_refuse, tensors[place].output_nr, behind, held))
         return returned
 
     return watched
@@ -51,10 +54,18 @@ def _edges_behind(last: Any) -> Iterator[Edge]:
                 yield edge
 
 
-def _refuse(
-    number: int, behind: list[int], held: dict[int, weakref.ref[torch.Tensor]], gradients: Sequence[Any]
-) -> None:
-    if gradients[number] is not None and any(getattr(held[n](), "retains_grad", False) for n in behind):
+def _maker_of(tensor: torch.Tensor) -> int | None:
+    """A number, as a node that its own hook held would never be freed."""
+    return None if tensor.grad_fn is None else tensor.grad_fn._sequence_nr()
+
+
+def _retains(held: weakref.ref[torch.Tensor], maker: int | None) -> bool:
+    """A tensor that has been written since retains the gradient of its new value."""
+    return (tensor := held()) is not None and tensor.retains_grad and _maker_of(tensor) == maker
+
+
+def _refuse(number: int, behind: list[int], held: dict[int, Any], gradients: Sequence[Any]) -> None:
+    if gradients[number] is not None and any(_retains(*held[n]) for n in behind):
         raise RuntimeError(
             "a result of a compiled function retains its gradient, but the function also uses that result, and this "
             "part of the gradient is not kept: call retain_grad inside the function, before that use"

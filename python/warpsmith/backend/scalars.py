@@ -23,7 +23,10 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
 def _arithmetic(op: Any, x: Any, number: Any, *, alpha: Any = 1) -> Any:
     is_scaled = type(alpha) is not int or alpha != 1
     if isinstance(x, torch.SymFloat) and isinstance(number, torch.Tensor) and (is_scaled or _stays_a_number(x)):
-        # The number goes second.
+        if op is aten.sub and number.dtype == torch.bool:
+            return NotImplemented
+        # The number goes second. Negated or scaled, an integer could wrap.
+        number = number.to(torch.result_type(number, 0.5))
         other = number.reciprocal() if op is aten.div else number * (-alpha if op is aten.sub else alpha)
         swapped = aten.mul if op in (aten.mul, aten.div) else aten.add
         return (swapped.Scalar if _stays_a_number(x) else swapped.Tensor)(other, x)

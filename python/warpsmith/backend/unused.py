@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._dynamo import compiled_autograd
 from torch._functorch._aot_autograd.descriptors import TangentAOTInput
 from torch._ops import OpOverload, OpOverloadPacket
 from torch.autograd.function import BackwardCFunction
@@ -16,6 +17,12 @@ from torch.utils import _pytree as pytree
 
 from warpsmith.frontend.assumptions import graphs_in, name_of
 from warpsmith.frontend.tracing import add_call, aten, placeholders, results
+
+
+def call_before(node: Any, hook: Callable[[Sequence[Any]], None]) -> None:
+    """Compiled autograd traces PyTorch's backward graph in place of ours, and fails on such a hook."""
+    if not compiled_autograd.compiled_autograd_enabled:
+        node.register_prehook(hook)
 
 
 class UnusedResults(threading.local):
@@ -31,7 +38,7 @@ class UnusedResults(threading.local):
             returned = compiled(*arguments)
             for result in (returned[place], returned[place]._base):
                 if isinstance(node := getattr(result, "grad_fn", None), BackwardCFunction):
-                    node.register_prehook(self._note)
+                    call_before(node, self._note)
                     break
             return returned
 
@@ -72,7 +79,8 @@ def may_prune(module: fx.GraphModule) -> bool:
 def with_zeros_for_hooks(
     run: Callable[[list[Any]], Any], forward: fx.GraphModule, backward: fx.GraphModule, pruned: fx.GraphModule
 ) -> Callable[[list[Any]], Any]:
-    """Autograd calls a leaf's hooks even if its gradient is undefined, and they expect a tensor."""
+    """Autograd calls a leaf's hooks even if its gradient is undefined, and they expect a tensor. Those that come after
+    the accumulation get none: they usually step an optimizer, which must skip the leaf."""
     tensors = [n for n, node in enumerate(placeholders(forward)) if isinstance(node.meta.get("val"), torch.Tensor)]
     before, after = results(backward), results(pruned)
     dropped = [(edge, n) for edge, n in enumerate(tensors) if before[n] is not None and after[n] is None]
@@ -81,7 +89,7 @@ def with_zeros_for_hooks(
         gradients, edges = list(run(arguments)), torch._C._current_autograd_node().next_functions
         for edge, place in dropped:
             leaf = getattr(edges[edge][0], "variable", None)
-            if leaf is not None and (leaf._backward_hooks or leaf._post_accumulate_grad_hooks):
+            if leaf is not None and leaf._backward_hooks:
                 gradients[place] = torch.zeros_like(leaf)
         return tuple(gradients)
 

@@ -24,6 +24,8 @@ def not_plain(value: Any) -> str | None:
     """What `value` is, if it is a tensor whose elements are not simply in its memory."""
     if not isinstance(value, torch.Tensor):
         return None
+    if value.is_nested:
+        return "a nested tensor"
     if value._is_zerotensor():
         return "a tensor of zeros that has no memory"
     if torch._C._functorch.is_functorch_wrapped_tensor(value) or torch._C._functorch.is_legacy_batchedtensor(value):

@@ -37,9 +37,10 @@ def refusal(node: fx.Node) -> str | None:
         return None
     if any(dtype.is_floating_point and dtype.itemsize == 1 for dtype in dtypes):
         return None
-    key = repr((op, structure, [_kind_of(leaf) for leaf in leaves], too_large))
+    sizes = {hint(size) for fake in fakes for size in fake.shape}
+    # PyTorch fills a lone element by other code, with other checks.
+    key = repr((op, structure, [_kind_of(leaf) for leaf in leaves], too_large, sizes <= {1}))
     if key not in _answers:
-        sizes = {hint(size) for fake in fakes for size in fake.shape}
         # An index of zero would fail a GPU's assertion on an empty axis.
         if 0 in sizes or None in sizes or (any(fake.is_cuda for fake in fakes) and not torch.cuda.is_available()):
             return None
