@@ -52,7 +52,8 @@ def test_scales_for_rows_and_columns():
 @pytest.mark.parametrize(("of_a", "cause"), [((16, 3), "16 scales for 32"), ((32, 2), "2 scales for 384")])
 def test_scales_that_fit_neither_lines_nor_blocks_are_refused(of_a, cause):
     a, b = (torch.randn(rows, 384).to(TYPES[0]) for rows in (32, 48))
-    with pytest.raises(warpsmith.Unsupported, match=cause):
+    # Newer releases of PyTorch refuse them first.
+    with pytest.raises(warpsmith.Unsupported, match=f"{cause}|Invalid scaling configuration"):
         on_simulator(
             lambda *xs: torch._scaled_mm(*xs, out_dtype=torch.half), a, b.t(), torch.rand(of_a), torch.rand(3, 1)
         )

@@ -235,9 +235,9 @@ KINDS = {
     "a gradient at a clamp's ends": Kind(
         "x",
         "randn(256)",
-        "return x.clamp(-1, 1)",
-        "return with_backward(F.hardtanh, lambda g, x: torch.where(x.abs() < 1, g, 0))(x)",
+        "return F.hardtanh(x, -1, 1)",  # PyTorch's releases differ on clamp's own
         "return with_backward(F.hardtanh, lambda g, x: torch.where(x.abs() <= 1, g, 0))(x)",
+        "return with_backward(F.hardtanh, lambda g, x: torch.where(x.abs() < 1, g, 0))(x)",
     ),
     "a gradient that is taken for contiguous": Kind(
         "x",

@@ -70,6 +70,7 @@ def test_the_module_and_the_operator_load_and_a_new_export_replaces_them(load: L
     first, second, (x, z) = Norm(), Norm(), torch.randn(2, 5, 24)
     old, new = load(first, x, z), load(second, x, z)
     assert_close(new.ModelNew().to(x.device)(x, z), second(x, z))
+    assert repr(old.operator) != repr(new.operator)
     for kernel in (old, new):
         assert_close(kernel.operator(x, z, first.weight), first(x, z))
     [loaded] = [each.metadata for each in kernels.get_loaded_kernels() if each.module is new]

@@ -6,6 +6,8 @@ from torch.testing import assert_close
 
 from warpsmith import InputError, sparse
 
+if not hasattr(torch.jit, "script"):
+    pytest.skip("PyTorch Geometric needs torch.jit.script, which this PyTorch lacks", allow_module_level=True)
 geometric = pytest.importorskip("torch_geometric.nn")
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")

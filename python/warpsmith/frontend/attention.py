@@ -21,12 +21,17 @@ def substitute(node: fx.Node) -> bool:
     only_result &= all(name_of(user) == "getitem" for user in node.users)
     if node.target is torch.ops.higher_order.flex_attention:
         node.target, node.kwargs = flex_attention, {**node.kwargs, "only_result": only_result}
-    # Its backward pass would visit every tile, which PyTorch's does not.
-    elif "torch_attn" in str(node.target) and only_result and not node.meta["example_value"][0].requires_grad:
+    elif "torch_attn" in str(node.target) and only_result and _is_plain_varlen(node):
         node.target = varlen_attention
     else:
         return False
     return True
+
+
+def _is_plain_varlen(node: fx.Node) -> bool:
+    """Its backward pass would visit every tile, which PyTorch's does not. Newer releases also take `seqused_k`,
+    `block_table` and `num_splits`."""
+    return not node.meta["example_value"][0].requires_grad and all(x is None for x in node.args[11:14])
 
 
 def flex_attention(*arguments: Any, only_result: bool) -> Any:
@@ -103,7 +108,7 @@ def varlen_attention(*arguments: Any) -> Any:
     if active_fake_mode() is None:
         return torch.ops.torch_attn._varlen_attn(*arguments)
     with torch.autocast(arguments[0].device.type, enabled=False):
-        return _varlen_attention(*arguments), None, None
+        return _varlen_attention(*arguments[:10]), None, None
 
 
 def _varlen_attention(

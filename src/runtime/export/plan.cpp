@@ -117,7 +117,7 @@ std::string indented_json(const std::string& json) { return json_text(Json::pars
 
 std::string plan_json(const std::string& name, const Compiled& compiled, const Export& exported) {
   const Executable& executable = compiled.executable;
-  // Two exports in one process share an operator only if it does the same.
+  // A traced program refers to the operator by name, so the name tells what it does.
   std::string content = executable.sources[0].text + exported.model;
   for (const File& file : exported.model_files) content += file.name.ends_with(".py") ? file.bytes : "";
 
