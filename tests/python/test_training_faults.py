@@ -383,3 +383,17 @@ def test_compiled_autograd_takes_an_unused_result(device):
     with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
         compiled(lambda x: (h := x * 2, h.sin()))(x)[1].sum().backward()
     assert_same(x.grad, 2 * (2 * x.detach()).cos())
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    "before",
+    [torch.rsqrt, torch.sqrt, torch.log, lambda x: x.rsqrt().t(), lambda x: x.sqrt().rsqrt(), lambda x: 1 / x * 2],
+)
+def test_the_gradient_of_sgn_is_zero_whatever_multiplies_it(device, before, dynamic):
+    def step(prepare):
+        x = torch.arange(9.0).view(3, 3).requires_grad_()
+        prepare(lambda x: before(x).sgn() + x)(x).sum().backward()
+        return x.grad
+
+    assert_as_eager(step, dynamic=dynamic)

@@ -1,5 +1,7 @@
 """Steers what AOTAutograd saves of a forward pass, towards what the backward kernels cannot recompute."""
 
+import functools
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -38,6 +40,7 @@ def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.Gr
     for node in clones:
         node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
     forward, backward = agreeing(joint, lambda: draws.partition(joint, inputs, **options))
+    _keep_exact_zeros(backward)
     _separate_gradients(backward)
     written = mutated_inputs(joint) - written_later
     return apart_from_writes((forward, backward), options["num_fwd_outputs"], written)
@@ -69,6 +72,25 @@ def _copies_an_input(clone: fx.Node) -> bool:
     )
     source = viewed(clone.all_input_nodes[0])
     return keeps_layout and source.op == "placeholder" and source.name.startswith("primals")
+
+
+def _keep_exact_zeros(backward: fx.GraphModule) -> None:
+    """In eager mode, the zeros that are sgn's gradient stay zeros when multiplied by anything, even by infinity."""
+    graph = backward.graph
+    zeros = set(graph.find_nodes(op="call_function", target=aten._efficientzerotensor.default))
+    for node in list(graph.nodes):
+        if zeros.isdisjoint(node.all_input_nodes):
+            continue
+        if is_alias(node):
+            zeros.add(node)
+        elif node.target in (aten.mul.Tensor, aten.mul.Scalar) or (
+            node.target is aten.div.Tensor and node.args[0] in zeros
+        ):
+            with graph.inserting_after(node):
+                exact = add_call(graph, node.meta["val"], aten.zeros_like.default, node)
+            node.replace_all_uses_with(exact, functools.partial(operator.is_not, exact))
+            zeros.add(exact)
+    backward.recompile()
 
 
 def _separate_gradients(backward: fx.GraphModule) -> None:
