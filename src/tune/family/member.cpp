@@ -33,6 +33,16 @@ void keep_in_bounds(std::vector<Plan>& plans, size_t count) {
   plans = std::move(kept);
 }
 
+double bytes_of_ports(const Graph& graph) {
+  double bytes = 0;
+  for (const Port& port : graph.inputs()) bytes += static_cast<double>(graph.spec(port).bytes());
+  for (const Port& port : graph.outputs()) bytes += static_cast<double>(graph.spec(port).bytes());
+  return bytes;
+}
+
+/// An input that no kernel reads is drawn all the same, and the reference may read it.
+double judged_bytes(const Graph& graph) { return bytes_of_ports(graph) * kJudgedCopies; }
+
 class MemberJob : public Job {
  public:
   MemberJob(Member& member, const Source& source, const Extents& example, const std::shared_ptr<Device>& device,
@@ -67,13 +77,13 @@ class MemberJob : public Job {
   bool can_afford(const Extents& values) const {
     const Graph graph = member_.graph_at(values);
     const double steps = element_steps(graph);
-    const auto bytes = [](const Graph& each) { return static_cast<double>(work_of(each).bytes) * kJudgedCopies; };
-    if (!device_->simulated() && bytes(graph) > static_cast<double>(device_->free_bytes())) return false;
+    const auto room = static_cast<double>(device_->free_bytes());
+    if ((device_->simulated() ? bytes_of_ports(graph) : judged_bytes(graph)) > room) return false;
     if (!options_.will_run || !example_)
       return steps <= (device_->simulated() ? kMostSimulatedSteps / 4 : kMostJudgedSteps);
     const Graph own = member_.graph_at(*example_);
     return steps <= std::max(device_->simulated() ? kMostStepsWhileWaiting : kMostJudgedSteps, element_steps(own)) &&
-           bytes(graph) <= bytes(own) + kMostBorrowedBytes;
+           judged_bytes(graph) <= judged_bytes(own) + kMostBorrowedBytes;
   }
 
   /// The values themselves, or the first that can be judged as they halve.
