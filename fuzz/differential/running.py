@@ -20,11 +20,12 @@ aten = torch.ops.aten
 
 _MOST_ELEMENTS = 20_000
 _FLOAT32_BITS = 24
-# The places of the operands that each multiplies and sums.
+# The places of the operands whose elements, or products, each sums.
 _FACTORS = {
     **dict.fromkeys((aten.mm, aten.bmm, aten.mv, aten.dot, aten.convolution), (0, 1)),
     **dict.fromkeys((aten.addmm, aten.addmv), (1, 2)),
     aten.convolution_backward: (0, 1, 2),
+    **dict.fromkeys((aten.sum, aten.mean, aten.trace, aten.cumsum), (0,)),
 }
 # PyTorch defines these by 1 + erf, in float32 or more. That cancels far below zero, so they are taken step by step.
 _CANCELLING = (aten.gelu, aten.gelu_backward)

@@ -1,5 +1,6 @@
 """A quick run of the differential fuzzer, and a fault that it must find and shrink."""
 
+import dataclasses
 import functools
 import itertools
 import subprocess
@@ -86,3 +87,25 @@ def test_only_an_error_that_every_backend_gets_is_untraceable(monkeypatch):
     assert check(Program({"x0": "f32"}, steps, (), (call,), gradients=True), "sim").kind == "untraceable"
     monkeypatch.setattr("warpsmith.backend.Substituted", None)
     assert check(Program({"x0": "f32"}, steps[:1], ("v0",), (call,)), "sim").kind == "crash"
+
+
+@pytest.mark.parametrize(("lost_bits", "kind"), [(0, None), (9, "wrong")])
+def test_a_sum_that_cancels_may_be_taken_in_order_but_not_of_shorter_terms(monkeypatch, lost_bits, kind):
+    def in_order(function, **_):
+        return lambda x, k: [sum((x.view(torch.int32) >> lost_bits << lost_bits).view(torch.float32).diagonal())]
+
+    monkeypatch.setattr(torch, "compile", in_order)
+    program = Program({"x0": "f32"}, (Step("v0", "{0}.trace()", ("x0",)),), ("v0",), ())
+    calls = (Call(seed, {"x0": Argument("x0", (32, 33), (33, 1), 0)}, 0, 1.0, 0.0) for seed in range(300))
+    failure = check(dataclasses.replace(program, calls=tuple(calls)), "sim")
+    assert (failure and failure.kind) == kind
+
+
+def test_a_saved_value_that_no_kernel_reads_limits_the_sizes_that_are_judged():
+    # The gradient is zero, and the saved weights grow with the cube of the size.
+    steps = (
+        Step("v0", "{0}.floor()[:, None] * {0}.floor()", ("x0",)),
+        Step("v1", "F.scaled_dot_product_attention(*[{0}[None, None]] * 3)", ("v0",)),
+    )
+    calls = tuple(Call(0, {"x0": Argument("x0", (rows, 33), (33, 1), 0)}, 0, 1.0, 0.0) for rows in (9, 6))
+    assert check(Program({"x0": "f32"}, steps, ("v1",), calls, dynamic=None, gradients=True), "sim") is None
