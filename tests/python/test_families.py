@@ -1,8 +1,8 @@
 """Sizes that vary: one schedule serves a range of them."""
 
+import contextlib
 import logging
 import runpy
-import warnings
 
 import pytest
 import torch
@@ -155,8 +155,11 @@ def test_an_integer_position_is_kept_in_range(dynamic):
         assert_same(fast(x, position), function(x, position))
     assert [line.startswith("one schedule") for line in dynamic.log] == [True, True], dynamic.log
     # Newer releases of PyTorch raise before the backend is called.
-    with warnings.catch_warnings(), pytest.raises(IndexError, match="out of"):
-        warnings.simplefilter("ignore", FallbackWarning)
+    falls_back = pytest.warns(FallbackWarning, match="out of range")
+    with (
+        falls_back if torch.__version__ < "2.16" else contextlib.nullcontext(),
+        pytest.raises(IndexError, match="out of"),
+    ):
         fast(x, 6)
 
 

@@ -53,7 +53,8 @@ def test_scales_for_rows_and_columns():
 def test_scales_that_fit_neither_lines_nor_blocks_are_refused(of_a, cause):
     a, b = (torch.randn(rows, 384).to(TYPES[0]) for rows in (32, 48))
     # Newer releases of PyTorch refuse them first.
-    with pytest.raises(warpsmith.Unsupported, match=f"{cause}|Invalid scaling configuration"):
+    cause += "|Invalid scaling configuration" if torch.__version__ >= "2.16" else ""
+    with pytest.raises(warpsmith.Unsupported, match=cause):
         on_simulator(
             lambda *xs: torch._scaled_mm(*xs, out_dtype=torch.half), a, b.t(), torch.rand(of_a), torch.rand(3, 1)
         )
