@@ -21,7 +21,7 @@ aten = torch.ops.aten
 _MOST_ELEMENTS = 20_000
 _FLOAT32_BITS = 24
 # The places of the operands whose elements, or products, each sums.
-_FACTORS = {
+_SUMMED = {
     **dict.fromkeys((aten.mm, aten.bmm, aten.mv, aten.dot, aten.convolution), (0, 1)),
     **dict.fromkeys((aten.addmm, aten.addmv), (1, 2)),
     aten.convolution_backward: (0, 1, 2),
@@ -102,8 +102,8 @@ class InFloat64(TorchDispatchMode):
             torch.set_default_dtype(torch.float32)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if places := _FACTORS.get(func.overloadpacket):
-            args = [self._as_factor(x) if place in places else x for place, x in enumerate(args)]
+        if places := _SUMMED.get(func.overloadpacket):
+            args = [self._as_summed(x) if place in places else x for place, x in enumerate(args)]
         if func.overloadpacket in _CANCELLING:
             with InFloat64(max(self._bits, _FLOAT32_BITS), self._stretch):
                 result = decomposition_table[func](*args, **(kwargs or {}))
@@ -116,9 +116,9 @@ class InFloat64(TorchDispatchMode):
                 x.data.copy_(self._noisy(x, min(self._bits, _FLOAT32_BITS), self._bits - 1))
         return result
 
-    def _as_factor(self, x: torch.Tensor) -> torch.Tensor:
-        """A matmul rounds each product and partial sum, so its error goes with its terms, and not with its result,
-        which may be far smaller. A sum so rounded is the exact one of factors that were each moved by a rounding error
+    def _as_summed(self, x: torch.Tensor) -> torch.Tensor:
+        """A matmul or a sum rounds each partial sum, so its error goes with its terms, and not with its result,
+        which may be far smaller. A sum so rounded is the exact one of operands that were each moved by a rounding error
         (backward error analysis). It accumulates in float32 or more, which holds a product of half its bits exactly."""
         bits = max(self._bits, _FLOAT32_BITS)
         return self._noisy(x, bits // 2, bits - 1) if _holds_floats(x) else x

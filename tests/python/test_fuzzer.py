@@ -1,6 +1,5 @@
 """A quick run of the differential fuzzer, and a fault that it must find and shrink."""
 
-import dataclasses
 import functools
 import itertools
 import subprocess
@@ -95,9 +94,8 @@ def test_a_sum_that_cancels_may_be_taken_in_order_but_not_of_shorter_terms(monke
         return lambda x, k: [sum((x.view(torch.int32) >> lost_bits << lost_bits).view(torch.float32).diagonal())]
 
     monkeypatch.setattr(torch, "compile", in_order)
-    program = Program({"x0": "f32"}, (Step("v0", "{0}.trace()", ("x0",)),), ("v0",), ())
-    calls = (Call(seed, {"x0": Argument("x0", (32, 33), (33, 1), 0)}, 0, 1.0, 0.0) for seed in range(300))
-    failure = check(dataclasses.replace(program, calls=tuple(calls)), "sim")
+    calls = tuple(Call(seed, {"x0": Argument("x0", (32, 33), (33, 1), 0)}, 0, 1.0, 0.0) for seed in range(300))
+    failure = check(Program({"x0": "f32"}, (Step("v0", "{0}.trace()", ("x0",)),), ("v0",), calls), "sim")
     assert (failure and failure.kind) == kind
 
 

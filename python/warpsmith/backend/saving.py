@@ -90,7 +90,6 @@ def _keep_exact_zeros(backward: fx.GraphModule) -> None:
                 exact = add_call(graph, node.meta["val"], aten.zeros_like.default, node)
             node.replace_all_uses_with(exact, functools.partial(operator.is_not, exact))
             zeros.add(exact)
-    backward.recompile()
 
 
 def _separate_gradients(backward: fx.GraphModule) -> None:
