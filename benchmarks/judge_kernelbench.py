@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""Judges eager PyTorch as its own candidate on KernelBench problems. Every numerical gate should pass."""
+"""Judges eager PyTorch, or the compiler's kernels, on KernelBench problems. Every numerical gate should pass."""
 
 import argparse
+import functools
 import json
 import multiprocessing
 import re
@@ -17,8 +18,9 @@ from warpsmith import Error, _engine
 from warpsmith.devices import open_device
 from warpsmith.judging.runner import ModelRunner
 from warpsmith.judging.subject import load_subject
-from warpsmith.problems.loading import load_source
-from warpsmith.tensors import torch_device
+from warpsmith.problems.loading import load_problem, load_source
+from warpsmith.tensors import prepare_gpu, torch_device
+from warpsmith.tuning.optimizing import Settings, prepare_judging, tune_options
 
 _SIZE = re.compile(r"(?<![\w.])\d+(?![\w.])")
 _FLOPS_PER_ELEMENT = 256
@@ -55,16 +57,34 @@ def reduced(text: str, most: float) -> str:
     return head + tail
 
 
-def outcome_of(problem: str, device_name: str, seed: int | None) -> tuple[str, str]:
+def judge_eager(path: str, device: _engine.Device, args: argparse.Namespace) -> _engine.Verdict:
     """The candidate is a second instance of the model, in this process."""
-    device = open_device(device_name)
     options = _engine.JudgeOptions()
-    options.timed, options.reduced_shapes, options.seed = False, True, seed
+    options.timed, options.reduced_shapes, options.seed = False, True, args.seed
+    subject, place = load_subject(path, device), torch_device(device)
+    runner = ModelRunner("eager", load_source(path, place).make_model(), subject.convention, place)
+    eager = _engine.trusted_python(_engine.CandidateFile("eager", ""), _engine.python_candidate(device, runner))
+    return _engine.judge(device, subject.problem, eager, options)
+
+
+def judge_compiler(path: str, device: _engine.Device, args: argparse.Namespace) -> _engine.Verdict:
+    """As `optimize` does, but with no timing. Plain kernels that stand in for rejected ones do not count."""
+    problem = load_problem(path, torch_device(device)).at_sizes({})
+    problem.require_whole("the compiler's kernels are judged")
+    options = tune_options(problem, Settings(budget=args.budget))
+    retreats: list[None] = []
+    options.on_retreat = lambda: retreats.append(None)
+    reference, _examples = prepare_judging(problem, functools.cache(problem.source.make_model), options)
+    prepare_gpu(problem.device)
+    verdict = _engine.tune(problem.graph, device, options, reference).verdict
+    if retreats and verdict.accepted:
+        raise Error(json.loads(verdict.to_json())["warnings"][-1])
+    return verdict
+
+
+def outcome_of(path: str, args: argparse.Namespace) -> tuple[str, str]:
     try:
-        subject, place = load_subject(problem, device), torch_device(device)
-        runner = ModelRunner("eager", load_source(problem, place).make_model(), subject.convention, place)
-        eager = _engine.trusted_python(_engine.CandidateFile("eager", ""), _engine.python_candidate(device, runner))
-        verdict = _engine.judge(device, subject.problem, eager, options)
+        verdict = (judge_compiler if args.compiler else judge_eager)(path, open_device(args.device), args)
     except Error as error:
         return "undecided", str(error)
     # On a GPU the gate for own work, which comes after the numerical ones, rejects PyTorch as it should.
@@ -80,7 +100,7 @@ def examine(job: tuple[Path, argparse.Namespace]) -> tuple[str, str]:
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, problem.name)
         copy.write_text(reduced(problem.read_text(), args.elements) if args.elements else problem.read_text())
-        outcome, reason = outcome_of(str(copy), args.device, args.seed)
+        outcome, reason = outcome_of(str(copy), args)
     return outcome, f"{problem.parent.name}/{problem.stem}: {outcome} in {time.perf_counter() - began:.1f} s. {reason}"
 
 
@@ -89,7 +109,9 @@ def main() -> None:
     parser.add_argument("problems", nargs="+", type=Path)
     parser.add_argument("--device", default="auto")
     parser.add_argument("--elements", type=float, help="reduce each problem to about this many")
-    parser.add_argument("--seed", type=int)
+    parser.add_argument("--compiler", action="store_true", help="judge the compiler's kernels, not eager PyTorch")
+    parser.add_argument("--budget", type=float, default=0, help="seconds of racing for the compiler")
+    parser.add_argument("--seed", type=int, help="for eager PyTorch's verdicts")
     parser.add_argument("--workers", type=int, default=1)
     args = parser.parse_args()
     counts: Counter[str] = Counter()

@@ -181,9 +181,9 @@ def test_a_large_integer_keeps_its_digits_beside_a_float_that_changes(device):
 @pytest.mark.parametrize(
     "function",
     [
-        lambda x: torch.sum(x / 3, 0, out=torch.empty(4, dtype=torch.int64)),
-        lambda x: torch.add(x.t(), 1, out=torch.empty(4, 3)).view(-1),
-        lambda x: F.multilabel_margin_loss(x / 8, torch.tensor([[3, 0, -1, 1]] * 3)),
+        lambda x: torch.sum(x / 3, 0, out=x.new_empty(4, dtype=torch.int64)),
+        lambda x: torch.add(x.t(), 1, out=x.new_empty(4, 3)).view(-1),
+        lambda x: F.multilabel_margin_loss(x / 8, torch.tensor([[3, 0, -1, 1]] * 3, device=x.device)),
         lambda x: torch._foreach_add_([x[0], x[0]][: 1 + x.is_cpu], 1) and x * 1,
         lambda x: (x[:1, :0] * 2).expand(3, 0).add_(1).sum(1),
         lambda x: torch.ops.warpsmith_tests.accumulate(x, out=(y := x * 2)) or y,
@@ -213,7 +213,7 @@ def through_windows(x):
     "function",
     [
         through_windows,
-        lambda x: torch.sum(x / 3, 0, out=torch.empty(4, dtype=torch.int64)),
+        lambda x: torch.sum(x / 3, 0, out=x.new_empty(4, dtype=torch.int64)),
         lambda x: (x.t() * 2).tril_().as_strided((8,), (1,)) * 1,
         lambda x: F.multilabel_margin_loss(x, torch.tensor([[3, 0, -1, 1]] * 4)),
     ],

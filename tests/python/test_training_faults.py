@@ -98,8 +98,8 @@ class Noisy(torch.autograd.Function):
 @may_fall_back
 def test_each_draw_is_made_in_its_own_pass_even_if_nothing_uses_it(device):
     def function(x):
-        torch.rand(4)
-        return Noisy.apply(x * torch.rand(4))
+        torch.rand(4, device=x.device)
+        return Noisy.apply(x * torch.rand(4, device=x.device))
 
     def step(prepare):
         x = leaf(4)
