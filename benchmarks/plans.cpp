@@ -13,7 +13,7 @@
 #include "ir/text.h"
 #include "runtime/device/worker.h"
 #include "tune/default_reference.h"
-#include "tune/race.h"
+#include "tune/race_inputs.h"
 #include "verify/devices/open.h"
 
 namespace warpsmith {

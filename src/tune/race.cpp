@@ -6,13 +6,12 @@
 #include <utility>
 
 #include "compiler/codegen/generate.h"
-#include "compiler/fuse/ragged.h"
-#include "compiler/fuse/value_ranges.h"
 #include "compiler/schedule/text.h"
 #include "compiler/strategy/assemble.h"
-#include "compiler/strategy/attention/attention_form.h"
+#include "ir/support/ranges.h"
 #include "ir/support/system.h"
 #include "runtime/device/worker.h"
+#include "tune/race_inputs.h"
 #include "tune/records.h"
 
 namespace warpsmith {
@@ -21,7 +20,11 @@ namespace {
 constexpr double kWorstEstimateRatio = 2.5;
 constexpr double kTinyMicroseconds = 3;  // most of which is the launch
 constexpr size_t kPlansCompiledAtOnce = 64;
-constexpr double kDocuments = 8;
+// A GEMM that runs this long, and this many times as long as its bytes take, holds a card at its power limit.
+constexpr double kPowerLimitedMicroseconds = 50;
+constexpr double kPowerLimitedRatio = 2;
+// Run alone for 300 ms on an H200, tilings that tie in a race take about this power of their estimates.
+constexpr double kEnergyExponent = 0.3;
 
 class Racer {
  public:
@@ -125,11 +128,11 @@ class Racer {
       const Plan& plan = task.plans[n];
       record_.candidates.push_back({plan.description(), "schedule", to_text(stand_alone(planning_.region(task), plan)),
                                     times[n].failure, times[n].microseconds, plan.estimate});
-      if (!times[n].microseconds || (result.microseconds && *result.microseconds <= *times[n].microseconds)) continue;
-      result.microseconds = times[n].microseconds;
-      task.chosen = n;
     }
-    if (!result.microseconds) return;
+    const std::optional<size_t> winner = winner_of(planning_.region(task), task.plans, times, device_.target());
+    if (!winner) return;
+    task.chosen = *winner;
+    result.microseconds = times[*winner].microseconds;
     keep_winner(device_.target(), task.signature,
                 {task.plans[task.chosen].key(), plans_to_time(task), *result.microseconds});
   }
@@ -146,95 +149,24 @@ class Racer {
   std::future<std::vector<Compiled>> compiling_;
 };
 
-/// Masks drawn at random would leave no tile full and none empty, or no key live. So lengths are spread over the keys,
-/// there are a few documents, and any other mask hides nothing.
-void add_mask_rules(const Region& given, std::vector<InputRule>& by_tensor) {
-  const Region region = strategy::as_attention_takes(given);
-  const std::optional<strategy::AttentionForm> form = strategy::find_attention(region, /*approximate=*/true);
-  if (!form) return;
-  const Terms& terms = region.terms;
-  const auto keys = static_cast<double>(region.columns[0].extent);
-  for (const TermId mask : form->masks()) {
-    const std::vector<TermId> parts = terms.needed_by({mask});
-    for (const TermId id : parts) {
-      if (terms[id].kind != Term::Kind::Load || by_tensor[terms[id].tensor].range) continue;
-      InputRule& rule = by_tensor[terms[id].tensor];
-      const auto same_tensor = [&](TermId other) { return terms[other].tensor == terms[id].tensor; };
-      rule.ascending = is_integer(terms[id].dtype) && std::ranges::count_if(parts, same_tensor) > 1;
-      if (rule.ascending) {
-        rule.range = {0, kDocuments - 1};
-      } else if (uses_any(terms[id].index, region.columns)) {
-        rule.range = is_float(terms[id].dtype) ? InputRule::Range{0, 0} : InputRule::Range{1, 1};
-      } else if (is_integer(terms[id].dtype) && size_of(terms[id].dtype) >= 4) {
-        rule.range = {std::floor(keys / 8), keys};
-      }
-    }
-  }
-}
-
-/// For a value with a position or a number added, as the length of a cache has: the value, and the most that is added.
-std::optional<std::pair<TermId, int64_t>> shifted(const Terms& terms, const Term& sum) {
-  if (sum.kind != Term::Kind::Apply || sum.op != Op::Add || is_float(sum.dtype)) return std::nullopt;
-  for (const int side : {0, 1}) {
-    const Term& added = terms[sum.operands[side]];
-    if (added.kind > Term::Kind::Iota || added.index.is_sized()) continue;
-    const Range range = (added.index + added.value.integer).range();
-    if (range.low >= 0 && terms[sum.operands[1 - side]].kind == Term::Kind::Load)
-      return std::pair(sum.operands[1 - side], range.high);
-  }
-  return std::nullopt;
-}
-
 }  // namespace
 
-std::optional<std::vector<InputRule>> rules_for(const Region& region) {
-  std::vector<InputRule> by_tensor(region.tensors.size());
-  const std::vector<Range> ranges = value_ranges(region.terms);
-  for (TermId id = 0; id < region.terms.size(); ++id) {
-    const Term& lookup = region.terms[id];
-    if (lookup.kind != Term::Kind::Lookup) continue;
-    const Range values = ranges[lookup.operands[0]];
-    const bool is_safe = values.low >= 0 && values.high < lookup.bound.range().low;  // as a sorted key's place is
-    int64_t highest = usual(lookup.bound) - 1;
-    for (std::vector<TermId> pending = lookup.operands; !pending.empty();) {
-      const Term& term = region.terms[pending.back()];
-      pending.pop_back();
-      if (term.dtype == DType::Bool && lookup.bound.range().low > 1) continue;
-      if (term.kind == Term::Kind::Load) {
-        auto& range = by_tensor[term.tensor].range;
-        range = {0, std::min(range ? range->high : 1e18, static_cast<double>(highest))};
-      } else if (const auto shift = shifted(region.terms, term); shift && shift->second <= highest) {
-        pending.push_back(shift->first);
-        highest -= shift->second;
-      } else if (term.kind == Term::Kind::Apply && term.op == Op::Where) {
-        // The usual one wraps a negative index by adding the size, which does nothing to these.
-        std::ranges::copy_if(std::span(term.operands).subspan(1), std::back_inserter(pending), [&](TermId branch) {
-          return region.terms[branch].kind != Term::Kind::Apply || region.terms[branch].op != Op::Add;
-        });
-      } else if (term.kind == Term::Kind::Apply &&
-                 (converts(term.op) || term.op == Op::Maximum || term.op == Op::Minimum)) {
-        pending.insert(pending.end(), term.operands.begin(), term.operands.end());
-      } else if (term.kind == Term::Kind::Apply && (term.op == Op::FloorDiv || term.op == Op::Remainder) &&
-                 region.terms[term.operands[1]].value.integer > 0) {
-        pending.push_back(term.operands[0]);
-      } else if (term.kind == Term::Kind::Apply ||
-                 (term.kind == Term::Kind::Iota && (term.index.is_sized() || lookup.bound.is_sized()))) {
-        // A position may pass the end of its table at sizes that no caller uses.
-        if (!is_safe) return std::nullopt;
-      }
-    }
-  }
-  if (const std::optional<RaggedSpan> span = ragged_span(region)) {
-    const Term& offsets = region.terms[region.terms[span->start].operands[0]];
-    if (offsets.kind != Term::Kind::Load) return std::nullopt;
-    by_tensor[offsets.tensor].ascending = true;
-  }
-  add_mask_rules(region, by_tensor);
-  std::vector<InputRule> rules;
-  for (int tensor = 0; tensor < std::ssize(by_tensor); ++tensor) {
-    if (!region.writes(tensor)) rules.push_back(by_tensor[tensor]);
-  }
-  return rules;
+std::optional<size_t> winner_of(const Region& region, const std::vector<Plan>& plans,
+                                std::span<const Measurement> times, const Target& target) {
+  const auto time_of = [&](size_t n) { return times[n].microseconds.value_or(INFINITY); };
+  std::vector<size_t> places(times.size());
+  std::iota(places.begin(), places.end(), 0);
+  const auto fastest = std::ranges::min_element(places, {}, time_of);
+  if (fastest == places.end() || !times[*fastest].microseconds) return std::nullopt;
+  const double memory =
+      1e6 * static_cast<double>(sum_over(region.tensors, &TensorSpec::bytes)) / target.bytes_per_second;
+  if (!has_gemm(region) || time_of(*fastest) < std::max(kPowerLimitedMicroseconds, kPowerLimitedRatio * memory))
+    return *fastest;
+  const Plan& leader = plans[*fastest];
+  return std::ranges::min(places, {}, [&](size_t n) {
+    const bool is_alike = plans[n].strategy == leader.strategy && plans[n].steps.size() == leader.steps.size();
+    return is_alike ? time_of(n) * std::pow(plans[n].estimate, kEnergyExponent) : INFINITY;
+  });
 }
 
 std::future<void> warm_up(Device& device, bool with_worker) {

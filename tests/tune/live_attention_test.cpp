@@ -186,6 +186,11 @@ TEST(LiveAttention, PagesSmallerAndLargerThanATile) {
   }
 }
 
+TEST(LiveAttention, PagesThatManyQueriesReadMayBePacked) {
+  const Heads heads{.queries = 512, .keys = 288, .batch = 1};
+  expect_plans_agree(heads.text(heads.paged(16), heads.lengths(90) + kHidden), "wgmma_attention live_tiles packed", 1);
+}
+
 TEST(LiveAttention, PagesOfAnOddSize) {
   const Heads heads{.keys = 300, .batch = 2};
   const std::string text = heads.text(heads.paged(3), "scores = add(scaled, zero)\n");

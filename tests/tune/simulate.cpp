@@ -99,6 +99,10 @@ std::string disagreement(const Graph& graph, const Schedule& schedule, unsigned 
   return {};
 }
 
+Planning planning_of(const std::string& graph_text) {
+  return plan_graph(parse_graph("warpsmith graph 1\n" + graph_text), {});
+}
+
 bool plan_has(const Plan& plan, const std::string& wanted) {
   const std::string key = " " + plan.key() + " ";
   std::istringstream words(wanted);

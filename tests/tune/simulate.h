@@ -2,8 +2,8 @@
 
 #include <string>
 
+#include "compiler/pipeline.h"
 #include "compiler/schedule/schedule.h"
-#include "compiler/strategy/plan.h"
 #include "ir/graph.h"
 #include "ir/support/target.h"
 
@@ -15,6 +15,9 @@ namespace warpsmith {
 /// `infinities` of the first input's elements are infinite, so that one which a zero should have hidden shows.
 std::string disagreement(const Graph& graph, const Schedule& schedule, unsigned seed = 1, const Target& target = {},
                          int infinities = 0);
+
+/// Of a graph's text without its first line.
+Planning planning_of(const std::string& graph_text);
 
 /// Whether each word of `wanted` is the plan's strategy, a parameter's name, or NAME=VALUE for one.
 bool plan_has(const Plan& plan, const std::string& wanted);

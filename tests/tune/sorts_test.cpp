@@ -23,8 +23,6 @@ std::string varied_text(const std::string& shape) {
   return fmt::format("a = input \"a\" i32[{0}]\nn = iota i32[{0}] i1 * 7919 % 10007\nx = mul(a, n)\n", shape);
 }
 
-Planning planning_of(const std::string& text) { return plan_graph(parse_graph("warpsmith graph 1\n" + text), {}); }
-
 TEST(Sorts, BitonicNetworksFromOneThreadToABlock) {
   expect_plans_agree(sort_text("f32[37, 13]", "axes[1]"), "block_sort", 3);
   expect_plans_agree(sort_text("bf16[3, 700]", "axes[1] descending"), "block_sort", 3);

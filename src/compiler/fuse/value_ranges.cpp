@@ -14,7 +14,8 @@ std::optional<Range> of_operator(Op op, const std::vector<int>& operands, const 
   const Range a = ranges[operands.front()];
   const Range b = ranges[operands.back()];
   if (op == Op::Cast) return a;
-  if (op == Op::Where) return hull(ranges[operands[1]], b);
+  if (op == Op::Where) return a.high == 0 ? b : a.low == 1 ? ranges[operands[1]] : hull(ranges[operands[1]], b);
+  if (op == Op::Less) return Range{a.high < b.low ? 1 : 0, a.low < b.high ? 1 : 0};
   if (op == Op::Maximum) return Range{std::max(a.low, b.low), std::max(a.high, b.high)};
   if (op == Op::Minimum) return Range{std::min(a.low, b.low), std::min(a.high, b.high)};
   if (op == Op::Remainder && b.low > 0) return Range{0, b.high - 1};
@@ -23,8 +24,9 @@ std::optional<Range> of_operator(Op op, const std::vector<int>& operands, const 
   if (op == Op::Add) return Range{a.low + b.low, a.high + b.high};
   if (op == Op::Sub) return Range{a.low - b.high, a.high - b.low};
   if (op == Op::Neg) return Range{-a.high, -a.low};
+  if (op == Op::ShiftRight && b.low >= 0 && b.high < 64)
+    return Range{std::min(a.low >> b.low, a.low >> b.high), std::max(a.high >> b.low, a.high >> b.high)};
   if (a.low < 0 || b.low < 0) return std::nullopt;
-  if (op == Op::ShiftRight && b.high < 64) return Range{a.low >> b.high, a.high >> b.low};
   if (op == Op::Mul) return Range{a.low * b.low, a.high * b.high};
   if ((op == Op::FloorDiv || op == Op::TruncDiv) && b.low > 0) return Range{a.low / b.high, a.high / b.low};
   return std::nullopt;

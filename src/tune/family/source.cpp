@@ -7,7 +7,7 @@
 #include "ir/index_text.h"
 #include "ir/rewrite.h"
 #include "ir/support/error.h"
-#include "tune/race.h"
+#include "tune/race_inputs.h"
 
 namespace warpsmith::family {
 namespace {

@@ -18,6 +18,8 @@ constexpr Strategy kWgmmaAttention = {"wgmma_attention", "one pass of online sof
 constexpr int kMostAttentionStages = 4;
 constexpr int64_t kScalarRegisters = 30;  // that a consumer takes beside its tiles
 constexpr int64_t kFewestKeys = 32;
+// TMA is slow on small boxes, so pages that this many queries read may be worth a copy.
+constexpr int64_t kFewestQueriesToPack = 1024;
 
 struct AttentionTiling {
   int consumers;
@@ -273,18 +275,12 @@ std::optional<AttentionForm> with_heads_in_turn(const Region& region, AttentionF
   return std::nullopt;
 }
 
-}  // namespace
-
-void offer_wgmma_attention(const Region& given, const Context& context, Plans& plans) {
-  if (!context.target.features().wgmma) return;
-  const Region region = as_attention_takes(given);
-  std::optional<AttentionForm> form = find_attention(region, context.approximate);
-  if (!form || form->features.extent > most_features(form->scores.type)) return;
-  Gemm& scores = form->scores;
-  scores.left_only = by_stride(scores.left_only, accesses_of(region));
+/// Nothing if TMA can't read one. Unless `in_pages`, keys and values that are looked up are packed first.
+std::optional<AttentionOperands> operands_of(const Region& region, const AttentionForm& form, TmaOperands& operands,
+                                             bool in_pages, const Target& target) {
+  const Gemm& scores = form.scores;
   const Axis& key = region.columns[0];
-  TmaOperands operands(region, context);
-  const bool tf32 = scores.tf32 && region.terms[form->result].tf32;
+  const bool tf32 = scores.tf32 && region.terms[form.result].tf32;
   const auto ready = [&](TermId term, Reading reading) {
     // Only the values' subnormal bits can show in the result.
     if (!reading.evens_first) reading.low_scale = 1;
@@ -294,9 +290,9 @@ void offer_wgmma_attention(const Region& given, const Context& context, Plans& p
   };
   const auto streamed = [&](TermId term, const Reading& reading, const Axis& dense) {
     std::vector<KeyOperand> parts;
-    if (scores.type == DType::F32) {
+    if (scores.type == DType::F32 || !in_pages) {
       for (const TmaOperand& part : ready(term, reading)) parts.push_back({part});
-    } else if (const auto operand = find_key_operand(region, operands, term, reading, dense, context.target)) {
+    } else if (const auto operand = find_key_operand(region, operands, term, reading, dense, target)) {
       parts.push_back(*operand);
     }
     return parts;
@@ -305,21 +301,26 @@ void offer_wgmma_attention(const Region& given, const Context& context, Plans& p
       ready(scores.left, {scores.left_only, scores.depth[0], scores.depth, scores.type}),
       streamed(scores.rights[0], {{key}, scores.depth[0], scores.depth, scores.type, /*may_transpose=*/true},
                scores.depth[0]),
-      streamed(form->values,
-               {{form->features},
+      streamed(form.values,
+               {{form.features},
                 key,
                 {key},
                 scores.type,
                 /*may_transpose=*/true,
                 /*evens_first=*/scores.type == DType::F32},
-               form->features)};
-  if (all.queries.empty() || all.keys.empty() || all.values.empty()) return;
+               form.features)};
+  return all.queries.empty() || all.keys.empty() || all.values.empty() ? std::nullopt : std::optional(all);
+}
 
+void offer_tilings(const Region& region, const AttentionForm& form, const TmaOperands& operands,
+                   const AttentionOperands& all, const Context& context, Plans& plans) {
+  const Gemm& scores = form.scores;
+  const Axis& key = region.columns[0];
   const auto add = [&](const AttentionForm& with, AttentionTiling tiling) {
     if (std::optional<Plan> plan = WgmmaAttention(operands.with_scratch, with, all, tiling, context).build())
       offer(operands.ahead_of(std::move(*plan)), context, plans);
   };
-  const bool uneven = lists_tiles(region, *form);
+  const bool uneven = lists_tiles(region, form);
   const int64_t parts = std::ssize(all.keys);
   const int64_t rows = context.target.tensor_units().wgmma_rows();
   for (const int consumers : {2, 3, 1}) {
@@ -328,27 +329,44 @@ void offer_wgmma_attention(const Region& given, const Context& context, Plans& p
     for (const int64_t tile : {128, 176, 96, 64, 32}) {
       // A thread holds the scores, the weights and the weighted sum of two rows.
       const int64_t registers =
-          (tile + tile * size_of(scores.type) / 4 * (2 * parts - 1) + form->features.extent * parts) / 2 +
+          (tile + tile * size_of(scores.type) / 4 * (2 * parts - 1) + form.features.extent * parts) / 2 +
           kScalarRegisters;
       // The narrowest tile is for few keys, or for heads and types that leave no room for a wider one.
       const bool suits = tile > kFewestKeys
                              ? tile < 2 * key.extent
-                             : key.extent <= 2 * kFewestKeys || form->features.extent >= 256 || !is_half(scores.type);
+                             : key.extent <= 2 * kFewestKeys || form.features.extent >= 256 || !is_half(scores.type);
       if (registers > budget || !suits) continue;
       const int64_t blocks = volume(scores.batch) * ceil_div(volume(scores.left_only), rows * consumers);
       for (const int64_t chunks :
            chunk_counts(blocks, ceil_div(key.extent, tile), context.target.multiprocessors, uneven)) {
         for (const bool ping_pong : {true, false}) {
           if (ping_pong ? consumers == 1 : consumers > 1 && chunks > 1) continue;
-          add(*form, {consumers, tile, ping_pong, chunks});
+          add(form, {consumers, tile, ping_pong, chunks});
         }
       }
       for (const int64_t heads : {2, 4}) {
         if (consumers == 1 || blocks / heads < context.target.multiprocessors) continue;
         AttentionTiling tiling{consumers, tile, /*ping_pong=*/true, 1, heads};
-        if (const auto in_turn = with_heads_in_turn(region, *form, tiling, rows * consumers)) add(*in_turn, tiling);
+        if (const auto in_turn = with_heads_in_turn(region, form, tiling, rows * consumers)) add(*in_turn, tiling);
       }
     }
+  }
+}
+
+}  // namespace
+
+void offer_wgmma_attention(const Region& given, const Context& context, Plans& plans) {
+  if (!context.target.features().wgmma) return;
+  const Region region = as_attention_takes(given);
+  std::optional<AttentionForm> form = find_attention(region, context.approximate);
+  if (!form || form->features.extent > most_features(form->scores.type)) return;
+  form->scores.left_only = by_stride(form->scores.left_only, accesses_of(region));
+  for (const bool in_pages : {true, false}) {
+    TmaOperands operands(region, context);
+    const std::optional<AttentionOperands> all = operands_of(region, *form, operands, in_pages, context.target);
+    if (!all) return;
+    offer_tilings(region, *form, operands, *all, context, plans);
+    if (all->keys[0].page + all->values[0].page == 0 || volume(form->scores.left_only) < kFewestQueriesToPack) return;
   }
 }
 

@@ -29,7 +29,7 @@ int Fragments::stages_that_fit(int64_t stage_bytes, int64_t other_bytes, int mos
 
 std::string Fragments::add_pipeline(std::string_view name, int stages, bool one_consumer) {
   const int warps = builder.units.wgmma.warps * (one_consumer ? 1 : consumers);
-  const int copiers = gathers ? builder.units.wgmma.warps : 0;
+  const int copiers = gathers() ? builder.units.wgmma.warps : 0;
   return builder.kernel.pipelines.emplace_back(Pipeline{builder.fresh(name), stages, warps, copiers}).name;
 }
 
@@ -62,13 +62,17 @@ Names Fragments::axes(const Axis& eights) const {
 
 void Fragments::add_roles(const std::function<void()>& produce, const std::function<void()>& consume,
                           bool frugal_producer) const {
-  auto [few, many] = role_registers(consumers, frugal_producer && !gathers, builder.target);
-  if (gathers && many > 0) {
-    few += consumers * builder.target.memories().register_unit;
-    many -= builder.target.memories().register_unit;
+  auto [few, many] = role_registers(consumers, frugal_producer && !gathers(), builder.target);
+  if (gathers() && many > 0) {
+    constexpr int64_t kLinesPerUnit = 4;
+    constexpr int64_t kMostUnits = 2;  // more would make the consumers spill
+    const int64_t units = std::min(ceil_div(gathered_lines, kLinesPerUnit), kMostUnits);
+    const int given = static_cast<int>(units) * builder.target.memories().register_unit;
+    few += consumers * given;
+    many -= given;
   }
   const Index is_consumer = less(group.index(), consumers);
-  const auto producers = [&] { builder.when(gathers ? 1 : less(thread_in_group(), 1), produce); };
+  const auto producers = [&] { builder.when(gathers() ? 1 : less(thread_in_group(), 1), produce); };
   builder.add(Role{negate(is_consumer), builder.block(producers), few});
   builder.add(Role{is_consumer, builder.block(consume), many});
 }

@@ -44,7 +44,7 @@ struct Fragments : FragmentAxes {
   Index thread_in_group() const { return position_in({warp, octet, quad}); }
 
   /// The two roles, with registers shared out between them. One thread of the producer runs `produce`, unless it
-  /// `gathers`.
+  /// `gathered_lines`.
   void add_roles(const std::function<void()>& produce, const std::function<void()>& consume,
                  bool frugal_producer = false) const;
 
@@ -56,7 +56,8 @@ struct Fragments : FragmentAxes {
   /// Rows that come from registers may lie in any order. Unless this is 0, a warp's rows are neighbours, and this many
   /// tiles take them in turn.
   int64_t subpixels = 0;
-  bool gathers = false;  // all of the producer's threads copy, and hold the addresses of their lines
+  int64_t gathered_lines = 0;  // that each of the producer's threads copies, and holds the lookups of
+  bool gathers() const { return gathered_lines > 0; }
 };
 
 /// The registers of each thread, which setmaxnreg shares out from those of the multiprocessor; 0 to leave them even.

@@ -105,21 +105,21 @@ void TmaTile::load(const schedule::Slot& slot, const Index& tile, Bindings other
   }
 }
 
-Bindings TmaTile::looked_up(Emitter emitter) const {
+std::vector<TermId> TmaTile::lookups(const Terms& terms) const {
+  if (is_gathered()) return terms.sources(parts_[0].gathered);
+  std::vector<TermId> ids;
   for (const std::vector<Index>& coordinates : coordinates_) {
-    for (const Index& coordinate : coordinates) emitter(coordinate);
+    for (const Index& coordinate : coordinates) std::ranges::copy(lookups_in(coordinate), std::back_inserter(ids));
   }
-  return emitter.placement.values;
+  return ids;
 }
 
 Index TmaTile::copied_line(const Index& thread) const {
   return (round_.index() * builder_.units.warpgroup_threads() + thread) / (shape_.depth / run_.extent);
 }
 
-Emitter TmaTile::find_lines(Emitter emitter, const Index& tile, const Index& thread) const {
-  shape_.side.place(emitter.placement, tile, copied_line(thread));
-  for (const TermId lookup : emitter.region().terms.sources(parts_[0].gathered)) emitter(lookup);
-  return emitter;
+void TmaTile::place_lines(Placement& placement, const Index& tile, const Index& thread) const {
+  shape_.side.place(placement, tile, copied_line(thread));
 }
 
 void TmaTile::gather(Emitter lines, const Index& slot, const Bindings& depth, const Index& thread) const {

@@ -27,11 +27,13 @@ class TmaTile {
   int64_t stage_bytes() const { return stage_elements() * size_of(array_.dtype); }
   /// Loads tile `tile` of the side. `others` has the first value of every other axis; `rank` is among the sharers.
   void load(const schedule::Slot& slot, const Index& tile, Bindings others, const Index& rank = 0);
-  /// The lookups that `load` needs among `others`, at the emitter's point.
-  Bindings looked_up(Emitter emitter) const;
+  /// Those that `load` needs among `others`, or that `gather` needs.
+  std::vector<TermId> lookups(const Terms& terms) const;
   bool is_gathered() const { return parts_[0].gathered >= 0; }
-  /// For a gathered operand: looks up the lines that thread `thread` of a warpgroup copies for a tile.
-  Emitter find_lines(Emitter emitter, const Index& tile, const Index& thread) const;
+  /// For a gathered operand: the lines that thread `thread` of a warpgroup copies for a tile, along `copy_rounds`.
+  void place_lines(Placement& placement, const Index& tile, const Index& thread) const;
+  const Axis& copy_rounds() const { return round_; }
+  const Axes& axes() const { return shape_.side.axes; }
   /// Starts those copies. `depth` has the first value of every depth axis.
   void gather(Emitter lines, const Index& slot, const Bindings& depth, const Index& thread) const;
   schedule::Matrix matrix(const Index& slot, const Index& first_row = 0) const;

@@ -6,6 +6,7 @@
 #include "compiler/strategy/accesses.h"
 #include "compiler/strategy/conv/transposed_epilogue.h"
 #include "compiler/strategy/gemm/block_scales.h"
+#include "compiler/strategy/gemm/lookups_ahead.h"
 #include "compiler/strategy/gemm/stream_k.h"
 #include "compiler/strategy/gemm/tf32_split.h"
 #include "compiler/strategy/gemm/tile_order.h"
@@ -88,8 +89,12 @@ class WgmmaPipeline {
       right_.emplace_back(builder_, "right", part, right_shape, stages_);
     if (patch_) patch_->declare(stages_);
     for (const TmaTile* tile : tiles()) {
-      f_.gathers = f_.gathers || tile->is_gathered();
-      if (tile->is_gathered()) stage_bytes_ -= tile->stage_bytes();
+      std::ranges::copy(tile->lookups(region_.terms), std::back_inserter(lookups_));
+      if (tile->is_gathered()) gathered_ = tile;
+    }
+    if (gathered_ != nullptr) {
+      f_.gathered_lines = gathered_->copy_rounds().extent;
+      stage_bytes_ -= gathered_->stage_bytes();
     }
     pipeline_ = f_.add_pipeline("operands", stages_, tiling_.ping_pong);
     eights_ = f_.add_eights("eights", width());
@@ -217,50 +222,67 @@ class WgmmaPipeline {
     });
   }
 
-  void produce() {
-    if (!tile_count().is(0)) {
-      builder_.loop("round", tile_count(), [&](const Index& round) {
-        const ResultTile tile = locate(round);
-        load_tile(tile, slots_of(round), round % subpixel_count());
-      });
-    }
-    for_each_segment([&](const Index& unit, const Slots& slots) { load_tile(own_tile(unit), slots, 0); });
+  const Index& number_in(const TmaTile* part, const ResultTile& tile) const {
+    const auto is_it = [&](const TmaTile& each) { return &each == part; };
+    return std::ranges::any_of(left_, is_it) ? tile.row_tile : tile.column_tile;
   }
 
-  void load_tile(const ResultTile& tile, const Slots& slots, const Index& subpixel) {
+  /// At a tile, and at the lines of it that this thread gathers.
+  Emitter producer_at(const ResultTile& tile) {
+    Emitter emitter(region_, builder_, tile.others);
+    if (gathered_ != nullptr)
+      gathered_->place_lines(emitter.placement, number_in(gathered_, tile), f_.thread_in_group());
+    return emitter;
+  }
+
+  void produce() {
+    if (!tile_count().is(0)) {
+      // A block may have no tile, if their number is looked up.
+      builder_.when(lookups_.empty() ? 1 : less(0, tile_count()), [&] { load_whole_tiles(); });
+    }
+    for_each_segment([&](const Index& unit, const Slots& slots) {
+      const ResultTile tile = own_tile(unit);
+      load_tile(tile, producer_at(tile), slots, 0);
+    });
+  }
+
+  void load_whole_tiles() {
+    const auto at = [&](const Index& round) { return producer_at(locate(max(min(round, tile_count() - 1), 0))); };
+    LookupsAhead ahead(builder_, region_, lookups_, gathered_ != nullptr ? gathered_->axes() : Axes(),
+                       gathered_ != nullptr ? gathered_->copy_rounds() : Axis(), at);
+    builder_.loop("round", tile_count(), [&](const Index& round) {
+      const ResultTile tile = locate(round);
+      Emitter emitter = producer_at(tile);
+      ahead.begin(round, emitter);
+      load_tile(tile, emitter, slots_of(round), round % subpixel_count());
+      ahead.end();
+    });
+  }
+
+  void load_tile(const ResultTile& tile, Emitter emitter, const Slots& slots, const Index& subpixel) {
     Shape counts = taps_in(subpixel);
     Shape firsts;
     for (size_t d = 0; d < steps_.size(); ++d) {
       firsts.push_back(builder_.name("first_tap", ready_.subpixels.first(steps_[d], subpixel)));
       if (ready_.subpixels.taps.contains(steps_[d].name)) counts[d] = builder_.name("last_tap", counts[d] - 1) + 1;
     }
-    const Emitter at_tile(region_, builder_, tile.others);
-    const auto number_in = [&](const TmaTile* part) {
-      const auto is_it = [&](const TmaTile& each) { return &each == part; };
-      return std::ranges::any_of(left_, is_it) ? tile.row_tile : tile.column_tile;
-    };
-    Bindings of_tile = tile.others.values;
-    std::map<const TmaTile*, Emitter> lines;
-    for (const TmaTile* part : tiles()) {
-      of_tile.merge(part->looked_up(at_tile));
-      if (part->is_gathered()) lines.emplace(part, part->find_lines(at_tile, number_in(part), f_.thread_in_group()));
-    }
+    for (const TermId id : lookups_) emitter(region_.terms.variable(id));
+    const Bindings& of_tile = emitter.placement.values;
     builder_.loop("step", slots.count, [&](const Index& step) {
       const Slot slot{pipeline_, builder_.name("slot", slots.first + step)};
       Bindings others = depth_at(slots.first_step + step, firsts, counts);
       others.insert(of_tile.begin(), of_tile.end());
-      if (f_.gathers) builder_.add(AwaitFree{slot});
-      builder_.when(f_.gathers ? less(f_.thread_in_group(), 1) : 1, [&] {
+      if (f_.gathers()) builder_.add(AwaitFree{slot});
+      builder_.when(f_.gathers() ? less(f_.thread_in_group(), 1) : 1, [&] {
         builder_.add(Acquire{slot, stage_bytes_});
         if (patch_) patch_->load(slot, tile.row_tile, others);
         for (TmaTile* part : tiles()) {
-          if (!part->is_gathered()) part->load(slot, number_in(part), others, rank_.index());
+          if (!part->is_gathered()) part->load(slot, number_in(part, tile), others, rank_.index());
         }
       });
-      for (const TmaTile* part : tiles()) {
-        if (part->is_gathered()) part->gather(lines.at(part), slot.number, others, f_.thread_in_group());
-      }
-      if (f_.gathers) builder_.add(CopiesFill{slot});
+      if (gathered_ == nullptr) return;
+      gathered_->gather(emitter, slot.number, others, f_.thread_in_group());
+      builder_.add(CopiesFill{slot});
     });
   }
 
@@ -276,7 +298,7 @@ class WgmmaPipeline {
   /// wgmma reads through another proxy than the one that cp.async writes through.
   void await_stage(const Index& slot) {
     builder_.add(Consume{{pipeline_, slot}});
-    if (f_.gathers) builder_.add(Barrier{.warp = true, .for_copies = true});
+    if (f_.gathers()) builder_.add(Barrier{.warp = true, .for_copies = true});
   }
 
   void consume() {
@@ -489,7 +511,7 @@ class WgmmaPipeline {
     if (subpixel_count() > 1) p.add("subpixels", subpixel_count(), "; {0} subpixels one after another");
     if (tiling_.cluster > 1) p.add("cluster", tiling_.cluster, "; a cluster of {0} multicasts the right operand");
     if (stream_k_) p.flag("stream_k", "; stream-K shares out the last wave");
-    if (f_.gathers) p.flag("gathered", "; cp.async gathers an operand's lines");
+    if (f_.gathers()) p.flag("gathered", "; cp.async gathers an operand's lines");
     if (!ready_.gemm.right_scales.empty()) p.flag("block_scales", "; each step's fp8 sum is scaled");
     if (is_split()) p.flag("split_tf32", "; each operand is two TF32 numbers");
     if (splits_left()) p.flag("split_in_registers", ", the left one from registers");
@@ -516,6 +538,8 @@ class WgmmaPipeline {
   Axis worker_, rank_, eights_, depth_eights_;
   std::vector<TmaTile> left_;
   std::vector<TmaTile> right_;
+  const TmaTile* gathered_ = nullptr;  // one of those
+  std::vector<TermId> lookups_;        // that loading them takes
   std::string pipeline_;
   std::optional<StreamK> stream_k_;
   std::optional<Patch> patch_;
