@@ -23,7 +23,7 @@ constexpr DirectRow kUnary[] = {
 };
 constexpr DirectRow kRounding[] = {{"floor", Op::Floor}, {"ceil", Op::Ceil}, {"trunc", Op::Trunc}};
 constexpr DirectRow kBinary[] = {
-    {"floor_divide", Op::FloorDiv}, {"maximum", Op::Maximum}, {"minimum", Op::Minimum},
+    {"maximum", Op::Maximum}, {"minimum", Op::Minimum},
     {"atan2", Op::Atan2}, {"hypot", Op::Hypot}, {"copysign", Op::CopySign}, {"bitwise_and", Op::And},
     {"bitwise_or", Op::Or}, {"bitwise_xor", Op::Xor}, {"bitwise_left_shift __lshift__", Op::ShiftLeft},
     {"bitwise_right_shift __rshift__", Op::ShiftRight}, {"logical_and", Op::And}, {"logical_or", Op::Or},
@@ -54,11 +54,16 @@ Tensor times_alpha(const Call& c, std::string_view name) {
   return c.is_fixed("alpha") && c.real_or("alpha", 1) == 1 ? operand(c, name) : operand(c, name) * operand(c, "alpha");
 }
 
+/// Beside a 16-bit tensor, eager mode keeps a divisor that is a number in float32, though not a dividend.
+Tensor divide_and_round(const Call& c, Op op) {
+  const bool by_number = !c.is_tensor("other") || (c["other"].rank() == 0 && c["other"].dtype() != c.dtype());
+  if (is_half(c.dtype()) && by_number) return map(op, c.promoted("self").wide(), c.wide("other"));
+  return map(op, c.promoted("self"), c.promoted("other"));
+}
+
 Tensor divide(const Call& c) {
-  if (c.has("rounding_mode")) {
-    const Op op = c.text("rounding_mode") == "floor" ? Op::FloorDiv : Op::TruncDiv;
-    return map(op, c.promoted("self"), c.promoted("other"));
-  }
+  if (c.has("rounding_mode"))
+    return divide_and_round(c, c.text("rounding_mode") == "floor" ? Op::FloorDiv : Op::TruncDiv);
   const Tensor x = operand(c, "self");
   // The reciprocal's own error is far below a 16-bit result's.
   if (is_half(x.dtype()) && c.is_fixed("other")) return x * (1 / c.real("other"));
@@ -161,6 +166,7 @@ void add_arithmetic(Table& table) {
   table.add("rsub", [](const Call& c) { return operand(c, "other") - times_alpha(c, "self"); });
   table.add("mul", [](const Call& c) { return operand(c, "self") * operand(c, "other"); });
   table.add("div", divide);
+  table.add("floor_divide", [](const Call& c) { return divide_and_round(c, Op::FloorDiv); });
   table.add("pow", raise_to_power);
   table.add("ldexp", load_exponent);
   table.add("round", round_decimals);

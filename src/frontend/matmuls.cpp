@@ -1,4 +1,5 @@
 #include "frontend/table.h"
+#include "ir/rewrite.h"
 #include "ir/support/error.h"
 
 namespace warpsmith::aten {
@@ -91,7 +92,7 @@ class Groups {
   /// `ends`, by way of a lookup that stops the kernel at a group of fewer than 0 or more than `length` lines.
   /// Those that the graph computes are left alone: judged a region at a time, their counts are drawn at random.
   static Tensor rising(const Tensor& ends, const Index& length) {
-    if (ends.node().primitive != Primitive::Input) return ends;
+    if (ends.graph()[behind_views(ends.graph(), ends.id())].primitive != Primitive::Input) return ends;
     const Index group = coordinates(ends.shape())[0];
     const Tensor starts = ends.view(ends.shape(), {group - 1}, less(0, group), ends.constant(0));
     const Tensor counts = iota(ends.graph(), ends.dtype(), {length + 1}, coordinates({length + 1})[0]);

@@ -43,6 +43,13 @@ Graph copy_with(const Graph& graph, const Bindings& values, const MakeCopy& make
 
 }  // namespace
 
+NodeId behind_views(const Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  const bool casts = node.primitive == Primitive::Elementwise && node.op == Op::Cast && is_integer(node.dtype) &&
+                     is_integer(graph[node.operands[0]].dtype);
+  return casts || node.primitive == Primitive::View ? behind_views(graph, node.operands[0]) : id;
+}
+
 std::vector<bool> live_nodes(const Graph& graph) {
   std::vector<bool> live(graph.node_count());
   for (const Port& port : graph.outputs()) live[port.node] = true;

@@ -88,6 +88,20 @@ def test_sinks_and_a_mask_of_the_types_minimum(device, dtype):
     assert_same(compiled(with_sinks)(*arguments), with_sinks(*arguments))
 
 
+def test_a_query_that_sees_only_a_faint_sink_gives_zeros(device):
+    mask = torch.full((1, 1, 2, 20), -math.inf, dtype=torch.bfloat16)
+    arguments = [x.bfloat16() for x in (normal(1, 2, 2, 16), normal(1, 2, 20, 16), normal(1, 2, 20, 16))]
+    sinks = torch.tensor([-80.0, -200.0]).bfloat16()
+    assert not compiled(with_sinks)(*arguments, mask, sinks).any()
+
+
+def test_an_infinity_in_an_added_mask_is_not_skipped(device):
+    mask = torch.zeros(1, 333, dtype=torch.bfloat16)
+    mask[0, 3] = math.inf
+    arguments = [x.bfloat16() for x in (normal(1, 1, 2, 16), normal(1, 1, 333, 16), normal(1, 1, 333, 16))]
+    assert compiled(lambda q, k, v, mask: (q @ k.mT + mask).softmax(-1) @ v)(*arguments, mask).isnan().all()
+
+
 def test_the_weights_of_sinks_are_kept():
     def weights(scores, sinks):
         return torch.cat([scores, sinks], -1).softmax(-1)

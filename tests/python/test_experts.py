@@ -52,11 +52,14 @@ def test_rows_past_the_last_group_are_zero():
 
 
 @pytest.mark.parametrize("offsets", [(30, 10, 60), (-1, 10, 60)])
-def test_offsets_that_fall_trap(offsets):
-    x, w, function = normal(60, 16), normal(3, 16, 8), compiled(lambda *xs: torch._grouped_mm(*xs))
-    function(x, w, ends(10, 30, 60))
+@pytest.mark.parametrize("first, dtype", [((), torch.int32), ((0,), torch.int32), ((), torch.int64)])
+def test_offsets_that_fall_trap(offsets, first, dtype):
+    x, w = normal(60, 16), normal(3, 16, 8)
+    function = compiled(lambda x, w, given: torch._grouped_mm(x, w, given[len(first) :].int()), dynamic=False)
+    torch.compiler.reset()
+    assert_same(function(x, w, ends(*first, 10, 30, 60).to(dtype)), torch._grouped_mm(x, w, ends(10, 30, 60)))
     with pytest.raises(KernelFault):
-        function(x, w, ends(*offsets))
+        function(x, w, ends(*first, *offsets).to(dtype))
 
 
 def test_scales_for_the_rows_and_each_group_s_columns():

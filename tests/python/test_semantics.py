@@ -132,3 +132,13 @@ def test_more_elements_than_32_bits_can_count_are_traced_without_memory():
     x = torch.zeros(1, dtype=torch.int8).expand(1 << 20, 1 << 20)
     text = str(from_callable(lambda x: (x + 1).flatten()[(1 << 39) + 5 :: 1 << 38], x).graph)
     assert "i0 * 274877906944 + 549755813893" in text
+
+
+@pytest.mark.parametrize("dtype, divisor", [(torch.bfloat16, 0.0999), (torch.float16, 1e-6)])
+def test_a_rounded_division_keeps_its_divisor_wide(dtype, divisor):
+    def function(x, number):
+        rounded = [torch.div(x, each, rounding_mode="trunc") for each in (divisor, number)]
+        return *rounded, x // divisor, x // number
+
+    arguments = (torch.tensor([10.01, 20.02, 30.03, -100.1, 5.005]) * divisor).to(dtype), torch.tensor(divisor)
+    assert_same(on_simulator(function, *arguments), function(*arguments), tolerance=0)

@@ -68,9 +68,8 @@ std::vector<double> constants_in(const Graph& graph) {
     const Node& node = graph[id];
     if (node.primitive != Primitive::Elementwise) continue;
     const bool threshold = info(node.op).gives_bool || node.op == Op::Maximum || node.op == Op::Minimum;
-    for (NodeId operand : node.operands) {
-      while (graph[operand].primitive == Primitive::View) operand = graph[operand].operands[0];
-      const Node& constant = graph[operand];
+    for (const NodeId operand : node.operands) {
+      const Node& constant = graph[behind_views(graph, operand)];
       const double value = is_float(constant.dtype) ? constant.value.real : static_cast<double>(constant.value.integer);
       if (constant.primitive == Primitive::Constant && is_worth_trying(value, threshold)) constants.insert(value);
     }
@@ -112,9 +111,13 @@ std::vector<InputRule> rules_of(const Graph& graph) {
   std::vector<int64_t> bounds(graph.node_count(), kUnbounded);
   std::vector<bool> divides(graph.node_count());
   std::vector<InputRule> rules(graph.inputs().size(), {.constants = constants_in(graph)});
-  const auto input_behind = [&](NodeId id) {
-    while (graph[id].primitive == Primitive::View) id = graph[id].operands[0];
-    return graph[id].input;
+  const auto input_behind = [&](NodeId id) { return graph[behind_views(graph, id)].input; };
+  // The sum that wraps a negative index adds the whole bound, and leaves no room.
+  const auto bound_of = [&](const Node& node, size_t k, int64_t bound) {
+    if (bound == kUnbounded || node.primitive != Primitive::Elementwise || node.op != Op::Add) return bound;
+    const Node& added = graph[behind_views(graph, node.operands[1 - k])];
+    const int64_t most = added.primitive == Primitive::Iota ? added.index[0].range().high : added.value.integer;
+    return most > 0 && most < bound ? bound - most : bound;
   };
   // An index is often an input that was viewed, cast or guarded by a `where`, so a bound passes to the integers that
   // it is made of.
@@ -131,7 +134,7 @@ std::vector<InputRule> rules_of(const Graph& graph) {
     }
     for (size_t k = 0; k < node.operands.size(); ++k) {
       const NodeId operand = node.operands[k];
-      const int64_t bound = k >= first_index ? node.bounds[k - first_index].constant() : bounds[id];
+      const int64_t bound = k >= first_index ? node.bounds[k - first_index].constant() : bound_of(node, k, bounds[id]);
       if (!is_integer(graph[operand].dtype) || (node.primitive == Primitive::Sort && node.field == 1)) continue;
       bounds[operand] = std::min(bounds[operand], bound);
       const bool division = node.primitive == Primitive::Elementwise && node.op >= Op::FloorDiv && node.op <= Op::Fmod;

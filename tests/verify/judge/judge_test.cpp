@@ -165,6 +165,18 @@ TEST_P(Judging, RequiresInstructions) {
   EXPECT_THAT(error_of([&] { requiring("magic"); }), HasSubstr("choose from cp.async"));
 }
 
+TEST(InputRules, LeaveRoomForThePositionsThatAreAddedToAnIndex) {
+  const Graph graph = parse_graph(R"(warpsmith graph 1
+first = input "first" i64[1]
+table = input "table" f32[32]
+firsts = view [16] first[0]
+steps = iota i64[16] i0
+places = add(firsts, steps)
+y = gather (places: 32) table[k0]
+output "y" y)");
+  EXPECT_EQ(rules_of(graph)[0].range.value_or(InputRule::Range{}).high, 16);
+}
+
 TEST_P(Judging, VerifiesAProgramInThisProcess) {
   const Graph graph =
       parse_graph("warpsmith graph 1\nx = input \"x\" f32[4, 50]\ny = reduce sum x axes[1]\noutput \"y\" y");

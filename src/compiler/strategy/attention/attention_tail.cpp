@@ -22,7 +22,7 @@ void add_stores(Region& into, const Region& attention, const AttentionForm& form
   for (const TermId id : form.statistics)
     copy.assume(id, terms.apply(Op::Cast, {from[id].field == 0 ? top : total}, from[id].dtype));
   const auto wide = [&](TermId id) { return is_float(from[id].dtype) ? terms.apply(Op::Cast, {copy(id)}) : copy(id); };
-  const TermId rebase = terms.apply(Op::Exp, {terms.apply(Op::Sub, {shift_for(terms, top), wide(form.shift)})});
+  const TermId rebase = terms.apply(Op::Exp, {terms.apply(Op::Sub, {top, wide(form.shift)})});
   TermId result = terms.apply(Op::Mul, {weighted, rebase});
   for (const auto& [id, operand] : form.scalings) {
     std::vector<TermId> operands;

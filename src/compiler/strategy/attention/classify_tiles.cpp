@@ -48,7 +48,7 @@ class TileClassifier {
       b_.when(less(number, count_), [&] { classify(b_.name("tile", first_ + number), strong); });
     });
     b_.add(Barrier{});
-    list(form_.has_soft_masks() ? b_.apply(Op::Sub, {least_top_of_rows(strong), b_.number(gap())}) : "");
+    list(form_.has_soft_masks() ? b_.apply(Op::Sub, {finite(least_top_of_rows(strong)), b_.number(gap())}) : "");
     b_.kernel.note = "the tiles of a mask that are not empty, for each tile of queries";
     return b_.finish("classify");
   }
@@ -67,6 +67,9 @@ class TileClassifier {
   double gap() const { return kMaskGap / form_.scale; }
   /// Whether the masks add so little that a query with such a key needs no fainter ones.
   std::string is_strong(const std::string& top) { return b_.apply(Op::Less, {b_.number(-gap() / 16), top}); }
+
+  /// A top of infinity marks a full tile.
+  std::string finite(const std::string& top) { return b_.apply(Op::Minimum, {top, b_.number(FLT_MAX)}); }
 
   Index as_index(const std::string& value, const Index& bound) {
     return Index::axis(b_.define("found", Lookup{{}, value, bound, 1, /*trusted=*/true}), bound);
@@ -211,7 +214,7 @@ class TileClassifier {
     } else {
       const Bounds soft = bounds_in(tile, {true, true}, DType::F32, [&](Emitter& at) { return masked_zero(at); });
       full = all_of(lies_in(visible_, tile).low, b_.apply(Op::Less, {b_.number(0), soft.low}));
-      top = b_.apply(Op::Minimum, {soft.high, b_.number(FLT_MAX)});
+      top = finite(soft.high);
     }
     const std::string stored = b_.apply(Op::Where, {full, b_.number(INFINITY), top});
     b_.add(Store{entry(TileLists::kTops, tile), stored, {}, less(lane_.index(), 1)});
