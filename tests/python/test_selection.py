@@ -7,6 +7,7 @@ import torch
 
 import warpsmith
 from support import assert_same, compiled, first_schedule, gradients_of, on_simulator
+from warpsmith.frontend.partition import FallbackWarning
 
 BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -102,6 +103,48 @@ def test_bincount_is_compiled_only_where_its_length_is_known(device):
     assert_same(compiled(counts)(x, weights), counts(x, weights))
     with pytest.raises(warpsmith.Unsupported):
         compiled(counts)(torch.randn(30, 8), weights)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda base, view: base.add_(4),
+        lambda base, view: view[3:].mul_(2),
+        lambda base, view: torch.add(base, 4, out=base),
+        lambda base, view: torch._foreach_add_([base], 4),
+    ],
+    ids=["base", "slice", "out", "foreach"],
+)
+def test_bincount_sees_a_write_through_an_alias(write):
+    def counts(x):
+        chosen = x.topk(2).indices
+        flat = chosen.flatten()
+        write(chosen, flat)
+        return torch.bincount(flat, minlength=8)
+
+    x = torch.arange(72.0).view(9, 8)
+    with pytest.warns(FallbackWarning, match="bincount"):
+        assert_same(compiled(counts, fallback=True)(x), counts(x))
+
+
+def test_bincount_of_a_copy_is_compiled_though_the_original_is_written():
+    def counts(x):
+        chosen = x.argmax(1)
+        copy = chosen.clone()
+        return chosen.add_(4), torch.bincount(copy, minlength=8)
+
+    x = torch.randn(9, 8)
+    assert_same(compiled(counts)(x), counts(x))
+
+
+@pytest.mark.parametrize("cast", [lambda x: x.to(torch.uint8), lambda x: x.view(torch.uint8)], ids=["to", "view"])
+def test_bincount_sees_a_cast_that_makes_a_negative_number_large(cast):
+    def counts(x):
+        return torch.bincount(cast(x.clamp(max=5)), minlength=8)
+
+    x = torch.tensor([-1, 2, 9], dtype=torch.int8)
+    with pytest.warns(FallbackWarning, match="bincount"):
+        assert_same(compiled(counts, fallback=True)(x), counts(x))
 
 
 @pytest.mark.parametrize(("count", "replacement"), [(1, False), (2, False), (3, True)])

@@ -7,6 +7,8 @@ import torch
 from torch import fx
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 
+from warpsmith.frontend.lossy_writes import written_by
+
 aten = torch.ops.aten
 
 _VIEWS = (aten.view, aten._unsafe_view, aten.slice, aten.select, aten.squeeze, aten.unsqueeze, aten.t, aten.transpose)
@@ -19,9 +21,21 @@ def _length(operand: Any, dim: int | None) -> Any:
     return fake.numel() if dim is None or fake.ndim == 0 else fake.shape[dim]
 
 
-def _bound(node: Any) -> Any:
-    """A number above every element of an integer tensor, or None."""
-    if not isinstance(node, fx.Node):
+def _memory(node: fx.Node) -> int | None:
+    fake = node.meta.get("val")
+    return fake.untyped_storage()._cdata if torch.is_tensor(fake) and fake.layout == torch.strided else None
+
+
+def _is_overwritten(node: fx.Node, reader: fx.Node | None) -> bool:
+    """Through any alias, before `reader` or else the end of the trace so far."""
+    between = (each for each in node.graph.nodes if node < each and (reader is None or each < reader))
+    return any(_memory(target) == _memory(node) for each in between for target in written_by(each))
+
+
+def _bound(node: Any, reader: fx.Node | None = None, wraps: bool = False) -> Any:
+    """A number above every element that `reader` finds in an integer tensor, or None. With `wraps`, a later cast may
+    make a negative element large."""
+    if not isinstance(node, fx.Node) or _is_overwritten(node, reader) or node.target is aten.view.dtype:
         return None
     field = None
     if node.target is operator.getitem:
@@ -31,7 +45,7 @@ def _bound(node: Any) -> Any:
         return None
     given = dict(zip((formal.name for formal in node.target._schema.arguments), args, strict=False)) | node.kwargs
     if op in _PASSING or (op in _RANKING and field == 0):
-        return _bound(args[0])
+        return _bound(args[0], node, wraps or (op is aten._to_copy and node.meta["val"].dtype != torch.int64))
     if op in _RANKING and field == 1:
         return _length(args[0], given.get("dim", -1))
     if op in (aten.argmax, aten.argmin):
@@ -39,7 +53,8 @@ def _bound(node: Any) -> Any:
     if op in (aten.bucketize, aten.searchsorted):
         return _length(given.get("boundaries", args[0]), -1) + 1
     if op in (aten.clamp, aten.clamp_max) and isinstance(given.get("max"), int):
-        return given["max"] + 1
+        has_no_negatives = isinstance(given.get("min"), int) and min(given["min"], given["max"]) >= 0
+        return given["max"] + 1 if has_no_negatives or not wraps else None
     return args[1] if op is aten.remainder and isinstance(args[1], int) and args[1] > 0 else None
 
 

@@ -14,7 +14,7 @@ def lossy_write(graph: fx.Graph) -> str | None:
     """The reason, for the first."""
     reads_strides = any(_name_of(node) == "as_strided" for node in graph.nodes)
     for node in graph.nodes:
-        for target in _written_by(node):
+        for target in written_by(node):
             if reads_strides and _name_of(node) != "copy_" and is_permuted(target.meta["val"]):
                 return f"it calls as_strided, and {_name_of(node)} would change a tensor's strides"
             if _computes_in_another_type(node, target):
@@ -28,7 +28,7 @@ def _name_of(node: fx.Node) -> str:
     return str(node.target.overloadpacket.__name__) if isinstance(node.target, OpOverload) else ""
 
 
-def _written_by(node: fx.Node) -> list[fx.Node]:
+def written_by(node: fx.Node) -> list[fx.Node]:
     if not isinstance(node.target, OpOverload):
         return []
     formals = node.target._schema.arguments
@@ -53,7 +53,7 @@ def _views_behind(node: fx.Node) -> Iterator[fx.Node]:
         returns = node.target._schema.returns if isinstance(node.target, OpOverload) else None
         if returns is not None and not (returns and returns[0].alias_info):
             return
-        node = next(iter(_written_by(node)), node.all_input_nodes[0])
+        node = next(iter(written_by(node)), node.all_input_nodes[0])
 
 
 def _is_lossy(view: fx.Node) -> bool:
