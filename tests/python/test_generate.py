@@ -150,6 +150,17 @@ def test_int8_weights_with_biases_and_odd_sizes(tmp_path):
 LONG_ROPE = {"rope_type": "longrope", "short_factor": [1.5] * 8, "long_factor": [9.0] * 8}
 
 
+LATENT = {"num_key_value_heads": 4, "kv_lora_rank": 16, "q_lora_rank": 16, "v_head_dim": 16}
+LATENT |= {"qk_rope_head_dim": 16, "qk_nope_head_dim": 16}
+ROUTED = {"n_routed_experts": 2, "num_experts_per_tok": 2, "n_group": 1, "topk_group": 1, "moe_intermediate_size": 32}
+DEEPSEEK = transformers.DeepseekV3Config(**ONE_LAYER | LATENT, **ROUTED, first_k_dense_replace=0)
+
+
+def step_of(folder):
+    checkpoint = Checkpoint(folder)
+    return Step("model", loading.load_model(checkpoint, loading.read_config(checkpoint), torch.device("cpu")))
+
+
 @pytest.mark.parametrize(
     ("config", "context"),
     [
@@ -160,14 +171,13 @@ LONG_ROPE = {"rope_type": "longrope", "short_factor": [1.5] * 8, "long_factor": 
         (transformers.Gemma2Config(**SIZES, **WINDOWS, attn_logit_softcapping=0.2, attn_implementation="eager"), 512),
         (transformers.GptOssConfig(**SIZES, **WINDOWS, num_local_experts=2, num_experts_per_tok=2), 512),
         (transformers.GPT2Config(vocab_size=96, n_embd=64, n_layer=2, n_head=4, n_positions=20), 20),
+        (DEEPSEEK, 512),
     ],
     ids=lambda value: getattr(value, "model_type", None),
 )
 def test_steps_in_pytorch_give_the_logits_of_a_whole_pass(tmp_path, config, context):
-    model, checkpoint = save(tmp_path, config), Checkpoint(tmp_path)
-    read = loading.read_config(checkpoint)
-    assert loading.context_of(read) == context
-    step = Step("model", loading.load_model(checkpoint, read, torch.device("cpu")))
+    model, step = save(tmp_path, config), step_of(tmp_path)
+    assert step._context == context
     caches = [torch.zeros(1, heads, 32, width, dtype=CACHE_TYPE) for heads, width in step._rows]
     tokens = torch.tensor([PROMPT])
     step(tokens[:, :16], torch.tensor([0]), *caches)
@@ -181,6 +191,58 @@ def test_a_layer_with_a_state_of_its_own_is_refused(tmp_path):
         warpsmith.Generator(tmp_path, device="sim").tokens([1], 1)
 
 
+def test_a_model_that_reads_its_caches_length_is_refused_if_the_context_reaches_the_effect(tmp_path):
+    def step(context):
+        sizes = ONE_LAYER | {"max_position_embeddings": context, "head_dim": 16, "intermediate_size_mlp": 96}
+        scaled = {"no_rope_layers": [0], "attn_temperature_tuning": True, "floor_scale": 8192}
+        save(tmp_path / str(context), transformers.Llama4TextConfig(**sizes, **scaled, moe_layers=[]))
+        return step_of(tmp_path / str(context))
+
+    step(8191)
+    with pytest.raises(warpsmith.Unsupported, match=r"Llama4ForCausalLM is not supported: .* changes the queries"):
+        step(8192)
+
+
+@pytest.mark.skipif("dory" not in transformers.CONFIG_MAPPING, reason="needs a later Transformers")
+def test_a_model_whose_loops_share_cached_rows_is_refused(tmp_path):
+    def step(mode):
+        layers = {"n_input_layers": 1, "n_recurrent_layers": 1, "n_output_layers": 1, "num_hidden_layers": 3}
+        loops = {"n_recurrent_loops": 2, "recurrent_kv_cache_mode": mode}
+        save(tmp_path / mode, transformers.DoryConfig(**SIZES | layers, **loops, head_dim=16))
+        return step_of(tmp_path / mode)
+
+    step("per_loop")
+    with pytest.raises(warpsmith.Unsupported, match=r"DoryForCausalLM is not supported: .* changes the keys"):
+        step("last_loop")
+
+
+def test_a_window_that_only_the_cache_keeps_is_refused(tmp_path):
+    save(tmp_path / "masked", transformers.Gemma3TextConfig(**ONE_LAYER, head_dim=16, sliding_window=6))
+    step_of(tmp_path / "masked")
+    save(tmp_path / "whole", transformers.LlamaConfig(**ONE_LAYER, sliding_window=512))
+    step_of(tmp_path / "whole")
+    save(tmp_path / "short", transformers.LlamaConfig(**ONE_LAYER, sliding_window=511))
+    with pytest.raises(warpsmith.Unsupported, match="cache gives it a sliding window, and its mask does not"):
+        step_of(tmp_path / "short")
+
+
+def test_a_checkpoints_buffers_are_copied_and_checked(tmp_path):
+    name, path = "model.layers.0.mlp.gate.e_score_correction_bias", tmp_path / "model.safetensors"
+    save(tmp_path, DEEPSEEK)
+    tensors = safetensors.torch.load(path.read_bytes())
+
+    def loaded(first, padding=0):
+        tensors[name][0] = first
+        path.write_bytes(safetensors.torch.save(tensors, {"format": "pt", "padding": "x" * padding}))
+        return step_of(tmp_path).model.get_buffer(name)
+
+    # The header's length decides where a tensor lies in the file.
+    assert [loaded(1.0, padding).data_ptr() % 16 for padding in (0, 8)] == [0, 0]
+    assert loaded(-torch.inf)[0] == -torch.inf
+    with pytest.raises(warpsmith.InputError, match=f"{name} is damaged: it holds NaN"):
+        loaded(torch.nan)
+
+
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_repetition_penalty_is_that_of_transformers(tiny, device):
     expected = expected_of(tiny[1], PROMPT[:4], 11, repetition_penalty=3.0)[0]
@@ -191,7 +253,7 @@ def test_a_repetition_penalty_is_that_of_transformers(tiny, device):
 def test_the_checkpoints_settings_give_way_to_those_that_are_given(tmp_path):
     def merged(fields, **given):
         (tmp_path / "generation_config.json").write_text(json.dumps(fields))
-        return settings.with_checkpoint_settings(Checkpoint(tmp_path), given)
+        return settings.with_checkpoint_settings(Checkpoint(tmp_path), given, longest=3, context=20)
 
     fields = {"do_sample": True, "temperature": 0.6, "top_p": 0.9, "repetition_penalty": 1.1, "num_beams": 1}
     assert merged(fields, top_p=0.5) == {
@@ -203,8 +265,17 @@ def test_the_checkpoints_settings_give_way_to_those_that_are_given(tmp_path):
     }
     assert merged(fields, temperature=0) == {"temperature": 0, "repetition_penalty": 1.1}
     assert merged(fields | {"do_sample": False}) == {"repetition_penalty": 1.1}
-    with pytest.raises(warpsmith.Unsupported, match="the field num_beams"):
-        merged(fields | {"num_beams": 4})
+    for name, value in {"num_beams": 4, "token_healing": True, "cache_implementation": "quantized"}.items():
+        with pytest.raises(warpsmith.Unsupported, match=name):
+            merged(fields | {name: value})
+
+    assert merged({"max_length": 8}) == {"max_new_tokens": 5}
+    assert merged({"max_length": 99}) == {"max_new_tokens": 17}
+    assert merged({"max_length": 2, "max_new_tokens": 9}) == {"max_new_tokens": 9}
+    assert merged({"max_length": 2}, max_new_tokens=9) == {"max_new_tokens": 9}
+    for length in (3, "8"):
+        with pytest.raises(warpsmith.InputError, match="max_length must be a whole number above the prompt's 3"):
+            merged({"max_length": length})
 
 
 def test_the_command_applies_the_chat_template_and_the_checkpoints_settings(tiny, tmp_path):
@@ -223,9 +294,20 @@ def test_the_command_applies_the_chat_template_and_the_checkpoints_settings(tiny
     assert "has no chat template" in CliRunner().invoke(cli.application(), arguments).stderr
     template = "{% for m in messages %}w1 {{ m.content }} {% endfor %}{% if add_generation_prompt %}w2{% endif %}"
     (folder / "chat_template.jinja").write_text(template)
-    (folder / "generation_config.json").write_text(json.dumps({"max_new_tokens": 2}))
+    (folder / "generation_config.json").write_text(json.dumps({"max_length": 5}))
     fields = json.loads(CliRunner().invoke(cli.application(), arguments).stdout)
     assert (fields["prompt_tokens"], fields["tokens"]) == (3, expected_of(tiny[1], [1, 5, 2], 2)[0])
+
+
+def test_prompts_may_be_tensors_and_a_batch_any_iterable(tiny, generator):
+    expected = expected_of(tiny[1], [1, 2], 2)[0]
+    for prompt in (torch.tensor([1, 2]), torch.tensor([[1, 2]]), [[1, 2]]):
+        assert list(generator.tokens(prompt, 2)) == expected
+        assert generator.batch_tokens(iter([prompt]), 2) == [expected]
+    assert generator.batch(iter(["w1 w2"]), 2) == [generator.generate("w1 w2", 2)]
+    for prompts in ("w1", None, torch.tensor([[1, 2], [3, 0]])):
+        with pytest.raises(warpsmith.InputError, match="a batch is a list of prompts"):
+            generator.batch_tokens(prompts, 2)
 
 
 def test_sampling_follows_its_seed_and_a_new_prompt_ends_the_last(generator):
@@ -298,6 +380,7 @@ def with_tensors(tensors):
         (with_config(max_position_embeddings=4), "context length of 4; ask for at most 1"),
         (with_tensors({"lm_head.weight": torch.zeros(96, 64)}), "lm_head.weight differs"),
         (with_tensors({"model.embed_tokens.weight": torch.full([96, 64], torch.nan)}), "holds NaN"),
+        (with_tensors({"model.embed_tokens.weight": torch.full([96, 64], torch.inf)}), "holds infinity"),
         (
             lambda folder: first_shard(folder).write_bytes(first_shard(folder).read_bytes()[:-9]),
             "safetensors is damaged",
@@ -322,6 +405,12 @@ def test_what_cannot_run_is_refused_by_name(tiny, tmp_path, change, message):
     [
         ("", {}, "no tokens"),
         ([96], {}, "vocabulary of 96"),
+        (None, {}, "a text or a list of tokens, not NoneType"),
+        ({"input_ids": [1]}, {}, "a text or a list of tokens, not dict"),
+        (torch.tensor([[1], [2]]), {}, "one row of tokens, not 2"),
+        (torch.tensor([1.5]), {}, "a token must be a whole number"),
+        ([1], {"max_new_tokens": torch.tensor(1.5)}, "max_new_tokens"),
+        (None, {"chat": True}, "list of messages"),
         ([1], {"max_new_tokens": -1}, "max_new_tokens"),
         ([1], {"temperature": -1.0}, "temperature"),
         ([1], {"typical_p": 0.5}, "no setting typical_p"),

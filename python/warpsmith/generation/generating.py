@@ -1,10 +1,13 @@
+import contextlib
 import functools
 import numbers
 import operator
 import os
 import secrets
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any, Literal
+
+import torch
 
 from warpsmith import _engine
 from warpsmith._engine import InputError
@@ -16,7 +19,7 @@ from warpsmith.generation.stepping import Step
 from warpsmith.tensors import torch_device
 
 # A text, its tokens, or the messages of a chat.
-Prompt = str | Sequence[int] | Sequence[Mapping[str, Any]]
+Prompt = str | Sequence[int] | torch.Tensor | Sequence[Mapping[str, Any]]
 
 _SCHEDULES = {name.lower(): value for name, value in _engine.Launching.__members__.items()}
 _FRACTIONS = ("temperature", "top_p", "min_p", "repetition_penalty")
@@ -24,9 +27,25 @@ _WHOLE_BITS = {"max_new_tokens": 31, "top_k": 31, "seed": 64}
 
 
 def _whole(name: str, value: Any, bits: int) -> int:
-    if not hasattr(value, "__index__") or not 0 <= operator.index(value) < 1 << bits:
-        raise InputError(f"{name} must be a whole number from 0 to {(1 << bits) - 1}, not {value!r}")
-    return operator.index(value)
+    with contextlib.suppress(TypeError):
+        if 0 <= (number := operator.index(value)) < 1 << bits:
+            return number
+    raise InputError(f"{name} must be a whole number from 0 to {(1 << bits) - 1}, not {value!r}")
+
+
+def _listed(items: Any, rule: str) -> list[Any]:
+    if not isinstance(items, Iterable) or isinstance(items, str | bytes | Mapping | Set):
+        raise InputError(f"{rule}, not {type(items).__name__}")
+    return list(items)
+
+
+def _tokens_of(prompt: Any) -> list[int]:
+    tokens = _listed(prompt.tolist() if hasattr(prompt, "tolist") else prompt, "a prompt is a text or a list of tokens")
+    if tokens and all(isinstance(row, list) for row in tokens):
+        if len(tokens) > 1:
+            raise InputError(f"a prompt is one row of tokens, not {len(tokens)}; give a batch as a list of prompts")
+        tokens = tokens[0]  # A tokenizer returns a batch of one.
+    return [_whole("a token", token, 31) for token in tokens]
 
 
 def _checked(name: str, value: Any) -> Any:
@@ -82,8 +101,9 @@ class Generator:
             _load_step, checkpoint, config, weights == "int8", self._device, progress or (lambda _: None)
         )
         with reading(f"{checkpoint.name}: config.json"):
-            sizes = operator.index(config.get_text_config(decoder=True).vocab_size), context_of(config)
-            causal = _engine.CausalModel(*sizes, self._stops, _compiler(load))
+            vocabulary = operator.index(config.get_text_config(decoder=True).vocab_size)
+            self._context = context_of(config)
+            causal = _engine.CausalModel(vocabulary, self._context, self._stops, _compiler(load))
         self._decoder = _engine.Decoder(causal, self._device, options)
         self._sequence = 0
 
@@ -113,15 +133,16 @@ class Generator:
 
     def _encode(self, prompt: Prompt, chat: bool = False) -> list[int]:
         if chat:
-            messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
+            rule = "a chat's prompt is a text, or a list of messages with a role and a content"
+            messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else _listed(prompt, rule)
             if not messages or not all(isinstance(message, Mapping) for message in messages):
-                raise InputError("a chat's prompt is a text, or a list of messages with a role and a content")
+                raise InputError(rule)
             with reading(f"{self._checkpoint.name}: its chat template"):
                 text = self._templating.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
             return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
         if isinstance(prompt, str):
             return list(self._tokenizer.encode(prompt).ids)
-        return [_whole("a token", token, 31) for token in prompt]
+        return _tokens_of(prompt)
 
     def _start(
         self, prompts: list[list[int]], generation_config: bool = False, **given: Any
@@ -129,7 +150,8 @@ class Generator:
         """Each step's tokens, with None for a sequence that has ended."""
         settings = {name: value for name, value in given.items() if value is not None}
         if generation_config:
-            settings = with_checkpoint_settings(self._checkpoint, settings)
+            longest = max(map(len, prompts), default=0)
+            settings = with_checkpoint_settings(self._checkpoint, settings, longest, self._context)
         settings = {"seed": secrets.randbits(64)} | {name: _checked(name, value) for name, value in settings.items()}
         count = settings.pop("max_new_tokens", None)
         self._sequence += 1
@@ -157,16 +179,17 @@ class Generator:
         return (token for (token,) in steps if token is not None)
 
     def batch_tokens(
-        self, prompts: Sequence[Prompt], max_new_tokens: int | None = None, *, chat: bool = False, **settings: Any
+        self, prompts: Iterable[Prompt], max_new_tokens: int | None = None, *, chat: bool = False, **settings: Any
     ) -> list[list[int]]:
         """The new tokens of each prompt. They run together, and may differ in length."""
-        steps = list(self._start(self._encode_all(prompts, chat), max_new_tokens=max_new_tokens, **settings))
-        return [[token for step in steps if (token := step[row]) is not None] for row in range(len(prompts))]
+        given = self._encode_all(prompts, chat)
+        steps = list(self._start(given, max_new_tokens=max_new_tokens, **settings))
+        return [[token for step in steps if (token := step[row]) is not None] for row in range(len(given))]
 
-    def _encode_all(self, prompts: Sequence[Prompt], chat: bool) -> list[list[int]]:
-        if isinstance(prompts, str) or not all(isinstance(prompt, Sequence) for prompt in prompts):
-            raise InputError("a batch is a list of prompts")
-        return [self._encode(prompt, chat) for prompt in prompts]
+    def _encode_all(self, prompts: Iterable[Prompt], chat: bool) -> list[list[int]]:
+        if getattr(prompts, "ndim", 1) != 1:
+            raise InputError("a batch is a list of prompts, not an array, whose padding would be taken for tokens")
+        return [self._encode(prompt, chat) for prompt in _listed(prompts, "a batch is a list of prompts")]
 
     def _pieces(self, prompt: list[int], tokens: Iterator[int]) -> Iterator[str]:
         """A token's text depends on those before it, and a character may take several."""
@@ -194,7 +217,7 @@ class Generator:
         return "".join(self.stream(prompt, max_new_tokens, **settings))
 
     def batch(
-        self, prompts: Sequence[Prompt], max_new_tokens: int | None = None, *, chat: bool = False, **settings: Any
+        self, prompts: Iterable[Prompt], max_new_tokens: int | None = None, *, chat: bool = False, **settings: Any
     ) -> list[str]:
         """The new text of each prompt. The arguments are those of `batch_tokens`."""
         given = self._encode_all(prompts, chat)

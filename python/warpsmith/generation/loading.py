@@ -78,6 +78,16 @@ def _refuse_findings(name: str, findings: dict[str, Any]) -> None:
         raise Unsupported(f"{name} has the tensor {unknown[0]}{more}, for which config.json has no place")
 
 
+def _damage(tensor: torch.Tensor) -> str | None:
+    if not tensor.numel() or not tensor.is_floating_point():
+        return None
+    ends = torch.stack(tensor.data.aminmax())
+    if ends.isnan().any():
+        return "NaN"
+    # In a buffer it may be meant, as the bound of a clamp that is switched off.
+    return "infinity" if isinstance(tensor, torch.nn.Parameter) and ends.isinf().any() else None
+
+
 def load_model(checkpoint: Checkpoint, config: Any, device: torch.device, int8: bool = False) -> Any:
     """In bfloat16, with warpsmith's attention."""
     folder, name = checkpoint.with_weights(), checkpoint.name
@@ -103,16 +113,19 @@ def load_model(checkpoint: Checkpoint, config: Any, device: torch.device, int8: 
     ):
         raise InputError(f"{name}: tie_word_embeddings is set, but lm_head.weight differs")
 
-    def move(module: str) -> None:
-        for key, tensor in model.get_submodule(module).named_parameters(module, recurse=False):
+    stored = set(model.state_dict())
+
+    def move(path: str) -> None:
+        module = model.get_submodule(path)
+        for key, tensor in (*module.named_parameters(path, recurse=False), *module.named_buffers(path, recurse=False)):
             # The file's own memory may be misaligned, or change under us.
             tensor.data = tensor.data.to(device, memory_format=torch.contiguous_format, copy=True)
-            if tensor.numel() and not torch.stack(tensor.data.aminmax()).isfinite().all():
-                raise InputError(f"{name}: {key} is damaged: it holds NaN or infinity")
+            if key in stored and (damage := _damage(tensor)):
+                raise InputError(f"{name}: {key} is damaged: it holds {damage}")
 
     if int8:
         quantize(model, move)
     else:
         for module, _ in model.named_modules():
             move(module)
-    return model.to(device)
+    return model

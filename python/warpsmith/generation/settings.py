@@ -16,7 +16,10 @@ _UNSUPPORTED: dict[str, Any] = {
     **dict.fromkeys(("bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "sequence_bias", "stop_strings"), []),  # noqa: RUF024
     **dict.fromkeys(("forced_bos_token_id", "forced_eos_token_id", "exponential_decay_length_penalty", "top_h")),
     **dict.fromkeys(("penalty_alpha", "dola_layers", "force_words_ids", "watermarking_config")),
+    **dict.fromkeys(("max_time", "constraints")),
     "encoder_repetition_penalty": 1,
+    "encoder_no_repeat_ngram_size": 0,
+    "token_healing": False,
 }
 
 
@@ -34,12 +37,24 @@ def stop_tokens(checkpoint: Checkpoint, config: Any) -> set[int]:
     return set(tokens)
 
 
-def with_checkpoint_settings(checkpoint: Checkpoint, given: dict[str, Any]) -> dict[str, Any]:
-    """`given`, which goes first, and the file's settings."""
-    fields = _fields(checkpoint)
+def with_checkpoint_settings(
+    checkpoint: Checkpoint, given: dict[str, Any], longest: int, context: int
+) -> dict[str, Any]:
+    """`given`, which goes first, and the file's settings, for prompts of up to `longest` tokens."""
+    origin, fields = f"{checkpoint.name}: {_FILE}", _fields(checkpoint)
     if unsupported := [name for name, idle in _UNSUPPORTED.items() if fields.get(name, idle) != idle]:
-        raise Unsupported(f"{checkpoint.name}: {_FILE}: warpsmith does not support the field {unsupported[0]}")
+        raise Unsupported(f"{origin}: warpsmith does not support the field {unsupported[0]}")
+    if fields.get("cache_implementation") == "quantized":
+        raise Unsupported(f"{origin}: warpsmith does not support a quantized cache_implementation")
     settings = {name: fields[name] for name in _OF_ANY_TEXT if name in fields}
+    if "max_length" in fields and "max_new_tokens" not in settings | given:
+        if type(length := fields["max_length"]) is not int or length <= longest:
+            raise InputError(
+                f"{origin}: max_length must be a whole number above the prompt's {longest} tokens, not {length!r}; "
+                "give max_new_tokens instead"
+            )
+        # At least one, so that a prompt that fills the context is refused.
+        settings["max_new_tokens"] = max(min(length, context) - longest, 1)
     if given.get("temperature", fields.get("do_sample") and fields.get("temperature", 1)):
         settings |= {name: fields.get(name, usual) for name, usual in _OF_SAMPLING.items()}
     return settings | given
