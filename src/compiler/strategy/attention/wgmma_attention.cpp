@@ -53,10 +53,7 @@ class WgmmaAttention {
         rows_(Side::cover(form.scores.left_only, context.target.tensor_units().wgmma_rows() * tiling.consumers)),
         features_(Side::cover({form.features}, padded(form.features, context.target))),
         depth_(padded(form.scores.depth[0], context.target)),
-        walk_(region, form, rows_, tiling.keys, tiling.chunks,
-              ceil_div(element_bytes() * (depth_ + features_.size()) * (tiling.shares_keys ? 1 : tiling.heads),
-                       tiling.shares_keys ? form.scores.batch.back().extent : 1),
-              context),
+        walk_(region, form, rows_, tiling.keys, tiling.chunks, key_bytes(), context),
         builder_(walk_.tail.region.tensors, context),
         f_(builder_, tiling.consumers, 1) {}
 
@@ -102,6 +99,14 @@ class WgmmaAttention {
 
  private:
   int64_t element_bytes() const { return size_of(form_.scores.type) * std::ssize(operands_.keys); }
+
+  /// That a block keeps in L2, for each key. Lists may be very uneven, and then a section of few blocks ends in a long
+  /// tail, which costs more than the misses of heads in turn.
+  int64_t key_bytes() const {
+    const int64_t bytes = element_bytes() * (depth_ + features_.size());
+    if (tiling_.shares_keys) return ceil_div(bytes, form_.scores.batch.back().extent);
+    return lists_tiles(region_, form_) ? bytes : bytes * tiling_.heads;
+  }
 
   void for_each_head(const std::function<void(const Index& turn)>& body) {
     if (tiling_.heads == 1) return body(0);
