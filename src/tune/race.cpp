@@ -25,6 +25,7 @@ constexpr double kPowerLimitedMicroseconds = 50;
 constexpr double kPowerLimitedRatio = 2;
 // Run alone for 300 ms on an H200, tilings that tie in a race take about this power of their estimates.
 constexpr double kEnergyExponent = 0.3;
+constexpr double kNearTie = 1.06;
 
 class Racer {
  public:
@@ -165,7 +166,8 @@ std::optional<size_t> winner_of(const Region& region, const std::vector<Plan>& p
   const Plan& leader = plans[*fastest];
   return std::ranges::min(places, {}, [&](size_t n) {
     const bool is_alike = plans[n].strategy == leader.strategy && plans[n].steps.size() == leader.steps.size();
-    return is_alike ? time_of(n) * std::pow(plans[n].estimate, kEnergyExponent) : INFINITY;
+    const bool ties = is_alike && time_of(n) <= kNearTie * time_of(*fastest);
+    return ties ? time_of(n) * std::pow(plans[n].estimate, kEnergyExponent) : INFINITY;
   });
 }
 

@@ -112,8 +112,9 @@ class IndexSources {
   /// An index that is safe whatever is drawn, such as a field of a sorted key, only asks for a wide enough range.
   void note(const Term& load, Span span) {
     if (!is_float(load.dtype)) {
-      span.high = std::min(span.high, static_cast<double>(highest_integer(load.dtype)));
-      span.low = std::clamp(span.low, static_cast<double>(lowest_integer(load.dtype)), span.high);
+      const auto lowest = static_cast<double>(lowest_integer(load.dtype));
+      const auto highest = static_cast<double>(highest_integer(load.dtype));
+      span = {std::clamp(span.low, lowest, highest), std::clamp(span.high, lowest, highest)};
     }
     Span& known = (is_safe_ ? wanted_ : required_).try_emplace(load.tensor, span).first->second;
     known = {std::min(known.low, span.low),

@@ -127,6 +127,18 @@ def test_bincount_sees_a_write_through_an_alias(write):
         assert_same(compiled(counts, fallback=True)(x), counts(x))
 
 
+@pytest.mark.parametrize(
+    "binned", [lambda x: x % 512, lambda x: x.bfloat16().clamp(0, 511), lambda x: x.long().clamp(0, 511).bfloat16()]
+)
+def test_bincount_of_floats_that_round_up_to_their_bound(binned):
+    def counts(x):
+        return torch.bincount(binned(x).long(), minlength=512)
+
+    x = torch.tensor([-1e-9, 2, 600])
+    with pytest.warns(FallbackWarning, match="bincount"):
+        assert_same(compiled(counts, fallback=True)(x), counts(x))
+
+
 def test_bincount_of_a_copy_is_compiled_though_the_original_is_written():
     def counts(x):
         chosen = x.argmax(1)

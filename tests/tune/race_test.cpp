@@ -55,7 +55,7 @@ std::optional<size_t> winner(const std::string& text, std::optional<double> firs
 TEST(Winners, OfALongGemmAreThriftyIfTheyNearlyTie) {
   const std::string large = linear_text("bf16", 4096, 4096, 4096);
   EXPECT_EQ(winner(large, 206, 200), 0);
-  EXPECT_EQ(winner(large, 240, 200), 1);
+  EXPECT_EQ(winner(large, 215, 200), 1);
   EXPECT_EQ(winner(large, std::nullopt, 200), 1);
   EXPECT_EQ(winner(large, std::nullopt, std::nullopt), std::nullopt);
 }

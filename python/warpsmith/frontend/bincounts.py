@@ -32,6 +32,11 @@ def _is_overwritten(node: fx.Node, reader: fx.Node | None) -> bool:
     return any(_memory(target) == _memory(node) for each in between for target in written_by(each))
 
 
+def _holds(dtype: torch.dtype, most: Any) -> bool:
+    """Whether no integer up to `most` is rounded in the type."""
+    return not dtype.is_floating_point or bool(most <= 2 / torch.finfo(dtype).eps)
+
+
 def _bound(node: Any, reader: fx.Node | None = None, wraps: bool = False) -> Any:
     """A number above every element that `reader` finds in an integer tensor, or None. With `wraps`, a later cast may
     make a negative element large."""
@@ -45,17 +50,24 @@ def _bound(node: Any, reader: fx.Node | None = None, wraps: bool = False) -> Any
         return None
     given = dict(zip((formal.name for formal in node.target._schema.arguments), args, strict=False)) | node.kwargs
     if op in _PASSING or (op in _RANKING and field == 0):
-        return _bound(args[0], node, wraps or (op is aten._to_copy and node.meta["val"].dtype != torch.int64))
+        cast = node.meta["val"].dtype if op is aten._to_copy else torch.int64
+        bound = _bound(args[0], node, wraps or cast != torch.int64)
+        return bound if bound is not None and _holds(cast, bound - 1) else None
     if op in _RANKING and field == 1:
         return _length(args[0], given.get("dim", -1))
     if op in (aten.argmax, aten.argmin):
         return _length(args[0], given.get("dim"))
     if op in (aten.bucketize, aten.searchsorted):
         return _length(given.get("boundaries", args[0]), -1) + 1
-    if op in (aten.clamp, aten.clamp_max) and isinstance(given.get("max"), int):
+    if op not in (aten.clamp, aten.clamp_max, aten.remainder):
+        return None
+    dtype = node.meta["val"].dtype
+    if op is aten.remainder:  # That of a float may round up to the divisor.
+        return args[1] if isinstance(args[1], int) and args[1] > 0 and not dtype.is_floating_point else None
+    if isinstance(given.get("max"), int) and _holds(dtype, given["max"]):
         has_no_negatives = isinstance(given.get("min"), int) and min(given["min"], given["max"]) >= 0
         return given["max"] + 1 if has_no_negatives or not wraps else None
-    return args[1] if op is aten.remainder and isinstance(args[1], int) and args[1] > 0 else None
+    return None
 
 
 def bincount(x: torch.Tensor, weights: torch.Tensor | None = None, minlength: int = 0) -> Any:

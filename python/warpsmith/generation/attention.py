@@ -112,7 +112,10 @@ def _attention(
     if unknown := [name for name, x in others.items() if torch.is_tensor(x) and name not in _POSITIONS]:
         raise Unsupported(f"{type(module).__name__} gives attention the tensor {unknown[0]}")
     if any(attention_mask is mask for mask in past.too_wide):
-        raise Unsupported("Transformers' cache gives it a sliding window, and its mask does not")
+        raise Unsupported(
+            "Transformers' cache gives it a sliding window, and its mask does not; "
+            "remove sliding_window from config.json if the model has none"
+        )
     if past.caches is None:
         value = _probed(module, past, Operands(query, key, value))
         return value.repeat_interleave(heads // groups, 1).transpose(1, 2).contiguous(), None
