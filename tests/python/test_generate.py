@@ -147,6 +147,15 @@ def test_int8_weights_with_biases_and_odd_sizes(tmp_path):
     assert_follows(warpsmith.Generator(tmp_path, device="sim", weights="int8"), model, PROMPT[:5], 5)
 
 
+def test_int8_weights_in_a_model_that_reads_them(tmp_path):
+    model = save(tmp_path, transformers.HunYuanMoEV1Config(**ONE_LAYER, head_dim=16, num_experts=2, moe_topk=2))
+    for module in model.modules():
+        if isinstance(module, torch.nn.Linear):
+            steps, scale = quantized(module.weight.data.bfloat16())
+            module.weight.data = steps * scale[:, None]
+    assert_follows(warpsmith.Generator(tmp_path, device="sim", weights="int8"), model, PROMPT[:2], 2)
+
+
 LONG_ROPE = {"rope_type": "longrope", "short_factor": [1.5] * 8, "long_factor": [9.0] * 8}
 
 

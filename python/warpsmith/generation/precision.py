@@ -49,6 +49,11 @@ class _Int8Linear(nn.Module):
         self.steps, self.scale = map(nn.Buffer, quantized(linear.weight.detach()))
         self.bias = linear.bias
 
+    @property
+    def weight(self) -> torch.Tensor:
+        """For a model that reads it, if only for its type."""
+        return (self.steps * self.scale[:, None]).bfloat16()
+
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         result = F.linear(x, self.steps) * self.scale
         return result if self.bias is None else result + self.bias
