@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import fx
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
+from torch.utils import _pytree as pytree
 
 from warpsmith.backend.aliases import (
     return_views_of_arguments,
@@ -118,7 +119,7 @@ def through_aot_autograd(
     )
     # The backward pass is not under the forward's autocast, and a draw that nothing uses still moves the generator on.
     with torch._functorch.config.patch(backward_pass_autocast="off"), inductor_config.patch(fallback_random=True):
-        compiled = backend(module, example_inputs)
+        compiled = _without_guards_on_intermediates(backend)(module, example_inputs)
     if tangents and tracked:
         compiled = unused_results.watching(compiled, tracked[0])
     for fix in (with_eager_views, with_eager_versions, with_eager_detaching, without_partial_gradients):
@@ -130,6 +131,8 @@ def through_aot_autograd(
     written = written[own:]
     merged = any(written) and len(written) != len(example_inputs)
     if merged:
+        # AOTAutograd adds its guards again when Dynamo calls a piece with fake tensors.
+        compiled = _without_guards_on_intermediates(compiled)
         checks = [assumptions.same_aliasing(example_inputs)]
     # Its result for an overlap is right where eager mode has one, but eager mode may refuse the overlap.
     if any(written) and (options.fallback or not merged):
@@ -175,6 +178,21 @@ def _aot_metadata() -> Any:
         # No kernel writes over a saved tensor, so a retained graph may always be run again.
         metadata.bw_donated_idxs = []
     return metadata
+
+
+def _without_guards_on_intermediates(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Under DistributedDataParallel, Dynamo cuts a graph into pieces, and has no source for what one hands to the next.
+    It fails on AOTAutograd's guards on how those overlap, which each call is checked for anyway."""
+
+    def run(*arguments: Any) -> Any:
+        try:
+            return function(*arguments)
+        finally:
+            if context := torch._guards.TracingContext.try_get():
+                guards = context.guards_context.aotautograd_guards
+                guards[:] = [guard for guard in guards if None not in pytree.tree_leaves(vars(guard))]
+
+    return run
 
 
 def _boxed(function: Callable[[list[Any]], Any]) -> Callable[..., Any]:
