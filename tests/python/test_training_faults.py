@@ -397,3 +397,45 @@ def test_the_gradient_of_sgn_is_zero_whatever_multiplies_it(device, before, dyna
         return x.grad
 
     assert_as_eager(step, dynamic=dynamic)
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_a_grad_scaler_skips_the_steps_that_it_skips_in_eager_mode(device, tied):
+    def step(prepare):
+        def loss_of(x):
+            y = F.linear(x, weight, bias).float().mean()
+            return y + weight.square().mean() if tied else y
+
+        weight, bias = leaf(4, 8), leaf(4)
+        function, optimizer, history = prepare(loss_of), torch.optim.SGD([weight, bias], lr=0.1), []
+        scaler = torch.amp.GradScaler(device.type, init_scale=2.0**24, backoff_factor=2.0**-4, growth_interval=1)
+        # The output's gradient overflows in the first step, then only the sums over the batch do, and then none.
+        for _ in range(6):
+            with torch.autocast(device.type, torch.float16):
+                loss = function(torch.rand(16, 8) + 2.5)
+            scaler.scale(loss).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            optimizer.zero_grad()
+            history.append((scaler.get_scale(), weight.detach().half(), bias.detach().half()))
+        assert [scale for scale, *_ in history] == [2**20, 2**16, 2**17, 2**13, 2**14, 2**15]
+        return history
+
+    assert_as_eager(step)
+
+
+def test_gradients_accumulate_over_calls_and_over_retained_graphs(device):
+    def step(prepare):
+        weight, bias = leaf(8, 8), leaf(4, 8)
+        function = prepare(lambda x: F.layer_norm(x @ weight, (8,)).tanh() + bias)
+        first, second = function(torch.randn(4, 8)), function(torch.randn(4, 8))
+        # The bias's gradient is this tensor itself, which accumulating must leave alone.
+        seed = torch.randn(4, 8)
+        # A graph is retained only after its backward pass was compiled for one that is not.
+        first.backward(seed)
+        second.backward(seed, retain_graph=True)
+        function(torch.randn(4, 8)).square().sum().backward()
+        second.backward(seed)
+        return weight.grad, bias.grad, seed
+
+    assert_as_eager(step)

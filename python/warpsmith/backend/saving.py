@@ -41,6 +41,7 @@ def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.Gr
         node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
     forward, backward = agreeing(joint, lambda: draws.partition(joint, inputs, **options))
     _keep_exact_zeros(backward)
+    _keep_overflows(backward)
     _separate_gradients(backward)
     written = mutated_inputs(joint) - written_later
     return apart_from_writes((forward, backward), options["num_fwd_outputs"], written)
@@ -90,6 +91,24 @@ def _keep_exact_zeros(backward: fx.GraphModule) -> None:
                 exact = add_call(graph, node.meta["val"], aten.zeros_like.default, node)
             node.replace_all_uses_with(exact, functools.partial(operator.is_not, exact))
             zeros.add(exact)
+
+
+def _keep_overflows(backward: fx.GraphModule) -> None:
+    """Autocast widens a weight's float16 gradient, which a kernel would then never round. It has to overflow where
+    eager mode's does, or a GradScaler skips other steps."""
+    graph, reaching = backward.graph, set(backward.graph.output_node().all_input_nodes)
+    for node in reversed(list(graph.nodes)):
+        if node in reaching and (is_alias(node) or node.target is aten.add.Tensor):
+            reaching.update(node.all_input_nodes)
+        elif node in reaching and node.target is aten._to_copy.default:
+            narrow, wide = node.all_input_nodes[0].meta["val"], node.meta["val"]
+            if narrow.dtype == torch.float16 and wide.dtype in (torch.float32, torch.float64):
+                users = list(node.users)
+                with graph.inserting_before(node.next):
+                    rounded = add_call(graph, wide.half(), aten._to_copy.default, node, dtype=narrow.dtype)
+                    widened = add_call(graph, wide, aten._to_copy.default, rounded, dtype=wide.dtype)
+                for user in users:
+                    user.replace_input_with(node, widened)
 
 
 def _separate_gradients(backward: fx.GraphModule) -> None:
