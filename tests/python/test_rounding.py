@@ -261,6 +261,10 @@ def test_passes_that_disagree_are_refused(monkeypatch):
     inputs = [torch.randn(8, 12).bfloat16(), torch.randn(9, 12).bfloat16()]
     with pytest.raises(warpsmith.Error, match=r"did not accept its two passes: with .* inputs, gradient"):
         gradients(compiled(function), inputs)
+    # A first step whose loss scale overflows does not hide the fault.
+    loss = compiled(lambda x, y: function(x, y).sum())(*(x.detach().requires_grad_() for x in inputs))
+    with pytest.raises(warpsmith.Error, match="did not accept its two passes"):
+        (loss * torch.inf).backward()
     torch.compiler.reset()
     fast = compiled(function, fallback=True)
     with pytest.warns(FallbackWarning, match="did not accept its two passes"):

@@ -57,7 +57,8 @@ class Passes:
 
     def backward(self, module: fx.GraphModule, run: Boxed) -> Boxed:
         def watched(arguments: list[Any]) -> Any:
-            if self._is_due:
+            # The last forward call may be another module's, whose weights FSDP has freed until its own backward pass.
+            if self._is_due and not any(map(_is_freed, self._primals)):
                 self._backward, self._run_backward = module, run
                 self._is_due = False
                 primals, self._primals = self._primals, []
@@ -112,7 +113,7 @@ class Passes:
                 _drawn(x, deviation, mean, generator) if draws else x for x, draws in zip(primals, drawn, strict=True)
             ]
             given = zip(placeholders(self._backward), arguments, strict=True)
-            seeds = [_drawn(x, 1, 0, generator) if _is_tangent(node) else None for node, x in given]
+            seeds = [_output_gradient(x, generator) if _is_tangent(node) else None for node, x in given]
             exact, eager = (gradients(*self._in_pytorch(way)) for way in (in_float64, in_own_precision))
             found = zip(exact, gradients(self._run_forward, self._run_backward), eager, strict=True)
             return [_errors(*each) for each in found if _is_float(each[0])]
@@ -135,6 +136,12 @@ def _is_tangent(node: fx.Node) -> bool:
 
 def _is_float(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.is_floating_point()
+
+
+def _is_freed(value: Any) -> bool:
+    """Whether its storage was resized to nothing. PyTorch's operators read such a tensor without a check."""
+    is_strided = isinstance(value, torch.Tensor) and value.layout == torch.strided
+    return is_strided and value.numel() > 0 and value.untyped_storage().nbytes() == 0
 
 
 def _elements(values: Iterable[Any]) -> int:
@@ -197,6 +204,11 @@ def _drawn(like: Any, deviation: float, mean: float, generator: Callable[[torch.
     normal = torch.randn(memory.shape, generator=generator(like.device), dtype=torch.float32, device=like.device)
     memory.copy_((normal * deviation + mean) * magnitude)
     return view
+
+
+def _output_gradient(like: Any, generator: Callable[[torch.device], torch.Generator]) -> Any:
+    """A loss's own may be a loss scale at which eager mode overflows, and that would leave nothing to compare."""
+    return torch.ones_like(like) if _is_float(like) and like.numel() == 1 else _drawn(like, 1, 0, generator)
 
 
 def _errors(exact: torch.Tensor, ours: torch.Tensor, eager: torch.Tensor) -> GradientErrors:
