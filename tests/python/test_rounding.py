@@ -121,6 +121,18 @@ def test_a_checkpointed_matmul_is_saved_only_if_it_would_meet_its_own_maximum():
     assert (8, 33) not in saved_shapes(inside, x, w)
 
 
+def test_a_short_recomputed_matmul_does_not_round_its_terms():
+    def function(a, b):
+        return checkpoint(lambda a, b: (a @ b).tanh() * 2, a, b, use_reentrant=False)
+
+    def step(run):
+        a = torch.full((5, 4), 300.0, dtype=torch.float16, device=DEVICE, requires_grad=True)
+        y = run(a, torch.tensor([[300.0] * 6, [-300.0] * 6] * 2, dtype=torch.float16, device=DEVICE))
+        return y, torch.autograd.grad(y.sum(), a)
+
+    assert_same(step(compiled(function)), step(function))
+
+
 def test_a_checkpointed_operator_of_several_results_is_saved():
     def function(x):
         return checkpoint(lambda x: F.layer_norm(x, (70,)), x, use_reentrant=False).amax(0)

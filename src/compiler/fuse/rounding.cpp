@@ -136,7 +136,9 @@ Roundings::Roundings(const Graph& graph, const std::vector<NodeId>& pins, const 
 
     const bool is_pinned = uses.pin != Arithmetic::Free;
     const bool steps_to_jump = uses.precedes_jump && !node.reducer && makes_excess(graph, node);
-    const bool disputed = (uses.count > 1 && uses.rounds) || is_pinned || steps_to_jump;
+    // A matmul's terms are no steps of eager mode's, and may lie outside their type's range.
+    const bool is_term = is_op(node, Op::Mul) && uses.summed && uses.count == 1;
+    const bool disputed = (uses.count > 1 && uses.rounds) || (is_pinned && !is_term) || steps_to_jump;
     rounded_[id] =
         is_narrow_float(node.dtype) && (stages[id] ? disputed || uses.jumps : disputed && makes_excess(graph, node));
     // A use could take a product unrounded, in an FMA. A division by a number may become a product.
