@@ -35,6 +35,11 @@ DTYPES = (torch.float32, torch.bfloat16, torch.int64, torch.uint8, torch.bool)
 
 # Their results are uninitialised.
 SKIPPED = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
+# The backend's numbers are not eager mode's, so test_noise.py and test_selection.py compare distributions.
+SKIPPED |= {"bernoulli", "exponential", "geometric", "log_normal", "multinomial", "uniform"}
+SKIPPED |= {name for name in OPS if name.startswith(("rand", "normal"))}
+# Its samples take the evaluator minutes each, and nn.functional.grid_sample has small ones of volumes.
+SKIPPED |= {"grid_sampler_3d"}
 # docs/optimize/operators.md explains these. They are printed and counted, but don't fail the sweep.
 KNOWN_TO_DIFFER = re.compile(r"max_unpool2d.* torch.b?float|(bilinear|bicubic) torch.uint8")
 

@@ -68,7 +68,7 @@ def through_aot_autograd(
     passes = Passes(lambda reason: report_whole(reason, options))
 
     def partition(joint: fx.GraphModule, inputs: Any, **more: Any) -> tuple[fx.GraphModule, fx.GraphModule]:
-        halves = saving.partition(joint, inputs, **more)
+        halves = saving.partition(joint, inputs, with_noise=options.compiles_noise, **more)
         tangents.clear()
         tangents.update(unused.places_of_tangents(*halves))
         if device_of(joint, options) is not None:

@@ -1,7 +1,6 @@
 """Keeps each draw of random numbers in its own pass, whatever else the backward pass recomputes."""
 
 import functools
-import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +9,7 @@ from torch import fx
 from torch._functorch import config
 from torch._functorch.partitioners import min_cut_rematerialization_partition, must_recompute
 from torch._ops import HigherOrderOperator, OpOverload
+from torch.utils import _pytree as pytree
 from torch.utils.checkpoint import CheckpointPolicy
 
 from warpsmith._engine import Unsupported
@@ -21,9 +21,11 @@ _LEAST_BUDGET = 1e-9
 _PYTORCHS_OWN = ("aten", "prims", "_c10d")
 
 
-def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.GraphModule, fx.GraphModule]:
+def partition(
+    joint: fx.GraphModule, inputs: Any, with_noise: bool, **options: Any
+) -> tuple[fx.GraphModule, fx.GraphModule]:
     """PyTorch's min-cut partitioner. A dropout that may be recomputed saves its key, and any other draw its result."""
-    _key_draws(joint.graph, every=config.activation_memory_budget < 1)
+    _key_draws(joint.graph, config.activation_memory_budget < 1, with_noise)
     drawn, last_forward = set(), _last_of_forward_pass(joint, options["num_fwd_outputs"])
     for node in joint.graph.nodes:
         if node.meta.get("memory_budget") == 0:
@@ -90,24 +92,23 @@ def _untagged(op: Any) -> Callable[..., Any]:
     return recomputed
 
 
-def _key_draws(graph: fx.Graph, every: bool) -> None:
+def _key_draws(graph: fx.Graph, every: bool, with_noise: bool) -> None:
     """All or none, so that each has the key and the stream that it has in a call without gradients."""
-    draws = [node for node in graph.nodes if node.target in (aten.native_dropout.default, aten.multinomial.default)]
+    devices = {
+        node: counters.device_of_draw(node.target, *fx.map_arg((node.args, node.kwargs), _value), with_noise)
+        for node in filter(_is_tagged_random, graph.nodes)
+    }
+    draws = {node: device for node, device in devices.items() if device is not None}
     keys: dict[torch.device, fx.Node] = {}
-    streams = itertools.count()
-    for node in draws if every or any(map(must_recompute, draws)) else ():
-        x, *settings = named_arguments(node).values()
-        fake = x.meta["val"]
-        if node.target is aten.native_dropout.default and counters.suits(fake, *settings):
-            node.target, settings = counters.dropout, settings[:1]
-        elif (
-            node.target is aten.multinomial.default and settings.pop() is None and counters.can_sample(fake, *settings)
-        ):
-            node.target = counters.multinomial
-        else:
-            continue
-        if fake.device not in keys:
+    for stream, (node, device) in enumerate(draws.items() if every or any(map(must_recompute, draws)) else ()):
+        if device not in keys:
             with graph.inserting_before(node):
-                keys[fake.device] = counters.add_key(graph, fake)
-        node.args, node.kwargs = (x, *settings, keys[fake.device], next(streams)), {}
-        node.meta["recompute"] = CheckpointPolicy.PREFER_RECOMPUTE
+                keys[device] = counters.add_key(graph, pytree.tree_leaves(_value(node))[0])
+        # Nothing pins the arithmetic of other noise, so the backward pass might round it another way.
+        is_exact = node.target in (aten.native_dropout.default, aten.multinomial.default)
+        node.meta["recompute"] = CheckpointPolicy.PREFER_RECOMPUTE if is_exact else CheckpointPolicy.MUST_SAVE
+        node.target, node.args = counters.drawn, (node.target, keys[device], stream, *node.args)
+
+
+def _value(node: fx.Node) -> Any:
+    return node.meta["val"]

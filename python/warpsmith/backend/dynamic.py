@@ -10,7 +10,6 @@ import torch
 from torch import fx
 
 from warpsmith._engine import Error
-from warpsmith.frontend import counters
 from warpsmith.frontend.symbols import Sizes, formula_of, numbers_of, python_function, python_text
 from warpsmith.frontend.tracing import Trace, fake_like, fake_tensor, new_fake_mode, placeholders, trace
 from warpsmith.tensors import dense_strides, is_dense, same_strides
@@ -81,9 +80,13 @@ class Dynamic(Generic[Compiled]):
     equal, like the lengths of each layer's cache, share a symbol."""
 
     def __init__(
-        self, module: Callable[..., Any], unknowns: Unknowns, compile: Callable[[Trace, Sizes], Compiled]
+        self,
+        module: Callable[..., Any],
+        unknowns: Unknowns,
+        compile: Callable[[Trace, Sizes], Compiled],
+        decompositions: Callable[[], dict[Any, Callable[..., Any]]],
     ) -> None:
-        self._module, self._unknowns, self._compile = module, unknowns, compile
+        self._module, self._unknowns, self._compile, self._decompositions = module, unknowns, compile, decompositions
         self._seen: dict[Any, tuple[int, ...]] = dict.fromkeys(unknowns.places, ())
         self._traces: list[_Traced[Compiled]] = []
         self._failed = False
@@ -150,5 +153,5 @@ class Dynamic(Generic[Compiled]):
                 fakes.append(symbolic(formulas[0], argument))
         texts = [", ".join(python_text(formula_of(x)) for x in numbers_of(fake)) for fake in fakes]
         expected = python_function(sizes.symbols, f"[{', '.join(f'[{text}]' for text in texts)}]")
-        traced = trace(self._module, fakes, mode, counters.decompositions(), sizes)
+        traced = trace(self._module, fakes, mode, self._decompositions(), sizes)
         return _Traced(self._compile(traced, sizes), sizes, places, kinds, expected)

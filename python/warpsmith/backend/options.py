@@ -32,6 +32,11 @@ class Options:
     cuda_graphs: bool = False
     schedule: str = "auto"
 
+    @property
+    def compiles_noise(self) -> bool:
+        """Only PyTorch's own kernels draw eager mode's numbers for a seed, so they do wherever they may."""
+        return not self.fallback
+
     @staticmethod
     def parse(mode: str | None, overrides: Mapping[str, Any] | None) -> "Options":
         if mode is not None and mode not in _MODES:

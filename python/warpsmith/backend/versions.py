@@ -34,16 +34,17 @@ def specializing(
     the places `expiring`, so `take` frees each after its last use. If it `may_write` its arguments, the caller sees to
     their aliasing."""
     compiled, dynamic = functools.partial(_Compiled, options, frozenset(weights), expiring, may_write), None
+    draws = functools.partial(counters.decompositions, options.compiles_noise)
     # A family's kernels for a size depend on the sizes that came before, and so would the last bits of its results.
     if unknowns and unknowns.places and not torch.are_deterministic_algorithms_enabled():
-        dynamic = Dynamic(module, unknowns, compiled)
+        dynamic = Dynamic(module, unknowns, compiled, draws)
 
     def specialize(*arguments: Any) -> Launcher | Callable[..., Any]:
         if found := dynamic.find(arguments) if dynamic else None:
             return found[0].version_for(arguments, found[1]) or module
         mode = new_fake_mode()
         try:
-            traced = trace(module, [fake_like(x, mode) for x in arguments], mode, counters.decompositions())
+            traced = trace(module, [fake_like(x, mode) for x in arguments], mode, draws())
         except (RuntimeError, IndexError, ValueError) as error:
             # Eager mode then gives its result, or an error of its own.
             report_whole(f"tracing it fails with {first_line(error)}", options)

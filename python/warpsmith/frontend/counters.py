@@ -1,18 +1,25 @@
-"""Dropout and sampling from a counter-based generator: each element's bits are a hash of its place and a key.
+"""Dropout, sampling and noise from a counter-based generator: each element's bits are a hash of its place and a key.
 
 A graph draws one key from PyTorch's generator at each call, so seeds and CUDA graphs work as they do in eager mode.
 """
 
+import functools
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import fx
+from torch._guards import active_fake_mode
+from torch._ops import OpOverload
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
+from torch.utils import _pytree as pytree
 
-aten = torch.ops.aten
+from warpsmith.frontend.noise import DISTRIBUTIONS, Noise
+from warpsmith.frontend.tracing import aten, by_name, fake_like, new_fake_mode
+from warpsmith.tensors import hint
 
 _KEY_RANGE = (-(1 << 31), (1 << 31) - 1)
 _KEY_SHAPE = [2]
@@ -20,6 +27,7 @@ _KEY_SHAPE = [2]
 _FIRST, _SECOND = 0x21F0AAAD, 0x735A2D97
 _PRECISION = 24
 _SAMPLE_PRECISION = 31  # a vocabulary has many tokens that are each less likely than 2 ** -24
+_WORD_STREAMS = 1 << 24  # a number that needs more bits takes them from streams this far apart
 
 
 def _mixed_down(bits: torch.Tensor, shift: int) -> torch.Tensor:
@@ -33,18 +41,18 @@ def _random_bits(count: int, key: torch.Tensor, stream: int, precision: int = _P
     return _mixed_down(_mixed_down(bits + second, 15) * _SECOND, 15) & (1 << precision) - 1
 
 
-def suits(x: torch.Tensor, p: float, train: bool | None) -> bool:
-    """Whether `dropout` can stand for ATen's. Places are counted in 32 bits."""
+def _can_drop(x: torch.Tensor, p: float, train: bool | None) -> bool:
+    """Places are counted in 32 bits."""
     return train is not False and 0 < p < 1 and bool(x.numel() < 1 << 31)
 
 
-def dropout(x: torch.Tensor, p: float, key: torch.Tensor, stream: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """The result and the mask. Each `stream` has its own masks under one key."""
+def _dropout(x: torch.Tensor, p: float, key: torch.Tensor, stream: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """The result and the mask."""
     kept = _random_bits(x.numel(), key, stream).view(x.shape) >= round(p * (1 << _PRECISION))
     return x * kept * (1 / (1 - p)), kept
 
 
-def multinomial(weights: torch.Tensor, count: int, replacement: bool, key: torch.Tensor, stream: int) -> torch.Tensor:
+def _multinomial(weights: torch.Tensor, count: int, replacement: bool, key: torch.Tensor, stream: int) -> torch.Tensor:
     """With replacement, it inverts the running sum. Without, the categories race, each with an exponential time."""
     shape = [*weights.shape[:-1], count] if replacement and count > 1 else list(weights.shape)
     bits = _random_bits(math.prod(shape), key, stream, _SAMPLE_PRECISION).view(shape)
@@ -58,35 +66,87 @@ def multinomial(weights: torch.Tensor, count: int, replacement: bool, key: torch
     return speeds.argmax(-1, keepdim=True) if count == 1 else speeds.topk(count).indices
 
 
-def decompositions() -> dict[Any, Callable[..., Any]]:
+def _blank_result(op: OpOverload, args: Any, kwargs: Any) -> torch.Tensor:
+    """With the type, device and strides of the operator's result, and no step in a trace."""
+    if active_fake_mode() is None:
+        mode = new_fake_mode()
+        args = [fake_like(x, mode) for x in args]
+    with disable_proxy_modes_tracing(), active_fake_mode() or mode:
+        blank: torch.Tensor = args[0] if op._schema.is_mutable else op(*args, **kwargs)
+        return blank
+
+
+def _noise(op: OpOverload, key: torch.Tensor, stream: int, args: Any, kwargs: Any) -> torch.Tensor:
+    named, blank = by_name(op, args, kwargs), _blank_result(op, args, kwargs)
+    if "size" in named or "n" in named:
+        shape = named["size"] if "size" in named else [named["n"]]
+    else:
+        shape = torch.broadcast_shapes(*(x.shape for x in args if torch.is_tensor(x)))
+
+    def bits(word: int, precision: int) -> torch.Tensor:
+        return _random_bits(math.prod(shape), key, stream + word * _WORD_STREAMS, precision).view(shape)
+
+    values = DISTRIBUTIONS[op].sample(Noise(bits, blank.dtype), named).to(blank.dtype)
+    if op._schema.is_mutable:
+        return torch.Tensor.copy_(args[0], values)
+    order = sorted(range(blank.ndim), key=lambda axis: -hint(blank.stride(axis)))
+    return values.permute(order).contiguous().permute([order.index(axis) for axis in range(blank.ndim)])
+
+
+def device_of_draw(op: Any, args: Any, kwargs: Any, with_noise: bool) -> torch.device | None:
+    """None unless `drawn` can stand for the call. Only `with_noise` does it go beyond dropout and `multinomial`."""
+    if op not in (*_ALWAYS, *(DISTRIBUTIONS if with_noise else ())) or has_free_unbacked_symbols(list(_sized(args))):
+        return None
+    named = by_name(op, args, kwargs)
+    if named.get("generator") is not None or _draws_key(op, args):
+        return None
+    if op in _ALWAYS:
+        return args[0].device if _ALWAYS[op](*list(named.values())[:3]) else None
+    blank, distribution = _blank_result(op, args, kwargs), DISTRIBUTIONS[op]
+    is_plain = blank.layout == torch.strided and not named.get("pin_memory") and blank.dtype in distribution.dtypes
+    return blank.device if is_plain and blank.numel() < 1 << 31 and distribution.takes(named, blank.dtype) else None
+
+
+def _sized(args: Any) -> Iterator[Any]:
+    return (x for x in pytree.tree_leaves(args) if isinstance(x, torch.Tensor | torch.SymInt))
+
+
+def drawn(op: OpOverload, key: torch.Tensor, stream: int, /, *args: Any, **kwargs: Any) -> Any:
+    """A call of a random operator. Each `stream` has its own numbers under one key."""
+    if op is aten.native_dropout.default:
+        return _dropout(args[0], args[1], key, stream)
+    if op is aten.multinomial.default:
+        return _multinomial(args[0], args[1], by_name(op, args, kwargs)["replacement"], key, stream)
+    return _noise(op, key, stream, args, kwargs)
+
+
+def decompositions(with_noise: bool) -> dict[Any, Callable[..., Any]]:
     """For one trace."""
     keys: dict[torch.device, torch.Tensor] = {}
     streams = itertools.count()
 
-    def key_for(x: torch.Tensor) -> torch.Tensor:
-        if x.device not in keys:
-            keys[x.device] = torch.randint(*_KEY_RANGE, _KEY_SHAPE, dtype=torch.int32, device=x.device)
-        return keys[x.device]
-
-    def dropped(x: torch.Tensor, p: float, train: bool | None) -> Any:
-        if has_free_unbacked_symbols(x) or not suits(x, p, train):
+    def decomposed(op: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
+        if (device := device_of_draw(op, args, kwargs, with_noise)) is None:
             return NotImplemented
-        return dropout(x, p, key_for(x), next(streams))
+        if device not in keys:
+            keys[device] = torch.randint(*_KEY_RANGE, _KEY_SHAPE, dtype=torch.int32, device=device)
+        return drawn(op, keys[device], next(streams), *args, **kwargs)
 
-    def sampled(weights: torch.Tensor, count: int, replacement: bool = False, *, generator: Any = None) -> Any:
-        if generator is not None or has_free_unbacked_symbols(weights) or not can_sample(weights, count, replacement):
-            return NotImplemented
-        return multinomial(weights, count, replacement, key_for(weights), next(streams))
-
-    return {aten.native_dropout.default: dropped, aten.multinomial.default: sampled}
+    return {op: functools.partial(decomposed, op) for op in (*_ALWAYS, *DISTRIBUTIONS)}
 
 
-def can_sample(weights: torch.Tensor, count: int, replacement: bool) -> bool:
+def _can_sample(weights: torch.Tensor, count: int, replacement: bool) -> bool:
     """PyTorch names the fault in any other call."""
     if not weights.is_floating_point() or weights.ndim not in (1, 2) or count < 1 or weights.numel() == 0:
         return False
     draws = weights.numel() // weights.shape[-1] * count
     return bool((replacement or count <= weights.shape[-1]) and weights.numel() < 1 << 31 and draws < 1 << 31)
+
+
+_ALWAYS: dict[Any, Callable[..., bool]] = {
+    aten.native_dropout.default: _can_drop,
+    aten.multinomial.default: _can_sample,
+}
 
 
 def add_key(graph: fx.Graph, beside: torch.Tensor) -> fx.Node:
@@ -98,4 +158,8 @@ def add_key(graph: fx.Graph, beside: torch.Tensor) -> fx.Node:
 
 
 def is_key(node: fx.Node) -> bool:
-    return node.target is aten.randint.low and list(node.args) == [*_KEY_RANGE, _KEY_SHAPE]
+    return _draws_key(node.target, node.args)
+
+
+def _draws_key(op: Any, args: Any) -> bool:
+    return op is aten.randint.low and list(args) == [*_KEY_RANGE, _KEY_SHAPE]
