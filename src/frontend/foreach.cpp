@@ -34,8 +34,11 @@ Rule for_each_tensor(const std::string& plain, const std::string& number) {
 
 /// The operators on lists of tensors that optimizers are written in.
 void add_foreach(Table& table) {
-  for (const std::string plain : {"abs", "add", "copy", "div", "exp", "lerp", "log", "maximum", "minimum", "mul", "neg",
-                                  "pow", "reciprocal", "rsqrt", "sign", "sqrt", "sub", "zero"}) {
+  for (const std::string plain :
+       {"abs",     "acos", "add",     "asin",    "atan",  "ceil", "copy",   "cos",        "cosh",  "div",
+        "erf",     "erfc", "exp",     "expm1",   "floor", "lerp", "lgamma", "log",        "log10", "log1p",
+        "log2",    "max",  "maximum", "minimum", "mul",   "neg",  "pow",    "reciprocal", "round", "rsqrt",
+        "sigmoid", "sign", "sin",     "sinh",    "sqrt",  "sub",  "tan",    "tanh",       "trunc", "zero"}) {
     table.add("_foreach_" + plain, for_each_tensor(plain, "other"));
   }
   table.add("_foreach_addcmul", for_each_tensor("addcmul", "value"));

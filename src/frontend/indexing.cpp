@@ -1,40 +1,13 @@
 #include <algorithm>
+#include <climits>
 #include <cmath>
 
+#include "frontend/lookup.h"
 #include "frontend/table.h"
 #include "ir/support/error.h"
 
 namespace warpsmith::aten {
 namespace {
-
-/// Which element of a tensor each element of `shape` stands for, where some coordinates are read from index tensors.
-struct Lookup {
-  explicit Lookup(const Shape& space) : shape(space), at(coordinates(space)) {}
-
-  /// Gives the coordinate that `positions`, already in `shape`, holds along an axis of `extent`.
-  Index through(const Tensor& positions, const Index& extent) {
-    if (extent.is(0)) fail<Unsupported>("it indexes an axis with no elements");
-    indices.push_back(positions.id());
-    bounds.push_back(extent);
-    return looked_up(static_cast<int>(indices.size()) - 1, extent);
-  }
-
-  Tensor read(const Tensor& x) const { return {x.graph(), x.graph().gather(x.id(), indices, bounds, index)}; }
-
-  Tensor write(std::optional<Reducer> reducer, const Tensor& base, const Tensor& updates) const {
-    if (is_empty(shape)) return base;
-    // Reducing in the stored type would round at every update, and has no atomic instruction for the narrow types.
-    const DType dtype = !reducer ? base.dtype() : base.dtype() == DType::Bool ? DType::I32 : compute_type(base.dtype());
-    const NodeId values = updates.to(base.dtype()).to(dtype).expand(shape).id();
-    return {base.graph(), base.graph().scatter(reducer, base.to(dtype).id(), values, indices, bounds, index)};
-  }
-
-  Shape shape;
-  Coordinates at;
-  std::vector<NodeId> indices;
-  Shape bounds;
-  Coordinates index;
-};
 
 Tensor with_an_axis(const Tensor& x) { return x.rank() == 0 ? x.reshape({1}) : x; }
 
@@ -49,16 +22,7 @@ Lookup element_lookup(const Call& c, const Tensor& x) {
   return lookup;
 }
 
-/// index_select and embedding: the axes of `positions` take the place of `axis`.
-Lookup slab_lookup(const Tensor& x, int axis, const Tensor& positions) {
-  Lookup lookup(joined({part(x.shape(), 0, axis), positions.shape(), part(x.shape(), axis + 1)}));
-  if (is_empty(lookup.shape)) return lookup;
-  const Index chosen = lookup.through(positions.along(lookup.shape, axis), x.size(axis));
-  lookup.index = joined({part(lookup.at, 0, axis), {chosen}, part(lookup.at, axis + positions.rank())});
-  return lookup;
-}
-
-Lookup slab_lookup(const Call& c, const Tensor& x) {
+Lookup slabs_of(const Call& c, const Tensor& x) {
   return slab_lookup(x, c.axis("dim", x.rank()), with_an_axis(c["index"]));
 }
 
@@ -161,7 +125,7 @@ Rule putting_slabs(std::optional<Reducer> usual) {
   return [=](const Call& c) {
     const Tensor base = with_an_axis(c["self"]);
     const Tensor updates = c.real_or("alpha", 1) == 1 ? c["source"] : c["source"] * c.promoted("alpha");
-    return combine(c, slab_lookup(c, base), base, updates, usual);
+    return combine(c, slabs_of(c, base), base, updates, usual);
   };
 }
 
@@ -182,6 +146,36 @@ Tensor embedding_backward(const Call& c) {
   return slab_lookup(zeros, 0, rows).write(Reducer::Sum, zeros, gradient);
 }
 
+/// masked_scatter: the places where "mask" holds, in a tensor of `shape`, stand for the first of `count` elements.
+struct MaskedLookup {
+  MaskedLookup(const Call& c, const Shape& shape, const Index& count)
+      : lookup({element_count(shape)}), mask(c["mask"].to(DType::Bool).expand(shape).reshape(lookup.shape)) {
+    const Tensor ones = mask.to(max(lookup.shape[0], count).range().high <= INT_MAX ? DType::I32 : DType::I64);
+    const Tensor seen(c.graph(), c.graph().scan(Reducer::Sum, ones.id(), 0));
+    // The others add zeros to the gradient, and would contend if they all chose one element.
+    const Tensor idle = map(Op::Remainder, ones.number(lookup.at[0]), ones.number(count));
+    lookup.index = {lookup.through(where(mask, seen - 1, idle), count)};
+  }
+
+  Lookup lookup;
+  Tensor mask;
+};
+
+Tensor masked_scatter(const Call& c) {
+  const Tensor source = c["source"].reshape({element_count(c["source"].shape())});
+  const MaskedLookup chosen(c, c.shape(), source.size(0));
+  return where(chosen.mask.reshape(c.shape()), chosen.lookup.read(source).reshape(c.shape()), c["self"]);
+}
+
+Tensor masked_scatter_backward(const Call& c) {
+  const Tensor gradient = c["grad_output"];
+  if (gradient.empty()) return gradient.constant(0);
+  const Index count = element_count(c.shape());
+  const MaskedLookup chosen(c, gradient.shape(), count);
+  const Tensor updates = where(chosen.mask, gradient.reshape(chosen.mask.shape()), 0);
+  return chosen.lookup.write(Reducer::Sum, gradient.constant(0).expand({count}), updates).reshape(c.shape());
+}
+
 }  // namespace
 
 void add_indexing(Table& table) {
@@ -191,7 +185,7 @@ void add_indexing(Table& table) {
   });
   table.add("index_select", [](const Call& c) {
     const Tensor x = with_an_axis(c["self"]);
-    return slab_lookup(c, x).read(x);
+    return slabs_of(c, x).read(x);
   });
   table.add("embedding", [](const Call& c) { return slab_lookup(c["weight"], 0, c["indices"]).read(c["weight"]); });
   table.add("index _unsafe_index", [](const Call& c) { return advanced_lookup(c).read(c["self"]); });
@@ -207,6 +201,8 @@ void add_indexing(Table& table) {
     return lookup.write(std::nullopt, x, c.exactly("value", x.dtype()));
   });
   table.add("index_put _unsafe_index_put _index_put_impl", put_at_indices);
+  table.add("masked_scatter", masked_scatter);
+  table.add("masked_scatter_backward", masked_scatter_backward);
   table.add("embedding_dense_backward", embedding_backward);
 }
 

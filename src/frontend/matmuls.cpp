@@ -1,3 +1,4 @@
+#include "frontend/lookup.h"
 #include "frontend/table.h"
 #include "ir/rewrite.h"
 #include "ir/support/error.h"
@@ -69,10 +70,34 @@ Tensor scaled_matmul(const Call& c) {
                            : result.to(c.dtype());
 }
 
+Tensor starts_of(const Tensor& ends) {
+  const Index group = coordinates(ends.shape())[0];
+  return ends.view(ends.shape(), {group - 1}, less(0, group), ends.constant(0));
+}
+
+/// `ends`, by way of a lookup that stops the kernel at a group of fewer than 0 or more than `length` lines.
+/// Those that the graph computes are left alone: judged a region at a time, their counts are drawn at random.
+Tensor rising(const Tensor& ends, const Index& length) {
+  if (ends.graph()[behind_views(ends.graph(), ends.id())].primitive != Primitive::Input) return ends;
+  const Tensor starts = starts_of(ends);
+  const Tensor counts = iota(ends.graph(), ends.dtype(), {length + 1}, coordinates({length + 1})[0]);
+  const NodeId count =
+      ends.graph().gather(counts.id(), {(ends - starts).id()}, {length + 1}, {looked_up(0, length + 1)});
+  return starts + Tensor(ends.graph(), count);
+}
+
+/// For each of `length` lines, the number of groups that end at or before it.
+Tensor groups_of(const Tensor& ends, const Index& length) {
+  const Shape space = {length, ends.size(0)};
+  const Tensor each = ends.along(space, 1);
+  return (each <= each.number(coordinates(space)[0])).to(DType::I32).sum({1});
+}
+
 /// The groups of a grouped matmul's rows, or of its columns, which end at `offs`.
 class Groups {
  public:
-  Groups(const Call& c, int axis) : axis_(axis), ends_(c["offs"]), groups_(find(ends_, c.shape()[axis])) {}
+  Groups(const Tensor& ends, int axis, const Index& length)
+      : axis_(axis), ends_(ends), groups_(groups_of(rising(ends, length), length)) {}
 
   /// The element of `stack` at each point of `shape`, where `index` is within the group's own part of it.
   Tensor own(const Tensor& stack, const Shape& shape, const Coordinates& index) const {
@@ -89,28 +114,57 @@ class Groups {
   }
 
  private:
-  /// `ends`, by way of a lookup that stops the kernel at a group of fewer than 0 or more than `length` lines.
-  /// Those that the graph computes are left alone: judged a region at a time, their counts are drawn at random.
-  static Tensor rising(const Tensor& ends, const Index& length) {
-    if (ends.graph()[behind_views(ends.graph(), ends.id())].primitive != Primitive::Input) return ends;
-    const Index group = coordinates(ends.shape())[0];
-    const Tensor starts = ends.view(ends.shape(), {group - 1}, less(0, group), ends.constant(0));
-    const Tensor counts = iota(ends.graph(), ends.dtype(), {length + 1}, coordinates({length + 1})[0]);
-    const NodeId count =
-        ends.graph().gather(counts.id(), {(ends - starts).id()}, {length + 1}, {looked_up(0, length + 1)});
-    return starts + Tensor(ends.graph(), count);
-  }
-
-  static Tensor find(const Tensor& ends, const Index& length) {
-    const Shape space = {length, ends.size(0)};
-    const Tensor each = rising(ends, length).along(space, 1);
-    return (each <= each.number(coordinates(space)[0])).to(DType::I32).sum({1});
-  }
-
   int axis_;
   Tensor ends_;
   Tensor groups_;
 };
+
+/// [K, M] and [K, N] to [groups, M, N], each group summed over its own run of the depth: the gradient of experts'
+/// weights. The runs are cut into chunks of the mean length, padded with zeros. However uneven the groups, there are
+/// fewer than two chunks for each, so this is a batched GEMM of at most twice the work and a sum of its results.
+Tensor matmul_grouped_by_depth(const Tensor& a, const Tensor& b, const Tensor& offsets, bool tf32) {
+  const Index groups = offsets.size(0);
+  const Shape shape = {groups, a.size(1), b.size(1)};
+  const Tensor zeros = a.wide().constant(0).expand(shape);
+  if (a.empty() || is_empty(shape)) return zeros;
+  const Shape chunks = {groups * 2 - 1, ceil_div(a.size(0), groups)};
+  const Tensor ends = rising(offsets, a.size(0)).to(DType::I32);
+  const Tensor starts = starts_of(ends);
+  const Tensor counts = map(Op::FloorDiv, ends - starts + ends.number(chunks[1] - 1), ends.number(chunks[1]));
+  const Tensor chunk_ends(a.graph(), a.graph().scan(Reducer::Sum, counts.id(), 0));
+  // The spare chunks lie past the end of the last group.
+  const Tensor group = minimum(groups_of(chunk_ends, chunks[0]), iota(a.graph(), DType::I32, {}, groups - 1));
+  const auto of_chunk = [&](const Tensor& x) { return slab_lookup(x, 0, group).read(x).along(chunks, 0); };
+  const Tensor shift = of_chunk(starts - (chunk_ends - counts) * ends.number(chunks[1]));
+  const Tensor line = shift + shift.number(flatten(coordinates(chunks), chunks));
+  const Tensor is_own = (line >= 0) & (line < minimum(of_chunk(ends), line.number(a.size(0))));
+  const auto chunked = [&](const Tensor& x) {
+    const Lookup lookup = slab_lookup(x, 0, where(is_own, line, 0));
+    return where(is_own.along(lookup.shape, 0), lookup.read(x), 0).wide();
+  };
+  const Tensor partial = matmul(chunked(a).permute({0, 2, 1}), chunked(b), tf32);
+  return slab_lookup(zeros, 0, group).write(Reducer::Sum, zeros, partial);
+}
+
+/// One operand is a stack of matrices, and the other's rows or columns are in groups. Each may have scales.
+Tensor matmul_grouped_by_lines(const Call& c, const Tensor& a, const Tensor& b, bool tf32) {
+  const Shape& shape = c.shape();
+  const bool by_rows = a.rank() == 2;
+  const int axis = by_rows ? 0 : 1;
+  const Groups groups(c["offs"], axis, shape[axis]);
+  const auto operand = [&](const Tensor& x, bool is_stack, const Shape& space, const Coordinates& index) {
+    return is_stack ? groups.own(x, space, index) : x.view(space, index);
+  };
+  const Shape space = joined({shape, {a.shape().back()}});
+  const Coordinates at = coordinates(space);
+  const Tensor left = operand(a, !by_rows, space, {at[0], at[2]});
+  Tensor result = (left * operand(b, by_rows, space, {at[2], at[1]})).sum({2}, tf32);
+  if (c.has("scale_a")) {
+    result = result * operand(c["scale_a"], !by_rows, shape, {at[0]});
+    result = result * operand(c["scale_b"], by_rows, shape, {at[1]});
+  }
+  return groups.inside(result);
+}
 
 /// With scales, the operands are 8-bit floats, and each row and each column of the result has one.
 Tensor grouped_matmul(const Call& c, std::string_view first, std::string_view second) {
@@ -120,28 +174,24 @@ Tensor grouped_matmul(const Call& c, std::string_view first, std::string_view se
   const Tensor b = is_scaled ? c[second].wide() : c.promoted(second);
   const bool tf32 = is_scaled || c.tf32().matmul;
   if (is_scaled && c["scale_a"].dtype() != DType::F32) fail<Unsupported>("its scales are not float32");
-  if (a.rank() == 2 && b.rank() == 2) fail<Unsupported>("its groups lie along the depth");
+  if (a.rank() != b.rank()) return matmul_grouped_by_lines(c, a, b, tf32);
+  if (a.rank() == 2) {
+    if (is_scaled) fail<Unsupported>("it has scales, and its groups lie along the depth");
+    return matmul_grouped_by_depth(a.permute({1, 0}), b, c["offs"], tf32);
+  }
   const Shape& shape = c.shape();
-  if (a.rank() == b.rank()) {
-    const Tensor result = matmul(a, b, tf32);
-    const Coordinates at = coordinates(shape);
-    return is_scaled ? result * c["scale_a"].view(shape, {at[0], at[1]}) * c["scale_b"].view(shape, {at[0], at[2]})
-                     : result;
-  }
-  const bool by_rows = a.rank() == 2;
-  const Groups groups(c, by_rows ? 0 : 1);
-  const auto operand = [&](const Tensor& x, bool is_stack, const Shape& space, const Coordinates& index) {
-    return is_stack ? groups.own(x, space, index) : x.view(space, index);
-  };
-  const Shape space = joined({shape, {a.shape().back()}});
-  const Coordinates at = coordinates(space);
-  const Tensor left = operand(a, !by_rows, space, {at[0], at[2]});
-  Tensor result = (left * operand(b, by_rows, space, {at[2], at[1]})).sum({2}, tf32);
-  if (is_scaled) {
-    result = result * operand(c["scale_a"], !by_rows, shape, {at[0]});
-    result = result * operand(c["scale_b"], by_rows, shape, {at[1]});
-  }
-  return groups.inside(result);
+  const Tensor result = matmul(a, b, tf32);
+  const Coordinates at = coordinates(shape);
+  return is_scaled ? result * c["scale_a"].view(shape, {at[0], at[1]}) * c["scale_b"].view(shape, {at[0], at[2]})
+                   : result;
+}
+
+Results grouped_matmul_gradients(const Call& c) {
+  const Tensor gradient = c.promoted("grad_output");
+  return {is_empty(c.shape())
+              ? gradient.constant(0)
+              : matmul_grouped_by_lines(c, gradient, c.promoted("weight").permute({0, 2, 1}), c.tf32().matmul),
+          matmul_grouped_by_depth(c.promoted("input"), gradient, c["offs"], c.tf32().matmul)};
 }
 
 /// beta * self + alpha * product. A beta of 0 ignores self, even where it is NaN.
@@ -169,6 +219,7 @@ void add_matmuls(Table& table) {
   table.add("_grouped_mm _scaled_grouped_mm", [](const Call& c) { return grouped_matmul(c, "self", "mat2"); });
   // Transformers' own, for the types in which PyTorch can't trace the first.
   table.add("transformers.grouped_mm_fallback", [](const Call& c) { return grouped_matmul(c, "input", "weight"); });
+  table.add("transformers.grouped_mm_fallback_backward", grouped_matmul_gradients);
   table.add("mv", matmul_of("self", "vec"));
   table.add("dot", matmul_of("self", "tensor"));
   table.add("vdot", matmul_of("self", "other"));

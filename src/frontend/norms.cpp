@@ -119,6 +119,19 @@ Results batch_norm_backward(const Call& c) {
   return norm_gradients(c, norm, norm.standardized(c["running_mean"], rstd), rstd, Statistics::Stored);
 }
 
+/// The weight is g v / |v|, with one g and one norm for each place along "dim".
+Results weight_norm_backward(const Call& c) {
+  const Tensor v = c.wide("saved_v");
+  const int kept = c.axis("dim", v.rank());
+  Axes others = axis_range(0, v.rank());
+  others.erase(others.begin() + kept);
+  const auto each = [&](std::string_view name) { return c.wide(name).reshape({v.size(kept)}); };
+  const auto spread = [&](const Tensor& x) { return x.along(v.shape(), kept); };
+  const Tensor norm = each("saved_norms");
+  const Tensor of_g = (c.wide("grad_w") * v).sum(others) / norm;
+  return {spread(each("saved_g") / norm) * (c.wide("grad_w") - v * spread(of_g / norm)), of_g};
+}
+
 }  // namespace
 
 void add_norms(Table& table) {
@@ -137,6 +150,7 @@ void add_norms(Table& table) {
     return norm_gradients(c, norm, norm.x * norm.spread(c["rstd"]), c["rstd"], Statistics::Scale);
   });
   table.add("native_batch_norm_backward", batch_norm_backward);
+  table.add("_weight_norm_interface_backward", weight_norm_backward);
 }
 
 }  // namespace warpsmith::aten

@@ -32,11 +32,13 @@ class Table {
 };
 
 void add_activations(Table& table);
+void add_antialiasing(Table& table);
 void add_attention(Table& table);
 void add_convolutions(Table& table);
 void add_creation(Table& table);
 void add_elementwise(Table& table);
 void add_foreach(Table& table);
+void add_grid_sampling(Table& table);
 void add_indexing(Table& table);
 void add_losses(Table& table);
 void add_norms(Table& table);

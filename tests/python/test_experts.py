@@ -1,5 +1,7 @@
 """Mixtures of experts: grouped matmuls, and weights that are indexed by routing."""
 
+import itertools
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -36,6 +38,9 @@ def in_float(function, *arguments):
         ((1, 16), (4, 16, 8), (0, 0, 1, 1)),
         ((3, 8, 16), (16, 32), (8, 8, 32)),
         ((3, 8, 16), (3, 16, 8), None),
+        ((8, 48), (48, 16), (0, 40, 40, 48)),
+        ((8, 48), (48, 16), (8, 24, 32)),
+        ((8, 16), (16, 8), (16,)),
     ],
 )
 def test_groups_of_rows_of_columns_and_of_a_batch(left, right, offsets):
@@ -43,6 +48,23 @@ def test_groups_of_rows_of_columns_and_of_a_batch(left, right, offsets):
     expected = [torch._grouped_mm(*arguments)]
     assert_same(on_evaluator(torch._grouped_mm, *arguments), expected)
     assert_same(in_float(torch._grouped_mm, *arguments), expected)
+
+
+@pytest.mark.parametrize("offsets", [(0, 0, 0, 37), (1, 2, 3, 37), (11, 22, 33, 34), (0, 0, 0, 0)])
+def test_a_weights_gradient_sums_its_own_rows_however_uneven_the_groups(offsets):
+    x, gradient = normal(37, 8), normal(37, 16)
+    x[offsets[-1] :] = gradient[offsets[-1] :] = torch.nan
+    x[0, 0] = torch.inf
+    spans = itertools.pairwise((0, *offsets))
+    expected = torch.stack([x[start:end].mT @ gradient[start:end] for start, end in spans])
+    found = on_simulator(lambda x, *rest: torch._grouped_mm(x.mT, *rest), x, gradient, ends(*offsets))
+    assert_same(found, [expected])
+
+
+def test_a_large_weights_gradient_is_a_gemm():
+    x, gradient = torch.empty(4096, 512, dtype=BF16), torch.empty(4096, 1024, dtype=BF16)
+    schedule = first_schedule(lambda x, *rest: torch._grouped_mm(x.mT, *rest), x, gradient, ends(*range(8)))
+    assert schedule.count("launch gemm") == 1
 
 
 def test_rows_past_the_last_group_are_zero():
@@ -129,14 +151,25 @@ def test_weights_indexed_by_routing():
 
 @pytest.mark.parametrize("implementation", ["grouped_mm", "batched_mm"])
 @pytest.mark.parametrize("dtype", [torch.float32, BF16])
-def test_transformers_experts_compile_whole(implementation, dtype):
+def test_transformers_experts_compile_whole_with_their_gradients(implementation, dtype):
     from transformers.models.qwen3_moe import Qwen3MoeConfig, modeling_qwen3_moe
 
     config = Qwen3MoeConfig(hidden_size=32, moe_intermediate_size=16, num_experts=8, num_experts_per_tok=2)
     config._experts_implementation = implementation
-    experts = modeling_qwen3_moe.Qwen3MoeExperts(config).to(dtype).requires_grad_(False)
+    experts = modeling_qwen3_moe.Qwen3MoeExperts(config).to(dtype)
     for weight in experts.parameters():
-        weight.normal_(std=0.2)
+        torch.nn.init.normal_(weight, std=0.2)
     shares, chosen = torch.randn(12, 8).softmax(-1).topk(2)
-    arguments = (normal(12, 32, dtype=dtype), chosen, shares.to(dtype))
-    assert_same(compiled(experts)(*arguments), experts(*arguments))
+    x, shares = normal(12, 32, dtype=dtype).requires_grad_(), shares.to(dtype).requires_grad_()
+    seed = normal(12, 32, dtype=dtype)
+
+    def step(layer, dtype):
+        y = layer(x.to(dtype), chosen, shares.to(dtype))
+        return y.detach(), *torch.autograd.grad(y, (x, shares, *layer.parameters()), seed.to(dtype))
+
+    torch.compiler.reset()
+    ours, eager = step(compiled(experts), dtype), step(experts, dtype)
+    assert_same(ours[0], eager[0])
+    config._experts_implementation = "eager"
+    for found, theirs, exact in zip(ours, eager, step(experts.double(), torch.float64), strict=True):
+        assert (found - exact).norm() <= 2 * (theirs - exact).norm()

@@ -17,7 +17,7 @@ REDUCTIONS = """sum prod mean amax argmin max.reduction_with_dim var_mean std al
 WINDOWS = """max_pool1d max_pool3d avg_pool2d adaptive_avg_pool2d adaptive_max_pool2d conv1d conv2d conv3d
     conv_transpose1d conv_transpose2d interpolate.bilinear"""
 LOOKUPS = """gather index_select embedding __getitem__ scatter scatter_add scatter_reduce.amax scatter_reduce.mean
-    index_add index_put index_fill"""
+    index_add index_put index_fill masked_scatter"""
 MATMULS = "matmul addmm addmv baddbmm einsum linear scaled_dot_product_attention"
 
 SELECTION = "sort argsort topk kthvalue median nanmedian searchsorted bucketize histc"
@@ -43,7 +43,7 @@ def test_graph(name):
     operators(
         """gelu silu tanh sigmoid relu softmax log_softmax layer_norm group_norm batch_norm cross_entropy embedding
         narrow select diagonal max_pool3d avg_pool2d adaptive_avg_pool2d conv2d conv_transpose1d gather
-        scaled_dot_product_attention sort topk kthvalue median"""
+        scaled_dot_product_attention sort topk kthvalue median masked_scatter grid_sample"""
     ),
 )
 def test_gradients(name):

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from support import assert_same, on_evaluator, on_simulator
+from support import assert_same, gradients_of, on_evaluator, on_simulator
 from warpsmith.problems.problem import from_callable
 
 NAN, INF = math.nan, math.inf
@@ -142,3 +142,11 @@ def test_a_rounded_division_keeps_its_divisor_wide(dtype, divisor):
 
     arguments = (torch.tensor([10.01, 20.02, 30.03, -100.1, 5.005]) * divisor).to(dtype), torch.tensor(divisor)
     assert_same(on_simulator(function, *arguments), function(*arguments), tolerance=0)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((4, 3, 5), 0), ((4, 3, 5), 2), ((6, 1), 0)])
+def test_the_gradients_of_a_weight_norm(shape, axis):
+    v = torch.randn(shape)
+    g = torch.randn_like(torch.norm_except_dim(v, 2, axis))
+    function = gradients_of(lambda v, g: torch._weight_norm(v, g, axis), [True, True])
+    assert_same(on_evaluator(function, v, g), function(v, g))

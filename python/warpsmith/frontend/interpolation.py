@@ -10,6 +10,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch._prims_common import suggest_memory_format
+from torch.utils import _pytree as pytree
 
 _HALVES = (torch.float16, torch.bfloat16)
 
@@ -30,6 +31,10 @@ def interpolate(
     # On a GPU, autocast runs every upsampling kernel in float32. A decomposition never reaches them.
     if input.is_cuda and torch.is_autocast_enabled("cuda") and mode != "area" and input.dtype in _HALVES:
         input = input.float()
+    if antialias and mode == "bicubic" and input.requires_grad:
+        # PyTorch traces this gradient with fixed sizes only.
+        input = input.expand([int(length) for length in input.shape])
+        size = pytree.tree_map_only(torch.SymInt, int, size)
     if size is None and scale_factor is not None and not recompute_scale_factor and mode != "area" and not antialias:
         scales = list(scale_factor) if isinstance(scale_factor, list | tuple) else [scale_factor] * (input.ndim - 2)
         for length, scale in zip(input.shape[2:], scales, strict=False):

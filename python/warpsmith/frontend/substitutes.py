@@ -5,9 +5,11 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch._decomp import decompositions
 from torch._guards import active_fake_mode
 from torch.overrides import TorchFunctionMode
 
+from warpsmith.frontend import optimizers
 from warpsmith.frontend.interpolation import interpolate
 from warpsmith.frontend.obstacles import wrongly_decomposed
 
@@ -25,6 +27,14 @@ def one_hot(input: torch.Tensor, num_classes: int = -1) -> torch.Tensor:
         return F.one_hot(input, num_classes)
     classes = torch.arange(num_classes, device=input.device)
     return (classes.index_select(0, input.reshape(-1)).view(*input.shape, 1) == classes).long()
+
+
+def affine_grid(theta: torch.Tensor, size: list[int], align_corners: bool | None = None) -> torch.Tensor:
+    """PyTorch's operator fails under autograd with a size that varies."""
+    if all(type(length) is int for length in size):
+        return F.affine_grid(theta, size, align_corners)
+    grid: torch.Tensor = decompositions.affine_grid_generator(theta, size, bool(align_corners))
+    return grid
 
 
 def is_position(item: Any) -> bool:
@@ -90,7 +100,11 @@ def keeping_strides_of_out(function: Callable[..., Any]) -> Callable[..., Any]:
     return write_out
 
 
-SUBSTITUTES: dict[Any, Callable[..., Any]] = {F.interpolate: interpolate}
+SUBSTITUTES: dict[Any, Callable[..., Any]] = {
+    F.interpolate: interpolate,
+    F.affine_grid: affine_grid,
+    **optimizers.STAND_INS,
+}
 SUBSTITUTES |= dict.fromkeys((F.one_hot, torch.ops.aten.one_hot, torch.ops.aten.one_hot.default), one_hot)
 SUBSTITUTES |= {torch.Tensor.__getitem__: get_item, torch.Tensor.__setitem__: set_item}
 
