@@ -19,7 +19,7 @@
 #include "lineage.h"
 #include "runtime/device/cache.h"
 #include "runtime/device/worker.h"
-#include "tune/race.h"
+#include "tune/race_inputs.h"
 #include "verify/devices/open.h"
 
 namespace warpsmith {
