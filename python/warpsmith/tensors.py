@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import fx
 from torch._subclasses.fake_tensor import FakeTensor
 
 from warpsmith._engine import Device, DType, TensorSpec, Undecided
@@ -136,3 +137,9 @@ def in_layout_of(like: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     offset = int(like.storage_offset()) % 16
     memory = torch.zeros(offset + span_of(like.shape, like.stride()), dtype=like.dtype, device=like.device)
     return memory[offset:], memory.as_strided(like.shape, like.stride(), offset)
+
+
+def storage_of(node: Any, key: str = "example_value") -> int | None:
+    """Equal for the nodes whose values are views of one tensor. Dynamo keeps values under this `key`, a trace "val"."""
+    fake = node.meta.get(key) if isinstance(node, fx.Node) else None
+    return fake.untyped_storage()._cdata if isinstance(fake, torch.Tensor) and torch._C._has_storage(fake) else None

@@ -39,12 +39,16 @@ Rule comparison(Op op, std::string_view left, std::string_view right) {
   };
 }
 
+/// Or a tensor of no axes that takes no part in promotion.
+bool is_number(const Call& c, std::string_view name) {
+  return !c.is_tensor(name) || (c[name].rank() == 0 && c[name].dtype() != c.dtype());
+}
+
 /// An operand of arithmetic. Eager mode keeps a number in float32 beside 16-bit tensors. One that is only known at run
 /// time makes the whole step wide, or whatever rounds each 16-bit step would round the number too.
 Tensor operand(const Call& c, std::string_view name) {
   const auto is_wide_number = [&](std::string_view each) {
-    if (!c.has(each) || c.is_fixed(each)) return false;
-    return !c.is_tensor(each) || (c[each].rank() == 0 && c[each].dtype() != c.dtype());
+    return c.has(each) && !c.is_fixed(each) && is_number(c, each);
   };
   const bool widens = is_half(c.dtype()) && std::ranges::any_of(std::array{"self", "other", "alpha"}, is_wide_number);
   return widens ? c.wide(name) : c.promoted(name);
@@ -56,8 +60,7 @@ Tensor times_alpha(const Call& c, std::string_view name) {
 
 /// Beside a 16-bit tensor, eager mode keeps a divisor that is a number in float32, though not a dividend.
 Tensor divide_and_round(const Call& c, Op op) {
-  const bool by_number = !c.is_tensor("other") || (c["other"].rank() == 0 && c["other"].dtype() != c.dtype());
-  if (is_half(c.dtype()) && by_number) return map(op, c.promoted("self").wide(), c.wide("other"));
+  if (is_half(c.dtype()) && is_number(c, "other")) return map(op, c.promoted("self").wide(), c.wide("other"));
   return map(op, c.promoted("self"), c.promoted("other"));
 }
 

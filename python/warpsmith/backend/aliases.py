@@ -9,10 +9,11 @@ from torch import fx
 from torch._ops import OpOverload
 
 from warpsmith.backend.dynamic import Unknowns
-from warpsmith.frontend.assumptions import name_of, storage_of, written_storages
+from warpsmith.frontend.assumptions import name_of, written_storages
 from warpsmith.frontend.symbols import formula_of, numbers_of, value_at
 from warpsmith.frontend.tracing import aten, placeholders, results
 from warpsmith.frontend.updates import lie_alike
+from warpsmith.tensors import storage_of
 
 
 def return_views_of_arguments(traced: fx.GraphModule, places: Iterable[int]) -> None:

@@ -21,6 +21,7 @@ from warpsmith.backend.switches import BySwitches
 from warpsmith.backend.versions import specializing
 from warpsmith.frontend import assumptions
 from warpsmith.frontend.tracing import bracket_numbers, placeholders, results
+from warpsmith.tensors import storage_of
 
 # AOTAutograd's kinds of result that are neither an argument nor a view of one.
 _COMPUTED = ("non_alias", "unsafe_view_alias", "alias_of_intermediate_save_as_output")
@@ -37,7 +38,7 @@ def needs_aot_autograd(module: fx.GraphModule, example_inputs: Sequence[Any]) ->
     for node in module.graph.nodes:
         target = node.target
         if node.op == "placeholder":
-            if assumptions.storage_of(node) in written or getattr(node.meta.get("example_value"), "_version", 0) > 0:
+            if storage_of(node) in written or getattr(node.meta.get("example_value"), "_version", 0) > 0:
                 return True
         elif node.op in ("get_attr", "call_module"):
             # Tensors that the graph holds itself, which may be mutated or need gradients.

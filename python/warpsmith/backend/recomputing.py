@@ -15,9 +15,9 @@ from torch import fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils.checkpoint import CheckpointPolicy
 
-from warpsmith.frontend.assumptions import storage_of
 from warpsmith.frontend.steps import holds_floats, is_alias, is_pointwise, rounds
 from warpsmith.frontend.tracing import PIN, add_call, aten, is_attention, named_arguments, placeholders, results
+from warpsmith.tensors import storage_of
 
 Halves = tuple[fx.GraphModule, fx.GraphModule]
 

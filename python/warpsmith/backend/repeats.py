@@ -5,7 +5,7 @@ from torch._functorch.compile_utils import fx_graph_cse
 from torch.utils import _pytree as pytree
 
 from warpsmith.backend.draws import may_draw
-from warpsmith.frontend.assumptions import storage_of
+from warpsmith.tensors import storage_of
 
 _MARK = "kept_apart"
 

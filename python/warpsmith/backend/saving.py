@@ -15,10 +15,9 @@ from torch.utils.checkpoint import CheckpointPolicy
 from warpsmith.backend import draws
 from warpsmith.backend.recomputing import agreeing, apart_from_writes, viewed
 from warpsmith.backend.repeats import merge_repeats
-from warpsmith.frontend.assumptions import storage_of
 from warpsmith.frontend.steps import is_alias
 from warpsmith.frontend.tracing import add_call, aten, free_of_inputs, placeholders, results
-from warpsmith.tensors import hint, span_of
+from warpsmith.tensors import hint, span_of, storage_of
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:

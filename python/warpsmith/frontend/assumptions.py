@@ -12,6 +12,7 @@ from torch.autograd import forward_ad
 
 from warpsmith._engine import OverlapFinder
 from warpsmith.frontend.tracing import placeholders
+from warpsmith.tensors import storage_of
 
 Arguments = tuple[Any, ...]
 # Gives the reason why a call can't run the kernels.
@@ -56,12 +57,6 @@ def name_of(node: fx.Node) -> str:
 
 def graphs_in(module: fx.GraphModule) -> Iterator[fx.GraphModule]:
     return (each for each in module.modules() if isinstance(each, fx.GraphModule))
-
-
-def storage_of(node: Any, key: str = "example_value") -> int | None:
-    """Equal for the nodes whose values are views of one tensor. Dynamo keeps values under this `key`, a trace "val"."""
-    fake = node.meta.get(key) if isinstance(node, fx.Node) else None
-    return fake.untyped_storage()._cdata if isinstance(fake, torch.Tensor) and torch._C._has_storage(fake) else None
 
 
 def written_storages(module: fx.GraphModule) -> set[int | None]:

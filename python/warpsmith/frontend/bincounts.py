@@ -8,6 +8,7 @@ from torch import fx
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 
 from warpsmith.frontend.lossy_writes import written_by
+from warpsmith.tensors import storage_of
 
 aten = torch.ops.aten
 
@@ -21,15 +22,11 @@ def _length(operand: Any, dim: int | None) -> Any:
     return fake.numel() if dim is None or fake.ndim == 0 else fake.shape[dim]
 
 
-def _memory(node: fx.Node) -> int | None:
-    fake = node.meta.get("val")
-    return fake.untyped_storage()._cdata if torch.is_tensor(fake) and fake.layout == torch.strided else None
-
-
 def _is_overwritten(node: fx.Node, reader: fx.Node | None) -> bool:
     """Through any alias, before `reader` or else the end of the trace so far."""
     between = (each for each in node.graph.nodes if node < each and (reader is None or each < reader))
-    return any(_memory(target) == _memory(node) for each in between for target in written_by(each))
+    memory = storage_of(node, "val")
+    return any(storage_of(target, "val") == memory for each in between for target in written_by(each))
 
 
 def _holds(dtype: torch.dtype, most: Any) -> bool:

@@ -9,11 +9,11 @@ from torch import fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils import _pytree as pytree
 
-from warpsmith.frontend.assumptions import name_of, storage_of
+from warpsmith.frontend.assumptions import name_of
 from warpsmith.frontend.interpolation import may_ignore_scale
 from warpsmith.frontend.sharing import example, may_write_through, repeats_elements, views_from
 from warpsmith.frontend.tracing import aten, placeholders
-from warpsmith.tensors import hint, is_dense, span_of
+from warpsmith.tensors import hint, is_dense, span_of, storage_of
 
 Written = set[int | None]
 

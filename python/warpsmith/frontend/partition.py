@@ -13,7 +13,6 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils import _pytree as pytree
 
 from warpsmith._engine import Graph, InputError, Unsupported
-from warpsmith.frontend.assumptions import storage_of
 from warpsmith.frontend.counters import is_key
 from warpsmith.frontend.formulas import Formulas
 from warpsmith.frontend.lowering import Tf32, lower, operator_name, probe
@@ -21,7 +20,7 @@ from warpsmith.frontend.refusals import refusal
 from warpsmith.frontend.symbols import formula_of, is_symbolic, size_arguments, symbols_in, value_at
 from warpsmith.frontend.tracing import add_call, at_sizes, aten, constant_of, placeholders, results
 from warpsmith.frontend.updates import by_storage, writes_of
-from warpsmith.tensors import dense_strides, is_dense, obstacle, same_strides, spec_of
+from warpsmith.tensors import dense_strides, is_dense, obstacle, same_strides, spec_of, storage_of
 
 
 @dataclass(frozen=True)

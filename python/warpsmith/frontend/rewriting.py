@@ -9,11 +9,11 @@ from torch import fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from warpsmith.frontend import attention, substitutes
-from warpsmith.frontend.assumptions import graphs_in, name_of, storage_of, written_storages
+from warpsmith.frontend.assumptions import graphs_in, name_of, written_storages
 from warpsmith.frontend.obstacles import hands_out_lossy_view, makes_lossy_view, obstacle_at
 from warpsmith.frontend.sharing import example, may_write_through, repeats_elements, views_from, written_by
 from warpsmith.frontend.tracing import aten, bracket_numbers
-from warpsmith.tensors import is_permuted
+from warpsmith.tensors import is_permuted, storage_of
 
 _PYTORCHS_MODULES = ("torch", "torch.functional", "torch._ops.aten")
 

@@ -7,7 +7,8 @@ import torch
 from torch import fx
 from torch.utils import _pytree as pytree
 
-from warpsmith.frontend.assumptions import name_of, storage_of
+from warpsmith.frontend.assumptions import name_of
+from warpsmith.tensors import storage_of
 
 
 def example(node: Any) -> Any:

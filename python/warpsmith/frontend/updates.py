@@ -6,9 +6,8 @@ import torch
 from torch import fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from warpsmith.frontend.assumptions import storage_of
 from warpsmith.frontend.tracing import add_call, aten, placeholders, results
-from warpsmith.tensors import hint, obstacle
+from warpsmith.tensors import hint, obstacle, storage_of
 
 
 def by_storage(module: fx.GraphModule) -> dict[int | None, list[fx.Node]]:

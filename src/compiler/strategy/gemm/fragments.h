@@ -44,7 +44,7 @@ struct Fragments : FragmentAxes {
   Index thread_in_group() const { return position_in({warp, octet, quad}); }
 
   /// The two roles, with registers shared out between them. One thread of the producer runs `produce`, unless it
-  /// `gathered_lines`.
+  /// `gathers`.
   void add_roles(const std::function<void()>& produce, const std::function<void()>& consume,
                  bool frugal_producer = false) const;
 
