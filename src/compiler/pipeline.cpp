@@ -1,8 +1,10 @@
 // The compiler from graph to schedule. tune/driver.cpp goes on from there: race, build, verify, record.
 #include "compiler/pipeline.h"
 
+#include <cmath>
 #include <map>
 
+#include "compiler/fuse/recomputing.h"
 #include "compiler/strategy/assemble.h"
 #include "ir/support/parallel.h"
 
@@ -30,6 +32,19 @@ Fusion fuse_nesting(const Graph& graph, const Target& target, bool compares) {
   });
 }
 
+void share_passes(Fusion& fusion, const Target& target) {
+  std::map<std::string, double> estimates;
+  const auto estimate = [&](const Region& region) {
+    const auto [known, is_new] = estimates.try_emplace(signature(region), INFINITY);
+    for (const Plan& plan : is_new ? plans_for(region, target) : std::vector<Plan>())
+      known->second = std::min(known->second, plan.estimate);
+    return known->second;
+  };
+  share_column_sums(fusion, [&](const Region& merged, const Region& rows, const Region& columns) {
+    return estimate(merged) < estimate(rows) + estimate(columns);
+  });
+}
+
 }  // namespace
 
 Fusion fuse_for(const Graph& graph, const Target& target) { return fuse_nesting(graph, target, false); }
@@ -45,6 +60,7 @@ Planning plan_graph(const Graph& graph, const Target& target) {
   const bool exact = graph.sizes().empty();
   Fusion fusion = fuse_nesting(graph, target, exact);
   if (exact) pad_operands(fusion, target);
+  if (exact) share_passes(fusion, target);
   join_small_maps(fusion);
   shorten_lives(fusion);
   return plan_regions(std::move(fusion), target);

@@ -104,9 +104,11 @@ Region reduced(Region region) {
   const std::vector<bool> per_column = strategy::column_stores(region);
   for (size_t n = 0; n < region.stores.size(); ++n) {
     Region::Store& store = region.stores[n];
-    const Axes axes =
-        strategy::by_stride(per_column[n] ? region.rows + region.columns : region.rows, {{0, store.offset}});
-    store = {store.tensor, position_in(axes), store.value};
+    const Axes axes = (store.sums_rows ? Axes() : region.rows) + (per_column[n] ? region.columns : Axes());
+    store = {.tensor = store.tensor,
+             .offset = position_in(strategy::by_stride(axes, {{0, store.offset}})),
+             .value = store.value,
+             .sums_rows = store.sums_rows};
   }
   std::vector<int64_t> spans(region.tensors.size(), 1);
   const auto reach = [&](int tensor, const Index& offset) {

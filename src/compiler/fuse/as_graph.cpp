@@ -201,6 +201,16 @@ class GraphMaker {
 
 }  // namespace
 
-Graph as_graph(const Region& region) { return GraphMaker(region).make(); }
+Graph as_graph(const Region& region) {
+  Region plain = region;
+  for (Region::Store& store : plain.stores) {
+    if (!store.sums_rows) continue;
+    const DType type = plain.terms[store.value].dtype;
+    const TermId sum =
+        plain.terms.add({.kind = Kind::Reduce, .dtype = type, .operands = {store.value}, .own = plain.rows});
+    store.value = plain.terms.apply(Op::Cast, {sum}, plain.tensors[store.tensor].dtype);
+  }
+  return GraphMaker(plain).make();
+}
 
 }  // namespace warpsmith

@@ -41,8 +41,9 @@ class FormulaWriter {
       lines_.push_back(name + " = " + std::exchange(text, {name}).words);
     }
     for (const Region::Store& store : region_.stores) {
-      lines_.push_back(fmt::format("{} {}= {}{}", element(store.tensor, store.offset),
-                                   store.reducer ? info(*store.reducer).name : "", texts_[store.value].words,
+      const std::string over = store.sums_rows ? "sum over " + ranges_text(region_.rows) + " of " : "";
+      lines_.push_back(fmt::format("{} {}= {}{}{}", element(store.tensor, store.offset),
+                                   store.reducer ? info(*store.reducer).name : "", over, texts_[store.value].words,
                                    condition_text(store.guard)));
     }
     if (lines_.size() > kMostFormulaLines) {

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <set>
 
-#include "compiler/fuse/fuse.h"
+#include "compiler/fuse/parts.h"
 
 namespace warpsmith {
 namespace {
@@ -16,10 +16,11 @@ class Orderer {
         awaited_(fusion.parts.size()) {
     for (size_t part = 0; part < fusion.parts.size(); ++part) {
       for (const int tensor : fusion.parts[part].tensors) {
-        const bool changes = writes(part, tensor);
+        const bool changes = writes(fusion.parts[part], tensor);
         for (const size_t earlier : users_[tensor]) {
           if (earlier == part) continue;
-          if ((changes || writes(earlier, tensor)) && followers_[earlier].insert(part).second) ++awaited_[part];
+          if ((changes || writes(fusion.parts[earlier], tensor)) && followers_[earlier].insert(part).second)
+            ++awaited_[part];
         }
         users_[tensor].insert(part);
       }
@@ -44,12 +45,6 @@ class Orderer {
   }
 
  private:
-  bool writes(size_t part, int tensor) const {
-    const Fusion::Part& own = fusion_.parts[part];
-    return std::ranges::any_of(own.region.stores,
-                               [&](const Region::Store& store) { return own.tensors[store.tensor] == tensor; });
-  }
-
   /// Its share of each tensor between regions that it reads, less those that it starts.
   int64_t bytes_freed(size_t part) const {
     int64_t bytes = 0;

@@ -4,24 +4,13 @@
 #include <set>
 
 #include "compiler/fuse/digits.h"
-#include "compiler/fuse/ragged.h"
+#include "compiler/fuse/parts.h"
+#include "compiler/fuse/unrolling.h"
 
 namespace warpsmith {
 namespace {
 
 constexpr int kMostRecomputedTerms = 320;
-
-/// The part's region, with its tensors counted as the fusion's are.
-Region renumbered(const Fusion::Part& part) {
-  Region region{part.region.rows, part.region.columns};
-  TermCopier copy(part.region.terms, region.terms, {}, [&](TermId, Term& term) {
-    if (term.kind == Term::Kind::Load) term.tensor = part.tensors[term.tensor];
-    return std::nullopt;
-  });
-  for (const Region::Store& store : part.region.stores)
-    region.stores.emplace_back(copy(store)).tensor = part.tensors[store.tensor];
-  return region;
-}
 
 std::vector<Term> reads_of(const Region& region, int tensor) {
   std::vector<Term> loads;
@@ -30,14 +19,6 @@ std::vector<Term> reads_of(const Region& region, int tensor) {
     if (term.kind == Term::Kind::Load && term.tensor == tensor) loads.push_back(term);
   }
   return loads;
-}
-
-bool is_plain(const Region& region) {
-  for (TermId id = 0; id < region.terms.size(); ++id) {
-    if (region.terms[id].kind > Term::Kind::Reduce || !region.terms[id].own.empty()) return false;
-  }
-  return !ragged_span(region) && region.overwrites.empty() &&
-         std::ranges::none_of(region.stores, [](const Region::Store& store) { return store.reducer.has_value(); });
 }
 
 /// A map in which each row does two of the map's: those that are `gap` apart along an axis.
@@ -49,14 +30,8 @@ Region in_pairs(const Region& map, size_t axis, int64_t gap) {
   paired.rows[axis] = inner;
   paired.rows.insert(paired.rows.begin() + static_cast<int64_t>(axis), outer);
   for (const int side : {0, 1}) {
-    TermCopier copy(map.terms, paired.terms, {{whole.name, (outer.index() * 2 + side) * gap + inner.index()}},
-                    [&](TermId, Term& term) -> std::optional<TermId> {
-                      if (term.kind == Term::Kind::Load)
-                        return paired.terms.load(term.tensor, term.dtype, term.index, term.guard);
-                      if (term.kind == Term::Kind::Iota) return paired.terms.iota(term.dtype, term.index);
-                      if (term.kind != Term::Kind::Apply || term.op != Op::Where) return std::nullopt;
-                      return paired.terms.apply(Op::Where, term.operands);
-                    });
+    TermCopier copy =
+        folding_copier(map.terms, paired.terms, {{whole.name, (outer.index() * 2 + side) * gap + inner.index()}});
     for (const Region::Store& store : map.stores) paired.stores.push_back(copy(store));
   }
   return paired;
@@ -162,23 +137,17 @@ class Recomputer {
       const Region producer = renumbered(fusion_.parts[part]);
       Region rest = producer;
       std::erase_if(rest.stores, [&](const Region::Store& store) { return hand_over(part, producer, store); });
-      if (rest.stores.size() < producer.stores.size()) replace(part, part_of(rest, part));
+      if (rest.stores.size() < producer.stores.size()) replace(part, part_of(rest, fusion_, fusion_.parts[part]));
     }
     std::erase_if(fusion_.parts, [](const Fusion::Part& part) { return part.region.stores.empty(); });
   }
 
  private:
-  bool writes(size_t number, int tensor) const {
-    const Fusion::Part& part = fusion_.parts[number];
-    return std::ranges::any_of(part.region.stores,
-                               [&](const Region::Store& store) { return part.tensors[store.tensor] == tensor; });
-  }
-
   /// Whether what `part` reads is still the same once `reader` has run.
   bool operands_last(size_t part, size_t reader) const {
     return std::ranges::none_of(fusion_.parts[part].tensors, [&](int tensor) {
       return std::any_of(users_[tensor].upper_bound(part), users_[tensor].upper_bound(reader),
-                         [&](size_t other) { return writes(other, tensor); });
+                         [&](size_t other) { return writes(fusion_.parts[other], tensor); });
     });
   }
 
@@ -201,22 +170,13 @@ class Recomputer {
       elements += elements_read(reader, store.tensor);
       const std::optional<Region> merged = with_producer(reader, producer, store);
       if (!merged || (!per_column && elements > volume(producer.rows))) return false;
-      readers.emplace_back(user, part_of(StatisticsOutside(*merged).run(), user));
+      readers.emplace_back(user, part_of(StatisticsOutside(*merged).run(), fusion_, fusion_.parts[user]));
     }
     for (const auto& [user, merged] : readers) {
       if (!accept_(merged.region, fusion_.parts[user].region, fusion_.parts[part].region)) return false;
     }
     for (auto& [user, merged] : readers) replace(user, std::move(merged));
     return true;
-  }
-
-  Fusion::Part part_of(const Region& region, size_t replaced) const {
-    Fusion::Part part;
-    const Region digits = with_digit_axes(region);
-    part.region = rebound(digits, digits.rows, digits.columns, {}, &part.tensors);
-    for (const int tensor : part.tensors) part.region.tensors.push_back(fusion_.tensors[tensor]);
-    part.refusals = fusion_.parts[replaced].refusals;
-    return part;
   }
 
   void replace(size_t number, Fusion::Part part) {

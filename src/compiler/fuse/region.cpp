@@ -39,6 +39,8 @@ bool Region::has(Term::Kind kind) const {
 
 bool Region::writes(int tensor) const { return std::ranges::find(stores, tensor, &Store::tensor) != stores.end(); }
 
+bool Region::sums_rows() const { return std::ranges::any_of(stores, &Store::sums_rows); }
+
 std::vector<TermId> Region::stored_terms() const {
   std::vector<TermId> ids;
   for (const Store& store : stores) std::ranges::copy(store.sources(), std::back_inserter(ids));
@@ -139,6 +141,7 @@ std::string signature(const Region& region) {
   for (const Region::Store& store : region.stores) {
     text += fmt::format("{}[{}] = {} [{}] {}\n", store.tensor, store.offset.text(), store.value, store.guard.text(),
                         store.reducer ? info(*store.reducer).name : "");
+    if (store.sums_rows) text += "over the rows\n";
   }
   return text;
 }
@@ -171,8 +174,8 @@ std::string summary(const Region& region) {
                        region.stores[0].reducer || !region.stores[0].lookups().empty() ? "scatter" : "map",
                        length_of(region.rows + region.columns).text());
   }
-  return fmt::format("{} of {} rows of {}", join(reductions, " and "), length_of(region.rows).text(),
-                     length_of(region.columns).text());
+  return fmt::format("{} of {} rows of {}{}", join(reductions, " and "), length_of(region.rows).text(),
+                     length_of(region.columns).text(), region.sums_rows() ? ", and column sums" : "");
 }
 
 }  // namespace warpsmith

@@ -81,6 +81,7 @@ struct Region {
     TermId value = -1;
     Index guard = 1;
     std::optional<Reducer> reducer;  // atomically, into what an earlier region wrote
+    bool sums_rows = false;          // its offset is a column's, which gets the sum of the value over all the rows
 
     /// Those that its offset and guard use.
     std::vector<TermId> lookups() const;
@@ -99,6 +100,7 @@ struct Region {
 
   bool has(Term::Kind kind) const;
   bool writes(int tensor) const;
+  bool sums_rows() const;
   bool is_overwritten(int tensor) const { return overwrites.contains(tensor); }
   std::vector<TermId> stored_terms() const;
   /// Whether a store runs once for each column, and not once a row.

@@ -3,9 +3,11 @@
 #include <algorithm>
 
 #include "compiler/fuse/digits.h"
+#include "compiler/fuse/unrolling.h"
 #include "compiler/schedule/cost.h"
 #include "compiler/strategy/in_place.h"
 #include "compiler/strategy/ragged/ragged.h"
+#include "compiler/strategy/reduce/column_sums.h"
 #include "compiler/strategy/select/sorts.h"
 #include "compiler/strategy/strategy.h"
 #include "compiler/strategy/tiling.h"
@@ -38,6 +40,25 @@ void offer_all(bool (*wanted)(Listed::Kind), const Region& region, const Context
   rank(plans);
 }
 
+Plans all_plans(const Region& region, const Context& context) {
+  Plans plans = single_launch_plans(region, context);
+  offer_all([](auto kind) { return kind != Listed::kOneLaunch; }, region, context, plans);
+  return plans;
+}
+
+Plans dense_plans(const Region& region, const Context& context) {
+  Plans plans = all_plans(region, context);
+  const std::optional<Region> unrolled = with_subpixels_unrolled(region);
+  if (!unrolled) return plans;
+  for (Plan& plan : all_plans(*unrolled, context)) {
+    plan.subject = summary(region);
+    plan.parameters.flag("subpixels_unrolled", "; a stride's subpixels are unrolled");
+    plans.push_back(std::move(plan));
+  }
+  rank(plans);
+  return plans;
+}
+
 }  // namespace
 
 void rank(Plans& plans) { std::ranges::stable_sort(plans, {}, &Plan::estimate); }
@@ -68,12 +89,10 @@ Plans single_launch_plans(const Region& region, const Context& context) {
 
 std::vector<Plan> plans_for(const Region& region, const Target& target) {
   const strategy::Context context = strategy::context_of(region, target);
+  if (region.sums_rows()) return strategy::plans_with_column_sums(region, context);
   strategy::Plans plans =
       sort_in(region) ? strategy::sort_plans(region, context) : strategy::ragged::plans_in_place(region, context);
-  if (plans.empty()) {
-    plans = strategy::single_launch_plans(region, context);
-    strategy::offer_all([](auto kind) { return kind != strategy::Listed::kOneLaunch; }, region, context, plans);
-  }
+  if (plans.empty()) plans = strategy::dense_plans(region, context);
   for (Plan& plan : plans) strategy::save_overwritten(plan, region, context);
   if (!region.overwrites.empty()) strategy::rank(plans);
   return plans;
@@ -91,7 +110,7 @@ bool pays_to_nest(const Region& region, const std::vector<Region>& apart, const 
 
 Plan plain_plan(const Region& region, const Target& target) {
   const strategy::Context context = strategy::context_of(region, target);
-  if (sort_in(region)) return plans_for(region, target)[0];
+  if (sort_in(region) || region.sums_rows()) return plans_for(region, target)[0];
   const std::optional<Plan> ragged = strategy::ragged::plain_in_place(region, context);
   Plan plan = ragged ? *ragged : strategy::plain(region, context);
   strategy::save_overwritten(plan, region, context);

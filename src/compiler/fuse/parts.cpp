@@ -1,0 +1,43 @@
+#include "compiler/fuse/parts.h"
+
+#include <algorithm>
+
+#include "compiler/fuse/digits.h"
+#include "compiler/fuse/ragged.h"
+
+namespace warpsmith {
+
+Region renumbered(const Fusion::Part& part) {
+  Region region{part.region.rows, part.region.columns};
+  TermCopier copy(part.region.terms, region.terms, {}, [&](TermId, Term& term) {
+    if (term.kind == Term::Kind::Load) term.tensor = part.tensors[term.tensor];
+    return std::nullopt;
+  });
+  for (const Region::Store& store : part.region.stores)
+    region.stores.emplace_back(copy(store)).tensor = part.tensors[store.tensor];
+  return region;
+}
+
+Fusion::Part part_of(const Region& region, const Fusion& fusion, const Fusion::Part& replaced) {
+  Fusion::Part part;
+  const Region digits = with_digit_axes(region);
+  part.region = rebound(digits, digits.rows, digits.columns, {}, &part.tensors);
+  for (const int tensor : part.tensors) part.region.tensors.push_back(fusion.tensors[tensor]);
+  part.refusals = replaced.refusals;
+  return part;
+}
+
+bool writes(const Fusion::Part& part, int tensor) {
+  return std::ranges::any_of(part.region.stores,
+                             [&](const Region::Store& store) { return part.tensors[store.tensor] == tensor; });
+}
+
+bool is_plain(const Region& region) {
+  for (TermId id = 0; id < region.terms.size(); ++id) {
+    if (region.terms[id].kind > Term::Kind::Reduce || !region.terms[id].own.empty()) return false;
+  }
+  return !ragged_span(region) && region.overwrites.empty() &&
+         std::ranges::none_of(region.stores, [](const Region::Store& store) { return store.reducer.has_value(); });
+}
+
+}  // namespace warpsmith

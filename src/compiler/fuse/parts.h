@@ -1,0 +1,18 @@
+// For the passes that rewrite the parts of a finished fusion.
+#pragma once
+
+#include "compiler/fuse/fuse.h"
+
+namespace warpsmith {
+
+/// The part's region, with its tensors counted as the fusion's are.
+Region renumbered(const Fusion::Part& part);
+/// The reverse, for a region that is to take the place of `replaced`.
+Fusion::Part part_of(const Region& region, const Fusion& fusion, const Fusion::Part& replaced);
+
+/// Whether a part writes one of the fusion's tensors.
+bool writes(const Fusion::Part& part, int tensor);
+/// Whether a region only maps and reduces its columns, into tensors of its own.
+bool is_plain(const Region& region);
+
+}  // namespace warpsmith
