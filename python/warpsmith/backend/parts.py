@@ -9,6 +9,7 @@ from torch import fx
 from torch.utils._python_dispatch import _disable_current_modes
 
 from warpsmith._engine import Dispatcher, Error, Launcher, Launching, Tuned, TuneOptions, Undecided
+from warpsmith.backend.cheaper_saves import holds_narrowed_places
 from warpsmith.backend.options import Options, report
 from warpsmith.backend.part_families import PartFamilies
 from warpsmith.frontend.lowering import Tf32
@@ -84,7 +85,7 @@ class PartCompiler:
     def _tune(self, part: Part, given: Sequence[Any]) -> Tuned | None:
         """None if the part stays with PyTorch."""
         examples, values = given[: len(part.inputs)], given[len(part.inputs) :]
-        kept = [node in self._weights for node in part.inputs]
+        kept = [node in self._weights or holds_narrowed_places(node) for node in part.inputs]
         options = TuneOptions()
         options.problem = "torch.compile"
         options.budget_seconds = self._options.budget

@@ -178,7 +178,8 @@ def _may_fault(module: fx.GraphModule, drawn: Sequence[bool]) -> bool:
         is_integer = isinstance(value, torch.Tensor) and not value.is_floating_point() and value.dtype != torch.bool
         # An item of several results is a place, or a library's own state.
         is_made = isinstance(node.target, OpOverload) and node.target.overloadpacket not in _FINDERS
-        if _asserts(node) or (is_integer and is_made and not node.target.is_view):
+        narrows = node.target is aten._to_copy.default and not _is_float(node.all_input_nodes[0].meta.get("val"))
+        if _asserts(node) or (is_integer and is_made and not node.target.is_view and not narrows):
             return True
     return False
 

@@ -13,6 +13,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils.checkpoint import CheckpointPolicy
 
 from warpsmith.backend import draws
+from warpsmith.backend.cheaper_saves import offer_cheaper_saves
 from warpsmith.backend.recomputing import agreeing, apart_from_writes, viewed
 from warpsmith.backend.repeats import merge_repeats
 from warpsmith.frontend.steps import is_alias
@@ -30,6 +31,7 @@ def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.Gr
     """A value that depends on no input is never saved, so the backward pass too knows which tiles a mask hides."""
     written_later = _keep_reads_in_their_passes(joint)
     merge_repeats(joint)
+    offer_cheaper_saves(joint)
     # A loss's gradient takes the log-probabilities only for their shape.
     losses = joint.graph.find_nodes(op="call_function", target=aten.nll_loss_backward.default)
     unread = [loss.args[1] for loss in losses if loss.args[1].target is aten.sub.Tensor]
