@@ -95,12 +95,16 @@ Results norm_gradients(const Call& c, const Normalization& norm, const Tensor& s
                        Statistics statistics) {
   const Tensor gradient = c.as("grad_out", norm.x.dtype()).reshape(norm.x.shape());
   const Tensor weighted = c.has("weight") ? gradient * norm.parameter(c["weight"]) : gradient;
-  Tensor centered = weighted;
-  if (statistics == Statistics::MeanAndScale) centered = centered - norm.spread(weighted.mean(norm.reduced));
+  // A batch norm's weight is the same over what is reduced, so its parameters' gradients are the only sums.
+  const bool weighs_last = c.has("weight") && norm.reduced == norm.unweighted();
+  const Tensor summed = weighs_last ? gradient : weighted;
+  Tensor centered = summed;
+  if (statistics == Statistics::MeanAndScale) centered = centered - norm.spread(summed.mean(norm.reduced));
   if (statistics != Statistics::Stored) {
-    centered = centered - standardized * norm.spread((weighted * standardized).mean(norm.reduced));
+    centered = centered - standardized * norm.spread((summed * standardized).mean(norm.reduced));
   }
-  Results results = {centered * norm.spread(rstd), (gradient * standardized).sum(norm.unweighted()),
+  const Tensor scale = weighs_last ? norm.spread(rstd) * norm.parameter(c["weight"]) : norm.spread(rstd);
+  Results results = {centered * scale, (gradient * standardized).sum(norm.unweighted()),
                      gradient.sum(norm.unweighted())};
   for (size_t n = 0; n < results.tensors.size(); ++n) {
     if (c.wants(n) && !is_empty(c.shape(n))) results.tensors[n] = results.tensors[n]->reshape(c.shape(n));

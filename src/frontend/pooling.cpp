@@ -6,6 +6,8 @@
 namespace warpsmith::aten {
 namespace {
 
+constexpr int64_t kLargestNarrowPlane = int64_t{1} << 30;  // whose places are worked out in 32 bits
+
 /// The windows along one axis: regular ones, or adaptive ones that share the input out among the outputs.
 struct PoolAxis {
   Index input, output;
@@ -66,7 +68,8 @@ class Pool {
 
   /// Each input element sums over the windows that hold it, so the gradient needs no atomic additions.
   Tensor largest_backward(const Tensor& gradient, const Tensor& positions) const {
-    const Tensor chosen = holders(positions, positions.constant(-1));
+    const Tensor places = narrowed(positions);
+    const Tensor chosen = holders(places, places.constant(0));
     const Coordinates at = part(coordinates(chosen.shape()), leading_, input_.size());
     const Tensor is_chosen = equals(chosen, chosen.number(flatten(at, part(input_, leading_))));
     return where(is_chosen, holders(gradient, gradient.constant(0)), 0).sum(tap_axes());
@@ -79,6 +82,10 @@ class Pool {
  private:
   Axes tap_axes() const {
     return axis_range(static_cast<int>(input_.size()), static_cast<int>(input_.size() + axes_.size()));
+  }
+
+  Tensor narrowed(const Tensor& places) const {
+    return element_count(part(input_, leading_)).range().high < kLargestNarrowPlane ? places.to(DType::I32) : places;
   }
 
   /// [output..., taps...]
@@ -118,20 +125,21 @@ class Pool {
   /// From the number of a tap in its window to the position in the input's plane.
   Tensor position_of(Tensor tap) const {
     const Coordinates at = coordinates(output_);
+    tap = narrowed(tap);
     Tensor position = tap.constant(0);
     Index plane = 1;
     for (size_t d = axes_.size(); d-- > 0;) {
       const PoolAxis& axis = axes_[d];
       const Index start = axis.start(at[leading_ + d]);
       // A window that holds only minus infinity chooses its first tap, which may be padding.
-      const Tensor along =
-          maximum(tap.number(start) + scaled(map(Op::Remainder, tap, tap.number(axis.size)), axis.dilation),
-                  tap.number(max(start, start % axis.dilation)));
+      const Tensor outer = map(Op::TruncDiv, tap, tap.number(axis.size));
+      const Tensor along = maximum(tap.number(start) + scaled(tap - outer * tap.number(axis.size), axis.dilation),
+                                   tap.number(max(start, start % axis.dilation)));
       position = position + (plane.is(1) ? along : along * tap.number(plane));
-      tap = map(Op::FloorDiv, tap, tap.number(axis.size));
+      tap = outer;
       plane = plane * axis.input;
     }
-    return position;
+    return position.to(DType::I64);
   }
 
   Tensor divisor(const Tensor& pooled) const {

@@ -137,9 +137,12 @@ void Walk::write(const Field& x) {
   assign(x.name, is_mean ? spelling.method(state(x.state), "mean_or_nan") + ")" : state(x.state) + "." + x.field);
 }
 
-/// A tile's steps become part of a streaming load's instruction only if they are added to its address.
+/// Where a load streams, or its offset may be negative, a tile's steps become part of its instruction only if they are
+/// added to its address.
 std::string Walk::load_address(const Element& from) const {
-  if (!kernel.array(from.buffer)->streamed) return address(from);
+  const Array& array = *kernel.array(from.buffer);
+  const bool may_be_negative = array.space != Array::Space::Shared && from.offset.range().low < 0;
+  if (!array.streamed && !may_be_negative) return address(from);
   Index steps;
   for (const Axis& axis : kernel.registers) steps = steps + axis.index() * from.offset.factor_of(axis.name);
   const std::string added = index(steps);

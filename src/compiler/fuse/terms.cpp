@@ -112,8 +112,15 @@ TermId Terms::apply(Op op, std::vector<TermId> operands, DType target) {
 
 TermId Terms::rounded(TermId id) {
   const Term& term = terms_[id];
-  const bool exact = term.kind == Kind::Load || (term.kind == Kind::Apply && term.op == Op::RoundTo);
-  if (!is_narrow_float(term.dtype) || exact) return id;
+  const auto is_exact = [&](TermId each) {
+    const Term& x = terms_[each];
+    return x.kind == Kind::Load || (x.kind == Kind::Apply && x.op == Op::RoundTo) ||
+           (x.kind == Kind::Constant && round_to(x.dtype, x.value.real) == x.value.real);
+  };
+  const bool chooses = term.kind == Kind::Apply && term.op == Op::Where;
+  if (!is_narrow_float(term.dtype) || is_exact(id) ||
+      (chooses && is_exact(term.operands[1]) && is_exact(term.operands[2])))
+    return id;
   if (term.kind == Kind::Constant) return constant(term.dtype, {round_to(term.dtype, term.value.real)});
   return apply(Op::RoundTo, {id}, term.dtype);
 }

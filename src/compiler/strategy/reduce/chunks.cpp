@@ -76,6 +76,18 @@ class Split {
     });
   }
 
+  /// What the columns' work takes of the reductions and of the work that follows them once for each row.
+  std::vector<TermId> statistics_for(const std::vector<Region::Store>& stores, const std::vector<int>& levels) const {
+    std::vector<TermId> roots;
+    for (const Region::Store& store : stores) std::ranges::copy(store.sources(), std::back_inserter(roots));
+    const auto is_statistic = [&](TermId id) {
+      return !varies_[id] && levels[id] > 0 && region_.terms[id].kind != Kind::Lookup;
+    };
+    std::vector<TermId> found = region_.terms.needed_by(roots, is_statistic);
+    std::erase_if(found, std::not_fn(is_statistic));
+    return found;
+  }
+
   void split_reductions() {
     const std::vector<int> levels = reduction_levels(region_);
     const std::vector<bool> per_column = column_stores(region_);
@@ -114,9 +126,15 @@ class Split {
                                               .reducer = reduction.reducer,
                                               .field = reduction.field});
         to_whole.assume(id, whole.terms.apply(Op::Cast, {total}, reduction.dtype));
-        if (level == last && !map_follows) continue;
+        if (level == last) continue;
         totals_[id] = add_scratch(reduction, reduction.field, length_of(region_.rows));
         store(whole, totals_[id], row(), total);
+      }
+      for (const TermId id : level == last ? statistics_for(after_level[last], levels) : std::vector<TermId>()) {
+        if (totals_.contains(id)) continue;
+        totals_[id] = static_cast<int>(tensors_.size());
+        tensors_.emplace_back("statistic", compute_type(region_.terms[id].dtype), length_of(region_.rows));
+        store(whole, totals_[id], row(), to_whole(id));
       }
       for (size_t n = 0; n < per_column.size() && level == last; ++n) {
         if (!per_column[n]) whole.stores.push_back(to_whole(region_.stores[n]));
