@@ -197,13 +197,14 @@ class CostModel {
     for (const double share : {0.1, 0.3, 0.5, 0.7, 0.9}) {
       sum += static_cast<double>(count.evaluate([&](const std::string& name) {
         const Symbol& symbol = facts_.symbols.at(name);
+        if (persistent && counts_.contains(name)) return static_cast<int64_t>(share * counts_[name]);
         return persistent && symbol.kind == Symbol::Kind::Grid
                    ? 0
                    : static_cast<int64_t>(share * static_cast<double>(symbol.extent) *
                                           (symbol.kind == Symbol::Kind::Thread ? 0.7 : 1));
       }));
     }
-    nested(x.body, sum / 5);
+    nested(x.body, counts_[x.name] = sum / 5);
     ++passes_;
   }
 
@@ -413,6 +414,7 @@ class CostModel {
   const int64_t blocks_ = usual(length_of(kernel_.grid));
   Tally tally_;
   std::map<std::string, Traffic> traffic_;
+  std::map<std::string, double> counts_;  // of the loops so far
   double times_ = 1;
   double words_ = 0;
   double most_words_ = 0;
