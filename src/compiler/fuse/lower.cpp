@@ -153,9 +153,16 @@ Shape StageLowering::natural_strides(int densest) const {
     return row_major;
   }
   if (region_.has(Term::Kind::Scan) || sort_in(region_) || !row_.is(0)) return row_major;
+  // The tensor that was made last goes first, since its kernel is the one that the stage may join.
+  std::vector<TermId> loads;
   for (TermId id = 0; id < region_.terms.size(); ++id) {
+    if (region_.terms[id].kind == Term::Kind::Load) loads.push_back(id);
+  }
+  const auto last_input = static_cast<int>(graph_.inputs().size()) - 1;
+  std::ranges::stable_sort(loads, std::greater{},
+                           [&](TermId id) { return std::max(region_.terms[id].tensor, last_input); });
+  for (const TermId id : loads) {
     const Term& load = region_.terms[id];
-    if (load.kind != Term::Kind::Load) continue;
     const Index offset = at_usual_sizes(load.index);
     const auto offset_at = [&](int64_t row) {
       return offset.evaluate([&](const std::string& name) { return name == "p" ? row : 0; });
