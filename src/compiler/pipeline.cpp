@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 
+#include "compiler/fuse/halves.h"
 #include "compiler/fuse/recomputing.h"
 #include "compiler/strategy/assemble.h"
 #include "ir/support/parallel.h"
@@ -60,6 +61,7 @@ Planning plan_graph(const Graph& graph, const Target& target) {
   const bool exact = graph.sizes().empty();
   Fusion fusion = fuse_nesting(graph, target, exact);
   if (exact) pad_operands(fusion, target);
+  if (exact) store_halves_in_epilogues(fusion);
   if (exact) share_passes(fusion, target);
   join_small_maps(fusion);
   shorten_lives(fusion);

@@ -21,22 +21,6 @@ std::vector<Term> reads_of(const Region& region, int tensor) {
   return loads;
 }
 
-/// A map in which each row does two of the map's: those that are `gap` apart along an axis.
-Region in_pairs(const Region& map, size_t axis, int64_t gap) {
-  const Axis& whole = map.rows[axis];
-  const Axis outer{whole.name + "_outer", whole.extent / gap / 2};
-  const Axis inner{whole.name + "_inner", gap};
-  Region paired{map.rows};
-  paired.rows[axis] = inner;
-  paired.rows.insert(paired.rows.begin() + static_cast<int64_t>(axis), outer);
-  for (const int side : {0, 1}) {
-    TermCopier copy =
-        folding_copier(map.terms, paired.terms, {{whole.name, (outer.index() * 2 + side) * gap + inner.index()}});
-    for (const Region::Store& store : map.stores) paired.stores.push_back(copy(store));
-  }
-  return paired;
-}
-
 int64_t elements_read(const Region& map, int tensor) { return std::ssize(reads_of(map, tensor)) * volume(map.rows); }
 
 /// The map as it is, or with neighbours or halves of an axis paired, whichever reads the fewest elements of `tensor`.

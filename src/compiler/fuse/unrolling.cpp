@@ -39,6 +39,16 @@ bool reduces_in_any_groups(const Region& region, const Axis& column) {
   return region.columns.size() > 1;
 }
 
+/// Folds the guards and choices that the axes' new values settle.
+TermCopier folding_copier(const Terms& from, Terms& to, Bindings axes) {
+  return {from, to, std::move(axes), [&to](TermId, Term& term) -> std::optional<TermId> {
+            if (term.kind == Term::Kind::Load) return to.load(term.tensor, term.dtype, term.index, term.guard);
+            if (term.kind == Term::Kind::Iota) return to.iota(term.dtype, term.index);
+            if (term.kind != Term::Kind::Apply || term.op != Op::Where) return std::nullopt;
+            return term.operands[1] == term.operands[2] ? term.operands[1] : to.apply(Op::Where, term.operands);
+          }};
+}
+
 Region unrolled(const Region& region, const Axis& axis) {
   Region result{region.rows, region.columns, {}, {}, region.tensors, region.sizes};
   std::erase(result.rows, axis);
@@ -66,13 +76,19 @@ Region unrolled(const Region& region, const Axis& axis) {
 
 }  // namespace
 
-TermCopier folding_copier(const Terms& from, Terms& to, Bindings axes) {
-  return {from, to, std::move(axes), [&to](TermId, Term& term) -> std::optional<TermId> {
-            if (term.kind == Term::Kind::Load) return to.load(term.tensor, term.dtype, term.index, term.guard);
-            if (term.kind == Term::Kind::Iota) return to.iota(term.dtype, term.index);
-            if (term.kind != Term::Kind::Apply || term.op != Op::Where) return std::nullopt;
-            return term.operands[1] == term.operands[2] ? term.operands[1] : to.apply(Op::Where, term.operands);
-          }};
+Region in_pairs(const Region& map, size_t axis, int64_t gap) {
+  const Axis& whole = map.rows[axis];
+  const Axis outer{whole.name + "_outer", whole.extent / gap / 2};
+  const Axis inner{whole.name + "_inner", gap};
+  Region paired{map.rows};
+  paired.rows[axis] = inner;
+  paired.rows.insert(paired.rows.begin() + static_cast<int64_t>(axis), outer);
+  for (const int side : {0, 1}) {
+    TermCopier copy =
+        folding_copier(map.terms, paired.terms, {{whole.name, (outer.index() * 2 + side) * gap + inner.index()}});
+    for (const Region::Store& store : map.stores) paired.stores.push_back(copy(store));
+  }
+  return paired;
 }
 
 std::optional<Region> with_subpixels_unrolled(const Region& region) {

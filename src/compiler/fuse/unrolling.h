@@ -4,8 +4,8 @@
 
 namespace warpsmith {
 
-/// Copies terms as a TermCopier does, and folds the guards and choices that the axes' new values settle.
-TermCopier folding_copier(const Terms& from, Terms& to, Bindings axes);
+/// A map in which each row does two of the map's: those that are `gap` apart along an axis.
+Region in_pairs(const Region& map, size_t axis, int64_t gap);
 
 /// `region` with the work for all the subpixels of a stride written out at each point, as the gradient of a strided
 /// window has them. Each subpixel then has only the taps that reach it, and shares its loads with the others.
