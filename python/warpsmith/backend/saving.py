@@ -35,7 +35,8 @@ def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.Gr
     # A loss's gradient takes the log-probabilities only for their shape.
     losses = joint.graph.find_nodes(op="call_function", target=aten.nll_loss_backward.default)
     unread = [loss.args[1] for loss in losses if loss.args[1].target is aten.sub.Tensor]
-    for node in (*free_of_inputs(joint.graph), *unread):
+    moved = filter(_only_moves_rows, joint.graph.nodes)
+    for node in (*free_of_inputs(joint.graph), *unread, *moved):
         node.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
     clones = filter(_copies_an_input, joint.graph.find_nodes(op="call_function", target=aten.clone.default))
     for node in clones:
@@ -64,6 +65,13 @@ def _forward_readers(node: fx.Node) -> Iterator[fx.Node]:
     for user in node.users:
         if user.meta.get("partitioner_tag") == "is_forward":
             yield from _forward_readers(user) if is_alias(user) else [user]
+
+
+def _only_moves_rows(node: fx.Node) -> bool:
+    """A scatter that fills an empty tensor, as one that undoes a sort does. Its readers can gather from its source."""
+    if node.target is not aten.index_copy.default or node.all_input_nodes[0].target is not aten.empty_like.default:
+        return False
+    return node.all_input_nodes[0].args[0] is node.args[3]
 
 
 def _copies_an_input(clone: fx.Node) -> bool:
