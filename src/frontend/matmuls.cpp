@@ -1,4 +1,3 @@
-#include "frontend/lookup.h"
 #include "frontend/table.h"
 #include "ir/rewrite.h"
 #include "ir/support/error.h"
@@ -119,31 +118,20 @@ class Groups {
   Tensor groups_;
 };
 
-/// [K, M] and [K, N] to [groups, M, N], each group summed over its own run of the depth: the gradient of experts'
-/// weights. The runs are cut into chunks of the mean length, padded with zeros. However uneven the groups, there are
-/// fewer than two chunks for each, so this is a batched GEMM of at most twice the work and a sum of its results.
-Tensor matmul_grouped_by_depth(const Tensor& a, const Tensor& b, const Tensor& offsets, bool tf32) {
-  const Index groups = offsets.size(0);
-  const Shape shape = {groups, a.size(1), b.size(1)};
-  const Tensor zeros = a.wide().constant(0).expand(shape);
-  if (a.empty() || is_empty(shape)) return zeros;
-  const Shape chunks = {groups * 2 - 1, ceil_div(a.size(0), groups)};
-  const Tensor ends = rising(offsets, a.size(0)).to(DType::I32);
-  const Tensor starts = starts_of(ends);
-  const Tensor counts = map(Op::FloorDiv, ends - starts + ends.number(chunks[1] - 1), ends.number(chunks[1]));
-  const Tensor chunk_ends(a.graph(), a.graph().scan(Reducer::Sum, counts.id(), 0));
-  // The spare chunks lie past the end of the last group.
-  const Tensor group = minimum(groups_of(chunk_ends, chunks[0]), iota(a.graph(), DType::I32, {}, groups - 1));
-  const auto of_chunk = [&](const Tensor& x) { return slab_lookup(x, 0, group).read(x).along(chunks, 0); };
-  const Tensor shift = of_chunk(starts - (chunk_ends - counts) * ends.number(chunks[1]));
-  const Tensor line = shift + shift.number(flatten(coordinates(chunks), chunks));
-  const Tensor is_own = (line >= 0) & (line < minimum(of_chunk(ends), line.number(a.size(0))));
-  const auto chunked = [&](const Tensor& x) {
-    const Lookup lookup = slab_lookup(x, 0, where(is_own, line, 0));
-    return where(is_own.along(lookup.shape, 0), lookup.read(x), 0).wide();
-  };
-  const Tensor partial = matmul(chunked(a).permute({0, 2, 1}), chunked(b), tf32);
-  return slab_lookup(zeros, 0, group).write(Reducer::Sum, zeros, partial);
+/// [K, M] and [K, N] to [groups, M, N], each group summed over its own span of the depth: the gradient of experts'
+/// weights.
+Tensor matmul_grouped_by_depth(const Tensor& a, const Tensor& b, const Tensor& ends, bool tf32) {
+  const Shape shape = {ends.size(0), a.size(1), b.size(1)};
+  if (a.empty() || is_empty(shape)) return a.constant(0).expand(shape);
+  const Tensor checked = rising(ends, a.size(0)).to(DType::I32);
+  const Tensor inside = minimum(maximum(checked, 0), checked.number(a.size(0)));
+  const Shape one_more = {ends.size(0) + 1};
+  const Index group = coordinates(one_more)[0];
+  const Tensor offsets = inside.view(one_more, {group - 1}, less(0, group), inside.constant(0));
+  const Shape space = {a.size(0), a.size(1), b.size(1)};
+  const Coordinates at = coordinates(space);
+  const Tensor products = a.view(space, {at[0], at[1]}) * b.view(space, {at[0], at[2]});
+  return {a.graph(), a.graph().ragged(Reducer::Sum, products.id(), offsets.id(), 0, tf32)};
 }
 
 /// One operand is a stack of matrices, and the other's rows or columns are in groups. Each may have scales.

@@ -212,7 +212,8 @@ class Evaluator {
     std::vector<int64_t> offsets(tensors_[node.operands[1]].extents[0]);
     for (int64_t n = 0; n < std::ssize(offsets); ++n) offsets[n] = at(node.operands[1], n).integer;
     const int64_t entries = node.bounds[0].constant() - 1;
-    if (offsets.front() != 0 || offsets.back() != entries || !std::ranges::is_sorted(offsets)) {
+    const bool ends_well = node.primitive == Primitive::Repeat ? offsets.back() == entries : offsets.back() <= entries;
+    if (offsets.front() != 0 || !ends_well || !std::ranges::is_sorted(offsets)) {
       fail("the offsets of ragged rows must run from 0 to {}, and never fall", entries);
     }
     return offsets;

@@ -360,7 +360,7 @@ NodeId Graph::add(const Node& node) {
     case Primitive::Scatter:
       return scatter(node.reducer, in[0], in[1], {in.begin() + 2, in.end()}, node.bounds, node.index, node.valid);
     case Primitive::Ragged:
-      return ragged(*node.reducer, in[0], in[1], node.field);
+      return ragged(*node.reducer, in[0], in[1], node.field, node.tf32);
     case Primitive::Repeat:
       return repeat(in[0], in[1], node.bounds[0] - 1);
     case Primitive::Input:

@@ -114,9 +114,9 @@ class Graph {
   NodeId scatter(std::optional<Reducer> reducer, NodeId base, NodeId updates, const std::vector<NodeId>& indices,
                  Shape bounds, std::vector<Index> index, Index valid = 1);
   /// Reduces rows of different lengths. Row r has the entries from offsets[r] to just before offsets[r + 1], along the
-  /// first dimension of `entries`. The offsets never fall, and run from 0 to the number of entries.
-  NodeId ragged(Reducer reducer, NodeId entries, NodeId offsets, int field = 0);
-  /// Each of `rows` once for each of its entries, of which there are `entries` in all.
+  /// first dimension of `entries`. The offsets start at 0 and never fall. Entries past the last are in no row.
+  NodeId ragged(Reducer reducer, NodeId entries, NodeId offsets, int field = 0, bool tf32 = false);
+  /// Each of `rows` once for each of its entries, of which there are `entries` in all, as the last offset must say.
   NodeId repeat(NodeId rows, NodeId offsets, const Index& entries);
   /// Adds a node like `node`, which is not an input, through the method above that makes its primitive.
   NodeId add(const Node& node);

@@ -1,5 +1,8 @@
 // The two primitives over rows of different lengths.
-#include "ir/graph.h"
+#include "ir/ragged.h"
+
+#include <algorithm>
+
 #include "ir/index_text.h"
 #include "ir/support/error.h"
 
@@ -21,7 +24,7 @@ Index rows_of(const Node& offsets, const Index& entries) {
 
 }  // namespace
 
-NodeId Graph::ragged(Reducer reducer, NodeId entries, NodeId offsets, int field) {
+NodeId Graph::ragged(Reducer reducer, NodeId entries, NodeId offsets, int field, bool tf32) {
   if (finds_index(reducer) || reducer >= Reducer::Moments) {
     fail("ragged rows reduce by sum, prod, max, min or softmax, not by {}", info(reducer).name);
   }
@@ -32,6 +35,7 @@ NodeId Graph::ragged(Reducer reducer, NodeId entries, NodeId offsets, int field)
   node.bounds = {source.shape[0] + 1};
   node.reducer = reducer;
   node.field = field;
+  node.tf32 = tf32 && reducer == Reducer::Sum && node.dtype == DType::F32;
   return intern(std::move(node));
 }
 
@@ -45,6 +49,21 @@ NodeId Graph::repeat(NodeId rows, NodeId offsets, const Index& entries) {
   node.shape[0] = entries;
   node.bounds = {entries + 1};
   return intern(std::move(node));
+}
+
+bool sums_outer_products(const Graph& graph, const Node& node) {
+  if (node.primitive != Primitive::Ragged || node.reducer != Reducer::Sum) return false;
+  const Node& product = graph[node.operands[0]];
+  const auto repeats_channels = [&](NodeId operand) {
+    const Node& view = graph[operand];
+    const auto is_used = [&](const Index& axis) {
+      return std::ranges::any_of(view.index,
+                                 [&](const Index& at) { return axis.is(0) || at.uses(axis.as_atom()->name); });
+    };
+    return view.primitive == Primitive::View && !std::ranges::all_of(coordinates(view.shape), is_used);
+  };
+  return product.primitive == Primitive::Elementwise && product.op == Op::Mul &&
+         std::ranges::all_of(product.operands, repeats_channels);
 }
 
 }  // namespace warpsmith

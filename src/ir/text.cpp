@@ -106,8 +106,8 @@ class GraphPrinter {
         return fmt::format("scatter {} {} {} into {}", node.reducer ? info(*node.reducer).name : "set",
                            name(node.operands[1]), lookups(node), element());
       case Primitive::Ragged:
-        return fmt::format("ragged {} {} by {}", field_text(*node.reducer, node.field), name(node.operands[0]),
-                           name(node.operands[1]));
+        return fmt::format("ragged {} {} by {}{}", field_text(*node.reducer, node.field), name(node.operands[0]),
+                           name(node.operands[1]), node.tf32 ? " tf32" : "");
       case Primitive::Repeat:
         return fmt::format("repeat {} by {} to {}", name(node.operands[0]), name(node.operands[1]),
                            node.shape[0].text());
@@ -257,6 +257,7 @@ class GraphParser {
     node.operands = {operand()};
     lexer_.expect("by");
     node.operands.push_back(operand());
+    node.tf32 = node.primitive == Primitive::Ragged && lexer_.accept("tf32");
     if (node.primitive == Primitive::Ragged) return;
     lexer_.expect("to");
     node.bounds = {parse_index(lexer_, graph_.sizes()) + 1};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/fuse/ragged.h"
 #include "compiler/pipeline.h"
 #include "compiler/schedule/text.h"
 
@@ -15,7 +16,9 @@ void add_gemms(const Region& region, Work& work) {
     auto terms = static_cast<double>(volume(sum.own));
     if (sum.own.empty()) terms *= static_cast<double>(volume(region.columns));
     for (const Axis& axis : sum.own.empty() ? region.rows : region.rows + region.columns) {
-      if (region.terms.varying({axis}, region.columns)[id]) terms *= static_cast<double>(axis.extent);
+      // The rows of a ragged GEMM share its depth out among them.
+      const TermId counted = ragged_span(region) ? sum.operands[0] : id;
+      if (region.terms.varying({axis}, region.columns)[counted]) terms *= static_cast<double>(axis.extent);
     }
     work.gemm_flops += 2 * terms;
     work.gemm_type = sum.dtype;

@@ -93,13 +93,27 @@ Region with_given_bits(const Region& region) {
   return rebound(given, given.rows, given.columns, {});
 }
 
+/// The ends of a ragged GEMM's spans must lie within the depth that is left.
+Region with_spans_inside(const Region& region) {
+  const std::optional<RaggedSpan> span = ragged_span(region);
+  if (!span) return region;
+  Region inside = region;
+  inside.terms = {};
+  TermCopier copy(region.terms, inside.terms, {}, [&](TermId id, Term& term) {
+    if (id == span->start || id == span->end) term.bound = length_of(region.columns) + 1;
+    return std::nullopt;
+  });
+  for (Region::Store& store : inside.stores) store = copy(store);
+  return inside;
+}
+
 Region reduced(Region region) {
   region = with_fewer_keys(region, kMostKeys);
   while (Axis* axis = axis_to_cut(region)) {
     axis->extent = axis->extent > 64 ? axis->extent / 32 * 16 + axis->extent % 16 : (axis->extent + 1) / 2;
     region = rebound(region, region.rows, region.columns, {{axis->name, axis->index()}});
   }
-  region = with_given_bits(region);
+  region = with_given_bits(with_spans_inside(region));
   // What was cut leaves holes in the results, which are closed up so that every element can be checked.
   const std::vector<bool> per_column = strategy::column_stores(region);
   for (size_t n = 0; n < region.stores.size(); ++n) {
@@ -161,7 +175,7 @@ Verdict verify_reduced(const Planning& planning, const std::shared_ptr<Device>& 
   Verdict verdict;
   int same_plans = 0;
   for (const Planning::Task& task : planning.tasks) {
-    if (ragged_span(planning.region(task)))
+    if (ragged_span(planning.region(task)) && !has_gemm(planning.region(task)))
       fail<Undecided>("ragged rows of this size are too large to simulate; use a GPU or smaller inputs");
     const Region region = reduced(planning.region(task));
     const std::vector<Plan> plans = plans_for(region, device->target());

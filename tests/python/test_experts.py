@@ -1,6 +1,7 @@
 """Mixtures of experts: grouped matmuls, and weights that are indexed by routing."""
 
 import itertools
+import logging
 
 import pytest
 import torch
@@ -25,6 +26,10 @@ def normal(*shape, dtype=BF16):
 def gated_experts(x, order, offsets, gate_up, down):
     gate, up = torch._grouped_mm(x[order // 2], gate_up.mT, offsets).chunk(2, -1)
     return torch._grouped_mm(F.silu(gate) * up, down.mT, offsets)
+
+
+def weights_gradient(x, gradient, offsets):
+    return torch._grouped_mm(x.mT, gradient, offsets)
 
 
 def in_float(function, *arguments):
@@ -57,14 +62,46 @@ def test_a_weights_gradient_sums_its_own_rows_however_uneven_the_groups(offsets)
     x[0, 0] = torch.inf
     spans = itertools.pairwise((0, *offsets))
     expected = torch.stack([x[start:end].mT @ gradient[start:end] for start, end in spans])
-    found = on_simulator(lambda x, *rest: torch._grouped_mm(x.mT, *rest), x, gradient, ends(*offsets))
+    found = on_simulator(weights_gradient, x, gradient, ends(*offsets))
     assert_same(found, [expected])
 
 
 def test_a_large_weights_gradient_is_a_gemm():
     x, gradient = torch.empty(4096, 512, dtype=BF16), torch.empty(4096, 1024, dtype=BF16)
-    schedule = first_schedule(lambda x, *rest: torch._grouped_mm(x.mT, *rest), x, gradient, ends(*range(8)))
+    schedule = first_schedule(weights_gradient, x, gradient, ends(*range(8)))
     assert schedule.count("launch gemm") == 1
+    assert "group_mma" in schedule
+    assert [line.split()[2] for line in schedule.splitlines() if line.startswith("scratch")] == ["i32[9]"]
+
+
+def test_a_weights_gradient_is_accepted_though_it_is_too_large_to_simulate():
+    arguments = (normal(4096, 256), normal(4096, 256), ends(0, 1000, 1001, 4096))
+    result = warpsmith.optimize(weights_gradient, arguments, fallback=False)
+    assert "too large to simulate" in result.verdict.to_json()
+    assert "plain kernels" not in result.verdict.to_json()
+    assert_same([result(*arguments)], in_float(weights_gradient, *arguments))
+
+
+def test_a_weights_gradient_for_any_number_of_tokens(monkeypatch):
+    log = []
+    monkeypatch.setattr(logging.getLogger("warpsmith"), "info", lambda text, *parts: log.append(text % parts))
+    function = compiled(weights_gradient)
+    for tokens in (900, 770, 1000):
+        x, gradient, offsets = normal(tokens, 64), normal(tokens, 72), ends(tokens // 7, tokens - 9, tokens - 1)
+        x[-1] = gradient[-1] = torch.nan
+        for each in (x, gradient):
+            torch._dynamo.mark_dynamic(each, 0)
+        assert_same(function(x, gradient, offsets), weights_gradient(x, gradient, offsets))
+    assert len(log) == 1
+    assert "one schedule serves" in log[0]
+
+
+def test_a_training_step_saves_no_copy_of_the_weights():
+    x, w = normal(24, 16).requires_grad_(), normal(3, 8, 16).requires_grad_()
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor) or tensor, lambda tensor: tensor):
+        compiled(lambda x, w, offsets: torch._grouped_mm(x, w.mT, offsets))(x, w, ends(5, 5, 24))
+    assert [tensor.data_ptr() for tensor in saved if tensor.ndim == 3] == [w.data_ptr()]
 
 
 def test_rows_past_the_last_group_are_zero():

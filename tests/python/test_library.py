@@ -68,10 +68,3 @@ def test_warpsmith_sees_into_a_mask_that_the_library_is_handed(monkeypatch):
     assert [len(each.graph.find_nodes(op="placeholder")[1].users) for each in seen] == [0, 1, 0, 1]
     for got, expected in seen.values():
         assert_same(got, expected, strides=False)
-
-
-def test_only_the_gradient_of_experts_weights_stays_with_the_library():
-    x, w = torch.randn(24, 16).bfloat16(), torch.randn(2, 16, 8).bfloat16()
-    function = gradients_of(torch._grouped_mm, [True, True, False])
-    [fallback] = raced(function, [x, w, torch.tensor([8, 24], dtype=torch.int32)]).fallbacks
-    assert "sums each group in place" in str(fallback)

@@ -89,7 +89,43 @@ TEST(Gates, TheHalvesOfOneGemmMeetInItsEpilogue) {
     EXPECT_EQ(region_count(text), 1);
     expect_plans_agree(text, "wgmma_gemm", 1, small_gpu());
   }
-  EXPECT_EQ(region_count(linear_text("bf16", 130, 96, 72) + gate_text(130, 48) + kOutputY), 2);
+  EXPECT_EQ(region_count(linear_text("bf16", 130, 96, 72) + gate_text(130, 48, true) + kOutputY), 2);
+}
+
+TEST(Gates, TheEpilogueAlsoStoresTheHalvesForABackwardPass) {
+  for (const std::string& gemm : {linear_text("bf16", 130, 96, 72), experts_text("bf16", 130, 96, 72)}) {
+    const std::string text = gemm + gate_text(130, 48) + kOutputY;
+    EXPECT_EQ(region_count(text), 1);
+    expect_plans_agree(text, "wgmma_gemm", 2, small_gpu());
+  }
+}
+
+TEST(Gates, TheTwoHalvesOfTheirGradientAreStoredByTheGemmBeforeThem) {
+  const std::string halves = R"(saved = input "saved" bf16[130, 96]
+gate = view [130, 48] saved[i0, i1]
+up = view [130, 48] saved[i0, i1 + 48]
+of_gate = mul(y, up)
+of_up = mul(y, gate)
+zero = constant bf16 0
+second = view [130, 96] of_up[i0, i1 - 48] if i1 >= 48 else zero
+both = view [130, 96] of_gate[i0, i1] if i1 < 48 else second
+running = scan max both axes[0]
+output "running" running
+output "both" both
+)";
+  for (const std::string& gemm : {linear_text("bf16", 130, 48, 72), experts_text("bf16", 130, 48, 72)}) {
+    EXPECT_EQ(planning_of(gemm + halves).tasks.size(), 2);
+    expect_plans_agree(gemm + halves, "wgmma_gemm", 2, small_gpu());
+  }
+}
+
+TEST(Epilogues, AnOutputIsReadBackSoThatTheSumsNeedNoStore) {
+  const Planning planning = planning_of(experts_text("bf16", 512, 64, 64) + R"(z = tanh(y)
+running = scan max z axes[0]
+output "z" z
+output "running" running
+)");
+  EXPECT_EQ(planning.region(planning.tasks[0]).stores.size(), 1);
 }
 
 /// The weights have a scale for each `lines` of them.

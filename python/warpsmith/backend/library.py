@@ -35,8 +35,6 @@ class LibraryRaces:
 
     def reason_to_leave(self, node: fx.Node) -> str | None:
         """The reason to leave `node` with PyTorch, if there is one."""
-        if _has_groups_along_depth(node):
-            return "PyTorch's library sums each group in place, where warpsmith pads them and takes scratch memory"
         if node not in self._calls:
             return None
         call, device = self._calls[node], self._device
@@ -79,13 +77,6 @@ class LibraryRaces:
 
 def _is_raced(node: fx.Node, known: set[fx.Node]) -> bool:
     return operator_name(node) in _GEMMS or (is_attention(node.target) and not _skips_by_data(node, known))
-
-
-def _has_groups_along_depth(node: fx.Node) -> bool:
-    """As the gradient of experts' weights has. PyTorch has a kernel for it in bfloat16."""
-    is_grouped = operator_name(node) == "aten._grouped_mm"
-    operands = [each.meta["val"] for each in list(named_arguments(node).values())[:2]] if is_grouped else []
-    return is_grouped and all(x.ndim == 2 and x.dtype == torch.bfloat16 for x in operands)
 
 
 def _skips_by_data(node: fx.Node, known: set[fx.Node]) -> bool:

@@ -147,7 +147,9 @@ class GraphMaker {
     const Axes merged = rows + Axes{{"(reduced)", volume(reduced)}};
     Bindings point = as_coordinates(merged);
     point.merge(point_at(reduced, point.at("(reduced)")));
-    const NodeId elements = seen_at(term.operands[0], shape_of(merged), point);
+    NodeId elements = seen_at(term.operands[0], shape_of(merged), point);
+    if (term.reducer == Reducer::Sum && !lookups_in(term.guard).empty() && reduced.size() == 1)
+      elements = guarded(elements, term.guard, rows + reduced);
     const int last = static_cast<int>(rows.size());
     if (term.kind == Kind::Reduce) return graph_.reduce(term.reducer, elements, {last}, term.field, term.tf32);
     std::vector<Index> index;

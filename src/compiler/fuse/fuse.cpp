@@ -362,7 +362,7 @@ class Fuser {
   /// Whether a group is a short GEMM, none of whose results is an output.
   bool spreads(int group) const {
     const Region& region = groups_[group].region;
-    if (!has_gemm(region) || volume(region.columns) > kLongestRecomputed) return false;
+    if (!has_gemm(region) || volume(region.columns) > kLongestRecomputed || ragged_span(region)) return false;
     return std::ranges::none_of(region.stores, [&](const Region::Store& store) { return is_seen(store.tensor); });
   }
 

@@ -104,11 +104,10 @@ TermId StageLowering::sorted(const Node& node) {
 }
 
 StageLowering::Point StageLowering::start_ragged(NodeId offsets, Shape shape) {
-  if (!graph_.sizes().empty()) fail("ragged rows need a graph whose sizes are fixed");
-  const int64_t entries = shape[0].constant();
+  const Index entries = shape[0];
   shape[0] = graph_[offsets].shape[0] - 1;
   Point point = start(shape);
-  region_.columns = {{"q", entries}};
+  region_.columns = {Axis::of("q", entries)};
   row_ = std::exchange(point[0], region_.columns[0].index());
   const auto offset = [&](const Index& row) {
     return region_.terms.lookup(value_at(offsets, {row}, 1), entries + 1, 1);
@@ -127,7 +126,8 @@ TermId StageLowering::ragged_reduction(const Node& node) {
                             .operands = {element},
                             .guard = std::exchange(inside_, 1),
                             .reducer = *node.reducer,
-                            .field = node.field});
+                            .field = node.field,
+                            .tf32 = node.tf32});
 }
 
 TermId StageLowering::inner_reduction(NodeId id, const Point& point, const Index& guard) {

@@ -154,6 +154,7 @@ class Merger {
   /// One region may have several elements for each of the other's, as a head has channels. The first of them stores.
   std::variant<Region, std::string> share_ragged_loop() {
     const std::string refusal = "they do not walk the same ragged rows";
+    if (has_gemm(earlier_) || has_gemm(later_)) return "a ragged GEMM shares its loop with no other reduction";
     const bool later_is_wide = volume(later_.rows) >= volume(earlier_.rows);
     const Region& wide = later_is_wide ? later_ : earlier_;
     const Region& narrow = later_is_wide ? earlier_ : later_;

@@ -58,7 +58,8 @@ TermId as_loaded(Terms& terms, TermId value, const Term& load) {
 }
 
 std::optional<Region> nest(const Region& producer, const Region& consumer) {
-  if (producer.columns.empty() || consumer.columns.empty()) return std::nullopt;
+  if (producer.columns.empty() || consumer.columns.empty() || ragged_span(producer) || ragged_span(consumer))
+    return std::nullopt;
   std::optional<Index> target;
   auto read = producer.stores.end();
   for (const TermId id : consumer.terms.needed_by(consumer.stored_terms())) {

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "compiler/fuse/graph_passes.h"
+#include "ir/ragged.h"
 #include "ir/rewrite.h"
 #include "ir/support/ranges.h"
 #include "ir/support/text.h"
@@ -155,7 +156,7 @@ std::vector<NodeId> copy_nodes(const Graph& graph, Graph& copy) {
 
 bool has_ragged_rows(const Graph& graph) {
   for (NodeId id = 0; id < graph.node_count(); ++id) {
-    if (graph[id].primitive == Primitive::Ragged || graph[id].primitive == Primitive::Repeat) return true;
+    if (graph[id].primitive >= Primitive::Ragged && !sums_outer_products(graph, graph[id])) return true;
   }
   return false;
 }

@@ -52,9 +52,11 @@ bool is_gemm(const Region& region, TermId id) {
   if (sum.kind != Term::Kind::Reduce || sum.reducer != Reducer::Sum) return false;
   const Term& product = region.terms[sum.operands[0]];
   if (product.kind != Term::Kind::Apply || product.op != Op::Mul) return false;
-  if (!lookups_in(sum.guard).empty() ||
-      (!sum.own.empty() && (volume(sum.own) == 1 || volume(region.columns) == 1 || ragged_span(region))))
-    return false;
+  if (!lookups_in(sum.guard).empty()) {
+    const std::optional<RaggedSpan> span = ragged_span(region);
+    if (!span || sum.guard != span->holds(region)) return false;
+  }
+  if (!sum.own.empty() && (volume(sum.own) == 1 || volume(region.columns) == 1 || ragged_span(region))) return false;
   // Each operand must run along the sum, and ignore some other axis along which the other one varies.
   std::array<std::vector<Index>, 2> indices;
   for (const int side : {0, 1}) {

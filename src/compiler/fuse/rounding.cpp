@@ -4,6 +4,7 @@
 #include <array>
 #include <set>
 
+#include "ir/ragged.h"
 #include "ir/rewrite.h"
 
 namespace warpsmith {
@@ -87,7 +88,8 @@ void add_use(const Graph& graph, NodeId id, const Uses& own, bool is_stage, Node
   const bool is_last_step = own.jumps && (is_stage || makes_excess(graph, node));
   into.precedes_jump |= (is_last_step || own.precedes_jump) && !node.reducer && is_float(graph[operand].dtype);
   into.rounds |= into.jumps;
-  into.summed |= node.primitive == Primitive::Reduce && node.reducer == Reducer::Sum;
+  into.summed |=
+      (node.primitive == Primitive::Reduce && node.reducer == Reducer::Sum) || sums_outer_products(graph, node);
   // An angle needs more bits than its sine has.
   const bool magnifies = is_integer(node.dtype) || is_op(node, Op::Sin) || is_op(node, Op::Cos) || is_op(node, Op::Tan);
   into.coarse &= (own.coarse || node.tf32) && !magnifies;

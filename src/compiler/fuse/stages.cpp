@@ -4,6 +4,7 @@
 #include "compiler/fuse/graph_passes.h"
 #include "compiler/fuse/ragged.h"
 #include "ir/polynomial.h"
+#include "ir/ragged.h"
 
 namespace warpsmith {
 namespace {
@@ -44,6 +45,7 @@ struct Readers {
   double reduced_reuse = 0;  // the same, by reductions alone
   bool unpacked = false;     // it is a step in unpacking a GEMM's packed operand
   bool routed = false;       // it is an operand of a GEMM whose rows look up their weights, or a view of one
+  bool ragged = false;       // the same for a ragged GEMM, which can't gather along its depth
 };
 
 class StageChooser {
@@ -198,6 +200,21 @@ class StageChooser {
     return instructions;
   }
 
+  /// An output that a GEMM's epilogue makes. If its readers made it again, the GEMM would have to store its sums too.
+  bool is_stored_epilogue(NodeId id) const {
+    const auto is_gemm_behind = [&](NodeId leaf) {
+      if (graph_[leaf].primitive != Primitive::Reduce || elements(leaf) != elements(id)) return false;
+      const NodeId terms = graph_[leaf].operands[0];
+      const auto is_reused = [&](NodeId operand) {
+        return elements(behind_views(operand)) * kGemmReuse <= elements(terms);
+      };
+      return graph_[terms].op == Op::Mul && std::ranges::any_of(graph_[terms].operands, is_reused);
+    };
+    return graph_[id].primitive == Primitive::Elementwise && elements(id) > kFewElements &&
+           std::ranges::count(graph_.outputs(), id, &Port::node) > 0 && own_bytes(id) <= bytes_read(id) &&
+           std::ranges::any_of(expressions_[id].leaves, is_gemm_behind);
+  }
+
   bool worth_keeping(NodeId id) const {
     const Node& node = graph_[id];
     const Expression& expression = expressions_[id];
@@ -206,9 +223,9 @@ class StageChooser {
         (readers.contexts.size() <= 1 && readers.reuse < 1.5))
       return false;
     if (readers.unpacked || is_unpacked(id) || widens(node) || is_mask_of_positions(expression)) return false;
-    if (is_scaled_fp8(id) || (readers.routed && node.primitive == Primitive::Gather)) return false;
+    if (is_scaled_fp8(id) || (readers.routed && !readers.ragged && node.primitive == Primitive::Gather)) return false;
     if (is_little_index_work(id)) return false;
-    if (expression.nodes.size() > kFewNodes) return true;
+    if (expression.nodes.size() > kFewNodes || is_stored_epilogue(id)) return true;
     if (is_small_map_) return false;
 
     const auto reduces = [&](NodeId part) { return graph_[part].primitive == Primitive::Reduce; };
@@ -227,20 +244,24 @@ class StageChooser {
   void pass_readers_on(NodeId id) {
     const Node& node = graph_[id];
     Readers readers = readers_[id];
-    if (stages_[id]) readers = {{next_context_++}, 1, node.primitive == Primitive::Reduce ? 1.0 : 0.0};
+    const bool is_ragged_gemm = sums_outer_products(graph_, node);
+    const bool reduces = node.primitive == Primitive::Reduce || is_ragged_gemm;
+    if (stages_[id]) readers = {{next_context_++}, 1, reduces ? 1.0 : 0.0};
+    // Each of its tiles reads them, and the tuner can draw them only if they are in memory.
+    if (is_ragged_gemm && graph_[node.operands[1]].primitive != Primitive::Input) tables_.insert(node.operands[1]);
     const bool routes = looks_up_weights(id) || (readers.routed && behind_views(id) != id);
     for (size_t n = 0; n < node.operands.size(); ++n) {
       const NodeId operand = node.operands[n];
       Readers& into = readers_[operand];
       const bool moves = n == 0 && node.primitive > Primitive::Elementwise && !stages_[id];
-      const bool reads_once =
-          node.primitive == Primitive::Reduce || (node.primitive == Primitive::Scatter && !node.reducer);
+      const bool reads_once = reduces || (node.primitive == Primitive::Scatter && !node.reducer);
       const double spread = reads_once ? 1 : elements(id) / std::max(elements(operand), 1.0);
       for (const int context : readers.contexts) {
         if (into.contexts.size() < 2) into.contexts.insert(moves ? next_context_++ : context);
       }
       into.unpacked = into.unpacked || readers.unpacked;
       into.routed = into.routed || routes;
+      into.ragged = into.ragged || is_ragged_gemm || (readers.ragged && (readers.reuse <= 1 || behind_views(id) != id));
       into.reuse = std::max(into.reuse, readers.reuse * spread);
       // Such a GEMM looks up each row once.
       if (readers.routed && node.primitive == Primitive::Gather && n > 0) continue;

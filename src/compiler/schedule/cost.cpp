@@ -204,7 +204,7 @@ class CostModel {
                                           (symbol.kind == Symbol::Kind::Thread ? 0.7 : 1));
       }));
     }
-    nested(x.body, counts_[x.name] = sum / 5);
+    nested(x.body, counts_[x.name] = x.usually > 0 ? x.usually : sum / 5);
     ++passes_;
   }
 

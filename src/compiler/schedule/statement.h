@@ -215,6 +215,7 @@ struct For {
   Index count;
   Block body;
   int unroll = 1;
+  int usually = 0;  // what the cost model takes for a count that comes from data, unless it is 0
 
   Index variable() const { return Index::axis(name, count.range().high); }
 };

@@ -178,6 +178,7 @@ class Describer {
   void operator()(For& x) {
     form(x.name, "below", x.count);
     number("unroll", x.unroll, 1);
+    number("usually", x.usually, 0);
     s_.variable(x.name, x.count.range().high);
     s_.block(x.body);
   }

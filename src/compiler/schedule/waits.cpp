@@ -1,6 +1,7 @@
 // Plays the first block's acquires, loads, consumes, releases and named barriers, with nothing else, to see that they
 // can all end.
 #include <algorithm>
+#include <set>
 
 #include "compiler/schedule/scope.h"
 #include "compiler/schedule/text.h"
@@ -59,7 +60,7 @@ class WaitChecker {
   }
 
   void run() {
-    if (!find_waits(kernel_.body)) return;
+    if (!find_waits(kernel_.body) || counts_in_state(kernel_.body)) return;
     std::map<std::vector<int64_t>, Actor> actors;
     for (int64_t thread = 0; thread < volume(kernel_.threads); thread += facts_.subgroup) {
       std::vector<int64_t> key;
@@ -103,6 +104,20 @@ class WaitChecker {
       any = true;
     }
     return any;
+  }
+
+  /// Whether slots are numbered by a running total. States are not played, so those are left to the simulator.
+  bool counts_in_state(const Block& block) {
+    for (const Statement& statement : block) {
+      if (const auto* field = std::get_if<Field>(&statement.action)) totals_.insert(field->name);
+      const auto* lookup = std::get_if<Lookup>(&statement.action);
+      if (lookup != nullptr && totals_.contains(lookup->value)) totals_.insert(lookup->name);
+      const auto numbers_it = [&](const std::string& name) { return deciding_.at(&statement).uses(name); };
+      if (slot_of(statement.action) != nullptr && std::ranges::any_of(totals_, numbers_it)) return true;
+      const Block* body = body_of(statement.action);
+      if (body != nullptr && counts_in_state(*body)) return true;
+    }
+    return false;
   }
 
   void trace(const Block& block, Actor& actor) {
@@ -198,6 +213,7 @@ class WaitChecker {
   const Facts& facts_;
   const std::string& origin_;
   std::map<const Statement*, Index> deciding_;
+  std::set<std::string> totals_;  // fields of states, and the indices made of them
   std::unordered_map<std::string, int64_t> values_;
   int64_t steps_ = 0;
   std::map<std::string, std::map<int64_t, Use>> uses_;

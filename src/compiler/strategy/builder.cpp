@@ -100,10 +100,10 @@ schedule::Block Builder::block(const std::function<void()>& body) {
   return statements;
 }
 
-void Builder::loop(std::string_view name, const Index& count, const std::function<void(const Index&)>& body,
-                   int unroll) {
+void Builder::loop(std::string_view name, const Index& count, const std::function<void(const Index&)>& body, int unroll,
+                   int usually) {
   if (count.is(1)) return body(0);
-  schedule::For loop{fresh(name), count, {}, unroll};
+  schedule::For loop{fresh(name), count, {}, unroll, usually};
   loop.body = block([&] { body(loop.variable()); });
   add(std::move(loop));
 }

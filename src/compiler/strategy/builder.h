@@ -63,7 +63,8 @@ class Builder {
   /// The statements that `body` adds.
   schedule::Block block(const std::function<void()>& body);
   /// With a count of 1 there is no loop, so the body's values stay in scope.
-  void loop(std::string_view name, const Index& count, const std::function<void(const Index&)>& body, int unroll = 1);
+  void loop(std::string_view name, const Index& count, const std::function<void(const Index&)>& body, int unroll = 1,
+            int usually = 0);
   void when(const Index& condition, const std::function<void()>& body);
 
   /// The elements in a thread's widest load.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/fuse/digits.h"
+#include "compiler/fuse/ragged.h"
 #include "compiler/fuse/unrolling.h"
 #include "compiler/schedule/cost.h"
 #include "compiler/strategy/in_place.h"
@@ -59,6 +60,15 @@ Plans dense_plans(const Region& region, const Context& context) {
   return plans;
 }
 
+/// Only these strategies keep to a row's span. Any other would walk the entries of all rows for each.
+Plans ragged_plans(const Region& region, const Context& context) {
+  Plans plans = region.sizes.empty() ? ragged::plans_in_place(region, context) : Plans{plain(region, context)};
+  offer_wgmma_gemms(region, context, plans);
+  offer_warp_gemms(region, context, plans);
+  rank(plans);
+  return plans;
+}
+
 }  // namespace
 
 void rank(Plans& plans) { std::ranges::stable_sort(plans, {}, &Plan::estimate); }
@@ -90,8 +100,9 @@ Plans single_launch_plans(const Region& region, const Context& context) {
 std::vector<Plan> plans_for(const Region& region, const Target& target) {
   const strategy::Context context = strategy::context_of(region, target);
   if (region.sums_rows()) return strategy::plans_with_column_sums(region, context);
-  strategy::Plans plans =
-      sort_in(region) ? strategy::sort_plans(region, context) : strategy::ragged::plans_in_place(region, context);
+  strategy::Plans plans = sort_in(region)       ? strategy::sort_plans(region, context)
+                          : ragged_span(region) ? strategy::ragged_plans(region, context)
+                                                : strategy::Plans();
   if (plans.empty()) plans = strategy::dense_plans(region, context);
   for (Plan& plan : plans) strategy::save_overwritten(plan, region, context);
   if (!region.overwrites.empty()) strategy::rank(plans);
@@ -111,7 +122,8 @@ bool pays_to_nest(const Region& region, const std::vector<Region>& apart, const 
 Plan plain_plan(const Region& region, const Target& target) {
   const strategy::Context context = strategy::context_of(region, target);
   if (sort_in(region) || region.sums_rows()) return plans_for(region, target)[0];
-  const std::optional<Plan> ragged = strategy::ragged::plain_in_place(region, context);
+  const std::optional<Plan> ragged =
+      region.sizes.empty() ? strategy::ragged::plain_in_place(region, context) : std::nullopt;
   Plan plan = ragged ? *ragged : strategy::plain(region, context);
   strategy::save_overwritten(plan, region, context);
   return plan;

@@ -5,6 +5,7 @@
 #include "compiler/fuse/fuse.h"
 #include "ir/bounds.h"
 #include "ir/index_text.h"
+#include "ir/ragged.h"
 #include "ir/rewrite.h"
 #include "ir/support/error.h"
 #include "tune/race_inputs.h"
@@ -67,7 +68,7 @@ Source source_of(const Graph& graph) {
 Graph graph_over(const Source& source, const Box& box) {
   Graph graph = source.graph_for(sizes_in(box));
   for (NodeId id = 0; id < graph.node_count(); ++id) {
-    if (graph[id].primitive >= Primitive::Ragged) fail("its rows are ragged");
+    if (graph[id].primitive >= Primitive::Ragged && !sums_outer_products(graph, graph[id])) fail("its rows are ragged");
     for (const Index& length : graph[id].shape) {
       if (!length.is_constant() && !never_negative(length - 1))
         fail("a tensor of shape [{}] may be empty", text_of(graph[id].shape));

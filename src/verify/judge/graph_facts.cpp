@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "ir/ragged.h"
 #include "ir/rewrite.h"
 
 namespace warpsmith {
@@ -180,7 +181,8 @@ Work work_of(const Graph& graph) {
   double largest = 0;
   for (NodeId id = 0; id < graph.node_count(); ++id) {
     const Node& node = graph[id];
-    if (!live[id] || node.primitive != Primitive::Reduce || node.reducer != Reducer::Sum) continue;
+    const bool sums = node.primitive == Primitive::Reduce && node.reducer == Reducer::Sum;
+    if (!live[id] || !(sums || sums_outer_products(graph, node))) continue;
     const Node& terms = graph[node.operands[0]];
     if (terms.primitive != Primitive::Elementwise || terms.op != Op::Mul) continue;
     const double flops = 2 * static_cast<double>(product(to_extents(terms.shape)));

@@ -107,12 +107,14 @@ std::optional<Gemm> find_gemm(const Region& region, const std::vector<TermId>& s
   const Axes& own = terms[sums[0]].own;
   gemm.depth = own.empty() ? region.columns : own;
   gemm.tf32 = true;
+  gemm.span = ragged_span(region);
+  if (gemm.span && !own.empty()) return std::nullopt;
   for (const TermId sum : sums) {
     const std::vector<TermId> pair = operands(sum);
     // What a sum skips must be 0 in its operands anyway.
     const auto is_skipped = [&](TermId operand) {
       const Term& load = terms[before_widening(terms, operand)];
-      return terms[sum].guard.is(1) ||
+      return terms[sum].guard.is(1) || gemm.span ||
              (load.kind == Term::Kind::Load && both(load.guard, terms[sum].guard) == load.guard);
     };
     if (std::ranges::count(pair, gemm.left) != 1 || terms[sum].own != own || !std::ranges::all_of(pair, is_skipped))
@@ -128,7 +130,9 @@ std::optional<Gemm> find_gemm(const Region& region, const std::vector<TermId>& s
   for (const Axis& axis : outer) {
     const bool in_left = find_axis(left, axis.name) != nullptr;
     const bool in_right = find_axis(right, axis.name) != nullptr;
-    (in_left == in_right ? gemm.batch : in_left ? gemm.left_only : gemm.right_only).push_back(axis);
+    const auto moves = [&](TermId end) { return !axes_used(region, end, {axis}).empty(); };
+    const bool moves_span = gemm.span && (moves(gemm.span->start) || moves(gemm.span->end));
+    (in_left == in_right || moves_span ? gemm.batch : in_left ? gemm.left_only : gemm.right_only).push_back(axis);
   }
   if (gemm.left_only.empty() || gemm.right_only.empty()) return std::nullopt;
   gemm.type = operand_type(region, gemm, approximate);

@@ -3,6 +3,7 @@
 #include <array>
 #include <optional>
 
+#include "compiler/fuse/ragged.h"
 #include "compiler/fuse/region.h"
 
 namespace warpsmith::strategy {
@@ -22,6 +23,7 @@ struct Gemm {
   /// What an operand is multiplied by, a step of the depth at a time; see block_scales.h.
   std::vector<TermId> left_scales;
   std::vector<std::vector<TermId>> right_scales;  // for each sum, or empty
+  std::optional<RaggedSpan> span;  // the part of the depth that is summed, which changes only along the batch
 
   /// Whether its f32 operands must each go to the tensor cores as two TF32 numbers.
   bool is_strict() const { return type == DType::F32 && !tf32; }

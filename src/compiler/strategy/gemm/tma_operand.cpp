@@ -145,6 +145,20 @@ TmaOperand TmaOperand::at(const Bindings& values) const {
   return operand;
 }
 
+std::optional<TmaOperand> TmaOperand::with_sliding_depth(const Axis& along, int64_t depth,
+                                                         const TensorUnits::Tma& tma) const {
+  TmaOperand operand = *this;
+  const auto lines = std::ranges::find(operand.dimensions, along.index(), &Dimension::coordinate);
+  if (lines == operand.dimensions.end() || dense_along(along) || lines->size != along.length() ||
+      !never_negative(along.length() - 2 * depth) || std::ssize(dimensions) >= tma.dimensions)
+    return std::nullopt;
+  const Dimension starts = {Index::axis(kWindow, along.length() - depth + 1), along.length() - depth + 1,
+                            lines->stride};
+  lines->size = depth;
+  operand.dimensions.push_back(starts);
+  return operand;
+}
+
 bool TmaOperand::arrange(const TensorUnits::Tma& tma) {
   std::ranges::sort(dimensions, {}, [](const Dimension& each) { return usual(each.stride); });
   const int64_t unit = tma.global_alignment / size_of(dtype);
@@ -202,9 +216,9 @@ std::optional<TmaOperand> TmaOperands::in_place(TermId term, const Reading& read
   if (!start.is_constant() || !operand.arrange(tma_) || region_.tensors[load.tensor].alignment < tma_.global_alignment)
     return std::nullopt;
   const Index& dense = operand.dimensions[0].coordinate;
-  const bool readable =
-      (dense.factor_of(reading.along.name) == 1 && divisible(dense - reading.along.index(), reading.along.extent)) ||
-      (reading.may_transpose && dense == reading.free.back().index());
+  const bool readable = (!reading.must_transpose && dense.factor_of(reading.along.name) == 1 &&
+                         divisible(dense - reading.along.index(), reading.along.extent)) ||
+                        (reading.may_transpose && dense == reading.free.back().index());
   return readable ? std::optional(operand) : std::nullopt;
 }
 
@@ -234,7 +248,7 @@ std::vector<TmaOperand> TmaOperands::packed(TermId term, const Reading& reading,
     exists = less(source, reading.along.length());
     own.inverse[along.name] = min(source, reading.along.length() - 1);
   }
-  // The depth is dense, the tile's other axes follow, and the axes that no tile runs along share one dimension.
+  // One axis is dense, the tile's other axes follow, and the axes that no tile runs along share one dimension.
   TmaOperand operand{-1, reading.type};
   Index offset;
   Index stride = 1;
@@ -248,12 +262,14 @@ std::vector<TmaOperand> TmaOperands::packed(TermId term, const Reading& reading,
         (volume(axes) * size_of(reading.type) > 2 * line ? line : tma_.global_alignment) / size_of(reading.type);
     stride = stride * (stride.is(1) ? ceil_div(length_of(axes), unit) * unit : length_of(axes));
   };
-  add_dimension({along});
+  const Axis dense = reading.must_transpose ? reading.free.back() : along;
+  if (find_axis(own.axes, dense.name) == nullptr) return {};
+  add_dimension({dense});
   Axes untiled;
   for (size_t n = own.axes.size(); n-- > 0;) {
     if (!is_tiled(own.coordinates.at(own.axes[n].name), reading)) {
       untiled.insert(untiled.begin(), own.axes[n]);
-    } else if (own.axes[n] != along) {
+    } else if (own.axes[n] != dense) {
       add_dimension({own.axes[n]});
     }
   }

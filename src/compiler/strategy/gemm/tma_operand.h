@@ -12,6 +12,8 @@ struct TmaOperand {
     Index stride;
   };
 
+  static constexpr const char* kWindow = "(window)";
+
   int tensor = -1;
   DType dtype{};
   int64_t offset = 0;
@@ -21,6 +23,9 @@ struct TmaOperand {
   bool dense_along(const Axis& axis) const { return dimensions[0].coordinate.uses(axis.name); }
   /// The same with these values for some axes.
   TmaOperand at(const Bindings& values) const;
+  /// The same, seen through a window of `depth` lines that starts at the variable `kWindow`, and within which `along`
+  /// counts. Nothing unless `along` is a dimension of its own, other than the dense one, that holds two such windows.
+  std::optional<TmaOperand> with_sliding_depth(const Axis& along, int64_t depth, const TensorUnits::Tma& tma) const;
   /// Puts the densest dimension first, and says whether TMA can then follow the layout.
   bool arrange(const TensorUnits::Tma& tma);
 };
@@ -45,6 +50,7 @@ struct Reading {
   bool evens_first = false;
   double low_scale = kLowPartScale;  // of a split f32
   bool may_look_up = false;          // a coordinate may be a lookup that is the same for a whole tile
+  bool must_transpose = false;       // it must be dense along the last free axis
 };
 
 /// Finds operands where they lie, or adds launches that pack them into scratch tensors first.

@@ -9,6 +9,7 @@
 
 #include "compiler/strategy/gemm/bit_fields.h"
 
+#include "compiler/strategy/gemm/depth_span.h"
 #include "compiler/strategy/gemm/gemm.h"
 #include "compiler/strategy/gemm/mma_operand.h"
 
@@ -65,8 +66,10 @@ class WarpGemm {
     }
     CopyRing ring(tile_, gemm_.depth, {.depth = depth(), .run = tiling_.run, .readers = f_.quad.extent});
     if (tiling_.stages > 0) stage_loads(ring);
+    if (gemm_.span) span_.emplace(gemm_, tile_.at(0, 0));
     builder_.loop(
-        "step", ring.steps(), [&](const Index& step) { multiply(states, step, ring); }, tiling_.unroll);
+        "step", span_ ? span_->steps(depth()) : ring.steps(), [&](const Index& step) { multiply(states, step, ring); },
+        tiling_.unroll, usual_steps(region_, gemm_, depth()));
     tiling_.depth_warps == 1 && tiling_.stages > 0 ? store_from_registers(states) : finish(states);
     Parameters p;
     p.add("rows", rows(), ", in tiles of {0}").add("columns", columns(), " x {0}");
@@ -104,8 +107,9 @@ class WarpGemm {
   void multiply(const std::vector<std::string>& states, const Index& step, CopyRing& ring) {
     const Index own = position_in({depth_warp_, f_.quad, run_});
     Emitter emitter = tile_.at(own_row(), own_column());
-    const Index inside = less(step * depth() + own, length_of(gemm_.depth));
-    emitter.placement.place(gemm_.depth, step * depth() + own, inside);
+    const Index position = (span_ ? span_->start : 0) + step * depth() + own;
+    const Index inside = less(position, span_ ? span_->end : length_of(gemm_.depth));
+    emitter.placement.place(gemm_.depth, position, inside);
     ring.advance(step);
     ring.read(step, own, emitter);
     emitter.load_first(operands());
@@ -169,6 +173,7 @@ class WarpGemm {
   Builder builder_;
   BlockTile tile_;
   FragmentAxes f_;
+  std::optional<DepthSpan> span_;
   Axis row_warp_, column_warp_, depth_warp_, row_tile_, column_tile_, run_;
 };
 
@@ -219,10 +224,11 @@ void offer_warp_gemms(const Region& original, const Context& context, Plans& pla
   }
   if (!gemm) return;
   const int64_t narrow = std::min(volume(gemm->left_only), volume(gemm->right_only));
-  if (narrow > kMostLinesBesideWgmma && context.target.features().wgmma) return;
+  if (narrow > kMostLinesBesideWgmma && context.target.features().wgmma && !gemm->span) return;
+  if (gemm->span && gemm->depth.size() > 1) return;
   const std::vector<Access> accesses = accesses_of(region);
   for (Axes* axes : {&gemm->left_only, &gemm->right_only, &gemm->depth}) *axes = by_stride(*axes, accesses);
-  if (narrow > kMostLinesWithoutRing) offer_rings(region, *gemm, context, plans);
+  if (narrow > kMostLinesWithoutRing && !gemm->span) offer_rings(region, *gemm, context, plans);
 
   const FragmentLayout& fragment = context.target.tensor_units().fragment;
   const Memories& memories = context.target.memories();

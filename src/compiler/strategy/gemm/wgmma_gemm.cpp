@@ -17,6 +17,7 @@ constexpr int64_t kMostChannelsForWindows = 64;
 // Of those in ping-pong and of the others, so that a race has room for other kinds.
 constexpr int64_t kPatchedPlansKept = 4;
 constexpr int64_t kLongRunPlansKept = 3;
+constexpr int64_t kRaggedPlansKept = 5;
 constexpr int64_t kLongestDepthForLongRuns = 1024;  // past which the stores hide under the MMAs
 constexpr int64_t kNarrowTile = 32;                 // columns, which leave registers for twice the rows
 constexpr int64_t kColumnUnit = 16;                 // two fragments, and in 16 bits the narrowest swizzle
@@ -106,7 +107,8 @@ std::optional<TmaGemm> make_ready(const Region& region, Gemm gemm, TmaOperands& 
                    .type = gemm.type,
                    .may_transpose = any_layout && free.back().extent >= kColumnUnit,
                    .low_scale = splits_left ? kCutLowPartScale : kLowPartScale,
-                   .may_look_up = !is_nested(region, gemm)};
+                   .may_look_up = !is_nested(region, gemm),
+                   .must_transpose = gemm.span.has_value()};
   };
   TmaGemm ready{gemm, *along};
   if (!splits_left) {
@@ -167,6 +169,12 @@ std::vector<WgmmaTiling> with_stream_k(std::vector<WgmmaTiling> tilings) {
   return tilings;
 }
 
+/// Short spans waste less of their last step if the steps are short too.
+std::vector<WgmmaTiling> with_half_steps(std::vector<WgmmaTiling> tilings) {
+  for (size_t n = 0, count = tilings.size(); n < count; ++n) tilings.emplace_back(tilings[n]).half_steps = true;
+  return tilings;
+}
+
 /// Inside another reduction, a tile's worth of the columns is one chunk of that, so the GEMM never reaches memory.
 std::optional<Plan> plan_of(const Region& region, const TmaGemm& ready, const WgmmaTiling& tiling,
                             const Context& context) {
@@ -189,10 +197,11 @@ void offer_tilings(const Region& region, const Gemm& gemm, bool is_merged, const
   ready->subpixels = subpixels;
   const bool is_narrow = std::min(volume(gemm.left_only), volume(gemm.right_only)) <= kMostChannelsForWindows;
   const std::optional<TmaGemm> windowed =
-      is_narrow && !is_nested(region, gemm) && detour != Detour::kGathered && gemm.right_scales.empty()
+      is_narrow && !gemm.span && !is_nested(region, gemm) && detour != Detour::kGathered && gemm.right_scales.empty()
           ? with_shared_window(*ready)
           : std::nullopt;
-  for (const WgmmaTiling& tiling : with_stream_k(tilings_for(region, gemm, context.target))) {
+  const std::vector<WgmmaTiling> tilings = tilings_for(region, gemm, context.target);
+  for (const WgmmaTiling& tiling : gemm.span ? with_half_steps(tilings) : with_stream_k(tilings)) {
     const auto offer_from = [&](const TmaGemm& source) {
       std::optional<Plan> plan = plan_of(operands.with_scratch, source, tiling, context);
       if (!plan) return;
@@ -235,6 +244,20 @@ void offer_patched(const Region& region, const Gemm& gemm, const Subpixels& subp
   }
 }
 
+/// With short spans the epilogue is much of a tile's time, so ping-pong must get its place in the race.
+void offer_ragged(const Region& region, const Gemm& gemm, bool is_merged, const Context& context, Plans& plans) {
+  // A span may start at any line, and a box only on 16 bytes, so the depth can't be dense. wgmma takes that in 16 bits.
+  if (gemm.sums.size() > 1 || gemm.depth.size() > 1 || !is_half(gemm.type)) return;
+  Plans found;
+  for (const Gemm& either : {gemm, gemm.swapped()})
+    offer_tilings(region, either, is_merged, context, found, {}, Detour::kPacked);
+  rank(found);
+  std::array<int64_t, 2> kept = {};
+  for (Plan& plan : found) {
+    if (++kept[plan.parameters.has("ping_pong") ? 1 : 0] <= kRaggedPlansKept) plans.push_back(std::move(plan));
+  }
+}
+
 /// With merged axes there is no window left to read in patches.
 void offer_both_ways(const Region& region, bool is_merged, const Context& context, Plans& plans,
                      const Subpixels& subpixels = {}) {
@@ -244,6 +267,7 @@ void offer_both_ways(const Region& region, bool is_merged, const Context& contex
     std::erase_if(*axes, [&](const Axis& axis) { return find_axis(subpixels.axes, axis.name) != nullptr; });
   if (gemm->left_only.empty() || gemm->right_only.empty()) return;
 
+  if (gemm->span) return offer_ragged(region, *gemm, is_merged, context, plans);
   std::vector<Gemm> forms = {*gemm};
   if (const std::optional<Gemm> scaled = with_block_scales(region, *gemm, context);
       scaled && subpixels.axes.empty() && !is_merged)

@@ -1,11 +1,13 @@
 #include "compiler/strategy/gemm/wgmma_pipeline.h"
 
 #include <algorithm>
+#include <climits>
 #include <cmath>
 
 #include "compiler/strategy/accesses.h"
 #include "compiler/strategy/conv/transposed_epilogue.h"
 #include "compiler/strategy/gemm/block_scales.h"
+#include "compiler/strategy/gemm/depth_span.h"
 #include "compiler/strategy/gemm/lookups_ahead.h"
 #include "compiler/strategy/gemm/stream_k.h"
 #include "compiler/strategy/gemm/tf32_split.h"
@@ -40,7 +42,7 @@ class WgmmaPipeline {
         columns_(cover(ready.gemm.right_only, tiling.columns, halo(false))) {
     const int size = size_of(ready.gemm.type);
     depth_ = std::clamp<int64_t>(next_power_of_two(ready.along.extent), builder_.units.depth_bytes / size,
-                                 deepest_step(ready.gemm, context.target));
+                                 deepest_step(ready.gemm, context.target) / (tiling.half_steps ? 2 : 1));
     if (ready.patched) {
       depth_ = round_up(ready.along.extent, depth_);
       patch_.emplace(*ready.patched, rows_, builder_);
@@ -67,6 +69,7 @@ class WgmmaPipeline {
     const TmaTile::Shape left_shape{.side = rows_, .along = ready_.along, .depth = depth_, .halo = halo(true)};
     const TmaTile::Shape right_shape{
         .side = columns_, .along = ready_.along, .depth = depth_, .sharers = tiling_.cluster, .halo = halo(false)};
+    if (ready_.gemm.span && !slide_operands()) return std::nullopt;
     if (stages_ < 2 || (splits_left() && (tiling_.row_tiles > 1 || depth_ < kLeastRegisterDepth)) ||
         !(patch_ ? takes_patches() : TmaTile::is_possible(ready_.left[0], left_shape, builder_.units)) ||
         !TmaTile::is_possible(ready_.right[0], right_shape, builder_.units)) {
@@ -79,6 +82,7 @@ class WgmmaPipeline {
     units_ = order_->units();
     const int64_t workers = context_.target.multiprocessors / tiling_.cluster;
     if (tiling_.stream_k && !share_last_wave(workers)) return std::nullopt;
+    if (ready_.gemm.span && most_slots(workers) >= INT_MAX) return std::nullopt;
     worker_ = builder_.axis(kernel.grid, "worker", stream_k_ ? workers : min(units_, workers));
     if (const std::optional<Index> live = reduces_ ? std::nullopt : live_batches(region_, ready_.gemm.batch))
       units_ = order_->units(Emitter(region_, builder_, {})(*live));
@@ -138,6 +142,21 @@ class WgmmaPipeline {
   bool is_split() const { return ready_.right.size() > 1; }
   bool splits_left() const { return ready_.left.size() == 1 && is_split(); }
 
+  bool slide_operands() {
+    for (std::vector<TmaOperand>* side : {&ready_.left[0], &ready_.right[0]}) {
+      for (TmaOperand& operand : *side) {
+        const std::optional<TmaOperand> sliding = operand.with_sliding_depth(ready_.along, depth_, builder_.units.tma);
+        if (!sliding) return false;
+        operand = *sliding;
+      }
+    }
+    return true;
+  }
+
+  int64_t most_slots(int64_t workers) const {
+    return ceil_div(units_.range().high, workers) * length_of(steps_).range().high;
+  }
+
   bool share_last_wave(int64_t workers) {
     const Index steps = length_of(steps_);
     if (reduces_ || patch_ || subpixel_count() > 1 || !region_.sizes.empty() ||
@@ -177,9 +196,41 @@ class WgmmaPipeline {
     Index first;
     Index count;
     Index first_step = 0;  // of the depth
+    std::optional<DepthSpan> span;
+    int usual_count = 0;
   };
 
-  Slots slots_of(const Index& number) {
+  /// Ahead of a role's loop over its tiles.
+  void start_counting_slots() {
+    if (ready_.gemm.span) slots_taken_ = builder_.state("slots_taken", Reducer::Sum, DType::I32, {});
+  }
+
+  DepthSpan span_of(const Index& number) { return {ready_.gemm, Emitter(region_, builder_, locate(number).others)}; }
+
+  /// Each tile has a count of its own, so a role adds them up as it goes, with those of any tile that it `skips`.
+  /// An empty span takes one step, of zeros.
+  Slots slots_of_span(const Index& number, bool skips) {
+    const auto take = [&](const Index& count) {
+      builder_.add(Accumulate{slots_taken_, {builder_.define("steps", Iota{{}, DType::I32, count})}});
+    };
+    if (skips) take(max(span_of(max(number - 1, 0)).steps(depth_), 1) * less(0, number));
+    const int64_t bound = most_slots(context_.target.multiprocessors / tiling_.cluster) + 1;
+    const Lookup first{.value = builder_.read(slots_taken_), .bound = bound, .trusted = true};
+    const DepthSpan span = span_of(number);
+    const Slots slots{.first = Index::axis(builder_.define("first_slot", first), bound),
+                      .count = builder_.name("last_step", max(span.steps(depth_) - 1, 0)) + 1,
+                      .span = span,
+                      .usual_count = usual_steps(region_, ready_.gemm, depth_)};
+    take(slots.count);
+    return slots;
+  }
+
+  void for_each_step(const Slots& slots, const std::function<void(const Index& step)>& body) {
+    builder_.loop("step", slots.count, body, /*unroll=*/1, slots.usual_count);
+  }
+
+  Slots slots_of(const Index& number, bool skips = false) {
+    if (ready_.gemm.span) return slots_of_span(number, skips);
     if (subpixel_count() == 1) return {number * length_of(steps_), length_of(steps_)};
     std::vector<int64_t> counts;
     std::vector<int64_t> firsts;
@@ -250,6 +301,7 @@ class WgmmaPipeline {
     const auto at = [&](const Index& round) { return producer_at(locate(max(min(round, tile_count() - 1), 0))); };
     LookupsAhead ahead(builder_, region_, lookups_, gathered_ != nullptr ? gathered_->axes() : Axes(),
                        gathered_ != nullptr ? gathered_->copy_rounds() : Axis(), at);
+    start_counting_slots();
     builder_.loop("round", tile_count(), [&](const Index& round) {
       const ResultTile tile = locate(round);
       Emitter emitter = producer_at(tile);
@@ -268,9 +320,10 @@ class WgmmaPipeline {
     }
     for (const TermId id : lookups_) emitter(region_.terms.variable(id));
     const Bindings& of_tile = emitter.placement.values;
-    builder_.loop("step", slots.count, [&](const Index& step) {
+    for_each_step(slots, [&](const Index& step) {
       const Slot slot{pipeline_, builder_.name("slot", slots.first + step)};
       Bindings others = depth_at(slots.first_step + step, firsts, counts);
+      if (slots.span) others = sliding_box(*slots.span, step, ready_.along, depth_, builder_);
       others.insert(of_tile.begin(), of_tile.end());
       if (f_.gathers()) builder_.add(AwaitFree{slot});
       builder_.when(f_.gathers() ? less(f_.thread_in_group(), 1) : 1, [&] {
@@ -304,6 +357,7 @@ class WgmmaPipeline {
   void consume() {
     const Index own = f_.consumer();
     const Index rounds = tiling_.ping_pong ? (tile_count() + 1 - own) / 2 : tile_count();
+    start_counting_slots();
     if (!rounds.is(0))
       builder_.loop("round", rounds,
                     [&](const Index& round) { compute_tile(tiling_.ping_pong ? round * 2 + own : round); });
@@ -322,10 +376,11 @@ class WgmmaPipeline {
     const ResultTile tile = locate(number);
     if (epilogue_ && !patch_ && !ready_.gemm.sums_in_steps())
       epilogue_->load_ahead(tile, sums_, kWordsForSumsAndLoads - tiling_.row_tiles * width() / 2);
+    const Slots slots = slots_of(number, /*skips=*/tiling_.ping_pong);
     const std::string sum = add_state("sum");
     if (tiling_.ping_pong)
       builder_.when(less(0, number), [&] { builder_.add(f_.ping_pong(f_.consumer(), /*waits=*/true)); });
-    const std::string result = sums_of(tile, slots_of(number), number, sum);
+    const std::string result = sums_of(tile, slots, number, sum);
     const std::string typed = builder_.define("gemm", Apply{{}, Op::Cast, {result}, region_.terms[sums_[0]].dtype});
     std::vector<Epilogue::Source> sources;
     for (const TermId id : sums_) sources.push_back({id, typed, std::ssize(sources) * columns_.size()});
@@ -365,7 +420,7 @@ class WgmmaPipeline {
 
   /// A stage is released one step late, so that the tensor cores always have the next step's work.
   void multiply(const std::string& sum, const Slots& slots, const Index& number, const ResultTile& tile) {
-    builder_.loop("step", slots.count, [&](const Index& step) {
+    for_each_step(slots, [&](const Index& step) {
       const Index slot = builder_.name("slot", slots.first + step);
       await_stage(slot);
       for (int64_t tap = 0; tap < ready_.window.taps; ++tap) {
@@ -386,7 +441,7 @@ class WgmmaPipeline {
     const int64_t depth = round_up(ready_.along.extent * size, builder_.units.depth_bytes) / size;
     const int64_t panel = builder_.units.tma.widest_swizzle / size;
     std::map<int64_t, Axis> eights;
-    builder_.loop("step", slots.count, [&](const Index& step) {
+    for_each_step(slots, [&](const Index& step) {
       const Index slot = builder_.name("slot", slots.first + step);
       await_stage(slot);
       Matrix weights = right_[0].matrix(slot, f_.tile.index() % f_.subpixels * columns_.size());
@@ -415,7 +470,7 @@ class WgmmaPipeline {
       place.values.merge(depth_at(slots.first_step + step, Shape(steps_.size()), taps_in(0)));
       return Emitter(region_, builder_, place);
     });
-    builder_.loop("step", slots.count, [&](const Index& step) {
+    for_each_step(slots, [&](const Index& step) {
       const Index slot = builder_.name("slot", slots.first + step);
       const Names scale = scales.begin(step, slots.count);
       await_stage(slot);
@@ -446,7 +501,7 @@ class WgmmaPipeline {
   void multiply_split(const std::string& sum, const Slots& slots, const Index& number, const ResultTile& tile) {
     const std::string partial = add_state("partial");
     const std::string small = add_state("small");
-    builder_.loop("step", slots.count, [&](const Index& step) {
+    for_each_step(slots, [&](const Index& step) {
       const Index slot = builder_.name("slot", slots.first + step);
       await_stage(slot);
       const auto [high, low] = splits_left() ? split_in_registers(f_, left_[0], slot, tile.first_row, depth_eights_)
@@ -520,7 +575,7 @@ class WgmmaPipeline {
 
   const Region& region_;
   const std::vector<TermId>& sums_;
-  const TmaGemm& ready_;
+  TmaGemm ready_;
   const WgmmaTiling& tiling_;
   const Context& context_;
   bool reduces_;
@@ -541,6 +596,7 @@ class WgmmaPipeline {
   const TmaTile* gathered_ = nullptr;  // one of those
   std::vector<TermId> lookups_;        // that loading them takes
   std::string pipeline_;
+  std::string slots_taken_;  // the present role's state, in a ragged GEMM
   std::optional<StreamK> stream_k_;
   std::optional<Patch> patch_;
   bool is_transposed_ = false;

@@ -39,6 +39,7 @@ struct WgmmaTiling {
   int cluster = 1;         // blocks that share the right operand, by multicast
   bool long_runs = false;  // of a result that is dense along its rows: a warpgroup's, and not a warp's
   bool stream_k = false;
+  bool half_steps = false;  // of the depth
 
   int64_t rows(const Target& target) const {
     return target.tensor_units().wgmma_rows() * row_tiles * (ping_pong ? 1 : consumers);
