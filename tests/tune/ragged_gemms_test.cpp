@@ -93,6 +93,18 @@ TEST(RaggedGemms, Float32AndTargetsWithoutWgmma) {
   expect_plans_agree(uneven_text("f64", 4, 6) + kOutputY, "ragged", 1);
 }
 
+TEST(RaggedGemms, AnyNumberOfEntriesTakesWgmma) {
+  const Planning planning = planning_of(R"(size n in [256, 8192]
+a = input "a" bf16[n, 512]
+offsets = input "offsets" i32[9]
+left = view [n, 512, 512] a[i0, i1]
+right = view [n, 512, 512] a[i0, i2]
+terms = mul(left, right)
+y = ragged sum terms by offsets
+)" + kOutputY);
+  EXPECT_TRUE(plan_has(planning.tasks[0].plans[0], "wgmma_gemm"));
+}
+
 TEST(RaggedGemms, AnOffsetPastTheEntriesTraps) {
   const std::string text = operands_text("bf16", 128, 16, 16) + offsets_text({60, 129});
   const Graph graph = parse_graph("warpsmith graph 1\n" + text + outer_products_text(128, 16, 16) + kOutputY);

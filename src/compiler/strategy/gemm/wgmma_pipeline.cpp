@@ -217,10 +217,10 @@ class WgmmaPipeline {
     const int64_t bound = most_slots(context_.target.multiprocessors / tiling_.cluster) + 1;
     const Lookup first{.value = builder_.read(slots_taken_), .bound = bound, .trusted = true};
     const DepthSpan span = span_of(number);
-    const Slots slots{.first = Index::axis(builder_.define("first_slot", first), bound),
-                      .count = builder_.name("last_step", max(span.steps(depth_) - 1, 0)) + 1,
-                      .span = span,
-                      .usual_count = usual_steps(region_, ready_.gemm, depth_)};
+    Slots slots{.first = Index::axis(builder_.define("first_slot", first), bound),
+                .count = builder_.name("last_step", max(span.steps(depth_) - 1, 0)) + 1,
+                .span = span,
+                .usual_count = usual_steps(region_, ready_.gemm, depth_)};
     take(slots.count);
     return slots;
   }
