@@ -1,5 +1,6 @@
 """Programs from serving, and the launches and traffic that the fuser spares them."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,7 @@ import torch
 import torch.nn.functional as F
 
 import warpsmith
-from support import assert_same, on_simulator
+from support import assert_same, first_schedule, on_simulator
 from warpsmith import _engine
 from warpsmith.devices import open_device
 from warpsmith.problems.problem import from_callable
@@ -129,3 +130,14 @@ def test_a_scale_for_each_result_keeps_the_blocks_apart():
     inputs = *blocks(20)[:2], torch.rand(9, 20, 128)
     assert len(regions(scaled_again, *inputs)) == 2
     assert_same(on_simulator(scaled_again, *inputs), [scaled_again(*inputs)])
+
+
+@pytest.mark.parametrize("keeps_the_scatter", [False, True])
+def test_a_tied_embeddings_gradient_is_added_into_the_heads(keeps_the_scatter):
+    def function(logits, hidden, tokens, rows):
+        scattered = torch.zeros(256, 32).index_add(0, tokens, rows)
+        return (logits.T @ hidden).float() + scattered, scattered if keeps_the_scatter else rows * 2
+
+    arguments = torch.randn(40, 256).half(), torch.randn(40, 32).half(), torch.randint(9, [40]), torch.randn(40, 32)
+    assert_same(on_simulator(function, *arguments), function(*arguments), tolerance=4e-3)
+    assert keeps_the_scatter or "[256, 32]" not in str(re.findall("scratch.*", first_schedule(function, *arguments)))

@@ -133,6 +133,11 @@ class Fuser {
     const bool scatters = node.primitive == Primitive::Scatter && homes_[id] < 0;
     const int group = add_group(lowering.store_into(tensor), scatters);
     if (scatters) {
+      // The base may be a GEMM's epilogue. With any other region, sealing that would cost more than it saves.
+      for (const int read : std::set(groups_[group].reads)) {
+        const int writer = current(writers_[read]);
+        if (writer >= 0 && writer != group && has_gemm(groups_[writer].region)) try_merge(writer, group);
+      }
       groups_[add_group(StageLowering(graph_, homes_, layouts_, entries_, roundings_).scatter_into(id, tensor), true)]
           .after = group;
     } else {

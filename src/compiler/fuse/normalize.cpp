@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <climits>
 
 #include "compiler/fuse/digits.h"
@@ -12,6 +13,8 @@
 
 namespace warpsmith {
 namespace {
+
+constexpr int64_t kLeastSparsity = 4;  // elements for each update
 
 NodeId filled(Graph& graph, const Shape& shape, DType dtype, Scalar value) {
   return graph.view(graph.add({.primitive = Primitive::Constant, .dtype = dtype, .value = value}), shape, {});
@@ -129,6 +132,25 @@ std::optional<NodeId> within_one_piece(Graph& graph, Node view) {
   return graph.add(view);
 }
 
+/// `x + scatter(zeros)` as `scatter(x)`, where the updates are few. So a tied embedding's gradient fills no zeros.
+std::optional<NodeId> scattered_into_addend(Graph& graph, const Node& add, const std::array<bool, 2>& is_only_use) {
+  for (const int side : {0, 1}) {
+    Node scatter = graph[add.operands[side]];
+    const NodeId addend = add.operands[1 - side];
+    if (!is_only_use[side] || scatter.primitive != Primitive::Scatter || scatter.reducer != Reducer::Sum ||
+        graph[addend].shape != scatter.shape)
+      continue;
+    const Node& base = graph[scatter.operands[0]];
+    const Node& fill = is_plain_view(base) ? graph[base.operands[0]] : base;
+    const bool is_zero = fill.primitive == Primitive::Constant && fill.value.real == 0 && fill.value.integer == 0;
+    if (!is_zero || kLeastSparsity * product(usual(graph[scatter.operands[1]].shape)) > product(usual(scatter.shape)))
+      continue;
+    scatter.operands[0] = addend;
+    return graph.add(scatter);
+  }
+  return std::nullopt;
+}
+
 NodeId normalized(Graph& graph, const Node& node) {
   const auto is_empty = [&](int operand) { return warpsmith::is_empty(graph[node.operands[operand]].shape); };
   if ((node.primitive == Primitive::Reduce || node.primitive == Primitive::Ragged) && is_empty(0)) {
@@ -153,9 +175,18 @@ NodeId normalized(Graph& graph, const Node& node) {
 Graph normalize(const Graph& graph) {
   const Graph prepared = with_gates_split(with_key_sorts(graph));
   UpdateRewriter updates(prepared);
+  std::vector<int> uses(prepared.node_count());
+  for (NodeId id = 0; id < prepared.node_count(); ++id) {
+    for (const NodeId operand : prepared[id].operands) ++uses[operand];
+  }
+  for (const Port& port : prepared.outputs()) ++uses[port.node];
   return rewrite(prepared, [&](Graph& copy, const Node& node, NodeId id, const std::vector<NodeId>& copies) {
-    const std::optional<NodeId> updated = updates.rewritten(copy, id, copies);
-    return updated ? *updated : normalized(copy, node);
+    std::optional<NodeId> made = updates.rewritten(copy, id, copies);
+    if (!made && node.primitive == Primitive::Elementwise && node.op == Op::Add) {
+      const std::vector<NodeId>& operands = prepared[id].operands;
+      made = scattered_into_addend(copy, node, {uses[operands[0]] == 1, uses[operands[1]] == 1});
+    }
+    return made ? *made : normalized(copy, node);
   });
 }
 
