@@ -49,6 +49,8 @@ void bind_family(nb::module_& module) {
              const std::shared_ptr<Device>& device,
              const TuneOptions& options) { new (self) Family(structs_of<Family::Size>(fields), device, options); },
           "sizes"_a, "device"_a, "options"_a)
+      .def_prop_ro("members",
+                   [](const Family& family) { return transformed(family.members(), &family::Member::tuned); })
       .def("find", &Family::find, "values"_a)
       .def("find_for", &Family::find_for, "shapes"_a)
       .def(

@@ -29,10 +29,17 @@ nb::dict component_fields(const Component& component) {
   return dict_of("name"_a = name, "found"_a = found, "required"_a = required, "detail"_a = detail, "remedy"_a = remedy);
 }
 
+using ExportedPass = std::pair<const Tuned*, std::optional<const Family*>>;
+
 void export_tuned(const std::string& folder, const Tuned& tuned, const Device& device, std::string model,
-                  const std::map<std::string, nb::bytes>& model_files, const Family* family, const ModelNames& names) {
-  Export exported =
-      family != nullptr ? export_of(tuned, *family, device.target(), names) : export_of(tuned, device.target(), names);
+                  const std::map<std::string, nb::bytes>& model_files, const Family* family, const ModelNames& names,
+                  const std::vector<ExportedPass>& passes) {
+  const auto program = [&](const Tuned& own, const Family* members) {
+    return members != nullptr ? export_of(own, *members, device.target(), names)
+                              : export_of(own, device.target(), names);
+  };
+  Export exported = program(tuned, family);
+  for (const auto& [pass, members] : passes) exported.passes.push_back(program(*pass, members.value_or(nullptr)));
   exported.model = std::move(model);
   for (const auto& [name, bytes] : model_files) exported.model_files.push_back({name, text_of(bytes)});
   const nb::gil_scoped_release released;
@@ -79,7 +86,7 @@ void bind_optimize(nb::module_& module) {
   module.def("require_accepted", require_accepted, "verdict"_a, "use"_a);
   module.def("check_export_folder", check_export_folder, "folder"_a);
   module.def("export", export_tuned, "folder"_a, "tuned"_a, "device"_a, "model"_a, "model_files"_a,
-             "family"_a.none() = nb::none(), "names"_a = ModelNames());
+             "family"_a.none() = nb::none(), "names"_a = ModelNames(), "passes"_a = std::vector<ExportedPass>());
 }
 
 }  // namespace warpsmith::python

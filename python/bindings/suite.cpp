@@ -88,7 +88,6 @@ void bind_stages(nb::module_& module) {
     return passes_loose_test(*tuned.program, graph, device, options, pointers_at<const void>(addresses));
   });
   module.def("check_instruction_names", gates::check_instruction_names);
-  module.def("element_steps", element_steps);
 }
 
 }  // namespace

@@ -55,7 +55,8 @@ void bind_tune(nb::module_& module) {
       .def_rw("level", &TuneOptions::level)
       .def_rw("will_run", &TuneOptions::will_run)
       .def_rw("on_retreat", &TuneOptions::on_retreat)
-      .def_rw("progress", &TuneOptions::progress);
+      .def_rw("progress", &TuneOptions::progress)
+      .def("report", &TuneOptions::report, "line"_a);
   nb::class_<TunedRegion>(module, "TunedRegion")
       .def_ro("summary", &TunedRegion::summary)
       .def_ro("plan", &TunedRegion::plan)
@@ -80,6 +81,7 @@ void bind_tune(nb::module_& module) {
       "call"_a, "device"_a, "result_bytes"_a, "first_pick"_a, "tuned"_a, "library"_a);
   nb::class_<GradientErrors>(module, "GradientErrors")
       .def(nb::init<double, double, double>(), "size"_a, "ours"_a, "eager"_a);
+  module.def("can_run_whole", can_run_whole, "graph"_a, "device"_a);
   module.def("can_judge_passes", can_judge_passes, "elements"_a);
   module.def("judge_passes", judge_passes, "run"_a, "draws_inputs"_a);
   module.def("first_pick", first_pick, "graph"_a, "device"_a, Unlocked());

@@ -69,9 +69,7 @@ class GraphJob : public Job {
   /// What the kernels compute. They are judged against the graph as it was given.
   Graph computed() const { return options_.deterministic ? with_fixed_point_scatters(graph_) : graph_; }
 
-  bool is_reduced() const {
-    return device_->simulated() && !options_.will_run && element_steps(graph_) > kMostSimulatedSteps;
-  }
+  bool is_reduced() const { return !options_.will_run && !can_run_whole(graph_, *device_); }
 
   const Graph& graph_;
   const std::string text_;
@@ -83,6 +81,10 @@ class GraphJob : public Job {
 
 Tuned tune(const Graph& graph, const std::shared_ptr<Device>& device, const TuneOptions& options) {
   return GraphJob(graph, device, options).run();
+}
+
+bool can_run_whole(const Graph& graph, const Device& device) {
+  return !device.simulated() || element_steps(graph) <= kMostSimulatedSteps;
 }
 
 Tuned first_pick(const Graph& graph, const std::shared_ptr<Device>& device) {

@@ -78,6 +78,9 @@ struct Tuned {
 /// The main job: fuses, plans, times and verifies `graph`, which has no symbolic sizes. An accepted result is cached.
 Tuned tune(const Graph& graph, const std::shared_ptr<Device>& device, const TuneOptions& options = {});
 
+/// False if the simulator would take too long over it.
+bool can_run_whole(const Graph& graph, const Device& device);
+
 /// The cost model's first picks, loaded and not verified, which is enough to time them.
 Tuned first_pick(const Graph& graph, const std::shared_ptr<Device>& device);
 

@@ -1,13 +1,16 @@
 """Ways to run a function through warpsmith, and a comparison with eager PyTorch."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import pytest
 import torch
 from torch.utils import _pytree as pytree
 
+from warpsmith import _engine
 from warpsmith._engine import Graph, Unsupported, explain
 from warpsmith.backend import compile_graph
 from warpsmith.backend.options import Options
@@ -17,6 +20,7 @@ from warpsmith.frontend.lowering import Tf32
 from warpsmith.frontend.partition import Part, Partition
 from warpsmith.frontend.tracing import fake_like, new_fake_mode, trace
 from warpsmith.tensors import empty, same_strides
+from warpsmith.tuning.running import runner_of
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 CPU = torch.device("cpu")
@@ -26,6 +30,24 @@ TOLERANCES = {torch.float64: 1e-7, torch.float32: 1e-4, torch.float16: 4e-3, tor
 def compiled(function: Callable[..., Any], fallback: bool = False, **more: Any) -> Callable[..., Any]:
     options = {"device": "sim" if torch.get_default_device().type == "cpu" else "auto", "fallback": fallback}
     return torch.compile(function, backend=compile_graph, options=options, **{"fullgraph": True, **more})
+
+
+def export_for_simulator(result: Any, folder: Path, **options: Any) -> Callable[..., None]:
+    """Exports, and gives a stand-in for model_new.py's `_launch` that runs the same kernels on the simulator."""
+    with mock.patch.object(_engine, "export", wraps=_engine.export) as export:
+        result.export(folder, **options)
+    passes = zip(("training_forward", "training_backward"), export.call_args.args[-1], strict=False)
+    runners = {name: runner_of(*kernels, CPU) for name, kernels in passes}
+
+    def launch(program: Any, plan: dict, tensors: Sequence[torch.Tensor]) -> None:
+        count = len(plan["inputs"])
+        for spec, tensor in zip(plan["inputs"], tensors, strict=False):
+            assert same_strides(spec["shape"], spec["strides"], tensor.stride())
+        run = runners.get(program.folder.name, result._runner)
+        for output, values in zip(tensors[count:], run(*tensors[:count]), strict=True):
+            output.copy_(values)
+
+    return launch
 
 
 def evaluate(graph: Graph, *inputs: torch.Tensor) -> list[torch.Tensor]:

@@ -3,11 +3,12 @@
 import copy
 import importlib.util
 import json
+import math
 import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,10 @@ from torch import nn
 from torch.testing import assert_close
 
 import warpsmith
-from support import assert_same
+from support import assert_same, export_for_simulator
+from warpsmith.problems.problem import from_callable
+from warpsmith.training import saving
+from warpsmith.training.splitting import split
 from warpsmith.tuning import exporting
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -34,19 +38,18 @@ def imported(folder: Path) -> Any:
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
 def exported(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[Exported]:
-    def export(model: Any, *inputs: Any, **options: Any) -> Any:
+    def export(model: Any, *inputs: Any, training: bool = True, **options: Any) -> Any:
         result = warpsmith.optimize(model, inputs, baselines=False, **options)
-        result.export(tmp_path)
+        simulate = export_for_simulator(result, tmp_path, training=training)
         module = imported(tmp_path)
+        launch = simulate if request.param == "cpu" else module._launch
+        module.notes, module.launched = result.notes, []
 
-        def simulate(plan: dict, tensors: Sequence[torch.Tensor]) -> None:
-            count = len(module.INPUTS)
-            assert [list(tensor.stride()) for tensor in tensors[:count]] == [spec["strides"] for spec in plan["inputs"]]
-            for output, values in zip(tensors[count:], result._runner(*tensors[:count]), strict=True):
-                output.copy_(values)
+        def counted(program: Any, *more: Any) -> None:
+            module.launched.append("inference" if program is module._INFERENCE else program.folder.name)
+            launch(program, *more)
 
-        if request.param == "cpu":
-            module._launch = simulate
+        module._launch = counted
         module.make = lambda: module.ModelNew().to(request.param)
         return module
 
@@ -64,6 +67,7 @@ def test_sizes_that_vary(exported: Exported, tmp_path: Path) -> None:
         x = torch.randn(rows, 16).bfloat16()
         assert_same(module.make()(x), model(x))
         assert_same(gradients(module.make(), x), gradients(model, x), tolerance=0.1)
+        assert module.launched[-1] == ("training_backward" if rows > 1 else "inference")
     with pytest.raises(ValueError, match=r"\[601, 16\].*only n from 38 to 600; n from 2 to 37; n = 1 was verified"):
         module.make()(torch.randn(601, 16).bfloat16())
     torch.library.opcheck(module.operator, (x[:5], *(weight.detach() for weight in model.parameters())))
@@ -81,7 +85,7 @@ def test_a_cache_is_updated_in_place_unless_the_operator_is_called(exported: Exp
     old, expected = cache.clone(), cache.index_copy(0, row, x)
     assert_same([module.operator(cache, row, x), cache], [(expected.sum(0), expected), old])
     launch, given = module._launch, []
-    module._launch = lambda plan, tensors: given.append(tensors[0].data_ptr()) or launch(plan, tensors)
+    module._launch = lambda *arguments: given.append(arguments[-1][0].data_ptr()) or launch(*arguments)
     assert_same([module.make()(cache, row, x), cache], [expected.sum(0), expected])
     assert given == [cache.data_ptr()] and cache._version > 0
     transposed = old.t().contiguous().t()
@@ -113,6 +117,137 @@ def test_a_module_keeps_its_weights_names_and_gradients(exported: Exported) -> N
     torch.library.opcheck(module.operator, (x.requires_grad_(), *other.parameters()))
 
 
+TRAINING = ["training_forward", "training_backward"]
+
+
+class Block(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.norm, self.qkv, self.out = nn.LayerNorm(16), nn.Linear(16, 48), nn.Linear(16, 16)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        q, k, v = (each.unflatten(2, (2, 8)).transpose(1, 2) for each in self.qkv(self.norm(x)).chunk(3, -1))
+        mixed = nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        return x + self.out(mixed.transpose(1, 2).flatten(2))
+
+
+def test_a_training_step_runs_two_passes_and_inference_neither(exported: Exported, tmp_path: Path) -> None:
+    model, x = Block(), torch.randn(2, 5, 16)
+    module = exported(model, x)
+    new, expected = module.make(), gradients(model, x)
+    assert module.MODEL["backward"] == "kernels; the two passes were judged together"
+    (tmp_path / "gradients.py").unlink()
+    for each in (new, torch.compile(new, backend="aot_eager", fullgraph=True)):
+        module.launched.clear()
+        assert_close([*gradients(each, x).values()], [*expected.values()], rtol=1e-4, atol=1e-4)
+        with torch.no_grad():
+            assert_close(each(x), model(x))
+        assert module.launched == [*TRAINING, "inference"]
+    # No weight is saved by way of a copy, and the three operands of attention are saved as one.
+    saved = module._FORWARD.plan["outputs"][1:]
+    assert not any(sorted(spec["shape"]) in ([16, 48], [16, 16]) for spec in saved)
+    assert [math.prod(spec["shape"]) for spec in saved].count(2 * 5 * 48) == 1
+    for folder in TRAINING:
+        assert json.loads((tmp_path / folder / "verdict.json").read_text())["outcome"] == "accepted"
+    with pytest.raises(NotImplementedError, match="no second derivative"):
+        torch.autograd.grad(new(x).sum(), new.out.weight, create_graph=True)
+
+
+@torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+def test_pooling_and_a_loss_train_with_saved_indices(exported: Exported) -> None:
+    def loss(x: torch.Tensor, w: torch.Tensor, labels: torch.Tensor) -> Any:
+        logits = nn.functional.max_pool2d(nn.functional.conv2d(x, w).relu(), 2).flatten(1)
+        return nn.functional.cross_entropy(logits, labels), logits.detach(), logits.argmax(1), x
+
+    x, w, labels = torch.randn(3, 2, 6, 6), torch.randn(2, 2, 3, 3, requires_grad=True), torch.tensor([0, 7, 2])
+    module = exported(loss, x, w, labels)
+    ours, theirs = module.make()(x, w, labels), loss(x, w, labels)
+    assert_close([ours, torch.autograd.grad(ours[0], w)], [theirs, torch.autograd.grad(theirs[0], w)])
+    assert module.launched == TRAINING and not ours[1].requires_grad
+
+
+def test_the_state_of_a_gpus_library_is_not_saved() -> None:
+    def attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> Any:
+        return torch.ops.aten._scaled_dot_product_flash_attention(q, k, v)[0]
+
+    problem = from_callable(attention, [*torch.randn(3, 1, 2, 40, 16, dtype=torch.bfloat16)])
+    halves = split(problem, attention, [True] * 3)
+    assert halves is not None and halves.saved == [0, 1, 2, 3, 4]  # the operands, the result and the logsumexp
+
+
+def test_a_result_may_be_written_before_the_backward_pass(exported: Exported) -> None:
+    def function(x: torch.Tensor) -> torch.Tensor:
+        return (x * 3).tanh().clone()
+
+    x = torch.randn(4, 8, requires_grad=True)
+    new = exported(function, x).make()
+    assert_close(*(torch.autograd.grad(each(x).mul_(2).sum(), x) for each in (new, function)))
+
+
+def test_a_size_that_no_saved_tensor_has_still_reaches_the_backward_pass(exported: Exported) -> None:
+    module = exported(torch.mean, torch.randn(5), dynamic_shapes=[{0: torch.export.Dim("n", min=2, max=20)}])
+    x = torch.randn(9, requires_grad=True)
+    assert_close(torch.autograd.grad(module.make()(x), x)[0], torch.full_like(x, 1 / 9))
+    assert module.launched == TRAINING
+
+
+def test_pytorch_computes_the_gradients_that_the_kernels_lack(exported: Exported, tmp_path: Path) -> None:
+    model, x = nn.Linear(12, 8), torch.randn(5, 12)
+    model.bias.requires_grad_(False)
+    module = exported(model, x)
+    assert_close(gradients(module.make().requires_grad_(), x), gradients(model.requires_grad_(), x))
+    assert module.launched == ["inference"]
+
+    module = exported(model, x, training=False)
+    assert_close(gradients(module.make(), x), gradients(model, x))
+    assert module.MODEL["backward"] == "PyTorch's operators: no kernels for it were asked for"
+    assert module.launched == ["inference"] and not (tmp_path / "training_forward").exists()
+
+
+def test_kernels_with_atomics_give_way_to_deterministic_algorithms(exported: Exported) -> None:
+    model, rows = nn.Embedding(50, 8), torch.tensor([3, 7, 3])
+    module = exported(model, rows)
+    assert module.trains_with_kernels(rows, model.weight)
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert not module.trains_with_kernels(rows, model.weight)
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def test_a_backward_pass_with_no_lowering_is_pytorchs_and_said_to_be(exported: Exported) -> None:
+    class Solved(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: x * 2)
+        backward = staticmethod(lambda _, gradient: torch.linalg.matrix_exp(gradient))
+
+    class Odd(nn.Module):
+        def forward(self, x: torch.Tensor) -> torch.Tensor:
+            return Solved.apply(x)
+
+    module = exported(Odd(), x := torch.randn(3, 3))
+    assert_close(gradients(module.make(), x), gradients(Odd(), x))
+    assert re.match(r"PyTorch's operators: warpsmith can't compile aten\.linalg_matrix_exp", module.MODEL["backward"])
+    assert any("backward pass is PyTorch's" in note for note in module.notes)
+
+
+def test_passes_that_are_right_alone_and_wrong_together_are_refused(
+    exported: Exported, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    partition = saving.partition
+
+    def faulty(*arguments: Any, **options: Any) -> Any:
+        forward, backward = partition(*arguments, **options)
+        for node in backward.graph.find_nodes(op="call_function", target=torch.ops.aten.cos.default):
+            node.target = torch.ops.aten.sin.default
+        backward.recompile()
+        return forward, backward
+
+    monkeypatch.setattr(saving, "partition", faulty)
+    module = exported(torch.sin, x := torch.randn(4, 8, requires_grad=True))
+    assert "the judge did not accept its two passes: with signed inputs" in module.MODEL["backward"]
+    assert_close(torch.autograd.grad(module.make()(x).sum(), x)[0], x.cos())
+
+
 def test_gradients_follow_detach_constants_and_a_custom_backward(exported: Exported) -> None:
     class Rounded(torch.autograd.Function):
         forward = staticmethod(lambda _, x: x.round())
@@ -123,15 +258,19 @@ def test_gradients_follow_detach_constants_and_a_custom_backward(exported: Expor
             return Rounded.apply(x) * x.detach() * torch.tensor([1.0, 2.0, 3.0]) + torch.arange(3)
 
     x = torch.randn(4, 3)
-    assert_close(gradients(exported(Odd(), x).make(), x), gradients(Odd(), x))
+    module = exported(Odd(), x)
+    assert_close(gradients(module.make(), x), gradients(Odd(), x))
+    assert module.launched == TRAINING
 
 
 def test_batch_norm_updates_its_statistics_and_keeps_to_its_mode(exported: Exported) -> None:
     model, x = nn.BatchNorm1d(6), torch.randn(8, 6)
-    twin, new = copy.deepcopy(model), exported(model, x).make()
+    twin, module = copy.deepcopy(model), exported(model, x)
+    new = module.make()
     assert model.training
     assert_close(gradients(new, x), gradients(twin, x), rtol=1e-4, atol=1e-4)
     assert_close(new.state_dict(), twin.state_dict())
+    assert module.launched == TRAINING
     with pytest.raises(ValueError, match="is in eval mode; only training was verified"):
         new.eval()(x)
 
@@ -170,7 +309,7 @@ def test_another_kind_of_gpu_is_refused_by_name(tmp_path: Path, monkeypatch: pyt
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (8, 0))
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "A100")
     with pytest.raises(ValueError, match="verified for sm_90, and A100 is sm_80"):
-        imported(tmp_path)._kernels(torch.device("cuda", 0))
+        imported(tmp_path)._kernels(None, torch.device("cuda", 0))
 
 
 def test_huge_weights_are_left_out_and_said_to_be(exported: Exported, monkeypatch: pytest.MonkeyPatch) -> None:
@@ -231,12 +370,14 @@ ALONE = """
 import sys
 sys.modules["warpsmith"] = None
 import torch
-from model_new import ModelNew
+import model_new
 
-model, (x, expected) = ModelNew().cuda(), torch.load("case.pt")
+model, (x, expected, gradients) = model_new.ModelNew().cuda(), torch.load("case.pt")
 with torch.cuda.stream(torch.cuda.Stream()):
     torch.testing.assert_close(model(x), expected)
-    model(x).sum().backward()
+    assert model_new.trains_with_kernels(x, *model.parameters())
+    model(x).square().sum().backward()
+    torch.testing.assert_close([each.grad for each in model.parameters()], gradients, rtol=1e-3, atol=1e-2)
 graph, static = torch.cuda.CUDAGraph(), torch.zeros_like(x)
 with torch.no_grad(), torch.cuda.graph(graph):
     replayed = model(static)
@@ -257,5 +398,6 @@ def test_an_export_runs_on_the_gpu_without_warpsmith(tmp_path: Path, made_on: st
         "{}{}".format(*torch.cuda.get_device_capability())
     ):
         pytest.skip("the simulator stands in for another kind of GPU")
-    torch.save((x.cuda(), model(x).detach().cuda()), tmp_path / "case.pt")
+    gradients = [each.cuda() for each in torch.autograd.grad(model(x).square().sum(), [*model.parameters()])]
+    torch.save((x.cuda(), model(x).detach().cuda(), gradients), tmp_path / "case.pt")
     subprocess.run([sys.executable, "-c", ALONE], cwd=tmp_path, check=True)

@@ -1,6 +1,7 @@
 """Sizes that vary: one schedule serves a range of them."""
 
 import contextlib
+import functools
 import logging
 import runpy
 
@@ -252,8 +253,9 @@ def test_optimize_takes_each_side_of_a_guard(tmp_path):
     for n in range(1, 25):
         x = torch.randn(n)
         assert_same(result(x), function(x))
-    result.export(tmp_path)
-    plan_for = runpy.run_path(str(tmp_path / "model_new.py"))["_plan_for"]
+    result.export(tmp_path, training=False)
+    module = runpy.run_path(str(tmp_path / "model_new.py"))
+    plan_for = functools.partial(module["_plan_for"], module["_INFERENCE"])
     kernels = {n: plan_for([[n]], ["launches"])["launches"][0]["kernel"] for n in (4, 6, 10, 13)}
     assert kernels[4] == kernels[6] and len(set(kernels.values())) == 3
 

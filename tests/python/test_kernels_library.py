@@ -2,7 +2,7 @@
 
 import copy
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import warpsmith
+from support import export_for_simulator
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 Load = Callable[..., Any]
@@ -43,14 +44,8 @@ class Counting(nn.Module):
 def load(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[Load]:
     def export_and_load(model: Any, *inputs: Any) -> Any:
         result = warpsmith.optimize(model, inputs, baselines=False)
-        result.export(tmp_path)
+        simulate = export_for_simulator(result, tmp_path)
         kernel = kernels.get_local_kernel(tmp_path)
-
-        def simulate(plan: dict, tensors: Sequence[torch.Tensor]) -> None:
-            count = len(plan["inputs"])
-            for output, values in zip(tensors[count:], result._runner(*tensors[:count]), strict=True):
-                output.copy_(values)
-
         if request.param == "cpu":
             sys.modules[kernel.ModelNew.__module__]._launch = simulate
         return kernel
@@ -87,6 +82,7 @@ def test_a_layer_uses_each_modules_weights_and_refuses_other_settings(load: Load
         assert layer.forward.__func__ is kernel.layers.Layer.forward
         assert_close(layer(x, z=z), original(x, z))
         assert_close(*(torch.autograd.grad(each(x, z).sum(), each.weight) for each in (layer, original)))
+    assert kernel.trains_with_kernels(x, z, layers[0].weight)
     assert_close(torch.compile(layers[0], backend="eager", fullgraph=True)(x, z), model[0](x, z))
     for call, cause in [
         (lambda: layers[2](x, z), "eps is 0.1; only 1e-06 was verified"),

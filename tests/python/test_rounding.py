@@ -11,9 +11,10 @@ from torch.utils.checkpoint import checkpoint
 import warpsmith
 from support import assert_same, first_schedule, gradients_of, on_evaluator, on_simulator
 from warpsmith._engine import TuneOptions
-from warpsmith.backend import FallbackWarning, compile_graph, recomputing
+from warpsmith.backend import FallbackWarning, compile_graph
 from warpsmith.frontend.tracing import fake_like, new_fake_mode, trace
 from warpsmith.problems.problem import from_callable
+from warpsmith.training import recomputing
 from warpsmith.tuning.running import tune
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -292,7 +293,7 @@ def test_judging_both_passes_leaves_the_program_as_it_was():
 
     x, count = torch.randn(4, 9, device=DEVICE, requires_grad=True), torch.zeros(3, device=DEVICE)
     state = torch.get_rng_state()
-    with mock.patch("warpsmith.backend.passes.judge_passes", wraps=warpsmith._engine.judge_passes) as judge:
+    with mock.patch("warpsmith.training.pairs.judge_passes", wraps=warpsmith._engine.judge_passes) as judge:
         compiled(function)(x, count).sum().backward()
     assert judge.call_count == 1
     assert count.tolist() == [1, 1, 1]

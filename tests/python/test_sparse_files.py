@@ -132,6 +132,6 @@ def test_an_export_holds_the_matrix(tmp_path):
     trial.export(tmp_path)
     module = imported(tmp_path)
     if DEVICE == "cpu":
-        module._launch = lambda _, tensors: tensors[-1].copy_(trial.kernel._call(*tensors[:-1])[0])
+        module._launch = lambda _program, _, tensors: tensors[-1].copy_(trial.kernel._call(*tensors[:-1])[0])
     x = torch.randn(200, 4, device=DEVICE)
     torch.testing.assert_close(module.ModelNew().to(DEVICE)(x), dense.to(DEVICE) @ x)

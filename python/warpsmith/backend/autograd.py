@@ -58,9 +58,10 @@ def through_aot_autograd(
     from torch._dynamo.backends.common import aot_autograd
     from torch._inductor import config as inductor_config
 
-    from warpsmith.backend import saving, scalars, unused
+    from warpsmith.backend import scalars, unused
     from warpsmith.backend.passes import Passes
     from warpsmith.backend.retaining import without_partial_gradients
+    from warpsmith.training import saving
 
     written: list[bool] = []
     forwards, unused_results = [module], unused.UnusedResults()

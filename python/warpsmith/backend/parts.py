@@ -9,13 +9,13 @@ from torch import fx
 from torch.utils._python_dispatch import _disable_current_modes
 
 from warpsmith._engine import Dispatcher, Error, Launcher, Launching, Tuned, TuneOptions, Undecided
-from warpsmith.backend.cheaper_saves import holds_narrowed_places
 from warpsmith.backend.options import Options, report
 from warpsmith.backend.part_families import PartFamilies
 from warpsmith.frontend.lowering import Tf32
 from warpsmith.frontend.partition import Fallback, Part
 from warpsmith.frontend.symbols import Sizes
 from warpsmith.tensors import spec_of
+from warpsmith.training.cheaper_saves import holds_narrowed_places
 from warpsmith.tuning.running import as_function, launcher, rules_from, tune
 
 _log = logging.getLogger("warpsmith")

@@ -1,31 +1,26 @@
 """Has a compiled forward pass and its backward pass judged together, at the first backward call."""
 
 import functools
-import itertools
 import logging
-import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import fx
 from torch._ops import OpOverload
-from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
-from warpsmith._engine import Error, GradientErrors, can_judge_passes, judge_passes
+from warpsmith._engine import Error, can_judge_passes
 from warpsmith.frontend.assumptions import reads_offsets
-from warpsmith.frontend.tracing import aten, is_attention, named_arguments, placeholders, results
-from warpsmith.judging.reference import in_float64, in_own_precision
-from warpsmith.tensors import hint, in_layout_of
+from warpsmith.frontend.tracing import is_attention, named_arguments, placeholders, results
+from warpsmith.judging.reference import in_own_precision
+from warpsmith.training.pairs import Pair, elements_in
+from warpsmith.training.saving import is_tangent
 
 _log = logging.getLogger("warpsmith")
 
 # Takes a list of arguments, and may empty it.
 Boxed = Callable[[list[Any]], Any]
-
-# The integers that these make of any floats are places within their operand.
-_FINDERS = (aten.argmax, aten.argmin, aten.max, aten.min, aten.topk, aten.sort, aten.max_pool2d_with_indices)
 
 
 class Passes:
@@ -72,7 +67,7 @@ class Passes:
 
     def _remember(self, arguments: list[Any]) -> None:
         self._calls += 1
-        self._is_due = can_judge_passes(_elements(arguments))
+        self._is_due = can_judge_passes(elements_in(arguments))
         self._primals = list(arguments) if self._is_due else []
         self._versions = _versions(self._primals)
 
@@ -92,61 +87,30 @@ class Passes:
         made = zip(results(self._forward), forward(list(primals)), strict=True)
         saved = {node.name: value for node, value in made if isinstance(node, fx.Node)}
         given = zip(placeholders(self._backward), arguments, strict=True)
-        return backward([x if _is_tangent(node) else saved[node.name] for node, x in given])
+        return backward([x if is_tangent(node) else saved[node.name] for node, x in given])
 
     def _fault(self, primals: list[Any], arguments: list[Any]) -> str | None:
-        values = [node.meta.get("val") for module in (self._forward, self._backward) for node in module.graph.nodes]
-        if not can_judge_passes(max(_elements(arguments), _elements(pytree.tree_leaves(values)))):
-            _log.debug("the two passes are too large to judge together")
+        if not can_judge_passes(elements_in(arguments)):
             return None
-        drawn = [n not in self._weights and _can_draw(x) for n, x in enumerate(primals)]
-        if _may_fault(self._forward, drawn) or any(map(_asserts, self._backward.graph.nodes)):
-            drawn = [False] * len(primals)
-
-        def run(deviation: float, mean: float, seed: int) -> list[GradientErrors]:
-            def gradients(forward: Boxed, backward: Boxed) -> Any:
-                inputs = [_copy(x) for x in trial] if self._mutates else trial
-                return self._gradients(forward, backward, inputs, seeds)
-
-            generator = functools.cache(lambda device: torch.Generator(device).manual_seed(seed))
-            trial = [
-                _drawn(x, deviation, mean, generator) if draws else x for x, draws in zip(primals, drawn, strict=True)
-            ]
-            given = zip(placeholders(self._backward), arguments, strict=True)
-            seeds = [_output_gradient(x, generator) if _is_tangent(node) else None for node, x in given]
-            exact, eager = (gradients(*self._in_pytorch(way)) for way in (in_float64, in_own_precision))
-            found = zip(exact, gradients(self._run_forward, self._run_backward), eager, strict=True)
-            return [_errors(*each) for each in found if _is_float(each[0])]
-
-        def attempt(deviation: float, mean: float, seed: int) -> list[GradientErrors]:
-            try:
-                return run(deviation, mean, seed)
-            except Exception as error:
-                # Such as a matrix that has no factors, or output gradients from a call with other sizes. What is wrong
-                # with the call itself is raised when it runs.
-                _log.debug("a trial of the two passes says nothing: %s", error)
-                return []
-
-        return judge_passes(attempt, any(drawn))
-
-
-def _is_tangent(node: fx.Node) -> bool:
-    return node.name.startswith("tangents")
-
-
-def _is_float(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and value.is_floating_point()
+        pair = Pair(
+            self._forward,
+            self._backward,
+            functools.partial(self._gradients, self._run_forward, self._run_backward),
+            lambda way, *given: self._gradients(*self._in_pytorch(way), *given),
+            self._weights,
+            self._mutates,
+        )
+        given = zip(placeholders(self._backward), arguments, strict=True)
+        verdict = pair.judge(primals, [x if is_tangent(node) else None for node, x in given])
+        if verdict.not_judged:
+            _log.debug("the two passes are not judged together: %s", verdict.not_judged)
+        return verdict.fault
 
 
 def _is_freed(value: Any) -> bool:
     """Whether its storage was resized to nothing. PyTorch's operators read such a tensor without a check."""
     is_strided = isinstance(value, torch.Tensor) and value.layout == torch.strided
     return is_strided and value.numel() > 0 and value.untyped_storage().nbytes() == 0
-
-
-def _elements(values: Iterable[Any]) -> int:
-    shapes = (map(hint, x.shape) for x in values if isinstance(x, torch.Tensor))
-    return sum(math.prod(1 if size is None else size for size in shape) for shape in shapes)
 
 
 def _versions(values: Iterable[Any]) -> list[int]:
@@ -160,59 +124,3 @@ def _can_repeat(node: fx.Node) -> bool:
         return not isinstance(op, torch._ops.OperatorBase)
     draws = named_arguments(node).get("dropout_p") if is_attention(op) else torch.Tag.nondeterministic_seeded in op.tags
     return op.namespace in ("aten", "prims") and not draws
-
-
-def _asserts(node: fx.Node) -> bool:
-    """On a GPU, a failed assertion ends the CUDA context."""
-    return any(word in str(node.target) for word in ("_assert_async", "binary_cross_entropy."))
-
-
-def _may_fault(module: fx.GraphModule, drawn: Sequence[bool]) -> bool:
-    """Whether other floats in the inputs `drawn` could give a bad index or fail an assertion."""
-    moved = set(itertools.compress(placeholders(module), drawn))
-    for node in module.graph.nodes:
-        if node.op != "call_function" or moved.isdisjoint(node.all_input_nodes):
-            continue
-        moved.add(node)
-        value = node.meta.get("val")
-        is_integer = isinstance(value, torch.Tensor) and not value.is_floating_point() and value.dtype != torch.bool
-        # An item of several results is a place, or a library's own state.
-        is_made = isinstance(node.target, OpOverload) and node.target.overloadpacket not in _FINDERS
-        narrows = node.target is aten._to_copy.default and not _is_float(node.all_input_nodes[0].meta.get("val"))
-        if _asserts(node) or (is_integer and is_made and not node.target.is_view and not narrows):
-            return True
-    return False
-
-
-def _copy(like: Any) -> Any:
-    if not isinstance(like, torch.Tensor) or like.numel() == 0:
-        return like
-    memory, view = in_layout_of(like)
-    memory.copy_(like.as_strided(memory.shape, [1]))
-    return view
-
-
-def _can_draw(value: Any) -> bool:
-    """A single number is a setting, such as a temperature."""
-    return _is_float(value) and value.numel() > 1
-
-
-def _drawn(like: Any, deviation: float, mean: float, generator: Callable[[torch.device], torch.Generator]) -> Any:
-    if not _can_draw(like):
-        return like
-    magnitude = like.float().nan_to_num(0, 0, 0).square().mean().sqrt().clamp(max=1).item() or 1
-    memory, view = in_layout_of(like)
-    normal = torch.randn(memory.shape, generator=generator(like.device), dtype=torch.float32, device=like.device)
-    memory.copy_((normal * deviation + mean) * magnitude)
-    return view
-
-
-def _output_gradient(like: Any, generator: Callable[[torch.device], torch.Generator]) -> Any:
-    """A loss's own may be a loss scale at which eager mode overflows, and that would leave nothing to compare."""
-    return torch.ones_like(like) if _is_float(like) and like.numel() == 1 else _drawn(like, 1, 0, generator)
-
-
-def _errors(exact: torch.Tensor, ours: torch.Tensor, eager: torch.Tensor) -> GradientErrors:
-    counts = exact.isfinite() & eager.isfinite()
-    sums = (float(x.abs().where(counts, 0).sum()) for x in (exact, ours.double() - exact, eager.double() - exact))
-    return GradientErrors(*sums)

@@ -33,6 +33,7 @@ def optimize(
     ] = None,
     fallback: Annotated[bool, typer.Option(help="Leave operators that warpsmith can't compile to PyTorch.")] = True,
     baselines: Annotated[bool, typer.Option(help="Time eager PyTorch and torch.compile too.")] = True,
+    training: Annotated[bool, typer.Option(help="Give an export kernels for its gradients too.")] = True,
     llm: runs.ModelOption = None,
     llm_url: runs.UrlOption = None,
     llm_timeout: runs.CallTimeOption = runs.DEFAULT_CALL_TIME,
@@ -77,7 +78,7 @@ def optimize(
         if output is not None:
             require_whole(loaded)
         settings = Settings(60 if budget is None else budget, fallback, schedule, baselines, shared.progress)
-        return _finish(problem, optimize_problem(loaded, settings), output, as_json, {}, [])
+        return _finish(problem, optimize_problem(loaded, settings), output, training, as_json, {}, [])
 
     from warpsmith.agents.searching import open_search
     from warpsmith.tuning.start import Start
@@ -93,15 +94,15 @@ def optimize(
         winner = json.loads(found.to_json(loop.conclude()))
         summary = {**json.loads(found.to_json()), "run": file, "stopped": stopped}
         root = json.loads(found.to_json(0))
-    return _finish_search(
-        start, winner, root, summary, Settings(baselines=baselines, progress=shared.progress), output, as_json
-    )
+    settings = Settings(baselines=baselines, progress=shared.progress)
+    return _finish_search(start, winner, root, summary, settings, output, training, as_json)
 
 
 def _finish(
     problem: str,
     result: "Result",
     output: str | None,
+    training: bool,
     as_json: bool,
     fields: dict[str, Any],
     rows: list[tuple[str, str]],
@@ -109,7 +110,7 @@ def _finish(
     exported = output if result.verdict.accepted else None
     if exported is not None:
         shared.progress(f"exporting to {exported}")
-        result.export(exported)
+        result.export(exported, training=training)
     text = shared.table([*result.rows(), *rows, _export_row(exported, output)])
     shared.show_result(as_json, {**result.to_dict(), "problem": problem, "export": exported, **fields}, text)
     return Status.of_outcome(result.verdict.outcome)
@@ -126,6 +127,7 @@ def _finish_search(
     summary: dict[str, Any],
     settings: "Settings",
     output: str | None,
+    training: bool,
     as_json: bool,
 ) -> Status:
     from warpsmith.agents.searching import export_candidate, result_of
@@ -139,7 +141,7 @@ def _finish_search(
     fields = {"search": {**summary, "winner": winner["node"]}}
     rows = _search_rows(summary, winner, start.device.simulated)
     if result is not None:
-        return _finish(start.path, result, output, as_json, fields, rows)
+        return _finish(start.path, result, output, training, as_json, fields, rows)
 
     exported = export_candidate(output, winner) if output is not None and winner["outcome"] == "accepted" else None
     figures = {name: winner[name] for name in ("outcome", "microseconds", "verdict")}

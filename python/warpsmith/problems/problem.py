@@ -11,6 +11,7 @@ import torch
 from torch import fx, nn
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import _disable_current_modes
 
 from warpsmith._engine import Graph, InputError, Unsupported, size_ranges, specialize
 from warpsmith.frontend.assumptions import read_as_storage
@@ -18,7 +19,7 @@ from warpsmith.frontend.formulas import Formulas
 from warpsmith.frontend.lowering import Tf32, lower
 from warpsmith.frontend.partition import Fallback, Partition
 from warpsmith.frontend.substitutes import Substituting
-from warpsmith.frontend.symbols import is_symbolic
+from warpsmith.frontend.symbols import Sizes, is_symbolic
 from warpsmith.frontend.tracing import constant_of, fake_like, new_fake_mode, placeholders, results, trace
 from warpsmith.problems.dropout import WithoutDropout, without_dropout
 from warpsmith.problems.varying import Varying
@@ -113,6 +114,21 @@ class Problem:
         """The graph's inputs that are not the example's, taken from a model that `source` made."""
         state = {**state_of(model), **self.constants}
         return {name: state[name].detach().to(self.device) for name in (*self.parameter_names, *self.constants)}
+
+    def name_of_constant(self, value: Any) -> str | None:
+        """The input that stands for a tensor which the code found for itself."""
+        with _disable_current_modes():
+            alike = ((name, x) for name, x in self.constants.items() if x.dtype == getattr(value, "dtype", None))
+            return next((name for name, x in alike if torch.equal(x.cpu(), value.cpu())), None)
+
+    def fake_inputs(self, mode: FakeTensorMode, sizes: Sizes | None) -> list[torch.Tensor]:
+        """The graph's inputs as new fake tensors. The sizes that vary are added to `sizes`."""
+        fakes = {name: fake_like(x, mode, self.device) for name, x in self.traced_inputs.items()}
+        if self.varying and sizes:
+            numbers = {name: sizes.add(name, max(value, 2), True) for name, value in self.varying.example.items()}
+            leaves = pytree.tree_leaves(self.varying.symbolic_inputs(self.example_inputs, mode, numbers))
+            fakes |= {f"in{leaf}": leaves[leaf] for leaf, _ in self.varying.lengths}
+        return list(fakes.values())
 
     def arguments_from(self, given: dict[str, torch.Tensor]) -> Any:
         """The model's arguments, with the tensors that are given by the names of the graph's inputs."""

@@ -8,7 +8,7 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -17,11 +17,12 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
 
 from warpsmith import _engine
-from warpsmith._engine import Family, InputError, Tuned
+from warpsmith._engine import Error, Family, InputError, Tuned, TuneOptions
 from warpsmith.frontend.symbols import Sizes
 from warpsmith.frontend.tracing import aten, new_fake_mode, trace
 from warpsmith.problems.problem import Model, Problem
 from warpsmith.tensors import TORCH_DTYPES, empty, engine_device
+from warpsmith.tuning.gradients import Kernels, training_kernels
 from warpsmith.tuning.running import gradients_of
 from warpsmith.user_code import first_line, quiet
 
@@ -30,8 +31,8 @@ _MOST_WEIGHT_BYTES = 256 << 20
 
 _GRADIENTS_HEAD = '''"""The backward pass in PyTorch's own operators, which warpsmith traced from the original model.
 
-It takes the device, the operator's inputs and a gradient for each output, and gives the gradients of the inputs that
-plan.json lists as differentiable.
+It serves the calls that no kernels for training do. It takes the device, the operator's inputs and a gradient for each
+output, and gives the gradients of the inputs that plan.json lists as differentiable.
 """
 
 from math import inf, nan
@@ -45,14 +46,54 @@ def require_whole(problem: Problem) -> None:
 
 
 def export(
-    folder: str | os.PathLike[str], problem: Problem, model: Model | None, tuned: Tuned, family: Family | None
+    folder: str | os.PathLike[str],
+    problem: Problem,
+    model: Model | None,
+    tuned: Tuned,
+    family: Family | None,
+    training: Callable[[], TuneOptions] | None,
 ) -> list[str]:
-    """Gives notes on what the export lacks. `model` is None for a graph in text form."""
-    description, files, notes = _describe(problem, model) if model is not None else (None, {}, [])
-    text = json.dumps(description) if description else ""
-    names = _argument_names(problem, model) if model is not None else {}
-    _engine.export(os.fspath(folder), tuned, engine_device(problem.device), text, files, family, names)
+    """Gives notes on what the export lacks. `model` is None for a graph in text form. `training` gives the options for
+    the kernels of its gradients, if it is to have any."""
+    folder, device = os.fspath(folder), engine_device(problem.device)
+    if model is None:
+        _engine.export(folder, tuned, device, "", {}, family)
+        return []
+    _engine.check_export_folder(folder)
+    description, files, notes = _describe(problem, model)
+    passes = _add_passes(description, notes, problem, model, training)
+    names = _argument_names(problem, model)
+    names |= {f"{port}.grad": f"{name}.grad" for port, name in names.items()}
+    _engine.export(folder, tuned, device, json.dumps(description), files, family, names, passes)
     return notes
+
+
+def _add_passes(
+    description: dict[str, Any],
+    notes: list[str],
+    problem: Problem,
+    model: Model,
+    options: Callable[[], TuneOptions] | None,
+) -> list[Kernels]:
+    """Gives the kernels for training, if there can be any, and says whose work the backward pass is."""
+    trained = [name for name in description["differentiable"] if description["state"].get(name) != "frozen"]
+    kernels, lack = None, "no output has a gradient" if options else "no kernels for it were asked for"
+    try:
+        with quiet():
+            kernels = training_kernels(problem, model, trained, options) if options and trained else None
+    except Exception as error:
+        lack = str(error) if isinstance(error, Error) else f"tracing it failed with {first_line(error)}"
+        notes += [] if description["no_gradients"] else [f"the export's backward pass is PyTorch's: {lack}"]
+    if kernels is None:
+        reason = description["no_gradients"]
+        description["backward"] = f"none: {reason}" if reason else f"PyTorch's operators: {lack}"
+        notes += [f"the export has no backward pass: {reason}"] if reason else []
+        return []
+    judged = f"each judged alone, and not together: {kernels.not_judged}" if kernels.not_judged else "judged together"
+    sizes = f", for {kernels.passes[1][0].verdict.domain}" if problem.varying else ""
+    description |= {"passes": kernels.description, "backward": f"kernels{sizes}; the two passes were {judged}"}
+    notes += [f"the export's two passes for training were {judged}"] if kernels.not_judged else []
+    return kernels.passes
 
 
 def _signature(model: Model) -> inspect.Signature:
@@ -109,7 +150,6 @@ def _describe(problem: Problem, model: Model) -> tuple[dict[str, Any], dict[str,
             files["gradients.py"] = _gradients(problem, model, differentiable).encode()
     except Exception as error:
         no_gradients = f"tracing it failed with {first_line(error)}"
-        notes.append(f"the export has no backward pass: {no_gradients}")
 
     description = {
         "arguments": _pattern(problem.example_inputs, _numbered("in"), literal=False),
@@ -189,16 +229,10 @@ def _gradients(problem: Problem, model: Model, differentiable: list[str]) -> str
         return [found[names.index(name)] for name in differentiable]
 
     mode = new_fake_mode()
-    with mode, torch.inference_mode(False):
-        fakes = [empty(spec, problem.device) for spec in (*specs, *problem.graph.outputs)]
-        if problem.varying:
-            symbols = Sizes(mode.shape_env)
-            sizes = {name: symbols.add(name, max(value, 2), True) for name, value in problem.varying.example.items()}
-            leaves = pytree.tree_leaves(problem.varying.symbolic_inputs(problem.example_inputs, mode, sizes))
-            symbolic = {f"in{leaf}": leaves[leaf] for leaf, _ in problem.varying.lengths}
-            fakes = [symbolic.get(name, fake) for name, fake in zip(names, fakes, strict=False)]
-            with torch.no_grad():
-                fakes += map(torch.empty_like, function(*fakes))
+    fakes = problem.fake_inputs(mode, Sizes(mode.shape_env))
+    with mode, torch.inference_mode(False), torch.no_grad():
+        outputs = (empty(spec, problem.device) for spec in problem.graph.outputs)
+        fakes += map(torch.empty_like, function(*fakes)) if problem.varying else outputs
     # The CPU's fused attention has no form for a GPU.
     with sdpa_kernel(SDPBackend.MATH) if problem.device.type == "cpu" else contextlib.nullcontext():
         module = trace(gradients, fakes, mode).module
@@ -217,16 +251,11 @@ def _make_portable(module: fx.GraphModule, problem: Problem) -> None:
         device = graph.placeholder("on_device")
     for node in list(graph.nodes):
         if node.op == "get_attr":
-            node.replace_all_uses_with(arguments[_constant_named(problem, getattr(module, str(node.target)))])
+            if (name := problem.name_of_constant(getattr(module, str(node.target)))) is None:
+                raise ValueError("it uses a constant tensor that the forward pass does not")
+            node.replace_all_uses_with(arguments[name])
             graph.erase_node(node)
         elif node.target in (aten.view.default, aten._unsafe_view.default):
             node.target = aten.reshape.default
         elif "device" in node.kwargs:
             node.update_kwarg("device", device)
-
-
-def _constant_named(problem: Problem, tensor: torch.Tensor) -> str:
-    for name, constant in problem.constants.items():
-        if constant.dtype == tensor.dtype and torch.equal(constant.cpu(), tensor.cpu()):
-            return name
-    raise ValueError("it uses a constant tensor that the forward pass does not")

@@ -52,7 +52,7 @@ class Source:
         examples: Examples,
     ) -> None:
         self._roles, self._lower, self._function_at, self._examples = list(roles.values()), lower, function_at, examples
-        self.names = list(roles)
+        self._sizes, self.names = sizes, list(roles)
         self.ranges = [(role, role) if isinstance(role, int) else sizes.range_of(role) for role in self._roles]
         variables = self._by_symbol([Index.variable(x, *ends) for x, ends in zip(self.names, self.ranges, strict=True)])
         formulas = Formulas(variables)
@@ -63,6 +63,14 @@ class Source:
                 self.conditions.append((formulas.of(guard), sizes.text_of(guard)))
             except Unsupported:
                 self.other_guards.append(guard)
+
+    def require_launchable(self, name: str) -> None:
+        """An export's launcher chooses a member by the lengths of its inputs alone."""
+        if ties := [tie for symbol in self._sizes.symbols if (tie := self._sizes.tie_of(symbol))]:
+            raise Unsupported(f"{name} holds only where {ties[0]}; declare those dimensions with one Dim")
+        if self.other_guards:
+            guard = self._sizes.text_of(self.other_guards[0])
+            raise Unsupported(f"{name} holds only where {guard}, which a launcher can't check")
 
     def graph_for(self, sizes: Sequence[Index]) -> Graph | str:
         try:

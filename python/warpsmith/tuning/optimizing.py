@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from warpsmith import _engine
 from warpsmith._engine import Candidate, Family, InputError, Level, Tuned, TuneOptions, Undecided, Unsupported
@@ -19,6 +18,7 @@ from warpsmith.frontend.tracing import new_fake_mode
 from warpsmith.judging.reference import Reference
 from warpsmith.judging.runner import function_candidate
 from warpsmith.problems.dropout import without_dropout
+from warpsmith.problems.examples import examples_of, roles_of
 from warpsmith.problems.loading import load_problem
 from warpsmith.problems.problem import Model, Problem, from_callable, trace_problem
 from warpsmith.problems.varying import from_dynamic_shapes
@@ -92,9 +92,10 @@ def optimize_problem(problem: Problem, settings: Settings) -> Result:
     if problem.fault:
         raise Unsupported(f"{problem.name} can't be traced rightly: {problem.fault}; the torch.compile backend runs it")
     model = functools.cache(problem.source.make_model) if problem.source else None
+    options = functools.partial(tune_options, problem, settings)
     if not problem.fallbacks:
         tuned, family = _optimize_whole(problem, model, settings)
-        return Result(problem, model, [tuned], family)
+        return Result(problem, model, [tuned], options, family)
 
     operators = ", ".join(map(str, problem.fallbacks))
     if not settings.fallback:
@@ -107,8 +108,8 @@ def optimize_problem(problem: Problem, settings: Settings) -> Result:
         raise Unsupported(f"{problem.name}: warpsmith can't compile {operators}, and the problem has nothing else")
     assert problem.partition is not None
     parts = zip(problem.graphs, problem.partition.parts, strict=True)
-    options = tune_options(problem, settings)
-    return Result(problem, model, [tune(graph, part.module, problem.device, options) for graph, part in parts])
+    every_part = options()
+    return Result(problem, model, [tune(graph, x.module, problem.device, every_part) for graph, x in parts], options)
 
 
 def _optimize_whole(
@@ -144,7 +145,9 @@ def _cover(
         family = _engine.family_of(graph, device, options)
         return family.cover(lambda _: graph, ranges, example), family
     assert model is not None
-    examples = Examples(tensors or [None] * len(problem.graph.inputs), example, *_roles(problem, model), problem.device)
+    examples = Examples(
+        tensors or [None] * len(problem.graph.inputs), example, *roles_of(problem, model), problem.device
+    )
 
     def trace_at(values: list[int]) -> Source | str:
         try:
@@ -179,12 +182,7 @@ def _source_at(problem: Problem, model: Model, values: dict[str, int], examples:
         raise Unsupported(f"{problem.name}: its inputs, results or constant tensors change with the sizes")
     assert traced.sized_graph is not None
     source = Source(sizes, roles, traced.sized_graph, lambda _: traced.as_function(model), examples)
-    if ties := [tie for symbol in sizes.symbols if (tie := sizes.tie_of(symbol))]:
-        raise Unsupported(f"{problem.name} holds only where {ties[0]}; declare those dimensions with one Dim")
-    if source.other_guards:
-        raise Unsupported(
-            f"{problem.name} holds only where {sizes.text_of(source.other_guards[0])}, which a launcher can't check"
-        )
+    source.require_launchable(problem.name)
     return source
 
 
@@ -198,7 +196,7 @@ def prepare_judging(
     input_bytes = sum(spec.span * TORCH_DTYPES[spec.dtype].itemsize for spec in graph.inputs)
     if problem.device.type == "cuda" or input_bytes <= _MOST_HOST_BYTES:
         examples = examples_of(problem, model())
-        options.rules = rules = rules_from(graph, examples, *_roles(problem, model()))
+        options.rules = rules = rules_from(graph, examples, *roles_of(problem, model()))
         examples = [x if rule.address or problem.varying else None for rule, x in zip(rules, examples, strict=True)]
     return Reference.of(lambda *tensors: problem.as_function(model())(*tensors), graph, problem.device), examples
 
@@ -213,30 +211,6 @@ def tune_options(problem: Problem, settings: Settings) -> TuneOptions:
     if settings.progress:
         options.progress = settings.progress
     return options
-
-
-def examples_of(problem: Problem, model: Model) -> list[torch.Tensor | None]:
-    """The problem's own tensor for each of the graph's inputs."""
-    assert problem.source is not None
-    state = problem.parameters(model)
-    given = {f"in{n}": leaf for n, leaf in enumerate(pytree.tree_leaves(tuple(problem.source.make_inputs())))} | state
-    examples = []
-    for spec in problem.graph.inputs:
-        example = given[spec.name].to(problem.device)
-        # get_inputs() may choose its shapes at random.
-        examples.append(
-            example if [list(example.shape), list(example.stride())] == [spec.shape, spec.strides] else None
-        )
-    return examples
-
-
-def _roles(problem: Problem, model: Model) -> tuple[list[bool], list[bool]]:
-    """Which inputs the judge keeps as they are, and which are weights. Parameters are drawn afresh, since ones and
-    zeros would hide a wrong index. Buffers and constants may have to be just what they are, as a mask has."""
-    state = {*problem.parameter_names, *problem.constants}
-    drawn = dict(model.named_parameters()) if isinstance(model, torch.nn.Module) else {}
-    names = [spec.name for spec in problem.graph.inputs]
-    return [name in state and name not in drawn for name in names], [name in state for name in names]
 
 
 def baselines_for(

@@ -11,25 +11,30 @@ import torch
 from torch.utils import _pytree as pytree
 
 from warpsmith import _engine
-from warpsmith._engine import Dispatcher, Family, InputError, TensorSpec, Tuned, Verdict
+from warpsmith._engine import Family, InputError, Tuned, TuneOptions, Verdict
 from warpsmith.display import table, time_text
-from warpsmith.frontend.assumptions import apart, not_plain
+from warpsmith.frontend.assumptions import apart
 from warpsmith.frontend.lowering import Tf32
 from warpsmith.frontend.partition import Fallback, FallbackWarning
+from warpsmith.judging.reference import Function
 from warpsmith.problems.problem import Model, Problem, modes_of, state_of
-from warpsmith.tensors import TORCH_DTYPES, empty, fits, same_strides
+from warpsmith.tensors import TORCH_DTYPES, same_strides
 from warpsmith.tuning import exporting
-from warpsmith.tuning.running import WithPyTorchBackward, as_function, launcher
-
-Runner = Callable[..., Sequence[torch.Tensor]]
+from warpsmith.tuning.running import WithPyTorchBackward, check_tensor, runner_of
 
 
 class Result:
     """Kernels with the judge's verdict on them. It is called as the model is, and uses the model's own weights."""
 
     def __init__(
-        self, problem: Problem, model: Callable[[], Model] | None, parts: list[Tuned], family: Family | None = None
+        self,
+        problem: Problem,
+        model: Callable[[], Model] | None,
+        parts: list[Tuned],
+        options: Callable[[], TuneOptions],
+        family: Family | None = None,
     ) -> None:
+        self._options = options
         self._family = family
         self._problem = problem
         self._model = model
@@ -71,11 +76,13 @@ class Result:
         """Over the faster of the baselines, or None if none was timed."""
         return min(self.speedups.values(), default=None)
 
-    def export(self, folder: str | os.PathLike[str]) -> None:
-        """Writes the kernels, their launchers for C and PyTorch, and the verdict. Weights are saved as they are now."""
+    def export(self, folder: str | os.PathLike[str], *, training: bool = True) -> None:
+        """Writes the kernels, their launchers for C and PyTorch, and the verdict. Weights are saved as they are now.
+        For `training`, it first makes and verifies kernels for the gradients. Without, those are PyTorch's work."""
         exporting.require_whole(self._problem)
         _engine.require_accepted(self.verdict, "exported")
-        notes = exporting.export(folder, self._problem, self._verified_model(), self._parts[0], self._family)
+        model, options = self._verified_model(), self._options if training else None
+        notes = exporting.export(folder, self._problem, model, self._parts[0], self._family, options)
         self.notes += [note for note in notes if note not in self.notes]
 
     def __call__(self, *arguments: Any) -> Any:
@@ -148,14 +155,14 @@ class Result:
         return {name: constant.to(self._problem.device) for name, constant in self._problem.constants.items()}
 
     @functools.cached_property
-    def _runner(self) -> Runner:
+    def _runner(self) -> Function:
         _engine.require_accepted(self.verdict, "run")
         problem = self._problem
-        runners = [_run_of(part, self._family, problem.device) for part in self._parts]
+        runners = [runner_of(part, self._family, problem.device) for part in self._parts]
         if problem.partition is None:
             return runners[0]
         of_part = dict(zip(map(id, problem.partition.parts), runners, strict=True))
-        stitched: Runner = problem.partition.stitch(lambda part: of_part[id(part)]).forward
+        stitched: Function = problem.partition.stitch(lambda part: of_part[id(part)]).forward
         return stitched
 
     def to_dict(self) -> dict[str, Any]:
@@ -218,25 +225,12 @@ def _baseline_text(baseline: dict[str, Any]) -> str:
     return f"{time_text(baseline['microseconds']['median'])}; warpsmith runs at {speedup:.2f}x its speed: {standing}"
 
 
-def _check(name: str, given: Any, dtype: torch.dtype, shape: Sequence[int] | None, device: torch.device) -> None:
-    if not isinstance(given, torch.Tensor):
-        raise InputError(f"{name} must be a tensor, not {type(given).__name__}")
-    if kind := not_plain(given) or (given.is_neg() and "a negated view"):
-        raise InputError(f"{name} is {kind}, and the kernels read plain memory")
-    shape = given.shape if shape is None else shape
-    if given.dtype != dtype or given.shape != tuple(shape) or given.device != device:
-        raise InputError(
-            f"{name} is {given.dtype}{list(given.shape)} on {given.device}, and the kernels were verified for"
-            f" {dtype}{list(shape)} on {device}; torch.compile(backend='warpsmith') compiles new shapes as they come"
-        )
-
-
 def _checked_for_graph(problem: Problem, arguments: Sequence[Any]) -> Sequence[torch.Tensor]:
     specs = problem.graph.inputs
     if len(arguments) != len(specs):
         raise InputError(f"{problem.name} takes {len(specs)} tensors, not {len(arguments)}")
     for spec, argument in zip(specs, arguments, strict=True):
-        _check(spec.name, argument, TORCH_DTYPES[spec.dtype], None, problem.device)
+        check_tensor(spec.name, argument, TORCH_DTYPES[spec.dtype], None, problem.device)
     return arguments
 
 
@@ -251,39 +245,5 @@ def _checked_for_model(problem: Problem, arguments: Sequence[Any], state: dict[s
         if not isinstance(example, torch.Tensor) and leaf is not example and repr(leaf) != repr(example):
             raise InputError(f"in{n} is {leaf!r}, and the kernels were made for {example!r}")
     for name, traced in problem.traced_inputs.items():
-        _check(name, given[name], traced.dtype, None if problem.varying else traced.shape, problem.device)
+        check_tensor(name, given[name], traced.dtype, None if problem.varying else traced.shape, problem.device)
     return given
-
-
-def _run_of(example: Tuned, family: Family | None, device: torch.device) -> Runner:
-    """The kernels as a function. An input with other strides or less alignment than they were made for is copied."""
-
-    def laid_out(spec: TensorSpec, tensor: torch.Tensor) -> torch.Tensor:
-        if fits(spec, tensor):
-            return tensor
-        copy = empty(spec, device)
-        if torch._debug_has_internal_overlap(copy) == 1 or spec.span < copy.numel():
-            raise InputError(f"{spec.name} has the strides {tensor.stride()}, and must have {tuple(spec.strides)}")
-        return copy.copy_(tensor)
-
-    def specialize(*tensors: torch.Tensor) -> Any:
-        shapes = [list(tensor.shape) for tensor in tensors]
-        if (tuned := family.find_for(shapes) if family else example) is None:
-            raise InputError(f"the shapes are {shapes}, and the kernels were verified for {example.verdict.domain}")
-        specs = tuned.inputs
-        for spec, tensor in zip(specs, tensors, strict=True):
-            _check(spec.name, tensor, TORCH_DTYPES[spec.dtype], spec.shape, device)
-        launch = launcher(tuned, range(len(specs)), device)
-        direct, updates = as_function(launch), tuned.updates
-
-        def through_copies(*given: torch.Tensor) -> tuple[torch.Tensor, ...]:
-            outputs = list(direct(*map(laid_out, specs, given)))
-            for place, output in updates.items():
-                if outputs[output] is not given[place]:
-                    given[place].detach().copy_(outputs[output])
-                    outputs[output] = given[place]
-            return tuple(outputs)
-
-        return launch if all(map(fits, specs, tensors)) else through_copies
-
-    return Dispatcher(torch.Tensor, specialize)

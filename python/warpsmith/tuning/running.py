@@ -9,9 +9,10 @@ from typing import Any
 import torch
 
 from warpsmith import _engine
-from warpsmith._engine import Dispatcher, Graph, InputRule, Launcher, TensorSpec, Tuned, TuneOptions
+from warpsmith._engine import Dispatcher, Family, Graph, InputError, InputRule, Launcher, TensorSpec, Tuned, TuneOptions
+from warpsmith.frontend.assumptions import not_plain
 from warpsmith.judging.reference import Function, Reference
-from warpsmith.tensors import TORCH_DTYPES, empty, engine_device, prepare_gpu
+from warpsmith.tensors import TORCH_DTYPES, empty, engine_device, fits, prepare_gpu
 
 _SAMPLE = 4096
 
@@ -77,8 +78,55 @@ def as_function(launch: Launcher) -> Dispatcher:
     return Dispatcher(torch.Tensor, lambda *_: launch)
 
 
+def check_tensor(name: str, given: Any, dtype: torch.dtype, shape: Sequence[int] | None, device: torch.device) -> None:
+    if not isinstance(given, torch.Tensor):
+        raise InputError(f"{name} must be a tensor, not {type(given).__name__}")
+    if kind := not_plain(given) or (given.is_neg() and "a negated view"):
+        raise InputError(f"{name} is {kind}, and the kernels read plain memory")
+    shape = given.shape if shape is None else shape
+    if given.dtype != dtype or given.shape != tuple(shape) or given.device != device:
+        raise InputError(
+            f"{name} is {given.dtype}{list(given.shape)} on {given.device}, and the kernels were verified for"
+            f" {dtype}{list(shape)} on {device}; torch.compile(backend='warpsmith') compiles new shapes as they come"
+        )
+
+
+def runner_of(example: Tuned, family: Family | None, device: torch.device) -> Function:
+    """The kernels as a function. An input with other strides or less alignment than they were made for is copied."""
+
+    def laid_out(spec: TensorSpec, tensor: torch.Tensor) -> torch.Tensor:
+        if fits(spec, tensor):
+            return tensor
+        copy = empty(spec, device)
+        if torch._debug_has_internal_overlap(copy) == 1 or spec.span < copy.numel():
+            raise InputError(f"{spec.name} has the strides {tensor.stride()}, and must have {tuple(spec.strides)}")
+        return copy.copy_(tensor)
+
+    def specialize(*tensors: torch.Tensor) -> Any:
+        shapes = [list(tensor.shape) for tensor in tensors]
+        if (tuned := family.find_for(shapes) if family else example) is None:
+            raise InputError(f"the shapes are {shapes}, and the kernels were verified for {example.verdict.domain}")
+        specs = tuned.inputs
+        for spec, tensor in zip(specs, tensors, strict=True):
+            check_tensor(spec.name, tensor, TORCH_DTYPES[spec.dtype], spec.shape, device)
+        launch = launcher(tuned, range(len(specs)), device)
+        direct, updates = as_function(launch), tuned.updates
+
+        def through_copies(*given: torch.Tensor) -> tuple[torch.Tensor, ...]:
+            outputs = list(direct(*map(laid_out, specs, given)))
+            for place, output in updates.items():
+                if outputs[output] is not given[place]:
+                    given[place].detach().copy_(outputs[output])
+                    outputs[output] = given[place]
+            return tuple(outputs)
+
+        return launch if all(map(fits, specs, tensors)) else through_copies
+
+    return Dispatcher(torch.Tensor, specialize)
+
+
 def gradients_of(
-    function: Function, tensors: Sequence[torch.Tensor], needed: Sequence[bool], of_outputs: Sequence[torch.Tensor]
+    function: Function, tensors: Sequence[torch.Tensor], needed: Sequence[bool], of_outputs: Sequence[Any]
 ) -> list[torch.Tensor | None]:
     """Runs `function`, and gives the gradient of each input that is `needed` and has an effect."""
     inputs = [tensor.detach().requires_grad_(flag) for tensor, flag in zip(tensors, needed, strict=True)]

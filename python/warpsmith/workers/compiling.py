@@ -11,14 +11,13 @@ import torch
 from warpsmith import _engine
 from warpsmith._engine import Level, Tuned, Undecided
 from warpsmith.problems.dropout import without_dropout
+from warpsmith.problems.examples import examples_of
 from warpsmith.problems.loading import load_problem
 from warpsmith.problems.problem import Model, Problem
 from warpsmith.tensors import prepare_gpu
 from warpsmith.tuning import optimizing
 from warpsmith.workers.host import Host
 from warpsmith.workers.jobs import Findings, Options
-
-_MOST_SIMULATED_STEPS = 2e7
 
 
 def compile_problem(path: str, options: Options, host: Host, findings: Findings) -> None:
@@ -88,10 +87,10 @@ class _Compilation:
         self._reference, self._kept = optimizing.prepare_judging(problem, self._model, self._options)
         prepare_gpu(problem.device)
         tuned = _engine.tune(graph, device, self._options, self._reference)
-        runs_whole = not device.simulated or _engine.element_steps(graph) <= _MOST_SIMULATED_STEPS
+        runs_whole = _engine.can_run_whole(graph, device)
         if tuned.verdict.accepted and runs_whole and self._model and self._options.rules:
             with contextlib.suppress(Undecided, torch.OutOfMemoryError):
-                examples = optimizing.examples_of(problem, self._model())
+                examples = examples_of(problem, self._model())
                 addresses = [0 if example is None else example.data_ptr() for example in examples]
                 prepare_gpu(problem.device)
                 self._findings["loose"] = _engine.passes_loose_test(

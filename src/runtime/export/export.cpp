@@ -23,26 +23,39 @@ std::string kernel_file(const Export& exported) {
   return text + "//\n" + launch_lines_of(exported.executable) + "\n" + exported.executable.sources[0].text;
 }
 
-}  // namespace
-
-std::vector<File> export_files(const Export& exported) {
+/// Those that each of an export's programs has.
+std::vector<File> program_files(const Export& exported, const std::string& name) {
   ensure(exported.executable.sources.size() == 1, "an export has one source");
 
   Executable executable = exported.executable;
   executable.sources[0] = {"kernel.cu", kernel_file(exported)};
   const Compiled compiled = compile(std::move(executable), {exported.target});
-  const std::string name = exporting::identifier(exported.verdict.problem);
 
   std::vector<File> files = {
       {"kernel.cu", compiled.executable.sources[0].text},
       {"kernel.cubin", compiled.binaries[0]->cubin},
       {"launcher.h", exporting::launcher_header(name, compiled, exported)},
       {"launcher.cu", exporting::launcher_source(name, compiled, exported)},
-      {"model_new.py", std::string(embedded::model_new_template())},
       {"plan.json", exporting::plan_json(name, compiled, exported)},
       {"verdict.json", exporting::indented_json(exported.verdict.json)},
   };
   if (!exported.schedule.empty()) files.push_back({"schedule.txt", exported.schedule});
+  return files;
+}
+
+}  // namespace
+
+std::vector<File> export_files(const Export& exported) {
+  ensure(exported.passes.empty() || exported.passes.size() == exporting::kPassFolders.size(),
+         "training has two passes");
+  const std::string name = exporting::identifier(exported.verdict.problem);
+  std::vector<File> files = program_files(exported, name);
+  for (size_t n = 0; n < exported.passes.size(); ++n) {
+    const std::string_view folder = exporting::kPassFolders[n];
+    for (File& file : program_files(exported.passes[n], fmt::format("{}_{}", name, folder)))
+      files.push_back({fmt::format("{}/{}", folder, file.name), std::move(file.bytes)});
+  }
+  files.push_back({"model_new.py", std::string(embedded::model_new_template())});
   files.insert(files.end(), exported.model_files.begin(), exported.model_files.end());
   std::ranges::move(exporting::package_files(name, files, exported.target), std::back_inserter(files));
   return files;

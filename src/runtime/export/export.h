@@ -45,6 +45,8 @@ struct Export {
   };
   /// The first whose rules hold the sizes is used. With none, `executable` is for its own shapes alone.
   std::vector<Member> members;
+  /// None, or a forward pass that saves tensors and the backward pass that reads them. `model` says how they connect.
+  std::vector<Export> passes;
 };
 
 std::vector<File> export_files(const Export& exported);

@@ -18,11 +18,15 @@ namespace {
 
 namespace fs = std::filesystem;
 using exporting::kPackageFolder;
+using exporting::kPassFolders;
 
 /// In the order in which they take their places: the first marks the folder as an export's, and the last as whole.
-constexpr std::array<std::string_view, 11> kExportNames = {
-    "kernel.cu",    "kernel.cubin", "launcher.h", "launcher.cu",  "model_new.py", "plan.json",
-    "schedule.txt", "gradients.py", "weights.pt", kPackageFolder, "verdict.json"};
+constexpr std::array<std::string_view, 13> kExportNames = {
+    "kernel.cu",    "kernel.cubin", "launcher.h",    "launcher.cu",   "model_new.py", "plan.json",   "schedule.txt",
+    "gradients.py", "weights.pt",   kPassFolders[0], kPassFolders[1], kPackageFolder, "verdict.json"};
+
+/// Each has a kernel.cu of its own, which tells it from a user's folder of that name.
+bool is_folder(std::string_view name) { return name == kPackageFolder || std::ranges::count(kPassFolders, name) > 0; }
 
 void check_call(bool succeeded) {
   if (!succeeded) throw std::system_error(errno, std::generic_category());
@@ -59,9 +63,11 @@ void replace_files(const fs::path& folder, const std::vector<File>& files) {
     }
     if (fs::exists(staging / kPackageFolder)) fs::create_directories((folder / kPackageFolder).parent_path());
     fs::remove(folder / kExportNames.back());
-    // Moved away in one step, since the half of a package would not be known for an export's.
-    if (fs::exists(folder / kPackageFolder)) fs::rename(folder / kPackageFolder, staging / "replaced");
+    fs::create_directories(staging / "replaced");
     for (const std::string_view name : kExportNames) {
+      // Moved away in one step, since the half of a folder would not be known for an export's.
+      if (is_folder(name) && fs::exists(folder / name))
+        fs::rename(folder / name, staging / "replaced" / fs::path(name).filename());
       if (fs::exists(staging / name)) {
         fs::rename(staging / name, folder / name);
       } else {
@@ -86,7 +92,7 @@ void check_export_folder(const std::string& folder) try {
   check_call(access(nearest.c_str(), W_OK | X_OK) == 0);
   for (const std::string_view name : kExportNames) {
     const fs::path path = fs::path(folder) / name;
-    if (fs::exists(fs::symlink_status(path)) && !holds_export(name == kPackageFolder ? path : fs::path(folder)))
+    if (fs::exists(fs::symlink_status(path)) && !holds_export(is_folder(name) ? path : fs::path(folder)))
       fail("the export would replace {}, which no export wrote; choose another folder", path.string());
   }
 } catch (const std::system_error& error) {
@@ -95,8 +101,10 @@ void check_export_folder(const std::string& folder) try {
 
 void write_export_folder(const std::string& folder, const std::vector<File>& files) {
   for (const File& file : files) {
-    ensure(std::ranges::count(kExportNames, file.name) == 1 || file.name.starts_with(kPackageFolder),
-           "an export has fixed names");
+    const auto holds = [&](std::string_view name) {
+      return is_folder(name) ? file.name.starts_with(name) : file.name == name;
+    };
+    ensure(std::ranges::any_of(kExportNames, holds), "an export has fixed names");
   }
   check_export_folder(folder);
   bool made = false;

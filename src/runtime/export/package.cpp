@@ -32,7 +32,7 @@ std::string package_name(std::string name) {
 }  // namespace
 
 std::vector<File> package_files(const std::string& name, std::vector<File> files, const Target& target) {
-  std::erase_if(files, [](const File& file) { return file.name.starts_with("launcher."); });
+  std::erase_if(files, [](const File& file) { return file.name.find("launcher.") != std::string::npos; });
   files.push_back({"__init__.py", std::string(embedded::package_template())});
   nlohmann::ordered_json digests;
   for (const File& file : files) digests[file.name] = in_base64(digest(file.bytes));

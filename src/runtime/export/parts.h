@@ -1,6 +1,7 @@
 // The generated files of an export, and the text that they share.
 #pragma once
 
+#include <array>
 #include <string>
 
 #include "runtime/device/arguments.h"
@@ -11,6 +12,8 @@ namespace warpsmith::exporting {
 constexpr int kPlanVersion = 1;
 /// Where `kernels` looks for a build that suits every version of PyTorch and CUDA.
 constexpr std::string_view kPackageFolder = "build/torch-cuda";
+/// Of `Export::passes`.
+constexpr std::array<std::string_view, 2> kPassFolders = {"training_forward", "training_backward"};
 
 /// A user's name as an ASCII string literal, which can't end the comment that holds it.
 std::string name_literal(std::string_view name);

@@ -120,6 +120,7 @@ std::string plan_json(const std::string& name, const Compiled& compiled, const E
   // A traced program refers to the operator by name, so the name tells what it does.
   std::string content = executable.sources[0].text + exported.model;
   for (const File& file : exported.model_files) content += file.name.ends_with(".py") ? file.bytes : "";
+  for (const Export& pass : exported.passes) content += pass.executable.sources[0].text;
 
   Json launches = Json::array();
   for (const PackedLaunch& launch : pack_launches(compiled))

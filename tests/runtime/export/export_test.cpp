@@ -125,6 +125,17 @@ TEST(ExportFolders, ReplaceOnlyAnEarlierPackage) {
   EXPECT_THAT(error_of([&] { check_export_folder(folder.path); }), HasSubstr("torch-cuda, which no export wrote"));
 }
 
+TEST(ExportFolders, DropStalePassesAndKeepAUsersFolderOfThatName) {
+  const TemporaryFolder folder;
+  write_export_folder(folder.path, {kernel_saying(""), {"training_forward/kernel.cu", std::string(kExportBanner)}});
+  write_export_folder(folder.path, {kernel_saying("")});
+  EXPECT_THAT(names_in(folder.path), ElementsAre("kernel.cu"));
+
+  std::filesystem::create_directory(folder.path + "/training_forward");
+  EXPECT_THAT(error_of([&] { check_export_folder(folder.path); }),
+              HasSubstr("training_forward, which no export wrote"));
+}
+
 TEST(ExportFolders, ChangeNothingWhenThereIsNoRoom) {
   const TemporaryFolder folder;
   write_export_folder(folder.path, {kernel_saying("1"), {"verdict.json", "1"}});

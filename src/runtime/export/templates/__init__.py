@@ -13,9 +13,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from .model_new import FOLDER, MODEL, NAME, ModelNew, call, operator, tensors_of
+from .model_new import FOLDER, MODEL, NAME, PASSES, ModelNew, call, operator, tensors_of, trains_with_kernels
 
-__all__ = ["ModelNew", "layers", "operator"]
+__all__ = ["ModelNew", "layers", "operator", "trains_with_kernels"]
 
 _UNNAMED = [[f"in{n}", "POSITIONAL_OR_KEYWORD"] for n in range(len(MODEL["arguments"]["tuple"]))]
 _PARAMETERS = MODEL.get("parameters") or _UNNAMED
@@ -41,7 +41,7 @@ def _attribute(module: nn.Module, dotted: str) -> Any:
 class Layer(nn.Module):
     """`kernelize` binds its forward to every module of a class, and they may differ in what is built in."""
 
-    has_backward = not MODEL["no_gradients"]
+    has_backward = bool(PASSES) or not MODEL["no_gradients"]
     can_torch_compile = not _CONSTANTS
 
     def forward(self, *arguments: Any, **keywords: Any) -> Any:

@@ -4,8 +4,8 @@ from torch import fx
 from torch._functorch.compile_utils import fx_graph_cse
 from torch.utils import _pytree as pytree
 
-from warpsmith.backend.draws import may_draw
 from warpsmith.tensors import storage_of
+from warpsmith.training.draws import may_draw
 
 _MARK = "kept_apart"
 

@@ -12,13 +12,13 @@ from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils.checkpoint import CheckpointPolicy
 
-from warpsmith.backend import draws
-from warpsmith.backend.cheaper_saves import offer_cheaper_saves
-from warpsmith.backend.recomputing import agreeing, apart_from_writes, viewed
-from warpsmith.backend.repeats import merge_repeats
 from warpsmith.frontend.steps import is_alias
 from warpsmith.frontend.tracing import add_call, aten, free_of_inputs, placeholders, results
 from warpsmith.tensors import hint, span_of, storage_of
+from warpsmith.training import draws
+from warpsmith.training.cheaper_saves import offer_cheaper_saves
+from warpsmith.training.recomputing import agreeing, apart_from_writes, viewed
+from warpsmith.training.repeats import merge_repeats
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:
@@ -47,6 +47,11 @@ def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.Gr
     _separate_gradients(backward)
     written = mutated_inputs(joint) - written_later
     return apart_from_writes((forward, backward), options["num_fwd_outputs"], written)
+
+
+def is_tangent(node: fx.Node) -> bool:
+    """Whether an argument of a backward graph is the gradient of a result."""
+    return node.name.startswith("tangents")
 
 
 def _keep_reads_in_their_passes(joint: fx.GraphModule) -> set[str]:
