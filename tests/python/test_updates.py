@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import pytest
 import torch
@@ -16,6 +17,7 @@ from warpsmith import _engine
 from warpsmith.backend import FallbackWarning, parts
 from warpsmith.backend.options import Options
 from warpsmith.backend.versions import specializing
+from warpsmith.frontend import tracing
 
 ROWS, WIDTH = 40, 16
 
@@ -305,3 +307,26 @@ def test_a_graph_in_text_form_updates_its_input(tmp_path: Any) -> None:
     ]:
         with pytest.raises(warpsmith.InputError, match=message):
             _engine.parse_graph((GRAPH + line).encode())
+
+
+def copies_at_the_end(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
+    total = a + b
+    a.copy_(b)
+    b.copy_(c[0].double())
+    return total
+
+
+def reads_a_view_after_the_copy(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
+    row = a[1]
+    a.copy_(c)
+    return row + b
+
+
+@pytest.mark.parametrize(("function", "traces"), [(copies_at_the_end, 1), (reads_a_view_after_the_copy, 2)])
+def test_copies_that_nothing_reads_need_no_second_trace(function: Callable[..., Tensor], traces: int) -> None:
+    ours = [torch.randn(4, 4).t(), torch.randn(4, 4), torch.randn(4, 4)]
+    theirs, mode = [x.clone() for x in ours], tracing.new_fake_mode()
+    with mock.patch.object(tracing, "_record", wraps=tracing._record) as record:
+        traced = tracing.trace(function, [tracing.fake_like(x, mode) for x in ours], mode)
+    assert record.call_count == traces
+    assert_same(traced.module(*ours), [function(*theirs), *(theirs[n] for n in traced.mutated)])

@@ -20,7 +20,7 @@ from warpsmith.backend.options import Options, device_of, report_whole, whole_in
 from warpsmith.backend.switches import BySwitches
 from warpsmith.backend.versions import specializing
 from warpsmith.frontend import assumptions
-from warpsmith.frontend.tracing import bracket_numbers, placeholders, results
+from warpsmith.frontend.tracing import bracket_numbers, placeholders, results, without_collections
 from warpsmith.tensors import storage_of
 
 # AOTAutograd's kinds of result that are neither an argument nor a view of one.
@@ -120,7 +120,11 @@ def through_aot_autograd(
         keep_inference_input_mutations=True,
     )
     # The backward pass is not under the forward's autocast, and a draw that nothing uses still moves the generator on.
-    with torch._functorch.config.patch(backward_pass_autocast="off"), inductor_config.patch(fallback_random=True):
+    with (
+        torch._functorch.config.patch(backward_pass_autocast="off"),
+        inductor_config.patch(fallback_random=True),
+        without_collections(),
+    ):
         compiled = _without_guards_on_intermediates(backend)(module, example_inputs)
     if tangents and tracked:
         compiled = unused_results.watching(compiled, tracked[0])

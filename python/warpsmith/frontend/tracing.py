@@ -1,7 +1,9 @@
 """Runs a function on fake tensors and records its ATen operators, with nothing allocated."""
 
+import contextlib
+import gc
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +19,7 @@ from torch.utils import _pytree as pytree
 from warpsmith.frontend import bincounts, guards, symbols
 from warpsmith.frontend.lossy_writes import lossy_write
 from warpsmith.frontend.symbols import Sizes, is_symbolic
-from warpsmith.tensors import hint, obstacle, same_strides, span_of
+from warpsmith.tensors import hint, obstacle, same_strides, span_of, storage_of
 
 aten = torch.ops.aten
 # To a value's own type, it asks for the bits that the other pass of a training step has.
@@ -33,6 +35,18 @@ class Trace:
     result_structure: pytree.TreeSpec
     mutated: list[int]
     fault: str | None = None  # why it does not do what the function does, if that is known
+
+
+@contextlib.contextmanager
+def without_collections() -> Iterator[None]:
+    """A trace makes many objects that all stay alive, which sets the collector walking the whole heap in vain."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def new_fake_mode() -> FakeTensorMode:
@@ -143,11 +157,12 @@ def trace(
     if sizes:
         guards.guard_arithmetic(module.graph, sizes)
     mutated, eager_results, fault = [], None, None
-    if any(isinstance(node.target, OpOverload) and node.target._schema.is_mutable for node in module.graph.nodes):
+    if any(map(_mutates, module.graph.nodes)):
         eager_results = [node.meta["val"] if isinstance(node, fx.Node) else node for node in results(module)]
         fault = lossy_write(module.graph)
         with torch._C._DisableAutocast():
-            module = _record(torch.func.functionalize(module), arguments, mode)
+            if not _functionalize_last_copies(module.graph, mode):
+                module = _record(torch.func.functionalize(module), arguments, mode)
     for node, symbol in zip(placeholders(module)[count:], sizes.symbols if sizes else (), strict=True):
         node.meta["symbol"] = symbol
     if eager_results is not None:
@@ -207,6 +222,7 @@ def _record(
     # FX keeps a trace's state in globals, so threads take turns, with Dynamo too.
     with (
         compile_lock,
+        without_collections(),
         torch.inference_mode(False),
         torch.set_grad_enabled(with_gradients),
         mode,
@@ -221,6 +237,33 @@ def _record(
         if isinstance(constant, torch.Tensor):
             node.meta["val"] = fake_like(constant, mode)
     return module
+
+
+def _mutates(node: fx.Node) -> bool:
+    return isinstance(node.target, OpOverload) and node.target._schema.is_mutable
+
+
+def _functionalize_last_copies(graph: fx.Graph, mode: FakeTensorMode) -> bool:
+    """Saves a second trace if the only writes are copies into arguments that nothing reads afterwards, as in the
+    graphs that AOTAutograd has functionalized."""
+    copies: dict[int | None, fx.Node] = {}
+    for node in graph.nodes:
+        fakes = pytree.tree_leaves([x.meta.get("val") for x in node.all_input_nodes]) if copies else []
+        if any(torch.is_tensor(x) and (obstacle(x) or x.untyped_storage()._cdata in copies) for x in fakes):
+            return False
+        if _mutates(node):
+            operands = node.all_input_nodes
+            if node.target is not aten.copy_.default or len(operands) != 2 or operands[0].op != "placeholder":
+                return False
+            if any(obstacle(x.meta["val"]) for x in operands):
+                return False
+            copies[storage_of(operands[0], "val")] = node
+    for node in copies.values():
+        old, new = node.all_input_nodes
+        with graph.inserting_before(node), torch.inference_mode(False), mode, enable_python_dispatcher():
+            value = add_call(graph, aten.copy.default(old.meta["val"], new.meta["val"]), aten.copy.default, old, new)
+        node.args = (old, value)
+    return True
 
 
 def _restore_strides(module: fx.GraphModule, eager_results: list[Any]) -> None:
