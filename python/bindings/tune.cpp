@@ -49,6 +49,7 @@ void bind_tune(nb::module_& module) {
       .def_rw("problem", &TuneOptions::problem)
       .def_rw("budget_seconds", &TuneOptions::budget_seconds)
       .def_rw("plans_per_region", &TuneOptions::plans_per_region)
+      .def_rw("whole", &TuneOptions::whole)
       .def_rw("deterministic", &TuneOptions::deterministic)
       .def_rw("launching", &TuneOptions::launching)
       .def_rw("rules", &TuneOptions::rules)
@@ -74,11 +75,15 @@ void bind_tune(nb::module_& module) {
   module.def("tune", tune_graph, "graph"_a, "device"_a, "options"_a, "reference"_a.none() = nb::none());
   module.def(
       "race_library",
-      [](const std::string& call, const Device& device, int64_t result_bytes, const CallTimer& first_pick,
-         const CallTimer& tuned, const CallTimer& library) {
-        return race_library(call, device.target(), result_bytes, {first_pick, tuned, library});
+      [](const std::vector<std::pair<std::string, int64_t>>& calls, const Device& device,
+         const decltype(LibraryContest::make)& make, const decltype(LibraryContest::timers)& timers) {
+        return race_library(structs_of<LibraryCall>(calls), device.target(), {make, timers});
       },
-      "call"_a, "device"_a, "result_bytes"_a, "first_pick"_a, "tuned"_a, "library"_a);
+      "calls"_a, "device"_a, "make"_a, "timers"_a);
+  nb::class_<Draft>(module, "Draft")
+      .def(nb::init<const std::vector<Graph>&, std::shared_ptr<Device>, const TuneOptions&>(), "graphs"_a, "device"_a,
+           "options"_a, Unlocked())
+      .def("load", &Draft::load, "graph"_a);
   nb::class_<GradientErrors>(module, "GradientErrors")
       .def(nb::init<double, double, double>(), "size"_a, "ours"_a, "eager"_a);
   module.def("can_run_whole", can_run_whole, "graph"_a, "device"_a);

@@ -1,6 +1,7 @@
 // The compiler from graph to schedule. tune/driver.cpp goes on from there: race, build, verify, record.
 #include "compiler/pipeline.h"
 
+#include <algorithm>
 #include <cmath>
 #include <map>
 
@@ -50,14 +51,7 @@ void share_passes(Fusion& fusion, const Target& target) {
 
 Fusion fuse_for(const Graph& graph, const Target& target) { return fuse_nesting(graph, target, false); }
 
-Planning plan_regions(Fusion fusion, const Target& target) {
-  Planning planning = cut_into_tasks(std::move(fusion));
-  parallel_for(planning.tasks.size(),
-               [&](size_t n) { planning.tasks[n].plans = plans_for(planning.region(planning.tasks[n]), target); });
-  return planning;
-}
-
-Planning plan_graph(const Graph& graph, const Target& target) {
+Fusion cut_graph(const Graph& graph, const Target& target) {
   const bool exact = graph.sizes().empty();
   Fusion fusion = fuse_nesting(graph, target, exact);
   if (exact) pad_operands(fusion, target);
@@ -65,14 +59,43 @@ Planning plan_graph(const Graph& graph, const Target& target) {
   if (exact) share_passes(fusion, target);
   join_small_maps(fusion);
   shorten_lives(fusion);
-  return plan_regions(std::move(fusion), target);
+  return fusion;
 }
 
-Schedule Planning::schedule() const {
-  std::vector<const Plan*> plans;
-  for (const int task : task_of_part) plans.push_back(&tasks[task].plans[tasks[task].chosen]);
-  return assemble(fusion, plans);
+Planning plan_regions(Fusion fusion, const Target& target, const Planning* known) {
+  Planning planning = cut_into_tasks(std::move(fusion));
+  if (known != nullptr) planning.whole_estimate = known->whole_estimate;
+  parallel_for(planning.tasks.size(), [&](size_t n) {
+    Planning::Task& task = planning.tasks[n];
+    const std::vector<Plan>* plans = known != nullptr ? known->plans_of(task.signature) : nullptr;
+    task.plans = plans != nullptr ? *plans : plans_for(planning.region(task), target);
+  });
+  return planning;
 }
+
+Planning plan_graph(const Graph& graph, const Target& target, const Planning* known) {
+  return plan_regions(cut_graph(graph, target), target, known);
+}
+
+double Planning::estimate() const {
+  double total = 0;
+  for (const Task& task : tasks) total += task.plans[0].estimate * task.count;
+  return total;
+}
+
+const std::vector<Plan>* Planning::plans_of(const std::string& signature) const {
+  const auto task = std::ranges::find(tasks, signature, &Task::signature);
+  return task == tasks.end() ? nullptr : &task->plans;
+}
+
+std::vector<const Plan*> Planning::chosen(size_t first, size_t count) const {
+  std::vector<const Plan*> plans;
+  for (const int task : std::span(task_of_part).subspan(first, count))
+    plans.push_back(&tasks[task].plans[tasks[task].chosen]);
+  return plans;
+}
+
+Schedule Planning::schedule() const { return assemble(fusion, chosen(0, task_of_part.size())); }
 
 Planning plan_plainly(const Graph& graph, const Target& target) {
   Planning planning = cut_into_tasks(fuse(graph));

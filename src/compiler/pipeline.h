@@ -22,17 +22,28 @@ struct Planning {
   Fusion fusion;
   std::vector<Task> tasks;
   std::vector<int> task_of_part;
+  /// The estimate for all of the model that this graph is a part of, or 0 if it stands alone.
+  double whole_estimate = 0;
 
   const Region& region(const Task& task) const { return fusion.parts[task.part].region; }
+  /// The microseconds of the first picks.
+  double estimate() const;
+  /// Null if no task has that signature.
+  const std::vector<Plan>* plans_of(const std::string& signature) const;
+  /// The chosen plan of each of `count` parts.
+  std::vector<const Plan*> chosen(size_t first, size_t count) const;
   /// The program that the chosen plans make.
   Schedule schedule() const;
 };
 
 /// The regions, with a GEMM nested in a reduction wherever the target's tensor cores can take that.
 Fusion fuse_for(const Graph& graph, const Target& target);
-Planning plan_regions(Fusion fusion, const Target& target);
-/// Those two in turn, with small maps joined. For one shape it also pads operands, and weighs which nests pay.
-Planning plan_graph(const Graph& graph, const Target& target);
+/// The same with small maps joined. For one shape it also pads operands, and weighs which nests pay.
+Fusion cut_graph(const Graph& graph, const Target& target);
+/// A region that `known` has takes its plans from there.
+Planning plan_regions(Fusion fusion, const Target& target, const Planning* known = nullptr);
+/// Those two in turn.
+Planning plan_graph(const Graph& graph, const Target& target, const Planning* known = nullptr);
 
 /// Each region has only its plain plan.
 Planning plan_plainly(const Graph& graph, const Target& target);

@@ -93,7 +93,7 @@ class ChainRacer {
     if (!forced_ && !times_) return separately("");
     if (!forced_ && !megakernel::is_launch_bound(planning_, target_))
       return separately("little of the time goes to launches");
-    tasks_ = megakernel::plan_tasks(graph_, target_, forced_);
+    tasks_ = megakernel::plan_tasks(graph_, target_, forced_, planning_);
     if (!forced_ && !tasks_.promises_more_than(planning_, target_))
       return separately("too few neighbouring regions are small");
     tasks_record_ = race_regions(tasks_.planning);

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <array>
+#include <utility>
 
 #include "runtime/device/timer.h"
 #include "tune/records.h"
@@ -25,21 +26,40 @@ Winner time_both(const CallTimer& ours, const CallTimer& library) {
 
 }  // namespace
 
-std::optional<std::string> race_library(const std::string& call, const Target& target, int64_t result_bytes,
-                                        const LibraryContest& contest) {
-  const double fusion_saves = 2e6 * static_cast<double>(result_bytes) / target.bytes_per_second;
-  const auto wins = [&](const Winner& library) {
-    return library.rival_microseconds > kTimingNoise * (library.microseconds + fusion_saves);
+std::vector<std::optional<std::string>> race_library(const std::vector<LibraryCall>& calls, const Target& target,
+                                                     const LibraryContest& contest) {
+  std::vector<Winner> times(calls.size());
+  const auto library_wins = [&](size_t n) {
+    const double fusion_saves = 2e6 * static_cast<double>(calls[n].result_bytes) / target.bytes_per_second;
+    return times[n].rival_microseconds > kTimingNoise * (times[n].microseconds + fusion_saves);
   };
-  std::optional<Winner> library = recall_winner(target, call);
-  if (!library) {
-    library = time_both(contest.first_pick, contest.library);
-    if (wins(*library)) library = time_both(contest.tuned, contest.library);
-    keep_winner(target, call, *library);
+  std::vector<size_t> open;
+  for (size_t n = 0; n < calls.size(); ++n) {
+    if (const std::optional<Winner> known = recall_winner(target, calls[n].key)) {
+      times[n] = *known;
+    } else {
+      open.push_back(n);
+    }
   }
-  if (!wins(*library)) return std::nullopt;
-  return fmt::format("PyTorch's library takes {:.0f} us and warpsmith {:.0f} us", library->microseconds,
-                     library->rival_microseconds);
+  for (const bool tuned : {false, true}) {
+    if (!open.empty()) contest.make(open, tuned);
+    for (const size_t n : std::exchange(open, {})) {
+      const auto [ours, library] = contest.timers(n);
+      times[n] = time_both(ours, library);
+      if (!tuned && library_wins(n)) {
+        open.push_back(n);
+      } else {
+        keep_winner(target, calls[n].key, times[n]);
+      }
+    }
+  }
+  std::vector<std::optional<std::string>> reasons(calls.size());
+  for (size_t n = 0; n < calls.size(); ++n) {
+    if (!library_wins(n)) continue;
+    reasons[n] = fmt::format("PyTorch's library takes {:.0f} us and warpsmith {:.0f} us", times[n].microseconds,
+                             times[n].rival_microseconds);
+  }
+  return reasons;
 }
 
 }  // namespace warpsmith

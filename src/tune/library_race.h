@@ -3,6 +3,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "ir/support/target.h"
 
@@ -11,17 +12,24 @@ namespace warpsmith {
 /// Makes so many calls in a row, and gives the microseconds that they took on the GPU.
 using CallTimer = std::function<double(int calls)>;
 
-struct LibraryContest {
-  CallTimer first_pick;  // of the cost model
-  CallTimer tuned;       // which takes far longer to make, and is called only if that loses
-  CallTimer library;
+struct LibraryCall {
+  std::string key;  // all that its times depend on but the GPU
+  int64_t result_bytes = 0;
 };
 
-/// Times one operator as warpsmith compiles it and as the caller's library runs it, and gives the reason to leave it
+struct LibraryContest {
+  /// Makes warpsmith's kernels for these calls, side by side: the cost model's first picks, or else tuned ones, which
+  /// take far longer.
+  std::function<void(const std::vector<size_t>& calls, bool tuned)> make;
+  /// For one call: the kernels that were made last, and the library.
+  std::function<std::pair<CallTimer, CallTimer>(size_t call)> timers;
+};
+
+/// Times each operator as warpsmith compiles it and as the caller's library runs it, and gives the reason to leave it
 /// with the library, if there is one. The library must win by more than a round trip of the result through memory,
-/// which is what fusing it with its neighbours could save. `call` holds all that the times depend on but the GPU; a
-/// cached answer calls no timer.
-std::optional<std::string> race_library(const std::string& call, const Target& target, int64_t result_bytes,
-                                        const LibraryContest& contest);
+/// which is what fusing it with its neighbours could save. Only a first pick that loses is tuned, and nothing is made
+/// or timed for an answer that is cached.
+std::vector<std::optional<std::string>> race_library(const std::vector<LibraryCall>& calls, const Target& target,
+                                                     const LibraryContest& contest);
 
 }  // namespace warpsmith

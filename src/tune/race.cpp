@@ -3,13 +3,16 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <thread>
 #include <utility>
 
 #include "compiler/codegen/generate.h"
 #include "compiler/schedule/text.h"
 #include "compiler/strategy/assemble.h"
+#include "ir/support/parallel.h"
 #include "ir/support/ranges.h"
 #include "ir/support/system.h"
+#include "runtime/device/compilation.h"
 #include "runtime/device/worker.h"
 #include "tune/race_inputs.h"
 #include "tune/records.h"
@@ -19,7 +22,6 @@ namespace {
 
 constexpr double kWorstEstimateRatio = 2.5;
 constexpr double kTinyMicroseconds = 3;  // most of which is the launch
-constexpr size_t kPlansCompiledAtOnce = 64;
 // A GEMM that runs this long, and this many times as long as its bytes take, holds a card at its power limit.
 constexpr double kPowerLimitedMicroseconds = 50;
 constexpr double kPowerLimitedRatio = 2;
@@ -32,19 +34,17 @@ class Racer {
   Racer(Planning& planning, Device& device, const TuneOptions& options)
       : planning_(planning), device_(device), options_(options) {
     record_.tasks.resize(planning.tasks.size());
-    for (const Planning::Task& task : planning.tasks) total_estimate_ += estimate_of(task);
   }
 
   RaceRecord run() {
     std::vector<size_t> order(planning_.tasks.size());
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, std::greater{}, [&](size_t n) { return estimate_of(planning_.tasks[n]); });
+    if (device_.simulated() || options_.deterministic) return std::move(record_);
     for (const size_t n : order) {
-      if (device_.simulated() || options_.deterministic || recall(n) || out_of_time()) continue;
-      enter(n);
-      if (executables_.size() >= kPlansCompiledAtOnce) race_a_batch();
+      if (!recall(n) && !out_of_time()) enter(n);
     }
-    while (!entries_.empty() || compiling_.valid()) race_a_batch();
+    if (!entries_.empty()) race_as_compiled();
     return std::move(record_);
   }
 
@@ -52,7 +52,7 @@ class Racer {
     for (size_t n = 0; n < planning_.tasks.size(); ++n) {
       if (!device_.simulated() && !recall(n)) enter(n);
     }
-    return std::move(executables_);
+    return generated();
   }
 
  private:
@@ -92,25 +92,38 @@ class Racer {
     const size_t plans = std::min<size_t>(promising, plans_to_time(task));
     std::optional<std::vector<InputRule>> rules = rules_for(planning_.region(task));
     if (plans < 2 || best < kTinyMicroseconds || !rules) return;
-    for (size_t plan = 0; plan < plans; ++plan) {
-      executables_.push_back(generate(stand_alone(planning_.region(task), task.plans[plan]), device_.target()));
-    }
+    for (size_t plan = 0; plan < plans; ++plan) queue_.emplace_back(n, plan);
     entries_.push_back({n, plans, std::move(*rules)});
   }
 
-  /// Races the last batch while the plans entered since then compile.
-  void race_a_batch() {
-    const std::vector<Compiled> compiled = compiling_.valid() ? compiling_.get() : std::vector<Compiled>();
-    const std::vector<Entry> batch = std::exchange(compiling_entries_, std::exchange(entries_, {}));
-    if (!compiling_entries_.empty()) {
-      options_.report(fmt::format("compiling {} plans", executables_.size()));
-      compiling_ =
-          std::async(std::launch::async, compile_all, std::exchange(executables_, {}), device_.compile_options());
+  std::vector<Executable> generated() const {
+    std::vector<Executable> executables(queue_.size());
+    parallel_for(queue_.size(), [&](size_t n) {
+      const Planning::Task& task = planning_.tasks[queue_[n].first];
+      executables[n] = generate(stand_alone(planning_.region(task), task.plans[queue_[n].second]), device_.target());
+    });
+    return executables;
+  }
+
+  /// Each race starts as soon as its plans are compiled. The plans that need no race come last, and fill the cache
+  /// while the last races run.
+  void race_as_compiled() {
+    options_.report(fmt::format("compiling {} plans", queue_.size()));
+    for (size_t n = 0; n < planning_.tasks.size(); ++n) {
+      if (std::ranges::count(entries_, n, &Entry::task) == 0) queue_.emplace_back(n, planning_.tasks[n].chosen);
     }
-    std::span<const Compiled> rest = compiled;
-    for (const Entry& entry : batch) {
-      if (!out_of_time()) race(entry, rest.first(entry.plans));
-      rest = rest.subspan(entry.plans);
+    // A worker that had to wait for a core would leave gaps between its launches.
+    const size_t cores = std::thread::hardware_concurrency();
+    const size_t threads = planning_.tasks.size() > 1 && cores > 1 ? cores - 1 : cores;
+    Compilation compilation(generated(), device_.compile_options());
+    const std::jthread compiling([&](const std::stop_token& stop) { compilation.run(threads, stop); });
+    size_t next = 0;
+    for (const Entry& entry : entries_) {
+      std::vector<Compiled> candidates;
+      while (candidates.size() < entry.plans && !out_of_time())
+        candidates.push_back(compilation.take_with_error(next++));
+      if (out_of_time()) return;
+      race(entry, candidates);
     }
   }
 
@@ -142,12 +155,10 @@ class Racer {
   Device& device_;
   const TuneOptions& options_;
   const Elapsed elapsed_;
-  double total_estimate_ = 0;
+  const double total_estimate_ = std::max(planning_.estimate(), planning_.whole_estimate);
   RaceRecord record_;
   std::vector<Entry> entries_;
-  std::vector<Executable> executables_;
-  std::vector<Entry> compiling_entries_;
-  std::future<std::vector<Compiled>> compiling_;
+  std::vector<std::pair<size_t, size_t>> queue_;  // a task, and one of its plans to compile
 };
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include "runtime/device/cache.h"
 #include "tune/chains.h"
 #include "tune/default_reference.h"
+#include "tune/draft.h"
 #include "tune/driver.h"
 #include "tune/region_verdicts.h"
 
@@ -21,7 +22,10 @@ class GraphJob : public Job {
       : Job(device, options), graph_(graph), text_(to_text(graph)) {}
 
  private:
-  Planning plan() override { return plan_graph(computed(), device_->target()); }
+  Planning plan() override {
+    const std::shared_ptr<Draft> whole = options_.whole ? options_.whole() : nullptr;
+    return plan_graph(computed(), device_->target(), whole ? &whole->planning() : nullptr);
+  }
 
   RaceRecord race(Planning& planning) override {
     if (!options_.launching) return Job::race(planning);

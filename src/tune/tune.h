@@ -16,6 +16,8 @@ namespace warpsmith {
 /// faster.
 enum class Launching : uint8_t { Auto, Megakernel, Graph };
 
+class Draft;
+
 struct TuneOptions {
   std::string problem = "graph";  // its name in the verdict and the store
   /// Once this is spent, the regions that are left take the cost model's first pick.
@@ -24,6 +26,9 @@ struct TuneOptions {
   int plans_per_region = 24;
   /// Whether a region with a small share of the estimated time gets fewer.
   bool spares_small_regions = true;
+  /// If the graph is one of several in a model, this gives the draft of them all. Its plans are used,
+  /// and shares are those of its time. It is not called for a program that is cached.
+  std::function<std::shared_ptr<Draft>()> whole;
   /// Whether every call, in any process, must give the same bits. No timing then chooses a plan, and no floats are
   /// added with atomics.
   bool deterministic = false;

@@ -323,6 +323,19 @@ def test_with_fallback_off_the_operator_is_named(device):
         compiled(polynomial_between)(torch.randn(3, 5))
 
 
+def test_the_parts_of_a_graph_are_drafted_once_and_not_at_all_when_cached(device):
+    def function(x):
+        return torch.special.legendre_polynomial_p(polynomial_between(x * 0.731).tanh(), 2).cumsum(1)
+
+    x = torch.randn(3, 5)
+    with mock.patch("warpsmith.backend.parts.Draft", wraps=warpsmith._engine.Draft) as draft:
+        for _ in range(2):
+            torch._dynamo.reset()
+            with pytest.warns(FallbackWarning):
+                assert_same(compiled(function, fallback=True)(x), function(x))
+    assert [len(call.args[0]) for call in draft.call_args_list] == [3]
+
+
 def test_random_operators_draw_in_their_order(device):
     def function(x):
         return torch.rand_like(x.exp()) + 1, torch.randn(4, device=x.device) * x

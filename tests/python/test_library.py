@@ -5,6 +5,7 @@ import torch.nn.functional as F
 
 from support import CPU, assert_same, evaluate, gradients_of
 from warpsmith.backend import library
+from warpsmith.backend.options import Options
 from warpsmith.frontend.lowering import Tf32
 from warpsmith.frontend.partition import Partition
 from warpsmith.frontend.tracing import fake_like, new_fake_mode, trace
@@ -17,7 +18,7 @@ def runner(part):
 def raced(function, inputs):
     mode = new_fake_mode()
     module = trace(function, [fake_like(x, mode) for x in inputs], mode).module
-    return Partition(module, CPU, library.LibraryRaces(module, CPU, runner).reason_to_leave)
+    return Partition(module, CPU, library.LibraryRaces(module, CPU, Options().tuning).reason_to_leave)
 
 
 def test_a_gemm_stays_with_the_library_only_where_that_wins(monkeypatch):

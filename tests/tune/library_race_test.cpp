@@ -18,7 +18,11 @@ class LibraryRace : public testing::Test {
         return std::exchange(first, false) ? 1e6 : microseconds * calls;
       };
     };
-    return race_library(call, Target{}, result_bytes, {timer(ours * untuned), timer(ours), timer(library)});
+    double made = 0;
+    return race_library(
+        {{call, result_bytes}}, Target{},
+        {[&](const std::vector<size_t>& /*calls*/, bool tuned) { made = tuned ? ours : ours * untuned; },
+         [&](size_t /*call*/) { return std::pair<CallTimer, CallTimer>(timer(made), timer(library)); }})[0];
   }
 
   const FreshCache cache;
@@ -36,6 +40,19 @@ TEST_F(LibraryRace, TuningComesOnlyAfterTheFirstPickLoses) {
   EXPECT_EQ(race("rescued", 90, 100, 0, 2), std::nullopt);
   EXPECT_EQ(race("lost", 200, 100, 0, 2), "PyTorch's library takes 100 us and warpsmith 200 us");
   EXPECT_EQ(race("never tuned", 200, 100, 0, 0.4), std::nullopt);
+}
+
+TEST_F(LibraryRace, AllFirstPicksAreMadeTogetherAndThenAllThatLost) {
+  using Made = std::pair<std::vector<size_t>, bool>;
+  std::vector<Made> made;
+  const auto timer = [](double microseconds) -> CallTimer { return [=](int calls) { return microseconds * calls; }; };
+  const LibraryContest contest = {
+      [&](const std::vector<size_t>& calls, bool tuned) { made.emplace_back(calls, tuned); },
+      [&](size_t call) { return std::pair(timer(call == 1 ? 50 : 200), timer(100)); }};
+  race("known", 50, 100);
+  const auto reasons = race_library({{"a"}, {"b"}, {"known"}, {"c"}}, Target{}, contest);
+  EXPECT_THAT(made, testing::ElementsAre(Made({0, 1, 3}, false), Made({0, 3}, true)));
+  EXPECT_TRUE(reasons[0] && !reasons[1] && !reasons[2] && reasons[3]);
 }
 
 TEST_F(LibraryRace, ALongLoserIsTimedBrieflyAndTheAnswerIsKept) {

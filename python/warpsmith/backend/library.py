@@ -1,20 +1,22 @@
 """Finds the GEMMs, convolutions and attentions that PyTorch's own libraries run faster than warpsmith does."""
 
+import collections
 import functools
 import operator
 import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import fx
 
 from warpsmith import _engine
-from warpsmith.frontend.lowering import Tf32, operator_name
-from warpsmith.frontend.partition import Part, Partition
+from warpsmith._engine import Draft, Graph, TuneOptions, Unsupported
+from warpsmith.frontend.lowering import Tf32, operator_name, probe
+from warpsmith.frontend.partition import Part, Partition, first_tensor
+from warpsmith.frontend.refusals import refusal
 from warpsmith.frontend.tracing import free_of_inputs, is_attention, named_arguments
-from warpsmith.tensors import engine_device, in_layout_of, obstacle, spec_of
+from warpsmith.tensors import engine_device, in_layout_of, obstacle, prepare_gpu, spec_of
 from warpsmith.tuning.running import as_function, launcher
 
 Function = Callable[..., Any]
@@ -27,56 +29,63 @@ _HEAD_START_CYCLES = 200_000
 
 
 class LibraryRaces:
-    """For those of a traced module. `tuned` gives a part's tuned kernels. Nothing is allocated or compiled for
-    an answer that is cached."""
+    """For those of a traced module. Nothing is allocated or compiled for an answer that is cached."""
 
-    def __init__(self, module: fx.GraphModule, device: torch.device, tuned: Callable[[Part], Function]) -> None:
-        self._module, self._device, self._tuned = module, device, tuned
+    def __init__(self, module: fx.GraphModule, device: torch.device, options: Callable[[], TuneOptions]) -> None:
+        self._device, self._options = device, options
+        known = free_of_inputs(module.graph)
+        self._calls = {node: _Call(node, known) for node in module.graph.nodes if _is_raced(node, known, device)}
+        self._distinct = list({call.key: call for call in self._calls.values()}.values())
+        self._ours: dict[int, Function] = {}
 
     def reason_to_leave(self, node: fx.Node) -> str | None:
         """The reason to leave `node` with PyTorch, if there is one."""
-        if node not in self._calls:
-            return None
-        call, device = self._calls[node], self._device
-        examples = functools.cache(call.examples)
-
-        def timer(make: Callable[[], Function]) -> Callable[[int], float]:
-            made = functools.cache(make)
-            return lambda calls: _microseconds(made(), examples(), calls, device)
-
-        return _engine.race_library(
-            call.key,
-            engine_device(device),
-            call.result_bytes,
-            timer(lambda: self._first_picks[call.key]),
-            timer(lambda: Partition(call.alone(with_known=True), device).stitch(self._tuned)),
-            timer(lambda: call.alone(with_known=False)),
-        )
+        return self._reasons[self._calls[node].key] if node in self._calls else None
 
     @functools.cached_property
-    def _calls(self) -> dict[fx.Node, "_Call"]:
-        known = free_of_inputs(self._module.graph)
-        return {node: _Call(node, known) for node in self._module.graph.nodes if _is_raced(node, known)}
+    def _reasons(self) -> dict[str, str | None]:
+        calls = [(call.key, call.result_bytes) for call in self._distinct]
+        reasons = _engine.race_library(calls, engine_device(self._device), self._make, self._timers)
+        return {call.key: reason for call, reason in zip(self._distinct, reasons, strict=True)}
 
-    @functools.cached_property
-    def _first_picks(self) -> dict[str, Function]:
-        """Those of all distinct calls, compiled side by side."""
-        device, calls = self._device, {call.key: call for call in self._calls.values()}
-        partitions = {key: Partition(call.alone(with_known=True), device) for key, call in calls.items()}
-        parts = [part for partition in partitions.values() for part in partition.parts]
-        graphs = [part.graph([node.meta["val"] for node in part.inputs], Tf32.current()) for part in parts]
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            programs = pool.map(functools.partial(_engine.first_pick, device=engine_device(device)), graphs)
-        picks = {part.module: program for part, program in zip(parts, programs, strict=True)}
+    def _make(self, places: Sequence[int], tuned: bool) -> None:
+        """They run on drawn values alone, so they are not verified."""
+        device, options = self._device, self._options()
+        partitions = {n: Partition(self._distinct[n].alone(with_known=True), device) for n in places}
+        counts = collections.Counter(call.key for call in self._calls.values())
+        graphs, place_of = list[Graph](), dict[fx.GraphModule, int]()
+        for n, partition in partitions.items():
+            for part in partition.parts:
+                place_of[part.module] = len(graphs)
+                graphs += [part.traced_graph(Tf32.current())] * counts[self._distinct[n].key]
+        if not tuned:
+            options.budget_seconds = 0
+        prepare_gpu(device)
+        draft = Draft(graphs, engine_device(device), options)
 
         def runner(part: Part) -> Function:
-            return as_function(launcher(picks[part.module], range(len(part.inputs)), device))
+            return as_function(launcher(draft.load(place_of[part.module]), range(len(part.inputs)), device))
 
-        return {key: partition.stitch(runner) for key, partition in partitions.items()}
+        self._ours = {n: partition.stitch(runner) for n, partition in partitions.items()}
+
+    def _timers(self, place: int) -> tuple[Callable[[int], float], Callable[[int], float]]:
+        call = self._distinct[place]
+        arguments = call.examples()
+
+        def timer(function: Function) -> Callable[[int], float]:
+            return lambda calls: _microseconds(function, arguments, calls, self._device)
+
+        return timer(self._ours[place]), timer(call.alone(with_known=False))
 
 
-def _is_raced(node: fx.Node, known: set[fx.Node]) -> bool:
-    return operator_name(node) in _GEMMS or (is_attention(node.target) and not _skips_by_data(node, known))
+def _is_raced(node: fx.Node, known: set[fx.Node], device: torch.device) -> bool:
+    if operator_name(node) not in _GEMMS and (not is_attention(node.target) or _skips_by_data(node, known)):
+        return False
+    try:
+        probe(node)
+    except Unsupported:
+        return False
+    return first_tensor(node).device == device and not refusal(node)
 
 
 def _skips_by_data(node: fx.Node, known: set[fx.Node]) -> bool:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -10,7 +11,7 @@ import torch
 from torch import fx
 from torch.utils import _pytree as pytree
 
-from warpsmith._engine import InputError, Unsupported
+from warpsmith._engine import InputError, Launching, TuneOptions, Unsupported
 from warpsmith.frontend.partition import Fallback, FallbackWarning
 
 _THOROUGH = {"budget": 600.0, "plans": 96}
@@ -36,6 +37,17 @@ class Options:
     def compiles_noise(self) -> bool:
         """Only PyTorch's own kernels draw eager mode's numbers for a seed, so they do wherever they may."""
         return not self.fallback
+
+    def tuning(self) -> TuneOptions:
+        """With PyTorch's switches as they are now."""
+        options = TuneOptions()
+        options.problem = "torch.compile"
+        options.budget_seconds = self.budget
+        options.plans_per_region = self.plans
+        options.deterministic = torch.are_deterministic_algorithms_enabled()
+        options.launching = Launching[self.schedule.upper()]
+        options.progress = logging.getLogger("warpsmith").debug
+        return options
 
     @staticmethod
     def parse(mode: str | None, overrides: Mapping[str, Any] | None) -> "Options":

@@ -8,13 +8,13 @@ import torch
 from torch import fx
 from torch.utils._python_dispatch import _disable_current_modes
 
-from warpsmith._engine import Dispatcher, Error, Launcher, Launching, Tuned, TuneOptions, Undecided
+from warpsmith._engine import Dispatcher, Draft, Error, Launcher, Tuned, TuneOptions, Undecided
 from warpsmith.backend.options import Options, report
 from warpsmith.backend.part_families import PartFamilies
 from warpsmith.frontend.lowering import Tf32
 from warpsmith.frontend.partition import Fallback, Part
 from warpsmith.frontend.symbols import Sizes
-from warpsmith.tensors import spec_of
+from warpsmith.tensors import engine_device, spec_of
 from warpsmith.training.cheaper_saves import holds_narrowed_places
 from warpsmith.tuning.running import as_function, launcher, rules_from, tune
 
@@ -61,6 +61,19 @@ class PartCompiler:
         self._tf32 = Tf32.current()
         self._families: dict[fx.GraphModule, PartFamilies] = {}
         self._exact: dict[tuple[Any, ...], Tuned | None] = {}
+        self._waiting: dict[fx.GraphModule, Part] = {}
+        self._draft: Draft | None = None
+
+    def expect(self, parts: Sequence[Part]) -> None:
+        """Each part is verified when its inputs are there, but all can be planned, raced and compiled before that."""
+        fixed = {part.module: part for part in parts if not part.sizes}
+        self._waiting = fixed if len(fixed) > 1 else {}
+
+    def _draft_of_waiting(self) -> Draft:
+        if self._draft is None:
+            graphs = [part.traced_graph(self._tf32) for part in self._waiting.values()]
+            self._draft = Draft(graphs, engine_device(self._device), self._options.tuning())
+        return self._draft
 
     def runner(self, part: Part) -> Dispatcher:
         return dispatcher(lambda *arguments: self.compile(part, range(len(arguments)), arguments), self._options)
@@ -86,13 +99,7 @@ class PartCompiler:
         """None if the part stays with PyTorch."""
         examples, values = given[: len(part.inputs)], given[len(part.inputs) :]
         kept = [node in self._weights or holds_narrowed_places(node) for node in part.inputs]
-        options = TuneOptions()
-        options.problem = "torch.compile"
-        options.budget_seconds = self._options.budget
-        options.plans_per_region = self._options.plans
-        options.deterministic = torch.are_deterministic_algorithms_enabled()
-        options.launching = Launching[self._options.schedule.upper()]
-        options.progress = _log.debug
+        options = self._options.tuning()
         if self._sizes and part.sizes:
             if part.module not in self._families:
                 self._families[part.module] = PartFamilies(part, self._sizes, kept, self._device, self._tf32)
@@ -108,7 +115,12 @@ class PartCompiler:
     ) -> Tuned | None:
         graph = part.graph(examples, self._tf32)
         options.rules = rules_from(graph, examples, kept, lend=True)
+        if part.module in self._waiting:
+            options.whole = self._draft_of_waiting
         tuned = tune(graph, part.module, self._device, options)
+        self._waiting.pop(part.module, None)
+        if not self._waiting:
+            self._draft = None
         if tuned.verdict.accepted:
             for region in tuned.regions:
                 _log.info("%s: %s", region.summary, region.plan)

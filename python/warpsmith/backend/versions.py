@@ -115,11 +115,12 @@ class _Compiled:
         elif options.fallback and device.type == "cuda":
             # What the first sizes leave with PyTorch's library, the others do too.
             first = at_sizes(module, list(map(hint, sizes.numbers))) if sizes else module
-            races, nodes = LibraryRaces(first, device, compiler.runner), {node.name: node for node in first.graph.nodes}
+            races, nodes = LibraryRaces(first, device, options.tuning), {node.name: node for node in first.graph.nodes}
             prefer = lambda node: races.reason_to_leave(nodes[node.name]) if node.name in nodes else None  # noqa: E731
         partition = Partition(module, device, prefer, self._mutated)
         report(partition.fallbacks, options)
         self._parts, self._places = partition.parts, _places_in_only_part(module, partition)
+        compiler.expect(partition.parts)
         self._takes = bool(expiring) and not self._mutated
         if self._places is None:
             runner = (lambda part: compiler.runner(part).take) if self._takes else compiler.runner

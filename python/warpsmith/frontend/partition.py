@@ -74,6 +74,9 @@ class Part:
         inputs = [spec_of(f"in{n}", argument) for n, argument in enumerate(arguments)]
         return lower(self.module, inputs, [f"out{n}" for n in range(len(self.outputs))], tf32, updates=self.updates)
 
+    def traced_graph(self, tf32: Tf32) -> Graph:
+        return self.graph([node.meta["val"] for node in self.inputs], tf32)
+
     def sized_graph(
         self, arguments: Sequence[torch.Tensor], values: Sequence[int], tf32: Tf32, formulas: Formulas
     ) -> Graph:
@@ -189,11 +192,11 @@ class Partition:
             found = probe(node)
             if is_view:
                 return _Kind.REPEATED
-            if _first_tensor(node).device != self.device:
+            if first_tensor(node).device != self.device:
                 on_numbers = all(map(_is_host_number, (node, *node.all_input_nodes)))
                 if (on_numbers or all(map(self._is_constant, found.reads))) and not found.blank_results:
                     return _Kind.REPEATED
-                raise Unsupported(f"it runs on {_first_tensor(node).device}")
+                raise Unsupported(f"it runs on {first_tensor(node).device}")
             if reason := refusal(node) or (prefer_pytorch and prefer_pytorch(node)):
                 raise Unsupported(reason)
         except Unsupported as error:
@@ -352,7 +355,7 @@ class Partition:
         return Part(fx.GraphModule({}, graph), inputs, outputs, sizes, updates)
 
 
-def _first_tensor(node: fx.Node) -> Any:
+def first_tensor(node: fx.Node) -> Any:
     fake = node.meta.get("val")
     return next((item for item in fake if item is not None), None) if isinstance(fake, list | tuple) else fake
 
@@ -366,5 +369,5 @@ def _is_host_number(node: fx.Node) -> bool:
 def _launches_kernels(node: fx.Node) -> bool:
     """Arithmetic on sizes, and checks of them, do not."""
     about_sizes = operator_name(node).startswith(("aten.sym_", "aten._assert_scalar"))
-    touched = [_first_tensor(item) for item in (node, *node.all_input_nodes)]
+    touched = [first_tensor(item) for item in (node, *node.all_input_nodes)]
     return not about_sizes and any(isinstance(item, torch.Tensor) for item in touched)

@@ -310,4 +310,4 @@ def _graphs(
     if not fallbacks:
         inputs = [spec_of(key, node.meta["val"]) for key, node in ports.items()]
         return [lower(module, inputs, output_names, tf32, updates=updates)], []
-    return [part.graph([node.meta["val"] for node in part.inputs], tf32) for part in partition.parts], fallbacks
+    return [part.traced_graph(tf32) for part in partition.parts], fallbacks

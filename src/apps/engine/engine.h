@@ -31,6 +31,7 @@
 #include "runtime/device/launch_lines.h"
 #include "runtime/device/replay.h"
 #include "tune/default_reference.h"
+#include "tune/draft.h"
 #include "tune/explain.h"
 #include "tune/family/family.h"
 #include "tune/library_race.h"

@@ -190,7 +190,8 @@ Plans plans_as_tasks(const Region& region, const Plans& usual, const Target& tar
 /// Makes the cut that leaves the fewest waits: small reductions are computed where they are read.
 class TaskFuser {
  public:
-  TaskFuser(const Graph& graph, const Target& target, bool all) : graph_(graph), target_(target), all_(all) {}
+  TaskFuser(const Graph& graph, const Target& target, bool all, const Planning& usual)
+      : graph_(graph), target_(target), all_(all), usual_(usual) {}
 
   Fusion run() {
     Fusion fusion = fuse(graph_, [&](const Region& nested, const std::vector<Region>& apart) {
@@ -211,7 +212,11 @@ class TaskFuser {
   double estimate(const Region& region) {
     const auto [known, is_new] = estimates_.try_emplace(signature(region));
     if (!is_new) return known->second;
-    const Plans usual = has_gemm(region) ? plans_for(region, target_) : Plans();
+    Plans usual;
+    if (has_gemm(region)) {
+      const Plans* planned = usual_.plans_of(known->first);
+      usual = planned != nullptr ? *planned : plans_for(region, target_);
+    }
     const Plans plans = plans_as_tasks(region, usual, target_, target_.multiprocessors);
     return known->second = plans.empty() ? INFINITY : plans[0].estimate;
   }
@@ -219,6 +224,7 @@ class TaskFuser {
   const Graph& graph_;
   const Target& target_;
   const bool all_;
+  const Planning& usual_;
   std::map<std::string, bool> nests_;
   std::map<std::string, double> estimates_;
 };
@@ -257,16 +263,10 @@ std::vector<int> queues_for_parts(const Fusion& fusion, int queues) {
   return shares;
 }
 
-double estimate_of(const Planning& planning) {
-  double total = 0;
-  for (const Planning::Task& task : planning.tasks) total += task.plans[0].estimate * task.count;
-  return total;
-}
-
 }  // namespace
 
-TaskPlanning plan_tasks(const Graph& graph, const Target& target, bool all) {
-  Planning planning = plan_regions(TaskFuser(graph, target, all).run(), target);
+TaskPlanning plan_tasks(const Graph& graph, const Target& target, bool all, const Planning& usual) {
+  Planning planning = plan_regions(TaskFuser(graph, target, all, usual).run(), target, &usual);
   const std::vector<int> shares = queues_for_parts(planning.fusion, target.multiprocessors);
   std::vector<uint8_t> queued(planning.tasks.size());
   parallel_for(planning.tasks.size(), [&](size_t n) {
@@ -289,11 +289,8 @@ bool TaskPlanning::is_chained(size_t part) const {
 }
 
 Megakernel TaskPlanning::lowered(const Target& target) const {
-  std::vector<const Plan*> plans;
-  for (const int task : planning.task_of_part)
-    plans.push_back(&planning.tasks[task].plans[planning.tasks[task].chosen]);
   std::vector<size_t> parts;
-  Schedule schedule = assemble(planning.fusion, plans, &parts);
+  Schedule schedule = assemble(planning.fusion, planning.chosen(0, planning.task_of_part.size()), &parts);
   std::vector<bool> as_task;
   for (const size_t part : parts) as_task.push_back(is_chained(part));
   return lower(std::move(schedule), target, as_task, kQueueThreads);
@@ -302,14 +299,14 @@ Megakernel TaskPlanning::lowered(const Target& target) const {
 bool TaskPlanning::promises_more_than(const Planning& usual, const Target& target) const {
   double tasks = 0;
   for (size_t part = 0; part < planning.task_of_part.size(); ++part) tasks += is_chained(part) ? 1 : 0;
-  return tasks > 1 && estimate_of(planning) - tasks * target.costs().launch_microseconds < estimate_of(usual);
+  return tasks > 1 && planning.estimate() - tasks * target.costs().launch_microseconds < usual.estimate();
 }
 
 bool is_launch_bound(const Planning& planning, const Target& target) {
   size_t launches = 0;
   for (const Planning::Task& task : planning.tasks) launches += task.plans[0].steps.size() * task.count;
-  return launches >= kFewestLaunches && static_cast<double>(launches) * target.costs().launch_microseconds >=
-                                            kLeastLaunchShare * estimate_of(planning);
+  return launches >= kFewestLaunches &&
+         static_cast<double>(launches) * target.costs().launch_microseconds >= kLeastLaunchShare * planning.estimate();
 }
 
 std::vector<Prefetching> ways_to_prefetch(const Target& target) {

@@ -23,7 +23,8 @@ struct TaskPlanning {
 };
 
 /// Regions that lose little as tasks get such plans, or with `all`, every region that can. The rest get the usual ones.
-TaskPlanning plan_tasks(const Graph& graph, const Target& target, bool all);
+/// Those that `usual` has are not made again.
+TaskPlanning plan_tasks(const Graph& graph, const Target& target, bool all, const Planning& usual = {});
 
 /// Whether enough of an ordinary planning's time goes to starting small launches for chains to be worth planning.
 bool is_launch_bound(const Planning& planning, const Target& target);

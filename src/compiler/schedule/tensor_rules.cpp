@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/support/ranges.h"
+
 namespace warpsmith::schedule {
 namespace {
 
@@ -19,13 +21,17 @@ int64_t threads_meeting(const Kernel& kernel, const std::vector<Index>& conditio
       if (!others) on_threads.push_back(part);
     }
   }
+  const int64_t threads = volume(kernel.threads);
+  const Extents strides =
+      transformed(kernel.threads, [&](const Axis& axis) { return thread_stride(kernel, axis.name); });
   int64_t count = 0;
-  for (int64_t thread = 0; thread < volume(kernel.threads); ++thread) {
-    const auto value_of = [&](const std::string& name) {
-      return thread / thread_stride(kernel, name) % find_axis(kernel.threads, name)->extent;
-    };
+  int64_t thread = 0;
+  const std::function<int64_t(const std::string&)> value_of = [&](const std::string& name) {
+    const Axis* axis = find_axis(kernel.threads, name);
+    return thread / strides[axis - kernel.threads.data()] % axis->extent;
+  };
+  for (; thread < threads; ++thread)
     count += std::ranges::all_of(on_threads, [&](const Index& part) { return part.evaluate(value_of) != 0; }) ? 1 : 0;
-  }
   return count;
 }
 

@@ -49,8 +49,7 @@ class Assembler {
       if (only_prepares && new_bytes <= kMostReusedBytes) results_.push_back(std::move(result));
       std::string& name = kernels_[&step];
       if (name.empty()) {
-        // A name comes from the kernel's own parameters where it can, so its source is the one that was tuned.
-        name = unique(kernel_names_, step.kernel.name + "_" + step.kernel.parameters().back().name);
+        name = unique(kernel_names_, name_for(step, plan, first_scratch));
         schedule.kernels.emplace_back(step.kernel).name = name;
       }
       schedule::Launch& launch = schedule.launches.emplace_back(schedule::Launch{name});
@@ -79,6 +78,18 @@ class Assembler {
     std::string code;
     schedule::Names buffers;
   };
+
+  /// It comes from the plan alone, and differs from other regions', so that the source is the one that was raced.
+  static std::string name_for(const Plan::Step& step, const Plan& plan, size_t first_scratch) {
+    const auto is_scratch = [&](int tensor) { return static_cast<size_t>(tensor) >= first_scratch; };
+    std::string name = step.kernel.name + "_" + step.kernel.parameters().back().name;
+    if (!is_scratch(step.tensors.back())) return name;
+    const Plan::Step& last = plan.steps.back();
+    for (size_t n = last.tensors.size(); n-- > 0;) {
+      if (!is_scratch(last.tensors[n])) return name + "_for_" + last.kernel.parameters()[n].name;
+    }
+    return name;
+  }
 
   const std::string& code_of(const Plan::Step& step) {
     std::string& code = codes_[&step];

@@ -1,14 +1,17 @@
 #include "runtime/device/compile.h"
 
 #include <algorithm>
+#include <atomic>
 #include <map>
 #include <set>
+#include <thread>
 
 #include "ir/support/lexer.h"
 #include "ir/support/parallel.h"
 #include "runtime/device/arguments.h"
 #include "runtime/device/build.h"
 #include "runtime/device/cache.h"
+#include "runtime/device/compilation.h"
 #include "runtime/device/diagnosis.h"
 #include "runtime/device/nvrtc.h"
 #include "runtime/device/signatures.h"
@@ -17,13 +20,6 @@
 
 namespace warpsmith {
 namespace {
-
-struct CompileUnit {
-  const Executable::Source* source = nullptr;
-  std::vector<std::string> kernels;
-  std::shared_ptr<const Binary> binary;
-  std::exception_ptr error;
-};
 
 std::vector<std::string> kernels_in(const Executable& executable, int source) {
   std::set<std::string> names;
@@ -98,53 +94,69 @@ const KernelInfo& Compiled::kernel(const Executable::Launch& launch) const {
   return binaries.at(launch.source)->kernel(launch.kernel);
 }
 
-/// Unless it `throws`, an error goes into the result that it belongs to.
-static std::vector<Compiled> compile_each(std::vector<Executable> executables, const CompileOptions& options,
-                                          bool throws) {
-  std::vector<CompileUnit> units;
-  std::vector<std::vector<size_t>> units_of(executables.size());
+Compilation::Compilation(std::vector<Executable> executables, CompileOptions options)
+    : executables_(std::move(executables)), options_(std::move(options)), units_of_(executables_.size()) {
   std::map<std::string, size_t> known;
-  for (size_t e = 0; e < executables.size(); ++e) {
-    for (size_t s = 0; s < executables[e].sources.size(); ++s) {
-      const Executable::Source& source = executables[e].sources[s];
-      std::vector<std::string> kernels = kernels_in(executables[e], static_cast<int>(s));
-      const auto [entry, is_new] = known.emplace(encode(source, source.text, kernels), units.size());
-      if (is_new) units.push_back({&source, std::move(kernels)});
-      units_of[e].push_back(entry->second);
+  for (size_t e = 0; e < executables_.size(); ++e) {
+    for (size_t s = 0; s < executables_[e].sources.size(); ++s) {
+      const Executable::Source& source = executables_[e].sources[s];
+      std::vector<std::string> kernels = kernels_in(executables_[e], static_cast<int>(s));
+      const auto [entry, is_new] = known.emplace(encode(source, source.text, kernels), units_.size());
+      if (is_new) units_.push_back({source, std::move(kernels)});
+      units_of_[e].push_back(entry->second);
     }
   }
-  parallel_for(units.size(), [&](size_t u) {
-    try {
-      units[u].binary = std::make_shared<const Binary>(build_binary(*units[u].source, units[u].kernels, options));
-    } catch (const InputError&) {
-      units[u].error = std::current_exception();
+}
+
+void Compilation::run(size_t threads, const std::stop_token& stop) {
+  std::atomic<size_t> next = 0;
+  parallel_for(std::min(std::max<size_t>(threads, 1), units_.size()), [&](size_t /*thread*/) {
+    for (size_t u = next++; u < units_.size() && !stop.stop_requested(); u = next++) {
+      Unit& unit = units_[u];
+      try {
+        unit.promise.set_value(std::make_shared<const Binary>(build_binary(unit.source, unit.kernels, options_)));
+      } catch (...) {
+        unit.promise.set_exception(std::current_exception());
+      }
     }
   });
+}
 
-  std::vector<Compiled> results;
-  for (size_t e = 0; e < executables.size(); ++e) {
-    Compiled& result = results.emplace_back(Compiled{std::move(executables[e])});
-    try {
-      for (const size_t u : units_of[e]) {
-        if (!units[u].binary) std::rethrow_exception(units[u].error);
-        result.binaries.push_back(units[u].binary);
-      }
-      pack_launches(result);
-    } catch (const InputError& error) {
-      if (throws) throw;
-      result.binaries.clear();
-      result.error = error.what();
-    }
+void Compilation::finish(size_t executable, Compiled& result) {
+  result.executable = std::move(executables_.at(executable));
+  for (const size_t u : units_of_[executable]) result.binaries.push_back(units_[u].binary.get());
+  pack_launches(result);
+}
+
+Compiled Compilation::take(size_t executable) {
+  Compiled result;
+  finish(executable, result);
+  return result;
+}
+
+Compiled Compilation::take_with_error(size_t executable) {
+  Compiled result;
+  try {
+    finish(executable, result);
+  } catch (const InputError& error) {
+    result.binaries.clear();
+    result.error = error.what();
   }
-  return results;
+  return result;
 }
 
 std::vector<Compiled> compile_all(std::vector<Executable> executables, const CompileOptions& options) {
-  return compile_each(std::move(executables), options, false);
+  std::vector<Compiled> results(executables.size());
+  Compilation compilation(std::move(executables), options);
+  compilation.run(std::thread::hardware_concurrency());
+  for (size_t e = 0; e < results.size(); ++e) results[e] = compilation.take_with_error(e);
+  return results;
 }
 
 Compiled compile(Executable executable, const CompileOptions& options) {
-  return std::move(compile_each({std::move(executable)}, options, true).front());
+  Compilation compilation({std::move(executable)}, options);
+  compilation.run(std::thread::hardware_concurrency());
+  return compilation.take(0);
 }
 
 }  // namespace warpsmith
