@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._guards import detect_fake_mode
 
 from warpsmith.frontend.steps import is_pointwise
 from warpsmith.frontend.tracing import add_call, aten, named_arguments
@@ -58,7 +57,7 @@ def _beside(model: fx.Node) -> Callable[..., fx.Node]:
 
     def add(target: Callable[..., Any], *args: Any, **kwargs: Any) -> fx.Node:
         values = fx.map_arg(args, lambda node: node.meta["val"])
-        with detect_fake_mode(values):
+        with values[0].fake_mode:
             node = add_call(model.graph, target(*values, **kwargs), target, *args, **kwargs)
         node.meta.update({key: model.meta[key] for key in _PLACING if key in model.meta})
         return node
@@ -109,7 +108,7 @@ def _mask_by_operand(value: fx.Node) -> None:
 
 def _drop_pooled_input(gradient: fx.Node) -> None:
     """It is taken only for its layout."""
-    fake = gradient.args[1].meta["val"]
+    fake = named_arguments(gradient)["self"].meta["val"]
     with gradient.graph.inserting_before(gradient):
         blank = _beside(gradient)(aten.new_empty_strided.default, gradient.args[0], [*fake.shape], [*fake.stride()])
     gradient.update_arg(1, blank)
