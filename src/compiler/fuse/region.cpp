@@ -66,9 +66,15 @@ bool is_gemm(const Region& region, TermId id) {
   }
   std::vector<Index> all = indices[0];
   all.insert(all.end(), indices[1].begin(), indices[1].end());
+  // Along an axis that moves a ragged sum's span, neither operand is read again.
+  std::vector<Index> of_span;
+  for (const TermId source : region.terms.needed_by(lookups_in(sum.guard)))
+    of_span.push_back(region.terms[source].index);
+  all.insert(all.end(), of_span.begin(), of_span.end());
   const Digits digits = split_into_digits(sum.own.empty() ? region.rows : region.rows + region.columns, all);
   std::array<std::set<std::string>, 2> used;
   for (const int side : {0, 1}) {
+    indices[side].insert(indices[side].end(), of_span.begin(), of_span.end());
     for (const Index& index : indices[side]) {
       index.substitute(digits.values).for_each_atom([&](const Atom& atom) { used[side].insert(atom.name); });
     }
