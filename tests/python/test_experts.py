@@ -66,6 +66,13 @@ def test_a_weights_gradient_sums_its_own_rows_however_uneven_the_groups(offsets)
     assert_same(found, [expected])
 
 
+def test_a_weights_gradient_may_be_planned_as_a_megakernel():
+    arguments = normal(24, 16), normal(24, 16), ends(3, 20, 24)
+    options = {"device": "sim", "fallback": False, "schedule": "megakernel"}
+    got = torch.compile(weights_gradient, backend="warpsmith", options=options)(*arguments)
+    assert_same(got, weights_gradient(*arguments))
+
+
 def test_a_large_weights_gradient_is_a_gemm():
     x, gradient = torch.empty(4096, 512, dtype=BF16), torch.empty(4096, 1024, dtype=BF16)
     schedule = first_schedule(weights_gradient, x, gradient, ends(*range(8)))

@@ -148,6 +148,7 @@ Plans queueable(const Plans& usual, Target target) {
   Plans plans;
   for (Plan plan : usual) {
     plan.estimate = 0;
+    for (Plan::Step& step : plan.steps) step.kernel.resident = 0;  // a queue is one block
     const auto fits = [&](const Plan::Step& step) {
       const int64_t threads = volume(step.kernel.threads);
       if (!task_obstacle(step.kernel).empty() || threads > kQueueThreads || threads % target.subgroup_size() != 0)
