@@ -37,6 +37,12 @@ output "below" below
                      "split", 3);
 }
 
+TEST(ColumnReductions, AnInfiniteMeanStaysSo) {
+  const std::string text = "x = input \"x\" f32[700, 20]\ny = reduce moments.mean x axes[0]\n" + kOutputY;
+  const Graph graph = parse_graph("warpsmith graph 1\n" + text);
+  EXPECT_EQ(disagreement(graph, planning_of(text).schedule(), 1, {}, /*infinities=*/9), "");
+}
+
 TEST(ColumnReductions, MomentsAndPlaces) {
   const std::string graph = R"(x = input "x" f32[700, 20]
 spread = reduce moments.m2 x axes[0]

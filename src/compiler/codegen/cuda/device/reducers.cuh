@@ -203,7 +203,9 @@ struct Moments {
     if (other.count == 0) return;
     const T distance = other.mean - mean;
     const T step = distance * share(other.count, count + other.count);
-    *this = {mean + step, m2 + other.m2 + step * count * distance, count + other.count};
+    // An infinite mean stays so, as a sum would.
+    *this = {mean + (abs(mean) < highest<T>() ? step : other.mean), m2 + other.m2 + step * count * distance,
+             count + other.count};
   }
 
   template <int Count, class ElementAt>
