@@ -141,3 +141,11 @@ def test_a_tied_embeddings_gradient_is_added_into_the_heads(keeps_the_scatter):
     arguments = torch.randn(40, 256).half(), torch.randn(40, 32).half(), torch.randint(9, [40]), torch.randn(40, 32)
     assert_same(on_simulator(function, *arguments), function(*arguments), tolerance=4e-3)
     assert keeps_the_scatter or "[256, 32]" not in str(re.findall("scratch.*", first_schedule(function, *arguments)))
+
+
+def test_small_updates_are_summed_before_they_meet_a_large_tensor():
+    def function(x, rows, updates):
+        return x + torch.zeros_like(x).index_add(0, rows, updates)
+
+    arguments = torch.full([2048, 2], 1000.0), torch.zeros(500, dtype=torch.int64), torch.full([500, 2], 2e-5)
+    assert_same(on_simulator(function, *arguments), [function(*arguments)], tolerance=1e-7)

@@ -95,8 +95,7 @@ class SumSharer {
 
   bool conflict(size_t a, size_t b) const {
     return std::ranges::any_of(parts_[a].tensors, [&](int tensor) {
-      return std::ranges::count(parts_[b].tensors, tensor) > 0 &&
-             (writes(parts_[a], tensor) || writes(parts_[b], tensor));
+      return touches(parts_[b], tensor) && (writes(parts_[a], tensor) || writes(parts_[b], tensor));
     });
   }
 

@@ -17,7 +17,7 @@ namespace warpsmith {
 ///   a scatter of a slice      ->  a view of it
 ///   a scatter that overwrites ->  the last update's place by an atomic max, then a gather, so that the last one wins
 ///   a scatter of a small type ->  one of 32 bits between casts
-///   a sparse scatter's addend ->  its base
+///   a sparse scatter + a GEMM ->  a scatter into the GEMM's result
 ///   a sort                    ->  one of integer keys, by `with_key_sorts`
 Graph normalize(const Graph& graph);
 

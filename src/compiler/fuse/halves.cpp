@@ -18,8 +18,6 @@ Region flattened(const Region& region) {
   return rebound(region, rows, columns, values);
 }
 
-bool touches(const Fusion::Part& part, int tensor) { return std::ranges::count(part.tensors, tensor) > 0; }
-
 /// The last part before the map's that writes what it reads, or that has any use for the memory that it writes.
 std::optional<size_t> last_needed(const Fusion& fusion, size_t map) {
   const Fusion::Part& own = fusion.parts[map];

@@ -132,13 +132,22 @@ std::optional<NodeId> within_one_piece(Graph& graph, Node view) {
   return graph.add(view);
 }
 
-/// `x + scatter(zeros)` as `scatter(x)`, where the updates are few. So a tied embedding's gradient fills no zeros.
+bool is_sum_of_products(const Graph& graph, NodeId id) {
+  while (is_plain_view(graph[id]) || (graph[id].primitive == Primitive::Elementwise && converts(graph[id].op)))
+    id = graph[id].operands[0];
+  const Node& sum = graph[id];
+  return sum.primitive == Primitive::Reduce && sum.reducer == Reducer::Sum && !is_unrolled(graph, sum) &&
+         graph[sum.operands[0]].op == Op::Mul;
+}
+
+/// `x + scatter(zeros)` as `scatter(x)`, where the updates are few, so that a tied embedding's gradient fills no zeros.
+/// They become further terms of a GEMM's sum. Beside any other `x`, many small ones might be lost to rounding.
 std::optional<NodeId> scattered_into_addend(Graph& graph, const Node& add, const std::array<bool, 2>& is_only_use) {
   for (const int side : {0, 1}) {
     Node scatter = graph[add.operands[side]];
     const NodeId addend = add.operands[1 - side];
     if (!is_only_use[side] || scatter.primitive != Primitive::Scatter || scatter.reducer != Reducer::Sum ||
-        graph[addend].shape != scatter.shape)
+        graph[addend].shape != scatter.shape || !is_sum_of_products(graph, addend))
       continue;
     const Node& base = graph[scatter.operands[0]];
     const Node& fill = is_plain_view(base) ? graph[base.operands[0]] : base;

@@ -27,6 +27,8 @@ Fusion::Part part_of(const Region& region, const Fusion& fusion, const Fusion::P
   return part;
 }
 
+bool touches(const Fusion::Part& part, int tensor) { return std::ranges::count(part.tensors, tensor) > 0; }
+
 bool writes(const Fusion::Part& part, int tensor) {
   return std::ranges::any_of(part.region.stores,
                              [&](const Region::Store& store) { return part.tensors[store.tensor] == tensor; });

@@ -10,7 +10,8 @@ Region renumbered(const Fusion::Part& part);
 /// The reverse, for a region that is to take the place of `replaced`.
 Fusion::Part part_of(const Region& region, const Fusion& fusion, const Fusion::Part& replaced);
 
-/// Whether a part writes one of the fusion's tensors.
+/// These take one of the fusion's tensors.
+bool touches(const Fusion::Part& part, int tensor);
 bool writes(const Fusion::Part& part, int tensor);
 /// Whether a region only maps and reduces its columns, into tensors of its own.
 bool is_plain(const Region& region);
