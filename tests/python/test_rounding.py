@@ -191,6 +191,11 @@ def test_checkpointed_attention_stores_no_scores():
     assert "one pass" in schedule
 
 
+def test_the_approximate_exponential_keeps_subnormal_and_special_values():
+    x = torch.tensor([-torch.inf, -300, -104, -92, -90, -87.5, 0, 1, 88.5, 89, 300, torch.inf, torch.nan]).bfloat16()
+    torch.testing.assert_close(on_simulator(torch.exp, x)[0], x.exp(), rtol=0, atol=0, equal_nan=True)
+
+
 def outcome_of(candidate, function, dtype):
     """Of the compiler's kernels for `candidate`, against the trace of `function`."""
     x, mode = torch.randn(64, 64, dtype=dtype), new_fake_mode()

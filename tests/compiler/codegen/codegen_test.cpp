@@ -126,7 +126,7 @@ TEST(Helpers, OnlyThoseThatAreCalledComeWithTheCode) {
       "ws::Sum<float> s[1]; ws::combine<1, 32, 32, ws::Block>(s); ws::approximate::exp(1); // ws::scan";
   const std::string text = codegen::with_helpers(code);
   EXPECT_TRUE(text.ends_with(code));
-  for (const char* called : {"struct Sum {", " across_lanes(S state)", "namespace approximate {", "float exp2("})
+  for (const char* called : {"struct Sum {", " across_lanes(S state)", "namespace approximate {", "flushed_exp2("})
     EXPECT_NE(text.find(called), std::string::npos) << called;
   for (const char* idle : {"Softmax", "struct Cluster", "void scan(", "float tanh(", "struct f16"})
     EXPECT_EQ(text.find(idle), std::string::npos) << idle;

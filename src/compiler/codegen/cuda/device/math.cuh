@@ -180,7 +180,11 @@ WS_INLINE float exp2(float a) {
   asm("ex2.approx.f32 %0, %0;" : "+f"(a));
   return a;
 }
-WS_INLINE float exp(float a) { return exp2(a * kLog2E); }
+/// The square reaches the subnormal numbers in two instructions fewer than `exp2` does.
+WS_INLINE float exp(float a) {
+  const float root = flushed_exp2(a * (kLog2E / 2));
+  return __fmul_rn(root, root);
+}
 WS_INLINE float div(float a, float b) {
   asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
