@@ -136,11 +136,24 @@ void CudaWriter::issue(const NamedBarrier& x) {
   line("ws::{}_named_barrier<{}>({});", x.waits ? "await" : "signal", x.threads, index(x.number));
 }
 
-std::string CudaWriter::descriptor(const Matrix& matrix, int64_t depth) const {
+bool CudaWriter::may_hold(const Matrix& matrix, int64_t parts) {
+  bool is_steady = in_loop();
+  matrix.start.offset.for_each_atom([&](const Atom& atom) {
+    is_steady = is_steady && (atom.name.empty() || symbol(atom.name).kind == Symbol::Kind::Thread);
+  });
+  const std::string key = fmt::format("{} {} {}", matrix.start.buffer, matrix.start.offset.text(), matrix.transposed);
+  if (!is_steady || held_parts_.contains(key)) return parts <= kMostHeldParts;
+  int64_t held = parts;
+  for (const auto& [other, count] : held_parts_) held += count;
+  if (held <= kMostHeldParts) held_parts_[key] = parts;
+  return held <= kMostHeldParts;
+}
+
+std::string CudaWriter::descriptor(const Matrix& matrix, int64_t depth) {
   const Array& array = *kernel.array(matrix.start.buffer);
   return fmt::format("ws::Descriptor<{}, {}, {}>({}){}.from<{}>(ws_k)", array.swizzle, matrix.transposed,
                      matrix.panel * size_of(array.dtype), start_of(matrix.start),
-                     depth * size_of(array.dtype) > kMostHeldParts * kDepthBytes ? ".anew()" : "",
+                     may_hold(matrix, depth * size_of(array.dtype) / kDepthBytes) ? "" : ".anew()",
                      size_of(array.dtype));
 }
 

@@ -52,7 +52,9 @@ class CudaWriter : public Walk {
   /// The address that an instruction swizzles from.
   std::string start_of(const schedule::Element& place) const;
   std::string box_arguments(const schedule::Box& box) const;
-  std::string descriptor(const schedule::Matrix& matrix, int64_t depth) const;
+  std::string descriptor(const schedule::Matrix& matrix, int64_t depth);
+  /// Whether a loop may hold the descriptors of a matrix's parts in uniform registers.
+  bool may_hold(const schedule::Matrix& matrix, int64_t parts);
   /// Defines the function for one instruction's worth of `x`, and returns its name.
   std::string wgmma_function(const schedule::Wgmma& x, int64_t columns, DType type);
 
@@ -60,6 +62,7 @@ class CudaWriter : public Walk {
   bool group_is_open_ = false;
   std::map<std::string, std::string> wgmma_names_;  // by their definitions
   std::string wgmma_functions_;
+  std::map<std::string, int64_t> held_parts_;  // of the matrices that are the same in every round of a loop
 };
 
 }  // namespace warpsmith::codegen
