@@ -16,7 +16,8 @@ namespace {
 bool has_atomic_store(const schedule::Block& block) {
   const auto is_or_holds_one = []<class Action>(const Action& action) {
     if constexpr (requires { action.body; }) return has_atomic_store(action.body);
-    if constexpr (std::is_same_v<Action, schedule::Store>) return action.reducer.has_value();
+    if constexpr (std::is_same_v<Action, schedule::Store> || std::is_same_v<Action, schedule::TmaStore>)
+      return action.reducer.has_value();
     return false;
   };
   return std::ranges::any_of(block, [&](const auto& each) { return std::visit(is_or_holds_one, each.action); });

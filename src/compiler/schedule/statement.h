@@ -280,6 +280,7 @@ struct TmaLoad {
 struct TmaStore {
   Box to;
   Element from;
+  std::optional<Reducer> reducer;  // atomically, into what is there
 };
 
 /// Waits until at most `pending` of the thread's TMA stores have yet to read shared memory.

@@ -64,10 +64,7 @@ class Describer {
   void operator()(Store& x) {
     form(x.to, "=", x.value);
     vector(x.vector);
-    if (s_.optional("atomic", x.reducer.has_value())) {
-      x.reducer = x.reducer.value_or(Reducer::Sum);
-      form(*x.reducer);
-    }
+    atomic(x.reducer);
     guard(x.guard);
   }
 
@@ -205,7 +202,11 @@ class Describer {
     flag("multicast", x.multicast);
   }
 
-  void operator()(TmaStore& x) { form(x.to, "=", x.from); }
+  void operator()(TmaStore& x) {
+    form(x.to, "=", x.from);
+    atomic(x.reducer);
+  }
+
   void operator()(AwaitStores& x) { number("pending", x.pending, 0); }
 
   void operator()(NamedBarrier& x) {
@@ -285,6 +286,12 @@ class Describer {
 
   void vector(Vector& x) {
     if (s_.optional("vector", x.width != 1)) form("(", x.axis, ":", x.width, ")");
+  }
+
+  void atomic(std::optional<Reducer>& reducer) {
+    if (!s_.optional("atomic", reducer.has_value())) return;
+    reducer = reducer.value_or(Reducer::Sum);
+    form(*reducer);
   }
 
   void position(Index& index) {

@@ -171,6 +171,8 @@ void TensorRules::operator()(const TmaStore& x) {
   const Array& target = *kernel.array(check_box(x.to, x.from).array);
   if (target.space != Array::Space::Written) refuse("{} is only read; declare it with 'writes'", target.name);
   if (!written.contains(x.from.buffer)) refuse("{} is read before anything is written to it", x.from.buffer);
+  if (x.reducer && (x.reducer != Reducer::Sum || target.dtype != DType::F32))
+    refuse("an atomic tensor_store is a sum of f32");
   written.insert(target.name);
 }
 

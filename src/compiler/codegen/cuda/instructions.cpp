@@ -130,7 +130,9 @@ void CudaWriter::issue(const TmaLoad& x) {
        named(x.slot.pipeline), index(x.slot.number), box_arguments(x.from));
 }
 
-void CudaWriter::issue(const TmaStore& x) { line("ws::tma_store({}, {});", start_of(x.from), box_arguments(x.to)); }
+void CudaWriter::issue(const TmaStore& x) {
+  line("ws::{}({}, {});", x.reducer ? "tma_reduce_add" : "tma_store", start_of(x.from), box_arguments(x.to));
+}
 void CudaWriter::issue(const AwaitStores& x) { line("ws::await_tma_stores<{}>();", x.pending); }
 void CudaWriter::issue(const NamedBarrier& x) {
   line("ws::{}_named_barrier<{}>({});", x.waits ? "await" : "signal", x.threads, index(x.number));

@@ -124,6 +124,10 @@ WS_INLINE void raise_registers_to() {
 #define WS_STORE(rank, at)                                                                                        \
   asm volatile("cp.async.bulk.tensor." rank ".global.shared::cta.bulk_group [%5, {" at "}], [%6];" ::WS_BOX(from) \
                : "memory")
+#define WS_REDUCE(rank, at)                                                                       \
+  asm volatile("cp.reduce.async.bulk.tensor." rank ".global.shared::cta.add.bulk_group [%5, {" at \
+               "}], [%6];" ::WS_BOX(from)                                                         \
+               : "memory")
 
 /// Starts to load a box into shared memory, that of each of `Blocks` blocks, and counts its bytes on `barrier`.
 template <int Blocks, class... Coordinates>
@@ -138,6 +142,12 @@ WS_INLINE void tma_load(void* to, u32 barrier, const TensorMap& map, Coordinates
 template <class... Coordinates>
 WS_INLINE void tma_store(const void* from, const TensorMap& map, Coordinates... coordinates) {
   WS_FOR_RANK(WS_STORE);
+  asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+}
+
+template <class... Coordinates>
+WS_INLINE void tma_reduce_add(const void* from, const TensorMap& map, Coordinates... coordinates) {
+  WS_FOR_RANK(WS_REDUCE);
   asm volatile("cp.async.bulk.commit_group;" ::: "memory");
 }
 
