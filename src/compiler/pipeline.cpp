@@ -5,6 +5,7 @@
 #include <cmath>
 #include <map>
 
+#include "compiler/fuse/crossing.h"
 #include "compiler/fuse/halves.h"
 #include "compiler/fuse/recomputing.h"
 #include "compiler/strategy/assemble.h"
@@ -47,16 +48,26 @@ void share_passes(Fusion& fusion, const Target& target) {
   });
 }
 
+void cross_where_it_pays(Fusion& fusion, const Target& target) {
+  std::map<std::string, bool> answers;
+  cross_chains(fusion, [&](const Region& crossed) {
+    const auto [answer, is_new] = answers.try_emplace(signature(crossed));
+    if (is_new) answer->second = pays_to_cross(crossed, target);
+    return answer->second;
+  });
+}
+
 }  // namespace
 
 Fusion fuse_for(const Graph& graph, const Target& target) { return fuse_nesting(graph, target, false); }
 
-Fusion cut_graph(const Graph& graph, const Target& target) {
+Fusion cut_graph(const Graph& graph, const Target& target, bool deterministic) {
   const bool exact = graph.sizes().empty();
   Fusion fusion = fuse_nesting(graph, target, exact);
   if (exact) pad_operands(fusion, target);
   if (exact) store_halves_in_epilogues(fusion);
   if (exact) share_passes(fusion, target);
+  if (!deterministic) cross_where_it_pays(fusion, target);
   join_small_maps(fusion);
   shorten_lives(fusion);
   return fusion;

@@ -39,7 +39,8 @@ struct Planning {
 /// The regions, with a GEMM nested in a reduction wherever the target's tensor cores can take that.
 Fusion fuse_for(const Graph& graph, const Target& target);
 /// The same with small maps joined. For one shape it also pads operands, and weighs which nests pay.
-Fusion cut_graph(const Graph& graph, const Target& target);
+/// GEMM chains are crossed unless results must be `deterministic`, since their blocks then add in any order.
+Fusion cut_graph(const Graph& graph, const Target& target, bool deterministic = false);
 /// A region that `known` has takes its plans from there.
 Planning plan_regions(Fusion fusion, const Target& target, const Planning* known = nullptr);
 /// Those two in turn.

@@ -21,7 +21,8 @@ Draft::Draft(const std::vector<Graph>& graphs, std::shared_ptr<Device> device, c
   options.report(fmt::format("planning {} graphs together", graphs.size()));
   std::vector<Fusion> fusions(graphs.size());
   parallel_for(graphs.size(), [&](size_t n) {
-    fusions[n] = cut_graph(options.deterministic ? with_fixed_point_scatters(graphs[n]) : graphs[n], target);
+    fusions[n] = cut_graph(options.deterministic ? with_fixed_point_scatters(graphs[n]) : graphs[n], target,
+                           options.deterministic);
   });
   Fusion all;
   std::vector<size_t> first_parts;

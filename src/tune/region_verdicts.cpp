@@ -4,6 +4,7 @@
 
 #include "compiler/codegen/generate.h"
 #include "compiler/fuse/as_graph.h"
+#include "compiler/fuse/crossing.h"
 #include "compiler/fuse/ragged.h"
 #include "compiler/strategy/accesses.h"
 #include "compiler/strategy/assemble.h"
@@ -118,7 +119,8 @@ Region reduced(Region region) {
   const std::vector<bool> per_column = strategy::column_stores(region);
   for (size_t n = 0; n < region.stores.size(); ++n) {
     Region::Store& store = region.stores[n];
-    const Axes axes = (store.sums_rows ? Axes() : region.rows) + (per_column[n] ? region.columns : Axes());
+    Axes axes = (store.sums_rows ? Axes() : region.rows) + (per_column[n] ? region.columns : Axes());
+    if (is_crossed(region, store)) axes = crossed_axes(region);
     store = {.tensor = store.tensor,
              .offset = position_in(strategy::by_stride(axes, {{0, store.offset}})),
              .value = store.value,

@@ -24,7 +24,9 @@ class GraphJob : public Job {
  private:
   Planning plan() override {
     const std::shared_ptr<Draft> whole = options_.whole ? options_.whole() : nullptr;
-    return plan_graph(computed(), device_->target(), whole ? &whole->planning() : nullptr);
+    const Target& target = device_->target();
+    return plan_regions(cut_graph(computed(), target, options_.deterministic), target,
+                        whole ? &whole->planning() : nullptr);
   }
 
   RaceRecord race(Planning& planning) override {

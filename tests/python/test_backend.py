@@ -393,8 +393,8 @@ def test_an_input_that_others_still_read_is_not_overwritten(device):
     assert_same(ours, theirs)
 
 
-@pytest.mark.parametrize(("heads", "length", "causal"), [(2, 150, True), (1, 72, False)])
-def test_attention_never_stores_its_weights_in_training(device, heads, length, causal):
+@pytest.mark.parametrize(("heads", "length", "causal", "chains"), [(2, 150, True, 1), (1, 72, False, 2)])
+def test_attention_never_stores_its_weights_in_training(device, heads, length, causal, chains):
     def function(*qkv):
         return F.scaled_dot_product_attention(*qkv, is_causal=causal, enable_gqa=True)
 
@@ -404,7 +404,7 @@ def test_attention_never_stores_its_weights_in_training(device, heads, length, c
         ours = torch.autograd.grad(compiled(function)(*inputs), inputs, seed)
     assert_same(ours, torch.autograd.grad(function(*inputs), inputs, seed), tolerance=0.1)
     plans = [call.args[2] for call in log.call_args_list]
-    assert [sum(kind in plan for plan in plans) for kind in ("one pass", "a chain")] == [1, 2], plans
+    assert [sum(kind in plan for plan in plans) for kind in ("one pass", "a chain")] == [1, chains], plans
 
 
 def test_a_shape_that_depends_on_data_stays_with_pytorch(device):

@@ -187,7 +187,7 @@ def test_checkpointed_attention_stores_no_scores():
         return F.scaled_dot_product_attention(q, k, v, is_causal=True).square()
 
     schedule = first_schedule(gradients_of(both_passes, [True] * 3), *torch.randn(3, 1, 2, 512, 64).bfloat16())
-    assert schedule.count("a chain of wgmma GEMMs") == 2
+    assert schedule.count("a chain of wgmma GEMMs") == 1
     assert "one pass" in schedule
 
 

@@ -117,6 +117,10 @@ Region rebound(const Region& region, Axes rows, Axes columns, const Bindings& ax
     tensor = place;
   };
   TermCopier copy(region.terms, result.terms, axes, [&](TermId, Term& term) -> std::optional<TermId> {
+    for (Axis& own : term.own) {  // a crossed sum follows its rows
+      const Axis* row = find_axis(result.rows, own.name);
+      if (row != nullptr && find_axis(region.rows, own.name) != nullptr) own = *row;
+    }
     if (term.kind != Term::Kind::Load) return std::nullopt;
     if (kept != nullptr && !term.guard.is(0)) renumber(term.tensor);
     return result.terms.load(term.tensor, term.dtype, term.index, term.guard);

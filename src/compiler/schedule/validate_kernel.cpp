@@ -181,6 +181,11 @@ class KernelValidator : public TensorRules {
 
   void operator()(const Role& x) {
     check_role(x);
+    // Roles run side by side, so one may read what a later one stores.
+    for (const Statement& each : kernel.body) {
+      if (const auto* other = std::get_if<Role>(&each.action); other != nullptr && other != &x)
+        note_stores(other->body);
+    }
     nested(x.condition, [&] { visit(x.body); });
   }
 
@@ -308,6 +313,14 @@ class KernelValidator : public TensorRules {
       statement = &each;
       std::visit(*this, each.action);
     }
+  }
+
+  void note_stores(const Block& block) {
+    const auto note = [&]<class Each>(const Each& x) {
+      if constexpr (requires { x.body; }) note_stores(x.body);
+      if constexpr (std::is_same_v<Each, Store>) written.insert(x.to.buffer);
+    };
+    for (const Statement& each : block) std::visit(note, each.action);
   }
 
   void check_unrolled(const Index& index, std::string_view what) {

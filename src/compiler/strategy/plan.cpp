@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include "compiler/fuse/crossing.h"
 #include "compiler/fuse/digits.h"
 #include "compiler/fuse/ragged.h"
 #include "compiler/fuse/unrolling.h"
 #include "compiler/schedule/cost.h"
+#include "compiler/strategy/attention/crossed_plans.h"
 #include "compiler/strategy/in_place.h"
 #include "compiler/strategy/ragged/ragged.h"
 #include "compiler/strategy/reduce/column_sums.h"
@@ -99,6 +101,7 @@ Plans single_launch_plans(const Region& region, const Context& context) {
 
 std::vector<Plan> plans_for(const Region& region, const Target& target) {
   const strategy::Context context = strategy::context_of(region, target);
+  if (crossed_sum(region)) return strategy::crossed_plans(region, context);
   if (region.sums_rows()) return strategy::plans_with_column_sums(region, context);
   strategy::Plans plans = sort_in(region)       ? strategy::sort_plans(region, context)
                           : ragged_span(region) ? strategy::ragged_plans(region, context)
@@ -119,9 +122,13 @@ bool pays_to_nest(const Region& region, const std::vector<Region>& apart, const 
   return plans[0].estimate <= strategy::kNestingBonus * separately;
 }
 
+bool pays_to_cross(const Region& region, const Target& target) {
+  return strategy::pays_to_cross(region, strategy::context_of(region, target));
+}
+
 Plan plain_plan(const Region& region, const Target& target) {
   const strategy::Context context = strategy::context_of(region, target);
-  if (sort_in(region) || region.sums_rows()) return plans_for(region, target)[0];
+  if (sort_in(region) || region.sums_rows() || crossed_sum(region)) return plans_for(region, target)[0];
   const std::optional<Plan> ragged =
       region.sizes.empty() ? strategy::ragged::plain_in_place(region, context) : std::nullopt;
   Plan plan = ragged ? *ragged : strategy::plain(region, context);

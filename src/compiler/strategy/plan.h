@@ -46,6 +46,9 @@ std::vector<Plan> plans_for(const Region& region, const Target& target);
 /// clearly slower than the regions `apart`, if any are given.
 bool pays_to_nest(const Region& region, const std::vector<Region>& apart, const Target& target);
 
+/// Whether a region with a crossed sum has a plan of one pass whose estimate beats those of two.
+bool pays_to_cross(const Region& region, const Target& target);
+
 /// The plan that is legal for every region: one thread computes one row.
 Plan plain_plan(const Region& region, const Target& target);
 

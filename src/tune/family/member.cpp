@@ -53,7 +53,8 @@ class MemberJob : public Job {
 
  private:
   Planning plan() override {
-    Planning planning = plan_graph(member_.graph, device_->target());
+    const Target& target = device_->target();
+    Planning planning = plan_regions(cut_graph(member_.graph, target, options_.deterministic), target);
     const size_t raced = device_->simulated() ? 1 : std::max(options_.plans_per_region, 1);
     parallel_for(planning.tasks.size(), [&](size_t n) { keep_in_bounds(planning.tasks[n].plans, raced); });
     return planning;

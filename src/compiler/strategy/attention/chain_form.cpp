@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compiler/fuse/crossing.h"
 #include "compiler/strategy/accesses.h"
 
 namespace warpsmith::strategy {
@@ -42,13 +43,19 @@ bool find_outer(const Region& region, ChainForm& form) {
   const auto is_weight = [&](TermId operand) {
     return std::ranges::any_of(terms.needed_by({operand}), [&](TermId id) { return !terms[id].own.empty(); });
   };
+  const std::optional<TermId> crossed = crossed_sum(region);
   for (TermId id = 0; id < terms.size(); ++id) {
-    if (!terms[id].reduces_columns()) continue;
+    if (!terms[id].reduces_columns() && id != crossed) continue;
     if (!is_gemm(region, id) || !terms[id].guard.is(1)) return false;
     const std::vector<TermId>& operands = terms[terms[id].operands[0]].operands;
     if (is_weight(operands[0]) == is_weight(operands[1])) return false;
     const size_t weight = is_weight(operands[0]) ? 0 : 1;
-    form.outer.push_back({id, operands[weight], operands[1 - weight]});
+    const ChainForm::Outer outer = {id, operands[weight], operands[1 - weight]};
+    if (id == crossed) {
+      form.crossed = outer;
+    } else {
+      form.outer.push_back(outer);
+    }
   }
   return !form.outer.empty() && form.outer.size() <= kMostInChain && std::ranges::max(reduction_levels(region)) == 1;
 }
@@ -68,16 +75,31 @@ bool find_axes(const Region& region, ChainForm& form) {
     (!any_uses(weights, axis) ? features : any_uses(streamed_operands, axis) ? form.batch : form.rows).push_back(axis);
   if (features.size() != 1 || features[0].sized || form.rows.empty()) return false;
   form.features = features[0];
-  return true;
+  if (!form.crossed) return true;
+  return region.terms[form.crossed->sum].own == form.rows && !any_uses({form.crossed->weight}, form.features) &&
+         axes_used(region, form.crossed->values, region.columns).empty();
 }
 
 }  // namespace
 
+std::vector<ChainForm::Outer> ChainForm::all_outer() const {
+  std::vector<Outer> all = outer;
+  if (crossed) all.push_back(*crossed);
+  return all;
+}
+
+std::vector<TermId> ChainForm::weight_terms(const Terms& terms) const {
+  std::vector<TermId> weights;
+  for (const Outer& each : all_outer()) weights.push_back(each.weight);
+  return terms.needed_by(weights, [&](TermId id) { return !terms[id].own.empty(); });
+}
+
 std::optional<ChainForm> find_chain(const Region& region, bool approximate) {
-  const std::vector<TermId> nested = nested_gemms(region);
+  std::vector<TermId> nested = nested_gemms(region);
+  std::erase(nested, crossed_sum(region));
   ChainForm form;
   if (nested.empty() || nested.size() > kMostInChain || region.columns.empty() || !find_outer(region, form) ||
-      stores_columns(region))
+      stores_columns(form.crossed ? uncrossed(region).first : region))
     return std::nullopt;
   form.repeats = region.columns;
   form.streamed = *std::ranges::max_element(region.columns, {}, &Axis::extent);
@@ -94,14 +116,17 @@ std::optional<ChainForm> find_chain(const Region& region, bool approximate) {
     return region.terms[before_widening(region.terms, outer.values)].dtype == form.type &&
            (type == form.type || (approximate && type == DType::F32));
   };
-  if (form.inner.back().type != form.type || !std::ranges::all_of(form.outer, has_type) || !find_axes(region, form))
+  if (form.inner.back().type != form.type || !std::ranges::all_of(form.all_outer(), has_type) ||
+      !find_axes(region, form))
     return std::nullopt;
 
   form.visible = masks_of(region.terms, form.outer[0].weight, 0);
-  const std::vector<Index> of_last = masks_of(region.terms, form.outer.back().weight, 0);
-  std::erase_if(form.visible, [&](const Index& mask) {
-    return std::ranges::count(of_last, mask) == 0 || uses_any(mask, form.repeats);
-  });
+  for (const ChainForm::Outer& outer : form.all_outer()) {
+    const std::vector<Index> masks = masks_of(region.terms, outer.weight, 0);
+    std::erase_if(form.visible, [&](const Index& mask) {
+      return std::ranges::count(masks, mask) == 0 || uses_any(mask, form.repeats);
+    });
+  }
   return form;
 }
 

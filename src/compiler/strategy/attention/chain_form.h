@@ -5,7 +5,7 @@
 namespace warpsmith::strategy {
 
 /// A region of outer GEMMs whose left operands, the weights, are elementwise work on inner GEMMs. Attention's
-/// backward pass is two of them, and attention without a softmax is one.
+/// backward pass is two of them or a crossed one, and attention without a softmax is one.
 struct ChainForm {
   struct Outer {
     TermId sum = -1;
@@ -16,6 +16,7 @@ struct ChainForm {
   /// Each has the rows on its left, and on its right the axis `streamed`, along which the outer GEMMs sum.
   std::vector<Gemm> inner;
   std::vector<Outer> outer;
+  std::optional<Outer> crossed;  // one more, which sums along the rows
   Axes batch;
   Axes rows;
   Axes repeats;  // the other axes that the outer GEMMs sum over
@@ -23,6 +24,11 @@ struct ChainForm {
   Axis features;  // of the values
   DType type{};
   std::vector<Index> visible;  // every weight is 0 unless all of these hold
+
+  /// `outer`, and then `crossed`.
+  std::vector<Outer> all_outer() const;
+  /// Those that the weights need, down to the inner GEMMs.
+  std::vector<TermId> weight_terms(const Terms& terms) const;
 };
 
 std::optional<ChainForm> find_chain(const Region& region, bool approximate);

@@ -41,12 +41,17 @@ std::vector<const Region::Store*> stores_to_stage(const Region& region, const Si
 
 }  // namespace
 
-int64_t Epilogue::shared_bytes(const Region& region, const Side& columns, const Fragments& fragments) {
-  if (stores_to_stage(region, columns).empty()) return 0;
-  return fragments.consumers * fragments.wgmma_rows * kStagingBuffers * chunk_of(columns) * 2;
+int64_t Epilogue::shared_bytes(const Region& region, const Side& columns, const Fragments& fragments,
+                               const Array& idle) {
+  const std::vector<const Region::Store*> stores = stores_to_stage(region, columns);
+  if (stores.empty()) return 0;
+  const int64_t elements = fragments.consumers * fragments.wgmma_rows * kStagingBuffers * chunk_of(columns);
+  const bool suits = idle.dtype == region.tensors[stores[0]->tensor].dtype && idle.elements >= elements &&
+                     idle.swizzle == chunk_of(columns) * 2;
+  return suits ? 0 : elements * 2;
 }
 
-Epilogue::Epilogue(const Region& region, Fragments& fragments, Side rows, Side columns)
+Epilogue::Epilogue(const Region& region, Fragments& fragments, Side rows, Side columns, const Array& idle)
     : region_(region),
       f_(fragments),
       builder_(fragments.builder),
@@ -56,8 +61,10 @@ Epilogue::Epilogue(const Region& region, Fragments& fragments, Side rows, Side c
       chunk_eights_(f_.add_eights("chunk_eights", chunk_)) {
   const std::vector<const Region::Store*> stores = stores_to_stage(region, columns_);
   if (stores.empty()) return;
-  staging_ = builder_.shared("staging", region.tensors[stores[0]->tensor].dtype, shared_bytes(region, columns_, f_) / 2,
-                             static_cast<int>(chunk_) * 2);
+  const int64_t bytes = shared_bytes(region, columns_, f_, idle);
+  staging_ = bytes == 0 ? idle
+                        : builder_.shared("staging", region.tensors[stores[0]->tensor].dtype, bytes / 2,
+                                          static_cast<int>(chunk_) * 2);
   for (const Region::Store* store : stores) {
     const std::optional<TmaOperand> operand = as_operand(*store);
     if (!staged_.empty() && operand.has_value() != uses_maps()) continue;

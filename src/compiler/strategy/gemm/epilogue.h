@@ -17,9 +17,11 @@ class Epilogue {
     int64_t first = 0;
   };
 
-  static int64_t shared_bytes(const Region& region, const Side& columns, const Fragments& fragments);
+  /// `idle` is a shared array that is free by then, and serves instead of a new one if it suits.
+  static int64_t shared_bytes(const Region& region, const Side& columns, const Fragments& fragments,
+                              const schedule::Array& idle = {});
 
-  Epilogue(const Region& region, Fragments& fragments, Side rows, Side columns);
+  Epilogue(const Region& region, Fragments& fragments, Side rows, Side columns, const schedule::Array& idle = {});
 
   /// Ahead of the work that gives the sums `sums`: starts the loads of tensors as large as the result, such as a
   /// residual, as far as they fit in `words` registers.

@@ -34,12 +34,17 @@ std::string Fragments::add_pipeline(std::string_view name, int stages, bool one_
 }
 
 RoleRegisters role_registers(int consumers, bool frugal_producer, const Target& target) {
+  // The producer keeps the least that is allowed, or room for its addresses.
+  const int more = frugal_producer || consumers > 2 ? 0 : 2 * target.memories().register_unit;
+  return role_registers_beside(consumers, target.tensor_units().wgmma.least_registers + more, target);
+}
+
+RoleRegisters role_registers_beside(int consumers, int wanted, const Target& target) {
   const TensorUnits& units = target.tensor_units();
   const int unit = target.memories().register_unit;
   const int all =
       target.memories().registers / units.warpgroup_threads() / (consumers + 1) / unit * unit * (consumers + 1);
-  // The producer keeps the least that is allowed, or room for its addresses, and what the consumers can't divide.
-  const int wanted = units.wgmma.least_registers + (frugal_producer || consumers > 2 ? 0 : 2 * unit);
+  // The producer also keeps what the consumers can't divide.
   const int consumer = (all - wanted) / consumers / unit * unit;
   return consumers == 1 ? RoleRegisters() : RoleRegisters{all - consumers * consumer, consumer};
 }

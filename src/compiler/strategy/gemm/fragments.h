@@ -66,6 +66,8 @@ struct RoleRegisters {
   int consumer = 0;
 };
 RoleRegisters role_registers(int consumers, bool frugal_producer, const Target& target);
+/// The same for a producer that needs `wanted`.
+RoleRegisters role_registers_beside(int consumers, int wanted, const Target& target);
 
 /// Which of `count` staged elements a lane stores, in the widest vectors that the store allows.
 struct CopiedOut {

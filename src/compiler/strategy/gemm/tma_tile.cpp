@@ -144,8 +144,9 @@ schedule::Element TmaTile::element(const Index& slot, const Index& row, const In
   return {array_.name, slot % stages_ * stage_elements() + line * width_ + dense % width_};
 }
 
-schedule::Matrix TmaTile::transposed_matrix(const Index& slot) const {
+schedule::Matrix TmaTile::transposed_matrix(const Index& slot, const Index& first) const {
   schedule::Matrix result = matrix(slot);
+  result.start = element(slot, 0, first);
   result.transposed = true;
   return result;
 }

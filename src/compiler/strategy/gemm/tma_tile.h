@@ -39,8 +39,9 @@ class TmaTile {
   schedule::Matrix matrix(const Index& slot, const Index& first_row = 0) const;
   /// For a thread to read, in a tile of one operand.
   schedule::Element element(const Index& slot, const Index& row, const Index& depth) const;
-  /// The same stage with the side as its depth, for one operand that is dense along its own.
-  schedule::Matrix transposed_matrix(const Index& slot) const;
+  /// The same stage with the side as its depth, for one operand that is dense along its own. It starts at
+  /// `first` of that, which is a multiple of a panel's width.
+  schedule::Matrix transposed_matrix(const Index& slot, const Index& first = 0) const;
 
  private:
   int64_t stage_elements() const { return std::ssize(parts_) * shape_.lines() * shape_.depth; }
