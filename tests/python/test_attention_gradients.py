@@ -1,11 +1,13 @@
 """Attention's backward pass, through torch.compile."""
 
+import math
+
 import pytest
 import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
-from support import assert_same, compiled, gradients_of
+from support import assert_same, compiled, first_schedule, gradients_of
 from warpsmith.backend import parts
 
 
@@ -44,6 +46,14 @@ def distances(q):
 
 def window(q, k, v):
     return F.scaled_dot_product_attention(q, k, v, (distances(q) >= 0) & (distances(q) < 70))
+
+
+def added(number):
+    def attend(q, k, v, present):
+        seen = (distances(q) >= 0) & present[:, None, None]
+        return F.scaled_dot_product_attention(q, k, v, torch.where(seen, 0.0, number).to(q.dtype))
+
+    return attend
 
 
 def checkpointed(q, k, v):
@@ -87,3 +97,36 @@ def test_deterministic_algorithms_take_two_passes(device, plans):
         torch.use_deterministic_algorithms(False)
     assert any("chain" in plan for plan in plans)
     assert not any("crossed" in plan for plan in plans)
+
+
+@pytest.mark.parametrize("number", [-math.inf, -65536.0])
+def test_tiles_that_an_added_mask_hides_are_skipped(number):
+    q, k, v = (heads(1, 384) for _ in range(3))
+    seed, present = heads(1, 384), torch.ones(1, 384, dtype=torch.bool)
+    seed[:, :, 0] = math.nan  # which reaches the last keys only through a hidden tile
+    out = compiled(added(number))(*(x.requires_grad_() for x in (q, k, v)), present)
+    assert torch.autograd.grad(out, v, seed)[0][:, :, 256:].isfinite().all()
+
+
+@pytest.mark.parametrize("number", [-math.inf, -65536.0])
+def test_rows_that_left_padding_masks_whole_keep_their_gradients(device, number):
+    present = torch.arange(260) >= torch.tensor([[0], [40]])
+    tensors = [torch.cat([heads(1, 260), heads(1, 260)]) for _ in range(3)]
+    assert_gradients(added(number), *tensors, present)
+
+
+def test_packed_sequences_stay_apart(device):
+    def packed(q, k, v, documents):
+        return F.scaled_dot_product_attention(q, k, v, (distances(q) >= 0) & (documents[:, None] == documents))
+
+    assert_gradients(packed, *(heads(1, 270) for _ in range(3)), torch.arange(270) // 100)
+
+
+def test_the_backward_pass_stores_no_mask():
+    def both_passes(q, k, v):
+        mask = torch.where(distances(q) >= 0, 0.0, -65536.0).to(q.dtype)
+        return F.scaled_dot_product_attention(q, k, v, mask).square()
+
+    schedule = first_schedule(gradients_of(both_passes, [True] * 3), *(heads(2, 512) for _ in range(3)))
+    assert "masked_rows" in schedule
+    assert "512, 512]" not in schedule

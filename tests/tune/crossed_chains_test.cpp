@@ -121,6 +121,12 @@ TEST(CrossedChains, AWindowWithHeadsOf80) {
   expect_crossed_plans_agree(window.text(), "in_producer");
 }
 
+TEST(CrossedChains, AFiniteMaskSkipsNothingInAHeadWithAWhollyMaskedRow) {
+  const Backward late = {.heads = 2, .queries = 260, .keys = 260, .seen = "i3 + i0 * 5 < i2 + 1", .hidden = "-65536.0"};
+  for (const char* wanted : {"crossed masked_rows", "uncrossed"})
+    expect_crossed_plans_agree(late.text("i2 < i0 * 5"), wanted);
+}
+
 TEST(CrossedChains, DeterministicResultsTakeNoAtomics) {
   const Graph graph = graph_of(Backward{64, 1, 2048, 2048, 128}.text());
   EXPECT_NE(to_text(plan_graph(graph, {}).schedule()).find("atomic sum"), std::string::npos);

@@ -7,7 +7,8 @@ namespace {
 
 constexpr int kMostMaskInstructions = 48;
 
-/// How a region's softmax of a nested GEMM comes to read a tensor along its columns.
+/// How a region's softmax of a nested GEMM comes to read a tensor along its columns. A backward pass has only the
+/// softmax's exponential, and takes in no operands.
 enum class Role : uint8_t { None, Score, Operand };
 
 Role role_of(const Region& region, int tensor) {
@@ -17,10 +18,17 @@ Role role_of(const Region& region, int tensor) {
   };
   const auto is_nested = [&](TermId id) { return !terms[id].own.empty(); };
   const std::vector<TermId> live = terms.needed_by(region.stored_terms());
+  if (std::ranges::none_of(live, is_nested) || std::ranges::none_of(live, is_read)) return Role::None;
+  const auto is_masked_score = [&](TermId id) {
+    return std::ranges::any_of(terms.needed_by({id}, is_nested), is_read);
+  };
   const auto softmax = std::ranges::find(live, Reducer::Softmax, [&](TermId id) { return terms[id].reducer; });
-  if (softmax == live.end() || std::ranges::none_of(live, is_nested) || std::ranges::none_of(live, is_read))
-    return Role::None;
-  return std::ranges::any_of(terms.needed_by({*softmax}, is_nested), is_read) ? Role::Score : Role::Operand;
+  if (softmax != live.end()) return is_masked_score(*softmax) ? Role::Score : Role::Operand;
+  const auto is_masked_weight = [&](TermId id) {
+    return terms[id].kind == Term::Kind::Apply && terms[id].op == Op::Exp && is_masked_score(id) &&
+           std::ranges::any_of(terms.needed_by({id}), is_nested);
+  };
+  return std::ranges::any_of(live, is_masked_weight) ? Role::Score : Role::None;
 }
 
 /// A choice among numbers is rounded once, as those numbers.

@@ -131,18 +131,6 @@ class AttentionFinder {
     return std::nullopt;
   }
 
-  void add_to(AttentionForm::Conditions& conditions, AttentionForm::Test test) const {
-    const Term& term = terms_[test.term];
-    if (is(test.term, Op::Not)) return add_to(conditions, {term.operands[0], !test.holds});
-    if (is(test.term, test.holds ? Op::And : Op::Or)) {
-      for (const TermId operand : term.operands) add_to(conditions, {operand, test.holds});
-    } else if (term.kind == Kind::Iota && terms_.sources(test.term).empty()) {
-      std::ranges::copy(conjuncts(test.holds ? term.index : negate(term.index)), std::back_inserter(conditions.places));
-    } else if (term.kind != Kind::Constant || (term.value.integer != 0) != test.holds) {
-      conditions.tests.push_back(test);
-    }
-  }
-
   /// The choices of an addend that is 0 or a number of at most `limit`; none if it is anything else.
   std::vector<Mask> choices_of(TermId id, double limit) const {
     while (is(id = bare(id), Op::RoundTo) && size_of(terms_[id].dtype) > 1) id = terms_[id].operands[0];
@@ -165,14 +153,14 @@ class AttentionFinder {
   void simplify_score(TermId id) {
     form_.score = id = bare(id);
     if (const std::optional<Mask> mask = as_mask(id)) {
-      add_to(form_.visible, mask->test);
+      form_.visible.add(terms_, mask->test);
       return simplify_score(mask->rest);
     }
     for (size_t n = 0; n < 2; ++n) {
       const std::optional<double> factor = factor_of(id, n);
       const auto masks = is(id, Op::Add) ? choices_of(terms_[id].operands[1 - n], -INFINITY) : std::vector<Mask>();
       if (!factor && masks.empty()) continue;
-      for (const Mask& mask : masks) add_to(form_.visible, mask.test);
+      for (const Mask& mask : masks) form_.visible.add(terms_, mask.test);
       form_.scale *= factor.value_or(1);
       return simplify_score(terms_[id].operands[n]);
     }
@@ -188,7 +176,7 @@ class AttentionFinder {
   void show_unless(const std::vector<Mask>& masks, double factor) {
     if (masks.empty()) form_.shown.reset();
     for (const Mask& mask : masks) {
-      if (form_.shown) add_to(*form_.shown, mask.test);
+      if (form_.shown) form_.shown->add(terms_, mask.test);
       form_.faint = std::max(form_.faint, mask.number * factor);
     }
   }
@@ -243,6 +231,18 @@ Region with_padded_query(const Region& region) {
 }
 
 }  // namespace
+
+void AttentionForm::Conditions::add(const Terms& terms, Test test) {
+  const Term& term = terms[test.term];
+  if (term.kind == Kind::Apply && term.op == Op::Not) return add(terms, {term.operands[0], !test.holds});
+  if (term.kind == Kind::Apply && term.op == (test.holds ? Op::And : Op::Or)) {
+    for (const TermId operand : term.operands) add(terms, {operand, test.holds});
+  } else if (term.kind == Kind::Iota && terms.sources(test.term).empty()) {
+    std::ranges::copy(conjuncts(test.holds ? term.index : negate(term.index)), std::back_inserter(places));
+  } else if (term.kind != Kind::Constant || (term.value.integer != 0) != test.holds) {
+    tests.push_back(test);
+  }
+}
 
 std::vector<TermId> AttentionForm::masks() const {
   std::vector<TermId> ids = addends;

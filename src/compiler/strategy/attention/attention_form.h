@@ -22,6 +22,9 @@ struct AttentionForm {
   struct Conditions {
     std::vector<Index> places;
     std::vector<Test> tests;  // on data
+
+    /// Adds the parts of a test that must all pass.
+    void add(const Terms& terms, Test test);
   };
 
   /// The softmax takes `score` times `scale` where all of `visible` hold, and minus infinity elsewhere.

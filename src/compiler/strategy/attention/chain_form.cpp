@@ -4,16 +4,27 @@
 #include <cmath>
 
 #include "compiler/fuse/crossing.h"
+#include "compiler/fuse/masks.h"
 #include "compiler/strategy/accesses.h"
+#include "compiler/strategy/attention/attention_form.h"
+#include "compiler/strategy/attention/visible_tiles.h"
 
 namespace warpsmith::strategy {
 namespace {
 
 constexpr size_t kMostInChain = 2;
 
-/// Conditions on places, such that a term has the value `fixed`, which is 0 or minus infinity, where any fails. A
-/// product of 0 counts as 0, as it does for every kernel that skips a masked tile.
-std::vector<Index> masks_of(const Terms& terms, TermId id, double fixed) {
+/// A condition on places. It has a `shift` if its number is finite.
+struct PlaceMask {
+  Index holds;
+  TermId shift = -1;
+
+  bool operator==(const PlaceMask&) const = default;
+};
+
+/// The masks such that, where any fails, a term is 0 if `limit` is, and otherwise at most that negative number beside
+/// its scores. A product of 0 counts as 0, as it does for every kernel that skips a masked tile.
+std::vector<PlaceMask> masks_of(const Terms& terms, TermId id, double limit) {
   const Term& term = terms[id];
   if (term.kind != Term::Kind::Apply || !is_float(term.dtype)) return {};
   const std::vector<TermId>& in = term.operands;
@@ -21,21 +32,60 @@ std::vector<Index> masks_of(const Terms& terms, TermId id, double fixed) {
     const Term& bare = terms[before_widening(terms, operand)];
     return bare.kind == Term::Kind::Constant ? bare.value.real : NAN;
   };
-  std::vector<Index> masks;
-  const auto add = [&](const std::vector<Index>& more) { masks.insert(masks.end(), more.begin(), more.end()); };
-  if (term.op == Op::Cast || term.op == Op::RoundTo || (term.op == Op::Sub && fixed != 0))
-    add(masks_of(terms, in[0], fixed));
-  if ((term.op == Op::Exp || term.op == Op::Sigmoid) && fixed == 0) add(masks_of(terms, in[0], -INFINITY));
+  std::vector<PlaceMask> masks;
+  const auto add = [&](TermId operand, double own_limit, TermId shift = -1) {
+    for (const PlaceMask& mask : masks_of(terms, operand, own_limit))
+      masks.push_back({mask.holds, std::max(mask.shift, shift)});
+  };
+  if (term.op == Op::Cast || term.op == Op::RoundTo || (term.op == Op::Sub && std::isinf(limit))) add(in[0], limit);
+  if ((term.op == Op::Exp || term.op == Op::Sigmoid) && limit == 0) add(in[0], -INFINITY);
+  if (term.op == Op::Exp && limit == 0) {
+    const Term& difference = terms[before_widening(terms, in[0])];
+    if (difference.kind == Term::Kind::Apply && difference.op == Op::Sub)
+      add(difference.operands[0], -kMaskingSize, difference.operands[1]);
+  }
   for (size_t n = 0; n < 2 && in.size() >= 2; ++n) {
     const bool scales = term.op == Op::Mul || (term.op == Op::Div && n == 0);
-    if (scales ? fixed == 0 || number(in[1 - n]) > 0 : term.op == Op::Add && fixed != 0)
-      add(masks_of(terms, in[n], fixed));
-    if (term.op != Op::Where || number(in[2 - n]) != fixed) continue;
-    add(masks_of(terms, in[1 + n], fixed));
-    if (terms[in[0]].kind == Term::Kind::Iota && terms.sources(in[0]).empty())
-      add(conjuncts(n == 0 ? terms[in[0]].index : negate(terms[in[0]].index)));
+    const double factor = number(in[1 - n]);
+    if (limit == 0 ? scales : term.op == Op::Add) add(in[n], limit);
+    if (limit != 0 && scales && factor > 0 && std::isfinite(factor))
+      add(in[n], term.op == Op::Mul ? limit / factor : limit * factor);
+    if (term.op != Op::Where || !(limit == 0 ? number(in[2 - n]) == 0 : number(in[2 - n]) <= limit)) continue;
+    add(in[1 + n], limit);
+    AttentionForm::Conditions conditions;
+    conditions.add(terms, {in[0], n == 0});
+    for (const Index& place : conditions.places) masks.push_back({place});
   }
   return masks;
+}
+
+/// Whether a shift is one number for each row of a softmax, along whichever side of the weights those lie.
+bool is_row_statistic(const Region& region, const ChainForm& form, TermId shift) {
+  const Terms& terms = region.terms;
+  const auto reduces = [&](TermId id) { return terms[id].kind >= Term::Kind::Reduce; };
+  return std::ranges::none_of(terms.needed_by({shift}), reduces) &&
+         axes_used(region, shift, form.rows).empty() != axes_used(region, shift, {form.streamed}).empty();
+}
+
+/// Keeps the masks that all the weights have.
+void find_masks(const Region& region, ChainForm& form) {
+  std::vector<PlaceMask> shared = masks_of(region.terms, form.outer[0].weight, 0);
+  for (const ChainForm::Outer& outer : form.all_outer()) {
+    const std::vector<PlaceMask> masks = masks_of(region.terms, outer.weight, 0);
+    std::erase_if(shared, [&](const PlaceMask& mask) {
+      return std::ranges::count(masks, mask) == 0 || uses_any(mask.holds, form.repeats);
+    });
+  }
+  for (const PlaceMask& mask : shared) {
+    if (mask.shift < 0) {
+      form.visible.push_back(mask.holds);
+    } else if (std::ranges::count(shared, PlaceMask{mask.holds}) == 0 && is_bound_on(mask.holds, form.streamed) &&
+               form.streamed.extent >= kFewestSkippedKeys &&
+               (form.shown.empty() ? is_row_statistic(region, form, mask.shift) : mask.shift == form.shift)) {
+      form.shown.push_back(mask.holds);
+      form.shift = mask.shift;
+    }
+  }
 }
 
 bool find_outer(const Region& region, ChainForm& form) {
@@ -119,14 +169,7 @@ std::optional<ChainForm> find_chain(const Region& region, bool approximate) {
   if (form.inner.back().type != form.type || !std::ranges::all_of(form.all_outer(), has_type) ||
       !find_axes(region, form))
     return std::nullopt;
-
-  form.visible = masks_of(region.terms, form.outer[0].weight, 0);
-  for (const ChainForm::Outer& outer : form.all_outer()) {
-    const std::vector<Index> masks = masks_of(region.terms, outer.weight, 0);
-    std::erase_if(form.visible, [&](const Index& mask) {
-      return std::ranges::count(masks, mask) == 0 || uses_any(mask, form.repeats);
-    });
-  }
+  find_masks(region, form);
   return form;
 }
 

@@ -24,6 +24,10 @@ struct ChainForm {
   Axis features;  // of the values
   DType type{};
   std::vector<Index> visible;  // every weight is 0 unless all of these hold
+  /// The same for masks with a finite number, except where one covers a whole row of a softmax, whose `shift` (the
+  /// logsumexp or the maximum) is then about as low.
+  std::vector<Index> shown;
+  TermId shift = -1;
 
   /// `outer`, and then `crossed`.
   std::vector<Outer> all_outer() const;

@@ -104,10 +104,12 @@ void offer_gemm_chains(const Region& region, const Context& context, Plans& plan
     if (!all.crossed_values) return;
     all.total.emplace(operands, *form, context);
   }
+  if (!form->shown.empty()) all.masked_rows.emplace(operands, *form, context);
   for (const ChainTiling& tiling : chain_tilings(*form, context.target)) {
     std::optional<Plan> plan = gemm_chain(operands.with_scratch, *form, all, tiling, context);
     if (!plan) continue;
     if (all.total) plan = all.total->around(std::move(*plan));
+    if (all.masked_rows) plan = all.masked_rows->ahead_of(std::move(*plan));
     offer(operands.ahead_of(std::move(*plan)), context, plans);
   }
 }

@@ -3,6 +3,7 @@
 #include <cfloat>
 #include <cmath>
 
+#include "compiler/fuse/masks.h"
 #include "compiler/strategy/attention/live_tiles.h"
 #include "compiler/strategy/attention/online_softmax.h"
 #include "compiler/strategy/attention/visible_tiles.h"
@@ -16,9 +17,6 @@ constexpr int64_t kMostClassifyingWarps = 16;
 constexpr int64_t kLongestMaskRun = 16;  // of keys, in one thread
 constexpr int64_t kListedAtOnce = 4;     // tiles, by one thread
 constexpr int kMaskStepsInFlight = 4;
-
-// A key to whose score the masks add this much less than to another's is taken to have no weight.
-constexpr double kMaskGap = 6e4;
 
 class TileClassifier {
  public:

@@ -128,14 +128,20 @@ class GemmChain {
     const int64_t bytes =
         (stage_bytes_ + added) * ceil_div(form_.streamed.extent, tiling_.step) * volume(form_.repeats);
     const Axis order = declare_batches(builder_, form_.batch, bytes, "order", rows_.tiles(), tile_.others);
-    const auto visible_from = [&](const Index& row_tile) {
-      return VisibleTiles(form_.visible, form_.streamed, tiling_.step, rows_, row_tile, tile_.others.values);
+    std::vector<Index> masks = form_.visible;
+    masks.insert(masks.end(), form_.shown.begin(), form_.shown.end());
+    const auto visible_from = [&](const std::vector<Index>& conditions, const Index& row_tile) {
+      return VisibleTiles(conditions, form_.streamed, tiling_.step, rows_, row_tile, tile_.others.values);
     };
-    const bool first_is_longest = visible_from(order.index()).has_lower_bound;
+    const bool first_is_longest = visible_from(masks, order.index()).has_lower_bound;
     tile_.row_tile =
         builder_.name("row_tile", first_is_longest ? order.index() : max(rows_.tiles() - 1 - order.index(), 0));
     tile_.first_row = f_.first_row();
-    visible_ = visible_from(tile_.row_tile);
+    visible_ = visible_from(masks, tile_.row_tile);
+    if (operands_.masked_rows) {
+      visible_->widen_if(operands_.masked_rows->any_in(tile_.others.values, builder_),
+                         visible_from(form_.visible, tile_.row_tile));
+    }
     first_ = builder_.name("first_step", max(visible_->begin, 0));
     slots_ = builder_.name("steps", max(visible_->end - visible_->begin, 1)) * repeats_;
   }

@@ -2,6 +2,7 @@
 
 #include "compiler/strategy/attention/chain_form.h"
 #include "compiler/strategy/attention/crossed_gemm.h"
+#include "compiler/strategy/attention/masked_rows.h"
 
 namespace warpsmith::strategy {
 
@@ -21,6 +22,7 @@ struct ChainOperands {
   std::vector<TmaOperand> values;
   std::optional<TmaOperand> crossed_values;
   std::optional<CrossedTotal> total;
+  std::optional<MaskedRows> masked_rows;
 };
 
 /// The chain's own launch. Nothing if its tiles don't fit in shared memory.

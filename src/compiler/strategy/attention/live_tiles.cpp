@@ -16,13 +16,13 @@ constexpr int64_t kLeastBiasReuse = 4;
 // One part in this many of the keys is taken to be in use at a time. Longer runs of heads leave a shorter tail.
 constexpr int64_t kLiveShare = 2;
 
+}  // namespace
+
 Index looked_up_word(Builder& builder, std::string_view name, int tensor, const Index& offset, const Index& bound,
-                     const Index& guard = 1) {
+                     const Index& guard) {
   const std::string word = builder.define("word", Load{{}, {builder.parameter(tensor).name, offset}, {}, guard});
   return Index::axis(builder.define(name, Lookup{{}, word, bound, 1, /*trusted=*/true}), bound);
 }
-
-}  // namespace
 
 bool masks_use(const Region& region, const AttentionForm& form, const Axis& axis) {
   const std::vector<bool> varies = region.terms.varying({axis}, region.columns);

@@ -8,6 +8,10 @@
 
 namespace warpsmith::strategy {
 
+/// A word that an earlier launch of the plan wrote, as an index below `bound`.
+Index looked_up_word(Builder& builder, std::string_view name, int tensor, const Index& offset, const Index& bound,
+                     const Index& guard = 1);
+
 bool masks_use(const Region& region, const AttentionForm& form, const Axis& axis);
 
 /// Whether a mask is there that linear conditions do not describe, and costs little to classify beside the attention.

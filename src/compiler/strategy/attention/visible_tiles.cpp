@@ -56,6 +56,12 @@ void VisibleTiles::keep_chunk(const Index& number, int64_t count, Builder& build
   clear_begin = min(max(clear_begin, begin), clear_end);
 }
 
+void VisibleTiles::widen_if(const Index& flag, const VisibleTiles& wider) {
+  const int64_t far = std::max(end.range().high, wider.end.range().high);
+  begin = min(begin, wider.begin + (1 - flag) * far);
+  end = max(end, wider.end - (1 - flag) * far);
+}
+
 int64_t batches_together(const Index& batches, int64_t bytes, const Target& target) {
   int64_t together = std::clamp<int64_t>(target.l2_bytes / 3 / bytes, 1, usual(batches));
   while (!divisible(batches, together)) --together;

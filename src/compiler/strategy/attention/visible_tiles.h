@@ -13,6 +13,9 @@ struct VisibleTiles {
   /// Keeps one of `count` equal runs of the tiles. Where there are too few to go round, it is one that is all hidden.
   void keep_chunk(const Index& number, int64_t count, Builder& builder);
 
+  /// Takes in the tiles of `wider`, which has only some of the conditions, if `flag` is 1 and not 0.
+  void widen_if(const Index& flag, const VisibleTiles& wider);
+
   /// Tiles before `begin`, and from `end` on, are hidden from every query. There is at least one between.
   Index begin;
   Index end;
