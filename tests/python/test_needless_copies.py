@@ -50,7 +50,7 @@ def with_an_update(x, w):
     return joined, w.sum(0)
 
 
-LAUNCHES = {in_runs: 3, recurrence: 4, beside_an_input: 2, with_an_update: 4}
+LAUNCHES = {in_runs: 3, recurrence: 4, beside_an_input: 2, with_an_update: 3}
 
 
 @pytest.mark.parametrize("function", LAUNCHES)

@@ -178,7 +178,7 @@ def test_a_winner_is_verified_once_more_and_exported(tmp_path, capsys, monkeypat
     def finish(form, text):
         winner = {"node": 1, "form": form, "text": text, "proposer": "m", "speedup": 2.0, "microseconds": 1.0}
         winner |= {"outcome": "accepted", "standing": "accepted", "verdict": {"outcome": "accepted"}}
-        assert _finish_search(start, winner, root, summary, Settings(), str(tmp_path), True) == 0
+        assert _finish_search(start, winner, root, summary, Settings(), str(tmp_path), False, True) == 0
         return json.loads(capsys.readouterr().out.splitlines()[-1])
 
     assert finish("cuda", DROPS_NAN)["search"]["winner"] == 0
