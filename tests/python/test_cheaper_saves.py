@@ -49,3 +49,15 @@ def test_a_stem_saves_only_its_input_and_narrow_places(side, places, activation)
 )
 def test_other_stems_give_eagers_gradients(function):
     assert_same(*(step(each, 11, torch.contiguous_format)[0] for each in (compiled(function), function)))
+
+
+def test_tf32_before_a_relu_and_a_pooling_does_not_set_the_passes_apart():
+    torch.manual_seed(0)
+    x, weight = torch.randn(8, 16, 18, 18), torch.nn.Parameter(torch.randn(16, 16, 3, 3) / 12)
+
+    def function(x):
+        return stem(F.conv2d(x, weight), None, None)
+
+    seed = torch.randn(8, 16, 8, 8)
+    ours, theirs = (torch.autograd.grad(each(x), weight, seed)[0] for each in (compiled(function), function))
+    assert (ours - theirs).norm() < 0.1 * theirs.norm()

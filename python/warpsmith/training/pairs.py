@@ -12,8 +12,10 @@ import torch
 from torch import fx
 from torch._ops import OpOverload
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from warpsmith._engine import GradientErrors, can_judge_passes, judge_passes
+from warpsmith.frontend.lowering import Tf32
 from warpsmith.frontend.tracing import aten, placeholders
 from warpsmith.judging.reference import in_float64, in_own_precision
 from warpsmith.tensors import hint, in_layout_of
@@ -23,6 +25,28 @@ _log = logging.getLogger("warpsmith")
 
 # The integers that these make of any floats are places within their operand.
 _FINDERS = (aten.argmax, aten.argmin, aten.max, aten.min, aten.topk, aten.sort, aten.max_pool2d_with_indices)
+_TF32_OPERANDS = {
+    aten.convolution: ("convolution", (0, 1)),
+    aten.convolution_backward: ("convolution", (0, 1, 2)),
+    **dict.fromkeys((aten.mm, aten.bmm), ("matmul", (0, 1))),
+    **dict.fromkeys((aten.addmm, aten.baddbmm), ("matmul", (1, 2))),
+}
+
+
+class _UsingTf32(TorchDispatchMode):
+    """Eager mode may skip TF32 where it is allowed. Its error is then no measure of the kernels', whose rounding sends
+    near ties at a ReLU or a pooling the other way."""
+
+    def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        switch, operands = _TF32_OPERANDS.get(func.overloadpacket, ("", ()))
+        if switch and getattr(Tf32.current(), switch):
+            args = [_in_tf32(x) if n in operands and x.dtype == torch.float32 else x for n, x in enumerate(args)]
+        return func(*args, **(kwargs or {}))
+
+
+def _in_tf32(x: torch.Tensor) -> torch.Tensor:
+    fraction, exponent = x.frexp()
+    return fraction.mul_(2048).round_().div_(2048).ldexp_(exponent)
 
 
 class PairVerdict(NamedTuple):
@@ -74,7 +98,9 @@ class Pair:
         def inputs() -> list[Any]:
             return [_copy(x) for x in primals] if self.mutates else primals
 
-        exact, eager = (self.reference(way, inputs(), tangents) for way in (in_float64, in_own_precision))
+        exact = self.reference(in_float64, inputs(), tangents)
+        with _UsingTf32():
+            eager = self.reference(in_own_precision, inputs(), tangents)
         found = zip(exact, self.compiled(inputs(), tangents), eager, strict=True)
         return [_errors(*each) for each in found if _is_float(each[0])]
 
