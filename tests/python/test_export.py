@@ -76,6 +76,19 @@ def test_sizes_that_vary(exported: Exported, tmp_path: Path) -> None:
         subprocess.run(command.split(), cwd=tmp_path, check=True)
 
 
+def test_each_branch_on_a_size_has_its_own_gradient(exported: Exported) -> None:
+    def function(x: torch.Tensor) -> torch.Tensor:
+        return x * (5 if x.shape[0] == 1 else 2 if x.shape[0] < 10 else 3)
+
+    module = exported(function, torch.randn(6, 8), dynamic_shapes=[{0: torch.export.Dim("n", max=40)}])
+    for rows, factor in ((1, 5), (6, 2), (9, 2), (10, 3), (40, 3)):
+        x = torch.ones(rows, 8, requires_grad=True)
+        module.make()(x).sum().backward()
+        assert_same(x.grad, torch.full_like(x, factor))
+    with pytest.raises(NotImplementedError, match="no forward-mode derivative"):
+        torch.func.jvp(module.make(), (torch.ones(6, 8),), (torch.ones(6, 8),))
+
+
 def test_a_cache_is_updated_in_place_unless_the_operator_is_called(exported: Exported, tmp_path: Path) -> None:
     def step(cache: torch.Tensor, row: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
         return cache.index_copy_(0, row, x).sum(0)

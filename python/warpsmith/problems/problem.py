@@ -121,11 +121,14 @@ class Problem:
             alike = ((name, x) for name, x in self.constants.items() if x.dtype == getattr(value, "dtype", None))
             return next((name for name, x in alike if torch.equal(x.cpu(), value.cpu())), None)
 
-    def fake_inputs(self, mode: FakeTensorMode, sizes: Sizes | None) -> list[torch.Tensor]:
-        """The graph's inputs as new fake tensors. The sizes that vary are added to `sizes`."""
+    def fake_inputs(
+        self, mode: FakeTensorMode, sizes: Sizes | None, at: dict[str, int] | None = None
+    ) -> list[torch.Tensor]:
+        """The graph's inputs as new fake tensors. The sizes that vary are added to `sizes`, with the values `at`."""
         fakes = {name: fake_like(x, mode, self.device) for name, x in self.traced_inputs.items()}
         if self.varying and sizes:
-            numbers = {name: sizes.add(name, max(value, 2), True) for name, value in self.varying.example.items()}
+            at = at or {name: max(value, 2) for name, value in self.varying.example.items()}
+            numbers = {name: sizes.add(name, value, True) for name, value in at.items()}
             leaves = pytree.tree_leaves(self.varying.symbolic_inputs(self.example_inputs, mode, numbers))
             fakes |= {f"in{leaf}": leaves[leaf] for leaf, _ in self.varying.lengths}
         return list(fakes.values())

@@ -35,6 +35,16 @@ class Varying:
         if has_rows_of(axis, tensor):
             self.dense.add(name)
 
+    def sizes_of(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, int]:
+        """Of a call whose inputs, by the graph's names, have these shapes. Each size is some length, scaled and moved."""
+        sizes = dict(self.example)
+        for (leaf, axis), length in self.lengths.items():
+            usual = length(self.example)
+            steps = {name: length(self.example | {name: n + 1}) - usual for name, n in self.example.items()}
+            if len(moving := [name for name, step in steps.items() if step]) == 1:
+                sizes[moving[0]] = self.example[moving[0]] + (shapes[f"in{leaf}"][axis] - usual) // steps[moving[0]]
+        return sizes
+
     def symbolic_inputs(self, example_inputs: Sequence[Any], mode: FakeTensorMode, sizes: Mapping[str, Any]) -> Any:
         """Those that vary become fake tensors, which are dense, with their axes in the order of the example's."""
         leaves, structure = pytree.tree_flatten(tuple(example_inputs))

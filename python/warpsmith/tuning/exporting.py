@@ -31,8 +31,8 @@ _MOST_WEIGHT_BYTES = 256 << 20
 
 _GRADIENTS_HEAD = '''"""The backward pass in PyTorch's own operators, which warpsmith traced from the original model.
 
-It serves the calls that no kernels for training do. It takes the device, the operator's inputs and a gradient for each
-output, and gives the gradients of the inputs that plan.json lists as differentiable.
+It serves the calls that no kernels for training do, with a function for each of plan.json's members. That takes the
+device, the operator's inputs and a gradient for each output, and gives the gradients of the differentiable inputs.
 """
 
 from math import inf, nan
@@ -60,7 +60,7 @@ def export(
         _engine.export(folder, tuned, device, "", {}, family)
         return []
     _engine.check_export_folder(folder)
-    description, files, notes = _describe(problem, model)
+    description, files, notes = _describe(problem, model, family)
     passes = _add_passes(description, notes, problem, model, training)
     names = _argument_names(problem, model)
     names |= {f"{port}.grad": f"{name}.grad" for port, name in names.items()}
@@ -126,7 +126,9 @@ def _argument_names(problem: Problem, model: Model) -> dict[str, str]:
     return {f"in{n}": path for n, path in enumerate(paths)}
 
 
-def _describe(problem: Problem, model: Model) -> tuple[dict[str, Any], dict[str, bytes], list[str]]:
+def _describe(
+    problem: Problem, model: Model, family: Family | None
+) -> tuple[dict[str, Any], dict[str, bytes], list[str]]:
     state = problem.parameters(model)
     saved = model.state_dict(keep_vars=True) if isinstance(model, nn.Module) else {}
     kinds = {name: _kind_of(saved.get(name)) for name in state}
@@ -147,7 +149,7 @@ def _describe(problem: Problem, model: Model) -> tuple[dict[str, Any], dict[str,
     no_gradients = ""
     try:
         with quiet():
-            files["gradients.py"] = _gradients(problem, model, differentiable).encode()
+            files["gradients.py"] = _gradients(problem, model, differentiable, family).encode()
     except Exception as error:
         no_gradients = f"tracing it failed with {first_line(error)}"
 
@@ -217,7 +219,22 @@ def _required_mode(problem: Problem, model: Model) -> bool | None:
             module.training = mode
 
 
-def _gradients(problem: Problem, model: Model, differentiable: list[str]) -> str:
+def _gradients(problem: Problem, model: Model, differentiable: list[str], family: Family | None) -> str:
+    """A function for each member of the family, since members may stand for different branches of the code."""
+    varying, traces, chosen = problem.varying, list[tuple[list[bool], Sizes, str]](), []
+    shapes = [{spec.name: spec.shape for spec in member.inputs} for member in family.members] if family else []
+    for at in map(varying.sizes_of, shapes) if varying and shapes else [dict[str, int]()]:
+        ones, others = [n < 2 for n in at.values()], [n for n in at.values() if n >= 2]
+        serving = (n for n, (its_ones, sizes, _) in enumerate(traces) if its_ones == ones and sizes.hold_at(others))
+        chosen.append(next(serving, len(traces)))
+        if chosen[-1] == len(traces):
+            traces.append((ones, *_gradients_at(problem, model, differentiable, at)))
+    functions = (code.replace("def forward(self, ", f"def branch_{n}(", 1) for n, (*_, code) in enumerate(traces))
+    by_member = ", ".join(f"branch_{n}" for n in chosen)
+    return "\n\n\n".join([_GRADIENTS_HEAD.strip(), *functions, f"BY_MEMBER = [{by_member}]\n"])
+
+
+def _gradients_at(problem: Problem, model: Model, differentiable: list[str], at: dict[str, int]) -> tuple[Sizes, str]:
     """Source code that computes the forward pass again and then the gradients. It is traced through autograd, so
     detach, no_grad and a custom backward mean what they do in the original."""
     function, specs = problem.as_function(model), problem.graph.inputs
@@ -229,7 +246,8 @@ def _gradients(problem: Problem, model: Model, differentiable: list[str]) -> str
         return [found[names.index(name)] for name in differentiable]
 
     mode = new_fake_mode()
-    fakes = problem.fake_inputs(mode, Sizes(mode.shape_env))
+    sizes = Sizes(mode.shape_env)
+    fakes = problem.fake_inputs(mode, sizes, at)
     with mode, torch.inference_mode(False), torch.no_grad():
         outputs = (empty(spec, problem.device) for spec in problem.graph.outputs)
         fakes += map(torch.empty_like, function(*fakes)) if problem.varying else outputs
@@ -237,8 +255,7 @@ def _gradients(problem: Problem, model: Model, differentiable: list[str]) -> str
     with sdpa_kernel(SDPBackend.MATH) if problem.device.type == "cpu" else contextlib.nullcontext():
         module = trace(gradients, fakes, mode).module
     _make_portable(module, problem)
-    code = module.graph.python_code("self").src.replace("def forward(self, ", "def gradients(", 1)
-    return f"{_GRADIENTS_HEAD}\n\n{code.strip()}\n"
+    return sizes, module.graph.python_code("self").src.strip()
 
 
 def _make_portable(module: fx.GraphModule, problem: Problem) -> None:
