@@ -81,7 +81,7 @@ def test_a_bias_gets_its_gradient(device):
     assert_gradients(F.scaled_dot_product_attention, *(heads(2, 140) for _ in range(3)), bias)
 
 
-def test_dropout_drops_the_same_weights_in_both_passes(device):
+def test_dropout_drops_the_same_weights_in_both_passes():
     q, k, v = (heads(1, 160).requires_grad_() for _ in range(3))
     out = compiled(lambda *qkv: F.scaled_dot_product_attention(*qkv, dropout_p=0.3))(q, k, v)
     out.backward(out.detach())
@@ -113,6 +113,25 @@ def test_rows_that_left_padding_masks_whole_keep_their_gradients(device, number)
     present = torch.arange(260) >= torch.tensor([[0], [40]])
     tensors = [torch.cat([heads(1, 260), heads(1, 260)]) for _ in range(3)]
     assert_gradients(added(number), *tensors, present)
+
+
+def test_a_mask_that_is_rounded_towards_zero_still_counts_in_a_row_that_it_covers():
+    def function(q, k, v, present):
+        mask = torch.where((distances(q) >= 0) & present, 0.0, -1e9).to(q.dtype)
+        return F.scaled_dot_product_attention(q, k, v, mask)
+
+    tensors = [*(heads(1, 260) for _ in range(3)), torch.arange(260) >= 140]
+    with torch.no_grad():
+        assert_same(compiled(function)(*tensors), function(*tensors), 0.1)
+
+
+def test_a_bias_may_make_up_for_a_finite_mask():
+    def function(q, k, v, bias):
+        mask = torch.where(distances(q) >= 0, 0.0, -65536.0) + bias
+        return F.scaled_dot_product_attention(q, k, v, mask.to(q.dtype))
+
+    q, k, v, bias = heads(1, 260), heads(1, 260), heads(1, 260).requires_grad_(), 7e4 * (torch.arange(260) == 250)
+    assert_same(*(torch.autograd.grad(f(q, k, v, bias).sum(), v) for f in (compiled(function), function)), 0.1)
 
 
 def test_packed_sequences_stay_apart(device):

@@ -177,7 +177,9 @@ class AttentionFinder {
     if (masks.empty()) form_.shown.reset();
     for (const Mask& mask : masks) {
       if (form_.shown) form_.shown->add(terms_, mask.test);
-      form_.faint = std::max(form_.faint, mask.number * factor);
+      // The number may yet be rounded to 16 bits, and a row that it masks whole must not then rise above it.
+      constexpr double kLeftByRounding = 1 - 0x1p-6;
+      form_.faint = std::max(form_.faint, mask.number * factor * kLeftByRounding);
     }
   }
 
@@ -185,7 +187,7 @@ class AttentionFinder {
   void find_soft_masks(TermId id, double factor, bool is_plain) {
     if (is_plain) form_.plain = id, form_.plain_factor = factor;
     const std::vector<TermId>& in = terms_[id].operands;
-    if ((is(id, Op::Cast) || is(id, Op::RoundTo)) && is_float(terms_[in[0]].dtype))
+    if ((is(id, Op::Cast) || is(id, Op::RoundTo)) && is_float(terms_[in[0]].dtype) && !is_fp8(terms_[id].dtype))
       return find_soft_masks(in[0], factor, is_plain && is(id, Op::Cast));
     if (const std::optional<Mask> mask = as_mask(id, -kMaskingSize)) {
       form_.choices.push_back(mask->test);

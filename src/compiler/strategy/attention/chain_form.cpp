@@ -22,6 +22,17 @@ struct PlaceMask {
   bool operator==(const PlaceMask&) const = default;
 };
 
+/// Whether an addend has more than scores, masks and scales, so that it might make up for a finite mask.
+bool may_lift(const Terms& terms, TermId addend) {
+  const auto is_opaque = [&](TermId id) { return !terms[id].own.empty() || !is_float(terms[id].dtype); };
+  return std::ranges::any_of(terms.needed_by({addend}, is_opaque), [&](TermId id) {
+    const Term& term = terms[id];
+    if (is_opaque(id)) return false;
+    if (term.kind == Term::Kind::Constant) return term.value.real >= kMaskingSize / 2;
+    return term.kind != Term::Kind::Apply || (term.op != Op::Where && !is_float(terms[term.operands[0]].dtype));
+  });
+}
+
 /// The masks such that, where any fails, a term is 0 if `limit` is, and otherwise at most that negative number beside
 /// its scores. A product of 0 counts as 0, as it does for every kernel that skips a masked tile.
 std::vector<PlaceMask> masks_of(const Terms& terms, TermId id, double limit) {
@@ -47,7 +58,8 @@ std::vector<PlaceMask> masks_of(const Terms& terms, TermId id, double limit) {
   for (size_t n = 0; n < 2 && in.size() >= 2; ++n) {
     const bool scales = term.op == Op::Mul || (term.op == Op::Div && n == 0);
     const double factor = number(in[1 - n]);
-    if (limit == 0 ? scales : term.op == Op::Add) add(in[n], limit);
+    const bool adds = term.op == Op::Add && (std::isinf(limit) || !may_lift(terms, in[1 - n]));
+    if (limit == 0 ? scales : adds) add(in[n], limit);
     if (limit != 0 && scales && factor > 0 && std::isfinite(factor))
       add(in[n], term.op == Op::Mul ? limit / factor : limit * factor);
     if (term.op != Op::Where || !(limit == 0 ? number(in[2 - n]) == 0 : number(in[2 - n]) <= limit)) continue;
