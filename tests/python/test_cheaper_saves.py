@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from support import assert_same, compiled
@@ -53,11 +54,7 @@ def test_other_stems_give_eagers_gradients(function):
 
 def test_tf32_before_a_relu_and_a_pooling_does_not_set_the_passes_apart():
     torch.manual_seed(0)
-    x, weight = torch.randn(8, 16, 18, 18), torch.nn.Parameter(torch.randn(16, 16, 3, 3) / 12)
-
-    def function(x):
-        return stem(F.conv2d(x, weight), None, None)
-
-    seed = torch.randn(8, 16, 8, 8)
-    ours, theirs = (torch.autograd.grad(each(x), weight, seed)[0] for each in (compiled(function), function))
+    model = nn.Sequential(nn.Conv2d(16, 32, 3), nn.BatchNorm2d(32), nn.ReLU(), nn.MaxPool2d(3, 2, 1))
+    x, seed = torch.randn(8, 16, 18, 18), torch.randn(8, 32, 8, 8)
+    ours, theirs = (torch.autograd.grad(each(x), model[0].weight, seed)[0] for each in (compiled(model), model))
     assert (ours - theirs).norm() < 0.1 * theirs.norm()
