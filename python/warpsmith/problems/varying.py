@@ -36,7 +36,7 @@ class Varying:
             self.dense.add(name)
 
     def sizes_of(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, int]:
-        """Of a call whose inputs, by the graph's names, have these shapes. Each size is some length, scaled and moved."""
+        """Of a call whose inputs, by the graph's names, have these shapes. A length is linear in one size."""
         sizes = dict(self.example)
         for (leaf, axis), length in self.lengths.items():
             usual = length(self.example)
