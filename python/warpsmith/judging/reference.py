@@ -39,7 +39,7 @@ def _widened(value: Any) -> Any:
     return torch.float64 if isinstance(value, torch.dtype) and value.is_floating_point else value
 
 
-def _with_memory(func: OpOverload) -> OpOverload:
+def with_memory(func: OpOverload) -> OpOverload:
     """Autograd's zeros have no memory, and under a dispatch mode some kernels read it all the same."""
     return aten.zeros.default if func is aten._efficientzerotensor.default else func
 
@@ -53,14 +53,14 @@ class _Unchecked(TorchDispatchMode):
             # In later versions of PyTorch, the formulas assert too.
             with self:
                 return decomposition_table[func](*args, **(kwargs or {}))
-        return None if func is aten._assert_async.msg else _with_memory(func)(*args, **(kwargs or {}))
+        return None if func is aten._assert_async.msg else with_memory(func)(*args, **(kwargs or {}))
 
 
 class _Float64(TorchDispatchMode):
     """Every float tensor is float64. A cast to 8 or 16 bits still rounds, as it is part of what the code means."""
 
     def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        func, kwargs = _with_memory(func), kwargs or {}
+        func, kwargs = with_memory(func), kwargs or {}
         if func is aten._to_copy.default and kwargs.get("dtype") in _NARROW:
             return func(*args, **kwargs).double()
         args = with_defined_casts(func, args, kwargs)

@@ -17,7 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from warpsmith._engine import GradientErrors, can_judge_passes, judge_passes
 from warpsmith.frontend.lowering import Tf32
 from warpsmith.frontend.tracing import aten, placeholders
-from warpsmith.judging.reference import in_float64, in_own_precision
+from warpsmith.judging.reference import in_float64, in_own_precision, with_memory
 from warpsmith.tensors import hint, in_layout_of
 from warpsmith.user_code import first_line
 
@@ -41,7 +41,7 @@ class _UsingTf32(TorchDispatchMode):
         switch, operands = _TF32_OPERANDS.get(func.overloadpacket, ("", ()))
         if switch and getattr(Tf32.current(), switch):
             args = [_in_tf32(x) if n in operands and x.dtype == torch.float32 else x for n, x in enumerate(args)]
-        return func(*args, **(kwargs or {}))
+        return with_memory(func)(*args, **(kwargs or {}))
 
 
 def _in_tf32(x: torch.Tensor) -> torch.Tensor:
