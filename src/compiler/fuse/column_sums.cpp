@@ -93,18 +93,12 @@ class SumSharer {
     return std::ranges::find_first_of(parts_[a].tensors, parts_[b].tensors) != parts_[a].tensors.end();
   }
 
-  bool conflict(size_t a, size_t b) const {
-    return std::ranges::any_of(parts_[a].tensors, [&](int tensor) {
-      return touches(parts_[b], tensor) && (writes(parts_[a], tensor) || writes(parts_[b], tensor));
-    });
-  }
-
   /// The guest takes the host's place in the order.
   bool can_move(size_t guest, size_t host) const {
     for (size_t other = std::min(guest, host) + 1; other < std::max(guest, host); ++other) {
-      if (conflict(guest, other)) return false;
+      if (conflict(parts_[guest], parts_[other])) return false;
     }
-    return host < guest || !conflict(guest, host);
+    return host < guest || !conflict(parts_[guest], parts_[host]);
   }
 
   bool move_sums(size_t number, size_t host) {

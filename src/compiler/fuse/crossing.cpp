@@ -118,17 +118,11 @@ std::optional<Part> crossed(const Chain& guest, const Chain& host) {
   return both;
 }
 
-bool writes_what_is_used(const Part& writer, const Part& user) {
-  return std::ranges::any_of(user.tensors, [&](int tensor) { return writes(writer, tensor); });
-}
-
 /// The parts from `first` up to `last` that must run after `first`, itself included.
 std::set<size_t> followers(const std::vector<Part>& parts, size_t first, size_t last) {
   std::set<size_t> found = {first};
   for (size_t n = first + 1; n <= last; ++n) {
-    const auto follows = [&](size_t earlier) {
-      return writes_what_is_used(parts[earlier], parts[n]) || writes_what_is_used(parts[n], parts[earlier]);
-    };
+    const auto follows = [&](size_t earlier) { return conflict(parts[earlier], parts[n]); };
     if (std::ranges::any_of(found, follows)) found.insert(n);
   }
   return found;
@@ -188,7 +182,7 @@ void cross_chains(Fusion& fusion, const std::function<bool(const Region&)>& acce
   std::vector<Part>& parts = fusion.parts;
   const auto join_earlier = [&](const Chain& later, size_t last) {
     for (size_t first = last; first-- > 0;) {
-      const auto reads = [&](const Term& load) { return std::ranges::count(parts[first].tensors, load.tensor) > 0; };
+      const auto reads = [&](const Term& load) { return touches(parts[first], load.tensor); };
       const std::optional<Chain> earlier =
           std::ranges::any_of(later.loads(later.inner[0]), reads) ? as_chain(parts[first]) : std::nullopt;
       if (!earlier) continue;

@@ -34,6 +34,11 @@ bool writes(const Fusion::Part& part, int tensor) {
                              [&](const Region::Store& store) { return part.tensors[store.tensor] == tensor; });
 }
 
+bool conflict(const Fusion::Part& a, const Fusion::Part& b) {
+  return std::ranges::any_of(
+      a.tensors, [&](int tensor) { return touches(b, tensor) && (writes(a, tensor) || writes(b, tensor)); });
+}
+
 bool is_plain(const Region& region) {
   for (TermId id = 0; id < region.terms.size(); ++id) {
     if (region.terms[id].kind > Term::Kind::Reduce || !region.terms[id].own.empty()) return false;

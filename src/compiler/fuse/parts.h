@@ -13,6 +13,8 @@ Fusion::Part part_of(const Region& region, const Fusion& fusion, const Fusion::P
 /// These take one of the fusion's tensors.
 bool touches(const Fusion::Part& part, int tensor);
 bool writes(const Fusion::Part& part, int tensor);
+/// Whether one writes a tensor that the other touches, so that they must keep their order.
+bool conflict(const Fusion::Part& a, const Fusion::Part& b);
 /// Whether a region only maps and reduces its columns, into tensors of its own.
 bool is_plain(const Region& region);
 

@@ -3,16 +3,11 @@
 #include "compiler/strategy/accesses.h"
 
 namespace warpsmith::strategy {
-namespace {
-
-constexpr int kNarrowestCopy = 4;  // bytes, of cp.async
-
-}  // namespace
 
 StagedVectors::StagedVectors(const Region& region, const ChainForm& form, int64_t step) : step_(step) {
   for (const TermId id : form.weight_terms(region.terms)) {
     const Term& load = region.terms[id];
-    if (is_direct_load(region.terms, id) && size_of(load.dtype) >= kNarrowestCopy &&
+    if (is_direct_load(region.terms, id) && size_of(load.dtype) >= schedule::Copy::kLeastBytes &&
         load.index.uses(form.streamed.name) && axes_used(region, id, form.rows).empty())
       vectors_[id].dtype = load.dtype;
   }

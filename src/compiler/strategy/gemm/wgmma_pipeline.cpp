@@ -9,6 +9,7 @@
 #include "compiler/strategy/gemm/block_scales.h"
 #include "compiler/strategy/gemm/depth_span.h"
 #include "compiler/strategy/gemm/lookups_ahead.h"
+#include "compiler/strategy/gemm/reducing_epilogue.h"
 #include "compiler/strategy/gemm/stream_k.h"
 #include "compiler/strategy/gemm/tf32_split.h"
 #include "compiler/strategy/gemm/tile_order.h"
@@ -385,7 +386,8 @@ class WgmmaPipeline {
     std::vector<Epilogue::Source> sources;
     for (const TermId id : sums_) sources.push_back({id, typed, std::ssize(sources) * columns_.size()});
     if (transposed_) return transposed_->store(tile, eights_, sources[0]);
-    reduces_ ? reduce(tile, sources) : epilogue_->store(tile, eights_, sources);
+    reduces_ ? reduce_and_store(region_, f_, rows_, columns_, tile, eights_, sources)
+             : epilogue_->store(tile, eights_, sources);
   }
 
   /// Multiplies the block's tile `number` into the state `sum`, and gives its value.
@@ -519,38 +521,6 @@ class WgmmaPipeline {
         sum,
         {builder_.apply(Op::Mul, {builder_.read(small),
                                   builder_.number(1 / (splits_left() ? kCutLowPartScale : kLowPartScale))})}});
-  }
-
-  void reduce(const ResultTile& tile, const std::vector<Epilogue::Source>& sources) {
-    const int64_t length = volume(region_.columns);
-    const bool is_whole = sources.size() == 1 && length == columns_.size();
-    const Axis run = builder_.axis(builder_.kernel.registers, "run", columns_.size() / length);
-    const Axis eights = is_whole ? eights_ : f_.add_eights("reduced_eights", length);
-    Names state_axes = f_.row_axes();
-    if (run.extent > 1) state_axes.push_back(run.name);
-    Emitter row(region_, builder_, tile.others);
-    rows_.place(row.placement, tile.row_tile, tile.first_row + f_.row(f_.tile.index()));
-    row.placement.place({region_.rows[0]}, tile.column_tile * run.extent + run.index());
-    Emitter element = row;
-    element.placement.place(region_.columns, f_.column(eights));
-    for (const Epilogue::Source& source : sources) {
-      const Index first = (run.index() * length + source.first) / builder_.units.fragment.columns();
-      element.known[source.term] =
-          is_whole ? source.name
-                   : builder_.define("result", Pick{{}, source.name, {eights_.name}, {first + eights.index()}});
-    }
-    States states{region_.terms};
-    for (TermId id = 0; id < region_.terms.size(); ++id) {
-      const Term& term = region_.terms[id];
-      if (!term.reduces_columns()) continue;
-      if (states.find(id) == nullptr) {
-        const std::string& state = states.all.emplace_back(id, row.add_state(term, state_axes)).second;
-        element.accumulate(term, state, {eights, f_.pair});
-        builder_.add(Combine{state, f_.quad.name});
-      }
-      row.known[id] = row.field(term, *states.find(id));
-    }
-    row.store_all(less(f_.quad.index(), 1));
   }
 
   Parameters parameters() const {
