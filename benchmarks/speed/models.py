@@ -13,10 +13,8 @@ import argparse
 import copy
 import functools
 import json
-import os
 import re
 import statistics
-import tempfile
 import time
 import warnings
 from collections.abc import Callable
@@ -25,7 +23,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 import transformers as hf
-from stopwatch import captured, microseconds, with_warpsmith
+from stopwatch import captured, empty_caches, microseconds, warm_up, with_warpsmith
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 NO_DROPOUT = {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0}
@@ -80,11 +78,6 @@ def fallback_share(call: Callable[[], Any]) -> float:
     times = {event.key: event.self_device_time_total for event in profile.key_averages()}
     ours = re.compile(r"(map|product|attention|chain|running|sum|prod|max|min|arg|softmax|moments)\w*_kernel")
     return round(sum(taken for name, taken in times.items() if not ours.fullmatch(name)) / sum(times.values()), 3)
-
-
-def warm_up() -> None:
-    """Loads the tracer, so that the backend that comes first does not pay for it."""
-    torch.compile(lambda x: x.sin(), backend="aot_eager")(torch.ones(8, device="cuda"))
 
 
 def inference(name: str) -> dict[str, Any]:
@@ -186,7 +179,7 @@ def main() -> None:
     args = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)
     torch.manual_seed(0)
-    warm_up()
+    warm_up("cuda")
     jobs = {
         "inference": [functools.partial(inference, name) for name in args.names or MODELS],
         "training": [training],
@@ -197,7 +190,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        for tool in ("TORCHINDUCTOR", "TRITON", "WARPSMITH"):
-            os.environ.setdefault(f"{tool}_CACHE_DIR", os.path.join(folder, tool))
+    with empty_caches():
         main()

@@ -1,7 +1,10 @@
 """Times functions in turn, each as a CUDA graph over input sets that together overflow L2."""
 
+import contextlib
+import os
 import statistics
-from collections.abc import Callable, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -48,3 +51,16 @@ def microseconds(graphs: Sequence[torch.cuda.CUDAGraph], calls: int) -> list[flo
 
 def with_warpsmith(function: Callable[..., Any]) -> Any:
     return torch.compile(function, dynamic=False, fullgraph=True, backend="warpsmith", options={"fallback": False})
+
+
+@contextlib.contextmanager
+def empty_caches() -> Iterator[None]:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        for name in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "WARPSMITH_CACHE_DIR", "CUDA_CACHE_PATH"):
+            os.environ[name] = os.path.join(folder, name)
+        yield
+
+
+def warm_up(device: str) -> None:
+    """Loads the tracer, so that the backend that comes first does not pay for it."""
+    torch.compile(lambda x: x.sin(), backend="aot_eager")(torch.ones(8, device=device))
