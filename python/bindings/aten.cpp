@@ -50,6 +50,7 @@ void bind_aten(nb::module_& module) {
              "release"_a);
   module.def("axes_to_slice", aten::axes_to_slice, "graph"_a);
   module.def("inputs_that_can_fault", aten::inputs_that_can_fault, "graph"_a);
+  module.def("fuses_attention_gradient", fuses_attention_gradient, "device"_a, "dtype"_a, "features"_a);
   module.def("lowered_operators", aten::lowered_operators);
 }
 

@@ -89,6 +89,11 @@ def same_strides(shape: Sequence[int], first: Sequence[int], second: Sequence[in
     return 0 in shape or all(size == 1 or a == b for size, a, b in zip(shape, first, second, strict=True))
 
 
+def order_of_axes(tensor: torch.Tensor) -> list[int]:
+    """From the outermost in memory."""
+    return sorted(range(tensor.ndim), key=lambda axis: -hint(tensor.stride(axis)))
+
+
 def engine_device(device: torch.device) -> Device:
     return open_device("sim" if device.type == "cpu" else str(device))
 

@@ -6,13 +6,26 @@
 namespace warpsmith::aten {
 namespace {
 
+/// An odd 32-bit number for each place, from the hash in python/warpsmith/frontend/counters.py.
+Tensor odd_random_words(const Shape& shape, const Tensor& key, int64_t stream) {
+  const auto word = [&](int place, int64_t gap) {
+    return key.view({}, {place}) + static_cast<double>(stream * gap & 0x7fffffff);
+  };
+  const auto mixed_down = [](const Tensor& bits, int shift) {
+    return map(Op::Xor, bits, map(Op::ShiftRight, bits, shift) & ((1 << (32 - shift)) - 1));
+  };
+  const Tensor places = iota(key.graph(), DType::I32, shape, flatten(coordinates(shape), shape));
+  const Tensor bits = mixed_down(places + word(0, 0x9e3779b9), 16) * 0x21f0aaad;
+  return mixed_down(mixed_down(bits + word(1, 0x85ebca6b), 15) * 0x735a2d97, 15) * 2 + 1;
+}
+
 /// Scaled dot-product attention, which PyTorch traces as one of four library calls. Query heads that share a key head
 /// get an axis of their own, so tensors on the queries' side are [batch, key head, (sharer,) query, feature].
 class Attention {
  public:
   explicit Attention(const Call& c)
       : call_(c), key_(c["key"]), value_(c["value"]), heads_(part(c["query"].shape(), 0, 2)), query_(c["query"]) {
-    if (c.real("dropout_p") != 0) fail<Unsupported>("its dropout is random");
+    if (c.real("dropout_p") != 0 && !c.has("seed")) fail<Unsupported>("its dropout is PyTorch's own");
     if (c.has("q_descale") || query_.rank() != 4) fail<Unsupported>("only plain batches of heads have a lowering");
     if (key_.size(1) != query_.size(1)) heads_ = {heads_[0], key_.size(1), query_.size(1) / key_.size(1)};
     query_ = split_heads(query_);
@@ -22,8 +35,9 @@ class Attention {
   Results forward() const {
     const Tensor logits = scores();
     const Axes keys = {logits.rank() - 1};
-    const Tensor weights = softmax(logits, keys, /*safe=*/mask_name().has_value()).to(value_.dtype());
-    Results results = mix_keys(weights, value_).reshape(call_.shape());
+    Tensor weights = softmax(logits, keys, /*safe=*/mask_name().has_value());
+    if (drops()) weights = weights * kept(logits.shape()).to(weights.dtype()) * gain();
+    Results results = mix_keys(weights.to(value_.dtype()), value_).reshape(call_.shape());
     if (call_.wants(1) && !is_empty(call_.shape(1))) results.tensors.emplace_back(pad_rows(log_sum_exp(logits)));
     return results;
   }
@@ -36,18 +50,34 @@ class Attention {
     const bool saved = takes_saved_total();
     const Tensor weights = saved ? exp(logits - along_keys(unpad_rows(call_["logsumexp"]).to(logits.dtype())))
                                  : softmax(logits, last, /*safe=*/true);
-    const Tensor of_weights = pair_with_keys(gradient, value_);
+    const auto dropped = [&](const Tensor& x) {
+      return drops() ? x * where(kept(x.shape()), x.constant(gain()), 0) : x;
+    };
+    const Tensor of_weights = dropped(pair_with_keys(gradient, value_));
     // The two are the same mean of `of_weights`. Only the second cancels it exactly where one key has all the weight.
     const Tensor mean = (saved ? gradient.wide() * split_heads(call_["out"]).wide() : weights * of_weights).sum(last);
     const Tensor of_logits = weights * (of_weights - along_keys(mean));
     const Tensor of_products = scaled(of_logits, scale_).to(key_.dtype());
     Results results = {mix_keys(of_products, key_).reshape(call_["query"].shape()), mix_queries(of_products, query_),
-                       mix_queries(weights.to(key_.dtype()), gradient)};
+                       mix_queries(dropped(weights).to(key_.dtype()), gradient)};
     if (call_.wants(3)) results.tensors.emplace_back(of_logits.reshape(call_.shape(3)));
     return results;
   }
 
  private:
+  bool drops() const { return call_.has("seed"); }
+  double gain() const { return 1 / (1 - call_.real("dropout_p")); }
+
+  /// A multiplicative hash: the top bits of a query's random word times a key's. A whole hash of each weight's place
+  /// would cost more than its softmax.
+  Tensor kept(const Shape& shape) const {
+    const int last = static_cast<int>(shape.size()) - 1;
+    const Tensor rows = odd_random_words(part(shape, 0, last), call_["seed"], call_.integer("stream"));
+    const Tensor columns = odd_random_words({shape.back()}, call_["seed"], 0);
+    return rows.spread(shape, {last}) * columns.along(shape, last) >=
+           std::floor(call_.real("dropout_p") * 0x1p32) - 0x1p31;
+  }
+
   /// Of a backward call. The partitioner pins the logsumexp if it and the output must come from this call's own scores.
   bool takes_saved_total() const {
     if (!call_.has("logsumexp")) return false;
@@ -202,8 +232,9 @@ std::optional<Tensor> softmax_with_sinks(const Tensor& x, const Axes& axes, DTyp
 }
 
 void add_attention(Table& table) {
-  for (const char* library : {"flash_attention", "flash_attention_for_cpu", "efficient_attention", "cudnn_attention"}) {
-    const std::string name = std::string("_scaled_dot_product_") + library;
+  for (const std::string name : {"_scaled_dot_product_flash_attention", "_scaled_dot_product_flash_attention_for_cpu",
+                                 "_scaled_dot_product_efficient_attention", "_scaled_dot_product_cudnn_attention",
+                                 "warpsmith._scaled_dot_product_dropout_attention"}) {
     table.add(name, [](const Call& c) { return Attention(c).forward(); });
     table.add(name + "_backward", [](const Call& c) { return Attention(c).backward(); });
   }

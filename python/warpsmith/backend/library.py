@@ -79,7 +79,8 @@ class LibraryRaces:
 
 
 def _is_raced(node: fx.Node, known: set[fx.Node], device: torch.device) -> bool:
-    if operator_name(node) not in _GEMMS and (not is_attention(node.target) or _skips_by_data(node, known)):
+    is_librarys = is_attention(node.target) and operator_name(node).startswith("aten.")
+    if operator_name(node) not in _GEMMS and (not is_librarys or _skips_by_data(node, known)):
         return False
     try:
         probe(node)

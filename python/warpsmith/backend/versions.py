@@ -13,7 +13,7 @@ from warpsmith.backend.library import LibraryRaces
 from warpsmith.backend.options import Options, device_of, report, report_whole
 from warpsmith.backend.parts import PartCompiler, dispatcher, with_mutations
 from warpsmith.backend.switches import nondeterministic
-from warpsmith.frontend import counters
+from warpsmith.frontend import attention_dropout, counters
 from warpsmith.frontend.partition import Partition
 from warpsmith.frontend.symbols import Sizes
 from warpsmith.frontend.tracing import Trace, at_sizes, fake_like, new_fake_mode, placeholders, results, trace
@@ -103,6 +103,7 @@ class _Compiled:
         if self._mutated and not may_write:
             report_whole("it writes an argument in a way that Dynamo does not show", options)
             return
+        attention_dropout.substitute(module, always=options.compiles_noise)
         given = placeholders(module)
         made = [node for node in module.graph.nodes if node.op != "placeholder"]
         freed = {*made, *(given[place] for place in expiring)} if expiring else set()

@@ -6,7 +6,7 @@ A graph draws one key from PyTorch's generator at each call, so seeds and CUDA g
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -19,7 +19,7 @@ from torch.utils import _pytree as pytree
 
 from warpsmith.frontend.noise import DISTRIBUTIONS, Noise
 from warpsmith.frontend.tracing import aten, by_name, fake_like, new_fake_mode
-from warpsmith.tensors import hint
+from warpsmith.tensors import order_of_axes
 
 _KEY_RANGE = (-(1 << 31), (1 << 31) - 1)
 _KEY_SHAPE = [2]
@@ -50,6 +50,12 @@ def _dropout(x: torch.Tensor, p: float, key: torch.Tensor, stream: int) -> tuple
     """The result and the mask."""
     kept = _random_bits(x.numel(), key, stream).view(x.shape) >= round(p * (1 << _PRECISION))
     return x * kept * (1 / (1 - p)), kept
+
+
+def kept_weights(shape: Sequence[int], queries: slice, p: float, key: torch.Tensor, stream: int) -> torch.Tensor:
+    """The mask of a run of attention's queries, as `src/frontend/attention.cpp` makes it. Streams count from 1."""
+    rows = _random_bits(math.prod(shape[:3]), key, stream, 31).view(*shape[:3], 1)[:, :, queries]
+    return (rows * 2 + 1) * (_random_bits(shape[3], key, 0, 31) * 2 + 1) >= int(p * 2**32) - 2**31
 
 
 def _multinomial(weights: torch.Tensor, count: int, replacement: bool, key: torch.Tensor, stream: int) -> torch.Tensor:
@@ -89,7 +95,7 @@ def _noise(op: OpOverload, key: torch.Tensor, stream: int, args: Any, kwargs: An
     values = DISTRIBUTIONS[op].sample(Noise(bits, blank.dtype), named).to(blank.dtype)
     if op._schema.is_mutable:
         return torch.Tensor.copy_(args[0], values)
-    order = sorted(range(blank.ndim), key=lambda axis: -hint(blank.stride(axis)))
+    order = order_of_axes(blank)
     return values.permute(order).contiguous().permute([order.index(axis) for axis in range(blank.ndim)])
 
 

@@ -34,5 +34,9 @@ def is_alias(node: fx.Node) -> bool:
     return node.target is operator.getitem or (isinstance(node.target, OpOverload) and node.target.is_view)
 
 
+def viewed(node: fx.Node) -> fx.Node:
+    return viewed(node.all_input_nodes[0]) if is_alias(node) and node.target is not operator.getitem else node
+
+
 def rounds(node: fx.Node) -> bool:
     return holds_floats(node) and not is_alias(node) and getattr(node.target, "overloadpacket", None) not in _EXACT

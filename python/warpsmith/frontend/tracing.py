@@ -24,6 +24,7 @@ from warpsmith.tensors import hint, obstacle, same_strides, span_of, storage_of
 aten = torch.ops.aten
 # To a value's own type, it asks for the bits that the other pass of a training step has.
 PIN = torch.ops.prims.convert_element_type.default
+_ATTENTIONS = ("aten::_scaled_dot_product_", "warpsmith::_scaled_dot_product_")
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ def named_arguments(node: fx.Node) -> dict[str, Any]:
 
 
 def is_attention(target: Any) -> bool:
-    return isinstance(target, OpOverload) and target.name().startswith("aten::_scaled_dot_product_")
+    return isinstance(target, OpOverload) and target.name().startswith(_ATTENTIONS)
 
 
 def free_of_inputs(graph: fx.Graph) -> set[fx.Node]:

@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 
 from warpsmith._engine import DType, Graph, TensorSpec, Undecided, axes_to_slice
 from warpsmith.frontend.tracing import PIN, aten, by_name, is_attention, named_arguments, results
+from warpsmith.judging.attention import attention
 from warpsmith.judging.blockwise import Blockwise, Value, block, blocks_of
 from warpsmith.judging.casts import with_defined_casts
 from warpsmith.judging.matmuls import grouped_matmul, scaled_matmul
@@ -112,49 +113,6 @@ def _narrowed(tensor: torch.Tensor, size: int) -> torch.Tensor:
     return tensor.float()
 
 
-def _attention(func: OpOverload, named: dict[str, Any]) -> tuple[torch.Tensor | None, ...]:
-    """The library calls that attention is traced as take no float64. This gives the results that hold values, from
-    the scores of a run of queries at a time."""
-    query = named["query"]
-    sharers = query.shape[1] // named["key"].shape[1]
-    key, value = (named[name].repeat_interleave(sharers, 1) for name in ("key", "value"))
-    scale = query.shape[-1] ** -0.5 if named["scale"] is None else named["scale"]
-    mask = named.get("attn_mask", named.get("attn_bias"))
-    step = max(MOST_ELEMENTS // max(math.prod(key.shape[:3]), 1), 1)
-    runs = [slice(first, min(first + step, query.shape[2])) for first in range(0, max(query.shape[2], 1), step)]
-
-    def scores_of(run: slice) -> Any:
-        scores = (query[:, :, run] @ key.mT).mul_(scale)
-        if mask is not None:
-            scores += mask[..., run, :] if mask.ndim > 1 and mask.shape[-2] > 1 else mask
-        if named["is_causal"]:
-            scores.masked_fill_(scores.new_ones(scores.shape[-2:], dtype=torch.bool).triu(1 + run.start), -math.inf)
-        return scores
-
-    if "logsumexp" not in named:
-        output, rows = query.new_empty(*query.shape[:3], value.shape[3]), query.new_empty(*query.shape[:3], 1)
-        for run in runs:
-            scores = scores_of(run)
-            total = scores.logsumexp(-1, keepdim=True)
-            rows[:, :, run] = total.masked_fill_(total == -math.inf, 0)
-            output[:, :, run] = scores.sub_(total).exp_() @ value
-        rows = rows if "cudnn" in func.name() else rows[..., 0]
-        return output, torch.nn.functional.pad(rows, (0, -rows.shape[-1] % 32)) if "efficient" in func.name() else rows
-    of_query, of_key, of_value = (x.new_zeros(x.shape) for x in (query, key, value))
-    of_mask = query.new_empty(*query.shape[:3], key.shape[2]) if named.get("grad_input_mask", [False])[-1] else None
-    for run in runs:
-        gradient = named["grad_out" if "grad_out" in named else "grad_out_"][:, :, run]
-        weights = scores_of(run).sub_(named["logsumexp"].flatten(2)[..., run, None]).exp_()
-        along_output = (gradient * named["out"][:, :, run]).sum(-1, keepdim=True)
-        of_scores = (gradient @ value.mT).sub_(along_output).mul_(weights)
-        of_query[:, :, run] = of_scores @ key * scale
-        of_key += of_scores.mT @ query[:, :, run] * scale
-        of_value += weights.mT @ gradient
-        if of_mask is not None:
-            of_mask[:, :, run] = of_scores
-    return of_query, *(x.unflatten(1, (-1, sharers)).sum(2) for x in (of_key, of_value)), of_mask
-
-
 def _apply(node: fx.Node, args: Any, kwargs: Any, widened: bool) -> Any:
     """Runs a traced operator on tensors whose strides, and perhaps types, are not the traced ones."""
     op: Any = node.target
@@ -171,10 +129,10 @@ def _apply(node: fx.Node, args: Any, kwargs: Any, widened: bool) -> Any:
         if "logsumexp" in named and named_arguments(node)["logsumexp"].target is PIN:
             dtype = named.pop("logsumexp").dtype
             operands = {name: named[name].to(dtype) for name in ("query", "key", "value")}
-            output, named["logsumexp"] = _attention(op, named | operands)
+            output, named["logsumexp"] = attention(op, named | operands, MOST_ELEMENTS)
             named["out"] = torch.empty_like(named["out"]).copy_(cast(torch.Tensor, output))
         # The other results are a library's own state.
-        return (*_attention(op, named), *[None] * len(op._schema.returns)) if widened else op(**named)
+        return (*attention(op, named, MOST_ELEMENTS), *[None] * len(op._schema.returns)) if widened else op(**named)
     return by_stable_sort(op, args, kwargs) or op(*args, **kwargs)
 
 

@@ -14,7 +14,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from warpsmith._engine import Unsupported
 from warpsmith.frontend import counters
-from warpsmith.frontend.tracing import aten, constant_of, named_arguments, placeholders, results
+from warpsmith.frontend.tracing import aten, constant_of, is_attention, named_arguments, placeholders, results
 
 # With a budget of exactly 0, PyTorch saves the inputs alone, even of what is marked to be saved.
 _LEAST_BUDGET = 1e-9
@@ -78,7 +78,7 @@ def may_draw(node: fx.Node) -> bool:
 
 
 def _is_custom(op: Any) -> bool:
-    return isinstance(op, OpOverload) and not op.namespace.startswith(_PYTORCHS_OWN)
+    return isinstance(op, OpOverload) and not op.namespace.startswith(_PYTORCHS_OWN) and not is_attention(op)
 
 
 @functools.cache

@@ -15,7 +15,7 @@ from torch import fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils.checkpoint import CheckpointPolicy
 
-from warpsmith.frontend.steps import holds_floats, is_alias, is_pointwise, rounds
+from warpsmith.frontend.steps import holds_floats, is_alias, is_pointwise, rounds, viewed
 from warpsmith.frontend.tracing import PIN, add_call, aten, is_attention, named_arguments, placeholders, results
 from warpsmith.tensors import storage_of
 
@@ -85,10 +85,6 @@ def apart_from_writes(halves: Halves, result_count: int, mutated: set[str]) -> H
     for module in halves:
         module.recompile()
     return halves
-
-
-def viewed(node: fx.Node) -> fx.Node:
-    return viewed(node.all_input_nodes[0]) if is_alias(node) and node.target is not operator.getitem else node
 
 
 def _attention_gradients(module: fx.GraphModule) -> dict[fx.Node, dict[str, Any]]:

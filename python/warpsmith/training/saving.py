@@ -12,7 +12,8 @@ from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils.checkpoint import CheckpointPolicy
 
-from warpsmith.frontend.steps import is_alias, is_pointwise
+from warpsmith.frontend import attention_dropout
+from warpsmith.frontend.steps import is_alias, is_pointwise, viewed
 from warpsmith.frontend.tracing import (
     add_call,
     aten,
@@ -25,7 +26,7 @@ from warpsmith.frontend.tracing import (
 from warpsmith.tensors import hint, span_of, storage_of
 from warpsmith.training import draws
 from warpsmith.training.cheaper_saves import offer_cheaper_saves
-from warpsmith.training.recomputing import agreeing, apart_from_writes, viewed
+from warpsmith.training.recomputing import agreeing, apart_from_writes
 from warpsmith.training.repeats import merge_repeats
 
 # What PyTorch does to a mask beside elementwise work: it converts it, and pads its rows for the library.
@@ -40,6 +41,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
 
 def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.GraphModule, fx.GraphModule]:
     """A value that depends on no input is never saved, so the backward pass too knows which tiles a mask hides."""
+    attention_dropout.substitute(joint, always=options["with_noise"])
     written_later = _keep_reads_in_their_passes(joint)
     merge_repeats(joint)
     offer_cheaper_saves(joint)

@@ -14,7 +14,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 from warpsmith._engine import Unsupported
 from warpsmith.frontend.lowering import probe
 from warpsmith.frontend.partition import Part, Partition
-from warpsmith.frontend.steps import is_alias
+from warpsmith.frontend.steps import is_alias, viewed
 from warpsmith.frontend.substitutes import Substituting
 from warpsmith.frontend.symbols import Sizes, formula_of, is_symbolic, size_arguments
 from warpsmith.frontend.tracing import (
@@ -30,7 +30,7 @@ from warpsmith.frontend.tracing import (
 from warpsmith.problems.problem import Model, Problem
 from warpsmith.tensors import obstacle
 from warpsmith.training import saving
-from warpsmith.training.recomputing import Halves, viewed
+from warpsmith.training.recomputing import Halves
 
 
 @dataclass(frozen=True)

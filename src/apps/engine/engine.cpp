@@ -6,6 +6,7 @@
 #include "compiler/megakernel/megakernel.h"
 #include "compiler/megakernel/plans.h"
 #include "compiler/schedule/text.h"
+#include "compiler/strategy/attention/attention_form.h"
 #include "runtime/device/launch_lines.h"
 #include "runtime/store/store.h"
 #include "verify/devices/simulated_launch.h"
@@ -40,6 +41,10 @@ std::string ptx_of(const std::string& schedule, const Device& device) {
   const Compiled compiled =
       compile(generate(parse_schedule(schedule), device.target(), Sources::Single), {device.target(), false});
   return launch_lines_of(compiled.executable) + compiled.binaries[0]->ptx;
+}
+
+bool fuses_attention_gradient(const Device& device, DType type, int64_t features) {
+  return device.target().features().wgmma && is_half(type) && features <= strategy::most_features(type);
 }
 
 std::string megakernel_of(const Graph& graph, const Device& device) {

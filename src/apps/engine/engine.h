@@ -58,6 +58,9 @@ std::string megakernel_of(const Graph& graph, const Device& device);
 /// Whether a kernel stores with atomics, whose order may vary from call to call.
 bool stores_atomically(const Tuned& tuned);
 
+/// Whether attention's backward pass can keep its scores out of memory, with heads of this type and size.
+bool fuses_attention_gradient(const Device& device, DType type, int64_t features);
+
 /// A candidate that is the text of a schedule or a megakernel.
 Submission isolated_schedule(const std::shared_ptr<Device>& device, const Problem& problem, const CandidateFile& file,
                              const Limits& limits);

@@ -25,6 +25,7 @@ constexpr double kMostUnrolledIndexReads = 1 << 20;
 constexpr int kFewestTableInstructions = 16;
 constexpr double kLeastTableReuse = 8;
 constexpr double kInstructionsInALaunch = 5e7;
+constexpr int kFewestMixes = 3;  // of a hash
 constexpr double kHeavyReuse = 4;
 constexpr int64_t kGemmReuse = 32;
 // Reading these bytes again, or doing elementwise work on these elements, costs less than a launch.
@@ -69,7 +70,7 @@ class StageChooser {
       readers_[port.node].reuse = 1;
     }
     for (NodeId id = graph_.node_count(); id-- > 0;) {
-      if (!stages_[id] && !entries_.has(id) && is_table(id)) tables_.insert(id);
+      if (!stages_[id] && !entries_.has(id) && (is_table(id) || is_shared_hash(id))) tables_.insert(id);
       stages_[id] = stages_[id] || tables_.contains(id) || (!entries_.has(id) && worth_keeping(id));
       if (!stages_[id] && is_unpacked(id)) readers_[id].unpacked = true;
       pass_readers_on(id);
@@ -188,6 +189,15 @@ class StageChooser {
     const int instructions = instructions_in(expression);
     return instructions >= kFewestTableInstructions &&
            instructions * readers.reuse * elements(id) > kInstructionsInALaunch;
+  }
+
+  /// Random words that a mask combines, one for each row and one for each column. Once they are tables, the mask costs
+  /// its readers too little to be stored.
+  bool is_shared_hash(NodeId id) const {
+    const auto mixes = [&](NodeId part) { return graph_[part].op == Op::Xor; };
+    return graph_[id].primitive == Primitive::Elementwise && graph_[id].dtype == DType::I32 && elements(id) > 1 &&
+           readers_[id].reuse >= kLeastTableReuse && readers_[id].reduced_reuse < kHeavyReuse &&
+           std::ranges::count_if(expressions_[id].nodes, mixes) >= kFewestMixes;
   }
 
   int instructions_in(const Expression& expression) const {

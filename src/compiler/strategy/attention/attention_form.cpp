@@ -77,6 +77,14 @@ class AttentionFinder {
     return form_.result >= 0 && !form_.statistics.empty();
   }
 
+  /// The boolean behind a factor that is 0 or 1 from key to key, if no reduction goes into it.
+  std::optional<TermId> as_flag(TermId factor) const {
+    const TermId id = bare(factor);
+    if (!varies_[id] || !is(id, Op::Cast) || terms_[terms_[id].operands[0]].dtype != DType::Bool) return std::nullopt;
+    const auto reduces = [&](TermId each) { return terms_[each].kind >= Kind::Reduce; };
+    return std::ranges::none_of(terms_.needed_by({id}), reduces) ? std::optional(terms_[id].operands[0]) : std::nullopt;
+  }
+
   bool find_weight(TermId id) {
     const std::vector<TermId>& in = terms_[id].operands;
     if (is(id, Op::Exp)) {
@@ -87,6 +95,12 @@ class AttentionFinder {
              bare(terms_[difference].operands[0]) == bare(terms_[form_.statistics[0]].operands[0]);
     }
     if (is(id, Op::Cast) || is(id, Op::RoundTo)) return is_float(terms_[id].dtype) && find_weight(in[0]);
+    for (size_t n = 0; n < 2 && is(id, Op::Mul); ++n) {
+      if (const std::optional<TermId> flag = as_flag(in[n])) {
+        form_.kept.push_back(*flag);
+        return find_weight(in[1 - n]);
+      }
+    }
     const auto varying = [&](TermId operand) { return varies_[operand]; };
     if (std::ranges::count_if(in, varying) != 1) return false;
     const size_t operand = std::ranges::find_if(in, varying) - in.begin();

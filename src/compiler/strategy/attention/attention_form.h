@@ -58,6 +58,8 @@ struct AttentionForm {
   };
   TermId shift = -1;
   std::vector<Scaling> scalings;
+  /// Booleans by which a weight is multiplied after the softmax has counted it, as in dropout.
+  std::vector<TermId> kept;
 };
 
 /// The region with one axis of keys, which pages and masks of blocks cut into several. A single query that shares its

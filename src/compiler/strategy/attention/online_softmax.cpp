@@ -67,6 +67,8 @@ OnlineSoftmax::Step OnlineSoftmax::add(Emitter& emitter, const std::string& prod
                                     : exponent(whole(score))});
   b.add(Assign{total_, b.apply(Op::Mul, {b.read(total_), step.correction})});
   b.add(Accumulate{total_, {step.weights}, keys});
+  // A NaN that is dropped here still reaches the result, through the total.
+  for (const TermId flag : form_.kept) step.weights = b.apply(Op::Where, {emitter(flag), step.weights, b.number(0)});
   return step;
 }
 
