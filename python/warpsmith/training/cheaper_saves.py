@@ -16,14 +16,14 @@ _BATCH_NORMS = (
     aten._native_batch_norm_legit.no_stats,
     aten.native_batch_norm.default,
 )
-_MAX_POOL_GRADIENTS = {
-    aten.max_pool2d_with_indices_backward.default: 2,
-    aten.max_pool3d_with_indices_backward.default: 3,
-    aten.adaptive_max_pool2d_backward.default: 2,
-    aten.adaptive_max_pool3d_backward.default: 3,
+# With the forward operator, and the number of axes that it pools.
+MAX_POOL_GRADIENTS = {
+    getattr(aten, f"{name}_backward").default: (getattr(aten, name), axes)
+    for axes in (2, 3)
+    for name in (f"max_pool{axes}d_with_indices", f"adaptive_max_pool{axes}d")
 }
 _POOL_GRADIENTS = (
-    *_MAX_POOL_GRADIENTS,
+    *MAX_POOL_GRADIENTS,
     aten.avg_pool2d_backward.default,
     aten.avg_pool3d_backward.default,
     aten._adaptive_avg_pool2d_backward.default,
@@ -38,21 +38,21 @@ def offer_cheaper_saves(joint: fx.GraphModule) -> None:
             _spell_out_result(node)
         elif node.target in _POOL_GRADIENTS and _is_fixed(node.meta["val"]):
             _drop_pooled_input(node)
-            if node.target in _MAX_POOL_GRADIENTS:
-                _narrow_places(node, _MAX_POOL_GRADIENTS[node.target])
+            if node.target in MAX_POOL_GRADIENTS:
+                _narrow_places(node, MAX_POOL_GRADIENTS[node.target][1])
 
 
 def holds_narrowed_places(node: fx.Node) -> bool:
     """PyTorch writes wherever they point, so the judge must not draw others."""
     casts = (user for user in node.users if user.target is aten._to_copy.default)
-    return any(user.target in _MAX_POOL_GRADIENTS and user.args[-1] is cast for cast in casts for user in cast.users)
+    return any(user.target in MAX_POOL_GRADIENTS and user.args[-1] is cast for cast in casts for user in cast.users)
 
 
 def _is_fixed(value: torch.Tensor) -> bool:
     return all(isinstance(size, int) for size in (*value.shape, *value.stride()))
 
 
-def _beside(model: fx.Node) -> Callable[..., fx.Node]:
+def beside(model: fx.Node) -> Callable[..., fx.Node]:
     """Adds calls that are in the same pass as `model`, and under the same checkpoint."""
 
     def add(target: Callable[..., Any], *args: Any, **kwargs: Any) -> fx.Node:
@@ -71,7 +71,7 @@ def _spell_out_result(norm: fx.Node) -> None:
     items = {user.args[1]: user for user in norm.users if user.target is operator.getitem}
     if not named.get("training") or not {0, 1, 2} <= items.keys() or not all(map(is_pointwise, items[0].users)):
         return
-    result, wide, add = items[0], items[1].meta["val"].dtype, _beside(items[0])
+    result, wide, add = items[0], items[1].meta["val"].dtype, beside(items[0])
     if wide.itemsize < 4:  # the CPU's statistics may have been rounded
         return
 
@@ -110,7 +110,7 @@ def _drop_pooled_input(gradient: fx.Node) -> None:
     """It is taken only for its layout."""
     fake = named_arguments(gradient)["self"].meta["val"]
     with gradient.graph.inserting_before(gradient):
-        blank = _beside(gradient)(aten.new_empty_strided.default, gradient.args[0], [*fake.shape], [*fake.stride()])
+        blank = beside(gradient)(aten.new_empty_strided.default, gradient.args[0], [*fake.shape], [*fake.stride()])
     gradient.update_arg(1, blank)
 
 
@@ -120,6 +120,6 @@ def _narrow_places(gradient: fx.Node, spatial: int) -> None:
         each for each in (torch.uint8, torch.int16, torch.int32, torch.int64) if plane <= torch.iinfo(each).max
     )
     with gradient.graph.inserting_after(places):
-        narrow = _beside(places)(aten._to_copy.default, places, dtype=dtype)
+        narrow = beside(places)(aten._to_copy.default, places, dtype=dtype)
     with gradient.graph.inserting_before(gradient):
-        gradient.replace_input_with(places, _beside(gradient)(aten._to_copy.default, narrow, dtype=torch.int64))
+        gradient.replace_input_with(places, beside(gradient)(aten._to_copy.default, narrow, dtype=torch.int64))

@@ -14,18 +14,13 @@ from warpsmith import _engine
 from warpsmith._engine import Graph, Index, InputError, InputRule, Unsupported
 from warpsmith.frontend.formulas import Formulas
 from warpsmith.frontend.symbols import Sizes, value_at
-from warpsmith.frontend.tracing import aten, placeholders
+from warpsmith.frontend.tracing import placeholders
 from warpsmith.judging.reference import Function, Reference
 from warpsmith.tensors import empty, same_strides
+from warpsmith.training.cheaper_saves import MAX_POOL_GRADIENTS
 from warpsmith.tuning.running import rules_from
 
 Values = dict[sympy.Symbol, int]
-
-_POOL_OF_GRADIENT = {
-    getattr(aten, f"{name}_backward").default: (getattr(aten, name), axes)
-    for axes in (2, 3)
-    for name in (f"max_pool{axes}d_with_indices", f"adaptive_max_pool{axes}d")
-}
 
 
 @dataclass(frozen=True)
@@ -124,7 +119,7 @@ def _pooled_places(function: Function, device: torch.device) -> Iterator[tuple[i
         return
     inputs = placeholders(function)
     for node in function.graph.nodes:
-        if (pool := _POOL_OF_GRADIENT.get(node.target)) and node.args[-1] in inputs:
+        if (pool := MAX_POOL_GRADIENTS.get(node.target)) and node.args[-1] in inputs:
             _, operand, *window, places = node.args
             shape = operand.meta["val"].shape
             forward, axes = pool
