@@ -149,3 +149,36 @@ def test_the_backward_pass_stores_no_mask():
     schedule = first_schedule(gradients_of(both_passes, [True] * 3), *(heads(2, 512) for _ in range(3)))
     assert "masked_rows" in schedule
     assert "512, 512]" not in schedule
+
+
+def padded(q, k, v, present):
+    return F.scaled_dot_product_attention(q, k, v, (distances(q) >= 0) & present[:, None, None, :40])
+
+
+def padded_by_numbers(q, k, v, present):
+    return F.scaled_dot_product_attention(q, k, v, (distances(q) >= 0) & (present[:, None, None, :40] * 2 > 1))
+
+
+def padded_after_broadcast(q, k, v, present):
+    return F.scaled_dot_product_attention(q, k, v, (distances(q) >= 0) & present[:, None, :40].expand(1, 1, 40, 40))
+
+
+def only_padded(q, k, v, present):
+    return F.scaled_dot_product_attention(q, k, v, present[:, None, None, :40])
+
+
+@pytest.mark.parametrize("function", [padded, padded_by_numbers, padded_after_broadcast, only_padded])
+def test_a_padding_mask_may_be_written_between_the_passes(function):
+    tensors, sizes = [heads(1, 40).requires_grad_() for _ in range(3)], []
+
+    def step(attend):
+        present = torch.arange(48)[None] < 30
+        with torch.autograd.graph.saved_tensors_hooks(lambda x: sizes.append(x.numel()) or x, lambda x: x):
+            attend(*tensors, present)
+        out = attend(*tensors, present)
+        present.fill_(True)
+        return torch.autograd.grad(out.float().square().sum(), tensors)
+
+    got = step(compiled(function))
+    assert 40 * 40 not in sizes
+    assert_same(got, step(function), 0.1, strides=False)

@@ -13,24 +13,20 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils.checkpoint import CheckpointPolicy
 
 from warpsmith.frontend import attention_dropout
-from warpsmith.frontend.steps import is_alias, is_pointwise, viewed
+from warpsmith.frontend.steps import is_alias, viewed
 from warpsmith.frontend.tracing import (
     add_call,
     aten,
     free_of_inputs,
-    is_attention,
-    named_arguments,
     placeholders,
     results,
 )
 from warpsmith.tensors import hint, span_of, storage_of
 from warpsmith.training import draws
 from warpsmith.training.cheaper_saves import offer_cheaper_saves
+from warpsmith.training.masks import recompute_masks
 from warpsmith.training.recomputing import agreeing, apart_from_writes
 from warpsmith.training.repeats import merge_repeats
-
-# What PyTorch does to a mask beside elementwise work: it converts it, and pads its rows for the library.
-_MASK_CONVERSIONS = (aten._to_copy.default, aten.constant_pad_nd.default)
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:
@@ -45,11 +41,12 @@ def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.Gr
     written_later = _keep_reads_in_their_passes(joint)
     merge_repeats(joint)
     offer_cheaper_saves(joint)
+    recompute_masks(joint)
     # A loss's gradient takes the log-probabilities only for their shape.
     losses = joint.graph.find_nodes(op="call_function", target=aten.nll_loss_backward.default)
     unread = [loss.args[1] for loss in losses if loss.args[1].target is aten.sub.Tensor]
     moved = filter(_only_moves_rows, joint.graph.nodes)
-    for node in (*free_of_inputs(joint.graph), *unread, *moved, *_steps_of_masks(joint)):
+    for node in (*free_of_inputs(joint.graph), *unread, *moved):
         node.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
     clones = filter(_copies_an_input, joint.graph.find_nodes(op="call_function", target=aten.clone.default))
     for node in clones:
@@ -83,29 +80,6 @@ def _forward_readers(node: fx.Node) -> Iterator[fx.Node]:
     for user in node.users:
         if user.meta.get("partitioner_tag") == "is_forward":
             yield from _forward_readers(user) if is_alias(user) else [user]
-
-
-def _steps_of_masks(joint: fx.GraphModule) -> Iterator[fx.Node]:
-    """Of the masks that elementwise work makes from what only the queries or only the keys have, such as padding."""
-
-    def is_of_pairs(node: fx.Node) -> bool:
-        fake = node.meta.get("val")
-        sides = zip(fake.shape[-2:], fake.stride()[-2:], strict=True) if isinstance(fake, torch.Tensor) else ()
-        return sum(hint(size) != 1 and hint(stride) != 0 for size, stride in sides) == 2
-
-    def is_step(node: fx.Node) -> bool:
-        return is_pointwise(node) or is_alias(node) or node.target in _MASK_CONVERSIONS
-
-    free = free_of_inputs(joint.graph)
-    for call in (named_arguments(node) for node in joint.graph.nodes if is_attention(node.target)):
-        mask = call.get("attn_mask") or call.get("attn_bias")
-        steps, pending = set[fx.Node](), [mask] if mask and "logsumexp" in call else []
-        while pending:
-            if (node := pending.pop()) not in steps and node not in free and is_of_pairs(node):
-                steps.add(node)
-                pending += node.all_input_nodes
-        if all(map(is_step, steps)):
-            yield from steps
 
 
 def _only_moves_rows(node: fx.Node) -> bool:
