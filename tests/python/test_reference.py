@@ -7,11 +7,13 @@ import torch
 import torch.nn.functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import warpsmith
 from support import assert_same, gradients_of
 from warpsmith import Undecided
 from warpsmith._engine import DType, axes_to_slice
 from warpsmith.frontend.tracing import fake_like, new_fake_mode, trace
 from warpsmith.judging import reference
+from warpsmith.judging.norms import DefinedNorms
 from warpsmith.judging.perturbing import StepPerturbation
 from warpsmith.judging.reference import Reference, in_float64
 from warpsmith.problems.problem import from_callable
@@ -189,3 +191,22 @@ def test_only_steps_that_round_are_perturbed(monkeypatch, dtype, name):
     assert torch.equal(moved[0], moved[0][:1].expand(20, 50).to(dtype).double())
     assert moved[1].any(1).all() and torch.equal(moved[2], exact[2])
     assert len(moved[3].unique()) > 10
+
+
+@pytest.mark.parametrize(
+    "norm",
+    [
+        lambda x, weight, bias: F.batch_norm(x, None, None, weight, bias, training=True),
+        lambda x, weight, bias: F.group_norm(x, 4, weight, bias),
+        lambda x, weight, bias: F.instance_norm(x, None, None, weight, bias),
+    ],
+)
+def test_a_norm_with_infinite_weights_is_held_to_its_definition(norm):
+    function = gradients_of(lambda *tensors: norm(*tensors).relu(), [True] * 3)
+    inputs = [torch.randn(8, 16, 16), torch.randn(16), torch.randn(16)]
+    assert warpsmith.optimize(function, inputs).verdict.accepted
+    inputs[1][3] = torch.inf
+    with DefinedNorms():
+        defined = norm(*inputs)
+    assert torch.equal(defined[:, 3], norm(inputs[0], None, None)[:, 3].sign() * torch.inf)
+    assert torch.equal(defined[:, 4:], norm(*inputs)[:, 4:])

@@ -20,6 +20,7 @@ from warpsmith.judging.attention import attention
 from warpsmith.judging.blockwise import Blockwise, Value, block, blocks_of
 from warpsmith.judging.casts import with_defined_casts
 from warpsmith.judging.matmuls import grouped_matmul, scaled_matmul
+from warpsmith.judging.norms import DefinedNorms
 from warpsmith.judging.perturbing import StepPerturbation
 from warpsmith.judging.ties import StableChoices, by_stable_sort
 from warpsmith.tensors import TORCH_DTYPES, tensor_in
@@ -299,5 +300,5 @@ class Reference:
         """The engine fills the inputs on the default stream."""
         stream = torch.cuda.default_stream(self.device) if self.device.type == "cuda" else None
         on_stream = torch.cuda.stream(stream) if stream else contextlib.nullcontext()
-        with torch.no_grad(), StableChoices(), _Unchecked(), on_stream:
+        with torch.no_grad(), StableChoices(), DefinedNorms(), _Unchecked(), on_stream:
             yield
