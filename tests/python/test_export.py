@@ -2,6 +2,7 @@
 
 import copy
 import importlib.util
+import itertools
 import json
 import math
 import re
@@ -19,6 +20,7 @@ from torch.testing import assert_close
 
 import warpsmith
 from support import assert_same, export_for_simulator
+from warpsmith.backend import FallbackWarning
 from warpsmith.problems.problem import from_callable
 from warpsmith.training import saving
 from warpsmith.training.splitting import split
@@ -414,3 +416,88 @@ def test_an_export_runs_on_the_gpu_without_warpsmith(tmp_path: Path, made_on: st
     gradients = [each.cuda() for each in torch.autograd.grad(model(x).square().sum(), [*model.parameters()])]
     torch.save((x.cuda(), model(x).detach().cuda(), gradients), tmp_path / "case.pt")
     subprocess.run([sys.executable, "-c", ALONE], cwd=tmp_path, check=True)
+
+
+def by_flag(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    return x * y * (2 if x.requires_grad else 3)
+
+
+def by_mode(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    return x * y * (2 if torch.is_grad_enabled() else 3)
+
+
+def by_two_flags(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    return x * y * (2 if (x + 1).requires_grad and not y.requires_grad else 3)
+
+
+def stops_a_gradient(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    with torch.set_grad_enabled(torch.is_grad_enabled() and y.requires_grad):
+        z = x.sin()
+    return z + x * y
+
+
+def asks_in_vain(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    assert x.requires_grad in (True, False)
+    return torch.utils.checkpoint.checkpoint(torch.mul, x.sin(), y, use_reentrant=False)
+
+
+def outcome(function: Callable[..., torch.Tensor], grad_mode: bool, *flags: bool) -> list[Any]:
+    inputs = [torch.full((4, 8), n + 1.5, requires_grad=flag) for n, flag in enumerate(flags)]
+    with torch.set_grad_enabled(grad_mode):
+        out = function(*inputs)
+    if out.requires_grad:
+        out.sum().backward()
+    return [out.detach(), *(x.grad for x in inputs)]
+
+
+STATES = list(itertools.product((False, True), repeat=3))
+
+
+@pytest.mark.parametrize(
+    ("function", "training", "count"),
+    [(by_flag, True, 4), (by_mode, True, 7), (by_mode, False, 4), (by_two_flags, True, 3), (stops_a_gradient, True, 7)],
+)
+def test_a_branch_on_autograds_state_is_followed_or_refused(
+    exported: Exported, function: Any, training: bool, count: int
+) -> None:
+    new, served = exported(function, torch.randn(4, 8), torch.randn(4, 8), training=training).make(), []
+    for state in STATES:
+        try:
+            assert_same(outcome(new, *state), outcome(function, *state))
+            served.append(state)
+        except ValueError as error:
+            assert "the original branches on" in str(error)
+    assert len(served) >= count
+    assert (False, False, False) in served
+    assert ((True, True, True) in served) == training
+
+
+def test_code_that_only_asks_about_autograds_state_is_never_refused(exported: Exported) -> None:
+    new = exported(asks_in_vain, torch.randn(4, 8), torch.randn(4, 8)).make()
+    assert_same([outcome(new, *state) for state in STATES], [outcome(asks_in_vain, *state) for state in STATES])
+
+
+@pytest.mark.parametrize("function", [by_flag, by_mode, by_two_flags])
+def test_a_result_leaves_another_branch_to_pytorch(function: Any) -> None:
+    result = warpsmith.optimize(function, (torch.randn(4, 8), torch.randn(4, 8)))
+    with pytest.warns(FallbackWarning, match="it branches on"):
+        assert_same([outcome(result, *state) for state in STATES], [outcome(function, *state) for state in STATES])
+
+
+@pytest.mark.parametrize("kind", ["kernels", "PyTorch's operators", "result"])
+def test_a_result_needs_a_gradient_only_if_the_originals_does(exported: Exported, kind: str) -> None:
+    def function(x: torch.Tensor, y: torch.Tensor, total: torch.Tensor) -> Any:
+        total += y
+        return x * y, y, x.detach() + y
+
+    def needs(call: Any, *flags: bool) -> list[bool]:
+        inputs = [*(torch.ones(4, 8, requires_grad=flag) for flag in flags), torch.zeros(4, 8)]
+        return [each.requires_grad for each in (*call(*inputs), inputs[2])]
+
+    examples = [torch.randn(4, 8) for _ in range(3)]
+    if kind == "result":
+        ours = warpsmith.optimize(function, examples, baselines=False)
+    else:
+        ours = exported(function, *examples, training=kind == "kernels").make()
+    for flags in ((True, False), (False, True)):
+        assert needs(ours, *flags) == needs(function, *flags)

@@ -20,6 +20,7 @@ from warpsmith import _engine
 from warpsmith._engine import Error, Family, InputError, Tuned, TuneOptions
 from warpsmith.frontend.symbols import Sizes
 from warpsmith.frontend.tracing import aten, new_fake_mode, trace
+from warpsmith.problems.autograd_state import gradient_sources, watched_by
 from warpsmith.problems.problem import Model, Problem
 from warpsmith.tensors import TORCH_DTYPES, empty, engine_device
 from warpsmith.tuning.gradients import Kernels, training_kernels
@@ -146,10 +147,11 @@ def _describe(
         for spec in problem.graph.inputs
         if TORCH_DTYPES[spec.dtype].is_floating_point and kinds.get(spec.name) not in ("buffer", "constant")
     ]
-    no_gradients = ""
+    no_gradients, sources = "", None
     try:
         with quiet():
-            files["gradients.py"] = _gradients(problem, model, differentiable, family).encode()
+            code, sources = _gradients(problem, model, differentiable, family)
+        files["gradients.py"] = code.encode()
     except Exception as error:
         no_gradients = f"tracing it failed with {first_line(error)}"
 
@@ -165,6 +167,8 @@ def _describe(
         "training": _required_mode(problem, model),
         "differentiable": differentiable,
         "no_gradients": no_gradients,
+        "gradient_sources": sources,
+        "watched": [watched_by(problem, model, grad_mode)._asdict() for grad_mode in (False, True)],
     }
     return description, files, notes
 
@@ -219,22 +223,28 @@ def _required_mode(problem: Problem, model: Model) -> bool | None:
             module.training = mode
 
 
-def _gradients(problem: Problem, model: Model, differentiable: list[str], family: Family | None) -> str:
-    """A function for each member of the family, since members may stand for different branches of the code."""
-    varying, traces, chosen = problem.varying, list[tuple[list[bool], Sizes, str]](), []
+def _gradients(
+    problem: Problem, model: Model, differentiable: list[str], family: Family | None
+) -> tuple[str, list[list[list[int]]]]:
+    """A function for each member of the family, since members may stand for different branches of the code, and the
+    member's `gradient_sources`."""
+    varying, traces, chosen = problem.varying, list[tuple[list[bool], Sizes, list[list[int]], str]](), []
     shapes = [{spec.name: spec.shape for spec in member.inputs} for member in family.members] if family else []
     for at in map(varying.sizes_of, shapes) if varying and shapes else [dict[str, int]()]:
         ones, others = [n < 2 for n in at.values()], [n for n in at.values() if n >= 2]
-        serving = (n for n, (its_ones, sizes, _) in enumerate(traces) if its_ones == ones and sizes.hold_at(others))
+        serving = (n for n, (its_ones, sizes, *_) in enumerate(traces) if its_ones == ones and sizes.hold_at(others))
         chosen.append(next(serving, len(traces)))
         if chosen[-1] == len(traces):
             traces.append((ones, *_gradients_at(problem, model, differentiable, at)))
     functions = (code.replace("def forward(self, ", f"def branch_{n}(", 1) for n, (*_, code) in enumerate(traces))
     by_member = ", ".join(f"branch_{n}" for n in chosen)
-    return "\n\n\n".join([_GRADIENTS_HEAD.strip(), *functions, f"BY_MEMBER = [{by_member}]\n"])
+    text = "\n\n\n".join([_GRADIENTS_HEAD.strip(), *functions, f"BY_MEMBER = [{by_member}]\n"])
+    return text, [traces[n][2] for n in chosen]
 
 
-def _gradients_at(problem: Problem, model: Model, differentiable: list[str], at: dict[str, int]) -> tuple[Sizes, str]:
+def _gradients_at(
+    problem: Problem, model: Model, differentiable: list[str], at: dict[str, int]
+) -> tuple[Sizes, list[list[int]], str]:
     """Source code that computes the forward pass again and then the gradients. It is traced through autograd, so
     detach, no_grad and a custom backward mean what they do in the original."""
     function, specs = problem.as_function(model), problem.graph.inputs
@@ -254,8 +264,10 @@ def _gradients_at(problem: Problem, model: Model, differentiable: list[str], at:
     # The CPU's fused attention has no form for a GPU.
     with sdpa_kernel(SDPBackend.MATH) if problem.device.type == "cpu" else contextlib.nullcontext():
         module = trace(gradients, fakes, mode).module
+        with mode:
+            sources = gradient_sources(function, fakes[: len(names)])
     _make_portable(module, problem)
-    return sizes, module.graph.python_code("self").src.strip()
+    return sizes, sources, module.graph.python_code("self").src.strip()
 
 
 def _make_portable(module: fx.GraphModule, problem: Problem) -> None:

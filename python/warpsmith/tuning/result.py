@@ -1,5 +1,6 @@
 """What `warpsmith.optimize` gives."""
 
+import contextlib
 import functools
 import json
 import os
@@ -16,11 +17,15 @@ from warpsmith.display import table, time_text
 from warpsmith.frontend.assumptions import apart
 from warpsmith.frontend.lowering import Tf32
 from warpsmith.frontend.partition import Fallback, FallbackWarning
+from warpsmith.frontend.substitutes import Substituting
+from warpsmith.frontend.tracing import fake_like, new_fake_mode
 from warpsmith.judging.reference import Function
+from warpsmith.problems.autograd_state import Watched, gradient_sources, watched_by
 from warpsmith.problems.problem import Model, Problem, modes_of, state_of
 from warpsmith.tensors import TORCH_DTYPES, same_strides
 from warpsmith.tuning import exporting
 from warpsmith.tuning.running import WithPyTorchBackward, check_tensor, runner_of
+from warpsmith.user_code import quiet
 
 
 class Result:
@@ -40,6 +45,8 @@ class Result:
         self._model = model
         self._parts = parts
         self._verified_modes = {problem.modes}
+        self._watched: dict[tuple[Any, ...], Watched] = {}
+        self._sources: dict[tuple[Any, ...], list[list[int]] | None] = {}
         self._made_deterministic = torch.are_deterministic_algorithms_enabled()
         self._uses_tf32 = any(graph.allows_tf32 for graph in problem.graphs)
         self._updated = parts[0].updates.keys()
@@ -100,7 +107,7 @@ class Result:
 
         given = _checked_for_model(problem, arguments, {**state_of(model), **self._constants})
         tensors = [given[name] for name in problem.traced_inputs]
-        if reason := self._broken_switch() or self._broken_layout(given):
+        if reason := self._broken_switch() or self._broken_layout(given) or self._other_branch(model, given):
             warnings.warn(FallbackWarning([Fallback("the whole model", reason)]), stacklevel=2)
             assert problem.source is not None
             return problem.source.call(model, arguments)
@@ -109,6 +116,9 @@ class Result:
                 given[name].clone() if name in problem.mutated else given[name] for name in problem.traced_inputs
             ]
             outputs = WithPyTorchBackward.apply(self._run_on_copies, problem.as_function(model), *tensors)
+            if sources := self._gradient_sources(model, tensors):
+                flows = (any(tensors[place].requires_grad for place in places) for places in sources)
+                outputs = [y if flow else y.detach() for y, flow in zip(outputs, flows, strict=True)]
         else:
             outputs = self._runner(*tensors)
         for name, value in zip(problem.mutated, outputs[len(outputs) - len(problem.mutated) :], strict=True):
@@ -138,6 +148,28 @@ class Result:
             if not as_traced or now.storage_offset() != then.storage_offset():
                 return f"it uses as_strided, and {name} lies otherwise in its storage than the example did"
         return self._overlap_in(tuple(given[name] for name in problem.traced_inputs)) if problem.mutated else None
+
+    def _other_branch(self, model: Model, given: dict[str, torch.Tensor]) -> str | None:
+        grad_mode = torch.is_grad_enabled()
+        if not grad_mode and not any(given[name].requires_grad for name in self._problem.traced_inputs):
+            return None
+        if (key := (grad_mode, modes_of(model))) not in self._watched:
+            self._watched[key] = watched_by(self._problem, model, grad_mode)
+        if self._watched[key].grad_mode:
+            return "it branches on torch.is_grad_enabled(), and its kernels are for torch.no_grad()"
+        needing = (name for name in self._watched[key].inputs if given[name].requires_grad)
+        return next((f"it branches on requires_grad, and that of {name} is True" for name in needing), None)
+
+    def _gradient_sources(self, model: Model, tensors: Sequence[torch.Tensor]) -> list[list[int]] | None:
+        """None if they can't be found, or if finding them may take another branch."""
+        key = (modes_of(model), *(x.shape for x in tensors))
+        if key not in self._sources:
+            self._sources[key], mode = None, new_fake_mode()
+            fakes = [fake_like(x, mode) for x in tensors]
+            with contextlib.suppress(Exception), quiet(), mode, Substituting():
+                if not self._watched[True, key[0]].inputs:
+                    self._sources[key] = gradient_sources(self._problem.as_function(model), fakes)
+        return self._sources[key]
 
     def _verified_model(self) -> Model | None:
         """A change between training and eval mode may change what the model computes."""

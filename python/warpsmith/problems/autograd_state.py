@@ -1,0 +1,147 @@
+"""Finds what a problem's code makes of autograd's state. It is traced with none: no_grad, and no `requires_grad`."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import _disable_current_modes
+
+from warpsmith.frontend.substitutes import Substituting
+from warpsmith.frontend.tracing import constant_of, new_fake_mode, trace
+from warpsmith.problems.problem import Model, Problem
+from warpsmith.user_code import quiet
+
+_REQUIRES_GRAD = torch._C.TensorBase.requires_grad.__get__  # type: ignore[attr-defined]
+_HISTORY = [getattr(torch._C.TensorBase, name).__get__ for name in ("grad_fn", "is_leaf")]
+# Code with more ways through its branches is taken to depend on what it asks.
+_MOST_TRACES = 16
+
+
+class Watched(NamedTuple):
+    """What must be as it was traced, for the code to do the same in one grad mode."""
+
+    grad_mode: bool
+    inputs: list[str]  # whose `requires_grad` matters
+
+
+class _Answering(TorchFunctionMode):
+    """Tells the code that its n-th tensor of those it asks about requires a gradient, if `answers[n]`. None really
+    does, so PyTorch chooses the same operators as ever."""
+
+    def __init__(self, answers: Sequence[bool], inputs: Sequence[torch.Tensor]) -> None:
+        super().__init__()
+        self._answers, self._inputs = answers, inputs
+        self.asked: dict[int, torch.Tensor] = {}
+        self.sources: set[int] = set()  # the inputs on which the true answers depend
+        self.reads_history = False
+        self.tracked: list[Any] = []  # the calls that autograd would record
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if (func == _REQUIRES_GRAD or func in _HISTORY) and not _is_called_by_pytorch():
+            return self._answer(func, args[0])
+        # A weight that the code finds for itself is real.
+        args, kwargs = pytree.tree_map_only(torch.Tensor, _without_gradient, (args, kwargs or {}))
+        result = func(*args, **kwargs)
+        if torch.is_grad_enabled() and any(map(torch.is_tensor, pytree.tree_leaves(result))):
+            self.tracked.append(func)
+        return result
+
+    def _answer(self, getter: Callable[..., Any], x: torch.Tensor) -> Any:
+        if not isinstance(x, FakeTensor) or not x.is_floating_point() or x.requires_grad:
+            return getter(x)
+        own = {n for n, each in enumerate(self._inputs) if each is x or each is x._base}
+        self.sources |= own or set(range(len(self._inputs)))
+        if getter in _HISTORY:
+            self.reads_history = True
+            return getter(x)
+        self.asked.setdefault(id(x), x)
+        place = list(self.asked).index(id(x))
+        return place < len(self._answers) and self._answers[place]
+
+
+def _without_gradient(x: torch.Tensor) -> torch.Tensor:
+    return x.detach() if not isinstance(x, FakeTensor) and x.requires_grad else x
+
+
+def _is_called_by_pytorch() -> bool:
+    """Its own code computes the same whatever it is told."""
+    frame = inspect.currentframe().f_back  # type: ignore[union-attr]
+    while frame and frame.f_code.co_name == "__torch_function__":
+        frame = frame.f_back
+    return frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "torch"
+
+
+class _Run:
+    """One trace. It has no module if the code raised."""
+
+    def __init__(self, problem: Problem, model: Model, grad_mode: bool, answers: Sequence[bool] = ()) -> None:
+        function, mode = problem.as_function(model), new_fake_mode()
+        self.answers, self.module = answers, None
+
+        def answered(*tensors: torch.Tensor) -> list[torch.Tensor]:
+            self.seen = _Answering(answers, tensors)
+            with self.seen, Substituting():
+                return function(*tensors)
+
+        with quiet(), contextlib.suppress(Exception), torch.set_grad_enabled(grad_mode):
+            self.module = trace(answered, problem.fake_inputs(mode, None), mode).module
+
+    def other_answers(self) -> Iterator[list[bool]]:
+        for count in range(len(self.answers), len(self.seen.asked)):
+            yield [*self.answers, *[False] * (count - len(self.answers)), True]
+
+    def computes_as(self, other: "_Run") -> bool:
+        if self.module is None or other.module is None:
+            return self.module is other.module
+        (steps, constants), (other_steps, other_constants) = _outline(self.module), _outline(other.module)
+        with _disable_current_modes():
+            return steps == other_steps and all(map(_is_equal, constants, other_constants))
+
+
+def _outline(module: fx.GraphModule) -> tuple[str, list[Any]]:
+    places = {node: f"%{place}" for place, node in enumerate(module.graph.nodes)}
+    calls = [(x.op == "call_function" and x.target, fx.map_arg((x.args, x.kwargs), places.__getitem__)) for x in places]
+    return repr(calls), [constant_of(module, node) for node in module.graph.find_nodes(op="get_attr")]
+
+
+def _is_equal(a: Any, b: Any) -> bool:
+    if a is b or not torch.is_tensor(a):
+        return True
+    return (a.shape, a.dtype) == (b.shape, b.dtype) and bool(((a == b) | (a.isnan() & b.isnan())).all())
+
+
+def watched_by(problem: Problem, model: Model, grad_mode: bool) -> Watched:
+    """Tries every answer to the code's questions."""
+    first = _Run(problem, model, grad_mode)
+    runs, pending = [first], list(first.other_answers())
+    while pending and len(runs) < _MOST_TRACES:
+        runs.append(_Run(problem, model, grad_mode, pending.pop()))
+        pending += runs[-1].other_answers()
+    alike = all(
+        x.computes_as(first) and x.seen.tracked == first.seen.tracked and not x.seen.reads_history for x in runs
+    )
+    sources = {n for run in runs for n in run.seen.sources} if pending or not alike else set()
+    names = [name for n, name in enumerate(problem.traced_inputs) if n in sources]
+    return Watched(grad_mode and not first.computes_as(_Run(problem, model, False)), names)
+
+
+def gradient_sources(function: Model, fakes: Sequence[torch.Tensor]) -> list[list[int]]:
+    """For each of the function's results, the places of the inputs whose `requires_grad` gives it one."""
+    with torch.inference_mode(False), torch.enable_grad():
+        inputs = [x.detach().requires_grad_(x.is_floating_point()) for x in fakes]
+        places, found = {id(x): place for place, x in enumerate(inputs)}, []
+        for y in function(*inputs):
+            seen, pending = set[Any](), [y.grad_fn] if y.grad_fn else []
+            while pending:
+                if (step := pending.pop()) is not None and step not in seen:
+                    seen.add(step)
+                    pending += [earlier for earlier, _ in step.next_functions]
+            leaves = [y, *(step.variable for step in seen if hasattr(step, "variable"))]
+            found.append(sorted({places[id(x)] for x in leaves if id(x) in places and x.requires_grad}))
+    return found
