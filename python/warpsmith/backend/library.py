@@ -15,7 +15,7 @@ from warpsmith._engine import Draft, Graph, TuneOptions, Unsupported
 from warpsmith.frontend.lowering import Tf32, operator_name, probe
 from warpsmith.frontend.partition import Part, Partition, first_tensor
 from warpsmith.frontend.refusals import refusal
-from warpsmith.frontend.tracing import free_of_inputs, is_attention, named_arguments
+from warpsmith.frontend.tracing import free_of_inputs, is_attention, module_of, named_arguments
 from warpsmith.tensors import engine_device, in_layout_of, obstacle, prepare_gpu, spec_of
 from warpsmith.tuning.running import as_function, launcher
 
@@ -143,7 +143,7 @@ class _Call:
             copies[node] = graph.node_copy(node, lambda each: copies[replaced.get(each, each)])
         graph.output([copies[replaced.get(node, node)] for node in results])
         graph.eliminate_dead_code()
-        return fx.GraphModule({}, graph)
+        return module_of(graph)
 
 
 def _layout(node: fx.Node) -> Any:

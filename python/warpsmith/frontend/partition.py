@@ -18,7 +18,7 @@ from warpsmith.frontend.formulas import Formulas
 from warpsmith.frontend.lowering import Tf32, lower, operator_name, probe
 from warpsmith.frontend.refusals import refusal
 from warpsmith.frontend.symbols import formula_of, is_symbolic, size_arguments, symbols_in, value_at
-from warpsmith.frontend.tracing import add_call, at_sizes, aten, constant_of, placeholders, results
+from warpsmith.frontend.tracing import add_call, at_sizes, aten, constant_of, module_of, placeholders, results
 from warpsmith.frontend.updates import by_storage, writes_of
 from warpsmith.tensors import dense_strides, is_dense, obstacle, same_strides, spec_of, storage_of
 
@@ -352,7 +352,7 @@ class Partition:
             graph.erase_node(copies[node])
         numbers = {node: place for place, node in enumerate(inputs)}
         updates = [numbers[self._updates[node]] for node in outputs if node in self._updates]
-        return Part(fx.GraphModule({}, graph), inputs, outputs, sizes, updates)
+        return Part(module_of(graph), inputs, outputs, sizes, updates)
 
 
 def first_tensor(node: fx.Node) -> Any:

@@ -12,6 +12,7 @@ from torch import fx
 from torch._dispatch.python import enable_python_dispatcher
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx._lazy_graph_module import _LazyGraphModule, _use_lazy_graph_module
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree as pytree
@@ -72,6 +73,11 @@ def fake_tensor(
             return torch.empty_strided(shape, strides, dtype=dtype, device=device)
         memory = torch.empty(offset + span_of(shape, strides), dtype=dtype, device=device)
         return memory.as_strided(shape, strides, offset)
+
+
+def module_of(graph: fx.Graph, root: Any = None) -> fx.GraphModule:
+    """Its code is made only if it is run. `root` holds its constants."""
+    return _LazyGraphModule({} if root is None else root, graph)
 
 
 def placeholders(module: fx.GraphModule) -> list[fx.Node]:
@@ -200,7 +206,7 @@ def at_sizes(module: fx.GraphModule, values: Sequence[int]) -> fx.GraphModule:
         else:
             copies[node] = graph.node_copy(node, copies.__getitem__)
             copies[node].meta["val"] = None if node.op == "output" else fixed(value)
-    return fx.GraphModule(module, graph)
+    return module_of(graph, module)
 
 
 def _has_effect(node: fx.Node) -> bool:
@@ -228,6 +234,7 @@ def _record(
         torch.set_grad_enabled(with_gradients),
         mode,
         enable_python_dispatcher(),
+        _use_lazy_graph_module(True),  # most traces are lowered, and their code is never run
     ):
         module = make_fx(lambda *args: function(*args), decompositions, _error_on_data_dependent_ops=False)(*fresh)
     module.graph.set_codegen(fx.graph.CodeGen())
