@@ -13,7 +13,7 @@ Reference lazy_reference(std::function<nb::object()> make, const std::vector<Ten
     const nb::gil_scoped_acquire acquired;
     try {
       const nb::object reference = make();
-      python_reference(reference, specs, *device)(inputs, request, sink);
+      python_reference(reference, specs, {}, *device)(inputs, request, sink);
     } catch (const nb::python_error& error) {
       if (!error.matches(PyExc_Exception)) throw;
       throw InputError(message_of(error));

@@ -27,11 +27,15 @@ nb::list byte_spans(InputPointers tensors, const std::vector<TensorSpec>& specs,
   return spans;
 }
 
-Reference python_reference(nb::handle function, const std::vector<TensorSpec>& inputs, const Device& device) {
-  return [function, inputs, &device](InputPointers tensors, const ReferenceRequest& request, const ExpectedSink& sink) {
+Reference python_reference(nb::handle function, const std::vector<TensorSpec>& inputs,
+                           const std::vector<TensorSpec>& outputs, const Device& device) {
+  return [function, inputs, outputs, &device](InputPointers tensors, const ReferenceRequest& request,
+                                              const ExpectedSink& sink) {
     const nb::gil_scoped_acquire acquired;
     const nb::object steps = request.steps ? moves_of(*request.steps) : nb::none();
-    for (const nb::handle piece : function(byte_spans(tensors, inputs, device), request.with_eager, steps)) {
+    for (const nb::handle piece :
+         function(byte_spans(tensors, inputs, device), request.with_eager, steps,
+                  byte_spans(outputs.empty() ? InputPointers() : request.choices, outputs, device))) {
       const auto address = [&](int field) { return reinterpret_cast<const void*>(nb::cast<uintptr_t>(piece[field])); };
       sink({nb::cast<int>(piece[0]), nb::cast<int64_t>(piece[1]), nb::cast<int64_t>(piece[2]), address(3), address(4)});
     }
@@ -39,7 +43,8 @@ Reference python_reference(nb::handle function, const std::vector<TensorSpec>& i
 }
 
 void set_reference(TuneOptions& options, nb::handle function, const Graph& graph, const Device& device) {
-  if (!function.is_none()) options.reference = python_reference(function, graph.specs(graph.inputs()), device);
+  if (!function.is_none())
+    options.reference = python_reference(function, graph.specs(graph.inputs()), graph.specs(graph.outputs()), device);
 }
 
 }  // namespace warpsmith::python

@@ -1,6 +1,7 @@
 """The float64 reference."""
 
 import ctypes
+import functools
 
 import pytest
 import torch
@@ -185,7 +186,8 @@ def test_only_steps_that_round_are_perturbed(monkeypatch, dtype, name):
     x, size = torch.randn(1, 50, dtype=dtype).repeat(20, 1), 2.0**-12
     module = traced(function, x)
     steps = StepPerturbation(7, {name: size})
-    moved = dict(reference._by_blocks(module, [x], True, reference.MOST_ELEMENTS, steps))
+    most = reference.MOST_ELEMENTS
+    moved = dict(reference._by_blocks(module, [x], True, most, functools.partial(steps.moved, most=most)))
     exact = in_float64(module, [x])
     assert size / 2 < (moved[0] / exact[0] - 1).abs().max() < size * 1.01
     assert torch.equal(moved[0], moved[0][:1].expand(20, 50).to(dtype).double())
@@ -210,3 +212,18 @@ def test_a_norm_with_infinite_weights_is_held_to_its_definition(norm):
         defined = norm(*inputs)
     assert torch.equal(defined[:, 3], norm(inputs[0], None, None)[:, 3].sign() * torch.inf)
     assert torch.equal(defined[:, 4:], norm(*inputs)[:, 4:])
+
+
+def test_what_follows_a_near_tie_is_held_to_the_candidates_choice():
+    def routed(scores, table):
+        weights, chosen = scores.topk(1)
+        return chosen, table[chosen[:, 0]] * weights
+
+    inputs = [torch.tensor([[1.0, 1.0 + 2**-20], [3.0, 0.0]]), torch.tensor([[10.0], [20.0]])]
+    module = traced(routed, *inputs)
+    specs = [[spec_of("", x) for x in tensors] for tensors in (inputs, module(*inputs))]
+    spans = [x.flatten().view(torch.uint8) for x in (*inputs, torch.tensor([0, 0]), torch.zeros(2))]
+    pieces = Reference(module, *specs, torch.device("cpu"))(spans[:2], False, None, spans[2:])
+    types = ctypes.c_int64, ctypes.c_double
+    found = {n: (types[n] * count).from_address(exact)[:] for n, _, count, exact, _ in pieces}
+    assert found == {0: [1, 0], 1: [10, 30]}

@@ -22,7 +22,7 @@ class StepPerturbation:
     seed: int
     sizes: Mapping[DType, float]  # the largest relative move for each type, which is negative for the opposite moves
 
-    def moved(self, node: fx.Node, result: Any, most: int) -> Any:
+    def moved(self, node: fx.Node, _args: Any, result: Any, most: int) -> Any:
         """`result` is in float64. It may be a block of the node's value, if that has more than `most` elements."""
         # A fused kernel rounds only some steps, and the difference of two may be largest if one is left exact.
         if not rounds(node) or random.Random(f"{self.seed} {node.name}").random() < _SHARE_LEFT_EXACT:

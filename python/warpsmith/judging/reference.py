@@ -1,6 +1,7 @@
 """The judge's reference for PyTorch code: the same code, run by eager PyTorch on the device in float64."""
 
 import contextlib
+import functools
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -22,12 +23,14 @@ from warpsmith.judging.casts import with_defined_casts
 from warpsmith.judging.matmuls import grouped_matmul, scaled_matmul
 from warpsmith.judging.norms import DefinedNorms
 from warpsmith.judging.perturbing import StepPerturbation
-from warpsmith.judging.ties import StableChoices, by_stable_sort
+from warpsmith.judging.ties import Following, StableChoices, by_stable_sort
 from warpsmith.tensors import TORCH_DTYPES, tensor_in
 from warpsmith.user_code import first_line
 
 Function = Callable[..., Sequence[torch.Tensor]]
 Piece = tuple[int, int, int, int, int]
+# Gives what is to stand for a step's result, from its node, its arguments and that result.
+Alteration = Callable[[fx.Node, Any, Any], Any]
 
 # In a block of a large tensor.
 MOST_ELEMENTS = 1 << 23
@@ -138,12 +141,12 @@ def _apply(node: fx.Node, args: Any, kwargs: Any, widened: bool) -> Any:
 
 
 def _by_blocks(
-    module: fx.GraphModule, inputs: Sequence[Any], widened: bool, most: int, steps: StepPerturbation | None = None
+    module: fx.GraphModule, inputs: Sequence[Any], widened: bool, most: int, altered: Alteration | None = None
 ) -> Iterator[tuple[int, Value]]:
     def apply(node: fx.Node, args: Any, kwargs: Any) -> Any:
         with _Float64() if widened else contextlib.nullcontext():
             result = _apply(node, args, kwargs, widened)
-        return steps.moved(node, result, most) if steps else result
+        return altered(node, args, result) if altered else result
 
     return Blockwise(module, apply, most, exact=widened).results(inputs)
 
@@ -202,23 +205,22 @@ class Reference:
         spans: Sequence[torch.Tensor | None],
         with_eager: bool,
         steps: tuple[int, dict[DType, float]] | None = None,
+        choices: Sequence[torch.Tensor | None] = (),
     ) -> Iterator[Piece]:
-        """Only a trace knows the types of its steps, so nothing else gives a piece if `steps` are to be moved."""
+        """Only a trace knows its steps, so nothing else gives a piece if they are to be moved or follow `choices`."""
         inputs = [tensor_in(span, spec, self.device) for span, spec in zip(spans, self.inputs, strict=True)]
         try:
             started = False
             if isinstance(self.function, fx.GraphModule):
                 try:
-                    for piece in self._blocks(
-                        self.function, inputs, with_eager, StepPerturbation(*steps) if steps else None
-                    ):
+                    for piece in self._blocks(self.function, inputs, with_eager, steps, choices):
                         started = True
                         yield piece
                     return
                 except torch.OutOfMemoryError:
                     if started:
                         raise
-            if not steps:
+            if not steps and not choices:
                 yield from self._pieces(inputs, with_eager)
         except Exception as error:
             raise Undecided(f"the float64 reference failed with {first_line(error)}") from error
@@ -227,17 +229,27 @@ class Reference:
                 torch.cuda.empty_cache()
 
     def _blocks(
-        self, module: fx.GraphModule, inputs: list[torch.Tensor], with_eager: bool, steps: StepPerturbation | None
+        self,
+        module: fx.GraphModule,
+        inputs: list[torch.Tensor],
+        with_eager: bool,
+        steps: tuple[int, dict[DType, float]] | None,
+        choices: Sequence[torch.Tensor | None],
     ) -> Iterator[Piece]:
         """Each output as soon as it is known, a block at a time. No weight is ever whole in float64."""
-        exact_results = _by_blocks(module, inputs, True, MOST_ELEMENTS, steps)
+        answers = [tensor_in(span, spec, self.device) for span, spec in zip(choices, self.outputs, strict=False)]
+        following = Following(module, answers)
+        if choices and not following.shown:
+            return
+        altered = functools.partial(StepPerturbation(*steps).moved, most=MOST_ELEMENTS) if steps else following
+        exact_results = _by_blocks(module, inputs, True, MOST_ELEMENTS, altered)
         eager_results = _by_blocks(module, inputs, False, MOST_ELEMENTS) if with_eager else iter(())
         for _ in self.outputs:
             with self._plain_trace():
                 (n, exact), eager = next(exact_results), None
                 with contextlib.suppress(RuntimeError, StopIteration):
                     eager = next(eager_results)[1]
-            spec = self.outputs[n]
+            spec, exact = self.outputs[n], following.own.get(n, exact)
             if list(exact.shape) != spec.shape:
                 raise ValueError(f"{spec.name} has the shape {list(exact.shape)}, but was traced as {spec}")
             own, first = TORCH_DTYPES[spec.dtype], 0

@@ -1,14 +1,16 @@
-"""Other valid answers of the operators whose order among equal elements PyTorch leaves open."""
+"""Other valid answers of the operators that rank: among equal elements, and after a near tie."""
 
 import contextlib
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch import fx
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from warpsmith.frontend.tracing import by_name
+from warpsmith.frontend.tracing import by_name, named_arguments, results
 
 Pair = tuple[torch.Tensor, torch.Tensor]
 
@@ -45,6 +47,33 @@ def by_stable_sort(func: Any, args: Any, kwargs: Any) -> Pair | None:
 class StableChoices(TorchDispatchMode):
     def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return by_stable_sort(func, args, kwargs or {}) or func(*args, **(kwargs or {}))
+
+
+class Following:
+    """Has the steps after a ranking take the candidate's choice, where one of its `answers` shows that."""
+
+    def __init__(self, module: fx.GraphModule, answers: Sequence[torch.Tensor]) -> None:
+        self._answers = answers
+        self.shown: dict[fx.Node, list[int]] = {}  # the outputs that are each ranking's indices
+        self.own: dict[int, torch.Tensor] = {}  # what the reference would have chosen there
+        for place, node in enumerate(results(module)[: len(answers)]):
+            if node.target is operator.getitem and node.args[1] == 1 and _ranks(node.args[0]):
+                self.shown.setdefault(node.args[0], []).append(place)
+
+    def __call__(self, node: fx.Node, args: Any, result: Any) -> Any:
+        if node not in self.shown or args[0].numel() == 0:
+            return result
+        x, dim, indices = args[0], named_arguments(node)["dim"], result[1]
+        self.own |= dict.fromkeys(self.shown[node], indices)
+        chosen = self._answers[self.shown[node][0]].clamp(0, x.shape[dim] - 1)
+        values = x.gather(dim, chosen if chosen.ndim == x.ndim else chosen.unsqueeze(dim))
+        return values.reshape(indices.shape).to(result[0].dtype), chosen
+
+
+def _ranks(node: fx.Node) -> bool:
+    name = node.target.overloadpacket.__name__ if isinstance(node.target, OpOverload) else ""
+    named = named_arguments(node) if name in (*_RANKERS, "max", "min") else {}
+    return "dim" in named and named["self"].meta["val"].ndim > 0
 
 
 def _same(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:

@@ -104,7 +104,8 @@ class Comparer {
     }
     const int64_t suspects = wrong();
     const bool has_doubts = doubtful() > 0;
-    if (suspects > 0 && break_ties_) excuse_by_ties();
+    if (suspects > 0) excuse_by_choices();
+    if (wrong() > 0 && break_ties_) excuse_by_ties();
     if (wrong() > 0 && !options_.exact) excuse_by_perturbation();
     if (wrong() > 0 && has_specials(options_.pattern) && independent_of_specials()) clear();
     // Only a reference at the problem's own precision can tell where overflow is the right answer.
@@ -386,6 +387,16 @@ class Comparer {
 
   sweeps::Perturbation perturbation_for(int attempt) const {
     return {.seed = derive_seed(options_.seed, attempt / 2), .uncertainty = attempt % 2 == 0 ? 1.0 : -1.0};
+  }
+
+  /// After a near tie, as in routing, all that is ordered by the choice lies elsewhere. The choice is judged by itself,
+  /// and an element is right if it follows from that.
+  void excuse_by_choices() {
+    const std::vector<TensorSpec>& specs = arena_.signature().outputs;
+    if (std::ranges::count(specs, DType::I64, &TensorSpec::dtype) == 0) return;
+    const std::vector<const void*> outputs(arena_.outputs().begin(), arena_.outputs().end());
+    const Findings found = against(reference_, arena_.inputs(), Compare::Pass::Excuse, {.choices = outputs});
+    for (size_t o = 0; found && o < outputs_.size(); ++o) outputs_[o].found = (*found)[o];
   }
 
   /// An element is right if breaking ties in another way moves the reference as far. Where ties are many, a few

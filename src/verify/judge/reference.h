@@ -34,6 +34,9 @@ struct ReferenceRequest {
   bool with_eager = false;  // eager values are wasted without it
   /// A reference that does not know the type of each of its steps then gives no piece.
   std::optional<StepPerturbation> steps;
+  /// The candidate's outputs. Where one holds what an operator such as top-k chose, the steps after that operator take
+  /// that choice, and the output itself stays the reference's own. A reference with no such output may give no piece.
+  InputPointers choices;
 };
 
 /// Computes the right outputs from inputs in device memory, which it must not change, and hands every element to the
