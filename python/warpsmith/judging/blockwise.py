@@ -117,6 +117,8 @@ class Blockwise:
             made = self._embedding_gradient(node, *args)
         elif op is aten.nll_loss_forward.default and self._exact and self._is_large(first) and first.ndim == 2:
             return self._loss(node, *args)
+        elif op is aten.nll_loss_backward.default and self._is_large(args[1]) and args[1].ndim == 2:
+            made = self._loss_gradient(node, *args)
         elif any(map(self._is_large, operands)):
             made = self._by_rows(node, op, args, kwargs)
         if made is None:
@@ -202,8 +204,13 @@ class Blockwise:
         """nll_loss, with its total weight."""
         targets, weight = self._whole((labels, weight))
 
+        def at_targets(rows: range, columns: range) -> torch.Tensor:
+            return block(x, x.shape, rows, columns).where(_one_hot(targets, rows, columns), 0).sum(-1)
+
+        chosen = self._by_tiles(x.shape, at_targets, torch.sum)
+
         def of(rows: range) -> Any:
-            some = block(x, x.shape, rows, range(x.shape[1])), targets[rows.start : rows.stop]
+            some = chosen[rows.start : rows.stop, None].expand(-1, x.shape[1]), targets[rows.start : rows.stop]
             return self._apply(node, (*some, weight, reduction and _SUM, ignored), {})
 
         losses, weights = zip(*map(of, runs(range(x.shape[0]), self._most // x.shape[1])), strict=True)
@@ -212,25 +219,47 @@ class Blockwise:
             return torch.cat(losses), total
         return torch.stack(losses).sum() / (1 if reduction == _SUM else total), total
 
+    def _loss_gradient(self, node: fx.Node, gradient: Value, x: Value, *rest: Any) -> Deferred:
+        """Each row has one element that is not zero, and takes only its length from `x`."""
+        gradient, (targets, *rest) = self._whole((gradient, rest))
+
+        def of(rows: range) -> Any:
+            some = gradient[rows.start : rows.stop] if gradient.ndim else gradient
+            blank = gradient.new_zeros(()).expand(len(rows), x.shape[1])
+            return self._apply(node, (some, blank, targets[rows.start : rows.stop], *rest), {}).sum(-1, True)
+
+        values = torch.cat([*map(of, runs(range(x.shape[0]), self._most // x.shape[1]))])
+
+        def compute(rows: range, columns: range) -> torch.Tensor:
+            return values[rows.start : rows.stop].where(_one_hot(targets, rows, columns), 0)
+
+        return _deferred(x.shape, compute, [])
+
+    def _by_tiles(self, shape: Sequence[int], of_tile: Compute, merge: Callable[..., torch.Tensor]) -> torch.Tensor:
+        """A number for each row. A few long rows at a time would read all of a matmul's weights again and again."""
+        height = max(math.isqrt(self._most), self._most // shape[-1])
+        return torch.cat(
+            [
+                merge(torch.stack([of_tile(rows, some) for some in runs(range(shape[-1]), self._most // len(rows))]), 0)
+                for rows in runs(range(math.prod(shape[:-1])), height)
+            ]
+        )
+
     def _by_rows(self, node: fx.Node, op: OpOverload, args: Any, kwargs: Any) -> Value | None:
         """An operator that takes each row by itself."""
         named = dict(zip((formal.name for formal in op._schema.arguments), args, strict=False)) | dict(kwargs)
-        is_loss = op is aten.nll_loss_backward.default
-        if not is_loss and op.overloadpacket not in (*_SOFTMAXES, *_REDUCTIONS):
+        if op.overloadpacket not in (*_SOFTMAXES, *_REDUCTIONS):
             return None
-        shape = args[is_loss].shape
-        axes = [-1] if is_loss else pytree.tree_leaves(named.get("dim"))
+        shape, axes = args[0].shape, pytree.tree_leaves(named.get("dim"))
         if len(shape) < 2 or axes not in ([-1], [len(shape) - 1]):
             return None
         every = range(shape[-1])
 
-        def on_rows(rows: range) -> Any:
+        def on_rows(rows: range, columns: range = every) -> Any:
             def cut(name: str, x: Any) -> Any:
                 if name == "dim":
                     return -1 if isinstance(x, int) else [-1]
-                if not isinstance(x, Value) or not x.ndim or name == "weight":
-                    return self._whole(x)
-                return block(x, shape, rows, every) if x.ndim > 1 else self._whole(x)[rows.start : rows.stop]
+                return block(x, shape, rows, columns) if isinstance(x, Value) else x
 
             given = [cut(name, x) for name, x in named.items()]
             return self._apply(node, given[: len(args)], dict(zip(kwargs, given[len(args) :], strict=True)))
@@ -240,7 +269,12 @@ class Blockwise:
             return torch.cat([on_rows(part)[:, columns.start : columns.stop].clone() for part in parts])
 
         if op.overloadpacket not in _REDUCTIONS:
-            return _deferred(shape, compute, [args[0]] if is_loss else list(named.values()))
+            return _deferred(shape, compute, list(named.values()))
+        if self._exact and op.overloadpacket is not aten.mean and node.meta["val"].is_floating_point():
+            merge = getattr(torch, op.overloadpacket.__name__)
+            return self._by_tiles(shape, lambda *tile: on_rows(*tile).flatten(), merge).view(
+                *shape[:-1], *[1] * named.get("keepdim", False)
+            )
         reduced = torch.cat([on_rows(part) for part in runs(range(math.prod(shape[:-1])), self._most // shape[-1])])
         return reduced.view(*shape[:-1], *reduced.shape[1:])
 
@@ -250,6 +284,10 @@ def _deferred(shape: torch.Size, compute: Compute, operands: Sequence[Any], read
     return Deferred(
         shape, compute, reads * (1 + sum(x.steps for x in lazy)), 1 + max((x.depth for x in lazy), default=0)
     )
+
+
+def _one_hot(targets: torch.Tensor, rows: range, columns: range) -> torch.Tensor:
+    return targets[rows.start : rows.stop, None] == torch.arange(columns.start, columns.stop, device=targets.device)
 
 
 def _only_moves(op: OpOverload) -> bool:
