@@ -88,6 +88,8 @@ void bind_tune(nb::module_& module) {
       .def(nb::init<double, double, double>(), "size"_a, "ours"_a, "eager"_a);
   module.def("can_run_whole", can_run_whole, "graph"_a, "device"_a);
   module.def("can_judge_passes", can_judge_passes, "elements"_a);
+  module.def("count_waves", count_waves, "rows"_a, "width"_a, "depth"_a, "element_bytes"_a,
+             "wave_bytes"_a = kWaveBytes);
   module.def("judge_passes", judge_passes, "run"_a, "draws_inputs"_a);
   module.def("first_pick", first_pick, "graph"_a, "device"_a, Unlocked());
 }

@@ -7,9 +7,11 @@
 
 #include "compiler/fuse/crossing.h"
 #include "compiler/fuse/halves.h"
-#include "compiler/fuse/recomputing.h"
+#include "compiler/fuse/totals.h"
+#include "compiler/fuse/waves.h"
 #include "compiler/strategy/assemble.h"
 #include "ir/support/parallel.h"
+#include "ir/support/ranges.h"
 
 namespace warpsmith {
 namespace {
@@ -26,35 +28,45 @@ Planning cut_into_tasks(Fusion fusion) {
   return planning;
 }
 
+/// Asks once for each distinct region, since a model's layers repeat theirs.
+template <class Answer>
+class Answers {
+ public:
+  Answer operator()(const Region& region, const std::function<Answer()>& ask) {
+    const auto [known, is_new] = known_.try_emplace(signature(region));
+    if (is_new) known->second = ask();
+    return known->second;
+  }
+
+ private:
+  std::map<std::string, Answer> known_;
+};
+
 Fusion fuse_nesting(const Graph& graph, const Target& target, bool compares) {
-  std::map<std::string, bool> answers;
+  Answers<bool> answers;
   return fuse(graph, [&](const Region& nested, const std::vector<Region>& apart) {
-    const auto [answer, is_new] = answers.try_emplace(signature(nested));
-    if (is_new) answer->second = pays_to_nest(nested, compares ? apart : std::vector<Region>(), target);
-    return answer->second;
+    return answers(nested, [&] { return pays_to_nest(nested, compares ? apart : std::vector<Region>(), target); });
   });
 }
 
-void share_passes(Fusion& fusion, const Target& target) {
-  std::map<std::string, double> estimates;
+void make_totals_that_pay(Fusion& fusion, const Target& target) {
+  Answers<double> estimates;
   const auto estimate = [&](const Region& region) {
-    const auto [known, is_new] = estimates.try_emplace(signature(region), INFINITY);
-    for (const Plan& plan : is_new ? plans_for(region, target) : std::vector<Plan>())
-      known->second = std::min(known->second, plan.estimate);
-    return known->second;
+    return estimates(region, [&] {
+      const std::vector<Plan> plans = plans_for(region, target);
+      return plans.empty() ? INFINITY : plans[0].estimate;
+    });
   };
-  share_column_sums(fusion, [&](const Region& merged, const Region& rows, const Region& columns) {
-    return estimate(merged) < estimate(rows) + estimate(columns);
+  make_totals(fusion, [&](const std::vector<Region>& after, const std::vector<Region>& before) {
+    if (has_gemm(after[0])) return suits_tile_totals(after[0], target);
+    return sum_over(after, estimate) < sum_over(before, estimate);
   });
 }
 
 void cross_where_it_pays(Fusion& fusion, const Target& target) {
-  std::map<std::string, bool> answers;
-  cross_chains(fusion, [&](const Region& crossed) {
-    const auto [answer, is_new] = answers.try_emplace(signature(crossed));
-    if (is_new) answer->second = pays_to_cross(crossed, target);
-    return answer->second;
-  });
+  Answers<bool> answers;
+  cross_chains(fusion,
+               [&](const Region& crossed) { return answers(crossed, [&] { return pays_to_cross(crossed, target); }); });
 }
 
 }  // namespace
@@ -64,9 +76,10 @@ Fusion fuse_for(const Graph& graph, const Target& target) { return fuse_nesting(
 Fusion cut_graph(const Graph& graph, const Target& target, bool deterministic) {
   const bool exact = graph.sizes().empty();
   Fusion fusion = fuse_nesting(graph, target, exact);
+  if (exact) split_into_waves(fusion);
   if (exact) pad_operands(fusion, target);
   if (exact) store_halves_in_epilogues(fusion);
-  if (exact) share_passes(fusion, target);
+  if (exact) make_totals_that_pay(fusion, target);
   if (!deterministic) cross_where_it_pays(fusion, target);
   join_small_maps(fusion);
   shorten_lives(fusion);

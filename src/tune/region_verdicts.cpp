@@ -6,6 +6,7 @@
 #include "compiler/fuse/as_graph.h"
 #include "compiler/fuse/crossing.h"
 #include "compiler/fuse/ragged.h"
+#include "compiler/fuse/totals.h"
 #include "compiler/strategy/accesses.h"
 #include "compiler/strategy/assemble.h"
 #include "compiler/strategy/gemm/gemm.h"
@@ -108,7 +109,7 @@ Region with_spans_inside(const Region& region) {
   return inside;
 }
 
-Region reduced(Region region) {
+Region shrunk(Region region) {
   region = with_fewer_keys(region, kMostKeys);
   while (Axis* axis = axis_to_cut(region)) {
     axis->extent = axis->extent > 64 ? axis->extent / 32 * 16 + axis->extent % 16 : (axis->extent + 1) / 2;
@@ -117,14 +118,15 @@ Region reduced(Region region) {
   region = with_given_bits(with_spans_inside(region));
   // What was cut leaves holes in the results, which are closed up so that every element can be checked.
   const std::vector<bool> per_column = strategy::column_stores(region);
+  const Axes of_totals = region.has_totals() ? total_axes(region) : Axes();
   for (size_t n = 0; n < region.stores.size(); ++n) {
     Region::Store& store = region.stores[n];
-    Axes axes = (store.sums_rows ? Axes() : region.rows) + (per_column[n] ? region.columns : Axes());
+    Axes axes = store.total ? of_totals : region.rows + (per_column[n] ? region.columns : Axes());
     if (is_crossed(region, store)) axes = crossed_axes(region);
     store = {.tensor = store.tensor,
              .offset = position_in(strategy::by_stride(axes, {{0, store.offset}})),
              .value = store.value,
-             .sums_rows = store.sums_rows};
+             .total = store.total};
   }
   std::vector<int64_t> spans(region.tensors.size(), 1);
   const auto reach = [&](int tensor, const Index& offset) {
@@ -179,7 +181,7 @@ Verdict verify_reduced(const Planning& planning, const std::shared_ptr<Device>& 
   for (const Planning::Task& task : planning.tasks) {
     if (ragged_span(planning.region(task)) && !has_gemm(planning.region(task)))
       fail<Undecided>("ragged rows of this size are too large to simulate; use a GPU or smaller inputs");
-    const Region region = reduced(planning.region(task));
+    const Region region = shrunk(planning.region(task));
     const std::vector<Plan> plans = plans_for(region, device->target());
     const auto same = std::ranges::find(plans, recipe(task.plans[task.chosen]), recipe);
     same_plans += same != plans.end() ? 1 : 0;

@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 #include <gtest/gtest.h>
 
-#include "compiler/fuse/recomputing.h"
+#include "compiler/fuse/totals.h"
 #include "ir/text.h"
 #include "tune/region_verdicts.h"
 #include "tune/simulate.h"
@@ -39,10 +39,10 @@ const std::string kWeightSums =
 void expect_shared_plans_agree(const std::string& graph_text) {
   const Graph graph = parse_graph("warpsmith graph 1\n" + graph_text);
   Fusion fusion = fuse(graph);
-  share_column_sums(fusion, [](const auto&...) { return true; });
+  make_totals(fusion, [](const auto&...) { return true; });
   Planning planning = plan_regions(std::move(fusion), {});
   Planning::Task& task = planning.tasks[0];
-  ASSERT_TRUE(planning.region(task).sums_rows());
+  ASSERT_TRUE(planning.region(task).has_totals());
   for (; task.chosen < task.plans.size(); task.chosen += task.plans.size() / 4 + 1)
     EXPECT_EQ(disagreement(graph, planning.schedule()), "") << task.plans[task.chosen].description();
 }
@@ -72,7 +72,7 @@ output "y" y
 
 TEST(ColumnSums, AreVerifiedOnASmallerShape) {
   const Planning planning = planning_of(norm_gradient("bf16", 16384, 768, kWeightSums));
-  ASSERT_TRUE(planning.region(planning.tasks[0]).sums_rows());
+  ASSERT_TRUE(planning.region(planning.tasks[0]).has_totals());
   EXPECT_TRUE(verify_reduced(planning, open_simulator({}), Level::Quick).accepted());
 }
 

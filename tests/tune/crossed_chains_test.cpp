@@ -109,7 +109,7 @@ void expect_crossed_plans_agree(const std::string& text, const std::string& want
 
 TEST(CrossedChains, EveryKindOfPlanAgrees) {
   const std::string text = Backward{.queries = 197, .keys = 140, .features = 32}.text();
-  for (const char* wanted : {"crossed", "in_producer", "uncrossed"}) expect_crossed_plans_agree(text, wanted);
+  for (const char* wanted : {"crossed", "in_producer", "in_turn"}) expect_crossed_plans_agree(text, wanted);
 }
 
 TEST(CrossedChains, GroupedHeadsWithACausalMask) {
@@ -123,7 +123,7 @@ TEST(CrossedChains, AWindowWithHeadsOf80) {
 
 TEST(CrossedChains, AFiniteMaskSkipsNothingInAHeadWithAWhollyMaskedRow) {
   const Backward late = {.heads = 2, .queries = 260, .keys = 260, .seen = "i3 + i0 * 5 < i2 + 1", .hidden = "-65536.0"};
-  for (const char* wanted : {"crossed masked_rows", "uncrossed"})
+  for (const char* wanted : {"crossed masked_rows", "in_turn"})
     expect_crossed_plans_agree(late.text("i2 < i0 * 5"), wanted);
 }
 
@@ -146,7 +146,7 @@ TEST(CrossedChains, TheJudgeSeesTheAtomicsOfOnePassAlone) {
   const Planning planning = crossed_planning(graph_of(Backward{.queries = 70, .keys = 70}.text()));
   const Planning::Task& task = planning.tasks.back();
   for (const bool crossed : {true, false}) {
-    const Plan& plan = task.plans[plans_with(task.plans, crossed ? "crossed" : "uncrossed").at(0)];
+    const Plan& plan = task.plans[plans_with(task.plans, crossed ? "crossed" : "in_turn").at(0)];
     const Verdict verdict = verify_region(planning.region(task), plan, open_simulator({}), Level::Full);
     EXPECT_TRUE(verdict.accepted());
     const auto is_of_atomics = [](const std::string& warning) { return warning.starts_with("it uses atomics"); };

@@ -76,8 +76,8 @@ std::string disagreement(const Graph& graph, const Schedule& schedule, unsigned 
   }
   std::vector<void*> outputs;
   for (const Port& port : graph.outputs()) {
-    outputs.push_back(allocate(graph.spec(port)));
-    device->fill(outputs.back(), 0x7B, graph.spec(port).bytes());
+    outputs.push_back(port.updates >= 0 ? const_cast<void*>(inputs[port.updates]) : allocate(graph.spec(port)));
+    if (port.updates < 0) device->fill(outputs.back(), 0x7B, graph.spec(port).bytes());
   }
   try {
     const auto program = device->load(compile(generate(schedule, target), device->compile_options()));

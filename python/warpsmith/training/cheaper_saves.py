@@ -36,7 +36,7 @@ def offer_cheaper_saves(joint: fx.GraphModule) -> None:
     for node in list(joint.graph.nodes):
         if node.target in _BATCH_NORMS:
             _spell_out_result(node)
-        elif node.target in _POOL_GRADIENTS and _is_fixed(node.meta["val"]):
+        elif node.target in _POOL_GRADIENTS and is_fixed(node.meta["val"]):
             _drop_pooled_input(node)
             if node.target in MAX_POOL_GRADIENTS:
                 _narrow_places(node, MAX_POOL_GRADIENTS[node.target][1])
@@ -48,7 +48,7 @@ def holds_narrowed_places(node: fx.Node) -> bool:
     return any(user.target in MAX_POOL_GRADIENTS and user.args[-1] is cast for cast in casts for user in cast.users)
 
 
-def _is_fixed(value: torch.Tensor) -> bool:
+def is_fixed(value: torch.Tensor) -> bool:
     return all(isinstance(size, int) for size in (*value.shape, *value.stride()))
 
 
@@ -91,7 +91,7 @@ def _spell_out_result(norm: fx.Node) -> None:
             if operand is not None:
                 value = add(op, value, add(aten.view.default, widened(operand), [-1] + [1] * (fake.ndim - 2)))
         value = value if fake.dtype == wide else add(aten._to_copy.default, value, dtype=fake.dtype)
-    if not _is_fixed(fake) or value.meta["val"].stride() == fake.stride():
+    if not is_fixed(fake) or value.meta["val"].stride() == fake.stride():
         result.replace_all_uses_with(value)
         _mask_by_operand(value)
 

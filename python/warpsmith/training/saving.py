@@ -24,6 +24,7 @@ from warpsmith.frontend.tracing import (
 from warpsmith.tensors import hint, span_of, storage_of
 from warpsmith.training import draws
 from warpsmith.training.cheaper_saves import offer_cheaper_saves
+from warpsmith.training.late_scaling import scale_gradients_late
 from warpsmith.training.masks import recompute_masks
 from warpsmith.training.recomputing import agreeing, apart_from_writes
 from warpsmith.training.repeats import merge_repeats
@@ -41,10 +42,11 @@ def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.Gr
     written_later = _keep_reads_in_their_passes(joint)
     merge_repeats(joint)
     offer_cheaper_saves(joint)
+    early = scale_gradients_late(joint, filter(is_tangent, placeholders(joint)))
     recompute_masks(joint)
     # A loss's gradient takes the log-probabilities only for their shape.
     losses = joint.graph.find_nodes(op="call_function", target=aten.nll_loss_backward.default)
-    unread = [loss.args[1] for loss in losses if loss.args[1].target is aten.sub.Tensor]
+    unread = [loss.args[1] for loss in losses if loss not in early and loss.args[1].target is aten.sub.Tensor]
     moved = filter(_only_moves_rows, joint.graph.nodes)
     for node in (*free_of_inputs(joint.graph), *unread, *moved):
         node.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)

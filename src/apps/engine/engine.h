@@ -15,6 +15,7 @@
 #include "bench/suite/stages.h"
 #include "bench/suite/turn.h"
 #include "compiler/codegen/legs.h"
+#include "compiler/fuse/waves.h"
 #include "frontend/analyses.h"
 #include "frontend/lower.h"
 #include "ir/evaluate.h"

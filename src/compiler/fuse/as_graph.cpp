@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/fuse/digits.h"
+#include "compiler/fuse/totals.h"
 #include "ir/support/error.h"
 
 namespace warpsmith {
@@ -206,11 +207,9 @@ class GraphMaker {
 Graph as_graph(const Region& region) {
   Region plain = region;
   for (Region::Store& store : plain.stores) {
-    if (!store.sums_rows) continue;
-    const DType type = plain.terms[store.value].dtype;
-    const TermId sum =
-        plain.terms.add({.kind = Kind::Reduce, .dtype = type, .operands = {store.value}, .own = plain.rows});
-    store.value = plain.terms.apply(Op::Cast, {sum}, plain.tensors[store.tensor].dtype);
+    if (!store.total) continue;
+    const TermId total = reduced(plain.terms, store.value, *store.total, axes_under_totals(region));
+    store.value = plain.terms.apply(Op::Cast, {total}, plain.tensors[store.tensor].dtype);
   }
   return GraphMaker(plain).make();
 }

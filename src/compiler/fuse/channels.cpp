@@ -6,8 +6,6 @@
 namespace warpsmith {
 namespace {
 
-constexpr int64_t kFewestChannels = 16;
-
 bool sums_products(const Graph& graph, const Node& node) {
   if (node.primitive != Primitive::Reduce || node.reducer != Reducer::Sum) return false;
   const Node& terms = graph[node.operands[0]];
@@ -48,6 +46,11 @@ int source_axis(const Node& node, int axis) {
 }
 
 }  // namespace
+
+bool is_convolution(const Graph& graph, const Node& node) {
+  const auto has_channels = [&](NodeId operand) { return summed_axis(node, graph[operand]) >= 0; };
+  return sums_products(graph, node) && std::ranges::any_of(graph[node.operands[0]].operands, has_channels);
+}
 
 std::vector<int> channel_axes(const Graph& graph) {
   std::vector<int> wanted(graph.node_count(), -1);

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "compiler/fuse/region.h"
+#include "compiler/fuse/totals.h"
 #include "ir/index_text.h"
 #include "ir/support/text.h"
 
@@ -18,6 +19,11 @@ std::string ranges_text(const Axes& axes) {
 }
 
 std::string condition_text(const Index& guard) { return guard.is(1) ? "" : " if " + guard.text(); }
+
+std::string reducer_text(Reducer reducer, int field) {
+  const ReducerInfo& own = info(reducer);
+  return own.fields.size() > 1 ? fmt::format("{}.{}", own.name, own.fields[field]) : std::string(own.name);
+}
 
 class FormulaWriter {
  public:
@@ -41,7 +47,10 @@ class FormulaWriter {
       lines_.push_back(name + " = " + std::exchange(text, {name}).words);
     }
     for (const Region::Store& store : region_.stores) {
-      const std::string over = store.sums_rows ? "sum over " + ranges_text(region_.rows) + " of " : "";
+      const std::string over =
+          store.total ? fmt::format("{} over {} of ", reducer_text(store.total->reducer, store.total->field),
+                                    ranges_text(axes_under_totals(region_)))
+                      : "";
       lines_.push_back(fmt::format("{} {}= {}{}{}", element(store.tensor, store.offset),
                                    store.reducer ? info(*store.reducer).name : "", over, texts_[store.value].words,
                                    condition_text(store.guard)));
@@ -110,8 +119,7 @@ class FormulaWriter {
       return fmt::format("{}{}{}{}", running, reducer.fields[term.field], over,
                          term.field == 0 ? operands(term) : "exp(" + operand(term, 0, kSum) + " - its max)");
     }
-    const std::string field = reducer.fields.size() > 1 ? fmt::format(".{}", reducer.fields[term.field]) : "";
-    return fmt::format("{}{}{}{}{}", running, reducer.name, field, over, operands(term));
+    return fmt::format("{}{}{}{}", running, reducer_text(term.reducer, term.field), over, operands(term));
   }
 
   std::string operands(const Term& term) const {

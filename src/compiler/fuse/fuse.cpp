@@ -128,7 +128,7 @@ class Fuser {
                              (node.reducer != Reducer::Sum || graph_[node.operands[0]].op != Op::Mul);
       tensor = add_tensor({{fmt::format("t{}", id), statistic ? compute_type(node.dtype) : node.dtype},
                            node.shape,
-                           lowering.natural_strides(channels_[id])});
+                           strides_for_reshape(graph_, id).value_or(lowering.natural_strides(channels_[id]))});
     }
     const bool scatters = node.primitive == Primitive::Scatter && homes_[id] < 0;
     const int group = add_group(lowering.store_into(tensor), scatters);

@@ -11,6 +11,8 @@ namespace warpsmith {
 /// Rewrites the cases that no kernel should have to know:
 ///   a reduction of nothing    ->  a constant
 ///   one of positions alone    ->  an index expression, if it is linear
+///   a sum of a one-hot row    ->  its one value
+///   a sum of exp(x - max)     ->  that of the online softmax
 ///   a shifted scan            ->  the scan of its shifted operand
 ///   a slice of a first piece  ->  a view of that piece, not of the concatenation or the padded tensor
 ///   the new value of an input ->  a chain of scatters into it (updates.h), which the next three leave alone
@@ -36,6 +38,12 @@ Graph with_gates_split(const Graph& graph);
 /// coordinates. Masks that models build from positions then stay conditions on positions, which hide whole tiles.
 std::optional<Index> as_linear(const Graph& graph, const Node& reduction);
 
+/// A sum of `exp(x - max(x))` over long rows is a field of the online softmax, which does not wait for the maximum.
+std::optional<NodeId> softmax_sum(Graph& graph, const Node& sum);
+
+/// A sum of `where(place == iota, value, 0)`, as a loss's gradient has, is that value.
+std::optional<NodeId> one_hot_sum(Graph& graph, const Node& sum);
+
 /// `graph` with every scatter that adds floats done in fixed point. Integers add up alike in any order, so the atomics
 /// give the same bits every time. A scatter that multiplies floats has no such form, and is an InputError.
 Graph with_fixed_point_scatters(const Graph& graph);
@@ -50,9 +58,18 @@ std::vector<bool> choose_stages(const Graph& graph);
 /// Whether a reduction is so short that it is written out as elementwise work.
 bool is_unrolled(const Graph& graph, const Node& node);
 
+/// With fewer, a convolution gains nothing from having them last.
+constexpr int64_t kFewestChannels = 16;
+
+/// Whether a node sums products over a window and at least that many channels.
+bool is_convolution(const Graph& graph, const Node& node);
+
 /// For each convolution whose result another one reads, the axis that the second sums over; -1 for every other node. A
 /// result that is dense along it reaches the tensor cores with no copy.
 std::vector<int> channel_axes(const Graph& graph);
+
+/// For a concatenation whose first reader permutes and reshapes it, the strides at which that is free.
+std::optional<Shape> strides_for_reshape(const Graph& graph, NodeId id);
 
 /// For a node that only rearranges another's elements, and lies in memory as `spec` says, the other's strides there.
 std::optional<Shape> source_strides(const Graph& graph, NodeId id, const SizedTensor& spec);

@@ -70,6 +70,7 @@ void StageLowering::compute(NodeId id) {
 
 TermId StageLowering::reduction(const Node& node) {
   const Shape& shape = graph_[node.operands[0]].shape;
+  slides_ = is_convolution(graph_, node);
   point_ = start(sizes_among(shape, node.axes, false));
   region_.columns = {Axis::of("q", element_count(sizes_among(shape, node.axes, true)))};
   const Index column = region_.columns[0].index();
@@ -172,7 +173,9 @@ Shape StageLowering::natural_strides(int densest) const {
       if (!shape_[d].is(1)) steps.emplace_back(std::abs(offset_at(usual(row_major[d])) - offset_at(0)), d);
     }
     std::ranges::sort(steps);
-    if (steps.empty() || steps[0].first == 0) continue;
+    // A convolution does not move along its result's channels, and leaves room for the input's between its pixels.
+    const bool is_channels_last = slides_ && steps.size() > 2 && steps[1].first >= kFewestChannels;
+    if (steps.empty() || (steps[0].first == 0 && !is_channels_last)) continue;
     Index stride = 1;
     for (const auto& [step, d] : steps) row_major[d] = std::exchange(stride, stride * shape_[d]);
     break;

@@ -54,8 +54,9 @@ class StageLowering {
   const EntryTensors& entries_;
   const Roundings& roundings_;
   Region region_;
-  Index row_;         // of a ragged loop
-  Index inside_ = 1;  // that row
+  Index row_;            // of a ragged loop
+  Index inside_ = 1;     // that row
+  bool slides_ = false;  // it is a convolution
   Shape shape_;
   Point point_;
   TermId result_ = -1;

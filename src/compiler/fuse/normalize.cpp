@@ -169,6 +169,10 @@ NodeId normalized(Graph& graph, const Node& node) {
   if (node.primitive == Primitive::Reduce || node.primitive == Primitive::Scan) {
     if (const std::optional<Index> linear = as_linear(graph, node)) return graph.iota(node.dtype, node.shape, *linear);
   }
+  if (node.primitive == Primitive::Reduce) {
+    if (const std::optional<NodeId> one = one_hot_sum(graph, node)) return *one;
+    if (const std::optional<NodeId> online = softmax_sum(graph, node)) return *online;
+  }
   if (node.primitive == Primitive::View) {
     if (const std::optional<NodeId> in_place = scanned_in_place(graph, node)) return *in_place;
     if (const std::optional<NodeId> piece = within_one_piece(graph, node)) return *piece;

@@ -39,6 +39,15 @@ bool conflict(const Fusion::Part& a, const Fusion::Part& b) {
       a.tensors, [&](int tensor) { return touches(b, tensor) && (writes(a, tensor) || writes(b, tensor)); });
 }
 
+std::vector<bool> after_reductions(const Terms& terms) {
+  std::vector<bool> follows(terms.size());
+  for (TermId id = 0; id < terms.size(); ++id) {
+    follows[id] = terms[id].kind == Term::Kind::Reduce ||
+                  std::ranges::any_of(terms.sources(id), [&](TermId source) { return follows[source]; });
+  }
+  return follows;
+}
+
 bool is_plain(const Region& region) {
   for (TermId id = 0; id < region.terms.size(); ++id) {
     if (region.terms[id].kind > Term::Kind::Reduce || !region.terms[id].own.empty()) return false;

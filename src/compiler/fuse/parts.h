@@ -15,6 +15,8 @@ bool touches(const Fusion::Part& part, int tensor);
 bool writes(const Fusion::Part& part, int tensor);
 /// Whether one writes a tensor that the other touches, so that they must keep their order.
 bool conflict(const Fusion::Part& a, const Fusion::Part& b);
+/// Whether each term needs a reduction's result.
+std::vector<bool> after_reductions(const Terms& terms);
 /// Whether a region only maps and reduces its columns, into tensors of its own.
 bool is_plain(const Region& region);
 

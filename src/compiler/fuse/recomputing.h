@@ -13,8 +13,4 @@ using AcceptRecomputed = std::function<bool(const Region& merged, const Region& 
 /// Regions whose results are then unread go.
 void recompute_reductions(Fusion& fusion, const AcceptRecomputed& accept);
 
-/// Has a reduction of rows also sum the columns, where another region did that to what the first reads or writes. A
-/// norm's backward pass then gives the gradients of its input and of its weights from one read. Sizes must be fixed.
-void share_column_sums(Fusion& fusion, const AcceptRecomputed& accept);
-
 }  // namespace warpsmith

@@ -5,6 +5,7 @@
 
 #include "compiler/fuse/digits.h"
 #include "compiler/fuse/ragged.h"
+#include "ir/reducer_state.h"
 #include "ir/support/text.h"
 
 namespace warpsmith {
@@ -39,12 +40,23 @@ bool Region::has(Term::Kind kind) const {
 
 bool Region::writes(int tensor) const { return std::ranges::find(stores, tensor, &Store::tensor) != stores.end(); }
 
-bool Region::sums_rows() const { return std::ranges::any_of(stores, &Store::sums_rows); }
+bool Region::has_totals() const {
+  return std::ranges::any_of(stores, [](const Store& store) { return store.total.has_value(); });
+}
 
 std::vector<TermId> Region::stored_terms() const {
   std::vector<TermId> ids;
   for (const Store& store : stores) std::ranges::copy(store.sources(), std::back_inserter(ids));
   return ids;
+}
+
+TermId reduced(Terms& terms, TermId element, const Region::Total& total, Axes own) {
+  return terms.add({.kind = Term::Kind::Reduce,
+                    .dtype = field_type(total.reducer, total.field, terms[element].dtype),
+                    .operands = {element},
+                    .reducer = total.reducer,
+                    .field = total.field,
+                    .own = std::move(own)});
 }
 
 bool is_gemm(const Region& region, TermId id) {
@@ -153,7 +165,7 @@ std::string signature(const Region& region) {
   for (const Region::Store& store : region.stores) {
     text += fmt::format("{}[{}] = {} [{}] {}\n", store.tensor, store.offset.text(), store.value, store.guard.text(),
                         store.reducer ? info(*store.reducer).name : "");
-    if (store.sums_rows) text += "over the rows\n";
+    if (store.total) text += fmt::format("total {} {}\n", info(store.total->reducer).name, store.total->field);
   }
   return text;
 }
@@ -186,8 +198,11 @@ std::string summary(const Region& region) {
                        region.stores[0].reducer || !region.stores[0].lookups().empty() ? "scatter" : "map",
                        length_of(region.rows + region.columns).text());
   }
+  const auto total = std::ranges::find_if(region.stores, [](const Region::Store& x) { return x.total.has_value(); });
+  const std::string totals =
+      total == region.stores.end() ? "" : fmt::format(", and the {} of each column", info(total->total->reducer).name);
   return fmt::format("{} of {} rows of {}{}", join(reductions, " and "), length_of(region.rows).text(),
-                     length_of(region.columns).text(), region.sums_rows() ? ", and column sums" : "");
+                     length_of(region.columns).text(), totals);
 }
 
 }  // namespace warpsmith

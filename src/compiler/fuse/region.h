@@ -75,13 +75,19 @@ std::vector<TermId> lookups_in(const Index& index);
 
 /// Work that can share a kernel: for each row, reductions over its columns and elementwise work before and after them.
 struct Region {
+  /// A field of a reduction's state.
+  struct Total {
+    Reducer reducer = Reducer::Sum;
+    int field = 0;
+  };
+
   struct Store {
     int tensor = -1;
     Index offset;
     TermId value = -1;
     Index guard = 1;
     std::optional<Reducer> reducer;  // atomically, into what an earlier region wrote
-    bool sums_rows = false;          // its offset is a column's, which gets the sum of the value over all the rows
+    std::optional<Total> total;      // of the value, over the rows that the offset leaves out; see totals.h
 
     /// Those that its offset and guard use.
     std::vector<TermId> lookups() const;
@@ -100,12 +106,15 @@ struct Region {
 
   bool has(Term::Kind kind) const;
   bool writes(int tensor) const;
-  bool sums_rows() const;
+  bool has_totals() const;
   bool is_overwritten(int tensor) const { return overwrites.contains(tensor); }
   std::vector<TermId> stored_terms() const;
   /// Whether a store runs once for each column, and not once a row.
   bool per_column(const Store& store) const { return uses_any(store.offset, columns); }
 };
+
+/// The term for a total of `element`, over `own` or else over the columns.
+TermId reduced(Terms& terms, TermId element, const Region::Total& total, Axes own = {});
 
 /// Whether a term sums products of two operands that are each read many times, as a matmul or convolution does.
 bool is_gemm(const Region& region, TermId id);

@@ -177,11 +177,25 @@ class TurnOrder {
   std::vector<NodeId> cuts_;
 };
 
+/// A number from which only numbers are made, such as a loss, takes in the small maps beside it. Larger work that
+/// needed those would wait for it, and so could not share a kernel with the work before.
+std::vector<Turn> with_final_numbers_last(const Graph& graph, std::vector<Turn> turns) {
+  if (std::ranges::any_of(turns, [](const Turn& turn) { return turn.write.has_value(); })) return turns;
+  std::vector<bool> leads_to_more(graph.node_count());
+  for (NodeId id = graph.node_count(); id-- > 0;) {
+    if (!leads_to_more[id] && element_count(graph[id].shape).is(1)) continue;
+    leads_to_more[id] = true;
+    for (const NodeId operand : graph[id].operands) leads_to_more[operand] = true;
+  }
+  std::ranges::stable_partition(turns, [&](const Turn& turn) { return leads_to_more[turn.node]; });
+  return turns;
+}
+
 }  // namespace
 
 std::vector<Turn> order_turns(const Graph& graph, const std::vector<bool>& stored, std::vector<bool>& stages) {
   TurnOrder order(graph, stored, stages);
-  if (order.cuts().empty()) return order.ordered();
+  if (order.cuts().empty()) return with_final_numbers_last(graph, order.ordered());
   const EntryTensors entries(graph);
   for (const NodeId id : order.cuts()) stages[id] = !entries.has(id);
   return TurnOrder(graph, stored, stages).ordered();

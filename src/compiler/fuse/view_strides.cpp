@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "compiler/fuse/digits.h"
 #include "compiler/fuse/graph_passes.h"
 #include "ir/polynomial.h"
@@ -26,6 +28,24 @@ std::optional<Shape> source_strides(const Graph& graph, NodeId id, const SizedTe
   }
   // Distinct elements of the output then come from distinct ones of the source, which has no more.
   return rebuilt == offset ? std::optional(strides) : std::nullopt;
+}
+
+std::optional<Shape> strides_for_reshape(const Graph& graph, NodeId id) {
+  const Node& joint = graph[id];
+  if (joint.primitive != Primitive::View || joint.valid.is(1)) return std::nullopt;
+  std::vector<NodeId> chain = {id};
+  for (NodeId reader = id + 1; reader < graph.node_count(); ++reader) {
+    const Node& node = graph[reader];
+    if (std::ranges::count(node.operands, chain.back()) == 0) continue;
+    if (!is_plain_view(node) || element_count(node.shape) != element_count(joint.shape)) break;
+    chain.push_back(reader);
+    if (node.shape.size() >= joint.shape.size()) continue;
+    std::optional<Shape> strides = row_major_strides(node.shape);
+    for (; strides && chain.size() > 1; chain.pop_back())
+      strides = source_strides(graph, chain.back(), {{"", joint.dtype}, graph[chain.back()].shape, *strides});
+    return strides && strides->back().is(1) ? strides : std::nullopt;
+  }
+  return std::nullopt;
 }
 
 }  // namespace warpsmith

@@ -274,8 +274,12 @@ class CostModel {
     loads_pending_ = false;
   }
 
-  /// The share of the warps here that meet a condition on threads. Any other condition is taken to hold.
+  /// The share of the warps here that meet a condition on threads, or that are in a loop's first round. Any other
+  /// condition is taken to hold.
   double warp_share(const Index& condition) {
+    for (const auto& [name, count] : counts_) {
+      if (condition.uses(name) && condition.text() == name + " < 1") return 1 / std::max(count, 1.0);
+    }
     if (!uses_any(condition, kernel_.threads)) return 1;
     double count = 0;
     for (int64_t thread = 0; thread < volume(kernel_.threads); thread += lanes_)

@@ -164,6 +164,11 @@ void Emitter::load_first(const std::vector<TermId>& roots) {
 }
 
 void Emitter::store(const Region::Store& store, const Index& only) {
+  if (!only.is(1) && !region_.overwrites.empty()) {  // so that no other thread reads what this one overwrites
+    Emitter alone = *this;
+    alone.placement.guards.push_back({{}, only});
+    return alone.store(store);
+  }
   const schedule::Array array = builder_.parameter(store.tensor, true);
   schedule::Store statement{{array.name, (*this)(store.offset)}, (*this)(store.value), {}, {}, store.reducer};
   statement.guard = both(both((*this)(store.guard), placement.all_guards()), only);

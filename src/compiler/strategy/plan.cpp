@@ -8,6 +8,7 @@
 #include "compiler/fuse/unrolling.h"
 #include "compiler/schedule/cost.h"
 #include "compiler/strategy/attention/crossed_plans.h"
+#include "compiler/strategy/gemm/tile_totals.h"
 #include "compiler/strategy/in_place.h"
 #include "compiler/strategy/ragged/ragged.h"
 #include "compiler/strategy/reduce/column_sums.h"
@@ -24,7 +25,11 @@ constexpr double kNestingBonus = 1.15;
 constexpr double kNestingBonusMicroseconds = 5;
 
 Context context_of(const Region& region, const Target& target) {
-  const auto is_16_bits = [&](const Region::Store& store) { return is_half(region.tensors[store.tensor].dtype); };
+  // A GEMM's totals are made from what it stores.
+  const bool is_gemm = region.has_totals() && has_gemm(region);
+  const auto is_16_bits = [&](const Region::Store& store) {
+    return is_half(region.tensors[store.tensor].dtype) || (is_gemm && store.total);
+  };
   return {target, std::ranges::all_of(region.stores, is_16_bits)};
 }
 
@@ -102,7 +107,8 @@ Plans single_launch_plans(const Region& region, const Context& context) {
 std::vector<Plan> plans_for(const Region& region, const Target& target) {
   const strategy::Context context = strategy::context_of(region, target);
   if (crossed_sum(region)) return strategy::crossed_plans(region, context);
-  if (region.sums_rows()) return strategy::plans_with_column_sums(region, context);
+  if (region.has_totals())
+    return (has_gemm(region) ? strategy::plans_with_tile_totals : strategy::plans_with_column_sums)(region, context);
   strategy::Plans plans = sort_in(region)       ? strategy::sort_plans(region, context)
                           : ragged_span(region) ? strategy::ragged_plans(region, context)
                                                 : strategy::Plans();
@@ -126,9 +132,13 @@ bool pays_to_cross(const Region& region, const Target& target) {
   return strategy::pays_to_cross(region, strategy::context_of(region, target));
 }
 
+bool suits_tile_totals(const Region& region, const Target& target) {
+  return strategy::suits_tile_totals(region, strategy::context_of(region, target));
+}
+
 Plan plain_plan(const Region& region, const Target& target) {
   const strategy::Context context = strategy::context_of(region, target);
-  if (sort_in(region) || region.sums_rows() || crossed_sum(region)) return plans_for(region, target)[0];
+  if (sort_in(region) || region.has_totals() || crossed_sum(region)) return plans_for(region, target)[0];
   const std::optional<Plan> ragged =
       region.sizes.empty() ? strategy::ragged::plain_in_place(region, context) : std::nullopt;
   Plan plan = ragged ? *ragged : strategy::plain(region, context);

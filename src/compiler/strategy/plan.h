@@ -49,6 +49,9 @@ bool pays_to_nest(const Region& region, const std::vector<Region>& apart, const 
 /// Whether a region with a crossed sum has a plan of one pass whose estimate beats those of two.
 bool pays_to_cross(const Region& region, const Target& target);
 
+/// Whether a GEMM with totals should race plans that make them in its epilogue.
+bool suits_tile_totals(const Region& region, const Target& target);
+
 /// The plan that is legal for every region: one thread computes one row.
 Plan plain_plan(const Region& region, const Target& target);
 

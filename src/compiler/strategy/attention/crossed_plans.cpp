@@ -1,32 +1,12 @@
 #include "compiler/strategy/attention/crossed_plans.h"
 
-#include <algorithm>
-
 #include "compiler/fuse/crossing.h"
+#include "compiler/strategy/in_turn.h"
 
 namespace warpsmith::strategy {
 namespace {
 
-constexpr Strategy kUncrossed = {"uncrossed", "in two passes"};
 constexpr size_t kUncrossedRanks = 2;  // the places of two plans that are paired add up to less
-
-/// Both count the same `tensors`.
-Plan in_turn(const Plan& first, const Plan& second, const Region& region) {
-  Plan plan{kUncrossed, {}, summary(region)};
-  for (const Plan* each : {&first, &second}) {
-    std::string key = each->key();
-    std::ranges::replace(key, ' ', ',');
-    plan.parameters.add(each == &first ? "first" : "second", key, (each == &first ? ": " : "; then ") + each->method());
-    for (Plan::Step step : each->steps) {
-      for (int& tensor : step.tensors)
-        tensor += tensor < std::ssize(region.tensors) ? 0 : static_cast<int>(plan.scratch.size());
-      plan.steps.push_back(std::move(step));
-    }
-    plan.scratch.insert(plan.scratch.end(), each->scratch.begin(), each->scratch.end());
-    plan.estimate += each->estimate;
-  }
-  return plan;
-}
 
 }  // namespace
 
@@ -46,7 +26,7 @@ Plans crossed_plans(const Region& region, const Context& context) {
 
 // The cost model leaves out the waits for atomics and for other warpgroups' weights, so one pass gets no bonus.
 bool pays_to_cross(const Region& region, const Context& context) {
-  return crossed_plans(region, context)[0].strategy != kUncrossed;
+  return crossed_plans(region, context)[0].strategy != kInTurn;
 }
 
 }  // namespace warpsmith::strategy

@@ -11,6 +11,8 @@ namespace {
 using namespace schedule;
 
 constexpr int64_t kStagingBuffers = 2;
+constexpr size_t kMostStagedInputs = 2;
+constexpr int64_t kCopiedElements = 8;  // of 16 bits
 
 // In 16-bit columns: the widest and the narrowest swizzle.
 constexpr int64_t kWidestChunk = 64;
@@ -31,7 +33,7 @@ std::vector<const Region::Store*> stores_to_stage(const Region& region, const Si
   std::vector<const Region::Store*> stores;
   for (const Region::Store& store : region.stores) {
     const DType type = region.tensors[store.tensor].dtype;
-    if (size_of(type) == 2 && std::ranges::all_of(store.lookups(), is_of_row) &&
+    if (!store.total && size_of(type) == 2 && std::ranges::all_of(store.lookups(), is_of_row) &&
         Access{0, store.offset}.stride(columns.axes.back()) == 1 && chunk_of(columns) >= kNarrowestChunk &&
         (stores.empty() || type == region.tensors[stores[0]->tensor].dtype))
       stores.push_back(&store);
@@ -39,29 +41,67 @@ std::vector<const Region::Store*> stores_to_stage(const Region& region, const Si
   return stores;
 }
 
+/// What the work after `sums` needs.
+std::vector<TermId> terms_after(const Region& region, const std::vector<TermId>& sums) {
+  return region.terms.needed_by(region.stored_terms(), [&](TermId id) { return std::ranges::count(sums, id) > 0; });
+}
+
+std::vector<TermId> whole_loads(const Region& region, const std::vector<TermId>& sums, const Side& rows,
+                                const Side& columns) {
+  std::vector<TermId> loads = terms_after(region, sums);
+  std::erase_if(loads, [&](TermId id) {
+    const Index& offset = region.terms[id].index;
+    return !is_direct_load(region.terms, id) || !uses_any(offset, rows.axes) || !uses_any(offset, columns.axes);
+  });
+  return loads;
+}
+
 }  // namespace
 
-int64_t Epilogue::shared_bytes(const Region& region, const Side& columns, const Fragments& fragments,
-                               const Array& idle) {
+std::vector<TermId> Epilogue::inputs_to_stage(const Region& region, const std::vector<TermId>& sums, const Side& rows,
+                                              const Side& columns) {
+  const std::vector<const Region::Store*> stores = stores_to_stage(region, columns);
+  const Axis& dense = columns.axes.back();
+  if (stores.empty() || !divisible(dense.length(), kCopiedElements) || columns.box.back() % kCopiedElements != 0)
+    return {};
+  std::vector<TermId> loads = whole_loads(region, sums, rows, columns);
+  std::erase_if(loads, [&](TermId id) {
+    const Term& load = region.terms[id];
+    const Index start = load.index - dense.index();
+    return load.dtype != region.tensors[stores[0]->tensor].dtype || region.is_overwritten(load.tensor) ||
+           !load.guard.is(1) || start.uses(dense.name) || !divisible(start, kCopiedElements) ||
+           region.tensors[load.tensor].alignment < kCopiedElements * size_of(load.dtype);
+  });
+  loads.resize(std::min(loads.size(), kMostStagedInputs));
+  return loads;
+}
+
+int64_t Epilogue::shared_bytes(const Region& region, const Side& columns, const Fragments& fragments, const Array& idle,
+                               const std::vector<TermId>& inputs) {
   const std::vector<const Region::Store*> stores = stores_to_stage(region, columns);
   if (stores.empty()) return 0;
-  const int64_t elements = fragments.consumers * fragments.wgmma_rows * kStagingBuffers * chunk_of(columns);
+  const int64_t in_row =
+      inputs.empty() ? kStagingBuffers * chunk_of(columns)
+                     : fragments.tile.extent * columns.size() * std::max(std::ssize(inputs), std::ssize(stores));
+  const int64_t elements = fragments.consumers * fragments.wgmma_rows * in_row;
   const bool suits = idle.dtype == region.tensors[stores[0]->tensor].dtype && idle.elements >= elements &&
                      idle.swizzle == chunk_of(columns) * 2;
   return suits ? 0 : elements * 2;
 }
 
-Epilogue::Epilogue(const Region& region, Fragments& fragments, Side rows, Side columns, const Array& idle)
+Epilogue::Epilogue(const Region& region, Fragments& fragments, Side rows, Side columns, const Array& idle,
+                   std::vector<TermId> inputs)
     : region_(region),
       f_(fragments),
       builder_(fragments.builder),
       rows_(std::move(rows)),
       columns_(std::move(columns)),
       chunk_(chunk_of(columns_)),
-      chunk_eights_(f_.add_eights("chunk_eights", chunk_)) {
+      chunk_eights_(f_.add_eights("chunk_eights", chunk_)),
+      staged_inputs_(std::move(inputs)) {
   const std::vector<const Region::Store*> stores = stores_to_stage(region, columns_);
   if (stores.empty()) return;
-  const int64_t bytes = shared_bytes(region, columns_, f_, idle);
+  const int64_t bytes = shared_bytes(region, columns_, f_, idle, staged_inputs_);
   staging_ = bytes == 0 ? idle
                         : builder_.shared("staging", region.tensors[stores[0]->tensor].dtype, bytes / 2,
                                           static_cast<int>(chunk_) * 2);
@@ -98,19 +138,47 @@ Emitter Epilogue::emitter_at(const ResultTile& place, const Index& number) const
 }
 
 void Epilogue::load_ahead(const ResultTile& place, const std::vector<TermId>& sums, int64_t words) {
-  const auto is_sum = [&](TermId id) { return std::ranges::count(sums, id) > 0; };
-  look_up_rows(place, region_.terms.needed_by(region_.stored_terms(), is_sum));
+  look_up_rows(place, terms_after(region_, sums));
   int64_t words_of_chunk = 0;
-  for (const TermId id : region_.terms.needed_by(region_.stored_terms(), is_sum)) {
+  for (const TermId id : whole_loads(region_, sums, rows_, columns_)) {
+    if (std::ranges::count(staged_inputs_, id) > 0) continue;
     const Term& load = region_.terms[id];
-    if (!is_direct_load(region_.terms, id) || !uses_any(load.index, rows_.axes) || !uses_any(load.index, columns_.axes))
-      continue;
     early_loads_.push_back(id);
     const int width = emitter_at(place, 0).load_of(id).vector.width;
     words_of_chunk += chunk_ / 2 / width * ceil_div(width * size_of(load.dtype), 4);
   }
   for (int64_t n = 0; words_of_chunk > 0 && n < std::min(words / words_of_chunk, chunk_count()); ++n)
     load_chunk(place, n);
+}
+
+void Epilogue::copy_ahead(const ResultTile& place) {
+  if (staged_inputs_.empty()) return;
+  if (uses_maps()) builder_.when(less(f_.lane(), 1), [&] { builder_.add(AwaitStores{}); });
+  builder_.add(Barrier{true});
+  const Axis piece =
+      builder_.window_axis("piece", f_.warp_rows * chunk_ / volume({f_.octet, f_.quad}) / kCopiedElements);
+  const Index element = position_in({piece, f_.octet, f_.quad, builder_.window_axis("run", kCopiedElements)});
+  for (int64_t number = 0; number < chunk_count(); ++number) {
+    Emitter emitter(region_, builder_, staged_point(place, number, element));
+    for (int64_t which = 0; which < std::ssize(staged_inputs_); ++which) {
+      const Load load = emitter.load_of(staged_inputs_[which]);
+      builder_.add(Copy{{staging_.name, buffer_of(number, which) + element}, load.from, load.vector, load.guard});
+    }
+  }
+  builder_.add(CommitCopies{});
+}
+
+/// With an odd number of stores, the next tile would start in the buffer that this one ended in.
+bool Epilogue::alternates() const { return chunk_count() * std::ssize(staged_) % 2 == 0; }
+
+Index Epilogue::buffer_of(const Index& number, int64_t which) const {
+  const int64_t size = f_.warp_rows * chunk_;
+  const int64_t buffers =
+      staged_inputs_.empty() ? kStagingBuffers : staging_.elements / size / f_.consumers / f_.warp.extent;
+  const Index own = !staged_inputs_.empty() ? number + which * chunk_count()
+                    : alternates()          ? (number * std::ssize(staged_) + which) % kStagingBuffers
+                                            : 0;
+  return (position_in({f_.group, f_.warp}) * buffers + own) * size;
 }
 
 /// The builder reuses what is in scope, so the stores then wait for none of these loads.
@@ -148,12 +216,23 @@ void Epilogue::store(const ResultTile& place, const Axis& eights, const std::vec
       if (f_.tile.extent > 1) pick.axes.push_back(f_.tile.name), pick.places.push_back(number / chunks_in_row());
       emitter.known[source.term] = builder_.define("result", std::move(pick));
     }
+    for (int64_t which = 0; which < std::ssize(staged_inputs_); ++which) {
+      const Element from{staging_.name, buffer_of(number, which) + fragment_offset()};
+      emitter.known[staged_inputs_[which]] = builder_.define("staged", Load{{}, from, {f_.pair.name, 2}});
+    }
     emitter.load_first(region_.stored_terms());
     for (const Region::Store& each : region_.stores) {
+      if (each.total) continue;
       const auto staged = std::ranges::find(staged_, &each, &Staged::store);
       staged != staged_.end() ? store_staged(emitter, place, number, staged - staged_.begin()) : emitter.store(each);
     }
+    if (totals_) totals_->take(emitter, number.constant() % chunks_in_row());
   };
+  if (!staged_inputs_.empty()) {
+    builder_.add(AwaitCopies{0});
+    builder_.add(Barrier{true});
+  }
+  if (loaded_.empty() && totals_) load_chunk(place, 0);
   if (loaded_.empty()) {
     const auto each_chunk = [&](const Index& number) { store_chunk(emitter_at(place, number), number); };
     return builder_.loop("chunk", chunk_count(), each_chunk, static_cast<int>(chunk_count()));
@@ -166,16 +245,14 @@ void Epilogue::store(const ResultTile& place, const Axis& eights, const std::vec
 
 void Epilogue::store_staged(Emitter& emitter, const ResultTile& place, const Index& number, int64_t which) {
   const Staged& staged = staged_[which];
-  // With an odd number of stores, the next tile would start in the buffer that this one ended in.
-  const bool alternates = chunk_count() * std::ssize(staged_) % 2 == 0;
-  const Index which_buffer = alternates ? (number * std::ssize(staged_) + which) % kStagingBuffers : 0;
-  const Index buffer = (position_in({f_.group, f_.warp}) * kStagingBuffers + which_buffer) * (f_.warp_rows * chunk_);
+  const Index buffer = buffer_of(number, which);
   const std::string value = emitter(staged.store->value);
   const Index is_first = less(f_.lane(), 1);
-  if (uses_maps()) builder_.when(is_first, [&] { builder_.add(AwaitStores{alternates ? 1 : 0}); });
-  builder_.add(Barrier{true});
-  const Index offset = buffer + position_in({f_.half, f_.octet}) * chunk_ + f_.column(chunk_eights_);
-  builder_.add(Store{{staging_.name, offset}, value, {f_.pair.name, 2}});
+  if (staged_inputs_.empty()) {
+    if (uses_maps()) builder_.when(is_first, [&] { builder_.add(AwaitStores{alternates() ? 1 : 0}); });
+    builder_.add(Barrier{true});
+  }
+  builder_.add(Store{{staging_.name, buffer + fragment_offset()}, value, {f_.pair.name, 2}});
   builder_.add(Barrier{true, uses_maps()});
 
   const Index first_row = f_.warp_row(number / chunks_in_row());

@@ -162,10 +162,11 @@ std::vector<WgmmaTiling> with_stream_k(std::vector<WgmmaTiling> tilings) {
   };
   if (tilings.empty()) return tilings;
   const WgmmaTiling largest = std::ranges::max(tilings, {}, size);
-  for (size_t n = 0, count = tilings.size(); n < count; ++n) {
-    if (size(tilings[n]) == size(largest) && size(largest) > 0 && tilings[n].columns == largest.columns)
-      tilings.emplace_back(tilings[n]).stream_k = true;
-  }
+  // Its blocks are at different depths, and share little in L2, so the last of these, with any cluster, is the best.
+  const auto last = std::find_if(tilings.rbegin(), tilings.rend(), [&](const WgmmaTiling& tiling) {
+    return size(tiling) == size(largest) && tiling.columns == largest.columns;
+  });
+  if (size(largest) > 0) tilings.emplace_back(WgmmaTiling(*last)).stream_k = true;
   return tilings;
 }
 

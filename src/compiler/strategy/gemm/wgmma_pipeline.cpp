@@ -4,6 +4,7 @@
 #include <climits>
 #include <cmath>
 
+#include "compiler/fuse/totals.h"
 #include "compiler/strategy/accesses.h"
 #include "compiler/strategy/conv/transposed_epilogue.h"
 #include "compiler/strategy/gemm/block_scales.h"
@@ -21,6 +22,7 @@ using namespace schedule;
 
 constexpr Strategy kWgmmaGemm = {"wgmma_gemm", "a wgmma GEMM"};
 constexpr int kMostStages = 12;
+constexpr int kFewestStagesBesideInputs = 4;    // or one less, where taps share a stage
 constexpr int64_t kWordsForSumsAndLoads = 192;  // of a consumer's registers
 constexpr int64_t kLeastRegisterDepth = 16;     // of an operand that is split in registers
 constexpr double kRunOverhead = 4;  // in elements, up to a short depth; a longer one hides more of the stores
@@ -61,8 +63,14 @@ class WgmmaPipeline {
     const int64_t staging =
         patch_ && !reduces_ ? TransposedEpilogue::shared_bytes(region, rows_, f_, tiling.long_runs) : 0;
     is_transposed_ = staging > 0;
-    const int64_t epilogue_bytes = reduces_ || is_transposed_ ? staging : Epilogue::shared_bytes(region, columns_, f_);
-    stages_ = f_.stages_that_fit(stage_bytes_ + (patch_ ? patch_->stage_bytes() : 0), epilogue_bytes, kMostStages);
+    if (!reduces_ && !patch_ && !tiling.stream_k && !ready.gemm.sums_in_steps())
+      staged_inputs_ = Epilogue::inputs_to_stage(region, sums, rows_, columns_);
+    for (;; staged_inputs_.pop_back()) {
+      const int64_t epilogue_bytes =
+          reduces_ || is_transposed_ ? staging : Epilogue::shared_bytes(region, columns_, f_, {}, staged_inputs_);
+      stages_ = f_.stages_that_fit(stage_bytes_ + (patch_ ? patch_->stage_bytes() : 0), epilogue_bytes, kMostStages);
+      if (staged_inputs_.empty() || stages_ >= kFewestStagesBesideInputs - (ready.window.taps > 1 ? 1 : 0)) break;
+    }
     if (patch_) stage_bytes_ += patch_->bytes();
   }
 
@@ -105,10 +113,16 @@ class WgmmaPipeline {
     eights_ = f_.add_eights("eights", width());
     if (splits_left()) depth_eights_ = f_.add_eights("depth_eights", depth_);
     if (is_transposed_) transposed_.emplace(region_, f_, rows_, columns_, tiling_.long_runs);
-    if (!reduces_ && !is_transposed_ && !tile_count().is(0)) epilogue_.emplace(region_, f_, rows_, columns_);
+    if (!reduces_ && !is_transposed_ && !tile_count().is(0))
+      epilogue_.emplace(region_, f_, rows_, columns_, Array(), staged_inputs_);
+    if (region_.has_totals() && !add_totals()) return std::nullopt;
     f_.add_roles([&] { produce(); }, [&] { consume(); }, splits_left() || patch_ || fp8_turns() > 1);
     Plan plan = builder_.finish("gemm", region_, kWgmmaGemm, parameters());
     if (stream_k_) add_finishing(plan);
+    if (totals_ != nullptr) {
+      plan.scratch = totals_->partials().scratch();
+      plan.steps.push_back(totals_->partials().merging(context_));
+    }
     return plan;
   }
 
@@ -176,6 +190,24 @@ class WgmmaPipeline {
     };
     plan.scratch.push_back(tensors_.back());
     plan.steps.push_back(best_step(stream_k_->finishing(with_parts, sums_, rows_.size(), point), context_));
+  }
+
+  /// With one tile of columns, a warpgroup keeps its totals from tile to tile.
+  bool keeps_totals() const { return columns_.tiles().is(1); }
+  int64_t groups_in_tile() const { return tiling_.ping_pong ? 1 : tiling_.consumers; }
+
+  bool add_totals() {
+    if (!epilogue_ || stream_k_ || !ready_.gemm.batch.empty() ||
+        !std::ranges::is_permutation(total_axes(region_), columns_.axes))
+      return false;
+    const int64_t row_tiles = round_up(rows_.tiles().constant(), tiling_.cluster) * subpixel_count();
+    totals_ = &epilogue_->add_totals(
+        keeps_totals() ? volume({worker_, rank_}) * tiling_.consumers : row_tiles * groups_in_tile(), tensors_);
+    return spare_words() >= 0;
+  }
+
+  int64_t spare_words() const {
+    return kWordsForSumsAndLoads - tiling_.row_tiles * width() / 2 - (totals_ != nullptr ? totals_->words() : 0);
   }
 
   std::vector<TmaTile*> tiles() {
@@ -359,6 +391,8 @@ class WgmmaPipeline {
     const Index own = f_.consumer();
     const Index rounds = tiling_.ping_pong ? (tile_count() + 1 - own) / 2 : tile_count();
     start_counting_slots();
+    const bool carries_totals = totals_ != nullptr && keeps_totals();
+    if (carries_totals) totals_->start();
     if (!rounds.is(0))
       builder_.loop("round", rounds,
                     [&](const Index& round) { compute_tile(tiling_.ping_pong ? round * 2 + own : round); });
@@ -370,13 +404,13 @@ class WgmmaPipeline {
       const Index start = stream_k_->part_start(worker_.index(), unit, rank_.index());
       builder_.add(Store{{parts.name, start + place}, part, {f_.pair.name, 2}});
     });
+    if (carries_totals) totals_->store(position_in({worker_, rank_}) * tiling_.consumers + own, 0);
     if (epilogue_) epilogue_->finish();
   }
 
   void compute_tile(const Index& number) {
     const ResultTile tile = locate(number);
-    if (epilogue_ && !patch_ && !ready_.gemm.sums_in_steps())
-      epilogue_->load_ahead(tile, sums_, kWordsForSumsAndLoads - tiling_.row_tiles * width() / 2);
+    if (epilogue_ && !patch_ && !ready_.gemm.sums_in_steps()) epilogue_->load_ahead(tile, sums_, spare_words());
     const Slots slots = slots_of(number, /*skips=*/tiling_.ping_pong);
     const std::string sum = add_state("sum");
     if (tiling_.ping_pong)
@@ -386,8 +420,13 @@ class WgmmaPipeline {
     std::vector<Epilogue::Source> sources;
     for (const TermId id : sums_) sources.push_back({id, typed, std::ssize(sources) * columns_.size()});
     if (transposed_) return transposed_->store(tile, eights_, sources[0]);
-    reduces_ ? reduce_and_store(region_, f_, rows_, columns_, tile, eights_, sources)
-             : epilogue_->store(tile, eights_, sources);
+    if (reduces_) return reduce_and_store(region_, f_, rows_, columns_, tile, eights_, sources);
+    const bool has_own_totals = totals_ != nullptr && !keeps_totals();
+    if (has_own_totals) totals_->start();
+    epilogue_->store(tile, eights_, sources);
+    if (!has_own_totals) return;
+    const Index row_tile = tile.row_tile * subpixel_count() + number % subpixel_count();
+    totals_->store(row_tile * groups_in_tile() + f_.consumer() % groups_in_tile(), tile.column_tile);
   }
 
   /// Multiplies the block's tile `number` into the state `sum`, and gives its value.
@@ -429,6 +468,7 @@ class WgmmaPipeline {
         builder_.add(Wgmma{sum, left_matrix(0, slot, tile, tap), right_[0].matrix(slot, first_line(tap, false)), depth_,
                            /*fresh=*/false, /*open=*/tap + 1 < ready_.window.taps});
       }
+      if (!staged_inputs_.empty()) builder_.when(less(step, 1), [&] { epilogue_->copy_ahead(tile); });
       builder_.add(AwaitWgmma{1});
       builder_.when(less(0, step), [&] { builder_.add(Release{{pipeline_, slot - 1}}); });
     });
@@ -536,6 +576,8 @@ class WgmmaPipeline {
     if (subpixel_count() > 1) p.add("subpixels", subpixel_count(), "; {0} subpixels one after another");
     if (tiling_.cluster > 1) p.add("cluster", tiling_.cluster, "; a cluster of {0} multicasts the right operand");
     if (stream_k_) p.flag("stream_k", "; stream-K shares out the last wave");
+    if (!staged_inputs_.empty()) p.flag("staged_inputs", "; the epilogue's inputs come by cp.async");
+    if (totals_ != nullptr) p.flag("tile_totals", "; the epilogue reduces the columns");
     if (f_.gathers()) p.flag("gathered", "; cp.async gathers an operand's lines");
     if (!ready_.gemm.right_scales.empty()) p.flag("block_scales", "; each step's fp8 sum is scaled");
     if (is_split()) p.flag("split_tf32", "; each operand is two TF32 numbers");
@@ -549,7 +591,7 @@ class WgmmaPipeline {
   const WgmmaTiling& tiling_;
   const Context& context_;
   bool reduces_;
-  std::vector<SizedTensor> tensors_;  // the region's, and then stream-K's parts
+  std::vector<SizedTensor> tensors_;  // the region's, and then stream-K's parts or the totals' partials
   Builder builder_;
   Fragments f_;
   Side rows_;
@@ -570,7 +612,9 @@ class WgmmaPipeline {
   std::optional<StreamK> stream_k_;
   std::optional<Patch> patch_;
   bool is_transposed_ = false;
+  std::vector<TermId> staged_inputs_;
   std::optional<Epilogue> epilogue_;
+  TileTotals* totals_ = nullptr;  // the epilogue's
   std::optional<TransposedEpilogue> transposed_;
 };
 

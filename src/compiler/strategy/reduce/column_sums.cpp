@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "compiler/strategy/emitter.h"
+#include "compiler/strategy/reduce/partials.h"
 #include "compiler/strategy/tiling.h"
 
 namespace warpsmith::strategy {
@@ -27,10 +27,11 @@ struct SumsTiling {
 
 class SummingKernel {
  public:
-  /// The sums of a row of threads go to that row of `partials`, one tensor for each store that sums rows.
-  SummingKernel(const Region& region, const std::vector<SizedTensor>& tensors, const SumsTiling& tiling,
-                const Context& context)
+  /// Each row of threads has a slot of `partials`.
+  SummingKernel(const Region& region, const std::vector<SizedTensor>& tensors, const Partials& partials,
+                const SumsTiling& tiling, const Context& context)
       : region_(region),
+        partials_(partials),
         tiling_(tiling),
         order_(in_memory_order(region)),
         builder_(tensors, context),
@@ -45,9 +46,8 @@ class SummingKernel {
     unroll_ = builder_.axis(kernel.registers, "u", tiling_.unroll);
     vector_ = builder_.axis(kernel.registers, "v", tiling_.vector);
     rounds_ = ceil_div(volume(region_.rows), tiling_.blocks * tiling_.row_threads);
-    for (const Region::Store& store : region_.stores) {
-      if (!store.sums_rows) continue;
-      const DType type = region_.terms[store.value].dtype;
+    for (const Partials::Reduction& each : partials_.reductions()) {
+      const DType type = region_.terms[each.value].dtype;
       sums_.push_back(builder_.state("column_sum", Reducer::Sum, type, {unroll_.name, vector_.name}));
     }
     start_ring();
@@ -137,11 +137,12 @@ class SummingKernel {
 
     const std::vector<bool> per_column = column_stores(region_);
     auto sum = sums_.begin();
+    for (const Partials::Reduction& total : partials_.reductions())
+      builder_.add(schedule::Accumulate{*sum++, {each(total.value)}, {}, 0, row.placement.all_guards()});
     for (size_t n = 0; n < region_.stores.size(); ++n) {
       const Region::Store& store = region_.stores[n];
-      if (store.sums_rows) {
-        builder_.add(schedule::Accumulate{*sum++, {each(store.value)}, {}, 0, row.placement.all_guards()});
-      } else if (per_column[n]) {
+      if (store.total) continue;
+      if (per_column[n]) {
         each.store(store);
       } else {
         row.store(store, less(column_thread_.index(), 1));
@@ -170,18 +171,13 @@ class SummingKernel {
   }
 
   void store_sums() {
-    const Index offset = position_in({block_, row_thread_}) * volume(region_.columns) + column();
-    auto tensor = static_cast<int>(region_.tensors.size());
-    for (const std::string& sum : sums_) {
-      const schedule::Array array = builder_.parameter(tensor++, true);
-      builder_.add(schedule::Store{{array.name, offset},
-                                   builder_.apply(Op::Cast, {builder_.read(sum)}, array.dtype),
-                                   builder_.widest(array, offset, has_column()),
-                                   has_column()});
-    }
+    auto sum = sums_.begin();
+    for (const Partials::Reduction& each : partials_.reductions())
+      partials_.store(builder_, each, *sum++, position_in({block_, row_thread_}), column(), has_column());
   }
 
   const Region& region_;
+  const Partials& partials_;
   SumsTiling tiling_;
   Tiling order_;
   Builder builder_;
@@ -192,23 +188,6 @@ class SummingKernel {
   std::map<TermId, schedule::Array> ring_;
 };
 
-/// The region that adds up `parts` rows of sums. It has the tensors of those after the region's own.
-Region finishing(const Region& region, int64_t parts) {
-  const Axis part{"part", parts};
-  Region whole{in_memory_order(region).columns, {part}, {}, {}, region.tensors};
-  for (const Region::Store& store : region.stores) {
-    if (!store.sums_rows) continue;
-    const DType type = compute_type(region.terms[store.value].dtype);
-    whole.tensors.emplace_back("column_sums", type, parts * volume(whole.rows));
-    const TermId each =
-        whole.terms.load(static_cast<int>(whole.tensors.size()) - 1, type, position_in(Axes{part} + whole.rows));
-    const TermId total = whole.terms.add({Term::Kind::Reduce, type, {each}});
-    whole.stores.push_back(
-        {store.tensor, store.offset, whole.terms.apply(Op::Cast, {total}, region.tensors[store.tensor].dtype)});
-  }
-  return whole;
-}
-
 void offer_sums(const Region& region, SumsTiling tiling, const Context& context, Plans& plans) {
   const int64_t threads = tiling.column_threads * tiling.row_threads;
   // Beside the sums and a row, a thread has room for little at more than half of a multiprocessor's threads.
@@ -217,14 +196,15 @@ void offer_sums(const Region& region, SumsTiling tiling, const Context& context,
         static_cast<int>(std::max<int64_t>(context.target.threads_per_multiprocessor / share / threads, 1));
     tiling.blocks = std::clamp<int64_t>(volume(region.rows) / (kFewestRounds * tiling.row_threads), 1,
                                         int64_t{context.target.multiprocessors} * tiling.resident);
-    const Region whole = finishing(region, tiling.blocks * tiling.row_threads);
-    const Plan::Step last = best_step(whole, context);
+    std::vector<SizedTensor> tensors = region.tensors;
+    const Partials partials(region, in_memory_order(region).columns, tiling.blocks * tiling.row_threads, tensors);
+    const Plan::Step last = partials.merging(context);
     for (const int stages : {3, 2, 1}) {
       tiling.stages = stages;
       if (stages > 1 && !context.target.features().async_copies) continue;
-      Plan plan = SummingKernel(region, whole.tensors, tiling, context).build();
+      Plan plan = SummingKernel(region, tensors, partials, tiling, context).build();
       plan.steps.push_back(last);
-      plan.scratch.assign(whole.tensors.begin() + std::ssize(region.tensors), whole.tensors.end());
+      plan.scratch = partials.scratch();
       offer(std::move(plan), context, plans);
     }
   }

@@ -4,7 +4,7 @@
 
 namespace warpsmith::strategy {
 
-/// The plans for a region that has stores which sum over its rows, best first. There are none if its rows are too long.
+/// The plans for a row reduction with totals, best first. There are none if its rows are too long.
 Plans plans_with_column_sums(const Region& region, const Context& context);
 
 }  // namespace warpsmith::strategy

@@ -1,0 +1,133 @@
+"""Lets a forward pass make the gradients of a linear layer before a loss, so that its logits are never saved.
+
+Those gradients are linear in the loss's own, which is one number. They are computed for 1, and multiplied by that
+number afterwards. The partitioner then finds them cheaper to save than the logits, and the engine makes them in waves.
+"""
+
+from collections.abc import Iterable
+
+import torch
+from torch import fx
+
+from warpsmith._engine import count_waves
+from warpsmith.frontend.steps import is_alias
+from warpsmith.frontend.tracing import aten
+from warpsmith.training.cheaper_saves import beside, is_fixed
+
+_MEAN, _SUM = 1, 2  # as a loss's `reduction`
+# In float16, a gradient needs the loss scale to stay in range.
+_WIDE_RANGE = (torch.bfloat16, torch.float32, torch.float64)
+
+_LINEAR_IN_FIRST = (
+    aten._to_copy.default,
+    aten._unsafe_view.default,
+    aten.clone.default,
+    aten.div.Scalar,
+    aten.div.Tensor,
+    aten.mul.Scalar,
+    aten.neg.default,
+    aten.nll_loss_backward.default,
+    aten.slice_backward.default,
+    aten.sum.dim_IntList,
+)
+_LINEAR_IN_EITHER = (aten.mm.default, aten.mul.Tensor)
+_LINEAR_IN_BOTH = (aten.add.Tensor, aten.sub.Tensor)
+
+
+def scale_gradients_late(joint: fx.GraphModule, tangents: Iterable[fx.Node]) -> set[fx.Node]:
+    """Gives the steps that no longer need a gradient."""
+    matmuls = [node for node in joint.graph.nodes if node.target in (aten.mm.default, aten.addmm.default)]
+    sizes = {node.meta["val"].numel() for node in matmuls if _is_taken_in_waves(node)}
+    for loss in joint.graph.find_nodes(op="call_function", target=aten.nll_loss_backward.default):
+        if _size_of(loss) in sizes and loss.args[3] is None and loss.args[4] == _MEAN:
+            _divide_first(loss)
+    backward, early = set(tangents), set[fx.Node]()
+    for node in joint.graph.nodes:
+        if not backward.isdisjoint(node.all_input_nodes):
+            backward.add(node)
+    for matmul in matmuls:
+        for operand in matmul.all_input_nodes:
+            if operand in backward and _size_of(operand) in sizes and (found := _linear_work(operand, backward)):
+                _scale_late(*found)
+                backward -= found[1]
+                early |= found[1]
+    return early
+
+
+def _size_of(node: fx.Node) -> int | None:
+    value = node.meta.get("val")
+    return value.numel() if isinstance(value, torch.Tensor) and is_fixed(value) else None
+
+
+def _is_taken_in_waves(matmul: fx.Node) -> bool:
+    result, right = matmul.meta["val"], matmul.all_input_nodes[-1].meta["val"]
+    return (
+        is_fixed(result)
+        and is_fixed(right)
+        and count_waves(len(result), result.shape[1], len(right), result.itemsize) > 1
+    )
+
+
+def _divide_first(loss: fx.Node) -> None:
+    """The count of a mean joins the loss's gradient, so that no wave waits for it."""
+    add, (gradient, *_, count) = beside(loss), loss.args
+    with loss.graph.inserting_before(loss):
+        share = add(aten.div.Tensor, gradient, count)
+        loss.update_arg(0, add(aten.masked_fill.Scalar, share, add(aten.eq.Scalar, count, 0), 0))
+    loss.update_arg(4, _SUM)
+
+
+def _is_linear(node: fx.Node, backward: set[fx.Node]) -> bool:
+    """In its arguments that come from a gradient."""
+    places = [place for place, x in enumerate(node.args) if isinstance(x, fx.Node) and x in backward]
+    if getattr(node.meta.get("val"), "dtype", None) not in _WIDE_RANGE or node.kwargs.get("rounding_mode"):
+        return False
+    if node.target is aten.where.self:
+        return len(places) == 1 and places != [0] and _is_zero(node.args[3 - places[0]])
+    if node.target is aten.masked_fill.Scalar:
+        return places == [0] and node.args[2:] == (0,)
+    if node.target in _LINEAR_IN_EITHER:
+        return len(places) == 1
+    if node.target in _LINEAR_IN_BOTH:
+        return places == [0, 1]
+    return places == [0] and (node.target in _LINEAR_IN_FIRST or is_alias(node))
+
+
+def _is_zero(value: object) -> bool:
+    return isinstance(value, fx.Node) and value.target is aten.scalar_tensor.default and value.args == (0,)
+
+
+def _linear_work(wide: fx.Node, backward: set[fx.Node]) -> tuple[fx.Node, set[fx.Node]] | None:
+    """The one number that `wide` is a multiple of, and the steps from it to the readers of all that is as large."""
+    numbers, steps, pending = set[fx.Node](), set[fx.Node](), [wide]
+    while pending or len(numbers) > 1:
+        if not pending:  # those of two losses have a source in common
+            numbers.remove(node := max(numbers))
+        elif (node := pending.pop()) in steps:
+            continue
+        elif _size_of(node) == 1 and node.meta["val"].ndim == 0:
+            numbers.add(node)
+            continue
+        if not _is_linear(node, backward):
+            return None
+        steps.add(node)
+        pending += filter(backward.__contains__, node.all_input_nodes)
+        pending += node.users if _size_of(node) == _size_of(wide) else ()
+    return numbers.pop(), steps
+
+
+def _scale_late(number: fx.Node, steps: set[fx.Node]) -> None:
+    graph, fake = number.graph, number.meta["val"]
+    with graph.inserting_before(min(steps)), fake.fake_mode:
+        one = graph.call_function(aten.scalar_tensor.default, (1,), {"dtype": fake.dtype, "device": fake.device})
+        one.meta["val"] = torch.ones_like(fake)
+    for step in steps:
+        step.replace_input_with(number, one)
+        if not (others := [user for user in step.users if user not in steps]):
+            continue
+        add, dtype = beside(step), step.meta["val"].dtype
+        with graph.inserting_before(min(others)):
+            widened = add(aten._to_copy.default, step, dtype=torch.promote_types(dtype, torch.float32))
+            scaled = add(aten._to_copy.default, add(aten.mul.Tensor, widened, number), dtype=dtype)
+        for user in others:
+            user.replace_input_with(step, scaled)
