@@ -46,6 +46,7 @@ void add_pooling(Table& table);
 void add_matmuls(Table& table);
 void add_reductions(Table& table);
 void add_selection(Table& table);
+void add_triangular_solves(Table& table);
 void add_views(Table& table);
 
 /// The softmax of scores with a few more joined to the end of each row, as attention sinks are. Those are kept out of
