@@ -67,13 +67,26 @@ void bind_index(nb::module_& module) {
   for (const auto& [name, operation] : operations) index.def(name, operation);
 }
 
+void bind_derivatives(nb::class_<Graph>& graph_class) {
+  using Places = std::optional<std::vector<int>>;
+  for (const auto& [name, derive] : {std::pair("jvp", &jvp), std::pair("vjp", &vjp)}) {
+    graph_class.def(
+        name,
+        [derive = derive](const Graph& graph, Places inputs, Places outputs, bool keep_outputs) {
+          return derive(graph, {std::move(inputs), std::move(outputs), keep_outputs});
+        },
+        "inputs"_a = nb::none(), "outputs"_a = nb::none(), "keep_outputs"_a = false);
+  }
+}
+
 }  // namespace
 
 void bind_graph(nb::module_& module) {
   bind_index(module);
   bind_tensor_spec(module);
-  nb::class_<Graph>(module, "Graph")
-      .def(nb::init<>())
+  nb::class_<Graph> graph_class(module, "Graph");
+  bind_derivatives(graph_class);
+  graph_class.def(nb::init<>())
       .def("declare", &Graph::declare, "sizes"_a)
       .def("input", &Graph::input, "name"_a, "dtype"_a, "shape"_a, "strides"_a, "alignment"_a)
       .def("output", &Graph::output, "name"_a, "node"_a, "strides"_a, "alignment"_a = 16)

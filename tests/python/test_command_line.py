@@ -259,3 +259,13 @@ def test_optimize_on_a_gpu_shows_the_times() -> None:
         "torch.compile",
         "roofline",
     ]
+
+
+@pytest.mark.parametrize(("mode", "result"), [("jvp", "out0.tangent"), ("vjp", "in0.grad")])
+def test_explain_prints_a_derivative_that_is_a_problem_too(tmp_path: Path, mode: str, result: str) -> None:
+    shown = run("explain", problem_in(tmp_path, "return x.softmax(1)"), "--derivative", mode, "--show", "graph")
+    assert f'output "{result}"' in shown.stdout
+    (tmp_path / "derived.txt").write_text(shown.stdout)
+    assert run("optimize", tmp_path / "derived.txt", "-o", tmp_path / "out", "--device", "sim").exit_code == 0
+    refused = run("explain", problem_in(tmp_path, "return x.mode(1).values"), "--derivative", mode)
+    assert refused.exit_code != 0 and "aten.mode" in refused.stderr

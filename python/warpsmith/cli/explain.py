@@ -17,10 +17,18 @@ class Form(str, enum.Enum):
     PTX = "ptx"
 
 
+class Derivative(str, enum.Enum):
+    JVP = "jvp"
+    VJP = "vjp"
+
+
 @shared.command
 def explain(
     problems: Annotated[list[str], typer.Argument(metavar="PROBLEM...", help="KernelBench, .pt2 or graph files.")],
     show: Annotated[list[Form] | None, typer.Option(help="Print this form instead. May be given again.")] = None,
+    derivative: Annotated[
+        Derivative | None, typer.Option(help="Explain its derivative instead, in forward or in reverse mode.")
+    ] = None,
     device: Annotated[
         DeviceName, typer.Option(help="The GPU to plan for. The simulator is an H100.")
     ] = DeviceName.AUTO,
@@ -37,7 +45,7 @@ def explain(
         if len(problems) > 1:
             shared.progress(f"{number} of {len(problems)}: {path}")
         try:
-            found = _explained(path, target, show or [], sizes)
+            found = _explained(path, target, show or [], sizes, derivative)
         except Exception as error:
             statuses.add(shared.report(error, as_json, problem=path))
             continue
@@ -50,13 +58,19 @@ def explain(
     return max(statuses)
 
 
-def _explained(path: str, device: _engine.Device, forms: list[Form], sizes: dict[str, int]) -> dict[str, Any]:
+def _explained(
+    path: str, device: _engine.Device, forms: list[Form], sizes: dict[str, int], derivative: Derivative | None
+) -> dict[str, Any]:
     from warpsmith.problems.loading import load_problem
     from warpsmith.tensors import torch_device
 
     problem = load_problem(path, torch_device(device)).at_sizes(sizes)
+    graphs, notes = problem.graphs, list(problem.notes)
+    if derivative:
+        graphs = [problem.graph.jvp() if derivative is Derivative.JVP else problem.graph.vjp()]
+        notes.append("this is the derivative of the values computed: detach and custom backward functions are ignored")
     parts = []
-    for graph in problem.graphs:
+    for graph in graphs:
         part = _engine.explain(graph, device)
         schedule = part.pop("schedule")
         for form in forms:
@@ -70,7 +84,7 @@ def _explained(path: str, device: _engine.Device, forms: list[Form], sizes: dict
         "problem": path,
         "fallbacks": [fallback.operator for fallback in problem.fallbacks],
         "fallback_reasons": [fallback.reason for fallback in problem.fallbacks],
-        "notes": problem.notes,
+        "notes": notes,
         "parts": parts,
     }
 

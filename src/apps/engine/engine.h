@@ -18,6 +18,7 @@
 #include "compiler/fuse/waves.h"
 #include "frontend/analyses.h"
 #include "frontend/lower.h"
+#include "ir/derivatives.h"
 #include "ir/evaluate.h"
 #include "ir/rewrite.h"
 #include "ir/support/error.h"

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "compiler/fuse/graph_passes.h"
+#include "ir/preimage.h"
 #include "ir/rewrite.h"
 #include "ir/support/error.h"
 

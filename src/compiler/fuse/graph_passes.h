@@ -48,9 +48,6 @@ std::optional<NodeId> one_hot_sum(Graph& graph, const Node& sum);
 /// give the same bits every time. A scatter that multiplies floats has no such form, and is an InputError.
 Graph with_fixed_point_scatters(const Graph& graph);
 
-/// For each of a scatter's updates, the element of `tensor` that it goes to.
-NodeId at_destinations(Graph& graph, const Node& scatter, NodeId tensor);
-
 /// Whether each node is a stage: computed once and named, where any other is computed wherever it is read. A stage
 /// reaches memory only if some reader can't share its kernel. `graph` has only live nodes and inputs.
 std::vector<bool> choose_stages(const Graph& graph);

@@ -5,6 +5,7 @@
 #include "compiler/fuse/digits.h"
 #include "compiler/fuse/graph_passes.h"
 #include "compiler/fuse/repeats.h"
+#include "ir/preimage.h"
 
 namespace warpsmith {
 namespace {
@@ -80,15 +81,6 @@ NodeId written(Graph& graph, NodeId version, Node scatter, const std::vector<Ind
 }
 
 }  // namespace
-
-NodeId at_destinations(Graph& graph, const Node& scatter, NodeId tensor) {
-  std::vector<Index> index = scatter.index;
-  // An update that is left out may point anywhere.
-  for (size_t d = 0; d < index.size() && !scatter.valid.is(1); ++d)
-    index[d] = min(max(index[d], 0), graph[tensor].shape[d] - 1);
-  if (scatter.bounds.empty()) return graph.view(tensor, graph[scatter.operands[1]].shape, index);
-  return graph.gather(tensor, {scatter.operands.begin() + 2, scatter.operands.end()}, scatter.bounds, index);
-}
 
 UpdateRewriter::UpdateRewriter(const Graph& graph) : graph_(graph) {
   for (const Port& port : graph.outputs()) {

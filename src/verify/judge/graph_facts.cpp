@@ -125,8 +125,8 @@ std::vector<InputRule> rules_of(const Graph& graph) {
   for (NodeId id = graph.node_count(); id-- > 0;) {
     const Node& node = graph[id];
     const size_t first_index = node.operands.size() - node.bounds.size();
-    if (node.primitive >= Primitive::Ragged && graph[node.operands[1]].primitive == Primitive::Input) {
-      rules[graph[node.operands[1]].input].ascending = true;
+    if (node.primitive >= Primitive::Ragged && input_behind(node.operands[1]) >= 0) {
+      rules[input_behind(node.operands[1])].ascending = true;
     }
     // An index that is the difference of an input's elements is a length, and they are offsets.
     if (node.primitive == Primitive::Elementwise && node.op == Op::Sub && bounds[id] != kUnbounded) {
