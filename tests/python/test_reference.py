@@ -212,6 +212,8 @@ def test_a_norm_with_infinite_weights_is_held_to_its_definition(norm):
         defined = norm(*inputs)
     assert torch.equal(defined[:, 3], norm(inputs[0], None, None)[:, 3].sign() * torch.inf)
     assert torch.equal(defined[:, 4:], norm(*inputs)[:, 4:])
+    ((_, exact),) = reference._by_blocks(traced(norm, *inputs), inputs, True, reference.MOST_ELEMENTS, as_judged=True)
+    assert_same(exact.float(), defined, strides=False)
 
 
 def test_what_follows_a_near_tie_is_held_to_the_candidates_choice():

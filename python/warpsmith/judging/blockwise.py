@@ -99,7 +99,8 @@ class Blockwise:
         return isinstance(value, Value) and math.prod(value.shape) > self._most
 
     def _run(self, node: fx.Node, args: Any, kwargs: Any) -> Any:
-        op, operands = node.target, [x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, Value)]
+        op, operands = node.target, list[Value]()
+        fx.node.map_aggregate((args, kwargs), lambda x: operands.append(x) if isinstance(x, Value) else None)
         if not isinstance(op, OpOverload) or not operands or any(0 in x.shape for x in operands):
             return self._apply(node, *self._whole((args, kwargs)))
         packet, first = op.overloadpacket, args[0]
@@ -128,7 +129,7 @@ class Blockwise:
         return made if (made.steps if len(node.users) > 1 else made.depth) <= _MOST_STEPS else self._held(made)
 
     def _whole(self, tree: Any) -> Any:
-        return pytree.tree_map_only(Deferred, self._held, tree)
+        return fx.node.map_aggregate(tree, lambda x: self._held(x) if isinstance(x, Deferred) else x)
 
     def _held(self, value: Deferred) -> torch.Tensor:
         if value.held is None:
@@ -144,7 +145,8 @@ class Blockwise:
         return value.held
 
     def _pointwise(self, node: fx.Node, args: Any, kwargs: Any, operands: list[Value]) -> Deferred | None:
-        shape = torch.broadcast_shapes(*(x.shape for x in operands))
+        shapes = {x.shape for x in operands}
+        shape = torch.broadcast_shapes(*shapes) if len(shapes) > 1 else operands[0].shape
         if math.prod(shape) <= self._most:
             return None
         args, kwargs = pytree.tree_map_only(

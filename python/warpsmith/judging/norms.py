@@ -43,7 +43,8 @@ def _group_norm_gradient(named: dict[str, Any]) -> torch.Tensor:
     return gradient.view(x.shape)
 
 
-_FIRST_RESULTS = {
+# With the definition of each one's first result.
+NORMS = {
     aten.native_batch_norm: _batch_norm,
     aten.cudnn_batch_norm: _batch_norm,
     aten._native_batch_norm_legit: _batch_norm,
@@ -59,7 +60,7 @@ class DefinedNorms(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         results = func(*args, **(kwargs or {}))
-        if (definition := _FIRST_RESULTS.get(func.overloadpacket)) and results[0] is not None:
+        if (definition := NORMS.get(func.overloadpacket)) and results[0] is not None:
             named = by_name(func, args, kwargs or {})
             if named["weight"] is not None and named["weight"].isinf().any():
                 defined = definition(named)

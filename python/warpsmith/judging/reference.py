@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from torch import fx
 from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from warpsmith._engine import DType, Graph, TensorSpec, Undecided, axes_to_slice
 from warpsmith.frontend.tracing import PIN, aten, by_name, is_attention, named_arguments, results
@@ -21,9 +22,9 @@ from warpsmith.judging.attention import attention
 from warpsmith.judging.blockwise import Blockwise, Value, block, blocks_of
 from warpsmith.judging.casts import with_defined_casts
 from warpsmith.judging.matmuls import grouped_matmul, scaled_matmul
-from warpsmith.judging.norms import DefinedNorms
+from warpsmith.judging.norms import NORMS, DefinedNorms
 from warpsmith.judging.perturbing import StepPerturbation
-from warpsmith.judging.ties import Following, StableChoices, by_stable_sort
+from warpsmith.judging.ties import Following, StableChoices, by_stable_sort, ranks
 from warpsmith.tensors import TORCH_DTYPES, tensor_in
 from warpsmith.user_code import first_line
 
@@ -35,6 +36,7 @@ Alteration = Callable[[fx.Node, Any, Any], Any]
 # In a block of a large tensor.
 MOST_ELEMENTS = 1 << 23
 
+_ASSERTING = (aten.binary_cross_entropy, aten.binary_cross_entropy_backward, aten._assert_async)
 _NARROW = (torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float16, torch.bfloat16)
 
 
@@ -61,34 +63,37 @@ class _Unchecked(TorchDispatchMode):
         return None if func is aten._assert_async.msg else with_memory(func)(*args, **(kwargs or {}))
 
 
-class _Float64(TorchDispatchMode):
+def _call_in_float64(func: OpOverload, args: Any, kwargs: Any) -> Any:
     """Every float tensor is float64. A cast to 8 or 16 bits still rounds, as it is part of what the code means."""
+    func = with_memory(func)
+    if func is aten._to_copy.default and kwargs.get("dtype") in _NARROW:
+        return func(*args, **kwargs).double()
+    args = with_defined_casts(func, args, kwargs)
+    if func is aten.view.dtype:
+        return _widened(func(_narrowed(args[0], args[1].itemsize), args[1]))
+    if func.overloadpacket in (aten._scaled_mm, aten._scaled_mm_v2):
+        return scaled_matmul(by_name(func, args, kwargs))
+    if func.overloadpacket in (aten._grouped_mm, aten._scaled_grouped_mm):
+        return grouped_matmul(by_name(func, args, kwargs))
+    args, kwargs = fx.node.map_aggregate((args, kwargs), _widened)
+    if func is aten._softmax.default or func is aten._log_softmax.default:
+        return func(args[0], args[1], False)
+    if func is aten.convolution.default and _unfolds_quickly(by_name(func, args, kwargs)):
+        with contextlib.suppress(torch.OutOfMemoryError):
+            return aten._convolution(*args, False, False, cudnn_enabled=False, allow_tf32=False)
+    if func is aten.view.default:
+        # PyTorch may choose another library for float64, whose result has other strides.
+        with contextlib.suppress(RuntimeError):
+            return func(*args)
+        return func(args[0].contiguous(), args[1])
+    result = func(*args, **kwargs)
+    is_narrow = isinstance(result, torch.Tensor) and result.is_floating_point() and result.dtype != torch.float64
+    return _instead_of_default_type(func, args, kwargs, result) if is_narrow else result
 
+
+class _Float64(TorchDispatchMode):
     def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        func, kwargs = with_memory(func), kwargs or {}
-        if func is aten._to_copy.default and kwargs.get("dtype") in _NARROW:
-            return func(*args, **kwargs).double()
-        args = with_defined_casts(func, args, kwargs)
-        if func is aten.view.dtype:
-            return _widened(func(_narrowed(args[0], args[1].itemsize), args[1]))
-        if func.overloadpacket in (aten._scaled_mm, aten._scaled_mm_v2):
-            return scaled_matmul(by_name(func, args, kwargs))
-        if func.overloadpacket in (aten._grouped_mm, aten._scaled_grouped_mm):
-            return grouped_matmul(by_name(func, args, kwargs))
-        args, kwargs = pytree.tree_map(_widened, (args, kwargs))
-        if func is aten._softmax.default or func is aten._log_softmax.default:
-            return func(args[0], args[1], False)
-        if func is aten.convolution.default and _unfolds_quickly(by_name(func, args, kwargs)):
-            with contextlib.suppress(torch.OutOfMemoryError):
-                return aten._convolution(*args, False, False, cudnn_enabled=False, allow_tf32=False)
-        if func is aten.view.default:
-            # PyTorch may choose another library for float64, whose result has other strides.
-            with contextlib.suppress(RuntimeError):
-                return func(*args)
-            return func(args[0].contiguous(), args[1])
-        result = func(*args, **kwargs)
-        is_narrow = isinstance(result, torch.Tensor) and result.is_floating_point() and result.dtype != torch.float64
-        return _instead_of_default_type(func, args, kwargs, result) if is_narrow else result
+        return _call_in_float64(func, args, kwargs or {})
 
 
 def _instead_of_default_type(func: OpOverload, args: Any, kwargs: Any, result: torch.Tensor) -> Any:
@@ -118,33 +123,56 @@ def _narrowed(tensor: torch.Tensor, size: int) -> torch.Tensor:
 
 
 def _apply(node: fx.Node, args: Any, kwargs: Any, widened: bool) -> Any:
-    """Runs a traced operator on tensors whose strides, and perhaps types, are not the traced ones."""
+    """Runs a traced operator on tensors whose strides, and perhaps types, are not the traced ones. A dispatch mode
+    would cost more than most operators take, so it uses none."""
     op: Any = node.target
-    if op in (aten.view.default, aten._unsafe_view.default):
-        return aten.reshape(*args)
-    if op in (aten.as_strided.default, aten.as_strided_copy.default, aten.as_strided_scatter.default):
-        return op(_laid_out_like(node.all_input_nodes[0].meta["val"], args[0]), *args[1:], **kwargs)
+    if not isinstance(op, OpOverload):
+        with _Float64() if widened and op is not operator.getitem else contextlib.nullcontext():
+            return op(*args, **kwargs)
+    if op is PIN and node.meta["val"].dtype == node.all_input_nodes[0].meta["val"].dtype:
+        return _widened(args[0]) if widened else args[0]
     if widened and op is aten.view.dtype:
-        with _disable_current_modes():
-            return _widened(op(aten._to_copy(args[0], dtype=node.all_input_nodes[0].meta["val"].dtype), args[1]))
+        return _widened(op(aten._to_copy(args[0], dtype=node.all_input_nodes[0].meta["val"].dtype), args[1]))
     if is_attention(op):
-        named = by_name(op, *pytree.tree_map(_widened if widened else lambda x: x, (args, kwargs)))
-        # A pinned logsumexp stands for that of this call's own scores, and so does the output beside it.
-        if "logsumexp" in named and named_arguments(node)["logsumexp"].target is PIN:
-            dtype = named.pop("logsumexp").dtype
-            operands = {name: named[name].to(dtype) for name in ("query", "key", "value")}
-            output, named["logsumexp"] = attention(op, named | operands, MOST_ELEMENTS)
-            named["out"] = torch.empty_like(named["out"]).copy_(cast(torch.Tensor, output))
-        # The other results are a library's own state.
-        return (*attention(op, named, MOST_ELEMENTS), *[None] * len(op._schema.returns)) if widened else op(**named)
-    return by_stable_sort(op, args, kwargs) or op(*args, **kwargs)
+        return _attend(node, by_name(op, *_widened_if(widened, (args, kwargs))), widened)
+    if op in (aten.view.default, aten._unsafe_view.default):
+        op = aten.reshape.default
+    elif op in (aten.as_strided.default, aten.as_strided_copy.default, aten.as_strided_scatter.default):
+        args = _laid_out_like(node.all_input_nodes[0].meta["val"], _widened_if(widened, args[0])), *args[1:]
+    elif ranks(op) and (chosen := by_stable_sort(op, *_widened_if(widened, (args, kwargs)))):
+        return chosen
+    return _call_in_float64(op, args, kwargs) if widened else op(*args, **kwargs)
+
+
+def _widened_if(widened: bool, values: Any) -> Any:
+    return fx.node.map_aggregate(values, _widened) if widened else values
+
+
+def _attend(node: fx.Node, named: dict[str, Any], widened: bool) -> Any:
+    op: Any = node.target
+    # A pinned logsumexp stands for that of this call's own scores, and so does the output beside it.
+    if "logsumexp" in named and named_arguments(node)["logsumexp"].target is PIN:
+        dtype = named.pop("logsumexp").dtype
+        operands = {name: named[name].to(dtype) for name in ("query", "key", "value")}
+        output, named["logsumexp"] = attention(op, named | operands, MOST_ELEMENTS)
+        named["out"] = torch.empty_like(named["out"]).copy_(cast(torch.Tensor, output))
+    # The other results are a library's own state.
+    return (*attention(op, named, MOST_ELEMENTS), *[None] * len(op._schema.returns)) if widened else op(**named)
 
 
 def _by_blocks(
-    module: fx.GraphModule, inputs: Sequence[Any], widened: bool, most: int, altered: Alteration | None = None
+    module: fx.GraphModule,
+    inputs: Sequence[Any],
+    widened: bool,
+    most: int,
+    altered: Alteration | None = None,
+    as_judged: bool = False,
 ) -> Iterator[tuple[int, Value]]:
     def apply(node: fx.Node, args: Any, kwargs: Any) -> Any:
-        with _Float64() if widened else contextlib.nullcontext():
+        if as_judged and getattr(node.target, "overloadpacket", None) in (*_ASSERTING, *NORMS):
+            with DefinedNorms(), _Unchecked():
+                result = _apply(node, args, kwargs, widened)
+        else:
             result = _apply(node, args, kwargs, widened)
         return altered(node, args, result) if altered else result
 
@@ -242,8 +270,8 @@ class Reference:
         if choices and not following.shown:
             return
         altered = functools.partial(StepPerturbation(*steps).moved, most=MOST_ELEMENTS) if steps else following
-        exact_results = _by_blocks(module, inputs, True, MOST_ELEMENTS, altered)
-        eager_results = _by_blocks(module, inputs, False, MOST_ELEMENTS) if with_eager else iter(())
+        exact_results = _by_blocks(module, inputs, True, MOST_ELEMENTS, altered, as_judged=True)
+        eager_results = _by_blocks(module, inputs, False, MOST_ELEMENTS, as_judged=True) if with_eager else iter(())
         for _ in self.outputs:
             with self._plain_trace():
                 (n, exact), eager = next(exact_results), None
@@ -292,7 +320,7 @@ class Reference:
 
         own = [TORCH_DTYPES[spec.dtype] for spec in self.outputs]
         wide = [_exact_type(dtype) for dtype in own]
-        with self._plain_eager():
+        with self._plain_eager(), StableChoices(), DefinedNorms(), _Unchecked():
             exact = dense(in_float64(self.function, inputs), wide)
             # These are optional, and some of PyTorch's CPU kernels refuse the types that it traces them with.
             with contextlib.suppress(RuntimeError):
@@ -312,5 +340,5 @@ class Reference:
         """The engine fills the inputs on the default stream."""
         stream = torch.cuda.default_stream(self.device) if self.device.type == "cuda" else None
         on_stream = torch.cuda.stream(stream) if stream else contextlib.nullcontext()
-        with torch.no_grad(), StableChoices(), DefinedNorms(), _Unchecked(), on_stream:
+        with torch.no_grad(), on_stream:
             yield

@@ -22,12 +22,15 @@ def leaves_ties_open(func: OpOverload, named: dict[str, Any]) -> bool:
     return selects and "dim" in named and not named.get("stable") and named["self"].dim() > 0
 
 
+def ranks(func: Any) -> bool:
+    return isinstance(func, OpOverload) and func.overloadpacket.__name__ in _RANKERS and not func._schema.is_mutable
+
+
 def by_stable_sort(func: Any, args: Any, kwargs: Any) -> Pair | None:
     """The answer that a stable sort gives, as the compiler's kernels do, if `func` leaves the choice open."""
-    name = func.overloadpacket.__name__ if isinstance(func, OpOverload) else ""
-    if name not in _RANKERS or func._schema.is_mutable:
+    if not ranks(func):
         return None
-    named = by_name(func, args, kwargs)
+    name, named = func.overloadpacket.__name__, by_name(func, args, kwargs)
     if not leaves_ties_open(func, named) or named["self"].numel() == 0:
         return None
     x, dim = named["self"], named["dim"]
