@@ -133,23 +133,27 @@ def test_the_mask_has_no_pattern():
         assert pairs.abs().max() < 7
 
 
-def substituted(function, *tensors, always=False):
+def substituted(function, *tensors, device=CPU):
+    """Fake tensors need no GPU, but asking what one can do would."""
     mode = new_fake_mode()
     with torch.no_grad():
-        module = trace(function, [fake_like(x, mode) for x in tensors], mode).module
-    attention_dropout.substitute(module, always)
+        module = trace(function, [fake_like(x, mode, device) for x in tensors], mode).module
+    attention_dropout.substitute(module, always=device != CPU)
     return module
 
 
 def both_passes(q, k, v):
     out, total, *state = aten._scaled_dot_product_efficient_attention(q, k, v, None, True, P, True)
-    gradient = torch.arange(out.numel()).view(out.shape).cos().to(out.dtype)
+    gradient = torch.arange(out.numel(), device=q.device).view(out.shape).cos().to(out.dtype)
     backward = aten._scaled_dot_product_efficient_attention_backward
     return out, *backward(gradient, q, k, v, None, out, total, *state, P, [True] * 3 + [False], True)[:3]
 
 
-def test_neither_the_scores_nor_the_mask_reach_memory():
-    (part,) = Partition(substituted(both_passes, *(heads(16, 1024) for _ in range(3))), CPU).parts
+def test_neither_the_scores_nor_the_mask_reach_a_gpus_memory():
+    gpu = torch.device("cuda", 0)
+    partition = Partition(substituted(both_passes, *(heads(16, 1024) for _ in range(3)), device=gpu), gpu)
+    assert not partition.fallbacks
+    (part,) = partition.parts
     schedule = explain(part.traced_graph(Tf32()), open_device("sim"))["schedule"]
     assert "1024, 64]" in schedule
     assert "1024, 1024]" not in schedule
