@@ -69,8 +69,11 @@ class Launcher {
     for (const auto& [step, leg] : legs_) {
       std::vector<void*> addresses;
       for (const size_t slot : leg.inputs) addresses.push_back(reader.address_of(slots[slot]));
-      for (size_t n = 0; n < leg.outputs.size(); ++n)
-        addresses.push_back(reader.address_of(slots[leg.outputs[n]] = step.allocators[n]()));
+      for (size_t n = 0; n < leg.outputs.size(); ++n) {
+        nb::object& output = slots[leg.outputs[n]];
+        if (!output.is_valid()) output = step.allocators[n]();
+        addresses.push_back(reader.address_of(output));
+      }
       launch(step, reader, addresses);
       for (const size_t slot : leg.ended) slots[slot].reset();
     }

@@ -228,6 +228,20 @@ def test_a_backward_pass_frees_what_was_saved_as_it_goes(device, monkeypatch, la
     assert alive[-1] <= 1
 
 
+def test_legs_go_on_adding_to_a_tied_weights_gradient(monkeypatch):
+    class Cut(running.Launcher):
+        def plan_legs(self, device, expiring):
+            super().plan_legs(device, expiring, 1)
+
+    def function(table, weight, tokens):
+        return (torch.tanh(torch.tanh(table[tokens] @ weight) @ weight) @ table.T).square().mean()
+
+    monkeypatch.setattr(running, "Launcher", Cut)
+    leaves, tokens = [(torch.randn(n, 24) / 5).requires_grad_() for n in (200, 24)], torch.randint(200, (40,))
+    found, expected = (torch.autograd.grad(f(*leaves, tokens), leaves) for f in (compiled(function), function))
+    assert_same(found, expected, tolerance=1e-3)
+
+
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_a_retained_graph_gives_its_gradients_again(device, dynamic):
     def function(x):

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from support import assert_same, compiled
+from support import assert_same, compiled, needs_gpu
 from warpsmith import _engine
 from warpsmith.training import late_scaling
 
@@ -93,3 +93,23 @@ def test_sums_that_are_known_without_a_second_pass():
     x[0], x[1, 5], x[2, 9], x[3, :99] = -torch.inf, torch.inf, torch.nan, -torch.inf
     inputs = x, torch.tensor([-1, 0, 7, len(x[0]) - 1, len(x[0])]), torch.tensor([1.0, torch.inf, -2, 3, torch.nan])
     assert_same(compiled(function)(*inputs), function(*inputs))
+
+
+@needs_gpu
+def test_large_logits_are_never_whole():
+    torch.manual_seed(0)
+    x = torch.randn(8000, 128, device="cuda", dtype=torch.bfloat16, requires_grad=True)
+    w, b = (torch.randn(s, device="cuda").div(8).bfloat16().requires_grad_() for s in ((131073, 128), (131073,)))
+    target = torch.randint(len(w), (len(x),), device="cuda")
+
+    def loss(x, w, b):
+        return F.cross_entropy(F.linear(x, w, b).float(), target)
+
+    run = torch.compile(loss, backend="warpsmith", options={"fallback": False, "budget": 2})
+    torch.autograd.grad(run(x, w, b), (x, w, b))
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    got = torch.autograd.grad(run(x, w, b), (x, w, b))
+    assert torch.cuda.max_memory_allocated() - before < len(x) * len(w) * x.itemsize
+    for ours, theirs in zip(got, torch.autograd.grad(loss(x, w, b), (x, w, b)), strict=True):
+        assert (ours.float() - theirs.float()).norm() < 0.01 * theirs.float().norm()

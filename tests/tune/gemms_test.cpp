@@ -114,7 +114,8 @@ output "gate" gate
                                                                                  type, columns);
     const Planning planning = plan_graph(parse_graph("warpsmith graph 1\n" + text), small_gpu());
     const std::string schedule = to_text(planning.schedule());
-    EXPECT_LT(schedule.find("load residual"), schedule.find("consume operands")) << schedule;
+    const bool is_copied = type == std::string_view("bf16") && columns % 8 == 0;
+    EXPECT_LT(schedule.find(is_copied ? "= residual[" : "load residual"), schedule.find("await_mma")) << schedule;
     EXPECT_EQ(schedule.find("store gate[") == std::string::npos, columns % 8 == 0) << schedule;
     expect_plans_agree(text, "warpgroups", 4, small_gpu());
   }

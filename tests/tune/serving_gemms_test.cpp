@@ -177,6 +177,10 @@ TEST(StreamK, AWorkerMayHavePartsOfTwoTiles) {
   expect_plans_agree(text, "stream_k rows=256", 1, {.multiprocessors = 3});
 }
 
+TEST(StreamK, AWorkerMayHaveNoPart) {
+  expect_plans_agree(linear_text("f16", 60, 8, 1024) + kOutputY, "stream_k", 2, {.multiprocessors = 5});
+}
+
 TEST(StreamK, InClustersAndWithBlockScales) {
   expect_plans_agree(linear_text("f16", 1030, 16, 1600) + kOutputY, "stream_k cluster", 1, {.multiprocessors = 4});
   expect_plans_agree(block_scaled_text(20, 24, 2304, 128) + kOutputY, "stream_k block_scales", 1,

@@ -79,7 +79,7 @@ output "again" again
 
 TEST(Waves, BoundALanguageModelsLogits) {
   const Graph graph = parse_graph("warpsmith graph 1\n" + linear_with_loss("bf16", 8192, 128256, 1024));
-  EXPECT_EQ(largest_between_regions(cut_graph(graph, {})), 2048 * 128256);
+  EXPECT_EQ(largest_between_regions(cut_graph(graph, {})), 2816 * 128256);
 }
 
 }  // namespace

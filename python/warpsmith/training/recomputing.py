@@ -114,7 +114,12 @@ def _taken_early(forward: fx.GraphModule) -> set[str]:
     """The 16-bit values that are read by steps of the gradient which the partitioner moved into the forward graph.
     Those steps must get them rounded, as if they were saved. A view of an input is, and a pin would copy it."""
     moved = {node for node in forward.graph.nodes if node.meta.get("partitioner_tag") == "is_backward"}
-    read = {each for node in moved if holds_floats(node) for each in node.all_input_nodes} - moved
+
+    def source(node: fx.Node) -> fx.Node:
+        return source(node.all_input_nodes[0]) if node in moved and is_alias(node) else node
+
+    steps = (node for node in moved if holds_floats(node) and not is_alias(node))
+    read = {source(each) for node in steps for each in node.all_input_nodes} - moved
     return {x.name for x in read if viewed(x).op != "placeholder" and _has_16_bits(x)}
 
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <climits>
 #include <map>
+#include <span>
 
 namespace warpsmith {
 namespace {
@@ -18,7 +19,6 @@ struct Slot {
   int64_t bytes = 0;    // that the caller's timing decides on
   int first = INT_MAX;  // the launches over which it is held
   int last = -1;
-  int last_written = -1;
 };
 
 class LegCutter {
@@ -43,7 +43,6 @@ class LegCutter {
         slot.first = std::min(slot.first, n);
         slot.last = std::max(slot.last, n);
       }
-      for (const Executable::Buffer& buffer : whole.launches[n].written) slots_[slot_of(buffer)].last_written = n;
     }
   }
 
@@ -57,8 +56,8 @@ class LegCutter {
 
     std::vector<Leg> legs;
     for (int first = 0; first < launches_;) {
-      int last = next_stop(first);
-      while (last + 1 < launches_ && held(first, next_stop(last + 1)) <= allowed) last = next_stop(last + 1);
+      int last = first;
+      while (last + 1 < launches_ && held(first, last + 1) <= allowed) ++last;
       legs.push_back(leg(first, last));
       first = last + 1;
     }
@@ -77,17 +76,17 @@ class LegCutter {
     return bytes;
   }
 
-  /// The first launch from this one on that leaves no buffer half written.
-  int next_stop(int launch) const {
-    const auto is_unfinished = [&](const Slot& slot) { return slot.first <= launch && launch < slot.last_written; };
-    while (std::ranges::any_of(slots_, is_unfinished)) ++launch;
-    return launch;
+  bool is_written(size_t slot, int first, int last) const {
+    return std::ranges::any_of(std::span(whole_.launches).subspan(first, last - first + 1), [&](const auto& launch) {
+      return std::ranges::any_of(launch.written, [&](Executable::Buffer buffer) { return slot_of(buffer) == slot; });
+    });
   }
 
   Leg leg(int first, int last) const {
     Leg leg{{.sources = whole_.sources}};
     Executable& part = leg.executable;
     std::map<size_t, Executable::Buffer> buffers;
+    std::vector<size_t> continued;
     for (size_t n = 0; n < slots_.size(); ++n) {
       const Slot& slot = slots_[n];
       if (last < slot.first || slot.last < first) continue;
@@ -97,15 +96,19 @@ class LegCutter {
         part.inputs.push_back(spec);
         leg.inputs.push_back(n);
         if (slot.last <= last) leg.ended.push_back(n);
+        if (is_written(n, first, last)) continued.push_back(n);
       } else if (slot.last > last) {
         buffers[n] = {BufferKind::Output, static_cast<int>(part.outputs.size())};
         part.outputs.push_back(spec);
         leg.outputs.push_back(n);
       } else {
         buffers[n] = {BufferKind::Scratch, static_cast<int>(part.scratch.size())};
-        const size_t first_scratch = slot_of({BufferKind::Scratch, 0});
-        part.scratch.push_back({spec, 0, n >= first_scratch && whole_.scratch[n - first_scratch].zeroed});
+        part.scratch.push_back({spec});
       }
+    }
+    for (const size_t n : continued) {
+      part.outputs.emplace_back(*slots_[n].spec).name += ".new";
+      leg.outputs.push_back(n);
     }
     part.launches.assign(whole_.launches.begin() + first, whole_.launches.begin() + last + 1);
     const auto renumber = [&](Executable::Buffer& buffer) { buffer = buffers.at(slot_of(buffer)); };

@@ -11,7 +11,7 @@ namespace warpsmith {
 struct Leg {
   Executable executable;
   std::vector<size_t> inputs;   // slots
-  std::vector<size_t> outputs;  // slots, which need no memory before this leg
+  std::vector<size_t> outputs;  // slots, which need no memory before this leg, or are inputs that it updates
   std::vector<size_t> ended;    // slots that are not needed after it
 };
 

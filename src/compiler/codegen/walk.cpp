@@ -359,8 +359,9 @@ void Walk::write(const Rank& x) {
 
 void Walk::write(const For& x) {
   line("{}", spelling.unroll(x.unroll));
+  const bool may_be_condition = x.count.range().high <= 1;
   open(fmt::format("for ({0} {1} = 0; {1} < {2}; ++{1})", spelling.index_type(x.count.range()), named(x.name),
-                   index(x.count)));
+                   may_be_condition ? "(" + index(x.count) + ")" : index(x.count)));
   ++loops_;
   block(x.body);
   --loops_;

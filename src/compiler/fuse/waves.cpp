@@ -53,6 +53,10 @@ class Waves {
     if (!gather() || !pass_own_rows()) return false;
     const int64_t even = ceil_div(row_.extent, count);
     const int64_t height = even > kRowUnit ? ceil_div(even, kRowUnit) * kRowUnit : even;
+    // Those that sum over the rows feed no other. The smallest go first, which frees their operands for the largest.
+    std::ranges::stable_sort(members_, {}, [&](const Member& member) {
+      return find_axis(member.region.columns, row_.name) != nullptr ? volume(member.region.rows) : 0;
+    });
     std::vector<Fusion::Part> parts = before_;
     for (int64_t start = 0; start < row_.extent; start += height) {
       const Axis rows{row_.name, std::min(height, row_.extent - start)};

@@ -7,7 +7,7 @@
 namespace warpsmith {
 
 /// A wave of this size keeps the tensor cores as busy as the whole does.
-constexpr int64_t kWaveBytes = int64_t{512} << 20;
+constexpr int64_t kWaveBytes = int64_t{640} << 20;
 
 /// The waves in which to take a GEMM's result of `rows` x `width`, which is 1 if more would save little memory.
 int64_t count_waves(int64_t rows, int64_t width, int64_t depth, int element_bytes, int64_t wave_bytes = kWaveBytes);

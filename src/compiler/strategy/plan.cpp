@@ -25,12 +25,17 @@ constexpr double kNestingBonus = 1.15;
 constexpr double kNestingBonusMicroseconds = 5;
 
 Context context_of(const Region& region, const Target& target) {
-  // A GEMM's totals are made from what it stores.
-  const bool is_gemm = region.has_totals() && has_gemm(region);
-  const auto is_16_bits = [&](const Region::Store& store) {
-    return is_half(region.tensors[store.tensor].dtype) || (is_gemm && store.total);
+  const bool is_gemm = has_gemm(region);
+  const auto is_costly = [&](TermId id) {
+    return region.terms[id].kind == Term::Kind::Apply && info(region.terms[id].op).cost > 1;
   };
-  return {target, std::ranges::all_of(region.stores, is_16_bits)};
+  const auto is_16_bits = [&](const Region::Store& store) { return is_half(region.tensors[store.tensor].dtype); };
+  // A wider result may come with them if nothing in it would be approximated. A GEMM's totals are of what it stores.
+  const auto allows = [&](const Region::Store& store) {
+    return is_16_bits(store) || (is_gemm ? store.total.has_value()
+                                         : std::ranges::none_of(region.terms.needed_by(store.sources()), is_costly));
+  };
+  return {target, std::ranges::any_of(region.stores, is_16_bits) && std::ranges::all_of(region.stores, allows)};
 }
 
 Plan plain(const Region& region, const Context& context) {

@@ -113,12 +113,13 @@ TEST(Legs, NothingIsCutForASmallSaving) {
   EXPECT_TRUE(cut_into_legs(chain_of(3), {true, true, true}, 9000).empty());
 }
 
-TEST(Legs, TheLaunchesThatWriteOneBufferStayTogether) {
+TEST(Legs, ALegMayGoOnWritingWhatAnEarlierOneBegan) {
   Executable executable = chain_of(3);
   executable.launches[1].written.push_back({BufferKind::Scratch, 0});
   const std::vector<Leg> legs = cut_into_legs(executable, {true, true, true}, 1);
-  ASSERT_EQ(legs.size(), 2);
-  EXPECT_EQ(legs[0].executable.launches.size(), 2);
+  ASSERT_EQ(legs.size(), 3);
+  EXPECT_EQ(legs[1].outputs.back(), 6);
+  EXPECT_EQ(legs[1].executable.outputs.back().name, legs[1].executable.inputs.back().name + ".new");
 }
 
 TEST(Helpers, OnlyThoseThatAreCalledComeWithTheCode) {

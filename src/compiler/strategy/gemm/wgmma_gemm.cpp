@@ -162,12 +162,26 @@ std::vector<WgmmaTiling> with_stream_k(std::vector<WgmmaTiling> tilings) {
   };
   if (tilings.empty()) return tilings;
   const WgmmaTiling largest = std::ranges::max(tilings, {}, size);
-  // Its blocks are at different depths, and share little in L2, so the last of these, with any cluster, is the best.
-  const auto last = std::find_if(tilings.rbegin(), tilings.rend(), [&](const WgmmaTiling& tiling) {
-    return size(tiling) == size(largest) && tiling.columns == largest.columns;
-  });
-  if (size(largest) > 0) tilings.emplace_back(WgmmaTiling(*last)).stream_k = true;
+  for (size_t n = 0, count = tilings.size(); n < count; ++n) {
+    if (size(tilings[n]) == size(largest) && size(largest) > 0 && tilings[n].columns == largest.columns)
+      tilings.emplace_back(tilings[n]).stream_k = true;
+  }
   return tilings;
+}
+
+/// Stream-K's workers are at different depths, so operands that L2 can't hold come from memory for each shared tile.
+/// The cost model, which sees one block, takes them to be read once.
+double with_unshared_reads(double estimate, const Gemm& gemm, const WgmmaTiling& tiling, const Target& target) {
+  const int64_t rows = volume(gemm.left_only);
+  const int64_t columns = volume(gemm.right_only);
+  const int64_t line_bytes = volume(gemm.depth) * size_of(gemm.type);
+  if (gemm.depth.size() > 1 || (rows + columns) * line_bytes <= target.l2_bytes) return estimate;
+  const int64_t height = tiling.rows(target) * tiling.cluster;
+  const int64_t units = volume(gemm.batch) * ceil_div(rows, height) * ceil_div(columns, tiling.columns);
+  const int64_t shared = units % (target.multiprocessors / tiling.cluster);
+  const auto bytes = static_cast<double>(shared * (height + tiling.columns * std::ssize(gemm.sums)) * line_bytes);
+  const double others = estimate * static_cast<double>(units - shared) / static_cast<double>(units);
+  return std::max(estimate, others + 1e6 * bytes / target.bytes_per_second);
 }
 
 /// Short spans waste less of their last step if the steps are short too.
@@ -207,7 +221,10 @@ void offer_tilings(const Region& region, const Gemm& gemm, bool is_merged, const
       std::optional<Plan> plan = plan_of(operands.with_scratch, source, tiling, context);
       if (!plan) return;
       if (is_merged) plan->parameters.flag("merged_axes", "; axes are merged");
+      const size_t known = plans.size();
       offer(operands.ahead_of(std::move(*plan)), context, plans);
+      if (tiling.stream_k && plans.size() > known)
+        plans.back().estimate = with_unshared_reads(plans.back().estimate, gemm, tiling, context.target);
     };
     offer_from(*ready);
     if (windowed && (windowed->window.on_left || tiling.cluster == 1)) offer_from(*windowed);
