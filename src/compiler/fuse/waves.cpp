@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "compiler/fuse/digits.h"
 #include "compiler/fuse/parts.h"
@@ -39,6 +40,20 @@ bool only_sums(const Region& region) {
       region.stores, [&](const Region::Store& store) { return region.per_column(store) || varies[store.value]; });
 }
 
+/// To a region, what it reads and then overwrites is two tensors.
+Fusion::Part in_place(Fusion::Part part) {
+  Region& region = part.region;
+  for (Region::Store& store : region.stores) {
+    const auto reads_it = [&](TermId id) { return region.terms[id].tensor == store.tensor; };
+    if (std::ranges::none_of(region.terms.needed_by({store.value}), reads_it)) continue;
+    const int read = std::exchange(store.tensor, static_cast<int>(part.tensors.size()));
+    part.tensors.push_back(int{part.tensors[read]});
+    region.tensors.push_back(SizedTensor(region.tensors[read]));
+    region.overwrites[read] = store.tensor;
+  }
+  return part;
+}
+
 class Waves {
  public:
   /// The part `first` writes `tensor`, in rows of `width`.
@@ -67,7 +82,7 @@ class Waves {
             add_tensor({fmt::format("{}_from_{}", whole.name, start), whole.dtype, {rows.extent, width_}, {width_, 1}});
       }
       for (Member& member : members_)
-        parts.push_back(part_of(in_wave(member, rows, start, own), fusion_, fusion_.parts[member.part]));
+        parts.push_back(in_place(part_of(in_wave(member, rows, start, own), fusion_, fusion_.parts[member.part])));
     }
     parts.insert(parts.end(), after_.begin(), after_.end());
     fusion_.parts = std::move(parts);
@@ -174,7 +189,7 @@ class Waves {
     wave.stores.clear();
     for (const auto& [id, total] : totals) {
       const std::string name = fmt::format("sums{}", fusion_.tensors.size());
-      member.sums[id] = add_tensor({name, wave.terms[total].dtype, {volume(wave.rows)}, {1}});
+      if (start == 0) member.sums[id] = add_tensor({name, wave.terms[total].dtype, {volume(wave.rows)}, {1}});
       wave.stores.push_back({member.sums[id], position_in(wave.rows), total});
     }
     return wave;
