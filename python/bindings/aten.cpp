@@ -48,6 +48,11 @@ void bind_aten(nb::module_& module) {
   nb::class_<Argument::Real>(module, "Real").def(nb::init<NodeId>(), "node"_a);
   module.def("lower", lower_call, "graph"_a, "name"_a, "arguments"_a, "results"_a, "decomposed"_a, "tf32"_a,
              "release"_a);
+  module.def("lower_scan", aten::lower_scan, "graph"_a, "step"_a, "operands"_a, "carried"_a, "sliced"_a);
+  module.def("lower_associative_scan", aten::lower_associative_scan, "graph"_a, "combine"_a, "operands"_a);
+  module.def("lower_while_loop", aten::lower_while_loop, "graph"_a, "condition"_a, "step"_a, "operands"_a);
+  module.def("lower_cond", aten::lower_cond, "graph"_a, "condition"_a, "if_true"_a, "if_false"_a, "operands"_a);
+  module.attr("WHILE_LOOP_LIMIT") = Loop::kUsualLimit;
   module.def("axes_to_slice", aten::axes_to_slice, "graph"_a);
   module.def("inputs_that_can_fault", aten::inputs_that_can_fault, "graph"_a);
   module.def("fuses_attention_gradient", fuses_attention_gradient, "device"_a, "dtype"_a, "features"_a);

@@ -10,7 +10,7 @@ std::vector<bool> inputs_read(const Graph& graph) {
 
 bool allows_tf32(const Graph& graph) {
   for (NodeId id = 0; id < graph.node_count(); ++id) {
-    if (graph[id].tf32) return true;
+    if (graph[id].tf32 || (graph[id].loop && allows_tf32(graph[id].loop->body))) return true;
   }
   return false;
 }

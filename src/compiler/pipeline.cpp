@@ -7,6 +7,8 @@
 
 #include "compiler/fuse/crossing.h"
 #include "compiler/fuse/halves.h"
+#include "compiler/fuse/loops.h"
+#include "compiler/fuse/recomputing.h"
 #include "compiler/fuse/totals.h"
 #include "compiler/fuse/waves.h"
 #include "compiler/strategy/assemble.h"
@@ -22,7 +24,7 @@ Planning cut_into_tasks(Fusion fusion) {
   for (int part = 0; part < std::ssize(planning.fusion.parts); ++part) {
     const auto [task, is_new] = known.emplace(signature(planning.fusion.parts[part].region), planning.tasks.size());
     if (is_new) planning.tasks.push_back({part, 0, task->first});
-    ++planning.tasks[task->second].count;
+    planning.tasks[task->second].count += planning.fusion.runs_of(part);
     planning.task_of_part.push_back(task->second);
   }
   return planning;
@@ -49,14 +51,24 @@ Fusion fuse_nesting(const Graph& graph, const Target& target, bool compares) {
   });
 }
 
+double best_estimate(const Region& region, const Target& target, Answers<double>& known) {
+  return known(region, [&] {
+    const std::vector<Plan> plans = plans_for(region, target);
+    return plans.empty() ? INFINITY : plans[0].estimate;
+  });
+}
+
+void recompute_where_it_pays(Fusion& fusion, const Target& target) {
+  Answers<double> estimates;
+  const auto estimate = [&](const Region& region) { return best_estimate(region, target, estimates); };
+  recompute_reductions(fusion, [&](const Region& merged, const Region& reader, const Region& producer) {
+    return estimate(merged) < estimate(reader) + estimate(producer);
+  });
+}
+
 void make_totals_that_pay(Fusion& fusion, const Target& target) {
   Answers<double> estimates;
-  const auto estimate = [&](const Region& region) {
-    return estimates(region, [&] {
-      const std::vector<Plan> plans = plans_for(region, target);
-      return plans.empty() ? INFINITY : plans[0].estimate;
-    });
-  };
+  const auto estimate = [&](const Region& region) { return best_estimate(region, target, estimates); };
   make_totals(fusion, [&](const std::vector<Region>& after, const std::vector<Region>& before) {
     if (has_gemm(after[0])) return suits_tile_totals(after[0], target);
     return sum_over(after, estimate) < sum_over(before, estimate);
@@ -69,13 +81,10 @@ void cross_where_it_pays(Fusion& fusion, const Target& target) {
                [&](const Region& crossed) { return answers(crossed, [&] { return pays_to_cross(crossed, target); }); });
 }
 
-}  // namespace
-
-Fusion fuse_for(const Graph& graph, const Target& target) { return fuse_nesting(graph, target, false); }
-
-Fusion cut_graph(const Graph& graph, const Target& target, bool deterministic) {
+Fusion cut_piece(const Graph& graph, bool repeats, const Target& target, bool deterministic) {
   const bool exact = graph.sizes().empty();
   Fusion fusion = fuse_nesting(graph, target, exact);
+  if (repeats) recompute_where_it_pays(fusion, target);  // much of a step's time goes to its launches
   if (exact) split_into_waves(fusion);
   if (exact) pad_operands(fusion, target);
   if (exact) store_halves_in_epilogues(fusion);
@@ -84,6 +93,17 @@ Fusion cut_graph(const Graph& graph, const Target& target, bool deterministic) {
   join_small_maps(fusion);
   shorten_lives(fusion);
   return fusion;
+}
+
+}  // namespace
+
+Fusion fuse_for(const Graph& graph, const Target& target) {
+  return cut_around_loops(graph, [&](const Graph& piece, bool) { return fuse_nesting(piece, target, false); });
+}
+
+Fusion cut_graph(const Graph& graph, const Target& target, bool deterministic) {
+  return cut_around_loops(
+      graph, [&](const Graph& piece, bool repeats) { return cut_piece(piece, repeats, target, deterministic); });
 }
 
 Planning plan_regions(Fusion fusion, const Target& target, const Planning* known) {
@@ -122,7 +142,7 @@ std::vector<const Plan*> Planning::chosen(size_t first, size_t count) const {
 Schedule Planning::schedule() const { return assemble(fusion, chosen(0, task_of_part.size())); }
 
 Planning plan_plainly(const Graph& graph, const Target& target) {
-  Planning planning = cut_into_tasks(fuse(graph));
+  Planning planning = cut_into_tasks(cut_around_loops(graph, [](const Graph& piece, bool) { return fuse(piece); }));
   for (Planning::Task& task : planning.tasks) task.plans = {plain_plan(planning.region(task), target)};
   return planning;
 }

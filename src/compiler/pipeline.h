@@ -12,8 +12,8 @@ namespace warpsmith {
 struct Planning {
   /// Regions that differ only in their tensors are one task, which is planned and tuned once.
   struct Task {
-    int part = 0;  // the first of them
-    int count = 0;
+    int part = 0;       // the first of them
+    int64_t count = 0;  // of their runs
     std::string signature;
     std::vector<Plan> plans;  // the lowest estimate first
     size_t chosen = 0;

@@ -8,8 +8,8 @@
 
 namespace warpsmith::aten {
 
-/// For each input, whether an index or an integer divisor is computed from it. Random values of such an input may
-/// stop a kernel, and with it the caller's CUDA context.
+/// For each input, whether an index, an integer divisor or a while loop's condition is computed from it. Random
+/// values of such an input may stop a kernel, and with it the caller's CUDA context, or keep a loop from ending.
 std::vector<bool> inputs_that_can_fault(const Graph& graph);
 
 /// Whether a run of rows (positions along axis 0) of every output depends only on the same run of some inputs and on

@@ -44,6 +44,8 @@ class RowFlow {
       case Primitive::Scan:
       case Primitive::Sort:
         return node.axes[0] != axis && need_from(0, axis);
+      case Primitive::Loop:
+        return false;
       case Primitive::Scatter:
         return pass_through_slice(node, axis);
       default:

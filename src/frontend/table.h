@@ -44,6 +44,7 @@ void add_losses(Table& table);
 void add_norms(Table& table);
 void add_pooling(Table& table);
 void add_matmuls(Table& table);
+void add_recurrent(Table& table);
 void add_reductions(Table& table);
 void add_selection(Table& table);
 void add_triangular_solves(Table& table);

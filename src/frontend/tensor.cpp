@@ -214,6 +214,20 @@ Tensor where(const Tensor& condition, const Term& a, const Term& b) {
   return broadcast_map(Op::Where, {condition, tensor_of(a, b), tensor_of(b, a)});
 }
 
+// Halves the list at each step, so that an element of many pieces is found after few tests.
+Tensor concatenate(std::span<const Tensor> pieces, int axis) {
+  if (pieces.size() == 1) return pieces[0];
+  const Tensor low = concatenate(pieces.first(pieces.size() / 2), axis);
+  const Tensor high = concatenate(pieces.subspan(pieces.size() / 2), axis);
+  Shape shape = low.shape();
+  shape[axis] = low.size(axis) + high.size(axis);
+  const Coordinates at = coordinates(shape);
+  Coordinates shifted = at;
+  shifted[axis] = at[axis] - low.size(axis);
+  const Index in_low = less(at[axis], low.size(axis));
+  return low.view(shape, at, in_low, high.view(shape, shifted, negate(in_low), high.constant(0)));
+}
+
 Tensor scaled(const Tensor& a, double factor) { return factor == 1 ? a : a * factor; }
 
 Tensor power(const Tensor& a, double exponent) {

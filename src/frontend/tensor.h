@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "ir/graph.h"
@@ -104,6 +105,8 @@ inline Tensor log(const Tensor& a) { return map(Op::Log, a); }
 inline Tensor sigmoid(const Tensor& a) { return map(Op::Sigmoid, a); }
 inline Tensor tanh(const Tensor& a) { return map(Op::Tanh, a); }
 inline Tensor reciprocal(const Tensor& a) { return map(Op::Reciprocal, a); }
+
+Tensor concatenate(std::span<const Tensor> pieces, int axis);
 
 /// `a` times `factor`, with no node for a factor of 1.
 Tensor scaled(const Tensor& a, double factor);

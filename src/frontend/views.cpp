@@ -119,20 +119,6 @@ Results unbind_into_pieces(const Call& c) {
   return pieces;
 }
 
-/// Halves the list at each step, so that an element of many pieces is found after few tests.
-Tensor concatenate(std::span<const Tensor> pieces, int axis) {
-  if (pieces.size() == 1) return pieces[0];
-  const Tensor low = concatenate(pieces.first(pieces.size() / 2), axis);
-  const Tensor high = concatenate(pieces.subspan(pieces.size() / 2), axis);
-  Shape shape = low.shape();
-  shape[axis] = low.size(axis) + high.size(axis);
-  const Coordinates at = coordinates(shape);
-  Coordinates shifted = at;
-  shifted[axis] = at[axis] - low.size(axis);
-  const Index in_low = less(at[axis], low.size(axis));
-  return low.view(shape, at, in_low, high.view(shape, shifted, negate(in_low), high.constant(0)));
-}
-
 Rule joining(bool adds_axis) {
   return [=](const Call& c) {
     const int axis = c.axis("dim", static_cast<int>(c.shape().size()));

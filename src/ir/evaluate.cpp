@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "ir/loop.h"
 #include "ir/reducer_state.h"
 #include "ir/rewrite.h"
 #include "ir/support/error.h"
@@ -17,6 +18,7 @@ constexpr int64_t kAlwaysHeld = int64_t{1} << 18;
 constexpr int kMaxLazyDepth = 8;
 constexpr int kLookupSlots = 32;  // coordinates come first in a Slots, then looked-up values
 
+using Values = std::vector<Scalar>;
 using Slots = std::array<int64_t, 2 * kLookupSlots>;
 
 /// An index expression with its variables resolved to slots, which evaluates several times faster.
@@ -76,19 +78,19 @@ class Evaluator {
     }
   }
 
-  std::vector<Elements> run() {
+  /// For a step of a loop, whose state keeps all its bits.
+  Evaluator(const Graph& body, const std::vector<Values>& given) : graph_(body), given_(&given) {}
+
+  std::vector<Values> run() {
     const std::vector<bool> live = live_nodes(graph_);
     tensors_.resize(graph_.node_count());
     for (NodeId id = 0; id < graph_.node_count(); ++id) {
       if (live[id]) prepare(id);
     }
-    std::vector<Elements> outputs;
+    std::vector<Values> outputs;
     for (const Port& port : graph_.outputs()) {
       hold(port.node);
-      Elements& elements = outputs.emplace_back();
-      for (const Scalar x : tensors_[port.node].held) {
-        is_float(graph_[port.node].dtype) ? elements.reals.push_back(x.real) : elements.integers.push_back(x.integer);
-      }
+      outputs.push_back(tensors_[port.node].held);
     }
     return outputs;
   }
@@ -131,8 +133,12 @@ class Evaluator {
     if (!tensor.held.empty() || count == 0) return;
     if ((held_elements_ += count) > kMaxHeldElements) too_large(id);
     std::vector<Scalar> values(count);
-    if (node.primitive == Primitive::Input) {
+    if (node.primitive == Primitive::Input && given_ != nullptr) {
+      values = (*given_)[node.input];
+    } else if (node.primitive == Primitive::Input) {
       read_input(node, values);
+    } else if (node.primitive == Primitive::Loop) {
+      values = results_of(node)[node.field];
     } else if (node.primitive == Primitive::Reduce || node.primitive == Primitive::Scan) {
       reduce(node, values);
     } else if (node.primitive == Primitive::Sort) {
@@ -156,6 +162,40 @@ class Evaluator {
       values[i] = is_float(spec.dtype) ? Scalar{read_real(spec.dtype, data, at)}
                                        : Scalar{0, read_integer(spec.dtype, data, at)};
     }
+  }
+
+  const std::vector<Values>& results_of(const Node& node) {
+    const auto known = std::ranges::find_if(runs_, [&](const auto& run) { return same_run(*run.first, node); });
+    return known != runs_.end() ? known->second : runs_.emplace_back(&node, run_loop(node)).second;
+  }
+
+  std::vector<Values> run_loop(const Node& node) const {
+    const Loop& loop = *node.loop;
+    std::vector<Values> given;
+    for (const Port& port : loop.body.inputs()) given.emplace_back(product(loop.body.extents(port.node)));
+    const auto read = [&](int n, int64_t slice) {
+      const int64_t length = std::ssize(given[n]);
+      for (int64_t i = 0; i < length; ++i) given[n][i] = at(node.operands[n], slice * length + i);
+    };
+    for (int n = 0; n < std::ssize(given); ++n) read(n, 0);
+    std::vector<Values> results(loop.results());
+    for (int n = loop.carried; n < loop.results(); ++n) {
+      const int64_t length = product(loop.body.extents(loop.body.outputs()[n].node));
+      if (length > kMaxHeldElements / loop.count) fail<Undecided>("a loop stacks too much for the float64 evaluator");
+      results[n].resize(length * loop.count);
+    }
+    const bool is_while = loop.kind == Loop::Kind::While;
+    for (int64_t step = 0; is_while ? given[0][0].integer != 0 : step < loop.count; ++step) {
+      if (step == loop.count) fail("a while loop has not ended after {} steps, which is its limit", loop.count);
+      const int64_t slice = loop.kind == Loop::Kind::Reversed ? loop.count - 1 - step : step;
+      for (int n = loop.carried; loop.is_sliced(n); ++n) read(n, slice);
+      std::vector<Values> made = Evaluator(loop.body, given).run();
+      for (int n = loop.carried; n < loop.results(); ++n)
+        std::ranges::copy(made[n], results[n].begin() + slice * std::ssize(made[n]));
+      std::move(made.begin(), made.begin() + loop.carried, given.begin());
+    }
+    std::move(given.begin(), given.begin() + loop.carried, results.begin());
+    return results;
   }
 
   void reduce(const Node& node, std::vector<Scalar>& values) const {
@@ -299,14 +339,22 @@ class Evaluator {
 
   const Graph& graph_;
   std::span<const void* const> inputs_;
+  const std::vector<Values>* given_ = nullptr;  // in place of `inputs_`
   std::vector<Tensor> tensors_;
+  std::vector<std::pair<const Node*, std::vector<Values>>> runs_;  // of loops
   int64_t held_elements_ = 0;
 };
 
 }  // namespace
 
 std::vector<Elements> evaluate(const Graph& graph, std::span<const void* const> inputs) {
-  return Evaluator(graph, inputs).run();
+  std::vector<Elements> outputs;
+  for (const Values& values : Evaluator(graph, inputs).run()) {
+    const bool floats = is_float(graph[graph.outputs()[outputs.size()].node].dtype);
+    Elements& elements = outputs.emplace_back();
+    for (const Scalar x : values) floats ? elements.reals.push_back(x.real) : elements.integers.push_back(x.integer);
+  }
+  return outputs;
 }
 
 }  // namespace warpsmith

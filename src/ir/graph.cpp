@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "ir/index_text.h"
+#include "ir/loop.h"
 #include "ir/support/error.h"
 #include "ir/support/hash.h"
 
@@ -25,7 +26,8 @@ bool same_node(const Node& a, const Node& b) {
     return std::tie(n.primitive, n.dtype, n.shape, n.operands, n.op, n.value.integer, n.index, n.valid, n.bounds,
                     n.reducer, n.field, n.axes, n.descending, n.ordered_bits, n.tf32, n.input);
   };
-  return key(a) == key(b) && std::bit_cast<uint64_t>(a.value.real) == std::bit_cast<uint64_t>(b.value.real);
+  return key(a) == key(b) && std::bit_cast<uint64_t>(a.value.real) == std::bit_cast<uint64_t>(b.value.real) &&
+         (!a.loop || same_run(a, b));
 }
 
 /// `index` on the variables of `scope`, which must hold all that it uses.
@@ -359,6 +361,8 @@ NodeId Graph::add(const Node& node) {
       return sort(in[0], node.axes[0], node.shape[node.axes[0]], node.descending, node.field, node.ordered_bits);
     case Primitive::Scatter:
       return scatter(node.reducer, in[0], in[1], {in.begin() + 2, in.end()}, node.bounds, node.index, node.valid);
+    case Primitive::Loop:
+      return loop(node.loop, in, node.field);
     case Primitive::Ragged:
       return ragged(*node.reducer, in[0], in[1], node.field, node.tf32);
     case Primitive::Repeat:

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <unordered_map>
@@ -12,6 +13,7 @@
 namespace warpsmith {
 
 using NodeId = int;
+struct Loop;
 
 Shape to_shape(const Extents& extents);
 /// The sizes of a shape with no symbols in it; an InputError otherwise.
@@ -31,7 +33,7 @@ Bindings index_scope(const Bindings& sizes, const Shape& shape, const Shape& bou
 
 // clang-format off
 enum class Primitive : uint8_t {
-  Input, Constant, Iota, Elementwise, View, Gather, Reduce, Scan, Sort, Scatter, Ragged, Repeat
+  Input, Constant, Iota, Elementwise, View, Gather, Reduce, Scan, Sort, Scatter, Loop, Ragged, Repeat
 };
 // clang-format on
 
@@ -40,7 +42,7 @@ struct Node {
   DType dtype = DType::F32;
   Shape shape;
   /// View: source[, otherwise]. Gather: source, indices... Scatter: base, updates, indices...
-  /// Ragged, Repeat: source, and offsets as an index operand.
+  /// Ragged, Repeat: source, and offsets as an index operand. Loop: see loop.h.
   std::vector<NodeId> operands;
 
   Op op = Op::Add;                 // Elementwise
@@ -49,12 +51,13 @@ struct Node {
   Index valid = 1;                 // View, Scatter
   Shape bounds;                    // Gather, Scatter: the extent of each index operand
   std::optional<Reducer> reducer;  // Reduce, Scan; Scatter unless it overwrites
-  int field = 0;                   // Reduce, Scan, Sort
+  int field = 0;                   // Reduce, Scan, Sort, Loop
   std::vector<int> axes;           // Reduce (ascending), Scan and Sort (one)
   bool descending = false;         // Sort
   int ordered_bits = 0;            // Sort: elements that differ only in this many low bits are in order already
   bool tf32 = false;               // Reduce: the operands of the f32 products that it sums may be rounded to TF32
   int input = -1;                  // Input: its place in Graph::inputs()
+  std::shared_ptr<const Loop> loop;
 };
 
 /// Where a graph meets memory.
@@ -118,6 +121,8 @@ class Graph {
   NodeId ragged(Reducer reducer, NodeId entries, NodeId offsets, int field = 0, bool tf32 = false);
   /// Each of `rows` once for each of its entries, of which there are `entries` in all, as the last offset must say.
   NodeId repeat(NodeId rows, NodeId offsets, const Index& entries);
+  /// One result of a loop. The nodes of its other results stand for the same run.
+  NodeId loop(std::shared_ptr<const Loop> loop, std::vector<NodeId> operands, int field);
   /// Adds a node like `node`, which is not an input, through the method above that makes its primitive.
   NodeId add(const Node& node);
 

@@ -1,5 +1,6 @@
 #include "ir/rewrite.h"
 
+#include "ir/loop.h"
 #include "ir/support/error.h"
 
 namespace warpsmith {
@@ -65,6 +66,18 @@ Graph rewrite(const Graph& graph, const std::function<NodeId(Graph&, const Node&
 }
 
 Graph rewrite(const Graph& graph, const MakeCopy& make) { return copy_with(graph, {}, make); }
+
+Graph rewrite_with_bodies(const Graph& graph, const std::function<NodeId(Graph&, const Node&)>& make) {
+  std::map<const Loop*, std::shared_ptr<const Loop>> loops;
+  return rewrite(graph, [&](Graph& copy, Node node) {
+    if (node.loop) {
+      std::shared_ptr<const Loop>& known = loops[node.loop.get()];
+      if (!known) known = with_body(*node.loop, rewrite_with_bodies(node.loop->body, make));
+      node.loop = known;
+    }
+    return make(copy, node);
+  });
+}
 
 Graph with_sizes(const Graph& graph, const Bindings& values) {
   return copy_with(graph, values, [](Graph& copy, const Node& node, NodeId, const auto&) { return copy.add(node); });

@@ -22,6 +22,9 @@ Graph rewrite(const Graph& graph, const std::function<NodeId(Graph&, const Node&
 using MakeCopy = std::function<NodeId(Graph&, const Node&, NodeId, const std::vector<NodeId>&)>;
 Graph rewrite(const Graph& graph, const MakeCopy& make);
 
+/// As the first, and in the bodies of loops too. `make` gets each loop with its new body.
+Graph rewrite_with_bodies(const Graph& graph, const std::function<NodeId(Graph&, const Node&)>& make);
+
 /// `graph` with these numbers, or expressions of other sizes, for some sizes, whether or not they are in their ranges.
 Graph with_sizes(const Graph& graph, const Bindings& values);
 

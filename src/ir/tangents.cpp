@@ -284,6 +284,8 @@ Value tangent_of(const Value& y, const std::vector<Value>& of_operands, bool shi
     case Primitive::Reduce:
     case Primitive::Ragged:
       return reduction_tangent(y, of_operands, shift_cancels);
+    case Primitive::Loop:
+      fail("a loop can't be differentiated");
     case Primitive::Scan:
       return scan_tangent(y, dx, shift_cancels);
     case Primitive::Sort: {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/index_text.h"
+#include "ir/loop.h"
 #include "ir/rewrite.h"
 #include "ir/support/error.h"
 #include "ir/support/text.h"
@@ -28,7 +29,7 @@ class GraphPrinter {
   explicit GraphPrinter(const Graph& graph) : graph_(graph), numbers_(graph.node_count(), -1) {}
 
   std::string print() {
-    std::string text = fmt::format("warpsmith graph {}\n", kGraphFormatVersion);
+    std::string text;
     for (const auto& [name, size] : graph_.sizes()) {
       text += fmt::format("size {} in [{}, {}]\n", name, size.range().low, size.range().high);
     }
@@ -40,8 +41,14 @@ class GraphPrinter {
     const std::vector<bool> live = live_nodes(graph_);
     for (NodeId id = 0; id < graph_.node_count(); ++id) {
       if (!live[id] || numbers_[id] >= 0) continue;
-      numbers_[id] = count++;
-      text += fmt::format("{} = {}\n", name(id), definition(id));
+      const Node& node = graph_[id];
+      std::vector<std::string> names;
+      while (std::ssize(names) < (node.loop ? node.loop->results() : 1)) names.push_back(fmt::format("t{}", count++));
+      numbers_[id] = count - 1;
+      for (NodeId other = id; node.loop && other < graph_.node_count(); ++other) {
+        if (same_run(node, graph_[other])) numbers_[other] = count - node.loop->results() + graph_[other].field;
+      }
+      text += fmt::format("{} = {}\n", join(names), definition(id));
     }
     for (const Port& port : graph_.outputs()) {
       text += port.updates >= 0
@@ -70,6 +77,23 @@ class GraphPrinter {
       items.push_back(name(node.operands[first + n]) + ": " + node.bounds[n].text());
     }
     return "(" + join(items) + ")";
+  }
+
+  std::string loop_text(const Node& node) const {
+    constexpr std::string_view kKinds[] = {"", " reversed", " while"};
+    const Loop& loop = *node.loop;
+    std::string text = fmt::format("loop {}{}", loop.count, kKinds[static_cast<int>(loop.kind)]);
+    const auto group = [&](std::string_view word, int64_t first, int64_t count) {
+      const auto operands = std::span(node.operands).subspan(first, count);
+      if (count > 0) text += fmt::format(" {}({})", word, join(operands, ", ", [&](NodeId n) { return name(n); }));
+    };
+    group("carries", 0, loop.carried);
+    group("slices", loop.carried, loop.sliced);
+    group("captures", loop.carried + loop.sliced, std::ssize(node.operands) - loop.carried - loop.sliced);
+    text += " {\n";
+    const std::string body = GraphPrinter(loop.body).print();
+    for (const std::string_view line : lines_in(body)) text += line.empty() ? "" : fmt::format("  {}\n", line);
+    return text + "}";
   }
 
   std::string definition(NodeId id) const {
@@ -105,6 +129,8 @@ class GraphPrinter {
       case Primitive::Scatter:
         return fmt::format("scatter {} {} {} into {}", node.reducer ? info(*node.reducer).name : "set",
                            name(node.operands[1]), lookups(node), element());
+      case Primitive::Loop:
+        return loop_text(node);
       case Primitive::Ragged:
         return fmt::format("ragged {} {} by {}{}", field_text(*node.reducer, node.field), name(node.operands[0]),
                            name(node.operands[1]), node.tf32 ? " tf32" : "");
@@ -123,11 +149,10 @@ class GraphPrinter {
 
 class GraphParser {
  public:
-  GraphParser(std::string_view text, const std::string& origin) : lexer_(text, origin) {}
+  explicit GraphParser(Lexer& lexer) : lexer_(lexer) {}
 
-  Graph parse() {
-    parse_format_line(lexer_, "graph", kGraphFormatVersion);
-    while (!lexer_.at_end()) {
+  Graph parse(bool is_body) {
+    while (is_body ? !lexer_.accept("}") : !lexer_.at_end()) {
       line_ = lexer_.peek().position;
       statement();
       lexer_.end_line();
@@ -162,11 +187,44 @@ class GraphParser {
     } else {
       const std::string name = lexer_.name("a definition, 'size', 'output' or 'update'");
       if (name == "update" && !lexer_.at("=")) return update();
-      if (nodes_.contains(name)) lexer_.error_at(line_, fmt::format("{} is defined twice", name));
+      std::vector<std::string> names = {name};
+      while (lexer_.accept(",")) names.push_back(lexer_.name("a tensor's name"));
       lexer_.expect("=");
-      const NodeId node = lexer_.accept("input") ? input() : defined(definition());
-      nodes_[name] = node;
+      const std::vector<NodeId> nodes =
+          lexer_.accept("loop") ? loop() : std::vector{lexer_.accept("input") ? input() : defined(definition())};
+      if (nodes.size() != names.size())
+        lexer_.error_at(line_, fmt::format("there are {} names for {} results", names.size(), nodes.size()));
+      for (size_t n = 0; n < names.size(); ++n) {
+        if (!nodes_.emplace(names[n], nodes[n]).second)
+          lexer_.error_at(line_, fmt::format("{} is defined twice", names[n]));
+      }
     }
+  }
+
+  std::vector<NodeId> loop() {
+    Loop loop{.count = lexer_.integer()};
+    if (lexer_.accept("reversed")) {
+      loop.kind = Loop::Kind::Reversed;
+    } else if (lexer_.accept("while")) {
+      loop.kind = Loop::Kind::While;
+    }
+    std::vector<NodeId> operands;
+    const auto group = [&](std::string_view word) {
+      const size_t before = operands.size();
+      if (lexer_.accept(word)) {
+        lexer_.expect("(");
+        lexer_.list(")", [&] { operands.push_back(operand()); });
+      }
+      return static_cast<int>(operands.size() - before);
+    };
+    loop.carried = group("carries");
+    loop.sliced = group("slices");
+    group("captures");
+    const Lexer::Nested nested(lexer_);
+    lexer_.expect("{");
+    lexer_.end_line();
+    loop.body = GraphParser(lexer_).parse(true);
+    return checked([&] { return add_loop(graph_, checked_loop(std::move(loop)), operands); });
   }
 
   void update() {
@@ -316,7 +374,7 @@ class GraphParser {
     return node;
   }
 
-  Lexer lexer_;
+  Lexer& lexer_;
   Position line_;
   Graph graph_;
   std::unordered_map<std::string, NodeId> nodes_;
@@ -324,9 +382,15 @@ class GraphParser {
 
 }  // namespace
 
-std::string to_text(const Graph& graph) { return GraphPrinter(graph).print(); }
+std::string to_text(const Graph& graph) {
+  return fmt::format("warpsmith graph {}\n", kGraphFormatVersion) + GraphPrinter(graph).print();
+}
 
-Graph parse_graph(std::string_view text, const std::string& origin) { return GraphParser(text, origin).parse(); }
+Graph parse_graph(std::string_view text, const std::string& origin) {
+  Lexer lexer(text, origin);
+  parse_format_line(lexer, "graph", kGraphFormatVersion);
+  return GraphParser(lexer).parse(false);
+}
 
 void parse_format_line(Lexer& lexer, std::string_view kind, int newest) {
   if (!lexer.accept("warpsmith") || !lexer.accept(kind)) lexer.expected(fmt::format("'warpsmith {} {}'", kind, newest));

@@ -91,6 +91,11 @@ class ChainRacer {
 
   Chosen run() {
     if (!forced_ && !times_) return separately("");
+    const auto waits = [](const Fusion::Loop& loop) { return loop.condition >= 0; };
+    if (std::ranges::any_of(planning_.fusion.loops, waits)) {
+      if (forced_) fail("there is no megakernel: the host waits for the condition of a loop");
+      return separately("the host waits for the condition of a loop");
+    }
     if (!forced_ && !megakernel::is_launch_bound(planning_, target_))
       return separately("little of the time goes to launches");
     tasks_ = megakernel::plan_tasks(graph_, target_, forced_, planning_);

@@ -28,6 +28,11 @@ Draft::Draft(const std::vector<Graph>& graphs, std::shared_ptr<Device> device, c
   std::vector<size_t> first_parts;
   for (const Fusion& fusion : fusions) {
     first_parts.push_back(all.parts.size());
+    for (Fusion::Loop loop : fusion.loops) {
+      loop.first += all.parts.size();
+      loop.end += all.parts.size();
+      all.loops.push_back(loop);
+    }
     all.parts.insert(all.parts.end(), fusion.parts.begin(), fusion.parts.end());
   }
   planning_ = plan_regions(std::move(all), target);

@@ -5,6 +5,7 @@
 #include "compiler/fuse/ragged.h"
 #include "compiler/pipeline.h"
 #include "compiler/schedule/text.h"
+#include "ir/support/reversed.h"
 
 namespace warpsmith {
 namespace {
@@ -39,6 +40,10 @@ Explanation explain(const Graph& graph, const Target& target) {
     ExplainedRegion region{
         summary(part.region), {}, {}, part.refusals, plans[0].description(), static_cast<int>(plans.size()),
         plans[0].estimate};
+    for (const Fusion::Loop& loop : reversed(planning.fusion.loops)) {
+      if (n >= loop.first && n < loop.end)
+        region.summary += fmt::format(", in each of {}{} steps", loop.condition < 0 ? "" : "up to ", loop.count);
+    }
     for (int tensor = 0; tensor < std::ssize(part.tensors); ++tensor) {
       const TensorSpec& spec = part.region.tensors[tensor];
       (part.region.writes(tensor) ? region.writes : region.reads).push_back(spec.name);

@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from warpsmith import _engine
 from warpsmith._engine import Graph, TensorSpec, Unsupported, Value
+from warpsmith.frontend.control_flow import ControlFlow
 from warpsmith.frontend.formulas import Formulas
 from warpsmith.frontend.symbols import is_symbolic, symbols_in
 from warpsmith.frontend.tracing import fake_tensor, named_arguments, new_fake_mode, placeholders, results, trace
@@ -102,7 +103,7 @@ def lower(
 
 def probe(node: fx.Node) -> Probe:
     """Lowers `node` by itself. Raises Unsupported, with the reason."""
-    if not isinstance(node.target, OpOverload):
+    if not isinstance(node.target, OpOverload | ControlFlow):
         raise Unsupported("it is not an ATen operator")
     lowering = _Lowering(Tf32(), Formulas())
     values: dict[fx.Node, Any] = {}
@@ -170,6 +171,8 @@ class _Lowering:
     def call(self, node: fx.Node, values: dict[fx.Node, Any], depth: int) -> Any:
         """A value, or a list of them if the operator gives several."""
         op, fake = node.target, node.meta.get("val")
+        if isinstance(op, ControlFlow):
+            return self._control_flow(op, node, values)
         if not isinstance(op, OpOverload) or op._schema.is_mutable or fake is None:
             raise Unsupported("it is not a pure function of tensors")
         several = isinstance(fake, list | tuple)
@@ -185,6 +188,17 @@ class _Lowering:
             nodes = self._decomposed(op, node, fakes, values, depth)
         lowered = [self._value(n, item) if n >= 0 else _Opaque("blank") for n, item in zip(nodes, fakes, strict=True)]
         return lowered if several else lowered[0]
+
+    def _control_flow(self, op: ControlFlow, node: fx.Node, values: dict[fx.Node, Any]) -> list[Value]:
+        operands: Any = fx.map_arg(node.args, values.__getitem__)
+        functions = []
+        for function in op.functions:
+            if any(operator_name(x).startswith("aten.as_strided") for x in function.graph.nodes):
+                raise Unsupported("its function addresses memory with as_strided")
+            inputs = [spec_of(f"in{n}", x.meta["val"]) for n, x in enumerate(placeholders(function))]
+            functions.append(lower(function, inputs, [f"out{n}" for n in range(len(results(function)))], self._tf32))
+        nodes = op.lower(self.graph, functions, [operand.node for operand in operands])
+        return [self._value(each, fake) for each, fake in zip(nodes, node.meta["val"], strict=True)]
 
     def _decomposed(
         self, op: OpOverload, node: fx.Node, fakes: list[Any], values: dict[fx.Node, Any], depth: int

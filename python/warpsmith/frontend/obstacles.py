@@ -9,6 +9,7 @@ from torch import fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils import _pytree as pytree
 
+from warpsmith.frontend import recurrent
 from warpsmith.frontend.assumptions import name_of
 from warpsmith.frontend.interpolation import may_ignore_scale
 from warpsmith.frontend.sharing import example, may_write_through, repeats_elements, views_from
@@ -21,7 +22,6 @@ _EXPANSIONS = ("expand", "expand_as", "broadcast_to", "broadcast_tensors", "mesh
 _UNSAFE_SPLITS = ("unsafe_split", "unsafe_chunk")
 _DIVISIONS_IN_PLACE = ("itruediv", "div_", "divide_", "true_divide_")
 _MULTIPLICATIONS_IN_PLACE = ("imul", "mul_", "multiply_")
-_RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 
 
 def obstacle_at(node: fx.Node, written: Written) -> str | None:
@@ -92,7 +92,9 @@ def wrongly_decomposed(name: str, arguments: Sequence[object]) -> str | None:
     if name.startswith("multilabel_margin_loss"):
         return f"PyTorch traces {name} as if its lists of labels never ended early"
     # The probability is the only float, and whether it trains comes next.
-    if name in _RECURRENT and any(type(x) is float and x > 0 and y is True for x, y in itertools.pairwise(arguments)):
+    if name in recurrent.KINDS and any(
+        type(x) is float and x > 0 and y is True for x, y in itertools.pairwise(arguments)
+    ):
         return f"PyTorch traces {name} without the dropout between its layers"
     return None
 

@@ -9,7 +9,7 @@ from torch._decomp import decompositions
 from torch._guards import active_fake_mode
 from torch.overrides import TorchFunctionMode
 
-from warpsmith.frontend import optimizers
+from warpsmith.frontend import optimizers, recurrent
 from warpsmith.frontend.interpolation import interpolate
 from warpsmith.frontend.obstacles import wrongly_decomposed
 
@@ -104,6 +104,7 @@ SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     F.interpolate: interpolate,
     F.affine_grid: affine_grid,
     **optimizers.STAND_INS,
+    **recurrent.STAND_INS,
 }
 SUBSTITUTES |= dict.fromkeys((F.one_hot, torch.ops.aten.one_hot, torch.ops.aten.one_hot.default), one_hot)
 SUBSTITUTES |= {torch.Tensor.__getitem__: get_item, torch.Tensor.__setitem__: set_item}

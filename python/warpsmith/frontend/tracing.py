@@ -17,7 +17,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree as pytree
 
-from warpsmith.frontend import bincounts, guards, symbols
+from warpsmith.frontend import bincounts, control_flow, guards, recurrent, symbols
 from warpsmith.frontend.lossy_writes import lossy_write
 from warpsmith.frontend.symbols import Sizes, is_symbolic
 from warpsmith.tensors import hint, obstacle, same_strides, span_of, storage_of
@@ -176,6 +176,7 @@ def trace(
         _restore_strides(module, eager_results)
         mutated = _return_mutations(module)
     _inline_literals(module)
+    _fold_control_flow(module, mode)
     symbols.compute_from_sizes(module.graph)
     module.graph.eliminate_dead_code(_has_effect)
     module.recompile()
@@ -322,6 +323,49 @@ def _return_mutations(module: fx.GraphModule) -> list[int]:
         module.graph.erase_node(node)
     module.graph.output_node().args = ([*results(module), *values],)
     return mutated
+
+
+def _fold_control_flow(module: fx.GraphModule, mode: FakeTensorMode) -> None:
+    """An operator that can't be folded stays as it is, and so with PyTorch."""
+    for node in list(module.graph.nodes):
+        kind = control_flow.KINDS.get(node.target)
+        if kind is None and node.target is not recurrent.RECURRENT:
+            continue
+        fakes = [x.meta.get("val") for x in node.all_input_nodes]
+        numbers = [n for x in fakes for n in (x.shape if isinstance(x, torch.Tensor) else [x])]
+        if any(is_symbolic(n) and hint(n) is not None for n in numbers):
+            raise NotImplementedError("a loop needs fixed sizes")
+        if kind is None or node.kwargs or any(map(obstacle, node.meta["val"])):
+            continue
+        functions = [x for x in node.args if isinstance(x, fx.Node) and _is_function(module, x)]
+        groups = [[*x] if isinstance(x, list | tuple) else [x] for x in node.args if x not in functions]
+        tensors = [[x for x in group if isinstance(x, fx.Node)] for group in groups]
+        # A number that the functions capture becomes part of them.
+        if tensors[:-1] != groups[:-1] or any(obstacle(x.meta["val"]) for group in tensors for x in group):
+            continue
+        traces = [_trace_function(constant_of(module, x), kind.arguments(*groups), mode) for x in functions]
+        if any(each.mutated or each.fault for each in traces):
+            continue
+        node.target = kind([each.module for each in traces], [len(group) for group in tensors])
+        node.args = tuple(x for group in tensors for x in group)
+
+
+def _is_function(module: fx.GraphModule, node: fx.Node) -> bool:
+    return node.op == "get_attr" and isinstance(constant_of(module, node), fx.GraphModule)
+
+
+def _trace_function(function: fx.GraphModule, arguments: list[tuple[Any, bool]], mode: FakeTensorMode) -> Trace:
+    """On dense tensors, each of which may be a slice of its argument."""
+
+    def with_numbers(*tensors: torch.Tensor) -> Any:
+        supply = iter(tensors)
+        return function(*(next(supply) if isinstance(x, fx.Node) else x for x, _ in arguments))
+
+    given = [(x.meta["val"], is_sliced) for x, is_sliced in arguments if isinstance(x, fx.Node)]
+    with mode:
+        fakes = [x.new_empty(x.shape[1:] if is_sliced else x.shape) for x, is_sliced in given]
+    with torch._C._DisableAutocast(), torch.no_grad():
+        return trace(with_numbers, fakes, mode)
 
 
 def _inline_literals(module: fx.GraphModule) -> None:

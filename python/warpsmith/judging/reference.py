@@ -17,6 +17,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from warpsmith._engine import DType, Graph, TensorSpec, Undecided, axes_to_slice
+from warpsmith.frontend.control_flow import ControlFlow
 from warpsmith.frontend.tracing import PIN, aten, by_name, is_attention, named_arguments, results
 from warpsmith.judging.attention import attention
 from warpsmith.judging.blockwise import Blockwise, Value, block, blocks_of
@@ -171,6 +172,9 @@ def _by_blocks(
     def apply(node: fx.Node, args: Any, kwargs: Any) -> Any:
         if as_judged and getattr(node.target, "overloadpacket", None) in (*_ASSERTING, *NORMS):
             with DefinedNorms(), _Unchecked():
+                result = _apply(node, args, kwargs, widened)
+        elif as_judged and isinstance(node.target, ControlFlow):
+            with StableChoices(), DefinedNorms(), _Unchecked():
                 result = _apply(node, args, kwargs, widened)
         else:
             result = _apply(node, args, kwargs, widened)

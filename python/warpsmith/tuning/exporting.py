@@ -18,6 +18,7 @@ from torch.utils import _pytree as pytree
 
 from warpsmith import _engine
 from warpsmith._engine import Error, Family, InputError, Tuned, TuneOptions
+from warpsmith.frontend.control_flow import has_control_flow
 from warpsmith.frontend.symbols import Sizes
 from warpsmith.frontend.tracing import aten, new_fake_mode, trace
 from warpsmith.problems.autograd_state import gradient_sources, watched_by
@@ -272,6 +273,8 @@ def _gradients_at(
 
 def _make_portable(module: fx.GraphModule, problem: Problem) -> None:
     """Lets the traced code run on any device and any strides, with nothing but its arguments."""
+    if has_control_flow(module):
+        raise ValueError("it has a scan, a while loop or a cond")
     graph = module.graph
     arguments = dict(
         zip((spec.name for spec in problem.graph.inputs), graph.find_nodes(op="placeholder"), strict=False)

@@ -13,6 +13,7 @@ from warpsmith import _engine
 from warpsmith._engine import Candidate, Family, InputError, Level, Tuned, TuneOptions, Undecided, Unsupported
 from warpsmith.devices import open_device
 from warpsmith.files import read_source
+from warpsmith.frontend.control_flow import has_control_flow
 from warpsmith.frontend.symbols import Sizes, formula_of
 from warpsmith.frontend.tracing import new_fake_mode
 from warpsmith.judging.reference import Reference
@@ -198,6 +199,9 @@ def prepare_judging(
         examples = examples_of(problem, model())
         options.rules = rules = rules_from(graph, examples, *roles_of(problem, model()))
         examples = [x if rule.address or problem.varying else None for rule, x in zip(rules, examples, strict=True)]
+    if problem.module is not None and has_control_flow(problem.module):
+        # PyTorch's own operators call torch.compile, which can't run under the judge's modes, and have no limit.
+        return Reference.of(problem.module, graph, problem.device), examples
     return Reference.of(lambda *tensors: problem.as_function(model())(*tensors), graph, problem.device), examples
 
 

@@ -53,8 +53,16 @@ std::map<std::string, Executable::Buffer> executable_buffers(const Schedule& sch
   constexpr Kind kKinds[] = {Kind::Input, Kind::Output, Kind::Scratch};
   std::map<schedule::Buffer::Kind, int> counts;
   std::map<std::string, Executable::Buffer> buffers;
-  for (const schedule::Buffer& buffer : schedule.buffers)
-    buffers[buffer.name] = {kKinds[static_cast<int>(buffer.kind)], counts[buffer.kind]++};
+  for (const schedule::Buffer& buffer : schedule.buffers) {
+    if (buffer.kind != schedule::Buffer::Kind::Slice)
+      buffers[buffer.name] = {kKinds[static_cast<int>(buffer.kind)], counts[buffer.kind]++};
+  }
+  for (const schedule::Buffer& slice : schedule.buffers) {
+    if (slice.kind != schedule::Buffer::Kind::Slice) continue;
+    Executable::Buffer& buffer = buffers[slice.name] = buffers.at(slice.whole);
+    buffer.offset = slice.offset * size_of(slice.spec.dtype);
+    for (const int64_t step : slice.steps) buffer.steps.push_back(step * size_of(slice.spec.dtype));
+  }
   return buffers;
 }
 
@@ -64,8 +72,14 @@ Executable generate(const Schedule& schedule, const Target& target, Sources sour
   Executable executable;
   Sizing sizing{schedule.sizes};
   const auto buffers = executable_buffers(schedule);
-  for (const schedule::Buffer& buffer : schedule.buffers)
+  for (const schedule::Buffer& buffer : schedule.buffers) {
+    if (buffer.kind == schedule::Buffer::Kind::Slice) continue;
     std::array{&sizing.inputs, &sizing.outputs, &sizing.scratch}[static_cast<int>(buffer.kind)]->push_back(buffer.spec);
+  }
+  for (const schedule::Loop& loop : schedule.loops) {
+    executable.loops.push_back({loop.first, loop.end, loop.count});
+    if (!loop.condition.empty()) executable.loops.back().condition = buffers.at(loop.condition);
+  }
   executable.inputs.resize(sizing.inputs.size());
   executable.outputs.resize(sizing.outputs.size());
   executable.scratch.resize(sizing.scratch.size());

@@ -65,7 +65,7 @@ class LegCutter {
   }
 
  private:
-  size_t slot_of(Executable::Buffer buffer) const {
+  size_t slot_of(const Executable::Buffer& buffer) const {
     return buffer.index + (buffer.kind > BufferKind::Input ? whole_.inputs.size() : 0) +
            (buffer.kind > BufferKind::Output ? whole_.outputs.size() : 0);
   }
@@ -128,9 +128,21 @@ class LegCutter {
   std::vector<Slot> slots_;
 };
 
+/// What is left of a loop, too, once one launch runs it all.
+bool has_slices(const Executable& executable) {
+  const auto is_slice = [](const Executable::Argument& argument) {
+    const auto* buffer = std::get_if<Executable::Buffer>(&argument);
+    return buffer != nullptr && buffer->offset != 0;
+  };
+  return !executable.loops.empty() || std::ranges::any_of(executable.launches, [&](const Executable::Launch& launch) {
+    return std::ranges::any_of(launch.arguments, is_slice);
+  });
+}
+
 }  // namespace
 
 std::vector<Leg> cut_into_legs(const Executable& whole, const std::vector<bool>& expiring, int64_t least_saving) {
+  if (has_slices(whole)) return {};
   return LegCutter(whole, expiring).cut(least_saving);
 }
 

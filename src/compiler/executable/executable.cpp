@@ -8,7 +8,7 @@
 namespace warpsmith {
 namespace {
 
-void validate_buffer(const Executable& executable, Executable::Buffer buffer) {
+void validate_buffer(const Executable& executable, const Executable::Buffer& buffer) {
   const std::array counts = {executable.inputs.size(), executable.outputs.size(), executable.scratch.size()};
   if (buffer.index < 0 || static_cast<size_t>(buffer.index) >= counts.at(static_cast<size_t>(buffer.kind))) {
     fail("there is no buffer number {} of its kind", buffer.index);
@@ -75,9 +75,27 @@ void validate_launch(const Executable& executable, const Executable::Launch& lau
     fail("it has {} tensor maps; the limit is {}", maps, Executable::kMaxTensorMaps);
 }
 
+void validate_loops(const Executable& executable) {
+  std::vector<int> ends = {static_cast<int>(executable.launches.size())};
+  int first = 0;
+  for (const Executable::Loop& loop : executable.loops) {
+    while (ends.size() > 1 && ends.back() <= loop.first) ends.pop_back();
+    if (loop.first < first || loop.end <= loop.first || loop.end > ends.back() || loop.count < 1)
+      fail("the loop of launches {} to {} is empty, out of order, or not inside those around it", loop.first, loop.end);
+    if (loop.condition) validate_buffer(executable, *loop.condition);
+    if (loop.condition && executable.spec(*loop.condition).bytes() != 1) fail("a loop's condition must be one bool");
+    first = loop.first;
+    ends.push_back(loop.end);
+  }
+}
+
 }  // namespace
 
-const TensorSpec& Executable::spec(Buffer buffer) const {
+bool Executable::waits() const {
+  return std::ranges::any_of(loops, [](const Loop& loop) { return loop.condition.has_value(); });
+}
+
+const TensorSpec& Executable::spec(const Buffer& buffer) const {
   if (buffer.kind == Buffer::Kind::Scratch) return scratch.at(buffer.index).spec;
   return (buffer.kind == Buffer::Kind::Input ? inputs : outputs).at(buffer.index);
 }
@@ -89,6 +107,7 @@ void validate(const Executable& executable) {
            spec.name, spec.bytes(), offset, executable.workspace_bytes);
     }
   }
+  validate_loops(executable);
   for (const auto& launch : executable.launches) {
     try {
       validate_launch(executable, launch);

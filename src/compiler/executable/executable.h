@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -26,8 +27,11 @@ struct Executable {
     enum class Kind : uint8_t { Input, Output, Scratch };
     Kind kind = Kind::Input;
     int index = 0;
+    int64_t offset = 0;  // bytes into it
+    Extents steps;       // the bytes by which that moves with each step of the loops around, the outermost first
 
-    bool operator==(const Buffer&) const = default;
+    /// Wherever they point within it.
+    bool operator==(const Buffer& other) const { return kind == other.kind && index == other.index; }
   };
 
   /// A tiled TMA descriptor, for a `const __grid_constant__` parameter of 128 bytes. Every list has one entry a
@@ -61,6 +65,8 @@ struct Executable {
     bool cooperative = false;
   };
 
+  struct Loop;  // clang can't make an optional Buffer until this class is complete
+
   /// One translation unit. Sources compile side by side and are cached one by one.
   struct Source {
     enum class Language : uint8_t { Cuda, Ptx };
@@ -75,12 +81,24 @@ struct Executable {
   std::vector<Scratch> scratch;
   int64_t workspace_bytes = 0;
   std::vector<Launch> launches;
+  std::vector<Loop> loops;  // each before those inside it and after it
 
-  const TensorSpec& spec(Buffer buffer) const;
+  const TensorSpec& spec(const Buffer& buffer) const;
+  /// Whether a run waits for the device, so that no CUDA graph can hold it.
+  bool waits() const;
 };
 
-/// Throws an InputError that names the launch if an index, a grid, a block, a scratch buffer or a tensor map is
-/// illegal.
+/// The launches from `first` to just before `end` run `count` times. With a condition, which is a bool in memory,
+/// they run for as long as it holds: the host waits for it before each step, and `count` is a limit.
+struct Executable::Loop {
+  int first = 0;
+  int end = 0;
+  int64_t count = 1;
+  std::optional<Buffer> condition;
+};
+
+/// Throws an InputError that names the launch if an index, a grid, a block, a scratch buffer, a tensor map or a
+/// loop is illegal.
 void validate(const Executable& executable);
 
 /// Gives each scratch buffer an offset, so that buffers share memory unless some launch falls within both their lives.

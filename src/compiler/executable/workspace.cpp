@@ -24,6 +24,17 @@ std::vector<Life> scratch_lives(const Executable& executable) {
       lives[buffer->index] = {std::min(lives[buffer->index].first, n), n};
     }
   }
+  for (const Executable::Loop& loop : executable.loops) {
+    if (loop.condition && loop.condition->kind == Executable::Buffer::Kind::Scratch) {
+      Life& life = lives[loop.condition->index];
+      life.last = std::max(life.last, loop.first);
+    }
+    // A later step may read what an earlier one left.
+    for (Life& life : lives) {
+      if (life.first < loop.end && life.last >= loop.first)
+        life = {std::min(life.first, loop.first), std::max(life.last, loop.end - 1)};
+    }
+  }
   return lives;
 }
 

@@ -108,6 +108,6 @@ NodeId in_fixed_point(Graph& graph, const Node& node) {
 
 }  // namespace
 
-Graph with_fixed_point_scatters(const Graph& graph) { return rewrite(graph, in_fixed_point); }
+Graph with_fixed_point_scatters(const Graph& graph) { return rewrite_with_bodies(graph, in_fixed_point); }
 
 }  // namespace warpsmith

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -19,17 +20,39 @@ struct Fusion {
     std::vector<std::string> refusals;  // why it shares no kernel with the regions that it reads from
   };
 
+  /// A tensor that lies in another, as a schedule's slices do.
+  struct Slice {
+    int whole = -1;
+    int64_t offset = 0;
+    Extents steps;
+  };
+
+  /// The parts from `first` to just before `end` repeat, as a schedule's loops say of launches.
+  struct Loop {
+    size_t first = 0;
+    size_t end = 0;
+    int64_t count = 1;
+    int64_t usual_count = 1;
+    int condition = -1;  // a tensor, if it has one
+  };
+
   std::vector<SizedTensor> tensors;  // the graph's inputs, its outputs, and then what passes between regions
   int inputs = 0;
   int outputs = 0;
   std::vector<Part> parts;  // in an order in which they can run
+  std::map<int, Slice> slices;
+  std::vector<Loop> loops;
+
+  /// How often a part is expected to run.
+  int64_t runs_of(size_t part) const;
 };
 
 /// Says whether to keep a region in which a GEMM is computed inside another reduction, as attention's scores are. Where
 /// it is one GEMM and one reduction, `apart` has those two.
 using AcceptNested = std::function<bool(const Region& nested, const std::vector<Region>& apart)>;
 
-/// The regions hold for every value of the graph's sizes. Choices are made for their usual values.
+/// The regions hold for every value of the graph's sizes. Choices are made for their usual values. The graph
+/// has no loops; loops.h takes those apart.
 Fusion fuse(const Graph& graph, const AcceptNested& accept = {});
 
 /// Starts the long, odd rows of a GEMM's operand on whole lines, where the operand only passes between regions, so

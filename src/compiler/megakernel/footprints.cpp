@@ -4,6 +4,7 @@
 #include <map>
 
 #include "compiler/schedule/scope.h"
+#include "ir/support/ranges.h"
 
 namespace warpsmith::megakernel {
 namespace {
@@ -68,6 +69,16 @@ std::vector<bool> chained_launches(const Megakernel& megakernel) {
       fail("{}: a megakernel has launches[{}: {}], and those that are left for it are [{}: {}]",
            megakernel.schedule.origin, chain.first, chain.end, end, chained.size());
     }
+    for (const schedule::Loop& loop : megakernel.schedule.loops) {
+      const bool is_whole = loop.first == chain.first && loop.end == chain.end;
+      if (loop.first < chain.end && chain.first < loop.end &&
+          !(is_whole && can_be_chained(loop, megakernel.schedule))) {
+        fail(
+            "{}: a megakernel has all the launches of a loop and no others, or none; and only of a counted loop that "
+            "is neither in another nor around one",
+            megakernel.schedule.origin);
+      }
+    }
     end = chain.end;
     std::fill(chained.begin() + chain.first, chained.begin() + end, true);
   }
@@ -90,12 +101,12 @@ Footprints::Footprints(const Megakernel& megakernel, const Target& target)
 
 Footprints::Footprints(const Schedule& schedule, const Target& target, const std::vector<bool>& as_task)
     : facts_(warpsmith::validate(schedule, target)),
-      buffers_(schedule.buffers.size()),
       traits_(schedule.kernels.size()),
       most_shared_bytes_(target.shared_bytes_per_block * 3 / 4),
       by_block_(schedule.kernels.size()) {
   std::map<std::string, int> buffers;
   for (const Buffer& buffer : schedule.buffers) buffers.emplace(buffer.name, buffers.size());
+  for (const Buffer& buffer : schedule.buffers) wholes_.push_back(buffers.at(buffer.memory()));
   std::set<int> tasks;
   for (const Launch& launch : schedule.launches) {
     const auto kernel = std::ranges::find(schedule.kernels, launch.kernel, &Kernel::name);
@@ -108,6 +119,7 @@ Footprints::Footprints(const Schedule& schedule, const Target& target, const std
       if (parameter.space == Array::Space::Written) written.push_back(arguments.back());
     }
   }
+  place_arguments(schedule);
   for (const int n : tasks) {
     const Kernel& kernel = schedule.kernels[n];
     Survey survey;
@@ -122,11 +134,29 @@ Footprints::Footprints(const Schedule& schedule, const Target& target, const std
   }
 }
 
-std::vector<bool> Footprints::written_by(const Chain& chain) const {
-  std::vector<bool> written(buffers_);
-  for (int launch = chain.first; launch < chain.end; ++launch) {
-    for (const int buffer : written_[launch]) written[buffer] = true;
+void Footprints::place_arguments(const Schedule& schedule) {
+  for (const std::vector<int>& arguments : arguments_) {
+    places_.push_back(transformed(arguments, [&](int n) { return Place{wholes_[n], schedule.buffers[n].offset}; }));
   }
+  for (const schedule::Loop& loop : schedule.loops) {
+    std::map<int, std::set<Extents>> steps;
+    for (int launch = loop.first; launch < loop.end; ++launch) {
+      for (const int n : arguments_[launch]) steps[wholes_[n]].insert(schedule.buffers[n].steps);
+    }
+    for (int launch = loop.first; launch < loop.end; ++launch) {
+      for (Place& place : places_[launch]) {
+        if (steps[place.whole].size() > 1) place.anywhere = {0, schedule.buffers[place.whole].spec.span() - 1};
+      }
+    }
+  }
+}
+
+std::vector<bool> Footprints::written_by(const Chain& chain) const {
+  std::vector<bool> written(wholes_.size());
+  for (int launch = chain.first; launch < chain.end; ++launch) {
+    for (const int buffer : written_[launch]) written[wholes_[buffer]] = true;
+  }
+  for (size_t n = 0; n < written.size(); ++n) written[n] = written[wholes_[n]];
   return written;
 }
 
@@ -164,7 +194,10 @@ std::vector<Touch> Footprints::of(int launch, int first, int blocks) const {
     }
   }
   std::erase_if(hulls, is_empty);
-  for (Touch& touch : hulls) touch.buffer = arguments_[launch][touch.buffer];
+  for (Touch& touch : hulls) {
+    const auto& [whole, offset, anywhere] = places_[launch][touch.buffer];
+    touch = {whole, anywhere.value_or(Range{touch.elements.low + offset, touch.elements.high + offset}), touch.writes};
+  }
   return hulls;
 }
 

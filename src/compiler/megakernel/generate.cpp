@@ -73,7 +73,7 @@ std::string case_text(const Chain& chain, int64_t threads, const Footprints& foo
                                      "ws_shared + threadIdx.x / {1} * {3}",
                                      number, threads, threads * footprints.side_by_side(number, chain),
                                      footprints.block_shared_bytes(number));
-  return fmt::format("      case {}:\n        {}, buffers, own);\n        break;\n", number, call);
+  return fmt::format("        case {}:\n          {}, buffers, own);\n          break;\n", number, call);
 }
 
 /// It names no buffer, so that chains which repeat, as a model's layers do, have one source.
@@ -91,10 +91,20 @@ std::string source_text(const Chain& chain, const Schedule& schedule, const Foot
     functions += threads == chain.threads ? text : in_small_blocks(threads, text);
   std::string parameters;
   std::string addresses;
+  std::string next_step;
   for (size_t n = 0; n < tables.buffers.size(); ++n) {
     parameters += fmt::format("\n    void* b{},", n);
     addresses += fmt::format("    buffers[{0}] = b{0};\n", n);
+    const schedule::Buffer& buffer = schedule.buffers[tables.buffers[n]];
+    if (buffer.steps.empty()) continue;
+    next_step += fmt::format("      buffers[{0}] = static_cast<ws::u8*>(b{0}) + step * {1}ll;\n", n,
+                             buffer.steps[0] * size_of(buffer.spec.dtype));
   }
+  const schedule::Loop* loop = loop_of(chain, schedule);
+  const int64_t steps = loop != nullptr ? loop->count : 1;
+  word(steps * std::ssize(numbered_tasks(chain)));  // no counter overflows
+  if (steps > 1 && !has_independent_queues(chain, schedule, footprints))
+    next_step += fmt::format("      ws::await_steps(counters + {}, step);\n", chain.counters * kCounterWords);
   return functions + table_text("ws_arguments", tables.arguments) + table_text("ws_starts", tables.starts) +
          table_text("ws_queues", tables.queues) +
          fmt::format(R"(
@@ -112,14 +122,20 @@ extern "C" __global__ void __launch_bounds__({threads}, {resident}) megakernel({
 {addresses}  }}
   __syncthreads();
   const auto* last = reinterpret_cast<const ws::Task*>(queue + words);
-  for (const auto* task = reinterpret_cast<const ws::Task*>(queue); task != last; task = task->next()) {{
-    const ws::u32* own = arguments + task->arguments;
-    const int first = task->first, end = task->end;
-    ws::start_prefetches(*task, buffers);
-    ws::await_counters(*task, counters);
-    switch (task->kernel) {{
-{cases}    }}
-    ws::finish_task(*task, counters);
+  for (ws::u32 step = 1;; ++step) {{
+    for (const auto* task = reinterpret_cast<const ws::Task*>(queue); task != last; task = task->next()) {{
+      const ws::u32* own = arguments + task->arguments;
+      const int first = task->first, end = task->end;
+      ws::start_prefetches(*task, buffers);
+      ws::await_counters(*task, counters, step);
+      switch (task->kernel) {{
+{cases}      }}
+      ws::finish_task(*task, counters);
+    }}
+    if (step == {steps}) break;
+    if (threadIdx.x == 0) {{
+{next_step}    }}
+    __syncthreads();
   }}
 }}
 )",
@@ -129,7 +145,7 @@ extern "C" __global__ void __launch_bounds__({threads}, {resident}) megakernel({
                      fmt::arg("parameters", parameters), fmt::arg("buffers_at", tables.buffers_at),
                      fmt::arg("arguments_at", tables.arguments_at), fmt::arg("queue_at", tables.queue_at),
                      fmt::arg("argument_words", tables.arguments.size()), fmt::arg("addresses", addresses),
-                     fmt::arg("cases", cases));
+                     fmt::arg("cases", cases), fmt::arg("steps", steps), fmt::arg("next_step", next_step));
 }
 
 int source_number(Executable& executable, Executable::Source source) {
@@ -154,13 +170,14 @@ void add_chain(Executable& executable, const Chain& chain, const Schedule& sched
   const auto buffers = executable_buffers(schedule);
   const std::vector<bool> written = footprints.written_by(chain);
   for (const int number : tables.buffers) {
-    const Executable::Buffer buffer = buffers.at(schedule.buffers[number].name);
+    Executable::Buffer buffer = buffers.at(schedule.buffers[number].name);
+    buffer.steps.clear();  // the kernel moves it
     launch.arguments.emplace_back(buffer);
     if (written[number]) launch.written.push_back(buffer);
   }
   launch.arguments.emplace_back(
       Executable::Buffer{Executable::Buffer::Kind::Scratch, static_cast<int>(executable.scratch.size())});
-  const int64_t counter_words = int64_t{std::max(chain.counters, 1)} * kCounterWords;
+  const int64_t counter_words = int64_t{chain.counters + 1} * kCounterWords;  // the last counts a loop's steps
   executable.scratch.push_back({TensorSpec::contiguous("counters" + suffix, DType::I32, {counter_words}), 0, true});
   executable.launches.push_back(std::move(launch));
 }
@@ -221,6 +238,15 @@ Executable generate(const Megakernel& megakernel, const Target& target) {
   };
   for (const Chain& chain : megakernel.chains) {
     keep_until(chain.first);
+    // It takes the place of its launches, and of its loop.
+    const int here = static_cast<int>(executable.launches.size());
+    std::erase_if(executable.loops,
+                  [&](const Executable::Loop& loop) { return loop.first == here && chain.end > chain.first; });
+    for (Executable::Loop& loop : executable.loops) {
+      if (loop.first < here) continue;
+      loop.first -= chain.end - chain.first - 1;
+      loop.end -= chain.end - chain.first - 1;
+    }
     add_chain(executable, chain, megakernel.schedule, footprints, target);
     next = chain.end;
   }

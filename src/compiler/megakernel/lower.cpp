@@ -125,19 +125,26 @@ class Lowering {
   int next_queue_ = 0;
 };
 
-std::vector<Chain> chains_of(const std::vector<bool>& as_task, const Footprints& footprints) {
+std::vector<Chain> chains_of(const Schedule& schedule, const std::vector<bool>& as_task, const Footprints& footprints) {
   std::vector<Chain> chains;
   std::set<int> buffers;
   for (int launch = 0; launch < std::ssize(as_task); ++launch) {
     if (!as_task[launch]) continue;
     const std::vector<int>& own = footprints.arguments_of(launch);
     buffers.insert(own.begin(), own.end());
-    if (chains.empty() || chains.back().end < launch || buffers.size() >= Executable::kMaxArguments) {
+    const auto has_edge = [&](const schedule::Loop& loop) { return loop.first == launch || loop.end == launch; };
+    if (chains.empty() || chains.back().end < launch || std::ranges::any_of(schedule.loops, has_edge) ||
+        buffers.size() >= Executable::kMaxArguments) {
       chains.push_back({.first = launch});
       buffers = {own.begin(), own.end()};
     }
     chains.back().end = launch + 1;
   }
+  std::erase_if(chains, [&](const Chain& chain) {
+    const schedule::Loop* own = loop_of(chain, schedule);
+    const auto has_it = [&](const schedule::Loop& loop) { return loop.has(chain.first); };
+    return own != nullptr ? !can_be_chained(*own, schedule) : std::ranges::any_of(schedule.loops, has_it);
+  });
   return chains;
 }
 
@@ -146,7 +153,7 @@ std::vector<Chain> chains_of(const std::vector<bool>& as_task, const Footprints&
 Megakernel lower(Schedule schedule, const Target& target, std::vector<bool> as_task, int least_threads) {
   if (as_task.empty()) as_task.assign(schedule.launches.size(), true);
   const Footprints footprints(schedule, target, as_task);
-  std::vector<Chain> chains = chains_of(as_task, footprints);
+  std::vector<Chain> chains = chains_of(schedule, as_task, footprints);
   for (Chain& chain : chains) {
     chain.threads = least_threads;
     for (const int kernel : footprints.kernels_of(chain))

@@ -39,7 +39,8 @@ struct Task {
 /// The tasks that one block of the persistent launch runs, in order.
 using Queue = std::vector<Task>;
 
-/// Neighbouring launches, from `first` to just before `end`, that run as one.
+/// Neighbouring launches, from `first` to just before `end`, that run as one. Those of a loop do so only all
+/// together, and the queues then repeat for each of its steps.
 struct Chain {
   int first = 0;
   int end = 0;

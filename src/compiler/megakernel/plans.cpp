@@ -6,6 +6,7 @@
 #include <set>
 
 #include "compiler/fuse/digits.h"
+#include "compiler/fuse/loops.h"
 #include "compiler/fuse/ragged.h"
 #include "compiler/fuse/recomputing.h"
 #include "compiler/megakernel/footprints.h"
@@ -253,6 +254,8 @@ std::vector<int> queues_for_parts(const Fusion& fusion, int queues) {
     int64_t bytes = 1;
     for (; end < fusion.parts.size(); ++end) {
       const Fusion::Part& part = fusion.parts[end];
+      const auto has_edge = [&](const Fusion::Loop& loop) { return loop.first == end || loop.end == end; };
+      if (end > first && std::ranges::any_of(fusion.loops, has_edge)) break;
       if (std::ranges::any_of(part.tensors, [&](int tensor) { return written.contains(tensor); })) break;
       for (const Region::Store& store : part.region.stores) written.insert(part.tensors[store.tensor]);
       bytes += bytes_read(part.region);
@@ -267,7 +270,8 @@ std::vector<int> queues_for_parts(const Fusion& fusion, int queues) {
 }  // namespace
 
 TaskPlanning plan_tasks(const Graph& graph, const Target& target, bool all, const Planning& usual) {
-  Planning planning = plan_regions(TaskFuser(graph, target, all, usual).run(), target, &usual);
+  const auto cut = [&](const Graph& piece, bool) { return TaskFuser(piece, target, all, usual).run(); };
+  Planning planning = plan_regions(cut_around_loops(graph, cut), target, &usual);
   const std::vector<int> shares = queues_for_parts(planning.fusion, target.multiprocessors);
   std::vector<uint8_t> queued(planning.tasks.size());
   parallel_for(planning.tasks.size(), [&](size_t n) {
@@ -286,7 +290,8 @@ TaskPlanning plan_tasks(const Graph& graph, const Target& target, bool all, cons
 bool TaskPlanning::is_chained(size_t part) const {
   const std::vector<int>& tasks = planning.task_of_part;
   const auto is_queued = [&](size_t each) { return each < tasks.size() && queued[tasks[each]]; };
-  return is_queued(part) && (tasks.size() == 1 || is_queued(part - 1) || is_queued(part + 1));
+  const bool is_enough = tasks.size() == 1 || planning.fusion.runs_of(part) > 1;
+  return is_queued(part) && (is_enough || is_queued(part - 1) || is_queued(part + 1));
 }
 
 Megakernel TaskPlanning::lowered(const Target& target) const {
@@ -299,7 +304,8 @@ Megakernel TaskPlanning::lowered(const Target& target) const {
 
 bool TaskPlanning::promises_more_than(const Planning& usual, const Target& target) const {
   double tasks = 0;
-  for (size_t part = 0; part < planning.task_of_part.size(); ++part) tasks += is_chained(part) ? 1 : 0;
+  for (size_t part = 0; part < planning.task_of_part.size(); ++part)
+    tasks += is_chained(part) ? static_cast<double>(planning.fusion.runs_of(part)) : 0;
   return tasks > 1 && planning.estimate() - tasks * target.costs().launch_microseconds < usual.estimate();
 }
 

@@ -14,7 +14,7 @@ struct TaskPlanning {
   /// For each of `planning.tasks`, whether a queue can run the blocks of all its plans.
   std::vector<bool> queued;
 
-  /// Whether a part and one of its neighbours can be tasks.
+  /// Whether a part can be a task, and so can one of its neighbours, unless it repeats.
   bool is_chained(size_t part) const;
   /// The chosen plans, with those parts in chains.
   Megakernel lowered(const Target& target) const;

@@ -90,7 +90,10 @@ void plan_chain(Chain& chain, const Schedule& schedule, const Footprints& footpr
 
 void plan_prefetches(Megakernel& megakernel, const Target& target, const Prefetching& how) {
   const Footprints footprints(megakernel, target);
-  for (Chain& chain : megakernel.chains) plan_chain(chain, megakernel.schedule, footprints, how);
+  for (Chain& chain : megakernel.chains) {
+    // After its first step, a loop finds its weights in L2.
+    if (loop_of(chain, megakernel.schedule) == nullptr) plan_chain(chain, megakernel.schedule, footprints, how);
+  }
 }
 
 }  // namespace warpsmith::megakernel

@@ -25,11 +25,8 @@ class ScheduleParser : public Syntax {
         schedule_.kernels.push_back(kernel(position));
       } else if (lexer_.accept("size")) {
         size(position);
-      } else if (lexer_.accept("launch")) {
-        Launch launch{lexer_.name("a kernel's name"), {}, position};
-        lexer_.expect("(");
-        lexer_.list(")", [&] { launch.arguments.push_back(lexer_.name("a buffer's name")); });
-        schedule_.launches.push_back(launch);
+      } else if (lexer_.at("launch") || lexer_.at("loop")) {
+        launches();
       } else {
         schedule_.buffers.push_back(buffer(position));
       }
@@ -73,6 +70,39 @@ class ScheduleParser : public Syntax {
  private:
   int64_t count(int64_t least, int64_t most = kMaxExtent) { return lexer_.integer(least, most); }
 
+  void launches() {
+    const Position position = lexer_.peek().position;
+    if (lexer_.accept("loop")) return loop(position);
+    if (!lexer_.accept("launch")) lexer_.expected("'launch', 'loop' or '}'");
+    Launch launch{lexer_.name("a kernel's name"), {}, position};
+    lexer_.expect("(");
+    lexer_.list(")", [&] { launch.arguments.push_back(lexer_.name("a buffer's name")); });
+    schedule_.launches.push_back(launch);
+  }
+
+  void loop(Position position) {
+    const Lexer::Nested nested(lexer_);
+    const size_t place = schedule_.loops.size();
+    Loop loop{.first = static_cast<int>(schedule_.launches.size()), .count = count(1, INT32_MAX), .position = position};
+    if (lexer_.accept("while")) loop.condition = lexer_.name("a buffer's name");
+    schedule_.loops.push_back(loop);
+    lexer_.expect("{");
+    for (lexer_.end_line(); !lexer_.accept("}"); lexer_.end_line()) launches();
+    schedule_.loops[place].end = static_cast<int>(schedule_.launches.size());
+    if (schedule_.loops[place].end == loop.first) lexer_.error_at(position, "a loop needs a launch");
+  }
+
+  void place_slice(Buffer& slice) {
+    lexer_.expect("of");
+    slice.whole = lexer_.name("a buffer's name");
+    lexer_.expect("[");
+    slice.offset = count(0);
+    lexer_.expect("]");
+    if (!lexer_.accept("steps")) return;
+    lexer_.expect("[");
+    lexer_.list("]", [&] { slice.steps.push_back(count(-kMaxExtent)); });
+  }
+
   void size(Position position) {
     const std::string name = lexer_.name("a size's name");
     lexer_.expect("in");
@@ -114,8 +144,10 @@ class ScheduleParser : public Syntax {
       buffer.kind = Buffer::Kind::Output;
     } else if (lexer_.accept("scratch")) {
       buffer.kind = Buffer::Kind::Scratch;
+    } else if (lexer_.accept("slice")) {
+      buffer.kind = Buffer::Kind::Slice;
     } else if (!lexer_.accept("input")) {
-      lexer_.expected("'size', 'input', 'output', 'scratch', 'kernel' or 'launch'");
+      lexer_.expected("'size', 'input', 'output', 'scratch', 'slice', 'kernel', 'launch' or 'loop'");
     }
     buffer.name = lexer_.name();
     const DType type = lexer_.dtype();
@@ -133,6 +165,7 @@ class ScheduleParser : public Syntax {
     buffer.spec = {{buffer.name, type}, shape, strides};
     buffer.spec.alignment = alignment();
     if (lexer_.accept("as")) buffer.spec.name = lexer_.string();
+    if (buffer.kind == Buffer::Kind::Slice) place_slice(buffer);
     return buffer;
   }
 

@@ -70,13 +70,16 @@ std::string array_text(const Array& array) {
 }
 
 std::string buffer_text(const Buffer& buffer) {
-  constexpr std::string_view kKinds[] = {"input", "output", "scratch"};
+  constexpr std::string_view kKinds[] = {"input", "output", "scratch", "slice"};
   const SizedTensor& spec = buffer.spec;
   const Shape shape = spec.sized_shape();
   const Shape strides = spec.sized_strides();
-  return fmt::format("{} {} {}[{}]{}{}{}\n", kKinds[static_cast<int>(buffer.kind)], buffer.name, name_of(spec.dtype),
+  const std::string place = fmt::format(" of {}[{}]{}", buffer.whole, buffer.offset,
+                                        buffer.steps.empty() ? "" : " steps[" + join(buffer.steps) + "]");
+  return fmt::format("{} {} {}[{}]{}{}{}{}\n", kKinds[static_cast<int>(buffer.kind)], buffer.name, name_of(spec.dtype),
                      text_of(shape), strides == row_major_strides(shape) ? "" : " strides[" + text_of(strides) + "]",
-                     alignment_text(spec.alignment), spec.name == buffer.name ? "" : " as " + quoted(spec.name));
+                     alignment_text(spec.alignment), spec.name == buffer.name ? "" : " as " + quoted(spec.name),
+                     buffer.kind == Buffer::Kind::Slice ? place : "");
 }
 
 }  // namespace
@@ -112,8 +115,20 @@ std::string to_text(const Schedule& schedule) {
   for (const auto& buffer : schedule.buffers) text += schedule::buffer_text(buffer);
   for (const auto& kernel : schedule.kernels) text += "\n" + to_text(kernel);
   text += "\n";
-  for (const auto& launch : schedule.launches)
-    text += fmt::format("launch {}({})\n", launch.kernel, join(launch.arguments));
+  std::vector<int> ends;  // of the loops that are open
+  const auto line = [&](const std::string& words) { text += std::string(2 * ends.size(), ' ') + words + "\n"; };
+  auto loop = schedule.loops.begin();
+  for (int n = 0; n < std::ssize(schedule.launches); ++n) {
+    for (; loop != schedule.loops.end() && loop->first == n; ++loop) {
+      line(fmt::format("loop {}{} {{", loop->count, loop->condition.empty() ? "" : " while " + loop->condition));
+      ends.push_back(loop->end);
+    }
+    line(fmt::format("launch {}({})", schedule.launches[n].kernel, join(schedule.launches[n].arguments)));
+    while (!ends.empty() && ends.back() == n + 1) {
+      ends.pop_back();
+      line("}");
+    }
+  }
   return text;
 }
 

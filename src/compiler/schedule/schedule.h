@@ -68,17 +68,36 @@ struct Kernel {
 
 /// A tensor in global memory. `spec.name` is the user's name for it, and `name` the one that launches use.
 struct Buffer {
-  enum class Kind : uint8_t { Input, Output, Scratch };
+  enum class Kind : uint8_t { Input, Output, Scratch, Slice };
   std::string name;
   Kind kind = Kind::Input;
   SizedTensor spec;
   Position position;
+  /// A slice lies in the buffer `whole`, which is none itself, at so many elements from its start. It moves on by
+  /// `steps` with each step of the loops around a launch, the outermost first.
+  std::string whole;
+  int64_t offset = 0;
+  Extents steps;
+
+  const std::string& memory() const { return kind == Kind::Slice ? whole : name; }
 };
 
 struct Launch {
   std::string kernel;
   Names arguments;
   Position position;
+};
+
+/// The launches from `first` to just before `end` run `count` times. With a condition, which names a buffer of one
+/// bool, they run for as long as it holds, and `count` is a limit.
+struct Loop {
+  int first = 0;
+  int end = 0;
+  int64_t count = 1;
+  std::string condition;
+  Position position;
+
+  bool has(int64_t launch) const { return launch >= first && launch < end; }
 };
 
 }  // namespace schedule
@@ -89,7 +108,8 @@ struct Schedule {
   std::vector<schedule::Buffer> buffers;
   std::vector<schedule::Kernel> kernels;
   std::vector<schedule::Launch> launches;
-  Bindings sizes;  // that are known only at the launch
+  Bindings sizes;                     // that are known only at the launch
+  std::vector<schedule::Loop> loops;  // each before those inside it and after it
 };
 
 }  // namespace warpsmith

@@ -4,9 +4,11 @@
 #include <map>
 
 #include "compiler/fuse/region.h"
+#include "compiler/schedule/hoist.h"
 #include "compiler/schedule/text.h"
 #include "compiler/strategy/in_place.h"
 #include "ir/support/error.h"
+#include "ir/support/ranges.h"
 
 namespace warpsmith {
 namespace {
@@ -19,9 +21,24 @@ class Assembler {
  public:
   std::string add_buffer(const SizedTensor& spec, BufferKind kind) {
     schedule::Buffer buffer{unique(buffer_names_, spec.name), kind, spec};
-    if (kind == BufferKind::Scratch) buffer.spec.name = buffer.name;
+    if (kind >= BufferKind::Scratch) buffer.spec.name = buffer.name;
     return schedule.buffers.emplace_back(buffer).name;
   }
+
+  /// The buffer of one of a fusion's tensors, which is added when it is first needed.
+  const std::string& buffer_of(const Fusion& fusion, int tensor, schedule::Names& names) {
+    if (!names[tensor].empty()) return names[tensor];
+    const auto slice = fusion.slices.find(tensor);
+    if (slice == fusion.slices.end()) return names[tensor] = add_buffer(fusion.tensors[tensor], BufferKind::Scratch);
+    const std::string& whole = buffer_of(fusion, slice->second.whole, names);
+    names[tensor] = add_buffer(fusion.tensors[tensor], BufferKind::Slice);
+    schedule::Buffer& buffer = schedule.buffers.back();
+    std::tie(buffer.whole, buffer.offset, buffer.steps) = std::tie(whole, slice->second.offset, slice->second.steps);
+    return names[tensor];
+  }
+
+  /// What was prepared on one side of a loop's edge may be stale on the other.
+  void forget_results() { results_.clear(); }
 
   /// `buffers` names the region's tensors and then the plan's scratch. Scratch with no name is made when it is needed.
   void add_launches(const Plan& plan, schedule::Names buffers) {
@@ -132,22 +149,30 @@ Schedule assemble(const Fusion& fusion, std::span<const Plan* const> plans, std:
   for (int n = 0; n < fusion.inputs + fusion.outputs; ++n) {
     names[n] = assembler.add_buffer(fusion.tensors[n], n < fusion.inputs ? BufferKind::Input : BufferKind::Output);
   }
+  std::vector<int> firsts = {0};  // each part's first launch
+  std::vector<size_t> parts_of_launches;
   for (size_t part = 0; part < plans.size(); ++part) {
+    const auto has_edge = [&](const Fusion::Loop& loop) { return loop.first == part || loop.end == part; };
+    if (std::ranges::any_of(fusion.loops, has_edge)) assembler.forget_results();
     schedule::Names buffers;
-    for (const int n : fusion.parts[part].tensors) {
-      if (names[n].empty()) names[n] = assembler.add_buffer(fusion.tensors[n], BufferKind::Scratch);
-      buffers.push_back(names[n]);
-    }
+    for (const int n : fusion.parts[part].tensors) buffers.push_back(assembler.buffer_of(fusion, n, names));
     for (const auto& [read, written] : fusion.parts[part].region.overwrites)
       ensure(strategy::may_overwrite(*plans[part], read, written), "a plan overwrites what it has still to read");
     const size_t known = assembler.schedule.kernels.size();
     schedule::Names with_scratch = buffers;
     with_scratch.resize(buffers.size() + plans[part]->scratch.size());
     assembler.add_launches(*plans[part], with_scratch);
-    if (parts != nullptr) parts->resize(assembler.schedule.launches.size(), part);
+    parts_of_launches.resize(assembler.schedule.launches.size(), part);
+    firsts.push_back(static_cast<int>(parts_of_launches.size()));
     assembler.add_formula(fusion.parts[part].region, *plans[part], buffers, known);
     assembler.schedule.sizes = fusion.parts[part].region.sizes;
   }
+  for (const Fusion::Loop& loop : fusion.loops) {
+    assembler.schedule.loops.push_back(
+        {firsts[loop.first], firsts[loop.end], loop.count, loop.condition < 0 ? "" : names[loop.condition]});
+  }
+  const std::vector<size_t> order = schedule::hoist_invariant_launches(assembler.schedule);
+  if (parts != nullptr) *parts = transformed(order, [&](size_t launch) { return parts_of_launches[launch]; });
   return std::move(assembler.schedule);
 }
 

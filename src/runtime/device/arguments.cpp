@@ -33,9 +33,9 @@ uint64_t pack_integer(int64_t value, Parameter parameter) {
   return value;
 }
 
-Address address_of(const Executable& executable, Executable::Buffer buffer, int64_t offset = 0) {
+Address address_of(const Executable& executable, const Executable::Buffer& buffer, int64_t offset = 0) {
   if (buffer.kind == Executable::Buffer::Kind::Scratch) offset += executable.scratch[buffer.index].offset;
-  return {buffer.kind, buffer.index, offset};
+  return {buffer.kind, buffer.index, offset + buffer.offset, buffer.steps};
 }
 
 PackedTensorMap pack_tensor_map(const Executable::TensorMap& map) {
@@ -76,7 +76,56 @@ void check_alignment(const TensorSpec& spec, const void* pointer) {
   }
 }
 
+class LaunchOrder {
+ public:
+  const Executable& executable;
+  std::span<const PackedLaunch> launches;
+  RunPointers pointers;
+  const std::function<void(size_t, const RunPointers&)>& launch;
+  const std::function<bool(const char*)>& holds;
+  Extents steps;
+
+  /// The launches from `first` to just before `end`, whose loops are among those from `next_loop` on.
+  void run(int first, int end, size_t next_loop) {
+    for (; next_loop < executable.loops.size() && executable.loops[next_loop].first < end; ++next_loop) {
+      const Executable::Loop& loop = executable.loops[next_loop];
+      if (loop.first < first) continue;
+      run_straight(first, loop.first);
+      repeat(loop, next_loop + 1);
+      first = loop.end;
+    }
+    run_straight(first, end);
+  }
+
+ private:
+  const RunPointers& now() {
+    pointers.steps = steps;
+    return pointers;
+  }
+
+  void run_straight(size_t first, size_t end) {
+    size_t n = std::ranges::lower_bound(launches, first, {}, &PackedLaunch::index) - launches.begin();
+    for (; n < launches.size() && launches[n].index < end; ++n) launch(n, now());
+  }
+
+  void repeat(const Executable::Loop& loop, size_t next_loop) {
+    for (steps.push_back(0);; ++steps.back()) {
+      if (loop.condition ? !holds(address_of(executable, *loop.condition).in(now())) : steps.back() == loop.count)
+        break;
+      if (steps.back() == loop.count) fail("a while loop has not ended after {} steps, which is its limit", loop.count);
+      run(loop.first, loop.end, next_loop);
+    }
+    steps.pop_back();
+  }
+};
+
 }  // namespace
+
+void run_launches(const Executable& executable, std::span<const PackedLaunch> launches, const RunPointers& run,
+                  const std::function<void(size_t, const RunPointers&)>& launch,
+                  const std::function<bool(const char*)>& holds) {
+  LaunchOrder{executable, launches, run, launch, holds}.run(0, static_cast<int>(executable.launches.size()), 0);
+}
 
 std::vector<PackedLaunch> pack_launches(const Compiled& compiled) {
   const Executable& executable = compiled.executable;

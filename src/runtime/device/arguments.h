@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <vector>
 
 #include "runtime/device/device.h"
@@ -12,6 +13,7 @@ struct RunPointers {
   InputPointers inputs;
   OutputPointers outputs;
   void* workspace;
+  std::span<const int64_t> steps;  // that the loops around a launch have taken
 };
 
 /// A place in one of a run's buffers.
@@ -19,13 +21,16 @@ struct Address {
   Executable::Buffer::Kind kind = Executable::Buffer::Kind::Input;
   int index = 0;
   int64_t offset = 0;
+  Extents steps;  // as a buffer's
 
   char* in(const RunPointers& run) const {
     using Kind = Executable::Buffer::Kind;
     void* base = kind == Kind::Input    ? const_cast<void*>(run.inputs[index])
                  : kind == Kind::Output ? run.outputs[index]
                                         : run.workspace;
-    return static_cast<char*>(base) + offset;
+    char* address = static_cast<char*>(base) + offset;
+    for (size_t n = 0; n < steps.size() && n < run.steps.size(); ++n) address += steps[n] * run.steps[n];
+    return address;
   }
 };
 
@@ -61,6 +66,12 @@ struct PackedLaunch {
 
 /// The launches with a grid that is not empty. An InputError if one is illegal or does not fit its kernel.
 std::vector<PackedLaunch> pack_launches(const Compiled& compiled);
+
+/// Calls `launch` with places in `launches`, in running order and once for each step of the loops around. `holds` reads
+/// a loop's condition. An InputError if one still holds at the loop's limit.
+void run_launches(const Executable& executable, std::span<const PackedLaunch> launches, const RunPointers& run,
+                  const std::function<void(size_t, const RunPointers&)>& launch,
+                  const std::function<bool(const char*)>& holds);
 
 /// An InputError unless `run` has as many pointers as `executable` needs, each aligned as its tensor promises.
 void check_pointers(const Executable& executable, const RunPointers& run);

@@ -30,8 +30,9 @@ class Program {
   virtual ~Program() = default;
 
   /// Queues the launches. It neither allocates nor waits, so it can be captured in a CUDA graph, and several threads
-  /// may call it at once. `workspace` has `workspace_bytes`, aligned to 256. On the simulator, a hazard is a
-  /// KernelFault, and an unsupported instruction or the step limit is Undecided.
+  /// may call it at once; only an executable that `waits` is an exception. `workspace` has `workspace_bytes`, aligned
+  /// to 256. On the simulator, a hazard is a KernelFault, and an unsupported instruction or the step limit is
+  /// Undecided.
   virtual void run(InputPointers inputs, OutputPointers outputs, void* workspace, Stream stream) const = 0;
 
   const Compiled& compiled() const { return compiled_; }

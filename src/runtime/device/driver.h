@@ -77,6 +77,7 @@ struct Driver {
   Imported<int(Pointer)> free{library, "cuMemFree_v2"};
   Imported<int(Pointer, const void*, size_t)> upload{library, "cuMemcpyHtoD_v2"};
   Imported<int(void*, const void*, size_t)> download{library, "cuMemcpyDtoH_v2"};
+  Imported<int(void*, const void*, size_t, Handle)> download_on_stream{library, "cuMemcpyDtoHAsync_v2"};
   Imported<int(Pointer, const void*, size_t)> copy{library, "cuMemcpyDtoD_v2"};
   Imported<int(Pointer, const void*, size_t, void*)> copy_on_stream{library, "cuMemcpyDtoDAsync_v2"};
   Imported<int(Pointer, uint8_t, size_t, Handle)> fill{library, "cuMemsetD8Async"};
@@ -91,6 +92,7 @@ struct Driver {
       encode_tensor_map{library, "cuTensorMapEncodeTiled"};
 
   Imported<int(Handle*, unsigned)> create_stream{library, "cuStreamCreate"};
+  Imported<int(Handle)> await_stream{library, "cuStreamSynchronize"};
   Imported<int(Handle)> destroy_stream{library, "cuStreamDestroy_v2"};
   Imported<int(Handle*, unsigned)> create_event{library, "cuEventCreate"};
   Imported<int(Handle)> destroy_event{library, "cuEventDestroy_v2"};

@@ -11,9 +11,10 @@ constexpr int kSharedBytesWithoutOptIn = 48 << 10;
 
 class GpuProgram final : public Program {
  public:
-  GpuProgram(Gpu& gpu, Compiled code) : Program(std::move(code)), context_(gpu.context()) {
+  GpuProgram(Gpu& gpu, Compiled code)
+      : Program(std::move(code)), context_(gpu.context()), launches_(pack_launches(compiled())) {
     const cuda::ContextScope scope(context_);
-    for (PackedLaunch& packed : pack_launches(compiled())) {
+    for (const PackedLaunch& packed : launches_) {
       const Executable::Launch& launch = executable().launches[packed.index];
       cuda::Handle function = gpu.function(*compiled().binaries[launch.source], compiled().kernel(launch));
       opt_in(function, launch, gpu.target());
@@ -24,7 +25,7 @@ class GpuProgram final : public Program {
                                          nullptr,
                                          launch.cooperative ? &kCooperativeLaunch : &kDependentLaunch,
                                          dependent || launch.cooperative ? 1U : 0U};
-      steps_.push_back({std::move(packed), function, config});
+      steps_.push_back({packed, function, config});
     }
   }
 
@@ -32,12 +33,14 @@ class GpuProgram final : public Program {
     const RunPointers pointers = {inputs, outputs, workspace};
     check_pointers(executable(), pointers);
     const cuda::ContextScope scope(context_);
-    for (const Step& step : steps_) launch(step, pointers, stream);
+    run_launches(
+        executable(), launches_, pointers, [&](size_t n, const RunPointers& now) { launch(steps_[n], now, stream); },
+        [&](const char* condition) { return holds(condition, stream); });
   }
 
  private:
   struct Step {
-    PackedLaunch packed;
+    const PackedLaunch& packed;
     cuda::Handle function;
     cuda::LaunchConfig config;
   };
@@ -87,6 +90,16 @@ class GpuProgram final : public Program {
     }
   }
 
+  bool holds(const char* condition, Stream stream) const {
+    int is_capturing = 0;
+    if (driver_.is_capturing(stream, &is_capturing) != 0 || is_capturing != 0)
+      fail("the host waits for the condition of a while loop or a cond, so a CUDA graph can't capture it");
+    uint8_t value = 0;
+    cuda::check(driver_.download_on_stream(&value, condition, 1, stream), "read a loop's condition");
+    cuda::check(driver_.await_stream(stream), "wait for a loop's condition");
+    return value != 0;
+  }
+
   [[noreturn]] static void refuse(int status, const std::string& kernel) {
     try {
       cuda::throw_status(status, "launch " + kernel);
@@ -105,6 +118,7 @@ class GpuProgram final : public Program {
 
   const cuda::Driver& driver_ = cuda::driver();
   cuda::Handle context_;
+  const std::vector<PackedLaunch> launches_;
   std::vector<Step> steps_;
 };
 

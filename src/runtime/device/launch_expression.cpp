@@ -173,7 +173,7 @@ Executable::Argument LaunchExpression::call(const std::string& function, Positio
   return a / b + (a % b > 0 ? 1 : 0);
 }
 
-Executable::Argument LaunchExpression::property(Executable::Buffer buffer, std::string_view name, Position at) {
+Executable::Argument LaunchExpression::property(const Executable::Buffer& buffer, std::string_view name, Position at) {
   const TensorSpec& spec = scope_.spec(buffer);
   const auto rank = static_cast<int64_t>(spec.shape.size());
   if (name == "numel" || name == "dim" || name == "is_contiguous") {

@@ -36,7 +36,7 @@ class LaunchExpression {
   Value primary();
   Value named();
   Value call(const std::string& function, Position at);
-  Value property(Executable::Buffer buffer, std::string_view name, Position at);
+  Value property(const Executable::Buffer& buffer, std::string_view name, Position at);
   Value apply(std::string_view op, const Value& left, const Value& right, Position at) const;
   std::string dotted_name();
   Executable::Buffer find(const std::string& name, Position at) const;

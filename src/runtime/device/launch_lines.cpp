@@ -14,6 +14,7 @@ using Line = LaunchLines::Line;
 
 constexpr std::array<std::string_view, 4> kLineLabels = {"launch:", "requires:", "scratch:", "layout:"};
 constexpr size_t kMostLines = 10000;
+constexpr size_t kMostNestedLoops = 200;
 
 /// Reads lines of one kind after another, and builds an executable from them.
 class LineReader {
@@ -59,8 +60,11 @@ class LineReader {
       scratch.zeroed = lexer.accept("zeroed");
     });
     for (const Line& line : lines_) {
-      if (line.kind == Line::Kind::Launch) read_launch(line);
+      if (line.kind != Line::Kind::Launch) continue;
+      line.text == "}" || line.text.starts_with("for ") ? read_loop(line) : read_launch(line);
     }
+    if (!open_loops_.empty())
+      fail_with({.symptoms = {Symptom::LaunchLine}}, "{}:1:1: a loop has no `launch: }}`", origin_);
   }
 
   Executable executable;
@@ -116,9 +120,39 @@ class LineReader {
     return sizes;
   }
 
+  void read_loop(const Line& line) {
+    read(line, [&](Lexer& lexer, LaunchExpression& expression) {
+      const int here = static_cast<int>(executable.launches.size());
+      if (lexer.accept("for")) {
+        if (open_loops_.size() == kMostNestedLoops) lexer.error("the loops are nested too deeply");
+        open_loops_.push_back(executable.loops.size());
+        executable.loops.push_back({here, here, expression.integer("a loop's count", 1, INT32_MAX)});
+        if (lexer.accept("while")) executable.loops.back().condition = expression.tensor();
+        return lexer.expect("{");
+      }
+      if (open_loops_.empty()) lexer.error("no loop is open");
+      executable.loops[open_loops_.back()].end = here;
+      open_loops_.pop_back();
+      lexer.expect("}");
+    });
+  }
+
+  Executable::Buffer tensor_or_slice(Lexer& lexer, LaunchExpression& expression) const {
+    if (!lexer.accept("tensor_slice")) return expression.tensor();
+    lexer.expect("(");
+    Executable::Buffer slice = expression.tensor();
+    const int64_t bytes = executable.spec(slice).bytes();
+    lexer.expect(",");
+    slice.offset = expression.integer("the offset", 0, bytes);
+    while (lexer.accept(",")) slice.steps.push_back(expression.integer("a step", -bytes, bytes));
+    if (slice.steps.size() > open_loops_.size()) lexer.error("a slice has more steps than there are loops around it");
+    lexer.expect(")");
+    return slice;
+  }
+
   Executable::TensorMap tensor_map(Lexer& lexer, LaunchExpression& expression) const {
     lexer.expect("(");
-    Executable::TensorMap map{.buffer = expression.tensor()};
+    Executable::TensorMap map{.buffer = tensor_or_slice(lexer, expression)};
     const TensorSpec& spec = executable.spec(map.buffer);
     map.dtype = spec.dtype;
     map.sizes.assign(spec.shape.rbegin(), spec.shape.rend());
@@ -149,6 +183,7 @@ class LineReader {
 
   Executable::Argument argument(Lexer& lexer, LaunchExpression& expression) {
     if (lexer.accept("tensor_map")) return tensor_map(lexer, expression);
+    if (lexer.at("tensor_slice")) return tensor_or_slice(lexer, expression);
     if (lexer.peek().kind != Lexer::Kind::Name || !dtype_named(lexer.peek().text)) return expression.value();
     add_scratch(lexer, expression, fmt::format("buffer{}", unnamed_++)).zeroed = true;
     return Executable::Buffer{Executable::Buffer::Kind::Scratch, static_cast<int>(executable.scratch.size()) - 1};
@@ -185,6 +220,7 @@ class LineReader {
   const std::vector<Line>& lines_;
   Target target_;
   int unnamed_ = 0;
+  std::vector<size_t> open_loops_;
 };
 
 void make_contiguous(TensorSpec& spec) {

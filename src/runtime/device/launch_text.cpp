@@ -4,9 +4,12 @@
 namespace warpsmith {
 namespace {
 
-std::string buffer_text(Executable::Buffer buffer) {
+std::string buffer_text(const Executable::Buffer& buffer) {
   constexpr std::array<std::string_view, 3> kPrefixes = {"in", "out", "scratch"};
-  return fmt::format("{}{}", kPrefixes.at(static_cast<size_t>(buffer.kind)), buffer.index);
+  std::string name = fmt::format("{}{}", kPrefixes.at(static_cast<size_t>(buffer.kind)), buffer.index);
+  if (buffer.offset == 0 && buffer.steps.empty()) return name;
+  return fmt::format("tensor_slice({}, {}{}{})", name, buffer.offset, buffer.steps.empty() ? "" : ", ",
+                     join(buffer.steps));
 }
 
 std::string argument_text(const Executable::Argument& argument) {
@@ -54,11 +57,17 @@ std::string launch_lines_of(const Executable& executable) {
     text +=
         fmt::format("// scratch: scratch{} {}[{}]{}\n", s, name_of(spec.dtype), join(shape), zeroed ? " zeroed" : "");
   }
-  for (const Executable::Launch& launch : executable.launches) {
+  for (int n = 0; n < std::ssize(executable.launches); ++n) {
+    const Executable::Launch& launch = executable.launches[n];
+    for (const auto& [first, end, count, condition] : executable.loops) {
+      if (first == n)
+        text += fmt::format("// launch: for {}{} {{\n", count, condition ? " while " + buffer_text(*condition) : "");
+    }
     text += fmt::format("// launch: {}<<<{}, {}{}>>>({}){}\n", launch.kernel, dimensions_text(launch.grid),
                         dimensions_text(launch.block),
                         launch.shared_bytes > 0 ? fmt::format(", {}", launch.shared_bytes) : "",
                         join(launch.arguments, ", ", argument_text), launch.dependent ? " dependent" : "");
+    for (const Executable::Loop& loop : executable.loops) text += loop.end == n + 1 ? "// launch: }\n" : "";
   }
   return text;
 }

@@ -19,21 +19,22 @@
 namespace warpsmith {
 
 /// Raise it when a `fields` function changes.
-constexpr int kWireVersion = 3;
+constexpr int kWireVersion = 4;
 
 inline auto fields(TensorSpec& v) { return std::tie(v.name, v.dtype, v.shape, v.strides, v.alignment); }
 inline auto fields(Executable::Scratch& v) { return std::tie(v.spec, v.offset, v.zeroed); }
-inline auto fields(Executable::Buffer& v) { return std::tie(v.kind, v.index); }
+inline auto fields(Executable::Buffer& v) { return std::tie(v.kind, v.index, v.offset, v.steps); }
 inline auto fields(Executable::TensorMap& v) {
   return std::tie(v.buffer, v.offset, v.dtype, v.sizes, v.strides, v.box, v.swizzle, v.element_strides);
 }
 inline auto fields(Executable::Launch& v) {
   return std::tie(v.source, v.kernel, v.grid, v.block, v.shared_bytes, v.arguments, v.dependent, v.cooperative);
 }
+inline auto fields(Executable::Loop& v) { return std::tie(v.first, v.end, v.count, v.condition); }
 /// Without the text, which is not needed once it is compiled.
 inline auto fields(Executable::Source& v) { return std::tie(v.name, v.language); }
 inline auto fields(Executable& v) {
-  return std::tie(v.sources, v.inputs, v.outputs, v.scratch, v.workspace_bytes, v.launches);
+  return std::tie(v.sources, v.inputs, v.outputs, v.scratch, v.workspace_bytes, v.launches, v.loops);
 }
 inline auto fields(InputRule::Range& v) { return std::tie(v.low, v.high); }
 inline auto fields(InputRule::Sentinel& v) { return std::tie(v.value, v.share); }

@@ -26,6 +26,8 @@ std::string kernel_file(const Export& exported) {
 /// Those that each of an export's programs has.
 std::vector<File> program_files(const Export& exported, const std::string& name) {
   ensure(exported.executable.sources.size() == 1, "an export has one source");
+  if (exported.executable.waits())
+    fail("a while loop or a cond that skips work can't be exported, since an export never waits for the GPU");
 
   Executable executable = exported.executable;
   executable.sources[0] = {"kernel.cu", kernel_file(exported)};

@@ -1,6 +1,7 @@
 #include <map>
 #include <set>
 #include <span>
+#include <utility>
 
 #include "ir/index_text.h"
 #include "ir/polynomial.h"
@@ -78,7 +79,10 @@ std::string address_text(const Address& address) {
   const std::string base = address.kind == Kind::Scratch
                                ? "workspace"
                                : fmt::format("{}{}", address.kind == Kind::Input ? "in" : "out", address.index);
-  return address.offset == 0 ? base : fmt::format("at({}, {})", base, address.offset);
+  Index offset = address.offset;
+  for (size_t n = 0; n < address.steps.size(); ++n)
+    offset = offset + Index::variable(fmt::format("step{}", n), {0, 1}) * address.steps[n];
+  return offset.is(0) ? base : fmt::format("at({}, {})", base, offset.text());
 }
 
 std::string argument_text(const PackedLaunch& launch, const PackedLaunch::Argument& argument,
@@ -114,6 +118,30 @@ std::string launch_text(const std::string& name, const Compiled& compiled, const
                       launch.shared_bytes, starts_early(launch, packed, target));
   for (const auto& argument : packed.arguments) text += ", " + argument_text(packed, argument, sized);
   return text + ");\n";
+}
+
+std::string launches_text(const std::string& name, const Compiled& compiled, const Target& target) {
+  const std::vector<PackedLaunch> launches = pack_launches(compiled);
+  std::string text;
+  size_t depth = 0;
+  const auto add = [&](const std::string& lines) {
+    for (const std::string_view line : lines_in(lines)) text += fmt::format("{:{}}{}\n", "", 2 * depth, line);
+  };
+  auto next = launches.begin();
+  for (int n = 0; n < std::ssize(compiled.executable.launches); ++n) {
+    for (const Executable::Loop& loop : compiled.executable.loops) {
+      if (loop.first != n) continue;
+      add(fmt::format("    for (long long step{0} = 0; step{0} < {1}; ++step{0}) {{", depth, loop.count));
+      ++depth;
+    }
+    if (next != launches.end() && std::cmp_equal(next->index, n)) add(launch_text(name, compiled, *next++, target));
+    for (const Executable::Loop& loop : compiled.executable.loops) {
+      if (loop.end != n + 1) continue;
+      --depth;
+      add("    }");
+    }
+  }
+  return text;
 }
 
 /// The kernels update an input in place. A caller who gives its output other memory has that updated instead.
@@ -255,9 +283,7 @@ std::string launcher_source(const std::string& name, const Compiled& compiled, c
   std::set<std::string> kernels;
   for (const Executable::Launch& launch : executable.launches) kernels.insert(launch.kernel);
   if (exported.members.empty()) {
-    steps += updates_text(executable);
-    for (const PackedLaunch& launch : pack_launches(compiled))
-      steps += launch_text(name, compiled, launch, exported.target);
+    steps += updates_text(executable) + launches_text(name, compiled, exported.target);
   } else {
     steps += "    ";
     for (const Export::Member& member : exported.members) {

@@ -1,5 +1,7 @@
 #include <nlohmann/json.hpp>
+#include <utility>
 
+#include "ir/support/reversed.h"
 #include "runtime/device/arguments.h"
 #include "runtime/device/cache.h"
 #include "runtime/device/launch_lines.h"
@@ -36,6 +38,7 @@ Json argument_json(const Executable& executable, const PackedLaunch& launch, con
                         : address.kind == Kind::Output ? inputs + address.index
                                                        : address.index;
   Json json = {{"buffer", buffer}, {"offset", address.offset}};
+  if (!address.steps.empty()) json["steps"] = address.steps;
   if (argument.kind == PackedLaunch::Argument::Kind::TensorMap) {
     const PackedTensorMap& map = launch.maps[argument.bits];
     json["map"] = {{"type", map.element_type},    {"rank", map.rank}, {"sizes", map.sizes},
@@ -61,6 +64,27 @@ Json launch_json(const Compiled& compiled, const PackedLaunch& packed, const Tar
     json["arguments"].push_back(argument_json(compiled.executable, packed, argument));
   }
   return json;
+}
+
+/// A loop is an item with a count and launches of its own.
+Json launches_json(const Compiled& compiled, const Target& target) {
+  const std::vector<PackedLaunch> launches = pack_launches(compiled);
+  std::vector<Json> lists = {Json::array()};
+  auto next = launches.begin();
+  for (int n = 0; n < std::ssize(compiled.executable.launches); ++n) {
+    for (const Executable::Loop& loop : compiled.executable.loops) {
+      if (loop.first == n) lists.push_back(Json::array());
+    }
+    if (next != launches.end() && std::cmp_equal(next->index, n))
+      lists.back().push_back(launch_json(compiled, *next++, target));
+    for (const Executable::Loop& loop : reversed(compiled.executable.loops)) {
+      if (loop.end != n + 1) continue;
+      Json item = {{"count", loop.count}, {"launches", std::move(lists.back())}};
+      lists.pop_back();
+      lists.back().push_back(std::move(item));
+    }
+  }
+  return lists[0];
 }
 
 /// A number, or the text of a formula of sizes.
@@ -122,9 +146,6 @@ std::string plan_json(const std::string& name, const Compiled& compiled, const E
   for (const File& file : exported.model_files) content += file.name.ends_with(".py") ? file.bytes : "";
   for (const Export& pass : exported.passes) content += pass.executable.sources[0].text;
 
-  Json launches = Json::array();
-  for (const PackedLaunch& launch : pack_launches(compiled))
-    launches.push_back(launch_json(compiled, launch, exported.target));
   Json members = Json::array();
   for (const Export::Member& member : exported.members) members.push_back(member_json(member, exported.target));
   const Json plan = {{"version", kPlanVersion},
@@ -136,7 +157,7 @@ std::string plan_json(const std::string& name, const Compiled& compiled, const E
                      {"outputs", tensors_json(executable.outputs)},
                      {"workspace_bytes", executable.workspace_bytes},
                      {"updates", updates_in_place(executable)},
-                     {"launches", launches},
+                     {"launches", launches_json(compiled, exported.target)},
                      {"members", members},
                      {"domain", exported.verdict.domain},
                      {"model", exported.model.empty() ? Json() : Json::parse(exported.model)}};

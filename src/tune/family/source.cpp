@@ -69,6 +69,7 @@ Graph graph_over(const Source& source, const Box& box) {
   Graph graph = source.graph_for(sizes_in(box));
   for (NodeId id = 0; id < graph.node_count(); ++id) {
     if (graph[id].primitive >= Primitive::Ragged && !sums_outer_products(graph, graph[id])) fail("its rows are ragged");
+    if (graph[id].loop) fail("it has a loop");
     for (const Index& length : graph[id].shape) {
       if (!length.is_constant() && !never_negative(length - 1))
         fail("a tensor of shape [{}] may be empty", text_of(graph[id].shape));

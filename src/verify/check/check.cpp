@@ -54,14 +54,22 @@ CheckReport run_checked(const Compiled& compiled, const CheckOptions& options, s
                             .sample_blocks = options.sample_blocks,
                             .replicated_loads = options.replicated_loads};
   CheckReport report{.name = executable.sources.front().name, .launches_left = launches.size()};
-  try {
-    for (const PackedLaunch& packed : launches) {
-      const Executable::Launch& launch = executable.launches[packed.index];
-      sim::Report seen = simulate(compiled, packed, modules[launch.source], pointers, memory, how);
+  std::vector<bool> has_run(launches.size());
+  bool stopped = false;
+  const auto run = [&](size_t n, const RunPointers& now) {
+    if (stopped) return;
+    const Executable::Launch& launch = executable.launches[launches[n].index];
+    sim::Report seen = simulate(compiled, launches[n], modules[launch.source], now, memory, how);
+    stopped = !seen.finished;
+    // A loop's later steps are reported only for what they find.
+    if (!has_run[n] || stopped || !seen.findings.empty())
       report.launches.push_back({launch.kernel, launch.grid, launch.block, std::move(seen)});
-      --report.launches_left;
-      if (!report.launches.back().report.finished) break;
-    }
+    report.launches_left -= has_run[n] ? 0 : 1;
+    has_run[n] = true;
+  };
+  try {
+    run_launches(executable, launches, pointers, run,
+                 [&](const char* condition) { return !stopped && *condition != 0; });
   } catch (const Undecided& error) {
     report.undecided = error.what();
   }

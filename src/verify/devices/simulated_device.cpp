@@ -95,7 +95,9 @@ class SimulatedProgram final : public Program {
     sim::Memory memory;
     if (device_->options().sweeps_as_kernels) device_->add_every_block(memory);
     add_tensors(memory, executable(), pointers);
-    for (const PackedLaunch& packed : launches_) launch(packed, pointers, memory);
+    run_launches(
+        executable(), launches_, pointers, [&](size_t n, const RunPointers& now) { launch(launches_[n], now, memory); },
+        [](const char* condition) { return *condition != 0; });
   }
 
  private:

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "ir/loop.h"
 #include "ir/ragged.h"
 #include "ir/rewrite.h"
 
@@ -78,9 +79,36 @@ std::vector<double> constants_in(const Graph& graph) {
   return {constants.begin(), constants.end()};
 }
 
+/// Work is a lower bound, so a while loop counts for nothing.
+void add_gemms(const Graph& graph, double times, Work& work, double& largest) {
+  const std::vector<bool> live = live_nodes(graph);
+  std::vector<const Node*> loops;
+  for (NodeId id = 0; id < graph.node_count(); ++id) {
+    const Node& node = graph[id];
+    if (!live[id]) continue;
+    if (node.loop && node.loop->kind != Loop::Kind::While &&
+        std::ranges::none_of(loops, [&](const Node* other) { return same_run(*other, node); })) {
+      loops.push_back(&node);
+      add_gemms(node.loop->body, times * static_cast<double>(node.loop->count), work, largest);
+    }
+    const bool sums = node.primitive == Primitive::Reduce && node.reducer == Reducer::Sum;
+    if (!sums && !sums_outer_products(graph, node)) continue;
+    const Node& terms = graph[node.operands[0]];
+    if (terms.primitive != Primitive::Elementwise || terms.op != Op::Mul) continue;
+    const double flops = 2 * times * static_cast<double>(product(to_extents(terms.shape)));
+    work.gemm_flops += flops;
+    if (flops > largest) {
+      largest = flops;
+      work.gemm_type = stored_type(graph, terms.operands[0]);
+      work.tf32 = node.tf32;
+    }
+  }
+}
+
 }  // namespace
 
 Precision precision_of(const Graph& graph) {
+  if (has_loops(graph)) return precision_of(with_loops_sampled(graph));
   Precision precision{.exact_jumps = jumps_exactly(graph)};
   const std::vector<bool> live = live_nodes(graph);
   std::vector<int64_t> terms(graph.node_count());
@@ -108,6 +136,7 @@ Precision precision_of(const Graph& graph) {
 }
 
 std::vector<InputRule> rules_of(const Graph& graph) {
+  if (has_loops(graph)) return rules_of(with_loops_sampled(graph));
   constexpr int64_t kUnbounded = INT64_MAX;
   std::vector<int64_t> bounds(graph.node_count(), kUnbounded);
   std::vector<bool> divides(graph.node_count());
@@ -179,20 +208,7 @@ Work work_of(const Graph& graph) {
   work.bytes += work.written_bytes;
 
   double largest = 0;
-  for (NodeId id = 0; id < graph.node_count(); ++id) {
-    const Node& node = graph[id];
-    const bool sums = node.primitive == Primitive::Reduce && node.reducer == Reducer::Sum;
-    if (!live[id] || !(sums || sums_outer_products(graph, node))) continue;
-    const Node& terms = graph[node.operands[0]];
-    if (terms.primitive != Primitive::Elementwise || terms.op != Op::Mul) continue;
-    const double flops = 2 * static_cast<double>(product(to_extents(terms.shape)));
-    work.gemm_flops += flops;
-    if (flops > largest) {
-      largest = flops;
-      work.gemm_type = stored_type(graph, terms.operands[0]);
-      work.tf32 = node.tf32;
-    }
-  }
+  add_gemms(graph, 1, work, largest);
   return work;
 }
 

@@ -164,6 +164,7 @@ std::optional<Batch> ProgramCandidate::make_batch(const Signature& signature,
                                                   const std::vector<std::vector<void*>>& inputs, bool in_graph,
                                                   Stopwatch& stopwatch) {
   const auto program = load_(signature);
+  if (in_graph && program->executable().waits()) return std::nullopt;
   std::vector<Memory> memory = {device()->allocate(program->executable().workspace_bytes)};
   std::vector<std::vector<void*>> outputs;
   for (size_t call = 0; call < inputs.size(); ++call)

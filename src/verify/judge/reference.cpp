@@ -10,7 +10,7 @@ namespace {
 
 /// `graph` with each result rounded to the type that it is computed in, so that it overflows where kernels do.
 Graph at_own_precision(const Graph& graph) {
-  return rewrite(graph, [](Graph& copy, const Node& node) {
+  return rewrite_with_bodies(graph, [](Graph& copy, const Node& node) {
     const NodeId id = copy.add(node);
     const bool computes = node.primitive == Primitive::Elementwise || node.reducer.has_value();
     if (!computes || compute_type(node.dtype) != DType::F32) return id;

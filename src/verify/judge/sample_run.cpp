@@ -156,7 +156,8 @@ class Sampler {
 
 CallReport::Sample run_sample(const Program& program, const Arena& rows) {
   const Executable& executable = program.executable();
-  if (executable.launches.size() != 1) return {.obstacle = "a later launch may need all the blocks of an earlier one"};
+  if (executable.launches.size() != 1 || !executable.loops.empty())
+    return {.obstacle = "a later launch may need all the blocks of an earlier one"};
   const Executable::Launch& launch = executable.launches[0];
   const KernelInfo& kernel = program.compiled().kernel(launch);
   if (std::ranges::count(launch.grid, 0U) > 0) return {.obstacle = "its grid is empty"};

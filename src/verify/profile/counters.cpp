@@ -169,6 +169,7 @@ void run_for_counters(const std::string& device_name, const std::string& request
 
   // One launch at a time, so that counting can be switched on for some. A scratch buffer is cleared by its first user.
   Compiled step = compiled;
+  step.executable.loops.clear();  // only a loop's first step is counted
   for (size_t n = 0; n <= counted.back(); ++n) {
     step.executable.launches = {compiled.executable.launches[n]};
     const std::unique_ptr<Program> program = device->load(step);

@@ -55,16 +55,25 @@ WS_INLINE void start_prefetches(const Task& task, void* const* buffers) {
   }
 }
 
-WS_INLINE void await_counters(const Task& task, const u32* counters) {
+WS_INLINE void await_count(const u32* counter, u32 wanted) {
+  for (u32 polls = 0;; ++polls) {
+    u32 count;
+    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(counter) : "memory");
+    if (count >= wanted) break;
+    if (polls == kMostPolls) __trap();
+  }
+}
+
+WS_INLINE void signal_counter(u32* counter) {
+  asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
+}
+
+/// A wait is for all who signal its counter, and each of them does so once in each of a loop's `steps` so far.
+WS_INLINE void await_counters(const Task& task, const u32* counters, u32 steps) {
   if (task.wait_count == 0) return;
   for (u32 n = threadIdx.x; n < task.wait_count; n += blockDim.x) {
     const Task::Wait wait = task.waits()[n];
-    for (u32 polls = 0;; ++polls) {
-      u32 count;
-      asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(counters + wait.counter) : "memory");
-      if (count >= wait.count) break;
-      if (polls == kMostPolls) __trap();
-    }
+    await_count(counters + wait.counter, wait.count * steps);
   }
   __syncthreads();
 }
@@ -72,8 +81,13 @@ WS_INLINE void await_counters(const Task& task, const u32* counters) {
 /// The barrier puts every thread's accesses before the release, and before the queue's next task.
 WS_INLINE void finish_task(const Task& task, u32* counters) {
   __syncthreads();
-  if (threadIdx.x == 0 && task.signals != kNoCounter)
-    asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counters + task.signals) : "memory");
+  if (threadIdx.x == 0 && task.signals != kNoCounter) signal_counter(counters + task.signals);
+}
+
+/// One thread of each queue waits here until all have ended so many steps. A barrier must follow.
+WS_INLINE void await_steps(u32* counter, u32 steps) {
+  signal_counter(counter);
+  await_count(counter, steps * gridDim.x);
 }
 
 }  // namespace ws

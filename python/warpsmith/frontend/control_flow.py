@@ -1,0 +1,140 @@
+"""PyTorch's scan, associative_scan, while_loop and cond as plain functions of tensors. A trace gives each its functions
+as arguments. Here they move into the node's target, so that nothing which copies or runs nodes has to know of them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch._guards import active_fake_mode
+from torch._higher_order_ops.associative_scan import associative_scan_op, generic_associative_scan
+from torch._higher_order_ops.cond import cond_op
+from torch._higher_order_ops.scan import scan_op
+from torch._higher_order_ops.while_loop import while_loop_op
+
+from warpsmith import _engine
+from warpsmith._engine import Graph, InputError
+
+Tensors = Sequence[torch.Tensor]
+
+
+class ControlFlow:
+    """It takes its `groups` of tensors in a row. The last group is those that its functions capture. A call runs the
+    functions an operator at a time, so the judge's dispatch modes see each."""
+
+    __name__: str
+
+    def __init__(self, functions: Sequence[fx.GraphModule], groups: Sequence[int]) -> None:
+        self.functions, self.groups = functions, groups
+
+    def __call__(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        supply = iter(tensors)
+        groups = [tuple(next(supply).contiguous() for _ in range(count)) for count in self.groups]
+        if active_fake_mode() is not None:
+            return tuple(self.as_traced(*groups))
+        return tuple(x.clone(memory_format=torch.contiguous_format) for x in self.run(*groups))
+
+    @staticmethod
+    def arguments(*groups: Sequence[Any]) -> list[tuple[Any, bool]]:
+        """Those of each function, and whether it gets a slice of each."""
+        return [(x, False) for group in groups for x in group]
+
+    def as_traced(self, *groups: Any) -> Any:
+        raise NotImplementedError
+
+    def run(self, *groups: Any) -> Tensors:
+        raise NotImplementedError
+
+    def lower(self, graph: Graph, functions: Sequence[Graph], operands: list[int]) -> list[int]:
+        raise NotImplementedError
+
+    def _call(self, function: int, *tensors: torch.Tensor) -> list[torch.Tensor]:
+        return list(self.functions[function](*(x.contiguous() for x in tensors)))
+
+
+class _Scan(ControlFlow):
+    __name__ = "scan"
+
+    @staticmethod
+    def arguments(*groups: Sequence[Any]) -> list[tuple[Any, bool]]:
+        return [(x, n == 1) for n, group in enumerate(groups) for x in group]
+
+    def as_traced(self, *groups: Any) -> Any:
+        return scan_op(self.functions[0], list(groups[0]), list(groups[1]), groups[2])
+
+    def run(self, *groups: Any) -> Tensors:
+        (state, sliced, captured), steps = groups, []
+        for slices in zip(*sliced, strict=True):
+            made = self._call(0, *state, *slices, *captured)
+            state = made[: len(state)]
+            steps.append(made[len(state) :])
+        return [*state, *map(torch.stack, zip(*steps, strict=True))]
+
+    def lower(self, graph: Graph, functions: Sequence[Graph], operands: list[int]) -> list[int]:
+        return _engine.lower_scan(graph, functions[0], operands, self.groups[0], self.groups[1])
+
+
+class _AssociativeScan(ControlFlow):
+    __name__ = "associative_scan"
+
+    @staticmethod
+    def arguments(*groups: Sequence[Any]) -> list[tuple[Any, bool]]:
+        return [(x, True) for x in (*groups[0], *groups[0])] + [(x, False) for x in groups[1]]
+
+    def as_traced(self, *groups: Any) -> Any:
+        return associative_scan_op(self.functions[0], list(groups[0]), groups[1])
+
+    def run(self, *groups: Any) -> Tensors:
+        # The function was traced on one slice.
+        on_slices = torch.vmap(lambda *slices: self._call(0, *slices, *groups[1]))
+        return list(generic_associative_scan(on_slices, list(groups[0])))
+
+    def lower(self, graph: Graph, functions: Sequence[Graph], operands: list[int]) -> list[int]:
+        return _engine.lower_associative_scan(graph, functions[0], operands)
+
+
+class _WhileLoop(ControlFlow):
+    __name__ = "while_loop"
+
+    def as_traced(self, *groups: Any) -> Any:
+        return while_loop_op(lambda *x: self.functions[0](*x)[0], lambda *x: tuple(self.functions[1](*x)), *groups)
+
+    def run(self, *groups: Any) -> Tensors:
+        state, captured = groups
+        for _ in range(_engine.WHILE_LOOP_LIMIT + 1):
+            if not self._call(0, *state, *captured)[0]:
+                return list(state)
+            state = self._call(1, *state, *captured)
+        raise InputError(f"a while loop has not ended after {_engine.WHILE_LOOP_LIMIT} steps, which is its limit")
+
+    def lower(self, graph: Graph, functions: Sequence[Graph], operands: list[int]) -> list[int]:
+        return _engine.lower_while_loop(graph, functions[0], functions[1], operands)
+
+
+class _Cond(ControlFlow):
+    __name__ = "cond"
+
+    @staticmethod
+    def arguments(*groups: Sequence[Any]) -> list[tuple[Any, bool]]:
+        return [(x, False) for x in groups[1]]
+
+    def as_traced(self, *groups: Any) -> Any:
+        return cond_op(groups[0][0], self.functions[0], self.functions[1], groups[1])
+
+    def run(self, *groups: Any) -> Tensors:
+        return self._call(0 if groups[0][0] else 1, *groups[1])
+
+    def lower(self, graph: Graph, functions: Sequence[Graph], operands: list[int]) -> list[int]:
+        return _engine.lower_cond(graph, operands[0], functions[0], functions[1], operands[1:])
+
+
+KINDS: dict[Callable[..., Any], type[ControlFlow]] = {
+    scan_op: _Scan,
+    associative_scan_op: _AssociativeScan,
+    while_loop_op: _WhileLoop,
+    cond_op: _Cond,
+}
+
+
+def has_control_flow(module: fx.GraphModule) -> bool:
+    return any(isinstance(node.target, ControlFlow) for node in module.graph.nodes)

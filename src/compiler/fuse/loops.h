@@ -1,0 +1,25 @@
+// Graphs with loops. The fuser sees only pieces that have none: the work between loops, and one step of each.
+#pragma once
+
+#include <functional>
+
+#include "compiler/fuse/fuse.h"
+#include "ir/loop.h"
+
+namespace warpsmith {
+
+/// Cuts a graph that has no loops, and that `repeats` if it is in one.
+using CutPiece = std::function<Fusion(const Graph& piece, bool repeats)>;
+
+/// The regions that `cut` makes of each piece, joined. A step reads and writes slices of what is sliced and stacked,
+/// and updates its state in place, so its regions know nothing of the loop.
+Fusion cut_around_loops(const Graph& graph, const CutPiece& cut);
+
+/// `graph` with each long run of like steps, as a traced Python loop leaves, made a loop again. Nothing if it has none.
+std::optional<Graph> with_repeats_rolled(const Graph& graph);
+
+/// `graph` with the work that does not depend on a counted loop's state done ahead of it: once if it is the same at
+/// every step, and otherwise for all steps together, so that a projection of each slice becomes one GEMM.
+Graph with_work_hoisted(const Graph& graph);
+
+}  // namespace warpsmith

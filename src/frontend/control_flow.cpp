@@ -1,0 +1,157 @@
+#include "frontend/control_flow.h"
+
+#include <algorithm>
+
+#include "frontend/table.h"
+#include "ir/batching.h"
+#include "ir/loop.h"
+#include "ir/support/error.h"
+#include "ir/support/ranges.h"
+
+namespace warpsmith::aten {
+namespace {
+
+NodeId truth_of(Graph& graph, NodeId id) { return Tensor(graph, id).reshape({}).to(DType::Bool).id(); }
+
+Nodes inputs_like(Graph& body, const Graph& graph, const Nodes& nodes) {
+  Nodes inputs;
+  for (const NodeId id : nodes)
+    inputs.push_back(body.input(fmt::format("in{}", body.inputs().size()), graph[id].dtype, graph[id].shape));
+  return inputs;
+}
+
+void add_outputs(Graph& body, const Nodes& nodes) {
+  for (const NodeId id : nodes) body.output(fmt::format("out{}", body.outputs().size()), id);
+}
+
+Nodes chained(Nodes first, const Nodes& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+/// So many slices of `x`, from `first` on.
+Tensor slices_of(const Tensor& x, int64_t first, int64_t count, int64_t step) {
+  const Shape shape = joined({{count}, part(x.shape(), 1)});
+  Coordinates at = coordinates(shape);
+  at[0] = at[0] * step + first;
+  return x.view(shape, at);
+}
+
+/// `combine` on `count` slices at once. Its first `batched` arguments have that axis.
+Nodes on_all_slices(Graph& graph, const Graph& combine, const Nodes& arguments, int64_t batched, int64_t count) {
+  Nodes copies(combine.node_count());
+  std::vector<bool> varies(combine.node_count());
+  for (NodeId id = 0; id < combine.node_count(); ++id) {
+    Node node = combine[id];
+    std::vector<bool> varying;
+    for (NodeId& operand : node.operands) {
+      varying.push_back(varies[operand]);
+      operand = copies[operand];
+    }
+    varies[id] = node.input >= 0 ? node.input < batched : std::ranges::count(varying, true) > 0;
+    copies[id] = node.input >= 0 ? arguments[node.input]
+                 : varies[id]    ? add_batched(graph, node, varying, count)
+                                 : graph.add(node);
+  }
+  Nodes results;
+  for (const Port& port : combine.outputs()) {
+    const Tensor result(graph, copies[port.node]);
+    results.push_back(varies[port.node] ? result.id() : result.expand(joined({{count}, result.shape()})).id());
+  }
+  return results;
+}
+
+/// Scans the sums of neighbouring pairs, which gives the odd places, and gets the even ones from those. Eager PyTorch
+/// combines in this order too, so the two agree on where an infinity becomes NaN.
+Nodes scanned_by_pairs(Graph& graph, const Graph& combine, const Nodes& scanned, const Nodes& captured) {
+  const int64_t length = fixed(graph[scanned.at(0)].shape.at(0));
+  if (length < 2) return scanned;
+  const auto slices = [&](const Nodes& nodes, int64_t first, int64_t count, int64_t step) {
+    return transformed(nodes, [&](NodeId id) { return slices_of({graph, id}, first, count, step).id(); });
+  };
+  const auto combined = [&](const Nodes& earlier, const Nodes& later, int64_t count) {
+    return on_all_slices(graph, combine, chained(chained(earlier, later), captured), 2 * std::ssize(scanned), count);
+  };
+  const int64_t pairs = length / 2;
+  const int64_t rest = (length - 1) / 2;
+  const Nodes sums = combined(slices(scanned, 0, pairs, 2), slices(scanned, 1, pairs, 2), pairs);
+  const Nodes odd = scanned_by_pairs(graph, combine, sums, captured);
+  const Nodes even = rest > 0 ? combined(slices(odd, 0, rest, 1), slices(scanned, 2, rest, 2), rest) : Nodes();
+  Nodes results;
+  for (size_t n = 0; n < scanned.size(); ++n) {
+    const Shape shape = graph[scanned[n]].shape;
+    const Coordinates at = coordinates(shape);
+    Tensor result(graph, scanned[n]);
+    if (rest > 0)
+      result = Tensor(graph, even[n]).view(shape, joined({{at[0] / 2 - 1}, part(at, 1)}), less(1, at[0]), result);
+    results.push_back(
+        Tensor(graph, odd[n]).view(shape, joined({{at[0] / 2}, part(at, 1)}), less(0, at[0] % 2), result).id());
+  }
+  return results;
+}
+
+/// Whether a branch may as well run when it is not taken: it is elementwise work, which can't stop a kernel.
+bool is_harmless(const Graph& branch) {
+  for (NodeId id = 0; id < branch.node_count(); ++id) {
+    const Node& node = branch[id];
+    const bool divides = node.primitive == Primitive::Elementwise && is_integer(node.dtype) &&
+                         node.op >= Op::FloorDiv && node.op <= Op::Fmod;
+    if (node.primitive > Primitive::View || divides) return false;
+  }
+  return true;
+}
+
+/// The branch's results if `taken`, and `otherwise` if not: a while loop of at most one step.
+Nodes if_taken(Graph& graph, NodeId taken, const Graph& branch, const Nodes& operands, const Nodes& otherwise) {
+  const Nodes state = chained({taken}, otherwise);
+  Loop loop{.carried = static_cast<int>(state.size()), .kind = Loop::Kind::While};
+  inputs_like(loop.body, graph, state);
+  const Nodes results = inlined(loop.body, branch, inputs_like(loop.body, graph, operands));
+  add_outputs(loop.body, chained({loop.body.integer_constant(DType::Bool, 0)}, results));
+  const Nodes last = add_loop(graph, checked_loop(std::move(loop)), chained(state, operands));
+  return {last.begin() + 1, last.end()};
+}
+
+}  // namespace
+
+Nodes lower_scan(Graph& graph, const Graph& step, const Nodes& operands, int carried, int sliced) {
+  return add_loop(graph, checked_loop({step, carried, sliced, fixed(graph[operands.at(carried)].shape.at(0))}),
+                  operands);
+}
+
+Nodes lower_associative_scan(Graph& graph, const Graph& combine, const Nodes& operands) {
+  for (NodeId id = 0; id < combine.node_count(); ++id) {
+    if (!combine[id].operands.empty() && !can_batch(combine[id])) fail<Unsupported>("its function scatters or loops");
+  }
+  const auto captured = operands.begin() + std::ssize(combine.outputs());
+  return scanned_by_pairs(graph, combine, {operands.begin(), captured}, {captured, operands.end()});
+}
+
+Nodes lower_while_loop(Graph& graph, const Graph& condition, const Graph& step, const Nodes& operands) {
+  const Nodes all = chained({truth_of(graph, inlined(graph, condition, operands).at(0))}, operands);
+  Loop loop{
+      .carried = static_cast<int>(step.outputs().size()) + 1, .count = Loop::kUsualLimit, .kind = Loop::Kind::While};
+  Nodes arguments = inputs_like(loop.body, graph, all);
+  arguments.erase(arguments.begin());
+  const Nodes next = inlined(loop.body, step, arguments);
+  std::ranges::copy(next, arguments.begin());
+  add_outputs(loop.body, chained({truth_of(loop.body, inlined(loop.body, condition, arguments).at(0))}, next));
+  const Nodes last = add_loop(graph, checked_loop(std::move(loop)), all);
+  return {last.begin() + 1, last.end()};
+}
+
+Nodes lower_cond(Graph& graph, NodeId condition, const Graph& if_true, const Graph& if_false, const Nodes& operands) {
+  const Tensor holds(graph, truth_of(graph, condition));
+  Nodes results;
+  if (is_harmless(if_true) && is_harmless(if_false)) {
+    const Nodes others = inlined(graph, if_false, operands);
+    for (const NodeId id : inlined(graph, if_true, operands))
+      results.push_back(where(holds, Tensor(graph, id), Tensor(graph, others.at(results.size()))).id());
+    return results;
+  }
+  for (const Port& port : if_true.outputs())
+    results.push_back(constant(graph, if_true[port.node].dtype, 0).expand(if_true[port.node].shape).id());
+  return if_taken(graph, (!holds).id(), if_false, operands, if_taken(graph, holds.id(), if_true, operands, results));
+}
+
+}  // namespace warpsmith::aten

@@ -1,0 +1,32 @@
+#include "ir/batching.h"
+
+namespace warpsmith {
+
+bool can_batch(const Node& node) {
+  return node.primitive >= Primitive::Elementwise && node.primitive <= Primitive::Sort;
+}
+
+NodeId add_batched(Graph& graph, Node node, const std::vector<bool>& batched, int64_t count) {
+  node.shape.insert(node.shape.begin(), count);
+  const std::vector<Index> at = coordinates(node.shape);
+  const std::vector<Index> inner(at.begin() + 1, at.end());
+  const bool reads_source = node.primitive == Primitive::View || node.primitive == Primitive::Gather;
+  if (reads_source) {
+    const Bindings moved = at_coordinates(inner);
+    node.index = substituted(node.index, moved);
+    node.valid = node.valid.substitute(moved);
+    if (batched[0]) node.index.insert(node.index.begin(), at[0]);
+  }
+  for (int& axis : node.axes) ++axis;
+  for (size_t n = reads_source ? 1 : 0; node.primitive <= Primitive::Gather && n < batched.size(); ++n) {
+    NodeId& operand = node.operands[n];
+    const size_t rank = graph[operand].shape.size();
+    // A 0-d operand stands for every element, except as an index.
+    if (!batched[n] && (rank > 0 || node.primitive == Primitive::Gather))
+      operand = graph.view(operand, node.shape, inner);
+    if (batched[n] && rank == 1) operand = graph.view(operand, node.shape, {at[0]});
+  }
+  return graph.add(node);
+}
+
+}  // namespace warpsmith
