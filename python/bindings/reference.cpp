@@ -33,9 +33,10 @@ Reference python_reference(nb::handle function, const std::vector<TensorSpec>& i
                                               const ExpectedSink& sink) {
     const nb::gil_scoped_acquire acquired;
     const nb::object steps = request.steps ? moves_of(*request.steps) : nb::none();
-    for (const nb::handle piece :
-         function(byte_spans(tensors, inputs, device), request.with_eager, steps,
-                  byte_spans(outputs.empty() ? InputPointers() : request.choices, outputs, device))) {
+    nb::object choices = nb::none();
+    if (!request.choices.empty())
+      choices = nb::make_tuple(byte_spans(request.choices.first(outputs.size()), outputs, device), request.near_tie);
+    for (const nb::handle piece : function(byte_spans(tensors, inputs, device), request.with_eager, steps, choices)) {
       const auto address = [&](int field) { return reinterpret_cast<const void*>(nb::cast<uintptr_t>(piece[field])); };
       sink({nb::cast<int>(piece[0]), nb::cast<int64_t>(piece[1]), nb::cast<int64_t>(piece[2]), address(3), address(4)});
     }

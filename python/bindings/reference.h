@@ -8,8 +8,8 @@ namespace warpsmith::python {
 nb::list byte_spans(InputPointers tensors, const std::vector<TensorSpec>& specs, const Device& device);
 
 /// Calls `function` with the inputs' byte spans, whether eager values are wanted, None or a seed with how far each
-/// type's steps are to move, and the spans of any choices, which need `outputs`. It and `device` must stay alive.
-/// It yields (output, first, count, address of the exact values, address of the eager ones or 0).
+/// type's steps are to move, and None or the spans of the choices in `outputs` with how near a tie is. It and `device`
+/// must stay alive. It yields (output, first, count, address of the exact values, address of the eager ones or 0).
 Reference python_reference(nb::handle function, const std::vector<TensorSpec>& inputs,
                            const std::vector<TensorSpec>& outputs, const Device& device);
 

@@ -167,7 +167,11 @@ def only_padded(q, k, v, present):
     return F.scaled_dot_product_attention(q, k, v, present[:, None, None, :40])
 
 
-@pytest.mark.parametrize("function", [padded, padded_by_numbers, padded_after_broadcast, only_padded])
+def split_padding(q, k, v, present):
+    return padded(q, k, v, present.split(44, 1)[0])
+
+
+@pytest.mark.parametrize("function", [padded, padded_by_numbers, padded_after_broadcast, only_padded, split_padding])
 def test_a_padding_mask_may_be_written_between_the_passes(function):
     tensors, sizes = [heads(1, 40).requires_grad_() for _ in range(3)], []
 

@@ -232,3 +232,16 @@ def test_an_export_of_a_scan_serves_inference_alone(tmp_path: Path) -> None:
         assert_same(module.ModelNew()(*inputs), linear_attention(*inputs))
     with pytest.raises(ValueError, match="no_grad"):
         module.ModelNew()(*inputs)
+
+
+def test_a_recurrent_layer_may_have_a_batch_that_varies():
+    gru = nn.GRU(4, 6).requires_grad_(False)
+    fast = warpsmith.optimize(
+        gru,
+        torch.randn(3, 5, 4),
+        dynamic_shapes=({1: torch.export.Dim("batch", min=2, max=9)},),
+        device="sim",
+        fallback=False,
+    )
+    x = torch.randn(3, 7, 4)
+    assert_same(fast(x), gru(x), strides=False)

@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import warpsmith
-from support import assert_same, gradients_of
+from support import assert_same, compiled, gradients_of
 from warpsmith import Undecided
-from warpsmith._engine import DType, axes_to_slice
+from warpsmith._engine import DType, TuneOptions, axes_to_slice
 from warpsmith.frontend.tracing import fake_like, new_fake_mode, trace
 from warpsmith.judging import reference
 from warpsmith.judging.norms import DefinedNorms
@@ -19,6 +19,7 @@ from warpsmith.judging.perturbing import StepPerturbation
 from warpsmith.judging.reference import Reference, in_float64
 from warpsmith.problems.problem import from_callable
 from warpsmith.tensors import spec_of
+from warpsmith.tuning.running import tune
 
 
 def traced(function, *inputs):
@@ -224,8 +225,29 @@ def test_what_follows_a_near_tie_is_held_to_the_candidates_choice():
     inputs = [torch.tensor([[1.0, 1.0 + 2**-20], [3.0, 0.0]]), torch.tensor([[10.0], [20.0]])]
     module = traced(routed, *inputs)
     specs = [[spec_of("", x) for x in tensors] for tensors in (inputs, module(*inputs))]
-    spans = [x.flatten().view(torch.uint8) for x in (*inputs, torch.tensor([0, 0]), torch.zeros(2))]
-    pieces = Reference(module, *specs, torch.device("cpu"))(spans[:2], False, None, spans[2:])
+    spans = [x.flatten().view(torch.uint8) for x in (*inputs, torch.tensor([0, 1]), torch.zeros(2))]
+    pieces = Reference(module, *specs, torch.device("cpu"))(spans[:2], False, None, (spans[2:], 2**-18))
     types = ctypes.c_int64, ctypes.c_double
     found = {n: (types[n] * count).from_address(exact)[:] for n, _, count, exact, _ in pieces}
-    assert found == {0: [1, 0], 1: [10, 30]}
+    assert found == {0: [1, 0], 1: [10, 30]}  # the second row has no tie
+
+
+def test_a_choice_that_is_no_near_tie_is_not_followed():
+    def right(scores):
+        return list((scores * 1.5).topk(2))
+
+    def worst_at_a_near_tie(scores):
+        scores = scores.float() * 1.5
+        best, places = scores.topk(2)
+        gap = best[:, :1] - best[:, 1:]
+        places = torch.where((gap > 0) & (gap < best[:, :1].abs() * 2**-7), scores.argmin(1, keepdim=True), places)
+        return [scores.gather(1, places).bfloat16(), places]
+
+    scores = torch.randn(8192, 8).bfloat16()
+    graph = from_callable(worst_at_a_near_tie, (scores,)).graph
+    assert not tune(graph, traced(right, scores), scores.device, TuneOptions()).verdict.accepted
+
+
+def test_logsigmoids_gradient_is_judged_without_its_buffer():
+    x = torch.randn(5, 7, requires_grad=True)
+    assert_same(*(torch.autograd.grad(f(x).sum(), x) for f in (compiled(F.logsigmoid), F.logsigmoid)))

@@ -109,6 +109,28 @@ output "bias" bias
                       with_few_multiprocessors());
 }
 
+TEST(TileTotals, CoverEverySubpixelOfATransposedConvolution) {
+  const Graph graph = parse_graph(R"(warpsmith graph 1
+x = input "x" bf16[2, 32, 4, 6] strides[768, 1, 192, 32]
+w = input "w" bf16[32, 136, 4, 4] strides[2176, 1, 544, 136]
+zero = constant bf16 0.0
+ws = view [2, 136, 11, 15, 32, 2, 2] w[i4, i1, i5 * 2 + i2 % 2, i6 * 2 + i3 % 2]
+xs = view [2, 136, 11, 15, 32, 2, 2] x[i0, i4, i2 / 2 - i5, i3 / 2 - i6] if i6 < i3 / 2 + 1 && i3 / 2 < i6 + 6 && i5 < i2 / 2 + 1 && i2 / 2 < i5 + 4 else zero
+terms = mul(xs, ws)
+y = reduce sum terms axes[4, 5, 6]
+most = reduce max y axes[0, 2, 3]
+output "y" y strides[22440, 1, 2040, 136]
+output "most" most
+)");
+  Fusion fusion = fuse(graph);
+  make_totals(fusion, [](const auto&...) { return true; });
+  Planning planning = plan_regions(std::move(fusion), {});
+  Planning::Task& task = planning.tasks[0];
+  ASSERT_TRUE(planning.region(task).has_totals());
+  EXPECT_TRUE(plans_with(task.plans, "tile_totals merged_axes").empty());
+  EXPECT_EQ(disagreement(graph, planning.schedule()), "");
+}
+
 TEST(TileTotals, AreMadeOnlyWhereTheySaveMoreThanALaunch) {
   const std::string bias = "bias = reduce sum y axes[0]\noutput \"bias\" bias\n";
   EXPECT_EQ(planning_of(linear(256, 256, 256) + bias).fusion.parts.size(), 2);

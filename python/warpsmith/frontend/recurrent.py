@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch._guards import active_fake_mode
 
+from warpsmith.frontend.symbols import is_symbolic
+
 KINDS = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 
 
@@ -52,6 +54,8 @@ def _stand_in(kind: str) -> Callable[..., Any]:
         if (dropout and trains) or not _is_plain_inference([input, *states, *parameters]):
             return getattr(torch, kind)(*args)
         steps_first = input.transpose(0, 1) if batch_first else input
+        if is_symbolic(steps_first.shape[1]) and not is_symbolic(steps_first.shape[0]):  # a loop needs fixed sizes
+            return getattr(torch, kind)(*args)
         output, *last = RECURRENT(kind, steps_first, states, parameters, has_biases, count, bidirectional)
         return output.transpose(0, 1) if batch_first else output, *last
 

@@ -31,6 +31,8 @@ from warpsmith.user_code import first_line
 
 Function = Callable[..., Sequence[torch.Tensor]]
 Piece = tuple[int, int, int, int, int]
+# The candidate's outputs, and how near a tie must be.
+Choices = tuple[Sequence[torch.Tensor | None], float]
 # Gives what is to stand for a step's result, from its node, its arguments and that result.
 Alteration = Callable[[fx.Node, Any, Any], Any]
 
@@ -132,6 +134,8 @@ def _apply(node: fx.Node, args: Any, kwargs: Any, widened: bool) -> Any:
             return op(*args, **kwargs)
     if op is PIN and node.meta["val"].dtype == node.all_input_nodes[0].meta["val"].dtype:
         return _widened(args[0]) if widened else args[0]
+    if op is aten.log_sigmoid_backward.default:  # the CPU's kernel trusts a buffer, which the judge may have drawn
+        args = (*args[:2], (-args[1].double().abs()).exp().to(torch.float64 if widened else args[1].dtype))
     if widened and op is aten.view.dtype:
         return _widened(op(aten._to_copy(args[0], dtype=node.all_input_nodes[0].meta["val"].dtype), args[1]))
     if is_attention(op):
@@ -237,7 +241,7 @@ class Reference:
         spans: Sequence[torch.Tensor | None],
         with_eager: bool,
         steps: tuple[int, dict[DType, float]] | None = None,
-        choices: Sequence[torch.Tensor | None] = (),
+        choices: Choices | None = None,
     ) -> Iterator[Piece]:
         """Only a trace knows its steps, so nothing else gives a piece if they are to be moved or follow `choices`."""
         inputs = [tensor_in(span, spec, self.device) for span, spec in zip(spans, self.inputs, strict=True)]
@@ -266,11 +270,12 @@ class Reference:
         inputs: list[torch.Tensor],
         with_eager: bool,
         steps: tuple[int, dict[DType, float]] | None,
-        choices: Sequence[torch.Tensor | None],
+        choices: Choices | None,
     ) -> Iterator[Piece]:
         """Each output as soon as it is known, a block at a time. No weight is ever whole in float64."""
-        answers = [tensor_in(span, spec, self.device) for span, spec in zip(choices, self.outputs, strict=False)]
-        following = Following(module, answers)
+        spans, near_tie = choices or ((), 0)
+        answers = [tensor_in(span, spec, self.device) for span, spec in zip(spans, self.outputs, strict=False)]
+        following = Following(module, answers, near_tie)
         if choices and not following.shown:
             return
         altered = functools.partial(StepPerturbation(*steps).moved, most=MOST_ELEMENTS) if steps else following

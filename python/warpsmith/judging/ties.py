@@ -53,10 +53,10 @@ class StableChoices(TorchDispatchMode):
 
 
 class Following:
-    """Has the steps after a ranking take the candidate's choice, where one of its `answers` shows that."""
+    """Has the steps after a ranking take the candidate's choice, in the rows where its `answers` show a near tie."""
 
-    def __init__(self, module: fx.GraphModule, answers: Sequence[torch.Tensor]) -> None:
-        self._answers = answers
+    def __init__(self, module: fx.GraphModule, answers: Sequence[torch.Tensor], near_tie: float) -> None:
+        self._answers, self._near_tie = answers, near_tie
         self.shown: dict[fx.Node, list[int]] = {}  # the outputs that are each ranking's indices
         self.own: dict[int, torch.Tensor] = {}  # what the reference would have chosen there
         for place, node in enumerate(results(module)[: len(answers)]):
@@ -68,9 +68,27 @@ class Following:
             return result
         x, dim, indices = args[0], named_arguments(node)["dim"], result[1]
         self.own |= dict.fromkeys(self.shown[node], indices)
-        chosen = self._answers[self.shown[node][0]].clamp(0, x.shape[dim] - 1)
-        values = x.gather(dim, chosen if chosen.ndim == x.ndim else chosen.unsqueeze(dim))
-        return values.reshape(indices.shape).to(result[0].dtype), chosen
+        values, own, answer = (
+            each if each.ndim == x.ndim else each.unsqueeze(dim)
+            for each in (*result, self._answers[self.shown[node][0]])
+        )
+        x = x.to(values.dtype)
+        slack = x.nan_to_num(0, 0, 0).abs().amax(dim, keepdim=True) * self._near_tie if x.is_floating_point() else None
+
+        def is_near(found: torch.Tensor) -> torch.Tensor:
+            return _same(found, values) | (slack is not None and (found - values).abs() <= slack)
+
+        chosen = _if_valid(x, dim, answer, own, is_near)
+        return x.gather(dim, chosen).reshape(indices.shape), chosen.reshape(indices.shape)
+
+
+def _if_valid(
+    x: torch.Tensor, dim: int, guide: torch.Tensor, own: torch.Tensor, fits: Callable[[torch.Tensor], torch.Tensor]
+) -> torch.Tensor:
+    """`guide` in the rows where it has distinct places whose elements fit, and `own` in the others."""
+    inside = guide.long().clamp(0, x.shape[dim] - 1)
+    repeats = (inside.sort(dim).values.diff(dim=dim) == 0).any(dim, keepdim=True)
+    return inside.where(((inside == guide) & fits(x.gather(dim, inside))).all(dim, keepdim=True) & ~repeats, own)
 
 
 def _ranks(node: fx.Node) -> bool:
@@ -104,13 +122,9 @@ def _guided(named: dict[str, Any], own: Pair, guide: torch.Tensor) -> torch.Tens
     guide = guide.reshape(indices.shape)
     if guide.is_floating_point():
         return indices.gather(dim, values.argsort(dim).gather(dim, guide.double().argsort(dim).argsort(dim)))
-    inside = guide.long().clamp(0, x.shape[dim] - 1)
-    chosen = x.gather(dim, inside)
-    if not named.get("sorted", True):
-        chosen, values = chosen.sort(dim).values, values.sort(dim).values
-    repeats = (inside.sort(dim).values.diff(dim=dim) == 0).any(dim, keepdim=True)
-    valid = ((inside == guide) & _same(chosen, values)).all(dim, keepdim=True) & ~repeats
-    return torch.where(valid, inside, indices)
+    if named.get("sorted", True):
+        return _if_valid(x, dim, guide, indices, lambda chosen: _same(chosen, values))
+    return _if_valid(x, dim, guide, indices, lambda chosen: _same(chosen.sort(dim).values, values.sort(dim).values))
 
 
 class _Choosing(TorchDispatchMode):

@@ -27,7 +27,6 @@ _LINEAR_IN_FIRST = (
     aten.mul.Scalar,
     aten.neg.default,
     aten.nll_loss_backward.default,
-    aten.slice_backward.default,
     aten.sum.dim_IntList,
 )
 _LINEAR_IN_EITHER = (aten.mm.default, aten.mul.Tensor)

@@ -8,8 +8,8 @@ from torch import fx
 from torch.utils.checkpoint import CheckpointPolicy
 
 from warpsmith.frontend.steps import is_alias, is_pointwise, viewed
-from warpsmith.frontend.tracing import aten, free_of_inputs, is_attention, named_arguments
-from warpsmith.tensors import hint
+from warpsmith.frontend.tracing import aten, free_of_inputs, is_attention, named_arguments, placeholders
+from warpsmith.tensors import hint, storage_of
 from warpsmith.training.cheaper_saves import beside
 
 # What PyTorch does to a mask beside elementwise work: it converts it, and pads its rows for the library.
@@ -19,6 +19,7 @@ _CONVERSIONS = (aten._to_copy.default, aten.constant_pad_nd.default)
 def recompute_masks(joint: fx.GraphModule) -> None:
     """Eager mode saves the mask, and so lets the caller write what it was made from. So no such input is saved."""
     free, copy_of = free_of_inputs(joint.graph), functools.cache(_view_of_copy)
+    inputs = {storage_of(node, "val") for node in placeholders(joint)}
     for call in [named_arguments(node) for node in joint.graph.nodes if is_attention(node.target)]:
         mask = call.get("attn_mask") or call.get("attn_bias")
         if not mask or "logsumexp" not in call or viewed(mask).op == "placeholder":
@@ -33,7 +34,7 @@ def recompute_masks(joint: fx.GraphModule) -> None:
         for step in steps:
             step.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
         for source in sorted(x for x in sources if isinstance(x.meta.get("val"), torch.Tensor)):
-            if viewed(source).op != "placeholder":
+            if storage_of(source, "val") not in inputs:
                 _before_broadcast(source).meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
                 continue
             for step in steps.intersection(source.users):

@@ -20,6 +20,7 @@ using sweeps::Differences;
 constexpr double kMeanErrorGain = 12;
 constexpr double kEagerErrorGain = 4;
 constexpr double kPerturbationGain = 2;
+constexpr double kNearTieGain = 2;  // each of two values may be off by the tolerance
 constexpr int kMostPerturbations = 24;
 constexpr int kFewSuspects = 16;
 /// Tiny, sparse and tied inputs test logic, not precision: `exp(x) - 1` loses its digits near zero, and the rounding
@@ -394,8 +395,10 @@ class Comparer {
   void excuse_by_choices() {
     const std::vector<TensorSpec>& specs = arena_.signature().outputs;
     if (std::ranges::count(specs, DType::I64, &TensorSpec::dtype) == 0) return;
+    const double near_tie = kNearTieGain * relative_tolerance(options_.precision.narrowest, options_.precision);
     const std::vector<const void*> outputs(arena_.outputs().begin(), arena_.outputs().end());
-    const Findings found = against(reference_, arena_.inputs(), Compare::Pass::Excuse, {.choices = outputs});
+    const Findings found =
+        against(reference_, arena_.inputs(), Compare::Pass::Clear, {.choices = outputs, .near_tie = near_tie});
     for (size_t o = 0; found && o < outputs_.size(); ++o) outputs_[o].found = (*found)[o];
   }
 

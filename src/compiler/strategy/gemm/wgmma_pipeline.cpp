@@ -4,7 +4,7 @@
 #include <climits>
 #include <cmath>
 
-#include "compiler/fuse/totals.h"
+#include "compiler/fuse/digits.h"
 #include "compiler/strategy/accesses.h"
 #include "compiler/strategy/conv/transposed_epilogue.h"
 #include "compiler/strategy/gemm/block_scales.h"
@@ -197,8 +197,11 @@ class WgmmaPipeline {
   int64_t groups_in_tile() const { return tiling_.ping_pong ? 1 : tiling_.consumers; }
 
   bool add_totals() {
-    if (!epilogue_ || stream_k_ || !ready_.gemm.batch.empty() ||
-        !std::ranges::is_permutation(total_axes(region_), columns_.axes))
+    const auto is_by_column = [&](const Region::Store& store) {
+      const std::optional<Axes> axes = distinct_along(store.offset, region_.rows);
+      return !store.total || (axes && std::ranges::is_permutation(*axes, columns_.axes));
+    };
+    if (!epilogue_ || stream_k_ || !ready_.gemm.batch.empty() || !std::ranges::all_of(region_.stores, is_by_column))
       return false;
     const int64_t row_tiles = round_up(rows_.tiles().constant(), tiling_.cluster) * subpixel_count();
     totals_ = &epilogue_->add_totals(

@@ -84,6 +84,7 @@ struct Compare {
     Judge,    // finds the wrong elements, and lists them in `suspects` and the doubtful in `doubts`, if given
     Excuse,   // `expected` is from moved inputs: clears the suspects that it moves as far as the candidate did
     Confirm,  // `expected` is from other inputs: counts the suspects that don't match it either
+    Clear,    // `expected` is another right answer: clears the suspects that match it
   };
   static constexpr u64 kCleared = 0xfdfdfdfdfdfdfdfdULL;  // equal bytes, so that a fill writes it
 
