@@ -16,7 +16,7 @@ from torch._higher_order_ops.associative_scan import associative_scan_op
 from torch._higher_order_ops.scan import scan
 
 import warpsmith
-from support import assert_same, compiled, evaluate, export_for_simulator
+from support import assert_same, compiled, evaluate, export_for_simulator, first_schedule
 from test_export import imported
 from warpsmith._engine import InputError, explain
 from warpsmith.devices import open_device
@@ -245,3 +245,34 @@ def test_a_recurrent_layer_may_have_a_batch_that_varies():
     )
     x = torch.randn(3, 7, 4)
     assert_same(fast(x), gru(x), strides=False)
+
+
+def test_an_lstm_that_trains_has_eagers_states(monkeypatch):
+    monkeypatch.setattr(torch._dynamo.config, "allow_rnn", True)
+    lstm, x = nn.LSTM(4, 4), torch.randn(3, 2, 4, requires_grad=True)
+
+    def function(x):
+        hidden, cell = lstm(x)[1]
+        return hidden[-1].sum(0), cell
+
+    assert_same(compiled(function, fallback=True)(x), function(x), strides=False)
+
+
+@pytest.mark.filterwarnings("ignore::warpsmith.backend.FallbackWarning")
+@pytest.mark.parametrize("branch", [lambda a: a.as_strided((2, 2), (1, 2)), lambda a: (a * 2).T.view(-1)])
+def test_a_branch_that_needs_its_operands_strides(branch):
+    def function(a, holds):
+        return torch.cond(holds, lambda a: branch(a).flatten() * 2, lambda a: branch(a).flatten() * 3, (a,))
+
+    a = torch.randn(5, 4).T
+    assert_same(compiled(function, fallback=True)(a, torch.tensor(True)), branch(a).flatten() * 2)
+
+
+def test_a_loop_over_chunks_never_holds_them_all():
+    def function(x, w):
+        return sum((chunk @ w).log_softmax(-1).square().sum() for chunk in x.chunk(40))
+
+    schedule = first_schedule(function, torch.empty(40 * 1024, 16), torch.empty(16, 8192))
+    shapes = re.findall(r"^scratch \S+ \w+\[([\d, ]*)\]", schedule, re.MULTILINE)
+    assert "loop" in schedule
+    assert max(torch.Size(json.loads(f"[{shape}]")).numel() for shape in shapes) <= 1024 * 8192

@@ -51,7 +51,8 @@ update running with moved
 }
 
 /// At sizes that the simulator runs quickly, the regions would stay apart. Each of `wanted` must have a plan.
-void expect_totals_agree(const std::string& graph_text, const std::vector<std::string>& wanted, Target target = {}) {
+void expect_totals_agree(const std::string& graph_text, const std::vector<std::string>& wanted,
+                         const Target& target = {}) {
   const Graph graph = parse_graph("warpsmith graph 1\n" + graph_text);
   Fusion fusion = fuse(graph);
   make_totals(fusion, [](const auto&...) { return true; });

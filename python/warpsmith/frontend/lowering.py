@@ -193,8 +193,6 @@ class _Lowering:
         operands: Any = fx.map_arg(node.args, values.__getitem__)
         functions = []
         for function in op.functions:
-            if any(operator_name(x).startswith("aten.as_strided") for x in function.graph.nodes):
-                raise Unsupported("its function addresses memory with as_strided")
             inputs = [spec_of(f"in{n}", x.meta["val"]) for n, x in enumerate(placeholders(function))]
             functions.append(lower(function, inputs, [f"out{n}" for n in range(len(results(function)))], self._tf32))
         nodes = op.lower(self.graph, functions, [operand.node for operand in operands])

@@ -36,8 +36,11 @@ class FallbackWarning(UserWarning):
     """Some operators of a graph run in PyTorch."""
 
     def __init__(self, fallbacks: Sequence[Fallback]) -> None:
-        super().__init__(f"warpsmith leaves these to PyTorch: {', '.join(map(str, fallbacks))}")
         self.fallbacks = list(fallbacks)
+        super().__init__(self.fallbacks)  # a copy is made from these arguments
+
+    def __str__(self) -> str:
+        return f"warpsmith leaves these to PyTorch: {', '.join(map(str, self.fallbacks))}"
 
 
 @dataclass(frozen=True)

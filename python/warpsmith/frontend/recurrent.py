@@ -51,11 +51,13 @@ def _stand_in(kind: str) -> Callable[..., Any]:
             return getattr(torch, kind)(*args, **kwargs)
         input, state, parameters, has_biases, count, dropout, trains, bidirectional, batch_first = args
         states = list(state) if kind == "lstm" else [state]
-        if (dropout and trains) or not _is_plain_inference([input, *states, *parameters]):
-            return getattr(torch, kind)(*args)
         steps_first = input.transpose(0, 1) if batch_first else input
-        if is_symbolic(steps_first.shape[1]) and not is_symbolic(steps_first.shape[0]):  # a loop needs fixed sizes
-            return getattr(torch, kind)(*args)
+        # A loop needs fixed sizes, and steps that are written out need only their number.
+        varies = is_symbolic(steps_first.shape[1]) and not is_symbolic(steps_first.shape[0])
+        if varies or (dropout and trains) or not _is_plain_inference([input, *states, *parameters]):
+            output, *last = getattr(torch, kind)(*args)
+            # PyTorch's steps give an LSTM's last states one more axis than eager mode does.
+            return output, *(new.reshape(old.shape) for new, old in zip(last, states, strict=True))
         output, *last = RECURRENT(kind, steps_first, states, parameters, has_biases, count, bidirectional)
         return output.transpose(0, 1) if batch_first else output, *last
 

@@ -343,8 +343,12 @@ def _fold_control_flow(module: fx.GraphModule, mode: FakeTensorMode) -> None:
         # A number that the functions capture becomes part of them.
         if tensors[:-1] != groups[:-1] or any(obstacle(x.meta["val"]) for group in tensors for x in group):
             continue
-        traces = [_trace_function(constant_of(module, x), kind.arguments(*groups), mode) for x in functions]
-        if any(each.mutated or each.fault for each in traces):
+        try:
+            traces = [_trace_function(constant_of(module, x), kind.arguments(*groups), mode) for x in functions]
+        except (RuntimeError, ValueError):  # a view that needs the operand's own strides
+            continue
+        by_strides = any("as_strided" in str(x.target) for each in traces for x in each.module.graph.nodes)
+        if by_strides or any(each.mutated or each.fault for each in traces):
             continue
         node.target = kind([each.module for each in traces], [len(group) for group in tensors])
         node.args = tuple(x for group in tensors for x in group)

@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
+from warpsmith.frontend.control_flow import ControlFlow
 from warpsmith.frontend.substitutes import Substituting
 from warpsmith.frontend.tracing import constant_of, new_fake_mode, trace
 from warpsmith.problems.problem import Model, Problem
@@ -106,8 +107,16 @@ class _Run:
 
 def _outline(module: fx.GraphModule) -> tuple[str, list[Any]]:
     places = {node: f"%{place}" for place, node in enumerate(module.graph.nodes)}
-    calls = [(x.op == "call_function" and x.target, fx.map_arg((x.args, x.kwargs), places.__getitem__)) for x in places]
-    return repr(calls), [constant_of(module, node) for node in module.graph.find_nodes(op="get_attr")]
+    calls: list[Any] = []
+    constants = [constant_of(module, node) for node in module.graph.find_nodes(op="get_attr")]
+    for node in places:
+        target: Any = node.op == "call_function" and node.target
+        if isinstance(target, ControlFlow):
+            inner = [_outline(function) for function in target.functions]
+            target = target.__name__, target.groups, [steps for steps, _ in inner]
+            constants += [constant for _, own in inner for constant in own]
+        calls.append((target, fx.map_arg((node.args, node.kwargs), places.__getitem__)))
+    return repr(calls), constants
 
 
 def _is_equal(a: Any, b: Any) -> bool:

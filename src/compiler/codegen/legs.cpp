@@ -78,7 +78,8 @@ class LegCutter {
 
   bool is_written(size_t slot, int first, int last) const {
     return std::ranges::any_of(std::span(whole_.launches).subspan(first, last - first + 1), [&](const auto& launch) {
-      return std::ranges::any_of(launch.written, [&](Executable::Buffer buffer) { return slot_of(buffer) == slot; });
+      return std::ranges::any_of(launch.written,
+                                 [&](const Executable::Buffer& buffer) { return slot_of(buffer) == slot; });
     });
   }
 

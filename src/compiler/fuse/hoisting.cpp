@@ -9,6 +9,9 @@
 namespace warpsmith {
 namespace {
 
+// A loop over chunks is often there to bound memory, so what is stacked must be small, or not far above what is sliced.
+constexpr double kFewHoistedBytes = 1 << 26;
+constexpr double kMostGrowth = 8;
 constexpr double kMostHoistedBytes = 1 << 30;
 
 class WorkHoister {
@@ -57,6 +60,16 @@ class WorkHoister {
 
   int64_t elements(NodeId id) const { return product(body_.extents(id)); }
 
+  double stacked_bytes(NodeId id) const {
+    return static_cast<double>(elements(id)) * static_cast<double>(loop_.count) * size_of(body_[id].dtype);
+  }
+
+  double most_stacked_bytes() const {
+    const double sliced = sum_over(std::span(body_.inputs()).subspan(loop_.carried, loop_.sliced),
+                                   [&](const Port& port) { return stacked_bytes(port.node); });
+    return std::clamp(kMostGrowth * sliced, kFewHoistedBytes, kMostHoistedBytes);
+  }
+
   /// Only reductions are worth their memory, with the work that follows them element for element, and such work on
   /// captured tensors. The products under a GEMM's sum are neither.
   void classify(NodeId id) {
@@ -68,17 +81,19 @@ class WorkHoister {
       return;
     }
     for (const NodeId operand : node.operands) varies_[id] = std::max(varies_[id], varies_[operand]);
-    const double bytes = static_cast<double>(elements(id)) * static_cast<double>(loop_.count) * size_of(node.dtype);
-    if (varies_[id] == Varies::BySlice && !can_batch(node)) varies_[id] = Varies::ByState;
-    if (varies_[id] == Varies::ByState || (varies_[id] == Varies::BySlice && bytes > kMostHoistedBytes)) return;
+    const bool reduces = node.primitive >= Primitive::Reduce && !is_unrolled(body_, node);
+    const bool is_too_large = varies_[id] == Varies::BySlice && stacked_bytes(id) > most_stacked_bytes();
+    // What follows a reduction that stays must stay too, or that would be stacked for it.
+    if (varies_[id] == Varies::BySlice && (!can_batch(node) || (reduces && is_too_large)))
+      varies_[id] = Varies::ByState;
+    if (varies_[id] == Varies::ByState || is_too_large) return;
     const auto passes_on = [&](NodeId operand) {
       const NodeId source = behind_rearranging(operand);
       const bool is_captured = body_[source].primitive == Primitive::Input && varies_[id] == Varies::Never;
       return elements(operand) == elements(id) && varies_[operand] == varies_[id] && (has_work_[source] || is_captured);
     };
-    has_work_[id] =
-        (node.primitive >= Primitive::Reduce && !is_unrolled(body_, node)) ||
-        (node.primitive == Primitive::Elementwise && !is_widening(id) && std::ranges::any_of(node.operands, passes_on));
+    has_work_[id] = reduces || (node.primitive == Primitive::Elementwise && !is_widening(id) &&
+                                std::ranges::any_of(node.operands, passes_on));
   }
 
   bool is_widening(NodeId id) const {

@@ -187,7 +187,7 @@ std::vector<Turn> with_final_numbers_last(const Graph& graph, std::vector<Turn> 
     leads_to_more[id] = true;
     for (const NodeId operand : graph[id].operands) leads_to_more[operand] = true;
   }
-  std::ranges::stable_partition(turns, [&](const Turn& turn) { return leads_to_more[turn.node]; });
+  std::stable_partition(turns.begin(), turns.end(), [&](const Turn& turn) { return leads_to_more[turn.node]; });
   return turns;
 }
 

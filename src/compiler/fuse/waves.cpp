@@ -148,9 +148,10 @@ class Waves {
     for (const Member& member : members_) {
       for (const Region::Store& store : member.region.stores) {
         const auto [begin, end] = offsets.equal_range(store.tensor);
+        const bool is_unread = std::next(begin) == end;
         const auto is_own = [&](const auto& each) {
           if (wide_.contains(store.tensor)) return each.second / width_ == row_.index();
-          return std::next(begin) == end || (each.second == row_.index() && each.second == store.offset);
+          return is_unread || (each.second == row_.index() && each.second == store.offset);
         };
         if (!std::all_of(begin, end, is_own)) return false;
       }
