@@ -72,10 +72,11 @@ void bind_derivatives(nb::class_<Graph>& graph_class) {
   for (const auto& [name, derive] : {std::pair("jvp", &jvp), std::pair("vjp", &vjp)}) {
     graph_class.def(
         name,
-        [derive = derive](const Graph& graph, Places inputs, Places outputs, bool keep_outputs) {
-          return derive(graph, {std::move(inputs), std::move(outputs), keep_outputs});
+        [derive = derive](const Graph& graph, Places inputs, Places outputs, bool keep_outputs,
+                          std::optional<int64_t> most_state_bytes) {
+          return derive(graph, {std::move(inputs), std::move(outputs), keep_outputs, most_state_bytes});
         },
-        "inputs"_a = nb::none(), "outputs"_a = nb::none(), "keep_outputs"_a = false);
+        "inputs"_a = nb::none(), "outputs"_a = nb::none(), "keep_outputs"_a = false, "most_state_bytes"_a = nb::none());
   }
 }
 

@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "ir/checkpoints.h"
+#include "ir/loop_derivatives.h"
 #include "ir/rewrite.h"
 #include "ir/support/error.h"
 #include "ir/support/ranges.h"
@@ -81,13 +83,18 @@ class Derivation {
   }
 
   std::vector<Value> output_tangents(const std::vector<Value>& seeds) {
-    return autodiff::tangents(work_, transformed(inputs, &Port::node), seeds, transformed(outputs, &Port::node));
+    return autodiff::tangents(work_, transformed(inputs, &Port::node), seeds, transformed(outputs, &Port::node),
+                              autodiff::loop_tangents);
   }
 
-  /// Without dead nodes, nor the last `unread` inputs.
-  Graph finish(size_t unread) const {
+  std::vector<Value> input_cotangents(const std::vector<Value>& seeds) {
+    return autodiff::cotangents(work_, transformed(inputs, &Port::node), transformed(outputs, &Port::node), seeds);
+  }
+
+  /// Without dead nodes, and with only the first `kept` inputs.
+  Graph finish(size_t kept) const {
     Graph result;
-    const std::vector<NodeId> copies = copy_nodes(work_, work_.inputs().size() - unread, result);
+    const std::vector<NodeId> copies = copy_nodes(work_, kept, result);
     for (const Port& port : work_.outputs()) result.output(port.name, copies[port.node], port.strides, port.alignment);
     return result;
   }
@@ -112,16 +119,18 @@ Graph jvp(const Graph& graph, const DerivativeOptions& options) {
   Derivation derivation(graph, options);
   const std::vector<Value> seeds = derivation.add_inputs(derivation.inputs, ".tangent");
   derivation.add_outputs(derivation.outputs, ".tangent", derivation.output_tangents(seeds));
-  return derivation.finish(0);
+  return derivation.finish(graph.inputs().size() + seeds.size());
 }
 
 Graph vjp(const Graph& graph, const DerivativeOptions& options) {
-  Derivation derivation(graph, options);
-  const std::vector<Value> cotangents = derivation.add_inputs(derivation.outputs, ".grad");
-  const std::vector<Value> seeds = derivation.add_inputs(derivation.inputs, ".tangent");
-  const std::vector<Value> tangents = derivation.output_tangents(seeds);
-  derivation.add_outputs(derivation.inputs, ".grad", autodiff::transpose(seeds, tangents, cotangents));
-  return derivation.finish(seeds.size());
+  const Graph checkpointed = rewrite_with_bodies(graph, [&](Graph& copy, const Node& node) {
+    if (!node.loop) return copy.add(node);
+    return autodiff::add_checkpointed(copy, node.loop, node.operands, options.most_state_bytes)[node.field];
+  });
+  Derivation derivation(checkpointed, options);
+  const std::vector<Value> seeds = derivation.add_inputs(derivation.outputs, ".grad");
+  derivation.add_outputs(derivation.inputs, ".grad", derivation.input_cotangents(seeds));
+  return derivation.finish(graph.inputs().size() + seeds.size());
 }
 
 }  // namespace warpsmith

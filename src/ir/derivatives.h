@@ -1,5 +1,6 @@
 // A graph's derivatives, as graphs. Forward mode has one rule for each primitive (tangents.h). Reverse mode has none of
-// its own: it transposes the linear graph that those rules make (transposition.h).
+// its own: it transposes the linear graph that those rules make (transposition.h). A loop has a rule for each mode
+// (loop_derivatives.h).
 #pragma once
 
 #include <optional>
@@ -15,6 +16,8 @@ struct DerivativeOptions {
   std::optional<std::vector<int>> outputs;
   /// Whether all of the graph's own outputs come first. An update is then an ordinary output.
   bool keep_outputs = false;
+  /// Reverse mode takes checkpoints in a loop whose states would take more. By default it goes by the loop's operands.
+  std::optional<int64_t> most_state_bytes;
 };
 
 /// Forward mode. Takes the graph's inputs and then "NAME.tangent" for each chosen input, and gives "NAME.tangent" for

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numbers>
 
+#include "ir/loop.h"
 #include "ir/softmax_shifts.h"
 #include "ir/support/error.h"
 #include "ir/support/ranges.h"
@@ -284,8 +286,6 @@ Value tangent_of(const Value& y, const std::vector<Value>& of_operands, bool shi
     case Primitive::Reduce:
     case Primitive::Ragged:
       return reduction_tangent(y, of_operands, shift_cancels);
-    case Primitive::Loop:
-      fail("a loop can't be differentiated");
     case Primitive::Scan:
       return scan_tangent(y, dx, shift_cancels);
     case Primitive::Sort: {
@@ -296,25 +296,34 @@ Value tangent_of(const Value& y, const std::vector<Value>& of_operands, bool shi
     case Primitive::Input:
     case Primitive::Constant:
     case Primitive::Iota:
+    case Primitive::Loop:
       break;
   }
-  bug("a node with no operands has no rule");
+  bug("a loop, or a node with no operands, has no rule here");
 }
 
 }  // namespace
 
 std::vector<Value> tangents(Graph& graph, const std::vector<NodeId>& inputs, const std::vector<Value>& seeds,
-                            const std::vector<NodeId>& outputs) {
+                            const std::vector<NodeId>& outputs, const LoopRule& of_loop) {
   const std::vector<bool> cancels = cancelling_shifts(graph, outputs);
   std::vector<Value> all(graph.node_count());
   for (size_t n = 0; n < inputs.size(); ++n) {
-    if (!is_empty(seeds[n].shape())) all[inputs[n]] = seeds[n];
+    if (seeds[n] && !is_empty(seeds[n].shape())) all[inputs[n]] = seeds[n];
   }
+  std::map<NodeId, std::vector<Value>> runs;  // by the first result that has a tangent
   for (NodeId id = 0; id < std::ssize(all); ++id) {
     const std::vector<Value> of_operands = transformed(graph[id].operands, [&](NodeId each) { return all[each]; });
     const bool moves = std::ranges::any_of(of_operands, [](const Value& each) { return static_cast<bool>(each); });
-    if (moves && is_float(graph[id].dtype) && !is_empty(graph[id].shape))
+    if (!moves || !is_float(graph[id].dtype) || is_empty(graph[id].shape)) continue;
+    if (!graph[id].loop) {
       all[id] = tangent_of({graph, id}, of_operands, cancels[id]);
+      continue;
+    }
+    const Node node = graph[id];
+    auto run = std::ranges::find_if(runs, [&](const auto& each) { return same_run(graph[each.first], node); });
+    if (run == runs.end()) run = runs.emplace(id, of_loop(graph, node, of_operands)).first;
+    all[id] = run->second[node.field];
   }
   return transformed(outputs, [&](NodeId id) { return all[id]; });
 }

@@ -1,10 +1,14 @@
 #include "ir/transposition.h"
 
 #include <algorithm>
+#include <map>
 
+#include "ir/loop.h"
+#include "ir/loop_derivatives.h"
 #include "ir/preimage.h"
 #include "ir/support/error.h"
 #include "ir/support/ranges.h"
+#include "ir/tangents.h"
 
 namespace warpsmith::autodiff {
 namespace {
@@ -85,11 +89,25 @@ Value of_surviving_updates(const Node& scatter, const Value& g) {
   return each ? where(equals(winners, numbers), each, 0) : each;
 }
 
+/// A loop is transposed as a whole, so new inputs stand for the tangents of its results.
+struct LinearLoop {
+  Node node;
+  std::vector<Value> of_operands;
+  std::vector<Value> of_results;
+};
+/// By the first of those inputs.
+using LinearLoops = std::map<NodeId, LinearLoop>;
+
+Value new_tangent(Graph& graph, NodeId of) {
+  return {graph, graph.input(fmt::format("<tangent {}>", graph.inputs().size()), graph[of].dtype, graph[of].shape)};
+}
+
 class Transposer {
  public:
-  explicit Transposer(const std::vector<Value>& inputs)
-      : graph_(inputs[0].graph()), is_linear_(graph_.node_count()), contributions_(graph_.node_count()) {
-    for (const Value& input : inputs) is_linear_[input.id()] = true;
+  /// The graph's inputs from `first_tangent` on are tangents.
+  Transposer(Graph& graph, size_t first_tangent, const LinearLoops& loops)
+      : graph_(graph), loops_(loops), is_linear_(graph_.node_count()), contributions_(graph_.node_count()) {
+    for (const Port& port : std::span(graph.inputs()).subspan(first_tangent)) is_linear_[port.node] = true;
     for (NodeId id = 0; id < graph_.node_count(); ++id) {
       for (const NodeId operand : graph_[id].operands) is_linear_[id] = is_linear_[id] || is_linear_[operand];
     }
@@ -104,6 +122,7 @@ class Transposer {
   void run() {
     for (auto id = static_cast<NodeId>(contributions_.size()); id-- > 0;) {
       const Value y(graph_, id);
+      if (loops_.contains(id)) pass_through_loop(loops_.at(id));
       if (contributions_[id].empty() || y.is(Primitive::Input)) continue;
       const bool passes_factors = y.is(Primitive::View) || y.is(Op::Cast);
       std::vector<Contribution> rest;
@@ -152,6 +171,16 @@ class Transposer {
     }
   }
 
+  void pass_through_loop(const LinearLoop& loop) {
+    const auto given =
+        transformed(loop.of_results, [&](const Value& each) { return each ? cotangent(each.id()) : each; });
+    if (std::ranges::none_of(given, [](const Value& each) { return static_cast<bool>(each); })) return;
+    const std::vector<Value> found = loop_cotangents(graph_, loop.node, loop.of_operands, given);
+    for (size_t n = 0; n < found.size(); ++n) {
+      if (loop.of_operands[n]) add(loop.of_operands[n].id(), {found[n]});
+    }
+  }
+
   /// A product or a quotient has its tangent first.
   void pass_through_elementwise(const Node& node, const Contribution& given) {
     const std::vector<NodeId>& in = node.operands;
@@ -181,20 +210,35 @@ class Transposer {
   }
 
   Graph& graph_;
+  const LinearLoops& loops_;
   std::vector<bool> is_linear_;
   std::vector<std::vector<Contribution>> contributions_;
 };
 
 }  // namespace
 
-std::vector<Value> transpose(const std::vector<Value>& inputs, const std::vector<Value>& outputs,
-                             const std::vector<Value>& cotangents) {
-  Transposer transposer(inputs);
-  for (size_t n = 0; n < outputs.size(); ++n) {
-    if (outputs[n]) transposer.add(outputs[n].id(), {cotangents[n]});
+std::vector<Value> cotangents(Graph& graph, const std::vector<NodeId>& inputs, const std::vector<NodeId>& outputs,
+                              const std::vector<Value>& of_outputs) {
+  const size_t first_tangent = graph.inputs().size();
+  const std::vector<Value> seeds = transformed(inputs, [&](NodeId id) { return new_tangent(graph, id); });
+  LinearLoops loops;
+  const auto of_loop = [&](Graph&, const Node& node, const std::vector<Value>& of_operands) {
+    const std::vector<NodeId> results = add_loop(graph, node.loop, node.operands);
+    const std::vector<bool> moves = moving_results(*node.loop, of_operands);
+    const NodeId first = graph.node_count();
+    std::vector<Value> of_results;
+    for (size_t n = 0; n < results.size(); ++n)
+      of_results.push_back(moves[n] ? new_tangent(graph, results[n]) : Value());
+    if (graph.node_count() > first) loops[first] = {node, of_operands, of_results};
+    return of_results;
+  };
+  const std::vector<Value> linear = tangents(graph, inputs, seeds, outputs, of_loop);
+  Transposer transposer(graph, first_tangent, loops);
+  for (size_t n = 0; n < linear.size(); ++n) {
+    if (linear[n]) transposer.add(linear[n].id(), {of_outputs[n]});
   }
   transposer.run();
-  return transformed(inputs, [&](const Value& input) { return transposer.cotangent(input.id()); });
+  return transformed(seeds, [&](const Value& seed) { return transposer.cotangent(seed.id()); });
 }
 
 }  // namespace warpsmith::autodiff

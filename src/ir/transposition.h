@@ -7,8 +7,9 @@
 
 namespace warpsmith::autodiff {
 
-/// The cotangents of `inputs`, given those of `outputs`, which are linear in the inputs as tangents.h makes them.
-std::vector<Value> transpose(const std::vector<Value>& inputs, const std::vector<Value>& outputs,
-                             const std::vector<Value>& cotangents);
+/// Adds the cotangents of `inputs` to `graph`, given those of `outputs`. On the way it adds inputs for tangents, which
+/// the cotangents do not read.
+std::vector<Value> cotangents(Graph& graph, const std::vector<NodeId>& inputs, const std::vector<NodeId>& outputs,
+                              const std::vector<Value>& of_outputs);
 
 }  // namespace warpsmith::autodiff

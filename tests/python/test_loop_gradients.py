@@ -1,0 +1,170 @@
+"""The derivatives of loops, and training through them, against PyTorch's autograd over the steps written out."""
+
+import os
+import random
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pytest
+import torch
+from torch import nn
+
+from support import evaluate
+from test_derivatives import assert_agree, drawn_like, graph_of, torch_jvp, torch_vjp
+from warpsmith import _engine
+from warpsmith._engine import Graph, InputError
+from warpsmith.devices import open_device
+
+Function = Callable[..., Any]
+Tensors = Sequence[torch.Tensor]
+SEEDS = range(*map(int, os.environ.get("DERIVATIVE_SEEDS", "0:25").split(":")))
+
+
+def by_steps(step: Function, state: Tensors, sliced: Tensors, captured: Tensors = (), reverse: bool = False) -> Any:
+    steps, order = [], -1 if reverse else 1
+    for slices in [*zip(*sliced, strict=True)][::order]:
+        made = step(*state, *slices, *captured)
+        state = made[: len(state)]
+        steps.append(made[len(state) :])
+    return [*state, *map(torch.stack, zip(*steps[::order], strict=True))]
+
+
+def as_loop(step: Function, state: Tensors, sliced: Tensors, captured: Tensors = ()) -> Any:
+    """The operator that `scan` calls, without the cost of Dynamo."""
+    return list(torch.ops.higher_order.scan(step, list(state), list(sliced), tuple(captured)))
+
+
+def check(graph: Graph, reference: Function, *inputs: torch.Tensor) -> None:
+    """Forward mode, and reverse mode with every state kept and with checkpoints."""
+    tangents, cotangents = drawn_like(inputs), drawn_like(reference(*inputs))
+    assert_agree(evaluate(graph.jvp(), *inputs, *tangents), torch_jvp(reference, inputs, tangents))
+    expected = [*reference(*inputs), *torch_vjp(reference, inputs, cotangents)]
+    for most in (None, 0):
+        assert_agree(evaluate(graph.vjp(keep_outputs=True, most_state_bytes=most), *inputs, *cotangents), expected)
+
+
+# Of two values [3, 4], weights [4, 4], a vector [4], a number and a counter.
+STEPS: list[Function] = [
+    lambda a, b, w, v, s, i: (a @ w).tanh() + b,
+    lambda a, b, w, v, s, i: torch.addmm(v, a, w.T).sigmoid() * b,
+    lambda a, b, w, v, s, i: (a @ (w * v).cos() / s.exp() - b @ w).sin(),
+    lambda a, b, w, v, s, i: (a[0] @ w).tanh() * b,
+    lambda a, b, w, v, s, i: torch.cat([a[:, :1], b[:, 1:]], 1) @ torch.cat([w[2:], -w[:2]]) * 0.3,
+    lambda a, b, w, v, s, i: a * v.sigmoid() + b * s.tanh(),
+    lambda a, b, w, v, s, i: (a @ b.T).softmax(-1) @ a,
+    lambda a, b, w, v, s, i: w[(i + torch.arange(3) // 2) % 4] * a.tanh(),
+    lambda a, b, w, v, s, i: a.index_add(0, (i % 3).view(1), b[:1] * v).cos(),
+    lambda a, b, w, v, s, i: torch.where(i % 2 == 0, a, b.cumsum(1) * 0.25),
+    lambda a, b, w, v, s, i: (a > 0) * w[1:] + v,
+    lambda a, b, w, v, s, i: v.exp().expand(3, 4) * 0.1,
+    lambda a, b, w, v, s, i: a * 1,
+]
+
+
+def fuzzed_step(draw: random.Random, loop: Function, carried: int, stacked: int, nests: bool) -> Function:
+    """Of a counter, the states, two slices, and three captured values."""
+    known = carried + 2
+    steps = [(draw.choice(STEPS), draw.randrange(known + n), draw.randrange(known + n)) for n in range(4)]
+    chosen = [known + n for n in draw.choices(range(4), k=carried + stacked)]
+    inner = fuzzed_step(draw, loop, 1, 1, False) if nests else None
+
+    def step(i: torch.Tensor, *tensors: torch.Tensor) -> list[torch.Tensor]:
+        values, captured = list(tensors[:known]), tensors[known:]
+        if inner:
+            sliced = [torch.stack([x * (0.2 * n) for n in range(5)]) for x in (values[0], values[-1])]
+            _, last, every = loop(inner, [i, values[-2]], sliced, captured)
+            values[0] = last + every.mean(0)
+        for function, a, b in steps:
+            values.append(function(values[a], values[b], *captured, i))
+        return [i + 1, *(values[n].clone(memory_format=torch.contiguous_format) for n in chosen)]
+
+    return step
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_fuzzed_loops(seed: int) -> None:
+    draw = random.Random(seed)
+    count, carried, stacked = draw.choice([1, 2, 5, 6, 7, 11]), draw.randint(1, 3), draw.randint(0, 2)
+    nests, reverse = seed % 5 == 0, seed % 5 in (1, 2)
+
+    def program(loop: Function, inner: Function) -> Function:
+        step = fuzzed_step(random.Random(seed), inner, carried, stacked, nests)
+        # The first state is the only one with a tangent at first, and only the last result has a gradient.
+        used = slice(-1, None) if seed % 2 else slice(None)
+
+        def function(i: torch.Tensor, h: torch.Tensor, x: torch.Tensor, *captured: torch.Tensor) -> Any:
+            state = [i, h, *(torch.full_like(h, n) for n in range(1, carried))]
+            return loop(step, state, [x, (x > 0).double()], captured)[used]
+
+        return function
+
+    torch.manual_seed(seed)
+    inputs = [torch.tensor(0), *(torch.randn(shape).double() for shape in ((3, 4), (count, 3, 4), (4, 4), (4,), ()))]
+    graph = graph_of(program(as_loop, as_loop), *inputs)
+    if reverse:
+        graph = _engine.parse_graph(re.sub(r"= loop \d+", r"\g<0> reversed", str(graph)).encode())
+    check(graph, program(lambda *given: by_steps(*given, reverse=reverse), by_steps), *inputs)
+
+
+def cheap_or_costly(x: torch.Tensor, w: torch.Tensor, b: torch.Tensor) -> Any:
+    branches = (lambda x, w, b: ((x @ w).tanh(),), lambda x, w, b: ((x * b.sqrt()).softmax(-1),))
+    if isinstance(x, torch._subclasses.FakeTensor):
+        return torch.ops.higher_order.cond(x.sum() > 0, *branches, (x, w, b))
+    return branches[0 if x.sum() > 0 else 1](x, w, b)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_only_the_branch_that_is_taken_has_a_derivative(sign: int) -> None:
+    # The other's is NaN.
+    inputs = torch.rand(3, 4).double() * sign, torch.randn(4, 4).double(), torch.rand(4).double() * -sign
+    check(graph_of(cheap_or_costly, *inputs), cheap_or_costly, *inputs)
+
+
+def test_a_while_loop_has_a_tangent() -> None:
+    def step(y: torch.Tensor, x: torch.Tensor) -> Any:
+        return ((y + x / y) / 2,)
+
+    def goes_on(y: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+        return (y * y - x).abs().amax() > 1e-14
+
+    x, dx = torch.rand(2, 5).double() + 1
+    graph = graph_of(lambda x: torch.ops.higher_order.while_loop(goes_on, step, (torch.ones_like(x),), (x,)), x)
+    assert_agree(evaluate(graph.jvp(), x, dx), [dx / (2 * x.sqrt())])
+    with pytest.raises(InputError, match="reverse mode can't differentiate a while loop"):
+        graph.vjp()
+
+
+def delta_rule(loop: Function) -> Function:
+    def step(state: torch.Tensor, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, decay: torch.Tensor) -> Any:
+        state = state * decay[..., None, None]
+        state = state + k[..., None] * (v - (state * k[..., None]).sum(-2))[..., None, :]
+        return state, (state * q[..., None]).sum(-2)
+
+    return lambda q, k, v, decay: loop(step, [q.new_zeros(*q.shape[1:], q.shape[-1])], [q, k, v, decay])[1]
+
+
+@pytest.mark.parametrize("count", [8192, 8191])
+def test_checkpoints_bound_the_memory_of_a_long_loop(count: int) -> None:
+
+    with torch._subclasses.FakeTensorMode():
+        inputs = [torch.empty(count, 32, *rest) for rest in ([128], [128], [128], [])]
+    schedule = _engine.explain(graph_of(delta_rule(as_loop), *inputs).vjp(), open_device("sim"))["schedule"]
+    shapes = re.findall(r"^scratch \S+ \w+\[([\d, ]+)\]", schedule, re.MULTILINE)
+    largest = max(torch.Size(map(int, shape.split(","))).numel() for shape in shapes)
+    assert largest <= 130 * 32 * 128 * 128
+
+
+@torch.no_grad()
+def test_a_weights_gradient_is_one_gemm_after_the_loop() -> None:
+    lstm = nn.LSTM(32, 64).bfloat16()
+
+    def function(x: torch.Tensor, *weights: torch.Tensor) -> Any:
+        return torch.func.functional_call(lstm, dict(zip(lstm.state_dict(), weights, strict=True)), x)
+
+    derived = graph_of(function, torch.empty(50, 16, 32).bfloat16(), *lstm.parameters()).vjp(keep_outputs=True)
+    loops = re.findall(r"= loop 50 (reversed )?carries\((.*?)\)", str(derived))
+    assert [(bool(reverse), len(carried.split(","))) for reverse, carried in loops] == [(False, 2), (True, 2)]
+    regions = _engine.explain(derived, open_device("sim"))["regions"]
+    whole = [x["plan"] for x in regions if x["roofline"]["product_flops"] == 2 * 50 * 16 * 64 * 256]
+    assert whole and all("mma" in plan.lower() for plan in whole)
