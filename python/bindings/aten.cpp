@@ -49,6 +49,8 @@ void bind_aten(nb::module_& module) {
   module.def("lower", lower_call, "graph"_a, "name"_a, "arguments"_a, "results"_a, "decomposed"_a, "tf32"_a,
              "release"_a);
   module.def("lower_scan", aten::lower_scan, "graph"_a, "step"_a, "operands"_a, "carried"_a, "sliced"_a);
+  module.def("lower_scan_backward", aten::lower_scan_backward, "graph"_a, "step"_a, "operands"_a, "carried"_a,
+             "sliced"_a, "gradients"_a, "wanted"_a);
   module.def("lower_associative_scan", aten::lower_associative_scan, "graph"_a, "combine"_a, "operands"_a);
   module.def("lower_while_loop", aten::lower_while_loop, "graph"_a, "condition"_a, "step"_a, "operands"_a);
   module.def("lower_cond", aten::lower_cond, "graph"_a, "condition"_a, "if_true"_a, "if_false"_a, "operands"_a);

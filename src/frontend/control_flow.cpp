@@ -4,6 +4,7 @@
 
 #include "frontend/table.h"
 #include "ir/batching.h"
+#include "ir/derivatives.h"
 #include "ir/loop.h"
 #include "ir/support/error.h"
 #include "ir/support/ranges.h"
@@ -119,6 +120,12 @@ Nodes lower_scan(Graph& graph, const Graph& step, const Nodes& operands, int car
                   operands);
 }
 
+Nodes lower_scan_backward(Graph& graph, const Graph& step, const Nodes& operands, int carried, int sliced,
+                          const Nodes& gradients, const std::vector<int>& wanted) {
+  const auto scan = [&](Graph& own, const Nodes& inputs) { return lower_scan(own, step, inputs, carried, sliced); };
+  return lower_backward(graph, scan, operands, gradients, wanted);
+}
+
 Nodes lower_associative_scan(Graph& graph, const Graph& combine, const Nodes& operands) {
   for (NodeId id = 0; id < combine.node_count(); ++id) {
     if (!combine[id].operands.empty() && !can_batch(combine[id])) fail<Unsupported>("its function scatters or loops");
@@ -152,6 +159,13 @@ Nodes lower_cond(Graph& graph, NodeId condition, const Graph& if_true, const Gra
   for (const Port& port : if_true.outputs())
     results.push_back(constant(graph, if_true[port.node].dtype, 0).expand(if_true[port.node].shape).id());
   return if_taken(graph, (!holds).id(), if_false, operands, if_taken(graph, holds.id(), if_true, operands, results));
+}
+
+Nodes lower_backward(Graph& graph, const std::function<Nodes(Graph&, const Nodes&)>& function, const Nodes& operands,
+                     const Nodes& gradients, const std::optional<std::vector<int>>& wanted) {
+  Graph forward;
+  add_outputs(forward, function(forward, inputs_like(forward, graph, operands)));
+  return inlined(graph, vjp(forward, {.inputs = wanted}), chained(operands, gradients));
 }
 
 }  // namespace warpsmith::aten

@@ -1,9 +1,11 @@
 // RNN, GRU and LSTM layers. Each direction of each layer is one GEMM over all steps, and then a loop.
 #include <utility>
 
+#include "frontend/control_flow.h"
 #include "frontend/table.h"
 #include "ir/loop.h"
 #include "ir/support/error.h"
+#include "ir/support/ranges.h"
 
 namespace warpsmith::aten {
 namespace {
@@ -71,46 +73,73 @@ std::vector<NodeId> one_direction(const std::string& kind, const Tensor& x, cons
   return add_loop(x.graph(), checked_loop(std::move(loop)), operands);
 }
 
+Nodes nodes_in(const Call& c, std::initializer_list<const char*> lists, Nodes nodes = {}) {
+  for (const char* list : lists) {
+    for (const std::optional<Tensor>& each : c.tensors(list)) nodes.push_back(each.value().id());
+  }
+  return nodes;
+}
+
+Nodes recurrent_operands(const Call& c) { return nodes_in(c, {"states", "parameters"}, {c["input"].id()}); }
+
+Results results_in(Graph& graph, const Nodes& nodes) {
+  Results results;
+  for (const NodeId id : nodes) results.tensors.emplace_back(Tensor(graph, id));
+  return results;
+}
+
 /// The input has its steps first. Each state has a first axis for the layers and their directions.
-Results recurrent(const Call& c) {
+Nodes recurrent_layers(const Call& c, Graph& graph, const Nodes& operands) {
   const std::string& kind = c.text("kind");
-  const std::vector<std::optional<Tensor>> states = c.tensors("states");
-  const std::vector<std::optional<Tensor>> parameters = c.tensors("parameters");
+  const std::vector<Tensor> tensors = transformed(operands, [&](NodeId id) { return Tensor(graph, id); });
+  auto parameter = tensors.begin() + 1 + std::ssize(c.tensors("states"));
+  const std::vector<Tensor> states(tensors.begin() + 1, parameter);
   const int directions = c.flag("bidirectional") ? 2 : 1;
   const int64_t runs = c.integer("layers") * directions;
-  const bool projects = states.at(0).value().size(2) != states.back().value().size(2);
+  const bool projects = states.at(0).size(2) != states.back().size(2);
   // PyTorch's switch for recurrent layers is one of cuDNN's, so both of the others must allow it.
   const bool tf32 = c.tf32().matmul && c.tf32().convolution;
-  auto parameter = parameters.begin();
-  const auto next_if = [&](bool is_there) { return is_there ? *parameter++ : std::nullopt; };
-  if (std::ssize(parameters) != runs * (2 + (c.flag("has_biases") ? 2 : 0) + (projects ? 1 : 0)))
+  const auto next_if = [&](bool is_there) { return is_there ? std::optional(*parameter++) : std::nullopt; };
+  if (tensors.end() - parameter != runs * (2 + (c.flag("has_biases") ? 2 : 0) + (projects ? 1 : 0)))
     fail<Unsupported>("its parameters do not suit its layers");
 
-  Tensor x = c["input"];
+  Tensor x = tensors[0];
   std::vector<std::vector<Tensor>> lasts(states.size());
   std::vector<Tensor> outputs;
   for (int64_t run = 0; run < runs; ++run) {
     const RecurrentWeights weights{next_if(true).value(), next_if(true).value(), next_if(c.flag("has_biases")),
                                    next_if(c.flag("has_biases")), next_if(projects)};
     std::vector<Tensor> first;
-    for (const std::optional<Tensor>& state : states) {
-      const Shape shape = part(state.value().shape(), 1);
-      first.push_back(state.value().view(shape, joined({{run}, coordinates(shape)})));
+    for (const Tensor& state : states) {
+      const Shape shape = part(state.shape(), 1);
+      first.push_back(state.view(shape, joined({{run}, coordinates(shape)})));
     }
     const std::vector<NodeId> results =
         one_direction(kind, x, first, weights, outputs.empty() ? Loop::Kind::Forward : Loop::Kind::Reversed, tf32);
     for (size_t n = 0; n < first.size(); ++n)
-      lasts[n].push_back(Tensor(c.graph(), results[n]).reshape(joined({{1}, first[n].shape()})));
-    outputs.emplace_back(c.graph(), results.back());
+      lasts[n].push_back(Tensor(graph, results[n]).reshape(joined({{1}, first[n].shape()})));
+    outputs.emplace_back(graph, results.back());
     if (std::ssize(outputs) == directions) x = concatenate(std::exchange(outputs, {}), 2);
   }
-  Results results = x;
-  for (const std::vector<Tensor>& last : lasts) results.tensors.emplace_back(concatenate(last, 0));
+  Nodes results = {x.id()};
+  for (const std::vector<Tensor>& last : lasts) results.push_back(concatenate(last, 0).id());
   return results;
+}
+
+Results recurrent(const Call& c) {
+  return results_in(c.graph(), recurrent_layers(c, c.graph(), recurrent_operands(c)));
+}
+
+Results recurrent_backward(const Call& c) {
+  const auto layers = [&](Graph& graph, const Nodes& operands) { return recurrent_layers(c, graph, operands); };
+  return results_in(c.graph(), lower_backward(c.graph(), layers, recurrent_operands(c), nodes_in(c, {"gradients"})));
 }
 
 }  // namespace
 
-void add_recurrent(Table& table) { table.add("warpsmith.recurrent", recurrent); }
+void add_recurrent(Table& table) {
+  table.add("warpsmith.recurrent", recurrent);
+  table.add("warpsmith.recurrent_backward", recurrent_backward);
+}
 
 }  // namespace warpsmith::aten

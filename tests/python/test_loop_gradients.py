@@ -4,17 +4,26 @@ import os
 import random
 import re
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import pytest
 import torch
 from torch import nn
+from torch._higher_order_ops.scan import scan
+from torch.utils import _pytree as pytree
 
-from support import evaluate
+import warpsmith
+from support import assert_same, compiled, evaluate, export_for_simulator, gradients_of
 from test_derivatives import assert_agree, drawn_like, graph_of, torch_jvp, torch_vjp
+from test_export import imported
+from test_loops import LAYERS
 from warpsmith import _engine
 from warpsmith._engine import Graph, InputError
 from warpsmith.devices import open_device
+from warpsmith.frontend.own_derivatives import UNARY
+from warpsmith.frontend.substitutes import Substituting
+from warpsmith.frontend.tracing import fake_like, new_fake_mode, trace
 
 Function = Callable[..., Any]
 Tensors = Sequence[torch.Tensor]
@@ -168,3 +177,153 @@ def test_a_weights_gradient_is_one_gemm_after_the_loop() -> None:
     regions = _engine.explain(derived, open_device("sim"))["regions"]
     whole = [x["plan"] for x in regions if x["roofline"]["product_flops"] == 2 * 50 * 16 * 64 * 256]
     assert whole and all("mma" in plan.lower() for plan in whole)
+
+
+def assert_trains_alike(
+    fast: Function, reference: Function, inputs: Tensors, weights: Tensors = (), **more: Any
+) -> None:
+    """In values, and in the gradients of all that need one."""
+    found = []
+    for function in (fast, reference):
+        outputs = pytree.tree_leaves(function(*inputs))
+        total = sum((y * (torch.arange(y.numel()) % 5 - 1.5).view(y.shape)).sum() for y in outputs)
+        found.append((outputs, torch.autograd.grad(total, [x for x in (*inputs, *weights) if x.requires_grad])))
+    assert_same(*found, strides=False, **more)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_the_gradients_of_recurrent_layers_are_imported(name: str) -> None:
+    model, x = LAYERS[name]().double(), torch.randn(4, 3, 6).double()
+    states, weights = pytree.tree_leaves(model(x)[1]), dict(model.named_parameters())
+
+    def forward(x: torch.Tensor, *rest: torch.Tensor) -> Any:
+        state = rest[:2] if len(states) == 2 else rest[0]
+        return torch.func.functional_call(model, dict(zip(weights, rest[len(states) :], strict=True)), (x, state))
+
+    inputs = [each.detach() for each in (x, *states, *weights.values())]
+    gradients = gradients_of(forward, [True] * len(inputs))
+    graph = graph_of(gradients, *inputs)
+    assert " reversed " in str(graph)
+    assert_agree(evaluate(graph, *inputs), gradients(*inputs))
+
+
+@torch._dynamo.config.patch(allow_rnn=True)
+def test_the_backend_trains_an_lstm_at_each_length() -> None:
+    model = nn.LSTM(4, 8, batch_first=True, bidirectional=True)
+    fast = compiled(model)
+    for length in (3, 5):
+        assert_trains_alike(fast, model, [torch.randn(2, length, 4, requires_grad=True)], [*model.parameters()])
+
+
+def as_scan(step: Function, state: Tensors, sliced: Tensors) -> Any:
+    def combine(state: Tensors, slices: Tensors) -> Any:
+        made = step(*state, *slices)
+        return [*made[: len(state)]], [x.clone() for x in made[len(state) :]]
+
+    return pytree.tree_leaves(scan(combine, [*state], [*sliced]))
+
+
+def test_the_backend_trains_a_scan() -> None:
+    inputs = [torch.rand(5, 2, *rest).requires_grad_() for rest in ([4], [4], [4], [])]
+    assert_trains_alike(compiled(delta_rule(as_scan)), delta_rule(by_steps), inputs)
+
+
+def recurrence(loop: Function, activation: Function = torch.tanh) -> Function:
+    def function(h: torch.Tensor, x: torch.Tensor, w: torch.Tensor) -> Any:
+        def step(i: torch.Tensor, h: torch.Tensor, x: torch.Tensor) -> Any:
+            return i + 1, activation(h @ w + x), h * x * i
+
+        return loop(step, [h.new_zeros(()), h], [x])
+
+    return function
+
+
+def recurrence_inputs(count: int = 4) -> list[torch.Tensor]:
+    return [torch.randn(shape, requires_grad=True) for shape in ((2, 6), (count, 2, 6), (6, 6))]
+
+
+def test_operators_on_the_list_have_autograds_gradients_at_kinks() -> None:
+    def function(x: torch.Tensor) -> Any:
+        return [getattr(torch.ops.aten, name)(row) for name, row in zip(UNARY.split(), x, strict=True)]
+
+    x = torch.tensor([-1000, -3, -1, -0.5, 0, 0.5, 1, 3, 1000]).double().repeat(len(UNARY.split()), 1)
+    cotangents = drawn_like(function(x))
+    assert_same(evaluate(graph_of(function, x).vjp(), x, *cotangents), torch_vjp(function, [x], cotangents))
+
+
+class Reversal(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: torch.Tensor) -> torch.Tensor:
+        return x.tanh()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> torch.Tensor:
+        return -gradient
+
+
+def scaled_without_gradient(x: torch.Tensor) -> torch.Tensor:
+    with torch.no_grad():
+        scale = x.cos()
+    return x * scale
+
+
+@pytest.mark.parametrize(
+    "activation",
+    [lambda x: x * x.detach().cos(), scaled_without_gradient, Reversal.apply, lambda x: (x - x.round()).clamp(max=0)],
+    ids=["detach", "no_grad", "custom", "clamp"],
+)
+def test_a_step_whose_gradient_the_engine_would_get_wrong_keeps_pytorchs(activation: Function) -> None:
+    inputs = [x.detach().round().requires_grad_() for x in recurrence_inputs(2)]
+    assert_trains_alike(compiled(recurrence(as_scan, activation)), recurrence(by_steps, activation), inputs)
+
+
+@pytest.mark.parametrize("name", ["scan", "gru"])
+def test_an_export_trains_with_loops(name: str, tmp_path: Path) -> None:
+    model, reference, inputs = recurrence(as_scan), recurrence(by_steps), recurrence_inputs()
+    if name == "gru":
+        model = reference = nn.GRU(6, 4)
+        inputs = inputs[1:2]
+    launch = export_for_simulator(warpsmith.optimize(model, inputs, fallback=False), tmp_path)
+    module = imported(tmp_path)
+    module._launch = launch
+    assert module.MODEL["backward"] == "kernels; the two passes were judged together"
+    assert len(module.PASSES["saved"]) <= len(module.INPUTS) + 1  # and the first state, which is zeros
+    assert_trains_alike(module.ModelNew(), reference, inputs)
+
+
+@pytest.mark.parametrize("name", ["scan", "gru"])
+def test_optimize_has_pytorchs_gradients(name: str) -> None:
+    model, inputs = recurrence(as_scan), recurrence_inputs(2)
+    if name == "gru":
+        model, inputs = nn.GRU(6, 4), inputs[1:2]
+    assert_trains_alike(warpsmith.optimize(model, inputs, fallback=False), model, inputs)
+
+
+def test_dropout_comes_between_the_layers() -> None:
+    model, x = (
+        nn.LSTM(4, 5, 3, dropout=0.5, bidirectional=True, batch_first=True).double(),
+        torch.randn(2, 3, 4).double(),
+    )
+    weights = dict(model.named_parameters())
+
+    def function(x: torch.Tensor, *given: torch.Tensor) -> Any:
+        with Substituting():
+            return torch.func.functional_call(model, dict(zip(weights, given, strict=True)), x)
+
+    inputs, mode = [each.detach() for each in (x, *weights.values())], new_fake_mode()
+    gradients = gradients_of(function, [True] * len(inputs))
+    module = trace(gradients, [fake_like(each, mode) for each in inputs], mode).module
+    assert module.code.count("warpsmith.recurrent_backward") == 3
+    found = []
+    for each in (module, gradients):
+        torch.manual_seed(0)
+        found.append(each(*inputs))
+    assert_agree(*found)
+
+
+@torch._dynamo.config.patch(allow_rnn=True)
+def test_under_autocast_the_steps_have_eagers_types() -> None:
+    gru, inputs = nn.GRU(6, 4), recurrence_inputs(2)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert_trains_alike(compiled(recurrence(as_scan)), recurrence(by_steps), inputs, tolerance=3e-2)
+        assert_trains_alike(compiled(gru, fallback=True), gru, inputs[1:2], tolerance=3e-2)

@@ -16,7 +16,7 @@ from torch._higher_order_ops.associative_scan import associative_scan_op
 from torch._higher_order_ops.scan import scan
 
 import warpsmith
-from support import assert_same, compiled, evaluate, export_for_simulator, first_schedule
+from support import assert_same, compiled, evaluate, first_schedule
 from test_export import imported
 from warpsmith._engine import InputError, explain
 from warpsmith.devices import open_device
@@ -69,15 +69,6 @@ def test_a_long_lstm_plans_quickly_in_few_regions() -> None:
     model, started = nn.LSTM(128, 256, 2, bidirectional=True), time.process_time()
     regions = explain(from_callable(model, torch.randn(1000, 16, 128)).graph, open_device("sim"))["regions"]
     assert len(regions) <= 60 and time.process_time() - started < 10
-
-
-def test_gradients_through_recurrent_layers_are_eager_modes() -> None:
-    model, x = nn.GRU(4, 4), torch.randn(2, 2, 4, requires_grad=True)
-    wanted = [x, *model.parameters()]
-    expected = torch.autograd.grad(model(x)[0].square().sum(), wanted)
-    with torch._dynamo.config.patch(allow_rnn=True):
-        for fast in (compiled(model, fallback=True), warpsmith.optimize(model, (x,))):
-            assert_same(torch.autograd.grad(fast(x)[0].square().sum(), wanted), expected, strides=False)
 
 
 def linear_attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, w: torch.Tensor) -> Any:
@@ -139,16 +130,6 @@ def test_a_branch_that_is_not_taken_reads_nothing() -> None:
     fast, table = compiled(guarded), torch.randn(5, 4)
     for at in (torch.tensor([4, 0, 2]), torch.tensor([1, 700, 2])):
         assert_same(fast(table, at), guarded(table, at))
-
-
-def test_gradients_through_a_scan_are_eager_modes() -> None:
-    def function(x: torch.Tensor, w: torch.Tensor) -> torch.Tensor:
-        return scan(lambda h, x: ((h @ w + x).tanh(), h * x), torch.zeros_like(x[0]), x)[1]
-
-    inputs = [torch.randn(shape, requires_grad=True) for shape in ((4, 2, 6), (6, 6))]
-    expected = torch.autograd.grad(function(*inputs).square().sum(), inputs)
-    for fast in (compiled(function, fallback=True), warpsmith.optimize(function, inputs)):
-        assert_same(torch.autograd.grad(fast(*inputs).square().sum(), inputs), expected, strides=False)
 
 
 def vanilla_rnn(x: torch.Tensor, h: torch.Tensor, w: torch.Tensor) -> Any:
@@ -222,18 +203,6 @@ def test_an_export_keeps_its_loops(tmp_path: Path) -> None:
         warpsmith.optimize(halving, torch.randn(3, 7)).export(tmp_path / "other", training=False)
 
 
-def test_an_export_of_a_scan_serves_inference_alone(tmp_path: Path) -> None:
-    inputs = [torch.randn(shape, requires_grad=True) for shape in CONTROL_FLOW[linear_attention]]
-    launch = export_for_simulator(warpsmith.optimize(linear_attention, inputs), tmp_path)
-    module = imported(tmp_path)
-    module._launch = launch
-    assert "it has a scan" in module.MODEL["no_gradients"] and not (tmp_path / "gradients.py").exists()
-    with torch.no_grad():
-        assert_same(module.ModelNew()(*inputs), linear_attention(*inputs))
-    with pytest.raises(ValueError, match="no_grad"):
-        module.ModelNew()(*inputs)
-
-
 def test_a_recurrent_layer_may_have_a_batch_that_varies():
     gru = nn.GRU(4, 6).requires_grad_(False)
     fast = warpsmith.optimize(
@@ -245,17 +214,6 @@ def test_a_recurrent_layer_may_have_a_batch_that_varies():
     )
     x = torch.randn(3, 7, 4)
     assert_same(fast(x), gru(x), strides=False)
-
-
-def test_an_lstm_that_trains_has_eagers_states(monkeypatch):
-    monkeypatch.setattr(torch._dynamo.config, "allow_rnn", True)
-    lstm, x = nn.LSTM(4, 4), torch.randn(3, 2, 4, requires_grad=True)
-
-    def function(x):
-        hidden, cell = lstm(x)[1]
-        return hidden[-1].sum(0), cell
-
-    assert_same(compiled(function, fallback=True)(x), function(x), strides=False)
 
 
 @pytest.mark.filterwarnings("ignore::warpsmith.backend.FallbackWarning")

@@ -230,7 +230,9 @@ def test_integers_are_not_multiplied_by_a_float_in_place(device):
 
 def test_a_recurrent_operator_keeps_the_dropout_between_its_layers():
     weights, x, state = list(torch.nn.GRU(4, 4, 2).parameters()), torch.randn(3, 2, 4), torch.zeros(2, 2, 4)
-    fast = compiled(lambda: torch.gru(x, state, weights, True, 2, 0.5, True, False, False)[0], fallback=True)
+    fast = compiled(lambda: torch.gru(x, state, weights, True, 2, 0.5, True, False, False)[0])
+    assert not torch.equal(fast(), fast())
+    fast = compiled(lambda: torch.ops.aten.gru(x, state, weights, True, 2, 0.5, True, False, False)[0], fallback=True)
     with pytest.warns(FallbackWarning, match="dropout"):
         assert not torch.equal(fast(), fast())
 

@@ -1,6 +1,7 @@
 """PyTorch's scan, associative_scan, while_loop and cond as plain functions of tensors. A trace gives each its functions
 as arguments. Here they move into the node's target, so that nothing which copies or runs nodes has to know of them."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from torch._higher_order_ops.while_loop import while_loop_op
 
 from warpsmith import _engine
 from warpsmith._engine import Graph, InputError
+from warpsmith.frontend.scan_backward import by_autograd, by_steps, scan_backward_op
 
 Tensors = Sequence[torch.Tensor]
 
@@ -23,9 +25,10 @@ class ControlFlow:
     functions an operator at a time, so the judge's dispatch modes see each."""
 
     __name__: str
+    keywords: frozenset[str] = frozenset()  # those that the operator takes, for its `settings`
 
-    def __init__(self, functions: Sequence[fx.GraphModule], groups: Sequence[int]) -> None:
-        self.functions, self.groups = functions, groups
+    def __init__(self, functions: Sequence[fx.GraphModule], groups: Sequence[int], **settings: Any) -> None:
+        self.functions, self.groups, self.settings = functions, groups, settings
 
     def __call__(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         supply = iter(tensors)
@@ -63,15 +66,31 @@ class _Scan(ControlFlow):
         return scan_op(self.functions[0], list(groups[0]), list(groups[1]), groups[2])
 
     def run(self, *groups: Any) -> Tensors:
-        (state, sliced, captured), steps = groups, []
-        for slices in zip(*sliced, strict=True):
-            made = self._call(0, *state, *slices, *captured)
-            state = made[: len(state)]
-            steps.append(made[len(state) :])
-        return [*state, *map(torch.stack, zip(*steps, strict=True))]
+        return by_steps(functools.partial(self._call, 0), *groups)
 
     def lower(self, graph: Graph, functions: Sequence[Graph], operands: list[int]) -> list[int]:
         return _engine.lower_scan(graph, functions[0], operands, self.groups[0], self.groups[1])
+
+
+class _ScanBackward(ControlFlow):
+    __name__ = "scan_backward"
+    keywords = frozenset({"wanted"})
+
+    @staticmethod
+    def arguments(*groups: Sequence[Any]) -> list[tuple[Any, bool]]:
+        return _Scan.arguments(groups[0], groups[1], groups[3])
+
+    def as_traced(self, *groups: Any) -> Any:
+        return scan_backward_op(self.functions[0], *groups, **self.settings)
+
+    def run(self, *groups: Any) -> Tensors:
+        return by_autograd(functools.partial(self._call, 0), *groups, **self.settings)
+
+    def lower(self, graph: Graph, functions: Sequence[Graph], operands: list[int]) -> list[int]:
+        carried, sliced, count, _ = self.groups
+        first, end = carried + sliced, carried + sliced + count
+        own, gradients = operands[:first] + operands[end:], operands[first:end]
+        return _engine.lower_scan_backward(graph, functions[0], own, carried, sliced, gradients, **self.settings)
 
 
 class _AssociativeScan(ControlFlow):
@@ -130,6 +149,7 @@ class _Cond(ControlFlow):
 
 KINDS: dict[Callable[..., Any], type[ControlFlow]] = {
     scan_op: _Scan,
+    scan_backward_op: _ScanBackward,
     associative_scan_op: _AssociativeScan,
     while_loop_op: _WhileLoop,
     cond_op: _Cond,

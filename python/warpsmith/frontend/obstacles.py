@@ -85,6 +85,8 @@ def _of_decompositions(node: fx.Node, name: str, operand: torch.Tensor, _: Writt
         return f"PyTorch's kernel for {name} may ignore the scale factor"
     if name == "multi_margin_loss" and example(node).requires_grad:
         return f"PyTorch traces {name} with another gradient where a margin is just met"
+    if recurrent.has_stand_in(node.target, node.args, node.kwargs):
+        return None
     return wrongly_decomposed(name, _values_of(node))
 
 

@@ -1,18 +1,19 @@
-"""Keeps the layers of nn.RNN, GRU and LSTM whole in a trace, where PyTorch would write out every step."""
+"""Keeps the layers of nn.RNN, GRU and LSTM whole in a trace, where PyTorch would write out every step. Their backward
+pass is one operator too, which takes only their operands and runs the layers again."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch._guards import active_fake_mode
 
+from warpsmith.frontend.autograd_modes import is_transformed, with_autograd
 from warpsmith.frontend.symbols import is_symbolic
 
 KINDS = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 
 
-@torch.library.custom_op("warpsmith::recurrent", mutates_args=())
-def _layers(
+def _in_pytorch(
     kind: str,
     input: torch.Tensor,
     states: Sequence[torch.Tensor],
@@ -23,8 +24,15 @@ def _layers(
 ) -> list[torch.Tensor]:
     """The output, whose steps come first as the input's do, and the last states."""
     state = list(states) if kind == "lstm" else states[0]
-    results = getattr(torch, kind)(input, state, list(parameters), has_biases, layers, 0.0, False, bidirectional, False)
+    # cuDNN has a backward pass only for a call that trains.
+    trains = torch.is_grad_enabled() and input.requires_grad
+    results = getattr(torch, kind)(
+        input, state, list(parameters), has_biases, layers, 0.0, trains, bidirectional, False
+    )
     return [result.contiguous() for result in results]
+
+
+_layers = torch.library.custom_op("warpsmith::recurrent", _in_pytorch, mutates_args=())
 
 
 @_layers.register_fake
@@ -41,37 +49,112 @@ def _blank_results(
     return [output, *(state.new_empty(state.shape) for state in states)]
 
 
-RECURRENT = torch.ops.warpsmith.recurrent.default
+@torch.library.custom_op("warpsmith::recurrent_backward", mutates_args=())
+def _layers_backward(
+    kind: str,
+    input: torch.Tensor,
+    states: Sequence[torch.Tensor],
+    parameters: Sequence[torch.Tensor],
+    has_biases: bool,
+    layers: int,
+    bidirectional: bool,
+    gradients: Sequence[torch.Tensor],
+) -> list[torch.Tensor]:
+    """The gradients of the input, the states and the parameters, from those of the results."""
+    with with_autograd():
+        leaves = [x.clone().requires_grad_() for x in map(torch.detach, (input, *states, *parameters))]
+        results = _in_pytorch(kind, *_grouped(leaves, len(states)), has_biases, layers, bidirectional)
+        found = torch.autograd.grad(results, leaves, list(gradients))
+    return [x.clone(memory_format=torch.contiguous_format) for x in found]
+
+
+@_layers_backward.register_fake
+def _blank_gradients(
+    kind: str, input: torch.Tensor, states: Sequence[torch.Tensor], parameters: Sequence[torch.Tensor], *_: Any
+) -> list[torch.Tensor]:
+    return [x.new_empty(x.shape) for x in (input, *states, *parameters)]
+
+
+def _grouped(
+    tensors: Sequence[torch.Tensor], states: int
+) -> tuple[torch.Tensor, list[torch.Tensor], list[torch.Tensor]]:
+    return tensors[0], list(tensors[1 : 1 + states]), list(tensors[1 + states :])
+
+
+def _save_operands(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    ctx.kind, input, states, parameters, *ctx.settings = inputs
+    ctx.states = len(states)
+    ctx.save_for_backward(input, *states, *parameters)
+
+
+def _backward(ctx: Any, gradients: list[torch.Tensor]) -> tuple[Any, ...]:
+    found = _layers_backward(ctx.kind, *_grouped(ctx.saved_tensors, ctx.states), *ctx.settings, gradients)
+    return None, *_grouped(found, ctx.states), *[None] * len(ctx.settings)
+
+
+_layers.register_autograd(_backward, setup_context=_save_operands)
+
+OPERATORS = (torch.ops.warpsmith.recurrent.default, torch.ops.warpsmith.recurrent_backward.default)
+
+
+def has_stand_in(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """The overload for packed sequences has their lengths in place of the state, and a list after that."""
+    return function in STAND_INS and not kwargs and len(args) == 9 and isinstance(args[3], bool)
 
 
 def _stand_in(kind: str) -> Callable[..., Any]:
     def layers(*args: Any, **kwargs: Any) -> Any:
-        # The overload for packed sequences has their lengths in place of the state, and a list after that.
-        if active_fake_mode() is None or kwargs or len(args) != 9 or not isinstance(args[3], bool):
+        if active_fake_mode() is None or not has_stand_in(getattr(torch, kind), args, kwargs):
             return getattr(torch, kind)(*args, **kwargs)
         input, state, parameters, has_biases, count, dropout, trains, bidirectional, batch_first = args
         states = list(state) if kind == "lstm" else [state]
-        steps_first = input.transpose(0, 1) if batch_first else input
-        # A loop needs fixed sizes, and steps that are written out need only their number.
-        varies = is_symbolic(steps_first.shape[1]) and not is_symbolic(steps_first.shape[0])
-        if varies or (dropout and trains) or not _is_plain_inference([input, *states, *parameters]):
-            output, *last = getattr(torch, kind)(*args)
-            # PyTorch's steps give an LSTM's last states one more axis than eager mode does.
-            return output, *(new.reshape(old.shape) for new, old in zip(last, states, strict=True))
-        output, *last = RECURRENT(kind, steps_first, states, parameters, has_biases, count, bidirectional)
+        x = input.transpose(0, 1) if batch_first else input
+        if dropout and trains and count > 1:
+            output, *last = _with_dropout(kind, x, states, parameters, has_biases, count, bidirectional, dropout)
+        else:
+            output, *last = _traced(kind, x, states, parameters, has_biases, count, bidirectional)
         return output.transpose(0, 1) if batch_first else output, *last
 
     layers.__name__ = kind
     return layers
 
 
-def _is_plain_inference(tensors: Sequence[torch.Tensor]) -> bool:
+def _with_dropout(
+    kind: str,
+    x: torch.Tensor,
+    states: Sequence[torch.Tensor],
+    parameters: Sequence[torch.Tensor],
+    has_biases: bool,
+    layers: int,
+    bidirectional: bool,
+    dropout: float,
+) -> list[torch.Tensor]:
+    each, lasts = len(parameters) // layers, []
+    for n, first in enumerate(zip(*(state.chunk(layers) for state in states), strict=True)):
+        x = torch.dropout(x, dropout, True) if n else x
+        x, *last = _traced(kind, x, first, parameters[n * each : (n + 1) * each], has_biases, 1, bidirectional)
+        lasts.append(last)
+    return [x, *map(torch.cat, zip(*lasts, strict=True))]
+
+
+def _traced(
+    kind: str, x: torch.Tensor, states: Sequence[torch.Tensor], parameters: Sequence[torch.Tensor], *settings: Any
+) -> list[torch.Tensor]:
+    # A loop needs fixed sizes, and steps that are written out need only their number.
+    varies = x.ndim == 3 and is_symbolic(x.shape[1]) and not is_symbolic(x.shape[0])
+    if not varies and _are_plain([x, *states, *parameters]):
+        return list(_layers(kind, x, states, parameters, *settings))
+    output, *last = _in_pytorch(kind, x, states, parameters, *settings)
+    # PyTorch's steps give an LSTM's last states one more axis than eager mode does.
+    return [output, *(new.reshape(old.shape) for new, old in zip(last, states, strict=True))]
+
+
+def _are_plain(tensors: Sequence[torch.Tensor]) -> bool:
     first = tensors[0]
     if torch.is_autocast_enabled(first.device.type) or not first.is_floating_point() or first.ndim != 3:
         return False
-    if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
-        return False
-    return all((x.dtype, x.device) == (first.dtype, first.device) and 0 not in x.shape for x in tensors)
+    alike = all((x.dtype, x.device) == (first.dtype, first.device) and 0 not in x.shape for x in tensors)
+    return alike and not is_transformed()
 
 
 STAND_INS = {getattr(torch, kind): _stand_in(kind) for kind in KINDS}

@@ -44,7 +44,7 @@ class Substituted:
             return True
         if reason := obstacle_at(node, self._written):
             self.obstacle = reason
-        if reason or not isinstance(operand, torch.Tensor):
+        if reason or not (isinstance(operand, torch.Tensor) or node.target in substitutes.SUBSTITUTES):
             return False
         if node.target in substitutes.DROPOUTS and substitutes.drops_nothing(*node.args, **node.kwargs):
             self.writes_unseen |= storage_of(node) in self._written

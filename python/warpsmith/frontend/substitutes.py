@@ -9,7 +9,7 @@ from torch._decomp import decompositions
 from torch._guards import active_fake_mode
 from torch.overrides import TorchFunctionMode
 
-from warpsmith.frontend import optimizers, recurrent
+from warpsmith.frontend import optimizers, recurrent, scan_gradients
 from warpsmith.frontend.interpolation import interpolate
 from warpsmith.frontend.obstacles import wrongly_decomposed
 
@@ -105,6 +105,7 @@ SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     F.affine_grid: affine_grid,
     **optimizers.STAND_INS,
     **recurrent.STAND_INS,
+    **scan_gradients.STAND_INS,
 }
 SUBSTITUTES |= dict.fromkeys((F.one_hot, torch.ops.aten.one_hot, torch.ops.aten.one_hot.default), one_hot)
 SUBSTITUTES |= {torch.Tensor.__getitem__: get_item, torch.Tensor.__setitem__: set_item}
@@ -119,7 +120,8 @@ class Substituting(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        self.fault = self.fault or wrongly_decomposed(getattr(func, "__name__", ""), (*args, *kwargs.values()))
+        if not recurrent.has_stand_in(func, args, kwargs):
+            self.fault = self.fault or wrongly_decomposed(getattr(func, "__name__", ""), (*args, *kwargs.values()))
         if func in DROPOUTS and drops_nothing(*args, **kwargs):
             return args[0] if args else kwargs["input"]
         return SUBSTITUTES.get(func, func)(*args, **kwargs)

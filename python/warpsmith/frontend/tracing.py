@@ -329,13 +329,13 @@ def _fold_control_flow(module: fx.GraphModule, mode: FakeTensorMode) -> None:
     """An operator that can't be folded stays as it is, and so with PyTorch."""
     for node in list(module.graph.nodes):
         kind = control_flow.KINDS.get(node.target)
-        if kind is None and node.target is not recurrent.RECURRENT:
+        if kind is None and node.target not in recurrent.OPERATORS:
             continue
         fakes = [x.meta.get("val") for x in node.all_input_nodes]
         numbers = [n for x in fakes for n in (x.shape if isinstance(x, torch.Tensor) else [x])]
         if any(is_symbolic(n) and hint(n) is not None for n in numbers):
             raise NotImplementedError("a loop needs fixed sizes")
-        if kind is None or node.kwargs or any(map(obstacle, node.meta["val"])):
+        if kind is None or node.kwargs.keys() - kind.keywords or any(map(obstacle, node.meta["val"])):
             continue
         functions = [x for x in node.args if isinstance(x, fx.Node) and _is_function(module, x)]
         groups = [[*x] if isinstance(x, list | tuple) else [x] for x in node.args if x not in functions]
@@ -350,8 +350,8 @@ def _fold_control_flow(module: fx.GraphModule, mode: FakeTensorMode) -> None:
         by_strides = any("as_strided" in str(x.target) for each in traces for x in each.module.graph.nodes)
         if by_strides or any(each.mutated or each.fault for each in traces):
             continue
-        node.target = kind([each.module for each in traces], [len(group) for group in tensors])
-        node.args = tuple(x for group in tensors for x in group)
+        node.target = kind([each.module for each in traces], [len(group) for group in tensors], **node.kwargs)
+        node.args, node.kwargs = tuple(x for group in tensors for x in group), {}
 
 
 def _is_function(module: fx.GraphModule, node: fx.Node) -> bool:

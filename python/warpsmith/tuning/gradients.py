@@ -1,5 +1,6 @@
 """Kernels for an export's gradients: a forward pass that saves tensors and a backward pass, judged as the backend's."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,9 +10,11 @@ import torch
 
 from warpsmith import _engine
 from warpsmith._engine import Family, Graph, Tuned, TuneOptions, Unsupported
+from warpsmith.frontend.control_flow import has_control_flow
 from warpsmith.frontend.formulas import Formulas
 from warpsmith.frontend.lowering import lower
 from warpsmith.frontend.partition import Part
+from warpsmith.frontend.scan_gradients import scans_by_steps
 from warpsmith.frontend.symbols import formula_of
 from warpsmith.judging.reference import in_own_precision
 from warpsmith.problems.examples import examples_of, roles_of
@@ -106,7 +109,7 @@ def training_kernels(
     if all(runs):
         ways = _compiled(halves, passes, problem.device), _reference(halves, Step(problem, model), needed, len(outputs))
         pair = Pair(forward.module, backward.module, *ways, [n for n, weight in enumerate(roles[1]) if weight])
-        with torch.no_grad():
+        with torch.no_grad(), scans_by_steps() if has_control_flow(forward.module) else contextlib.nullcontext():
             verdict = pair.judge(primals, given[len(halves.saved) :])
     if verdict.fault:
         raise Unsupported(f"the judge did not accept its two passes: {verdict.fault}")
