@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/loop_builder.h"
 #include "ir/support/error.h"
 #include "ir/support/ranges.h"
 
@@ -106,6 +107,32 @@ std::vector<NodeId> add_in_segments(Graph& graph, const Loop& loop, std::vector<
   return results;
 }
 
+/// Makes `built` take the steps of the while loop `loop` too, and gives the state that each starts from.
+std::vector<Value> add_while_steps(LoopBuilder& built, const Loop& loop, const std::vector<Value>& operands) {
+  std::vector<Value> arguments;
+  for (const Value& each : operands)
+    arguments.push_back(std::ssize(arguments) < loop.carried ? built.carry(each) : built.capture(each));
+  const std::vector<NodeId> next = inlined(built.body(), loop.body, transformed(arguments, &Value::id));
+  arguments.resize(loop.carried);
+  for (int n = 0; n < loop.carried; ++n) built.set_next(arguments[n], {built.body(), next[n]});
+  return arguments;
+}
+
+/// Where a window keeps the state of a step, as a gather or a scatter of that state's shape needs it.
+struct WindowSlot {
+  WindowSlot(const Value& window, const Value& step) : length(window.shape()[0]) {
+    Shape shape = window.shape();
+    shape.erase(shape.begin());
+    lookup = map(Op::Remainder, step, static_cast<double>(length.constant())).filling(shape).id();
+    index = coordinates(shape);
+    index.insert(index.begin(), looked_up(0, length));
+  }
+
+  Index length;
+  NodeId lookup = -1;
+  std::vector<Index> index;
+};
+
 }  // namespace
 
 double proportionate_bytes(const Loop& loop) {
@@ -142,6 +169,48 @@ std::vector<Value> states_before_steps(Graph& graph, const Node& node) {
         loop.count == 1 ? first : Value(graph, graph.view(after.id(), after.shape(), at, has_step_before, first.id())));
   }
   return states;
+}
+
+Value steps_taken(const Loop& loop, const std::vector<Value>& operands) {
+  Graph& graph = operands[0].graph();
+  LoopBuilder built(graph, loop.count, Loop::Kind::While);
+  add_while_steps(built, loop, operands);
+  const Value steps = built.carry({graph, graph.integer_constant(DType::I32, 0)});
+  built.set_next(steps, steps + 1);
+  built.finish();
+  return built.last(steps);
+}
+
+int64_t window_length(const Loop& loop, std::optional<int64_t> most_bytes) {
+  const double states = bytes_of_all_steps(loop, std::span(loop.body.inputs()).first(loop.carried));
+  const double share = (most_bytes ? static_cast<double>(*most_bytes) : kFewStackedBytes) / states;
+  return std::max<int64_t>(1, static_cast<int64_t>(std::clamp(share, 0.0, 1.0) * static_cast<double>(loop.count)));
+}
+
+std::vector<Value> states_in_window(const Loop& loop, const std::vector<Value>& operands, const Value& end,
+                                    int64_t length) {
+  LoopBuilder built(end.graph(), loop.count, Loop::Kind::While);
+  Graph& body = built.body();
+  const Value goes_on = built.carry(0 < end);
+  const Value step = built.carry(end.constant(0));
+  built.set_next(step, step + 1);
+  built.set_next(goes_on, step + 1 < built.capture(end));
+  std::vector<Value> windows;
+  for (const Value& state : add_while_steps(built, loop, operands)) {
+    Shape shape = state.shape();
+    shape.insert(shape.begin(), length);
+    const Value window = built.carry(operands[windows.size()].constant(0).filling(shape));
+    const WindowSlot slot(window, step);
+    built.set_next(window, {body, body.scatter({}, window.id(), state.id(), {slot.lookup}, {slot.length}, slot.index)});
+    windows.push_back(window);
+  }
+  built.finish();
+  return transformed(windows, [&](const Value& window) { return built.last(window); });
+}
+
+Value state_at(const Value& window, const Value& step) {
+  const WindowSlot slot(window, step);
+  return {window.graph(), window.graph().gather(window.id(), {slot.lookup}, {slot.length}, slot.index)};
 }
 
 }  // namespace warpsmith::autodiff

@@ -25,4 +25,14 @@ std::vector<NodeId> add_checkpointed(Graph& graph, const std::shared_ptr<const L
 /// `add_checkpointed`, that takes no second run.
 std::vector<Value> states_before_steps(Graph& graph, const Node& node);
 
+/// How many steps a while loop takes from these operands.
+Value steps_taken(const Loop& loop, const std::vector<Value>& operands);
+/// How many of its states are kept at a time.
+int64_t window_length(const Loop& loop, std::optional<int64_t> most_bytes);
+/// Runs it for `end` steps, at least one. Gives each carried value as the last `length` of them found it, for
+/// `state_at`.
+std::vector<Value> states_in_window(const Loop& loop, const std::vector<Value>& operands, const Value& end,
+                                    int64_t length);
+Value state_at(const Value& window, const Value& step);
+
 }  // namespace warpsmith::autodiff

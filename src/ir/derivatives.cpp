@@ -87,8 +87,9 @@ class Derivation {
                               autodiff::loop_tangents);
   }
 
-  std::vector<Value> input_cotangents(const std::vector<Value>& seeds) {
-    return autodiff::cotangents(work_, transformed(inputs, &Port::node), transformed(outputs, &Port::node), seeds);
+  std::vector<Value> input_cotangents(const std::vector<Value>& seeds, std::optional<int64_t> most_state_bytes) {
+    return autodiff::cotangents(work_, transformed(inputs, &Port::node), transformed(outputs, &Port::node), seeds,
+                                most_state_bytes);
   }
 
   /// Without dead nodes, and with only the first `kept` inputs.
@@ -129,7 +130,7 @@ Graph vjp(const Graph& graph, const DerivativeOptions& options) {
   });
   Derivation derivation(checkpointed, options);
   const std::vector<Value> seeds = derivation.add_inputs(derivation.outputs, ".grad");
-  derivation.add_outputs(derivation.inputs, ".grad", derivation.input_cotangents(seeds));
+  derivation.add_outputs(derivation.inputs, ".grad", derivation.input_cotangents(seeds, options.most_state_bytes));
   return derivation.finish(graph.inputs().size() + seeds.size());
 }
 

@@ -6,7 +6,6 @@
 #include "ir/checkpoints.h"
 #include "ir/loop_builder.h"
 #include "ir/step_sums.h"
-#include "ir/support/error.h"
 #include "ir/support/ranges.h"
 #include "ir/tangents.h"
 #include "ir/transposition.h"
@@ -60,15 +59,24 @@ Value taken_alike(LoopBuilder& built, const Loop& loop, int n, const Value& x) {
   return n < loop.carried ? built.carry(x) : loop.is_sliced(n) ? built.slice(x) : built.capture(x);
 }
 
+std::vector<Value> carried_by(LoopBuilder& built, const std::vector<Value>& values) {
+  return transformed(values, [&](const Value& each) { return each ? built.carry(each) : each; });
+}
+
+std::vector<Value> captured_by(LoopBuilder& built, const std::vector<Value>& values) {
+  return transformed(values, [&](const Value& each) { return each ? built.capture(each) : each; });
+}
+
 /// Adds a step of `loop` on `arguments`, and gives the cotangents of those that move.
 std::vector<Value> step_cotangents(Graph& body, const Loop& loop, const std::vector<Value>& arguments,
-                                   const std::vector<bool>& moves, const std::vector<Value>& of_outputs) {
+                                   const std::vector<bool>& moves, const std::vector<Value>& of_outputs,
+                                   std::optional<int64_t> most_state_bytes) {
   const std::vector<NodeId> outputs = inlined(body, loop.body, transformed(arguments, &Value::id));
   std::vector<NodeId> inputs;
   for (size_t n = 0; n < arguments.size(); ++n) {
     if (moves[loop.body.inputs()[n].node]) inputs.push_back(arguments[n].id());
   }
-  const std::vector<Value> found = cotangents(body, inputs, outputs, of_outputs);
+  const std::vector<Value> found = cotangents(body, inputs, outputs, of_outputs, most_state_bytes);
   auto next = found.begin();
   return transformed(loop.body.inputs(), [&](const Port& port) { return moves[port.node] ? *next++ : Value(); });
 }
@@ -76,15 +84,16 @@ std::vector<Value> step_cotangents(Graph& body, const Loop& loop, const std::vec
 /// A while loop of at most one step is a branch, and so is its derivative. If it is not taken, the cotangents of its
 /// results are those of its state.
 std::vector<Value> branch_cotangents(Graph& graph, const Node& node, const std::vector<Value>& of_operands,
-                                     const std::vector<Value>& of_results) {
+                                     const std::vector<Value>& of_results, std::optional<int64_t> most_state_bytes) {
   const Loop& loop = *node.loop;
   const auto operands = transformed(node.operands, [&](NodeId id) { return Value(graph, id); });
   LoopBuilder built(graph, 1, Loop::Kind::While);
   const Value is_taken = built.carry(operands[0]);
   built.set_next(is_taken, is_taken.constant(0));
-  const auto arguments = transformed(operands, [&](const Value& each) { return built.capture(each); });
-  const auto given = transformed(of_results, [&](const Value& each) { return each ? built.capture(each) : each; });
-  std::vector<Value> found = step_cotangents(built.body(), loop, arguments, moving_nodes(loop, of_operands), given);
+  const std::vector<Value> arguments = captured_by(built, operands);
+  const std::vector<Value> given = captured_by(built, of_results);
+  std::vector<Value> found =
+      step_cotangents(built.body(), loop, arguments, moving_nodes(loop, of_operands), given, most_state_bytes);
   for (int n = 0; n < std::ssize(found); ++n) {
     const Value not_taken = n < loop.carried ? of_results[n] : Value();
     const Value if_taken = std::exchange(found[n], {});
@@ -94,6 +103,55 @@ std::vector<Value> branch_cotangents(Graph& graph, const Node& node, const std::
   }
   built.finish();
   return transformed(found, [&](const Value& state) { return built.last(state); });
+}
+
+/// The steps are not known beforehand, so it goes back through them in windows of as many states as there is room for.
+std::vector<Value> while_cotangents(Graph& graph, const Node& node, const std::vector<Value>& of_operands,
+                                    const std::vector<Value>& of_results, std::optional<int64_t> most_state_bytes) {
+  const Loop& loop = *node.loop;
+  const auto operands = transformed(node.operands, [&](NodeId id) { return Value(graph, id); });
+  const std::vector<bool> moves = moving_nodes(loop, of_operands);
+  const std::vector<bool> carries = carried_cotangents(loop, moves, of_results);
+  std::vector<Value> sums(operands.size());  // the state's cotangents, and then the sums for the captured operands
+  for (int n = 0; n < std::ssize(sums); ++n) {
+    if (n < loop.carried && carries[n]) sums[n] = or_zeros(of_results[n], operands[n]);
+    if (n >= loop.carried && of_operands[n]) sums[n] = or_zeros({}, operands[n].to(compute_type(operands[n].dtype())));
+  }
+
+  const Value steps = steps_taken(loop, operands);
+  LoopBuilder windows(graph, loop.count, Loop::Kind::While);
+  const Value has_window = windows.carry(0 < steps);
+  const Value end = windows.carry(steps);
+  const std::vector<Value> of_windows = carried_by(windows, sums);
+  std::vector<Value> known = captured_by(windows, operands);
+  const int64_t length = window_length(loop, most_state_bytes);
+  std::ranges::copy(states_in_window(loop, known, end, length), known.begin());
+  const Value begin = map(Op::Maximum, end - static_cast<double>(length), 0);
+
+  LoopBuilder back(windows.body(), length, Loop::Kind::While);
+  const Value has_step = back.carry(0 < end);
+  const Value step_after = back.carry(end);
+  const std::vector<Value> of_steps = carried_by(back, of_windows);
+  std::vector<Value> arguments = captured_by(back, known);
+  for (int n = 0; n < loop.carried; ++n) arguments[n] = state_at(arguments[n], step_after - 1);
+  const std::vector<Value> found = step_cotangents(
+      back.body(), loop, arguments, moves, {of_steps.begin(), of_steps.begin() + loop.carried}, most_state_bytes);
+  for (int n = 0; n < std::ssize(sums); ++n) {
+    const Value sum = of_steps[n];
+    if (sum) back.set_next(sum, n < loop.carried ? or_zeros(found[n], sum) : sum + found[n].to(sum.dtype()));
+  }
+  back.set_next(step_after, step_after - 1);
+  back.set_next(has_step, back.capture(begin) < step_after - 1);
+  back.finish();
+
+  for (size_t n = 0; n < sums.size(); ++n) {
+    if (sums[n]) windows.set_next(of_windows[n], back.last(of_steps[n]));
+  }
+  windows.set_next(end, begin);
+  windows.set_next(has_window, 0 < begin);
+  windows.finish();
+  for (size_t n = 0; n < sums.size(); ++n) sums[n] = windows.last(of_windows[n]).to(operands[n].dtype());
+  return sums;
 }
 
 }  // namespace
@@ -132,12 +190,11 @@ std::vector<Value> loop_tangents(Graph& graph, const Node& node, const std::vect
 }
 
 std::vector<Value> loop_cotangents(Graph& graph, const Node& node, const std::vector<Value>& of_operands,
-                                   const std::vector<Value>& of_results) {
+                                   const std::vector<Value>& of_results, std::optional<int64_t> most_state_bytes) {
   const Loop& loop = *node.loop;
-  if (loop.kind == Loop::Kind::While) {
-    if (loop.count == 1) return branch_cotangents(graph, node, of_operands, of_results);
-    fail("reverse mode can't differentiate a while loop, whose number of states is not known; forward mode can");
-  }
+  if (loop.kind == Loop::Kind::While)
+    return (loop.count == 1 ? branch_cotangents : while_cotangents)(graph, node, of_operands, of_results,
+                                                                    most_state_bytes);
   const std::vector<bool> moves = moving_nodes(loop, of_operands);
   const std::vector<bool> carries = carried_cotangents(loop, moves, of_results);
   const std::vector<Value> states = states_before_steps(graph, node);
@@ -151,7 +208,7 @@ std::vector<Value> loop_cotangents(Graph& graph, const Node& node, const std::ve
     if (n >= loop.carried && of_results[n]) given[n] = built.slice(of_results[n]);
   }
 
-  std::vector<Value> found = step_cotangents(built.body(), loop, arguments, moves, given);
+  std::vector<Value> found = step_cotangents(built.body(), loop, arguments, moves, given, most_state_bytes);
   StepSums step_sums(built, affordable_bytes(loop), proportionate_bytes(loop));
   std::vector<StepSums::Sum> sums(found.size());
   for (int n = 0; n < std::ssize(found); ++n) {

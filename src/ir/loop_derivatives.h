@@ -2,6 +2,7 @@
 // loop's results.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "ir/value.h"
@@ -16,6 +17,6 @@ std::vector<Value> loop_tangents(Graph& graph, const Node& node, const std::vect
 
 /// The cotangents of those operands that have a tangent, from a loop that runs the other way.
 std::vector<Value> loop_cotangents(Graph& graph, const Node& node, const std::vector<Value>& of_operands,
-                                   const std::vector<Value>& of_results);
+                                   const std::vector<Value>& of_results, std::optional<int64_t> most_state_bytes);
 
 }  // namespace warpsmith::autodiff

@@ -94,6 +94,7 @@ struct LinearLoop {
   Node node;
   std::vector<Value> of_operands;
   std::vector<Value> of_results;
+  std::optional<int64_t> most_state_bytes;
 };
 /// By the first of those inputs.
 using LinearLoops = std::map<NodeId, LinearLoop>;
@@ -175,7 +176,7 @@ class Transposer {
     const auto given =
         transformed(loop.of_results, [&](const Value& each) { return each ? cotangent(each.id()) : each; });
     if (std::ranges::none_of(given, [](const Value& each) { return static_cast<bool>(each); })) return;
-    const std::vector<Value> found = loop_cotangents(graph_, loop.node, loop.of_operands, given);
+    const std::vector<Value> found = loop_cotangents(graph_, loop.node, loop.of_operands, given, loop.most_state_bytes);
     for (size_t n = 0; n < found.size(); ++n) {
       if (loop.of_operands[n]) add(loop.of_operands[n].id(), {found[n]});
     }
@@ -218,7 +219,7 @@ class Transposer {
 }  // namespace
 
 std::vector<Value> cotangents(Graph& graph, const std::vector<NodeId>& inputs, const std::vector<NodeId>& outputs,
-                              const std::vector<Value>& of_outputs) {
+                              const std::vector<Value>& of_outputs, std::optional<int64_t> most_state_bytes) {
   const size_t first_tangent = graph.inputs().size();
   const std::vector<Value> seeds = transformed(inputs, [&](NodeId id) { return new_tangent(graph, id); });
   LinearLoops loops;
@@ -229,7 +230,7 @@ std::vector<Value> cotangents(Graph& graph, const std::vector<NodeId>& inputs, c
     std::vector<Value> of_results;
     for (size_t n = 0; n < results.size(); ++n)
       of_results.push_back(moves[n] ? new_tangent(graph, results[n]) : Value());
-    if (graph.node_count() > first) loops[first] = {node, of_operands, of_results};
+    if (graph.node_count() > first) loops[first] = {node, of_operands, of_results, most_state_bytes};
     return of_results;
   };
   const std::vector<Value> linear = tangents(graph, inputs, seeds, outputs, of_loop);

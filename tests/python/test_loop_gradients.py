@@ -11,19 +11,21 @@ import pytest
 import torch
 from torch import nn
 from torch._higher_order_ops.scan import scan
+from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.utils import _pytree as pytree
 
 import warpsmith
-from support import assert_same, compiled, evaluate, export_for_simulator, gradients_of
+from support import CPU, assert_same, compiled, evaluate, export_for_simulator, gradients_of
 from test_derivatives import assert_agree, drawn_like, graph_of, torch_jvp, torch_vjp
 from test_export import imported
 from test_loops import LAYERS
 from warpsmith import _engine
-from warpsmith._engine import Graph, InputError
+from warpsmith._engine import Graph
 from warpsmith.devices import open_device
 from warpsmith.frontend.own_derivatives import UNARY
 from warpsmith.frontend.substitutes import Substituting
 from warpsmith.frontend.tracing import fake_like, new_fake_mode, trace
+from warpsmith.tuning.running import runner_of
 
 Function = Callable[..., Any]
 Tensors = Sequence[torch.Tensor]
@@ -44,12 +46,12 @@ def as_loop(step: Function, state: Tensors, sliced: Tensors, captured: Tensors =
     return list(torch.ops.higher_order.scan(step, list(state), list(sliced), tuple(captured)))
 
 
-def check(graph: Graph, reference: Function, *inputs: torch.Tensor) -> None:
+def check(graph: Graph, reference: Function, *inputs: torch.Tensor, limits: Sequence[int | None] = (None, 0)) -> None:
     """Forward mode, and reverse mode with every state kept and with checkpoints."""
     tangents, cotangents = drawn_like(inputs), drawn_like(reference(*inputs))
     assert_agree(evaluate(graph.jvp(), *inputs, *tangents), torch_jvp(reference, inputs, tangents))
     expected = [*reference(*inputs), *torch_vjp(reference, inputs, cotangents)]
-    for most in (None, 0):
+    for most in limits:
         assert_agree(evaluate(graph.vjp(keep_outputs=True, most_state_bytes=most), *inputs, *cotangents), expected)
 
 
@@ -118,7 +120,7 @@ def test_fuzzed_loops(seed: int) -> None:
 
 def cheap_or_costly(x: torch.Tensor, w: torch.Tensor, b: torch.Tensor) -> Any:
     branches = (lambda x, w, b: ((x @ w).tanh(),), lambda x, w, b: ((x * b.sqrt()).softmax(-1),))
-    if isinstance(x, torch._subclasses.FakeTensor):
+    if isinstance(x, FakeTensor):
         return torch.ops.higher_order.cond(x.sum() > 0, *branches, (x, w, b))
     return branches[0 if x.sum() > 0 else 1](x, w, b)
 
@@ -130,18 +132,39 @@ def test_only_the_branch_that_is_taken_has_a_derivative(sign: int) -> None:
     check(graph_of(cheap_or_costly, *inputs), cheap_or_costly, *inputs)
 
 
-def test_a_while_loop_has_a_tangent() -> None:
-    def step(y: torch.Tensor, x: torch.Tensor) -> Any:
-        return ((y + x / y) / 2,)
+def until_small(x: torch.Tensor, w: torch.Tensor) -> Any:
+    def step(n: torch.Tensor, x: torch.Tensor, total: torch.Tensor, w: torch.Tensor) -> Any:
+        return n + 1, x * 0.4 + (x @ w).sin() * 0.02, total + x.sum() * n
 
-    def goes_on(y: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
-        return (y * y - x).abs().amax() > 1e-14
+    def goes_on(n: torch.Tensor, x: torch.Tensor, *_: torch.Tensor) -> torch.Tensor:
+        return x.abs().amax() > 0.01
 
-    x, dx = torch.rand(2, 5).double() + 1
-    graph = graph_of(lambda x: torch.ops.higher_order.while_loop(goes_on, step, (torch.ones_like(x),), (x,)), x)
-    assert_agree(evaluate(graph.jvp(), x, dx), [dx / (2 * x.sqrt())])
-    with pytest.raises(InputError, match="reverse mode can't differentiate a while loop"):
-        graph.vjp()
+    state = x.new_zeros((), dtype=torch.int64), x.clone(), x.new_zeros(())
+    if isinstance(x, FakeTensor):
+        return torch.ops.higher_order.while_loop(goes_on, step, state, (w,))
+    while goes_on(*state):
+        state = step(*state, w)
+    return state
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1, 3])
+def test_while_loops(scale: float) -> None:
+    inputs = torch.linspace(-1, 1, 4).double() * scale, torch.rand(4, 4).double()
+    # The evaluator would copy the states of all 100,000 steps at each. 200 bytes hold four.
+    graph = _engine.parse_graph(str(graph_of(until_small, *inputs)).replace("loop 100000", "loop 20").encode())
+    check(graph, until_small, *inputs, limits=(None, 0, 200))
+
+
+@pytest.mark.parametrize("name", ["counted", "while"])
+def test_checkpoints_run_on_the_simulator(name: str) -> None:
+    function, reference, inputs = until_small, until_small, [torch.linspace(-1, 1, 4), torch.rand(4, 4)]
+    if name == "counted":
+        function, reference = delta_rule(as_loop), delta_rule(by_steps)
+        inputs = [torch.rand(7, 2, *rest) for rest in ([4], [4], [4], [])]
+    derived, cotangents = graph_of(function, *inputs).vjp(most_state_bytes=120), drawn_like(reference(*inputs))
+    tuned = _engine.tune(derived, open_device("sim"), _engine.TuneOptions())
+    assert tuned.verdict.accepted
+    assert_same(runner_of(tuned, None, CPU)(*inputs, *cotangents), torch_vjp(reference, inputs, cotangents))
 
 
 def delta_rule(loop: Function) -> Function:
@@ -156,7 +179,7 @@ def delta_rule(loop: Function) -> Function:
 @pytest.mark.parametrize("count", [8192, 8191])
 def test_checkpoints_bound_the_memory_of_a_long_loop(count: int) -> None:
 
-    with torch._subclasses.FakeTensorMode():
+    with FakeTensorMode():
         inputs = [torch.empty(count, 32, *rest) for rest in ([128], [128], [128], [])]
     schedule = _engine.explain(graph_of(delta_rule(as_loop), *inputs).vjp(), open_device("sim"))["schedule"]
     shapes = re.findall(r"^scratch \S+ \w+\[([\d, ]+)\]", schedule, re.MULTILINE)
@@ -208,11 +231,11 @@ def test_the_gradients_of_recurrent_layers_are_imported(name: str) -> None:
 
 
 @torch._dynamo.config.patch(allow_rnn=True)
-def test_the_backend_trains_an_lstm_at_each_length() -> None:
+def test_the_backend_trains_an_lstm_at_each_shape() -> None:
     model = nn.LSTM(4, 8, batch_first=True, bidirectional=True)
     fast = compiled(model)
-    for length in (3, 5):
-        assert_trains_alike(fast, model, [torch.randn(2, length, 4, requires_grad=True)], [*model.parameters()])
+    for batch, length in ((2, 3), (3, 3), (2, 5)):
+        assert_trains_alike(fast, model, [torch.randn(batch, length, 4, requires_grad=True)], [*model.parameters()])
 
 
 def as_scan(step: Function, state: Tensors, sliced: Tensors) -> Any:
@@ -289,6 +312,13 @@ def test_an_export_trains_with_loops(name: str, tmp_path: Path) -> None:
     assert module.MODEL["backward"] == "kernels; the two passes were judged together"
     assert len(module.PASSES["saved"]) <= len(module.INPUTS) + 1  # and the first state, which is zeros
     assert_trains_alike(module.ModelNew(), reference, inputs)
+    module.PASSES.clear()
+    if name == "gru":
+        assert_trains_alike(module.ModelNew(), reference, inputs)
+        assert "sigmoid" not in (tmp_path / "gradients.py").read_text()
+    else:
+        with pytest.raises(NotImplementedError, match="it has a scan"):
+            module.ModelNew()(*inputs)[1].sum().backward()
 
 
 @pytest.mark.parametrize("name", ["scan", "gru"])

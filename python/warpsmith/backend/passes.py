@@ -11,6 +11,7 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import _disable_current_modes
 
 from warpsmith._engine import Error, can_judge_passes
+from warpsmith.frontend import recurrent
 from warpsmith.frontend.assumptions import reads_offsets
 from warpsmith.frontend.tracing import is_attention, named_arguments, placeholders, results
 from warpsmith.judging.reference import in_own_precision
@@ -123,4 +124,4 @@ def _can_repeat(node: fx.Node) -> bool:
     if not isinstance(op, OpOverload):
         return not isinstance(op, torch._ops.OperatorBase)
     draws = named_arguments(node).get("dropout_p") if is_attention(op) else torch.Tag.nondeterministic_seeded in op.tags
-    return op.namespace in ("aten", "prims") and not draws
+    return (op.namespace in ("aten", "prims") or op in recurrent.OPERATORS) and not draws

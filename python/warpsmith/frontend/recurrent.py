@@ -1,11 +1,13 @@
 """Keeps the layers of nn.RNN, GRU and LSTM whole in a trace, where PyTorch would write out every step. Their backward
 pass is one operator too, which takes only their operands and runs the layers again."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch._guards import active_fake_mode
+from torch import fx
+from torch._guards import CompileContext, active_fake_mode
 
 from warpsmith.frontend.autograd_modes import is_transformed, with_autograd
 from warpsmith.frontend.symbols import is_symbolic
@@ -49,8 +51,7 @@ def _blank_results(
     return [output, *(state.new_empty(state.shape) for state in states)]
 
 
-@torch.library.custom_op("warpsmith::recurrent_backward", mutates_args=())
-def _layers_backward(
+def _gradients_in_pytorch(
     kind: str,
     input: torch.Tensor,
     states: Sequence[torch.Tensor],
@@ -61,11 +62,16 @@ def _layers_backward(
     gradients: Sequence[torch.Tensor],
 ) -> list[torch.Tensor]:
     """The gradients of the input, the states and the parameters, from those of the results."""
-    with with_autograd():
-        leaves = [x.clone().requires_grad_() for x in map(torch.detach, (input, *states, *parameters))]
+    with torch.enable_grad():
+        leaves = [x.detach().clone().requires_grad_() for x in (input, *states, *parameters)]
         results = _in_pytorch(kind, *_grouped(leaves, len(states)), has_biases, layers, bidirectional)
         found = torch.autograd.grad(results, leaves, list(gradients))
     return [x.clone(memory_format=torch.contiguous_format) for x in found]
+
+
+_layers_backward = torch.library.custom_op(
+    "warpsmith::recurrent_backward", with_autograd()(_gradients_in_pytorch), mutates_args=()
+)
 
 
 @_layers_backward.register_fake
@@ -95,6 +101,20 @@ def _backward(ctx: Any, gradients: list[torch.Tensor]) -> tuple[Any, ...]:
 _layers.register_autograd(_backward, setup_context=_save_operands)
 
 OPERATORS = (torch.ops.warpsmith.recurrent.default, torch.ops.warpsmith.recurrent_backward.default)
+
+
+def has_recurrent_layers(module: fx.GraphModule) -> bool:
+    return any(node.target in OPERATORS for node in module.graph.nodes)
+
+
+def without_operators(code: str) -> str:
+    """A trace's source code, which then needs only PyTorch."""
+    functions = (_in_pytorch, _gradients_in_pytorch)
+    for op, function in zip(OPERATORS, functions, strict=True):
+        code = code.replace(f"torch.ops.{op}", function.__name__)
+    return "\n\n".join(
+        ["from collections.abc import Sequence\n", *map(inspect.getsource, (*functions, _grouped)), code]
+    )
 
 
 def has_stand_in(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
@@ -142,7 +162,10 @@ def _traced(
 ) -> list[torch.Tensor]:
     # A loop needs fixed sizes, and steps that are written out need only their number.
     varies = x.ndim == 3 and is_symbolic(x.shape[1]) and not is_symbolic(x.shape[0])
-    if not varies and _are_plain([x, *states, *parameters]):
+    tensors = [x, *states, *parameters]
+    # But their backward pass is too long for that, where the backend can compile each shape by itself.
+    trains_in_backend = torch.is_grad_enabled() and any(t.requires_grad for t in tensors) and CompileContext.try_get()
+    if (trains_in_backend or not varies) and _are_plain(tensors):
         return list(_layers(kind, x, states, parameters, *settings))
     output, *last = _in_pytorch(kind, x, states, parameters, *settings)
     # PyTorch's steps give an LSTM's last states one more axis than eager mode does.

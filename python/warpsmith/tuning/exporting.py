@@ -18,7 +18,9 @@ from torch.utils import _pytree as pytree
 
 from warpsmith import _engine
 from warpsmith._engine import Error, Family, InputError, Tuned, TuneOptions
+from warpsmith.frontend import recurrent
 from warpsmith.frontend.control_flow import has_control_flow
+from warpsmith.frontend.substitutes import Substituting
 from warpsmith.frontend.symbols import Sizes
 from warpsmith.frontend.tracing import aten, new_fake_mode, trace
 from warpsmith.problems.autograd_state import gradient_sources, watched_by
@@ -239,8 +241,14 @@ def _gradients(
             traces.append((ones, *_gradients_at(problem, model, differentiable, at)))
     functions = (code.replace("def forward(self, ", f"def branch_{n}(", 1) for n, (*_, code) in enumerate(traces))
     by_member = ", ".join(f"branch_{n}" for n in chosen)
-    text = "\n\n\n".join([_GRADIENTS_HEAD.strip(), *functions, f"BY_MEMBER = [{by_member}]\n"])
-    return text, [traces[n][2] for n in chosen]
+    text = "\n\n\n".join([*functions, f"BY_MEMBER = [{by_member}]\n"])
+    text = recurrent.without_operators(text) if _keeps_layers_whole(problem) else text
+    return f"{_GRADIENTS_HEAD}\n\n{text}", [traces[n][2] for n in chosen]
+
+
+def _keeps_layers_whole(problem: Problem) -> bool:
+    """The steps of a recurrent layer, written out, would take time and text in proportion to their number."""
+    return problem.module is not None and recurrent.has_recurrent_layers(problem.module)
 
 
 def _gradients_at(
@@ -248,8 +256,11 @@ def _gradients_at(
 ) -> tuple[Sizes, list[list[int]], str]:
     """Source code that computes the forward pass again and then the gradients. It is traced through autograd, so
     detach, no_grad and a custom backward mean what they do in the original."""
-    function, specs = problem.as_function(model), problem.graph.inputs
-    names = [spec.name for spec in specs]
+    original, names = problem.as_function(model), [spec.name for spec in problem.graph.inputs]
+
+    def function(*tensors: torch.Tensor) -> Any:
+        with Substituting() if _keeps_layers_whole(problem) else contextlib.nullcontext():
+            return original(*tensors)
 
     def gradients(*tensors: torch.Tensor) -> list[torch.Tensor | None]:
         needed = [name in differentiable for name in names]
