@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import pytest
 import torch
@@ -248,7 +249,9 @@ def as_scan(step: Function, state: Tensors, sliced: Tensors) -> Any:
 
 def test_the_backend_trains_a_scan() -> None:
     inputs = [torch.rand(5, 2, *rest).requires_grad_() for rest in ([4], [4], [4], [])]
-    assert_trains_alike(compiled(delta_rule(as_scan)), delta_rule(by_steps), inputs)
+    with mock.patch.object(_engine, "lower_scan_backward", wraps=_engine.lower_scan_backward) as lowering:
+        assert_trains_alike(compiled(delta_rule(as_scan)), delta_rule(by_steps), inputs)
+    assert lowering.called
 
 
 def recurrence(loop: Function, activation: Function = torch.tanh) -> Function:
@@ -298,6 +301,21 @@ def scaled_without_gradient(x: torch.Tensor) -> torch.Tensor:
 def test_a_step_whose_gradient_the_engine_would_get_wrong_keeps_pytorchs(activation: Function) -> None:
     inputs = [x.detach().round().requires_grad_() for x in recurrence_inputs(2)]
     assert_trains_alike(compiled(recurrence(as_scan, activation)), recurrence(by_steps, activation), inputs)
+
+
+class BareReversal(Reversal):
+    @staticmethod
+    def forward(ctx: Any, x: torch.Tensor) -> torch.Tensor:
+        return x
+
+
+@pytest.mark.filterwarnings("ignore::warpsmith.backend.FallbackWarning")
+@pytest.mark.parametrize("custom", [Reversal, BareReversal])
+def test_a_custom_function_of_a_state_that_starts_with_no_gradient(custom: Any) -> None:
+    def function(x: torch.Tensor, w: torch.Tensor) -> Any:
+        return as_scan(lambda h, x: (custom.apply(h) @ w + x,), [torch.ones(2, 6)], [x])
+
+    assert_trains_alike(compiled(function, fallback=True), function, recurrence_inputs(2)[1:])
 
 
 @pytest.mark.parametrize("name", ["scan", "gru"])

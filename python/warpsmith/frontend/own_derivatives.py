@@ -1,13 +1,16 @@
 """Finds whether the engine's derivative of a scan's step is autograd's. The engine differentiates the values that are
 computed: it knows nothing of `detach`, `no_grad` or a custom backward function, and has its own rules at some kinks."""
 
+import inspect
 import operator
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import fx
 from torch._dispatch.python import suspend_functionalization
+from torch._guards import TracingContext
 from torch._higher_order_ops.scan import scan_op
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import _disable_current_modes
@@ -45,9 +48,10 @@ _OF_SHAPES = (aten.zeros_like, aten.ones_like, aten.full_like, aten.new_zeros, a
 
 def has_pytorchs_derivative(step: Any, state: Sequence[Any], sliced: Sequence[Any], captured: Sequence[Any]) -> bool:
     """`step` is known only if it is Dynamo's graph."""
-    if not isinstance(step, fx.GraphModule) or not all(
-        _is_open(x) for each in graphs_in(step) for x in each.graph.nodes
-    ):
+    if not isinstance(step, fx.GraphModule):
+        return False
+    nodes = [node for each in graphs_in(step) for node in each.graph.nodes]
+    if not all(map(_is_open, nodes)) or _hides_custom_backward(nodes):
         return False
     tensors = [x for x in (*state, *sliced, *captured) if isinstance(x, torch.Tensor)]
     if any(x.is_complex() or not all(map(hint, x.shape)) for x in tensors):
@@ -76,6 +80,28 @@ def _is_open(node: fx.Node) -> bool:
     module = getattr(node.target, "__module__", None) or ""
     is_known = node.op == "call_method" or module in _OPEN_MODULES or module.startswith("warpsmith.frontend.")
     return is_known and not name_of(node).startswith(("_", "detach", "requires_grad", "register_hook"))
+
+
+def _hides_custom_backward(nodes: Sequence[fx.Node]) -> bool:
+    """Dynamo writes out the forward method of an autograd.Function whose operands need no gradient. It goes by the
+    first state, which may need none where later ones do. A method that only returns its operand leaves no node."""
+    stacks = "".join(node.meta.get("stack_trace") or "" for node in nodes)
+    frames = set(re.findall(r'File "(.+)", line (\d+), in forward', stacks))
+    traced = TracingContext.get_traced_code() or ()
+    for function in _subclasses_of(torch.autograd.Function):
+        forward, backward = (
+            getattr(inspect.unwrap(x), "__code__", None) for x in (function.forward, function.backward)
+        )
+        lines = {(forward.co_filename, str(line)) for *_, line in forward.co_lines()} if forward else set()
+        if frames & lines or (forward in traced and backward not in traced):
+            return True
+    return False
+
+
+def _subclasses_of(base: Any) -> Iterator[Any]:
+    for each in base.__subclasses__():
+        yield each
+        yield from _subclasses_of(each)
 
 
 def _agrees(module: fx.GraphModule) -> bool:

@@ -109,7 +109,7 @@ def has_recurrent_layers(module: fx.GraphModule) -> bool:
 
 def without_operators(code: str) -> str:
     """A trace's source code, which then needs only PyTorch."""
-    functions = (_in_pytorch, _gradients_in_pytorch)
+    functions: list[Any] = [_in_pytorch, _gradients_in_pytorch]
     for op, function in zip(OPERATORS, functions, strict=True):
         code = code.replace(f"torch.ops.{op}", function.__name__)
     return "\n\n".join(

@@ -63,8 +63,7 @@ class _ByStepsMode(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is not scan_op:
             return func(*args, **(kwargs or {}))
-        combine_fn, *operands = *args, *(kwargs or {}).values()
-        structures = []
+        combine_fn, structures = args[0], []
 
         def step(*tensors: torch.Tensor) -> list[torch.Tensor]:
             leaves, structure = pytree.tree_flatten(combine_fn(*tensors))
@@ -72,7 +71,7 @@ class _ByStepsMode(TorchFunctionMode):
             return leaves
 
         with self:
-            return pytree.tree_unflatten(by_steps(step, *operands), structures[0])
+            return pytree.tree_unflatten(by_steps(step, *args[1:], *(kwargs or {}).values()), structures[0])
 
 
 @contextlib.contextmanager
