@@ -23,7 +23,7 @@ warpsmith_module(ir USES support)
 warpsmith_module(frontend USES ir)
 
 warpsmith_module(compiler/executable USES support)
-warpsmith_module(compiler/fuse USES ir)
+warpsmith_module(compiler/fuse USES frontend)
 warpsmith_module(compiler/schedule USES ir)
 warpsmith_module(compiler/strategy USES fuse schedule)
 warpsmith_module(compiler/codegen USES schedule executable)

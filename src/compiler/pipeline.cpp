@@ -142,7 +142,8 @@ std::vector<const Plan*> Planning::chosen(size_t first, size_t count) const {
 Schedule Planning::schedule() const { return assemble(fusion, chosen(0, task_of_part.size())); }
 
 Planning plan_plainly(const Graph& graph, const Target& target) {
-  Planning planning = cut_into_tasks(cut_around_loops(graph, [](const Graph& piece, bool) { return fuse(piece); }));
+  const auto cut = [](const Graph& piece, bool) { return fuse(piece); };
+  Planning planning = cut_into_tasks(cut_around_loops(graph, cut, false));
   for (Planning::Task& task : planning.tasks) task.plans = {plain_plan(planning.region(task), target)};
   return planning;
 }

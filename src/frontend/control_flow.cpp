@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "frontend/chunking.h"
 #include "frontend/table.h"
 #include "ir/batching.h"
 #include "ir/derivatives.h"
@@ -36,30 +37,6 @@ Tensor slices_of(const Tensor& x, int64_t first, int64_t count, int64_t step) {
   Coordinates at = coordinates(shape);
   at[0] = at[0] * step + first;
   return x.view(shape, at);
-}
-
-/// `combine` on `count` slices at once. Its first `batched` arguments have that axis.
-Nodes on_all_slices(Graph& graph, const Graph& combine, const Nodes& arguments, int64_t batched, int64_t count) {
-  Nodes copies(combine.node_count());
-  std::vector<bool> varies(combine.node_count());
-  for (NodeId id = 0; id < combine.node_count(); ++id) {
-    Node node = combine[id];
-    std::vector<bool> varying;
-    for (NodeId& operand : node.operands) {
-      varying.push_back(varies[operand]);
-      operand = copies[operand];
-    }
-    varies[id] = node.input >= 0 ? node.input < batched : std::ranges::count(varying, true) > 0;
-    copies[id] = node.input >= 0 ? arguments[node.input]
-                 : varies[id]    ? add_batched(graph, node, varying, count)
-                                 : graph.add(node);
-  }
-  Nodes results;
-  for (const Port& port : combine.outputs()) {
-    const Tensor result(graph, copies[port.node]);
-    results.push_back(varies[port.node] ? result.id() : result.expand(joined({{count}, result.shape()})).id());
-  }
-  return results;
 }
 
 /// Scans the sums of neighbouring pairs, which gives the odd places, and gets the even ones from those. Eager PyTorch
@@ -165,7 +142,7 @@ Nodes lower_backward(Graph& graph, const std::function<Nodes(Graph&, const Nodes
                      const Nodes& gradients, const std::optional<std::vector<int>>& wanted) {
   Graph forward;
   add_outputs(forward, function(forward, inputs_like(forward, graph, operands)));
-  return inlined(graph, vjp(forward, {.inputs = wanted}), chained(operands, gradients));
+  return inlined(graph, vjp(with_recurrences_chunked(forward), {.inputs = wanted}), chained(operands, gradients));
 }
 
 }  // namespace warpsmith::aten

@@ -3,6 +3,7 @@
 // done in float64, and only for float32 operands.
 #include <cmath>
 
+#include "frontend/matrices.h"
 #include "frontend/table.h"
 #include "ir/support/error.h"
 
@@ -10,67 +11,6 @@ namespace warpsmith::aten {
 namespace {
 
 constexpr int64_t kLargestTriangle = 256;
-
-/// `x` with other sizes and coordinates for its last two axes, and 0 where `valid` is. Its other axes are broadcast.
-Tensor matrix_view(const Tensor& x, const Shape& shape, const Index& row, const Index& column, const Index& valid = 1) {
-  return x.view(shape, joined({part(coordinates(shape), 0, x.rank() - 2), {row, column}}), valid, x.constant(0));
-}
-
-/// The sum over the last axis of a * b where `counts` holds. Zeros in place of the others would spread NaN.
-Tensor partial_dot(const Tensor& a, const Tensor& b, const Index& counts) {
-  return where(iota(a.graph(), DType::Bool, a.shape(), counts), a * b, 0).sum({a.rank() - 1});
-}
-
-/// The inverse of the lower triangle of `a`, whose other elements it does not read.
-class TriangleInverse {
- public:
-  TriangleInverse(const Tensor& a, bool has_unit_diagonal)
-      : a_(a), batch_(part(a.shape(), 0, a.rank() - 2)), order_(fixed(a.shape().back())), blocks_(a.constant(1)) {
-    const Shape shape = joined({batch_, {order_, 1}});
-    const Index row = coordinates(shape)[batch_.size()];
-    blocks_ = has_unit_diagonal ? blocks_.expand(shape) : reciprocal(matrix_view(a, shape, row, row));
-    for (int64_t width = 1; width < order_; width *= 2) join_blocks(width);
-  }
-
-  /// Its rows, which may be longer than `a`'s.
-  const Tensor& rows() const { return blocks_; }
-
- private:
-  /// The inverse of [[A, 0], [C, D]] is [[inv(A), 0], [-inv(D) C inv(A), inv(D)]].
-  void join_blocks(int64_t width) {
-    const int64_t pairs = (order_ + width - 1) / (2 * width);  // that have a D
-    const Shape space = joined({batch_, {pairs, width, width, width}});
-    const Coordinates at = part(coordinates(space), batch_.size());
-    const Index top = at[0] * (2 * width);
-    const Index row = top + width + at[1];
-    const Index &column = at[2], &depth = at[3];
-    const Tensor c_by_a = partial_dot(matrix_view(a_, space, row, top + depth, less(row, order_)),
-                                      matrix_view(blocks_, space, top + depth, column), less_equal(column, depth));
-    const Coordinates in_pair = part(coordinates(space), 0, batch_.size() + 1);
-    const Tensor corner = partial_dot(matrix_view(blocks_, space, row, depth, less(row, order_)),
-                                      c_by_a.view(space, joined({in_pair, {depth, column}})), less_equal(depth, at[1]));
-
-    const Shape shape = joined({batch_, {order_, 2 * width}});
-    const Index i = coordinates(shape)[batch_.size()];
-    const Index j = coordinates(shape).back();
-    const Coordinates in_corner =
-        joined({part(coordinates(shape), 0, batch_.size()), {i / (2 * width), i % width, j % width}});
-    const Index half = i / width % 2;
-    blocks_ = matrix_view(blocks_, shape, i, j % width, equal(j / width, half)) -
-              corner.view(shape, in_corner, less(j / width, half), corner.constant(0));
-  }
-
-  Tensor a_;
-  Shape batch_;
-  int64_t order_;
-  Tensor blocks_;  // [..., order, width]: the inverses of the blocks on the diagonal, one under the other
-};
-
-Tensor transposed_matrix(const Tensor& x) {
-  Axes order = axis_range(0, x.rank());
-  std::swap(order[x.rank() - 2], order.back());
-  return x.permute(order);
-}
 
 /// With its rows, or also its columns, in the opposite order.
 Tensor reversed_matrix(const Tensor& x, bool columns_too) {
@@ -155,7 +95,7 @@ class Singularities {
 /// X, where the lower triangle of `a` times X is `b`, which has all the batch's axes.
 Tensor solve_lower(const Tensor& a, const Tensor& b, bool has_unit_diagonal) {
   const Singularities singularities(a, has_unit_diagonal);
-  const Tensor inverse = TriangleInverse(singularities.regular(), has_unit_diagonal).rows();
+  const Tensor inverse = triangle_inverse(singularities.regular(), has_unit_diagonal);
   const Shape batch = part(b.shape(), 0, b.rank() - 2);
   const Shape space = joined({b.shape(), {a.shape().back()}});
   const Coordinates at = part(coordinates(space), batch.size());

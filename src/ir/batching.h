@@ -13,4 +13,8 @@ bool can_batch(const Node& node);
 /// `batched`, at least one, have that axis, and the others serve every slice.
 NodeId add_batched(Graph& graph, Node node, const std::vector<bool>& batched, int64_t count);
 
+/// The outputs of `body` for `count` slices at once. Its first `batched` arguments have that axis.
+std::vector<NodeId> on_all_slices(Graph& graph, const Graph& body, const std::vector<NodeId>& arguments,
+                                  int64_t batched, int64_t count);
+
 }  // namespace warpsmith

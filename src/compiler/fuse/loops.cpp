@@ -5,6 +5,7 @@
 #include <set>
 
 #include "compiler/fuse/parts.h"
+#include "frontend/chunking.h"
 #include "ir/rewrite.h"
 #include "ir/support/error.h"
 #include "ir/support/ranges.h"
@@ -388,11 +389,12 @@ int64_t Fusion::runs_of(size_t part) const {
   return runs;
 }
 
-Fusion cut_around_loops(const Graph& graph, const CutPiece& cut) {
+Fusion cut_around_loops(const Graph& graph, const CutPiece& cut, bool in_chunks) {
   const std::optional<Graph> rolled = with_repeats_rolled(graph);
   if (!rolled && !has_loops(graph)) return cut(graph, false);
   if (!graph.sizes().empty()) fail("a graph with a loop is compiled for fixed sizes; give its sizes values first");
-  return LoopCutter(with_work_hoisted(rolled ? *rolled : graph), cut, false).run();
+  const Graph& looped = rolled ? *rolled : graph;
+  return LoopCutter(with_work_hoisted(in_chunks ? aten::with_recurrences_chunked(looped) : looped), cut, false).run();
 }
 
 }  // namespace warpsmith

@@ -12,8 +12,9 @@ namespace warpsmith {
 using CutPiece = std::function<Fusion(const Graph& piece, bool repeats)>;
 
 /// The regions that `cut` makes of each piece, joined. A step reads and writes slices of what is sliced and stacked,
-/// and updates its state in place, so its regions know nothing of the loop.
-Fusion cut_around_loops(const Graph& graph, const CutPiece& cut);
+/// and updates its state in place, so its regions know nothing of the loop. With `in_chunks`, linear recurrences take
+/// many steps at a time.
+Fusion cut_around_loops(const Graph& graph, const CutPiece& cut, bool in_chunks = true);
 
 /// `graph` with each long run of like steps, as a traced Python loop leaves, made a loop again. Nothing if it has none.
 std::optional<Graph> with_repeats_rolled(const Graph& graph);
