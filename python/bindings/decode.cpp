@@ -12,7 +12,9 @@ void bind_decode(nb::module_& module) {
       .def_ro("batch", &StepShape::batch)
       .def_ro("tokens", &StepShape::tokens)
       .def_ro("span", &StepShape::span);
-  nb::class_<Step>(module, "Step").def(nb::init<Tuned, std::map<std::string, uintptr_t>>(), "tuned"_a, "weights"_a);
+  nb::class_<Step>(module, "Step")
+      .def(nb::init<Tuned, std::map<std::string, uintptr_t>, std::set<std::string>, bool>(), "tuned"_a, "weights"_a,
+           "states"_a, "takes_blocks"_a);
   nb::class_<CausalModel>(module, "CausalModel")
       .def(nb::init<int64_t, int64_t, std::set<int64_t>, decltype(CausalModel::compile)>(), "vocabulary"_a, "context"_a,
            "stop_tokens"_a, "compile"_a);

@@ -194,12 +194,6 @@ def test_steps_in_pytorch_give_the_logits_of_a_whole_pass(tmp_path, config, cont
     assert_near(logits, model(tokens).logits[0, 16:].detach())
 
 
-def test_a_layer_with_a_state_of_its_own_is_refused(tmp_path):
-    save(tmp_path, transformers.Lfm2Config(**SIZES, layer_types=["conv", "full_attention"]))
-    with pytest.raises(warpsmith.Unsupported, match="Lfm2ForCausalLM is not supported: it has layers with a state"):
-        warpsmith.Generator(tmp_path, device="sim").tokens([1], 1)
-
-
 def test_a_model_that_reads_its_caches_length_is_refused_if_the_context_reaches_the_effect(tmp_path):
     def step(context):
         sizes = ONE_LAYER | {"max_position_embeddings": context, "head_dim": 16, "intermediate_size_mlp": 96}
@@ -376,7 +370,7 @@ def with_tensors(tensors):
     [
         (with_config(model_type="own", auto_map={"AutoConfig": "own.Config"}), "never runs a checkpoint's own code"),
         (with_config(architectures=["LlamaForSequenceClassification"]), "LlamaForSequenceClassification"),
-        (with_config(model_type="mamba", architectures=["MambaForCausalLM"]), "MambaForCausalLM"),
+        (with_config(model_type="rwkv", architectures=["RwkvForCausalLM"]), "RwkvForCausalLM"),
         (with_config(hidden_act="unheard_of"), "unheard_of"),
         (with_config(quantization_config={"bits": 4}), "the field quantization_config"),
         (with_config(rope_parameters={"rope_type": "unheard_of"}), "unheard_of"),

@@ -18,6 +18,7 @@ from warpsmith.generation.checkpoint import optional_module
 
 _NAME = "warpsmith"
 _POSITIONS = ("position_ids", "cache_position")
+_MORE_THAN_STORAGE = "it uses Transformers' cache for more than storage"
 CACHE_TYPE = torch.bfloat16
 
 
@@ -50,11 +51,11 @@ class Past:
 PAST = contextvars.ContextVar[Past]("past")
 
 
-def require_same(what: str, found: torch.Tensor, expected: torch.Tensor) -> None:
+def require_same(what: str, found: torch.Tensor, expected: torch.Tensor, cause: str = _MORE_THAN_STORAGE) -> None:
     """Up to rounding, since a model may project its cached rows again, in a matmul of another shape."""
     found, expected = found.float(), expected.float()
     if found.shape != expected.shape or (found - expected).norm() > torch.finfo(CACHE_TYPE).eps * expected.norm():
-        raise Unsupported(f"it uses Transformers' cache for more than storage, which changes {what}")
+        raise Unsupported(f"{cause}, which changes {what}")
 
 
 def _probed(module: torch.nn.Module, past: Past, given: Operands) -> torch.Tensor:
@@ -62,8 +63,8 @@ def _probed(module: torch.nn.Module, past: Past, given: Operands) -> torch.Tenso
     if past.expected is not None:
         if (expected := next(past.expected, None)) is None:
             raise Unsupported("it attends more often with Transformers' cache than without")
-        for name, *pair in zip(Operands._fields, given, expected, strict=True):
-            require_same(f"the {name} of {type(module).__name__}", *pair)
+        for name, ours, theirs in zip(Operands._fields, given, expected, strict=True):
+            require_same(f"the {name} of {type(module).__name__}", ours, theirs)
         given = expected
     past.seen.append(given)
     return given.values[:, :, -past.positions.shape[1] :]

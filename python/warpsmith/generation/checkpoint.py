@@ -21,6 +21,12 @@ def optional_module(name: str) -> ModuleType:
         raise Undecided(f"generating text needs the package {name}: pip install 'warpsmith[generate]'") from error
 
 
+def _special_float(fields: dict[str, Any]) -> Any:
+    """Transformers writes these so, since JSON has none."""
+    is_one = len(fields) == 1 and fields.get("__float__") in ("Infinity", "-Infinity", "NaN")
+    return float(fields["__float__"]) if is_one else fields
+
+
 class Checkpoint:
     """A file on the hub is fetched when it is first asked for, so a model that is refused costs no large download."""
 
@@ -55,7 +61,7 @@ class Checkpoint:
 
     def json(self, file: str) -> dict[str, Any]:
         try:
-            value = json.loads(self.path(file).read_bytes())
+            value = json.loads(self.path(file).read_bytes(), object_hook=_special_float)
         except (ValueError, RecursionError) as error:
             raise InputError(f"{self.name}: {file} is damaged: {error}") from error
         if not isinstance(value, dict):

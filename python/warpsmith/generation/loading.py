@@ -10,6 +10,7 @@ from warpsmith._engine import Error, InputError, Unsupported
 from warpsmith.generation.attention import registered_attention
 from warpsmith.generation.checkpoint import Checkpoint, optional_module
 from warpsmith.generation.precision import quantize
+from warpsmith.generation.states import has_states
 
 # A model with no limit of its own, as one without position embeddings has none.
 _LONGEST = 1 << 24
@@ -49,8 +50,9 @@ def read_config(checkpoint: Checkpoint) -> Any:
         kind = transformers.MODEL_FOR_CAUSAL_LM_MAPPING.get(type(config), None)
         if kind is None or config.is_encoder_decoder or (named and kind.__name__ not in named):
             raise Unsupported(f"{described} is not a causal language model")
-    if not kind.is_backend_compatible():
-        raise Unsupported(f"{described} does not use Transformers' attention interface, which holds the cache here")
+        # Few hybrids declare the interface. One that does not use it fails the probes of `Step`.
+        if not kind.is_backend_compatible() and not has_states(config):
+            raise Unsupported(f"{described} does not use Transformers' attention interface, which holds the cache here")
     return config
 
 

@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 _MATMULS = ("linear", "matmul", "__matmul__", "mm", "bmm", "addmm", "baddbmm", "einsum")
-_WITH_WEIGHTS = ("layer_norm", "rms_norm", "group_norm")
+_WITH_WEIGHTS = ("layer_norm", "rms_norm", "group_norm", "conv1d")
 _ROWS_AT_ONCE = 4096
 
 
@@ -29,7 +29,8 @@ class WideActivations(TorchFunctionMode):
             return func(*args, **given[1]).float()
         if name in _MATMULS or name in _WITH_WEIGHTS:
             dtypes = {x.dtype for x in pytree.tree_leaves(given) if isinstance(x, torch.Tensor)}
-            if len(dtypes) > 1:
+            # A model may round to its weights' type itself, and all that follows would then stay narrow.
+            if len(dtypes) > 1 or (name == "linear" and dtypes == {torch.bfloat16}):
                 dtype = self._operands if name in _MATMULS else torch.float32
                 args, kwargs = pytree.tree_map_only(torch.Tensor, lambda x: x.to(dtype), given)
                 return func(*args, **kwargs or {}).float()

@@ -6,6 +6,7 @@
 
 #include "ir/support/error.h"
 #include "runtime/device/gpu.h"
+#include "runtime/device/launch_lines.h"
 
 namespace warpsmith::decode {
 namespace {
@@ -50,8 +51,15 @@ void check_room(const CausalModel& model, int64_t length, int64_t new_tokens) {
   }
 }
 
-bool is_cache(const Step& step, size_t input) {
+/// Whether it is a cache or a state.
+bool is_updated(const Step& step, size_t input) {
   return input > 1 && !step.weights.contains(step.tuned.program->executable().inputs[input].name);
+}
+
+bool has_caches(const Step& step) {
+  size_t updated = 0;
+  for (size_t n = 0; n < step.tuned.program->executable().inputs.size(); ++n) updated += is_updated(step, n);
+  return updated > step.states.size();
 }
 
 }  // namespace
@@ -83,7 +91,11 @@ TuneOptions Decoder::tune_options() const {
 }
 
 const Step& Decoder::step_for(const StepShape& shape) {
+  // A step with no cache is the same for every span.
+  const StepShape any_span = {shape.batch, shape.tokens, model_.context};
   if (const auto known = steps_.find(shape); known != steps_.end()) return known->second;
+  if (const auto known = steps_.find(any_span); known != steps_.end() && !has_caches(known->second))
+    return known->second;
   TuneOptions options = tune_options();
   options.report(
       fmt::format("compiling the {} for up to {} positions", shape.tokens == 1 ? "step" : "prefill", shape.span));
@@ -93,7 +105,8 @@ const Step& Decoder::step_for(const StepShape& shape) {
   }
   Step step = model_.compile(shape, options);
   require_accepted(step.tuned.verdict, "run");
-  return steps_.emplace(shape, std::move(step)).first->second;
+  const StepShape served = has_caches(step) ? shape : any_span;
+  return steps_.emplace(served, std::move(step)).first->second;
 }
 
 void Decoder::set_batch(int64_t batch) {
@@ -116,8 +129,8 @@ void Decoder::set_span(int64_t span, bool keeps_rows) {
   const int64_t old_span = std::exchange(span_, 0);
   if (span != old_span) runs_.clear();
   for (size_t n = 0; n < inputs.size(); ++n) {
-    if (!is_cache(step, n)) continue;
     const TensorSpec& spec = inputs[n];
+    if (!is_updated(step, n) || (keeps_rows && step.states.contains(spec.name))) continue;
     Memory& cache = caches_[spec.name];
     const Memory old = keeps_rows ? cache : nullptr;
     if (span != old_span) {
@@ -125,12 +138,13 @@ void Decoder::set_span(int64_t span, bool keeps_rows) {
       cache = device_->allocate(spec.bytes());
     }
     device_->fill(cache.get(), 0, spec.bytes());
+    if (!keeps_rows) continue;
     const int64_t row_bytes = spec.shape[3] * size_of(spec.dtype);
-    for (int64_t head = 0; keeps_rows && head < spec.shape[0] * spec.shape[1]; ++head) {
+    for (int64_t head = 0; head < spec.shape[0] * spec.shape[1]; ++head) {
       device_->copy(static_cast<char*>(cache.get()) + head * span * row_bytes,
                     static_cast<char*>(old.get()) + head * old_span * row_bytes, old_span * row_bytes);
     }
-    if (keeps_rows) device_->synchronize();
+    device_->synchronize();
   }
   span_ = span;
 }
@@ -139,11 +153,14 @@ StreamWork Decoder::bound(const Step& step, const void* tokens, const void* posi
   const Executable& executable = step.tuned.program->executable();
   std::vector<const void*> inputs = {tokens, positions};
   std::vector<void*> outputs;
-  if (executable.inputs[0].shape[1] == 1) outputs.push_back(logits_.get());
   for (size_t n = inputs.size(); n < executable.inputs.size(); ++n) {
     const std::string& name = executable.inputs[n].name;
-    inputs.push_back(is_cache(step, n) ? outputs.emplace_back(caches_.at(name).get())
-                                       : reinterpret_cast<const void*>(step.weights.at(name)));
+    inputs.push_back(is_updated(step, n) ? caches_.at(name).get()
+                                         : reinterpret_cast<const void*>(step.weights.at(name)));
+  }
+  for (const TensorSpec& output : executable.outputs) {
+    const std::optional<size_t> input = updated_input(executable.inputs, output);
+    outputs.push_back(input ? caches_.at(executable.inputs[*input].name).get() : logits_.get());
   }
   if (executable.workspace_bytes >= workspace_bytes_) {
     workspace_bytes_ = executable.workspace_bytes + 1;
@@ -219,29 +236,49 @@ void Decoder::start(const std::vector<Tokens>& prompts, std::optional<int64_t> n
   set_span(span_for(longest), false);
   prefill(prompts, longest - 1);
   last_.assign(batch_, 0);
-  positions_.assign(batch_, 0);
-  for (size_t row = 0; row < prompts.size(); ++row) {
-    last_[row] = prompts[row].back();
-    positions_[row] = std::ssize(prompts[row]) - 1;
-  }
+  for (size_t row = 0; row < prompts.size(); ++row) last_[row] = prompts[row].back();
   ended_.assign(prompts.size(), false);
   wanted_ = wanted;
 }
 
-/// All sequences take `length` tokens, in whole blocks. Nothing looks at the rows of the padding until a later step
-/// has written them again. A few tokens are not worth a program of their own, and go one at a time.
+/// Takes each prompt but for its last token. A few tokens are not worth a program of their own, and go one at a time.
 void Decoder::prefill(const std::vector<Tokens>& prompts, int64_t length) {
-  if (length == 0) return;
-  const int64_t block = 2 * length <= prefill_tokens() ? 1 : prefill_tokens();
+  const Step& single = step_for({batch_, 1, span_});
+  const int64_t block = single.takes_blocks && 2 * length > prefill_tokens() ? prefill_tokens() : 1;
+  Tokens ends(batch_), whole_blocks(batch_);
+  for (size_t row = 0; row < prompts.size(); ++row) {
+    ends[row] = std::ssize(prompts[row]) - 1;
+    whole_blocks[row] = ends[row] / block * block;
+  }
+  positions_.assign(batch_, 0);
+  if (single.states.empty()) {
+    // Nothing looks at the rows of the padding until a later step has written them again.
+    feed(prompts, block, Tokens(batch_, length));
+  } else {
+    // A state would keep what padding does to it.
+    feed(prompts, block, whole_blocks);
+    feed(prompts, 1, ends);
+  }
+  positions_ = ends;
+}
+
+/// Takes each sequence from its position to its end, in blocks. One that is there waits for the others.
+void Decoder::feed(const std::vector<Tokens>& prompts, int64_t block, const Tokens& ends) {
+  const auto is_done = [&] { return std::ranges::equal(positions_, ends, std::greater_equal()); };
+  if (is_done()) return;
   const Step& step = step_for({batch_, block, span_});
   Tokens words(words_per_field() + batch_ * block);
   const Memory given = device_->allocate(8 * std::ssize(words));
   const StreamWork work = replayed(bound(step, static_cast<int64_t*>(given.get()) + words_per_field(), given.get()));
-  for (int64_t first = 0; first < length; first += block) {
-    std::fill_n(words.begin(), batch_, first);
-    for (int64_t row = 0; row < std::ssize(prompts); ++row) {
-      for (int64_t n = 0; n < block; ++n)
-        words[words_per_field() + row * block + n] = prompts[row][std::min(first + n, std::ssize(prompts[row]) - 1)];
+  while (!is_done()) {
+    std::ranges::copy(positions_, words.begin());
+    for (int64_t row = 0; row < batch_; ++row) {
+      const bool waits = positions_[row] >= ends[row];
+      for (int64_t n = 0; n < block && row < std::ssize(prompts); ++n) {
+        const int64_t place = std::min(positions_[row] + n, std::ssize(prompts[row]) - 1);
+        words[words_per_field() + row * block + n] = waits ? -1 : prompts[row][place];
+      }
+      if (!waits) positions_[row] += block;
     }
     device_->upload(given.get(), words.data(), 8 * std::ssize(words));
     work(nullptr);

@@ -25,12 +25,16 @@ struct StepShape {
   }
 };
 
-/// Its inputs are the i64 tokens [batch, tokens], the i64 position [batch] of each sequence's first, weights, and
-/// contiguous caches [batch, head, span, feature], in which it writes those positions' rows. With one token, its first
-/// output is the f32 logits [batch, vocabulary]. Its other outputs are the caches.
+/// Its inputs are the i64 tokens [batch, tokens], the i64 position [batch] of each sequence's first, weights,
+/// contiguous caches [batch, head, span, feature], in which it writes those positions' rows, and states. With one
+/// token, its first output is the f32 logits [batch, vocabulary]. Its other outputs are the caches and the states.
 struct Step {
   Tuned tuned;
   std::map<std::string, uintptr_t> weights;  // their addresses, by the inputs' names
+  /// The inputs that recurrent and convolutional layers update. They start as zeros, and no span changes their shape.
+  /// A sequence whose tokens are -1 keeps its own.
+  std::set<std::string> states;
+  bool takes_blocks = true;  // whether the model can continue from its states with several tokens at once
 };
 
 struct CausalModel {
@@ -83,6 +87,7 @@ class Decoder {
   void set_span(int64_t span, bool keeps_rows);
   void prepare_sampler(const std::vector<Tokens>& prompts, const Sampling& sampling);
   void prefill(const std::vector<Tokens>& prompts, int64_t length);
+  void feed(const std::vector<Tokens>& prompts, int64_t block, const Tokens& ends);
   const StreamWork& run_of(int count);
   void queue_steps();
   void collect_tokens();
@@ -104,7 +109,7 @@ class Decoder {
 
   int64_t batch_ = 0;
   int64_t span_ = 0;
-  std::map<std::string, Memory> caches_;
+  std::map<std::string, Memory> caches_;  // and states
   Memory slots_, drawn_, logits_, settings_, workspace_;
   std::array<Memory, 2> seen_;
   int64_t workspace_bytes_ = 0;
