@@ -18,8 +18,8 @@
 namespace warpsmith {
 namespace {
 
-Planning cut_into_tasks(Fusion fusion) {
-  Planning planning{std::move(fusion)};
+Planning cut_into_tasks(Fusion fusion, const Target& target) {
+  Planning planning{std::move(fusion), target};
   std::map<std::string, int> known;
   for (int part = 0; part < std::ssize(planning.fusion.parts); ++part) {
     const auto [task, is_new] = known.emplace(signature(planning.fusion.parts[part].region), planning.tasks.size());
@@ -107,12 +107,14 @@ Fusion cut_graph(const Graph& graph, const Target& target, bool deterministic) {
 }
 
 Planning plan_regions(Fusion fusion, const Target& target, const Planning* known) {
-  Planning planning = cut_into_tasks(std::move(fusion));
+  Planning planning = cut_into_tasks(std::move(fusion), target);
   if (known != nullptr) planning.whole_estimate = known->whole_estimate;
   parallel_for(planning.tasks.size(), [&](size_t n) {
     Planning::Task& task = planning.tasks[n];
     const std::vector<Plan>* plans = known != nullptr ? known->plans_of(task.signature) : nullptr;
-    task.plans = plans != nullptr ? *plans : plans_for(planning.region(task), target);
+    task.plans = task.count == 0    ? std::vector{plain_plan(planning.region(task), target)}
+                 : plans != nullptr ? *plans
+                                    : plans_for(planning.region(task), target);
   });
   return planning;
 }
@@ -129,7 +131,7 @@ double Planning::estimate() const {
 
 const std::vector<Plan>* Planning::plans_of(const std::string& signature) const {
   const auto task = std::ranges::find(tasks, signature, &Task::signature);
-  return task == tasks.end() ? nullptr : &task->plans;
+  return task == tasks.end() || task->count == 0 ? nullptr : &task->plans;
 }
 
 std::vector<const Plan*> Planning::chosen(size_t first, size_t count) const {
@@ -139,11 +141,10 @@ std::vector<const Plan*> Planning::chosen(size_t first, size_t count) const {
   return plans;
 }
 
-Schedule Planning::schedule() const { return assemble(fusion, chosen(0, task_of_part.size())); }
+Schedule Planning::schedule() const { return assemble(fusion, chosen(0, task_of_part.size()), target); }
 
 Planning plan_plainly(const Graph& graph, const Target& target) {
-  const auto cut = [](const Graph& piece, bool) { return fuse(piece); };
-  Planning planning = cut_into_tasks(cut_around_loops(graph, cut, false));
+  Planning planning = cut_into_tasks(cut_around_loops(graph, cut_plainly, false), target);
   for (Planning::Task& task : planning.tasks) task.plans = {plain_plan(planning.region(task), target)};
   return planning;
 }

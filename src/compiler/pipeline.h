@@ -13,13 +13,14 @@ struct Planning {
   /// Regions that differ only in their tensors are one task, which is planned and tuned once.
   struct Task {
     int part = 0;       // the first of them
-    int64_t count = 0;  // of their runs
+    int64_t count = 0;  // of their runs, which is 0 in a rare branch
     std::string signature;
     std::vector<Plan> plans;  // the lowest estimate first
     size_t chosen = 0;
   };
 
   Fusion fusion;
+  Target target;
   std::vector<Task> tasks;
   std::vector<int> task_of_part;
   /// The estimate for all of the model that this graph is a part of, or 0 if it stands alone.

@@ -6,8 +6,6 @@
 // feed the writes make U the solution of a triangular system: U = U0 + W S, in which U0 and W need no state.
 #include "frontend/chunk_algebra.h"
 
-#include <cmath>
-
 #include "frontend/matrices.h"
 #include "ir/loop.h"
 #include "ir/support/ranges.h"
@@ -59,7 +57,7 @@ Tensor interleaved(std::vector<Tensor> pieces, bool columns) {
 /// or below is no special case.
 class Decays {
  public:
-  explicit Decays(const Tensor& decay) : totals_(decay) {
+  explicit Decays(const Tensor& decay) : decay_(decay), totals_(decay) {
     const int64_t steps = rows_of(decay);
     const int64_t keys = columns_of(decay);
     before_ = after_ = {decay.constant(1).expand(decay.shape())};
@@ -97,6 +95,22 @@ class Decays {
     return blocks;
   }
 
+  /// With one decay for all keys: at (t, s), what is left at step t of a write at step s, before or after t's own.
+  Tensor between_steps(bool after_own) const {
+    const Shape shape = joined({batch_of(decay_), {rows_of(decay_), rows_of(decay_)}});
+    const Index t = coordinates(shape)[decay_.rank() - 2];
+    const Index s = coordinates(shape).back();
+    const auto holds = [&](const Index& condition) { return iota(decay_.graph(), DType::Bool, shape, condition); };
+    Tensor left = where(holds(equal(t, s)), decay_.constant(after_own ? 1 : 0), 0);
+    for (size_t level = 0; level + 1 < before_.size(); ++level) {
+      const int64_t width = int64_t{1} << level;
+      const Tensor late = after_own ? before_[level] * decay_ : before_[level];
+      left = where(holds(both(equal(t / width, s / width + 1), less(s / width % 2, 1))),
+                   late * transposed_matrix(after_[level]), left);
+    }
+    return left;
+  }
+
  private:
   /// The first or the second of each two runs of `width` rows, as matrices of their own.
   static Tensor halves(const Tensor& x, int64_t width, int half) {
@@ -105,6 +119,7 @@ class Decays {
     return matrix_view(x, shape, (at[0] * 2 + half) * width + at[1], at[2]);
   }
 
+  Tensor decay_;
   std::vector<Tensor> before_;  // inside blocks of 1, 2, 4, ... steps
   std::vector<Tensor> after_;
   Tensor totals_;
@@ -122,10 +137,8 @@ class ChunkSolver {
     const std::vector<Tensor> carried = carry();
     ChunkedResults results{carried[0], {}};
     for (const ChunkedFactors::Read& read : factors_.reads) {
-      const Index lag = read.of_next ? 0 : 1;
-      results.reads.push_back(causal_matmul(scores(read), carried[2],
-                                            matrix_product(from_first(read), carried[1], tf32()),
-                                            [&](const Index& step) { return (step + 1 - lag) * writes_; }));
+      results.reads.push_back(matrix_product(from_first(read), carried[1], tf32()) +
+                              matrix_product(scores(read), carried[2], tf32()));
     }
     return results;
   }
@@ -145,7 +158,6 @@ class ChunkSolver {
 
   Tensor scores(const ChunkedFactors::Read& read) const {
     const Tensor& decay = factors_.decay;
-    const Tensor one = decay.constant(1).expand(joined({Shape(decay.rank() - 2, 1), {steps_, 1}}));
     return for_writes(true, [&](const ChunkedFactors::Write& write) {
       if (columns_of(decay) > 1) {
         const Tensor own = read.query * write.key;
@@ -154,32 +166,8 @@ class ChunkSolver {
                             : decays_.between(read.query, write.key, decay.constant(0), tf32());
       }
       // One decay for all the keys leaves the GEMM.
-      const Tensor weights = decays_.between(read.of_next ? decay : one, one, one, false);
-      return rearranged(row_products(read.query, write.key, tf32()) * weights, steps_, steps_,
-                        [&](const Index& t, const Index& s) {
-                          return Element{t, s, less(s, t + read.of_next)};
-                        });
+      return row_products(read.query, write.key, tf32()) * decays_.between_steps(read.of_next);
     });
-  }
-
-  /// `base` + `weights` `rows`, where row i of the weights is 0 from column `seen(i)` on. Those zeros would carry a NaN
-  /// or an infinity back in time, so the GEMM takes neither, and they are put in afterwards.
-  template <class Seen>
-  Tensor causal_matmul(const Tensor& weights, const Tensor& rows, const std::optional<Tensor>& base, Seen seen) const {
-    const double huge = rows.dtype() == DType::F64 ? 0x1p512 : 0x1p64;  // it gives an infinity's sign to the sum
-    const Tensor is_number = equals(rows, rows);
-    const Tensor is_finite = abs(rows) < INFINITY;
-    const Tensor tame = where(is_finite, rows, where(is_number, map(Op::CopySign, huge, rows), 0));
-    const Tensor product = base ? *base + matrix_product(weights, tame, tf32()) : matrix_product(weights, tame, tf32());
-    const int axis = rows.rank() - 2;
-    const Tensor places = iota(rows.graph(), DType::I32, rows.shape(), coordinates(rows.shape())[axis]);
-    const Shape one_row = joined({batch_of(rows), {1, columns_of(rows)}});
-    const Tensor ends = iota(rows.graph(), DType::I32, product.shape(), seen(coordinates(product.shape())[axis]));
-    const auto all_seen = [&](const Tensor& holds) {
-      return ends <=
-             where(holds, static_cast<double>(rows_of(rows)), places).reduce(Reducer::Min, {axis}).reshape(one_row);
-    };
-    return product * where(all_seen(is_finite), 1, where(all_seen(is_number), product.constant(INFINITY), NAN));
   }
 
   /// What the writes take of their reads, where `of` gives a matrix for each read.
@@ -210,11 +198,9 @@ class ChunkSolver {
           rearranged(triangle_inverse(system, true), order, order, [](const Index& i, const Index& j) {
             return Element{i, j};
           });
-      const auto solved = [&](const Tensor& rows) {
-        return causal_matmul(inverse, rows, {}, [](const Index& row) { return row + 1; });
-      };
-      sliced[2] = solved(values);
-      sliced.push_back(solved(fed_back([&](const ChunkedFactors::Read& read) { return from_first(read); })));
+      sliced[2] = matrix_product(inverse, values, tf32());
+      sliced.push_back(matrix_product(
+          inverse, fed_back([&](const ChunkedFactors::Read& read) { return from_first(read); }), tf32()));
     }
 
     Loop loop{{}, 1, static_cast<int>(sliced.size()), fixed(values.size(0))};

@@ -7,6 +7,7 @@
 
 #include "frontend/chunk_algebra.h"
 #include "frontend/linear_form.h"
+#include "ir/derivatives.h"
 #include "ir/loop_parts.h"
 #include "ir/rewrite.h"
 #include "ir/support/ranges.h"
@@ -19,18 +20,25 @@ constexpr int64_t kLongestChunk = 64;
 /// With fewer keys or values, a chunk's scores are more work than its steps.
 constexpr int64_t kNarrowestState = 8;
 
-std::vector<NodeId> add_chunked(Graph& graph, const LoopCall& run, bool tf32, int64_t fewest_values);
+/// What the chunks of one loop share.
+struct Chunking {
+  Graph& graph;
+  bool tf32 = false;
+  std::vector<NodeId> last_states;
+  std::vector<NodeId> reads;  // those that anything but the state uses
+};
+
+std::vector<NodeId> add_chunked(Chunking& chunking, const LoopCall& run, int64_t fewest_values);
 
 class Chunker {
  public:
-  Chunker(Graph& graph, const LoopCall& run, int state, const LinearForm& form, bool tf32)
-      : graph_(graph),
+  Chunker(Chunking& chunking, const LoopCall& run, int state, const LinearForm& form)
+      : chunking_(chunking),
         run_(run),
         loop_(*run.loop),
         place_(state),
         form_(form),
-        tf32_(tf32),
-        first_(graph, run.operands[state]) {
+        first_(chunking.graph, run.operands[state]) {
     for (int d = 0; d < first_.rank(); ++d) {
       if (std::ranges::count(form.keys, d) + std::ranges::count(form.values, d) == 0) batch_.push_back(d);
     }
@@ -44,16 +52,23 @@ class Chunker {
   std::vector<NodeId> run() {
     const ChunkedResults chunked = run_in_chunks(factors());
     LoopParts after(run_, form_.step);
-    for (size_t n = 0; n < form_.reads.size(); ++n) {
-      const NodeId result = form_.reads[n].result;
-      after.slice(result, by_steps(chunked.reads[n], form_.step[result].shape).id());
+    std::vector<NodeId> reads;
+    for (const LinearForm::Read& read : form_.reads) {
+      reads.push_back(by_steps(chunked.reads[reads.size()], form_.step[read.result].shape).id());
+      after.slice(read.result, reads.back());
     }
+    chunking_.last_states.push_back(chunked.last.id());
     for (const auto& [sum, again] : form_.sums) after.replace(sum, again);
     std::vector<int> carried = axis_range(0, loop_.carried);
     carried.erase(carried.begin() + place_);
     const auto stacked = transformed(std::span(loop_.body.outputs()).subspan(loop_.carried), &Port::node);
     std::vector<NodeId> results;
-    if (loop_.results() > 1) results = add_part(after.making(carried, stacked));
+    if (loop_.results() > 1) {
+      const LoopCall rest = after.making(carried, stacked);
+      std::ranges::copy_if(reads, std::back_inserter(chunking_.reads),
+                           [&](NodeId read) { return std::ranges::count(rest.operands, read) > 0; });
+      results = add_part(rest);
+    }
     const Coordinates at = coordinates(first_.shape());
     const Coordinates place = joined({picked(at, batch_), {flat(at, form_.keys), flat(at, form_.values)}});
     results.insert(results.begin() + place_, chunked.last.view(first_.shape(), place).to(first_.dtype()).id());
@@ -102,7 +117,7 @@ class Chunker {
   }
 
   /// Beside a matrix, a vector such as linear attention's normalizer is worth chunking too: no loop is then left.
-  std::vector<NodeId> add_part(const LoopCall& run) const { return add_chunked(graph_, run, tf32_, 1); }
+  std::vector<NodeId> add_part(const LoopCall& run) const { return add_chunked(chunking_, run, 1); }
 
   ChunkedFactors factors() const {
     std::vector<NodeId> wanted = {form_.decay};
@@ -113,7 +128,8 @@ class Chunker {
     }
     const std::vector<NodeId> made = add_part(LoopParts(run_, form_.step).making({}, wanted));
     const auto factor = [&](NodeId id, const Axes& axes, double padding = 0) {
-      return by_chunks({graph_, made[made.size() - (wanted.end() - std::ranges::find(wanted, id))]}, axes, padding);
+      return by_chunks({chunking_.graph, made[made.size() - (wanted.end() - std::ranges::find(wanted, id))]}, axes,
+                       padding);
     };
 
     const Shape shape =
@@ -122,7 +138,7 @@ class Chunker {
     const Tensor first = first_.view(shape, in_state(first_.shape(), at, at[at.size() - 2], at.back())).wide();
     const bool decays_by_key = !element_count(picked(form_.step[form_.decay].shape, form_.keys)).is(1);
     ChunkedFactors factors{first, factor(form_.decay, decays_by_key ? form_.keys : Axes(), 1)};
-    factors.tf32 = first.dtype() == DType::F32 && (tf32_ || form_.tf32);
+    factors.tf32 = first.dtype() == DType::F32 && (chunking_.tf32 || form_.tf32);
     for (const LinearForm::Read& read : form_.reads)
       factors.reads.push_back({factor(read.query, form_.keys), read.of_next});
     for (const LinearForm::Write& write : form_.writes) {
@@ -132,31 +148,30 @@ class Chunker {
     return factors;
   }
 
-  Graph& graph_;
+  Chunking& chunking_;
   const LoopCall& run_;
   const Loop& loop_;
   const int place_;
   const LinearForm& form_;
-  const bool tf32_;
   const Tensor first_;
   Axes batch_;
   int64_t length_;
 };
 
-std::optional<std::vector<NodeId>> try_chunks(Graph& graph, const LoopCall& run, bool tf32, int64_t fewest_values) {
+std::optional<std::vector<NodeId>> try_chunks(Chunking& chunking, const LoopCall& run, int64_t fewest_values) {
   if (run.loop->kind == Loop::Kind::While || run.loop->count < kShortestChunk) return {};
   for (int state = 0; state < run.loop->carried; ++state) {
     const std::optional<LinearForm> form = linear_form(*run.loop, state);
-    const Tensor first(graph, run.operands[state]);
+    const Tensor first(chunking.graph, run.operands[state]);
     if (form && fixed(first.count(form->keys)) >= kNarrowestState && fixed(first.count(form->values)) >= fewest_values)
-      return Chunker(graph, run, state, *form, tf32).run();
+      return Chunker(chunking, run, state, *form).run();
   }
   return {};
 }
 
-std::vector<NodeId> add_chunked(Graph& graph, const LoopCall& run, bool tf32, int64_t fewest_values) {
-  std::optional<std::vector<NodeId>> chunked = try_chunks(graph, run, tf32, fewest_values);
-  return chunked ? *chunked : add_at_once_or_loop(graph, run);
+std::vector<NodeId> add_chunked(Chunking& chunking, const LoopCall& run, int64_t fewest_values) {
+  std::optional<std::vector<NodeId>> chunked = try_chunks(chunking, run, fewest_values);
+  return chunked ? *chunked : add_at_once_or_loop(chunking.graph, run);
 }
 
 /// For each node, whether all that reaches the outputs from it is first rounded to 16 bits or fewer.
@@ -175,35 +190,90 @@ std::vector<bool> narrowed_nodes(const Graph& graph) {
   return narrowed;
 }
 
-}  // namespace
+/// Whether any of them holds a NaN or an infinity.
+NodeId any_special(Graph& graph, const std::vector<NodeId>& nodes) {
+  Tensor total = constant(graph, DType::F32, 0);
+  for (const NodeId id : nodes) {
+    const Tensor x = Tensor(graph, id).wide();
+    total = total + (x * 0).sum(axis_range(0, x.rank())).to(DType::F32);
+  }
+  return differs(total, total).id();
+}
 
-Graph with_recurrences_chunked(const Graph& graph) {
+/// Gives what stands for the results of `steps`, a graph of the loop alone, from those of its chunks.
+using Finish = std::function<std::vector<NodeId>(
+    const Chunking&, const Graph& steps, const std::vector<NodeId>& operands, const std::vector<NodeId>& results)>;
+
+Graph with_chunks(const Graph& graph, const Finish& finish) {
   const std::vector<bool> live = live_nodes(graph);
   const std::vector<bool> narrowed = narrowed_nodes(graph);
   std::map<NodeId, NodeId> made;
   return rewrite(graph, [&](Graph& copy, const Node& node, NodeId id, const std::vector<NodeId>&) {
-    if (!node.loop) return copy.add(node);
+    if (!node.loop || node.loop->kind == Loop::Kind::While) return copy.add(node);
     if (made.contains(id)) return made.at(id);
+    const Loop& loop = *node.loop;
     std::vector<NodeId> results;
     for (NodeId other = id; other < graph.node_count(); ++other) {
       if (live[other] && same_run(graph[id], graph[other])) results.push_back(other);
     }
-    const bool tf32 = std::ranges::all_of(results, [&](NodeId result) { return narrowed[result]; });
-    const std::vector<int> fields = transformed(results, [&](NodeId result) { return graph[result].field; });
-    const LoopCall whole{with_body(*node.loop, with_recurrences_chunked(node.loop->body)), node.operands};
     // A stack that nothing reads may be of the state itself.
     std::vector<NodeId> stacked;
     std::vector<int> places;
-    for (const int field : fields) {
-      places.push_back(field < whole.loop->carried ? field : whole.loop->carried + static_cast<int>(stacked.size()));
-      if (field >= whole.loop->carried) stacked.push_back(whole.loop->body.outputs()[field].node);
+    for (const NodeId result : results) {
+      const int field = graph[result].field;
+      places.push_back(field < loop.carried ? field : loop.carried + static_cast<int>(stacked.size()));
+      if (field >= loop.carried) stacked.push_back(loop.body.outputs()[field].node);
     }
-    const LoopCall used = LoopParts(whole, whole.loop->body).making(axis_range(0, whole.loop->carried), stacked);
-    const std::optional<std::vector<NodeId>> chunked = try_chunks(copy, used, tf32, kNarrowestState);
-    for (size_t n = 0; n < results.size(); ++n)
-      made[results[n]] = chunked ? (*chunked)[places[n]] : copy.loop(whole.loop, whole.operands, fields[n]);
+    const LoopCall whole{node.loop, node.operands};
+    const LoopCall used = LoopParts(whole, loop.body).making(axis_range(0, loop.carried), stacked);
+    Chunking chunking{copy, std::ranges::all_of(results, [&](NodeId result) { return narrowed[result]; })};
+    const auto live_of = [&](const std::vector<NodeId>& all) {
+      return transformed(places, [&](int place) { return all[place]; });
+    };
+    std::vector<NodeId> values;
+    if (const std::optional<std::vector<NodeId>> chunked = try_chunks(chunking, used, kNarrowestState)) {
+      Graph steps;
+      add_outputs(steps, live_of(add_loop(steps, used.loop, inputs_like(steps, copy, used.operands))));
+      values = finish(chunking, steps, used.operands, live_of(*chunked));
+    } else {
+      values =
+          transformed(results, [&](NodeId result) { return copy.loop(node.loop, node.operands, graph[result].field); });
+    }
+    for (size_t n = 0; n < results.size(); ++n) made[results[n]] = values[n];
     return made.at(id);
   });
+}
+
+}  // namespace
+
+Graph with_recurrences_chunked(const Graph& graph) {
+  return with_chunks(
+      graph, [](const Chunking& chunking, const Graph& steps, const auto& operands, const auto& results) {
+        std::vector<NodeId> checked = chunking.last_states;
+        checked.insert(checked.end(), chunking.reads.begin(), chunking.reads.end());
+        return add_branch(chunking.graph, any_special(chunking.graph, checked), steps, operands, results, true);
+      });
+}
+
+Graph vjp_in_chunks(const Graph& graph, const std::optional<std::vector<int>>& wanted) {
+  Graph by_steps = vjp(graph, {.inputs = wanted});
+  std::vector<NodeId> last_states;
+  Graph forward = with_chunks(graph, [&](const Chunking& chunking, const Graph&, const auto&, const auto& results) {
+    last_states.insert(last_states.end(), chunking.last_states.begin(), chunking.last_states.end());
+    return results;
+  });
+  if (last_states.empty()) return by_steps;
+  // The reads are not made again to be checked: a gradient that passes through a special one is special itself.
+  forward.output("special", any_special(forward, last_states));
+  const Graph in_chunks = vjp(forward, {.inputs = wanted, .keep_outputs = true});
+
+  Graph both;
+  const std::vector<NodeId> operands = inputs_like(both, by_steps, transformed(by_steps.inputs(), &Port::node));
+  const std::vector<NodeId> results = inlined(both, in_chunks, operands);
+  const std::vector<NodeId> gradients(results.begin() + std::ssize(forward.outputs()), results.end());
+  const Tensor special = Tensor(both, results[graph.outputs().size()]) | Tensor(both, any_special(both, gradients));
+  add_outputs(both, add_branch(both, special.id(), by_steps, operands, gradients, true));
+  return both;
 }
 
 }  // namespace warpsmith::aten

@@ -5,7 +5,6 @@
 #include "frontend/chunking.h"
 #include "frontend/table.h"
 #include "ir/batching.h"
-#include "ir/derivatives.h"
 #include "ir/loop.h"
 #include "ir/support/error.h"
 #include "ir/support/ranges.h"
@@ -14,17 +13,6 @@ namespace warpsmith::aten {
 namespace {
 
 NodeId truth_of(Graph& graph, NodeId id) { return Tensor(graph, id).reshape({}).to(DType::Bool).id(); }
-
-Nodes inputs_like(Graph& body, const Graph& graph, const Nodes& nodes) {
-  Nodes inputs;
-  for (const NodeId id : nodes)
-    inputs.push_back(body.input(fmt::format("in{}", body.inputs().size()), graph[id].dtype, graph[id].shape));
-  return inputs;
-}
-
-void add_outputs(Graph& body, const Nodes& nodes) {
-  for (const NodeId id : nodes) body.output(fmt::format("out{}", body.outputs().size()), id);
-}
 
 Nodes chained(Nodes first, const Nodes& second) {
   first.insert(first.end(), second.begin(), second.end());
@@ -79,17 +67,6 @@ bool is_harmless(const Graph& branch) {
   return true;
 }
 
-/// The branch's results if `taken`, and `otherwise` if not: a while loop of at most one step.
-Nodes if_taken(Graph& graph, NodeId taken, const Graph& branch, const Nodes& operands, const Nodes& otherwise) {
-  const Nodes state = chained({taken}, otherwise);
-  Loop loop{.carried = static_cast<int>(state.size()), .kind = Loop::Kind::While};
-  inputs_like(loop.body, graph, state);
-  const Nodes results = inlined(loop.body, branch, inputs_like(loop.body, graph, operands));
-  add_outputs(loop.body, chained({loop.body.integer_constant(DType::Bool, 0)}, results));
-  const Nodes last = add_loop(graph, checked_loop(std::move(loop)), chained(state, operands));
-  return {last.begin() + 1, last.end()};
-}
-
 }  // namespace
 
 Nodes lower_scan(Graph& graph, const Graph& step, const Nodes& operands, int carried, int sliced) {
@@ -135,14 +112,15 @@ Nodes lower_cond(Graph& graph, NodeId condition, const Graph& if_true, const Gra
   }
   for (const Port& port : if_true.outputs())
     results.push_back(constant(graph, if_true[port.node].dtype, 0).expand(if_true[port.node].shape).id());
-  return if_taken(graph, (!holds).id(), if_false, operands, if_taken(graph, holds.id(), if_true, operands, results));
+  return add_branch(graph, (!holds).id(), if_false, operands,
+                    add_branch(graph, holds.id(), if_true, operands, results));
 }
 
 Nodes lower_backward(Graph& graph, const std::function<Nodes(Graph&, const Nodes&)>& function, const Nodes& operands,
                      const Nodes& gradients, const std::optional<std::vector<int>>& wanted) {
   Graph forward;
   add_outputs(forward, function(forward, inputs_like(forward, graph, operands)));
-  return inlined(graph, vjp(with_recurrences_chunked(forward), {.inputs = wanted}), chained(operands, gradients));
+  return inlined(graph, vjp_in_chunks(forward, wanted), chained(operands, gradients));
 }
 
 }  // namespace warpsmith::aten

@@ -6,6 +6,7 @@
 #include "ir/index_text.h"
 #include "ir/rewrite.h"
 #include "ir/support/error.h"
+#include "ir/support/ranges.h"
 #include "ir/text.h"
 
 namespace warpsmith {
@@ -77,13 +78,19 @@ std::shared_ptr<const Loop> checked_loop(Loop loop) {
     if (first.dtype != DType::Bool || !first.shape.empty())
       fail("a while loop carries its condition first, as bool[], and not {}", type_of(first));
   }
-  loop.identity =
-      fmt::format("{} {} {} {}\n{}", loop.carried, loop.sliced, loop.count, static_cast<int>(loop.kind), to_text(body));
+  if (loop.rare) {
+    const Node& goes_on = body[body.outputs()[0].node];
+    if (loop.kind != Loop::Kind::While || loop.count > 1 || goes_on.primitive != Primitive::Constant ||
+        goes_on.value.integer != 0)
+      fail("a rare loop is a while loop of one step, whose next condition is the constant false");
+  }
+  loop.identity = fmt::format("{} {} {} {} {}\n{}", loop.carried, loop.sliced, loop.count, static_cast<int>(loop.kind),
+                              loop.rare, to_text(body));
   return std::make_shared<const Loop>(std::move(loop));
 }
 
 std::shared_ptr<const Loop> with_body(const Loop& loop, Graph body) {
-  return checked_loop({std::move(body), loop.carried, loop.sliced, loop.count, loop.kind});
+  return checked_loop({std::move(body), loop.carried, loop.sliced, loop.count, loop.kind, loop.rare});
 }
 
 NodeId Graph::loop(std::shared_ptr<const Loop> loop, std::vector<NodeId> operands, int field) {
@@ -112,6 +119,30 @@ std::vector<NodeId> add_loop(Graph& graph, const std::shared_ptr<const Loop>& lo
   std::vector<NodeId> results;
   for (int field = 0; field < loop->results(); ++field) results.push_back(graph.loop(loop, operands, field));
   return results;
+}
+
+std::vector<NodeId> inputs_like(Graph& body, const Graph& graph, const std::vector<NodeId>& nodes) {
+  return transformed(nodes, [&](NodeId id) {
+    return body.input(fmt::format("in{}", body.inputs().size()), graph[id].dtype, graph[id].shape);
+  });
+}
+
+void add_outputs(Graph& body, const std::vector<NodeId>& nodes) {
+  for (const NodeId id : nodes) body.output(fmt::format("out{}", body.outputs().size()), id);
+}
+
+std::vector<NodeId> add_branch(Graph& graph, NodeId taken, const Graph& branch, const std::vector<NodeId>& operands,
+                               const std::vector<NodeId>& otherwise, bool rare) {
+  std::vector<NodeId> all = otherwise;
+  all.insert(all.begin(), taken);
+  Loop loop{.carried = static_cast<int>(all.size()), .kind = Loop::Kind::While, .rare = rare};
+  inputs_like(loop.body, graph, all);
+  const std::vector<NodeId> results = inlined(loop.body, branch, inputs_like(loop.body, graph, operands));
+  add_outputs(loop.body, {loop.body.integer_constant(DType::Bool, 0)});
+  add_outputs(loop.body, results);
+  all.insert(all.end(), operands.begin(), operands.end());
+  const std::vector<NodeId> last = add_loop(graph, checked_loop(std::move(loop)), all);
+  return {last.begin() + 1, last.end()};
 }
 
 bool same_run(const Node& a, const Node& b) {

@@ -28,6 +28,7 @@ struct Loop {
   int sliced = 0;
   int64_t count = 1;  // of steps. A while loop that has not ended after so many is an error
   Kind kind = Kind::Forward;
+  bool rare = false;     // a while loop of one step that is seldom taken, so that only skipping it has to be fast
   std::string identity;  // set by `checked_loop`, and equal for loops that are written alike
 
   bool is_sliced(int operand) const { return operand >= carried && operand < carried + sliced; }
@@ -41,8 +42,17 @@ std::shared_ptr<const Loop> with_body(const Loop& loop, Graph body);
 std::vector<NodeId> add_loop(Graph& graph, const std::shared_ptr<const Loop>& loop,
                              const std::vector<NodeId>& operands);
 
+/// The results of `branch` on `operands` if `taken`, and `otherwise` if not: a while loop of at most one step.
+std::vector<NodeId> add_branch(Graph& graph, NodeId taken, const Graph& branch, const std::vector<NodeId>& operands,
+                               const std::vector<NodeId>& otherwise, bool rare = false);
+
+/// Gives `body` a further input for each of these nodes of `graph`, or these further outputs.
+std::vector<NodeId> inputs_like(Graph& body, const Graph& graph, const std::vector<NodeId>& nodes);
+void add_outputs(Graph& body, const std::vector<NodeId>& nodes);
+
 /// What estimates take for its number of steps.
 inline int64_t usual_steps(const Loop& loop) {
+  if (loop.rare) return 0;
   return loop.kind == Loop::Kind::While ? std::min<int64_t>(loop.count, 16) : loop.count;
 }
 

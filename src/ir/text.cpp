@@ -82,7 +82,8 @@ class GraphPrinter {
   std::string loop_text(const Node& node) const {
     constexpr std::string_view kKinds[] = {"", " reversed", " while"};
     const Loop& loop = *node.loop;
-    std::string text = fmt::format("loop {}{}", loop.count, kKinds[static_cast<int>(loop.kind)]);
+    std::string text =
+        fmt::format("loop {}{}{}", loop.count, kKinds[static_cast<int>(loop.kind)], loop.rare ? " rarely" : "");
     const auto group = [&](std::string_view word, int64_t first, int64_t count) {
       const auto operands = std::span(node.operands).subspan(first, count);
       if (count > 0) text += fmt::format(" {}({})", word, join(operands, ", ", [&](NodeId n) { return name(n); }));
@@ -207,6 +208,7 @@ class GraphParser {
       loop.kind = Loop::Kind::Reversed;
     } else if (lexer_.accept("while")) {
       loop.kind = Loop::Kind::While;
+      loop.rare = lexer_.accept("rarely");
     }
     std::vector<NodeId> operands;
     const auto group = [&](std::string_view word) {

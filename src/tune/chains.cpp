@@ -91,8 +91,8 @@ class ChainRacer {
 
   Chosen run() {
     if (!forced_ && !times_) return separately("");
-    const auto waits = [](const Fusion::Loop& loop) { return loop.condition >= 0; };
-    if (std::ranges::any_of(planning_.fusion.loops, waits)) {
+    const auto waits = [](const schedule::Loop& loop) { return !loop.condition.empty(); };
+    if (!planning_.fusion.loops.empty() && std::ranges::any_of(planning_.schedule().loops, waits)) {
       if (forced_) fail("there is no megakernel: the host waits for the condition of a loop");
       return separately("the host waits for the condition of a loop");
     }

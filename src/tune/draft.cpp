@@ -46,7 +46,8 @@ Draft::Draft(const std::vector<Graph>& graphs, std::shared_ptr<Device> device, c
 
   std::vector<Executable> executables(graphs.size());
   parallel_for(graphs.size(), [&](size_t n) {
-    executables[n] = generate(assemble(fusions[n], planning_.chosen(first_parts[n], fusions[n].parts.size())), target);
+    executables[n] =
+        generate(assemble(fusions[n], planning_.chosen(first_parts[n], fusions[n].parts.size()), target), target);
   });
   compiled_ = compile_all(std::move(executables), device_->compile_options());
 }

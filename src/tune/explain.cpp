@@ -41,8 +41,10 @@ Explanation explain(const Graph& graph, const Target& target) {
         summary(part.region), {}, {}, part.refusals, plans[0].description(), static_cast<int>(plans.size()),
         plans[0].estimate};
     for (const Fusion::Loop& loop : reversed(planning.fusion.loops)) {
-      if (n >= loop.first && n < loop.end)
-        region.summary += fmt::format(", in each of {}{} steps", loop.condition < 0 ? "" : "up to ", loop.count);
+      if (!loop.has(n)) continue;
+      region.summary += loop.usual_count == 0
+                            ? ", in a rare branch"
+                            : fmt::format(", in each of {}{} steps", loop.condition < 0 ? "" : "up to ", loop.count);
     }
     for (int tensor = 0; tensor < std::ssize(part.tensors); ++tensor) {
       const TensorSpec& spec = part.region.tensors[tensor];

@@ -70,7 +70,7 @@ Proposal PlanSpace::proposal_of(const Choice& choice) const {
     plans.push_back(&planning_.tasks[task].plans[choice[task]]);
     proposal.plans.push_back(plans.back()->description());
   }
-  proposal.text = to_text(assemble(planning_.fusion, plans));
+  proposal.text = to_text(assemble(planning_.fusion, plans, planning_.target));
   return proposal;
 }
 

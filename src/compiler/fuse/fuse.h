@@ -32,8 +32,10 @@ struct Fusion {
     size_t first = 0;
     size_t end = 0;
     int64_t count = 1;
-    int64_t usual_count = 1;
-    int condition = -1;  // a tensor, if it has one
+    int64_t usual_count = 1;  // 0 for a rare branch
+    int condition = -1;       // a tensor, if it has one
+
+    bool has(size_t part) const { return part >= first && part < end; }
   };
 
   std::vector<SizedTensor> tensors;  // the graph's inputs, its outputs, and then what passes between regions

@@ -294,7 +294,7 @@ class LoopCutter {
       const int condition = loop.kind == Loop::Kind::While ? group[0]->states[0] : -1;
       const size_t place = fusion_.loops.size();
       fusion_.loops.push_back({fusion_.parts.size(), 0, loop.count, usual_steps(loop), condition});
-      join(step_of(group), true);
+      join(step_of(group), true, loop.rare);
       fusion_.loops[place].end = fusion_.parts.size();
       if (fusion_.loops[place].first < fusion_.parts.size()) continue;
       if (condition >= 0) fail("a while loop changes nothing, so it would never end");
@@ -340,10 +340,11 @@ class LoopCutter {
     join(piece, false);
   }
 
-  void join(const LoopPiece& piece, bool is_step) {
+  void join(const LoopPiece& piece, bool is_step, bool is_rare = false) {
     if (piece.outputs.empty()) return;
     const bool repeats = repeats_ || is_step;
-    Fusion own = has_loops(piece.graph) ? LoopCutter(piece.graph, cut_, repeats).run() : cut_(piece.graph, repeats);
+    const CutPiece cut = is_rare ? cut_plainly : cut_;
+    Fusion own = has_loops(piece.graph) ? LoopCutter(piece.graph, cut, repeats).run() : cut(piece.graph, repeats);
     if (is_step && own.loops.empty() && own.slices.empty()) {
       order_by_depth(own);
       join_small_maps(own);
@@ -384,10 +385,12 @@ class LoopCutter {
 int64_t Fusion::runs_of(size_t part) const {
   int64_t runs = 1;
   for (const Loop& loop : loops) {
-    if (part >= loop.first && part < loop.end) runs = std::min<int64_t>(runs * loop.usual_count, INT32_MAX);
+    if (loop.has(part)) runs = std::min<int64_t>(runs * loop.usual_count, INT32_MAX);
   }
   return runs;
 }
+
+Fusion cut_plainly(const Graph& piece, bool /*repeats*/) { return fuse(piece); }
 
 Fusion cut_around_loops(const Graph& graph, const CutPiece& cut, bool in_chunks) {
   const std::optional<Graph> rolled = with_repeats_rolled(graph);

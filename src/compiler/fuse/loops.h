@@ -11,6 +11,9 @@ namespace warpsmith {
 /// Cuts a graph that has no loops, and that `repeats` if it is in one.
 using CutPiece = std::function<Fusion(const Graph& piece, bool repeats)>;
 
+/// With no choice that needs a target.
+Fusion cut_plainly(const Graph& piece, bool repeats);
+
 /// The regions that `cut` makes of each piece, joined. A step reads and writes slices of what is sliced and stacked,
 /// and updates its state in place, so its regions know nothing of the loop. With `in_chunks`, linear recurrences take
 /// many steps at a time.

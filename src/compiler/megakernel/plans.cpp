@@ -277,6 +277,7 @@ TaskPlanning plan_tasks(const Graph& graph, const Target& target, bool all, cons
   parallel_for(planning.tasks.size(), [&](size_t n) {
     Planning::Task& task = planning.tasks[n];
     const Region& region = planning.region(task);
+    if (task.count == 0) return;
     Plans plans = plans_as_tasks(region, task.plans, target, shares[task.part]);
     if (plans.empty()) return;
     if (!all && plans[0].estimate > kMostTaskSlowdown * task.plans[0].estimate + kBreakMicroseconds) return;
@@ -289,14 +290,16 @@ TaskPlanning plan_tasks(const Graph& graph, const Target& target, bool all, cons
 
 bool TaskPlanning::is_chained(size_t part) const {
   const std::vector<int>& tasks = planning.task_of_part;
-  const auto is_queued = [&](size_t each) { return each < tasks.size() && queued[tasks[each]]; };
+  const auto is_queued = [&](size_t each) {
+    return each < tasks.size() && queued[tasks[each]] && planning.fusion.runs_of(each) > 0;
+  };
   const bool is_enough = tasks.size() == 1 || planning.fusion.runs_of(part) > 1;
   return is_queued(part) && (is_enough || is_queued(part - 1) || is_queued(part + 1));
 }
 
 Megakernel TaskPlanning::lowered(const Target& target) const {
   std::vector<size_t> parts;
-  Schedule schedule = assemble(planning.fusion, planning.chosen(0, planning.task_of_part.size()), &parts);
+  Schedule schedule = assemble(planning.fusion, planning.chosen(0, planning.task_of_part.size()), target, &parts);
   std::vector<bool> as_task;
   for (const size_t part : parts) as_task.push_back(is_chained(part));
   return lower(std::move(schedule), target, as_task, kQueueThreads);

@@ -6,6 +6,7 @@
 #include "compiler/fuse/region.h"
 #include "compiler/schedule/hoist.h"
 #include "compiler/schedule/text.h"
+#include "compiler/strategy/in_kernel.h"
 #include "compiler/strategy/in_place.h"
 #include "ir/support/error.h"
 #include "ir/support/ranges.h"
@@ -72,6 +73,12 @@ class Assembler {
       schedule::Launch& launch = schedule.launches.emplace_back(schedule::Launch{name});
       for (const int tensor : step.tensors) launch.arguments.push_back(buffers[tensor]);
     }
+  }
+
+  /// `step`'s tensors are the fusion's.
+  void add_launch(const Fusion& fusion, const Plan::Step& step, schedule::Names& names) {
+    const std::string name = schedule.kernels.emplace_back(step.kernel).name = unique(kernel_names_, step.kernel.name);
+    schedule.launches.push_back({name, transformed(step.tensors, [&](int n) { return buffer_of(fusion, n, names); })});
   }
 
   /// Opens the notes of the kernels that `plan` has just added, which are those from `first` on.
@@ -143,7 +150,8 @@ class Assembler {
 
 }  // namespace
 
-Schedule assemble(const Fusion& fusion, std::span<const Plan* const> plans, std::vector<size_t>* parts) {
+Schedule assemble(const Fusion& fusion, std::span<const Plan* const> plans, const Target& target,
+                  std::vector<size_t>* parts) {
   Assembler assembler;
   schedule::Names names(fusion.tensors.size());
   for (int n = 0; n < fusion.inputs + fusion.outputs; ++n) {
@@ -151,9 +159,26 @@ Schedule assemble(const Fusion& fusion, std::span<const Plan* const> plans, std:
   }
   std::vector<int> firsts = {0};  // each part's first launch
   std::vector<size_t> parts_of_launches;
+  std::vector<bool> in_kernels(plans.size());
+  std::vector<bool> are_gone(fusion.loops.size());
   for (size_t part = 0; part < plans.size(); ++part) {
     const auto has_edge = [&](const Fusion::Loop& loop) { return loop.first == part || loop.end == part; };
     if (std::ranges::any_of(fusion.loops, has_edge)) assembler.forget_results();
+    for (size_t n = 0; n < fusion.loops.size(); ++n) {
+      const Fusion::Loop& loop = fusion.loops[n];
+      if (loop.first != part || loop.usual_count > 0 || in_kernels[part]) continue;
+      const std::optional<std::vector<Plan::Step>> kernels = strategy::rare_branch_kernels(fusion, n, target);
+      if (!kernels) continue;
+      for (const Plan::Step& kernel : *kernels) assembler.add_launch(fusion, kernel, names);
+      std::fill_n(in_kernels.begin() + static_cast<int64_t>(part), loop.end - part, true);
+      for (size_t inner = n; inner < fusion.loops.size() && loop.has(fusion.loops[inner].first); ++inner)
+        are_gone[inner] = true;
+    }
+    if (in_kernels[part]) {
+      parts_of_launches.resize(assembler.schedule.launches.size(), part);
+      firsts.push_back(static_cast<int>(parts_of_launches.size()));
+      continue;
+    }
     schedule::Names buffers;
     for (const int n : fusion.parts[part].tensors) buffers.push_back(assembler.buffer_of(fusion, n, names));
     for (const auto& [read, written] : fusion.parts[part].region.overwrites)
@@ -167,7 +192,9 @@ Schedule assemble(const Fusion& fusion, std::span<const Plan* const> plans, std:
     assembler.add_formula(fusion.parts[part].region, *plans[part], buffers, known);
     assembler.schedule.sizes = fusion.parts[part].region.sizes;
   }
-  for (const Fusion::Loop& loop : fusion.loops) {
+  for (size_t n = 0; n < fusion.loops.size(); ++n) {
+    const Fusion::Loop& loop = fusion.loops[n];
+    if (are_gone[n]) continue;
     assembler.schedule.loops.push_back(
         {firsts[loop.first], firsts[loop.end], loop.count, loop.condition < 0 ? "" : names[loop.condition]});
   }

@@ -9,7 +9,8 @@ namespace warpsmith {
 
 /// The whole program, from a plan for each part. Parts that have the same Plan object share its kernels.
 /// `parts` gets the part that each launch is for.
-Schedule assemble(const Fusion& fusion, std::span<const Plan* const> plans, std::vector<size_t>* parts = nullptr);
+Schedule assemble(const Fusion& fusion, std::span<const Plan* const> plans, const Target& target,
+                  std::vector<size_t>* parts = nullptr);
 
 /// One region's plan as a program of its own, whose inputs and outputs are the region's tensors in order. The
 /// plan's scratch follows them, in its own order.

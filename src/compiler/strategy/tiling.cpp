@@ -14,10 +14,10 @@ constexpr Strategy kTiled = {"tiled", "a block takes"};
 
 class TiledKernel {
  public:
-  TiledKernel(const Region& region, const Tiling& tiling, const Context& context)
+  TiledKernel(const Region& region, const Tiling& tiling, Builder& builder)
       : region_(region),
         tiling_(tiling),
-        builder_(region.tensors, context),
+        builder_(builder),
         row_(region, builder_, {}),
         levels_(reduction_levels(region)),
         varies_(region.terms.varying(region.columns, region.columns)),
@@ -35,6 +35,11 @@ class TiledKernel {
         name = (term.kind == Kind::Scan ? "running_" : "") + std::string(info(term.reducer).name);
     }
     return builder_.finish(name, region_, kTiled, parameters());
+  }
+
+  void add_row(const Index& position) {
+    row_.placement.place(tiling_.rows, position, 1);
+    region_.columns.empty() ? map() : reduce();
   }
 
  private:
@@ -352,7 +357,7 @@ class TiledKernel {
 
   const Region& region_;
   const Tiling& tiling_;
-  Builder builder_;
+  Builder& builder_;
   Emitter row_;
   Placement side_only_;
   std::vector<int> levels_;
@@ -383,7 +388,13 @@ Tiling in_memory_order(const Region& region) {
 }
 
 Plan tiled_plan(const Region& region, const Tiling& tiling, const Context& context) {
-  return TiledKernel(region, tiling, context).build();
+  Builder builder(region.tensors, context);
+  return TiledKernel(region, tiling, builder).build();
+}
+
+void add_row(const Region& region, const Index& position, Builder& builder) {
+  const Tiling one_thread{.rows = region.rows, .columns = in_memory_order(region).columns};
+  TiledKernel(region, one_thread, builder).add_row(position);
 }
 
 }  // namespace warpsmith::strategy

@@ -50,4 +50,7 @@ Tiling in_memory_order(const Region& region);
 /// The kernel that walks the columns once for each level of reduction, and once more for what follows the last.
 Plan tiled_plan(const Region& region, const Tiling& tiling, const Context& context);
 
+/// The same work for the row at a row-major `position`, by one thread of a kernel that is being built.
+void add_row(const Region& region, const Index& position, Builder& builder);
+
 }  // namespace warpsmith::strategy
