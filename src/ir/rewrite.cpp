@@ -44,6 +44,11 @@ Graph copy_with(const Graph& graph, const Bindings& values, const MakeCopy& make
 
 }  // namespace
 
+bool is_widening(const Graph& graph, const Node& node) {
+  return node.primitive == Primitive::Elementwise && converts(node.op) &&
+         size_of(node.dtype) > size_of(graph[node.operands[0]].dtype);
+}
+
 NodeId behind_views(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
   const bool casts = node.primitive == Primitive::Elementwise && node.op == Op::Cast && is_integer(node.dtype) &&

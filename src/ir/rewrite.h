@@ -15,6 +15,9 @@ std::vector<bool> live_nodes(const Graph& graph);
 /// The node whose elements `id` has, by way of views and casts between integers.
 NodeId behind_views(const Graph& graph, NodeId id);
 
+/// Whether it converts to a type of more bytes.
+bool is_widening(const Graph& graph, const Node& node);
+
 /// Copies the inputs and the live nodes of `graph`. `make` adds the copy of each node that is not an input; the node
 /// that it is given already points at the copies of its operands.
 Graph rewrite(const Graph& graph, const std::function<NodeId(Graph&, const Node&)>& make);

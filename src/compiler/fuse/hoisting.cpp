@@ -92,18 +92,13 @@ class WorkHoister {
       const bool is_captured = body_[source].primitive == Primitive::Input && varies_[id] == Varies::Never;
       return elements(operand) == elements(id) && varies_[operand] == varies_[id] && (has_work_[source] || is_captured);
     };
-    has_work_[id] = reduces || (node.primitive == Primitive::Elementwise && !is_widening(id) &&
+    has_work_[id] = reduces || (node.primitive == Primitive::Elementwise && !is_widening(body_, node) &&
                                 std::ranges::any_of(node.operands, passes_on));
   }
 
-  bool is_widening(NodeId id) const {
-    const Node& node = body_[id];
-    return node.primitive == Primitive::Elementwise && converts(node.op) &&
-           size_of(node.dtype) > size_of(body_[node.operands[0]].dtype);
-  }
-
   NodeId behind_rearranging(NodeId id) const {
-    while ((is_plain_view(body_[id]) && elements(id) <= elements(body_[id].operands[0])) || is_widening(id))
+    while ((is_plain_view(body_[id]) && elements(id) <= elements(body_[id].operands[0])) ||
+           is_widening(body_, body_[id]))
       id = body_[id].operands[0];
     return id;
   }

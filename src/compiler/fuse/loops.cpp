@@ -45,13 +45,15 @@ struct LoopRun {
   std::vector<int> states;   // the tensor that a step reads each carried value from
   std::map<int, int> nexts;  // and the one that it writes a result to, unless that updates the state
   std::vector<int> slices;   // for the sliced operands
+  /// Copies that end a step, in place of updates. A thread that walks its row several times can't update it.
+  std::vector<std::pair<int, int>> moves;
 };
 
 /// Takes the graph a level at a time: the work that the level's loops need, and then those loops.
 class LoopCutter {
  public:
-  LoopCutter(const Graph& graph, const CutPiece& cut, bool repeats)
-      : graph_(graph), cut_(cut), repeats_(repeats), homes_(graph.node_count(), -1) {}
+  LoopCutter(const Graph& graph, const CutPiece& cut, bool repeats, bool is_rare = false)
+      : graph_(graph), cut_(cut), repeats_(repeats), is_rare_(is_rare), homes_(graph.node_count(), -1) {}
 
   Fusion run() {
     for (const Port& port : graph_.inputs()) homes_[port.node] = add_tensor(graph_.layout(port));
@@ -86,7 +88,8 @@ class LoopCutter {
   /// Whether each piece that needs the node makes it again.
   bool is_free(NodeId id) const {
     const Node& node = graph_[id];
-    return node.primitive == Primitive::Constant || node.primitive == Primitive::Iota || is_plain_view(node);
+    return node.primitive == Primitive::Constant || node.primitive == Primitive::Iota || is_plain_view(node) ||
+           is_widening(graph_, node);
   }
 
   NodeId under_views(NodeId id) const { return is_plain_view(graph_[id]) ? under_views(graph_[id].operands[0]) : id; }
@@ -249,16 +252,21 @@ class LoopCutter {
     for (int n = 0; n < loop.carried; ++n) {
       const std::string name = fmt::format("{}_state{}", stem, n);
       const TensorSpec spec = step_spec(name, n);
-      const auto stack = std::ranges::find_if(run.results, [&](const auto& result) {
-        return result.first >= loop.carried && outputs[result.first].node == outputs[n].node &&
-               homes_[result.second] < 0;
-      });
+      const auto stack_of = [&](NodeId value) {
+        return std::ranges::find_if(run.results, [&](const auto& result) {
+          return result.first >= loop.carried && outputs[result.first].node == value && homes_[result.second] < 0;
+        });
+      };
+      const NodeId before_step = loop.body.inputs()[n].node;
+      const bool is_stacked =
+          stack_of(outputs[n].node) != run.results.end() || stack_of(before_step) != run.results.end();
       int first = -1;
       int last = -1;
       const bool is_kept = loop.kind != Loop::Kind::While && spec.bytes() <= kMostKeptStateBytes / loop.count &&
                            loop.body[outputs[n].node].primitive != Primitive::Scatter;
-      if (stack == run.results.end() && !is_kept) {
+      if (!is_stacked && !is_kept) {
         first = last = run.states.emplace_back(add_tensor(spec));
+        if (is_rare_) run.moves.emplace_back(run.nexts[n] = add_tensor(step_spec(name + "_next", n)), first);
       } else {
         const int64_t size = spec.numel();
         const int whole = add_dense(name + "s", spec.dtype, {(loop.count + 1) * size});
@@ -267,10 +275,13 @@ class LoopCutter {
         last = add_slice(step_spec(name + "_last", n), whole, reversed ? 0 : loop.count * size);
         run.states.push_back(add_moving(spec, whole, reversed ? size : 0, size, loop));
         run.nexts[n] = add_moving(step_spec(name + "_next", n), whole, reversed ? 0 : size, size, loop);
-        if (stack != run.results.end())
+        for (const auto& [value, place] : {std::pair(outputs[n].node, !reversed), {before_step, reversed}}) {
+          const auto stack = stack_of(value);
+          if (stack == run.results.end()) continue;
           homes_[stack->second] = add_slice(
               TensorSpec::contiguous(fmt::format("v{}", stack->second), spec.dtype, graph_.extents(stack->second)),
-              whole, reversed ? 0 : size);
+              whole, place ? size : 0);
+        }
       }
       write(before, copy_into(before, run.node->operands[n]), first);
       if (run.results.contains(n)) homes_[run.results.at(n)] = last;
@@ -295,6 +306,11 @@ class LoopCutter {
       const size_t place = fusion_.loops.size();
       fusion_.loops.push_back({fusion_.parts.size(), 0, loop.count, usual_steps(loop), condition});
       join(step_of(group), true, loop.rare);
+      LoopPiece moves;
+      for (const LoopRun* run : group) {
+        for (const auto& [from, to] : run->moves) write(moves, read(moves, from), to);
+      }
+      join(moves, true);
       fusion_.loops[place].end = fusion_.parts.size();
       if (fusion_.loops[place].first < fusion_.parts.size()) continue;
       if (condition >= 0) fail("a while loop changes nothing, so it would never end");
@@ -344,7 +360,8 @@ class LoopCutter {
     if (piece.outputs.empty()) return;
     const bool repeats = repeats_ || is_step;
     const CutPiece cut = is_rare ? cut_plainly : cut_;
-    Fusion own = has_loops(piece.graph) ? LoopCutter(piece.graph, cut, repeats).run() : cut(piece.graph, repeats);
+    Fusion own = has_loops(piece.graph) ? LoopCutter(piece.graph, cut, repeats, is_rare_ || is_rare).run()
+                                        : cut(piece.graph, repeats);
     if (is_step && own.loops.empty() && own.slices.empty()) {
       order_by_depth(own);
       join_small_maps(own);
@@ -374,6 +391,7 @@ class LoopCutter {
   const Graph& graph_;
   const CutPiece& cut_;
   const bool repeats_;
+  const bool is_rare_;  // whether the graph is in a rare branch
   Fusion fusion_;
   std::vector<int> homes_;                    // the tensor of each node that is in memory
   std::vector<std::vector<LoopRun>> levels_;  // loops need only those of lower levels
