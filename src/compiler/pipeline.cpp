@@ -144,7 +144,7 @@ std::vector<const Plan*> Planning::chosen(size_t first, size_t count) const {
 Schedule Planning::schedule() const { return assemble(fusion, chosen(0, task_of_part.size()), target); }
 
 Planning plan_plainly(const Graph& graph, const Target& target) {
-  Planning planning = cut_into_tasks(cut_around_loops(graph, cut_plainly, false), target);
+  Planning planning = cut_into_tasks(cut_around_loops(graph, cut_plainly, true), target);
   for (Planning::Task& task : planning.tasks) task.plans = {plain_plan(planning.region(task), target)};
   return planning;
 }

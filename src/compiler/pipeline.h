@@ -13,7 +13,7 @@ struct Planning {
   /// Regions that differ only in their tensors are one task, which is planned and tuned once.
   struct Task {
     int part = 0;       // the first of them
-    int64_t count = 0;  // of their runs, which is 0 in a rare branch
+    int64_t count = 0;  // of their runs, which is 0 where a kernel runs their loop
     std::string signature;
     std::vector<Plan> plans;  // the lowest estimate first
     size_t chosen = 0;

@@ -52,7 +52,6 @@ void add_outputs(Graph& body, const std::vector<NodeId>& nodes);
 
 /// What estimates take for its number of steps.
 inline int64_t usual_steps(const Loop& loop) {
-  if (loop.rare) return 0;
   return loop.kind == Loop::Kind::While ? std::min<int64_t>(loop.count, 16) : loop.count;
 }
 

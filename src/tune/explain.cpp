@@ -42,9 +42,11 @@ Explanation explain(const Graph& graph, const Target& target) {
         plans[0].estimate};
     for (const Fusion::Loop& loop : reversed(planning.fusion.loops)) {
       if (!loop.has(n)) continue;
-      region.summary += loop.usual_count == 0
+      region.summary += loop.form == Fusion::Loop::Form::RareBranch
                             ? ", in a rare branch"
                             : fmt::format(", in each of {}{} steps", loop.condition < 0 ? "" : "up to ", loop.count);
+      if (loop.form == Fusion::Loop::Form::InRegisters)
+        region.plan = "a thread takes a row through all the steps, with its state in registers";
     }
     for (int tensor = 0; tensor < std::ssize(part.tensors); ++tensor) {
       const TensorSpec& spec = part.region.tensors[tensor];

@@ -184,7 +184,7 @@ Verdict verify_reduced(const Planning& planning, const std::shared_ptr<Device>& 
     const Region region = shrunk(planning.region(task));
     const std::vector<Plan> plans = plans_for(region, device->target());
     const auto same = std::ranges::find(plans, recipe(task.plans[task.chosen]), recipe);
-    same_plans += same != plans.end() ? 1 : 0;
+    same_plans += same != plans.end() && task.count > 0 ? 1 : 0;
     verdict = verify_region(region, same != plans.end() ? *same : plans[0], device, level);
     if (!verdict.accepted()) break;
   }

@@ -29,11 +29,15 @@ struct Fusion {
 
   /// The parts from `first` to just before `end` repeat, as a schedule's loops say of launches.
   struct Loop {
+    /// Only launches use the plans of the parts. loops_in_kernels.h has the others.
+    enum class Form : uint8_t { Launches, RareBranch, InRegisters };
+
     size_t first = 0;
     size_t end = 0;
     int64_t count = 1;
-    int64_t usual_count = 1;  // 0 for a rare branch
-    int condition = -1;       // a tensor, if it has one
+    int64_t usual_count = 1;
+    int condition = -1;  // a tensor, if it has one
+    Form form = Form::Launches;
 
     bool has(size_t part) const { return part >= first && part < end; }
   };
@@ -45,7 +49,7 @@ struct Fusion {
   std::map<int, Slice> slices;
   std::vector<Loop> loops;
 
-  /// How often a part is expected to run.
+  /// How often a part's plan is expected to run.
   int64_t runs_of(size_t part) const;
 };
 

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <set>
 
+#include "compiler/fuse/loops_in_kernels.h"
 #include "compiler/fuse/parts.h"
 #include "frontend/chunking.h"
 #include "ir/rewrite.h"
@@ -304,7 +305,8 @@ class LoopCutter {
       const Loop& loop = *group[0]->node->loop;
       const int condition = loop.kind == Loop::Kind::While ? group[0]->states[0] : -1;
       const size_t place = fusion_.loops.size();
-      fusion_.loops.push_back({fusion_.parts.size(), 0, loop.count, usual_steps(loop), condition});
+      fusion_.loops.push_back({fusion_.parts.size(), 0, loop.count, usual_steps(loop), condition,
+                               loop.rare ? Fusion::Loop::Form::RareBranch : Fusion::Loop::Form::Launches});
       join(step_of(group), true, loop.rare);
       LoopPiece moves;
       for (const LoopRun* run : group) {
@@ -380,7 +382,7 @@ class LoopCutter {
     const size_t first = fusion_.parts.size();
     for (const Fusion::Loop& loop : own.loops) {
       fusion_.loops.push_back({first + loop.first, first + loop.end, loop.count, loop.usual_count,
-                               loop.condition < 0 ? -1 : tensors[loop.condition]});
+                               loop.condition < 0 ? -1 : tensors[loop.condition], loop.form});
     }
     for (Fusion::Part& part : own.parts) {
       for (int& tensor : part.tensors) tensor = tensors[tensor];
@@ -403,19 +405,23 @@ class LoopCutter {
 int64_t Fusion::runs_of(size_t part) const {
   int64_t runs = 1;
   for (const Loop& loop : loops) {
-    if (loop.has(part)) runs = std::min<int64_t>(runs * loop.usual_count, INT32_MAX);
+    if (loop.has(part))
+      runs = loop.form == Loop::Form::Launches ? std::min<int64_t>(runs * loop.usual_count, INT32_MAX) : 0;
   }
   return runs;
 }
 
 Fusion cut_plainly(const Graph& piece, bool /*repeats*/) { return fuse(piece); }
 
-Fusion cut_around_loops(const Graph& graph, const CutPiece& cut, bool in_chunks) {
+Fusion cut_around_loops(const Graph& graph, const CutPiece& cut, bool by_launches) {
   const std::optional<Graph> rolled = with_repeats_rolled(graph);
   if (!rolled && !has_loops(graph)) return cut(graph, false);
   if (!graph.sizes().empty()) fail("a graph with a loop is compiled for fixed sizes; give its sizes values first");
   const Graph& looped = rolled ? *rolled : graph;
-  return LoopCutter(with_work_hoisted(in_chunks ? aten::with_recurrences_chunked(looped) : looped), cut, false).run();
+  if (by_launches) return LoopCutter(with_work_hoisted(looped), cut, false).run();
+  Fusion fusion = LoopCutter(with_work_hoisted(aten::with_recurrences_chunked(looped)), cut, false).run();
+  mark_loops_in_registers(fusion);
+  return fusion;
 }
 
 }  // namespace warpsmith

@@ -15,9 +15,9 @@ using CutPiece = std::function<Fusion(const Graph& piece, bool repeats)>;
 Fusion cut_plainly(const Graph& piece, bool repeats);
 
 /// The regions that `cut` makes of each piece, joined. A step reads and writes slices of what is sliced and stacked,
-/// and updates its state in place, so its regions know nothing of the loop. With `in_chunks`, linear recurrences take
-/// many steps at a time.
-Fusion cut_around_loops(const Graph& graph, const CutPiece& cut, bool in_chunks = true);
+/// and updates its state in place, so its regions know nothing of the loop. Unless each step is to run `by_launches`,
+/// linear recurrences take many at a time, and small ones all in one kernel.
+Fusion cut_around_loops(const Graph& graph, const CutPiece& cut, bool by_launches = false);
 
 /// `graph` with each long run of like steps, as a traced Python loop leaves, made a loop again. Nothing if it has none.
 std::optional<Graph> with_repeats_rolled(const Graph& graph);

@@ -6,8 +6,9 @@
 #include "compiler/fuse/region.h"
 #include "compiler/schedule/hoist.h"
 #include "compiler/schedule/text.h"
-#include "compiler/strategy/in_kernel.h"
 #include "compiler/strategy/in_place.h"
+#include "compiler/strategy/rare_branches.h"
+#include "compiler/strategy/register_loops.h"
 #include "ir/support/error.h"
 #include "ir/support/ranges.h"
 
@@ -73,6 +74,19 @@ class Assembler {
       schedule::Launch& launch = schedule.launches.emplace_back(schedule::Launch{name});
       for (const int tensor : step.tensors) launch.arguments.push_back(buffers[tensor]);
     }
+  }
+
+  void add_part(const Fusion& fusion, size_t part, const Plan& plan, schedule::Names& names) {
+    const Region& region = fusion.parts[part].region;
+    const auto buffers = transformed(fusion.parts[part].tensors, [&](int n) { return buffer_of(fusion, n, names); });
+    for (const auto& [read, written] : region.overwrites)
+      ensure(strategy::may_overwrite(plan, read, written), "a plan overwrites what it has still to read");
+    const size_t known = schedule.kernels.size();
+    schedule::Names with_scratch = buffers;
+    with_scratch.resize(buffers.size() + plan.scratch.size());
+    add_launches(plan, with_scratch);
+    add_formula(region, plan, buffers, known);
+    schedule.sizes = region.sizes;
   }
 
   /// `step`'s tensors are the fusion's.
@@ -148,6 +162,18 @@ class Assembler {
   std::vector<Result> results_;
 };
 
+/// The kernels that stand for a loop and all that is in it, unless launches must.
+std::optional<std::vector<Plan::Step>> kernels_for_loop(const Fusion& fusion, size_t loop, const Target& target) {
+  switch (fusion.loops[loop].form) {
+    case Fusion::Loop::Form::RareBranch:
+      return strategy::rare_branch_kernels(fusion, loop, target);
+    case Fusion::Loop::Form::InRegisters:
+      return strategy::register_loop_kernels(fusion, loop, target);
+    default:
+      return {};
+  }
+}
+
 }  // namespace
 
 Schedule assemble(const Fusion& fusion, std::span<const Plan* const> plans, const Target& target,
@@ -159,42 +185,25 @@ Schedule assemble(const Fusion& fusion, std::span<const Plan* const> plans, cons
   }
   std::vector<int> firsts = {0};  // each part's first launch
   std::vector<size_t> parts_of_launches;
-  std::vector<bool> in_kernels(plans.size());
-  std::vector<bool> are_gone(fusion.loops.size());
-  for (size_t part = 0; part < plans.size(); ++part) {
-    const auto has_edge = [&](const Fusion::Loop& loop) { return loop.first == part || loop.end == part; };
+  std::vector<Fusion::Loop> loops;  // of launches
+  size_t next_part = 0;             // that no loop's kernels stand for
+  for (size_t part = 0, loop = 0; part < plans.size(); ++part) {
+    const auto has_edge = [&](const Fusion::Loop& each) { return each.first == part || each.end == part; };
     if (std::ranges::any_of(fusion.loops, has_edge)) assembler.forget_results();
-    for (size_t n = 0; n < fusion.loops.size(); ++n) {
-      const Fusion::Loop& loop = fusion.loops[n];
-      if (loop.first != part || loop.usual_count > 0 || in_kernels[part]) continue;
-      const std::optional<std::vector<Plan::Step>> kernels = strategy::rare_branch_kernels(fusion, n, target);
-      if (!kernels) continue;
-      for (const Plan::Step& kernel : *kernels) assembler.add_launch(fusion, kernel, names);
-      std::fill_n(in_kernels.begin() + static_cast<int64_t>(part), loop.end - part, true);
-      for (size_t inner = n; inner < fusion.loops.size() && loop.has(fusion.loops[inner].first); ++inner)
-        are_gone[inner] = true;
+    for (; loop < fusion.loops.size() && fusion.loops[loop].first == part; ++loop) {
+      if (part < next_part) continue;
+      if (const std::optional<std::vector<Plan::Step>> kernels = kernels_for_loop(fusion, loop, target)) {
+        for (const Plan::Step& kernel : *kernels) assembler.add_launch(fusion, kernel, names);
+        next_part = fusion.loops[loop].end;
+      } else {
+        loops.push_back(fusion.loops[loop]);
+      }
     }
-    if (in_kernels[part]) {
-      parts_of_launches.resize(assembler.schedule.launches.size(), part);
-      firsts.push_back(static_cast<int>(parts_of_launches.size()));
-      continue;
-    }
-    schedule::Names buffers;
-    for (const int n : fusion.parts[part].tensors) buffers.push_back(assembler.buffer_of(fusion, n, names));
-    for (const auto& [read, written] : fusion.parts[part].region.overwrites)
-      ensure(strategy::may_overwrite(*plans[part], read, written), "a plan overwrites what it has still to read");
-    const size_t known = assembler.schedule.kernels.size();
-    schedule::Names with_scratch = buffers;
-    with_scratch.resize(buffers.size() + plans[part]->scratch.size());
-    assembler.add_launches(*plans[part], with_scratch);
+    if (part >= next_part) assembler.add_part(fusion, part, *plans[part], names);
     parts_of_launches.resize(assembler.schedule.launches.size(), part);
     firsts.push_back(static_cast<int>(parts_of_launches.size()));
-    assembler.add_formula(fusion.parts[part].region, *plans[part], buffers, known);
-    assembler.schedule.sizes = fusion.parts[part].region.sizes;
   }
-  for (size_t n = 0; n < fusion.loops.size(); ++n) {
-    const Fusion::Loop& loop = fusion.loops[n];
-    if (are_gone[n]) continue;
+  for (const Fusion::Loop& loop : loops) {
     assembler.schedule.loops.push_back(
         {firsts[loop.first], firsts[loop.end], loop.count, loop.condition < 0 ? "" : names[loop.condition]});
   }

@@ -1,5 +1,5 @@
-// Loops inside one kernel. Each block takes its own share of every region through all the steps, so only its own
-// threads ever meet. Nothing has to be resident, and the kernel runs on any GPU.
+// A branch that is rarely taken costs one short launch for each of its loops, since those run inside their kernels.
+// Each block takes its own share of every region through all the steps, so only its own threads ever meet.
 #pragma once
 
 #include <optional>
