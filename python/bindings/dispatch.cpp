@@ -1,5 +1,6 @@
 // The path of every call of a compiled function. It runs no Python code unless it meets new layouts.
 
+#include <algorithm>
 #include <bit>
 #include <unordered_map>
 
@@ -21,13 +22,23 @@ class Launcher {
     for (const auto& [input, output] : updates_in_place(tuned.program->executable())) updates_[output] = input;
   }
 
-  /// Prepares `take` to allocate and free between the launches. Only the `expiring` inputs have no other owner.
-  void plan_legs(Device& device, const std::vector<bool>& expiring, int64_t least_saving) {
+  /// Prepares to allocate and free between the launches. `take` may write over an expiring input, if
+  /// `owns_memory` says that no other tensor has its storage.
+  void plan_legs(Device& device, const TuneOptions& options, nb::callable owns_memory) {
     const Compiled& compiled = whole_.program->compiled();
-    for (Leg& leg : cut_into_legs(compiled.executable, expiring, least_saving)) {
-      Step step = step_for(device.load({std::move(leg.executable), compiled.binaries}));
-      legs_.emplace_back(std::move(step), std::move(leg));
-    }
+    const auto legs_of = [&](const Executable& executable) {
+      Legs legs;
+      for (Leg& leg : cut_into_legs(executable, options.expiring, options.least_leg_saving)) {
+        Step step = step_for(device.load({std::move(leg.executable), compiled.binaries}));
+        legs.emplace_back(std::move(step), std::move(leg));
+      }
+      return legs;
+    };
+    legs_ = legs_of(compiled.executable);
+    Executable overwriting = compiled.executable;
+    overwritten_ = overwrite_inputs(overwriting, options.expiring);
+    if (!overwritten_.empty()) overwriting_legs_ = legs_of(overwriting);
+    owns_memory_ = std::move(owns_memory);
   }
 
   /// Each run of launches becomes a CUDA graph. The simulator has none.
@@ -35,11 +46,14 @@ class Launcher {
     if (!gpu_) return;
     const Recorder recorder = recorder_of(*open_device("cuda:" + std::to_string(*gpu_)));
     whole_.program = replaying(whole_.program, recorder);
-    for (auto& [step, leg] : legs_) step.program = replaying(step.program, recorder);
+    for (Legs* legs : {&legs_, &overwriting_legs_}) {
+      for (auto& [step, leg] : *legs) step.program = replaying(step.program, recorder);
+    }
   }
 
   /// An output that updates an input is that tensor itself.
   nb::object run(const TensorReader& reader, const nb::tuple& tensors, const std::vector<void*>& arguments) const {
+    if (!legs_.empty()) return run_legs(legs_, reader, slots_for(tensors));
     std::vector<void*> addresses;
     addresses.reserve(places_.size() + whole_.allocators.size());
     for (const size_t place : places_) addresses.push_back(arguments.at(place));
@@ -58,28 +72,20 @@ class Launcher {
     return nb::tuple(results);
   }
 
-  bool has_legs() const { return !legs_.empty() && updates_.empty(); }
-
-  /// Empties `arguments`, and lets go of each after its last use.
-  nb::object run_in_legs(const TensorReader& reader, nb::list& arguments) const {
-    const Executable& executable = whole_.program->executable();
-    std::vector<nb::object> slots(places_.size() + executable.outputs.size() + executable.scratch.size());
-    for (size_t n = 0; n < places_.size(); ++n) slots[n] = arguments[places_[n]];
-    arguments.clear();
-    for (const auto& [step, leg] : legs_) {
-      std::vector<void*> addresses;
-      for (const size_t slot : leg.inputs) addresses.push_back(reader.address_of(slots[slot]));
-      for (size_t n = 0; n < leg.outputs.size(); ++n) {
-        nb::object& output = slots[leg.outputs[n]];
-        if (!output.is_valid()) output = step.allocators[n]();
-        addresses.push_back(reader.address_of(output));
-      }
-      launch(step, reader, addresses);
-      for (const size_t slot : leg.ended) slots[slot].reset();
-    }
-    nb::list results;
-    for (size_t n = 0; n < executable.outputs.size(); ++n) results.append(slots[places_.size() + n]);
-    return nb::tuple(results);
+  /// Empties `list`, and lets go of each tensor after its last use. `arguments` has their addresses.
+  nb::object take(const TensorReader& reader, nb::list& list, const std::vector<void*>& arguments) const {
+    nb::tuple held(list);
+    list.clear();
+    // A retained graph, a hook or the user may still hold what the forward pass saved.
+    const auto is_spare = [&](size_t input) {
+      const nb::handle tensor = PyTuple_GetItem(held.ptr(), static_cast<Py_ssize_t>(places_[input]));
+      return Py_REFCNT(tensor.ptr()) == 1 && nb::cast<bool>(owns_memory_(tensor));
+    };
+    const bool overwrites = !overwriting_legs_.empty() && std::ranges::all_of(overwritten_, is_spare);
+    if (!overwrites && legs_.empty()) return run(reader, held, arguments);
+    std::vector<nb::object> slots = slots_for(held);
+    held.reset();
+    return run_legs(overwrites ? overwriting_legs_ : legs_, reader, std::move(slots));
   }
 
   bool returns_updates = true;
@@ -92,6 +98,35 @@ class Launcher {
     std::vector<nb::object> allocators;  // one for each output
     nb::object allocate_workspace;       // None if the program needs none
   };
+
+  using Legs = std::vector<std::pair<Step, Leg>>;
+
+  std::vector<nb::object> slots_for(const nb::tuple& tensors) const {
+    std::vector<nb::object> slots(places_.size() + whole_.allocators.size() +
+                                  whole_.program->executable().scratch.size());
+    for (size_t n = 0; n < places_.size(); ++n) slots[n] = tensors[places_[n]];
+    for (const auto& [output, input] : updates_) slots[places_.size() + output] = slots[input];
+    return slots;
+  }
+
+  nb::object run_legs(const Legs& legs, const TensorReader& reader, std::vector<nb::object> slots) const {
+    for (const auto& [step, leg] : legs) {
+      std::vector<void*> addresses;
+      for (const size_t slot : leg.inputs) addresses.push_back(reader.address_of(slots[slot]));
+      for (size_t n = 0; n < leg.outputs.size(); ++n) {
+        nb::object& output = slots[leg.outputs[n]];
+        if (!output.is_valid()) output = step.allocators[n]();
+        addresses.push_back(reader.address_of(output));
+      }
+      launch(step, reader, addresses);
+      for (const size_t slot : leg.ended) slots[slot].reset();
+    }
+    nb::list results;
+    for (size_t n = 0; n < whole_.allocators.size(); ++n) {
+      if (returns_updates || !updates_.contains(n)) results.append(slots[places_.size() + n]);
+    }
+    return nb::tuple(results);
+  }
 
   Step step_for(std::shared_ptr<const Program> program) const {
     const Executable& executable = program->executable();
@@ -126,7 +161,10 @@ class Launcher {
   nb::callable allocator_for_;
   std::optional<int> gpu_;
   Step whole_;
-  std::vector<std::pair<Step, Leg>> legs_;
+  Legs legs_;
+  Legs overwriting_legs_;  // for calls in which nothing else holds the inputs `overwritten_`
+  std::vector<size_t> overwritten_;
+  nb::callable owns_memory_;
 };
 
 /// Calls the version of a function that suits its arguments: the type, device, shape, strides and alignment of each
@@ -148,13 +186,11 @@ class Dispatcher {
   nb::object take(nb::list arguments) {
     std::vector<void*> addresses;
     const Version& version = version_for(nb::tuple(arguments), addresses);
-    if (version.launcher != nullptr && version.launcher->has_legs())
-      return version.launcher->run_in_legs(reader_, arguments);
-    if (version.launcher == nullptr && nb::hasattr(version.function, "take"))
-      return version.function.attr("take")(arguments);
+    if (version.launcher != nullptr) return version.launcher->take(reader_, arguments, addresses);
+    if (nb::hasattr(version.function, "take")) return version.function.attr("take")(arguments);
     const nb::tuple held(arguments);
     arguments.clear();
-    return version.launcher != nullptr ? version.launcher->run(reader_, held, addresses) : version.function(*held);
+    return version.function(*held);
   }
 
  private:
@@ -224,7 +260,7 @@ void bind_dispatch(nb::module_& module) {
   nb::class_<Launcher>(module, "Launcher")
       .def(nb::init<const Tuned&, std::vector<size_t>, nb::callable, std::optional<int>>(), "tuned"_a, "places"_a,
            "allocator_for"_a, "gpu"_a.none())
-      .def("plan_legs", &Launcher::plan_legs, "device"_a, "expiring"_a, "least_saving"_a = kLeastLegSaving)
+      .def("plan_legs", &Launcher::plan_legs, "device"_a, "options"_a, "owns_memory"_a)
       .def("use_cuda_graphs", &Launcher::use_cuda_graphs)
       .def_rw("returns_updates", &Launcher::returns_updates);
   nb::class_<Dispatcher>(module, "Dispatcher", nb::dynamic_attr(), nb::is_weak_referenceable())

@@ -52,6 +52,8 @@ void bind_tune(nb::module_& module) {
       .def_rw("whole", &TuneOptions::whole)
       .def_rw("deterministic", &TuneOptions::deterministic)
       .def_rw("launching", &TuneOptions::launching)
+      .def_rw("expiring", &TuneOptions::expiring)
+      .def_rw("least_leg_saving", &TuneOptions::least_leg_saving)
       .def_rw("rules", &TuneOptions::rules)
       .def_rw("level", &TuneOptions::level)
       .def_rw("will_run", &TuneOptions::will_run)

@@ -158,13 +158,13 @@ class ChainRacer {
 
   /// The usual plans run untuned at first, and race among themselves only if they come close.
   Chosen fastest() {
-    entrants_.push_back({load_schedule(tasks_.planning.schedule(), device_), Form::TasksAsLaunches});
-    if (!forced_) entrants_.push_back({load_schedule(planning_.schedule(), device_)});
+    entrants_.push_back({load_in_order(tasks_.planning.schedule(), device_, options_), Form::TasksAsLaunches});
+    if (!forced_) entrants_.push_back({load_in_order(planning_.schedule(), device_, options_)});
     Track track(graph_, device_, options_);
     time_entrants(track);
     if (!forced_ && entrants_.back().microseconds <= kMostGainOfTuning * best().microseconds) {
       usual_record_ = race_regions(planning_);
-      entrants_.back().tuned = load_schedule(planning_.schedule(), device_);
+      entrants_.back().tuned = load_in_order(planning_.schedule(), device_, options_);
       time_entrants(track);
     }
     for (const Entrant& each : entrants_) {

@@ -6,7 +6,9 @@
 #include <utility>
 
 #include "compiler/codegen/generate.h"
+#include "compiler/codegen/launch_order.h"
 #include "compiler/schedule/text.h"
+#include "ir/support/ranges.h"
 #include "tune/records.h"
 
 namespace warpsmith {
@@ -51,10 +53,20 @@ Tuned Job::build_and_verify(const Planning& planning, const RaceRecord& race) {
   return tuned;
 }
 
-Tuned Job::build(const Planning& planning) { return load_schedule(planning.schedule(), *device_); }
+Tuned Job::build(const Planning& planning) { return load_in_order(planning.schedule(), *device_, options_); }
 
 Tuned load_schedule(const Schedule& schedule, Device& device, Sizing* sizing) {
   Executable executable = generate(schedule, device.target(), Sources::OneForEachKernel, sizing);
+  return {to_text(schedule), device.load(compile(std::move(executable), device.compile_options()))};
+}
+
+Tuned load_in_order(Schedule schedule, Device& device, const TuneOptions& options) {
+  if (options.expiring.empty()) return load_schedule(schedule, device);
+  Executable executable = generate(schedule, device.target());
+  const std::vector<int> order = order_for_memory(executable, options.expiring, options.least_leg_saving);
+  schedule.launches = transformed(order, [&](int launch) { return schedule.launches[launch]; });
+  executable.launches = transformed(order, [&](int launch) { return executable.launches[launch]; });
+  plan_workspace(executable);
   return {to_text(schedule), device.load(compile(std::move(executable), device.compile_options()))};
 }
 

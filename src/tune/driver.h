@@ -41,5 +41,7 @@ class Job {
 
 /// Generates, compiles and loads a schedule. Nothing is verified.
 Tuned load_schedule(const Schedule& schedule, Device& device, Sizing* sizing = nullptr);
+/// The same, with the launches in the order that suits the options' expiring inputs.
+Tuned load_in_order(Schedule schedule, Device& device, const TuneOptions& options);
 
 }  // namespace warpsmith

@@ -27,11 +27,13 @@ std::string key_on(const Target& target, const std::string& subject) {
 }
 
 std::string program_key(const Device& device, const TuneOptions& options, const std::string& problem) {
+  std::string freeing = options.expiring.empty() ? "" : fmt::format(" legs {} ", options.least_leg_saving);
+  for (const bool expires : options.expiring) freeing += expires ? '1' : '0';
   return key_on(device.target(),
-                fmt::format("{} {} level {} {} {} {} {} {} {}\n{}", embedded::judge_version(), device.simulated(),
+                fmt::format("{} {} level {} {} {} {} {} {} {}{}\n{}", embedded::judge_version(), device.simulated(),
                             static_cast<int>(options.level), static_cast<bool>(options.reference), options.will_run,
                             options.plans_per_region, options.budget_seconds, options.deterministic,
-                            options.launching ? static_cast<int>(*options.launching) : -1, problem));
+                            options.launching ? static_cast<int>(*options.launching) : -1, freeing, problem));
 }
 
 /// An entry that does not read back is a miss.

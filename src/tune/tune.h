@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "compiler/codegen/legs.h"
 #include "ir/graph.h"
 #include "runtime/device/device.h"
 #include "verify/judge/verify.h"
@@ -35,6 +36,10 @@ struct TuneOptions {
   /// With this, such chains are planned as tasks too, and whole programs race. A megakernel needs all the
   /// multiprocessors of the GPU that it was made for, so what may be exported does without.
   std::optional<Launching> launching;
+  /// From a caller that runs the program in legs: whether it frees each input after its last use. The launches are then
+  /// put in an order that holds less, if legs save at least `least_leg_saving` bytes.
+  std::vector<bool> expiring;
+  int64_t least_leg_saving = kLeastLegSaving;
   /// By default, the graph itself in float64.
   Reference reference;
   /// One for each input. By default, rules_of(graph).

@@ -10,12 +10,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
-from torch.multiprocessing.reductions import StorageWeakRef
 
 import warpsmith
 from support import assert_same, compiled, needs_gpu
 from warpsmith.backend import FallbackWarning, compile_graph, parts
-from warpsmith.tuning import running
 
 
 @pytest.fixture(autouse=True)
@@ -189,57 +187,6 @@ def test_a_training_step(device, graphs, kind, make_input):
     theirs, x = kind(), make_input()
     assert_same(gradients(compiled(copy.deepcopy(theirs)), x), gradients(theirs, x), tolerance=1e-3)
     assert len(graphs) == 2
-
-
-@pytest.mark.filterwarnings("ignore::warpsmith.backend.FallbackWarning")
-@pytest.mark.parametrize("last", [torch.sin, torch.lgamma], ids=["compiled", "left to PyTorch"])
-def test_a_backward_pass_frees_what_was_saved_as_it_goes(device, monkeypatch, last):
-    def function(x, *weights):
-        for weight in weights:
-            x = (x @ weight).tanh()
-        return last(x + 2).sum()
-
-    saved, alive = [], []
-
-    class Watched(running.Launcher):
-        def __init__(self, tuned, places, allocator_for, gpu):
-            def watching(spec):
-                allocate = allocator_for(spec)
-                return lambda: alive.append(sum(not each.expired() for each in saved)) or allocate()
-
-            super().__init__(tuned, places, watching, gpu)
-
-        def plan_legs(self, device, expiring):
-            super().plan_legs(device, expiring, 1)
-
-    monkeypatch.setattr(running, "Launcher", Watched)
-    fast = compiled(function, fallback=True)
-    x, weights = torch.randn(24, 24), [(torch.randn(24, 24) / 5).requires_grad_() for _ in range(5)]
-    for _ in range(2):
-        loss = fast(x, *weights)
-        given = {each.data_ptr() for each in (x, *weights)}
-        saved[:] = [
-            StorageWeakRef(t.untyped_storage()) for t in loss.grad_fn.saved_tensors if t.data_ptr() not in given
-        ]
-        alive.clear()
-        found = torch.autograd.grad(loss, weights)
-    assert_same(found, torch.autograd.grad(function(x, *weights), weights), tolerance=1e-3)
-    assert alive[0] >= 4
-    assert alive[-1] <= 1
-
-
-def test_legs_go_on_adding_to_a_tied_weights_gradient(monkeypatch):
-    class Cut(running.Launcher):
-        def plan_legs(self, device, expiring):
-            super().plan_legs(device, expiring, 1)
-
-    def function(table, weight, tokens):
-        return (torch.tanh(torch.tanh(table[tokens] @ weight) @ weight) @ table.T).square().mean()
-
-    monkeypatch.setattr(running, "Launcher", Cut)
-    leaves, tokens = [(torch.randn(n, 24) / 5).requires_grad_() for n in (200, 24)], torch.randint(200, (40,))
-    found, expected = (torch.autograd.grad(f(*leaves, tokens), leaves) for f in (compiled(function), function))
-    assert_same(found, expected, tolerance=1e-3)
 
 
 @pytest.mark.parametrize("dynamic", [False, True])

@@ -64,12 +64,15 @@ def through_aot_autograd(
     from warpsmith.training import saving
 
     written: list[bool] = []
+    trains = False
     forwards, unused_results = [module], unused.UnusedResults()
     may_prune, tangents = unused.may_prune(module), dict[int, int]()
     tracked: list[int] = []  # the results that lead to the compiled function's own autograd node
     passes = Passes(lambda reason: report_whole(reason, options))
 
     def partition(joint: fx.GraphModule, inputs: Any, **more: Any) -> tuple[fx.GraphModule, fx.GraphModule]:
+        nonlocal trains
+        trains = True
         halves = saving.partition(joint, inputs, with_noise=options.compiles_noise, **more)
         tangents.clear()
         tangents.update(unused.places_of_tangents(*halves))
@@ -89,18 +92,21 @@ def through_aot_autograd(
         tracked[:] = [n for n, each in outputs if each.requires_grad and each.output_type.name in _COMPUTED]
         forwards.append(traced)
         weights = metadata.static_input_indices if metadata else ()
-        versions = BySwitches(functools.partial(specializing, traced, options, weights, unknowns=Unknowns(traced)))
+        # A forward pass ends with all that it saves, so its workspace should be gone by then.
+        expiring = () if trains else None
+        versions = BySwitches(functools.partial(specializing, traced, options, weights, expiring, Unknowns(traced)))
         return _boxed(passes.forward(traced, lambda arguments: versions.current().take(arguments), weights))
 
     def compile_backward(traced: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
         bracket_numbers(traced)
         _aot_metadata()
         has_gradient, unknowns = _depends_on_inputs(forwards[-1], traced), Unknowns(traced)
+        expiring = saving.expiring(forwards[-1], traced)
 
         @functools.cache
         def without(zeros: frozenset[int]) -> Callable[[list[Any]], Any]:
             pruned = unused.without(traced, zeros) if zeros else traced
-            compiled = passes.backward(pruned, _compile_backward(options, pruned, unknowns))
+            compiled = passes.backward(pruned, _compile_backward(options, pruned, unknowns, expiring))
             return unused.with_zeros_for_hooks(compiled, forwards[-1], traced, pruned) if zeros else compiled
 
         def run(arguments: list[Any]) -> Any:
@@ -159,10 +165,10 @@ def _depends_on_inputs(forward: fx.GraphModule, backward: fx.GraphModule) -> boo
     return any(isinstance(x, torch.Tensor) and (x.is_floating_point() or x.is_complex()) for x in saved)
 
 
-def _compile_backward(options: Options, traced: fx.GraphModule, unknowns: Unknowns) -> Callable[[list[Any]], Any]:
-    names = [node.name for node in placeholders(traced)]
-    expiring = [place for place, name in enumerate(names) if not name.startswith("primals")]
-    tangents = [place for place, name in enumerate(names) if name.startswith("tangents")]
+def _compile_backward(
+    options: Options, traced: fx.GraphModule, unknowns: Unknowns, expiring: list[int]
+) -> Callable[[list[Any]], Any]:
+    tangents = [place for place, node in enumerate(placeholders(traced)) if node.name.startswith("tangents")]
     versions = BySwitches(functools.partial(specializing, traced, options, expiring=expiring, unknowns=unknowns))
     in_pytorch = whole_in_pytorch(traced, options)
 
@@ -181,7 +187,7 @@ def _aot_metadata() -> Any:
     context = torch._guards.TracingContext.try_get()
     metadata = context.fw_metadata if context else None
     if metadata:
-        # No kernel writes over a saved tensor, so a retained graph may always be run again.
+        # A saved tensor is written over only if nothing else holds it, so a retained graph may always be run again.
         metadata.bw_donated_idxs = []
     return metadata
 

@@ -48,10 +48,16 @@ def with_mutations(function: Callable[..., Any], mutated: Sequence[int]) -> Call
 
 
 class PartCompiler:
-    """A part's `places` say where its inputs, and then its sizes, are among the arguments."""
+    """A part's `places` say where its inputs, and then its sizes, are among the arguments. With `expiring`,
+    which are the values that only the graph holds, parts run in legs."""
 
     def __init__(
-        self, device: torch.device, options: Options, weights: set[fx.Node], expiring: set[fx.Node], sizes: Sizes | None
+        self,
+        device: torch.device,
+        options: Options,
+        weights: set[fx.Node],
+        expiring: set[fx.Node] | None,
+        sizes: Sizes | None,
     ) -> None:
         self._device = device
         self._options = options
@@ -79,9 +85,12 @@ class PartCompiler:
         return dispatcher(lambda *arguments: self.compile(part, range(len(arguments)), arguments), self._options)
 
     def compile(self, part: Part, places: Sequence[int], arguments: Sequence[Any]) -> Launcher | Callable[..., Any]:
-        if (tuned := self._tune(part, [arguments[place] for place in places])) is None:
+        options = self._options.tuning()
+        if self._expiring is not None:
+            options.expiring = [x in self._expiring and x not in part.outliving for x in part.inputs]
+        if (tuned := self._tune(part, [arguments[place] for place in places], options)) is None:
             return _in_pytorch(part, places, arguments)
-        return launcher(tuned, places[: len(part.inputs)], self._device, [x in self._expiring for x in part.inputs])
+        return launcher(tuned, places[: len(part.inputs)], self._device, options)
 
     def compile_mutating(
         self, part: Part, places: list[int], arguments: Sequence[Any], mutated: Sequence[int]
@@ -95,11 +104,10 @@ class PartCompiler:
         version.returns_updates = False
         return version
 
-    def _tune(self, part: Part, given: Sequence[Any]) -> Tuned | None:
+    def _tune(self, part: Part, given: Sequence[Any], options: TuneOptions) -> Tuned | None:
         """None if the part stays with PyTorch."""
         examples, values = given[: len(part.inputs)], given[len(part.inputs) :]
         kept = [node in self._weights or holds_narrowed_places(node) for node in part.inputs]
-        options = self._options.tuning()
         if self._sizes and part.sizes:
             if part.module not in self._families:
                 self._families[part.module] = PartFamilies(part, self._sizes, kept, self._device, self._tf32)

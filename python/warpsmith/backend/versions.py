@@ -25,14 +25,14 @@ def specializing(
     module: Callable[..., Any],
     options: Options,
     weights: Iterable[int] = (),
-    expiring: Sequence[int] = (),
+    expiring: Sequence[int] | None = None,
     unknowns: Unknowns | None = None,
     may_write: bool = True,
 ) -> Dispatcher:
     """`module` as a function that gives its flattened results, and is traced and compiled for each new signature.
-    The arguments at the places `weights` are verified with their own values. Nothing else is likely to hold those at
-    the places `expiring`, so `take` frees each after its last use. If it `may_write` its arguments, the caller sees to
-    their aliasing."""
+    The arguments at the places `weights` are verified with their own values. With `expiring` it allocates and frees
+    as it goes. Nothing else is likely to hold the arguments at those places, so `take` frees each after its last use.
+    If it `may_write` its arguments, the caller sees to their aliasing."""
     compiled, dynamic = functools.partial(_Compiled, options, frozenset(weights), expiring, may_write), None
     draws = functools.partial(counters.decompositions, options.compiles_noise)
     # A family's kernels for a size depend on the sizes that came before, and so would the last bits of its results.
@@ -87,7 +87,7 @@ class _Compiled:
         self,
         options: Options,
         weights: frozenset[int],
-        expiring: Sequence[int],
+        expiring: Sequence[int] | None,
         may_write: bool,
         traced: Trace,
         sizes: Sizes | None = None,
@@ -106,7 +106,8 @@ class _Compiled:
         attention_dropout.substitute(module, always=options.compiles_noise)
         given = placeholders(module)
         made = [node for node in module.graph.nodes if node.op != "placeholder"]
-        freed = {*made, *(given[place] for place in expiring)} if expiring else set()
+        self._takes = expiring is not None and not self._mutated
+        freed = None if expiring is None else {*made, *(given[place] for place in expiring)} if self._takes else set()
         self._compiler = compiler = PartCompiler(
             device, options, {x for n, x in enumerate(given) if n in weights}, freed, sizes
         )
@@ -122,7 +123,6 @@ class _Compiled:
         report(partition.fallbacks, options)
         self._parts, self._places = partition.parts, _places_in_only_part(module, partition)
         compiler.expect(partition.parts)
-        self._takes = bool(expiring) and not self._mutated
         if self._places is None:
             runner = (lambda part: compiler.runner(part).take) if self._takes else compiler.runner
             self._stitched = partition.stitch(runner, boxed=self._takes)

@@ -46,13 +46,15 @@ class FallbackWarning(UserWarning):
 @dataclass(frozen=True)
 class Part:
     """Operators that become one graph. `module` maps tensors, and then sizes, to a list of tensors, and shares no
-    storage with them. The kernels write its last results over the inputs at the places `updates`."""
+    storage with them. The kernels write its last results over the inputs at the places `updates`. Something after
+    it uses the inputs that are `outliving`."""
 
     module: fx.GraphModule
     inputs: list[fx.Node]
     outputs: list[fx.Node]
     sizes: list[fx.Node] = field(default_factory=list)
     updates: list[int] = field(default_factory=list)
+    outliving: frozenset[fx.Node] = frozenset()
 
     def at(self, values: Sequence[int]) -> "Part":
         """With these values for its sizes."""
@@ -301,6 +303,15 @@ class Partition:
                 exits.append(node)
         return list(dict.fromkeys(exits))
 
+    def _outlives(self, node: fx.Node, stage: int) -> bool:
+        """Whether it, or a view of it, is used after the part at `stage`."""
+        return any(
+            self._outlives(user, stage)
+            if self._kinds[user] is _Kind.REPEATED
+            else user.op == "output" or self._stages[user] + self._runs_in_pytorch(user) > stage
+            for user in node.users
+        )
+
     def _absorb_last_views(self) -> None:
         """A part writes a view directly if nothing else outside it sees the same storage and the view fills it."""
         for node in [node for node in self._stages if self._kinds[node] is _Kind.COMPILED]:
@@ -355,7 +366,8 @@ class Partition:
             graph.erase_node(copies[node])
         numbers = {node: place for place, node in enumerate(inputs)}
         updates = [numbers[self._updates[node]] for node in outputs if node in self._updates]
-        return Part(module_of(graph), inputs, outputs, sizes, updates)
+        outliving = frozenset(node for node in inputs if self._outlives(node, stage))
+        return Part(module_of(graph), inputs, outputs, sizes, updates, outliving)
 
 
 def first_tensor(node: fx.Node) -> Any:

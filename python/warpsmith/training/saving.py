@@ -66,6 +66,20 @@ def is_tangent(node: fx.Node) -> bool:
     return node.name.startswith("tangents")
 
 
+def expiring(forward: fx.GraphModule, backward: fx.GraphModule) -> list[int]:
+    """The places of the backward graph's arguments whose memory is freed with them. A transposed weight is saved too,
+    and frees nothing. Of two views of the same elements, the one that is read last counts."""
+    given = {storage_of(node, "val") for node in placeholders(forward)} | {None}
+    made = {x.name: x for x in results(forward) if storage_of(x, "val") not in given}
+    read = [(max(x.users), n, x.name) for n, x in enumerate(placeholders(backward)) if x.name in made and x.users]
+    places = {}
+    for _, place, name in sorted(read):
+        node = made[name]
+        fake = node.meta["val"]
+        places[storage_of(node, "val"), str(fake.storage_offset()), str(fake.numel())] = place
+    return sorted(places.values())
+
+
 def _keep_reads_in_their_passes(joint: fx.GraphModule) -> set[str]:
     """Of the inputs that the backward pass writes, whose names it gives. Another call's may write them in between."""
     written = {x.args[0] for x in _copies_in(joint) if x.meta.get("partitioner_tag") == "must_be_in_backward"}

@@ -56,9 +56,9 @@ def tune(graph: Graph, function: Function, device: torch.device, options: TuneOp
     return _engine.tune(graph, engine_device(device), options, Reference.of(function, graph, device))
 
 
-def launcher(tuned: Tuned, places: Sequence[int], device: torch.device, expiring: Sequence[bool] = ()) -> Launcher:
-    """For a Dispatcher to call. `places` says which of the call's arguments each input is, and `expiring` which
-    inputs only the call holds."""
+def launcher(tuned: Tuned, places: Sequence[int], device: torch.device, options: TuneOptions | None = None) -> Launcher:
+    """For a Dispatcher to call. `places` says which of the call's arguments each input is. It runs in legs
+    if the options say which inputs are expiring."""
 
     def allocator_for(spec: TensorSpec) -> Callable[[], torch.Tensor]:
         # The quick way, which Inductor takes too, allocates on the current GPU.
@@ -68,9 +68,16 @@ def launcher(tuned: Tuned, places: Sequence[int], device: torch.device, expiring
         return functools.partial(allocate, tuple(spec.shape), tuple(spec.strides), TORCH_DTYPES[spec.dtype])
 
     launch = Launcher(tuned, list(places), allocator_for, device.index if device.type == "cuda" else None)
-    if any(expiring):
-        launch.plan_legs(engine_device(device), expiring)
+    if options and options.expiring:
+        launch.plan_legs(engine_device(device), options, _owns_memory)
     return launch
+
+
+def _owns_memory(tensor: torch.Tensor) -> bool:
+    """Whether nothing in PyTorch holds it or its storage, and that was not borrowed, as NumPy's or a file's is."""
+    storage = tensor.untyped_storage()  # which counts as a use
+    is_alone = tensor._use_count() == 1  # type: ignore[attr-defined]
+    return is_alone and torch._C._storage_Use_Count(storage._cdata) == 2 and storage.resizable()
 
 
 def as_function(launch: Launcher) -> Dispatcher:

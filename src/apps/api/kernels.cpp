@@ -1,6 +1,5 @@
 #include "ir/support/error.h"
 #include "ir/text.h"
-#include "runtime/device/launch_lines.h"
 #include "tune/optimize.h"
 #include "verify/devices/open.h"
 #include "warpsmith/warpsmith.h"

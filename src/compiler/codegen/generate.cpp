@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/codegen/cuda/kernel.h"
+#include "compiler/schedule/overwriting.h"
 #include "ir/graph.h"
 #include "ir/index_text.h"
 
@@ -27,6 +28,33 @@ void add_tensor_maps(const schedule::Kernel& kernel, const std::vector<schedule:
                               reach,
                               map.swizzle,
                               product(map.steps) == 1 ? Extents() : map.steps});
+  }
+}
+
+/// `launch` has a buffer for each of the kernel's parameters, and nothing else yet.
+void find_overwrites(const schedule::Kernel& kernel, const std::vector<schedule::Array>& parameters,
+                     Executable::Launch& launch) {
+  using Buffer = Executable::Buffer;
+  const auto buffer_at = [&](size_t n) -> const Buffer& { return std::get<Buffer>(launch.arguments[n]); };
+  const auto places_of = [&](Buffer::Kind kind, schedule::Array::Space space) {
+    std::vector<size_t> places;
+    for (size_t n = 0; n < parameters.size(); ++n) {
+      const auto is_it = [&](const Executable::Argument& each) { return std::get<Buffer>(each) == buffer_at(n); };
+      if (buffer_at(n).kind == kind && parameters[n].space == space &&
+          std::ranges::count_if(launch.arguments, is_it) == 1)
+        places.push_back(n);
+    }
+    return places;
+  };
+  const std::vector<size_t> inputs = places_of(Buffer::Kind::Input, schedule::Array::Space::Read);
+  for (const size_t written : places_of(Buffer::Kind::Scratch, schedule::Array::Space::Written)) {
+    const schedule::Array& to = parameters[written];
+    for (const size_t read : inputs) {
+      const schedule::Array& from = parameters[read];
+      if (size_of(from.dtype) == size_of(to.dtype) && from.elements == to.elements &&
+          reads_only_its_own(kernel, from.name, to.name))
+        launch.may_overwrite.emplace_back(buffer_at(read).index, buffer_at(written).index);
+    }
   }
 }
 
@@ -116,6 +144,7 @@ Executable generate(const Schedule& schedule, const Target& target, Sources sour
       if (parameters[n].space == schedule::Array::Space::Written)
         bound.written.push_back(buffers.at(launch.arguments[n]));
     }
+    find_overwrites(schedule.kernels[kernel], parameters, bound);
     Sizing::Launch& sized = sizing.launches.emplace_back(Sizing::Launch{length_of(schedule.kernels[kernel].grid)});
     add_tensor_maps(schedule.kernels[kernel], parameters, bound, sized);
     for (const auto& [name, size] : facts[kernel].sizes) {

@@ -1,63 +1,39 @@
 #include "compiler/codegen/legs.h"
 
 #include <algorithm>
-#include <climits>
 #include <map>
 #include <span>
+
+#include "compiler/codegen/lives.h"
 
 namespace warpsmith {
 namespace {
 
 using BufferKind = Executable::Buffer::Kind;
 
-/// A leg may hold this fraction more than the fullest launch does.
-constexpr int64_t kSlackDivisor = 128;
-
-struct Slot {
-  BufferKind kind = BufferKind::Input;
-  const TensorSpec* spec = nullptr;
-  int64_t bytes = 0;    // that the caller's timing decides on
-  int first = INT_MAX;  // the launches over which it is held
-  int last = -1;
-};
+template <class Change>
+void change_buffers(Executable::Launch& launch, const Change& change) {
+  for (Executable::Argument& argument : launch.arguments) {
+    if (auto* buffer = std::get_if<Executable::Buffer>(&argument)) change(*buffer);
+    if (auto* map = std::get_if<Executable::TensorMap>(&argument)) change(map->buffer);
+  }
+  std::ranges::for_each(launch.written, change);
+}
 
 class LegCutter {
  public:
-  LegCutter(const Executable& whole, const std::vector<bool>& expiring)
-      : whole_(whole), launches_(static_cast<int>(whole.launches.size())) {
-    for (int n = 0; n < std::ssize(whole.inputs); ++n) {
-      // Views of one tensor each span all of it.
-      const TensorSpec& spec = whole.inputs[n];
-      const int64_t bytes = std::min(spec.bytes(), spec.numel() * size_of(spec.dtype));
-      slots_.push_back({BufferKind::Input, &spec, expiring.at(n) ? bytes : 0, 0, 0});
-    }
-    for (int n = 0; n < std::ssize(whole.outputs); ++n)
-      slots_.push_back({BufferKind::Output, &whole.outputs[n], whole.outputs[n].bytes(), launches_ - 1, launches_});
-    for (int n = 0; n < std::ssize(whole.scratch); ++n)
-      slots_.push_back({BufferKind::Scratch, &whole.scratch[n].spec, whole.scratch[n].spec.bytes()});
-    for (int n = 0; n < launches_; ++n) {
-      for (const Executable::Argument& argument : whole.launches[n].arguments) {
-        const auto* buffer = std::get_if<Executable::Buffer>(&argument);
-        if (buffer == nullptr) continue;
-        Slot& slot = slots_[slot_of(*buffer)];
-        slot.first = std::min(slot.first, n);
-        slot.last = std::max(slot.last, n);
-      }
-    }
-  }
+  LegCutter(const Executable& whole, const std::vector<bool>& expiring) : whole_(whole), lives_(whole, expiring) {}
 
   std::vector<Leg> cut(int64_t least_saving) const {
-    int64_t fullest = 0;
-    for (int n = 0; n < launches_; ++n) fullest = std::max(fullest, held(n, n));
-    const int64_t allowed = fullest + fullest / kSlackDivisor;
-    int64_t uncut = whole_.workspace_bytes;
-    for (const Slot& slot : slots_) uncut += slot.kind == BufferKind::Scratch ? 0 : slot.bytes;
-    if (uncut - allowed < least_saving) return {};
+    const int64_t fullest = std::ranges::max(lives_.held_at_each());
+    const int64_t allowed = fullest + slack_of(fullest);
+    if (lives_.held_uncut() - allowed < least_saving) return {};
 
     std::vector<Leg> legs;
-    for (int first = 0; first < launches_;) {
+    const auto launches = static_cast<int>(whole_.launches.size());
+    for (int first = 0; first < launches;) {
       int last = first;
-      while (last + 1 < launches_ && held(first, last + 1) <= allowed) ++last;
+      while (last + 1 < launches && lives_.held(first, last + 1) <= allowed) ++last;
       legs.push_back(leg(first, last));
       first = last + 1;
     }
@@ -65,21 +41,10 @@ class LegCutter {
   }
 
  private:
-  size_t slot_of(const Executable::Buffer& buffer) const {
-    return buffer.index + (buffer.kind > BufferKind::Input ? whole_.inputs.size() : 0) +
-           (buffer.kind > BufferKind::Output ? whole_.outputs.size() : 0);
-  }
-
-  int64_t held(int first, int last) const {
-    int64_t bytes = 0;
-    for (const Slot& slot : slots_) bytes += slot.first <= last && first <= slot.last ? slot.bytes : 0;
-    return bytes;
-  }
-
   bool is_written(size_t slot, int first, int last) const {
     return std::ranges::any_of(std::span(whole_.launches).subspan(first, last - first + 1), [&](const auto& launch) {
       return std::ranges::any_of(launch.written,
-                                 [&](const Executable::Buffer& buffer) { return slot_of(buffer) == slot; });
+                                 [&](const Executable::Buffer& buffer) { return lives_.slot_of(buffer) == slot; });
     });
   }
 
@@ -88,8 +53,8 @@ class LegCutter {
     Executable& part = leg.executable;
     std::map<size_t, Executable::Buffer> buffers;
     std::vector<size_t> continued;
-    for (size_t n = 0; n < slots_.size(); ++n) {
-      const Slot& slot = slots_[n];
+    for (size_t n = 0; n < lives_.slots().size(); ++n) {
+      const Lives::Slot& slot = lives_.slots()[n];
       if (last < slot.first || slot.last < first) continue;
       const TensorSpec& spec = *slot.spec;
       if (slot.kind == BufferKind::Input || slot.first < first) {
@@ -104,47 +69,50 @@ class LegCutter {
         leg.outputs.push_back(n);
       } else {
         buffers[n] = {BufferKind::Scratch, static_cast<int>(part.scratch.size())};
-        part.scratch.push_back({spec});
+        part.scratch.push_back(whole_.scratch[n - whole_.inputs.size() - whole_.outputs.size()]);
       }
     }
     for (const size_t n : continued) {
-      part.outputs.emplace_back(*slots_[n].spec).name += ".new";
+      part.outputs.emplace_back(*lives_.slots()[n].spec).name += ".new";
       leg.outputs.push_back(n);
     }
     part.launches.assign(whole_.launches.begin() + first, whole_.launches.begin() + last + 1);
-    const auto renumber = [&](Executable::Buffer& buffer) { buffer = buffers.at(slot_of(buffer)); };
+    const auto renumber = [&](Executable::Buffer& buffer) { buffer = buffers.at(lives_.slot_of(buffer)); };
     for (Executable::Launch& launch : part.launches) {
-      for (Executable::Argument& argument : launch.arguments) {
-        if (auto* buffer = std::get_if<Executable::Buffer>(&argument)) renumber(*buffer);
-        if (auto* map = std::get_if<Executable::TensorMap>(&argument)) renumber(map->buffer);
-      }
-      std::ranges::for_each(launch.written, renumber);
+      change_buffers(launch, renumber);
+      launch.may_overwrite.clear();
     }
     plan_workspace(part);
     return leg;
   }
 
   const Executable& whole_;
-  int launches_;
-  std::vector<Slot> slots_;
+  Lives lives_;
 };
-
-/// What is left of a loop, too, once one launch runs it all.
-bool has_slices(const Executable& executable) {
-  const auto is_slice = [](const Executable::Argument& argument) {
-    const auto* buffer = std::get_if<Executable::Buffer>(&argument);
-    return buffer != nullptr && buffer->offset != 0;
-  };
-  return !executable.loops.empty() || std::ranges::any_of(executable.launches, [&](const Executable::Launch& launch) {
-    return std::ranges::any_of(launch.arguments, is_slice);
-  });
-}
 
 }  // namespace
 
 std::vector<Leg> cut_into_legs(const Executable& whole, const std::vector<bool>& expiring, int64_t least_saving) {
-  if (has_slices(whole)) return {};
-  return LegCutter(whole, expiring).cut(least_saving);
+  return has_plain_lives(whole) ? LegCutter(whole, expiring).cut(least_saving) : std::vector<Leg>();
+}
+
+std::vector<size_t> overwrite_inputs(Executable& whole, const std::vector<bool>& expiring) {
+  if (!has_plain_lives(whole)) return {};
+  const Lives lives(whole, expiring);
+  const std::vector<int64_t> apart = lives.held_at_each();
+  const int64_t least = std::ranges::max(lives.held_with_overwrites());
+  std::vector<size_t> inputs;
+  for (const Lives::Overwrite& overwrite : lives.overwrites()) {
+    if (apart[overwrite.launch] <= least + slack_of(least)) continue;
+    inputs.push_back(overwrite.input);
+    for (Executable::Launch& launch : std::span(whole.launches).subspan(overwrite.launch)) {
+      change_buffers(launch, [&](Executable::Buffer& buffer) {
+        if (buffer == Executable::Buffer{BufferKind::Scratch, overwrite.scratch})
+          buffer = {BufferKind::Input, overwrite.input};
+      });
+    }
+  }
+  return inputs;
 }
 
 }  // namespace warpsmith

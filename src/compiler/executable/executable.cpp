@@ -100,6 +100,34 @@ const TensorSpec& Executable::spec(const Buffer& buffer) const {
   return (buffer.kind == Buffer::Kind::Input ? inputs : outputs).at(buffer.index);
 }
 
+std::optional<size_t> updated_input(const std::vector<TensorSpec>& inputs, const TensorSpec& output) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const TensorSpec& input = inputs[i];
+    if (output.name == input.name + ".new" && output.dtype == input.dtype && output.shape == input.shape) return i;
+  }
+  return std::nullopt;
+}
+
+std::map<size_t, size_t> updates_in_place(const Executable& executable) {
+  std::map<size_t, size_t> updates;
+  for (size_t o = 0; o < executable.outputs.size(); ++o) {
+    const std::optional<size_t> input = updated_input(executable.inputs, executable.outputs[o]);
+    const auto names_it = [&](const Executable::Argument& argument) {
+      const auto* map = std::get_if<Executable::TensorMap>(&argument);
+      const auto* buffer = map != nullptr ? &map->buffer : std::get_if<Executable::Buffer>(&argument);
+      return buffer != nullptr && *buffer == Executable::Buffer{Executable::Buffer::Kind::Output, static_cast<int>(o)};
+    };
+    const auto is_given_it = [&](const Executable::Launch& launch) {
+      return std::ranges::any_of(launch.arguments, names_it);
+    };
+    if (input && executable.inputs[*input].strides == executable.outputs[o].strides &&
+        std::ranges::none_of(executable.launches, is_given_it)) {
+      updates[*input] = o;
+    }
+  }
+  return updates;
+}
+
 void validate(const Executable& executable) {
   for (const auto& [spec, offset, zeroed] : executable.scratch) {
     if (offset < 0 || offset % spec.alignment != 0 || spec.bytes() > executable.workspace_bytes - offset) {

@@ -2,8 +2,10 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -63,6 +65,8 @@ struct Executable {
     std::vector<Buffer> written;  // known only for generated code
     /// Its blocks wait for each other, so it starts only once all can be resident. It is not also dependent.
     bool cooperative = false;
+    /// Pairs of an input and a scratch buffer, where the launch is right if it writes the second over the first.
+    std::vector<std::pair<int, int>> may_overwrite;
   };
 
   struct Loop;  // clang can't make an optional Buffer until this class is complete
@@ -100,6 +104,13 @@ struct Executable::Loop {
 /// Throws an InputError that names the launch if an index, a grid, a block, a scratch buffer, a tensor map or a
 /// loop is illegal.
 void validate(const Executable& executable);
+
+/// The input whose new value an output is, by its name: "NAME.new".
+std::optional<size_t> updated_input(const std::vector<TensorSpec>& inputs, const TensorSpec& output);
+
+/// For each input that the launches update in place, the output that stands for its new value. Launches that are
+/// given that output write it instead, and leave the input alone.
+std::map<size_t, size_t> updates_in_place(const Executable& executable);
 
 /// Gives each scratch buffer an offset, so that buffers share memory unless some launch falls within both their lives.
 void plan_workspace(Executable& executable);

@@ -235,34 +235,6 @@ Executable::Source source_named(std::string name, std::string text) {
   return {std::move(name), std::move(text), language};
 }
 
-std::optional<size_t> updated_input(const std::vector<TensorSpec>& inputs, const TensorSpec& output) {
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const TensorSpec& input = inputs[i];
-    if (output.name == input.name + ".new" && output.dtype == input.dtype && output.shape == input.shape) return i;
-  }
-  return std::nullopt;
-}
-
-std::map<size_t, size_t> updates_in_place(const Executable& executable) {
-  std::map<size_t, size_t> updates;
-  for (size_t o = 0; o < executable.outputs.size(); ++o) {
-    const std::optional<size_t> input = updated_input(executable.inputs, executable.outputs[o]);
-    const auto names_it = [&](const Executable::Argument& argument) {
-      const auto* map = std::get_if<Executable::TensorMap>(&argument);
-      const auto* buffer = map != nullptr ? &map->buffer : std::get_if<Executable::Buffer>(&argument);
-      return buffer != nullptr && *buffer == Executable::Buffer{Executable::Buffer::Kind::Output, static_cast<int>(o)};
-    };
-    const auto is_given_it = [&](const Executable::Launch& launch) {
-      return std::ranges::any_of(launch.arguments, names_it);
-    };
-    if (input && executable.inputs[*input].strides == executable.outputs[o].strides &&
-        std::ranges::none_of(executable.launches, is_given_it)) {
-      updates[*input] = o;
-    }
-  }
-  return updates;
-}
-
 LaunchLines::LaunchLines(Executable::Source source, std::string_view comment) : source_(std::move(source)) {
   std::string_view rest = source_.text;
   if (rest.starts_with("\xFF\xFE") || rest.starts_with("\xFE\xFF"))

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <map>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -47,13 +45,6 @@ class LaunchLines {
 
 /// A `.ptx` name makes it PTX, and any other CUDA.
 Executable::Source source_named(std::string name, std::string text);
-
-/// The input whose new value an output is, by its name: "NAME.new".
-std::optional<size_t> updated_input(const std::vector<TensorSpec>& inputs, const TensorSpec& output);
-
-/// For each input that the launches update in place, the output that stands for its new value. Launches that are
-/// given that output write it instead, and leave the input alone.
-std::map<size_t, size_t> updates_in_place(const Executable& executable);
 
 /// The comment lines that make a file with all of `executable`'s kernels a candidate for exactly its tensors.
 std::string launch_lines_of(const Executable& executable);

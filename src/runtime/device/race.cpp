@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "ir/support/ranges.h"
-#include "runtime/device/launch_lines.h"
 #include "runtime/device/worker.h"
 
 namespace warpsmith {

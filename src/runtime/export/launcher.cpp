@@ -6,7 +6,6 @@
 #include "ir/index_text.h"
 #include "ir/polynomial.h"
 #include "ir/support/text.h"
-#include "runtime/device/launch_lines.h"
 #include "runtime/export/parts.h"
 #include "warpsmith/embedded.h"
 

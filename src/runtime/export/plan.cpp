@@ -4,7 +4,6 @@
 #include "ir/support/reversed.h"
 #include "runtime/device/arguments.h"
 #include "runtime/device/cache.h"
-#include "runtime/device/launch_lines.h"
 #include "runtime/export/parts.h"
 
 namespace warpsmith::exporting {

@@ -4,7 +4,6 @@
 #include <cstring>
 
 #include "ir/support/text.h"
-#include "runtime/device/launch_lines.h"
 #include "verify/sim/tensor_map.h"
 
 namespace warpsmith {

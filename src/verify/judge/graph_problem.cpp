@@ -3,7 +3,6 @@
 #include "ir/rewrite.h"
 #include "ir/support/error.h"
 #include "ir/support/ranges.h"
-#include "runtime/device/launch_lines.h"
 #include "verify/judge/graph_facts.h"
 #include "verify/judge/problem.h"
 

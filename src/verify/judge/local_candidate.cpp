@@ -4,7 +4,6 @@
 
 #include "ir/support/text.h"
 #include "runtime/device/gpu.h"
-#include "runtime/device/launch_lines.h"
 #include "verify/judge/sample.h"
 
 namespace warpsmith {

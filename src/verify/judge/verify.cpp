@@ -6,7 +6,6 @@
 #include "ir/support/error.h"
 #include "ir/support/ranges.h"
 #include "ir/support/text.h"
-#include "runtime/device/launch_lines.h"
 #include "verify/judge/jobs.h"
 #include "verify/judge/judge.h"
 #include "verify/judge/local_candidate.h"

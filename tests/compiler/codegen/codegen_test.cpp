@@ -1,6 +1,8 @@
 #include <gmock/gmock.h>
 
 #include "compiler/codegen/cuda/kernel.h"
+#include "compiler/codegen/generate.h"
+#include "compiler/codegen/launch_order.h"
 #include "compiler/codegen/legs.h"
 #include "compiler/executable/executable.h"
 #include "compiler/schedule/text.h"
@@ -120,6 +122,81 @@ TEST(Legs, ALegMayGoOnWritingWhatAnEarlierOneBegan) {
   ASSERT_EQ(legs.size(), 3);
   EXPECT_EQ(legs[1].outputs.back(), 6);
   EXPECT_EQ(legs[1].executable.outputs.back().name, legs[1].executable.inputs.back().name + ".new");
+}
+
+TEST(Legs, ScratchThatMustBeClearedStillIs) {
+  Executable executable = chain_of(3);
+  executable.scratch[2].zeroed = true;
+  EXPECT_TRUE(cut_into_legs(executable, {true, true, true}, 1).at(2).executable.scratch.at(0).zeroed);
+}
+
+TEST(Legs, ScratchTakesThePlaceOfAnInputOnlyAtItsLastLaunch) {
+  Executable executable = chain_of(3);
+  executable.scratch[0].spec = executable.inputs[0];
+  executable.launches[0].may_overwrite = {{0, 0}};
+  executable.outputs[1] = TensorSpec::contiguous("gradient", DType::F32, {1});
+  const auto overwritten = [](Executable copy, bool expires) { return overwrite_inputs(copy, {expires, true, true}); };
+  EXPECT_THAT(overwritten(executable, true), ElementsAre(0));
+  EXPECT_THAT(overwritten(executable, false), ElementsAre());
+  executable.launches[1].arguments.emplace_back(Executable::Buffer{BufferKind::Input, 0});
+  EXPECT_THAT(overwritten(executable, true), ElementsAre());
+}
+
+TEST(Legs, AKernelMayOverwriteOnlyWhatTheSameThreadReads) {
+  const auto overwrites = [](const std::string& place) {
+    const Schedule schedule = parse_schedule(R"(warpsmith schedule 1
+input in0 f32[32]
+output out0 f32[32]
+scratch between f32[32]
+kernel copy {
+  reads from f32[32]
+  writes to f32[32]
+  grid(block: 1)
+  threads(t: 32)
+  run {
+    x = load from[)" + place + R"(]
+    store to[t] = x
+  }
+}
+launch copy(in0, between)
+launch copy(between, out0)
+)");
+    return generate(schedule, Target{}).launches[0].may_overwrite;
+  };
+  EXPECT_THAT(overwrites("t"), ElementsAre(std::pair(0, 0)));
+  EXPECT_THAT(overwrites("31 - t"), ElementsAre());
+}
+
+/// The first launch makes a large output of a small input, and nothing waits for it.
+Executable chain_after_large_output() {
+  Executable executable = chain_of(3);
+  for (TensorSpec& output : executable.outputs) output = TensorSpec::contiguous("gradient", DType::F32, {1});
+  executable.inputs.push_back(TensorSpec::contiguous("small", DType::F32, {1}));
+  executable.outputs.push_back(TensorSpec::contiguous("large", DType::F32, {4096}));
+  const Executable::Buffer large{BufferKind::Output, 3};
+  executable.launches.insert(executable.launches.begin(),
+                             {.arguments = {Executable::Buffer{BufferKind::Input, 3}, large}, .written = {large}});
+  return executable;
+}
+
+TEST(LaunchOrder, ALargeOutputWaitsForInputsToEnd) {
+  EXPECT_THAT(order_for_memory(chain_after_large_output(), {true, true, true, true}, 1), ElementsAre(1, 2, 3, 0));
+}
+
+TEST(LaunchOrder, NothingMovesForNoGainOrASmallSaving) {
+  EXPECT_THAT(order_for_memory(chain_of(3), {true, true, true}, 1), ElementsAre(0, 1, 2));
+  EXPECT_THAT(order_for_memory(chain_after_large_output(), {true, true, true, true}, 1 << 20), ElementsAre(0, 1, 2, 3));
+}
+
+TEST(LaunchOrder, NoLaunchPassesOneThatReadsItsResultOrWritesItsOperand) {
+  const Executable::Buffer large{BufferKind::Output, 3};
+  const Executable::Buffer small{BufferKind::Input, 3};
+  for (const Executable::Buffer& shared : {large, small}) {
+    Executable executable = chain_after_large_output();
+    executable.launches[3].arguments.emplace_back(shared);
+    if (shared == small) executable.launches[3].written.push_back(shared);
+    EXPECT_THAT(order_for_memory(executable, {true, true, true, true}, 1), ElementsAre(1, 2, 0, 3));
+  }
 }
 
 TEST(Helpers, OnlyThoseThatAreCalledComeWithTheCode) {
