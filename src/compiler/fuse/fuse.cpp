@@ -252,6 +252,18 @@ class Fuser {
     return {};
   }
 
+  /// Whether `group` reads what is made, by way of other regions, from a full-sized operand of `other` that it doesn't
+  /// read itself. Together they would hold that operand until then, and neither could join a region that reads it.
+  bool follows_operand_of(int group, int other) const {
+    const Region& region = groups_[other].region;
+    return std::ranges::any_of(groups_[other].reads, [&](int tensor) {
+      const int writer = current(writers_[tensor]);
+      return writer >= 0 && !groups_[group].reads.contains(tensor) &&
+             2 * fusion_.tensors[tensor].numel() >= volume(region.rows + region.columns) &&
+             needs_indirectly(group, writer);
+    });
+  }
+
   void merge_with_others(int group) {
     const std::set<int> reads = groups_[group].reads;
     for (const int tensor : reversed(reads)) {
@@ -266,7 +278,8 @@ class Fuser {
       size_t tried = 0;
       for (const int reader : reversed(readers_[tensor])) {
         if (++tried > kNeighboursTried) break;
-        if (current(reader) != group) try_merge(current(reader), group);
+        if (current(reader) != group && !(tensor < fusion_.inputs && follows_operand_of(group, current(reader))))
+          try_merge(current(reader), group);
       }
     }
   }

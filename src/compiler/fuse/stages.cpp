@@ -58,7 +58,8 @@ class StageChooser {
         entries_(graph),
         stages_(graph.node_count()),
         expressions_(graph.node_count()),
-        readers_(graph.node_count()) {}
+        readers_(graph.node_count()),
+        is_output_(graph.node_count()) {}
 
   std::vector<bool> run() {
     for (NodeId id = 0; id < graph_.node_count(); ++id) {
@@ -68,10 +69,16 @@ class StageChooser {
     for (const Port& port : graph_.outputs()) {
       readers_[port.node].contexts.insert(next_context_++);
       readers_[port.node].reuse = 1;
+      NodeId source = port.node;
+      while (is_plain_view(graph_[source]) && elements(graph_[source].operands[0]) == elements(source))
+        source = graph_[source].operands[0];
+      is_output_[source] = true;
     }
     for (NodeId id = graph_.node_count(); id-- > 0;) {
       if (!stages_[id] && !entries_.has(id) && (is_table(id) || is_shared_hash(id))) tables_.insert(id);
       stages_[id] = stages_[id] || tables_.contains(id) || (!entries_.has(id) && worth_keeping(id));
+      // It is in memory in any case, so what follows it starts from there.
+      if (stages_[id] && is_stored_epilogue(id)) tables_.insert(id);
       if (!stages_[id] && is_unpacked(id)) readers_[id].unpacked = true;
       pass_readers_on(id);
     }
@@ -211,18 +218,23 @@ class StageChooser {
   }
 
   /// An output that a GEMM's epilogue makes. If its readers made it again, the GEMM would have to store its sums too.
+  /// If something is concatenated to those, as a class token is, each reader would also have to choose among pieces.
   bool is_stored_epilogue(NodeId id) const {
+    if (!is_output_[id] || graph_[id].primitive != Primitive::Elementwise || elements(id) <= kFewElements) return false;
+    const bool joins = std::ranges::any_of(expressions_[id].nodes, [&](NodeId part) {
+      return graph_[part].primitive == Primitive::View && !is_plain_view(graph_[part]);
+    });
     const auto is_gemm_behind = [&](NodeId leaf) {
-      if (graph_[leaf].primitive != Primitive::Reduce || elements(leaf) != elements(id)) return false;
+      const bool is_main_piece = joins && 2 * elements(leaf) > elements(id) && elements(leaf) < elements(id);
+      if (graph_[leaf].primitive != Primitive::Reduce) return false;
+      if (!is_main_piece && (elements(leaf) != elements(id) || own_bytes(id) > bytes_read(id))) return false;
       const NodeId terms = graph_[leaf].operands[0];
       const auto is_reused = [&](NodeId operand) {
         return elements(behind_views(operand)) * kGemmReuse <= elements(terms);
       };
       return graph_[terms].op == Op::Mul && std::ranges::any_of(graph_[terms].operands, is_reused);
     };
-    return graph_[id].primitive == Primitive::Elementwise && elements(id) > kFewElements &&
-           std::ranges::count(graph_.outputs(), id, &Port::node) > 0 && own_bytes(id) <= bytes_read(id) &&
-           std::ranges::any_of(expressions_[id].leaves, is_gemm_behind);
+    return std::ranges::any_of(expressions_[id].leaves, is_gemm_behind);
   }
 
   bool worth_keeping(NodeId id) const {
@@ -285,6 +297,7 @@ class StageChooser {
   std::vector<bool> stages_;
   std::vector<Expression> expressions_;
   std::vector<Readers> readers_;
+  std::vector<bool> is_output_;  // or only rearranged by one
   int next_context_ = 0;
   bool is_small_map_ = true;  // the whole graph, whose time is then that of its launches
 };

@@ -35,6 +35,62 @@ output "saved" saved
   EXPECT_THAT(fusion.parts[1].tensors, testing::UnorderedElementsAre(0, 2, 3));
 }
 
+TEST(Fuse, ASumOfOutputsIsNotStoredBesideThem) {
+  const Fusion fusion = fused(linear_text("bf16", 256, 128, 64) + R"(a = input "a" f32[256, 128]
+b = input "b" f32[256, 128]
+wide = cast(y, f32)
+start = add(a, b)
+stream = add(start, wide)
+output "stream" stream
+v = input "v" bf16[128, 64]
+)" + gemm_text(256, 128, 64, "sums", "v") +
+                              R"(branch = tanh(sums)
+saved = view [2, 128, 128] branch[i0 * 128 + i1, i2]
+output "saved" saved
+added = cast(branch, f32)
+next = add(stream, added)
+rows = reduce sum next axes[1]
+columns = reduce sum next axes[0]
+output "rows" rows
+output "columns" columns
+)");
+  for (const Fusion::Part& part : fusion.parts)
+    EXPECT_THAT(part.tensors, testing::Each(testing::Lt(fusion.inputs + fusion.outputs))) << summary(part.region);
+}
+
+TEST(Fuse, AnOutputWithARowJoinedToAGemmsResultIsReadBack) {
+  const Fusion fusion = fused(linear_text("bf16", 255, 128, 64) + R"(token = input "token" bf16[256, 128]
+joined = view [256, 128] y[i0 - 1, i1] if i0 >= 1 else token
+wide = cast(joined, f32)
+stream = neg(wide)
+output "stream" stream
+columns = reduce sum stream axes[0]
+rows = reduce sum stream axes[1]
+output "columns" columns
+output "rows" rows
+)");
+  const auto reads_token = [](const Fusion::Part& part) { return std::ranges::count(part.tensors, 2) > 0; };
+  EXPECT_EQ(std::ranges::count_if(fusion.parts, reads_token), 1);
+}
+
+TEST(Fuse, SumsThatShareAnInputStayApartIfOneWouldHoldItsOperandForTheOther) {
+  const std::string text = R"(x = input "x" f32[64, 64]
+w = input "w" f32[64, 64]
+saved = input "saved" f32[64, 64]
+)" + gemm_text(64, 64, 64) +
+                           R"(early = mul(y, saved)
+first = reduce max early axes[0]
+left = view [64, 64, 64] y[i0, i2]
+terms = mul(left, y_w)
+z = reduce sum terms axes[2]
+late = mul(z, saved)
+second = reduce max late axes[0]
+output "first" first
+output "second" second
+)";
+  for (const Fusion::Part& part : fused(text).parts) EXPECT_EQ(part.region.stores.size(), 1) << summary(part.region);
+}
+
 TEST(Fuse, AnOperandThatAnOutputRearrangesInSeveralStepsIsStoredOnce) {
   const Fusion fusion = fused(R"(x = input "x" bf16[64, 48]
 wide = input "wide" f32[40, 48]
