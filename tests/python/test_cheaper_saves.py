@@ -58,3 +58,27 @@ def test_tf32_before_a_relu_and_a_pooling_does_not_set_the_passes_apart():
     x, seed = torch.randn(8, 16, 18, 18), torch.randn(8, 32, 8, 8)
     ours, theirs = (torch.autograd.grad(each(x), model[0].weight, seed)[0] for each in (compiled(model), model))
     assert (ours - theirs).norm() < 0.1 * theirs.norm()
+
+
+def residual_blocks(x, *weights):
+    with torch.autocast("cpu", torch.bfloat16):
+        for weight in weights:
+            x = x + F.dropout(F.layer_norm(x, x.shape[-1:]) @ weight, 0.0)
+        return F.layer_norm(x, x.shape[-1:])[:, :8].sum()
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_every_other_value_of_a_residual_stream_is_saved_as_its_16_bit_branch(dynamic):
+    def gradients(function):
+        with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor) or tensor, lambda x: x):
+            loss = function(*leaves)
+        return torch.autograd.grad(loss, leaves)
+
+    torch.manual_seed(0)
+    leaves = [torch.randn(20, 32).requires_grad_(), *((torch.randn(32, 32) / 8).requires_grad_() for _ in range(5))]
+    saved = []
+    got = gradients(compiled(residual_blocks, dynamic=dynamic))
+    streams = [x for x in saved if x.shape == (20, 32) and x.dtype == torch.float32 and x is not leaves[0]]
+    assert len(streams) == 3  # of five
+    for ours, theirs in zip(got, gradients(residual_blocks), strict=True):
+        assert (ours - theirs).norm() < 0.02 * theirs.norm()

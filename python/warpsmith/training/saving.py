@@ -28,6 +28,7 @@ from warpsmith.training.late_scaling import scale_gradients_late
 from warpsmith.training.masks import recompute_masks
 from warpsmith.training.recomputing import agreeing, apart_from_writes
 from warpsmith.training.repeats import merge_repeats
+from warpsmith.training.residuals import save_branches
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:
@@ -54,6 +55,7 @@ def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> tuple[fx.Gr
     for node in clones:
         node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
     forward, backward = agreeing(joint, lambda: draws.partition(joint, inputs, **options))
+    save_branches((forward, backward), options["num_fwd_outputs"])
     _keep_exact_zeros(backward)
     _keep_overflows(backward)
     _separate_gradients(backward)
