@@ -107,20 +107,33 @@ Plans single_launch_plans(const Region& region, const Context& context) {
   return plans;
 }
 
+Plan::Step best_step(const Region& region, const Context& context) {
+  // A kernel's parameters take their tensors' names.
+  std::string key = signature(region) + (context.approximate ? "approximate" : "exact");
+  for (const SizedTensor& tensor : region.tensors) key += " " + tensor.name;
+  auto known = context.best_steps->find(key);
+  if (known == context.best_steps->end())
+    known = context.best_steps->emplace(std::move(key), single_launch_plans(region, context)[0].steps[0]).first;
+  return known->second;
+}
+
+Plans plans_within(const Region& region, const Context& whole) {
+  const Context context = whole.approximating(context_of(region, whole.target).approximate);
+  if (crossed_sum(region)) return crossed_plans(region, context);
+  if (region.has_totals()) return (has_gemm(region) ? plans_with_tile_totals : plans_with_column_sums)(region, context);
+  Plans plans = sort_in(region)       ? sort_plans(region, context)
+                : ragged_span(region) ? ragged_plans(region, context)
+                                      : Plans();
+  if (plans.empty()) plans = dense_plans(region, context);
+  for (Plan& plan : plans) save_overwritten(plan, region, context);
+  if (!region.overwrites.empty()) rank(plans);
+  return plans;
+}
+
 }  // namespace strategy
 
 std::vector<Plan> plans_for(const Region& region, const Target& target) {
-  const strategy::Context context = strategy::context_of(region, target);
-  if (crossed_sum(region)) return strategy::crossed_plans(region, context);
-  if (region.has_totals())
-    return (has_gemm(region) ? strategy::plans_with_tile_totals : strategy::plans_with_column_sums)(region, context);
-  strategy::Plans plans = sort_in(region)       ? strategy::sort_plans(region, context)
-                          : ragged_span(region) ? strategy::ragged_plans(region, context)
-                                                : strategy::Plans();
-  if (plans.empty()) plans = strategy::dense_plans(region, context);
-  for (Plan& plan : plans) strategy::save_overwritten(plan, region, context);
-  if (!region.overwrites.empty()) strategy::rank(plans);
-  return plans;
+  return strategy::plans_within(region, {target});
 }
 
 bool pays_to_nest(const Region& region, const std::vector<Region>& apart, const Target& target) {

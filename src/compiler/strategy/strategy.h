@@ -2,6 +2,8 @@
 #pragma once
 
 #include <bit>
+#include <map>
+#include <memory>
 
 #include "compiler/strategy/plan.h"
 #include "ir/support/target_model.h"
@@ -11,6 +13,11 @@ namespace warpsmith::strategy {
 struct Context {
   const Target& target;
   bool approximate = false;  // every result has 16 bits
+  /// What `best_step` has found. Many plans of one region pack the same operand or merge the same sums.
+  std::shared_ptr<std::map<std::string, Plan::Step>> best_steps = std::make_shared<std::map<std::string, Plan::Step>>();
+
+  /// For a step whose results are not the region's.
+  Context approximating(bool may) const { return {target, may, best_steps}; }
 };
 
 using Plans = std::vector<Plan>;
@@ -58,11 +65,11 @@ inline constexpr Listed kStrategies[] = {
 void rank(Plans& plans);
 /// Estimates a plan and adds it, unless it is there already or needs more than the target has.
 void offer(Plan plan, const Context& context, Plans& plans);
+/// All the plans of a region that does a part of the work of the one that `whole` is for.
+Plans plans_within(const Region& region, const Context& whole);
 /// The plans of one launch, best first, for a region that is a step of a larger plan.
 Plans single_launch_plans(const Region& region, const Context& context);
-inline Plan::Step best_step(const Region& region, const Context& context) {
-  return single_launch_plans(region, context)[0].steps[0];
-}
+Plan::Step best_step(const Region& region, const Context& context);
 
 inline int64_t round_up(int64_t value, int64_t unit) { return ceil_div(value, unit) * unit; }
 inline int64_t next_power_of_two(int64_t value) { return static_cast<int64_t>(std::bit_ceil(uint64_t(value))); }

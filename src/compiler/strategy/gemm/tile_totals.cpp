@@ -35,8 +35,8 @@ Plans plans_with_tile_totals(const Region& region, const Context& context) {
   Plans plans;
   offer_wgmma_gemms(region, context, plans);
   const auto [gemm, reduction] = apart_from_totals(region);
-  const Plans firsts = plans_for(gemm, context.target);
-  const Plan second = plans_for(reduction, context.target)[0];
+  const Plans firsts = plans_within(gemm, context);
+  const Plan second = plans_within(reduction, context)[0];
   for (const Plan& first : std::span(firsts).first(std::min(firsts.size(), kPlansKeptApart)))
     plans.push_back(in_turn(first, second, region));
   rank(plans);

@@ -294,7 +294,7 @@ std::vector<TmaOperand> TmaOperands::packed(TermId term, const Reading& reading,
     operands.push_back(operand);
   }
   pack.tensors = tensors;
-  packing_.steps.push_back(best_step(pack, {context_.target, is_half(reading.type)}));
+  packing_.steps.push_back(best_step(pack, context_.approximating(is_half(reading.type))));
   return operands;
 }
 

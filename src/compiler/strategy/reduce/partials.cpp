@@ -49,6 +49,6 @@ void Partials::store(Builder& builder, const Reduction& reduction, const std::st
   }
 }
 
-Plan::Step Partials::merging(const Context& context) const { return best_step(merging_, {context.target}); }
+Plan::Step Partials::merging(const Context& context) const { return best_step(merging_, context.approximating(false)); }
 
 }  // namespace warpsmith::strategy
