@@ -7,7 +7,6 @@
 
 #include "frontend/chunk_algebra.h"
 #include "frontend/linear_form.h"
-#include "ir/derivatives.h"
 #include "ir/loop_parts.h"
 #include "ir/rewrite.h"
 #include "ir/support/ranges.h"
@@ -25,7 +24,7 @@ struct Chunking {
   Graph& graph;
   bool tf32 = false;
   std::vector<NodeId> last_states;
-  std::vector<NodeId> reads;  // those that anything but the state uses
+  std::vector<NodeId> sums;  // over those states, where anything else uses them
 };
 
 std::vector<NodeId> add_chunked(Chunking& chunking, const LoopCall& run, int64_t fewest_values);
@@ -52,23 +51,21 @@ class Chunker {
   std::vector<NodeId> run() {
     const ChunkedResults chunked = run_in_chunks(factors());
     LoopParts after(run_, form_.step);
-    std::vector<NodeId> reads;
-    for (const LinearForm::Read& read : form_.reads) {
-      reads.push_back(by_steps(chunked.reads[reads.size()], form_.step[read.result].shape).id());
-      after.slice(read.result, reads.back());
+    for (size_t n = 0; n < form_.reads.size(); ++n) {
+      const NodeId result = form_.reads[n].result;
+      after.slice(result, by_steps(chunked.reads[n], form_.step[result].shape).id());
     }
     chunking_.last_states.push_back(chunked.last.id());
     for (const auto& [sum, again] : form_.sums) after.replace(sum, again);
     std::vector<int> carried = axis_range(0, loop_.carried);
     carried.erase(carried.begin() + place_);
-    const auto stacked = transformed(std::span(loop_.body.outputs()).subspan(loop_.carried), &Port::node);
+    auto stacked = transformed(std::span(loop_.body.outputs()).subspan(loop_.carried), &Port::node);
+    const std::vector<NodeId> sums = sums_beside_the_state();
+    stacked.insert(stacked.end(), sums.begin(), sums.end());
     std::vector<NodeId> results;
-    if (loop_.results() > 1) {
-      const LoopCall rest = after.making(carried, stacked);
-      std::ranges::copy_if(reads, std::back_inserter(chunking_.reads),
-                           [&](NodeId read) { return std::ranges::count(rest.operands, read) > 0; });
-      results = add_part(rest);
-    }
+    if (loop_.results() > 1) results = add_part(after.making(carried, stacked));
+    chunking_.sums.insert(chunking_.sums.end(), results.end() - std::ssize(sums), results.end());
+    results.resize(results.size() - sums.size());
     const Coordinates at = coordinates(first_.shape());
     const Coordinates place = joined({picked(at, batch_), {flat(at, form_.keys), flat(at, form_.values)}});
     results.insert(results.begin() + place_, chunked.last.view(first_.shape(), place).to(first_.dtype()).id());
@@ -76,6 +73,22 @@ class Chunker {
   }
 
  private:
+  /// The body's sums over the state that its other results use.
+  std::vector<NodeId> sums_beside_the_state() const {
+    const Graph& body = loop_.body;
+    std::vector<bool> used(body.node_count());
+    for (int n = 0; n < loop_.results(); ++n) used[body.outputs()[n].node] = n != place_;
+    std::vector<NodeId> sums;
+    for (NodeId id = body.node_count(); id-- > 0;) {
+      if (used[id] && form_.sums.contains(id)) {
+        sums.push_back(id);
+      } else if (used[id]) {
+        for (const NodeId operand : body[id].operands) used[operand] = true;
+      }
+    }
+    return sums;
+  }
+
   static std::vector<Index> picked(const std::vector<Index>& items, const Axes& axes) {
     return transformed(axes, [&](int axis) { return items[axis]; });
   }
@@ -250,22 +263,23 @@ Graph with_recurrences_chunked(const Graph& graph) {
   return with_chunks(
       graph, [](const Chunking& chunking, const Graph& steps, const auto& operands, const auto& results) {
         std::vector<NodeId> checked = chunking.last_states;
-        checked.insert(checked.end(), chunking.reads.begin(), chunking.reads.end());
+        checked.insert(checked.end(), chunking.sums.begin(), chunking.sums.end());
         return add_branch(chunking.graph, any_special(chunking.graph, checked), steps, operands, results, true);
       });
 }
 
-Graph vjp_in_chunks(const Graph& graph, const std::optional<std::vector<int>>& wanted) {
-  Graph by_steps = vjp(graph, {.inputs = wanted});
+Graph vjp_in_chunks(const Graph& graph, DerivativeOptions options) {
+  Graph by_steps = vjp(graph, options);
   std::vector<NodeId> last_states;
   Graph forward = with_chunks(graph, [&](const Chunking& chunking, const Graph&, const auto&, const auto& results) {
     last_states.insert(last_states.end(), chunking.last_states.begin(), chunking.last_states.end());
     return results;
   });
   if (last_states.empty()) return by_steps;
-  // The reads are not made again to be checked: a gradient that passes through a special one is special itself.
+  // The sums are not made again to be checked: a gradient that passes through a special one is special itself.
   forward.output("special", any_special(forward, last_states));
-  const Graph in_chunks = vjp(forward, {.inputs = wanted, .keep_outputs = true});
+  options.keep_outputs = true;
+  const Graph in_chunks = vjp(forward, options);
 
   Graph both;
   const std::vector<NodeId> operands = inputs_like(both, by_steps, transformed(by_steps.inputs(), &Port::node));

@@ -5,17 +5,14 @@
 // one, or too early: a rare branch then takes the steps as they were written.
 #pragma once
 
-#include <optional>
-#include <vector>
-
-#include "ir/graph.h"
+#include "ir/derivatives.h"
 
 namespace warpsmith::aten {
 
 /// Loops inside others stay as they are.
 Graph with_recurrences_chunked(const Graph& graph);
 
-/// The gradients of the inputs that are `wanted`, as `vjp` gives them, by way of the chunks.
-Graph vjp_in_chunks(const Graph& graph, const std::optional<std::vector<int>>& wanted);
+/// What `vjp` gives without `keep_outputs`, by way of the chunks.
+Graph vjp_in_chunks(const Graph& graph, DerivativeOptions options);
 
 }  // namespace warpsmith::aten
