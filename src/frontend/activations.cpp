@@ -8,6 +8,7 @@ namespace {
 constexpr double kRootHalf = 1 / std::numbers::sqrt2;
 constexpr double kRootTwoOverPi = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
 constexpr double kGeluCubic = 0.044715;
+constexpr double kTanhIsOne = 20;  // from here on, in float64 too
 
 Tensor gelu_tanh_argument(const Tensor& x) { return x * (x * x * (kRootTwoOverPi * kGeluCubic) + kRootTwoOverPi); }
 
@@ -27,12 +28,20 @@ Tensor gelu_backward(const Call& c) {
   return c.wide("grad_output") * (0.5 * (1 + map(Op::Erf, x * kRootHalf)) + x * density);
 }
 
+/// Callers keep `x` from overflowing even where they drop the result, or the derivative would be zero times infinity.
 Tensor soft_plus(const Tensor& x) { return map(Op::Log1p, exp(x)); }
+
+/// One choice serves both terms, so that the slope at 0 is that of one side. abs and minimum would each give 0.
+Results log_sigmoid(const Call& c) {
+  const Tensor x = c.wide("self");
+  const Tensor small = exp(where(x < 0, x, -x));
+  return {where(x < 0, x, 0) - map(Op::Log1p, small), small};
+}
 
 Tensor hard_sigmoid(const Tensor& x) { return minimum(maximum(x + 3, 0), 6) * (1.0 / 6); }
 
 Tensor exponential_unit(const Tensor& x, double alpha, double scale, double input_scale) {
-  return where(x > 0, scaled(x, scale), scaled(map(Op::Expm1, scaled(x, input_scale)), alpha * scale));
+  return where(x > 0, scaled(x, scale), scaled(map(Op::Expm1, scaled(where(x > 0, 0, x), input_scale)), alpha * scale));
 }
 
 }  // namespace
@@ -41,7 +50,9 @@ void add_activations(Table& table) {
   table.add("relu", [](const Call& c) { return maximum(c["self"], 0); });
   table.add("gelu", gelu);
   table.add("silu", [](const Call& c) { return c.wide("self") * sigmoid(c.wide("self")); });
-  table.add("mish", [](const Call& c) { return c.wide("self") * tanh(soft_plus(c.wide("self"))); });
+  table.add("mish",
+            [](const Call& c) { return c.wide("self") * tanh(soft_plus(minimum(c.wide("self"), kTanhIsOne))); });
+  table.add("log_sigmoid_forward", log_sigmoid);
   table.add("hardsigmoid", [](const Call& c) { return hard_sigmoid(c.wide("self")); });
   table.add("hardswish", [](const Call& c) { return c.wide("self") * hard_sigmoid(c.wide("self")); });
   table.add("hardtanh", [](const Call& c) {
@@ -62,7 +73,8 @@ void add_activations(Table& table) {
   table.add("softplus", [](const Call& c) {
     const Tensor x = c.wide("self");
     const Tensor steep = scaled(x, c.real("beta"));
-    return where(steep > c.real("threshold"), x, scaled(soft_plus(steep), 1 / c.real("beta")));
+    const Tensor is_linear = steep > c.real("threshold");
+    return where(is_linear, x, scaled(soft_plus(where(is_linear, 0, steep)), 1 / c.real("beta")));
   });
   table.add("threshold", [](const Call& c) {
     return where(c["self"] <= c.exactly("threshold", c.dtype()), c.exactly("value", c.dtype()), c["self"]);

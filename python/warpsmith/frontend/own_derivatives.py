@@ -26,15 +26,17 @@ _OPEN_MODULES = frozenset(
     | {"torch._C._nn", "torch._C._linalg", "torch._C._special"}
 )
 
-# Their gradients agree at kinks, at ties and where they saturate. Those of softplus and elu are NaN once exp overflows.
+# Their gradients agree at kinks, at ties and where they saturate.
 UNARY = (
     "abs neg exp exp2 expm1 log log2 log10 log1p sqrt rsqrt reciprocal sin cos tan atan sinh cosh tanh erf sigmoid"
-    " relu leaky_relu gelu silu hardtanh hardsigmoid hardswish floor ceil round trunc sign"
+    " relu leaky_relu gelu silu hardtanh hardsigmoid hardswish softplus mish elu celu log_sigmoid"
+    " floor ceil round trunc sign"
 )
 _AGREEING = frozenset(
     getattr(aten, name)
     for names in (
         UNARY,
+        "log_sigmoid_forward",
         "add sub rsub mul div pow addcmul addcdiv lerp where masked_fill glu",
         "mm bmm addmm baddbmm mv addmv dot convolution",
         "sum mean var var_mean amax amin cumsum logsumexp _softmax _log_softmax native_layer_norm _fused_rms_norm",
