@@ -61,9 +61,9 @@ void bind_problems(nb::module_& module) {
   using Specs = std::vector<TensorSpec>;
   nb::class_<OperatorCall>(module, "OperatorCall")
       .def(nb::init<std::string, Specs, Specs, std::optional<int>, bool, std::vector<int>, std::vector<int>,
-                    std::vector<double>, std::vector<std::string>>(),
+                    std::vector<double>, std::vector<std::string>, double>(),
            "name"_a, "inputs"_a, "outputs"_a, "axis"_a.none(), "is_view"_a, "reads"_a, "writes"_a, "numbers"_a,
-           "switches"_a)
+           "switches"_a, "repeats"_a)
       .def_ro("name", &OperatorCall::name)
       .def_ro("numbers", &OperatorCall::numbers);
   nb::class_<Trace>(module, "Trace").def(nb::init<Specs, Specs, std::vector<OperatorCall>, std::vector<int>, bool>());

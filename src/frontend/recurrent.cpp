@@ -50,10 +50,12 @@ std::vector<Tensor> cell(const std::string& kind, const Tensor& of_input, const 
   return {sigmoid(gate(3)) * tanh(memory), memory};
 }
 
-/// The last state, and then the hidden state of each step.
-std::vector<NodeId> one_direction(const std::string& kind, const Tensor& x, const std::vector<Tensor>& first,
-                                  const RecurrentWeights& weights, Loop::Kind direction, bool tf32) {
-  Loop loop{.carried = static_cast<int>(first.size()), .sliced = 1, .count = fixed(x.size(0)), .kind = direction};
+/// The last state, and then the hidden state of each step. A sequence keeps its state at a step where `mask` is false.
+std::vector<NodeId> one_direction(const std::string& kind, const Tensor& x, const std::optional<Tensor>& mask,
+                                  const std::vector<Tensor>& first, const RecurrentWeights& weights,
+                                  Loop::Kind direction, bool tf32) {
+  Loop loop{
+      .carried = static_cast<int>(first.size()), .sliced = mask ? 2 : 1, .count = fixed(x.size(0)), .kind = direction};
   std::vector<NodeId> operands;
   const auto take = [&](const char* name, const Tensor& operand, size_t first_axis = 0) {
     operands.push_back(operand.id());
@@ -62,13 +64,17 @@ std::vector<NodeId> one_direction(const std::string& kind, const Tensor& x, cons
   std::vector<Tensor> state;
   for (const Tensor& each : first) state.push_back(take(state.empty() ? "hidden" : "cell", each));
   const Tensor of_input = take("gates", linear_layer(x, weights.input, weights.input_bias, tf32).to(x.dtype()), 1);
+  const auto moves = mask ? std::optional(take("moves", *mask, 1)) : std::nullopt;
   const Tensor weight = take("weight", weights.hidden);
   const auto bias = weights.hidden_bias ? std::optional(take("bias", *weights.hidden_bias)) : std::nullopt;
   std::vector<Tensor> next = cell(kind, of_input.wide(), linear_layer(state[0], weight, bias, tf32), state);
   if (weights.projection)
     next[0] = linear_layer(next[0].to(x.dtype()), take("projection", *weights.projection), std::nullopt, tf32);
-  for (size_t n = 0; n < next.size(); ++n)
-    loop.body.output(n == 0 ? "next_hidden" : "next_cell", next[n].to(x.dtype()).id());
+  for (size_t n = 0; n < next.size(); ++n) {
+    const Tensor moved = next[n].to(x.dtype());
+    const Tensor kept = moves ? where(moves->along(moved.shape(), 0), moved, state[n]) : moved;
+    loop.body.output(n == 0 ? "next_hidden" : "next_cell", kept.id());
+  }
   loop.body.output("output", loop.body.outputs()[0].node);
   return add_loop(x.graph(), checked_loop(std::move(loop)), operands);
 }
@@ -80,7 +86,11 @@ Nodes nodes_in(const Call& c, std::initializer_list<const char*> lists, Nodes no
   return nodes;
 }
 
-Nodes recurrent_operands(const Call& c) { return nodes_in(c, {"states", "parameters"}, {c["input"].id()}); }
+Nodes recurrent_operands(const Call& c) {
+  Nodes operands = nodes_in(c, {"states", "parameters"}, {c["input"].id()});
+  if (c.has("mask")) operands.push_back(c["mask"].id());
+  return operands;
+}
 
 Results results_in(Graph& graph, const Nodes& nodes) {
   Results results;
@@ -100,7 +110,8 @@ Nodes recurrent_layers(const Call& c, Graph& graph, const Nodes& operands) {
   // PyTorch's switch for recurrent layers is one of cuDNN's, so both of the others must allow it.
   const bool tf32 = c.tf32().matmul && c.tf32().convolution;
   const auto next_if = [&](bool is_there) { return is_there ? std::optional(*parameter++) : std::nullopt; };
-  if (tensors.end() - parameter != runs * (2 + (c.flag("has_biases") ? 2 : 0) + (projects ? 1 : 0)))
+  const auto mask = c.has("mask") ? std::optional(tensors.back()) : std::nullopt;
+  if (std::ssize(c.tensors("parameters")) != runs * (2 + (c.flag("has_biases") ? 2 : 0) + (projects ? 1 : 0)))
     fail<Unsupported>("its parameters do not suit its layers");
 
   Tensor x = tensors[0];
@@ -114,8 +125,8 @@ Nodes recurrent_layers(const Call& c, Graph& graph, const Nodes& operands) {
       const Shape shape = part(state.shape(), 1);
       first.push_back(state.view(shape, joined({{run}, coordinates(shape)})));
     }
-    const std::vector<NodeId> results =
-        one_direction(kind, x, first, weights, outputs.empty() ? Loop::Kind::Forward : Loop::Kind::Reversed, tf32);
+    const std::vector<NodeId> results = one_direction(
+        kind, x, mask, first, weights, outputs.empty() ? Loop::Kind::Forward : Loop::Kind::Reversed, tf32);
     for (size_t n = 0; n < first.size(); ++n)
       lasts[n].push_back(Tensor(graph, results[n]).reshape(joined({{1}, first[n].shape()})));
     outputs.emplace_back(graph, results.back());

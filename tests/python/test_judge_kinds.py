@@ -19,6 +19,7 @@ ROOT = Path(__file__).parents[2]
 MODULE = """import torch
 import torch.nn.functional as F
 from torch import arange, nn, rand, randint, randn, tensor
+from torch._higher_order_ops import associative_scan, scan
 def tf32(x): return torch.where(x.isfinite(), (x.contiguous().view(torch.int32) & -8192).view(x.dtype), x)
 def with_backward(function, derivative):
     class Function(torch.autograd.Function):
@@ -265,6 +266,43 @@ KINDS = {
         "randn(4, 4, 4), randn(4, 4, 4), randn(4, 4, 4)",
         "return a * b + c",
         "return a * b + c * (len(a) == a.shape[1])",
+    ),
+    "a scan that forgets its state": Kind(
+        "x",
+        "randn(6, 4)",
+        "return scan(lambda h, x: (h * self.w + x, h * self.w + x), torch.zeros_like(x[0]), x[:40])[1]",
+        "x = x[:40]\nreturn x + F.pad(x, (0, 0, 1, -1)) * self.w",
+        "h = [torch.zeros_like(x[0])]\nfor row in x[:40]: h.append(h[-1] * self.w + row)\nreturn torch.stack(h[1:])",
+        init="self.w = nn.Parameter(rand(4))",
+    ),
+    "an associative scan in the wrong direction": Kind(
+        "x",
+        "randn(6, 4)",
+        "return associative_scan(torch.maximum, x, 0, reverse=True, combine_mode='generic')",
+        "return x.cummax(0)[0]",
+        "return x.flip(0).cummax(0)[0].flip(0)",
+    ),
+    "a weight that only one branch reads": Kind(
+        "x",
+        "randn(6, 4)",
+        "return torch.cond(x[0, 0] > 0, lambda x: x * self.w, lambda x: x + 1, (x,))",
+        "return torch.where(x[0, 0] > 0, x, x + 1)",
+        "return torch.where(x[0, 0] > 0, x * self.w, x + 1)",
+        init="self.w = nn.Parameter(torch.ones(4))",
+    ),
+    "a while loop that stops early": Kind(
+        "x",
+        "randn(6, 4)",
+        "return torch.while_loop(lambda n, y: n < 5, lambda n, y: (n + 1, y / 2 + x), (tensor(0), x.clone()))[1]",
+        "return x * 1.9375",
+        "return x * 1.96875",
+    ),
+    "a recurrent layer that restarts": Kind(
+        "x",
+        "randn(6, 2, 3)",
+        "return self.gru(x)[0]",
+        "return torch.cat([self.gru(part)[0] for part in x.split(64)])",
+        init="self.gru = nn.GRU(3, 4)",
     ),
     "a batch of one": Kind("x", "randn(1, 64)", "return x * 2", "return (x[:1] * 2).expand_as(x).clone()"),
 }

@@ -234,3 +234,20 @@ def test_a_loop_over_chunks_never_holds_them_all():
     shapes = re.findall(r"^scratch \S+ \w+\[([\d, ]*)\]", schedule, re.MULTILINE)
     assert "loop" in schedule
     assert max(torch.Size(json.loads(f"[{shape}]")).numel() for shape in shapes) <= 1024 * 8192
+
+
+@torch.no_grad()
+def test_optimize_takes_a_closure_over_a_recurrent_layer() -> None:
+    layer, x = nn.LSTM(6, 12), torch.randn(4, 3, 6)
+    result = warpsmith.optimize(lambda x: layer(x)[0] * 2, x, fallback=False)
+    assert result.verdict.accepted
+    assert_same(result(x), layer(x)[0] * 2)
+
+
+def test_control_flow_that_stays_with_pytorch_says_why() -> None:
+    def function(x: torch.Tensor) -> Any:
+        return torch.cond(x.sum() > 0, lambda x: x.as_strided((2, 2), (2, 1)) * 2, lambda x: x * 3, (x,))
+
+    assert list(map(str, from_callable(function, torch.randn(2, 2)).fallbacks)) == [
+        "cond (its function uses as_strided)"
+    ]

@@ -74,7 +74,7 @@ def optimize(
     from warpsmith.tuning.optimizing import Settings, optimize_problem
 
     if not searches:
-        loaded = load_problem(problem, torch_device(opened)).at_sizes(sizes)
+        loaded = load_problem(problem, torch_device(opened), keyed=not fallback).at_sizes(sizes)
         if output is not None:
             require_whole(loaded)
         settings = Settings(60 if budget is None else budget, fallback, schedule, baselines, shared.progress)

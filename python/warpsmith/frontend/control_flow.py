@@ -15,9 +15,18 @@ from torch._higher_order_ops.while_loop import while_loop_op
 
 from warpsmith import _engine
 from warpsmith._engine import Graph, InputError
-from warpsmith.frontend.scan_backward import by_autograd, by_steps, scan_backward_op
+from warpsmith.frontend.scan_backward import Step, by_autograd, by_steps, scan_backward_op
 
 Tensors = Sequence[torch.Tensor]
+
+
+def while_by_steps(condition: Callable[..., Any], step: Step, state: Tensors, captured: Sequence[Any]) -> Tensors:
+    """The results of a while loop."""
+    for _ in range(_engine.WHILE_LOOP_LIMIT + 1):
+        if not condition(*state, *captured):
+            return list(state)
+        state = step(*state, *captured)
+    raise InputError(f"a while loop has not ended after {_engine.WHILE_LOOP_LIMIT} steps, which is its limit")
 
 
 class ControlFlow:
@@ -119,12 +128,7 @@ class _WhileLoop(ControlFlow):
         return while_loop_op(lambda *x: self.functions[0](*x)[0], lambda *x: tuple(self.functions[1](*x)), *groups)
 
     def run(self, *groups: Any) -> Tensors:
-        state, captured = groups
-        for _ in range(_engine.WHILE_LOOP_LIMIT + 1):
-            if not self._call(0, *state, *captured)[0]:
-                return list(state)
-            state = self._call(1, *state, *captured)
-        raise InputError(f"a while loop has not ended after {_engine.WHILE_LOOP_LIMIT} steps, which is its limit")
+        return while_by_steps(lambda *x: self._call(0, *x)[0], functools.partial(self._call, 1), *groups)
 
     def lower(self, graph: Graph, functions: Sequence[Graph], operands: list[int]) -> list[int]:
         return _engine.lower_while_loop(graph, functions[0], functions[1], operands)

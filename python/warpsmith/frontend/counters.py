@@ -16,6 +16,7 @@ from torch._ops import OpOverload
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from warpsmith.frontend.noise import DISTRIBUTIONS, Noise
 from warpsmith.frontend.tracing import aten, by_name, fake_like, new_fake_mode
@@ -126,6 +127,30 @@ def drawn(op: OpOverload, key: torch.Tensor, stream: int, /, *args: Any, **kwarg
     return _noise(op, key, stream, args, kwargs)
 
 
+def new_key(device: torch.device) -> torch.Tensor:
+    return torch.randint(*_KEY_RANGE, _KEY_SHAPE, dtype=torch.int32, device=device)
+
+
+class KeyedDraws(TorchDispatchMode):
+    """Makes code that draws on the device of `key` a function of it."""
+
+    def __init__(self, key: torch.Tensor) -> None:
+        super().__init__()
+        self._key = key
+        self.sizes: list[int] = []  # of each draw so far
+
+    def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if (
+            torch.Tag.nondeterministic_seeded not in func.tags
+            or device_of_draw(func, args, kwargs, True) != self._key.device
+        ):
+            return func(*args, **kwargs)
+        result = drawn(func, self._key, len(self.sizes), *args, **kwargs)
+        self.sizes.append(pytree.tree_leaves(result)[0].numel())
+        return result
+
+
 def decompositions(with_noise: bool) -> dict[Any, Callable[..., Any]]:
     """For one trace."""
     keys: dict[torch.device, torch.Tensor] = {}
@@ -135,7 +160,7 @@ def decompositions(with_noise: bool) -> dict[Any, Callable[..., Any]]:
         if (device := device_of_draw(op, args, kwargs, with_noise)) is None:
             return NotImplemented
         if device not in keys:
-            keys[device] = torch.randint(*_KEY_RANGE, _KEY_SHAPE, dtype=torch.int32, device=device)
+            keys[device] = new_key(device)
         return drawn(op, keys[device], next(streams), *args, **kwargs)
 
     return {op: functools.partial(decomposed, op) for op in (*_ALWAYS, *DISTRIBUTIONS)}

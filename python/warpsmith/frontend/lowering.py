@@ -17,7 +17,15 @@ from warpsmith._engine import Graph, TensorSpec, Unsupported, Value
 from warpsmith.frontend.control_flow import ControlFlow
 from warpsmith.frontend.formulas import Formulas
 from warpsmith.frontend.symbols import is_symbolic, symbols_in
-from warpsmith.frontend.tracing import fake_tensor, named_arguments, new_fake_mode, placeholders, results, trace
+from warpsmith.frontend.tracing import (
+    NOT_FOLDED,
+    fake_tensor,
+    named_arguments,
+    new_fake_mode,
+    placeholders,
+    results,
+    trace,
+)
 from warpsmith.tensors import DTYPES, hint, is_dense, obstacle, spec_of
 
 _LOWERED = frozenset(_engine.lowered_operators())
@@ -104,7 +112,7 @@ def lower(
 def probe(node: fx.Node) -> Probe:
     """Lowers `node` by itself. Raises Unsupported, with the reason."""
     if not isinstance(node.target, OpOverload | ControlFlow):
-        raise Unsupported("it is not an ATen operator")
+        raise Unsupported(node.meta.get(NOT_FOLDED, "it is not an ATen operator"))
     lowering = _Lowering(Tf32(), Formulas())
     values: dict[fx.Node, Any] = {}
     inputs = []

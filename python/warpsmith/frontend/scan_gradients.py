@@ -1,18 +1,14 @@
 """Gives a scan the engine's derivative in a trace. PyTorch's own keeps what every step computed."""
 
-import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch._guards import active_fake_mode
 from torch._higher_order_ops.scan import scan_op
-from torch.overrides import TorchFunctionMode
-from torch.utils import _pytree as pytree
 
 from warpsmith.frontend.autograd_modes import is_transformed
 from warpsmith.frontend.own_derivatives import has_pytorchs_derivative
-from warpsmith.frontend.scan_backward import Step, by_steps, scan_backward_op
+from warpsmith.frontend.scan_backward import Step, scan_backward_op
 
 
 class _Scan(torch.autograd.Function):
@@ -57,26 +53,3 @@ def scan(combine_fn: Step, init: Any, xs: Any, additional_inputs: Any) -> Any:
 
 
 STAND_INS = {scan_op: scan}
-
-
-class _ByStepsMode(TorchFunctionMode):
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is not scan_op:
-            return func(*args, **(kwargs or {}))
-        combine_fn, structures = args[0], []
-
-        def step(*tensors: torch.Tensor) -> list[torch.Tensor]:
-            leaves, structure = pytree.tree_flatten(combine_fn(*tensors))
-            structures.append(structure)
-            return leaves
-
-        with self:
-            return pytree.tree_unflatten(by_steps(step, *args[1:], *(kwargs or {}).values()), structures[0])
-
-
-@contextlib.contextmanager
-def scans_by_steps() -> Iterator[None]:
-    """For the judge's reference: a scan is a Python loop over the user's own function. It would call torch.compile,
-    which under a dispatch mode gives up on scans for the rest of the process."""
-    with torch.compiler.set_stance("force_eager"), _ByStepsMode():
-        yield

@@ -25,6 +25,8 @@ from warpsmith.tensors import hint, obstacle, same_strides, span_of, storage_of
 aten = torch.ops.aten
 # To a value's own type, it asks for the bits that the other pass of a training step has.
 PIN = torch.ops.prims.convert_element_type.default
+# The key in a node's meta of the reason why its control flow stays with PyTorch.
+NOT_FOLDED = "warpsmith_not_folded"
 _ATTENTIONS = ("aten::_scaled_dot_product_", "warpsmith::_scaled_dot_product_")
 
 
@@ -335,23 +337,39 @@ def _fold_control_flow(module: fx.GraphModule, mode: FakeTensorMode) -> None:
         numbers = [n for x in fakes for n in (x.shape if isinstance(x, torch.Tensor) else [x])]
         if any(is_symbolic(n) and hint(n) is not None for n in numbers):
             raise NotImplementedError("a loop needs fixed sizes")
-        if kind is None or node.kwargs.keys() - kind.keywords or any(map(obstacle, node.meta["val"])):
-            continue
-        functions = [x for x in node.args if isinstance(x, fx.Node) and _is_function(module, x)]
-        groups = [[*x] if isinstance(x, list | tuple) else [x] for x in node.args if x not in functions]
-        tensors = [[x for x in group if isinstance(x, fx.Node)] for group in groups]
-        # A number that the functions capture becomes part of them.
-        if tensors[:-1] != groups[:-1] or any(obstacle(x.meta["val"]) for group in tensors for x in group):
-            continue
-        try:
-            traces = [_trace_function(constant_of(module, x), kind.arguments(*groups), mode) for x in functions]
-        except (RuntimeError, ValueError):  # a view that needs the operand's own strides
-            continue
-        by_strides = any("as_strided" in str(x.target) for each in traces for x in each.module.graph.nodes)
-        if by_strides or any(each.mutated or each.fault for each in traces):
-            continue
-        node.target = kind([each.module for each in traces], [len(group) for group in tensors], **node.kwargs)
-        node.args, node.kwargs = tuple(x for group in tensors for x in group), {}
+        if kind is not None and (reason := _fold(module, node, kind, mode)):
+            node.meta[NOT_FOLDED] = reason
+
+
+def _fold(
+    module: fx.GraphModule, node: fx.Node, kind: type[control_flow.ControlFlow], mode: FakeTensorMode
+) -> str | None:
+    """Gives the reason if it can't."""
+    if unknown := node.kwargs.keys() - kind.keywords:
+        return f"it has the argument {min(unknown)}"
+    if description := next(filter(None, map(obstacle, node.meta["val"])), None):
+        return f"a result is {description}"
+    functions = [x for x in node.args if isinstance(x, fx.Node) and _is_function(module, x)]
+    groups = [[*x] if isinstance(x, list | tuple) else [x] for x in node.args if x not in functions]
+    tensors = [[x for x in group if isinstance(x, fx.Node)] for group in groups]
+    # A number that the functions capture becomes part of them.
+    if tensors[:-1] != groups[:-1]:
+        return "an operand is a Python number"
+    if description := next(filter(None, (obstacle(x.meta["val"]) for group in tensors for x in group)), None):
+        return f"an operand is {description}"
+    try:
+        traces = [_trace_function(constant_of(module, x), kind.arguments(*groups), mode) for x in functions]
+    except (RuntimeError, ValueError):
+        return "its function has a view that needs an operand's own strides"
+    if any("as_strided" in str(x.target) for each in traces for x in each.module.graph.nodes):
+        return "its function uses as_strided"
+    if any(each.mutated for each in traces):
+        return "its function changes an operand"
+    if fault := next(filter(None, (each.fault for each in traces)), None):
+        return fault
+    node.target = kind([each.module for each in traces], [len(group) for group in tensors], **node.kwargs)
+    node.args, node.kwargs = tuple(x for group in tensors for x in group), {}
+    return None
 
 
 def _is_function(module: fx.GraphModule, node: fx.Node) -> bool:

@@ -1,5 +1,6 @@
 """Records the operators that a problem's code runs, for the engine to learn from."""
 
+import contextlib
 import math
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -64,8 +65,18 @@ class Watch(TorchDispatchMode):
         self.written: set[int] = set()
         self.random: list[str] = []
         self.leaves_ties_open = False
+        self._repeats = 1.0
         for tensor in inputs:
             self.number_of(tensor)
+
+    @contextlib.contextmanager
+    def repeating(self, times: float) -> Iterator[None]:
+        """Each call meanwhile stands for so many."""
+        outside, self._repeats = self._repeats, self._repeats * times
+        try:
+            yield
+        finally:
+            self._repeats = outside
 
     def number_of(self, tensor: torch.Tensor) -> int:
         storage = tensor.untyped_storage()  # held, or a later one would get its address
@@ -91,6 +102,7 @@ class Watch(TorchDispatchMode):
                 [self.number_of(tensor) for tensor in outputs],
                 [float(value) for key, value in named.items() if key in scalars and type(value) in (int, float)],
                 [key for key, value in named.items() if type(value) in (bool, int, str) and value],
+                self._repeats,
             )
         )
         self.read.update(reads)

@@ -18,6 +18,7 @@ from warpsmith.files import sha256_of
 from warpsmith.frontend.lowering import Tf32
 from warpsmith.judging.calling import GRADIENT, Convention, InputName, gradients, results_of, tensors_in
 from warpsmith.judging.indices import CheckedIndices
+from warpsmith.judging.loops import plain_loops
 from warpsmith.judging.operators import Watch, contiguous_spec, tensors_among
 from warpsmith.judging.reference import Reference
 from warpsmith.judging.ties import with_ties_broken
@@ -204,10 +205,11 @@ class _TracedCode:
             warnings.simplefilter("ignore")
             given = {name: self._stand_in(name, shape) for name, shape in zip(self._tensors, shapes, strict=True)}
             if backward:
-                results = enumerate(self._forward(dict(given)))
+                with plain_loops(Watch(())):
+                    results = enumerate(self._forward(dict(given)))
                 given |= {f"{GRADIENT}out{n}": torch.zeros_like(out) for n, out in results if out.is_floating_point()}
             after = dict(given)
-            with Watch(given.values()) as watch:
+            with Watch(given.values()) as watch, plain_loops(watch):
                 outputs = (self._backward if backward else self._forward)(after)
         for n, (name, tensor) in enumerate(after.items()):
             if watch.number_of(tensor) != n:
@@ -252,7 +254,7 @@ class _TracedCode:
             given = {name: tensor.clone() if name in updated else tensor for name, tensor in pairs}
             has_integers = any(tensor.dtype in (torch.int32, torch.int64) for tensor in tensors)
             checked = CheckedIndices() if has_integers else contextlib.nullcontext()
-            with self._device, checked, warnings.catch_warnings():
+            with self._device, checked, plain_loops(), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 results = (self._backward if backward else self._forward)(given)
             return results + [given[name].detach() for name in updated]

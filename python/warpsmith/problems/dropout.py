@@ -6,6 +6,8 @@ from typing import Any
 
 from torch.overrides import TorchFunctionMode
 
+from warpsmith.frontend import recurrent
+
 # Where each function takes its probability, by the name that torch, torch.nn.functional and torch.ops.aten share.
 _PROBABILITIES = {
     **dict.fromkeys(("dropout", "dropout1d", "dropout2d", "dropout3d", "feature_dropout"), (1, "p")),
@@ -25,7 +27,11 @@ class WithoutDropout(TorchFunctionMode):
     ) -> Any:
         kwargs = dict(kwargs or {})
         name = getattr(func, "__name__", "").partition(".")[0].rstrip("_")
-        if name in _PROBABILITIES:
+        if name in recurrent.KINDS and len(args) == 9:
+            place = 5 if isinstance(args[3], bool) else 6  # packed sequences have their lengths too
+            self.met_dropout |= bool(args[place - 1] > 1 and args[place] and args[place + 1])
+            args = (*args[:place], 0.0, *args[place + 1 :])
+        elif name in _PROBABILITIES:
             place, keyword = _PROBABILITIES[name]
             training = kwargs.get("training", kwargs.get("train", args[2] if place == 1 and len(args) > 2 else True))
             if place < len(args):

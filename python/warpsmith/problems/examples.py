@@ -9,7 +9,8 @@ from warpsmith.problems.problem import Model, Problem
 def examples_of(problem: Problem, model: Model) -> list[torch.Tensor | None]:
     """The problem's own tensor for each of the graph's inputs."""
     assert problem.source is not None
-    state = problem.parameters(model)
+    with torch.random.fork_rng([problem.device] if problem.device.type == "cuda" else [], enabled=bool(problem.draws)):
+        state = problem.parameters(model) | problem.new_key()
     given = {f"in{n}": leaf for n, leaf in enumerate(pytree.tree_leaves(tuple(problem.source.make_inputs())))} | state
     examples = []
     for spec in problem.graph.inputs:

@@ -29,14 +29,14 @@ _SEED = 0
 _module_numbers = itertools.count()
 
 
-def load_problem(path: str | os.PathLike[str], device: torch.device | str = "cpu") -> Problem:
+def load_problem(path: str | os.PathLike[str], device: torch.device | str = "cpu", keyed: bool = False) -> Problem:
     """Traces the problem for PyTorch's `device`, which is the CPU for the simulator. It allocates no inputs."""
     origin, device = os.fspath(path), torch.device(device)
     if device.type == "cuda" and device.index is None:
         device = torch.device("cuda", torch.cuda.current_device() if torch.cuda.is_available() else 0)
     name = Path(origin).stem
     if source := load_source(origin, device):
-        inputs = source.sketch_inputs()
+        source, inputs = replace(source, keyed=keyed), source.sketch_inputs()
         problem = trace_problem(name, source, source.sketch_model(), inputs, device)
         if needs_real_model(problem):
             problem = trace_problem(name, source, source.make_model(), inputs, device)

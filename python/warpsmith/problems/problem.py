@@ -15,8 +15,10 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from warpsmith._engine import Graph, InputError, Unsupported, size_ranges, specialize
 from warpsmith.frontend.assumptions import read_as_storage
+from warpsmith.frontend.counters import KeyedDraws, new_key
 from warpsmith.frontend.formulas import Formulas
 from warpsmith.frontend.lowering import Tf32, lower
+from warpsmith.frontend.packing import KnownLengths, batch_sizes_among
 from warpsmith.frontend.partition import Fallback, Partition
 from warpsmith.frontend.substitutes import Substituting
 from warpsmith.frontend.symbols import Sizes, is_symbolic
@@ -28,6 +30,8 @@ from warpsmith.user_code import blamed_on
 
 Model = Callable[..., Any]
 
+KEY = "random.key"
+
 
 @dataclass(frozen=True)
 class Source:
@@ -37,6 +41,7 @@ class Source:
     make_model: Callable[[], Model]
     make_inputs: Callable[[], Sequence[Any]]
     without_dropout: bool = False
+    keyed: bool = False  # whether its random numbers may come from a key, in place of PyTorch's operators
 
     def call(self, model: Model, inputs: Sequence[Any], state: dict[str, torch.Tensor] | None = None) -> Any:
         """Runs `model` as the problem defines it, with `state` in place of its own parameters and buffers."""
@@ -45,10 +50,18 @@ class Source:
 
 
 @dataclass(frozen=True)
+class _Known:
+    """A result that follows from the lengths of packed sequences alone."""
+
+    tensor: torch.Tensor
+
+
+@dataclass(frozen=True)
 class Problem:
     """The graph's inputs are the example's tensors (in0, in1, ..., numbered among all its leaves), the model's state
-    by name, and constant0, ... Its outputs are the result's tensors (out0, ...), then "NAME.new" for each input that
-    the model changes in place. Those of dense inputs are written over them, and any other has storage of its own."""
+    by name, KEY if it draws, and constant0, ... Its outputs are the result's tensors (out0, ...), then "NAME.new" for
+    each input that the model changes or assigns. Those of dense inputs are written over them, and any other has
+    storage of its own."""
 
     name: str
     device: torch.device
@@ -61,10 +74,13 @@ class Problem:
     varying: Varying | None = None  # the graphs are for its example's sizes
     # The rest is empty for a graph in text form.
     source: Source | None = None
-    example_inputs: tuple[Any, ...] = ()  # with fake tensors
+    example_inputs: tuple[Any, ...] = ()  # with fake tensors, except for `lengths`
+    lengths: list[int] = field(default_factory=list)  # the leaves that give packed sequences their shapes
+    draws: list[int] = field(default_factory=list)  # how many numbers each draw takes from the key
     parameter_names: list[str] = field(default_factory=list)
     constants: dict[str, torch.Tensor] = field(default_factory=dict)
     mutated: list[str] = field(default_factory=list)
+    assigned: list[str] = field(default_factory=list)  # those of them that the model replaces with another tensor
     read_as_storage: list[str] = field(default_factory=list)  # inputs under an as_strided
     modes: tuple[bool, ...] = ()
     traced_inputs: dict[str, torch.Tensor] = field(default_factory=dict)  # fake, in the graph's order
@@ -115,6 +131,10 @@ class Problem:
         state = {**state_of(model), **self.constants}
         return {name: state[name].detach().to(self.device) for name in (*self.parameter_names, *self.constants)}
 
+    def new_key(self) -> dict[str, torch.Tensor]:
+        """The input that each call draws afresh, if there is one."""
+        return {KEY: new_key(self.device)} if KEY in self.traced_inputs else {}
+
     def name_of_constant(self, value: Any) -> str | None:
         """The input that stands for a tensor which the code found for itself."""
         with _disable_current_modes():
@@ -143,6 +163,7 @@ class Problem:
         assert self.result_structure is not None
         tensors = iter(outputs)
         leaves = [next(tensors) if isinstance(leaf, torch.Tensor) else leaf for leaf in self.result_leaves]
+        leaves = [leaf.tensor.clone() if isinstance(leaf, _Known) else leaf for leaf in leaves]
         return pytree.tree_unflatten(leaves, self.result_structure)
 
     def as_function(self, model: Model) -> Callable[..., list[torch.Tensor]]:
@@ -153,10 +174,14 @@ class Problem:
 
         def function(*tensors: torch.Tensor) -> list[torch.Tensor]:
             given = {name: t.clone() if name in self.mutated else t for name, t in zip(names, tensors, strict=True)}
-            result = source.call(
-                model, self.arguments_from(given), {name: given[name] for name in self.parameter_names}
-            )
-            outputs = [leaf for leaf in pytree.tree_leaves(result) if isinstance(leaf, torch.Tensor)]
+            state = {name: given[name] for name in self.parameter_names}
+            with _drawing_from(given) as draws:
+                result = source.call(model, self.arguments_from(given), state)
+            if draws and draws.sizes != self.draws:
+                raise Unsupported(f"{self.name} draws other random numbers in PyTorch than its kernels did")
+            pairs = zip(pytree.tree_leaves(result), self.result_leaves, strict=True)
+            outputs = [leaf for leaf, traced in pairs if isinstance(traced, torch.Tensor)]
+            given |= {name: state[name].to(given[name].dtype) for name in self.assigned}
             return outputs + [given[name] for name in self.mutated]
 
         return function
@@ -178,7 +203,9 @@ def modes_of(model: Model) -> tuple[bool, ...]:
     return tuple(module.training for module in model.modules()) if isinstance(model, nn.Module) else ()
 
 
-def from_callable(model: Model, example_inputs: Sequence[Any] | torch.Tensor, name: str | None = None) -> Problem:
+def from_callable(
+    model: Model, example_inputs: Sequence[Any] | torch.Tensor, name: str | None = None, keyed: bool = False
+) -> Problem:
     """A module, in its present mode and with its own weights, or a function, on the device of its tensors."""
     if not callable(model):
         raise InputError(f"the model must be a module or a function, not {type(model).__name__}")
@@ -188,7 +215,7 @@ def from_callable(model: Model, example_inputs: Sequence[Any] | torch.Tensor, na
     name = name or getattr(model, "__name__", type(model).__name__)
     tensors = [leaf for leaf in (*pytree.tree_leaves(inputs), *state_of(model).values()) if torch.is_tensor(leaf)]
     device = next((tensor.device for tensor in tensors if tensor.device.type != "cpu"), torch.device("cpu"))
-    return trace_problem(name, Source(name, lambda: model, lambda: inputs), model, inputs, device)
+    return trace_problem(name, Source(name, lambda: model, lambda: inputs, keyed=keyed), model, inputs, device)
 
 
 def trace_problem(
@@ -200,28 +227,93 @@ def trace_problem(
     symbolic: FakeTensorMode | None = None,
 ) -> Problem:
     """The tensors of `model` and `inputs` may be fake, and on any device. Those of the mode `symbolic` have sizes."""
+    traced = functools.partial(_traced_problem, name, source, model, inputs, device, symbolic)
+    lengths = KnownLengths(batch_sizes_among(tuple(inputs)) or None)
+    while True:
+        try:
+            problem = traced(lengths, False)
+            break
+        except InputError:
+            if (more := _with_lacking(lengths, source, inputs)) is None:
+                raise
+            lengths = more
+    if source.keyed and problem.fallbacks:
+        with contextlib.suppress(InputError):  # PyTorch's control flow can't be traced under a dispatch mode
+            return traced(lengths, True)
+    return problem
+
+
+def _with_lacking(lengths: KnownLengths, source: Source, inputs: Sequence[Any]) -> KnownLengths | None:
+    """For another trace, if this one failed for want of lengths that the example has."""
+    if lengths.lacking is None or (not lengths.lacking and lengths.given is not None):
+        return None
+    leaves, given = pytree.tree_leaves(tuple(inputs)), lengths.given or {}
+    places = [n for n, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor) and n not in given]
+    wanted = [places[n] for n in lengths.lacking if n < len(places)]
+    if len(wanted) < len(lengths.lacking) or any(leaves[n].ndim != 1 for n in wanted):
+        return None
+    if any(isinstance(leaves[n], FakeTensor) for n in wanted):
+        leaves = pytree.tree_leaves(tuple(source.make_inputs()))
+    return KnownLengths(given | {n: leaves[n] for n in wanted})
+
+
+@dataclass
+class _Call:
+    """What the model did while it was traced."""
+
+    structure: pytree.TreeSpec = field(init=False)  # of its result
+    known: dict[int, _Known] = field(default_factory=dict)  # by their places among the result's leaves
+    draws: list[int] = field(default_factory=list)
+    assigned: list[str] = field(default_factory=list)
+    replaced: list[str] = field(default_factory=list)  # by what can't take their place
+
+
+def _traced_problem(
+    name: str,
+    source: Source,
+    model: Model,
+    inputs: Sequence[Any],
+    device: torch.device,
+    symbolic: FakeTensorMode | None,
+    lengths: KnownLengths,
+    keyed: bool,
+) -> Problem:
     mode, tf32, dropout = symbolic or new_fake_mode(), Tf32.current(), WithoutDropout()
-    substituting = Substituting()
+    substituting, known = Substituting(), lengths.given or {}
     leaves, structure = pytree.tree_flatten(tuple(inputs))
-    leaves = [fake_like(leaf, mode, device) for leaf in leaves]
+    leaves = [known[n] if n in known else fake_like(leaf, mode, device) for n, leaf in enumerate(leaves)]
     state = {key: fake_like(value, mode, device) for key, value in state_of(model).items()}
-    arguments = {f"in{n}": leaf for n, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)}
-    if clash := arguments.keys() & state.keys():
+    arguments = {f"in{n}": leaf for n, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor) and n not in known}
+    if clash := (arguments.keys() | {KEY}) & state.keys():
         raise InputError(f"{source.origin}: the model's tensor {min(clash)} has the name of an input; rename it")
-    arguments |= state
+    with mode:
+        arguments |= state | ({KEY: new_key(device)} if keyed else {})
+    call = _Call()
 
     def function(*tensors: torch.Tensor) -> Any:
         given = dict(zip(arguments, tensors, strict=True))
         filled = pytree.tree_unflatten([given.get(f"in{n}", leaf) for n, leaf in enumerate(leaves)], structure)
-        with substituting, dropout if source.without_dropout else contextlib.nullcontext():
-            return call_with_state(model, filled, {key: given[key] for key in state})
+        after = {key: given[key] for key in state}
+        switched_off = dropout if source.without_dropout else contextlib.nullcontext()
+        with substituting, lengths, switched_off, _drawing_from(given) as draws:
+            returned, call.structure = pytree.tree_flatten(call_with_state(model, filled, after))
+        call.draws = draws.sizes if draws else []
+        call.known = {n: _Known(x) for n, x in enumerate(returned) if lengths.knows(x)}
+        for key, new in after.items():
+            if new is not given[key]:
+                (call.assigned if _can_stand_for(new, given[key]) else call.replaced).append(key)
+        returned = [None if n in call.known else x for n, x in enumerate(returned)]
+        return returned + [after[key].to(given[key].dtype) for key in call.assigned]
 
     with blamed_on(source.origin, "running the model"), torch.no_grad():
         traced = trace(function, list(arguments.values()), mode)
     module = traced.module
     names = list(arguments)
-    mutated = [names[place] for place in traced.mutated]
-    returned = results(module)[: traced.result_structure.num_leaves]
+    count, made = call.structure.num_leaves, traced.result_structure.num_leaves
+    returned = results(module)[:count]
+    new_values = {names[place]: node for place, node in zip(traced.mutated, results(module)[made:], strict=True)}
+    new_values |= zip(call.assigned, results(module)[count:made], strict=True)
+    mutated = list(new_values)
     if numbers := [x.meta["val"] for x in returned if isinstance(x, fx.Node) and is_symbolic(x.meta["val"])]:
         raise InputError(
             f"{source.origin}: the model returns a {type(hint(numbers[0])).__name__} that depends on a size"
@@ -229,13 +321,13 @@ def trace_problem(
     tensor_count = sum(isinstance(leaf, fx.Node) for leaf in returned)
     if tensor_count + len(mutated) == 0:
         raise InputError(f"{source.origin}: the model returns no tensor")
-    module.graph.output_node().args = ([node for node in results(module) if isinstance(node, fx.Node)],)
+    module.graph.output_node().args = ([*(x for x in returned if isinstance(x, fx.Node)), *new_values.values()],)
 
     addressed = [names[place] for place in read_as_storage(module)]
     partition = Partition(module, device)
     ports = {}
     for key, node in zip(names, placeholders(module), strict=True):
-        if node.users or key in mutated or (key not in state and not obstacle(node.meta["val"])):
+        if node.users or key in mutated or (key not in state and key != KEY and not obstacle(node.meta["val"])):
             ports[key] = node
         else:
             module.graph.erase_node(node)
@@ -244,6 +336,11 @@ def trace_problem(
     dense = itertools.takewhile(lambda key: not obstacle(x := ports[key].meta["val"]) and is_dense(x), mutated[::-1])
     updates = [list(ports).index(key) for key in dense][::-1]
     graphs, fallbacks = _graphs(module, partition, ports, output_names, updates, tf32)
+    lost = (
+        f"it reads {key}, and replaces it with a value of another shape or kind"
+        for key in call.replaced
+        if key in ports
+    )
     return Problem(
         name=name,
         device=device,
@@ -257,18 +354,31 @@ def trace_problem(
         parameter_names=[key for key in ports if key in state],
         constants=constants,
         mutated=mutated,
+        assigned=call.assigned,
+        lengths=list(known),
+        draws=call.draws,
         read_as_storage=addressed,
         modes=modes_of(model),
         traced_inputs={key: node.meta["val"] for key, node in ports.items()},
         module=module,
         partition=partition if fallbacks else None,
-        result_leaves=[leaf.meta["val"] if isinstance(leaf, fx.Node) else leaf for leaf in returned],
-        result_structure=traced.result_structure,
+        result_leaves=[
+            x.meta["val"] if isinstance(x, fx.Node) else call.known.get(n, x) for n, x in enumerate(returned)
+        ],
+        result_structure=call.structure,
         sized_graph=functools.partial(lower, module, graphs[0].inputs, output_names, tf32, updates=updates)
         if symbolic and graphs
         else None,
-        fault=traced.fault or substituting.fault,
+        fault=traced.fault or substituting.fault or lengths.fault or next(lost, None),
     )
+
+
+def _drawing_from(inputs: dict[str, torch.Tensor]) -> contextlib.AbstractContextManager[Any]:
+    return KeyedDraws(inputs[KEY]) if KEY in inputs else contextlib.nullcontext()
+
+
+def _can_stand_for(new: Any, old: torch.Tensor) -> bool:
+    return not obstacle(new) and new.shape == old.shape and new.is_floating_point() == old.is_floating_point()
 
 
 def needs_real_model(problem: Problem) -> bool:
@@ -277,6 +387,7 @@ def needs_real_model(problem: Problem) -> bool:
 
 
 def call_with_state(model: Model, inputs: Sequence[Any], state: dict[str, torch.Tensor]) -> Any:
+    """What the model assigns in place of one of its tensors replaces that in `state`."""
     if state and isinstance(model, nn.Module):
         return torch.func.functional_call(model, state, tuple(inputs))
     return model(*inputs)

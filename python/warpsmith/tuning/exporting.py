@@ -17,7 +17,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
 
 from warpsmith import _engine
-from warpsmith._engine import Error, Family, InputError, Tuned, TuneOptions
+from warpsmith._engine import Error, Family, InputError, Tuned, TuneOptions, Unsupported
 from warpsmith.frontend import recurrent
 from warpsmith.frontend.control_flow import has_control_flow
 from warpsmith.frontend.substitutes import Substituting
@@ -47,6 +47,10 @@ import torch
 
 def require_whole(problem: Problem) -> None:
     problem.require_whole("an export holds only warpsmith's kernels")
+    if problem.draws:
+        raise Unsupported(f"{problem.name} draws random numbers, and an export has no generator")
+    if problem.lengths:
+        raise Unsupported(f"{problem.name} is compiled for its example's lengths, which an export can't check")
 
 
 def export(

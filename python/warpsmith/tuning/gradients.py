@@ -14,8 +14,8 @@ from warpsmith.frontend.control_flow import has_control_flow
 from warpsmith.frontend.formulas import Formulas
 from warpsmith.frontend.lowering import lower
 from warpsmith.frontend.partition import Part
-from warpsmith.frontend.scan_gradients import scans_by_steps
 from warpsmith.frontend.symbols import formula_of
+from warpsmith.judging.loops import plain_loops
 from warpsmith.judging.reference import in_own_precision
 from warpsmith.problems.examples import examples_of, roles_of
 from warpsmith.problems.problem import Model, Problem
@@ -109,7 +109,7 @@ def training_kernels(
     if all(runs):
         ways = _compiled(halves, passes, problem.device), _reference(halves, Step(problem, model), needed, len(outputs))
         pair = Pair(forward.module, backward.module, *ways, [n for n, weight in enumerate(roles[1]) if weight])
-        with torch.no_grad(), scans_by_steps() if has_control_flow(forward.module) else contextlib.nullcontext():
+        with torch.no_grad(), plain_loops() if has_control_flow(forward.module) else contextlib.nullcontext():
             verdict = pair.judge(primals, given[len(halves.saved) :])
     if verdict.fault:
         raise Unsupported(f"the judge did not accept its two passes: {verdict.fault}")

@@ -14,6 +14,7 @@ from warpsmith._engine import Candidate, Family, InputError, Level, Tuned, TuneO
 from warpsmith.devices import open_device
 from warpsmith.files import read_source
 from warpsmith.frontend.control_flow import has_control_flow
+from warpsmith.frontend.recurrent import has_recurrent_layers
 from warpsmith.frontend.symbols import Sizes, formula_of
 from warpsmith.frontend.tracing import new_fake_mode
 from warpsmith.judging.reference import Reference
@@ -70,11 +71,11 @@ def optimize(
     if isinstance(model, str | os.PathLike):
         if example_inputs is not None:
             raise InputError("a problem file has its own inputs, so it takes no example inputs")
-        problem = load_problem(model, torch_device(open_device(device))).at_sizes({})
+        problem = load_problem(model, torch_device(open_device(device)), keyed=not fallback).at_sizes({})
     elif example_inputs is None:
         raise InputError("a module or a function needs example inputs")
     else:
-        problem = from_callable(model, example_inputs)
+        problem = from_callable(model, example_inputs, keyed=not fallback)
         if problem.device.type not in {"auto": ("cpu", "cuda"), "cuda": ("cuda",), "sim": ("cpu",)}[device]:
             raise InputError(
                 f"the device is {device!r}, and the tensors are on {problem.device};"
@@ -199,10 +200,16 @@ def prepare_judging(
         examples = examples_of(problem, model())
         options.rules = rules = rules_from(graph, examples, *roles_of(problem, model()))
         examples = [x if rule.address or problem.varying else None for rule, x in zip(rules, examples, strict=True)]
-    if problem.module is not None and has_control_flow(problem.module):
-        # PyTorch's own operators call torch.compile, which can't run under the judge's modes, and have no limit.
+    if problem.module is not None and _needs_its_trace(problem, problem.module):
         return Reference.of(problem.module, graph, problem.device), examples
     return Reference.of(lambda *tensors: problem.as_function(model())(*tensors), graph, problem.device), examples
+
+
+def _needs_its_trace(problem: Problem, module: torch.fx.GraphModule) -> bool:
+    """As its reference. PyTorch's control flow calls torch.compile, which can't run under the judge's modes, and has no
+    limit. Draws in float64 would take more bits. A layer that a closure holds refuses inputs wider than its weights."""
+    holds_weights = any(x.is_floating_point() for x in problem.constants.values())
+    return has_control_flow(module) or bool(problem.draws) or (holds_weights and has_recurrent_layers(module))
 
 
 def tune_options(problem: Problem, settings: Settings) -> TuneOptions:

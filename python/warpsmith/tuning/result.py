@@ -6,7 +6,7 @@ import json
 import os
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.utils import _pytree as pytree
@@ -105,12 +105,19 @@ class Result:
             torch.autograd.graph.increment_version([tensors[place] for place in self._updated])
             return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-        given = _checked_for_model(problem, arguments, {**state_of(model), **self._constants})
-        tensors = [given[name] for name in problem.traced_inputs]
-        if reason := self._broken_switch() or self._broken_layout(given) or self._other_branch(model, given):
+        given = _checked_for_model(problem, arguments, {**state_of(model), **self._constants, **problem.new_key()})
+        if (
+            reason := self._broken_switch()
+            or self._other_lengths(given)
+            or self._broken_layout(given)
+            or self._other_branch(model, given)
+        ):
             warnings.warn(FallbackWarning([Fallback("the whole model", reason)]), stacklevel=2)
             assert problem.source is not None
             return problem.source.call(model, arguments)
+        # Someone else may hold the tensor that the model replaces.
+        assigned = [name for name in problem.assigned if not isinstance(given[name], torch.nn.Parameter)]
+        tensors = [given[name].clone() if name in assigned else given[name] for name in problem.traced_inputs]
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
             tensors = [
                 given[name].clone() if name in problem.mutated else given[name] for name in problem.traced_inputs
@@ -123,7 +130,10 @@ class Result:
             outputs = self._runner(*tensors)
         for name, value in zip(problem.mutated, outputs[len(outputs) - len(problem.mutated) :], strict=True):
             is_state = name in problem.parameter_names
-            if value is given[name]:
+            if name in assigned:
+                path, _, attribute = name.rpartition(".")
+                setattr(cast(torch.nn.Module, model).get_submodule(path), attribute, value)
+            elif value is given[name]:
                 torch.autograd.graph.increment_version(value)
             else:
                 (given[name].detach() if is_state else given[name]).copy_(value.detach() if is_state else value)
@@ -139,6 +149,13 @@ class Result:
         if self._uses_tf32 and any(then > now for then, now in zip(self._problem.tf32, Tf32.current(), strict=True)):
             return "its kernels may use TF32, which is now off"
         return None
+
+    def _other_lengths(self, given: dict[str, torch.Tensor]) -> str | None:
+        if not (places := self._problem.lengths):
+            return None
+        examples = pytree.tree_leaves(self._problem.example_inputs)
+        others = (n for n in places if torch.as_tensor(given[f"in{n}"]).tolist() != examples[n].tolist())
+        return next((f"its kernels are for the example's lengths, and in{n} has others" for n in others), None)
 
     def _broken_layout(self, given: dict[str, torch.Tensor]) -> str | None:
         problem = self._problem
@@ -276,6 +293,8 @@ def _checked_for_model(problem: Problem, arguments: Sequence[Any], state: dict[s
     for n, (example, leaf) in enumerate(zip(examples, leaves, strict=True)):
         if not isinstance(example, torch.Tensor) and leaf is not example and repr(leaf) != repr(example):
             raise InputError(f"in{n} is {leaf!r}, and the kernels were made for {example!r}")
+    # Other lengths give other shapes, and such a call is PyTorch's.
+    may_vary = problem.varying or problem.lengths
     for name, traced in problem.traced_inputs.items():
-        check_tensor(name, given[name], traced.dtype, None if problem.varying else traced.shape, problem.device)
+        check_tensor(name, given[name], traced.dtype, None if may_vary else traced.shape, problem.device)
     return given

@@ -21,7 +21,7 @@ from warpsmith.workers.jobs import Findings, Options
 
 
 def compile_problem(path: str, options: Options, host: Host, findings: Findings) -> None:
-    problem = load_problem(path, host.torch_device).at_sizes({})
+    problem = load_problem(path, host.torch_device, keyed=not options.fallback).at_sizes({})
     settings = optimizing.Settings(options.budget, options.fallback, baselines=False)
     if not problem.fallbacks:
         _Compilation(problem, settings, options, host, findings).run()

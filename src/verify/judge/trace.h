@@ -37,6 +37,7 @@ struct OperatorCall {
   std::vector<int> writes;
   std::vector<double> numbers;        // its scalar operands
   std::vector<std::string> switches;  // the names of its other arguments that are set
+  double repeats = 1;                 // the calls that it stands for, as only the first steps of a loop are watched
 
   bool is(std::initializer_list<std::string_view> names) const { return std::ranges::count(names, name) > 0; }
   bool mentions(std::initializer_list<std::string_view> parts) const {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "verify/judge/input_rules.h"
 #include "verify/judge/trace.h"
@@ -48,7 +49,7 @@ CallFacts facts_of(const OperatorCall& call) {
 void add_arithmetic(Instance& instance, const Trace& trace, Tf32Switches tf32) {
   std::vector<const OperatorCall*> tf32_gemms;
   Precision& precision = instance.precision;
-  int64_t terms = 0;
+  double terms = 0;
   double largest = 0;
   instance.reads_everything = true;
   for (const OperatorCall& call : trace.calls) {
@@ -63,19 +64,20 @@ void add_arithmetic(Instance& instance, const Trace& trace, Tf32Switches tf32) {
       }
     }
     const CallFacts facts = facts_of(call);
-    terms += facts.terms;
-    if (facts.multiply_adds == 0 && !facts.convolution) continue;
+    const double multiply_adds = facts.multiply_adds * call.repeats;
+    terms += static_cast<double>(facts.terms) * call.repeats;
+    if (multiply_adds == 0 && !facts.convolution) continue;
     const DType type = call.inputs.back().dtype;
     const bool in_tf32 = type == DType::F32 && (facts.convolution ? tf32.convolution : tf32.matmul);
     if (in_tf32) tf32_gemms.push_back(&call);
-    instance.work.gemm_flops += 2 * facts.multiply_adds;
-    if (facts.multiply_adds > largest) {
-      largest = facts.multiply_adds;
+    instance.work.gemm_flops += 2 * multiply_adds;
+    if (multiply_adds > largest) {
+      largest = multiply_adds;
       instance.work.gemm_type = type;
       instance.work.tf32 = in_tf32;
     }
   }
-  precision.reduction_length = std::max<int64_t>(terms, 1);
+  precision.reduction_length = std::max<int64_t>(std::llround(terms), 1);
   precision.tf32 = !tf32_gemms.empty();
   if (instance.signature.backward) return;
   precision.exact_jumps = has_exact_jumps(trace, instance.signature.rules);

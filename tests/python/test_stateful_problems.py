@@ -1,0 +1,86 @@
+"""Models that draw random numbers or assign their own tensors, in `optimize`."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from scipy import stats
+from torch import nn
+
+import warpsmith
+from support import assert_same
+from warpsmith._engine import Unsupported
+from warpsmith.problems.loading import load_problem
+from warpsmith.problems.problem import from_callable
+
+
+def test_with_fallback_off_each_call_draws_from_a_new_key(tmp_path: Path) -> None:
+    def noisy(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        return x * torch.randn(x.shape), x * torch.randn_like(x)
+
+    x = torch.ones(2048)
+    assert from_callable(noisy, x).fallbacks
+    fast = warpsmith.optimize(noisy, x, fallback=False)
+    assert fast.verdict.accepted
+    torch.manual_seed(0)
+    first, second = fast(x), fast(x)
+    torch.manual_seed(0)
+    assert_same(fast(x), first, 0)
+    draws = torch.stack([*first, *second])
+    assert stats.kstest(draws.flatten(), "norm").pvalue > 1e-3
+    assert (draws.corrcoef() - torch.eye(4)).abs().max() < 0.1
+    with pytest.raises(Unsupported, match="draws random numbers"):
+        fast.export(tmp_path)
+
+
+@pytest.mark.parametrize("noise", [lambda x: x * torch.randn_like(x), nn.Dropout(0.3)])
+def test_the_backward_pass_draws_the_same_numbers(noise) -> None:
+    x = torch.ones(8, 32, requires_grad=True)
+    y = warpsmith.optimize(noise, x, fallback=False)(x)
+    assert y.std() > 0.3
+    assert_same(torch.autograd.grad(y.sum(), x)[0], y)
+
+
+def test_a_file_has_no_dropout_between_recurrent_layers(tmp_path: Path) -> None:
+    (path := tmp_path / "problem.py").write_text(
+        "import torch\nModel = lambda: torch.nn.GRU(4, 4, 2, dropout=0.5)\n"
+        "get_inputs = lambda: [torch.randn(3, 2, 4)]\n"
+    )
+    problem = load_problem(path)
+    assert problem.has_dropout and not problem.fallbacks
+
+
+class Cell(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.linear, self.hidden = nn.Linear(8, 8), torch.ones(3, 8)
+        self.register_buffer("before", torch.zeros(3, 8))
+
+    def forward(self, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        oldest = self.before
+        self.before, self.hidden = self.hidden, (x + self.linear(self.hidden)).tanh()
+        return self.hidden * 2, oldest
+
+
+@pytest.mark.parametrize("with_gradients", [False, True])
+def test_a_tensor_that_the_model_assigns_is_state(with_gradients: bool) -> None:
+    ours, theirs, steps = Cell(), Cell(), torch.randn(3, 3, 8)
+    theirs.load_state_dict(ours.state_dict())
+    fast, first = warpsmith.optimize(ours, steps[0], fallback=False), ours.hidden
+    assert fast.verdict.accepted
+    with torch.set_grad_enabled(with_gradients):
+        results = [[model(x) for x in steps] for model in (fast, theirs)]
+    assert_same([results[0], ours.hidden, ours.before], [results[1], theirs.hidden, theirs.before])
+    assert (first == 1).all()
+    if with_gradients:
+        assert_same(*(torch.autograd.grad(model.hidden.sum(), model.linear.weight) for model in (ours, theirs)))
+
+
+def test_state_that_grows_is_refused() -> None:
+    class Growing(Cell):
+        def forward(self, x: torch.Tensor) -> torch.Tensor:
+            self.hidden = torch.cat([self.hidden, x])
+            return self.hidden.sum(0)
+
+    with pytest.raises(Unsupported, match="it reads hidden, and replaces it"):
+        warpsmith.optimize(Growing(), torch.ones(1, 8))
