@@ -102,7 +102,8 @@ class KnownLengths(TorchFunctionMode):
     def _layers(self, kind: str, data: torch.Tensor, batch_sizes: torch.Tensor, *rest: Any) -> Any:
         rows, is_there, lengths = self._places(data, batch_sizes, False, len(batch_sizes))
         x = _spread(data, rows, is_there, 0)
-        output, *last = recurrent.by_layers(recurrent.whole, kind, x, *(*rest, False, is_there))
+        arguments: Any = (x, *rest, False)  # with its steps first
+        output, *last = recurrent.by_layers(recurrent.whole, kind, *arguments, mask=is_there)
         return self._packed(output, lengths, False)[0], *last
 
 

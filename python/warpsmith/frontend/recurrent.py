@@ -182,6 +182,7 @@ def by_layers(
     trains: bool,
     bidirectional: bool,
     batch_first: bool,
+    *,
     mask: torch.Tensor | None = None,
 ) -> tuple[torch.Tensor, ...]:
     """PyTorch's function of that `kind`, by calls of `run`, which takes what the operator does."""
