@@ -32,6 +32,17 @@ def launches(function, *arguments):
     return [line.split()[1].partition("_")[0] for line in lines if line.startswith("launch ")]
 
 
+def test_a_subnormal_weight_keeps_an_infinite_value_infinite():
+    def attend(q, k, v):
+        return (q @ k.mT).softmax(-1) @ v
+
+    # The key that outweighs the others by e^95 comes in a later tile than one infinity, and in the tile of another.
+    q, k, v = torch.zeros(2, 16, 32), torch.zeros(2, 256, 32), torch.ones(2, 256, 32)
+    q[..., 0], k[:, -1, 0], v[:, 0, 0], v[:, -2, 1] = 1, 95, math.inf, -math.inf
+    assert launches(attend, q, k, v)[0] == "attention"
+    assert compiled(attend)(q, k, v)[1, 0, :3].tolist() == [math.inf, -math.inf, 1]
+
+
 def paged(q, key_pages, value_pages, table, length):
     k, v = (pages[table].flatten(1, 2).transpose(1, 2) for pages in (key_pages, value_pages))
     live = torch.arange(k.shape[2], device=q.device) < length[:, None]

@@ -7,6 +7,18 @@ namespace warpsmith::strategy {
 
 using namespace schedule;
 
+namespace {
+
+/// QuickExp2, with what would be subnormal rounded up and not flushed: a weight of 0 makes NaN of an infinite value.
+std::string unflushed_exp2(Builder& b, const std::string& x) {
+  constexpr double kLeastNormal = -126;
+  constexpr double kRoundsToZero = -150;
+  const std::string power = b.apply(Op::QuickExp2, {b.apply(Op::Maximum, {x, b.number(kLeastNormal)})});
+  return b.apply(Op::Where, {b.apply(Op::Less, {x, b.number(kRoundsToZero)}), b.number(0), power});
+}
+
+}  // namespace
+
 std::string passes(const AttentionForm::Test& test, Emitter& emitter, Builder& builder) {
   return test.holds ? emitter(test.term) : builder.apply(Op::Not, {emitter(test.term)});
 }
@@ -56,15 +68,17 @@ OnlineSoftmax::Step OnlineSoftmax::add(Emitter& emitter, const std::string& prod
   const std::string factor = b.number(to_exponent);
   const auto exponent = [&](const std::string& x) { return b.apply(Op::Mul, {b.apply(Op::Sub, {x, shift}), factor}); };
   Step step;
-  step.correction = b.apply(Op::QuickExp2, {exponent(old_top)});
+  const auto exp2 = [&](const std::string& x) {
+    return form_.scores.type == DType::F32 ? unflushed_exp2(b, x) : b.apply(Op::QuickExp2, {x});
+  };
+  step.correction = exp2(exponent(old_top));
   // One fused multiply-add, unless a huge score, such as a mask's, could overflow in it, or its rounding would show.
   // It does in a stored logsumexp, since the largest score's weight is then not quite 1.
   const bool fuses = to_exponent * left_out <= 1 && form_.scores.type != DType::F32 && region_.stores.size() == 1 &&
                      (full || !form_.has_soft_masks());
-  step.weights =
-      b.apply(Op::QuickExp2, {fuses ? b.apply(Op::Sub, {b.apply(Op::Mul, {score, b.number(to_exponent * left_out)}),
-                                                        b.apply(Op::Mul, {shift, factor})})
-                                    : exponent(whole(score))});
+  step.weights = exp2(fuses ? b.apply(Op::Sub, {b.apply(Op::Mul, {score, b.number(to_exponent * left_out)}),
+                                                b.apply(Op::Mul, {shift, factor})})
+                            : exponent(whole(score)));
   b.add(Assign{total_, b.apply(Op::Mul, {b.read(total_), step.correction})});
   b.add(Accumulate{total_, {step.weights}, keys});
   // A NaN that is dropped here still reaches the result, through the total.
