@@ -120,24 +120,7 @@ Nodes lower_backward(Graph& graph, const std::function<Nodes(Graph&, const Nodes
                      const Nodes& gradients, const std::optional<std::vector<int>>& wanted) {
   Graph forward;
   add_outputs(forward, function(forward, inputs_like(forward, graph, operands)));
-  // Autograd gives zeros for a result that nothing uses, and those would make NaN of an infinite slope.
-  const auto is_zero = [&](NodeId id) {
-    while (is_plain_view(graph[id])) id = graph[id].operands[0];
-    return graph[id].primitive == Primitive::Constant && graph[id].value.real == 0;
-  };
-  const bool are_all_zero = std::ranges::all_of(gradients, is_zero);
-  std::vector<int> used;
-  Nodes arguments = operands;
-  auto gradient = gradients.begin();
-  for (int n = 0; n < std::ssize(forward.outputs()); ++n) {
-    if (!is_float(forward[forward.outputs()[n].node].dtype)) continue;
-    if (are_all_zero || !is_zero(*gradient)) {
-      used.push_back(n);
-      arguments.push_back(*gradient);
-    }
-    ++gradient;
-  }
-  return inlined(graph, vjp_in_chunks(forward, {.inputs = wanted, .outputs = used}), arguments);
+  return inlined(graph, vjp_in_chunks(forward, {.inputs = wanted}), chained(operands, gradients));
 }
 
 }  // namespace warpsmith::aten

@@ -12,9 +12,9 @@ from support import assert_same, compiled, first_schedule, on_simulator
 
 
 def steps_in(schedule):
-    """Of the loops that the host runs. It never waits for a condition."""
+    """The lengths of its loops, outside the rare branch. The host never waits for a condition."""
     assert " while " not in schedule
-    return [int(count) for count in re.findall(r"^ *loop (\d+)", schedule, re.MULTILINE)]
+    return sorted({int(count) for count in re.findall(r"(?:\nloop|, for) (\d+) (?:\{|steps; a thread)", schedule)})
 
 
 def in_float64(function, inputs):
@@ -80,6 +80,16 @@ def test_a_special_value_goes_where_the_steps_take_it(place, value):
     got = on_simulator(by_scan(gated_delta if place < 4 else gla), *inputs)
     assert got[1][:9].isfinite().all() and not got[1][9].isfinite().all()
     assert_same(got, by_python(gated_delta if place < 4 else gla)(*inputs))
+
+
+def test_a_special_factor_that_leaves_a_sum_is_noticed():
+    def step(state, q, k, v, bonus):
+        return state * 0.9 + outer(k, v), read(q, state + outer(k, v * bonus))
+
+    inputs = inputs_for(17)[:4]
+    inputs.append(torch.randn_like(inputs[3]))
+    inputs[4][5, 0, 0, 3] = torch.inf
+    assert_same(on_simulator(by_scan(step), *inputs), by_python(step)(*inputs))
 
 
 def test_the_rare_branch_shares_large_states_out_by_heads():

@@ -251,3 +251,37 @@ def test_control_flow_that_stays_with_pytorch_says_why() -> None:
     assert list(map(str, from_callable(function, torch.randn(2, 2)).fallbacks)) == [
         "cond (its function uses as_strided)"
     ]
+
+
+def two_states_from_one(first, x):
+    def step(state, x):
+        h, c = state
+        c = c * 0.9 + x + h * 0.1
+        return (c.tanh(), c), h.clone()
+
+    return scan(step, (first, first), x)
+
+
+def capturing_its_first_state(first, x):
+    return scan(lambda h, x: (h * 0.5 + x + first, h.clone()), first, x)
+
+
+def nested_capture(first, x):
+    return scan(lambda h, y: (capturing_its_first_state(h, x * y)[0], h.clone()), first, x)
+
+
+@pytest.mark.parametrize("function", [two_states_from_one, capturing_its_first_state, nested_capture])
+def test_a_tensor_that_a_scan_is_given_twice_is_two_operands(function):
+    inputs = torch.randn(5), torch.randn(4, 5)
+    expected = function(*inputs)
+    assert_same(warpsmith.optimize(function, inputs, fallback=False)(*inputs), expected)
+    if function is not nested_capture:  # which AOTAutograd refuses
+        assert_same(compiled(function)(*inputs), expected)
+
+
+def test_the_judge_sees_a_step_that_was_traced_wrongly():
+    def function(first, x):
+        factor = 0.5 if type(first) is torch.Tensor else 0.25
+        return scan(lambda h, x: (h * factor + x, h.clone()), first, x)
+
+    assert not warpsmith.optimize(function, (torch.randn(5), torch.randn(4, 5))).verdict.accepted

@@ -1,17 +1,22 @@
 """PyTorch's scan, associative_scan, while_loop and cond as plain functions of tensors. A trace gives each its functions
 as arguments. Here they move into the node's target, so that nothing which copies or runs nodes has to know of them."""
 
+import contextlib
 import functools
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import fx
 from torch._guards import active_fake_mode
 from torch._higher_order_ops.associative_scan import associative_scan_op, generic_associative_scan
 from torch._higher_order_ops.cond import cond_op
-from torch._higher_order_ops.scan import scan_op
+from torch._higher_order_ops.scan import scan_op, trace_scan
+from torch._higher_order_ops.utils import reenter_make_fx
 from torch._higher_order_ops.while_loop import while_loop_op
+from torch.utils import _pytree as pytree
 
 from warpsmith import _engine
 from warpsmith._engine import Graph, InputError
@@ -27,6 +32,16 @@ def while_by_steps(condition: Callable[..., Any], step: Step, state: Tensors, ca
             return list(state)
         state = step(*state, *captured)
     raise InputError(f"a while loop has not ended after {_engine.WHILE_LOOP_LIMIT} steps, which is its limit")
+
+
+def states_apart() -> contextlib.AbstractContextManager[Any]:
+    """PyTorch traces a scan's step on the operands themselves if they are fake. One that is given twice, as two first
+    states or also as a capture, would then stand for the same argument at every step."""
+
+    def on_copies(step: Step) -> Callable[..., fx.GraphModule]:
+        return lambda *operands: reenter_make_fx(step)(*pytree.tree_map_only(torch.Tensor, torch.clone, operands))
+
+    return mock.patch.object(sys.modules[trace_scan.__module__], "reenter_make_fx", on_copies)
 
 
 class ControlFlow:

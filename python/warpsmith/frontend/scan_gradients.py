@@ -44,9 +44,12 @@ def _under_this_autocast(step: Step, device: str) -> Step:
 
 
 def scan(combine_fn: Step, init: Any, xs: Any, additional_inputs: Any) -> Any:
-    if not torch.compiler.is_dynamo_compiling() and active_fake_mode() is not None and torch.is_grad_enabled():
+    if not torch.compiler.is_dynamo_compiling() and active_fake_mode() is not None:
+        # AOTAutograd refuses first states that share memory, such as one tensor of zeros for two.
+        init = [x.clone() for x in init]
         operands = (*init, *xs, *additional_inputs)
-        trains = any(isinstance(x, torch.Tensor) and x.requires_grad for x in operands) and not is_transformed()
+        needs_gradient = any(isinstance(x, torch.Tensor) and x.requires_grad for x in operands)
+        trains = torch.is_grad_enabled() and needs_gradient and not is_transformed()
         if trains and has_pytorchs_derivative(combine_fn, init, xs, additional_inputs):
             return _Scan.apply(combine_fn, len(init), len(xs), *operands)
     return scan_op(combine_fn, init, xs, additional_inputs)

@@ -233,6 +233,7 @@ def _record(
     with (
         compile_lock,
         without_collections(),
+        control_flow.states_apart(),
         torch.inference_mode(False),
         torch.set_grad_enabled(with_gradients),
         mode,

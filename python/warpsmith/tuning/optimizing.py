@@ -1,5 +1,6 @@
 """The main job: a problem in, and kernels out that are verified, timed, and ready to call or export."""
 
+import contextlib
 import copy
 import functools
 import os
@@ -17,6 +18,7 @@ from warpsmith.frontend.control_flow import has_control_flow
 from warpsmith.frontend.recurrent import has_recurrent_layers
 from warpsmith.frontend.symbols import Sizes, formula_of
 from warpsmith.frontend.tracing import new_fake_mode
+from warpsmith.judging.loops import plain_loops
 from warpsmith.judging.reference import Reference
 from warpsmith.judging.runner import function_candidate
 from warpsmith.problems.dropout import without_dropout
@@ -202,14 +204,20 @@ def prepare_judging(
         examples = [x if rule.address or problem.varying else None for rule, x in zip(rules, examples, strict=True)]
     if problem.module is not None and _needs_its_trace(problem, problem.module):
         return Reference.of(problem.module, graph, problem.device), examples
-    return Reference.of(lambda *tensors: problem.as_function(model())(*tensors), graph, problem.device), examples
+    loops = problem.module is not None and has_control_flow(problem.module)
+
+    def function(*tensors: torch.Tensor) -> list[torch.Tensor]:
+        with plain_loops() if loops else contextlib.nullcontext():
+            return problem.as_function(model())(*tensors)
+
+    return Reference.of(function, graph, problem.device), examples
 
 
 def _needs_its_trace(problem: Problem, module: torch.fx.GraphModule) -> bool:
-    """As its reference. PyTorch's control flow calls torch.compile, which can't run under the judge's modes, and has no
-    limit. Draws in float64 would take more bits. A layer that a closure holds refuses inputs wider than its weights."""
+    """As its reference. Draws in float64 would take more bits. A layer that a closure holds refuses inputs wider than
+    its weights."""
     holds_weights = any(x.is_floating_point() for x in problem.constants.values())
-    return has_control_flow(module) or bool(problem.draws) or (holds_weights and has_recurrent_layers(module))
+    return bool(problem.draws) or (holds_weights and has_recurrent_layers(module))
 
 
 def tune_options(problem: Problem, settings: Settings) -> TuneOptions:
