@@ -154,7 +154,19 @@ def one_step_differs(x: torch.Tensor, h: torch.Tensor, w: torch.Tensor) -> Any:
     return h
 
 
-@pytest.mark.parametrize(("function", "loops"), [(vanilla_rnn, 1), (backwards_with_two_lags, 1), (one_step_differs, 2)])
+def assigning_slices(x: torch.Tensor, h: torch.Tensor, w: torch.Tensor) -> Any:
+    outputs, overlapping = x.new_zeros(2, len(x), 12), x.new_ones(len(x) + 5, 12)
+    for t in range(len(x)):
+        h = (h @ w[:12] * 0.1 + x[t]).tanh()
+        outputs[:, -1 - t] = h
+        overlapping[t + 1 : t + 3] = h
+    return outputs, overlapping
+
+
+@pytest.mark.parametrize(
+    ("function", "loops"),
+    [(vanilla_rnn, 1), (backwards_with_two_lags, 1), (one_step_differs, 2), (assigning_slices, 1)],
+)
 def test_a_traced_loop_is_rolled_up_again(function: Callable[..., Any], loops: int) -> None:
     inputs = torch.randn(78, 2, 12), torch.randn(2, 12), torch.randn(24, 12)
     result = warpsmith.optimize(function, inputs, fallback=False)

@@ -136,9 +136,52 @@ TEST(Loops, TheEvaluatorRunsForwardsAndBackwards) {
 TEST(Loops, AStackedStateLivesInItsStack) {
   for (const int width : {24, 7}) {
     for (const char* head : {"5", "5 reversed"}) {
-      const Schedule schedule = expect_loop_agrees(decaying_sum(head, width));
+      const Graph graph = loop_graph(decaying_sum(head, width));
+      const Schedule schedule = plan_plainly(graph, {}).schedule();
+      EXPECT_EQ(disagreement(graph, schedule), "");
       ASSERT_EQ(schedule.loops.size(), 1);
       EXPECT_EQ(schedule.loops[0].end - schedule.loops[0].first, 1);
+    }
+  }
+}
+
+TEST(Loops, AnElementwiseStateStaysInRegisters) {
+  for (const char* head : {"5", "5 reversed"}) EXPECT_TRUE(expect_loop_agrees(decaying_sum(head, 70)).loops.empty());
+}
+
+std::string rare_branch(const std::string& taken, const std::string& row) {
+  return fmt::format(R"(
+h = input "h" f32[6, 100]
+taken = constant bool {}
+go, y = loop 1 while rarely carries(taken, h) captures(h) {{
+  go = input "go" bool[]
+  otherwise = input "otherwise" f32[6, 100]
+  h = input "h" f32[6, 100]
+  last = loop 3 carries(h) {{
+    h = input "h" f32[6, 100]
+    turned = view [6, 100] h[{}, 99 - i1]
+    square = mul(h, h)
+    next = sub(turned, square)
+    small = tanh(next)
+    output "next" small
+  }}
+  no = constant bool 0
+  output "no" no
+  output "last" last
+}}
+output "y" y
+)",
+                     taken, row);
+}
+
+TEST(Loops, ARareBranchNeedsNoHostAndKeepsItsBlocksApart) {
+  for (const auto& [row, blocks] : {std::pair("i0", 6), {"5 - i0", 1}}) {
+    for (const char* taken : {"0", "1"}) {
+      const Schedule schedule = expect_loop_agrees(rare_branch(taken, row));
+      EXPECT_TRUE(schedule.loops.empty());
+      const auto kernel = std::ranges::find(schedule.kernels, "rare_loop", &schedule::Kernel::name);
+      ASSERT_NE(kernel, schedule.kernels.end());
+      EXPECT_EQ(volume(kernel->grid), blocks);
     }
   }
 }
@@ -277,8 +320,12 @@ TEST(Loops, TheWidenedGraphGivesTheSameValues) {
 
 TEST(Loops, OneLaunchRunsAllTheSteps) {
   const std::shared_ptr<Device> device = open_simulator({});
-  for (const auto& [text, meets] :
-       {std::pair(decaying_sum("5 reversed", 4096), false), {projected_rnn(3, 40), false}, {mixing_rows(), true}}) {
+  // An element's neighbour is in its own block, but not in its own thread.
+  std::string swapping = decaying_sum("5 reversed", 4096);
+  const std::string own = "kept = mul(h, half)";
+  swapping.replace(swapping.find(own), own.size(),
+                   "other = view [4096] h[i0 / 2 * 2 + 1 - i0 % 2]\nkept = mul(other, half)");
+  for (const auto& [text, meets] : {std::pair(swapping, false), {projected_rnn(3, 40), false}, {mixing_rows(), true}}) {
     const Tuned tuned = tune(loop_graph(text), device, {.launching = Launching::Megakernel});
     EXPECT_TRUE(tuned.verdict.accepted()) << tuned.verdict.reason();
     const Executable& executable = tuned.program->executable();
@@ -295,7 +342,7 @@ TEST(Loops, OneLaunchRunsAllTheSteps) {
 TEST(Loops, LaunchLinesSayTheSame) {
   for (const std::string& text : {decaying_sum("5 reversed"), doubling_until("4")}) {
     const Graph graph = loop_graph(text);
-    const Executable generated = generate(plan_graph(graph, {}).schedule(), {}, Sources::Single);
+    const Executable generated = generate(plan_plainly(graph, {}).schedule(), {}, Sources::Single);
     const LaunchLines lines(source_named("loop.cu", launch_lines_of(generated) + generated.sources[0].text));
     const std::shared_ptr<Device> device = open_simulator({});
     const auto program =
@@ -315,8 +362,9 @@ TEST(Loops, BadTextIsRefusedWithTheReason) {
   EXPECT_THAT(graph_error(decaying_sum("5 while")), HasSubstr("slices and stacks nothing"));
   EXPECT_THAT(graph_error(with(decaying_sum("5"), "last, all", "last")), HasSubstr("1 names for 2 results"));
   EXPECT_THAT(graph_error(with(decaying_sum("5"), "\"next\" next", "\"next\" half")), HasSubstr("a step gives f32[]"));
+  EXPECT_THAT(graph_error(with(doubling_until("4"), "while", "while rarely")), HasSubstr("a rare loop is"));
 
-  const std::string schedule = to_text(plan_graph(loop_graph(decaying_sum("5")), {}).schedule());
+  const std::string schedule = to_text(plan_plainly(loop_graph(decaying_sum("5")), {}).schedule());
   const auto schedule_error = [](const std::string& text) {
     return error_of<InputError>([&] { generate(parse_schedule(text), {}); });
   };

@@ -15,6 +15,10 @@ constexpr int kFewestRolled = 32;
 constexpr int kMostPeriodsTried = 16;
 constexpr double kMostRolledBytes = 1 << 30;
 
+Graph without_dead_nodes(const Graph& graph) {
+  return rewrite(graph, [](Graph& copy, const Node& node) { return copy.add(node); });
+}
+
 bool does_the_same(const Node& a, const Node& b) {
   const auto key = [](const Node& n) {
     return std::tie(n.primitive, n.dtype, n.shape, n.op, n.valid, n.bounds, n.reducer, n.field, n.axes, n.descending,
@@ -257,8 +261,8 @@ class Roller {
 
 std::optional<Graph> with_repeats_rolled(const Graph& graph) {
   if (!graph.sizes().empty() || graph.node_count() < kFewestRolled) return std::nullopt;
-  // Dead nodes would hide the period.
-  const Graph live = rewrite(graph, [](Graph& copy, const Node& node) { return copy.add(node); });
+  // Dead nodes would hide the period, and so would assignments.
+  const Graph live = without_dead_nodes(with_assignments_stacked(without_dead_nodes(graph), kFewestRolled));
   const std::optional<Repetition> runs = RepetitionFinder(live).find();
   const std::optional<Graph> rolled = runs ? Roller(live, *runs).run() : std::nullopt;
   return rolled ? with_repeats_rolled(*rolled).value_or(*rolled) : rolled;
