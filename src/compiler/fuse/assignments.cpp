@@ -46,11 +46,13 @@ std::map<NodeId, std::vector<NodeId>> runs_of_assignments(const Graph& graph) {
 
 }  // namespace
 
-Graph with_assignments_stacked(const Graph& graph, size_t fewest) {
-  const std::map<NodeId, std::vector<NodeId>> runs = runs_of_assignments(graph);
+std::optional<Graph> with_assignments_stacked(const Graph& graph, size_t fewest) {
+  std::map<NodeId, std::vector<NodeId>> runs = runs_of_assignments(graph);
+  std::erase_if(runs, [&](const auto& run) { return run.second.size() < fewest; });
+  if (runs.empty()) return std::nullopt;
   return rewrite(graph, [&](Graph& copy, const Node& node, NodeId id, const std::vector<NodeId>& copies) {
     const auto run = runs.find(id);
-    if (run == runs.end() || run->second.size() < fewest) return copy.add(node);
+    if (run == runs.end()) return copy.add(node);
     const std::vector<aten::Tensor> slices = transformed(run->second, [&](NodeId each) {
       const aten::Tensor slice(copy, copies[graph[each].operands[1]]);
       return slice.expand(aten::joined({{1}, slice.shape()}));

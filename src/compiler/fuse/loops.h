@@ -20,7 +20,8 @@ Fusion cut_plainly(const Graph& piece, bool repeats);
 Fusion cut_around_loops(const Graph& graph, const CutPiece& cut, bool by_launches = false);
 
 /// `graph` with each run of at least `fewest` evenly spaced slice assignments made one, of all its slices.
-Graph with_assignments_stacked(const Graph& graph, size_t fewest);
+/// Nothing if it has none.
+std::optional<Graph> with_assignments_stacked(const Graph& graph, size_t fewest);
 
 /// `graph` with each long run of like steps, as a traced Python loop leaves, made a loop again. Nothing if it has none.
 std::optional<Graph> with_repeats_rolled(const Graph& graph);

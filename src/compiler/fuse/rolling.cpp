@@ -262,7 +262,8 @@ class Roller {
 std::optional<Graph> with_repeats_rolled(const Graph& graph) {
   if (!graph.sizes().empty() || graph.node_count() < kFewestRolled) return std::nullopt;
   // Dead nodes would hide the period, and so would assignments.
-  const Graph live = without_dead_nodes(with_assignments_stacked(without_dead_nodes(graph), kFewestRolled));
+  Graph live = without_dead_nodes(graph);
+  if (const auto stacked = with_assignments_stacked(live, kFewestRolled)) live = without_dead_nodes(*stacked);
   const std::optional<Repetition> runs = RepetitionFinder(live).find();
   const std::optional<Graph> rolled = runs ? Roller(live, *runs).run() : std::nullopt;
   return rolled ? with_repeats_rolled(*rolled).value_or(*rolled) : rolled;
