@@ -12,6 +12,7 @@
 #include "compiler/fuse/totals.h"
 #include "compiler/fuse/waves.h"
 #include "compiler/strategy/assemble.h"
+#include "compiler/strategy/cluster_loops.h"
 #include "ir/support/parallel.h"
 #include "ir/support/ranges.h"
 
@@ -98,12 +99,16 @@ Fusion cut_piece(const Graph& graph, bool repeats, const Target& target, bool de
 }  // namespace
 
 Fusion fuse_for(const Graph& graph, const Target& target) {
-  return cut_around_loops(graph, [&](const Graph& piece, bool) { return fuse_nesting(piece, target, false); });
+  return cut_around_loops(
+      graph, [&](const Graph& piece, bool) { return fuse_nesting(piece, target, false); }, &target);
 }
 
 Fusion cut_graph(const Graph& graph, const Target& target, bool deterministic) {
-  return cut_around_loops(
-      graph, [&](const Graph& piece, bool repeats) { return cut_piece(piece, repeats, target, deterministic); });
+  Fusion fusion = cut_around_loops(
+      graph, [&](const Graph& piece, bool repeats) { return cut_piece(piece, repeats, target, deterministic); },
+      &target);
+  strategy::mark_loops_in_clusters(fusion, target);
+  return fusion;
 }
 
 Planning plan_regions(Fusion fusion, const Target& target, const Planning* known) {
@@ -144,7 +149,7 @@ std::vector<const Plan*> Planning::chosen(size_t first, size_t count) const {
 Schedule Planning::schedule() const { return assemble(fusion, chosen(0, task_of_part.size()), target); }
 
 Planning plan_plainly(const Graph& graph, const Target& target) {
-  Planning planning = cut_into_tasks(cut_around_loops(graph, cut_plainly, true), target);
+  Planning planning = cut_into_tasks(cut_around_loops(graph, cut_plainly, nullptr), target);
   for (Planning::Task& task : planning.tasks) task.plans = {plain_plan(planning.region(task), target)};
   return planning;
 }

@@ -3,15 +3,20 @@
 //   (queries * decay since the chunk began) S + scores U,
 //
 // where the scores are the queries' products with the keys before them, times the decay between the two. Reads that
-// feed the writes make U the solution of a triangular system: U = U0 + W S, in which U0 and W need no state.
+// feed the writes make U the solution of a triangular system: U = T (values + feedback S), with no state in T.
 #include "frontend/chunk_algebra.h"
 
+#include <cmath>
+
 #include "frontend/matrices.h"
+#include "frontend/surrogates.h"
 #include "ir/loop.h"
 #include "ir/support/ranges.h"
 
 namespace warpsmith::aten {
 namespace {
+
+constexpr double kLogOfZero = -104;  // in f32
 
 Shape batch_of(const Tensor& x) { return part(x.shape(), 0, x.rank() - 2); }
 int64_t rows_of(const Tensor& x) { return fixed(x.size(x.rank() - 2)); }
@@ -53,26 +58,30 @@ Tensor interleaved(std::vector<Tensor> pieces, bool columns) {
   return concatenate(pieces, axis + 1).reshape(shape);
 }
 
+/// The logarithm of `x`, if it is made of exponentials and positive numbers.
+std::optional<Tensor> logarithm(const Tensor& x) {
+  Node node = x.node();
+  const bool is_map = node.primitive == Primitive::Elementwise;
+  if (node.primitive == Primitive::Constant && node.value.real > 0) return x.constant(std::log(node.value.real));
+  if (is_map && node.op == Op::Exp) return Tensor(x.graph(), node.operands[0]);
+  if (node.primitive != Primitive::View && !(is_map && node.op == Op::Mul)) return {};
+  for (NodeId& operand : node.operands) {
+    const std::optional<Tensor> each = logarithm({x.graph(), operand});
+    if (!each) return {};
+    operand = each->id();
+  }
+  node.op = Op::Add;
+  return Tensor(x.graph(), x.graph().add(node));
+}
+
 /// Products of a chunk's decays. None is a quotient of two others, so a strong decay can't overflow, and one of zero
 /// or below is no special case.
 class Decays {
  public:
-  explicit Decays(const Tensor& decay) : decay_(decay), totals_(decay) {
-    const int64_t steps = rows_of(decay);
-    const int64_t keys = columns_of(decay);
-    before_ = after_ = {decay.constant(1).expand(decay.shape())};
-    for (int64_t width = 1; width < steps; width *= 2) {
-      const auto other_half = [&](int half) {
-        const auto place = [&](const Index& i, const Index& j) {
-          return Element{i / (2 * width) * 2 + 1 - half, j, equal(i / width % 2, half)};
-        };
-        return rearranged(totals_, steps, keys, place, 1);
-      };
-      before_.push_back(width == 1 ? other_half(1) : before_.back() * other_half(1));
-      after_.push_back(width == 1 ? other_half(0) : after_.back() * other_half(0));
-      totals_ = halves(totals_, 1, 0).reshape(joined({batch_of(decay), {steps / width / 2, keys}})) *
-                halves(totals_, 1, 1).reshape(joined({batch_of(decay), {steps / width / 2, keys}}));
-    }
+  /// With `tf32`, a product may come from a difference of running sums of logarithms, which loses about as much.
+  Decays(const Tensor& decay, bool tf32) : decay_(decay), totals_(decay) {
+    const std::optional<Tensor> each = tf32 ? logarithm(decay) : std::nullopt;
+    each ? add_logarithms(*each) : multiply_in_pairs();
   }
 
   /// Over the steps of the chunk that are before or after each, and over them all.
@@ -101,6 +110,10 @@ class Decays {
     const Index t = coordinates(shape)[decay_.rank() - 2];
     const Index s = coordinates(shape).back();
     const auto holds = [&](const Index& condition) { return iota(decay_.graph(), DType::Bool, shape, condition); };
+    if (sums_) {
+      const Tensor late = sum_through(shape, after_own ? t : t - 1, 0);
+      return exp(where(holds(less(s, after_own ? t + 1 : t)), late - sum_through(shape, s, 0), -INFINITY));
+    }
     Tensor left = where(holds(equal(t, s)), decay_.constant(after_own ? 1 : 0), 0);
     for (size_t level = 0; level + 1 < before_.size(); ++level) {
       const int64_t width = int64_t{1} << level;
@@ -112,6 +125,42 @@ class Decays {
   }
 
  private:
+  void multiply_in_pairs() {
+    const int64_t steps = rows_of(decay_);
+    const int64_t keys = columns_of(decay_);
+    before_ = after_ = {decay_.constant(1).expand(decay_.shape())};
+    for (int64_t width = 1; width < steps; width *= 2) {
+      const auto other_half = [&](int half) {
+        const auto place = [&](const Index& i, const Index& j) {
+          return Element{i / (2 * width) * 2 + 1 - half, j, equal(i / width % 2, half)};
+        };
+        return rearranged(totals_, steps, keys, place, 1);
+      };
+      before_.push_back(width == 1 ? other_half(1) : before_.back() * other_half(1));
+      after_.push_back(width == 1 ? other_half(0) : after_.back() * other_half(0));
+      totals_ = halves(totals_, 1, 0).reshape(joined({batch_of(decay_), {steps / width / 2, keys}})) *
+                halves(totals_, 1, 1).reshape(joined({batch_of(decay_), {steps / width / 2, keys}}));
+    }
+  }
+
+  void add_logarithms(const Tensor& each) {
+    const int64_t steps = rows_of(decay_);
+    const Shape shape = decay_.shape();
+    const Index t = coordinates(shape)[decay_.rank() - 2];
+    const Index key = coordinates(shape).back();
+    sums_.emplace(each.graph(), each.graph().scan(Reducer::Sum, maximum(each, kLogOfZero).id(), each.rank() - 2));
+    before_ = after_ = {decay_.constant(1).expand(shape)};
+    for (int64_t width = 2; width <= steps; width *= 2) {
+      before_.push_back(exp(sum_through(shape, t - 1, key) - sum_through(shape, t / width * width - 1, key)));
+      after_.push_back(exp(sum_through(shape, t / width * width + width - 1, key) - *sums_));
+    }
+    totals_ = exp(sum_through(joined({batch_of(decay_), {1, columns_of(decay_)}}), steps - 1, key));
+  }
+
+  Tensor sum_through(const Shape& shape, const Index& step, const Index& key) const {
+    return matrix_view(sums_.value(), shape, step, key, less(-1, step));
+  }
+
   /// The first or the second of each two runs of `width` rows, as matrices of their own.
   static Tensor halves(const Tensor& x, int64_t width, int half) {
     const Shape shape = joined({batch_of(x), {rows_of(x) / width / 2, width, columns_of(x)}});
@@ -123,7 +172,76 @@ class Decays {
   std::vector<Tensor> before_;  // inside blocks of 1, 2, 4, ... steps
   std::vector<Tensor> after_;
   Tensor totals_;
+  std::optional<Tensor> sums_;  // of the logarithms
 };
+
+/// A matrix whose rows may each have a factor. That stays apart, so the matrix may be a tensor as the user gave it.
+struct ScaledRows {
+  Tensor matrix;
+  std::optional<Tensor> scale;
+
+  Tensor whole() const { return scale ? matrix * *scale : matrix; }
+  ScaledRows times(const Tensor& by) const {
+    if (columns_of(by) > 1) return {matrix * by, scale};
+    return {matrix, scale ? *scale * by : by};
+  }
+};
+
+/// A loop of one state, which slices its operands as its step comes to need them.
+class FiniteLoop {
+ public:
+  FiniteLoop(const Tensor& first, int64_t count)
+      : graph_(first.graph()), loop_{.carried = 1, .count = count, .finite = true}, state_(input(first, 0)) {}
+
+  const Tensor& state() const { return state_; }
+
+  Tensor slice(const Tensor& whole) {
+    const auto known = std::ranges::find(operands_, whole.id());
+    return known == operands_.end() ? input(whole, 1)
+                                    : Tensor(loop_.body, loop_.body.inputs()[known - operands_.begin()].node);
+  }
+
+  Tensor scaled(const Tensor& x, const ScaledRows& rows) { return rows.scale ? x * slice(*rows.scale) : x; }
+
+  std::vector<Tensor> finish(const std::vector<Tensor>& outputs) {
+    add_outputs(loop_.body, transformed(outputs, &Tensor::id));
+    loop_.sliced = static_cast<int>(operands_.size()) - 1;
+    return transformed(add_loop(graph_, checked_loop(std::move(loop_)), operands_),
+                       [&](NodeId id) { return Tensor(graph_, id); });
+  }
+
+ private:
+  Tensor input(const Tensor& operand, size_t first_axis) {
+    operands_.push_back(operand.id());
+    const std::string name = fmt::format("in{}", loop_.body.inputs().size());
+    return {loop_.body, loop_.body.input(name, operand.dtype(), part(operand.shape(), first_axis))};
+  }
+
+  Graph& graph_;
+  Loop loop_;
+  std::vector<NodeId> operands_;
+  Tensor state_;
+};
+
+/// The inverse of the identity less `weights`, which lie below the diagonal, by forward substitution.
+Tensor substituted_inverse(const Tensor& weights) {
+  const int64_t order = rows_of(weights);
+  const int last = weights.rank() - 1;
+  FiniteLoop loop(weights.constant(0).expand(weights.shape()), order);
+  const Shape by_rows = joined({{order}, batch_of(weights), {1, order}});
+  const Coordinates at = coordinates(by_rows);
+  const Tensor row = loop.slice(weights.view(by_rows, joined({part(at, 1, last), {at[0], at.back()}})));
+  const Tensor step = loop.slice(iota(weights.graph(), DType::I32, {order}, coordinates({order})[0]));
+  // The state is the transpose, so that each of its rows is one right-hand side.
+  const Tensor& known = loop.state();
+  const Shape each = joined({batch_of(known), {order, 1}});
+  const Tensor place = iota(known.graph(), DType::I32, known.shape(), coordinates(known.shape()).back());
+  const Tensor is_own = equals(iota(known.graph(), DType::I32, each, coordinates(each)[last - 1]), step);
+  const Tensor solved = where(place < step, row * known, 0).sum({last}).reshape(each) + is_own.to(known.dtype());
+  const Coordinates in = coordinates(weights.shape());
+  return loop.finish({where(equals(place, step), solved, known), solved})[1].view(
+      weights.shape(), joined({{in[last - 1]}, part(in, 0, last - 1), {in.back(), 0}}));
+}
 
 class ChunkSolver {
  public:
@@ -131,15 +249,23 @@ class ChunkSolver {
       : factors_(factors),
         steps_(rows_of(factors.decay)),
         writes_(std::ssize(factors.writes)),
-        decays_(factors.decay) {}
+        decays_(factors.decay, factors.tf32) {}
 
   ChunkedResults run() const {
-    const std::vector<Tensor> carried = carry();
-    ChunkedResults results{carried[0], {}};
+    FiniteLoop loop(factors_.first, fixed(factors_.decay.size(0)));
+    const Tensor values = whole_values(loop);
+    const ScaledRows keys =
+        rows_of_writes([&](const auto& write) { return ScaledRows{write.key}.times(decays_.after()); });
+    const Tensor written =
+        matrix_product(transposed_matrix(loop.slice(keys.matrix)), loop.scaled(values, keys), tf32());
+    std::vector<Tensor> outputs = {loop.state() * loop.slice(transposed_matrix(decays_.total())) + written};
     for (const ChunkedFactors::Read& read : factors_.reads) {
-      results.reads.push_back(matrix_product(from_first(read), carried[1], tf32()) +
-                              matrix_product(scores(read), carried[2], tf32()));
+      const Tensor result = of_state(loop, from_first(read)) + matrix_product(loop.slice(scores(read)), values, tf32());
+      outputs.insert(outputs.end(), {result, result.sum({result.rank() - 2})});
     }
+    const std::vector<Tensor> made = loop.finish(outputs);
+    ChunkedResults results{made[0], {}, {}};
+    for (size_t n = 1; n < made.size(); ++n) (n % 2 == 1 ? results.reads : results.totals).push_back(made[n]);
     return results;
   }
 
@@ -152,8 +278,8 @@ class ChunkSolver {
   }
 
   /// The queries that the state ahead of the chunk meets.
-  Tensor from_first(const ChunkedFactors::Read& read) const {
-    return read.query * (read.of_next ? decays_.before() * factors_.decay : decays_.before());
+  ScaledRows from_first(const ChunkedFactors::Read& read) const {
+    return ScaledRows{read.query}.times(read.of_next ? decays_.before() * factors_.decay : decays_.before());
   }
 
   Tensor scores(const ChunkedFactors::Read& read) const {
@@ -183,45 +309,35 @@ class ChunkSolver {
     });
   }
 
-  /// The last state, the state ahead of each chunk, and U.
-  std::vector<Tensor> carry() const {
-    Tensor values = for_writes(false, [](const ChunkedFactors::Write& write) { return write.value; });
-    const Tensor keys =
-        for_writes(false, [&](const ChunkedFactors::Write& write) { return write.key * decays_.after(); });
-    std::vector<Tensor> sliced = {transposed_matrix(decays_.total()), keys, values};
-    const bool feeds_back =
-        std::ranges::any_of(factors_.writes, [](const auto& each) { return !each.weights.empty(); });
-    if (feeds_back) {
-      const int64_t order = steps_ * writes_;
-      const Tensor system = -fed_back([&](const ChunkedFactors::Read& read) { return scores(read); });
-      const Tensor inverse =
-          rearranged(triangle_inverse(system, true), order, order, [](const Index& i, const Index& j) {
-            return Element{i, j};
-          });
-      sliced[2] = matrix_product(inverse, values, tf32());
-      sliced.push_back(matrix_product(
-          inverse, fed_back([&](const ChunkedFactors::Read& read) { return from_first(read); }), tf32()));
-    }
+  template <class Make>
+  ScaledRows rows_of_writes(Make make) const {
+    if (writes_ == 1) return make(factors_.writes[0]);
+    return {for_writes(false, [&](const ChunkedFactors::Write& write) { return make(write).whole(); })};
+  }
 
-    Loop loop{{}, 1, static_cast<int>(sliced.size()), fixed(values.size(0))};
-    std::vector<NodeId> operands;
-    const auto input = [&](const char* name, const Tensor& operand, size_t first_axis) {
-      operands.push_back(operand.id());
-      return Tensor(loop.body, loop.body.input(name, operand.dtype(), part(operand.shape(), first_axis)));
-    };
-    const Tensor state = input("state", factors_.first, 0);
-    const Tensor decay = input("decay", sliced[0], 1);
-    const Tensor own_keys = input("keys", sliced[1], 1);
-    Tensor whole = input("values", sliced[2], 1);
-    if (feeds_back) whole = whole + matrix_product(input("feedback", sliced[3], 1), state, tf32());
-    loop.body.output("next", (state * decay + matrix_product(transposed_matrix(own_keys), whole, tf32())).id());
-    loop.body.output("states", state.id());
-    if (feeds_back) loop.body.output("whole", whole.id());
-    Graph& graph = values.graph();
-    auto results = transformed(add_loop(graph, checked_loop(std::move(loop)), operands),
-                               [&](NodeId id) { return Tensor(graph, id); });
-    if (!feeds_back) results.push_back(values);
-    return results;
+  Tensor of_state(FiniteLoop& loop, const ScaledRows& queries) const {
+    return loop.scaled(matrix_product(loop.slice(queries.matrix), loop.state(), tf32()), queries);
+  }
+
+  /// U, in the loop's step.
+  Tensor whole_values(FiniteLoop& loop) const {
+    const ScaledRows given = rows_of_writes([](const auto& write) { return ScaledRows{write.value, write.scale}; });
+    const Tensor values = loop.scaled(loop.slice(given.matrix), given);
+    if (std::ranges::all_of(factors_.writes, [](const auto& each) { return each.weights.empty(); })) return values;
+    const std::map<int, Tensor>& weights = factors_.writes[0].weights;
+    const ScaledRows feedback =
+        writes_ == 1 && weights.size() == 1
+            ? from_first(factors_.reads[weights.begin()->first]).times(weights.begin()->second)
+            : ScaledRows{fed_back([&](const ChunkedFactors::Read& read) { return from_first(read).whole(); })};
+    return matrix_product(loop.slice(solution()), values + of_state(loop, feedback), tf32());
+  }
+
+  /// T. Its derivative is two GEMMs, where that of the steps that make it would be many times their own work.
+  Tensor solution() const {
+    const Tensor weights = fed_back([&](const ChunkedFactors::Read& read) { return scores(read); });
+    if (!factors_.is_differentiated) return substituted_inverse(weights);
+    const Tensor inverse = substituted_inverse(without_derivative(weights));
+    return with_derivative_of(inverse, matrix_product(matrix_product(inverse, weights, tf32()), inverse, tf32()));
   }
 
   const ChunkedFactors& factors_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "frontend/tensor.h"
@@ -18,6 +19,7 @@ struct ChunkedFactors {
     Tensor key;
     Tensor value;
     std::map<int, Tensor> weights;
+    std::optional<Tensor> scale;
   };
 
   Tensor first;  // the state, as [batch..., keys, values]
@@ -25,11 +27,13 @@ struct ChunkedFactors {
   std::vector<Read> reads;
   std::vector<Write> writes;
   bool tf32 = false;
+  bool is_differentiated = false;  // the graph then has surrogates; see surrogates.h
 };
 
 struct ChunkedResults {
   Tensor last;
   std::vector<Tensor> reads;
+  std::vector<Tensor> totals;  // of each read, over the steps of a chunk
 };
 
 ChunkedResults run_in_chunks(const ChunkedFactors& factors);

@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "frontend/chunk_algebra.h"
 #include "frontend/linear_form.h"
+#include "frontend/surrogates.h"
 #include "ir/loop_parts.h"
 #include "ir/rewrite.h"
 #include "ir/support/ranges.h"
@@ -16,6 +18,8 @@ namespace {
 
 constexpr int64_t kShortestChunk = 16;
 constexpr int64_t kLongestChunk = 64;
+/// A triangular inverse takes the cube of its order. A backward pass gains more from storing half as many states.
+constexpr int64_t kLongestSolvedChunk = 32;
 /// With fewer keys or values, a chunk's scores are more work than its steps.
 constexpr int64_t kNarrowestState = 8;
 
@@ -23,8 +27,9 @@ constexpr int64_t kNarrowestState = 8;
 struct Chunking {
   Graph& graph;
   bool tf32 = false;
+  bool is_differentiated = false;
   std::vector<NodeId> last_states;
-  std::vector<NodeId> sums;  // over those states, where anything else uses them
+  std::vector<NodeId> sums;  // special if any sum over those states is that something else uses
 };
 
 std::vector<NodeId> add_chunked(Chunking& chunking, const LoopCall& run, int64_t fewest_values);
@@ -43,9 +48,12 @@ class Chunker {
     }
     const auto side = static_cast<uint64_t>(std::max(fixed(first_.count(form.keys)), fixed(first_.count(form.values))));
     const auto rows = static_cast<int64_t>(std::bit_ceil(side) / std::bit_ceil(form.writes.size()));
+    const bool solves = std::ranges::any_of(form.writes, [](const auto& write) { return !write.weights.empty(); });
     const int64_t longest =
-        std::min<int64_t>(kLongestChunk / std::bit_ceil(form.writes.size()), std::bit_ceil<uint64_t>(loop_.count));
-    length_ = std::clamp(rows, kShortestChunk, longest);
+        std::min<int64_t>((solves && !chunking.is_differentiated ? kLongestSolvedChunk : kLongestChunk) /
+                              std::bit_ceil(form.writes.size()),
+                          std::bit_ceil<uint64_t>(loop_.count));
+    length_ = std::max(std::min(rows, longest), kShortestChunk);
   }
 
   std::vector<NodeId> run() {
@@ -60,7 +68,14 @@ class Chunker {
     std::vector<int> carried = axis_range(0, loop_.carried);
     carried.erase(carried.begin() + place_);
     auto stacked = transformed(std::span(loop_.body.outputs()).subspan(loop_.carried), &Port::node);
-    const std::vector<NodeId> sums = sums_beside_the_state();
+    std::vector<NodeId> sums;
+    for (const NodeId sum : sums_beside_the_state()) {
+      if (const std::optional<size_t> read = only_read_in(form_.sums.at(sum))) {
+        chunking_.sums.push_back(chunked.totals[*read].id());
+      } else {
+        sums.push_back(sum);
+      }
+    }
     stacked.insert(stacked.end(), sums.begin(), sums.end());
     std::vector<NodeId> results;
     if (loop_.results() > 1) results = add_part(after.making(carried, stacked));
@@ -87,6 +102,18 @@ class Chunker {
       }
     }
     return sums;
+  }
+
+  /// The read that a node of the step is a multiple of, by a finite number.
+  std::optional<size_t> only_read_in(NodeId id) const {
+    const Node& node = form_.step[id];
+    const auto read = std::ranges::find(form_.reads, id, &LinearForm::Read::result);
+    if (read != form_.reads.end()) return read - form_.reads.begin();
+    if (is_plain_view(node)) return only_read_in(node.operands[0]);
+    if (node.primitive != Primitive::Elementwise || node.op != Op::Mul) return {};
+    const Node& factor = form_.step[behind_views(form_.step, node.operands[0])];
+    const bool is_number = factor.primitive == Primitive::Constant && std::isfinite(factor.value.real);
+    return is_number ? only_read_in(node.operands[1]) : std::nullopt;
   }
 
   static std::vector<Index> picked(const std::vector<Index>& items, const Axes& axes) {
@@ -137,6 +164,7 @@ class Chunker {
     for (const LinearForm::Read& read : form_.reads) wanted.push_back(read.query);
     for (const LinearForm::Write& write : form_.writes) {
       wanted.insert(wanted.end(), {write.key, write.value});
+      if (write.scale >= 0) wanted.push_back(write.scale);
       for (const auto& [read, weight] : write.weights) wanted.push_back(weight);
     }
     const std::vector<NodeId> made = add_part(LoopParts(run_, form_.step).making({}, wanted));
@@ -152,10 +180,12 @@ class Chunker {
     const bool decays_by_key = !element_count(picked(form_.step[form_.decay].shape, form_.keys)).is(1);
     ChunkedFactors factors{first, factor(form_.decay, decays_by_key ? form_.keys : Axes(), 1)};
     factors.tf32 = first.dtype() == DType::F32 && (chunking_.tf32 || form_.tf32);
+    factors.is_differentiated = chunking_.is_differentiated;
     for (const LinearForm::Read& read : form_.reads)
       factors.reads.push_back({factor(read.query, form_.keys), read.of_next});
     for (const LinearForm::Write& write : form_.writes) {
       factors.writes.push_back({factor(write.key, form_.keys), factor(write.value, form_.values)});
+      if (write.scale >= 0) factors.writes.back().scale = factor(write.scale, {});
       for (const auto& [read, weight] : write.weights) factors.writes.back().weights.emplace(read, factor(weight, {}));
     }
     return factors;
@@ -187,20 +217,23 @@ std::vector<NodeId> add_chunked(Chunking& chunking, const LoopCall& run, int64_t
   return chunked ? *chunked : add_at_once_or_loop(chunking.graph, run);
 }
 
-/// For each node, whether all that reaches the outputs from it is first rounded to 16 bits or fewer.
-std::vector<bool> narrowed_nodes(const Graph& graph) {
-  const std::vector<bool> live = live_nodes(graph);
-  std::vector<bool> narrowed(graph.node_count(), true);
-  for (const Port& port : graph.outputs()) narrowed[port.node] = false;
+/// For each node, the widest type in which its values go on to anything but views and conversions.
+std::vector<DType> used_types(const Graph& graph) {
+  std::vector<std::optional<DType>> used(graph.node_count());
+  std::vector<DType> types(graph.node_count());
+  for (const Port& port : graph.outputs()) used[port.node] = graph[port.node].dtype;
   for (NodeId id = graph.node_count(); id-- > 0;) {
     const Node& node = graph[id];
-    narrowed[id] = narrowed[id] || (is_float(node.dtype) && size_of(node.dtype) <= 2);
-    const bool moves =
-        node.primitive == Primitive::View || (node.primitive == Primitive::Elementwise && converts(node.op));
-    for (const NodeId operand : node.operands)
-      narrowed[operand] = narrowed[operand] && (!live[id] || (moves && narrowed[id]));
+    types[id] = is_float(node.dtype) && size_of(node.dtype) > 2 ? used[id].value_or(node.dtype) : node.dtype;
+    const bool converts_floats = node.primitive == Primitive::Elementwise && is_float(node.dtype) &&
+                                 (node.op == Op::Cast || node.op == Op::RoundTo);
+    const bool narrows = (node.primitive == Primitive::View || converts_floats) && is_half(types[id]);
+    for (size_t n = 0; used[id] && n < node.operands.size(); ++n) {
+      std::optional<DType>& type = used[node.operands[n]];
+      type = narrows && type.value_or(types[id]) == types[id] ? types[id] : graph[node.operands[n]].dtype;
+    }
   }
-  return narrowed;
+  return types;
 }
 
 /// Whether any of them holds a NaN or an infinity.
@@ -213,73 +246,64 @@ NodeId any_special(Graph& graph, const std::vector<NodeId>& nodes) {
   return differs(total, total).id();
 }
 
-/// Gives what stands for the results of `steps`, a graph of the loop alone, from those of its chunks.
-using Finish = std::function<std::vector<NodeId>(
-    const Chunking&, const Graph& steps, const std::vector<NodeId>& operands, const std::vector<NodeId>& results)>;
+/// The results of a loop, from those of its chunks. `types` has the type that is kept of each one in use.
+std::vector<NodeId> redone_if_special(const Chunking& chunking, const LoopCall& call, const std::map<int, DType>& types,
+                                      std::vector<NodeId> results) {
+  const auto used = [&](Graph& graph, const std::vector<NodeId>& all) {
+    return transformed(types, [&](const auto& each) { return Tensor(graph, all[each.first]).to(each.second).id(); });
+  };
+  Graph& graph = chunking.graph;
+  Graph steps;
+  add_outputs(steps, used(steps, add_loop(steps, call.loop, inputs_like(steps, graph, call.operands))));
+  std::vector<NodeId> checked = chunking.last_states;
+  checked.insert(checked.end(), chunking.sums.begin(), chunking.sums.end());
+  const std::vector<NodeId> chosen =
+      add_branch(graph, any_special(graph, checked), steps, call.operands, used(graph, results), true);
+  auto next = chosen.begin();
+  for (const auto& [place, type] : types) results[place] = Tensor(graph, *next++).to(graph[results[place]].dtype).id();
+  return results;
+}
 
-Graph with_chunks(const Graph& graph, const Finish& finish) {
-  const std::vector<bool> live = live_nodes(graph);
-  const std::vector<bool> narrowed = narrowed_nodes(graph);
-  std::map<NodeId, NodeId> made;
-  return rewrite(graph, [&](Graph& copy, const Node& node, NodeId id, const std::vector<NodeId>&) {
-    if (!node.loop || node.loop->kind == Loop::Kind::While) return copy.add(node);
-    if (made.contains(id)) return made.at(id);
-    const Loop& loop = *node.loop;
-    std::vector<NodeId> results;
-    for (NodeId other = id; other < graph.node_count(); ++other) {
-      if (live[other] && same_run(graph[id], graph[other])) results.push_back(other);
-    }
-    // A stack that nothing reads may be of the state itself.
-    std::vector<NodeId> stacked;
-    std::vector<int> places;
-    for (const NodeId result : results) {
-      const int field = graph[result].field;
-      places.push_back(field < loop.carried ? field : loop.carried + static_cast<int>(stacked.size()));
-      if (field >= loop.carried) stacked.push_back(loop.body.outputs()[field].node);
-    }
-    const LoopCall whole{node.loop, node.operands};
-    const LoopCall used = LoopParts(whole, loop.body).making(axis_range(0, loop.carried), stacked);
-    Chunking chunking{copy, std::ranges::all_of(results, [&](NodeId result) { return narrowed[result]; })};
-    const auto live_of = [&](const std::vector<NodeId>& all) {
-      return transformed(places, [&](int place) { return all[place]; });
-    };
-    std::vector<NodeId> values;
-    if (const std::optional<std::vector<NodeId>> chunked = try_chunks(chunking, used, kNarrowestState)) {
-      Graph steps;
-      add_outputs(steps, live_of(add_loop(steps, used.loop, inputs_like(steps, copy, used.operands))));
-      values = finish(chunking, steps, used.operands, live_of(*chunked));
-    } else {
-      values =
-          transformed(results, [&](NodeId result) { return copy.loop(node.loop, node.operands, graph[result].field); });
-    }
-    for (size_t n = 0; n < results.size(); ++n) made[results[n]] = values[n];
-    return made.at(id);
+/// Gives what stands for the results of a loop, from those of its chunks.
+using Finish = std::function<decltype(redone_if_special)>;
+
+Graph with_chunks(const Graph& graph, bool tf32, bool is_differentiated, const Finish& finish) {
+  const std::vector<DType> used_as = used_types(graph);
+  return with_loops_replaced(graph, [&](Graph& copy, const LoopCall& call, const std::vector<NodeId>& used) {
+    std::map<int, DType> types;
+    for (const int place : places_of_used(graph, used)) types.emplace(place, used_as[used[types.size()]]);
+    const bool is_narrowed = std::ranges::all_of(used, [&](NodeId id) { return is_narrow_float(used_as[id]); });
+    Chunking chunking{copy, tf32 || is_narrowed, is_differentiated};
+    const std::optional<std::vector<NodeId>> chunked = try_chunks(chunking, call, kNarrowestState);
+    return chunked ? finish(chunking, call, types, *chunked) : chunked;
   });
 }
 
 }  // namespace
 
 Graph with_recurrences_chunked(const Graph& graph) {
-  return with_chunks(
-      graph, [](const Chunking& chunking, const Graph& steps, const auto& operands, const auto& results) {
-        std::vector<NodeId> checked = chunking.last_states;
-        checked.insert(checked.end(), chunking.sums.begin(), chunking.sums.end());
-        return add_branch(chunking.graph, any_special(chunking.graph, checked), steps, operands, results, true);
-      });
+  // A result that the branch keeps narrow is not widened and narrowed again.
+  return rewrite(with_chunks(graph, false, false, redone_if_special), [](Graph& copy, const Node& node) {
+    const bool narrows =
+        node.primitive == Primitive::Elementwise && node.op != Op::Bitcast && converts(node.op) && is_half(node.dtype);
+    const std::optional<NodeId> narrow = narrows ? in_narrower_type(copy, node.operands[0], node.dtype) : std::nullopt;
+    return narrow && copy[behind_views(copy, *narrow)].loop ? *narrow : copy.add(node);
+  });
 }
 
-Graph vjp_in_chunks(const Graph& graph, DerivativeOptions options) {
+Graph vjp_in_chunks(const Graph& graph, DerivativeOptions options, bool tf32) {
   Graph by_steps = vjp(graph, options);
   std::vector<NodeId> last_states;
-  Graph forward = with_chunks(graph, [&](const Chunking& chunking, const Graph&, const auto&, const auto& results) {
-    last_states.insert(last_states.end(), chunking.last_states.begin(), chunking.last_states.end());
-    return results;
-  });
+  Graph forward =
+      with_chunks(graph, tf32, true, [&](const Chunking& chunking, const LoopCall&, const auto&, auto results) {
+        last_states.insert(last_states.end(), chunking.last_states.begin(), chunking.last_states.end());
+        return results;
+      });
   if (last_states.empty()) return by_steps;
   // The sums are not made again to be checked: a gradient that passes through a special one is special itself.
   forward.output("special", any_special(forward, last_states));
   options.keep_outputs = true;
-  const Graph in_chunks = vjp(forward, options);
+  const Graph in_chunks = without_surrogates(vjp(forward, options));
 
   Graph both;
   const std::vector<NodeId> operands = inputs_like(both, by_steps, transformed(by_steps.inputs(), &Port::node));

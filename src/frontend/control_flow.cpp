@@ -6,6 +6,7 @@
 #include "frontend/table.h"
 #include "ir/batching.h"
 #include "ir/loop.h"
+#include "ir/rewrite.h"
 #include "ir/support/error.h"
 #include "ir/support/ranges.h"
 
@@ -120,7 +121,11 @@ Nodes lower_backward(Graph& graph, const std::function<Nodes(Graph&, const Nodes
                      const Nodes& gradients, const std::optional<std::vector<int>>& wanted) {
   Graph forward;
   add_outputs(forward, function(forward, inputs_like(forward, graph, operands)));
-  return inlined(graph, vjp_in_chunks(forward, {.inputs = wanted}), chained(operands, gradients));
+  const auto have_type = [&](DType type) {
+    return std::ranges::all_of(gradients, [&](NodeId id) { return in_narrower_type(graph, id, type).has_value(); });
+  };
+  return inlined(graph, vjp_in_chunks(forward, {.inputs = wanted}, have_type(DType::BF16) || have_type(DType::F16)),
+                 chained(operands, gradients));
 }
 
 }  // namespace warpsmith::aten

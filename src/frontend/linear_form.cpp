@@ -50,6 +50,7 @@ class FormFinder {
     find_update();
     for (size_t n = 0; n < sums.size(); ++n) form_.sums[sums[n]] = from_reads(sums[n], accesses[n]);
     find_values();
+    find_scales();
     return std::move(form_);
   }
 
@@ -283,6 +284,7 @@ class FormFinder {
       const NodeId key = take_key(term);
       auto write = std::ranges::find(form_.writes, key, &LinearForm::Write::key);
       if (write == form_.writes.end()) write = form_.writes.insert(write, {key, -1});
+      if (term.of != Of::Read) value_terms_.emplace(write - form_.writes.begin(), term.factors);
       add_to(term.of == Of::Read ? write->weights.try_emplace(term.read, -1).first->second : write->value,
              product_of(term.factors));
     }
@@ -319,6 +321,18 @@ class FormFinder {
     }
   }
 
+  /// A value that is left as it was given can be read where it lies.
+  void find_scales() {
+    for (auto& [place, factors] : value_terms_) {
+      const auto scales = std::stable_partition(factors.begin(), factors.end(), [&](NodeId id) {
+        return std::ranges::any_of(form_.values, [&](int axis) { return !form_.step[id].shape[axis].is(1); });
+      });
+      if (value_terms_.count(place) > 1 || scales == factors.end()) continue;
+      form_.writes[place].value = product_of({factors.begin(), scales});
+      form_.writes[place].scale = product_of({scales, factors.end()});
+    }
+  }
+
   const Loop& loop_;
   const Graph& body_;
   const int place_;
@@ -329,6 +343,7 @@ class FormFinder {
   LinearForm form_;
   std::vector<bool> holds_state_;  // whether a node is made from the state with no sum between
   std::vector<bool> depends_;
+  std::multimap<size_t, std::vector<NodeId>> value_terms_;  // the factors of each, by the write's place
   int visits_ = 0;
 };
 

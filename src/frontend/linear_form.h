@@ -26,6 +26,7 @@ struct LinearForm {
     NodeId key;
     NodeId value;                   // without its reads
     std::map<int, NodeId> weights;  // of the reads in it, by their places
+    NodeId scale = -1;              // a factor of `value`, if it has one that is the same for all values
   };
 
   Graph step;  // the body, with more nodes

@@ -23,11 +23,12 @@ double bytes_of_all_steps(const Loop& loop, std::span<const Port> ports) {
   });
 }
 
-/// The result that stacks the carried value `state` as each step leaves it, or `results()` if none does.
+/// The result that stacks the carried value `state` as each step finds or leaves it, or `results()` if none does.
 int field_of_stack(const Loop& loop, int state) {
   const std::vector<Port>& outputs = loop.body.outputs();
+  const auto is_state = [&](NodeId id) { return id == outputs[state].node || id == loop.body.inputs()[state].node; };
   int field = loop.carried;
-  while (field < loop.results() && outputs[field].node != outputs[state].node) ++field;
+  while (field < loop.results() && !is_state(outputs[field].node)) ++field;
   return field;
 }
 
@@ -35,7 +36,7 @@ int field_of_stack(const Loop& loop, int state) {
 std::vector<NodeId> add_with_states(Graph& graph, Loop loop, const std::vector<NodeId>& operands) {
   for (int n = 0; n < loop.carried; ++n) {
     if (field_of_stack(loop, n) == loop.results())
-      loop.body.output(fmt::format("<state {}>", loop.results()), loop.body.outputs()[n].node);
+      loop.body.output(fmt::format("<state {}>", loop.results()), loop.body.inputs()[n].node);
   }
   return add_loop(graph, checked_loop(std::move(loop)), operands);
 }
@@ -66,6 +67,7 @@ std::vector<NodeId> add_steps(Graph& graph, const Loop& loop, std::vector<NodeId
   Loop outer{{}, loop.carried, loop.sliced, steps[0].constant(), loop.kind};
   if (steps.size() == 1) {
     outer.body = loop.body;
+    outer.finite = loop.finite;
     return add_with_states(graph, std::move(outer), operands);
   }
   std::vector<NodeId> arguments;
@@ -160,7 +162,12 @@ std::vector<Value> states_before_steps(Graph& graph, const Node& node) {
   const std::shared_ptr<const Loop> stacking = graph[results[0]].loop;
   std::vector<Value> states;
   for (int n = 0; n < loop.carried; ++n) {
-    const Value after(graph, results[field_of_stack(*stacking, n)]);
+    const int field = field_of_stack(*stacking, n);
+    if (stacking->body.outputs()[field].node == stacking->body.inputs()[n].node) {
+      states.emplace_back(graph, results[field]);
+      continue;
+    }
+    const Value after(graph, results[field]);
     const Value first = Value(graph, node.operands[n]).spread(after.shape(), {0});
     std::vector<Index> at = coordinates(after.shape());
     at[0] = at[0] + (loop.kind == Loop::Kind::Reversed ? 1 : -1);

@@ -114,6 +114,17 @@ class Derivation {
   std::set<std::string> names_;
 };
 
+/// Whether any of the nodes is made from an input by way of floats alone.
+bool may_move(const Graph& graph, const std::vector<NodeId>& nodes) {
+  std::vector<bool> moves(graph.node_count());
+  const auto any_moves = [&](const auto& ids) {
+    return std::ranges::any_of(ids, [&](NodeId id) { return moves[id]; });
+  };
+  for (NodeId id = 0; id < graph.node_count(); ++id)
+    moves[id] = is_float(graph[id].dtype) && (graph[id].input >= 0 || any_moves(graph[id].operands));
+  return any_moves(nodes);
+}
+
 }  // namespace
 
 Graph jvp(const Graph& graph, const DerivativeOptions& options) {
@@ -125,7 +136,7 @@ Graph jvp(const Graph& graph, const DerivativeOptions& options) {
 
 Graph vjp(const Graph& graph, const DerivativeOptions& options) {
   const Graph checkpointed = rewrite_with_bodies(graph, [&](Graph& copy, const Node& node) {
-    if (!node.loop) return copy.add(node);
+    if (!node.loop || !may_move(copy, node.operands)) return copy.add(node);
     return autodiff::add_checkpointed(copy, node.loop, node.operands, options.most_state_bytes)[node.field];
   });
   Derivation derivation(checkpointed, options);

@@ -84,13 +84,13 @@ std::shared_ptr<const Loop> checked_loop(Loop loop) {
         goes_on.value.integer != 0)
       fail("a rare loop is a while loop of one step, whose next condition is the constant false");
   }
-  loop.identity = fmt::format("{} {} {} {} {}\n{}", loop.carried, loop.sliced, loop.count, static_cast<int>(loop.kind),
-                              loop.rare, to_text(body));
+  loop.identity = fmt::format("{} {} {} {} {} {}\n{}", loop.carried, loop.sliced, loop.count,
+                              static_cast<int>(loop.kind), loop.rare, loop.finite, to_text(body));
   return std::make_shared<const Loop>(std::move(loop));
 }
 
 std::shared_ptr<const Loop> with_body(const Loop& loop, Graph body) {
-  return checked_loop({std::move(body), loop.carried, loop.sliced, loop.count, loop.kind, loop.rare});
+  return checked_loop({std::move(body), loop.carried, loop.sliced, loop.count, loop.kind, loop.rare, loop.finite});
 }
 
 NodeId Graph::loop(std::shared_ptr<const Loop> loop, std::vector<NodeId> operands, int field) {

@@ -29,6 +29,7 @@ struct Loop {
   int64_t count = 1;  // of steps. A while loop that has not ended after so many is an error
   Kind kind = Kind::Forward;
   bool rare = false;     // a while loop of one step that is seldom taken, so that only skipping it has to be fast
+  bool finite = false;   // its results count only if all are finite, so a NaN may stand for an infinity
   std::string identity;  // set by `checked_loop`, and equal for loops that are written alike
 
   bool is_sliced(int operand) const { return operand >= carried && operand < carried + sliced; }

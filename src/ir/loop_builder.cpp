@@ -32,7 +32,7 @@ void LoopBuilder::finish() {
   if (body_.outputs().empty()) return;
 
   const std::vector<bool> live = live_nodes(body_);
-  Loop loop{.carried = static_cast<int>(carried_.size()), .count = count_, .kind = kind_};
+  Loop loop{.carried = static_cast<int>(carried_.size()), .count = count_, .kind = kind_, .finite = finite_};
   std::vector<NodeId> operands;
   std::vector<NodeId> arguments(body_.inputs().size(), -1);
   for (const Links* links : {&carried_, &sliced_, &captured_}) {

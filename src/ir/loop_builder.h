@@ -11,7 +11,8 @@ namespace warpsmith::autodiff {
 /// Makes a loop whose operands and results are declared in any order. Those operands that no step reads are left out.
 class LoopBuilder {
  public:
-  LoopBuilder(Graph& graph, int64_t count, Loop::Kind kind) : graph_(graph), count_(count), kind_(kind) {}
+  LoopBuilder(Graph& graph, int64_t count, Loop::Kind kind, bool finite = false)
+      : graph_(graph), count_(count), kind_(kind), finite_(finite) {}
 
   Graph& graph() const { return graph_; }
   Graph& body() { return body_; }
@@ -43,6 +44,7 @@ class LoopBuilder {
   Graph& graph_;
   int64_t count_;
   Loop::Kind kind_;
+  bool finite_;
   Graph body_;
   Links carried_, sliced_, captured_, lasts_, stacks_;
   std::map<NodeId, NodeId> nexts_;

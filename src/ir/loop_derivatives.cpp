@@ -198,7 +198,8 @@ std::vector<Value> loop_cotangents(Graph& graph, const Node& node, const std::ve
   const std::vector<bool> moves = moving_nodes(loop, of_operands);
   const std::vector<bool> carries = carried_cotangents(loop, moves, of_results);
   const std::vector<Value> states = states_before_steps(graph, node);
-  LoopBuilder built(graph, loop.count, loop.kind == Loop::Kind::Forward ? Loop::Kind::Reversed : Loop::Kind::Forward);
+  LoopBuilder built(graph, loop.count, loop.kind == Loop::Kind::Forward ? Loop::Kind::Reversed : Loop::Kind::Forward,
+                    loop.finite);
   std::vector<Value> arguments = transformed(states, [&](const Value& each) { return built.slice(each); });
   for (int n = loop.carried; n < std::ssize(node.operands); ++n)
     arguments.push_back(taken_alike(built, loop, n, {graph, node.operands[n]}));

@@ -1,11 +1,13 @@
 #include "ir/loop_parts.h"
 
 #include <algorithm>
-#include <functional>
+#include <numeric>
 #include <set>
 
 #include "ir/batching.h"
+#include "ir/rewrite.h"
 #include "ir/support/error.h"
+#include "ir/support/ranges.h"
 
 namespace warpsmith {
 namespace {
@@ -34,7 +36,7 @@ LoopCall LoopParts::making(std::vector<int> carried, const std::vector<NodeId>& 
   for (size_t n = 0; n < carried.size(); ++n)
     need(step_.outputs()[carried[n]].node);  // NOLINT(modernize-loop-convert): it grows
 
-  Loop loop{{}, static_cast<int>(carried.size()), 0, loop_.count, loop_.kind};
+  Loop loop{{}, static_cast<int>(carried.size()), 0, loop_.count, loop_.kind, false, loop_.finite};
   std::vector<NodeId> operands;
   std::map<NodeId, NodeId> copies;
   const auto take = [&](const Port& port) {
@@ -79,6 +81,37 @@ std::vector<NodeId> add_at_once_or_loop(Graph& graph, const LoopCall& call) {
   }
   return at_once ? on_all_slices(graph, body, call.operands, loop.sliced, loop.count)
                  : add_loop(graph, call.loop, call.operands);
+}
+
+std::vector<int> places_of_used(const Graph& graph, const std::vector<NodeId>& used) {
+  const int carried = graph[used[0]].loop->carried;
+  int next = carried;
+  return transformed(used, [&](NodeId id) { return graph[id].field < carried ? graph[id].field : next++; });
+}
+
+Graph with_loops_replaced(const Graph& graph, const ReplaceLoop& replace) {
+  const std::vector<bool> live = live_nodes(graph);
+  std::map<NodeId, NodeId> made;
+  return rewrite(graph, [&](Graph& copy, const Node& node, NodeId id, const std::vector<NodeId>&) {
+    if (!node.loop || node.loop->kind == Loop::Kind::While) return copy.add(node);
+    if (made.contains(id)) return made.at(id);
+    const Loop& loop = *node.loop;
+    std::vector<NodeId> used;
+    std::vector<NodeId> stacked;
+    for (NodeId other = id; other < graph.node_count(); ++other) {
+      if (!live[other] || !same_run(graph[id], graph[other])) continue;
+      used.push_back(other);
+      if (graph[other].field >= loop.carried) stacked.push_back(loop.body.outputs()[graph[other].field].node);
+    }
+    std::vector<int> carried(loop.carried);
+    std::iota(carried.begin(), carried.end(), 0);
+    const LoopCall whole{node.loop, node.operands};
+    const auto results = replace(copy, LoopParts(whole, loop.body).making(carried, stacked), used);
+    const std::vector<int> places = places_of_used(graph, used);
+    for (size_t n = 0; n < used.size(); ++n)
+      made[used[n]] = results ? (*results)[places[n]] : copy.loop(node.loop, node.operands, graph[used[n]].field);
+    return made.at(id);
+  });
 }
 
 }  // namespace warpsmith

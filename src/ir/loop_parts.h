@@ -1,8 +1,10 @@
 // Loop fission: a loop that does only some of another's work.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "ir/loop.h"
@@ -37,5 +39,15 @@ class LoopParts {
 
 /// The results of a counted loop. One that carries nothing takes all its steps at once, if memory allows.
 std::vector<NodeId> add_at_once_or_loop(Graph& graph, const LoopCall& call);
+
+/// Gives other nodes for the results of `call`, or nothing to leave it. `used` are the old nodes of those in use.
+using ReplaceLoop =
+    std::function<std::optional<std::vector<NodeId>>(Graph&, const LoopCall& call, const std::vector<NodeId>& used)>;
+
+/// Copies `graph`, and offers each run of a counted loop to `replace`, without the stacks that nothing reads.
+Graph with_loops_replaced(const Graph& graph, const ReplaceLoop& replace);
+
+/// The places of the `used` results among those of the call that `replace` is given.
+std::vector<int> places_of_used(const Graph& graph, const std::vector<NodeId>& used);
 
 }  // namespace warpsmith

@@ -56,6 +56,22 @@ NodeId behind_views(const Graph& graph, NodeId id) {
   return casts || node.primitive == Primitive::View ? behind_views(graph, node.operands[0]) : id;
 }
 
+std::optional<NodeId> in_narrower_type(Graph& graph, NodeId id, DType type) {
+  Node node = graph[id];
+  if (node.dtype == type) return id;
+  if (!is_float(node.dtype)) return {};
+  if (is_widening(graph, node)) return in_narrower_type(graph, node.operands[0], type);
+  if (node.primitive == Primitive::Constant && round_to(type, node.value.real) == node.value.real)
+    return graph.constant(type, node.value.real);
+  if (node.primitive != Primitive::View) return {};
+  for (NodeId& operand : node.operands) {
+    const std::optional<NodeId> narrow = in_narrower_type(graph, operand, type);
+    if (!narrow) return {};
+    operand = *narrow;
+  }
+  return graph.add(node);
+}
+
 std::vector<bool> live_nodes(const Graph& graph) {
   std::vector<bool> live(graph.node_count());
   for (const Port& port : graph.outputs()) live[port.node] = true;

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,9 @@ NodeId behind_views(const Graph& graph, NodeId id);
 
 /// Whether it converts to a type of more bytes.
 bool is_widening(const Graph& graph, const Node& node);
+
+/// The node in the float type `type`, if it only widens and rearranges values of that type.
+std::optional<NodeId> in_narrower_type(Graph& graph, NodeId id, DType type);
 
 /// Copies the inputs and the live nodes of `graph`. `make` adds the copy of each node that is not an input; the node
 /// that it is given already points at the copies of its operands.

@@ -82,8 +82,8 @@ class GraphPrinter {
   std::string loop_text(const Node& node) const {
     constexpr std::string_view kKinds[] = {"", " reversed", " while"};
     const Loop& loop = *node.loop;
-    std::string text =
-        fmt::format("loop {}{}{}", loop.count, kKinds[static_cast<int>(loop.kind)], loop.rare ? " rarely" : "");
+    std::string text = fmt::format("loop {}{}{}{}", loop.count, kKinds[static_cast<int>(loop.kind)],
+                                   loop.rare ? " rarely" : "", loop.finite ? " finite" : "");
     const auto group = [&](std::string_view word, int64_t first, int64_t count) {
       const auto operands = std::span(node.operands).subspan(first, count);
       if (count > 0) text += fmt::format(" {}({})", word, join(operands, ", ", [&](NodeId n) { return name(n); }));
@@ -210,6 +210,7 @@ class GraphParser {
       loop.kind = Loop::Kind::While;
       loop.rare = lexer_.accept("rarely");
     }
+    loop.finite = loop.kind != Loop::Kind::While && lexer_.accept("finite");
     std::vector<NodeId> operands;
     const auto group = [&](std::string_view word) {
       const size_t before = operands.size();

@@ -5,12 +5,21 @@
 #include "compiler/fuse/ragged.h"
 #include "compiler/pipeline.h"
 #include "compiler/schedule/text.h"
+#include "ir/support/ranges.h"
 #include "ir/support/reversed.h"
 
 namespace warpsmith {
 namespace {
 
 void add_gemms(const Region& region, Work& work) {
+  for (size_t n = 0; region.steps && n < region.steps->held.size(); ++n) {
+    const TileSteps::Held& held = region.steps->held[n];
+    const auto depth = sum_over(held.products, [](const TileSteps::Product& each) { return each.depth.extent; });
+    if (depth == 0) continue;
+    work.gemm_flops += 2 * static_cast<double>(volume(region.rows)) * static_cast<double>(held.column.extent * depth);
+    work.gemm_type = DType::F32;
+    work.tf32 = true;
+  }
   for (TermId id = 0; id < region.terms.size(); ++id) {
     if (!is_gemm(region, id)) continue;
     const Term& sum = region.terms[id];
@@ -47,6 +56,8 @@ Explanation explain(const Graph& graph, const Target& target) {
                             : fmt::format(", in each of {}{} steps", loop.condition < 0 ? "" : "up to ", loop.count);
       if (loop.form == Fusion::Loop::Form::InRegisters)
         region.plan = "a thread takes a row through all the steps, with its state in registers";
+      if (loop.form == Fusion::Loop::Form::InClusters)
+        region.plan = "blocks keep the weights in registers, and meet between steps";
     }
     for (int tensor = 0; tensor < std::ssize(part.tensors); ++tensor) {
       const TensorSpec& spec = part.region.tensors[tensor];

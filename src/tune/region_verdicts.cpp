@@ -6,6 +6,7 @@
 #include "compiler/fuse/as_graph.h"
 #include "compiler/fuse/crossing.h"
 #include "compiler/fuse/ragged.h"
+#include "compiler/fuse/steps_as_graph.h"
 #include "compiler/fuse/totals.h"
 #include "compiler/strategy/accesses.h"
 #include "compiler/strategy/assemble.h"
@@ -110,6 +111,7 @@ Region with_spans_inside(const Region& region) {
 }
 
 Region shrunk(Region region) {
+  if (region.steps) return with_few_steps(region);
   region = with_fewer_keys(region, kMostKeys);
   while (Axis* axis = axis_to_cut(region)) {
     axis->extent = axis->extent > 64 ? axis->extent / 32 * 16 + axis->extent % 16 : (axis->extent + 1) / 2;
@@ -148,6 +150,22 @@ Region shrunk(Region region) {
 /// A smaller region is split into other chunks, or not at all.
 std::pair<Strategy, Parameters> recipe(const Plan& plan) { return {plan.strategy, plan.parameters.without("split")}; }
 
+/// A tile loop answers only for finite results, and for low pieces that are low.
+std::vector<InputRule> finite_rules(const Region& region) {
+  constexpr double kScale = 0.125;
+  std::vector<InputRule> by_tensor(region.tensors.size(), {.scale = kScale, .weight = true});
+  for (const TileSteps::Held& held : region.steps.value().held) {
+    for (const TileSteps::Product& product : held.products) {
+      if (product.right.size() > 1) by_tensor[region.terms[product.right[1]].tensor].scale = kScale * 0x1p-9;
+    }
+  }
+  std::vector<InputRule> rules;
+  for (int tensor = 0; tensor < std::ssize(by_tensor); ++tensor) {
+    if (!region.writes(tensor)) rules.push_back(by_tensor[tensor]);
+  }
+  return rules;
+}
+
 /// Gives the launches, in place of each output, the input that comes so many places after their own.
 void update_in_place(Executable& executable) {
   for (Executable::Launch& launch : executable.launches) {
@@ -166,13 +184,15 @@ void update_in_place(Executable& executable) {
 }  // namespace
 
 Verdict verify_region(const Region& region, const Plan& plan, const std::shared_ptr<Device>& device, Level level) {
-  const Graph graph = as_graph(region);
+  const Graph graph = region.steps ? steps_as_graph(region) : as_graph(region);
   Executable executable = generate(stand_alone(region, plan), device->target());
   if (graph.inputs().size() > executable.inputs.size()) update_in_place(executable);
   executable.inputs = graph.specs(graph.inputs());
   executable.outputs = graph.specs(graph.outputs());
   const auto program = device->load(compile(std::move(executable), device->compile_options()));
-  return verify_graph(graph, *program, device, {.level = level});
+  TuneOptions options{.level = level};
+  if (region.steps) options.rules = finite_rules(region);
+  return verify_graph(graph, *program, device, options);
 }
 
 Verdict verify_reduced(const Planning& planning, const std::shared_ptr<Device>& device, Level level) {

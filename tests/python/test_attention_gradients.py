@@ -186,3 +186,14 @@ def test_a_padding_mask_may_be_written_between_the_passes(function):
     got = step(compiled(function))
     assert 40 * 40 not in sizes
     assert_same(got, step(function), 0.1, strides=False)
+
+
+def test_attention_gradients_of_operands_that_a_batch_shares():
+    def function(*shared):
+        return F.scaled_dot_product_attention(*(x.expand(2, 1, -1, -1) for x in shared))
+
+    inputs = [torch.randn(1, 1, 130, 64).bfloat16().requires_grad_() for _ in range(3)]
+    got = torch.autograd.grad(compiled(function)(*inputs).sum(), inputs)
+    wide = [x.detach().double().requires_grad_() for x in inputs]
+    for each, exact in zip(got, torch.autograd.grad(function(*wide).sum(), wide), strict=True):
+        assert (each - exact).norm() < 0.02 * exact.norm()

@@ -94,7 +94,7 @@ def test_a_special_factor_that_leaves_a_sum_is_noticed():
 
 def test_the_rare_branch_shares_large_states_out_by_heads():
     schedule = first_schedule(by_scan(gated_delta), *(x.new_empty(x.shape) for x in inputs_for(1024, 2, 4, 128, 128)))
-    assert steps_in(schedule) == [16]
+    assert steps_in(schedule) == [32]
     assert re.search(r"kernel rare_loop \{[^}]*grid\(block: (\d+)\)", schedule)[1] == "8"
 
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <utility>
 
 #include "compiler/fuse/region.h"
@@ -30,7 +31,11 @@ class FormulaWriter {
   FormulaWriter(const Region& region, const std::vector<std::string>& names) : region_(region), names_(names) {}
 
   std::string write() {
-    const std::vector<TermId> needed = region_.terms.needed_by(region_.stored_terms());
+    std::vector<TermId> needed = region_.terms.needed_by(region_.stored_terms());
+    if (region_.steps) {
+      needed.resize(region_.terms.size());
+      std::iota(needed.begin(), needed.end(), 0);
+    }
     std::map<TermId, int> uses;
     for (const TermId id : region_.stored_terms()) ++uses[id];
     for (const TermId id : needed) {
@@ -46,6 +51,7 @@ class FormulaWriter {
           term.kind == Term::Kind::Lookup ? region_.terms.variable(id).text() : fmt::format("${}", lines_.size() + 1);
       lines_.push_back(name + " = " + std::exchange(text, {name}).words);
     }
+    for (size_t n = 0; region_.steps && n < region_.steps->held.size(); ++n) add_held(region_.steps->held[n]);
     for (const Region::Store& store : region_.stores) {
       const std::string over =
           store.total ? fmt::format("{} over {} of ", reducer_text(store.total->reducer, store.total->field),
@@ -70,6 +76,20 @@ class FormulaWriter {
     std::string words;
     Binding binding = kAtom;
   };
+
+  void add_held(const TileSteps::Held& held) {
+    const auto words = [&](TermId id) { return texts_.at(id).words; };
+    std::vector<std::string> addends;
+    if (held.start >= 0) addends.push_back(words(held.start));
+    for (const TileSteps::Product& each : held.products) {
+      addends.push_back(fmt::format("sum over {} of ({}) * ({})", ranges_text({each.depth}), words(each.left),
+                                    join(each.right, " + ", words)));
+    }
+    const bool sums = held.kind == TileSteps::Held::Kind::RowSum;
+    lines_.push_back(fmt::format("{} = {}{}{}", words(held.term),
+                                 sums ? "sum over " + ranges_text({held.column}) + " of " : "", join(addends, " + "),
+                                 held.next >= 0 ? " at first, and then " + words(held.next) : ""));
+  }
 
   std::string operand(const Term& term, size_t n, int least = kChoice) const {
     const Text& text = texts_.at(term.operands[n]);
@@ -98,6 +118,8 @@ class FormulaWriter {
         return {is_float(term.dtype) ? fmt::format("{:.7g}", term.value.real) : std::to_string(term.value.integer)};
       case Term::Kind::Iota:
         return {term.index.text(), kChoice};
+      case Term::Kind::Held:
+        return {fmt::format("tile{}", term.field)};
       case Term::Kind::Load:
         if (term.guard.is(1)) return {element(term.tensor, term.index)};
         return {element(term.tensor, term.index) + condition_text(term.guard) + " else 0", kChoice};

@@ -30,7 +30,7 @@ struct Fusion {
   /// The parts from `first` to just before `end` repeat, as a schedule's loops say of launches.
   struct Loop {
     /// Only launches use the plans of the parts. loops_in_kernels.h has the others.
-    enum class Form : uint8_t { Launches, RareBranch, InRegisters };
+    enum class Form : uint8_t { Launches, RareBranch, InRegisters, InClusters };
 
     size_t first = 0;
     size_t end = 0;

@@ -2,6 +2,7 @@
 
 #include "compiler/fuse/graph_passes.h"
 #include "compiler/fuse/loops.h"
+#include "compiler/fuse/tile_loops.h"
 #include "ir/batching.h"
 #include "ir/rewrite.h"
 #include "ir/support/ranges.h"
@@ -143,11 +144,11 @@ class WorkHoister {
 
 }  // namespace
 
-Graph with_work_hoisted(const Graph& graph) {
+Graph with_work_hoisted(const Graph& graph, const Target* target) {
   // A while loop may take no step, and then none of its work may stop a kernel.
-  return rewrite_with_bodies(graph, [](Graph& copy, const Node& node) {
-    return node.loop && node.loop->kind != Loop::Kind::While ? WorkHoister(copy, node).run()[node.field]
-                                                             : copy.add(node);
+  return rewrite_with_bodies(graph, [&](Graph& copy, const Node& node) {
+    const bool hoists = node.loop && node.loop->kind != Loop::Kind::While && !is_tile_loop(*node.loop, target);
+    return hoists ? WorkHoister(copy, node).run()[node.field] : copy.add(node);
   });
 }
 

@@ -4,8 +4,10 @@
 #include <numeric>
 #include <set>
 
+#include "compiler/fuse/graph_passes.h"
 #include "compiler/fuse/loops_in_kernels.h"
 #include "compiler/fuse/parts.h"
+#include "compiler/fuse/tile_loops.h"
 #include "frontend/chunking.h"
 #include "ir/rewrite.h"
 #include "ir/support/error.h"
@@ -42,6 +44,8 @@ struct LoopPiece {
 /// The live results of one run of a loop, by their fields.
 struct LoopRun {
   const Node* node;
+  bool is_tiled;  // so that it is one region, which has only `sources`
+  std::vector<TileSource> sources;
   std::map<int, NodeId> results;
   std::vector<int> states;   // the tensor that a step reads each carried value from
   std::map<int, int> nexts;  // and the one that it writes a result to, unless that updates the state
@@ -53,8 +57,13 @@ struct LoopRun {
 /// Takes the graph a level at a time: the work that the level's loops need, and then those loops.
 class LoopCutter {
  public:
-  LoopCutter(const Graph& graph, const CutPiece& cut, bool repeats, bool is_rare = false)
-      : graph_(graph), cut_(cut), repeats_(repeats), is_rare_(is_rare), homes_(graph.node_count(), -1) {}
+  LoopCutter(const Graph& graph, const CutPiece& cut, const Target* target, bool repeats, bool is_rare = false)
+      : graph_(graph),
+        cut_(cut),
+        target_(target),
+        repeats_(repeats),
+        is_rare_(is_rare),
+        homes_(graph.node_count(), -1) {}
 
   Fusion run() {
     for (const Port& port : graph_.inputs()) homes_[port.node] = add_tensor(graph_.layout(port));
@@ -82,7 +91,8 @@ class LoopCutter {
       levels_.resize(std::max(levels_.size(), ++depths[id]));
       std::vector<LoopRun>& runs = levels_[depths[id] - 1];
       const auto run = std::ranges::find_if(runs, [&](const LoopRun& each) { return same_run(*each.node, node); });
-      (run != runs.end() ? *run : runs.emplace_back(LoopRun{&node})).results[node.field] = id;
+      const auto started = [&] { return LoopRun{&node, !is_rare_ && is_tile_loop(*node.loop, target_)}; };
+      (run != runs.end() ? *run : runs.emplace_back(started())).results[node.field] = id;
     }
   }
 
@@ -101,12 +111,8 @@ class LoopCutter {
     for (const Port& port : graph_.outputs()) readers[port.node].insert(2 * static_cast<int>(levels_.size()));
     for (int level = 0; level < std::ssize(levels_); ++level) {
       for (const LoopRun& run : levels_[level]) {
-        const Loop& loop = *run.node->loop;
-        for (int n = 0; n < std::ssize(run.node->operands); ++n) {
-          const NodeId operand = run.node->operands[n];
-          const bool is_copied = n < loop.carried || (loop.is_sliced(n) && !lies_in_steps(operand));
-          readers[operand].insert(2 * level + (is_copied ? 0 : 1));
-        }
+        for (int n = 0; n < std::ssize(run.node->operands); ++n)
+          readers[run.node->operands[n]].insert(2 * level + (is_copied(run, n) ? 0 : 1));
       }
     }
     stored_.resize(levels_.size());
@@ -138,6 +144,21 @@ class LoopCutter {
     for (size_t d = 1; d < graph_[id].shape.size(); ++d)
       has_strides = has_strides && offset.factor_of(fmt::format("i{}", d)) >= 0;
     return has_strides;
+  }
+
+  /// Whether the work before a loop writes one of its operands out.
+  bool is_copied(const LoopRun& run, int n) const {
+    const NodeId id = run.node->operands[n];
+    const Node& source = graph_[under_views(id)];
+    if (run.is_tiled && (source.primitive == Primitive::Constant || graph_[id].primitive == Primitive::Iota) &&
+        !(is_float(source.dtype) && run.node->loop->is_sliced(n)))
+      return false;
+    if (n < run.node->loop->carried) return !run.is_tiled || is_free(under_views(id));
+    if (!run.node->loop->is_sliced(n)) return false;
+    const bool is_aligned =
+        source.input < 0 ? !source.loop || source.loop->finite : graph_.inputs()[source.input].alignment >= 16;
+    return !lies_in_steps(id) ||
+           (run.is_tiled && !(is_aligned && lies_in_tiles(graph_[id], offset_under_views(id), *target_)));
   }
 
   int add_tensor(SizedTensor spec) {
@@ -213,26 +234,33 @@ class LoopCutter {
       write(piece, copy_into(piece, id), stored[id]);
     }
     for (LoopRun& run : levels_[level]) {
+      for (int n = 0; run.is_tiled && n < std::ssize(run.node->operands); ++n)
+        run.sources.push_back(source_of(run, n, piece, stored));
+      if (run.is_tiled) continue;
       add_slices(run, piece, stored);
-      add_results(run, piece);
+      add_results(run, piece, level + 1 == std::ssize(levels_));
     }
     join(piece, false);
     for (const auto& [id, tensor] : stored) homes_[id] = tensor;
   }
 
+  TileSource source_of(const LoopRun& run, int n, LoopPiece& before, const std::map<NodeId, int>& stored) {
+    const NodeId id = run.node->operands[n];
+    const NodeId source = under_views(id);
+    const Node& node = graph_[id];
+    if (!is_copied(run, n) && is_free(source)) return {-1, node.index.empty() ? 0 : node.index[0], graph_[source]};
+    if (!is_copied(run, n))
+      return {stored.contains(source) ? stored.at(source) : homes_[source], offset_under_views(id)};
+    const int tensor = add_dense(fmt::format("v{}", id), node.dtype, node.shape);
+    write(before, copy_into(before, id), tensor);
+    return {tensor, is_empty(node.shape) ? 0 : flatten(coordinates(node.shape), node.shape)};
+  }
+
   void add_slices(LoopRun& run, LoopPiece& before, const std::map<NodeId, int>& stored) {
     const Loop& loop = *run.node->loop;
     for (int n = loop.carried; loop.is_sliced(n); ++n) {
-      const NodeId id = run.node->operands[n];
-      const Node& node = graph_[id];
-      const NodeId source = under_views(id);
-      int whole = stored.contains(source) ? stored.at(source) : homes_[source];
-      Index offset = offset_under_views(id);
-      if (!lies_in_steps(id)) {
-        whole = add_dense(fmt::format("v{}", id), node.dtype, node.shape);
-        write(before, copy_into(before, id), whole);
-        offset = is_empty(node.shape) ? 0 : flatten(coordinates(node.shape), node.shape);
-      }
+      const Node& node = graph_[run.node->operands[n]];
+      const auto [whole, offset, unused] = source_of(run, n, before, stored);
       TensorSpec spec{fusion_.tensors[whole].name + "_slice", node.dtype};
       for (size_t d = 1; d < node.shape.size(); ++d) {
         spec.shape.push_back(node.shape[d].constant());
@@ -242,8 +270,24 @@ class LoopCutter {
     }
   }
 
+  /// A state in the memory of an output that only rearranges its last value `id`, if there is one.
+  std::optional<int> state_in_output(TensorSpec spec, NodeId id) {
+    for (int n = 0; n < fusion_.outputs; ++n) {
+      const Port& port = graph_.outputs()[n];
+      if (port.updates >= 0 || under_views(port.node) != id || spec.numel() == 0) continue;
+      std::optional<Shape> strides = port.strides;
+      for (NodeId view = port.node; strides && view != id; view = graph_[view].operands[0])
+        strides = source_strides(graph_, view, {{"", spec.dtype}, graph_[view].shape, *strides});
+      if (!strides) continue;
+      spec.strides = to_extents(*strides);
+      written_outputs_.insert(n);
+      return add_slice(std::move(spec), fusion_.inputs + n, 0);
+    }
+    return {};
+  }
+
   /// A state that is stacked too lives in its stack, where each step reads what the one before wrote.
-  void add_results(LoopRun& run, LoopPiece& before) {
+  void add_results(LoopRun& run, LoopPiece& before, bool is_last) {
     const Loop& loop = *run.node->loop;
     const std::vector<Port>& outputs = loop.body.outputs();
     const std::string stem = fmt::format("v{}", run.results.begin()->second);
@@ -266,7 +310,9 @@ class LoopCutter {
       const bool is_kept = loop.kind != Loop::Kind::While && spec.bytes() <= kMostKeptStateBytes / loop.count &&
                            loop.body[outputs[n].node].primitive != Primitive::Scatter;
       if (!is_stacked && !is_kept) {
-        first = last = run.states.emplace_back(add_tensor(spec));
+        const bool ends_graph = loop.rare && is_last && !repeats_ && run.results.contains(n);
+        const std::optional<int> in_output = ends_graph ? state_in_output(spec, run.results.at(n)) : std::nullopt;
+        first = last = run.states.emplace_back(in_output ? *in_output : add_tensor(spec));
         if (is_rare_) run.moves.emplace_back(run.nexts[n] = add_tensor(step_spec(name + "_next", n)), first);
       } else {
         const int64_t size = spec.numel();
@@ -299,8 +345,13 @@ class LoopCutter {
   void add_loops(const std::vector<LoopRun>& runs) {
     std::map<int64_t, std::vector<const LoopRun*>> groups;
     int64_t alone = 0;
-    for (const LoopRun& run : runs)
-      groups[run.node->loop->kind == Loop::Kind::While ? --alone : run.node->loop->count].push_back(&run);
+    for (const LoopRun& run : runs) {
+      if (run.is_tiled) {
+        add_tile_loop(run);
+      } else {
+        groups[run.node->loop->kind == Loop::Kind::While ? --alone : run.node->loop->count].push_back(&run);
+      }
+    }
     for (const auto& [key, group] : groups) {
       const Loop& loop = *group[0]->node->loop;
       const int condition = loop.kind == Loop::Kind::While ? group[0]->states[0] : -1;
@@ -318,6 +369,13 @@ class LoopCutter {
       if (condition >= 0) fail("a while loop changes nothing, so it would never end");
       fusion_.loops.pop_back();
     }
+  }
+
+  void add_tile_loop(const LoopRun& run) {
+    std::map<int, int> results;
+    for (const auto& [field, id] : run.results)
+      results[field] = homes_[id] = add_dense(fmt::format("v{}", id), graph_[id].dtype, graph_[id].shape);
+    fusion_.parts.push_back(part_of(tile_region(*run.node->loop, run.sources, results), fusion_, {}));
   }
 
   LoopPiece step_of(const std::vector<const LoopRun*>& group) const {
@@ -346,6 +404,7 @@ class LoopCutter {
   void add_last_work() {
     LoopPiece piece;
     for (int n = 0; n < fusion_.outputs; ++n) {
+      if (written_outputs_.contains(n)) continue;
       const Port& port = graph_.outputs()[n];
       const NodeId value = copy_into(piece, port.node);
       if (port.updates < 0) {
@@ -362,7 +421,7 @@ class LoopCutter {
     if (piece.outputs.empty()) return;
     const bool repeats = repeats_ || is_step;
     const CutPiece cut = is_rare ? cut_plainly : cut_;
-    Fusion own = has_loops(piece.graph) ? LoopCutter(piece.graph, cut, repeats, is_rare_ || is_rare).run()
+    Fusion own = has_loops(piece.graph) ? LoopCutter(piece.graph, cut, target_, repeats, is_rare_ || is_rare).run()
                                         : cut(piece.graph, repeats);
     if (is_step && own.loops.empty() && own.slices.empty()) {
       order_by_depth(own);
@@ -392,12 +451,14 @@ class LoopCutter {
 
   const Graph& graph_;
   const CutPiece& cut_;
+  const Target* target_;
   const bool repeats_;
   const bool is_rare_;  // whether the graph is in a rare branch
   Fusion fusion_;
   std::vector<int> homes_;                    // the tensor of each node that is in memory
   std::vector<std::vector<LoopRun>> levels_;  // loops need only those of lower levels
   std::vector<std::set<NodeId>> stored_;      // by the work before each level
+  std::set<int> written_outputs_;             // that are a loop's state
 };
 
 }  // namespace
@@ -413,13 +474,15 @@ int64_t Fusion::runs_of(size_t part) const {
 
 Fusion cut_plainly(const Graph& piece, bool /*repeats*/) { return fuse(piece); }
 
-Fusion cut_around_loops(const Graph& graph, const CutPiece& cut, bool by_launches) {
+Fusion cut_around_loops(const Graph& graph, const CutPiece& cut, const Target* target) {
   const std::optional<Graph> rolled = with_repeats_rolled(graph);
   if (!rolled && !has_loops(graph)) return cut(graph, false);
   if (!graph.sizes().empty()) fail("a graph with a loop is compiled for fixed sizes; give its sizes values first");
   const Graph& looped = rolled ? *rolled : graph;
-  if (by_launches) return LoopCutter(with_work_hoisted(looped), cut, false).run();
-  Fusion fusion = LoopCutter(with_work_hoisted(aten::with_recurrences_chunked(looped)), cut, false).run();
+  if (target == nullptr) return LoopCutter(with_work_hoisted(looped), cut, target, false).run();
+  const Graph tiled = with_tile_loops(aten::with_recurrences_chunked(looped), *target);
+  Fusion fusion = LoopCutter(with_work_hoisted(tiled, target), cut, target, false).run();
+  store_maps_from_tile_loops(fusion);
   mark_loops_in_registers(fusion);
   return fusion;
 }

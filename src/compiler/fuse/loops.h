@@ -15,9 +15,9 @@ using CutPiece = std::function<Fusion(const Graph& piece, bool repeats)>;
 Fusion cut_plainly(const Graph& piece, bool repeats);
 
 /// The regions that `cut` makes of each piece, joined. A step reads and writes slices of what is sliced and stacked,
-/// and updates its state in place, so its regions know nothing of the loop. Unless each step is to run `by_launches`,
-/// linear recurrences take many at a time, and small ones all in one kernel.
-Fusion cut_around_loops(const Graph& graph, const CutPiece& cut, bool by_launches = false);
+/// and updates its state in place, so its regions know nothing of the loop. With no target, each step runs by launches.
+/// With one, linear recurrences take many at a time, and some loops take them all in one kernel.
+Fusion cut_around_loops(const Graph& graph, const CutPiece& cut, const Target* target);
 
 /// `graph` with each run of at least `fewest` evenly spaced slice assignments made one, of all its slices.
 /// Nothing if it has none.
@@ -27,7 +27,8 @@ std::optional<Graph> with_assignments_stacked(const Graph& graph, size_t fewest)
 std::optional<Graph> with_repeats_rolled(const Graph& graph);
 
 /// `graph` with the work that does not depend on a counted loop's state done ahead of it: once if it is the same at
-/// every step, and otherwise for all steps together, so that a projection of each slice becomes one GEMM.
-Graph with_work_hoisted(const Graph& graph);
+/// every step, and otherwise for all steps together, so that a projection of each slice becomes one GEMM. A tile loop
+/// on the target keeps its work.
+Graph with_work_hoisted(const Graph& graph, const Target* target = nullptr);
 
 }  // namespace warpsmith

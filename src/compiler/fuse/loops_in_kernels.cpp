@@ -11,16 +11,35 @@ constexpr int64_t kMostColumnsInRegisters = 32;
 constexpr int64_t kMostTermsInRegisters = 2048;
 
 bool fits_in_a_thread(const Region& region) {
+  const int64_t columns = volume(region.columns);
+  return columns <= kMostColumnsInRegisters && columns * region.terms.size() <= kMostTermsInRegisters &&
+         !has_gemm(region);
+}
+
+bool has_plain_work(const Region& region) {
   for (TermId id = 0; id < region.terms.size(); ++id) {
     if (region.terms[id].kind > Term::Kind::Reduce || !region.terms[id].own.empty()) return false;
   }
   const auto is_plain = [](const Region::Store& store) {
     return !store.reducer && !store.total && store.lookups().empty();
   };
-  const int64_t columns = volume(region.columns);
-  return columns <= kMostColumnsInRegisters && columns * region.terms.size() <= kMostTermsInRegisters &&
-         std::ranges::all_of(region.stores, is_plain) && !has_gemm(region) && !ragged_span(region);
+  return std::ranges::all_of(region.stores, is_plain) && !ragged_span(region) && !region.steps;
 }
+
+/// Each of its parts then takes all the steps by itself.
+bool suits_registers(const Fusion& fusion, size_t loop) {
+  const std::optional<std::vector<Region>> regions = plain_step(fusion, loop);
+  return regions && std::ranges::all_of(*regions, [&](const Region& region) {
+           const auto is_own = [&](const Region::Store& store) {
+             return std::ranges::count_if(*regions, [&](const Region& each) { return touches(each, store.tensor); }) ==
+                    1;
+           };
+           return fits_in_a_thread(region) && carried_elements(region, step_axis(fusion, loop)) &&
+                  std::ranges::all_of(region.stores, is_own);
+         });
+}
+
+}  // namespace
 
 bool touches(const Region& region, int tensor) {
   for (TermId id = 0; id < region.terms.size(); ++id) {
@@ -29,28 +48,20 @@ bool touches(const Region& region, int tensor) {
   return region.writes(tensor);
 }
 
-/// Each of its parts then takes all the steps by itself.
-bool suits_registers(const Fusion& fusion, size_t number) {
-  const Fusion::Loop& loop = fusion.loops[number];
-  const auto is_inside = [&](const Fusion::Loop& other) { return loop.has(other.first); };
-  if (loop.condition >= 0 || loop.count < 2 || fusion.runs_of(loop.first) == 0 ||
-      std::ranges::any_of(std::span(fusion.loops).subspan(number + 1), is_inside))
-    return false;
+std::optional<std::vector<Region>> plain_step(const Fusion& fusion, size_t loop) {
+  const Fusion::Loop& own = fusion.loops[loop];
+  const auto is_inside = [&](const Fusion::Loop& other) { return own.has(other.first); };
+  if (own.condition >= 0 || own.count < 2 || std::ranges::any_of(std::span(fusion.loops).subspan(loop + 1), is_inside))
+    return {};
   std::vector<Region> regions;
-  for (size_t part = loop.first; part < loop.end; ++part) {
-    if (!fits_in_a_thread(fusion.parts[part].region)) return false;
-    std::optional<Region> region = over_whole_tensors(fusion, part, number);
-    if (!region || !carried_elements(*region, step_axis(fusion, number))) return false;
+  for (size_t part = own.first; part < own.end; ++part) {
+    std::optional<Region> region =
+        has_plain_work(fusion.parts[part].region) ? over_whole_tensors(fusion, part, loop) : std::nullopt;
+    if (!region) return {};
     regions.push_back(std::move(*region));
   }
-  return std::ranges::all_of(regions, [&](const Region& region) {
-    return std::ranges::all_of(region.stores, [&](const Region::Store& store) {
-      return std::ranges::count_if(regions, [&](const Region& each) { return touches(each, store.tensor); }) == 1;
-    });
-  });
+  return regions;
 }
-
-}  // namespace
 
 Axis step_axis(const Fusion& fusion, size_t loop) { return {fmt::format("(step{})", loop), fusion.loops[loop].count}; }
 
@@ -103,7 +114,8 @@ std::optional<std::vector<CarriedElement>> carried_elements(const Region& region
 
 void mark_loops_in_registers(Fusion& fusion) {
   for (size_t n = 0; n < fusion.loops.size(); ++n) {
-    if (suits_registers(fusion, n)) fusion.loops[n].form = Fusion::Loop::Form::InRegisters;
+    if (fusion.runs_of(fusion.loops[n].first) > 0 && suits_registers(fusion, n))
+      fusion.loops[n].form = Fusion::Loop::Form::InRegisters;
   }
 }
 

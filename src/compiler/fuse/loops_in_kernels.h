@@ -15,6 +15,12 @@ Axis step_axis(const Fusion& fusion, size_t loop);
 /// on in its offsets. Nothing if it moves with an earlier loop.
 std::optional<Region> over_whole_tensors(const Fusion& fusion, size_t part, size_t first_loop);
 
+/// The same for all the parts of a counted loop that has none inside it, if they are plain maps and reductions.
+std::optional<std::vector<Region>> plain_step(const Fusion& fusion, size_t loop);
+
+/// Whether it reads or writes the tensor.
+bool touches(const Region& region, int tensor);
+
 /// A load that gives what the same row and column stored at the step before.
 struct CarriedElement {
   TermId load;

@@ -13,6 +13,7 @@ Region renumbered(const Fusion::Part& part) {
     if (term.kind == Term::Kind::Load) term.tensor = part.tensors[term.tensor];
     return std::nullopt;
   });
+  if (part.region.steps) region.steps = copy(*part.region.steps);
   for (const Region::Store& store : part.region.stores)
     region.stores.emplace_back(copy(store)).tensor = part.tensors[store.tensor];
   return region;
@@ -20,7 +21,7 @@ Region renumbered(const Fusion::Part& part) {
 
 Fusion::Part part_of(const Region& region, const Fusion& fusion, const Fusion::Part& replaced) {
   Fusion::Part part;
-  const Region digits = with_digit_axes(region);
+  const Region digits = region.steps ? region : with_digit_axes(region);
   part.region = rebound(digits, digits.rows, digits.columns, {}, &part.tensors);
   for (const int tensor : part.tensors) part.region.tensors.push_back(fusion.tensors[tensor]);
   part.refusals = replaced.refusals;

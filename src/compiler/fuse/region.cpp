@@ -6,6 +6,7 @@
 #include "compiler/fuse/digits.h"
 #include "compiler/fuse/ragged.h"
 #include "ir/reducer_state.h"
+#include "ir/support/ranges.h"
 #include "ir/support/text.h"
 
 namespace warpsmith {
@@ -15,6 +16,16 @@ constexpr int64_t kLeastReuse = 2;
 
 std::string tensor_signature(const SizedTensor& spec) {
   return fmt::format("{} {} {}", name_of(spec.dtype), spec.sized_span().text(), spec.alignment);
+}
+
+std::string steps_signature(const TileSteps& steps) {
+  std::string text = steps.reversed ? "reversed steps\n" : "steps\n";
+  for (const TileSteps::Held& held : steps.held) {
+    text += fmt::format("{} {} {} {}\n", static_cast<int>(held.kind), held.column.name, held.start, held.next);
+    for (const TileSteps::Product& each : held.products)
+      text += fmt::format("{} {} {}\n", each.left, each.depth.name, join(each.right));
+  }
+  return text;
 }
 
 }  // namespace
@@ -28,6 +39,14 @@ std::vector<TermId> Region::Store::lookups() const {
 std::vector<TermId> Region::Store::sources() const {
   std::vector<TermId> ids = lookups();
   ids.push_back(value);
+  return ids;
+}
+
+std::vector<TermId> TileSteps::Held::sources() const {
+  if (kind == Kind::Carried) return {next};
+  std::vector<TermId> ids;
+  if (start >= 0) ids.push_back(start);
+  for (const Product& product : products) ids.push_back(product.left);
   return ids;
 }
 
@@ -137,6 +156,7 @@ Region rebound(const Region& region, Axes rows, Axes columns, const Bindings& ax
     if (kept != nullptr && !term.guard.is(0)) renumber(term.tensor);
     return result.terms.load(term.tensor, term.dtype, term.index, term.guard);
   });
+  if (region.steps) result.steps = copy(*region.steps);
   for (const Region::Store& store : region.stores) result.stores.push_back(copy(store));
   if (kept == nullptr) {
     result.tensors = region.tensors;
@@ -167,10 +187,16 @@ std::string signature(const Region& region) {
                         store.reducer ? info(*store.reducer).name : "");
     if (store.total) text += fmt::format("total {} {}\n", info(store.total->reducer).name, store.total->field);
   }
-  return text;
+  return region.steps ? text + steps_signature(*region.steps) : text;
 }
 
 std::string summary(const Region& region) {
+  if (region.steps) {
+    const int64_t count = region.rows[0].extent;
+    const auto gemms = sum_over(region.steps->held, [](const TileSteps::Held& held) { return held.products.size(); });
+    return fmt::format("loop of {} steps{} on {} rows", count, gemms > 0 ? fmt::format(" of {} GEMMs", gemms) : "",
+                       volume(region.rows) / count);
+  }
   std::vector<std::string> reductions;
   for (TermId id = 0; id < region.terms.size(); ++id) {
     const Term& term = region.terms[id];

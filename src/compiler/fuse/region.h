@@ -1,5 +1,8 @@
 #pragma once
 
+#include <fmt/format.h>
+
+#include <algorithm>
 #include <functional>
 #include <map>
 #include <optional>
@@ -16,7 +19,7 @@ using TermId = int;
 
 /// One element's worth of work, as a function of a region's axes. Views are gone: they have become offsets and guards.
 struct Term {
-  enum class Kind : uint8_t { Constant, Iota, Load, Apply, Lookup, Reduce, Scan, Sort };
+  enum class Kind : uint8_t { Constant, Iota, Held, Load, Apply, Lookup, Reduce, Scan, Sort };
   Kind kind = Kind::Constant;
   DType dtype = DType::F32;
   /// A Reduce has its element, or the fields of the states that it merges. A Sort has an i32 or i64 key.
@@ -28,7 +31,7 @@ struct Term {
   Scalar value;
   Index bound;  // Lookup
   Reducer reducer = Reducer::Sum;
-  int field = 0;  // of a Sort, the node's `ordered_bits`
+  int field = 0;  // of a Sort, the node's `ordered_bits`; of a Held, its place in the region's steps
   bool tf32 = false;
   Axes own;  // a Sort or a Reduce runs over these if there are any, and over the region's columns if not
   Arithmetic arithmetic = Arithmetic::Free;  // Apply
@@ -73,6 +76,41 @@ class Terms {
 /// The Lookup terms whose variables an expression uses.
 std::vector<TermId> lookups_in(const Index& index);
 
+/// A whole loop in which each row of the state needs nothing from the others. Its region's rows are the slice, a batch
+/// and the state's row. A value runs along at most one of the columns. A store that does not move is the last step's.
+struct TileSteps {
+  /// The sum along `depth` of `left` times the `right` pieces' sum. Those are loads of bf16, along `across(column)`.
+  struct Product {
+    TermId left = -1;
+    Axis depth;
+    std::vector<TermId> right;
+  };
+
+  /// What a Held term stands for.
+  struct Held {
+    enum class Kind : uint8_t { Carried, Gemm, RowSum };
+    Kind kind = Kind::Carried;
+    Axis column;
+    TermId term = -1;
+    TermId start = -1;  // the first state, what a GEMM's products are added to if anything, or the summed element
+    TermId next = -1;
+    std::vector<Product> products;
+
+    /// The terms that a step needs for it.
+    std::vector<TermId> sources() const;
+  };
+
+  static Axis column(int64_t length) { return {fmt::format("c{}", length), length}; }
+  static Axis across(const Axis& column) { return {fmt::format("n{}", column.extent), column.extent}; }
+
+  bool has_gemms() const {
+    return std::ranges::any_of(held, [](const Held& each) { return each.kind == Held::Kind::Gemm; });
+  }
+
+  std::vector<Held> held;  // each after those that a step makes it from
+  bool reversed = false;
+};
+
 /// Work that can share a kernel: for each row, reductions over its columns and elementwise work before and after them.
 struct Region {
   /// A field of a reduction's state.
@@ -103,6 +141,7 @@ struct Region {
   Bindings sizes;  // that its lengths and offsets depend on
   /// Each tensor that it reads and that is the same memory as one that it writes, with that one.
   std::map<int, int> overwrites;
+  std::optional<TileSteps> steps;
 
   bool has(Term::Kind kind) const;
   bool writes(int tensor) const;
@@ -134,6 +173,7 @@ class TermCopier {
   TermId operator()(TermId id);
   Index operator()(const Index& index);
   Region::Store operator()(Region::Store store);
+  TileSteps operator()(TileSteps steps);
   /// Uses `copy` for `id`, without looking at what `id` needs.
   void assume(TermId id, TermId copy) { copies_[id] = copy; }
 

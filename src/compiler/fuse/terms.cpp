@@ -204,4 +204,15 @@ Region::Store TermCopier::operator()(Region::Store store) {
   return store;
 }
 
+TileSteps TermCopier::operator()(TileSteps steps) {
+  for (TileSteps::Held& held : steps.held) {
+    for (TermId* id : {&held.term, &held.start, &held.next}) *id = *id < 0 ? *id : (*this)(*id);
+    for (TileSteps::Product& product : held.products) {
+      product.left = (*this)(product.left);
+      for (TermId& piece : product.right) piece = (*this)(piece);
+    }
+  }
+  return steps;
+}
+
 }  // namespace warpsmith

@@ -166,6 +166,7 @@ Plans queueable(const Plans& usual, Target target) {
 
 /// Tilings for a whole queue, unless other plans are clearly faster; a GEMM gets both. There may be none.
 Plans plans_as_tasks(const Region& region, const Plans& usual, const Target& target, int share) {
+  if (region.steps) return {};
   Plans others = queueable(usual, target);
   if (!is_tiled(region)) return others;
   Plans tilings = TaskPlans(region, target).run();
@@ -271,7 +272,7 @@ std::vector<int> queues_for_parts(const Fusion& fusion, int queues) {
 
 TaskPlanning plan_tasks(const Graph& graph, const Target& target, bool all, const Planning& usual) {
   const auto cut = [&](const Graph& piece, bool) { return TaskFuser(piece, target, all, usual).run(); };
-  Planning planning = plan_regions(cut_around_loops(graph, cut), target, &usual);
+  Planning planning = plan_regions(cut_around_loops(graph, cut, &target), target, &usual);
   const std::vector<int> shares = queues_for_parts(planning.fusion, target.multiprocessors);
   std::vector<uint8_t> queued(planning.tasks.size());
   parallel_for(planning.tasks.size(), [&](size_t n) {

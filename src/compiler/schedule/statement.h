@@ -135,6 +135,7 @@ struct AwaitCopies {
 struct Barrier {
   bool warp = false;        // only the threads of a warp meet
   bool for_copies = false;  // what they wrote to shared memory is then visible to TMA and wgmma
+  bool cluster = false;     // all the blocks of the cluster meet
 };
 
 /// A reducer's state for each point of `axes`, with nothing accumulated yet.

@@ -90,6 +90,7 @@ class Describer {
   void operator()(Barrier& x) {
     flag("warp", x.warp);
     flag("for_copies", x.for_copies);
+    flag("cluster", x.cluster);
   }
 
   void operator()(Let& x) {

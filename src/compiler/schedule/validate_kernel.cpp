@@ -129,6 +129,10 @@ class KernelValidator : public TensorRules {
   }
   void operator()(const Barrier& x) {
     require_together("a barrier", x.warp ? limits.subgroup : volume(kernel.threads));
+    const auto by_block = [&](const Index& control) { return uses_any(facts.expanded(control), kernel.grid); };
+    if (x.cluster && (x.warp || kernel.cluster == 1 || std::ranges::any_of(controls, by_block)))
+      refuse(
+          "a barrier for the cluster needs one of 2 or more, and loops and conditions that are the same in all blocks");
   }
 
   void operator()(const Let& x) {

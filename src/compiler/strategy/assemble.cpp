@@ -6,6 +6,7 @@
 #include "compiler/fuse/region.h"
 #include "compiler/schedule/hoist.h"
 #include "compiler/schedule/text.h"
+#include "compiler/strategy/cluster_loops.h"
 #include "compiler/strategy/in_place.h"
 #include "compiler/strategy/rare_branches.h"
 #include "compiler/strategy/register_loops.h"
@@ -169,6 +170,8 @@ std::optional<std::vector<Plan::Step>> kernels_for_loop(const Fusion& fusion, si
       return strategy::rare_branch_kernels(fusion, loop, target);
     case Fusion::Loop::Form::InRegisters:
       return strategy::register_loop_kernels(fusion, loop, target);
+    case Fusion::Loop::Form::InClusters:
+      return strategy::cluster_loop_kernels(fusion, loop, target);
     default:
       return {};
   }

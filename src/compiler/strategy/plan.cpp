@@ -9,12 +9,14 @@
 #include "compiler/schedule/cost.h"
 #include "compiler/strategy/attention/crossed_plans.h"
 #include "compiler/strategy/gemm/tile_totals.h"
+#include "compiler/strategy/gemm/wgmma_loop.h"
 #include "compiler/strategy/in_place.h"
 #include "compiler/strategy/ragged/ragged.h"
 #include "compiler/strategy/reduce/column_sums.h"
 #include "compiler/strategy/select/sorts.h"
 #include "compiler/strategy/strategy.h"
 #include "compiler/strategy/tiling.h"
+#include "compiler/strategy/unrolled_loop.h"
 
 namespace warpsmith {
 namespace strategy {
@@ -119,6 +121,7 @@ Plan::Step best_step(const Region& region, const Context& context) {
 
 Plans plans_within(const Region& region, const Context& whole) {
   const Context context = whole.approximating(context_of(region, whole.target).approximate);
+  if (region.steps) return (region.steps->has_gemms() ? wgmma_loop_plans : unrolled_loop_plans)(region, context);
   if (crossed_sum(region)) return crossed_plans(region, context);
   if (region.has_totals()) return (has_gemm(region) ? plans_with_tile_totals : plans_with_column_sums)(region, context);
   Plans plans = sort_in(region)       ? sort_plans(region, context)
@@ -156,7 +159,8 @@ bool suits_tile_totals(const Region& region, const Target& target) {
 
 Plan plain_plan(const Region& region, const Target& target) {
   const strategy::Context context = strategy::context_of(region, target);
-  if (sort_in(region) || region.has_totals() || crossed_sum(region)) return plans_for(region, target)[0];
+  if (sort_in(region) || region.has_totals() || crossed_sum(region) || region.steps)
+    return plans_for(region, target)[0];
   const std::optional<Plan> ragged =
       region.sizes.empty() ? strategy::ragged::plain_in_place(region, context) : std::nullopt;
   Plan plan = ragged ? *ragged : strategy::plain(region, context);

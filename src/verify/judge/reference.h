@@ -37,7 +37,8 @@ struct ReferenceRequest {
   /// The candidate's outputs. Where one holds what an operator such as top-k chose, the steps after that operator take
   /// that choice, and the output itself stays the reference's own. A reference with no such output may give no piece.
   InputPointers choices;
-  double near_tie = 0;  // how far a chosen element may be from the reference's, as a share of the largest in its row
+  double near_tie =
+      0;  // how far a chosen element may be from the reference's, as a share of that or of its row's median
 };
 
 /// Computes the right outputs from inputs in device memory, which it must not change, and hands every element to the

@@ -87,7 +87,7 @@ void CudaWriter::issue(const Unpack& x) {
 
 void CudaWriter::issue(const Barrier& x) {
   if (x.for_copies) line("ws::fence_for_copies();");
-  line("{}();", x.warp ? "__syncwarp" : "__syncthreads");
+  line("{}();", x.cluster ? "ws::meet_cluster" : x.warp ? "__syncwarp" : "__syncthreads");
 }
 
 void CudaWriter::issue(const Copy& x) {

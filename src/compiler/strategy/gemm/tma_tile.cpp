@@ -56,6 +56,11 @@ bool TmaTile::is_possible(const std::vector<TmaOperand>& parts, const Shape& sha
       const auto [extent, step] = rows.reach(dimension.coordinate);
       return extent * step <= units.tma.longest_box;
     };
+    // TMA repeats no element, so a box can't run along an axis that the operand is broadcast along.
+    for (size_t n = 0; n < rows.axes.size(); ++n) {
+      const auto moves = [&](const TmaOperand::Dimension& each) { return each.coordinate.uses(rows.axes[n].name); };
+      if (rows.box[n] > 1 && std::ranges::none_of(operand.dimensions, moves)) return false;
+    }
     const int64_t whole = operand.dense_along(shape.along) ? shape.lines() : shape.depth;
     return operand.dense_along(shape.along) == parts[0].dense_along(shape.along) &&
            rows.size() * shape.sharers == whole && rows.size() % units.tma.swizzle_rows == 0 &&
