@@ -17,6 +17,7 @@ from warpsmith.judging import reference
 from warpsmith.judging.norms import DefinedNorms
 from warpsmith.judging.perturbing import StepPerturbation
 from warpsmith.judging.reference import Reference, in_float64
+from warpsmith.judging.ties import Following
 from warpsmith.problems.problem import from_callable
 from warpsmith.tensors import spec_of
 from warpsmith.tuning.running import tune
@@ -230,6 +231,25 @@ def test_what_follows_a_near_tie_is_held_to_the_candidates_choice():
     types = ctypes.c_int64, ctypes.c_double
     found = {n: (types[n] * count).from_address(exact)[:] for n, _, count, exact, _ in pieces}
     assert found == {0: [1, 0], 1: [10, 30]}  # the second row has no tie
+
+
+@pytest.mark.parametrize(
+    ("row", "is_followed"),
+    [
+        ([1e-3, -1e-3, -0.8, -1.1, -2.0, -1e9], True),
+        ([1000.0, 999.0, 3.0, 0.0], True),
+        ([1.0, 0.5, 0.2, -1e4], False),
+        ([1.0, 0.5, -1e9, -2e9, -3e9, -4e9], False),
+        ([0.004, 0.001, -1.0, -1.0, -1.0, -1.0], False),
+        ([torch.inf, 0.5, 0.2, torch.inf], False),
+    ],
+)
+def test_a_mask_does_not_widen_a_near_tie(row, is_followed):
+    x = torch.tensor([row], dtype=torch.float64)
+    module = traced(lambda x: list(x.topk(1)), x)
+    following = Following(module, [x[:, 1:2], torch.tensor([[1]])], 2**-6)
+    _, chosen = following(*following.shown, (x,), x.topk(1))
+    assert chosen.item() == (1 if is_followed else x.topk(1).indices.item())
 
 
 def test_a_choice_that_is_no_near_tie_is_not_followed():

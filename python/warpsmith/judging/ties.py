@@ -15,6 +15,8 @@ from warpsmith.frontend.tracing import by_name, named_arguments, results
 Pair = tuple[torch.Tensor, torch.Tensor]
 
 _RANKERS = ("topk", "sort", "kthvalue", "median", "nanmedian")
+# A larger score may be a mask, and says nothing of the others' rounding errors.
+_LARGEST_ORDINARY = 16
 
 
 def leaves_ties_open(func: OpOverload, named: dict[str, Any]) -> bool:
@@ -73,13 +75,24 @@ class Following:
             for each in (*result, self._answers[self.shown[node][0]])
         )
         x = x.to(values.dtype)
-        slack = x.nan_to_num(0, 0, 0).abs().amax(dim, keepdim=True) * self._near_tie if x.is_floating_point() else None
+        slack = _scale_of(values, x, dim) * self._near_tie if x.is_floating_point() else None
 
         def is_near(found: torch.Tensor) -> torch.Tensor:
             return _same(found, values) | (slack is not None and (found - values).abs() <= slack)
 
         chosen = _if_valid(x, dim, answer, own, is_near)
         return x.gather(dim, chosen).reshape(indices.shape), chosen.reshape(indices.shape)
+
+
+def _scale_of(values: torch.Tensor, x: torch.Tensor, dim: int) -> torch.Tensor:
+    """Their own magnitudes, but at least a typical one of their row, as a sum near zero has its terms' errors. A value
+    that fills many places counts once."""
+    sizes = x.abs().sort(dim).values
+    is_new = sizes.diff(dim=dim, prepend=torch.zeros_like(sizes.narrow(dim, 0, 1))) > 0
+    counted = (is_new & (sizes <= _LARGEST_ORDINARY)).cumsum(dim)
+    count = counted.narrow(dim, -1, 1)
+    median = sizes.gather(dim, (2 * counted < count).sum(dim, keepdim=True))
+    return values.abs().nan_to_num(0, 0).maximum(median.where(count > 0, 0))
 
 
 def _if_valid(
