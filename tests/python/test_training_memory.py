@@ -153,6 +153,12 @@ def test_nothing_is_written_over_what_something_else_holds(device):
 
     holders = [lambda x: x, torch.Tensor.detach, lambda x: x[...]]
     ways = [(hold, lambda x: x) for hold in holders] + [(holders[1], torch.Tensor.detach)]
+    ways.append(
+        (
+            lambda x: (x.new_empty(0), x.untyped_storage(), x.storage_offset(), x.shape, x.stride()),
+            lambda held: held[0].clone().set_(*held[1:]),
+        )
+    )
     if device.type == "cpu":
         ways.append((lambda x: x.detach().numpy().copy(), torch.from_numpy))
     for pack, unpack in ways:

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -73,11 +74,20 @@ def launcher(tuned: Tuned, places: Sequence[int], device: torch.device, options:
     return launch
 
 
+def _holders(tensor: torch.Tensor) -> tuple[int, int, int]:
+    """Of it and of its storage. Python's holders of a storage share one object, which PyTorch counts as one use."""
+    storage = tensor.untyped_storage()
+    uses = tensor._use_count()  # type: ignore[attr-defined]
+    return uses, torch._C._storage_Use_Count(storage._cdata), sys.getrefcount(storage)
+
+
+# Measured, since Python's and PyTorch's own references differ between their versions.
+_UNSHARED = _holders(torch.empty(1, device="cpu"))
+
+
 def _owns_memory(tensor: torch.Tensor) -> bool:
-    """Whether nothing in PyTorch holds it or its storage, and that was not borrowed, as NumPy's or a file's is."""
-    storage = tensor.untyped_storage()  # which counts as a use
-    is_alone = tensor._use_count() == 1  # type: ignore[attr-defined]
-    return is_alone and torch._C._storage_Use_Count(storage._cdata) == 2 and storage.resizable()
+    """Whether nothing else holds it or its storage, and that was not borrowed, as NumPy's or a file's is."""
+    return _holders(tensor) == _UNSHARED and tensor.untyped_storage().resizable()
 
 
 def as_function(launch: Launcher) -> Dispatcher:
