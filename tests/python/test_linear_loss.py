@@ -15,6 +15,7 @@ TOKENS, WORDS, WIDTH = 40, 136, 8
 
 @pytest.fixture(autouse=True)
 def small_logits_count(monkeypatch):
+    torch.compiler.reset()
     monkeypatch.setattr(late_scaling, "count_waves", functools.partial(_engine.count_waves, wave_bytes=1))
 
 
@@ -41,14 +42,14 @@ def masked(logits, target):
     return (F.cross_entropy(logits, target, reduction="none") * counts).sum() / counts.sum()
 
 
-def step(loss, run, target, dtype=torch.float32):
+def step(loss, run, target, dtype=torch.float32, gradient=0.37):
     """The loss and the gradients, and the most elements in a saved tensor."""
     torch.manual_seed(0)
     leaves = [torch.randn(s).to(dtype).requires_grad_() for s in ((2, TOKENS // 2, WIDTH), (WORDS, WIDTH), (WORDS,))]
     sizes = []
     with torch.autograd.graph.saved_tensors_hooks(lambda x: sizes.append(x.numel()) or x, lambda x: x):
         result = run(lambda x, w, b, t: loss(F.linear(x, w, b).flatten(0, 1).float(), t))(*leaves, target)
-    return (result, torch.autograd.grad(result, leaves, torch.full_like(result, 0.37))), max(sizes)
+    return (result, torch.autograd.grad(result, leaves, torch.full_like(result, gradient))), max(sizes)
 
 
 def targets():
@@ -62,11 +63,28 @@ def test_the_logits_are_not_saved(loss):
     assert most_saved < TOKENS * WORDS
 
 
-def test_a_batch_with_no_target_has_gradients_of_zero():
-    ignored = torch.full([TOKENS], -100)
-    (loss, gradients), _ = step(F.cross_entropy, compiled, ignored)
-    assert loss.isnan()
+def by_count(logits, target):
+    return F.cross_entropy(logits, target, reduction="sum") / (target != -100).sum()
+
+
+def by_mask(logits, target):
+    counts = target > 0
+    return (F.cross_entropy(logits, target, reduction="none") * counts).sum() / counts.sum()
+
+
+@pytest.mark.parametrize("loss", [F.cross_entropy, by_count, by_mask, capped])
+def test_a_batch_with_no_target_has_gradients_of_zero(loss):
+    (result, gradients), most_saved = step(loss, compiled, torch.full([TOKENS], -100))
+    assert result.isnan() and most_saved < TOKENS * WORDS
     assert not any(gradient.any() for gradient in gradients)
+
+
+@pytest.mark.parametrize("loss", [F.cross_entropy, by_mask])
+def test_gradients_are_finite_just_where_eager_modes_are(loss):
+    all_masked = targets().clamp(max=0)
+    for target, gradient in ((targets(), torch.inf), (targets(), torch.nan), (all_masked, 1.0)):
+        found = (step(loss, run, target, gradient=gradient)[0][1] for run in (compiled, lambda f: f))
+        assert_same(*([x.where(x.isfinite(), torch.nan) for x in gradients] for gradients in found))
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ Those gradients are linear in the loss's own, which is one number. They are comp
 number afterwards. The partitioner then finds them cheaper to save than the logits, and the engine makes them in waves.
 """
 
+import math
 from collections.abc import Iterable
 
 import torch
@@ -40,17 +41,24 @@ def scale_gradients_late(joint: fx.GraphModule, tangents: Iterable[fx.Node]) -> 
     for loss in joint.graph.find_nodes(op="call_function", target=aten.nll_loss_backward.default):
         if _size_of(loss) in sizes and loss.args[3] is None and loss.args[4] == _MEAN:
             _divide_first(loss)
-    backward, early = set(tangents), set[fx.Node]()
-    for node in joint.graph.nodes:
-        if not backward.isdisjoint(node.all_input_nodes):
-            backward.add(node)
+    sources, early = set(tangents), set[fx.Node]()
+    backward = _made_from(sources, joint.graph.nodes)
     for matmul in matmuls:
         for operand in matmul.all_input_nodes:
             if operand in backward and _size_of(operand) in sizes and (found := _linear_work(operand, backward)):
-                _scale_late(*found)
-                backward -= found[1]
+                _scale_late(*found, _size_of(operand))
+                backward = _made_from(sources, joint.graph.nodes)
                 early |= found[1]
     return early
+
+
+def _made_from(sources: Iterable[fx.Node], nodes: Iterable[fx.Node]) -> set[fx.Node]:
+    """The `sources`, and those of the `nodes`, which are in order, that depend on them."""
+    found = set(sources)
+    for node in nodes:
+        if not found.isdisjoint(node.all_input_nodes):
+            found.add(node)
+    return found
 
 
 def _size_of(node: fx.Node) -> int | None:
@@ -115,18 +123,53 @@ def _linear_work(wide: fx.Node, backward: set[fx.Node]) -> tuple[fx.Node, set[fx
     return numbers.pop(), steps
 
 
-def _scale_late(number: fx.Node, steps: set[fx.Node]) -> None:
-    graph, fake = number.graph, number.meta["val"]
-    with graph.inserting_before(min(steps)), fake.fake_mode:
+def _scale_late(number: fx.Node, steps: set[fx.Node], logit_count: int | None) -> None:
+    graph, fake, order = number.graph, number.meta["val"], sorted(steps)
+    with graph.inserting_before(order[0]), fake.fake_mode:
         one = graph.call_function(aten.scalar_tensor.default, (1,), {"dtype": fake.dtype, "device": fake.device})
         one.meta["val"] = torch.ones_like(fake)
-    for step in steps:
+    costly = _made_from((step for step in steps if _size_of(step) == logit_count), order)
+    actual = {number: number}  # the steps before the logits' gradient are cheap, and run again on the number itself
+    spoiled: list[fx.Node] = []
+    for step in order:
+        others = [user for user in step.users if user not in steps]
+        with graph.inserting_before(step):
+            if step not in costly:
+                actual[step] = graph.node_copy(step, lambda x: actual.get(x, x))
+            elif step.target is aten.nll_loss_backward.default and (gradient := actual.get(step.all_input_nodes[0])):
+                spoiled.append(_spoiled_tokens(step, gradient))
         step.replace_input_with(number, one)
-        if not (others := [user for user in step.users if user not in steps]):
-            continue
-        add, dtype = beside(step), step.meta["val"].dtype
-        with graph.inserting_before(min(others)):
-            widened = add(aten._to_copy.default, step, dtype=torch.promote_types(dtype, torch.float32))
-            scaled = add(aten._to_copy.default, add(aten.mul.Tensor, widened, number), dtype=dtype)
-        for user in others:
-            user.replace_input_with(step, scaled)
+        if others:
+            with graph.inserting_before(min(others)):
+                scaled = actual.get(step) or _scaled(step, number, spoiled)
+            for user in others:
+                user.replace_input_with(step, scaled)
+
+
+def _spoiled_tokens(loss: fx.Node, gradient: fx.Node) -> fx.Node:
+    """Those that have a target, and a gradient that is not finite."""
+    add = beside(loss)
+    is_finite = add(aten.lt.Scalar, add(aten.abs.default, gradient), math.inf)
+    has_target = add(aten.ne.Scalar, loss.args[2], loss.args[5])
+    return add(aten.logical_and.default, has_target, add(aten.logical_not.default, is_finite))
+
+
+def _scaled(step: fx.Node, number: fx.Node, spoiled: list[fx.Node]) -> fx.Node:
+    """Eager mode multiplies nothing for an ignored token, so a zero stays one unless a `spoiled` token adds to it.
+    Elsewhere, an infinity meets its negative in eager mode's sums."""
+    add, dtype = beside(step), step.meta["val"].dtype
+    widened = add(aten._to_copy.default, step, dtype=torch.promote_types(dtype, torch.float32))
+    factor = add(aten.masked_fill.Scalar, number, add(aten.isinf.default, number), math.nan)
+    stays = add(aten.eq.Scalar, widened, 0)
+    for tokens in spoiled:
+        by_rows = _has_a_row_for_each(step, tokens)
+        reached = add(aten.unsqueeze.default, tokens, 1) if by_rows else add(aten.any.default, tokens)
+        stays = add(aten.logical_and.default, stays, add(aten.logical_not.default, reached))
+    scaled = add(aten.masked_fill.Scalar, add(aten.mul.Tensor, widened, factor), stays, 0)
+    return add(aten._to_copy.default, scaled, dtype=dtype)
+
+
+def _has_a_row_for_each(step: fx.Node, tokens: fx.Node) -> bool:
+    """As the input's gradient has. That of the weights is made from a transposed operand."""
+    left = step.all_input_nodes[0].meta["val"]
+    return step.target is aten.mm.default and left.shape[:1] == tokens.meta["val"].shape and left.is_contiguous()
