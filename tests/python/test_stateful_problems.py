@@ -6,10 +6,12 @@ import pytest
 import torch
 from scipy import stats
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import warpsmith
 from support import assert_same
 from warpsmith._engine import Unsupported
+from warpsmith.frontend.partition import FallbackWarning
 from warpsmith.problems.loading import load_problem
 from warpsmith.problems.problem import from_callable
 
@@ -33,12 +35,62 @@ def test_with_fallback_off_each_call_draws_from_a_new_key(tmp_path: Path) -> Non
         fast.export(tmp_path)
 
 
-@pytest.mark.parametrize("noise", [lambda x: x * torch.randn_like(x), nn.Dropout(0.3)])
-def test_the_backward_pass_draws_the_same_numbers(noise) -> None:
+def checkpointed(x: torch.Tensor) -> torch.Tensor:
+    def inner(x: torch.Tensor) -> torch.Tensor:
+        return checkpoint(nn.Dropout(0.3), x * torch.rand_like(x), use_reentrant=False)
+
+    return checkpoint(inner, checkpoint(inner, x * torch.randn_like(x) * 8, use_reentrant=False), use_reentrant=False)
+
+
+@pytest.mark.parametrize("fallback", [False, True])
+@pytest.mark.parametrize("noise", [lambda x: x * torch.randn_like(x), nn.Dropout(0.3), checkpointed])
+def test_the_backward_pass_draws_the_same_numbers(noise, fallback) -> None:
     x = torch.ones(8, 32, requires_grad=True)
-    y = warpsmith.optimize(noise, x, fallback=False)(x)
-    assert y.std() > 0.3
-    assert_same(torch.autograd.grad(y.sum(), x)[0], y)
+    fast = warpsmith.optimize(lambda x: noise(x * 2) + x.sgn() - 1, x, fallback=fallback)
+    y, other = fast(x), fast(x)
+    assert y.std() > 0.3 and not torch.equal(y, other)
+    for _ in range(2):
+        assert_same(torch.autograd.grad(y.sum(), x, retain_graph=True)[0], y)
+
+
+@pytest.mark.filterwarnings("ignore:None of the inputs")
+def test_a_reentrant_checkpoint_may_wrap_a_result_and_is_an_error_inside() -> None:
+    x = torch.ones(64, requires_grad=True)
+    y = checkpoint(warpsmith.optimize(checkpointed, x, fallback=False), x, use_reentrant=True)
+    y.sum().backward()
+    assert_same(x.grad, y)
+    inside = warpsmith.optimize(lambda x: checkpoint(nn.Dropout(), x, use_reentrant=True), x, fallback=False)
+    with pytest.raises(RuntimeError, match="use_reentrant=False"):
+        inside(x).sum().backward()
+
+
+def forked(x: torch.Tensor) -> torch.Tensor:
+    with torch.random.fork_rng([]):
+        return x * torch.rand_like(x)
+
+
+def set_back(x: torch.Tensor) -> torch.Tensor:
+    state, first = torch.get_rng_state(), torch.rand_like(x)
+    torch.set_rng_state(state)
+    return x + first - torch.rand_like(x)
+
+
+def seeded(x: torch.Tensor) -> torch.Tensor:
+    torch.manual_seed(3)
+    return x * torch.rand_like(x)
+
+
+@pytest.mark.parametrize("function", [forked, set_back, seeded])
+def test_code_that_sets_the_generator_is_left_to_pytorch(function) -> None:
+    x, found = torch.ones(8), []
+    torch.manual_seed(3)
+    with pytest.raises(Unsupported, match="sets the state of PyTorch's generator"):
+        warpsmith.optimize(function, x, fallback=False)
+    with pytest.warns(FallbackWarning, match="sets the state"):
+        for call in (function, warpsmith.optimize(function, x)):
+            torch.manual_seed(0)
+            found.append([call(x), call(x), torch.rand(1)])
+    assert_same(*found, 0)
 
 
 def test_a_file_has_no_dropout_between_recurrent_layers(tmp_path: Path) -> None:

@@ -18,6 +18,7 @@ from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from warpsmith.frontend.generators import Generators
 from warpsmith.frontend.noise import DISTRIBUTIONS, Noise
 from warpsmith.frontend.tracing import aten, by_name, fake_like, new_fake_mode
 from warpsmith.tensors import order_of_axes
@@ -139,6 +140,11 @@ class KeyedDraws(TorchDispatchMode):
         self._key = key
         self.sizes: list[int] = []  # of each draw so far
 
+    def _draw(self, op: OpOverload, args: Any, kwargs: Any) -> Any:
+        result = drawn(op, self._key, len(self.sizes), *args, **kwargs)
+        self.sizes.append(pytree.tree_leaves(result)[0].numel())
+        return result
+
     def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if (
@@ -146,9 +152,31 @@ class KeyedDraws(TorchDispatchMode):
             or device_of_draw(func, args, kwargs, True) != self._key.device
         ):
             return func(*args, **kwargs)
-        result = drawn(func, self._key, len(self.sizes), *args, **kwargs)
-        self.sizes.append(pytree.tree_leaves(result)[0].numel())
-        return result
+        return self._draw(func, args, kwargs)
+
+
+class RepeatableDraws(KeyedDraws):
+    """For a forward pass and then its backward pass. A checkpoint sets the generator back to draw the same again, so
+    each draw is known by the generator's state, and moves that on."""
+
+    def __init__(self, key: torch.Tensor) -> None:
+        super().__init__(key)
+        self._generators, self._streams = Generators(key.device), dict[tuple[int, ...], int]()
+        self._is_forward = True
+
+    def __exit__(self, *error: Any) -> None:
+        self._is_forward = False
+        super().__exit__(*error)
+
+    def _draw(self, op: OpOverload, args: Any, kwargs: Any) -> Any:
+        position = self._generators.position()[-1]
+        if not self._is_forward and position not in self._streams:
+            return op(*args, **kwargs)
+        self._generators.advance()
+        if not self._is_forward:
+            return drawn(op, self._key, self._streams[position], *args, **kwargs)
+        self._streams[position] = len(self.sizes)
+        return super()._draw(op, args, kwargs)
 
 
 def decompositions(with_noise: bool) -> dict[Any, Callable[..., Any]]:

@@ -17,6 +17,7 @@ from warpsmith._engine import Graph, InputError, Unsupported, size_ranges, speci
 from warpsmith.frontend.assumptions import read_as_storage
 from warpsmith.frontend.counters import KeyedDraws, new_key
 from warpsmith.frontend.formulas import Formulas
+from warpsmith.frontend.generators import GeneratorWatch, has_draws
 from warpsmith.frontend.lowering import Tf32, lower
 from warpsmith.frontend.packing import KnownLengths, batch_sizes_among
 from warpsmith.frontend.partition import Fallback, Partition
@@ -31,6 +32,7 @@ from warpsmith.user_code import blamed_on
 Model = Callable[..., Any]
 
 KEY = "random.key"
+SETS_GENERATOR = "it sets the state of PyTorch's generator, as manual_seed, set_rng_state and fork_rng do"
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,7 @@ class Problem:
     example_inputs: tuple[Any, ...] = ()  # with fake tensors, except for `lengths`
     lengths: list[int] = field(default_factory=list)  # the leaves that give packed sequences their shapes
     draws: list[int] = field(default_factory=list)  # how many numbers each draw takes from the key
+    sets_generator: bool = False  # whether it draws, and also seeds PyTorch's generator or sets it back
     parameter_names: list[str] = field(default_factory=list)
     constants: dict[str, torch.Tensor] = field(default_factory=dict)
     mutated: list[str] = field(default_factory=list)
@@ -166,7 +169,7 @@ class Problem:
         leaves = [leaf.tensor.clone() if isinstance(leaf, _Known) else leaf for leaf in leaves]
         return pytree.tree_unflatten(leaves, self.result_structure)
 
-    def as_function(self, model: Model) -> Callable[..., list[torch.Tensor]]:
+    def as_function(self, model: Model, drawing: KeyedDraws | None = None) -> Callable[..., list[torch.Tensor]]:
         """The user's code as a function from the graph's inputs to its outputs. It changes none of them."""
         source, names = self.source, list(self.traced_inputs)
         if source is None:
@@ -175,7 +178,7 @@ class Problem:
         def function(*tensors: torch.Tensor) -> list[torch.Tensor]:
             given = {name: t.clone() if name in self.mutated else t for name, t in zip(names, tensors, strict=True)}
             state = {name: given[name] for name in self.parameter_names}
-            with _drawing_from(given) as draws:
+            with drawing or _drawing_from(given) as draws:
                 result = source.call(model, self.arguments_from(given), state)
             if draws and draws.sizes != self.draws:
                 raise Unsupported(f"{self.name} draws other random numbers in PyTorch than its kernels did")
@@ -237,6 +240,10 @@ def trace_problem(
             if (more := _with_lacking(lengths, source, inputs)) is None:
                 raise
             lengths = more
+    if problem.module is not None and has_draws(problem.module):
+        traced(lengths, False, (watch := GeneratorWatch(device)).watching)
+        if watch.were_set:
+            return replace(problem, sets_generator=True)
     if source.keyed and problem.fallbacks:
         with contextlib.suppress(InputError):  # PyTorch's control flow can't be traced under a dispatch mode
             return traced(lengths, True)
@@ -277,6 +284,7 @@ def _traced_problem(
     symbolic: FakeTensorMode | None,
     lengths: KnownLengths,
     keyed: bool,
+    watching: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext,
 ) -> Problem:
     mode, tf32, dropout = symbolic or new_fake_mode(), Tf32.current(), WithoutDropout()
     substituting, known = Substituting(), lengths.given or {}
@@ -295,7 +303,7 @@ def _traced_problem(
         filled = pytree.tree_unflatten([given.get(f"in{n}", leaf) for n, leaf in enumerate(leaves)], structure)
         after = {key: given[key] for key in state}
         switched_off = dropout if source.without_dropout else contextlib.nullcontext()
-        with substituting, lengths, switched_off, _drawing_from(given) as draws:
+        with substituting, lengths, switched_off, watching(), _drawing_from(given) as draws:
             returned, call.structure = pytree.tree_flatten(call_with_state(model, filled, after))
         call.draws = draws.sizes if draws else []
         call.known = {n: _Known(x) for n, x in enumerate(returned) if lengths.knows(x)}

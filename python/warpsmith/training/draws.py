@@ -14,7 +14,8 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from warpsmith._engine import Unsupported
 from warpsmith.frontend import counters
-from warpsmith.frontend.tracing import aten, constant_of, is_attention, named_arguments, placeholders, results
+from warpsmith.frontend.generators import is_draw
+from warpsmith.frontend.tracing import aten, constant_of, is_attention, placeholders, results
 
 # With a budget of exactly 0, PyTorch saves the inputs alone, even of what is marked to be saved.
 _LEAST_BUDGET = 1e-9
@@ -67,14 +68,14 @@ def _is_tagged_random(node: fx.Node) -> bool:
 
 
 def may_draw(node: fx.Node) -> bool:
-    """Attention is tagged as random, and is so only with dropout. A custom operator need not say that it draws."""
+    """A custom operator need not say that it draws."""
     if isinstance(node.target, HigherOrderOperator):
         owner = node.graph.owning_module
         bodies = [constant_of(owner, x) for x in node.all_input_nodes if x.op == "get_attr"]
         if any(map(_is_custom, node.args)):
             return True
         return any(may_draw(each) for body in bodies if isinstance(body, fx.GraphModule) for each in body.graph.nodes)
-    return _is_custom(node.target) or (_is_tagged_random(node) and bool(named_arguments(node).get("dropout_p", True)))
+    return _is_custom(node.target) or is_draw(node.target, node.args, node.kwargs)
 
 
 def _is_custom(op: Any) -> bool:

@@ -24,7 +24,7 @@ from warpsmith.judging.runner import function_candidate
 from warpsmith.problems.dropout import without_dropout
 from warpsmith.problems.examples import examples_of, roles_of
 from warpsmith.problems.loading import load_problem
-from warpsmith.problems.problem import Model, Problem, from_callable, trace_problem
+from warpsmith.problems.problem import SETS_GENERATOR, Model, Problem, from_callable, trace_problem
 from warpsmith.problems.varying import from_dynamic_shapes
 from warpsmith.tensors import TORCH_DTYPES, engine_device, prepare_gpu, torch_device
 from warpsmith.tuning.families import Examples, Source
@@ -95,6 +95,8 @@ def optimize_problem(problem: Problem, settings: Settings) -> Result:
         raise Undecided("this PyTorch can't use the GPU; `warpsmith doctor` says why")
     if problem.fault:
         raise Unsupported(f"{problem.name} can't be traced rightly: {problem.fault}; the torch.compile backend runs it")
+    if problem.sets_generator and not settings.fallback:
+        raise Unsupported(f"{problem.name} can't draw inside its kernels: {SETS_GENERATOR}, and fallback is off")
     model = functools.cache(problem.source.make_model) if problem.source else None
     options = functools.partial(tune_options, problem, settings)
     if not problem.fallbacks:

@@ -15,16 +15,18 @@ from warpsmith import _engine
 from warpsmith._engine import Family, InputError, Tuned, TuneOptions, Verdict
 from warpsmith.display import table, time_text
 from warpsmith.frontend.assumptions import apart
+from warpsmith.frontend.counters import RepeatableDraws
+from warpsmith.frontend.generators import Generators
 from warpsmith.frontend.lowering import Tf32
 from warpsmith.frontend.partition import Fallback, FallbackWarning
 from warpsmith.frontend.substitutes import Substituting
 from warpsmith.frontend.tracing import fake_like, new_fake_mode
 from warpsmith.judging.reference import Function
-from warpsmith.problems.autograd_state import Watched, gradient_sources, watched_by
-from warpsmith.problems.problem import Model, Problem, modes_of, state_of
+from warpsmith.problems.autograd_state import Watched, branches_on_inference_mode, gradient_sources, watched_by
+from warpsmith.problems.problem import KEY, SETS_GENERATOR, Model, Problem, modes_of, state_of
 from warpsmith.tensors import TORCH_DTYPES, same_strides
 from warpsmith.tuning import exporting
-from warpsmith.tuning.running import WithPyTorchBackward, check_tensor, runner_of
+from warpsmith.tuning.running import Gradients, WithPyTorchBackward, check_tensor, gradients_of, runner_of
 from warpsmith.user_code import quiet
 
 
@@ -108,6 +110,7 @@ class Result:
         given = _checked_for_model(problem, arguments, {**state_of(model), **self._constants, **problem.new_key()})
         if (
             reason := self._broken_switch()
+            or (SETS_GENERATOR if problem.sets_generator else None)
             or self._other_lengths(given)
             or self._broken_layout(given)
             or self._other_branch(model, given)
@@ -122,7 +125,7 @@ class Result:
             tensors = [
                 given[name].clone() if name in problem.mutated else given[name] for name in problem.traced_inputs
             ]
-            outputs = WithPyTorchBackward.apply(self._run_on_copies, problem.as_function(model), *tensors)
+            outputs = WithPyTorchBackward.apply(self._run_on_copies, self._gradients(model, given.get(KEY)), *tensors)
             if sources := self._gradient_sources(model, tensors):
                 flows = (any(tensors[place].requires_grad for place in places) for places in sources)
                 outputs = [y if flow else y.detach() for y, flow in zip(outputs, flows, strict=True)]
@@ -138,6 +141,26 @@ class Result:
             else:
                 (given[name].detach() if is_state else given[name]).copy_(value.detach() if is_state else value)
         return problem.result_of(outputs)
+
+    def _gradients(self, model: Model, key: torch.Tensor | None) -> Gradients:
+        """For the call that is about to run, with the same random numbers."""
+        problem = self._problem
+        if key is not None:
+
+            def with_key(tensors: Any, needed: Any, of_outputs: Any) -> list[torch.Tensor | None]:
+                draws = RepeatableDraws(key)
+                return gradients_of(problem.as_function(model, draws), tensors, needed, of_outputs, draws)
+
+            return with_key
+        if not problem.fallbacks:
+            return functools.partial(gradients_of, problem.as_function(model))
+        states = (generators := Generators(problem.device)).states()
+
+        def replayed(*tensors: torch.Tensor) -> list[torch.Tensor]:
+            with generators.at(states):
+                return problem.as_function(model)(*tensors)
+
+        return functools.partial(gradients_of, replayed)
 
     def _run_on_copies(self, *tensors: torch.Tensor) -> Sequence[torch.Tensor]:
         """The backward pass needs the old value of what the kernels update."""

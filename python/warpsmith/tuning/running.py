@@ -1,5 +1,6 @@
 """Tunes a graph against PyTorch code, and calls the result on PyTorch's tensors."""
 
+import contextlib
 import functools
 import itertools
 import math
@@ -14,6 +15,8 @@ from warpsmith._engine import Dispatcher, Family, Graph, InputError, InputRule, 
 from warpsmith.frontend.assumptions import not_plain
 from warpsmith.judging.reference import Function, Reference
 from warpsmith.tensors import TORCH_DTYPES, empty, engine_device, fits, prepare_gpu
+
+Gradients = Callable[..., list[torch.Tensor | None]]
 
 _SAMPLE = 4096
 
@@ -143,7 +146,11 @@ def runner_of(example: Tuned, family: Family | None, device: torch.device) -> Fu
 
 
 def gradients_of(
-    function: Function, tensors: Sequence[torch.Tensor], needed: Sequence[bool], of_outputs: Sequence[Any]
+    function: Function,
+    tensors: Sequence[torch.Tensor],
+    needed: Sequence[bool],
+    of_outputs: Sequence[Any],
+    in_backward: contextlib.AbstractContextManager[Any] | None = None,
 ) -> list[torch.Tensor | None]:
     """Runs `function`, and gives the gradient of each input that is `needed` and has an effect."""
     inputs = [tensor.detach().requires_grad_(flag) for tensor, flag in zip(tensors, needed, strict=True)]
@@ -153,20 +160,21 @@ def gradients_of(
         return [None] * len(inputs)
     ends, of_ends = zip(*flows, strict=True)
     wanted = [tensor for tensor in inputs if tensor.requires_grad]
-    found = iter(torch.autograd.grad(ends, wanted, of_ends, allow_unused=True))
+    with in_backward or contextlib.nullcontext():
+        found = iter(torch.autograd.grad(ends, wanted, of_ends, allow_unused=True))
     return [next(found) if tensor.requires_grad else None for tensor in inputs]
 
 
 class WithPyTorchBackward(torch.autograd.Function):
-    """The kernels make the outputs. For gradients, the user's own code runs again."""
+    """The kernels make the outputs. `gradients` runs the user's own code again, as `gradients_of` does."""
 
     @staticmethod
-    def forward(ctx: Any, kernels: Function, original: Function, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        ctx.original = original
+    def forward(ctx: Any, kernels: Function, gradients: Gradients, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        ctx.gradients = gradients
         ctx.save_for_backward(*inputs)
         return tuple(kernels(*inputs))
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, *of_outputs: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        return None, None, *gradients_of(ctx.original, ctx.saved_tensors, ctx.needs_input_grad[2:], of_outputs)
+        return None, None, *ctx.gradients(ctx.saved_tensors, ctx.needs_input_grad[2:], of_outputs)
