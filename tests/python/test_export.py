@@ -436,8 +436,29 @@ def stops_a_gradient(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     return z + x * y
 
 
+class ByNeed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: torch.Tensor) -> torch.Tensor:
+        return x * (2 if ctx.needs_input_grad[0] else 3)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> torch.Tensor:
+        return gradient * 2
+
+
+def by_need(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    return ByNeed.apply(x) * y
+
+
+def enables_grad(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    with torch.enable_grad():
+        return x * y
+
+
 def asks_in_vain(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-    assert x.requires_grad in (True, False)
+    assert {x.requires_grad, torch.is_inference_mode_enabled()} <= {True, False}
+    with torch.enable_grad():
+        x.cos()
     return torch.utils.checkpoint.checkpoint(torch.mul, x.sin(), y, use_reentrant=False)
 
 
@@ -455,7 +476,15 @@ STATES = list(itertools.product((False, True), repeat=3))
 
 @pytest.mark.parametrize(
     ("function", "training", "count"),
-    [(by_flag, True, 4), (by_mode, True, 7), (by_mode, False, 4), (by_two_flags, True, 3), (stops_a_gradient, True, 7)],
+    [
+        (by_flag, True, 4),
+        (by_mode, True, 7),
+        (by_mode, False, 4),
+        (by_two_flags, True, 3),
+        (stops_a_gradient, True, 7),
+        (by_need, True, 3),
+        (enables_grad, True, 5),
+    ],
 )
 def test_a_branch_on_autograds_state_is_followed_or_refused(
     exported: Exported, function: Any, training: bool, count: int
@@ -477,11 +506,21 @@ def test_code_that_only_asks_about_autograds_state_is_never_refused(exported: Ex
     assert_same([outcome(new, *state) for state in STATES], [outcome(asks_in_vain, *state) for state in STATES])
 
 
-@pytest.mark.parametrize("function", [by_flag, by_mode, by_two_flags])
+@pytest.mark.parametrize("function", [by_flag, by_mode, by_two_flags, by_need, enables_grad])
 def test_a_result_leaves_another_branch_to_pytorch(function: Any) -> None:
     result = warpsmith.optimize(function, (torch.randn(4, 8), torch.randn(4, 8)))
     with pytest.warns(FallbackWarning, match="it branches on"):
         assert_same([outcome(result, *state) for state in STATES], [outcome(function, *state) for state in STATES])
+
+
+def test_a_branch_on_inference_mode_is_left_to_pytorch_and_not_exported(tmp_path: Path) -> None:
+    x = torch.ones(4)
+    result = warpsmith.optimize(lambda x: x * (2 if torch.is_inference_mode_enabled() else 3), x)
+    assert_same(result(x), x * 3)
+    with torch.inference_mode(), pytest.warns(FallbackWarning, match="is_inference_mode_enabled"):
+        assert_same(result(x), x * 2)
+    with pytest.raises(warpsmith.Unsupported, match="is_inference_mode_enabled"):
+        result.export(tmp_path / "export")
 
 
 @pytest.mark.parametrize("kind", ["kernels", "PyTorch's operators", "result"])

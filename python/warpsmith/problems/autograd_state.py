@@ -2,12 +2,15 @@
 
 import contextlib
 import inspect
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
+from unittest import mock
 
 import torch
 from torch import fx
 from torch._subclasses.fake_tensor import FakeTensor
+from torch.autograd.function import BackwardCFunction
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
@@ -20,6 +23,7 @@ from warpsmith.user_code import quiet
 
 _REQUIRES_GRAD = torch._C.TensorBase.requires_grad.__get__  # type: ignore[attr-defined]
 _HISTORY = [getattr(torch._C.TensorBase, name).__get__ for name in ("grad_fn", "is_leaf")]
+_NEEDS_GRAD: Any = torch._C._FunctionBase.needs_input_grad
 # Code with more ways through its branches is taken to depend on what it asks.
 _MOST_TRACES = 16
 
@@ -35,10 +39,11 @@ class _Answering(TorchFunctionMode):
     """Tells the code that its n-th tensor of those it asks about requires a gradient, if `answers[n]`. None really
     does, so PyTorch chooses the same operators as ever."""
 
-    def __init__(self, answers: Sequence[bool], inputs: Sequence[torch.Tensor]) -> None:
+    def __init__(self, answers: Sequence[bool], inputs: Sequence[torch.Tensor], inference: bool) -> None:
         super().__init__()
-        self._answers, self._inputs = answers, inputs
-        self.asked: dict[int, torch.Tensor] = {}
+        self._answers, self._inputs, self._inference = answers, inputs, inference
+        self.asked: dict[tuple[int, int], Any] = {}  # it holds them, so that their ids stay their own
+        self.asks_for_inference = False
         self.sources: set[int] = set()  # the inputs on which the true answers depend
         self.reads_history = False
         self.tracked: list[Any] = []  # the calls that autograd would record
@@ -61,9 +66,37 @@ class _Answering(TorchFunctionMode):
         if getter in _HISTORY:
             self.reads_history = True
             return getter(x)
-        self.asked.setdefault(id(x), x)
-        place = list(self.asked).index(id(x))
+        return self._answer_for(x)
+
+    def _answer_for(self, subject: Any, number: int = 0) -> bool:
+        self.asked.setdefault(key := (id(subject), number), subject)
+        place = list(self.asked).index(key)
         return place < len(self._answers) and self._answers[place]
+
+    @contextlib.contextmanager
+    def with_other_questions(self) -> Iterator[None]:
+        """Those that reach no mode. Other threads get the true answers."""
+        thread, is_enabled = threading.get_ident(), torch.is_inference_mode_enabled
+
+        def needs_input_grad(ctx: Any) -> Any:
+            needed = _NEEDS_GRAD.__get__(ctx)
+            if threading.get_ident() != thread or any(needed):
+                return needed
+            self.sources |= set(range(len(self._inputs)))
+            return tuple(self._answer_for(ctx, n) for n in range(len(needed)))
+
+        def is_inference_mode_enabled() -> bool:
+            if threading.get_ident() != thread or _is_called_by_pytorch():
+                return is_enabled()
+            self.asks_for_inference = True
+            return self._inference or is_enabled()
+
+        asking = property(needs_input_grad, _NEEDS_GRAD.__set__)
+        with (
+            mock.patch.object(BackwardCFunction, "needs_input_grad", asking),
+            mock.patch.object(torch, "is_inference_mode_enabled", is_inference_mode_enabled),
+        ):
+            yield
 
 
 def _without_gradient(x: torch.Tensor) -> torch.Tensor:
@@ -73,7 +106,7 @@ def _without_gradient(x: torch.Tensor) -> torch.Tensor:
 def _is_called_by_pytorch() -> bool:
     """Its own code computes the same whatever it is told."""
     frame = inspect.currentframe().f_back  # type: ignore[union-attr]
-    while frame and frame.f_code.co_name == "__torch_function__":
+    while frame and frame.f_code.co_name in ("__torch_function__", "is_inference_mode_enabled"):
         frame = frame.f_back
     return frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "torch"
 
@@ -81,13 +114,15 @@ def _is_called_by_pytorch() -> bool:
 class _Run:
     """One trace. It has no module if the code raised."""
 
-    def __init__(self, problem: Problem, model: Model, grad_mode: bool, answers: Sequence[bool] = ()) -> None:
+    def __init__(
+        self, problem: Problem, model: Model, grad_mode: bool, answers: Sequence[bool] = (), inference: bool = False
+    ) -> None:
         function, mode = problem.as_function(model), new_fake_mode()
         self.answers, self.module = answers, None
 
         def answered(*tensors: torch.Tensor) -> list[torch.Tensor]:
-            self.seen = _Answering(answers, tensors)
-            with self.seen, Substituting():
+            self.seen = _Answering(answers, tensors, inference)
+            with self.seen, self.seen.with_other_questions(), Substituting():
                 return function(*tensors)
 
         with quiet(), contextlib.suppress(Exception), torch.set_grad_enabled(grad_mode):
@@ -136,8 +171,24 @@ def watched_by(problem: Problem, model: Model, grad_mode: bool) -> Watched:
         x.computes_as(first) and x.seen.tracked == first.seen.tracked and not x.seen.reads_history for x in runs
     )
     sources = {n for run in runs for n in run.seen.sources} if pending or not alike else set()
+    if not grad_mode and first.seen.tracked:
+        sources |= _tracked_under_no_grad(problem, model)
     names = [name for n, name in enumerate(problem.traced_inputs) if n in sources]
     return Watched(grad_mode and not first.computes_as(_Run(problem, model, False)), names)
+
+
+def _tracked_under_no_grad(problem: Problem, model: Model) -> set[int]:
+    """The inputs that give a result a gradient all the same, as the code turns grad mode on for itself."""
+    mode = new_fake_mode()
+    with contextlib.suppress(Exception), quiet(), mode, Substituting():
+        sources = gradient_sources(torch.no_grad()(problem.as_function(model)), problem.fake_inputs(mode, None))
+        return {place for places in sources for place in places}
+    return set(range(len(problem.traced_inputs)))
+
+
+def branches_on_inference_mode(problem: Problem, model: Model) -> bool:
+    inside = _Run(problem, model, False, inference=True)
+    return inside.seen.asks_for_inference and not inside.computes_as(_Run(problem, model, False))
 
 
 def gradient_sources(function: Model, fakes: Sequence[torch.Tensor]) -> list[list[int]]:

@@ -23,7 +23,7 @@ from warpsmith.frontend.control_flow import has_control_flow
 from warpsmith.frontend.substitutes import Substituting
 from warpsmith.frontend.symbols import Sizes
 from warpsmith.frontend.tracing import aten, new_fake_mode, trace
-from warpsmith.problems.autograd_state import gradient_sources, watched_by
+from warpsmith.problems.autograd_state import branches_on_inference_mode, gradient_sources, watched_by
 from warpsmith.problems.problem import Model, Problem
 from warpsmith.tensors import TORCH_DTYPES, empty, engine_device
 from warpsmith.tuning.gradients import Kernels, training_kernels
@@ -68,6 +68,8 @@ def export(
         _engine.export(folder, tuned, device, "", {}, family)
         return []
     _engine.check_export_folder(folder)
+    if branches_on_inference_mode(problem, model):
+        raise Unsupported(f"{problem.name} branches on torch.is_inference_mode_enabled(), which an export can't check")
     description, files, notes = _describe(problem, model, family)
     passes = _add_passes(description, notes, problem, model, training)
     names = _argument_names(problem, model)

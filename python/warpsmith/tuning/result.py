@@ -48,6 +48,7 @@ class Result:
         self._parts = parts
         self._verified_modes = {problem.modes}
         self._watched: dict[tuple[Any, ...], Watched] = {}
+        self._differs_in_inference: dict[tuple[bool, ...], bool] = {}
         self._sources: dict[tuple[Any, ...], list[list[int]] | None] = {}
         self._made_deterministic = torch.are_deterministic_algorithms_enabled()
         self._uses_tf32 = any(graph.allows_tf32 for graph in problem.graphs)
@@ -190,6 +191,11 @@ class Result:
         return self._overlap_in(tuple(given[name] for name in problem.traced_inputs)) if problem.mutated else None
 
     def _other_branch(self, model: Model, given: dict[str, torch.Tensor]) -> str | None:
+        if torch.is_inference_mode_enabled():
+            if (modes := modes_of(model)) not in self._differs_in_inference:
+                self._differs_in_inference[modes] = branches_on_inference_mode(self._problem, model)
+            if self._differs_in_inference[modes]:
+                return "it branches on torch.is_inference_mode_enabled(), and its kernels are for torch.no_grad()"
         grad_mode = torch.is_grad_enabled()
         if not grad_mode and not any(given[name].requires_grad for name in self._problem.traced_inputs):
             return None
@@ -197,8 +203,9 @@ class Result:
             self._watched[key] = watched_by(self._problem, model, grad_mode)
         if self._watched[key].grad_mode:
             return "it branches on torch.is_grad_enabled(), and its kernels are for torch.no_grad()"
+        how = "it branches on requires_grad" + ("" if grad_mode else " or turns grad mode on")
         needing = (name for name in self._watched[key].inputs if given[name].requires_grad)
-        return next((f"it branches on requires_grad, and that of {name} is True" for name in needing), None)
+        return next((f"{how}, and {name} requires a gradient" for name in needing), None)
 
     def _gradient_sources(self, model: Model, tensors: Sequence[torch.Tensor]) -> list[list[int]] | None:
         """None if they can't be found, or if finding them may take another branch."""
