@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "compiler/fuse/graph_passes.h"
 #include "ir/reducer_state.h"
 #include "ir/support/error.h"
+#include "ir/support/reversed.h"
 
 namespace warpsmith {
 namespace {
@@ -33,6 +35,20 @@ std::vector<Index> reduced_point(std::vector<Index> kept, const Index& position,
   const std::vector<Index> reduced = unflatten(position, sizes_among(shape, axes, true));
   for (size_t n = 0; n < axes.size(); ++n) kept.insert(kept.begin() + axes[n], reduced[n]);
   return kept;
+}
+
+/// The strides of a GEMM's result, along whose axes so many operands move. No tile runs along the batch, which both
+/// or neither move along, so its last axes go outside the others.
+Shape with_batch_outside(const Shape& shape, const std::vector<size_t>& moving) {
+  const auto batch = static_cast<size_t>(moving.rend() - std::find(moving.rbegin(), moving.rend(), 1));
+  const auto first_own = static_cast<size_t>(std::ranges::find(moving, 1) - moving.begin());
+  std::vector<size_t> order(shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  if (first_own < batch) std::rotate(&order[first_own], order.data() + batch, order.data() + order.size());
+  Shape strides(shape.size());
+  Index stride = 1;
+  for (const size_t d : reversed(order)) strides[d] = std::exchange(stride, stride * shape[d]);
+  return strides;
 }
 
 }  // namespace
@@ -162,6 +178,7 @@ Shape StageLowering::natural_strides(int densest) const {
   const auto last_input = static_cast<int>(graph_.inputs().size()) - 1;
   std::ranges::stable_sort(loads, std::greater{},
                            [&](TermId id) { return std::max(region_.terms[id].tensor, last_input); });
+  std::vector<size_t> moving(shape_.size());  // the loads that move along each axis
   for (const TermId id : loads) {
     const Term& load = region_.terms[id];
     const Index offset = at_usual_sizes(load.index);
@@ -172,15 +189,17 @@ Shape StageLowering::natural_strides(int densest) const {
     for (size_t d = 0; d < shape_.size(); ++d) {
       if (!shape_[d].is(1)) steps.emplace_back(std::abs(offset_at(usual(row_major[d])) - offset_at(0)), d);
     }
+    for (const auto& [step, d] : steps) moving[d] += step > 0 ? 1 : 0;
     std::ranges::sort(steps);
     // A convolution does not move along its result's channels, and leaves room for the input's between its pixels.
     const bool is_channels_last = slides_ && steps.size() > 2 && steps[1].first >= kFewestChannels;
     if (steps.empty() || (steps[0].first == 0 && !is_channels_last)) continue;
     Index stride = 1;
     for (const auto& [step, d] : steps) row_major[d] = std::exchange(stride, stride * shape_[d]);
-    break;
+    return row_major;
   }
-  return row_major;
+  const bool is_gemm = loads.size() == 2 && !slides_ && region_.has(Term::Kind::Reduce);
+  return is_gemm ? with_batch_outside(shape_, moving) : row_major;
 }
 
 Region StageLowering::store_into(int tensor) {
