@@ -8,9 +8,9 @@
 
 #include <cmath>
 
+#include "frontend/loop_writer.h"
 #include "frontend/matrices.h"
 #include "frontend/surrogates.h"
-#include "ir/loop.h"
 #include "ir/support/ranges.h"
 
 namespace warpsmith::aten {
@@ -35,17 +35,6 @@ struct Element {
   Index column;
   Index valid = 1;
 };
-
-/// Each row of `a` times each row of `b`.
-Tensor row_products(const Tensor& a, const Tensor& b, bool tf32) {
-  const Tensor left = a.reshape(joined({batch_of(a), {rows_of(a), 1, columns_of(a)}}));
-  const Tensor right = b.reshape(joined({batch_of(b), {1, rows_of(b), columns_of(b)}}));
-  return (left * right).sum({a.rank()}, tf32);
-}
-
-Tensor matrix_product(const Tensor& a, const Tensor& b, bool tf32) {
-  return row_products(a, transposed_matrix(b), tf32);
-}
 
 /// The rows or the columns of `pieces` in turn.
 Tensor interleaved(std::vector<Tensor> pieces, bool columns) {
@@ -110,10 +99,7 @@ class Decays {
     const Index t = coordinates(shape)[decay_.rank() - 2];
     const Index s = coordinates(shape).back();
     const auto holds = [&](const Index& condition) { return iota(decay_.graph(), DType::Bool, shape, condition); };
-    if (sums_) {
-      const Tensor late = sum_through(shape, after_own ? t : t - 1, 0);
-      return exp(where(holds(less(s, after_own ? t + 1 : t)), late - sum_through(shape, s, 0), -INFINITY));
-    }
+    if (sums_) return from_sums(shape, s, after_own ? t : t - 1, 0);
     Tensor left = where(holds(equal(t, s)), decay_.constant(after_own ? 1 : 0), 0);
     for (size_t level = 0; level + 1 < before_.size(); ++level) {
       const int64_t width = int64_t{1} << level;
@@ -151,14 +137,21 @@ class Decays {
     sums_.emplace(each.graph(), each.graph().scan(Reducer::Sum, maximum(each, kLogOfZero).id(), each.rank() - 2));
     before_ = after_ = {decay_.constant(1).expand(shape)};
     for (int64_t width = 2; width <= steps; width *= 2) {
-      before_.push_back(exp(sum_through(shape, t - 1, key) - sum_through(shape, t / width * width - 1, key)));
-      after_.push_back(exp(sum_through(shape, t / width * width + width - 1, key) - *sums_));
+      before_.push_back(from_sums(shape, t / width * width - 1, t - 1, key));
+      after_.push_back(from_sums(shape, t, t / width * width + width - 1, key));
     }
-    totals_ = exp(sum_through(joined({batch_of(decay_), {1, columns_of(decay_)}}), steps - 1, key));
+    totals_ = from_sums(joined({batch_of(decay_), {1, columns_of(decay_)}}), -1, steps - 1, key);
   }
 
-  Tensor sum_through(const Shape& shape, const Index& step, const Index& key) const {
-    return matrix_view(sums_.value(), shape, step, key, less(-1, step));
+  /// The product over the steps after `first` and through `last`, or 0 if `last` is earlier. That of no steps is no
+  /// difference of sums, whose gradients would cancel and leave their rounding errors in a strong decay's.
+  Tensor from_sums(const Shape& shape, const Index& first, const Index& last, const Index& key) const {
+    const auto through = [&](const Index& step) {
+      return matrix_view(sums_.value(), shape, step, key, less(-1, step));
+    };
+    const auto holds = [&](const Index& condition) { return iota(decay_.graph(), DType::Bool, shape, condition); };
+    const Tensor otherwise = where(holds(less(last, first)), decay_.constant(-INFINITY), 0);
+    return exp(where(holds(less(first, last)), through(last) - through(first), otherwise));
   }
 
   /// The first or the second of each two runs of `width` rows, as matrices of their own.
@@ -181,67 +174,14 @@ struct ScaledRows {
   std::optional<Tensor> scale;
 
   Tensor whole() const { return scale ? matrix * *scale : matrix; }
+  Tensor scaling(const Tensor& in_step, LoopWriter& loop) const {
+    return scale ? in_step * loop.slice(*scale) : in_step;
+  }
   ScaledRows times(const Tensor& by) const {
     if (columns_of(by) > 1) return {matrix * by, scale};
     return {matrix, scale ? *scale * by : by};
   }
 };
-
-/// A loop of one state, which slices its operands as its step comes to need them.
-class FiniteLoop {
- public:
-  FiniteLoop(const Tensor& first, int64_t count)
-      : graph_(first.graph()), loop_{.carried = 1, .count = count, .finite = true}, state_(input(first, 0)) {}
-
-  const Tensor& state() const { return state_; }
-
-  Tensor slice(const Tensor& whole) {
-    const auto known = std::ranges::find(operands_, whole.id());
-    return known == operands_.end() ? input(whole, 1)
-                                    : Tensor(loop_.body, loop_.body.inputs()[known - operands_.begin()].node);
-  }
-
-  Tensor scaled(const Tensor& x, const ScaledRows& rows) { return rows.scale ? x * slice(*rows.scale) : x; }
-
-  std::vector<Tensor> finish(const std::vector<Tensor>& outputs) {
-    add_outputs(loop_.body, transformed(outputs, &Tensor::id));
-    loop_.sliced = static_cast<int>(operands_.size()) - 1;
-    return transformed(add_loop(graph_, checked_loop(std::move(loop_)), operands_),
-                       [&](NodeId id) { return Tensor(graph_, id); });
-  }
-
- private:
-  Tensor input(const Tensor& operand, size_t first_axis) {
-    operands_.push_back(operand.id());
-    const std::string name = fmt::format("in{}", loop_.body.inputs().size());
-    return {loop_.body, loop_.body.input(name, operand.dtype(), part(operand.shape(), first_axis))};
-  }
-
-  Graph& graph_;
-  Loop loop_;
-  std::vector<NodeId> operands_;
-  Tensor state_;
-};
-
-/// The inverse of the identity less `weights`, which lie below the diagonal, by forward substitution.
-Tensor substituted_inverse(const Tensor& weights) {
-  const int64_t order = rows_of(weights);
-  const int last = weights.rank() - 1;
-  FiniteLoop loop(weights.constant(0).expand(weights.shape()), order);
-  const Shape by_rows = joined({{order}, batch_of(weights), {1, order}});
-  const Coordinates at = coordinates(by_rows);
-  const Tensor row = loop.slice(weights.view(by_rows, joined({part(at, 1, last), {at[0], at.back()}})));
-  const Tensor step = loop.slice(iota(weights.graph(), DType::I32, {order}, coordinates({order})[0]));
-  // The state is the transpose, so that each of its rows is one right-hand side.
-  const Tensor& known = loop.state();
-  const Shape each = joined({batch_of(known), {order, 1}});
-  const Tensor place = iota(known.graph(), DType::I32, known.shape(), coordinates(known.shape()).back());
-  const Tensor is_own = equals(iota(known.graph(), DType::I32, each, coordinates(each)[last - 1]), step);
-  const Tensor solved = where(place < step, row * known, 0).sum({last}).reshape(each) + is_own.to(known.dtype());
-  const Coordinates in = coordinates(weights.shape());
-  return loop.finish({where(equals(place, step), solved, known), solved})[1].view(
-      weights.shape(), joined({{in[last - 1]}, part(in, 0, last - 1), {in.back(), 0}}));
-}
 
 class ChunkSolver {
  public:
@@ -252,12 +192,12 @@ class ChunkSolver {
         decays_(factors.decay, factors.tf32) {}
 
   ChunkedResults run() const {
-    FiniteLoop loop(factors_.first, fixed(factors_.decay.size(0)));
+    LoopWriter loop(factors_.first, fixed(factors_.decay.size(0)), /*finite=*/true);
     const Tensor values = whole_values(loop);
     const ScaledRows keys =
         rows_of_writes([&](const auto& write) { return ScaledRows{write.key}.times(decays_.after()); });
     const Tensor written =
-        matrix_product(transposed_matrix(loop.slice(keys.matrix)), loop.scaled(values, keys), tf32());
+        matrix_product(transposed_matrix(loop.slice(keys.matrix)), keys.scaling(values, loop), tf32());
     std::vector<Tensor> outputs = {loop.state() * loop.slice(transposed_matrix(decays_.total())) + written};
     for (const ChunkedFactors::Read& read : factors_.reads) {
       const Tensor result = of_state(loop, from_first(read)) + matrix_product(loop.slice(scores(read)), values, tf32());
@@ -315,14 +255,14 @@ class ChunkSolver {
     return {for_writes(false, [&](const ChunkedFactors::Write& write) { return make(write).whole(); })};
   }
 
-  Tensor of_state(FiniteLoop& loop, const ScaledRows& queries) const {
-    return loop.scaled(matrix_product(loop.slice(queries.matrix), loop.state(), tf32()), queries);
+  Tensor of_state(LoopWriter& loop, const ScaledRows& queries) const {
+    return queries.scaling(matrix_product(loop.slice(queries.matrix), loop.state(), tf32()), loop);
   }
 
   /// U, in the loop's step.
-  Tensor whole_values(FiniteLoop& loop) const {
+  Tensor whole_values(LoopWriter& loop) const {
     const ScaledRows given = rows_of_writes([](const auto& write) { return ScaledRows{write.value, write.scale}; });
-    const Tensor values = loop.scaled(loop.slice(given.matrix), given);
+    const Tensor values = given.scaling(loop.slice(given.matrix), loop);
     if (std::ranges::all_of(factors_.writes, [](const auto& each) { return each.weights.empty(); })) return values;
     const std::map<int, Tensor>& weights = factors_.writes[0].weights;
     const ScaledRows feedback =
@@ -335,8 +275,12 @@ class ChunkSolver {
   /// T. Its derivative is two GEMMs, where that of the steps that make it would be many times their own work.
   Tensor solution() const {
     const Tensor weights = fed_back([&](const ChunkedFactors::Read& read) { return scores(read); });
-    if (!factors_.is_differentiated) return substituted_inverse(weights);
-    const Tensor inverse = substituted_inverse(without_derivative(weights));
+    const Coordinates at = coordinates(weights.shape());
+    const Tensor identity = iota(weights.graph(), weights.dtype(), weights.shape(), equal(at.end()[-2], at.back()));
+    const Tensor inverse =
+        by_substitution(-(factors_.is_differentiated ? without_derivative(weights) : weights), identity,
+                        /*has_unit_diagonal=*/true, weights.dtype());
+    if (!factors_.is_differentiated) return inverse;
     return with_derivative_of(inverse, matrix_product(matrix_product(inverse, weights, tf32()), inverse, tf32()));
   }
 

@@ -246,33 +246,17 @@ NodeId any_special(Graph& graph, const std::vector<NodeId>& nodes) {
   return differs(total, total).id();
 }
 
-/// The results of a loop, from those of its chunks. `types` has the type that is kept of each one in use.
-std::vector<NodeId> redone_if_special(const Chunking& chunking, const LoopCall& call, const std::map<int, DType>& types,
-                                      std::vector<NodeId> results) {
-  const auto used = [&](Graph& graph, const std::vector<NodeId>& all) {
-    return transformed(types, [&](const auto& each) { return Tensor(graph, all[each.first]).to(each.second).id(); });
-  };
-  Graph& graph = chunking.graph;
-  Graph steps;
-  add_outputs(steps, used(steps, add_loop(steps, call.loop, inputs_like(steps, graph, call.operands))));
-  std::vector<NodeId> checked = chunking.last_states;
-  checked.insert(checked.end(), chunking.sums.begin(), chunking.sums.end());
-  const std::vector<NodeId> chosen =
-      add_branch(graph, any_special(graph, checked), steps, call.operands, used(graph, results), true);
-  auto next = chosen.begin();
-  for (const auto& [place, type] : types) results[place] = Tensor(graph, *next++).to(graph[results[place]].dtype).id();
-  return results;
-}
-
 /// Gives what stands for the results of a loop, from those of its chunks.
-using Finish = std::function<decltype(redone_if_special)>;
+using Finish = std::function<std::vector<NodeId>(const Chunking&, const LoopCall&, const std::map<int, DType>& types,
+                                                 std::vector<NodeId> results)>;
 
 Graph with_chunks(const Graph& graph, bool tf32, bool is_differentiated, const Finish& finish) {
   const std::vector<DType> used_as = used_types(graph);
+  const std::vector<bool> rounded = rounded_soon(graph);
   return with_loops_replaced(graph, [&](Graph& copy, const LoopCall& call, const std::vector<NodeId>& used) {
     std::map<int, DType> types;
     for (const int place : places_of_used(graph, used)) types.emplace(place, used_as[used[types.size()]]);
-    const bool is_narrowed = std::ranges::all_of(used, [&](NodeId id) { return is_narrow_float(used_as[id]); });
+    const bool is_narrowed = std::ranges::all_of(used, [&](NodeId id) { return rounded[id]; });
     Chunking chunking{copy, tf32 || is_narrowed, is_differentiated};
     const std::optional<std::vector<NodeId>> chunked = try_chunks(chunking, call, kNarrowestState);
     return chunked ? finish(chunking, call, types, *chunked) : chunked;
@@ -281,9 +265,47 @@ Graph with_chunks(const Graph& graph, bool tf32, bool is_differentiated, const F
 
 }  // namespace
 
+bool is_linear_work(const Node& node) {
+  constexpr Op kLinear[] = {Op::Add, Op::Sub, Op::Mul, Op::Neg, Op::Cast, Op::RoundTo};
+  if (node.primitive == Primitive::Elementwise) return is_float(node.dtype) && std::ranges::count(kLinear, node.op) > 0;
+  if (node.primitive == Primitive::Scatter) return !node.reducer;
+  return node.primitive <= Primitive::View || (node.primitive == Primitive::Reduce && node.reducer == Reducer::Sum);
+}
+
+std::vector<bool> rounded_soon(const Graph& graph) {
+  const std::vector<bool> live = live_nodes(graph);
+  std::vector<bool> rounded(graph.node_count(), true);
+  for (const Port& port : graph.outputs()) rounded[port.node] = false;
+  for (NodeId id = graph.node_count(); id-- > 0;) {
+    rounded[id] = rounded[id] || is_narrow_float(graph[id].dtype);
+    const bool passes = is_linear_work(graph[id]) && rounded[id];
+    for (const NodeId operand : graph[id].operands) rounded[operand] = rounded[operand] && (passes || !live[id]);
+  }
+  return rounded;
+}
+
+std::vector<NodeId> redone_if_special(Graph& graph, const std::vector<NodeId>& checked, const LoopCall& call,
+                                      const std::map<int, DType>& types, std::vector<NodeId> results) {
+  const auto used = [&](Graph& owner, const std::vector<NodeId>& all) {
+    return transformed(types, [&](const auto& each) { return Tensor(owner, all[each.first]).to(each.second).id(); });
+  };
+  Graph steps;
+  add_outputs(steps, used(steps, add_loop(steps, call.loop, inputs_like(steps, graph, call.operands))));
+  const std::vector<NodeId> chosen =
+      add_branch(graph, any_special(graph, checked), steps, call.operands, used(graph, results), true);
+  auto next = chosen.begin();
+  for (const auto& [place, type] : types) results[place] = Tensor(graph, *next++).to(graph[results[place]].dtype).id();
+  return results;
+}
+
 Graph with_recurrences_chunked(const Graph& graph) {
+  const Finish checking = [](const Chunking& chunking, const LoopCall& call, const auto& types, const auto& results) {
+    std::vector<NodeId> checked = chunking.last_states;
+    checked.insert(checked.end(), chunking.sums.begin(), chunking.sums.end());
+    return redone_if_special(chunking.graph, checked, call, types, results);
+  };
   // A result that the branch keeps narrow is not widened and narrowed again.
-  return rewrite(with_chunks(graph, false, false, redone_if_special), [](Graph& copy, const Node& node) {
+  return rewrite(with_chunks(graph, false, false, checking), [](Graph& copy, const Node& node) {
     const bool narrows =
         node.primitive == Primitive::Elementwise && node.op != Op::Bitcast && converts(node.op) && is_half(node.dtype);
     const std::optional<NodeId> narrow = narrows ? in_narrower_type(copy, node.operands[0], node.dtype) : std::nullopt;

@@ -1,27 +1,8 @@
 #include "frontend/matrices.h"
 
+#include "frontend/loop_writer.h"
+
 namespace warpsmith::aten {
-namespace {
-
-/// The inverse of [[A, 0], [C, D]] is [[inv(A), 0], [-inv(D) C inv(A), inv(D)]]. `blocks` has each inv(A) and inv(D).
-Tensor corners_of_inverse(const Tensor& a, const Tensor& blocks) {
-  const Shape batch = part(a.shape(), 0, a.rank() - 2);
-  const int64_t order = fixed(a.shape().back());
-  const int64_t width = fixed(blocks.shape().back());
-  const int64_t pairs = (order + width - 1) / (2 * width);  // that have a D
-  const Shape space = joined({batch, {pairs, width, width, width}});
-  const Coordinates at = part(coordinates(space), batch.size());
-  const Index top = at[0] * (2 * width);
-  const Index row = top + width + at[1];
-  const Index &column = at[2], &depth = at[3];
-  const Tensor c_by_a = partial_dot(matrix_view(a, space, row, top + depth, less(row, order)),
-                                    matrix_view(blocks, space, top + depth, column), less_equal(column, depth));
-  const Coordinates in_pair = part(coordinates(space), 0, batch.size() + 1);
-  return 0 - partial_dot(matrix_view(blocks, space, row, depth, less(row, order)),
-                         c_by_a.view(space, joined({in_pair, {depth, column}})), less_equal(depth, at[1]));
-}
-
-}  // namespace
 
 Tensor matrix_view(const Tensor& x, const Shape& shape, const Index& row, const Index& column, const Index& valid) {
   return x.view(shape, joined({part(coordinates(x.shape()), 0, x.rank() - 2), {row, column}}), valid, x.constant(0));
@@ -33,8 +14,12 @@ Tensor transposed_matrix(const Tensor& x) {
   return x.permute(order);
 }
 
-Tensor partial_dot(const Tensor& a, const Tensor& b, const Index& counts) {
-  return where(iota(a.graph(), DType::Bool, a.shape(), counts), a * b, 0).sum({a.rank() - 1});
+Tensor row_products(const Tensor& a, const Tensor& b, bool tf32) {
+  const auto with_axis = [](const Tensor& x, size_t place) {
+    return x.reshape(joined({part(x.shape(), 0, place), {1}, part(x.shape(), place)}));
+  };
+  const Tensor terms = with_axis(a, a.rank() - 1) * with_axis(b, b.rank() - 2);
+  return terms.sum({terms.rank() - 1}, tf32);
 }
 
 Tensor with_blocks_paired(const Tensor& blocks, const Tensor& corners) {
@@ -48,13 +33,26 @@ Tensor with_blocks_paired(const Tensor& blocks, const Tensor& corners) {
                       less(j / width, half), matrix_view(blocks, shape, i, j % width, equal(j / width, half)));
 }
 
-Tensor triangle_inverse(const Tensor& a, bool has_unit_diagonal) {
-  const Shape shape = joined({part(a.shape(), 0, a.rank() - 1), {1}});
-  const Index row = coordinates(shape)[a.rank() - 2];
-  Tensor blocks = has_unit_diagonal ? a.constant(1).expand(shape) : reciprocal(matrix_view(a, shape, row, row));
-  while (fixed(blocks.shape().back()) < fixed(a.shape().back()))
-    blocks = with_blocks_paired(blocks, corners_of_inverse(a, blocks));
-  return blocks;
+Tensor by_substitution(const Tensor& a, const Tensor& b, bool has_unit_diagonal, DType working) {
+  const int64_t order = fixed(a.shape().back());
+  const int rows = b.rank() - 2;
+  // The steps turn the right sides into the solution, a row at a time.
+  LoopWriter loop(b.to(working), order, /*finite=*/false);
+  const Tensor& known = loop.state();
+  const auto row_of_a = [&](bool only_diagonal) {
+    const Shape shape = joined({{order}, part(a.shape(), 0, a.rank() - 2), {only_diagonal ? 1 : order, 1}});
+    const Coordinates at = coordinates(shape);
+    const Index column = only_diagonal ? at[0] : at.end()[-2];
+    return loop.slice(a.view(shape, joined({part(at, 1, a.rank() - 1), {at[0], column}}))).to(working);
+  };
+  const auto sum_where = [&](const Tensor& counts, const Tensor& x) {
+    return where(counts, x, 0).sum({rows}).reshape(joined({part(x.shape(), 0, rows), {1, x.shape().back()}}));
+  };
+  const Tensor step = loop.slice(iota(a.graph(), DType::I32, {order}, coordinates({order})[0]).expand({order}));
+  const Tensor place = iota(known.graph(), DType::I32, known.shape(), coordinates(known.shape())[rows]);
+  Tensor solved = sum_where(equals(place, step), known) - sum_where(place < step, row_of_a(false) * known);
+  if (!has_unit_diagonal) solved = solved / row_of_a(true);
+  return loop.finish({where(equals(place, step), solved, known)})[0];
 }
 
 }  // namespace warpsmith::aten

@@ -95,6 +95,43 @@ def test_gradients(step):
         assert_only_rounded(got, expected)
 
 
+def test_the_gradient_of_a_strong_decay_is_not_lost_in_cancellation():
+    state, q, k, v, g, beta = (x.bfloat16() for x in inputs_for(32, heads=1, keys=16, values=16))
+    g = (g.float() - 20).requires_grad_()
+    (got,) = torch.autograd.grad(compiled(in_16_bits(gated_delta))(state, q, k, v, g, beta).sum(), g)
+    (exact,) = torch.autograd.grad(by_python(gated_delta)(*(x.double() for x in (state, q, k, v, g, beta)))[1].sum(), g)
+    assert (got - exact).norm() < 1e-3 * exact.norm()
+
+
+def test_a_python_loop_over_tokens_keeps_its_state_in_accumulators():
+    def function(*tensors):
+        return by_python(gla)(*(x.float() for x in tensors))[1].bfloat16()
+
+    inputs = [x.bfloat16() for x in inputs_for(66, heads=1, keys=16, values=16)]
+    assert "wgmma accumulators" in first_schedule(function, *inputs)
+    assert_only_rounded(on_simulator(function, *inputs)[0], by_python(gla)(*(x.double() for x in inputs))[1])
+
+
+@pytest.mark.parametrize("special", [0, torch.inf])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_a_python_loop_over_chunks_does_so_if_its_results_are_rounded(dtype, special):
+    def function(state, q, k, v):
+        results = torch.zeros_like(v)
+        for n in range(q.shape[1]):
+            new = v[:, n] - k[:, n] @ state
+            results[:, n] = q[:, n] @ state + new
+            state = state * 0.5 + k[:, n].mT @ new
+        return results
+
+    def rounded(*tensors):
+        return function(*tensors).to(dtype)
+
+    inputs = torch.randn(2, 32, 24), *(torch.randn(2, 12, 16, 32) / 8 for _ in range(2)), torch.randn(2, 12, 16, 24)
+    inputs[1][1, 5, 3, 3] = special
+    assert ("wgmma accumulators" in first_schedule(rounded, *inputs)) == (dtype == torch.bfloat16)
+    assert_same(on_simulator(rounded, *inputs), rounded(*inputs))
+
+
 @pytest.mark.parametrize(
     ("kind", "hidden", "options", "cluster"),
     [(nn.LSTM, 256, {}, "8"), (nn.GRU, 100, {"bidirectional": True}, None), (nn.RNN, 300, {}, "4")],

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import warpsmith
-from support import assert_same, compiled, gradients_of, on_evaluator, on_simulator
+from support import assert_same, compiled, first_schedule, gradients_of, on_evaluator, on_simulator
 from warpsmith._engine import Unsupported
 
 solve = torch.linalg.solve_triangular
@@ -75,6 +75,20 @@ def test_the_judge_accepts_the_kernels_with_infinities_too(
     a, b = triangle(2, order, upper=upper, unitriangular=unitriangular), torch.randn(2, order, 32)
     result = warpsmith.optimize(function, (a, b), device="sim" if device.type == "cpu" else "auto")
     assert_same(result(a, b), function(a, b))
+
+
+@pytest.mark.parametrize(("order", "sides"), [(150, 3), (7, 1), (10, 200)])
+def test_long_triangles_go_in_blocks_and_any_number_of_sides_in_one_kernel(order: int, sides: int) -> None:
+    a, b = triangle(3, order), torch.randn(3, order, sides)
+    assert "\nloop" not in first_schedule(solve_lower, a, b)
+    assert_same(on_simulator(solve_lower, a, b), solve_lower(a, b))
+
+
+def test_a_batch_that_varies() -> None:
+    fast = torch.compile(solve_lower, backend="warpsmith", dynamic=True, options={"device": "sim", "fallback": False})
+    for batch in (2, 3):
+        a, b = triangle(batch, 5), torch.randn(batch, 5, 4)
+        assert_same(fast(a, b), solve_lower(a, b))
 
 
 def test_transformers_chunked_gated_delta_rule() -> None:

@@ -12,6 +12,7 @@
 #include "ir/rewrite.h"
 #include "ir/support/error.h"
 #include "ir/support/ranges.h"
+#include "ir/support/target_model.h"
 
 namespace warpsmith {
 namespace {
@@ -127,11 +128,12 @@ class LoopCutter {
     }
   }
 
-  /// The offset of each element of `id` in the tensor under its views.
+  /// The offset of each element of `id` in the tensor under its views, or its value if that is an iota.
   Index offset_under_views(NodeId id) const {
     std::vector<Index> point = coordinates(graph_[id].shape);
     for (; is_plain_view(graph_[id]); id = graph_[id].operands[0])
       point = substituted(graph_[id].index, at_coordinates(point));
+    if (graph_[id].primitive == Primitive::Iota) return graph_[id].index[0].substitute(at_coordinates(point));
     const int input = graph_[id].input;
     const Shape strides = input >= 0 ? graph_.inputs()[input].strides : row_major_strides(graph_[id].shape);
     return std::inner_product(point.begin(), point.end(), strides.begin(), Index());
@@ -146,19 +148,25 @@ class LoopCutter {
     return has_strides;
   }
 
+  /// A tile loop widens its first state itself.
+  NodeId operand_of(const LoopRun& run, int n) const {
+    const NodeId id = run.node->operands[n];
+    return run.is_tiled && n < run.node->loop->carried && is_widening(graph_, graph_[id]) ? graph_[id].operands[0] : id;
+  }
+
   /// Whether the work before a loop writes one of its operands out.
   bool is_copied(const LoopRun& run, int n) const {
-    const NodeId id = run.node->operands[n];
+    const NodeId id = operand_of(run, n);
     const Node& source = graph_[under_views(id)];
-    if (run.is_tiled && (source.primitive == Primitive::Constant || graph_[id].primitive == Primitive::Iota) &&
+    if (run.is_tiled && (source.primitive == Primitive::Constant || source.primitive == Primitive::Iota) &&
         !(is_float(source.dtype) && run.node->loop->is_sliced(n)))
       return false;
     if (n < run.node->loop->carried) return !run.is_tiled || is_free(under_views(id));
-    if (!run.node->loop->is_sliced(n)) return false;
+    if (!run.is_tiled) return run.node->loop->is_sliced(n) && !lies_in_steps(id);
     const bool is_aligned =
-        source.input < 0 ? !source.loop || source.loop->finite : graph_.inputs()[source.input].alignment >= 16;
-    return !lies_in_steps(id) ||
-           (run.is_tiled && !(is_aligned && lies_in_tiles(graph_[id], offset_under_views(id), *target_)));
+        source.input < 0 ? !source.loop || source.loop->finite
+                         : graph_.inputs()[source.input].alignment >= target_->tensor_units().tma.global_alignment;
+    return !lies_in_steps(id) || !is_aligned || !lies_in_tiles(graph_[id], offset_under_views(id), *target_);
   }
 
   int add_tensor(SizedTensor spec) {
@@ -245,15 +253,14 @@ class LoopCutter {
   }
 
   TileSource source_of(const LoopRun& run, int n, LoopPiece& before, const std::map<NodeId, int>& stored) {
-    const NodeId id = run.node->operands[n];
+    const NodeId id = operand_of(run, n);
     const NodeId source = under_views(id);
     const Node& node = graph_[id];
-    if (!is_copied(run, n) && is_free(source)) return {-1, node.index.empty() ? 0 : node.index[0], graph_[source]};
     if (!is_copied(run, n))
-      return {stored.contains(source) ? stored.at(source) : homes_[source], offset_under_views(id)};
+      return {stored.contains(source) ? stored.at(source) : homes_[source], offset_under_views(id), graph_[source]};
     const int tensor = add_dense(fmt::format("v{}", id), node.dtype, node.shape);
     write(before, copy_into(before, id), tensor);
-    return {tensor, is_empty(node.shape) ? 0 : flatten(coordinates(node.shape), node.shape)};
+    return {tensor, is_empty(node.shape) ? 0 : flatten(coordinates(node.shape), node.shape), node};
   }
 
   void add_slices(LoopRun& run, LoopPiece& before, const std::map<NodeId, int>& stored) {
@@ -475,12 +482,14 @@ int64_t Fusion::runs_of(size_t part) const {
 Fusion cut_plainly(const Graph& piece, bool /*repeats*/) { return fuse(piece); }
 
 Fusion cut_around_loops(const Graph& graph, const CutPiece& cut, const Target* target) {
-  const std::optional<Graph> rolled = with_repeats_rolled(graph);
-  if (!rolled && !has_loops(graph)) return cut(graph, false);
-  if (!graph.sizes().empty()) fail("a graph with a loop is compiled for fixed sizes; give its sizes values first");
-  const Graph& looped = rolled ? *rolled : graph;
+  if (!graph.sizes().empty() && has_loops(graph))
+    fail("a graph with a loop is compiled for fixed sizes; give its sizes values first");
+  Graph looped = with_repeats_rolled(graph).value_or(graph);
+  if (target != nullptr && has_loops(looped)) looped = aten::with_recurrences_chunked(looped);
+  if (target != nullptr) looped = with_gemm_loops_finite(looped, *target).value_or(looped);
+  if (!has_loops(looped)) return cut(graph, false);
   if (target == nullptr) return LoopCutter(with_work_hoisted(looped), cut, target, false).run();
-  const Graph tiled = with_tile_loops(aten::with_recurrences_chunked(looped), *target);
+  const Graph tiled = with_tile_loops(looped, *target);
   Fusion fusion = LoopCutter(with_work_hoisted(tiled, target), cut, target, false).run();
   store_maps_from_tile_loops(fusion);
   mark_loops_in_registers(fusion);

@@ -23,8 +23,11 @@ Fusion cut_around_loops(const Graph& graph, const CutPiece& cut, const Target* t
 /// Nothing if it has none.
 std::optional<Graph> with_assignments_stacked(const Graph& graph, size_t fewest);
 
+/// Fewer repeats plan quickly as they are, and neighbours among them may share kernels.
+constexpr int kFewestRolled = 32;
+
 /// `graph` with each long run of like steps, as a traced Python loop leaves, made a loop again. Nothing if it has none.
-std::optional<Graph> with_repeats_rolled(const Graph& graph);
+std::optional<Graph> with_repeats_rolled(const Graph& graph, int fewest = kFewestRolled);
 
 /// `graph` with the work that does not depend on a counted loop's state done ahead of it: once if it is the same at
 /// every step, and otherwise for all steps together, so that a projection of each slice becomes one GEMM. A tile loop

@@ -103,6 +103,7 @@ struct TileSteps {
   static Axis column(int64_t length) { return {fmt::format("c{}", length), length}; }
   static Axis across(const Axis& column) { return {fmt::format("n{}", column.extent), column.extent}; }
 
+  Index slice_at(const Index& step, int64_t count) const { return reversed ? count - 1 - step : step; }
   bool has_gemms() const {
     return std::ranges::any_of(held, [](const Held& each) { return each.kind == Held::Kind::Gemm; });
   }

@@ -10,8 +10,6 @@
 namespace warpsmith {
 namespace {
 
-/// Fewer repeats plan quickly as they are, and neighbours among them may share kernels.
-constexpr int kFewestRolled = 32;
 constexpr int kMostPeriodsTried = 16;
 constexpr double kMostRolledBytes = 1 << 30;
 
@@ -41,16 +39,16 @@ class RepetitionFinder {
   explicit RepetitionFinder(const Graph& graph) : graph_(graph) {}
 
   /// Only one with a reduction, each of whose steps needs a launch anyway.
-  std::optional<Repetition> find() const {
+  std::optional<Repetition> find(int fewest) const {
     for (NodeId id = 0; id < graph_.node_count(); ++id) {
       if (graph_[id].primitive != Primitive::Reduce || is_unrolled(graph_, graph_[id])) continue;
-      const int longest = (graph_.node_count() - id) / kFewestRolled;
+      const int longest = (graph_.node_count() - id) / fewest;
       for (int period = 1, tried = 0; period <= longest && tried < kMostPeriodsTried; ++period) {
         if (!does_the_same(graph_[id], graph_[id + period])) continue;
         ++tried;
         NodeId end = id;
         while (end + period < graph_.node_count() && repeats(end, id, period)) ++end;
-        if (end - id < kFewestRolled * period) continue;
+        if (end - id < fewest * period) continue;
         const NodeId first = narrowest_start(id + period, period);
         return Repetition{first, period, (end + period - first) / period};
       }
@@ -177,7 +175,7 @@ class Roller {
       const NodeId outside = moves ? graph_[operand].operands[0] : operand;
       if ((moves || next == operand) && outside >= runs_.first) return false;
       if (moves && sliced_.try_emplace(operand, *moves).first->second != *moves) return false;
-      if (next == operand) captured_.insert(operand);
+      if (next == operand) (graph_[operand].primitive == Primitive::Constant ? constants_ : captured_).insert(operand);
       if (moves || next == operand || is_inside(operand)) continue;
       if (operand >= runs_.first || !is_inside(next) || next >= runs_.first + runs_.period) return false;
       carried_.insert(operand);
@@ -203,6 +201,7 @@ class Roller {
     std::map<NodeId, NodeId> slices;
     for (const auto& [id, moves] : sliced_) slices[id] = input_like(id);
     for (const NodeId id : captured_) fixed[id] = input_like(id);
+    for (const NodeId id : constants_) fixed[id] = body.add(graph_[id]);
     for (NodeId id = runs_.first; id < runs_.first + runs_.period; ++id) {
       if (is_slice(id)) continue;
       Node node = graph_[id];
@@ -253,20 +252,21 @@ class Roller {
   std::set<NodeId> carried_;
   std::map<NodeId, std::vector<Index>> sliced_;
   std::set<NodeId> captured_;
+  std::set<NodeId> constants_;
   std::set<NodeId> stacked_;
   std::vector<NodeId> results_;
 };
 
 }  // namespace
 
-std::optional<Graph> with_repeats_rolled(const Graph& graph) {
-  if (!graph.sizes().empty() || graph.node_count() < kFewestRolled) return std::nullopt;
+std::optional<Graph> with_repeats_rolled(const Graph& graph, int fewest) {
+  if (!graph.sizes().empty() || graph.node_count() < fewest) return std::nullopt;
   // Dead nodes would hide the period, and so would assignments.
   Graph live = without_dead_nodes(graph);
-  if (const auto stacked = with_assignments_stacked(live, kFewestRolled)) live = without_dead_nodes(*stacked);
-  const std::optional<Repetition> runs = RepetitionFinder(live).find();
+  if (const auto stacked = with_assignments_stacked(live, fewest)) live = without_dead_nodes(*stacked);
+  const std::optional<Repetition> runs = RepetitionFinder(live).find(fewest);
   const std::optional<Graph> rolled = runs ? Roller(live, *runs).run() : std::nullopt;
-  return rolled ? with_repeats_rolled(*rolled).value_or(*rolled) : rolled;
+  return rolled ? with_repeats_rolled(*rolled, fewest).value_or(*rolled) : rolled;
 }
 
 }  // namespace warpsmith

@@ -9,6 +9,7 @@ namespace warpsmith {
 namespace {
 
 constexpr int64_t kFewSteps = 4;
+constexpr int64_t kFewRows = 128;
 
 /// The row and the column that a store runs along, with the denser last.
 Axes stored_axes(const Region& region, const Region::Store& store) {
@@ -36,7 +37,7 @@ class StepWriter {
     }
     std::map<int, std::map<int64_t, Tensor>> stored;  // by tensor and slice
     for (int64_t step = 0; step < slice_.extent; ++step) {
-      slice_now_ = steps_.reversed ? slice_.extent - 1 - step : step;
+      slice_now_ = steps_.slice_at(step, slice_.extent).constant();
       for (const Held& held : steps_.held) {
         if (held.kind != Held::Kind::Carried || step == 0) held_.insert_or_assign(held.term, made(held));
       }
@@ -115,6 +116,7 @@ Region with_few_steps(const Region& region) {
   Axes rows = region.rows;
   if (region.steps.value().has_gemms()) rows[0].extent = std::min(rows[0].extent, kFewSteps);
   for (size_t n = 1; n + 1 < rows.size(); ++n) rows[n].extent = n + 2 == rows.size() ? 2 : 1;
+  rows.back().extent = std::min(rows.back().extent, kFewRows + rows.back().extent % kFewRows);
   Bindings values;
   for (const Axis& axis : rows) values[axis.name] = axis.index();
   Region cut = rebound(region, rows, region.columns, values);

@@ -4,6 +4,7 @@
 #include "compiler/fuse/tile_loops.h"
 #include "ir/index_text.h"
 #include "ir/rewrite.h"
+#include "ir/support/error.h"
 #include "ir/support/ranges.h"
 #include "ir/support/target_model.h"
 
@@ -12,10 +13,9 @@ namespace {
 
 /// A wider state, with its two packed pieces, would not leave a thread registers for the GEMMs' results.
 constexpr int64_t kMostTileColumns = 128;
-constexpr int64_t kTileColumnUnit = 16;  // the depth of a wgmma
-constexpr int64_t kMostUnrolledElements = 64 * 64;
-constexpr int kMostUnrolledSlices = 2;
-constexpr int64_t kMostRowsInThreads = 256;
+constexpr int64_t kTileColumnUnit = 16;       // the depth of a wgmma
+constexpr int64_t kLongestUnrolledLoop = 64;  // steps, and columns
+constexpr int kMostUnrolledSlices = 3;
 constexpr int64_t kSharedBytesBesideTiles = 8 << 10;
 
 struct NotByRows {};
@@ -98,7 +98,7 @@ class StepLowering {
 
   Axis column(const Index& length) {
     Axis axis = TileSteps::column(length.constant());
-    require(axis.extent % kTileColumnUnit == 0 && axis.extent <= kMostTileColumns);
+    require(axis.extent <= kMostTileColumns);
     if (find_axis(region.columns, axis.name) == nullptr)
       region.columns.insert(region.columns.end(), {axis, TileSteps::across(axis)});
     return axis;
@@ -128,30 +128,33 @@ class StepLowering {
     return found == region.columns.end() ? std::nullopt : std::optional(*found);
   }
 
-  TermId hold(Held each) {
+  TermId hold(Held each, DType dtype) {
+    require(dtype == DType::F32 || dtype == DType::F64);
     const Index place = row_.index() + (each.kind == Held::Kind::RowSum ? 0 : each.column.index());
-    each.term = region.terms.add({.kind = Term::Kind::Held, .index = place, .field = static_cast<int>(held().size())});
+    each.term = region.terms.add(
+        {.kind = Term::Kind::Held, .dtype = dtype, .index = place, .field = static_cast<int>(held().size())});
     return held().emplace_back(std::move(each)).term;
   }
 
   void add_state(int n, bool row_is_last) {
     const Node& state = node(body_->inputs()[n].node);
     const Point& point = state_points_.emplace_back(whole_point(state.shape, row_is_last));
-    require(state.dtype == DType::F32 && column_in(point));
-    hold({.column = *column_in(point), .start = load(n, point)});
+    require(column_in(point).has_value());
+    hold({.column = *column_in(point), .start = load(n, point)}, state.dtype);
   }
 
   TermId load(int operand, Point point) {
-    const TileSource& source = (*sources_)[operand];
+    const auto& [tensor, offset, maker] = (*sources_)[operand];
     const Node& input = node(body_->inputs()[operand].node);
-    if (source.maker.primitive == Primitive::Constant) return region.terms.constant(input.dtype, source.maker.value);
     if (loop_->is_sliced(operand)) {
       note_slice(operand, input.shape, point);
       point.insert(point.begin(), region.rows[0].index());
     }
-    const Index offset = source.offset.substitute(at_coordinates(point));
-    return source.tensor < 0 ? region.terms.iota(input.dtype, offset)
-                             : region.terms.load(source.tensor, input.dtype, offset);
+    const Index place = offset.substitute(at_coordinates(point));
+    const TermId given = tensor >= 0                          ? region.terms.load(tensor, maker.dtype, place)
+                         : maker.primitive == Primitive::Iota ? region.terms.iota(maker.dtype, place)
+                                                              : region.terms.constant(maker.dtype, maker.value);
+    return region.terms.apply(Op::Cast, {given}, input.dtype);
   }
 
   /// A tile lies along the last two axes of its slice.
@@ -230,7 +233,7 @@ class StepLowering {
     const Shape& shape = node(x.operands[0]).shape;
     std::vector<int> axes = x.axes;
     std::erase_if(axes, [&](int axis) { return shape[axis].is(1); });
-    require(axes.size() == 1 && x.dtype == DType::F32 && uses(point, row_));
+    require(axes.size() == 1 && uses(point, row_));
     Point whole = in_operand(id, 0, point);
     const Axis depth = column(shape[axes[0]]);
     whole[axes[0]] = depth.index();
@@ -239,7 +242,8 @@ class StepLowering {
 
   TermId row_sum(NodeId id, const Point& point) {
     const auto [whole, depth] = under_sum(id, point);
-    return hold({.kind = Held::Kind::RowSum, .column = depth, .start = value(node(id).operands[0], whole)});
+    return hold({.kind = Held::Kind::RowSum, .column = depth, .start = value(node(id).operands[0], whole)},
+                node(id).dtype);
   }
 
   /// GEMMs that nothing else uses share an accumulator, which starts from the other addends.
@@ -258,7 +262,7 @@ class StepLowering {
       }
     };
     add(id, point);
-    return gemm.products.empty() ? gemm.start : hold(std::move(gemm));
+    return gemm.products.empty() ? gemm.start : hold(std::move(gemm), node(id).dtype);
   }
 
   TileSteps::Product product(NodeId id, const Point& point, const Axis& result) {
@@ -313,32 +317,39 @@ std::optional<StepLowering> state_by_rows(const Loop& loop, const std::vector<Ti
 }  // namespace
 
 std::optional<TileShape> tile_shape(const Loop& loop, const Target& target) {
-  if (!loop.finite) return {};
-  const std::vector<TileSource> sources(loop.body.inputs().size(), {0});
+  if (loop.kind == Loop::Kind::While) return {};
+  const auto sources = transformed(loop.body.inputs(), [&](const Port& port) {
+    return TileSource{0, 0, loop.body[port.node]};
+  });
   std::optional<StepLowering> step = state_by_rows(loop, sources);
   if (!step) return {};
   TileShape shape;
   for (int field = 0; field < loop.results(); ++field) shape.by_rows.push_back(step->try_store(field, 0));
   shape.rights = step->rights;
   const Region& region = step->region;
-  shape.fits_threads = shape.rights.empty() && region.columns.size() == 2 && loop.carried == 1 &&
-                       loop.count * region.columns[0].extent <= kMostUnrolledElements &&
-                       region.rows.back().extent <= kMostRowsInThreads && loop.sliced <= kMostUnrolledSlices;
-  if (!target.features().wgmma) return shape;
+  const std::vector<TileSteps::Held>& held = region.steps.value().held;
+  // It is conditions on places that repay writing the steps out.
+  shape.fits_threads = shape.rights.empty() && region.has(Term::Kind::Iota) && region.columns.size() == 2 &&
+                       loop.carried == 1 && loop.sliced <= kMostUnrolledSlices &&
+                       std::max(loop.count, region.columns[0].extent) <= kLongestUnrolledLoop;
+  if (!loop.finite || shape.rights.empty() || !target.features().wgmma) return shape;
+  int64_t bytes = kSharedBytesBesideTiles;
   for (const auto& [operand, elements] : step->stage_elements) {
-    shape.stage_bytes += elements * size_of(loop.body[loop.body.inputs()[operand].node].dtype) *
-                         (step->along_rows.contains(operand) ? target.tensor_units().wgmma_rows() : 1);
+    bytes += elements * size_of(loop.body[loop.body.inputs()[operand].node].dtype) *
+             (step->along_rows.contains(operand) ? target.tensor_units().wgmma_rows() : 1);
   }
+  shape.fits_wgmma =
+      bytes <= target.shared_bytes_per_block &&
+      std::ranges::all_of(region.columns, [](const Axis& axis) { return axis.extent % kTileColumnUnit == 0; }) &&
+      std::ranges::all_of(held, [&](const auto& each) { return region.terms[each.term].dtype == DType::F32; });
   return shape;
 }
 
 bool is_tile_loop(const Loop& loop, const Target* target) {
   const std::optional<TileShape> shape = target != nullptr ? tile_shape(loop, *target) : std::nullopt;
   const auto is_piece = [&](int operand) { return loop.body[loop.body.inputs()[operand].node].dtype == DType::BF16; };
-  if (!shape || std::ranges::count(shape->by_rows, false) > 0) return false;
-  if (shape->rights.empty()) return shape->fits_threads;
-  return target->features().wgmma && std::ranges::all_of(shape->rights, is_piece) &&
-         shape->stage_bytes + kSharedBytesBesideTiles <= target->shared_bytes_per_block;
+  return shape && std::ranges::count(shape->by_rows, false) == 0 &&
+         (shape->fits_threads || (shape->fits_wgmma && std::ranges::all_of(shape->rights, is_piece)));
 }
 
 bool lies_in_tiles(const Node& operand, const Index& offset, const Target& target) {
@@ -356,7 +367,7 @@ bool lies_in_tiles(const Node& operand, const Index& offset, const Target& targe
 
 Region tile_region(const Loop& loop, const std::vector<TileSource>& sources, const std::map<int, int>& results) {
   StepLowering step = state_by_rows(loop, sources).value();
-  for (const auto& [field, tensor] : results) step.try_store(field, tensor);
+  for (const auto& [field, tensor] : results) ensure(step.try_store(field, tensor), "a tile loop can't make a result");
   return std::move(step.region);
 }
 

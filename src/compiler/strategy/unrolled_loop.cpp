@@ -2,7 +2,11 @@
 // conditions on the step and the column cost nothing. What a block's rows share is brought to shared memory first.
 #include "compiler/strategy/unrolled_loop.h"
 
+#include <set>
+
 #include "compiler/strategy/emitter.h"
+#include "compiler/strategy/gemm/gemm.h"
+#include "compiler/strategy/tiling.h"
 
 namespace warpsmith::strategy {
 namespace {
@@ -22,18 +26,22 @@ class UnrolledLoop {
     schedule::Kernel& kernel = builder_.kernel;
     const Axes batch(region_.rows.begin() + 1, region_.rows.end() - 1);
     outside_.placement.place(batch, builder_.axis(kernel.grid, "batch", volume(batch)).index(), 1);
-    thread_ = builder_.axis(kernel.threads, "thread", round_up(row_.extent, builder_.target.subgroup_size()));
-    for (TermId id = 0; id < region_.terms.size(); ++id) {
-      const Index& offset = region_.terms[id].index;
-      if (is_direct_load(region_.terms, id) && offset.uses(slice_.name) && offset.uses(column_.name) &&
-          !offset.uses(row_.name))
-        stage(id);
+    thread_ = builder_.axis(kernel.threads, "thread",
+                            std::min(round_up(row_.extent, builder_.target.subgroup_size()), kSmallBlock));
+    const Axis row_tile = builder_.axis(kernel.grid, "row_tile", ceil_div(row_.extent, thread_.extent));
+    // From the last, so that a load that is widened is staged so, once for all the rows.
+    std::set<TermId> loads;
+    for (TermId id = region_.terms.size(); id-- > 0;) {
+      const TermId load = before_widening(region_.terms, id);
+      const Index& offset = region_.terms[load].index;
+      const bool is_shared = offset.uses(slice_.name) && offset.uses(column_.name) && !offset.uses(row_.name);
+      if (is_direct_load(region_.terms, load) && is_shared && loads.insert(load).second) stage(id);
     }
     if (!staged_.empty()) builder_.add(schedule::Barrier{});
     own_ = builder_.axis(kernel.registers, "column", column_.extent);
-    outside_.placement.place({row_}, thread_.index());
+    outside_.placement.place({row_}, position_in({row_tile, thread_}));
     outside_.placement.place({column_}, own_.index(), 1);
-    state_ = builder_.state("state", Reducer::Sum, DType::F32, {own_.name});
+    state_ = builder_.state("state", Reducer::Sum, region_.terms[held_[0].term].dtype, {own_.name});
     builder_.add(schedule::Assign{state_, outside_(held_[0].start)});
     for (int64_t first = 0; first < slice_.extent; first += kStepsInLoop) {
       const int64_t count = std::min(kStepsInLoop, slice_.extent - first);
@@ -58,7 +66,7 @@ class UnrolledLoop {
   }
 
   void add_step(const Index& step) {
-    const Index slice = region_.steps.value().reversed ? slice_.extent - 1 - step : step;
+    const Index slice = region_.steps.value().slice_at(step, slice_.extent);
     Emitter emitter = outside_;
     emitter.placement.values[slice_.name] = slice;
     emitter.known[held_[0].term] = builder_.read(state_);
@@ -85,7 +93,7 @@ class UnrolledLoop {
         choice.kind == Term::Kind::Apply && choice.op == Op::Where &&
         terms[choice.operands[0]].kind == Term::Kind::Iota && terms[choice.operands[0]].index.range() == Range{0, 1} &&
         terms[choice.operands[2]].kind == Term::Kind::Constant && terms[choice.operands[2]].value.real == 0;
-    const std::string sum = builder_.state("row_sum", Reducer::Sum, DType::F32, {});
+    const std::string sum = builder_.state("row_sum", Reducer::Sum, choice.dtype, {});
     builder_.add(schedule::Accumulate{sum,
                                       {emitter(is_masked ? choice.operands[1] : element)},
                                       {own_.name},

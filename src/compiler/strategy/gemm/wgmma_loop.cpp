@@ -87,7 +87,7 @@ class WgmmaLoop {
   Placement at(const Index& step) const {
     const Axis& slice = region_.rows[0];
     Placement placement = placement_;
-    placement.values[slice.name] = region_.steps.value().reversed ? slice.extent - 1 - step : step;
+    placement.values[slice.name] = region_.steps.value().slice_at(step, slice.extent);
     return placement;
   }
 
