@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 import transformers
+from packaging.version import Version
 
 import warpsmith
 from test_generate import DEVICES, PROMPT, SIZES, assert_follows, expected_of, save, step_of
@@ -23,12 +24,15 @@ SMALL = {"vocab_size": 96, "hidden_size": 32, "num_hidden_layers": 2, "eos_token
 MAMBA = transformers.MambaConfig(**SMALL, state_size=8)
 MAMBA2 = transformers.Mamba2Config(**SMALL, num_heads=4, head_dim=16, state_size=16, n_groups=1, chunk_size=16)
 CONVOLUTION = transformers.Lfm2Config(**SIZES, layer_types=["conv", "full_attention"])
+IN_PARTS = pytest.mark.skipif(
+    Version(transformers.__version__) < Version("5.27"), reason="this Transformers' Mambas can't take a prompt in parts"
+)
 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
     ("config", "schedule"),
-    [(GATED_DELTA, "megakernel"), (MAMBA2, "graph"), (MAMBA, "graph")],
+    [(GATED_DELTA, "megakernel"), *(pytest.param(each, "graph", marks=IN_PARTS) for each in (MAMBA2, MAMBA))],
     ids=lambda value: getattr(value, "model_type", None),
 )
 def test_a_hybrid_decodes_token_for_token_and_forgets_the_last_prompt(tmp_path, config, schedule, device):

@@ -37,7 +37,7 @@ def fresh_dynamo():
 
 
 @pytest.mark.parametrize("name", DRAWS)
-def test_a_draw_has_eager_modes_distribution_type_and_strides(device, name):
+def test_a_draw_has_eager_modes_distribution_type_and_strides(name):
     draw, x = DRAWS[name], torch.rand(64, COUNT // 64).mT
     (first, second), expected = on_simulator(lambda x: (draw(x), draw(x)), x), draw(x)
     assert (first.dtype, first.shape, first.stride()) == (expected.dtype, expected.shape, expected.stride())
@@ -49,7 +49,7 @@ def test_a_draw_has_eager_modes_distribution_type_and_strides(device, name):
     assert abs(stats.spearmanr(samples[0][1:], samples[0][:-1]).statistic) < 5 / math.sqrt(COUNT)
 
 
-def test_draws_stay_inside_their_ranges_in_few_bits(device):
+def test_draws_stay_inside_their_ranges_in_few_bits():
     def draws(x):
         certain = torch.bernoulli(x), torch.bernoulli(1 - x)
         return torch.rand_like(x), x.clone().uniform_(100, 101), x.half().exponential_(1e7), *certain
@@ -60,7 +60,7 @@ def test_draws_stay_inside_their_ranges_in_few_bits(device):
     assert small.min() > 0 and always.all() and not never.any()
 
 
-def test_a_permutation(device):
+def test_a_permutation():
     (order,) = on_simulator(lambda x: torch.randperm(200, device=x.device), torch.ones(1))
     assert torch.equal(order.sort().values, torch.arange(200))
     assert abs(stats.spearmanr(order.cpu(), range(200)).statistic) < 0.3
