@@ -57,9 +57,17 @@ TEST(TileLoops, ASumOverTheRowsFollowsTheLoop) {
   EXPECT_EQ(summary(planning.fusion.parts.back().region), "sum of 1440 rows of 72");
 }
 
-TEST(TileLoops, InfinitiesAndFullPrecisionKeepTheLaunches) {
-  for (const Graph& graph : {mixing_loop("", "neg(mixed)"), mixing_loop("finite", "neg(mixed)", "")})
-    EXPECT_THAT(to_text(plan_graph(graph, {}).schedule()), HasSubstr("\nloop 9 {"));
+TEST(TileLoops, ALoopThatMayMeetInfinitiesGetsARareBranch) {
+  const Fusion fusion = plan_graph(mixing_loop("", "neg(mixed)"), {}).fusion;
+  EXPECT_TRUE(
+      std::ranges::any_of(fusion.parts, [](const Fusion::Part& part) { return part.region.steps.has_value(); }));
+  ASSERT_FALSE(fusion.loops.empty());
+  EXPECT_EQ(fusion.loops[0].form, Fusion::Loop::Form::RareBranch);
+}
+
+TEST(TileLoops, FullPrecisionKeepsTheLaunches) {
+  for (const char* head : {"", "finite"})
+    EXPECT_THAT(to_text(plan_graph(mixing_loop(head, "neg(mixed)", ""), {}).schedule()), HasSubstr("\nloop 9 {"));
 }
 
 }  // namespace
