@@ -1,6 +1,8 @@
 """Models that draw random numbers or assign their own tensors, in `optimize`."""
 
+import copy
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 import warpsmith
 from support import assert_same
-from warpsmith._engine import Unsupported
+from warpsmith._engine import InputError, Unsupported
 from warpsmith.frontend.partition import FallbackWarning
 from warpsmith.problems.loading import load_problem
 from warpsmith.problems.problem import from_callable
@@ -136,3 +138,128 @@ def test_state_that_grows_is_refused() -> None:
 
     with pytest.raises(Unsupported, match="it reads hidden, and replaces it"):
         warpsmith.optimize(Growing(), torch.ones(1, 8))
+
+
+class Holder(nn.Module):
+    def __init__(self, step, held) -> None:
+        super().__init__()
+        self.step, self.h, self.w = step, copy.deepcopy(held), nn.Parameter(torch.arange(4.0))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.step(self, x * self.w) * 2
+
+
+def in_tuple(m, x):
+    m.h = (m.h[1] + x, m.h[0] * 2)
+    return m.h[0]
+
+
+def in_new_list(m, x):
+    m.h = [m.h[0] + x]
+    return m.h[0]
+
+
+def in_nested_dict(m, x):
+    m.h["a b"][0] = m.h["a b"][0] + x
+    return m.h["a b"][0]
+
+
+def records(m, x):
+    m.h = (x + 1, {"sum": x.sum()})
+    return x
+
+
+ONES = torch.ones(4)
+
+
+@pytest.mark.parametrize("with_gradients", [False, True])
+@pytest.mark.parametrize(
+    ("step", "held"),
+    [(in_tuple, (ONES, ONES)), (in_new_list, [ONES]), (in_nested_dict, {"a b": [ONES]}), (records, None)],
+)
+def test_tensors_in_containers_and_records_are_assigned(step, held, with_gradients: bool) -> None:
+    ours, theirs = Holder(step, held), Holder(step, held)
+    firsts, fast = (ours.h, theirs.h), warpsmith.optimize(ours, ONES, fallback=False)
+    assert fast.verdict.accepted and ours.h is firsts[0]
+    with torch.set_grad_enabled(with_gradients):
+        for x in torch.randn(3, 4):
+            assert_same([fast(x), ours.h, firsts[0]], [theirs(x), theirs.h, firsts[1]])
+        ours.eval()
+        y, expected = fast(ONES), theirs(ONES)
+    if with_gradients:
+        assert_same(torch.autograd.grad(y.sum(), ours.w), torch.autograd.grad(expected.sum(), theirs.w))
+
+
+def test_a_recurrent_layer_carries_its_hidden_state() -> None:
+    def step(m, x):
+        y, m.h = m.lstm(x, m.h)
+        return y
+
+    ours, x = Holder(step, (torch.zeros(1, 2, 3), torch.zeros(1, 2, 3))), torch.randn(2, 2, 4)
+    ours.lstm = nn.LSTM(4, 3)
+    theirs, fast = copy.deepcopy(ours), warpsmith.optimize(ours, x, fallback=False)
+    assert ours.lstm._flat_weights[0] is ours.lstm.weight_ih_l0
+    with torch.no_grad():
+        assert_same([fast(x), fast(x), ours.h], [theirs(x), theirs(x), theirs.h])
+    ours.h = None
+    with pytest.raises(InputError, match=r"no longer holds the tensor h\.0"):
+        fast(x)
+
+
+def test_a_cache_is_computed_by_the_kernels() -> None:
+    def step(m, x):
+        if m.h is None:
+            m.h = torch.arange(4.0).cos() + torch.tensor([1.0, 2, 3, 4])
+        return x * m.h
+
+    fast = warpsmith.optimize(model := Holder(step, None), ONES, fallback=False)
+    assert model.h is None
+    assert_same([fast(ONES), fast(-ONES)], [model(ONES), model(-ONES)])
+
+
+def starts_as_none(m, x):
+    m.h = x if m.h is None else m.h + x
+    return m.h
+
+
+def appears(m, x):
+    m.h2 = getattr(m, "h2", 0) + x
+    return m.h2
+
+
+def grows(m, x):
+    m.h.append(x)
+    return sum(m.h)
+
+
+def draws_once(m, x):
+    m.h = torch.randn(4) if m.h is None else m.h
+    return x * m.h
+
+
+def counts(m, x):
+    m.h += 1
+    return x * m.h
+
+
+def in_object(m, x):
+    m.h.total = m.h.total + x
+    return m.h.total
+
+
+@pytest.mark.parametrize(
+    ("step", "held"),
+    [
+        (starts_as_none, None),
+        (appears, None),
+        (grows, []),
+        (draws_once, None),
+        (counts, 1),
+        (in_object, SimpleNamespace(total=0)),
+    ],
+)
+def test_other_state_is_refused_and_left_as_it_was(step, held) -> None:
+    model = Holder(step, held)
+    with pytest.raises(Unsupported, match="depends on what it leaves in h"):
+        warpsmith.optimize(model, ONES, fallback=False)
+    assert model.h == held and not hasattr(model, "h2")

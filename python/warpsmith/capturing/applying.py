@@ -14,7 +14,7 @@ from warpsmith import _engine
 from warpsmith._engine import Error, Results
 from warpsmith.capturing.cutting import Operator, cut
 from warpsmith.problems.loading import load_problem, run_file
-from warpsmith.problems.problem import Model
+from warpsmith.problems.state import Model
 from warpsmith.suite.folders import MANIFEST
 from warpsmith.suite.listing import member, read_json
 from warpsmith.tuning.optimizing import Settings, optimize_problem

@@ -13,7 +13,7 @@ from torch import fx
 from torch.fx.passes.split_module import split_module
 
 from warpsmith._engine import InputError
-from warpsmith.problems.problem import Model
+from warpsmith.problems.state import Model
 
 # What the text of a problem imports.
 IMPORTS = "import math\nimport operator\nfrom math import inf, nan\n\nimport torch\n"

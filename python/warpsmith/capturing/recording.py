@@ -15,7 +15,7 @@ from torch.utils import _pytree as pytree
 from warpsmith._engine import InputError, median_of
 from warpsmith.capturing.cutting import IMPORTS, Operator, cut
 from warpsmith.files import write_whole
-from warpsmith.problems.problem import Model
+from warpsmith.problems.state import Model
 from warpsmith.suite.folders import MANIFEST, MANIFEST_VERSION
 from warpsmith.tensors import span_of
 from warpsmith.user_code import blamed_on

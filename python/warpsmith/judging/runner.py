@@ -15,7 +15,7 @@ from warpsmith.judging.calling import GRADIENT, Convention, InputName, gradients
 from warpsmith.judging.state import ModelState
 from warpsmith.judging.watching import has_own_backward, note_kernels, poisoned_allocations
 from warpsmith.problems.dropout import without_dropout
-from warpsmith.problems.problem import Model
+from warpsmith.problems.state import Model
 from warpsmith.simulating.triton_launches import noting_launches
 from warpsmith.tensors import DTYPES, torch_device
 from warpsmith.user_code import blamed_on

@@ -1,14 +1,14 @@
 """A candidate's parameters and buffers, as stand-ins for the reference's."""
 
 import contextlib
-import operator
+import re
 from collections.abc import Iterator, Sequence
 
 import torch
 
 from warpsmith._engine import Undecided
 from warpsmith.judging.calling import Convention
-from warpsmith.problems.problem import Model, state_of
+from warpsmith.problems.state import Model, paths_of, put, state_of, value_at
 from warpsmith.user_code import diagnosed
 
 Tensors = dict[str, torch.Tensor]
@@ -31,7 +31,8 @@ def _matched_names(model: Model, convention: Convention, origin: str) -> dict[st
                 raise diagnosed(Undecided(message), "model-class")
         else:
             # Only its name tells a mean from a variance, or from a table of the candidate's own.
-            fitting = [key for key in fitting if key.replace(".", "_").endswith(name.rpartition(".")[2])]
+            last = re.split(r"\.(?!\d)", name)[-1].replace(".", "_")  # an index alone says nothing
+            fitting = [key for key in fitting if key.replace(".", "_").endswith(last)]
         if fitting:
             matched[name] = fitting[0]
     return matched
@@ -40,24 +41,25 @@ def _matched_names(model: Model, convention: Convention, origin: str) -> dict[st
 class ModelState:
     def __init__(self, model: Model, convention: Convention, origin: str) -> None:
         self._model = getattr(model, "_orig_mod", model)
-        self._names = _matched_names(self._model, convention, origin)
+        paths = paths_of(self._model)
+        self._paths = {name: paths[own][0] for name, own in _matched_names(self._model, convention, origin).items()}
 
     def __contains__(self, name: str) -> bool:
-        return name in self._names
+        return name in self._paths
 
     def __getitem__(self, name: str) -> torch.Tensor:
         """Looked up anew, since a call may assign another tensor."""
-        tensor: torch.Tensor = operator.attrgetter(self._names[name])(self._model)
+        tensor: torch.Tensor = value_at(self._model, self._paths[name])
         return tensor
 
     def load(self, tensors: Tensors) -> None:
-        for name in self._names:
+        for name in self._paths:
             if self[name].shape == tensors[name].shape:
                 self[name].copy_(tensors[name])
 
     def store(self, tensors: Tensors, updated: Sequence[str]) -> None:
         """Shows the judge what a call left. A copy in another type is the candidate's own business."""
-        for name in self._names:
+        for name in self._paths:
             own, given = self[name], tensors[name]
             if own.shape == given.shape and (own.dtype == given.dtype or name in updated):
                 given.copy_(own.detach())
@@ -77,5 +79,4 @@ class ModelState:
             for name, (own, data) in held.items():
                 own.data = data
                 if self[name] is not own:
-                    path, _, attribute = self._names[name].rpartition(".")
-                    setattr(self._model.get_submodule(path), attribute, own)  # type: ignore[union-attr]
+                    put(self._model, self._paths[name], own)

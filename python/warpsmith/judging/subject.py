@@ -24,7 +24,7 @@ from warpsmith.judging.reference import Reference
 from warpsmith.judging.ties import with_ties_broken
 from warpsmith.problems.dropout import WithoutDropout, without_dropout
 from warpsmith.problems.loading import FileSource, load_problem, load_source
-from warpsmith.problems.problem import Model, state_of
+from warpsmith.problems.state import Model, call_with_state, state_of
 from warpsmith.tensors import obstacle, torch_device
 from warpsmith.user_code import blamed_on, quiet
 
@@ -169,11 +169,8 @@ class _TracedCode:
         with without_dropout(self.convention.has_dropout):
             arguments = self.convention.arguments_from(tensors)
             state = {name: tensors[name] for name in self._state}
-            if isinstance(self.model, torch.nn.Module):
-                results = results_of(torch.func.functional_call(self.model, state, arguments))
-                tensors.update(state)
-            else:
-                results = results_of(self.model(*arguments))
+            results = results_of(call_with_state(self.model, arguments, state))
+            tensors.update(state)
         if any(obstacle(result) for result in results):
             raise TypeError("the model must return tensors of the types that warpsmith knows")
         return results

@@ -19,7 +19,7 @@ from warpsmith.judging.calling import results_of
 from warpsmith.judging.confining import python_command
 from warpsmith.judging.sources import run_candidate
 from warpsmith.judging.subject import Subject
-from warpsmith.problems.problem import Model, call_with_state, state_of
+from warpsmith.problems.state import Model, call_with_state, state_of
 from warpsmith.problems.triton_kernels import Launch, adopt_kernels, recording
 from warpsmith.simulating.triton_check import TritonLaunch, compile_for
 from warpsmith.tensors import DTYPES, torch_device

@@ -18,7 +18,8 @@ from torch.utils._python_dispatch import _disable_current_modes
 from warpsmith.frontend.control_flow import ControlFlow
 from warpsmith.frontend.substitutes import Substituting
 from warpsmith.frontend.tracing import constant_of, new_fake_mode, trace
-from warpsmith.problems.problem import Model, Problem
+from warpsmith.problems.problem import Problem
+from warpsmith.problems.state import Model
 from warpsmith.user_code import quiet
 
 _REQUIRES_GRAD = torch._C.TensorBase.requires_grad.__get__  # type: ignore[attr-defined]

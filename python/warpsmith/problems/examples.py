@@ -3,7 +3,8 @@
 import torch
 from torch.utils import _pytree as pytree
 
-from warpsmith.problems.problem import Model, Problem
+from warpsmith.problems.problem import Problem
+from warpsmith.problems.state import Model
 
 
 def examples_of(problem: Problem, model: Model) -> list[torch.Tensor | None]:

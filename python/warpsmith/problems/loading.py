@@ -19,8 +19,9 @@ from torch.utils import _pytree as pytree
 
 from warpsmith._engine import InputError, parse_graph
 from warpsmith.files import read_bytes, read_source
-from warpsmith.problems.problem import Model, Problem, Source, needs_real_model, trace_problem
+from warpsmith.problems.problem import Problem, Source, needs_real_model, trace_problem
 from warpsmith.problems.reads import modules_beside
+from warpsmith.problems.state import Model
 from warpsmith.problems.triton_kernels import adopt_kernels
 from warpsmith.problems.varying import Varying, from_exported
 from warpsmith.user_code import blamed_on, first_line

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
-from torch import fx, nn
+from torch import fx
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
@@ -25,11 +25,23 @@ from warpsmith.frontend.substitutes import Substituting
 from warpsmith.frontend.symbols import Sizes, is_symbolic
 from warpsmith.frontend.tracing import constant_of, fake_like, new_fake_mode, placeholders, results, trace
 from warpsmith.problems.dropout import WithoutDropout, without_dropout
+from warpsmith.problems.second_call import second_call
+from warpsmith.problems.state import (
+    Model,
+    Path,
+    Snapshot,
+    call_with_state,
+    install,
+    is_within,
+    modes_of,
+    paths_of,
+    preserved,
+    state_of,
+    value_at,
+)
 from warpsmith.problems.varying import Varying
 from warpsmith.tensors import hint, is_dense, obstacle, spec_of
 from warpsmith.user_code import blamed_on
-
-Model = Callable[..., Any]
 
 KEY = "random.key"
 SETS_GENERATOR = "it sets the state of PyTorch's generator, as manual_seed, set_rng_state and fork_rng do"
@@ -44,11 +56,15 @@ class Source:
     make_inputs: Callable[[], Sequence[Any]]
     without_dropout: bool = False
     keyed: bool = False  # whether its random numbers may come from a key, in place of PyTorch's operators
+    recorded: tuple[Path, ...] = ()  # places in the model whose tensors after a call count as results
 
     def call(self, model: Model, inputs: Sequence[Any], state: dict[str, torch.Tensor] | None = None) -> Any:
         """Runs `model` as the problem defines it, with `state` in place of its own parameters and buffers."""
         with without_dropout(self.without_dropout):
             return call_with_state(model, inputs, state or {})
+
+    def records_in(self, model: Model) -> list[Any]:
+        return [value_at(model, path) for path in self.recorded]
 
 
 @dataclass(frozen=True)
@@ -61,9 +77,9 @@ class _Known:
 @dataclass(frozen=True)
 class Problem:
     """The graph's inputs are the example's tensors (in0, in1, ..., numbered among all its leaves), the model's state
-    by name, KEY if it draws, and constant0, ... Its outputs are the result's tensors (out0, ...), then "NAME.new" for
-    each input that the model changes or assigns. Those of dense inputs are written over them, and any other has
-    storage of its own."""
+    by name, KEY if it draws, and constant0, ... Its outputs are the result's tensors (out0, ...) and the recorded ones,
+    then "NAME.new" for each input that the model changes or assigns. Those of dense inputs are written over them, and
+    any other has storage of its own."""
 
     name: str
     device: torch.device
@@ -83,13 +99,16 @@ class Problem:
     parameter_names: list[str] = field(default_factory=list)
     constants: dict[str, torch.Tensor] = field(default_factory=dict)
     mutated: list[str] = field(default_factory=list)
-    assigned: list[str] = field(default_factory=list)  # those of them that the model replaces with another tensor
+    assigned: dict[str, Path] = field(default_factory=dict)  # those of them that the model replaces with another tensor
+    rebound: list[Path] = field(default_factory=list)  # the lists and dicts around those that it replaces too
+    changed: list[Path] = field(default_factory=list)  # where it leaves anything else
+    records: tuple[Path, ...] = ()  # those of them where each call leaves tensors that no call reads
     read_as_storage: list[str] = field(default_factory=list)  # inputs under an as_strided
     modes: tuple[bool, ...] = ()
     traced_inputs: dict[str, torch.Tensor] = field(default_factory=dict)  # fake, in the graph's order
     module: fx.GraphModule | None = None  # the trace, from those inputs to the graph's outputs
     partition: Partition | None = None  # joins the graphs again, if there are fallbacks
-    # The leaves of the model's result, with fake tensors, and their structure.
+    # The leaves of the model's result and of what is recorded, with fake tensors, and their structure.
     result_leaves: list[Any] = field(default_factory=list)
     result_structure: pytree.TreeSpec | None = None
     sized_graph: Callable[[Formulas], Graph] | None = None  # if it was traced with symbols
@@ -163,6 +182,9 @@ class Problem:
 
     def result_of(self, outputs: Iterable[torch.Tensor]) -> Any:
         """The graph's outputs, arranged as the model returns them."""
+        return self.result_and_records(outputs)[0]
+
+    def result_and_records(self, outputs: Iterable[torch.Tensor]) -> Any:
         assert self.result_structure is not None
         tensors = iter(outputs)
         leaves = [next(tensors) if isinstance(leaf, torch.Tensor) else leaf for leaf in self.result_leaves]
@@ -170,7 +192,11 @@ class Problem:
         return pytree.tree_unflatten(leaves, self.result_structure)
 
     def as_function(self, model: Model, drawing: KeyedDraws | None = None) -> Callable[..., list[torch.Tensor]]:
-        """The user's code as a function from the graph's inputs to its outputs. It changes none of them."""
+        """The user's code as a function from the graph's inputs to its outputs. It changes none of them, and
+        leaves the model as it was."""
+        return preserved(model)(self._as_call(model, drawing))
+
+    def _as_call(self, model: Model, drawing: KeyedDraws | None = None) -> Callable[..., list[torch.Tensor]]:
         source, names = self.source, list(self.traced_inputs)
         if source is None:
             raise InputError(f"{self.name} is a graph, which has no PyTorch code")
@@ -182,7 +208,7 @@ class Problem:
                 result = source.call(model, self.arguments_from(given), state)
             if draws and draws.sizes != self.draws:
                 raise Unsupported(f"{self.name} draws other random numbers in PyTorch than its kernels did")
-            pairs = zip(pytree.tree_leaves(result), self.result_leaves, strict=True)
+            pairs = zip(pytree.tree_leaves((result, source.records_in(model))), self.result_leaves, strict=True)
             outputs = [leaf for leaf, traced in pairs if isinstance(traced, torch.Tensor)]
             given |= {name: state[name].to(given[name].dtype) for name in self.assigned}
             return outputs + [given[name] for name in self.mutated]
@@ -190,26 +216,15 @@ class Problem:
         return function
 
 
-def state_of(model: Model) -> dict[str, torch.Tensor]:
-    """Parameters, buffers and tensors kept as plain attributes, by their dotted names."""
-    if not isinstance(model, nn.Module):
-        return {}
-    state: dict[str, torch.Tensor] = {**dict(model.named_parameters()), **dict(model.named_buffers())}
-    for prefix, module in model.named_modules():
-        plain = {name: value for name, value in vars(module).items() if isinstance(value, torch.Tensor)}
-        state.update({f"{prefix}.{name}".lstrip("."): value for name, value in plain.items()})
-    return state
-
-
-def modes_of(model: Model) -> tuple[bool, ...]:
-    """Whether each of its modules is in training mode."""
-    return tuple(module.training for module in model.modules()) if isinstance(model, nn.Module) else ()
-
-
 def from_callable(
-    model: Model, example_inputs: Sequence[Any] | torch.Tensor, name: str | None = None, keyed: bool = False
+    model: Model,
+    example_inputs: Sequence[Any] | torch.Tensor,
+    name: str | None = None,
+    keyed: bool = False,
+    recording: bool = False,
 ) -> Problem:
-    """A module, in its present mode and with its own weights, or a function, on the device of its tensors."""
+    """A module, in its present mode and with its own weights, or a function, on the device of its tensors. With
+    `recording`, the tensors that a module only records on itself are outputs too."""
     if not callable(model):
         raise InputError(f"the model must be a module or a function, not {type(model).__name__}")
     if not isinstance(example_inputs, torch.Tensor | list | tuple):
@@ -218,7 +233,11 @@ def from_callable(
     name = name or getattr(model, "__name__", type(model).__name__)
     tensors = [leaf for leaf in (*pytree.tree_leaves(inputs), *state_of(model).values()) if torch.is_tensor(leaf)]
     device = next((tensor.device for tensor in tensors if tensor.device.type != "cpu"), torch.device("cpu"))
-    return trace_problem(name, Source(name, lambda: model, lambda: inputs, keyed=keyed), model, inputs, device)
+    source = Source(name, lambda: model, lambda: inputs, keyed=keyed)
+    problem = trace_problem(name, source, model, inputs, device)
+    if recording and problem.records and not problem.fault:
+        return trace_problem(name, replace(source, recorded=problem.records), model, inputs, device)
+    return problem
 
 
 def trace_problem(
@@ -240,14 +259,30 @@ def trace_problem(
             if (more := _with_lacking(lengths, source, inputs)) is None:
                 raise
             lengths = more
+    if problem.changed and not problem.fault and not symbolic:
+        problem = _with_second_call(problem, model, lengths)
     if problem.module is not None and has_draws(problem.module):
         traced(lengths, False, (watch := GeneratorWatch(device)).watching)
         if watch.were_set:
             return replace(problem, sets_generator=True)
     if source.keyed and problem.fallbacks:
         with contextlib.suppress(InputError):  # PyTorch's control flow can't be traced under a dispatch mode
-            return traced(lengths, True)
+            keyed = traced(lengths, True)
+            return replace(keyed, records=problem.records, fault=problem.fault or keyed.fault)
     return problem
+
+
+def _with_second_call(problem: Problem, model: Model, lengths: KnownLengths) -> Problem:
+    call, mode = problem._as_call(model), new_fake_mode()
+
+    def function(*tensors: torch.Tensor) -> list[torch.Tensor]:
+        with Substituting(), KnownLengths(lengths.given):
+            return call(*tensors)
+
+    fixed = {*problem.parameter_names, *problem.constants} - set(problem.mutated)
+    varies = [name not in fixed for name in problem.traced_inputs]
+    fault, records = second_call(model, function, problem.fake_inputs(mode, None), varies, mode, problem.changed)
+    return replace(problem, fault=fault, records=records)
 
 
 def _with_lacking(lengths: KnownLengths, source: Source, inputs: Sequence[Any]) -> KnownLengths | None:
@@ -271,8 +306,9 @@ class _Call:
     structure: pytree.TreeSpec = field(init=False)  # of its result
     known: dict[int, _Known] = field(default_factory=dict)  # by their places among the result's leaves
     draws: list[int] = field(default_factory=list)
-    assigned: list[str] = field(default_factory=list)
-    replaced: list[str] = field(default_factory=list)  # by what can't take their place
+    assigned: dict[str, Path] = field(default_factory=dict)
+    rebound: list[Path] = field(default_factory=list)
+    changed: list[Path] = field(default_factory=list)
 
 
 def _traced_problem(
@@ -290,7 +326,8 @@ def _traced_problem(
     substituting, known = Substituting(), lengths.given or {}
     leaves, structure = pytree.tree_flatten(tuple(inputs))
     leaves = [known[n] if n in known else fake_like(leaf, mode, device) for n, leaf in enumerate(leaves)]
-    state = {key: fake_like(value, mode, device) for key, value in state_of(model).items()}
+    paths = {key: places for key, places in paths_of(model).items() if not is_within(places[0], source.recorded)}
+    state = {key: fake_like(value, mode, device) for key, value in state_of(model).items() if key in paths}
     arguments = {f"in{n}": leaf for n, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor) and n not in known}
     if clash := (arguments.keys() | {KEY}) & state.keys():
         raise InputError(f"{source.origin}: the model's tensor {min(clash)} has the name of an input; rename it")
@@ -298,18 +335,22 @@ def _traced_problem(
         arguments |= state | ({KEY: new_key(device)} if keyed else {})
     call = _Call()
 
+    @preserved(model)
     def function(*tensors: torch.Tensor) -> Any:
         given = dict(zip(arguments, tensors, strict=True))
         filled = pytree.tree_unflatten([given.get(f"in{n}", leaf) for n, leaf in enumerate(leaves)], structure)
-        after = {key: given[key] for key in state}
+        install(model, paths, {key: given[key] for key in state})
+        before = Snapshot(model)
         switched_off = dropout if source.without_dropout else contextlib.nullcontext()
         with substituting, lengths, switched_off, watching(), _drawing_from(given) as draws:
-            returned, call.structure = pytree.tree_flatten(call_with_state(model, filled, after))
+            returned, call.structure = pytree.tree_flatten((model(*filled), source.records_in(model)))
         call.draws = draws.sizes if draws else []
         call.known = {n: _Known(x) for n, x in enumerate(returned) if lengths.knows(x)}
-        for key, new in after.items():
-            if new is not given[key]:
-                (call.assigned if _can_stand_for(new, given[key]) else call.replaced).append(key)
+        changes = before.changes(later := Snapshot(model))
+        after = {key: value_at(model, paths[key][0]) for key in state if paths[key][0] in changes}
+        call.assigned = {key: paths[key][0] for key, new in after.items() if _can_stand_for(new, given[key])}
+        call.rebound = [x for x in before.rebound(later) if any(is_within(y, [x]) for y in call.assigned.values())]
+        call.changed = [path for path in changes if path not in call.assigned.values()]
         returned = [None if n in call.known else x for n, x in enumerate(returned)]
         return returned + [after[key].to(given[key].dtype) for key in call.assigned]
 
@@ -345,9 +386,9 @@ def _traced_problem(
     updates = [list(ports).index(key) for key in dense][::-1]
     graphs, fallbacks = _graphs(module, partition, ports, output_names, updates, tf32)
     lost = (
-        f"it reads {key}, and replaces it with a value of another shape or kind"
-        for key in call.replaced
-        if key in ports
+        f"it reads {key}, and replaces it or its container with a value of another shape or kind"
+        for key in ports
+        if key in state and is_within(paths[key][0], call.changed)
     )
     return Problem(
         name=name,
@@ -363,6 +404,8 @@ def _traced_problem(
         constants=constants,
         mutated=mutated,
         assigned=call.assigned,
+        rebound=call.rebound,
+        changed=call.changed,
         lengths=list(known),
         draws=call.draws,
         read_as_storage=addressed,
@@ -386,19 +429,14 @@ def _drawing_from(inputs: dict[str, torch.Tensor]) -> contextlib.AbstractContext
 
 
 def _can_stand_for(new: Any, old: torch.Tensor) -> bool:
+    if not isinstance(new, torch.Tensor):
+        return False
     return not obstacle(new) and new.shape == old.shape and new.is_floating_point() == old.is_floating_point()
 
 
 def needs_real_model(problem: Problem) -> bool:
     """Whether a model that was built of fake tensors keeps one where `state_of` can't find it."""
     return any(isinstance(constant, FakeTensor) for constant in problem.constants.values())
-
-
-def call_with_state(model: Model, inputs: Sequence[Any], state: dict[str, torch.Tensor]) -> Any:
-    """What the model assigns in place of one of its tensors replaces that in `state`."""
-    if state and isinstance(model, nn.Module):
-        return torch.func.functional_call(model, state, tuple(inputs))
-    return model(*inputs)
 
 
 def _lift_constants(module: fx.GraphModule, ports: dict[str, fx.Node]) -> dict[str, torch.Tensor]:

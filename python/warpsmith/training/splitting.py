@@ -27,7 +27,8 @@ from warpsmith.frontend.tracing import (
     results,
     trace,
 )
-from warpsmith.problems.problem import Model, Problem
+from warpsmith.problems.problem import Problem
+from warpsmith.problems.state import Model
 from warpsmith.tensors import obstacle
 from warpsmith.training import saving
 from warpsmith.training.recomputing import Halves

@@ -24,7 +24,8 @@ from warpsmith.frontend.substitutes import Substituting
 from warpsmith.frontend.symbols import Sizes
 from warpsmith.frontend.tracing import aten, new_fake_mode, trace
 from warpsmith.problems.autograd_state import branches_on_inference_mode, gradient_sources, watched_by
-from warpsmith.problems.problem import Model, Problem
+from warpsmith.problems.problem import Problem
+from warpsmith.problems.state import Model
 from warpsmith.tensors import TORCH_DTYPES, empty, engine_device
 from warpsmith.tuning.gradients import Kernels, training_kernels
 from warpsmith.tuning.running import gradients_of

@@ -18,7 +18,8 @@ from warpsmith.frontend.symbols import formula_of
 from warpsmith.judging.loops import plain_loops
 from warpsmith.judging.reference import in_own_precision
 from warpsmith.problems.examples import examples_of, roles_of
-from warpsmith.problems.problem import Model, Problem
+from warpsmith.problems.problem import Problem
+from warpsmith.problems.state import Model
 from warpsmith.tensors import empty, engine_device, fits, prepare_gpu, spec_of
 from warpsmith.training.cheaper_saves import holds_narrowed_places
 from warpsmith.training.pairs import Pair, PairVerdict

@@ -24,7 +24,8 @@ from warpsmith.judging.runner import function_candidate
 from warpsmith.problems.dropout import without_dropout
 from warpsmith.problems.examples import examples_of, roles_of
 from warpsmith.problems.loading import load_problem
-from warpsmith.problems.problem import SETS_GENERATOR, Model, Problem, from_callable, trace_problem
+from warpsmith.problems.problem import SETS_GENERATOR, Problem, from_callable, trace_problem
+from warpsmith.problems.state import Model
 from warpsmith.problems.varying import from_dynamic_shapes
 from warpsmith.tensors import TORCH_DTYPES, engine_device, prepare_gpu, torch_device
 from warpsmith.tuning.families import Examples, Source
@@ -77,7 +78,7 @@ def optimize(
     elif example_inputs is None:
         raise InputError("a module or a function needs example inputs")
     else:
-        problem = from_callable(model, example_inputs, keyed=not fallback)
+        problem = from_callable(model, example_inputs, keyed=not fallback, recording=True)
         if problem.device.type not in {"auto": ("cpu", "cuda"), "cuda": ("cuda",), "sim": ("cpu",)}[device]:
             raise InputError(
                 f"the device is {device!r}, and the tensors are on {problem.device};"

@@ -6,7 +6,7 @@ import json
 import os
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
@@ -23,7 +23,8 @@ from warpsmith.frontend.substitutes import Substituting
 from warpsmith.frontend.tracing import fake_like, new_fake_mode
 from warpsmith.judging.reference import Function
 from warpsmith.problems.autograd_state import Watched, branches_on_inference_mode, gradient_sources, watched_by
-from warpsmith.problems.problem import KEY, SETS_GENERATOR, Model, Problem, modes_of, state_of
+from warpsmith.problems.problem import KEY, SETS_GENERATOR, Problem
+from warpsmith.problems.state import Model, modes_of, put, rebind, state_of
 from warpsmith.tensors import TORCH_DTYPES, same_strides
 from warpsmith.tuning import exporting
 from warpsmith.tuning.running import Gradients, WithPyTorchBackward, check_tensor, gradients_of, runner_of
@@ -109,6 +110,7 @@ class Result:
             return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
         given = _checked_for_model(problem, arguments, {**state_of(model), **self._constants, **problem.new_key()})
+        assert problem.source is not None
         if (
             reason := self._broken_switch()
             or (SETS_GENERATOR if problem.sets_generator else None)
@@ -117,10 +119,9 @@ class Result:
             or self._other_branch(model, given)
         ):
             warnings.warn(FallbackWarning([Fallback("the whole model", reason)]), stacklevel=2)
-            assert problem.source is not None
             return problem.source.call(model, arguments)
         # Someone else may hold the tensor that the model replaces.
-        assigned = [name for name in problem.assigned if not isinstance(given[name], torch.nn.Parameter)]
+        assigned = {name: path for name, path in problem.assigned.items() if "_parameters" not in path}
         tensors = [given[name].clone() if name in assigned else given[name] for name in problem.traced_inputs]
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
             tensors = [
@@ -132,16 +133,19 @@ class Result:
                 outputs = [y if flow else y.detach() for y, flow in zip(outputs, flows, strict=True)]
         else:
             outputs = self._runner(*tensors)
+        rebind(model, problem.rebound)
         for name, value in zip(problem.mutated, outputs[len(outputs) - len(problem.mutated) :], strict=True):
             is_state = name in problem.parameter_names
             if name in assigned:
-                path, _, attribute = name.rpartition(".")
-                setattr(cast(torch.nn.Module, model).get_submodule(path), attribute, value)
+                put(model, assigned[name], value)
             elif value is given[name]:
                 torch.autograd.graph.increment_version(value)
             else:
                 (given[name].detach() if is_state else given[name]).copy_(value.detach() if is_state else value)
-        return problem.result_of(outputs)
+        result, records = problem.result_and_records(outputs)
+        for path, record in zip(problem.source.recorded, records, strict=True):
+            put(model, path, record)
+        return result
 
     def _gradients(self, model: Model, key: torch.Tensor | None) -> Gradients:
         """For the call that is about to run, with the same random numbers."""
@@ -326,5 +330,7 @@ def _checked_for_model(problem: Problem, arguments: Sequence[Any], state: dict[s
     # Other lengths give other shapes, and such a call is PyTorch's.
     may_vary = problem.varying or problem.lengths
     for name, traced in problem.traced_inputs.items():
+        if name not in given:
+            raise InputError(f"{problem.name} no longer holds the tensor {name}, which its kernels take")
         check_tensor(name, given[name], traced.dtype, None if may_vary else traced.shape, problem.device)
     return given

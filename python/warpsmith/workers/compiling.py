@@ -13,7 +13,8 @@ from warpsmith._engine import Level, Tuned, Undecided
 from warpsmith.problems.dropout import without_dropout
 from warpsmith.problems.examples import examples_of
 from warpsmith.problems.loading import load_problem
-from warpsmith.problems.problem import Model, Problem
+from warpsmith.problems.problem import Problem
+from warpsmith.problems.state import Model
 from warpsmith.tensors import prepare_gpu
 from warpsmith.tuning import optimizing
 from warpsmith.workers.host import Host

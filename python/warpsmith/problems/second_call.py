@@ -1,0 +1,91 @@
+"""Finds whether what a model leaves on itself, beyond the tensors that it replaces, changes its next call."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.utils import _pytree as pytree
+
+from warpsmith.frontend.tracing import constant_of, placeholders, results, trace
+from warpsmith.problems.state import Model, Path, Snapshot, is_within, name_of, preserved, tensors_at, value_at
+from warpsmith.user_code import quiet
+
+# Larger constants are the same only if they are one object.
+_MOST_COMPARED = 1 << 16
+
+
+class SecondCall(NamedTuple):
+    fault: str | None
+    records: tuple[Path, ...] = ()  # where each call leaves tensors that no call reads
+
+
+def second_call(
+    model: Model,
+    function: Callable[..., list[torch.Tensor]],
+    inputs: Sequence[torch.Tensor],
+    varies: Sequence[bool],
+    mode: FakeTensorMode,
+    changed: Sequence[Path],
+) -> SecondCall:
+    """`function` calls the model, and leaves the `changed` places as the model does. A call after one on other values
+    of the inputs that vary must compute what a first call does. It does if the model only caches or records."""
+    again: list[Path] = []
+    records: list[Path] = []
+    kept: list[Path] = []
+    numbers: dict[Any, int] = {}
+
+    def calls(*tensors: torch.Tensor) -> list[torch.Tensor]:
+        now, earlier = tensors[: len(inputs)], tensors[len(inputs) :]
+        if earlier:
+            function(*(a if other else b for a, b, other in zip(earlier, now, varies, strict=True)))
+        before = Snapshot(model)
+        outputs = function(*now)
+        if earlier:
+            again.extend(path for path in before.changes(Snapshot(model)) if tensors_at(model, path))
+            rewritten = (path for path in changed if any(is_within(x, [path]) for x in again))
+            records.extend(path for path in rewritten if _is_plain(value_at(model, path)))
+        else:
+            kept.extend(path for path in changed if tensors_at(model, path))
+        return outputs + [x for path in changed for x in tensors_at(model, path)]
+
+    def outline(tensors: Sequence[torch.Tensor]) -> tuple[list[int], int]:
+        with preserved(model), quiet(), torch.no_grad():
+            return _outline(trace(calls, list(tensors), mode).module, numbers)
+
+    with mode:
+        others = [torch.empty_like(x) for x in inputs]
+    try:
+        (first, draws), (second, both_draws) = outline(inputs), outline([*inputs, *others])
+        if first == second and both_draws == 2 * draws and all(is_within(path, changed) for path in again):
+            return SecondCall(None, tuple(records))
+    except Exception:  # as when the second call branches on the value of what the first one left
+        pass
+    names = ", ".join(map(name_of, kept or changed))
+    return SecondCall(f"its next call depends on what it leaves in {names}, which is no tensor of one fixed shape")
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether it can be built again around other tensors."""
+    return all(isinstance(x, torch.Tensor | int | float | str | None) for x in pytree.tree_leaves(value))
+
+
+def _outline(module: fx.GraphModule, numbers: dict[Any, int]) -> tuple[list[int], int]:
+    """The value numbers of its results, and how many random operators it has."""
+    number = {node: -1 - place for place, node in enumerate(placeholders(module))}
+    draws = 0
+    for node in module.graph.nodes:
+        key: Any
+        if node.op == "get_attr":
+            x = constant_of(module, node)
+            is_small = torch.is_tensor(x) and not isinstance(x, FakeTensor) and x.numel() <= _MOST_COMPARED
+            key = repr((x.dtype, x.tolist())) if is_small else id(x)
+        elif node.op == "call_function":
+            arguments = fx.map_arg((node.args, node.kwargs), lambda x: f"%{number[x]}")
+            key = getattr(node.target, "__name__", node.target), repr(arguments)
+            draws += torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+        else:
+            continue
+        number[node] = numbers.setdefault(key, len(numbers))
+    return [number[node] for node in results(module)], draws

@@ -1,0 +1,209 @@
+"""What a module holds: its tensors by name, and what a call changes in it."""
+
+import contextlib
+import copy
+import re
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import nn
+
+Model = Callable[..., Any]
+# The keys that lead from a model to a value, such as ("_modules", "cell", "hidden", 0).
+Path = tuple[Any, ...]
+
+_MISSING: Any = object()
+_SEQUENCES = (tuple, list, deque)
+_CONTAINERS = (dict, *_SEQUENCES)
+_REGISTRIES = ("_modules", "_parameters", "_buffers")
+# A recurrent layer rebuilds these by itself when its weights are other tensors.
+_RNN_CACHES = ("_flat_weights", "_flat_weight_refs")
+_NOT_STATE = frozenset((*vars(nn.Module()), *_RNN_CACHES))
+_LIBRARIES = sys.stdlib_module_names | {"torch", "warpsmith"}
+
+
+def modes_of(model: Model) -> tuple[bool, ...]:
+    """Whether each of its modules is in training mode."""
+    return tuple(module.training for module in model.modules()) if isinstance(model, nn.Module) else ()
+
+
+def state_of(model: Model) -> dict[str, torch.Tensor]:
+    """Parameters, buffers, and the tensors in attributes and in their tuples, lists and dicts, by dotted names."""
+    if not isinstance(model, nn.Module):
+        return {}
+    plain = {name: tensor for name, (_, tensor) in _plain_tensors(model).items()}
+    return {**dict(model.named_parameters()), **dict(model.named_buffers()), **plain}
+
+
+def paths_of(model: Model) -> dict[str, list[Path]]:
+    """Where each tensor of `state_of` lies. A tied weight has more paths after its own."""
+    if not isinstance(model, nn.Module):
+        return {}
+    paths: dict[str, list[Path]] = {}
+    for registry, named in (("_parameters", model.named_parameters), ("_buffers", model.named_buffers)):
+        first: dict[int, str] = {}
+        for name, tensor in named(remove_duplicate=False):
+            prefix, _, key = name.rpartition(".")
+            paths.setdefault(first.setdefault(id(tensor), name), []).append((*_module_path(prefix), registry, key))
+    return paths | {name: [path] for name, (path, _) in _plain_tensors(model).items()}
+
+
+def name_of(path: Path) -> str:
+    return ".".join(re.sub(r"\W+", "_", str(key)) for key in path if key not in _REGISTRIES)
+
+
+def is_within(path: Path, others: Iterable[Path]) -> bool:
+    return any(path[: len(other)] == other for other in others)
+
+
+def value_at(model: Model, path: Path) -> Any:
+    """None if nothing is there."""
+    value: Any = model
+    try:
+        for key in path:
+            if isinstance(value, dict) and key not in value:  # a defaultdict would grow
+                return None
+            value = _contents(value)[key]
+    except (LookupError, TypeError):
+        return None
+    return value
+
+
+def put(holder: Any, path: Path, value: Any) -> Any:
+    """Gives the holder, which is a new one if it is a tuple."""
+    key, contents = path[0], _contents(holder)
+    if path[1:] and (value := put(contents[key], path[1:], value)) is contents[key]:
+        return holder
+    if isinstance(holder, tuple):
+        return getattr(holder, "_make", type(holder))([value if n == key else x for n, x in enumerate(holder)])
+    contents[key] = value
+    return holder
+
+
+def rebind(model: Model, paths: Iterable[Path]) -> None:
+    """Puts copies in place of these containers, so that whoever holds the old ones sees no later change."""
+    for path in paths:
+        put(model, path, copy.copy(value_at(model, path)))
+
+
+def install(model: Model, paths: dict[str, list[Path]], state: dict[str, torch.Tensor]) -> None:
+    for name, tensor in state.items():
+        for path in paths[name]:
+            put(model, path, tensor)
+
+
+def call_with_state(model: Model, inputs: Sequence[Any], state: dict[str, torch.Tensor]) -> Any:
+    """What the model assigns in place of one of its tensors replaces that in `state`. Its other changes stay."""
+    paths = paths_of(model) if state else {}
+    own = {path: value_at(model, path) for name in state for path in paths[name]}
+    try:
+        install(model, paths, state)
+        result = model(*inputs)
+        state.update({name: value_at(model, paths[name][0]) for name in state})
+        return result
+    finally:
+        for path, tensor in own.items():
+            with contextlib.suppress(LookupError, TypeError):  # the model dropped the container
+                put(model, path, tensor)
+
+
+class Snapshot:
+    """All that a module holds, in its containers and in the user's own objects too."""
+
+    def __init__(self, model: Model) -> None:
+        self._values = dict(_walk(model, (), set(), _is_holder)) if isinstance(model, nn.Module) else {}
+        self._items = {path: _items(value) for path, value in self._values.items() if _is_holder(value)}
+
+    def restore(self) -> None:
+        for path, items in self._items.items():
+            now = _items(contents := _contents(self._values[path]))
+            if len(now) == len(items) and all(a[0] == b[0] and a[1] is b[1] for a, b in zip(now, items, strict=True)):
+                continue
+            contents.clear()
+            for key, value in items:
+                if isinstance(contents, dict):
+                    contents[key] = value
+                else:
+                    contents.append(value)
+
+    def changes(self, later: "Snapshot") -> list[Path]:
+        """The outermost places that hold something else. Containers of one type and length are compared by item."""
+        found: list[Path] = []
+        for path in self._values | later._values:
+            old, new = self._values.get(path, _MISSING), later._values.get(path, _MISSING)
+            if isinstance(old, _CONTAINERS) and type(old) is type(new):
+                same = isinstance(old, dict) or len(self._items[path]) == len(later._items[path])
+            else:
+                same = old is new or (type(old) is type(new) and isinstance(old, int | float | str) and old == new)
+            if not same and not is_within(path, found) and not any(key in _RNN_CACHES for key in path):
+                found.append(path)
+        return found
+
+    def rebound(self, later: "Snapshot") -> list[Path]:
+        """The places that hold another list or dict."""
+        mutable = (path for path in self._items if isinstance(self._values[path], list | dict | deque))
+        return [path for path in mutable if later._values.get(path) is not self._values[path]]
+
+
+@contextlib.contextmanager
+def preserved(model: Model) -> Iterator[None]:
+    """Undoes whatever is assigned to the model meanwhile."""
+    before = Snapshot(model)
+    try:
+        yield
+    finally:
+        before.restore()
+
+
+def tensors_at(model: Model, path: Path) -> list[torch.Tensor]:
+    return [x for _, x in _walk(value_at(model, path), path, {id(model)}, _is_holder) if isinstance(x, torch.Tensor)]
+
+
+def _plain_tensors(model: nn.Module) -> dict[str, tuple[Path, torch.Tensor]]:
+    found: dict[str, tuple[Path, torch.Tensor]] = {}
+    seen: set[int] = set()
+    for prefix, module in model.named_modules():
+        for attribute, value in vars(module).items():
+            if attribute in _NOT_STATE or not isinstance(value, (torch.Tensor, *_CONTAINERS)):
+                continue
+            for keys, x in _walk(value, (), seen, lambda x: isinstance(x, _CONTAINERS)):
+                if isinstance(x, torch.Tensor):
+                    name = ".".join(filter(None, (prefix, attribute, (name_of(keys) or "_") if keys else "")))
+                    while name in found:  # keys such as 1 and "1"
+                        name += "_"
+                    found[name] = (*_module_path(prefix), attribute, *keys), x
+    return found
+
+
+def _module_path(prefix: str) -> Path:
+    return tuple(key for name in prefix.split(".") if name for key in ("_modules", name))
+
+
+def _walk(value: Any, path: Path, seen: set[int], enters: Callable[[Any], bool]) -> Iterator[tuple[Path, Any]]:
+    """What is shared and can change is entered once."""
+    yield path, value
+    if enters(value) and (isinstance(value, tuple) or id(value) not in seen):
+        seen.add(id(value))
+        for key, item in _items(value):
+            yield from _walk(item, (*path, key), seen, enters)
+
+
+def _is_holder(value: Any) -> bool:
+    if isinstance(value, (*_CONTAINERS, nn.Module, SimpleNamespace)):
+        return True
+    is_users = type(value).__module__.partition(".")[0] not in _LIBRARIES
+    return is_users and hasattr(value, "__dict__") and not isinstance(value, torch.Tensor | type)
+
+
+def _contents(holder: Any) -> Any:
+    # A script module's registries are neither dicts nor plain objects.
+    is_indexed = isinstance(holder, _CONTAINERS) or type(holder).__module__ == "torch.jit._script"
+    return holder if is_indexed and not isinstance(holder, nn.Module) else vars(holder)
+
+
+def _items(holder: Any) -> list[tuple[Any, Any]]:
+    return list(enumerate(holder) if isinstance(holder, _SEQUENCES) else _contents(holder).items())
