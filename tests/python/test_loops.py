@@ -170,7 +170,7 @@ def assigning_slices(x: torch.Tensor, h: torch.Tensor, w: torch.Tensor) -> Any:
 def test_a_traced_loop_is_rolled_up_again(function: Callable[..., Any], loops: int) -> None:
     inputs = torch.randn(78, 2, 12), torch.randn(2, 12), torch.randn(24, 12)
     result = warpsmith.optimize(function, inputs, fallback=False)
-    assert result.schedule.count("\nloop ") == loops and result.schedule.count("launch ") < 40
+    assert result.schedule.count("weights in registers") == loops and result.schedule.count("launch ") < 40
     assert_same(result(*inputs), function(*inputs))
 
 

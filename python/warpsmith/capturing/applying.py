@@ -74,7 +74,10 @@ class WithWinners:
         if loaded.constants:
             return result
         # Without the checks of a Result, which take longer than a small kernel runs.
-        kernels, is_one = result._runner, loaded.result_structure is not None and loaded.result_structure.is_leaf()
+        kernels, is_one = (
+            result._runner,
+            loaded.result_structure is not None and loaded.result_structure.child(0).is_leaf(),
+        )
         return (lambda *tensors: kernels(*tensors)[0]) if is_one else lambda *tensors: tuple(kernels(*tensors))
 
 

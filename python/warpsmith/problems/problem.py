@@ -110,7 +110,7 @@ class Problem:
     partition: Partition | None = None  # joins the graphs again, if there are fallbacks
     # The leaves of the model's result and of what is recorded, with fake tensors, and their structure.
     result_leaves: list[Any] = field(default_factory=list)
-    result_structure: pytree.TreeSpec | None = None
+    result_structure: pytree.TreeSpec | None = None  # of the result and the records, as a pair
     sized_graph: Callable[[Formulas], Graph] | None = None  # if it was traced with symbols
     fault: str | None = None  # why the trace does not do what the model does, if that is known
 

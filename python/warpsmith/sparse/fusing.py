@@ -1,5 +1,6 @@
 """An SpMM with the elementwise work around it in the same kernel."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,7 @@ from warpsmith.frontend.tracing import fake_like, new_fake_mode, trace
 from warpsmith.sparse.matrix import Matrix, multiply
 from warpsmith.sparse.pattern import require_floats, untraced
 from warpsmith.tensors import spec_of
-from warpsmith.tuning.running import WithPyTorchBackward
+from warpsmith.tuning.running import WithPyTorchBackward, gradients_of
 
 Work = Callable[..., torch.Tensor]
 
@@ -31,7 +32,8 @@ class _Fused:
     def __call__(self, x: torch.Tensor, *more: torch.Tensor) -> torch.Tensor:
         if not all(isinstance(each, torch.Tensor) for each in (x, *more)) or (more and self.after is None):
             raise InputError("a fused SpMM takes x, and then a tensor for each further argument of `after`")
-        result: torch.Tensor = WithPyTorchBackward.apply(self._run, self._unfused, self.matrix.values, x, *more)[0]
+        gradients = functools.partial(gradients_of, self._unfused)
+        result: torch.Tensor = WithPyTorchBackward.apply(self._run, gradients, self.matrix.values, x, *more)[0]
         return result
 
     def _unfused(self, values: torch.Tensor, x: torch.Tensor, *more: torch.Tensor) -> list[torch.Tensor]:
