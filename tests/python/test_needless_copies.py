@@ -149,3 +149,12 @@ def test_small_updates_are_summed_before_they_meet_a_large_tensor():
 
     arguments = torch.full([2048, 2], 1000.0), torch.zeros(500, dtype=torch.int64), torch.full([500, 2], 2e-5)
     assert_same(on_simulator(function, *arguments), [function(*arguments)], tolerance=1e-7)
+
+
+def test_a_gemm_whose_batch_is_its_last_axis_is_stored_by_matrices():
+    def function(c, b, x):
+        scores = (c[:, None] * b[None]).sum(-1).exp()
+        return (scores[..., None] * x[None]).sum(1)
+
+    schedule = first_schedule(function, *(torch.empty(256, 8, width) for width in (128, 128, 512)))
+    assert "f32[256, 256, 8] strides[256, 1, 65536]" in schedule
