@@ -175,7 +175,7 @@ ONES = torch.ones(4)
 @pytest.mark.parametrize("with_gradients", [False, True])
 @pytest.mark.parametrize(
     ("step", "held"),
-    [(in_tuple, (ONES, ONES)), (in_new_list, [ONES]), (in_nested_dict, {"a b": [ONES]}), (records, None)],
+    [(in_tuple, (ONES, -ONES)), (in_new_list, [ONES]), (in_nested_dict, {"a b": [ONES]}), (records, None)],
 )
 def test_tensors_in_containers_and_records_are_assigned(step, held, with_gradients: bool) -> None:
     ours, theirs = Holder(step, held), Holder(step, held)
