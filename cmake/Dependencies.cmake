@@ -28,6 +28,23 @@ else()
   target_include_directories(warpsmith_md SYSTEM PUBLIC ${libmd_SOURCE_DIR}/include PRIVATE ${libmd_BINARY_DIR})
 endif()
 
+# Only Vulkan's headers: its loader is opened at run time.
+FetchContent_Declare(VulkanHeaders GIT_REPOSITORY https://github.com/KhronosGroup/Vulkan-Headers GIT_TAG sdk-1.3.239.0
+                     GIT_SHALLOW ON FIND_PACKAGE_ARGS)
+FetchContent_MakeAvailable(VulkanHeaders)
+
+find_package(SPIRV-Tools-opt QUIET)  # Debian's glslang links it, and does not look for it
+find_package(SPIRV-Tools-link QUIET)
+set(ENABLE_OPT OFF CACHE BOOL "Leave SPIRV-Tools out of glslang")
+set(ENABLE_GLSLANG_BINARIES OFF CACHE BOOL "Leave out glslang's programs")
+FetchContent_Declare(glslang GIT_REPOSITORY https://github.com/KhronosGroup/glslang GIT_TAG 14.0.0 GIT_SHALLOW ON
+                     FIND_PACKAGE_ARGS CONFIG)
+FetchContent_MakeAvailable(glslang)
+add_library(warpsmith_glslang INTERFACE)
+target_link_libraries(warpsmith_glslang INTERFACE glslang::SPIRV glslang::glslang glslang::glslang-default-resource-limits)
+# A driver in the same process may hold another version of it.
+target_link_options(warpsmith_glslang INTERFACE LINKER:--exclude-libs,ALL)
+
 # The shared library, which Python needs too: Debian's static one can't go into an extension module.
 find_package(SQLite3 QUIET)
 if(SQLite3_FOUND)

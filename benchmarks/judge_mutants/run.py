@@ -56,7 +56,7 @@ def all_mutants(folder: str) -> list[tuple[str, str, str, Mutant]]:
     for name, problem in problems.items():
         graph = load_problem(problem).graph
         if graph.inputs[0].span <= _MOST_COMPILED_ELEMENTS:
-            text = _engine.cuda_of(_engine.first_pick(graph, device).schedule, device)
+            text = _engine.source_of(_engine.first_pick(graph, device).schedule, device)
             originals.append((f"{name}/compiler", problem, text, text.index("__global__")))
     return [(name, str(path), text, each) for name, path, text, start in originals for each in mutants_of(text, start)]
 

@@ -3,8 +3,22 @@
 namespace warpsmith::python {
 
 void bind_device(nb::module_& module) {
-  nb::class_<Device>(module, "Device").def_prop_ro("name", &Device::name).def_prop_ro("simulated", &Device::simulated);
+  struct Kept {
+    Memory promise;
+  };
+  const nb::class_<Kept> kept(module, "Kept");
+  nb::class_<Device>(module, "Device")
+      .def_prop_ro("name", &Device::name)
+      .def_prop_ro("simulated", &Device::simulated)
+      .def_prop_ro("is_cuda", &Device::is_cuda)
+      .def(
+          "keep",
+          [](Device& device, uintptr_t host, int64_t bytes) {
+            return Kept{device.keep(reinterpret_cast<void*>(host), bytes)};
+          },
+          "address"_a, "bytes"_a);
   module.def("open_device", open_device, "name"_a = "auto");
+  module.def("describe_vulkan_devices", describe_vulkan_devices);
   module.def("has_gpu", has_gpu);
   module.def("add_nvidia_folder", add_nvidia_folder, "folder"_a);
 }

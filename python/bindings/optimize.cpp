@@ -50,7 +50,7 @@ void export_tuned(const std::string& folder, const Tuned& tuned, const Device& d
 
 void bind_optimize(nb::module_& module) {
   module.def("explain", explain_graph, "graph"_a, "device"_a);
-  module.def("cuda_of", cuda_of, "schedule"_a, "device"_a);
+  module.def("source_of", source_of, "schedule"_a, "device"_a);
   module.def("ptx_of", ptx_of, "schedule"_a, "device"_a);
   module.def("examine_machine", [] { return transformed(examine_machine(), component_fields); });
   module.def(

@@ -15,8 +15,8 @@ nb::object moves_of(const StepPerturbation& steps) {
 }  // namespace
 
 nb::list byte_spans(InputPointers tensors, const std::vector<TensorSpec>& specs, const Device& device) {
-  const int device_type = device.simulated() ? nb::device::cpu::value : nb::device::cuda::value;
-  const int gpu = device.simulated() ? 0 : std::stoi(device.name().substr(device.name().find(':') + 1));
+  const int device_type = device.is_cuda() ? nb::device::cuda::value : nb::device::cpu::value;
+  const int gpu = device.is_cuda() ? std::stoi(device.name().substr(device.name().find(':') + 1)) : 0;
   nb::list spans;
   for (size_t n = 0; n < tensors.size(); ++n) {
     const auto size = static_cast<size_t>(specs[n].bytes());

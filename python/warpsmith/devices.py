@@ -6,9 +6,13 @@ import importlib.util
 from warpsmith import _engine
 
 
+def is_vulkan(name: object) -> bool:
+    return isinstance(name, str) and name.partition(":")[0] == "vulkan"
+
+
 @functools.cache
 def open_device(name: str) -> _engine.Device:
-    """The engine's device, "auto", "cuda", "cuda:N" or "sim", with NVIDIA's wheels made known to it."""
+    """Opens "auto", "cuda", "cuda:N", "vulkan", "vulkan:N" or "sim", with NVIDIA's wheels made known to it."""
     wheels = importlib.util.find_spec("nvidia")
     for folder in (wheels and wheels.submodule_search_locations) or ():
         _engine.add_nvidia_folder(folder)

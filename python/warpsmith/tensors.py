@@ -10,7 +10,7 @@ from torch import fx
 from torch._subclasses.fake_tensor import FakeTensor
 
 from warpsmith._engine import Device, DType, TensorSpec, Undecided
-from warpsmith.devices import open_device
+from warpsmith.devices import is_vulkan, open_device
 
 DTYPES = {
     torch.bool: DType.bool,
@@ -94,12 +94,13 @@ def order_of_axes(tensor: torch.Tensor) -> list[int]:
     return sorted(range(tensor.ndim), key=lambda axis: -hint(tensor.stride(axis)))
 
 
-def engine_device(device: torch.device) -> Device:
-    return open_device("sim" if device.type == "cpu" else str(device))
+def engine_device(device: torch.device, asked: str = "auto") -> Device:
+    """For tensors on `device`. Those on the CPU go to the simulator, unless a Vulkan device was `asked` for."""
+    return open_device(str(device) if device.type != "cpu" else asked if is_vulkan(asked) else "sim")
 
 
 def torch_device(device: Device) -> torch.device:
-    return torch.device("cpu" if device.simulated else device.name)
+    return torch.device(device.name if device.is_cuda else "cpu")
 
 
 def prepare_gpu(device: torch.device) -> None:

@@ -91,6 +91,7 @@ class ChainRacer {
 
   Chosen run() {
     if (!forced_ && !times_) return separately("");
+    if (target_.features().glsl) fail("there is no megakernel: Vulkan does not promise that blocks run side by side");
     const auto waits = [](const schedule::Loop& loop) { return !loop.condition.empty(); };
     if (!planning_.fusion.loops.empty() && std::ranges::any_of(planning_.schedule().loops, waits)) {
       if (forced_) fail("there is no megakernel: the host waits for the condition of a loop");
@@ -203,7 +204,7 @@ class ChainRacer {
   const Target& target_ = device_.target();
   const TuneOptions& options_;
   const bool forced_ = options_.launching == Launching::Megakernel;
-  const bool times_ = !device_.simulated() && !options_.deterministic && options_.budget_seconds > 0;
+  const bool times_ = device_.is_cuda() && !options_.deterministic && options_.budget_seconds > 0;
   const Elapsed elapsed_;
   megakernel::TaskPlanning tasks_;
   RaceRecord tasks_record_;

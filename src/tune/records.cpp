@@ -23,7 +23,8 @@ std::string code_digest(const Executable& executable) {
 }
 
 std::string key_on(const Target& target, const std::string& subject) {
-  return fmt::format("{} {} {}\n{}", kEntryVersion, target.name, compiler_version(), subject);
+  return fmt::format("{} {} {}\n{}", kEntryVersion, target.name,
+                     target.toolchain.empty() ? compiler_version() : target.toolchain, subject);
 }
 
 std::string program_key(const Device& device, const TuneOptions& options, const std::string& problem) {

@@ -1,6 +1,6 @@
 """Compares warpsmith with eager PyTorch on PyTorch's own OpInfo samples.
 
-The tests run a seeded subset. The whole sweep: python tests/python/opinfo.py [--simulator] [--backward] [NAME...]
+The tests run a seeded subset. The whole sweep: python tests/python/opinfo.py [--simulator | --vulkan] [--backward] [NAME...]
 """
 
 import argparse
@@ -18,7 +18,7 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch.utils import _pytree as pytree
 
 import warpsmith
-from support import assert_same, gradients_of, on_evaluator, on_simulator
+from support import assert_same, gradients_of, on_evaluator, on_simulator, on_vulkan
 from warpsmith import Unsupported
 from warpsmith.frontend.tracing import fake_like, new_fake_mode
 from warpsmith.judging.reference import in_float64
@@ -143,6 +143,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(OPS))
     parser.add_argument("--simulator", action="store_true", help="compile the kernels, not only evaluate the graph")
+    parser.add_argument("--vulkan", action="store_true", help="the same, for the first Vulkan device")
     parser.add_argument("--backward", action="store_true", help="compare the gradients")
     parser.add_argument("--most", type=int, default=sys.maxsize, help="samples for each operator and dtype")
     parser.add_argument(
@@ -151,7 +152,7 @@ def main() -> int:
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in OPS]:
         parser.error(f"OpInfo has no operator {unknown[0]!r}")
-    run = on_simulator if options.simulator else on_evaluator
+    run = on_vulkan if options.vulkan else on_simulator if options.simulator else on_evaluator
     counts: collections.Counter[str] = collections.Counter()
     agreeing = set()
     for name, dtype in itertools.product(options.names, options.dtypes):

@@ -24,6 +24,7 @@ from warpsmith.tuning.running import runner_of
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 CPU = torch.device("cpu")
+SIM = open_device("sim")
 TOLERANCES = {torch.float64: 1e-7, torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 
 
@@ -37,7 +38,7 @@ def export_for_simulator(result: Any, folder: Path, **options: Any) -> Callable[
     with mock.patch.object(_engine, "export", wraps=_engine.export) as export:
         result.export(folder, **options)
     passes = zip(("training_forward", "training_backward"), export.call_args.args[-1], strict=False)
-    runners = {name: runner_of(*kernels, CPU) for name, kernels in passes}
+    runners = {name: runner_of(*kernels, SIM) for name, kernels in passes}
 
     def launch(program: Any, plan: dict, tensors: Sequence[torch.Tensor]) -> None:
         count = len(plan["inputs"])
@@ -79,6 +80,10 @@ def on_simulator(function: Callable[..., Any], *arguments: torch.Tensor) -> list
     return list(specializing(function, Options(device="sim", fallback=False))(*arguments))
 
 
+def on_vulkan(function: Callable[..., Any], *arguments: torch.Tensor) -> list[Any]:
+    return list(specializing(function, Options(device="vulkan", fallback=False))(*arguments))
+
+
 def first_schedule(function: Callable[..., Any], *arguments: torch.Tensor) -> str:
     """The cost model's pick, which is what the simulator runs."""
     mode = new_fake_mode()
@@ -88,7 +93,7 @@ def first_schedule(function: Callable[..., Any], *arguments: torch.Tensor) -> st
     def runner(part: Part) -> Callable[..., Any]:
         def explained(*inputs: torch.Tensor) -> list[torch.Tensor]:
             graph = part.graph(inputs, Tf32())
-            schedules.append(explain(graph, open_device("sim"))["schedule"])
+            schedules.append(explain(graph, SIM)["schedule"])
             return [empty(spec, CPU) for spec in graph.outputs]
 
         return explained

@@ -14,7 +14,7 @@ from torch.autograd import forward_ad
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
 
-from support import CPU, assert_same, evaluate
+from support import SIM, assert_same, evaluate
 from warpsmith import _engine
 from warpsmith._engine import Graph, InputError, Unsupported
 from warpsmith.devices import open_device
@@ -218,9 +218,9 @@ def test_derived_gemms_run_on_the_tensor_cores(name: str, mode: str) -> None:
         with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):
             return (torch_jvp if mode == "jvp" else torch_vjp)(function, tensors[: len(inputs)], tensors[len(inputs) :])
 
-    tuned = tune(derived, reference, CPU, _engine.TuneOptions())
+    tuned = tune(derived, reference, SIM, _engine.TuneOptions())
     expected = reference(*(x.double() for x in inputs + seeds))
-    for got, exact in zip(runner_of(tuned, None, CPU)(*inputs, *seeds), expected, strict=True):
+    for got, exact in zip(runner_of(tuned, None, SIM)(*inputs, *seeds), expected, strict=True):
         assert (got - exact).norm() < 2**-7 * exact.norm()
 
 
@@ -233,7 +233,7 @@ def test_the_judge_accepts_the_gradients_of_ragged_rows(reducer: str) -> None:
         'output "y" y',
     ]
     derived = _engine.parse_graph("\n".join(["warpsmith graph 1", *lines]).encode()).vjp()
-    run = runner_of(_engine.tune(derived, open_device("sim"), _engine.TuneOptions()), None, CPU)
+    run = runner_of(_engine.tune(derived, open_device("sim"), _engine.TuneOptions()), None, SIM)
     inputs = torch.tensor([0, 0, 3, 4, 9, 9, 20, 31, 37]).int(), torch.randn(40, 8), torch.randn(8, 8)
     (gradient,) = run(*inputs)
     assert_same([gradient], evaluate(derived, *inputs))

@@ -16,7 +16,7 @@ from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.utils import _pytree as pytree
 
 import warpsmith
-from support import CPU, assert_same, compiled, evaluate, export_for_simulator, gradients_of
+from support import SIM, assert_same, compiled, evaluate, export_for_simulator, gradients_of
 from test_derivatives import assert_agree, drawn_like, graph_of, torch_jvp, torch_vjp
 from test_export import imported
 from test_loops import LAYERS
@@ -165,7 +165,7 @@ def test_checkpoints_run_on_the_simulator(name: str) -> None:
     derived, cotangents = graph_of(function, *inputs).vjp(most_state_bytes=120), drawn_like(reference(*inputs))
     tuned = _engine.tune(derived, open_device("sim"), _engine.TuneOptions())
     assert tuned.verdict.accepted
-    assert_same(runner_of(tuned, None, CPU)(*inputs, *cotangents), torch_vjp(reference, inputs, cotangents))
+    assert_same(runner_of(tuned, None, SIM)(*inputs, *cotangents), torch_vjp(reference, inputs, cotangents))
 
 
 def delta_rule(loop: Function) -> Function:

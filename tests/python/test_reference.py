@@ -19,7 +19,7 @@ from warpsmith.judging.perturbing import StepPerturbation
 from warpsmith.judging.reference import Reference, in_float64
 from warpsmith.judging.ties import Following
 from warpsmith.problems.problem import from_callable
-from warpsmith.tensors import spec_of
+from warpsmith.tensors import engine_device, spec_of
 from warpsmith.tuning.running import tune
 
 
@@ -265,7 +265,7 @@ def test_a_choice_that_is_no_near_tie_is_not_followed():
 
     scores = torch.randn(8192, 8).bfloat16()
     graph = from_callable(worst_at_a_near_tie, (scores,)).graph
-    assert not tune(graph, traced(right, scores), scores.device, TuneOptions()).verdict.accepted
+    assert not tune(graph, traced(right, scores), engine_device(scores.device), TuneOptions()).verdict.accepted
 
 
 def test_logsigmoids_gradient_is_judged_without_its_buffer():

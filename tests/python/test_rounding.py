@@ -14,6 +14,7 @@ from warpsmith._engine import TuneOptions
 from warpsmith.backend import FallbackWarning, compile_graph
 from warpsmith.frontend.tracing import fake_like, new_fake_mode, trace
 from warpsmith.problems.problem import from_callable
+from warpsmith.tensors import engine_device
 from warpsmith.training import recomputing
 from warpsmith.tuning.running import tune
 
@@ -200,7 +201,7 @@ def outcome_of(candidate, function, dtype):
     """Of the compiler's kernels for `candidate`, against the trace of `function`."""
     x, mode = torch.randn(64, 64, dtype=dtype), new_fake_mode()
     reference = trace(function, [fake_like(x, mode)], mode).module
-    return tune(from_callable(candidate, x).graph, reference, x.device, TuneOptions()).verdict.outcome
+    return tune(from_callable(candidate, x).graph, reference, engine_device(x.device), TuneOptions()).verdict.outcome
 
 
 def is_least(y):

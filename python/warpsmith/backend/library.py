@@ -64,7 +64,9 @@ class LibraryRaces:
         draft = Draft(graphs, engine_device(device), options)
 
         def runner(part: Part) -> Function:
-            return as_function(launcher(draft.load(place_of[part.module]), range(len(part.inputs)), device))
+            return as_function(
+                launcher(draft.load(place_of[part.module]), range(len(part.inputs)), engine_device(device))
+            )
 
         self._ours = {n: partition.stitch(runner) for n, partition in partitions.items()}
 

@@ -12,6 +12,7 @@ from torch import fx
 from torch.utils import _pytree as pytree
 
 from warpsmith._engine import InputError, Launching, TuneOptions, Unsupported
+from warpsmith.devices import is_vulkan
 from warpsmith.frontend.partition import Fallback, FallbackWarning
 
 _THOROUGH = {"budget": 600.0, "plans": 96}
@@ -58,8 +59,8 @@ class Options:
         if unknown := [key for key in given if key not in known]:
             raise InputError(f"warpsmith has no option {unknown[0]!r}; its options are {', '.join(known)}")
         options = Options(**given)
-        if options.device not in ("auto", "cuda", "sim"):
-            raise InputError(f"the option device is 'auto', 'cuda' or 'sim', not {options.device!r}")
+        if options.device not in ("auto", "cuda", "sim") and not is_vulkan(options.device):
+            raise InputError(f"the option device is 'auto', 'cuda', 'vulkan' or 'sim', not {options.device!r}")
         if options.schedule not in ("auto", "megakernel", "graph"):
             raise InputError(f"the option schedule is 'auto', 'megakernel' or 'graph', not {options.schedule!r}")
         for name in ("fallback", "cuda_graphs"):
@@ -77,9 +78,11 @@ def device_of(module: fx.GraphModule, options: Options) -> torch.device | None:
     gpu = next((fake.device for fake in fakes if isinstance(fake, torch.Tensor) and fake.is_cuda), None)
     if options.device == "sim" and gpu is not None:
         raise InputError(f"the simulator takes tensors on the CPU, and these are on {gpu}")
+    if is_vulkan(options.device) and gpu is not None:
+        raise InputError(f"a Vulkan device takes tensors on the CPU, and these are on {gpu}")
     if options.device == "cuda" and gpu is None:
         raise InputError("the option device is 'cuda', but the tensors are not on a GPU")
-    return torch.device("cpu") if options.device == "sim" else gpu
+    return gpu if options.device in ("auto", "cuda") else torch.device("cpu")
 
 
 def report(fallbacks: Sequence[Fallback], options: Options) -> None:

@@ -7,12 +7,12 @@ from typing import Any, NoReturn
 
 import torch
 
-from warpsmith._engine import Family, InputError, Tuned, TuneOptions, Undecided
+from warpsmith._engine import Device, Family, InputError, Tuned, TuneOptions, Undecided
 from warpsmith.frontend.lowering import Tf32
 from warpsmith.frontend.partition import Part
 from warpsmith.frontend.symbols import Sizes, symbols_in
 from warpsmith.judging.reference import Function
-from warpsmith.tensors import engine_device, fits, has_rows_of, prepare_gpu, spec_of
+from warpsmith.tensors import fits, has_rows_of, prepare_gpu, spec_of, torch_device
 from warpsmith.tuning.families import Examples, Source, Values
 
 _log = logging.getLogger("warpsmith")
@@ -21,7 +21,7 @@ _log = logging.getLogger("warpsmith")
 class PartFamilies:
     """Those of one part. Inputs with other alignments, or whose axes lie in another order, need another family."""
 
-    def __init__(self, part: Part, sizes: Sizes, kept: Sequence[bool], device: torch.device, tf32: Tf32) -> None:
+    def __init__(self, part: Part, sizes: Sizes, kept: Sequence[bool], device: Device, tf32: Tf32) -> None:
         self._part, self._sizes, self._kept, self._device, self._tf32 = part, sizes, kept, device, tf32
         self._symbols = [node.meta["symbol"] for node in part.sizes]
         self._families: list[tuple[list[int], Family]] = []
@@ -34,17 +34,17 @@ class PartFamilies:
         alignments = [spec_of("", tensor).alignment for tensor in inputs]
         family = next((x for key, x in self._families if key == alignments and x.find(values) is None), None)
         if family is None:
-            family = Family(self._roles, engine_device(self._device), options)
+            family = Family(self._roles, self._device, options)
             self._families.append((alignments, family))
         source = Source(
             self._sizes,
             {self._sizes.name_of(symbol): symbol for symbol in self._symbols},
             functools.partial(self._part.sized_graph, inputs, values, self._tf32),
             self._function_at,
-            Examples(inputs, values, self._kept, (), self._device, lend=True),
+            Examples(inputs, values, self._kept, (), torch_device(self._device), lend=True),
         )
         try:
-            prepare_gpu(self._device)
+            prepare_gpu(torch_device(self._device))
             tuned = family.grow(source, values)
         except (InputError, Undecided) as error:
             _log.info("each shape is compiled by itself: %s", error)

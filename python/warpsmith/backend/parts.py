@@ -8,13 +8,13 @@ import torch
 from torch import fx
 from torch.utils._python_dispatch import _disable_current_modes
 
-from warpsmith._engine import Dispatcher, Draft, Error, Launcher, Tuned, TuneOptions, Undecided
+from warpsmith._engine import Device, Dispatcher, Draft, Error, Launcher, Tuned, TuneOptions, Undecided
 from warpsmith.backend.options import Options, report
 from warpsmith.backend.part_families import PartFamilies
 from warpsmith.frontend.lowering import Tf32
 from warpsmith.frontend.partition import Fallback, Part
 from warpsmith.frontend.symbols import Sizes
-from warpsmith.tensors import engine_device, spec_of
+from warpsmith.tensors import spec_of
 from warpsmith.training.cheaper_saves import holds_narrowed_places
 from warpsmith.tuning.running import as_function, launcher, rules_from, tune
 
@@ -53,7 +53,7 @@ class PartCompiler:
 
     def __init__(
         self,
-        device: torch.device,
+        device: Device,
         options: Options,
         weights: set[fx.Node],
         expiring: set[fx.Node] | None,
@@ -78,7 +78,7 @@ class PartCompiler:
     def _draft_of_waiting(self) -> Draft:
         if self._draft is None:
             graphs = [part.traced_graph(self._tf32) for part in self._waiting.values()]
-            self._draft = Draft(graphs, engine_device(self._device), self._options.tuning())
+            self._draft = Draft(graphs, self._device, self._options.tuning())
         return self._draft
 
     def runner(self, part: Part) -> Dispatcher:

@@ -17,7 +17,7 @@ from warpsmith.frontend import attention_dropout, counters
 from warpsmith.frontend.partition import Partition
 from warpsmith.frontend.symbols import Sizes
 from warpsmith.frontend.tracing import Trace, at_sizes, fake_like, new_fake_mode, placeholders, results, trace
-from warpsmith.tensors import hint
+from warpsmith.tensors import engine_device, hint
 from warpsmith.user_code import first_line
 
 
@@ -109,7 +109,11 @@ class _Compiled:
         self._takes = expiring is not None and not self._mutated
         freed = None if expiring is None else {*made, *(given[place] for place in expiring)} if self._takes else set()
         self._compiler = compiler = PartCompiler(
-            device, options, {x for n, x in enumerate(given) if n in weights}, freed, sizes
+            engine_device(device, options.device),
+            options,
+            {x for n, x in enumerate(given) if n in weights},
+            freed,
+            sizes,
         )
         prefer: Callable[[fx.Node], str | None] | None = None
         if torch.are_deterministic_algorithms_enabled():

@@ -15,7 +15,7 @@ def doctor(as_json: JsonOption = False) -> Status:
     """
     # This makes the NVRTC that came with PyTorch known to the engine.
     open_device("sim")
-    components = [_pytorch(), *_engine.examine_machine(), _confinement(), _nvcc()]
+    components = [_pytorch(), *_engine.examine_machine(), _confinement(), _nvcc(), _vulkan()]
     ready = all(component["found"] or not component["required"] for component in components)
     rows = []
     for component in components:
@@ -50,6 +50,13 @@ def _confinement() -> dict[str, Any]:
     except _engine.Error as error:
         return _component("confinement", False, str(error), remedy)
     return _component("confinement", False, mechanism, "unset WARPSMITH_CONFINEMENT" if mechanism == "none" else "")
+
+
+def _vulkan() -> dict[str, Any]:
+    try:
+        return _component("vulkan", False, "; ".join(_engine.describe_vulkan_devices()))
+    except _engine.Error as error:
+        return _component("vulkan", False, str(error), "install a driver for Vulkan 1.3, such as mesa-vulkan-drivers")
 
 
 def _nvcc() -> dict[str, Any]:

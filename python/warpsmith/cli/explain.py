@@ -5,8 +5,8 @@ import typer
 
 from warpsmith import _engine
 from warpsmith.cli import shared
-from warpsmith.cli.shared import DeviceName, JsonOption, SizeOption, Status, time_text
-from warpsmith.devices import open_device
+from warpsmith.cli.shared import AnyDeviceName, JsonOption, SizeOption, Status, time_text
+from warpsmith.devices import is_vulkan, open_device
 
 
 class Form(str, enum.Enum):
@@ -15,6 +15,7 @@ class Form(str, enum.Enum):
     MEGAKERNEL = "megakernel"
     CUDA = "cuda"
     PTX = "ptx"
+    GLSL = "glsl"
 
 
 class Derivative(str, enum.Enum):
@@ -30,8 +31,8 @@ def explain(
         Derivative | None, typer.Option(help="Explain its derivative instead, in forward or in reverse mode.")
     ] = None,
     device: Annotated[
-        DeviceName, typer.Option(help="The GPU to plan for. The simulator is an H100.")
-    ] = DeviceName.AUTO,
+        AnyDeviceName, typer.Option(help="The GPU to plan for. The simulator is an H100.")
+    ] = AnyDeviceName.AUTO,
     size: SizeOption = None,
     as_json: JsonOption = False,
 ) -> Status:
@@ -90,8 +91,12 @@ def _explained(
 
 
 def _in_form(form: Form, graph: _engine.Graph, schedule: str, device: _engine.Device) -> str:
-    if form in (Form.CUDA, Form.PTX):
-        return (_engine.cuda_of if form is Form.CUDA else _engine.ptx_of)(schedule, device)
+    if form not in (Form.GRAPH, Form.SCHEDULE) and (form is Form.GLSL) != is_vulkan(device.name):
+        raise _engine.InputError(
+            f"--show {form.value} {'needs' if form is Form.GLSL else 'is not for'} --device vulkan"
+        )
+    if form in (Form.CUDA, Form.GLSL, Form.PTX):
+        return (_engine.ptx_of if form is Form.PTX else _engine.source_of)(schedule, device)
     if form is Form.MEGAKERNEL:
         return _engine.megakernel_of(graph, device)
     return str(graph) if form is Form.GRAPH else schedule

@@ -8,7 +8,7 @@ import typer
 
 from warpsmith import _engine
 from warpsmith.cli import shared
-from warpsmith.cli.shared import DeviceName, DeviceOption, JsonOption, Status
+from warpsmith.cli.shared import AnyDeviceName, AnyDeviceOption, JsonOption, Status
 
 WeightType = Literal["bf16", "int8"]
 ScheduleKind = Literal["auto", "megakernel", "graph"]
@@ -55,7 +55,7 @@ def generate(
     seed: Annotated[int | None, typer.Option(help="Makes sampling repeatable.")] = None,
     weights: Annotated[WeightType, typer.Option(help="int8 quantizes the linear layers as they load.")] = "bf16",
     schedule: Annotated[ScheduleKind, typer.Option(help="auto times both, and uses the faster.")] = "auto",
-    device: DeviceOption = DeviceName.AUTO,
+    device: AnyDeviceOption = AnyDeviceName.AUTO,
     as_json: JsonOption = False,
 ) -> Status:
     """Continue prompts with a causal model of Transformers'."""

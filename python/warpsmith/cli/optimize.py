@@ -1,3 +1,4 @@
+import dataclasses
 import json
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -7,7 +8,7 @@ from warpsmith import _engine
 from warpsmith._engine import InputError
 from warpsmith.agents.language_models import connect
 from warpsmith.cli import runs, shared
-from warpsmith.cli.shared import DeviceName, DeviceOption, JsonOption, SizeOption, Status
+from warpsmith.cli.shared import AnyDeviceName, AnyDeviceOption, JsonOption, SizeOption, Status
 from warpsmith.devices import open_device
 from warpsmith.display import printable
 
@@ -49,7 +50,7 @@ def optimize(
     skills: Annotated[bool | None, typer.Option("--skills/--no-skills", help="Whether a search uses skills.")] = None,
     seed: Annotated[int | None, typer.Option(min=0, max=(1 << 63) - 1, help="For a search's own choices.")] = None,
     size: SizeOption = None,
-    device: DeviceOption = DeviceName.AUTO,
+    device: AnyDeviceOption = AnyDeviceName.AUTO,
     as_json: JsonOption = False,
 ) -> Status:
     """Generate kernels for a problem, verify, tune and export them.
@@ -63,6 +64,8 @@ def optimize(
         raise InputError("--llm-url and --tokens need --llm MODEL")
     if (searches and schedule is not None) or (search and llm is not None):
         raise InputError("--llm, --search and --schedule each choose where kernels come from; give one of them")
+    if searches and device is AnyDeviceName.VULKAN:
+        raise InputError("a search times its candidates, and a Vulkan device is not timed")
     if output is not None:
         _engine.check_export_folder(output)
     sizes, opened = shared.sizes(size), open_device(device.value)
@@ -75,6 +78,7 @@ def optimize(
 
     if not searches:
         loaded = load_problem(problem, torch_device(opened), keyed=not fallback).at_sizes(sizes)
+        loaded = dataclasses.replace(loaded, asked_device=device.value)
         if output is not None:
             require_whole(loaded)
         settings = Settings(60 if budget is None else budget, fallback, schedule, baselines, shared.progress)

@@ -39,6 +39,13 @@ class DeviceName(str, enum.Enum):
     SIM = "sim"
 
 
+class AnyDeviceName(str, enum.Enum):
+    AUTO = "auto"
+    CUDA = "cuda"
+    VULKAN = "vulkan"
+    SIM = "sim"
+
+
 def seconds(given: str | float) -> float:
     """A parser for an option that is a length of time, such as 90, 60s, 2m or 1h."""
     units = {"ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "": 1.0}
@@ -55,6 +62,7 @@ def time_option(help_text: str) -> Any:
 
 
 DeviceOption = Annotated[DeviceName, typer.Option("--device", help="auto is the GPU, or else the simulator.")]
+AnyDeviceOption = Annotated[AnyDeviceName, typer.Option("--device", help="auto is a CUDA GPU, or else the simulator.")]
 SizeOption = Annotated[
     list[str] | None, typer.Option("--size", metavar="NAME=N", help="The value of a graph's symbolic size.")
 ]

@@ -67,7 +67,7 @@ def _load_step(
     checkpoint: Checkpoint, config: Any, int8: bool, device: _engine.Device, progress: Callable[[str], None]
 ) -> Step:
     progress(f"reading {checkpoint.name}")
-    return Step(checkpoint.name, load_model(checkpoint, config, torch_device(device), int8))
+    return Step(checkpoint.name, load_model(checkpoint, config, torch_device(device), int8), device.name)
 
 
 class Generator:

@@ -19,6 +19,7 @@ from warpsmith.generation.loading import context_of, reading
 from warpsmith.generation.precision import WideActivations
 from warpsmith.generation.states import State, cache_with, has_states, states_in, without_kernel_packages
 from warpsmith.problems.problem import Problem, from_callable
+from warpsmith.tensors import engine_device, span_of
 from warpsmith.tuning.running import rules_from, tune
 
 _NOT_IN_PARTS = "it can't take a prompt in parts"
@@ -63,10 +64,12 @@ class Step(nn.Module):
     """`model` has warpsmith's attention. It is refused unless that, and the states in Transformers' cache layers, are
     all that carries one token to the next."""
 
-    def __init__(self, name: str, model: Any) -> None:
+    def __init__(self, name: str, model: Any, asked_device: str = "auto") -> None:
         super().__init__()
         self.model = model.eval().requires_grad_(False)
         self._name, self._device = name, model.get_input_embeddings().weight.device
+        self._engine = engine_device(self._device, asked_device)
+        self._kept: dict[int, _engine.Kept] = {}
         self._context = context_of(model.config)
         self._keyword = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
         self._constants: list[torch.Tensor] = []
@@ -212,7 +215,11 @@ class Step(nn.Module):
         names = [spec.name for spec in graph.inputs]
         options.rules = rules_from(graph, [examples.get(x) for x in names], [x in weights for x in names])
         assert problem.module is not None
-        tuned = tune(graph, problem.module, self._device, options)
+        for tensor in weights.values():
+            if tensor.data_ptr() not in self._kept:
+                span = span_of(tensor.shape, tensor.stride()) * tensor.itemsize if tensor.numel() else 0
+                self._kept[tensor.data_ptr()] = self._engine.keep(tensor.data_ptr(), span)
+        tuned = tune(graph, problem.module, self._engine, options)
         addresses = {name: tensor.data_ptr() for name, tensor in weights.items()}
         return _engine.Step(
             tuned, addresses, {f"in{2 + len(self._rows) + n}" for n in range(len(self._states))}, self._takes_blocks

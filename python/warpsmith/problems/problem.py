@@ -13,7 +13,7 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
-from warpsmith._engine import Graph, InputError, Unsupported, size_ranges, specialize
+from warpsmith._engine import Device, Graph, InputError, Unsupported, size_ranges, specialize
 from warpsmith.frontend.assumptions import read_as_storage
 from warpsmith.frontend.counters import KeyedDraws, new_key
 from warpsmith.frontend.formulas import Formulas
@@ -40,7 +40,7 @@ from warpsmith.problems.state import (
     value_at,
 )
 from warpsmith.problems.varying import Varying
-from warpsmith.tensors import hint, is_dense, obstacle, spec_of
+from warpsmith.tensors import engine_device, hint, is_dense, obstacle, spec_of
 from warpsmith.user_code import blamed_on
 
 KEY = "random.key"
@@ -89,6 +89,7 @@ class Problem:
     notes: list[str] = field(default_factory=list)
     has_dropout: bool = False  # which is switched off
     tf32: Tf32 = field(default_factory=Tf32)
+    asked_device: str = "auto"  # the engine's
     varying: Varying | None = None  # the graphs are for its example's sizes
     # The rest is empty for a graph in text form.
     source: Source | None = None
@@ -113,6 +114,10 @@ class Problem:
     result_structure: pytree.TreeSpec | None = None  # of the result and the records, as a pair
     sized_graph: Callable[[Formulas], Graph] | None = None  # if it was traced with symbols
     fault: str | None = None  # why the trace does not do what the model does, if that is known
+
+    @property
+    def engine(self) -> Device:
+        return engine_device(self.device, self.asked_device)
 
     @property
     def graph(self) -> Graph:

@@ -169,7 +169,7 @@ class Kernel:
             else:
                 owner, number = arrays[place - len(names)]
                 self._sources.append(owner.array(number))
-        self._call = as_function(launcher(self.tuned, range(len(self._sources)), pattern.device))
+        self._call = as_function(launcher(self.tuned, range(len(self._sources)), engine_device(pattern.device)))
 
     def inputs(self, operands: Mapping[str, torch.Tensor], values: Values | None) -> list[torch.Tensor]:
         inputs = []

@@ -26,7 +26,7 @@ from warpsmith.frontend.tracing import aten, new_fake_mode, trace
 from warpsmith.problems.autograd_state import branches_on_inference_mode, gradient_sources, watched_by
 from warpsmith.problems.problem import Problem
 from warpsmith.problems.state import Model
-from warpsmith.tensors import TORCH_DTYPES, empty, engine_device
+from warpsmith.tensors import TORCH_DTYPES, empty
 from warpsmith.tuning.gradients import Kernels, training_kernels
 from warpsmith.tuning.running import gradients_of
 from warpsmith.user_code import first_line, quiet
@@ -64,7 +64,7 @@ def export(
 ) -> list[str]:
     """Gives notes on what the export lacks. `model` is None for a graph in text form. `training` gives the options for
     the kernels of its gradients, if it is to have any."""
-    folder, device = os.fspath(folder), engine_device(problem.device)
+    folder, device = os.fspath(folder), problem.engine
     if model is None:
         _engine.export(folder, tuned, device, "", {}, family)
         return []

@@ -20,7 +20,7 @@ from warpsmith.judging.reference import in_own_precision
 from warpsmith.problems.examples import examples_of, roles_of
 from warpsmith.problems.problem import Problem
 from warpsmith.problems.state import Model
-from warpsmith.tensors import empty, engine_device, fits, prepare_gpu, spec_of
+from warpsmith.tensors import empty, fits, prepare_gpu, spec_of
 from warpsmith.training.cheaper_saves import holds_narrowed_places
 from warpsmith.training.pairs import Pair, PairVerdict
 from warpsmith.training.splitting import Split, Step, split
@@ -55,7 +55,7 @@ class _Pass:
         kept = [keep or holds_narrowed_places(node) for keep, node in zip(kept, self._part.inputs, strict=True)]
         if varying is None or sizes is None:
             options.rules = rules_from(self.graph, examples, kept, weights, lend=True)
-            return tune(self.graph, self.module, device, options), None
+            return tune(self.graph, self.module, self._problem.engine, options), None
         source = Source(
             sizes,
             {sizes.name_of(symbol): symbol for symbol in sizes.symbols},
@@ -65,7 +65,7 @@ class _Pass:
         )
         source.require_launchable("it")
         prepare_gpu(device)
-        family = Family([(x, x in varying.dense, True) for x in varying.example], engine_device(device), options)
+        family = Family([(x, x in varying.dense, True) for x in varying.example], self._problem.engine, options)
         ranges = [varying.limits[name] for name in varying.example]
         # Another trace might save other tensors, so the sizes that this one does not stand for are left out.
         return family.cover(lambda at: source if sizes.hold_at(at) else "other code", ranges, self._example), family
@@ -88,7 +88,7 @@ def training_kernels(
     forward = _Pass(problem, halves, halves.forward, names, made)
     backward = _Pass(problem, halves, halves.backward, taken, [f"{names[n]}.grad" for n in halves.gradients])
 
-    runs = [_engine.can_run_whole(each.graph, engine_device(problem.device)) for each in (forward, backward)]
+    runs = [_engine.can_run_whole(each.graph, problem.engine) for each in (forward, backward)]
     primals, given = _examples(problem, model, halves, forward, backward) if any(runs) else ([], [])
     roles = roles_of(problem, model)
     saved_roles = (
@@ -108,7 +108,7 @@ def training_kernels(
 
     verdict = PairVerdict(not_judged="they are too large to simulate")
     if all(runs):
-        ways = _compiled(halves, passes, problem.device), _reference(halves, Step(problem, model), needed, len(outputs))
+        ways = _compiled(halves, passes, problem.engine), _reference(halves, Step(problem, model), needed, len(outputs))
         pair = Pair(forward.module, backward.module, *ways, [n for n, weight in enumerate(roles[1]) if weight])
         with torch.no_grad(), plain_loops() if has_control_flow(forward.module) else contextlib.nullcontext():
             verdict = pair.judge(primals, given[len(halves.saved) :])
@@ -149,7 +149,7 @@ def _examples(
     return primals, given
 
 
-def _compiled(halves: Split, passes: list[Kernels], device: torch.device) -> Callable[..., list[torch.Tensor]]:
+def _compiled(halves: Split, passes: list[Kernels], device: _engine.Device) -> Callable[..., list[torch.Tensor]]:
     forward, backward = (runner_of(*each, device) for each in passes)
 
     def gradients(primals: list[torch.Tensor], tangents: list[torch.Tensor]) -> list[torch.Tensor]:

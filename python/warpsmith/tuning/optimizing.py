@@ -12,7 +12,7 @@ import torch
 
 from warpsmith import _engine
 from warpsmith._engine import Candidate, Family, InputError, Level, Tuned, TuneOptions, Undecided, Unsupported
-from warpsmith.devices import open_device
+from warpsmith.devices import is_vulkan, open_device
 from warpsmith.files import read_source
 from warpsmith.frontend.control_flow import has_control_flow
 from warpsmith.frontend.recurrent import has_recurrent_layers
@@ -27,7 +27,7 @@ from warpsmith.problems.loading import load_problem
 from warpsmith.problems.problem import SETS_GENERATOR, Problem, from_callable, trace_problem
 from warpsmith.problems.state import Model
 from warpsmith.problems.varying import from_dynamic_shapes
-from warpsmith.tensors import TORCH_DTYPES, engine_device, prepare_gpu, torch_device
+from warpsmith.tensors import TORCH_DTYPES, prepare_gpu, torch_device
 from warpsmith.tuning.families import Examples, Source
 from warpsmith.tuning.result import Result
 from warpsmith.tuning.running import rules_from, tune
@@ -62,13 +62,14 @@ def optimize(
     """Generates, verifies and tunes kernels for `model` at the shapes and types of `example_inputs`.
 
     `model` is a module, a function, or the path of a problem file, which has its own inputs. Tensors on a GPU are
-    compiled for that GPU, and tensors on the CPU for the simulator. `budget` is the seconds spent on timing plans.
-    Without `fallback`, an operator that warpsmith can't compile is an error. `schedule` is the path of a schedule to
-    use in place of the compiler's. `baselines` times eager PyTorch and torch.compile too. `progress` gets a line as
-    each step starts. `dynamic_shapes` names the dimensions that may vary, as it does for torch.export.
+    compiled for that GPU, and tensors on the CPU for the simulator, or for the `device` "vulkan". `budget` is the
+    seconds spent on timing plans. Without `fallback`, an operator that warpsmith can't compile is an error. `schedule`
+    is the path of a schedule to use in place of the compiler's. `baselines` times eager PyTorch and torch.compile too.
+    `progress` gets a line as each step starts. `dynamic_shapes` names the dimensions that may vary, as it does for
+    torch.export.
     """
-    if device not in ("auto", "cuda", "sim"):
-        raise InputError(f"the device is 'auto', 'cuda' or 'sim', not {device!r}")
+    if device not in ("auto", "cuda", "sim") and not is_vulkan(device):
+        raise InputError(f"the device is 'auto', 'cuda', 'vulkan' or 'sim', not {device!r}")
     if not isinstance(budget, int | float) or not budget >= 0:
         raise InputError(f"the budget is a number of seconds, not {budget!r}")
     if isinstance(model, str | os.PathLike):
@@ -79,16 +80,18 @@ def optimize(
         raise InputError("a module or a function needs example inputs")
     else:
         problem = from_callable(model, example_inputs, keyed=not fallback, recording=True)
-        if problem.device.type not in {"auto": ("cpu", "cuda"), "cuda": ("cuda",), "sim": ("cpu",)}[device]:
+        if problem.device.type not in {"auto": ("cpu", "cuda"), "cuda": ("cuda",)}.get(device, ("cpu",)):
             raise InputError(
                 f"the device is {device!r}, and the tensors are on {problem.device};"
-                " the simulator takes tensors on the CPU, and a GPU its own"
+                " the simulator and Vulkan take tensors on the CPU, and CUDA its own"
             )
     if dynamic_shapes is not None:
         if problem.source is None:
             raise InputError("a graph in text form declares its own sizes, so it takes no dynamic_shapes")
         problem = replace(problem, varying=from_dynamic_shapes(problem.example_inputs, dynamic_shapes))
-    return optimize_problem(problem, Settings(budget, fallback, schedule, baselines, progress))
+    return optimize_problem(
+        replace(problem, asked_device=device), Settings(budget, fallback, schedule, baselines, progress)
+    )
 
 
 def optimize_problem(problem: Problem, settings: Settings) -> Result:
@@ -116,7 +119,7 @@ def optimize_problem(problem: Problem, settings: Settings) -> Result:
     assert problem.partition is not None
     parts = zip(problem.graphs, problem.partition.parts, strict=True)
     every_part = options()
-    return Result(problem, model, [tune(graph, x.module, problem.device, every_part) for graph, x in parts], options)
+    return Result(problem, model, [tune(graph, x.module, problem.engine, every_part) for graph, x in parts], options)
 
 
 def _optimize_whole(
@@ -127,7 +130,7 @@ def _optimize_whole(
     reference, examples = prepare_judging(problem, model, options)
     family = None
 
-    device = engine_device(problem.device)
+    device = problem.engine
     prepare_gpu(problem.device)
     if settings.schedule is None and problem.varying is not None:
         tuned, family = _cover(problem, model() if model else None, examples, options)
@@ -145,7 +148,7 @@ def _optimize_whole(
 def _cover(
     problem: Problem, model: Model | None, tensors: Sequence[torch.Tensor | None], options: TuneOptions
 ) -> tuple[Tuned, Family]:
-    varying, device = problem.varying, engine_device(problem.device)
+    varying, device = problem.varying, problem.engine
     assert varying is not None
     ranges, example = [varying.limits[name] for name in varying.example], list(varying.example.values())
     if (graph := varying.graph) is not None:
@@ -241,7 +244,7 @@ def baselines_for(
     """The model as its user calls it, with its own weights, so that nothing of warpsmith's hinders torch.compile."""
     if set(problem.mutated) & set(problem.parameter_names):
         model = copy.deepcopy(model)
-    names, device = list(problem.traced_inputs), engine_device(problem.device)
+    names, device = list(problem.traced_inputs), problem.engine
 
     def baseline(name: str, code: Model) -> tuple[str, Candidate]:
         def function(*tensors: torch.Tensor) -> Any:

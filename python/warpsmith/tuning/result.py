@@ -241,7 +241,7 @@ class Result:
     def _runner(self) -> Function:
         _engine.require_accepted(self.verdict, "run")
         problem = self._problem
-        runners = [runner_of(part, self._family, problem.device) for part in self._parts]
+        runners = [runner_of(part, self._family, problem.engine) for part in self._parts]
         if problem.partition is None:
             return runners[0]
         of_part = dict(zip(map(id, problem.partition.parts), runners, strict=True))

@@ -11,10 +11,21 @@ from typing import Any
 import torch
 
 from warpsmith import _engine
-from warpsmith._engine import Dispatcher, Family, Graph, InputError, InputRule, Launcher, TensorSpec, Tuned, TuneOptions
+from warpsmith._engine import (
+    Device,
+    Dispatcher,
+    Family,
+    Graph,
+    InputError,
+    InputRule,
+    Launcher,
+    TensorSpec,
+    Tuned,
+    TuneOptions,
+)
 from warpsmith.frontend.assumptions import not_plain
 from warpsmith.judging.reference import Function, Reference
-from warpsmith.tensors import TORCH_DTYPES, empty, engine_device, fits, prepare_gpu
+from warpsmith.tensors import TORCH_DTYPES, empty, fits, prepare_gpu, torch_device
 
 Gradients = Callable[..., list[torch.Tensor | None]]
 
@@ -54,15 +65,16 @@ def rules_from(
     return rules
 
 
-def tune(graph: Graph, function: Function, device: torch.device, options: TuneOptions) -> Tuned:
+def tune(graph: Graph, function: Function, engine: Device, options: TuneOptions) -> Tuned:
     """`function` is the PyTorch code that `graph` came from."""
-    prepare_gpu(device)
-    return _engine.tune(graph, engine_device(device), options, Reference.of(function, graph, device))
+    prepare_gpu(device := torch_device(engine))
+    return _engine.tune(graph, engine, options, Reference.of(function, graph, device))
 
 
-def launcher(tuned: Tuned, places: Sequence[int], device: torch.device, options: TuneOptions | None = None) -> Launcher:
+def launcher(tuned: Tuned, places: Sequence[int], engine: Device, options: TuneOptions | None = None) -> Launcher:
     """For a Dispatcher to call. `places` says which of the call's arguments each input is. It runs in legs
     if the options say which inputs are expiring."""
+    device = torch_device(engine)
 
     def allocator_for(spec: TensorSpec) -> Callable[[], torch.Tensor]:
         # The quick way, which Inductor takes too, allocates on the current GPU.
@@ -73,7 +85,7 @@ def launcher(tuned: Tuned, places: Sequence[int], device: torch.device, options:
 
     launch = Launcher(tuned, list(places), allocator_for, device.index if device.type == "cuda" else None)
     if options and options.expiring:
-        launch.plan_legs(engine_device(device), options, _owns_memory)
+        launch.plan_legs(engine, options, _owns_memory)
     return launch
 
 
@@ -111,8 +123,9 @@ def check_tensor(name: str, given: Any, dtype: torch.dtype, shape: Sequence[int]
         )
 
 
-def runner_of(example: Tuned, family: Family | None, device: torch.device) -> Function:
+def runner_of(example: Tuned, family: Family | None, engine: Device) -> Function:
     """The kernels as a function. An input with other strides or less alignment than they were made for is copied."""
+    device = torch_device(engine)
 
     def laid_out(spec: TensorSpec, tensor: torch.Tensor) -> torch.Tensor:
         if fits(spec, tensor):
@@ -129,7 +142,7 @@ def runner_of(example: Tuned, family: Family | None, device: torch.device) -> Fu
         specs = tuned.inputs
         for spec, tensor in zip(specs, tensors, strict=True):
             check_tensor(spec.name, tensor, TORCH_DTYPES[spec.dtype], spec.shape, device)
-        launch = launcher(tuned, range(len(specs)), device)
+        launch = launcher(tuned, range(len(specs)), engine)
         direct, updates = as_function(launch), tuned.updates
 
         def through_copies(*given: torch.Tensor) -> tuple[torch.Tensor, ...]:

@@ -53,7 +53,7 @@
 namespace warpsmith {
 
 /// A schedule's code as one file with launch lines, which is a candidate for the judge.
-std::string cuda_of(const std::string& schedule, const Device& device);
+std::string source_of(const std::string& schedule, const Device& device);
 std::string ptx_of(const std::string& schedule, const Device& device);
 
 /// The text of a valid megakernel for the graph.

@@ -68,7 +68,7 @@ Decoder::Decoder(CausalModel model, std::shared_ptr<Device> device, DecoderOptio
     : model_(std::move(model)),
       device_(std::move(device)),
       options_(std::move(options)),
-      steps_at_once_(device_->simulated() ? 1 : kStepsAtOnce) {}
+      steps_at_once_(device_->is_cuda() ? kStepsAtOnce : 1) {}
 
 // The simulator pays for every element, where a GPU pays for every program.
 int64_t Decoder::prefill_tokens() const { return device_->simulated() ? 16 : 128; }
@@ -115,11 +115,11 @@ void Decoder::set_batch(int64_t batch) {
   caches_.clear();
   span_ = 0;
   batch_ = batch;
-  slots_ = device_->allocate(8 * word_of(steps_at_once_ + 1, kTokens));
-  drawn_ = device_->allocate(8 * steps_at_once_ * words_per_field());
-  logits_ = device_->allocate(4 * batch * model_.vocabulary);
-  settings_ = device_->allocate(sizeof(Sampling::Settings));
-  for (Memory& each : seen_) each = device_->allocate(batch * model_.vocabulary);
+  slots_ = device_->allocate_private(8 * word_of(steps_at_once_ + 1, kTokens));
+  drawn_ = device_->allocate_private(8 * steps_at_once_ * words_per_field());
+  logits_ = device_->allocate_private(4 * batch * model_.vocabulary);
+  settings_ = device_->allocate_private(sizeof(Sampling::Settings));
+  for (Memory& each : seen_) each = device_->allocate_private(batch * model_.vocabulary);
 }
 
 /// Attention gives hidden positions a weight of 0, which would not undo a NaN, so the rows that are not kept are zeros.
@@ -135,7 +135,7 @@ void Decoder::set_span(int64_t span, bool keeps_rows) {
     const Memory old = keeps_rows ? cache : nullptr;
     if (span != old_span) {
       cache.reset();
-      cache = device_->allocate(spec.bytes());
+      cache = device_->allocate_private(spec.bytes());
     }
     device_->fill(cache.get(), 0, spec.bytes());
     if (!keeps_rows) continue;
@@ -164,7 +164,7 @@ StreamWork Decoder::bound(const Step& step, const void* tokens, const void* posi
   }
   if (executable.workspace_bytes >= workspace_bytes_) {
     workspace_bytes_ = executable.workspace_bytes + 1;
-    workspace_ = device_->allocate(workspace_bytes_);
+    workspace_ = device_->allocate_private(workspace_bytes_);
   }
   return [program = step.tuned.program, workspace = workspace_, inputs, outputs](Stream stream) {
     program->run(inputs, outputs, workspace.get(), stream);
@@ -185,12 +185,12 @@ StreamWork Decoder::sampling_work(int slot) const {
   std::vector<void*> outputs;
   for (const TensorSpec& spec : executable.inputs) inputs.push_back(addresses.at(spec.name));
   for (const TensorSpec& spec : executable.outputs) outputs.push_back(addresses.at(spec.name));
-  return [program = sampler_->program, workspace = device_->allocate(executable.workspace_bytes), inputs,
+  return [program = sampler_->program, workspace = device_->allocate_private(executable.workspace_bytes), inputs,
           outputs](Stream stream) { program->run(inputs, outputs, workspace.get(), stream); };
 }
 
 StreamWork Decoder::replayed(const StreamWork& work) const {
-  if (device_->simulated()) return work;
+  if (!device_->is_cuda()) return work;
   // The graph needs what `work` holds. The default stream is that of the current context, and the caller's thread may
   // have none, or another GPU's.
   return [work, context = dynamic_cast<Gpu&>(*device_).context(),
@@ -268,7 +268,7 @@ void Decoder::feed(const std::vector<Tokens>& prompts, int64_t block, const Toke
   if (is_done()) return;
   const Step& step = step_for({batch_, block, span_});
   Tokens words(words_per_field() + batch_ * block);
-  const Memory given = device_->allocate(8 * std::ssize(words));
+  const Memory given = device_->allocate_private(8 * std::ssize(words));
   const StreamWork work = replayed(bound(step, static_cast<int64_t*>(given.get()) + words_per_field(), given.get()));
   while (!is_done()) {
     std::ranges::copy(positions_, words.begin());
@@ -344,7 +344,7 @@ std::vector<std::optional<int64_t>> Decoder::next() {
     if (running_ == 0) return {};
     collect_tokens();
     // A GPU works on while the caller takes these tokens.
-    if (!device_->simulated() && goes_on()) queue_steps();
+    if (device_->is_cuda() && goes_on()) queue_steps();
   }
   std::vector<std::optional<int64_t>> tokens = std::move(waiting_.front());
   waiting_.pop_front();

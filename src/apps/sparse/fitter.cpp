@@ -145,7 +145,7 @@ std::vector<double> RegionFitter::race(Device& device, std::span<const Candidate
     }
     works.push_back(bound_program(device, device.load(std::move(compiled[c])), std::move(inputs), outputs));
   }
-  if (!device.simulated()) return time_warm(device, works);
+  if (device.is_cuda()) return time_warm(device, works);
   std::vector<double> estimates;
   for (size_t c = 0; c < works.size(); ++c) {
     works[c](nullptr);
@@ -176,7 +176,7 @@ std::vector<double> RegionFitter::time(Device& device, std::span<const Choice> c
     });
     result.trials.push_back({choice.parameters(form_), to_text(schedule_of(part_.region, candidates[c])),
                              demands_(choice), candidates[c].plan.estimate,
-                             device.simulated() ? std::nullopt : std::optional(measured[c])});
+                             device.is_cuda() ? std::optional(measured[c]) : std::nullopt});
   }
   return times;
 }
@@ -187,7 +187,7 @@ FittedRegion RegionFitter::choose(Device& device, const FitOptions& options, con
   std::optional<Choice> winner;
   const std::string contest =
       fmt::format("{} {}\n{}", options.plans, job_.structure.profile().digest, signature(part_.region));
-  const bool is_timed = !device.simulated() && !options.deterministic;
+  const bool is_timed = device.is_cuda() && !options.deterministic;
   if (const auto kept = !is_timed || options.explored > 0 ? std::nullopt : recall_winner(target_, contest)) {
     const auto known =
         std::ranges::find(ranked_, kept->name, [&](const auto& entry) { return entry.first.parameters(form_).key(); });

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/codegen/cuda/kernel.h"
+#include "compiler/codegen/glsl/kernel.h"
 #include "compiler/schedule/overwriting.h"
 #include "ir/graph.h"
 #include "ir/index_text.h"
@@ -114,12 +115,20 @@ Executable generate(const Schedule& schedule, const Target& target, Sources sour
 
   std::map<std::string, Executable::Launch> launches;
   std::map<std::string, int> kernels;
+  const bool glsl = target.features().glsl;
+  const bool in_one_source = sources == Sources::Single && !glsl;  // a shader has one entry point
   std::string summaries;
   std::string all_kernels;
   for (int n = 0; n < std::ssize(schedule.kernels); ++n) {
     const schedule::Kernel& kernel = schedule.kernels[n];
-    if (sources == Sources::Single) {
-      const codegen::Legend legend{names, parameter_remarks(schedule, kernel)};
+    const bool explains = sources == Sources::Single;
+    const codegen::Legend legend =
+        explains ? codegen::Legend{names, parameter_remarks(schedule, kernel)} : codegen::Legend();
+    if (glsl) {
+      executable.sources.push_back({kernel.name + ".comp",
+                                    codegen::shader_text(kernel, facts[n], target, explains ? &legend : nullptr),
+                                    Executable::Source::Language::Glsl});
+    } else if (in_one_source) {
       summaries += codegen::Writer(kernel, facts[n], codegen::cuda_spelling(), names).summary();
       all_kernels += (n == 0 ? "" : "\n") + codegen::kernel_text(kernel, facts[n], &legend);
     } else {
@@ -127,13 +136,13 @@ Executable generate(const Schedule& schedule, const Target& target, Sources sour
           {kernel.name + ".cu", with_helpers(codegen::kernel_text(kernel, facts[n], nullptr))});
     }
     kernels[kernel.name] = n;
-    launches[kernel.name] = {.source = sources == Sources::Single ? 0 : n,
+    launches[kernel.name] = {.source = in_one_source ? 0 : n,
                              .kernel = codegen::kernel_symbol(kernel),
                              .block = {static_cast<uint32_t>(volume(kernel.threads)), 1, 1},
                              .shared_bytes = static_cast<uint32_t>(facts[n].shared_bytes),
                              .dependent = true};
   }
-  if (sources == Sources::Single) executable.sources.push_back({"kernel.cu", summaries + with_helpers(all_kernels)});
+  if (in_one_source) executable.sources.push_back({"kernel.cu", summaries + with_helpers(all_kernels)});
 
   for (const schedule::Launch& launch : schedule.launches) {
     Executable::Launch& bound = executable.launches.emplace_back(launches.at(launch.kernel));

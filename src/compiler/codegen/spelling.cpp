@@ -24,39 +24,55 @@ bool needs_64_bits(const Index& index) {
 
 class IndexSpeller {
  public:
-  IndexSpeller(const Spelling& spelling, const std::function<std::string(const std::string&)>& variable)
+  IndexSpeller(const Spelling& spelling, const Spelling::Variables& variable)
       : spelling_(spelling), variable_(variable) {}
+
+  std::string number(const Index& index) const { return as_int(sum(index), needs_64_bits(index), index.range()); }
+
+  std::string condition(const Index& index) const {
+    if (!spelling_.is_strict()) return sum(index);
+    if (index.is_constant()) return index.is(0) ? "false" : "true";
+    const Atom* only = index.as_atom();
+    return only != nullptr && only->kind >= Atom::Kind::Negative ? of(*only) : sum(index) + " != 0";
+  }
+
+ private:
+  /// A strict language gets every number whose range allows it as an int.
+  std::string as_int(const std::string& text, bool is_wide, Range range) const {
+    return spelling_.is_strict() && is_wide && fits_int(range) ? "int(" + text + ")" : text;
+  }
 
   std::string sum(const Index& index, bool wide = false) const {
     wide = wide || needs_64_bits(index);
-    const auto number = [&](int64_t x) { return spelling_.literal(wide ? DType::I64 : DType::I32, {0, x}); };
+    const auto literal = [&](int64_t x) { return spelling_.literal(wide ? DType::I64 : DType::I32, {0, x}); };
     std::string text;
     for (const auto& [factor, atom] : reading_order(index)) {
       const bool alone = index.as_atom() != nullptr;
-      const std::string term = atom->kind >= Atom::Kind::Negative && !alone ? "(" + of(*atom) + ")" : of(*atom);
+      std::string term = of(*atom);
+      if (atom->kind >= Atom::Kind::Negative && (spelling_.is_strict() || !alone))
+        term = fmt::format("{}({})", spelling_.is_strict() ? "int" : "", term);
       if (term == "0") continue;
       text += text.empty() ? (factor < 0 ? "-" : "") : (factor < 0 ? " - " : " + ");
       if (std::abs(factor) != 1) {
-        text += term + " * " + number(std::abs(factor));
+        text += term + " * " + literal(std::abs(factor));
       } else {
         text += wide ? fmt::format("{}({})", spelling_.type(DType::I64), term) : term;
       }
     }
     const int64_t constant = index.constant();
-    if (text.empty()) return number(constant);
-    return constant == 0 ? text : text + (constant < 0 ? " - " : " + ") + number(std::abs(constant));
+    if (text.empty()) return literal(constant);
+    return constant == 0 ? text : text + (constant < 0 ? " - " : " + ") + literal(std::abs(constant));
   }
 
- private:
   std::string call(std::string_view function, const Atom& atom) const {
     const bool wide = needs_64_bits(atom.operands[0]) || needs_64_bits(atom.operands[1]);
     const std::string type(spelling_.type(wide ? DType::I64 : DType::I32));
     const std::string operands = sum(atom.operands[0], wide) + ", " + sum(atom.operands[1], wide);
     if (function == "quot" || function == "rem") {
-      return fmt::format("{}({})", spelling_.helper(function),
-                         wide || is_int(atom.operands[0]) ? operands : narrowed(atom));
+      const std::string given = wide || is_int(atom.operands[0]) ? operands : narrowed(atom);
+      return as_int(fmt::format("{}({})", spelling_.helper(function, {}, {type}), given), wide, atom.range);
     }
-    return fmt::format("{}({})", spelling_.helper(function, {type}), operands);
+    return as_int(fmt::format("{}({})", spelling_.helper(function, {type}), operands), wide, atom.range);
   }
 
   /// Whether the text of a small expression has the type int, which a remainder of a large number does not.
@@ -76,7 +92,7 @@ class IndexSpeller {
     const auto& operands = atom.operands;
     const auto grouped = [&](const Index& index) {
       const Atom* only = index.as_atom();
-      return only != nullptr && only->kind >= Atom::Kind::Negative ? "(" + sum(index) + ")" : sum(index);
+      return only != nullptr && only->kind >= Atom::Kind::Negative ? "(" + sum(index) + ")" : number(index);
     };
     switch (atom.kind) {
       case Atom::Kind::Variable:
@@ -98,22 +114,25 @@ class IndexSpeller {
         return left.is_constant() ? grouped(right) + " >= " + sum(left + 1) : grouped(left) + " < " + grouped(right);
       }
       case Atom::Kind::All:
-        return join(operands, " && ", [&](const Index& operand) { return sum(operand); });
+        return join(operands, " && ", [&](const Index& operand) { return condition(operand); });
     }
     bug("unknown atom");
   }
 
   const Spelling& spelling_;
-  const std::function<std::string(const std::string&)>& variable_;
+  const Spelling::Variables& variable_;
 };
 
 }  // namespace
 
 std::string_view Spelling::index_type(Range range) const { return type(fits_int(range) ? DType::I32 : DType::I64); }
 
-std::string Spelling::expression(const Index& index,
-                                 const std::function<std::string(const std::string&)>& variable) const {
-  return IndexSpeller(*this, variable).sum(index);
+std::string Spelling::expression(const Index& index, const Variables& variable) const {
+  return IndexSpeller(*this, variable).number(index);
+}
+
+std::string Spelling::condition(const Index& index, const Variables& variable) const {
+  return IndexSpeller(*this, variable).condition(index);
 }
 
 }  // namespace warpsmith::codegen

@@ -134,32 +134,13 @@ void Walk::write(const Apply& x) {
 
 void Walk::write(const Field& x) {
   const bool is_mean = symbol(x.state).reducer == Reducer::Moments && x.field == "mean";
-  assign(x.name, is_mean ? spelling.method(state(x.state), "mean_or_nan") + ")" : state(x.state) + "." + x.field);
-}
-
-/// Where a load streams, or its offset may be negative, a tile's steps become part of its instruction only if they are
-/// added to its address.
-std::string Walk::load_address(const Element& from) const {
-  const Array& array = *kernel.array(from.buffer);
-  const bool may_be_negative = array.space != Array::Space::Shared && from.offset.range().low < 0;
-  if (!array.streamed && !may_be_negative) return address(from);
-  Index steps;
-  for (const Axis& axis : kernel.registers) steps = steps + axis.index() * from.offset.factor_of(axis.name);
-  const std::string added = index(steps);
-  return address({from.buffer, from.offset - steps}) + (added == "0" ? "" : " + (" + added + ")");
+  assign(x.name, is_mean ? spelling.method(state_types_.at(x.state), state(x.state), "mean_or_nan") + ")"
+                         : state(x.state) + "." + x.field);
 }
 
 void Walk::write(const Load& x) {
-  const Array& array = *kernel.array(x.from.buffer);
-  const char* space = array.space == Array::Space::Shared ? "Shared" : array.streamed ? "Streamed" : "Global";
   const auto load = [&] {
-    const std::string vector =
-        fmt::format("{}({}{})", spelling.helper("load", {to_string(x.vector.width), spelling.helper(space)}),
-                    load_address(x.from), guard_argument(x.guard));
-    if (x.vector.width > 1) return line("{} = {};", packed(x.name), vector);
-    if (array.streamed) return line("{} = {}[0];", value(x.name), vector);
-    const std::string read = fmt::format("{}({})", spelling.helper("widen"), element(x.from));
-    line("{} = {};", value(x.name), x.guard.is(1) ? read : fmt::format("{} ? {} : 0", index(x.guard), read));
+    line("{} = {};", x.vector.width > 1 ? packed(x.name) : value(x.name), read(x.from, x.vector.width, x.guard));
   };
   x.vector.width == 1 ? declare_tile(x.name) : declare_packed(x.name);
   unrolled(symbol(x.name).axes, load, x.vector);
@@ -167,37 +148,28 @@ void Walk::write(const Load& x) {
 
 void Walk::write(const Store& x) {
   const auto store = [&] {
-    if (x.reducer) {
-      return line("{}{}({}, {});", when(x.guard), spelling.helper(fmt::format("atomic_{}", info(*x.reducer).name)),
-                  address(x.to), value(x.value));
-    }
-    if (x.vector.width == 1) {
-      return line("{}{} = {}({});", when(x.guard), element(x.to), spelling.helper("narrow", {stored_type(x.value)}),
-                  value(x.value));
-    }
-    Names constants = {to_string(x.vector.width)};
-    if (kernel.array(x.to.buffer)->streamed) constants.push_back(spelling.helper("Streamed"));
-    const std::string call =
-        fmt::format("{}{}({}, ", when(x.guard), spelling.helper("store", constants), address(x.to));
+    if (x.reducer || x.vector.width == 1) return line("{}{};", when(x.guard), store_one(x));
     // Within the vector, its axis moves on from where the loops have it.
     const std::string& axis = x.vector.axis;
     const bool is_whole = extent(axis) == x.vector.width;
-    pass_elements(call, is_whole ? named(axis) : "ws_i", [&] {
+    const auto element = [&] {
       stand_ins[axis] = is_whole ? named(axis) : "(" + named(axis) + " + ws_i)";
       return value(x.value);
-    });
+    };
+    pass_elements(when(x.guard) + store_vector(x), {std::string(spelling.value_type(symbol(x.value).dtype)),
+                                                    is_whole ? named(axis) : "ws_i", x.vector.width, element});
     stand_ins.erase(axis);
   };
   unrolled(facts.axes_of({x.to.offset, x.guard}, {x.value}), store, x.vector);
 }
 
 void Walk::write(const Lookup& x) {
-  const std::string checked =
-      spelling.helper("checked_index", {std::string(spelling.index_type({0, x.bound.range().high}))});
+  const std::string type(spelling.index_type({0, x.bound.range().high}));
+  const std::string checked = spelling.helper("checked_index", {type});
   declare_tile(x.name);
   unrolled(symbol(x.name).axes, [&] {
-    if (x.trusted) return line("{} = {};", value(x.name), value(x.value));
-    line("{} = {}({}, {}, {});", value(x.name), checked, value(x.value), index(x.bound), index(x.guard));
+    if (x.trusted) return line("{} = {}({});", value(x.name), type, value(x.value));
+    line("{} = {}({}, {}, {});", value(x.name), checked, value(x.value), index(x.bound), condition(x.guard));
   });
 }
 
@@ -227,7 +199,12 @@ void Walk::write(const State& x) {
   }
   if (x.last_wins) last_wins_.insert(x.name);
   state_types_[x.name] = spelling.helper(kStates[static_cast<int>(x.reducer)], constants);
-  line("{} {}[{}];", state_types_[x.name], named(x.name), volume(symbol(x.name).axes));
+  const int64_t count = volume(symbol(x.name).axes);
+  line("{} {}[{}]{};", state_types_[x.name], named(x.name), count, spelling.empty_states(state_types_[x.name], count));
+}
+
+std::string Walk::method(const std::string& state_name, std::string_view name, const Names& constants) const {
+  return spelling.method(state_types_.at(state_name), state(state_name), name, constants);
 }
 
 void Walk::write(const Assign& x) {
@@ -241,9 +218,10 @@ void Walk::add(const std::string& target, const std::string& state_name, const s
   guard.for_each_atom([&](const Atom& atom) {
     from_data = from_data || (!atom.name.empty() && symbol(atom.name).kind == Symbol::Kind::Lookup);
   });
+  const std::string& type = state_types_.at(state_name);
   if (from_data && symbol(state_name).reducer == Reducer::Sum)
-    return line("{}({}, {}, {});", spelling.helper("add_if"), target, index(guard), value(element));
-  line("{}{}{}{});", when(guard), spelling.method(target, "add"), value(element),
+    return line("{}({}, {}, {});", spelling.helper("add_if", {}, {type}), target, condition(guard), value(element));
+  line("{}{}{}{});", when(guard), spelling.method(type, target, "add"), value(element),
        finds_index(symbol(state_name).reducer) ? ", " + index(position) : "");
 }
 
@@ -254,7 +232,7 @@ void Walk::write(const Accumulate& x) {
     Names fields;
     for (const std::string& name : x.values) fields.push_back(value(name));
     return unrolled(reduced + target.axes, [&] {
-      line("{}{}{});", when(x.guard), spelling.method(state(x.state), "merge"), spelling.fields(fields));
+      line("{}{}{});", when(x.guard), method(x.state, "merge"), spelling.object(state_types_.at(x.state), fields));
     });
   }
   bool in_batches = finds_index(target.reducer) && !last_wins_.contains(x.state) && volume(reduced) >= kLeastBatch &&
@@ -264,29 +242,31 @@ void Walk::write(const Accumulate& x) {
   });
   if (!info(target.reducer).floats_only && !in_batches)
     return unrolled(reduced + target.axes, [&] { add(state(x.state), x.state, x.values[0], x.position, x.guard); });
-  const auto guarded = [&] {
+  const std::string type(spelling.value_type(target.dtype));
+  Elements guarded{spelling.helper("Guarded", {type}), "ws_i", volume(reduced)};
+  guarded.element = [&] {
     Names fields;
-    bind(reduced, "ws_i", [&] { fields = {value(x.values[0]), "bool(" + index(x.guard) + ")"}; });
-    return spelling.helper("Guarded", {std::string(spelling.value_type(target.dtype))}) + spelling.fields(fields);
+    bind(reduced, "ws_i", [&] { fields = {value(x.values[0]), "bool(" + condition(x.guard) + ")"}; });
+    return spelling.object(guarded.type, fields);
   };
   const std::string count = to_string(volume(reduced));
   unrolled(target.axes, [&] {
-    if (!in_batches) return pass_elements(spelling.method(state(x.state), "add_all", {count}), "ws_i", guarded);
-    const Names constants = {count, fmt::format("{}", target.reducer == Reducer::ArgMax),
-                             std::string(spelling.value_type(target.dtype))};
+    if (!in_batches) return pass_elements(method(x.state, "add_all", {count}), guarded);
+    const std::string largest = fmt::format("{}", target.reducer == Reducer::ArgMax);
     open("");
-    pass_elements("const auto ws_best = " + spelling.helper("first_extreme", constants) + "(", "ws_i", guarded);
+    pass_elements(fmt::format("const {} ws_best = {}(", spelling.helper("Extreme", {type, "int", largest, "false"}),
+                              spelling.helper("first_extreme", {count, largest, type})),
+                  guarded);
     bind(reduced, "ws_best.index", [&] {
-      line("if (ws_best.index < {}) {}ws_best.value, {});", count, spelling.method(state(x.state), "add"),
-           index(x.position));
+      line("if (ws_best.index < {}) {}ws_best.value, {});", count, method(x.state, "add"), index(x.position));
     });
     close();
   });
 }
 
-std::string Walk::exchange_argument() const {
+std::optional<int64_t> Walk::exchange() const {
   const auto offset = facts.exchange_offsets.find(current_);
-  return offset == facts.exchange_offsets.end() ? "" : ", " + shared_memory(offset->second);
+  return offset == facts.exchange_offsets.end() ? std::nullopt : std::optional(offset->second);
 }
 
 void Walk::write(const Combine& x) {
@@ -294,8 +274,9 @@ void Walk::write(const Combine& x) {
   const Names constants = {
       to_string(thread_stride(kernel, x.axis)), to_string(extent(x.axis)), to_string(volume(kernel.threads)),
       x.cluster ? spelling.helper("Cluster", {to_string(kernel.cluster)}) : spelling.helper("Block")};
-  line("{}({}{});", spelling.helper("combine", constants), named(x.state), exchange_argument());
-  if (loops_ > 0 && !exchange_argument().empty()) instruction(Barrier{});  // the next round writes the same slots
+  const Names deduced = {state_types_.at(x.state), to_string(volume(symbol(x.state).axes))};
+  line("{}({}{});", spelling.helper("combine", constants, deduced), named(x.state), exchange_argument(exchange()));
+  if (loops_ > 0 && exchange()) instruction(Barrier{});  // the next round writes the same slots
 }
 
 void Walk::write(const Scan& x) {
@@ -307,16 +288,17 @@ void Walk::write(const Scan& x) {
     item += "[" + (axis.empty() ? "0" : named(axis)) + "]";
   }
   const auto fields = info(symbol(x.state).reducer).fields;
+  const Names items = {state_types_.at(x.state), to_string(extent(x.outer)), to_string(extent(x.inner))};
   open("");
   unrolled(symbol(x.state).axes, [&] {
-    line("{} ws_items[{}][{}];", state_types_.at(x.state), extent(x.outer), extent(x.inner));
+    line("{} ws_items[{}][{}];", items[0], items[1], items[2]);
     unrolled(scanned, [&] {
       // NVRTC 13.0 zeroes all rows but the first of such an array, whatever its defaults.
-      line("{} = {};", item, spelling.fields({}));
+      line("{} = {};", item, spelling.object(items[0], {}));
       add(item, x.state, x.value, x.position, x.guard);
     });
-    line("{}({}, ws_items{});", spelling.helper("scan", {to_string(extent(x.threads))}), state(x.state),
-         exchange_argument());
+    line("{}({}, ws_items{});", spelling.helper("scan", {to_string(extent(x.threads))}, items), state(x.state),
+         exchange_argument(exchange()));
     unrolled(scanned, [&] {
       for (size_t n = 0; n < fields.size(); ++n) line("{} = {}.{};", value(x.names[n]), item, fields[n]);
     });
@@ -327,9 +309,10 @@ void Walk::write(const Scan& x) {
 void Walk::write(const Sort& x) {
   const std::string run = to_string(x.first / extent(x.inner));
   const std::string threads = to_string(volume(kernel.threads));
+  const Names keys = {stored_type(x.state), to_string(extent(x.inner))};
   if (x.value.empty()) {
-    return line("{}({}{});", spelling.helper("merge_runs", {run, to_string(extent(x.threads)), threads}),
-                named(x.state), exchange_argument());
+    return line("{}({}{});", spelling.helper("merge_runs", {run, to_string(extent(x.threads)), threads}, keys),
+                named(x.state), exchange_argument(exchange()));
   }
   open("");
   unrolled(x.outer.empty() ? Axes{} : Axes{{x.outer, extent(x.outer)}}, [&] {
@@ -337,8 +320,8 @@ void Walk::write(const Sort& x) {
     unrolled(symbol(x.state).axes,
              [&] { line("ws_keys[{}] = {};", x.inner.empty() ? "0" : named(x.inner), value(x.value)); });
     const std::string fresh = !x.fresh ? "false" : x.outer.empty() ? "true" : named(x.outer) + " == 0";
-    line("{}({}, ws_keys, {}{});", spelling.helper("keep_smallest", {run, threads}), named(x.state), fresh,
-         exchange_argument());
+    line("{}({}, ws_keys, {}{});", spelling.helper("keep_smallest", {run, threads}, keys), named(x.state), fresh,
+         exchange_argument(exchange()));
   });
   close();
 }
@@ -352,7 +335,8 @@ void Walk::write(const Rank& x) {
   open("");
   line("int ws_digits[{}];", volume(axes));
   unrolled(axes, [&] { line("{} = {};", item, value(x.digit)); });
-  line("{}(ws_digits, {}{});", spelling.helper("rank_digits", constants), named(x.counts), exchange_argument());
+  line("{}{});", call_on_shared("rank_digits", constants, volume(axes), "ws_digits", x.counts),
+       exchange_argument(exchange()));
   unrolled(axes, [&] { line("{} = {};", value(x.name), item); });
   close();
 }
@@ -369,13 +353,13 @@ void Walk::write(const For& x) {
 }
 
 void Walk::write(const If& x) {
-  open(fmt::format("if ({})", index(x.condition)));
+  open(fmt::format("if ({})", condition(x.condition)));
   block(x.body);
   close();
 }
 
 void Walk::write(const Role& x) {
-  open(fmt::format("if ({})", index(x.condition)));
+  open(fmt::format("if ({})", condition(x.condition)));
   enter(x);
   block(x.body);
   close();

@@ -15,16 +15,33 @@ class Walk : public Writer {
   virtual ~Walk() = default;
 
  protected:
+  /// One for each value of `counter` below `count`. `element` may write lines.
+  struct Elements {
+    std::string type;
+    std::string counter;
+    int64_t count = 0;
+    std::function<std::string()> element;
+  };
+
   /// Barriers, asynchronous copies, pipelines, MMAs, and packed 16-bit work.
   virtual void instruction(const schedule::Action& action) = 0;
   /// What a role's threads do before its body.
   virtual void enter(const schedule::Role& role) = 0;
   /// What every block must have done before one reaches into another's shared memory.
   virtual void await_cluster() = 0;
-  /// Finishes `call` with an argument that gives an element for each value of `counter`. `element` may write lines.
-  virtual void pass_elements(const std::string& call, const std::string& counter,
-                             const std::function<std::string()>& element) = 0;
-  virtual std::string shared_memory(int64_t byte) const = 0;
+  /// Finishes `call` with an argument that gives the elements.
+  virtual void pass_elements(const std::string& call, const Elements& elements) = 0;
+  /// A value, or a vector of `width`, that is 0 where the guard fails.
+  virtual std::string read(const schedule::Element& from, int width, const Index& guard) const = 0;
+  /// The store or the atomic of one value, without its guard.
+  virtual std::string store_one(const schedule::Store& x) const = 0;
+  /// The call that stores a vector, up to its elements.
+  virtual std::string store_vector(const schedule::Store& x) const = 0;
+  /// A further argument, for the shared memory through which a helper's threads exchange values, if they do.
+  virtual std::string exchange_argument(std::optional<int64_t> byte) const = 0;
+  /// A call of a helper on `first`, which has `count` elements, and a shared array, up to any further arguments.
+  virtual std::string call_on_shared(std::string_view helper, schedule::Names constants, int64_t count,
+                                     const std::string& first, const std::string& array) const = 0;
   /// The value of a thread axis, which is `digit` and the same for each `stride` neighbouring threads.
   virtual std::string thread_digit(const std::string& digit, const Index& stride) const = 0;
 
@@ -62,8 +79,8 @@ class Walk : public Writer {
   void assign(const std::string& name, const std::string& result);
   void add(const std::string& target, const std::string& state_name, const std::string& element, const Index& position,
            const Index& guard);
-  std::string load_address(const schedule::Element& from) const;
-  std::string exchange_argument() const;
+  std::optional<int64_t> exchange() const;
+  std::string method(const std::string& state_name, std::string_view name, const schedule::Names& constants = {}) const;
 
   schedule::UseCounts uses_;
   std::map<std::string, const schedule::Pick*> picks_;

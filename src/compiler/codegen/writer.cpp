@@ -130,20 +130,8 @@ std::string Writer::index(const Index& index) const {
   return spelling.expression(index, [&](const std::string& name) { return value(name); });
 }
 
-std::string Writer::element(const schedule::Element& place) const {
-  const schedule::Array& array = *kernel.array(place.buffer);
-  if (array.swizzle == 0) return fmt::format("{}[{}]", named(array.name), index(place.offset));
-  // Whole repeats of the pattern stay outside it, so that a tile's elements share a few addresses.
-  constexpr int kPatternRows = 8;
-  Index repeats;
-  for (const Index::Term& term : place.offset.terms()) {
-    if (term.factor * size_of(array.dtype) % (kPatternRows * array.swizzle) == 0)
-      repeats = repeats + Index::of(term.atom, term.factor);
-  }
-  const Index rest = place.offset - repeats;
-  const bool splits = !repeats.is(0) && rest.range().low >= 0;
-  return fmt::format("{}({}{}, {})", spelling.helper("swizzled", {std::to_string(array.swizzle)}), named(array.name),
-                     splits ? " + (" + index(repeats) + ")" : "", index(splits ? rest : place.offset));
+std::string Writer::condition(const Index& index) const {
+  return spelling.condition(index, [&](const std::string& name) { return value(name); });
 }
 
 }  // namespace warpsmith::codegen

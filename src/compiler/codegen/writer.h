@@ -11,6 +11,12 @@
 
 namespace warpsmith::codegen {
 
+/// What a kernel tells its reader, beside its note.
+struct Legend {
+  ModelNames names;
+  std::vector<std::string> tensors;  // a remark on each of the first parameters
+};
+
 /// The text of one kernel as it grows, with the names and subscripts of its values.
 class Writer {
  public:
@@ -47,11 +53,9 @@ class Writer {
   std::string packed(const std::string& name, const Bindings& moved = {}) const;
   std::string state(const std::string& name) const;
   std::string index(const Index& index) const;
-  std::string element(const schedule::Element& place) const;
-  std::string address(const schedule::Element& place) const { return spelling.address(element(place)); }
+  std::string condition(const Index& index) const;
   /// "if (guard) ", or nothing where it always holds.
-  std::string when(const Index& guard) const { return guard.is(1) ? "" : "if (" + index(guard) + ") "; }
-  std::string guard_argument(const Index& guard) const { return guard.is(1) ? "" : ", " + index(guard); }
+  std::string when(const Index& guard) const { return guard.is(1) ? "" : "if (" + condition(guard) + ") "; }
 
   const schedule::Symbol& symbol(const std::string& name) const { return facts.symbols.at(name); }
   int64_t extent(const std::string& axis) const { return axis.empty() ? 1 : symbol(axis).extent; }

@@ -17,6 +17,9 @@ namespace warpsmith {
 struct Executable {
   static constexpr size_t kMaxArguments = 512;
   static constexpr size_t kMaxTensorMaps = 24;
+  /// Vulkan promises no more blocks along an axis. A longer grid runs as rows of this many, of which the last is full
+  /// too.
+  static constexpr uint32_t kVulkanGridRow = 65535;
 
   /// Memory that lives for one run, at `offset` bytes into a workspace. Buffers whose lives don't meet may overlap.
   struct Scratch {
@@ -73,7 +76,7 @@ struct Executable {
 
   /// One translation unit. Sources compile side by side and are cached one by one.
   struct Source {
-    enum class Language : uint8_t { Cuda, Ptx };
+    enum class Language : uint8_t { Cuda, Ptx, Glsl };
     std::string name;
     std::string text;
     Language language = Language::Cuda;

@@ -354,8 +354,8 @@ class KernelValidator : public TensorRules {
     };
     if (size(kernel.grid) > INT_MAX) over_limit("the grid has {} blocks; the limit is {}", size(kernel.grid), INT_MAX);
     if (size(kernel.threads) > limits.block || volume(kernel.threads) % limits.subgroup != 0) {
-      refuse("a block has {} threads; it must be a multiple of {}, up to {}", size(kernel.threads), limits.subgroup,
-             limits.block);
+      over_limit("a block has {} threads; it must be a multiple of {}, up to {}", size(kernel.threads), limits.subgroup,
+                 limits.block);
     }
     const int largest_cluster = target.features().clusters ? limits.cluster_blocks : 1;
     if (kernel.cluster > largest_cluster || !divisible(length_of(kernel.grid), kernel.cluster)) {

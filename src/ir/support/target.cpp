@@ -111,12 +111,31 @@ Target Target::of(const Architecture& architecture) {
           .shared_bytes_per_block = architecture.shared_bytes_per_block};
 }
 
+Target Target::vulkan(int subgroup, int block, int shared_bytes, bool keeps_subnormals) {
+  Architecture row = nvidia({.threads_per_multiprocessor = 2048,
+                             .shared_bytes_per_block = shared_bytes,
+                             .flops = {.half = 256, .single = 256, .wide = 4},
+                             .glsl = true,
+                             .keeps_subnormals = keeps_subnormals,
+                             .mma = false,
+                             .bf16_and_tf32 = false,
+                             .simulated = false});
+  row.threads = {.subgroup = subgroup, .block = block, .resident_blocks = row.threads.resident_blocks};
+  Target target = of(row);
+  target.name = "Vulkan device";
+  target.described = std::make_shared<const Architecture>(row);
+  return target;
+}
+
 const Architecture& Target::features() const {
+  if (described) return *described;
   const Architecture* found = kArchitectures;
   for (const Architecture& each : kArchitectures) found = each.capability <= capability ? &each : found;
   return *found;
 }
 
-std::string Target::architecture() const { return fmt::format("sm_{}{}", capability, features().wgmma ? "a" : ""); }
+std::string Target::architecture() const {
+  return features().glsl ? "Vulkan" : fmt::format("sm_{}{}", capability, features().wgmma ? "a" : "");
+}
 
 }  // namespace warpsmith

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 
@@ -33,7 +34,8 @@ struct Memories {
   int vector_bytes = 0;  // the widest load or store of a thread
 };
 
-/// What the GPUs of one architecture can do. target.cpp has the table, and nothing else tells them apart.
+/// What the GPUs of one architecture can do. target.cpp has the table, and nothing else tells them apart. A Vulkan
+/// device describes its own row.
 struct Architecture {
   /// Dense operations a cycle on one multiprocessor.
   struct Rates {
@@ -46,8 +48,11 @@ struct Architecture {
   int threads_per_multiprocessor = 0;
   int shared_bytes_per_block = 0;
   Rates flops;
+  bool glsl = false;             // its kernels are GLSL, and not CUDA
+  bool keeps_subnormals = true;  // of float32
+  bool mma = true;
   bool bf16_and_tf32 = true;      // in MMAs, and bf16 in packed arithmetic
-  bool async_copies = true;       // cp.async
+  bool async_copies = true;       // cp.async, or copies that are done at once in its place
   bool clusters = false;          // with distributed shared memory
   bool dependent_launch = false;  // a kernel may start while the one ahead ends
   bool wgmma = false;             // with the TMA pipelines and setmaxnreg that feed it
@@ -58,7 +63,7 @@ struct Architecture {
   const Costs* costs = nullptr;
 
   /// Whether a warp's MMA takes operands of this float type.
-  bool has_mma(DType type) const { return type == DType::F16 || (bf16_and_tf32 && type != DType::F64); }
+  bool has_mma(DType type) const { return mma && (type == DType::F16 || (bf16_and_tf32 && type != DType::F64)); }
 };
 
 std::span<const Architecture> architectures();
@@ -73,17 +78,22 @@ struct Target {
   int64_t l2_bytes = int64_t{50} << 20;
   double bytes_per_second = 3.35e12;  // from the memory clock and bus width
   double cycles_per_second = 1.98e9;
+  std::shared_ptr<const Architecture> described;  // by the device itself
+  std::string toolchain;  // the compiler and the driver that make its machine code, unless that is NVRTC
 
   /// A GPU with this architecture's limits, and the default rates.
   static Target of(const Architecture& architecture);
 
-  /// The last row of the table that is no newer than this GPU.
+  /// A Vulkan device with these limits. Vulkan does not tell its rates, so they are the defaults.
+  static Target vulkan(int subgroup, int block, int shared_bytes, bool keeps_subnormals);
+
+  /// The row that the device described, or else the last of the table that is no newer than this GPU.
   const Architecture& features() const;
   int subgroup_size() const { return features().threads.subgroup; }
   const Memories& memories() const { return features().memories; }
   const TensorUnits& tensor_units() const { return *features().tensor_units; }
   const Costs& costs() const { return *features().costs; }
-  /// NVRTC's name for it, such as "sm_90a".
+  /// NVRTC's name for it, such as "sm_90a", or "Vulkan".
   std::string architecture() const;
 };
 

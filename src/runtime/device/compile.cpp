@@ -15,6 +15,7 @@
 #include "runtime/device/diagnosis.h"
 #include "runtime/device/nvrtc.h"
 #include "runtime/device/signatures.h"
+#include "runtime/device/spirv.h"
 #include "runtime/device/wire.h"
 #include "warpsmith/embedded.h"
 
@@ -31,9 +32,10 @@ std::vector<std::string> kernels_in(const Executable& executable, int source) {
 
 Binary described(Binary binary, const Executable::Source& source) {
   binary.name = source.name;
-  binary.key = digest(encode(source.name, binary.ptx, binary.cubin));
+  binary.key = digest(encode(source.name, binary.ptx, binary.cubin, binary.spirv));
   for (KernelInfo& kernel : binary.kernels) {
-    auto parameters = read_parameters(binary.ptx, kernel.symbol);
+    auto parameters =
+        binary.spirv.empty() ? read_parameters(binary.ptx, kernel.symbol) : read_spirv(binary.spirv).parameters;
     if (!parameters)
       fail_with({Failure::Compile, {Symptom::KernelName}}, "{} has no kernel named {}", source.name, kernel.name);
     kernel.parameters = std::move(*parameters);
@@ -50,6 +52,10 @@ Build build_of(const Executable::Source& source, const std::vector<std::string>&
     if (options.assemble_ptx) build.flags = {"-arch=" + options.target.architecture()};
     return build;
   }
+  if (source.language == Executable::Source::Language::Glsl) {
+    if (!options.builder) fail("{} is GLSL, which only a Vulkan device runs", source.name);
+    return {source.language, source.name, {source.text}, kernels, {options.target.toolchain}};
+  }
   const bool includes = !included_names(source.text).empty();
   const std::vector<std::string> toolkit = includes ? cuda_include_folders() : std::vector<std::string>();
   return {source.language, source.name, resolve_includes(source.name, source.text, toolkit), kernels,
@@ -64,12 +70,14 @@ Binary build_binary(const Executable::Source& source, const std::vector<std::str
   if (source.text.find('\0') != std::string::npos) fail("{} is not text: it holds a zero byte", source.name);
   const Build build = build_of(source, kernels, options);
   if (build.flags.empty()) return described(run_build(build), source);
-  const std::string key = encode(kWireVersion, compiler_version(), std::string(embedded::standard_headers()), build);
+  const bool by_nvidia = source.language != Executable::Source::Language::Glsl;
+  const std::string key =
+      encode(kWireVersion, by_nvidia ? compiler_version() : "", std::string(embedded::standard_headers()), build);
   const Cache cache;
   if (const auto stored = cache.get(options.cache, key)) return decode<Binary>(*stored);
   Binary binary = described(options.builder ? options.builder(build) : run_build(build), source);
   // PTX that nothing could assemble has not been vetted.
-  if (source.language == Executable::Source::Language::Cuda || !binary.log.empty())
+  if (source.language != Executable::Source::Language::Ptx || !binary.log.empty())
     cache.put(options.cache, key, encode(binary));
   return binary;
 }

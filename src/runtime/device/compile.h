@@ -38,6 +38,7 @@ struct Binary {
   std::string key;  // a digest of its code
   std::string ptx;
   std::string cubin;  // empty for a PTX source, and without CompileOptions::machine_code
+  std::string spirv;  // of a GLSL source, in the place of those two
   std::string log;
   std::vector<KernelInfo> kernels;
 

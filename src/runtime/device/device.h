@@ -10,7 +10,7 @@
 
 namespace warpsmith {
 
-/// A CUstream; null is the default stream. The simulator ignores it and runs at once.
+/// A CUstream; null is the default stream. Other devices ignore it and run at once.
 using Stream = void*;
 using InputPointers = std::span<const void* const>;
 using OutputPointers = std::span<void* const>;
@@ -21,7 +21,7 @@ class __attribute__((visibility("default"))) KernelFault : public Error {
   using Error::Error;
 };
 
-/// Device memory, aligned to 256 bytes. The simulator's is host memory.
+/// Device memory, aligned to 256 bytes. The host can read and write all but a CUDA device's.
 using Memory = std::shared_ptr<void>;
 
 /// An executable that is loaded on a device.
@@ -45,23 +45,30 @@ class Program {
   Compiled compiled_;
 };
 
-/// A GPU's primary context, whose memory and streams PyTorch shares, or the simulator.
+/// A GPU's primary context, whose memory and streams PyTorch shares, the simulator, or a Vulkan device.
 class Device {
  public:
   virtual ~Device() = default;
 
-  /// "cuda:N" or "sim", which `open_device` takes back.
+  /// "cuda:N", "vulkan:N" or "sim", which `open_device` takes back.
   virtual std::string name() const = 0;
   virtual bool simulated() const = 0;
+  /// Only such a device has streams, graphs and a timer. The others take the host's memory.
+  virtual bool is_cuda() const { return !simulated(); }
   /// Known without making a context, so compiling can start at once.
   virtual const Target& target() const = 0;
   /// What `load` needs.
-  CompileOptions compile_options() const { return {target(), !simulated(), simulated()}; }
+  virtual CompileOptions compile_options() const { return {target(), !simulated(), simulated()}; }
 
   virtual std::unique_ptr<Program> load(Compiled compiled) = 0;
 
   /// Undecided if there is no room.
   virtual Memory allocate(int64_t bytes) = 0;
+  /// The same for memory that only the device and the four functions below touch, which may be faster.
+  virtual Memory allocate_private(int64_t bytes) { return allocate(bytes); }
+  /// Promises that the host's memory stays as it is, so that a device which copies it for a run may keep the copy. The
+  /// promise ends with the result.
+  virtual Memory keep(const void* /*host*/, int64_t /*bytes*/) { return nullptr; }
   virtual int64_t free_bytes() = 0;
   /// These four are in order with the default stream. The host's memory may be used as soon as they return.
   virtual void upload(void* to, const void* host, int64_t bytes) = 0;

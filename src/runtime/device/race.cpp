@@ -24,7 +24,7 @@ class RotatingSets {
     const std::vector<TensorSpec>& outputs = executable.outputs;
     const int64_t input_bytes = sum_over(inputs, padded_bytes);
     const int64_t output_bytes = sum_over(outputs, padded_bytes);
-    inputs_.resize(device.simulated() ? 1 : sets_for(input_bytes));
+    inputs_.resize(device.is_cuda() ? sets_for(input_bytes) : 1);
     outputs_.resize(std::min<int64_t>(count(), sets_for(output_bytes)));
     memory_ = device.allocate(inputs_.size() * input_bytes + outputs_.size() * output_bytes);
     char* next = static_cast<char*>(memory_.get());
@@ -84,7 +84,7 @@ std::vector<Measurement> race_here(Device& device, std::vector<Compiled> candida
   };
   const auto call = [&](size_t c, Stream stream, int set) { sets.run(*programs[c], set, workspace.get(), stream); };
 
-  if (device.simulated() || !can_repeat(candidates[0].executable)) {
+  if (!device.is_cuda() || !can_repeat(candidates[0].executable)) {
     std::vector<Measurement> results(candidates.size());
     for (size_t c = 0; c < results.size(); ++c) {
       try {
@@ -92,7 +92,7 @@ std::vector<Measurement> race_here(Device& device, std::vector<Compiled> candida
         call(c, nullptr, static_cast<int>(c));
         device.synchronize();
       } catch (const Error& error) {
-        if (!device.simulated() && dynamic_cast<const KernelFault*>(&error) != nullptr) throw;
+        if (device.is_cuda() && dynamic_cast<const KernelFault*>(&error) != nullptr) throw;
         results[c] = {error.what()};
       }
     }

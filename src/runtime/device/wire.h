@@ -19,7 +19,7 @@
 namespace warpsmith {
 
 /// Raise it when a `fields` function changes.
-constexpr int kWireVersion = 4;
+constexpr int kWireVersion = 5;
 
 inline auto fields(TensorSpec& v) { return std::tie(v.name, v.dtype, v.shape, v.strides, v.alignment); }
 inline auto fields(Executable::Scratch& v) { return std::tie(v.spec, v.offset, v.zeroed); }
@@ -43,7 +43,7 @@ inline auto fields(InputRule& v) { return std::tie(v.range, v.scale, v.weight, v
 inline auto fields(Resources& v) { return std::tie(v.registers, v.shared_bytes, v.stack_bytes, v.spill_bytes); }
 inline auto fields(KernelInfo::Parameter& v) { return std::tie(v.kind, v.bytes); }
 inline auto fields(KernelInfo& v) { return std::tie(v.name, v.symbol, v.parameters, v.resources); }
-inline auto fields(Binary& v) { return std::tie(v.name, v.key, v.ptx, v.cubin, v.log, v.kernels); }
+inline auto fields(Binary& v) { return std::tie(v.name, v.key, v.ptx, v.cubin, v.spirv, v.log, v.kernels); }
 inline auto fields(Compiled& v) { return std::tie(v.executable, v.binaries); }
 
 /// Bytes that don't decode.

@@ -153,7 +153,7 @@ void Family::add_covering(const Source& source, Box box, const Extents& example)
   Graph graph = from_where_it_exists(source, box);
   Box built = box;
   // With no GPU, code for sizes that are too large to simulate is made to hold for small ones too, and judged there.
-  if (device_->simulated() && !options_.will_run) {
+  if (!device_->is_cuda() && !options_.will_run) {
     const Extents lows = transformed(built, &Span::low);
     for (Span& span : built) span = span.low < span.high ? Span::through(span.low, {1, span.high}, span.unit) : span;
     built = source.domain.holds(lows) ? source.domain.narrowed(built, lows) : box;

@@ -55,7 +55,7 @@ class MemberJob : public Job {
   Planning plan() override {
     const Target& target = device_->target();
     Planning planning = plan_regions(cut_graph(member_.graph, target, options_.deterministic), target);
-    const size_t raced = device_->simulated() ? 1 : std::max(options_.plans_per_region, 1);
+    const size_t raced = device_->is_cuda() ? std::max(options_.plans_per_region, 1) : 1;
     parallel_for(planning.tasks.size(), [&](size_t n) { keep_in_bounds(planning.tasks[n].plans, raced); });
     return planning;
   }
@@ -79,11 +79,11 @@ class MemberJob : public Job {
     const Graph graph = member_.graph_at(values);
     const double steps = element_steps(graph);
     const auto room = static_cast<double>(device_->free_bytes());
-    if ((device_->simulated() ? bytes_of_ports(graph) : judged_bytes(graph)) > room) return false;
+    if ((device_->is_cuda() ? judged_bytes(graph) : bytes_of_ports(graph)) > room) return false;
     if (!options_.will_run || !example_)
-      return steps <= (device_->simulated() ? kMostSimulatedSteps / 4 : kMostJudgedSteps);
+      return steps <= (device_->is_cuda() ? kMostJudgedSteps : kMostSimulatedSteps / 4);
     const Graph own = member_.graph_at(*example_);
-    return steps <= std::max(device_->simulated() ? kMostStepsWhileWaiting : kMostJudgedSteps, element_steps(own)) &&
+    return steps <= std::max(device_->is_cuda() ? kMostJudgedSteps : kMostStepsWhileWaiting, element_steps(own)) &&
            judged_bytes(graph) <= judged_bytes(own) + kMostBorrowedBytes;
   }
 

@@ -18,9 +18,11 @@ struct SimulatorOptions {
   std::function<void(const std::vector<std::string>&)> on_instructions;
 };
 
-/// "cuda", "cuda:N", "sim", or "auto" for the first GPU if there is one and the simulator if not. A GPU that is asked
-/// for and missing is Undecided. Opening a GPU again gives the same object.
+/// "cuda", "cuda:N", "vulkan", "vulkan:N", "sim", or "auto" for the first CUDA GPU if there is one and the simulator if
+/// not. A GPU that is asked for and missing is Undecided. Opening a GPU again gives the same object.
 std::shared_ptr<Device> open_device(std::string_view name = "auto");
+/// A line for each Vulkan device. Undecided, with the cause, if none can run kernels.
+std::vector<std::string> describe_vulkan_devices();
 std::shared_ptr<Device> open_simulator(SimulatorOptions options);
 
 }  // namespace warpsmith

@@ -4,6 +4,7 @@
 
 #include "ir/support/text.h"
 #include "runtime/device/gpu.h"
+#include "runtime/device/spirv.h"
 #include "verify/judge/sample.h"
 
 namespace warpsmith {
@@ -152,10 +153,11 @@ CallReport ProgramCandidate::call(const Arena& arena, bool watch_closely) {
                               .threads = static_cast<int>(launch.block[0] * launch.block[1] * launch.block[2]),
                               .dynamic_shared_bytes = static_cast<int>(launch.shared_bytes),
                               .resources = kernel.resources});
-    for (std::string& name : instructions_in(program->compiled().binaries[launch.source]->ptx, kernel.symbol))
-      report.instructions.push_back(std::move(name));
+    const Binary& binary = *program->compiled().binaries[launch.source];
+    for (std::string& name : instructions_in(binary.ptx, kernel.symbol)) report.instructions.push_back(std::move(name));
+    report.uses_atomics = report.uses_atomics || (!binary.spirv.empty() && read_spirv(binary.spirv).uses_atomics);
   }
-  report.uses_atomics = has_atomics(report.instructions);
+  report.uses_atomics = report.uses_atomics || has_atomics(report.instructions);
   return report;
 }
 

@@ -14,7 +14,8 @@ namespace warpsmith {
 namespace {
 
 Budgets budgets_for(const Device& device, const Domain& domain) {
-  if (!device.simulated()) return {0x1p20, 0x1p23, INFINITY, {0x1p-11, 0}};
+  if (device.is_cuda()) return {0x1p20, 0x1p23, INFINITY, {0x1p-11, 0}};
+  if (!device.simulated()) return {0x1p17, 0x1p21, INFINITY, {0x1p-6, 0}};  // the reference runs on the host
   if (!domain.interpreted) return {0x1p17, 0x1p21, 0x1p25, {0x1p-6, 0}};
   return {0x1p15, 0x1p19, 0x1p23};
 }

@@ -6,6 +6,12 @@ namespace warpsmith::codegen {
 
 using namespace schedule;
 
+namespace {
+
+std::string shared_memory(int64_t byte) { return byte == 0 ? "ws_shared" : fmt::format("ws_shared + {}", byte); }
+
+}  // namespace
+
 std::string CudaWriter::function(const Legend* legend, bool as_task) {
   if (legend != nullptr) comment(kernel.note);
   signature(legend, as_task);
@@ -77,19 +83,18 @@ void CudaWriter::await_cluster() {
   if (!std::exchange(cluster_started_, true)) line("ws::await_cluster_started();");
 }
 
-void CudaWriter::pass_elements(const std::string& call, const std::string& counter,
-                               const std::function<std::string()>& element) {
-  open(fmt::format("{}[&](int {})", call, counter));
+void CudaWriter::pass_elements(const std::string& call, const Elements& elements) {
+  open(fmt::format("{}[&](int {})", call, elements.counter));
   const size_t opened = text.size();
-  const std::string result = element();
+  const std::string result = elements.element();
   const bool is_short = text.size() == opened;
   line("return {};", result);
   close(");");
   if (is_short) text.replace(opened - 1, std::string::npos, " return " + result + "; });\n");
 }
 
-std::string CudaWriter::shared_memory(int64_t byte) const {
-  return byte == 0 ? "ws_shared" : fmt::format("ws_shared + {}", byte);
+std::string CudaWriter::exchange_argument(std::optional<int64_t> byte) const {
+  return byte ? ", " + shared_memory(*byte) : "";
 }
 
 // The shuffle shows the compiler that a warp agrees on the value, so roles and descriptors cost no thread's registers.

@@ -9,12 +9,6 @@ namespace warpsmith::codegen {
 
 const Spelling& cuda_spelling();
 
-/// What a kernel tells its reader, beside its note.
-struct Legend {
-  ModelNames names;
-  std::vector<std::string> tensors;  // a remark on each of the first parameters
-};
-
 /// The name of a kernel's function.
 inline std::string kernel_symbol(const schedule::Kernel& kernel) { return kernel.name + "_kernel"; }
 /// The function of a kernel that the validator has passed, for `with_helpers`. With no legend it has no comments.

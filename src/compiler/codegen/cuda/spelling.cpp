@@ -51,7 +51,7 @@ class CudaSpelling : public Spelling {
     return digits + (digits.find_first_of(".e") == std::string::npos ? ".0f" : "f");
   }
 
-  std::string application(Op op, const std::vector<std::string>& operands, DType from, DType to, bool approximate,
+  std::string application(Op op, const Words& operands, DType from, DType to, bool approximate,
                           bool pinned) const override {
     if (converts(op)) return conversion(op, operands[0], from, to);
     if (op == Op::Where) return fmt::format("{} ? {} : {}", operands[0], operands[1], operands[2]);
@@ -79,21 +79,24 @@ class CudaSpelling : public Spelling {
     return call("ws", name);
   }
 
-  std::string helper(std::string_view name, const std::vector<std::string>& constants) const override {
+  std::string helper(std::string_view name, const Words& constants, const Words& /*deduced*/) const override {
     return "ws::" + instance(name, constants);
   }
-  std::string method(const std::string& object, std::string_view name,
-                     const std::vector<std::string>& constants) const override {
+  std::string method(const std::string& /*type*/, const std::string& object, std::string_view name,
+                     const Words& constants) const override {
     return object + "." + instance(name, constants) + "(";
   }
-  std::string fields(const std::vector<std::string>& values) const override { return "{" + join(values) + "}"; }
-  std::string address(const std::string& element) const override { return "&" + element; }
+  std::string object(const std::string& type, const Words& fields) const override {
+    return type + "{" + join(fields) + "}";
+  }
+  std::string empty_states(const std::string& /*type*/, int64_t /*count*/) const override { return ""; }
+  bool is_strict() const override { return false; }
   std::string unroll(std::optional<int> times) const override {
     return times ? fmt::format("#pragma unroll {}", *times) : "#pragma unroll";
   }
 
  private:
-  static std::string instance(std::string_view name, const std::vector<std::string>& constants) {
+  static std::string instance(std::string_view name, const Words& constants) {
     return std::string(name) + (constants.empty() ? "" : "<" + join(constants) + ">");
   }
 

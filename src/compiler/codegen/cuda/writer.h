@@ -5,7 +5,8 @@
 
 namespace warpsmith::codegen {
 
-/// kernel.cpp has the function around the walk, and instructions.cpp the statements that are NVIDIA's own.
+/// kernel.cpp has the function around the walk, accesses.cpp its memory accesses, and instructions.cpp the statements
+/// that are NVIDIA's own.
 class CudaWriter : public Walk {
  public:
   CudaWriter(const schedule::Kernel& kernel, const schedule::Facts& facts, ModelNames names)
@@ -17,13 +18,24 @@ class CudaWriter : public Walk {
   void instruction(const schedule::Action& action) override;
   void enter(const schedule::Role& role) override;
   void await_cluster() override;
-  void pass_elements(const std::string& call, const std::string& counter,
-                     const std::function<std::string()>& element) override;
-  std::string shared_memory(int64_t byte) const override;
+  void pass_elements(const std::string& call, const Elements& elements) override;
+  std::string read(const schedule::Element& from, int width, const Index& guard) const override;
+  std::string store_one(const schedule::Store& x) const override;
+  std::string store_vector(const schedule::Store& x) const override;
+  std::string exchange_argument(std::optional<int64_t> byte) const override;
+  std::string call_on_shared(std::string_view helper, schedule::Names constants, int64_t /*count*/,
+                             const std::string& first, const std::string& array) const override {
+    return fmt::format("{}({}, {}", spelling.helper(helper, constants), first, named(array));
+  }
   std::string thread_digit(const std::string& digit, const Index& stride) const override;
 
   void signature(const Legend* legend, bool as_task);
   void body(bool as_task);
+
+  std::string element(const schedule::Element& place) const;
+  std::string address(const schedule::Element& place) const { return "&" + element(place); }
+  std::string load_address(const schedule::Element& from) const;
+  std::string guard_argument(const Index& guard) const { return guard.is(1) ? "" : ", " + condition(guard); }
 
   void issue(const schedule::Apply& x);
   void issue(const schedule::Pack& x);

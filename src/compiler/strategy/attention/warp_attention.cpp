@@ -176,6 +176,7 @@ class WarpAttention {
 }  // namespace
 
 void offer_warp_attention(const Region& given, const Context& context, Plans& plans) {
+  if (!context.target.features().mma) return;
   const Region region = as_attention_takes(given);
   std::optional<AttentionForm> form = find_attention(region, context.approximate);
   if (!form) return;

@@ -211,7 +211,7 @@ class Grouping {
 
 void offer_grouped_gemms(const Region& region, const Context& context, Plans& plans) {
   const std::optional<Routing> routing = region.has(Term::Kind::Lookup) ? find_routing(region) : std::nullopt;
-  if (!routing) return;
+  if (!routing || !context.target.features().mma) return;
   const TensorUnits& units = context.target.tensor_units();
   const int64_t usual_rows = volume(routing->routed) / region.terms[routing->key].bound.constant();
   const int64_t lowest = units.fragment.rows();

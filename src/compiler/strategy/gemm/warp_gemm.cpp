@@ -214,7 +214,7 @@ std::optional<Gemm> find_warp_gemm(const Region& region, const Context& context)
 }  // namespace
 
 void offer_warp_gemms(const Region& original, const Context& context, Plans& plans) {
-  if (column_gemms(original).empty()) return;
+  if (!context.target.features().mma || column_gemms(original).empty()) return;
   Region region = with_merged_fields(original);
   std::optional<Gemm> gemm = find_warp_gemm(region, context);
   const auto is_paired = [&](TermId id) { return dequantizes_in_pairs(region.terms, id, gemm->type); };

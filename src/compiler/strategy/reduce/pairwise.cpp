@@ -87,8 +87,14 @@ class Pairwise {
 
   void walk_depth(const States& states, const std::vector<TermId>& elements) {
     const Target& target = builder_.target;
-    const int64_t depth = std::min<int64_t>(target.memories().line_bytes / pairs_.element_bytes,
-                                            std::max(run_.extent, next_power_of_two(volume(pairs_.depth))));
+    const Memories& memories = target.memories();
+    int64_t line = memories.line_bytes;
+    // Two stages must fit, with their padding.
+    const int64_t lines = 2 * (tile_.rows.count + tile_.columns.count);
+    while (line > memories.vector_bytes && lines * (line + memories.vector_bytes) > target.shared_bytes_per_block)
+      line /= 2;
+    const int64_t depth =
+        std::min(line / pairs_.element_bytes, std::max(run_.extent, next_power_of_two(volume(pairs_.depth))));
     CopyRing ring(tile_, pairs_.depth, {.depth = depth, .run = run_.extent, .readers = 1});
     ring.add(elements, own_row(), own_column());
     ring.start(kPairwiseStages, target.shared_bytes_per_block / 2);

@@ -18,7 +18,7 @@ constexpr int64_t kPastInt32 = (int64_t{1} << 31) + (1 << 20);
 
 /// `tiny` with one group just past the largest power of two that is affordable, or else at it.
 std::optional<Point> stretched(Session& session, const Point& tiny, size_t group, int64_t longest) {
-  const double budget = (session.device().simulated() ? 1 : 4) * session.budgets().extended;
+  const double budget = (session.device().is_cuda() ? 4 : 1) * session.budgets().extended;
   for (int64_t size = longest; size >= kShortestCliff; size /= 2) {
     Point point = tiny;
     point[group] = size;
@@ -93,7 +93,7 @@ GateResult cliffs(Session& session) {
     elements = kPastInt32;
   } else if (holds_at(session, kPastAnyGrid, true)) {
     elements = kPastAnyGrid;
-  } else if (!session.device().simulated() && holds_at(session, kPastCommonGrids, false)) {
+  } else if (session.device().is_cuda() && holds_at(session, kPastCommonGrids, false)) {
     elements = kPastCommonGrids;
   }
   if (elements > 0) tried += fmt::format("{}tensors of {} elements", tried.empty() ? "" : "; ", elements);
