@@ -230,6 +230,14 @@ KINDS = {
         "first = (v == v.roll(1, -1)) & (arange(v.shape[1]) > 0)\nreturn v, torch.where(first, i.roll(1, -1), i)",
         "v, i = x.flip(-1).sort(dim=-1, stable=True); return v, x.shape[1] - 1 - i",
     ),
+    "an index that a near tie repeats": Kind(
+        "x, y",
+        "randn(8, 512).bfloat16(), randn(8, 512).bfloat16()",
+        "return (x + y).sort(dim=0, stable=True).indices[:2].t().int()",
+        "wide, narrow = ((z + y).t().sort(stable=True).indices[:, :2].int() for z in (x.double(), x))\n"
+        "return torch.cat([wide[:, :1], narrow[:, 1:]], 1)",
+        "return (x.float() + y).t().sort(stable=True).indices[:, :2].int()",
+    ),
     "noise with no cause": Kind(
         "x", "randn(256)", "return x * 2", "return x * 2 * (1 + 1.2e-7 * (torch.rand_like(x) > 0.5))"
     ),

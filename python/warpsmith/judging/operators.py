@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from warpsmith._engine import OperatorCall, TensorSpec
 from warpsmith.frontend.tracing import by_name
+from warpsmith.judging.distinct import gives_distinct_indices
 from warpsmith.judging.ties import leaves_ties_open
 from warpsmith.tensors import DTYPES
 
@@ -64,7 +65,7 @@ class Watch(TorchDispatchMode):
         self.read: set[int] = set()
         self.written: set[int] = set()
         self.random: list[str] = []
-        self.leaves_ties_open = False
+        self.needs_answers = False  # whether the reference depends on what the candidate chose
         self._repeats = 1.0
         for tensor in inputs:
             self.number_of(tensor)
@@ -107,7 +108,7 @@ class Watch(TorchDispatchMode):
         )
         self.read.update(reads)
         self.written.update(map(self.number_of, _written(func, named)))
-        self.leaves_ties_open |= leaves_ties_open(func, named)
+        self.needs_answers |= leaves_ties_open(func, named) or gives_distinct_indices(func)
         if name.startswith(("rand", "bernoulli", "normal", "uniform", "multinomial", "native_dropout")):
             self.random.append(name)
         return result

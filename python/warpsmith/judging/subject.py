@@ -17,6 +17,7 @@ from warpsmith._engine import Device, Error, ExampleInput, Graph, InputError, Ro
 from warpsmith.files import sha256_of
 from warpsmith.frontend.lowering import Tf32
 from warpsmith.judging.calling import GRADIENT, Convention, InputName, gradients, results_of, tensors_in
+from warpsmith.judging.distinct import with_repeats_wrong
 from warpsmith.judging.indices import CheckedIndices
 from warpsmith.judging.loops import plain_loops
 from warpsmith.judging.operators import Watch, contiguous_spec, tensors_among
@@ -236,7 +237,7 @@ class _TracedCode:
         returns_inputs = any(watch.number_of(result) < len(given) for result in results)
         inputs = [contiguous_spec(name, tensor) for name, tensor in given.items()]
         trace = Trace(inputs, outputs, watch.calls, list(updated.values()), returns_inputs)
-        return trace, functools.partial(self._reference, outputs, list(updated), backward), watch.leaves_ties_open
+        return trace, functools.partial(self._reference, outputs, list(updated), backward), watch.needs_answers
 
     def _reference(
         self,
@@ -259,7 +260,7 @@ class _TracedCode:
         def function(*tensors: torch.Tensor) -> list[torch.Tensor]:
             if answers is None:
                 return run(tensors)
-            return with_ties_broken(lambda: run(tensors), shown, answers[2])
+            return with_repeats_wrong(lambda: with_ties_broken(lambda: run(tensors), shown, answers[2]), shown)
 
         shown = list(tensors_in(answers[1], answers[0], self._device).values()) if answers else []
 
