@@ -513,14 +513,30 @@ def test_a_result_leaves_another_branch_to_pytorch(function: Any) -> None:
         assert_same([outcome(result, *state) for state in STATES], [outcome(function, *state) for state in STATES])
 
 
-def test_a_branch_on_inference_mode_is_left_to_pytorch_and_not_exported(tmp_path: Path) -> None:
+@pytest.mark.parametrize(
+    "asks",
+    [
+        lambda x: torch.is_inference_mode_enabled(),
+        lambda x, by_name=torch.is_inference_mode_enabled: by_name(),
+        lambda x: (x + 1).is_inference() and not torch.is_inference(x),
+    ],
+)
+def test_a_branch_on_inference_mode_is_left_to_pytorch_and_not_exported(asks: Any, tmp_path: Path) -> None:
     x = torch.ones(4)
-    result = warpsmith.optimize(lambda x: x * (2 if torch.is_inference_mode_enabled() else 3), x)
+    result = warpsmith.optimize(lambda x: x * (2 if asks(x) else 3), x)
     assert_same(result(x), x * 3)
     with torch.inference_mode(), pytest.warns(FallbackWarning, match="is_inference_mode_enabled"):
         assert_same(result(x), x * 2)
     with pytest.raises(warpsmith.Unsupported, match="is_inference_mode_enabled"):
         result.export(tmp_path / "export")
+
+
+def test_a_branch_on_an_inference_tensor_is_left_to_pytorch_outside_the_mode() -> None:
+    result = warpsmith.optimize(lambda x: x * (2 if x.is_inference() else 3), torch.ones(4))
+    with torch.inference_mode():
+        x = torch.ones(4)
+    with pytest.warns(FallbackWarning, match="is_inference"):
+        assert_same(result(x), x * 2)
 
 
 @pytest.mark.parametrize("kind", ["kernels", "PyTorch's operators", "result"])

@@ -8,16 +8,14 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
-from torch import fx
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.autograd.function import BackwardCFunction
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import _disable_current_modes
 
-from warpsmith.frontend.control_flow import ControlFlow
 from warpsmith.frontend.substitutes import Substituting
-from warpsmith.frontend.tracing import constant_of, new_fake_mode, trace
+from warpsmith.frontend.tracing import new_fake_mode, trace
+from warpsmith.problems.outlines import computes_as
 from warpsmith.problems.problem import Problem
 from warpsmith.problems.state import Model
 from warpsmith.user_code import quiet
@@ -26,7 +24,7 @@ _REQUIRES_GRAD = torch._C.TensorBase.requires_grad.__get__  # type: ignore[attr-
 _HISTORY = [getattr(torch._C.TensorBase, name).__get__ for name in ("grad_fn", "is_leaf")]
 _NEEDS_GRAD: Any = torch._C._FunctionBase.needs_input_grad
 # Code with more ways through its branches is taken to depend on what it asks.
-_MOST_TRACES = 16
+MOST_TRACES = 16
 
 
 class Watched(NamedTuple):
@@ -40,17 +38,16 @@ class _Answering(TorchFunctionMode):
     """Tells the code that its n-th tensor of those it asks about requires a gradient, if `answers[n]`. None really
     does, so PyTorch chooses the same operators as ever."""
 
-    def __init__(self, answers: Sequence[bool], inputs: Sequence[torch.Tensor], inference: bool) -> None:
+    def __init__(self, answers: Sequence[bool], inputs: Sequence[torch.Tensor]) -> None:
         super().__init__()
-        self._answers, self._inputs, self._inference = answers, inputs, inference
+        self._answers, self._inputs = answers, inputs
         self.asked: dict[tuple[int, int], Any] = {}  # it holds them, so that their ids stay their own
-        self.asks_for_inference = False
         self.sources: set[int] = set()  # the inputs on which the true answers depend
         self.reads_history = False
         self.tracked: list[Any] = []  # the calls that autograd would record
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if (func == _REQUIRES_GRAD or func in _HISTORY) and not _is_called_by_pytorch():
+        if (func == _REQUIRES_GRAD or func in _HISTORY) and not is_called_by_pytorch():
             return self._answer(func, args[0])
         # A weight that the code finds for itself is real.
         args, kwargs = pytree.tree_map_only(torch.Tensor, _without_gradient, (args, kwargs or {}))
@@ -77,7 +74,7 @@ class _Answering(TorchFunctionMode):
     @contextlib.contextmanager
     def with_other_questions(self) -> Iterator[None]:
         """Those that reach no mode. Other threads get the true answers."""
-        thread, is_enabled = threading.get_ident(), torch.is_inference_mode_enabled
+        thread = threading.get_ident()
 
         def needs_input_grad(ctx: Any) -> Any:
             needed = _NEEDS_GRAD.__get__(ctx)
@@ -86,17 +83,8 @@ class _Answering(TorchFunctionMode):
             self.sources |= set(range(len(self._inputs)))
             return tuple(self._answer_for(ctx, n) for n in range(len(needed)))
 
-        def is_inference_mode_enabled() -> bool:
-            if threading.get_ident() != thread or _is_called_by_pytorch():
-                return is_enabled()
-            self.asks_for_inference = True
-            return self._inference or is_enabled()
-
         asking = property(needs_input_grad, _NEEDS_GRAD.__set__)
-        with (
-            mock.patch.object(BackwardCFunction, "needs_input_grad", asking),
-            mock.patch.object(torch, "is_inference_mode_enabled", is_inference_mode_enabled),
-        ):
+        with mock.patch.object(BackwardCFunction, "needs_input_grad", asking):
             yield
 
 
@@ -104,10 +92,10 @@ def _without_gradient(x: torch.Tensor) -> torch.Tensor:
     return x.detach() if not isinstance(x, FakeTensor) and x.requires_grad else x
 
 
-def _is_called_by_pytorch() -> bool:
+def is_called_by_pytorch() -> bool:
     """Its own code computes the same whatever it is told."""
     frame = inspect.currentframe().f_back  # type: ignore[union-attr]
-    while frame and frame.f_code.co_name in ("__torch_function__", "is_inference_mode_enabled"):
+    while frame and frame.f_code.co_name == "__torch_function__":
         frame = frame.f_back
     return frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "torch"
 
@@ -115,14 +103,12 @@ def _is_called_by_pytorch() -> bool:
 class _Run:
     """One trace. It has no module if the code raised."""
 
-    def __init__(
-        self, problem: Problem, model: Model, grad_mode: bool, answers: Sequence[bool] = (), inference: bool = False
-    ) -> None:
+    def __init__(self, problem: Problem, model: Model, grad_mode: bool, answers: Sequence[bool] = ()) -> None:
         function, mode = problem.as_function(model), new_fake_mode()
         self.answers, self.module = answers, None
 
         def answered(*tensors: torch.Tensor) -> list[torch.Tensor]:
-            self.seen = _Answering(answers, tensors, inference)
+            self.seen = _Answering(answers, tensors)
             with self.seen, self.seen.with_other_questions(), Substituting():
                 return function(*tensors)
 
@@ -130,42 +116,23 @@ class _Run:
             self.module = trace(answered, problem.fake_inputs(mode, None), mode).module
 
     def other_answers(self) -> Iterator[list[bool]]:
-        for count in range(len(self.answers), len(self.seen.asked)):
-            yield [*self.answers, *[False] * (count - len(self.answers)), True]
+        return other_answers(self.answers, len(self.seen.asked))
 
     def computes_as(self, other: "_Run") -> bool:
-        if self.module is None or other.module is None:
-            return self.module is other.module
-        (steps, constants), (other_steps, other_constants) = _outline(self.module), _outline(other.module)
-        with _disable_current_modes():
-            return steps == other_steps and all(map(_is_equal, constants, other_constants))
+        return computes_as(self.module, other.module)
 
 
-def _outline(module: fx.GraphModule) -> tuple[str, list[Any]]:
-    places = {node: f"%{place}" for place, node in enumerate(module.graph.nodes)}
-    calls: list[Any] = []
-    constants = [constant_of(module, node) for node in module.graph.find_nodes(op="get_attr")]
-    for node in places:
-        target: Any = node.op == "call_function" and node.target
-        if isinstance(target, ControlFlow):
-            inner = [_outline(function) for function in target.functions]
-            target = target.__name__, target.groups, [steps for steps, _ in inner]
-            constants += [constant for _, own in inner for constant in own]
-        calls.append((target, fx.map_arg((node.args, node.kwargs), places.__getitem__)))
-    return repr(calls), constants
-
-
-def _is_equal(a: Any, b: Any) -> bool:
-    if a is b or not torch.is_tensor(a):
-        return True
-    return (a.shape, a.dtype) == (b.shape, b.dtype) and bool(((a == b) | (a.isnan() & b.isnan())).all())
+def other_answers(answers: Sequence[bool], asked: int) -> Iterator[list[bool]]:
+    """After a run in which all questions beyond `answers` got a no."""
+    for count in range(len(answers), asked):
+        yield [*answers, *[False] * (count - len(answers)), True]
 
 
 def watched_by(problem: Problem, model: Model, grad_mode: bool) -> Watched:
     """Tries every answer to the code's questions."""
     first = _Run(problem, model, grad_mode)
     runs, pending = [first], list(first.other_answers())
-    while pending and len(runs) < _MOST_TRACES:
+    while pending and len(runs) < MOST_TRACES:
         runs.append(_Run(problem, model, grad_mode, pending.pop()))
         pending += runs[-1].other_answers()
     alike = all(
@@ -185,11 +152,6 @@ def _tracked_under_no_grad(problem: Problem, model: Model) -> set[int]:
         sources = gradient_sources(torch.no_grad()(problem.as_function(model)), problem.fake_inputs(mode, None))
         return {place for places in sources for place in places}
     return set(range(len(problem.traced_inputs)))
-
-
-def branches_on_inference_mode(problem: Problem, model: Model) -> bool:
-    inside = _Run(problem, model, False, inference=True)
-    return inside.seen.asks_for_inference and not inside.computes_as(_Run(problem, model, False))
 
 
 def gradient_sources(function: Model, fakes: Sequence[torch.Tensor]) -> list[list[int]]:

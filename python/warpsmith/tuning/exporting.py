@@ -23,7 +23,8 @@ from warpsmith.frontend.control_flow import has_control_flow
 from warpsmith.frontend.substitutes import Substituting
 from warpsmith.frontend.symbols import Sizes
 from warpsmith.frontend.tracing import aten, new_fake_mode, trace
-from warpsmith.problems.autograd_state import branches_on_inference_mode, gradient_sources, watched_by
+from warpsmith.problems.autograd_state import gradient_sources, watched_by
+from warpsmith.problems.inference_mode import BRANCHES_ON_INFERENCE, branches_on_inference_mode
 from warpsmith.problems.problem import Problem
 from warpsmith.problems.state import Model
 from warpsmith.tensors import TORCH_DTYPES, empty, engine_device
@@ -70,7 +71,7 @@ def export(
         return []
     _engine.check_export_folder(folder)
     if branches_on_inference_mode(problem, model):
-        raise Unsupported(f"{problem.name} branches on torch.is_inference_mode_enabled(), which an export can't check")
+        raise Unsupported(f"{problem.name} {BRANCHES_ON_INFERENCE}, which an export can't check")
     description, files, notes = _describe(problem, model, family)
     passes = _add_passes(description, notes, problem, model, training)
     names = _argument_names(problem, model)

@@ -22,7 +22,8 @@ from warpsmith.frontend.partition import Fallback, FallbackWarning
 from warpsmith.frontend.substitutes import Substituting
 from warpsmith.frontend.tracing import fake_like, new_fake_mode
 from warpsmith.judging.reference import Function
-from warpsmith.problems.autograd_state import Watched, branches_on_inference_mode, gradient_sources, watched_by
+from warpsmith.problems.autograd_state import Watched, gradient_sources, watched_by
+from warpsmith.problems.inference_mode import BRANCHES_ON_INFERENCE, branches_on_inference_mode
 from warpsmith.problems.problem import KEY, SETS_GENERATOR, Problem
 from warpsmith.problems.state import Model, modes_of, put, rebind, state_of
 from warpsmith.tensors import TORCH_DTYPES, same_strides
@@ -195,11 +196,11 @@ class Result:
         return self._overlap_in(tuple(given[name] for name in problem.traced_inputs)) if problem.mutated else None
 
     def _other_branch(self, model: Model, given: dict[str, torch.Tensor]) -> str | None:
-        if torch.is_inference_mode_enabled():
+        if torch.is_inference_mode_enabled() or any(given[name].is_inference() for name in self._problem.traced_inputs):
             if (modes := modes_of(model)) not in self._differs_in_inference:
                 self._differs_in_inference[modes] = branches_on_inference_mode(self._problem, model)
             if self._differs_in_inference[modes]:
-                return "it branches on torch.is_inference_mode_enabled(), and its kernels are for torch.no_grad()"
+                return f"it {BRANCHES_ON_INFERENCE}, and its kernels are for ordinary tensors under torch.no_grad()"
         grad_mode = torch.is_grad_enabled()
         if not grad_mode and not any(given[name].requires_grad for name in self._problem.traced_inputs):
             return None
