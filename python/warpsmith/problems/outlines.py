@@ -37,7 +37,9 @@ def _outline(module: fx.GraphModule) -> tuple[str, list[Any]]:
             inner = [_outline(function) for function in target.functions]
             target = target.__name__, target.groups, [steps for steps, _ in inner]
             constants += [constant for _, own in inner for constant in own]
-        calls.append((target, fx.map_arg((node.args, node.kwargs), places.__getitem__)))
+        # The default dtype shows only here.
+        dtype = getattr(node.meta.get("val"), "dtype", None)
+        calls.append((target, dtype, fx.map_arg((node.args, node.kwargs), places.__getitem__)))
     return repr(calls), constants
 
 

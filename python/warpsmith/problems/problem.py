@@ -25,6 +25,7 @@ from warpsmith.frontend.substitutes import Substituting
 from warpsmith.frontend.symbols import Sizes, is_symbolic
 from warpsmith.frontend.tracing import constant_of, fake_like, new_fake_mode, placeholders, results, trace
 from warpsmith.problems.dropout import WithoutDropout, without_dropout
+from warpsmith.problems.outlines import are_equal, computes_as
 from warpsmith.problems.second_call import second_call
 from warpsmith.problems.state import (
     Model,
@@ -57,6 +58,7 @@ class Source:
     without_dropout: bool = False
     keyed: bool = False  # whether its random numbers may come from a key, in place of PyTorch's operators
     recorded: tuple[Path, ...] = ()  # places in the model whose tensors after a call count as results
+    is_shared: bool = False  # whether the model is the user's own object, which they may change between calls
 
     def call(self, model: Model, inputs: Sequence[Any], state: dict[str, torch.Tensor] | None = None) -> Any:
         """Runs `model` as the problem defines it, with `state` in place of its own parameters and buffers."""
@@ -141,12 +143,34 @@ class Problem:
 
     def describes(self, model: Model) -> bool:
         """Whether the model, as it is now, still has these graphs."""
+        now = self._traced_again(model)
+        return now is not None and self._has_graphs_of(now) and self._computes_as(now)
+
+    def computes_as_now(self, model: Model) -> bool:
+        """The same, except that TF32 may have been switched on or off."""
+        now = self._traced_again(model)
+        return now is not None and self._computes_as(now)
+
+    def _traced_again(self, model: Model) -> "Problem | None":
         assert self.source is not None
         try:
-            now = trace_problem(self.name, self.source, model, self.example_inputs, self.device)
+            return trace_problem(self.name, self.source, model, self.example_inputs, self.device)
         except InputError:
-            return False
-        return [*map(str, now.graphs), *now.fallbacks] == [*map(str, self.graphs), *self.fallbacks]
+            return None
+
+    def _has_graphs_of(self, other: "Problem") -> bool:
+        return [*map(str, other.graphs), *other.fallbacks] == [*map(str, self.graphs), *self.fallbacks]
+
+    def _computes_as(self, other: "Problem") -> bool:
+        def around_graph(each: Problem) -> list[Any]:
+            literals = [None if isinstance(x, torch.Tensor | _Known) else repr(x) for x in each.result_leaves]
+            state = each.mutated, each.assigned, each.rebound
+            return [list(each.traced_inputs), literals, each.result_structure, state, each.sets_generator, each.fault]
+
+        # The graphs don't show the arguments of a fallback.
+        same_steps = computes_as(self.module, other.module) or (not self.fallbacks and self._has_graphs_of(other))
+        same_constants = are_equal(self.constants.values(), other.constants.values())
+        return same_steps and same_constants and around_graph(self) == around_graph(other)
 
     def parameters(self, model: Model) -> dict[str, torch.Tensor]:
         """The graph's inputs that are not the example's, taken from a model that `source` made."""
@@ -194,9 +218,10 @@ class Problem:
     def as_function(self, model: Model, drawing: KeyedDraws | None = None) -> Callable[..., list[torch.Tensor]]:
         """The user's code as a function from the graph's inputs to its outputs. It changes none of them, and
         leaves the model as it was."""
-        return preserved(model)(self._as_call(model, drawing))
+        return preserved(model)(self.as_call(model, drawing))
 
-    def _as_call(self, model: Model, drawing: KeyedDraws | None = None) -> Callable[..., list[torch.Tensor]]:
+    def as_call(self, model: Model, drawing: KeyedDraws | None = None) -> Callable[..., list[torch.Tensor]]:
+        """The same, but what the model leaves on itself stays."""
         source, names = self.source, list(self.traced_inputs)
         if source is None:
             raise InputError(f"{self.name} is a graph, which has no PyTorch code")
@@ -224,7 +249,7 @@ def from_callable(
     recording: bool = False,
 ) -> Problem:
     """A module, in its present mode and with its own weights, or a function, on the device of its tensors. With
-    `recording`, the tensors that a module only records on itself are outputs too."""
+    `recording`, its user goes on with the module, and the tensors that it only records on itself are outputs too."""
     if not callable(model):
         raise InputError(f"the model must be a module or a function, not {type(model).__name__}")
     if not isinstance(example_inputs, torch.Tensor | list | tuple):
@@ -233,7 +258,7 @@ def from_callable(
     name = name or getattr(model, "__name__", type(model).__name__)
     tensors = [leaf for leaf in (*pytree.tree_leaves(inputs), *state_of(model).values()) if torch.is_tensor(leaf)]
     device = next((tensor.device for tensor in tensors if tensor.device.type != "cpu"), torch.device("cpu"))
-    source = Source(name, lambda: model, lambda: inputs, keyed=keyed)
+    source = Source(name, lambda: model, lambda: inputs, keyed=keyed, is_shared=recording)
     problem = trace_problem(name, source, model, inputs, device)
     if recording and problem.records and not problem.fault:
         return trace_problem(name, replace(source, recorded=problem.records), model, inputs, device)
@@ -273,7 +298,7 @@ def trace_problem(
 
 
 def _with_second_call(problem: Problem, model: Model, lengths: KnownLengths) -> Problem:
-    call, mode = problem._as_call(model), new_fake_mode()
+    call, mode = problem.as_call(model), new_fake_mode()
 
     def function(*tensors: torch.Tensor) -> list[torch.Tensor]:
         with Substituting(), KnownLengths(lengths.given):

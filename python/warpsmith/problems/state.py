@@ -18,11 +18,11 @@ Path = tuple[Any, ...]
 
 _MISSING: Any = object()
 _SEQUENCES = (tuple, list, deque)
-_CONTAINERS = (dict, *_SEQUENCES)
-_REGISTRIES = ("_modules", "_parameters", "_buffers")
+CONTAINERS = (dict, *_SEQUENCES)
+REGISTRIES = ("_modules", "_parameters", "_buffers")
 # A recurrent layer rebuilds these by itself when its weights are other tensors.
 _RNN_CACHES = ("_flat_weights", "_flat_weight_refs")
-_NOT_STATE = frozenset((*vars(nn.Module()), *_RNN_CACHES))
+NOT_STATE = frozenset((*vars(nn.Module()), *_RNN_CACHES))
 _LIBRARIES = sys.stdlib_module_names | {"torch", "warpsmith"}
 
 
@@ -53,7 +53,7 @@ def paths_of(model: Model) -> dict[str, list[Path]]:
 
 
 def name_of(path: Path) -> str:
-    return ".".join(re.sub(r"\W+", "_", str(key)) for key in path if key not in _REGISTRIES)
+    return ".".join(re.sub(r"\W+", "_", str(key)) for key in path if key not in REGISTRIES)
 
 
 def is_within(path: Path, others: Iterable[Path]) -> bool:
@@ -67,7 +67,7 @@ def value_at(model: Model, path: Path) -> Any:
         for key in path:
             if isinstance(value, dict) and key not in value:  # a defaultdict would grow
                 return None
-            value = _contents(value)[key]
+            value = contents_of(value)[key]
     except (LookupError, TypeError):
         return None
     return value
@@ -75,7 +75,7 @@ def value_at(model: Model, path: Path) -> Any:
 
 def put(holder: Any, path: Path, value: Any) -> Any:
     """Gives the holder, which is a new one if it is a tuple."""
-    key, contents = path[0], _contents(holder)
+    key, contents = path[0], contents_of(holder)
     if path[1:] and (value := put(contents[key], path[1:], value)) is contents[key]:
         return holder
     if isinstance(holder, tuple):
@@ -115,12 +115,12 @@ class Snapshot:
     """All that a module holds, in its containers and in the user's own objects too."""
 
     def __init__(self, model: Model) -> None:
-        self._values = dict(_walk(model, (), set(), _is_holder)) if isinstance(model, nn.Module) else {}
-        self._items = {path: _items(value) for path, value in self._values.items() if _is_holder(value)}
+        self._values = dict(_walk(model, (), set(), is_holder)) if isinstance(model, nn.Module) else {}
+        self._items = {path: items_of(value) for path, value in self._values.items() if is_holder(value)}
 
     def restore(self) -> None:
         for path, items in self._items.items():
-            now = _items(contents := _contents(self._values[path]))
+            now = items_of(contents := contents_of(self._values[path]))
             if len(now) == len(items) and all(a[0] == b[0] and a[1] is b[1] for a, b in zip(now, items, strict=True)):
                 continue
             contents.clear()
@@ -135,7 +135,7 @@ class Snapshot:
         found: list[Path] = []
         for path in self._values | later._values:
             old, new = self._values.get(path, _MISSING), later._values.get(path, _MISSING)
-            if isinstance(old, _CONTAINERS) and type(old) is type(new):
+            if isinstance(old, CONTAINERS) and type(old) is type(new):
                 same = isinstance(old, dict) or len(self._items[path]) == len(later._items[path])
             else:
                 same = old is new or (type(old) is type(new) and isinstance(old, int | float | str) and old == new)
@@ -160,7 +160,7 @@ def preserved(model: Model) -> Iterator[None]:
 
 
 def tensors_at(model: Model, path: Path) -> list[torch.Tensor]:
-    return [x for _, x in _walk(value_at(model, path), path, {id(model)}, _is_holder) if isinstance(x, torch.Tensor)]
+    return [x for _, x in _walk(value_at(model, path), path, {id(model)}, is_holder) if isinstance(x, torch.Tensor)]
 
 
 def _plain_tensors(model: nn.Module) -> dict[str, tuple[Path, torch.Tensor]]:
@@ -168,9 +168,9 @@ def _plain_tensors(model: nn.Module) -> dict[str, tuple[Path, torch.Tensor]]:
     seen: set[int] = set()
     for prefix, module in model.named_modules():
         for attribute, value in vars(module).items():
-            if attribute in _NOT_STATE or not isinstance(value, (torch.Tensor, *_CONTAINERS)):
+            if attribute in NOT_STATE or not isinstance(value, (torch.Tensor, *CONTAINERS)):
                 continue
-            for keys, x in _walk(value, (), seen, lambda x: isinstance(x, _CONTAINERS)):
+            for keys, x in _walk(value, (), seen, lambda x: isinstance(x, CONTAINERS)):
                 if isinstance(x, torch.Tensor):
                     name = ".".join(filter(None, (prefix, attribute, (name_of(keys) or "_") if keys else "")))
                     while name in found:  # keys such as 1 and "1"
@@ -188,22 +188,22 @@ def _walk(value: Any, path: Path, seen: set[int], enters: Callable[[Any], bool])
     yield path, value
     if enters(value) and (isinstance(value, tuple) or id(value) not in seen):
         seen.add(id(value))
-        for key, item in _items(value):
+        for key, item in items_of(value):
             yield from _walk(item, (*path, key), seen, enters)
 
 
-def _is_holder(value: Any) -> bool:
-    if isinstance(value, (*_CONTAINERS, nn.Module, SimpleNamespace)):
+def is_holder(value: Any) -> bool:
+    if isinstance(value, (*CONTAINERS, nn.Module, SimpleNamespace)):
         return True
     is_users = type(value).__module__.partition(".")[0] not in _LIBRARIES
     return is_users and hasattr(value, "__dict__") and not isinstance(value, torch.Tensor | type)
 
 
-def _contents(holder: Any) -> Any:
+def contents_of(holder: Any) -> Any:
     # A script module's registries are neither dicts nor plain objects.
-    is_indexed = isinstance(holder, _CONTAINERS) or type(holder).__module__ == "torch.jit._script"
+    is_indexed = isinstance(holder, CONTAINERS) or type(holder).__module__ == "torch.jit._script"
     return holder if is_indexed and not isinstance(holder, nn.Module) else vars(holder)
 
 
-def _items(holder: Any) -> list[tuple[Any, Any]]:
-    return list(enumerate(holder) if isinstance(holder, _SEQUENCES) else _contents(holder).items())
+def items_of(holder: Any) -> list[tuple[Any, Any]]:
+    return list(enumerate(holder) if isinstance(holder, _SEQUENCES) else contents_of(holder).items())

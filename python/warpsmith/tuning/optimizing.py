@@ -25,7 +25,7 @@ from warpsmith.problems.dropout import without_dropout
 from warpsmith.problems.examples import examples_of, roles_of
 from warpsmith.problems.loading import load_problem
 from warpsmith.problems.problem import SETS_GENERATOR, Problem, from_callable, trace_problem
-from warpsmith.problems.state import Model
+from warpsmith.problems.state import Model, preserved
 from warpsmith.problems.varying import from_dynamic_shapes
 from warpsmith.tensors import TORCH_DTYPES, engine_device, prepare_gpu, torch_device
 from warpsmith.tuning.families import Examples, Source
@@ -138,7 +138,8 @@ def _optimize_whole(
         tuned = _engine.adopt_schedule(graph, device, options, reference, read_source(origin), origin)
     if on_gpu:
         baselines = baselines_for(problem, model()) if model and settings.baselines else []
-        _engine.add_timing(tuned, graph, device, options, reference, baselines)
+        with preserved(model()) if model and baselines else contextlib.nullcontext():
+            _engine.add_timing(tuned, graph, device, options, reference, baselines)
     return tuned, family
 
 

@@ -23,9 +23,11 @@ from warpsmith.frontend.substitutes import Substituting
 from warpsmith.frontend.tracing import fake_like, new_fake_mode
 from warpsmith.judging.reference import Function
 from warpsmith.problems.autograd_state import Watched, gradient_sources, watched_by
+from warpsmith.problems.drift import Drift
 from warpsmith.problems.inference_mode import BRANCHES_ON_INFERENCE, branches_on_inference_mode
 from warpsmith.problems.problem import KEY, SETS_GENERATOR, Problem
-from warpsmith.problems.state import Model, modes_of, put, rebind, state_of
+from warpsmith.problems.state import Model, put, rebind, state_of
+from warpsmith.problems.switches import autocast_as_now
 from warpsmith.tensors import TORCH_DTYPES, same_strides
 from warpsmith.tuning import exporting
 from warpsmith.tuning.running import Gradients, WithPyTorchBackward, check_tensor, gradients_of, runner_of
@@ -48,10 +50,8 @@ class Result:
         self._problem = problem
         self._model = model
         self._parts = parts
-        self._verified_modes = {problem.modes}
-        self._watched: dict[tuple[Any, ...], Watched] = {}
-        self._differs_in_inference: dict[tuple[bool, ...], bool] = {}
-        self._sources: dict[tuple[Any, ...], list[list[int]] | None] = {}
+        if model:
+            self._drift = Drift(problem)
         self._made_deterministic = torch.are_deterministic_algorithms_enabled()
         self._uses_tf32 = any(graph.allows_tf32 for graph in problem.graphs)
         self._updated = parts[0].updates.keys()
@@ -93,14 +93,15 @@ class Result:
         For `training`, it first makes and verifies kernels for the gradients. Without, those are PyTorch's work."""
         exporting.require_whole(self._problem)
         _engine.require_accepted(self.verdict, "exported")
-        model, options = self._verified_model(), self._options if training else None
+        model, options = self._model() if self._model else None, self._options if training else None
+        if model is not None and (reason := self._drift.reason(model)):
+            raise InputError(f"{self._problem.name} can't be exported: {reason}")
         notes = exporting.export(folder, self._problem, model, self._parts[0], self._family, options)
         self.notes += [note for note in notes if note not in self.notes]
 
     def __call__(self, *arguments: Any) -> Any:
         problem = self._problem
-        model = self._verified_model()
-        if model is None:
+        if self._model is None:
             if reason := self._broken_switch():
                 raise InputError(f"{problem.name} can't run: {reason}")
             tensors = list(_checked_for_graph(problem, arguments))
@@ -110,10 +111,12 @@ class Result:
             torch.autograd.graph.increment_version([tensors[place] for place in self._updated])
             return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
+        model = self._model()
         given = _checked_for_model(problem, arguments, {**state_of(model), **self._constants, **problem.new_key()})
         assert problem.source is not None
         if (
-            reason := self._broken_switch()
+            reason := self._drift.reason(model)
+            or self._broken_switch()
             or (SETS_GENERATOR if problem.sets_generator else None)
             or self._other_lengths(given)
             or self._broken_layout(given)
@@ -150,21 +153,28 @@ class Result:
 
     def _gradients(self, model: Model, key: torch.Tensor | None) -> Gradients:
         """For the call that is about to run, with the same random numbers."""
-        problem = self._problem
+        problem, autocast = self._problem, autocast_as_now()
+
+        def forward(*tensors: torch.Tensor, draws: RepeatableDraws | None = None) -> list[torch.Tensor]:
+            with autocast():
+                if reason := self._drift.reason(model):
+                    raise InputError(f"{problem.name} can't run its code again for the backward pass: {reason}")
+                return problem.as_function(model, draws)(*tensors)
+
         if key is not None:
 
             def with_key(tensors: Any, needed: Any, of_outputs: Any) -> list[torch.Tensor | None]:
                 draws = RepeatableDraws(key)
-                return gradients_of(problem.as_function(model, draws), tensors, needed, of_outputs, draws)
+                return gradients_of(functools.partial(forward, draws=draws), tensors, needed, of_outputs, draws)
 
             return with_key
         if not problem.fallbacks:
-            return functools.partial(gradients_of, problem.as_function(model))
+            return functools.partial(gradients_of, forward)
         states = (generators := Generators(problem.device)).states()
 
         def replayed(*tensors: torch.Tensor) -> list[torch.Tensor]:
             with generators.at(states):
-                return problem.as_function(model)(*tensors)
+                return forward(*tensors)
 
         return functools.partial(gradients_of, replayed)
 
@@ -197,42 +207,35 @@ class Result:
 
     def _other_branch(self, model: Model, given: dict[str, torch.Tensor]) -> str | None:
         if torch.is_inference_mode_enabled() or any(given[name].is_inference() for name in self._problem.traced_inputs):
-            if (modes := modes_of(model)) not in self._differs_in_inference:
-                self._differs_in_inference[modes] = branches_on_inference_mode(self._problem, model)
-            if self._differs_in_inference[modes]:
+            if "inference" not in (findings := self._drift.findings):
+                findings["inference"] = branches_on_inference_mode(self._problem, model)
+            if findings["inference"]:
                 return f"it {BRANCHES_ON_INFERENCE}, and its kernels are for ordinary tensors under torch.no_grad()"
         grad_mode = torch.is_grad_enabled()
         if not grad_mode and not any(given[name].requires_grad for name in self._problem.traced_inputs):
             return None
-        if (key := (grad_mode, modes_of(model))) not in self._watched:
-            self._watched[key] = watched_by(self._problem, model, grad_mode)
-        if self._watched[key].grad_mode:
+        if (watched := self._watched(model, grad_mode)).grad_mode:
             return "it branches on torch.is_grad_enabled(), and its kernels are for torch.no_grad()"
         how = "it branches on requires_grad" + ("" if grad_mode else " or turns grad mode on")
-        needing = (name for name in self._watched[key].inputs if given[name].requires_grad)
+        needing = (name for name in watched.inputs if given[name].requires_grad)
         return next((f"{how}, and {name} requires a gradient" for name in needing), None)
+
+    def _watched(self, model: Model, grad_mode: bool) -> Watched:
+        if (key := ("watched", grad_mode)) not in (findings := self._drift.findings):
+            findings[key] = watched_by(self._problem, model, grad_mode)
+        watched: Watched = findings[key]
+        return watched
 
     def _gradient_sources(self, model: Model, tensors: Sequence[torch.Tensor]) -> list[list[int]] | None:
         """None if they can't be found, or if finding them may take another branch."""
-        key = (modes_of(model), *(x.shape for x in tensors))
-        if key not in self._sources:
-            self._sources[key], mode = None, new_fake_mode()
+        found: dict[Any, list[list[int]] | None] = self._drift.findings.setdefault("sources", {})
+        if (key := tuple(x.shape for x in tensors)) not in found:
+            found[key], mode = None, new_fake_mode()
             fakes = [fake_like(x, mode) for x in tensors]
-            with contextlib.suppress(Exception), quiet(), mode, Substituting():
-                if not self._watched[True, key[0]].inputs:
-                    self._sources[key] = gradient_sources(self._problem.as_function(model), fakes)
-        return self._sources[key]
-
-    def _verified_model(self) -> Model | None:
-        """A change between training and eval mode may change what the model computes."""
-        if self._model is None:
-            return None
-        model = self._model()
-        if (modes := modes_of(model)) not in self._verified_modes:
-            if not self._problem.describes(model):
-                raise InputError(f"{self._problem.name} computes something else in its present training mode")
-            self._verified_modes.add(modes)
-        return model
+            if not self._watched(model, True).inputs:
+                with contextlib.suppress(Exception), quiet(), mode, Substituting():
+                    found[key] = gradient_sources(self._problem.as_function(model), fakes)
+        return found[key]
 
     @functools.cached_property
     def _constants(self) -> dict[str, torch.Tensor]:
