@@ -30,7 +30,7 @@ class _Outside(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in (torch.Tensor.is_inference, torch.is_inference) and not is_called_by_pytorch():
-            [x] = *args, *(kwargs or {}).values()
+            x = args[0] if args else kwargs["input"]
             self.asked.setdefault(id(x), x)
             place = list(self.asked).index(id(x))
             return place < len(self._answers) and self._answers[place]
