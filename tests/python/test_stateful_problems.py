@@ -209,12 +209,39 @@ def test_a_recurrent_layer_carries_its_hidden_state() -> None:
 def test_a_cache_is_computed_by_the_kernels() -> None:
     def step(m, x):
         if m.h is None:
-            m.h = torch.arange(4.0).cos() + torch.tensor([1.0, 2, 3, 4])
+            m.h = torch.arange(4.0).cos() + torch.tensor([1.0, 2, 3, 4]) + m.w.new_ones(4) + torch.ones_like(m.w)
         return x * m.h
 
     fast = warpsmith.optimize(model := Holder(step, None), ONES, fallback=False)
     assert model.h is None
     assert_same([fast(ONES), fast(-ONES)], [model(ONES), model(-ONES)])
+
+
+def caches_weights(m, x):
+    m.h = m.w * 2 if m.h is None else m.h
+    return x * m.h
+
+
+def caches_beside_a_record(m, x):
+    m.h = {"last": x, "kept": m.h["kept"] if m.h else m.w * 2}
+    return x * m.h["kept"]
+
+
+def caches_a_global(m, x):
+    m.h = ONES * 2 if m.h is None else m.h
+    return x * m.h
+
+
+@pytest.mark.parametrize("step", [caches_weights, caches_beside_a_record, caches_a_global])
+def test_a_cache_of_tensors_that_may_change_is_filled_first_and_then_stays(step) -> None:
+    ours, theirs = Holder(step, None), Holder(step, None)
+    with pytest.raises(Unsupported, match=r"its first call fills h .* Call the model once"):
+        warpsmith.optimize(ours, ONES)
+    with torch.no_grad():
+        ours(ONES), theirs(ONES)
+        fast = warpsmith.optimize(ours, ONES, fallback=False)
+        ours.w.add_(1), theirs.w.add_(1)
+        assert_same(fast(ONES), theirs(ONES))
 
 
 def starts_as_none(m, x):

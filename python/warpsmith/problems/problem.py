@@ -35,6 +35,7 @@ from warpsmith.problems.state import (
     install,
     is_within,
     modes_of,
+    name_of,
     paths_of,
     preserved,
     state_of,
@@ -306,7 +307,14 @@ def _with_second_call(problem: Problem, model: Model, lengths: KnownLengths) -> 
 
     fixed = {*problem.parameter_names, *problem.constants} - set(problem.mutated)
     varies = [name not in fixed for name in problem.traced_inputs]
-    fault, records = second_call(model, function, problem.fake_inputs(mode, None), varies, mode, problem.changed)
+    fakes = problem.fake_inputs(mode, None)
+    fault, records, derived = second_call(model, function, fakes, varies, mode, problem.changed)
+    # PyTorch keeps such a cache when the weights change, and the kernels would not.
+    if derived and problem.source and problem.source.is_shared:
+        fault = (
+            f"its first call fills {', '.join(map(name_of, derived))} from tensors that may change later."
+            " Call the model once before optimize, which then reads the cache as PyTorch does"
+        )
     return replace(problem, fault=fault, records=records)
 
 

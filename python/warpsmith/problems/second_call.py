@@ -19,6 +19,7 @@ _MOST_COMPARED = 1 << 16
 class SecondCall(NamedTuple):
     fault: str | None
     records: tuple[Path, ...] = ()  # where each call leaves tensors that no call reads
+    derived: tuple[Path, ...] = ()  # where the first call alone leaves tensors that it makes from the model's own
 
 
 def second_call(
@@ -35,14 +36,18 @@ def second_call(
     records: list[Path] = []
     kept: list[Path] = []
     numbers: dict[Any, int] = {}
+    lasting: list[Path | None] = []  # for each result of two calls, the place where the first one left it
 
     def calls(*tensors: torch.Tensor) -> list[torch.Tensor]:
         now, earlier = tensors[: len(inputs)], tensors[len(inputs) :]
         if earlier:
             function(*(a if other else b for a, b, other in zip(earlier, now, varies, strict=True)))
         before = Snapshot(model)
+        left = {id(x): x for path in changed for x in tensors_at(model, path) if not any(x is y for y in tensors)}
         outputs = function(*now)
         if earlier:
+            lasting.extend([None] * len(outputs))
+            lasting.extend(path if id(x) in left else None for path in changed for x in tensors_at(model, path))
             again.extend(path for path in before.changes(Snapshot(model)) if tensors_at(model, path))
             rewritten = (path for path in changed if any(is_within(x, [path]) for x in again))
             records.extend(path for path in rewritten if _is_plain(value_at(model, path)))
@@ -50,20 +55,34 @@ def second_call(
             kept.extend(path for path in changed if tensors_at(model, path))
         return outputs + [x for path in changed for x in tensors_at(model, path)]
 
-    def outline(tensors: Sequence[torch.Tensor]) -> tuple[list[int], int]:
+    def traced(tensors: Sequence[torch.Tensor]) -> fx.GraphModule:
         with preserved(model), quiet(), torch.no_grad():
-            return _outline(trace(calls, list(tensors), mode).module, numbers)
+            return trace(calls, list(tensors), mode).module
 
     with mode:
         others = [torch.empty_like(x) for x in inputs]
     try:
-        (first, draws), (second, both_draws) = outline(inputs), outline([*inputs, *others])
+        once, twice = traced(inputs), traced([*inputs, *others])
+        (first, draws), (second, both_draws) = _outline(once, numbers), _outline(twice, numbers)
         if first == second and both_draws == 2 * draws and all(is_within(path, changed) for path in again):
-            return SecondCall(None, tuple(records))
+            from_state = _made_from_state(twice)
+            derived = (path for path, node in zip(lasting, results(twice), strict=False) if path and node in from_state)
+            return SecondCall(None, tuple(records), tuple(dict.fromkeys(derived)))
     except Exception:  # as when the second call branches on the value of what the first one left
         pass
     names = ", ".join(map(name_of, kept or changed))
     return SecondCall(f"its next call depends on what it leaves in {names}, which is no tensor of one fixed shape")
+
+
+def _made_from_state(module: fx.GraphModule) -> set[fx.Node]:
+    """The steps that depend on the values of an input, or of a tensor that the code found for itself."""
+    found = set(placeholders(module)) | set(module.graph.find_nodes(op="get_attr"))
+    for node in module.graph.nodes:
+        name = getattr(node.target, "__name__", "").partition(".")[0]
+        reads_values = not (name.startswith(("new_", "lift_fresh")) or name.endswith("_like"))
+        if reads_values and not found.isdisjoint(node.all_input_nodes):
+            found.add(node)
+    return found
 
 
 def _is_plain(value: Any) -> bool:
