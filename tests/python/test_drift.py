@@ -77,7 +77,7 @@ class Model(nn.Module):
         self.layers[1].weight = self.layers[0].weight
         self.terms, self.named, self.log = [X[0].clone(), X[1].clone()], {"a": X[2].clone()}, []
         self.extra, self.scale, self.config = None, 2, SimpleNamespace(shift=X[3].clone())
-        self.sized, self.table = torch.zeros(2), None
+        self.sized, self.table, self.flags = torch.zeros(2), None, {"a"}
 
     def forward(self, x):
         if self.table is None:
@@ -85,13 +85,14 @@ class Model(nn.Module):
         for layer in self.layers:
             x = layer(x)
         x = x + sum(self.terms) + sum(self.named.values()) + self.config.shift + self.table
-        return (x if self.extra is None else x + self.extra) * self.scale * len(self.sized)
+        return (x if self.extra is None else x + self.extra) * self.scale * len(self.sized) * len(self.flags)
 
 
 CHANGES = {
     "terms": lambda m: m.terms.append(X[3]),
     "named": lambda m: m.named.update(b=X[3]),
     "extra": lambda m: setattr(m, "extra", X[3]),
+    "flags": lambda m: m.flags.add("b"),
     "scale": lambda m: setattr(m, "scale", 3),
     "sized": lambda m: setattr(m, "sized", torch.zeros(3)),
     "config.shift": lambda m: setattr(m.config, "shift", X[1]),

@@ -1,6 +1,7 @@
 """Models that draw random numbers or assign their own tensors, in `optimize`."""
 
 import copy
+import functools
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -269,6 +270,17 @@ def counts(m, x):
     return x * m.h
 
 
+def warms_up(m, x):
+    m.h += 1
+    return x * 3 if m.h > 3 else x
+
+
+def remembers(m, x):
+    y = x * 3 if m.h else x
+    m.h.add("called")
+    return y
+
+
 def in_object(m, x):
     m.h.total = m.h.total + x
     return m.h.total
@@ -282,6 +294,8 @@ def in_object(m, x):
         (grows, []),
         (draws_once, None),
         (counts, 1),
+        (warms_up, 0),
+        (remembers, set()),
         (in_object, SimpleNamespace(total=0)),
     ],
 )
@@ -290,3 +304,40 @@ def test_other_state_is_refused_and_left_as_it_was(step, held) -> None:
     with pytest.raises(Unsupported, match="depends on what it leaves in h"):
         warpsmith.optimize(model, ONES, fallback=False)
     assert model.h == held and not hasattr(model, "h2")
+
+
+def test_a_dict_that_is_reordered_is_refused() -> None:
+    def step(m, x):
+        first = next(iter(m.h))
+        m.h[first] = m.h.pop(first)
+        return x + m.h[first]
+
+    with pytest.raises(Unsupported, match=r"it reads h\.a, and replaces it or its container"):
+        warpsmith.optimize(Holder(step, {"a": ONES, "b": ONES * 2}), ONES)
+
+
+@pytest.mark.filterwarnings("ignore::warpsmith.frontend.partition.FallbackWarning")
+@pytest.mark.parametrize("writes", [False, True])
+def test_a_tensor_that_is_assigned_twice_stays_one(writes: bool) -> None:
+    def step(m, x):
+        if writes:
+            m.h[0].add_(1)
+        m.h = [m.h[1] + x] * 2
+        return m.h[0]
+
+    ours, theirs = (Holder(step, [ONES, ONES * 2]) for _ in range(2))
+    fast = warpsmith.optimize(ours, ONES)
+    with torch.no_grad():
+        for x in torch.randn(3, 4):
+            assert_same([fast(x), ours.h[0] is ours.h[1]], [theirs(x), True])
+
+
+@pytest.mark.parametrize("wrapped", [lambda m: m.forward, lambda m: lambda x: m(x), functools.partial])
+def test_a_module_behind_a_function_is_left_as_it_was_and_watched(wrapped) -> None:
+    with pytest.raises(Unsupported, match=r"depends on what it leaves in \w+\.h"):
+        warpsmith.optimize(wrapped(model := Holder(in_new_list, [ONES])), ONES)
+    assert type(model.h[0]) is torch.Tensor
+    fast = warpsmith.optimize(wrapped(model := Holder(lambda m, x: x + sum(m.h), [ONES])), ONES)
+    model.h.append(ONES)
+    with pytest.warns(FallbackWarning, match=r"\.h"):
+        assert_same(fast(ONES), model(ONES))

@@ -117,7 +117,7 @@ class Drift:
 
     def _skip_unread(self, model: Model, changes: list[Path]) -> None:
         """Else a log or a counter that is kept on the model would cost a trace at every call."""
-        attributes = set(map(attribute_of, changes))
+        attributes = {attribute_of(model, path) for path in changes}
         again, self._changed_before = attributes & self._changed_before, attributes | self._changed_before
         if not (names := {name for name in again if name}):
             return

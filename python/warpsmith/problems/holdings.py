@@ -23,6 +23,7 @@ from warpsmith.problems.state import (
     is_within,
     items_of,
     paths_of,
+    roots_of,
 )
 
 HOOKS = ("_forward_hooks", "_forward_pre_hooks")
@@ -51,7 +52,7 @@ class Holdings:
     def __init__(
         self, model: Model, skipped: Collection[Path], unread: Collection[str], fixed: Collection[Path]
     ) -> None:
-        self._skipped, self._unread, self._fixed = set(skipped), unread, fixed
+        self._model, self._skipped, self._unread, self._fixed = model, set(skipped), unread, fixed
         self._state = {path: paths[0] for paths in paths_of(model).values() for path in paths}
         self._outline: dict[Path, Any] = {}
         self._seen: set[int] = set()
@@ -60,8 +61,8 @@ class Holdings:
         self._is_state: list[bool] = []
         self._is_kept: list[bool] = []
         self._counted: list[torch.Tensor] = []
-        if isinstance(model, nn.Module):
-            self._enter(model, ())
+        for path, module in roots_of(model).items():
+            self._enter(module, path)
         values = list(itertools.chain.from_iterable(self._views))
         self._kept, self._summary = list(itertools.compress(values, self._is_kept)), self._summary_of(values)
 
@@ -94,6 +95,11 @@ class Holdings:
         self._outline[path] = (type(value), repr(value)) if type(value) in _NUMBERS else _Same(value)
         if is_holder(value):
             self._enter(value, path)
+        elif isinstance(value, set):
+            self._outline[path] = set(value)
+            self._views.append(value)
+            self._is_state += [False] * len(value)
+            self._is_kept += [True] * len(value)
         elif isinstance(value, torch.Tensor) and is_within(path, self._fixed):
             self._outline[path] = _Same(value), _version_of(value)
             self._counted.append(value)
@@ -115,13 +121,14 @@ class Holdings:
         found: list[Path] = []
         for path in self._outline | later._outline:
             differs = self._outline.get(path) != later._outline.get(path)
-            if differs and attribute_of(path) not in later._unread and not is_within(path, found):
+            if differs and attribute_of(self._model, path) not in later._unread and not is_within(path, found):
                 found.append(path)
         return found
 
 
-def attribute_of(path: Path) -> str | None:
+def attribute_of(model: Model, path: Path) -> str | None:
     """The plain attribute of a module that the path goes through."""
+    path = path if isinstance(model, nn.Module) else path[1:]
     while path[:1] == ("_modules",):
         path = path[2:]
     return path[0] if path and path[0] not in NOT_STATE else None

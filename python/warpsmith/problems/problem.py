@@ -103,6 +103,8 @@ class Problem:
     constants: dict[str, torch.Tensor] = field(default_factory=dict)
     mutated: list[str] = field(default_factory=list)
     assigned: dict[str, Path] = field(default_factory=dict)  # those of them that the model replaces with another tensor
+    aliases: dict[str, str] = field(default_factory=dict)  # for those, the input or output that is the same tensor
+    written: list[str] = field(default_factory=list)  # those of them that it writes in place
     rebound: list[Path] = field(default_factory=list)  # the lists and dicts around those that it replaces too
     changed: list[Path] = field(default_factory=list)  # where it leaves anything else
     records: tuple[Path, ...] = ()  # those of them where each call leaves tensors that no call reads
@@ -165,7 +167,7 @@ class Problem:
     def _computes_as(self, other: "Problem") -> bool:
         def around_graph(each: Problem) -> list[Any]:
             literals = [None if isinstance(x, torch.Tensor | _Known) else repr(x) for x in each.result_leaves]
-            state = each.mutated, each.assigned, each.rebound
+            state = each.mutated, each.assigned, each.aliases, each.rebound
             return [list(each.traced_inputs), literals, each.result_structure, state, each.sets_generator, each.fault]
 
         # The graphs don't show the arguments of a fallback.
@@ -340,6 +342,7 @@ class _Call:
     known: dict[int, _Known] = field(default_factory=dict)  # by their places among the result's leaves
     draws: list[int] = field(default_factory=list)
     assigned: dict[str, Path] = field(default_factory=dict)
+    aliases: dict[str, str] = field(default_factory=dict)
     rebound: list[Path] = field(default_factory=list)
     changed: list[Path] = field(default_factory=list)
 
@@ -385,6 +388,7 @@ def _traced_problem(
         call.rebound = [x for x in before.rebound(later) if any(is_within(y, [x]) for y in call.assigned.values())]
         call.changed = [path for path in changes if path not in call.assigned.values()]
         returned = [None if n in call.known else x for n, x in enumerate(returned)]
+        call.aliases = _aliases({key: after[key] for key in call.assigned}, given, returned)
         return returned + [after[key].to(given[key].dtype) for key in call.assigned]
 
     with blamed_on(source.origin, "running the model"), torch.no_grad():
@@ -394,6 +398,7 @@ def _traced_problem(
     count, made = call.structure.num_leaves, traced.result_structure.num_leaves
     returned = results(module)[:count]
     new_values = {names[place]: node for place, node in zip(traced.mutated, results(module)[made:], strict=True)}
+    written = list(new_values)
     new_values |= zip(call.assigned, results(module)[count:made], strict=True)
     mutated = list(new_values)
     if numbers := [x.meta["val"] for x in returned if isinstance(x, fx.Node) and is_symbolic(x.meta["val"])]:
@@ -437,6 +442,8 @@ def _traced_problem(
         constants=constants,
         mutated=mutated,
         assigned=call.assigned,
+        aliases={key: x for key, x in call.aliases.items() if x not in written or x not in call.assigned},
+        written=written,
         rebound=call.rebound,
         changed=call.changed,
         lengths=list(known),
@@ -459,6 +466,13 @@ def _traced_problem(
 
 def _drawing_from(inputs: dict[str, torch.Tensor]) -> contextlib.AbstractContextManager[Any]:
     return KeyedDraws(inputs[KEY]) if KEY in inputs else contextlib.nullcontext()
+
+
+def _aliases(assigned: dict[str, Any], given: dict[str, torch.Tensor], returned: list[Any]) -> dict[str, str]:
+    outputs = [x for x in returned if isinstance(x, torch.Tensor)]
+    known = {id(x): f"out{n}" for n, x in enumerate(outputs)} | {id(x): key for key, x in given.items()}
+    firsts = {key: known.setdefault(id(x), f"{key}.new") for key, x in assigned.items() if x.dtype == given[key].dtype}
+    return {key: first for key, first in firsts.items() if first != f"{key}.new"}
 
 
 def _can_stand_for(new: Any, old: torch.Tensor) -> bool:

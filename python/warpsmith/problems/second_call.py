@@ -1,5 +1,6 @@
 """Finds whether what a model leaves on itself, beyond the tensors that it replaces, changes its next call."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -35,6 +36,7 @@ def second_call(
     again: list[Path] = []
     records: list[Path] = []
     kept: list[Path] = []
+    counters: list[Path] = []  # any later call may branch on them
     numbers: dict[Any, int] = {}
     lasting: list[Path | None] = []  # for each result of two calls, the place where the first one left it
 
@@ -48,7 +50,9 @@ def second_call(
         if earlier:
             lasting.extend([None] * len(outputs))
             lasting.extend(path if id(x) in left else None for path in changed for x in tensors_at(model, path))
-            again.extend(path for path in before.changes(Snapshot(model)) if tensors_at(model, path))
+            changes = before.changes(Snapshot(model))
+            again.extend(path for path in changes if tensors_at(model, path))
+            counters.extend(path for path in changes if _can_count(value_at(model, path)) and path not in again)
             rewritten = (path for path in changed if any(is_within(x, [path]) for x in again))
             records.extend(path for path in rewritten if _is_plain(value_at(model, path)))
         else:
@@ -64,13 +68,18 @@ def second_call(
     try:
         once, twice = traced(inputs), traced([*inputs, *others])
         (first, draws), (second, both_draws) = _outline(once, numbers), _outline(twice, numbers)
-        if first == second and both_draws == 2 * draws and all(is_within(path, changed) for path in again):
+        if (
+            first == second
+            and both_draws == 2 * draws
+            and not counters
+            and all(is_within(path, changed) for path in again)
+        ):
             from_state = _made_from_state(twice)
             derived = (path for path, node in zip(lasting, results(twice), strict=False) if path and node in from_state)
             return SecondCall(None, tuple(records), tuple(dict.fromkeys(derived)))
     except Exception:  # as when the second call branches on the value of what the first one left
         pass
-    names = ", ".join(map(name_of, kept or changed))
+    names = ", ".join(map(name_of, counters or kept or changed))
     return SecondCall(f"its next call depends on what it leaves in {names}, which is no tensor of one fixed shape")
 
 
@@ -83,6 +92,10 @@ def _made_from_state(module: fx.GraphModule) -> set[fx.Node]:
         if reads_values and not found.isdisjoint(node.all_input_nodes):
             found.add(node)
     return found
+
+
+def _can_count(value: Any) -> bool:
+    return isinstance(value, int | float | list | deque | set)
 
 
 def _is_plain(value: Any) -> bool:

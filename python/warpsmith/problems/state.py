@@ -2,11 +2,12 @@
 
 import contextlib
 import copy
+import functools
 import re
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from types import SimpleNamespace
+from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -26,9 +27,31 @@ NOT_STATE = frozenset((*vars(nn.Module()), *_RNN_CACHES))
 _LIBRARIES = sys.stdlib_module_names | {"torch", "warpsmith"}
 
 
+def roots_of(model: Model) -> dict[Path, nn.Module]:
+    """The model, or the modules that a function names. Their tensors are then constants, and no state."""
+    if isinstance(model, nn.Module):
+        return {(): model}
+    return {(name,): module for name, module in _named_by(model).items()}
+
+
+def _named_by(function: Any) -> dict[str, nn.Module]:
+    named: dict[str, Any] = {}
+    if isinstance(function, functools.partial):
+        arguments = {f"argument{n}": x for n, x in enumerate(function.args)}
+        named = _named_by(function.func) | {"func": function.func} | arguments | function.keywords
+    elif isinstance(function, MethodType):
+        named = _named_by(function.__func__) | {"self": function.__self__}
+    elif isinstance(function, FunctionType):
+        named = {name: function.__globals__.get(name) for name in function.__code__.co_names}
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):  # it has no value yet
+                named[name] = cell.cell_contents
+    return {name: value for name, value in named.items() if isinstance(value, nn.Module)}
+
+
 def modes_of(model: Model) -> tuple[bool, ...]:
     """Whether each of its modules is in training mode."""
-    return tuple(module.training for module in model.modules()) if isinstance(model, nn.Module) else ()
+    return tuple(module.training for root in roots_of(model).values() for module in root.modules())
 
 
 def state_of(model: Model) -> dict[str, torch.Tensor]:
@@ -115,10 +138,16 @@ class Snapshot:
     """All that a module holds, in its containers and in the user's own objects too."""
 
     def __init__(self, model: Model) -> None:
-        self._values = dict(_walk(model, (), set(), is_holder)) if isinstance(model, nn.Module) else {}
+        self._values: dict[Path, Any] = {}
+        seen: set[int] = set()
+        for path, module in roots_of(model).items():
+            self._values.update(_walk(module, path, seen, is_holder))
         self._items = {path: items_of(value) for path, value in self._values.items() if is_holder(value)}
+        self._sets = {path: set(value) for path, value in self._values.items() if isinstance(value, set)}
 
     def restore(self) -> None:
+        for path, members in self._sets.items():
+            self._values[path].symmetric_difference_update(self._values[path] ^ members)
         for path, items in self._items.items():
             now = items_of(contents := contents_of(self._values[path]))
             if len(now) == len(items) and all(a[0] == b[0] and a[1] is b[1] for a, b in zip(now, items, strict=True)):
@@ -136,7 +165,9 @@ class Snapshot:
         for path in self._values | later._values:
             old, new = self._values.get(path, _MISSING), later._values.get(path, _MISSING)
             if isinstance(old, CONTAINERS) and type(old) is type(new):
-                same = isinstance(old, dict) or len(self._items[path]) == len(later._items[path])
+                same = _keeps_places(path, old, self._items[path], later._items[path])
+            elif path in self._sets:
+                same = self._sets[path] == later._sets.get(path)
             else:
                 same = old is new or (type(old) is type(new) and isinstance(old, int | float | str) and old == new)
             if not same and not is_within(path, found) and not any(key in _RNN_CACHES for key in path):
@@ -147,6 +178,14 @@ class Snapshot:
         """The places that hold another list or dict."""
         mutable = (path for path in self._items if isinstance(self._values[path], list | dict | deque))
         return [path for path in mutable if later._values.get(path) is not self._values[path]]
+
+
+def _keeps_places(path: Path, container: Any, before: list[tuple[Any, Any]], after: list[tuple[Any, Any]]) -> bool:
+    """A dict may gain or lose keys, but code can go by the order of the others."""
+    if not isinstance(container, dict):
+        return len(before) == len(after)
+    old, new = dict(before), dict(after)
+    return path[-1] in REGISTRIES or [key for key in old if key in new] == [key for key in new if key in old]
 
 
 @contextlib.contextmanager
@@ -200,6 +239,8 @@ def is_holder(value: Any) -> bool:
 
 
 def contents_of(holder: Any) -> Any:
+    if isinstance(holder, FunctionType | MethodType | functools.partial):
+        return _named_by(holder)
     # A script module's registries are neither dicts nor plain objects.
     is_indexed = isinstance(holder, CONTAINERS) or type(holder).__module__ == "torch.jit._script"
     return holder if is_indexed and not isinstance(holder, nn.Module) else vars(holder)

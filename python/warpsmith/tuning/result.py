@@ -55,7 +55,10 @@ class Result:
         self._made_deterministic = torch.are_deterministic_algorithms_enabled()
         self._uses_tf32 = any(graph.allows_tf32 for graph in problem.graphs)
         self._updated = parts[0].updates.keys()
-        written = [name in problem.mutated for name in problem.traced_inputs]
+        # Someone else may hold a tensor that the model replaces, so the kernels get a copy.
+        self._assigned = {name: path for name, path in problem.assigned.items() if "_parameters" not in path}
+        in_place = {*problem.written, *(problem.assigned.keys() - self._assigned.keys())}
+        written = [name in in_place for name in problem.traced_inputs]
         self._overlap_in = apart(written if model else [n in self._updated for n in range(len(parts[0].inputs))])
         verdicts = [part.verdict for part in parts]
         self.verdict: Verdict = _engine.joined_verdict(verdicts) if problem.fallbacks else verdicts[0]
@@ -124,8 +127,7 @@ class Result:
         ):
             warnings.warn(FallbackWarning([Fallback("the whole model", reason)]), stacklevel=2)
             return problem.source.call(model, arguments)
-        # Someone else may hold the tensor that the model replaces.
-        assigned = {name: path for name, path in problem.assigned.items() if "_parameters" not in path}
+        assigned = self._assigned
         tensors = [given[name].clone() if name in assigned else given[name] for name in problem.traced_inputs]
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
             tensors = [
@@ -138,10 +140,13 @@ class Result:
         else:
             outputs = self._runner(*tensors)
         rebind(model, problem.rebound)
-        for name, value in zip(problem.mutated, outputs[len(outputs) - len(problem.mutated) :], strict=True):
+        count = len(outputs) - len(problem.mutated)
+        names = [*(f"out{n}" for n in range(count)), *(f"{name}.new" for name in problem.mutated)]
+        named = given | dict(zip(names, outputs, strict=True)) if problem.aliases else {}
+        for name, value in zip(problem.mutated, outputs[count:], strict=True):
             is_state = name in problem.parameter_names
             if name in assigned:
-                put(model, assigned[name], value)
+                put(model, assigned[name], named[problem.aliases[name]] if name in problem.aliases else value)
             elif value is given[name]:
                 torch.autograd.graph.increment_version(value)
             else:
