@@ -341,3 +341,11 @@ def test_a_module_behind_a_function_is_left_as_it_was_and_watched(wrapped) -> No
     model.h.append(ONES)
     with pytest.warns(FallbackWarning, match=r"\.h"):
         assert_same(fast(ONES), model(ONES))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script.*:DeprecationWarning")
+def test_a_script_module_keeps_its_weights() -> None:
+    model = torch.jit.script(nn.Sequential(nn.Linear(4, 4), nn.ReLU()))
+    expected = model(ONES)
+    fast = warpsmith.optimize(model, ONES)
+    assert_same([fast(ONES), model(ONES)], [expected, expected])

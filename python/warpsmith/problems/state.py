@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.jit._script import OrderedDictWrapper, OrderedModuleDict
 
 Model = Callable[..., Any]
 # The keys that lead from a model to a value, such as ("_modules", "cell", "hidden", 0).
@@ -152,12 +153,13 @@ class Snapshot:
             now = items_of(contents := contents_of(self._values[path]))
             if len(now) == len(items) and all(a[0] == b[0] and a[1] is b[1] for a, b in zip(now, items, strict=True)):
                 continue
-            contents.clear()
+            if not _is_script_registry(contents):
+                contents.clear()
             for key, value in items:
-                if isinstance(contents, dict):
-                    contents[key] = value
-                else:
+                if isinstance(contents, list | deque):
                     contents.append(value)
+                else:
+                    contents[key] = value
 
     def changes(self, later: "Snapshot") -> list[Path]:
         """The outermost places that hold something else. Containers of one type and length are compared by item."""
@@ -232,7 +234,7 @@ def _walk(value: Any, path: Path, seen: set[int], enters: Callable[[Any], bool])
 
 
 def is_holder(value: Any) -> bool:
-    if isinstance(value, (*CONTAINERS, nn.Module, SimpleNamespace)):
+    if isinstance(value, (*CONTAINERS, nn.Module, SimpleNamespace)) or _is_script_registry(value):
         return True
     is_users = type(value).__module__.partition(".")[0] not in _LIBRARIES
     return is_users and hasattr(value, "__dict__") and not isinstance(value, torch.Tensor | type)
@@ -241,9 +243,12 @@ def is_holder(value: Any) -> bool:
 def contents_of(holder: Any) -> Any:
     if isinstance(holder, FunctionType | MethodType | functools.partial):
         return _named_by(holder)
-    # A script module's registries are neither dicts nor plain objects.
-    is_indexed = isinstance(holder, CONTAINERS) or type(holder).__module__ == "torch.jit._script"
-    return holder if is_indexed and not isinstance(holder, nn.Module) else vars(holder)
+    return holder if isinstance(holder, CONTAINERS) or _is_script_registry(holder) else vars(holder)
+
+
+def _is_script_registry(value: Any) -> bool:
+    """They are neither dicts nor plain objects, and their keys are fixed."""
+    return isinstance(value, OrderedDictWrapper | OrderedModuleDict)
 
 
 def items_of(holder: Any) -> list[tuple[Any, Any]]:
