@@ -25,6 +25,7 @@ from warpsmith.frontend.substitutes import Substituting
 from warpsmith.frontend.symbols import Sizes, is_symbolic
 from warpsmith.frontend.tracing import constant_of, fake_like, new_fake_mode, placeholders, results, trace
 from warpsmith.problems.dropout import WithoutDropout, without_dropout
+from warpsmith.problems.outlines import are_equal, computes_as
 from warpsmith.problems.second_call import second_call
 from warpsmith.problems.state import (
     Model,
@@ -34,6 +35,7 @@ from warpsmith.problems.state import (
     install,
     is_within,
     modes_of,
+    name_of,
     paths_of,
     preserved,
     state_of,
@@ -57,6 +59,7 @@ class Source:
     without_dropout: bool = False
     keyed: bool = False  # whether its random numbers may come from a key, in place of PyTorch's operators
     recorded: tuple[Path, ...] = ()  # places in the model whose tensors after a call count as results
+    is_shared: bool = False  # whether the model is the user's own object, which they may change between calls
 
     def call(self, model: Model, inputs: Sequence[Any], state: dict[str, torch.Tensor] | None = None) -> Any:
         """Runs `model` as the problem defines it, with `state` in place of its own parameters and buffers."""
@@ -101,6 +104,8 @@ class Problem:
     constants: dict[str, torch.Tensor] = field(default_factory=dict)
     mutated: list[str] = field(default_factory=list)
     assigned: dict[str, Path] = field(default_factory=dict)  # those of them that the model replaces with another tensor
+    aliases: dict[str, str] = field(default_factory=dict)  # for those, the input or output that is the same tensor
+    written: list[str] = field(default_factory=list)  # those of them that it writes in place
     rebound: list[Path] = field(default_factory=list)  # the lists and dicts around those that it replaces too
     changed: list[Path] = field(default_factory=list)  # where it leaves anything else
     records: tuple[Path, ...] = ()  # those of them where each call leaves tensors that no call reads
@@ -146,12 +151,34 @@ class Problem:
 
     def describes(self, model: Model) -> bool:
         """Whether the model, as it is now, still has these graphs."""
+        now = self._traced_again(model)
+        return now is not None and self._has_graphs_of(now) and self._computes_as(now)
+
+    def computes_as_now(self, model: Model) -> bool:
+        """The same, except that TF32 may have been switched on or off."""
+        now = self._traced_again(model)
+        return now is not None and self._computes_as(now)
+
+    def _traced_again(self, model: Model) -> "Problem | None":
         assert self.source is not None
         try:
-            now = trace_problem(self.name, self.source, model, self.example_inputs, self.device)
+            return trace_problem(self.name, self.source, model, self.example_inputs, self.device)
         except InputError:
-            return False
-        return [*map(str, now.graphs), *now.fallbacks] == [*map(str, self.graphs), *self.fallbacks]
+            return None
+
+    def _has_graphs_of(self, other: "Problem") -> bool:
+        return [*map(str, other.graphs), *other.fallbacks] == [*map(str, self.graphs), *self.fallbacks]
+
+    def _computes_as(self, other: "Problem") -> bool:
+        def around_graph(each: Problem) -> list[Any]:
+            literals = [None if isinstance(x, torch.Tensor | _Known) else repr(x) for x in each.result_leaves]
+            state = each.mutated, each.assigned, each.aliases, each.rebound
+            return [list(each.traced_inputs), literals, each.result_structure, state, each.sets_generator, each.fault]
+
+        # The graphs don't show the arguments of a fallback.
+        same_steps = computes_as(self.module, other.module) or (not self.fallbacks and self._has_graphs_of(other))
+        same_constants = are_equal(self.constants.values(), other.constants.values())
+        return same_steps and same_constants and around_graph(self) == around_graph(other)
 
     def parameters(self, model: Model) -> dict[str, torch.Tensor]:
         """The graph's inputs that are not the example's, taken from a model that `source` made."""
@@ -199,9 +226,10 @@ class Problem:
     def as_function(self, model: Model, drawing: KeyedDraws | None = None) -> Callable[..., list[torch.Tensor]]:
         """The user's code as a function from the graph's inputs to its outputs. It changes none of them, and
         leaves the model as it was."""
-        return preserved(model)(self._as_call(model, drawing))
+        return preserved(model)(self.as_call(model, drawing))
 
-    def _as_call(self, model: Model, drawing: KeyedDraws | None = None) -> Callable[..., list[torch.Tensor]]:
+    def as_call(self, model: Model, drawing: KeyedDraws | None = None) -> Callable[..., list[torch.Tensor]]:
+        """The same, but what the model leaves on itself stays."""
         source, names = self.source, list(self.traced_inputs)
         if source is None:
             raise InputError(f"{self.name} is a graph, which has no PyTorch code")
@@ -229,7 +257,7 @@ def from_callable(
     recording: bool = False,
 ) -> Problem:
     """A module, in its present mode and with its own weights, or a function, on the device of its tensors. With
-    `recording`, the tensors that a module only records on itself are outputs too."""
+    `recording`, its user goes on with the module, and the tensors that it only records on itself are outputs too."""
     if not callable(model):
         raise InputError(f"the model must be a module or a function, not {type(model).__name__}")
     if not isinstance(example_inputs, torch.Tensor | list | tuple):
@@ -238,7 +266,7 @@ def from_callable(
     name = name or getattr(model, "__name__", type(model).__name__)
     tensors = [leaf for leaf in (*pytree.tree_leaves(inputs), *state_of(model).values()) if torch.is_tensor(leaf)]
     device = next((tensor.device for tensor in tensors if tensor.device.type != "cpu"), torch.device("cpu"))
-    source = Source(name, lambda: model, lambda: inputs, keyed=keyed)
+    source = Source(name, lambda: model, lambda: inputs, keyed=keyed, is_shared=recording)
     problem = trace_problem(name, source, model, inputs, device)
     if recording and problem.records and not problem.fault:
         return trace_problem(name, replace(source, recorded=problem.records), model, inputs, device)
@@ -278,7 +306,7 @@ def trace_problem(
 
 
 def _with_second_call(problem: Problem, model: Model, lengths: KnownLengths) -> Problem:
-    call, mode = problem._as_call(model), new_fake_mode()
+    call, mode = problem.as_call(model), new_fake_mode()
 
     def function(*tensors: torch.Tensor) -> list[torch.Tensor]:
         with Substituting(), KnownLengths(lengths.given):
@@ -286,7 +314,14 @@ def _with_second_call(problem: Problem, model: Model, lengths: KnownLengths) -> 
 
     fixed = {*problem.parameter_names, *problem.constants} - set(problem.mutated)
     varies = [name not in fixed for name in problem.traced_inputs]
-    fault, records = second_call(model, function, problem.fake_inputs(mode, None), varies, mode, problem.changed)
+    fakes = problem.fake_inputs(mode, None)
+    fault, records, derived = second_call(model, function, fakes, varies, mode, problem.changed)
+    # PyTorch keeps such a cache when the weights change, and the kernels would not.
+    if derived and problem.source and problem.source.is_shared:
+        fault = (
+            f"its first call fills {', '.join(map(name_of, derived))} from tensors that may change later."
+            " Call the model once before optimize, which then reads the cache as PyTorch does"
+        )
     return replace(problem, fault=fault, records=records)
 
 
@@ -312,6 +347,7 @@ class _Call:
     known: dict[int, _Known] = field(default_factory=dict)  # by their places among the result's leaves
     draws: list[int] = field(default_factory=list)
     assigned: dict[str, Path] = field(default_factory=dict)
+    aliases: dict[str, str] = field(default_factory=dict)
     rebound: list[Path] = field(default_factory=list)
     changed: list[Path] = field(default_factory=list)
 
@@ -357,6 +393,7 @@ def _traced_problem(
         call.rebound = [x for x in before.rebound(later) if any(is_within(y, [x]) for y in call.assigned.values())]
         call.changed = [path for path in changes if path not in call.assigned.values()]
         returned = [None if n in call.known else x for n, x in enumerate(returned)]
+        call.aliases = _aliases({key: after[key] for key in call.assigned}, given, returned)
         return returned + [after[key].to(given[key].dtype) for key in call.assigned]
 
     with blamed_on(source.origin, "running the model"), torch.no_grad():
@@ -366,6 +403,7 @@ def _traced_problem(
     count, made = call.structure.num_leaves, traced.result_structure.num_leaves
     returned = results(module)[:count]
     new_values = {names[place]: node for place, node in zip(traced.mutated, results(module)[made:], strict=True)}
+    written = list(new_values)
     new_values |= zip(call.assigned, results(module)[count:made], strict=True)
     mutated = list(new_values)
     if numbers := [x.meta["val"] for x in returned if isinstance(x, fx.Node) and is_symbolic(x.meta["val"])]:
@@ -409,6 +447,8 @@ def _traced_problem(
         constants=constants,
         mutated=mutated,
         assigned=call.assigned,
+        aliases={key: x for key, x in call.aliases.items() if x not in written or x not in call.assigned},
+        written=written,
         rebound=call.rebound,
         changed=call.changed,
         lengths=list(known),
@@ -431,6 +471,13 @@ def _traced_problem(
 
 def _drawing_from(inputs: dict[str, torch.Tensor]) -> contextlib.AbstractContextManager[Any]:
     return KeyedDraws(inputs[KEY]) if KEY in inputs else contextlib.nullcontext()
+
+
+def _aliases(assigned: dict[str, Any], given: dict[str, torch.Tensor], returned: list[Any]) -> dict[str, str]:
+    outputs = [x for x in returned if isinstance(x, torch.Tensor)]
+    known = {id(x): f"out{n}" for n, x in enumerate(outputs)} | {id(x): key for key, x in given.items()}
+    firsts = {key: known.setdefault(id(x), f"{key}.new") for key, x in assigned.items() if x.dtype == given[key].dtype}
+    return {key: first for key, first in firsts.items() if first != f"{key}.new"}
 
 
 def _can_stand_for(new: Any, old: torch.Tensor) -> bool:
