@@ -2,7 +2,7 @@
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 UNITY ?= ON
 JOBS ?= $(shell env -u OMP_NUM_THREADS nproc)
-CXX_FILES = $(shell find benchmarks examples fuzz include python src tests tools -name '*.h' -o -name '*.cpp' -o -name '*.cuh' 2>/dev/null)
+CXX_FILES = $(shell find benchmarks examples fuzz include python src tests tools -name '*.h' -o -name '*.c' -o -name '*.cpp' -o -name '*.cuh' 2>/dev/null)
 CONFIGURE = cmake --log-level=WARNING $(if $(shell command -v ccache),-DCMAKE_CXX_COMPILER_LAUNCHER=ccache)
 
 .PHONY: help demo test lint format setup engine build test-engine test-python test-sanitized wheel clean
@@ -52,7 +52,7 @@ test-sanitized: setup ## Run the tests of the PTX parser and the simulator under
 	cmake --build build-sanitize -j $(JOBS) --target test_ptx test_sim
 	ctest --test-dir build-sanitize -R '^(ptx|sim)$$' --output-on-failure
 
-test-python: engine ## Run the Python tests
+test-python: build ## Run the Python tests
 	OMP_NUM_THREADS=1 pytest --quiet -n $(JOBS) --maxprocesses 4
 
 wheel: setup ## Build a wheel in dist/

@@ -3,14 +3,26 @@
 namespace warpsmith::python {
 
 void bind_device(nb::module_& module) {
-  struct Kept {
-    Memory promise;
+  struct Promise {
+    Memory held;
   };
-  const nb::class_<Kept> kept(module, "Kept");
+  struct Kept {
+    std::function<Memory()> promise;
+  };
+  const nb::class_<Promise> promise(module, "Promise");
+  nb::class_<Kept>(module, "Kept").def("promise", [](const Kept& kept) { return Promise{kept.promise()}; });
   nb::class_<Device>(module, "Device")
       .def_prop_ro("name", &Device::name)
       .def_prop_ro("simulated", &Device::simulated)
       .def_prop_ro("is_cuda", &Device::is_cuda)
+      .def_prop_ro("is_timed", &Device::is_timed)
+      .def(
+          "microseconds",
+          [](Device& device, const nb::callable& work) {
+            if (device.is_cuda()) fail("work on CUDA is timed on its stream");
+            return device.stopwatch()->microseconds([&](Stream /*stream*/) { work(); });
+          },
+          "work"_a)
       .def(
           "keep",
           [](Device& device, uintptr_t host, int64_t bytes) {

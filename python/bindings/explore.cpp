@@ -93,8 +93,10 @@ void bind_settings(nb::module_& module) {
       .def_rw("reply_tokens", &Model::reply_tokens)
       .def_rw("seconds_per_call", &Model::seconds_per_call);
   nb::class_<Brief>(module, "Brief")
-      .def("__init__", [](Brief* self, const Problem& problem, const std::string& name, const std::string& source,
-                          const std::string& graph) { new (self) Brief(brief_of(problem, name, source, graph)); })
+      .def("__init__",
+           [](Brief* self, const Problem& problem, const std::string& name, const std::string& source,
+              const std::string& graph,
+              const std::string& ported) { new (self) Brief(brief_of(problem, name, source, graph, ported)); })
       .def_ro("key", &Brief::key);
   nb::class_<Proposal>(module, "Proposal")
       .def(nb::init<std::string, std::string, std::string, std::vector<std::string>>())

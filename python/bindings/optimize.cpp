@@ -46,6 +46,16 @@ void export_tuned(const std::string& folder, const Tuned& tuned, const Device& d
   write_export_folder(folder, export_files(exported));
 }
 
+using NamedProgram = std::tuple<std::string, const Tuned*, std::map<std::string, std::string>>;
+
+void deploy_tuned(const std::string& folder, const std::vector<NamedProgram>& programs, const deploy::Roles& roles,
+                  const std::vector<std::pair<TensorSpec, nb::bytes>>& tensors, const Device& device) {
+  deploy::HostTensors stored;
+  for (const auto& [spec, bytes] : tensors) stored[spec.name] = {spec.dtype, spec.shape, text_of(bytes)};
+  const nb::gil_scoped_release released;
+  export_for_vulkan(folder, structs_of<DeployedProgram>(programs), roles, stored, device.target());
+}
+
 }  // namespace
 
 void bind_optimize(nb::module_& module) {
@@ -84,6 +94,16 @@ void bind_optimize(nb::module_& module) {
       "graph"_a, "sizes"_a);
   module.def("joined_verdict", joined_verdict, "parts"_a);
   module.def("require_accepted", require_accepted, "verdict"_a, "use"_a);
+  nb::class_<deploy::Roles>(module, "Roles")
+      .def(nb::init<>())
+      .def_rw("inputs", &deploy::Roles::inputs)
+      .def_rw("outputs", &deploy::Roles::outputs)
+      .def_rw("weights", &deploy::Roles::weights)
+      .def_rw("constants", &deploy::Roles::constants)
+      .def_rw("tied", &deploy::Roles::tied)
+      .def_rw("routines", &deploy::Roles::routines)
+      .def_rw("no_training", &deploy::Roles::no_training);
+  module.def("deploy", deploy_tuned, "folder"_a, "programs"_a, "roles"_a, "tensors"_a, "device"_a);
   module.def("check_export_folder", check_export_folder, "folder"_a);
   module.def("export", export_tuned, "folder"_a, "tuned"_a, "device"_a, "model"_a, "model_files"_a,
              "family"_a.none() = nb::none(), "names"_a = ModelNames(), "passes"_a = std::vector<ExportedPass>());

@@ -70,6 +70,7 @@ void bind_tune(nb::module_& module) {
       .def_ro("schedule", &Tuned::schedule)
       .def_ro("verdict", &Tuned::verdict)
       .def_prop_ro("inputs", [](const Tuned& tuned) { return tuned.program->executable().inputs; })
+      .def_prop_ro("outputs", [](const Tuned& tuned) { return tuned.program->executable().outputs; })
       .def_prop_ro("updates", [](const Tuned& tuned) { return updates_in_place(tuned.program->executable()); })
       .def_prop_ro("stores_atomically", stores_atomically)
       .def_ro("regions", &Tuned::regions)

@@ -8,7 +8,7 @@ import os
 from warpsmith._engine import InputError, Undecided, cache_directory
 
 # The form of a candidate, by its file's suffix. Any other file is a schedule.
-FORMS = {".py": "python", ".cu": "cuda", ".ptx": "ptx"}
+FORMS = {".py": "python", ".cu": "cuda", ".ptx": "ptx", ".glsl": "glsl", ".comp": "glsl"}
 SUFFIXES = {form: suffix for suffix, form in FORMS.items()} | {"schedule": ".txt"}
 UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _LARGEST_TEXT = 16 << 20

@@ -40,7 +40,7 @@ class Racer {
     std::vector<size_t> order(planning_.tasks.size());
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, std::greater{}, [&](size_t n) { return estimate_of(planning_.tasks[n]); });
-    if (!device_.is_cuda() || options_.deterministic) return std::move(record_);
+    if (!device_.is_timed() || options_.deterministic) return std::move(record_);
     for (const size_t n : order) {
       if (!recall(n) && !out_of_time()) enter(n);
     }
@@ -50,7 +50,7 @@ class Racer {
 
   std::vector<Executable> entrants() {
     for (size_t n = 0; n < planning_.tasks.size(); ++n) {
-      if (device_.is_cuda() && !recall(n)) enter(n);
+      if (device_.is_timed() && !recall(n)) enter(n);
     }
     return generated();
   }
@@ -183,7 +183,7 @@ std::optional<size_t> winner_of(const Region& region, const std::vector<Plan>& p
 }
 
 std::future<void> warm_up(Device& device, bool with_worker) {
-  if (!device.is_cuda()) return std::async(std::launch::deferred, [] {});
+  if (!device.is_timed()) return std::async(std::launch::deferred, [] {});
   try {
     if (with_worker) Worker::shared(device.name());
   } catch (const Undecided&) {  // the first race says why

@@ -40,7 +40,7 @@ Timing time_program(const std::shared_ptr<const Program>& program, const Graph& 
 void add_timing(Tuned& tuned, const Graph& graph, const std::shared_ptr<Device>& gpu, const TuneOptions& options,
                 const std::vector<Baseline>& baselines) {
   Verdict& verdict = tuned.verdict;
-  if (!gpu->is_cuda() || !verdict.accepted()) return;
+  if (!gpu->is_timed() || !verdict.accepted()) return;
   options.report("timing");
   try {
     const Timing timing = time_program(tuned.program, graph, gpu, options, baselines);

@@ -9,10 +9,12 @@ from torch import fx
 
 from warpsmith._engine import Dispatcher, Launcher
 from warpsmith.backend.dynamic import Dynamic, Unknowns
+from warpsmith.backend.kept_weights import KeepingWeights
 from warpsmith.backend.library import LibraryRaces
 from warpsmith.backend.options import Options, device_of, report, report_whole
 from warpsmith.backend.parts import PartCompiler, dispatcher, with_mutations
 from warpsmith.backend.switches import nondeterministic
+from warpsmith.devices import is_vulkan
 from warpsmith.frontend import attention_dropout, counters
 from warpsmith.frontend.partition import Partition
 from warpsmith.frontend.symbols import Sizes
@@ -28,18 +30,27 @@ def specializing(
     expiring: Sequence[int] | None = None,
     unknowns: Unknowns | None = None,
     may_write: bool = True,
-) -> Dispatcher:
+) -> Dispatcher | KeepingWeights:
     """`module` as a function that gives its flattened results, and is traced and compiled for each new signature.
     The arguments at the places `weights` are verified with their own values. With `expiring` it allocates and frees
     as it goes. Nothing else is likely to hold the arguments at those places, so `take` frees each after its last use.
     If it `may_write` its arguments, the caller sees to their aliasing."""
-    compiled, dynamic = functools.partial(_Compiled, options, frozenset(weights), expiring, may_write), None
+    weights, dynamic, is_untraced = frozenset(weights), None, False
+    written: set[int] = set()
+
+    def compiled(traced: Trace, sizes: Sizes | None = None) -> _Compiled:
+        nonlocal is_untraced
+        written.update(traced.mutated)
+        is_untraced |= bool(traced.fault)
+        return _Compiled(options, frozenset(weights), expiring, may_write, traced, sizes)
+
     draws = functools.partial(counters.decompositions, options.compiles_noise)
     # A family's kernels for a size depend on the sizes that came before, and so would the last bits of its results.
     if unknowns and unknowns.places and not torch.are_deterministic_algorithms_enabled():
         dynamic = Dynamic(module, unknowns, compiled, draws)
 
     def specialize(*arguments: Any) -> Launcher | Callable[..., Any]:
+        nonlocal is_untraced
         if found := dynamic.find(arguments) if dynamic else None:
             return found[0].version_for(arguments, found[1]) or module
         mode = new_fake_mode()
@@ -47,11 +58,15 @@ def specializing(
             traced = trace(module, [fake_like(x, mode) for x in arguments], mode, draws())
         except (RuntimeError, IndexError, ValueError) as error:
             # Eager mode then gives its result, or an error of its own.
+            is_untraced = True
             report_whole(f"tracing it fails with {first_line(error)}", options)
             return module
         return compiled(traced).version_for(arguments, []) or module
 
-    return dispatcher(specialize, options)
+    run = dispatcher(specialize, options)
+    if is_vulkan(options.device) and weights:
+        return KeepingWeights(run, options.device, weights, lambda: None if is_untraced else written)
+    return run
 
 
 def _places_in_only_part(module: fx.GraphModule, partition: Partition) -> list[int] | None:

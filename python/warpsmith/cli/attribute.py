@@ -10,7 +10,7 @@ from warpsmith import _engine
 from warpsmith._engine import InputError
 from warpsmith.agents.language_models import connect
 from warpsmith.cli import runs, shared
-from warpsmith.cli.shared import DeviceName, DeviceOption, JsonOption, SizeOption, Status
+from warpsmith.cli.shared import AnyDeviceName, AnyDeviceOption, JsonOption, SizeOption, Status
 from warpsmith.devices import open_device
 
 _PARTS = ("verdict", "profile", "skills")
@@ -29,7 +29,7 @@ def attribute(
     budget: Annotated[float | None, shared.time_option("For this call.")] = None,
     tokens: runs.TokensOption = None,
     size: SizeOption = None,
-    device: DeviceOption = DeviceName.AUTO,
+    device: AnyDeviceOption = AnyDeviceName.AUTO,
     as_json: JsonOption = False,
 ) -> Status:
     """Asks again at one node with each subset of verdict, profile and skills, and gives each part's Shapley share.

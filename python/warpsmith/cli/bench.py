@@ -18,8 +18,8 @@ from warpsmith import _engine
 from warpsmith._engine import InputError, Record, Results
 from warpsmith.cli import shared
 from warpsmith.cli.shared import (
-    DeviceName,
-    DeviceOption,
+    AnyDeviceName,
+    AnyDeviceOption,
     JsonOption,
     RayOption,
     ShapesOption,
@@ -35,6 +35,8 @@ if TYPE_CHECKING:
     from warpsmith.suite.listing import Entry
 
 Redo = Literal["none", "failed", "slower", "all"]
+# These go into the names of results files, by which a run is resumed.
+_KEYS = {"sim": True, "cuda": False, "vulkan": "vulkan"}
 
 
 @shared.command
@@ -60,7 +62,7 @@ def bench(
     traces: Annotated[str | None, typer.Option(metavar="FILE", help="Write FlashInfer-Bench traces here.")] = None,
     workers: WorkersOption = None,
     ray: RayOption = None,
-    device: DeviceOption = DeviceName.AUTO,
+    device: AnyDeviceOption = AnyDeviceName.AUTO,
     as_json: JsonOption = False,
 ) -> Status:
     """Runs a suite of problems, and reports correctness and speed."""
@@ -86,15 +88,17 @@ def bench(
     entries = _named(entries[:sample], only or ())
 
     with contextlib.closing(open_pool(device.value, workers, ray)) as pool:
-        identity = os.path.realpath(suite), solutions and os.path.realpath(solutions), pool.simulated
+        identity = os.path.realpath(suite), solutions and os.path.realpath(solutions), _KEYS[pool.platform]
         path = output or in_cache("suites", ascii(identity), ".jsonl")
         check_not_among(traces or "", [path])
-        results = _open_results(path, pool.simulated)
+        results = _open_results(path, pool.platform)
         for warning in (*listing.warnings, *results.warnings):
             warnings.warn(printable(warning), stacklevel=1)
         tasks: list[Task] = []
         for entry in entries:
-            baselines = () if pool.simulated else ("eager", "compile") if entry.name in compiled else ("eager",)
+            baselines = (
+                () if pool.platform != "cuda" else ("eager", "compile") if entry.name in compiled else ("eager",)
+            )
             samples = None if found is None else found.get(entry.name, [])
             tasks += tasks_for(entry, samples, replace(options, baselines=baselines))
         shared.progress(f"{len(entries)} problems, with results in {path}")
@@ -135,14 +139,15 @@ def _named(entries: list["Entry"], patterns: Sequence[str]) -> list["Entry"]:
     return [entry for entry in entries if not patterns or any(fits(entry, pattern) for pattern in patterns)]
 
 
-def _open_results(path: str, simulated: bool) -> Results:
+def _open_results(path: str, platform: str) -> Results:
     with contextlib.suppress(OSError):
         os.makedirs(os.path.dirname(path), exist_ok=True)
     results = Results(path, append=True)
     for record in results.records():
-        if record.device and (record.device == "sim") != simulated:
+        own = "sim" if record.device == "sim" else "vulkan" if record.device.endswith(" through Vulkan") else "cuda"
+        if record.device and own != platform:
             raise InputError(
-                f"{path} holds results from {'the simulator' if not simulated else record.device}, which this run's"
+                f"{path} holds results from {'the simulator' if own == 'sim' else record.device}, which this run's"
                 " would replace; give -o another file, or read this one with `warpsmith report`"
             )
     return results

@@ -105,6 +105,8 @@ def _in_form(form: Form, graph: _engine.Graph, schedule: str, device: _engine.De
 def _roofline_text(roofline: dict[str, Any]) -> str:
     gemms = f" and {roofline['product_flops'] / 1e9:.4g} GFLOP" if roofline["product_flops"] else ""
     work = f"{roofline['bytes'] / 1e6:.4g} MB{gemms}"
+    if not roofline["microseconds"]:
+        return work
     return f"{time_text(roofline['microseconds'])} for {work}, bound by {roofline['bound']}"
 
 

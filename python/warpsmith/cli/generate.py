@@ -84,7 +84,7 @@ def generate(
             shared.show(piece, end="")
     count = sum(map(len, tokens))
     # The simulator's pace says nothing of a GPU's.
-    rate = None if generator._device.simulated or not count else count / (time.perf_counter() - started)
+    rate = None if not generator._device.is_timed or not count else count / (time.perf_counter() - started)
     texts += ["".join(generator._pieces(given[n], iter(tokens[n]))) for n in range(1, len(given))]
     if as_json:
         each: dict[str, list[Any]] = {"text": texts, "tokens": tokens, "prompt_tokens": list(map(len, given))}

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from warpsmith.cli import shared
-from warpsmith.cli.shared import DeviceName, DeviceOption, JsonOption, ShapesOption, Status, TimeoutOption
+from warpsmith.cli.shared import AnyDeviceName, AnyDeviceOption, JsonOption, ShapesOption, Status, TimeoutOption
 from warpsmith.display import printable
 from warpsmith.files import write_whole
 from warpsmith.judging import entry
@@ -16,7 +16,7 @@ from warpsmith.judging import entry
 @shared.command
 def judge(
     problem: Annotated[str, typer.Argument(help="A KernelBench file, a .pt2 file or a graph.")],
-    candidate: Annotated[str, typer.Argument(help="A .cu or .ptx file, a Python file with ModelNew, or a schedule.")],
+    candidate: Annotated[str, typer.Argument(help="A .cu, .ptx or .comp file, Python with ModelNew, or a schedule.")],
     shapes: ShapesOption = "any",
     require: Annotated[str, typer.Option(metavar="LIST", help="Instructions that must run: wgmma,tma,...")] = "",
     min_own_share: Annotated[float, typer.Option(help="The least share of GPU time in its own kernels.")] = 0.0,
@@ -28,7 +28,7 @@ def judge(
     timeout: TimeoutOption = 60,
     memory_limit: Annotated[int | None, typer.Option(metavar="MIB", help="By default, half of the machine's.")] = None,
     output: Annotated[str | None, typer.Option("-o", "--output", help="Write the verdict here, for replay.")] = None,
-    device: DeviceOption = DeviceName.AUTO,
+    device: AnyDeviceOption = AnyDeviceName.AUTO,
     as_json: JsonOption = False,
 ) -> Status:
     """Judges a candidate against a problem, and times it if it is accepted."""
@@ -80,9 +80,8 @@ def _timing_rows(timing: dict[str, Any] | None) -> list[tuple[str, ...]]:
     def time(estimate: dict[str, float]) -> str:
         return f"{shared.time_text(estimate['median'])} ({estimate['low']:.1f} to {estimate['high']:.1f} us)"
 
-    rows: list[tuple[str, ...]] = [
-        ("time", f"{time(timing['microseconds'])}, {timing['roofline_share']:.0%} of the roofline")
-    ]
+    share = f", {timing['roofline_share']:.0%} of the roofline" if timing["roofline_microseconds"] else ""
+    rows: list[tuple[str, ...]] = [("time", time(timing["microseconds"]) + share)]
     for baseline in timing["baselines"]:
         result = f"{baseline['speedup']['median']:.2f}x, {baseline['result']}"
         rows.append((baseline["name"], f"{time(baseline['microseconds'])}: {result}"))

@@ -43,6 +43,9 @@ def optimize(
     run: Annotated[
         str | None, typer.Option(metavar="FILE", help="Keep the search in this file, and judge what it was told.")
     ] = None,
+    port: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Start a search from this kernel for another platform.")
+    ] = None,
     evaluations: Annotated[int | None, typer.Option(min=0, max=1 << 30, help="The most answers in a search.")] = None,
     tokens: runs.TokensOption = None,
     objective: Annotated[Objective | None, typer.Option(help="What a search lowers; time by default.")] = None,
@@ -64,8 +67,8 @@ def optimize(
         raise InputError("--llm-url and --tokens need --llm MODEL")
     if (searches and schedule is not None) or (search and llm is not None):
         raise InputError("--llm, --search and --schedule each choose where kernels come from; give one of them")
-    if searches and device is AnyDeviceName.VULKAN:
-        raise InputError("a search times its candidates, and a Vulkan device is not timed")
+    if port is not None and llm is None and run is None:
+        raise InputError("--port shows a kernel to a model or an agent, so it needs --llm or --run")
     if output is not None:
         _engine.check_export_folder(output)
     sizes, opened = shared.sizes(size), open_device(device.value)
@@ -89,7 +92,7 @@ def optimize(
 
     start = Start(problem, opened, sizes)
     seconds = _SEARCH_SECONDS if budget is None else budget
-    with open_search(start, run, given, llm or "", shared.progress) as (found, file):
+    with open_search(start, run, given, llm or "", shared.progress, port) as (found, file):
         loop = found.loop
         if model is not None or search or evaluations is not None or run is None:
             stopped = loop.search(_engine.Budget(seconds, evaluations, tokens), model)
@@ -143,7 +146,7 @@ def _finish_search(
         )
         winner, result = root, result_of(start, root, settings)
     fields = {"search": {**summary, "winner": winner["node"]}}
-    rows = _search_rows(summary, winner, start.device.simulated)
+    rows = _search_rows(summary, winner, not start.device.is_timed)
     if result is not None:
         return _finish(start.path, result, output, training, as_json, fields, rows)
 

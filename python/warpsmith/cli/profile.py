@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from warpsmith.cli import shared
-from warpsmith.cli.shared import DeviceName, DeviceOption, JsonOption, SizeOption, Status
+from warpsmith.cli.shared import AnyDeviceName, AnyDeviceOption, JsonOption, SizeOption, Status
 from warpsmith.display import printable
 
 
@@ -13,12 +13,13 @@ from warpsmith.display import printable
 def profile(
     problem: Annotated[str, typer.Argument(help="A KernelBench file, a .pt2 file or a graph.")],
     candidate: Annotated[
-        str | None, typer.Argument(help="A .cu, .ptx or Triton file, or a schedule; by default the compiler's kernels.")
+        str | None,
+        typer.Argument(help="A .cu, .ptx, .comp or Triton file, or a schedule; else the compiler's kernels."),
     ] = None,
     counters: Annotated[bool, typer.Option(help="Use Nsight Compute where it is installed and permitted.")] = True,
     keep: Annotated[str | None, typer.Option(metavar="DIR", help="Keep Nsight Compute's report here.")] = None,
     size: SizeOption = None,
-    device: DeviceOption = DeviceName.AUTO,
+    device: AnyDeviceOption = AnyDeviceName.AUTO,
     as_json: JsonOption = False,
 ) -> Status:
     """Finds what keeps kernels from the roofline. It does not check that they are right."""

@@ -7,7 +7,7 @@ import typer
 
 from warpsmith._engine import InputError, Undecided, parse_verdict
 from warpsmith.cli import shared
-from warpsmith.cli.shared import DeviceName, DeviceOption, JsonOption, Status, TimeoutOption
+from warpsmith.cli.shared import AnyDeviceName, AnyDeviceOption, JsonOption, Status, TimeoutOption
 from warpsmith.display import printable
 from warpsmith.files import read_text
 from warpsmith.judging import entry
@@ -19,7 +19,7 @@ def replay(
     candidate: Annotated[str | None, typer.Argument(help="Another candidate to try, such as a fixed one.")] = None,
     problem: Annotated[str | None, typer.Option(help="The problem's file, if it has moved.")] = None,
     timeout: TimeoutOption = 60,
-    device: DeviceOption = DeviceName.AUTO,
+    device: AnyDeviceOption = AnyDeviceName.AUTO,
     as_json: JsonOption = False,
 ) -> Status:
     """Makes a failure's inputs again, byte for byte, and runs the candidate on them."""

@@ -12,7 +12,15 @@ import typer
 from warpsmith import _engine
 from warpsmith._engine import InputError, Undecided
 from warpsmith.cli import shared
-from warpsmith.cli.shared import DeviceName, DeviceOption, JsonOption, RayOption, Status, StepOption, WorkersOption
+from warpsmith.cli.shared import (
+    AnyDeviceName,
+    AnyDeviceOption,
+    JsonOption,
+    RayOption,
+    Status,
+    StepOption,
+    WorkersOption,
+)
 
 # Beside those in the queue, so that a refusal or a health check still gets through.
 _SPARE_CONNECTIONS = 256
@@ -45,7 +53,7 @@ def serve(
     timeout: StepOption = 300,
     workers: WorkersOption = None,
     ray: RayOption = None,
-    device: DeviceOption = DeviceName.AUTO,
+    device: AnyDeviceOption = AnyDeviceName.AUTO,
     as_json: JsonOption = False,
 ) -> Status:
     """Offers the judge over HTTP. Whoever may call it can run code as you."""

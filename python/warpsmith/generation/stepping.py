@@ -69,7 +69,7 @@ class Step(nn.Module):
         self.model = model.eval().requires_grad_(False)
         self._name, self._device = name, model.get_input_embeddings().weight.device
         self._engine = engine_device(self._device, asked_device)
-        self._kept: dict[int, _engine.Kept] = {}
+        self._kept: dict[int, _engine.Promise] = {}
         self._context = context_of(model.config)
         self._keyword = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
         self._constants: list[torch.Tensor] = []
@@ -218,7 +218,7 @@ class Step(nn.Module):
         for tensor in weights.values():
             if tensor.data_ptr() not in self._kept:
                 span = span_of(tensor.shape, tensor.stride()) * tensor.itemsize if tensor.numel() else 0
-                self._kept[tensor.data_ptr()] = self._engine.keep(tensor.data_ptr(), span)
+                self._kept[tensor.data_ptr()] = self._engine.keep(tensor.data_ptr(), span).promise()
         tuned = tune(graph, problem.module, self._engine, options)
         addresses = {name: tensor.data_ptr() for name, tensor in weights.items()}
         return _engine.Step(

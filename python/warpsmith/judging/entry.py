@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from warpsmith import _engine
 from warpsmith._engine import CandidateFile, Device, InputError, Level, Limits, Submission, Undecided, Verdict
-from warpsmith.devices import open_device
+from warpsmith.devices import is_vulkan, open_device
 from warpsmith.files import FORMS, FilePath, read_text
 from warpsmith.judging.confining import named_files, python_command
 
@@ -39,6 +39,8 @@ def _open(problem: str, candidate: str, device_name: str, limits: Limits) -> _Ca
     device = open_device(device_name)
     if form == "python" and device.simulated and ("__global__" in text or "cuda_sources" in text):
         raise Undecided(f"{candidate} builds CUDA code for PyTorch, which needs a GPU; a .cu file can be simulated")
+    if form == "python" and is_vulkan(device.name):
+        raise InputError(f"{candidate} is Python, and a Vulkan device runs only GLSL and schedules")
     server = python_command("judging.server", device.name) if form == "python" else []
     _engine.prepare_process(device.name, server, limits)
 
@@ -76,7 +78,7 @@ def _add_baselines(options: _engine.JudgeOptions, case: _Case, names: Sequence[s
     from warpsmith.judging.runner import ModelRunner
     from warpsmith.tensors import torch_device
 
-    if (model := case.subject.model) is None or case.device.simulated or not options.timed:
+    if (model := case.subject.model) is None or not case.device.is_cuda or not options.timed:
         return
     for name in names:
         code = model if name == "eager" else torch.compile(model, dynamic=False)
@@ -116,7 +118,7 @@ def judge(
     build_folder: FilePath | None = None,
     progress: Callable[[str], None] | None = None,
 ) -> Verdict:
-    """Judges the file `candidate` (.cu, .ptx, .py with ModelNew, or a schedule) against the file `problem`.
+    """Judges the file `candidate` (.cu, .ptx, .comp, .py with ModelNew, or a schedule) against the file `problem`.
 
     A wrong candidate is a verdict; bad input raises InputError, and a problem that can't be judged raises Undecided.
     `timeout` is for one call, in seconds, and `memory_limit` is in bytes. With `keep_warm`, a process for the next

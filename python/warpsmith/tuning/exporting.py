@@ -18,6 +18,7 @@ from torch.utils import _pytree as pytree
 
 from warpsmith import _engine
 from warpsmith._engine import Error, Family, InputError, Tuned, TuneOptions, Unsupported
+from warpsmith.devices import is_vulkan
 from warpsmith.frontend import recurrent
 from warpsmith.frontend.control_flow import has_control_flow
 from warpsmith.frontend.substitutes import Substituting
@@ -28,6 +29,7 @@ from warpsmith.problems.inference_mode import BRANCHES_ON_INFERENCE, branches_on
 from warpsmith.problems.problem import Problem
 from warpsmith.problems.state import Model
 from warpsmith.tensors import TORCH_DTYPES, empty
+from warpsmith.tuning import deploying
 from warpsmith.tuning.gradients import Kernels, training_kernels
 from warpsmith.tuning.running import gradients_of
 from warpsmith.user_code import first_line, quiet
@@ -66,12 +68,14 @@ def export(
     """Gives notes on what the export lacks. `model` is None for a graph in text form. `training` gives the options for
     the kernels of its gradients, if it is to have any."""
     folder, device = os.fspath(folder), problem.engine
+    _engine.check_export_folder(folder)
+    if model is not None and branches_on_inference_mode(problem, model):
+        raise Unsupported(f"{problem.name} {BRANCHES_ON_INFERENCE}, which an export can't check")
+    if is_vulkan(device.name):
+        return deploying.export(folder, problem, model, tuned, training)
     if model is None:
         _engine.export(folder, tuned, device, "", {}, family)
         return []
-    _engine.check_export_folder(folder)
-    if branches_on_inference_mode(problem, model):
-        raise Unsupported(f"{problem.name} {BRANCHES_ON_INFERENCE}, which an export can't check")
     description, files, notes = _describe(problem, model, family)
     passes = _add_passes(description, notes, problem, model, training)
     names = _argument_names(problem, model)

@@ -125,7 +125,7 @@ def optimize_problem(problem: Problem, settings: Settings) -> Result:
 def _optimize_whole(
     problem: Problem, model: Callable[[], Model] | None, settings: Settings
 ) -> tuple[Tuned, Family | None]:
-    graph, on_gpu = problem.graph, problem.device.type == "cuda"
+    graph = problem.graph
     options = tune_options(problem, settings)
     reference, examples = prepare_judging(problem, model, options)
     family = None
@@ -139,8 +139,8 @@ def _optimize_whole(
     else:
         origin = os.fspath(settings.schedule)
         tuned = _engine.adopt_schedule(graph, device, options, reference, read_source(origin), origin)
-    if on_gpu:
-        baselines = baselines_for(problem, model()) if model and settings.baselines else []
+    if device.is_timed:
+        baselines = baselines_for(problem, model()) if model and settings.baselines and device.is_cuda else []
         with preserved(model()) if model and baselines else contextlib.nullcontext():
             _engine.add_timing(tuned, graph, device, options, reference, baselines)
     return tuned, family

@@ -296,8 +296,9 @@ class Result:
             low, median, high = (time_text(timing["microseconds"][key]) for key in ("low", "median", "high"))
             rows.append(("time", f"{median} (95% interval {low} to {high})"))
             rows += [(baseline["name"], _baseline_text(baseline)) for baseline in timing["baselines"]]
-            floor = time_text(timing["roofline_microseconds"])
-            rows.append(("roofline", f"{timing['roofline_share']:.0%} of it ({floor} at the data sheet's rates)"))
+            if floor := timing["roofline_microseconds"]:
+                share = f"{timing['roofline_share']:.0%} of it"
+                rows.append(("roofline", f"{share} ({time_text(floor)} at the data sheet's rates)"))
         elif on_simulator:
             rows.append(
                 ("time", "nothing was timed, as this ran on no GPU; the plans are the cost model's first picks")

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from warpsmith import _engine
 from warpsmith._engine import Device, InputError, Proposal, Unsupported
+from warpsmith.devices import is_vulkan
 from warpsmith.files import read_text
 from warpsmith.judging.subject import graph_subject, load_subject
 from warpsmith.judging.triton_lowering import Call, tuned_ptx
@@ -47,6 +48,7 @@ class Start:
 
     def whole_problem(self) -> Problem:
         self.problem = self.problem or load_problem(self.path, torch_device(self.device))
+        self.problem = replace(self.problem, asked_device=self.device.name)
         self.problem.require_whole("this needs a whole problem")
         if self.problem.varying is not None:
             notes = [*self.problem.notes, "a search is for the example's sizes alone"]
@@ -56,12 +58,14 @@ class Start:
     def root(self, progress: Progress, verified: bool = True) -> Proposal:
         if self.is_triton:
             assert self.subject.model is not None
+            if is_vulkan(self.device.name):
+                raise Unsupported(f"{self.path} launches Triton kernels, which a Vulkan device can't run")
             progress("compiling with Triton")
             try:
                 return Proposal("triton", "ptx", tuned_ptx(self.subject, self.subject.model, self.device), [])
             except Unsupported:
                 return Proposal("triton", "python", f"{self.source}\n\nModelNew = Model\n", [])
-        if self.device.simulated and not verified:
+        if not self.device.is_timed and not verified:
             schedule = _engine.explain(self.whole_problem().graph, self.device)["schedule"]
             return Proposal("compiler", "schedule", schedule, [])
         self.compiled = optimize_problem(self.whole_problem(), Settings(baselines=False, progress=progress))

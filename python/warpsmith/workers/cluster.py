@@ -13,7 +13,7 @@ from warpsmith import _engine
 from warpsmith._engine import Error, InputError, Undecided
 from warpsmith.devices import open_device
 from warpsmith.workers.jobs import Findings, Job
-from warpsmith.workers.pool import WORKERS_PER_GPU, Worker, at_lowest_priority
+from warpsmith.workers.pool import WORKERS_PER_GPU, Platform, Worker, at_lowest_priority
 
 try:
     import ray
@@ -73,13 +73,14 @@ class ClusterPool:
         if self._owns_connection:
             _connect(address)
         resources = ray.cluster_resources()
-        self.simulated = device == "sim" or (device == "auto" and not resources.get("GPU"))
-        self._device, share = "sim" if self.simulated else "cuda", workers_per_gpu or WORKERS_PER_GPU
-        self.size = int(resources.get("CPU", 0) if self.simulated else resources.get("GPU", 0) * share)
+        simulated = device == "sim" or (device == "auto" and not resources.get("GPU"))
+        self.platform: Platform = "sim" if simulated else "cuda"
+        share = workers_per_gpu or WORKERS_PER_GPU
+        self.size = int(resources.get("CPU", 0) if simulated else resources.get("GPU", 0) * share)
         if not self.size:
             self.close()
-            raise Undecided(f"the Ray cluster at {address} has no {'CPU' if self.simulated else 'GPU'}")
-        needs: dict[str, Any] = {"num_cpus": 1} if self.simulated else {"num_cpus": 0, "num_gpus": 1 / share}
+            raise Undecided(f"the Ray cluster at {address} has no {'CPU' if simulated else 'GPU'}")
+        needs: dict[str, Any] = {"num_cpus": 1} if simulated else {"num_cpus": 0, "num_gpus": 1 / share}
         self._task = ray.remote(max_calls=0, max_retries=_RETRIES, **needs)(_run)
 
     def submit(self, job: Job) -> Future[Findings]:
@@ -96,7 +97,7 @@ class ClusterPool:
                 else:
                     result.set_result(findings)
 
-        self._task.remote(job.portable(), self._device).future().add_done_callback(deliver)
+        self._task.remote(job.portable(), self.platform).future().add_done_callback(deliver)
         return result
 
     def close(self) -> None:

@@ -1,6 +1,7 @@
 """The compiler's job on one problem. Only racing, verifying and timing take a turn at the GPU."""
 
 import contextlib
+import dataclasses
 import functools
 import json
 from collections.abc import Callable
@@ -23,6 +24,7 @@ from warpsmith.workers.jobs import Findings, Options
 
 def compile_problem(path: str, options: Options, host: Host, findings: Findings) -> None:
     problem = load_problem(path, host.torch_device, keyed=not options.fallback).at_sizes({})
+    problem = dataclasses.replace(problem, asked_device=host.device.name)
     settings = optimizing.Settings(options.budget, options.fallback, baselines=False)
     if not problem.fallbacks:
         _Compilation(problem, settings, options, host, findings).run()
@@ -59,7 +61,7 @@ class _Compilation:
         if tuned is None or tuned.verdict.outcome == "undecided":
             with host.turn("verifying"):
                 tuned = self._verify()
-        if tuned.verdict.accepted and not host.device.simulated:
+        if tuned.verdict.accepted and host.device.is_timed:
             self._time(tuned)
         regions = [
             {"summary": each.summary, "plan": each.plan, "estimate": each.estimate, "microseconds": each.microseconds}

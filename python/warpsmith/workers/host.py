@@ -48,14 +48,14 @@ class Host:
             save_binaries(binaries)
 
     def share_to_verify(self, graph: Graph | None) -> float:
-        if graph is None or self.device.simulated:
+        if graph is None or not self.device.is_cuda:
             return 1.0
         return _engine.share_to_verify(graph, torch.cuda.get_device_properties(self.torch_device).total_memory)
 
     def take_turn(self, step: str, share: float = 1.0) -> None:
         """In place of the turn that it has."""
         self._end_turn()
-        if not self.device.simulated:
+        if self.device.is_cuda:
             release_gpu()
             self.step("waiting", None)
             self._turn = GpuTurn(self.device, share)

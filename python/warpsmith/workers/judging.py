@@ -25,7 +25,7 @@ _LONGEST_CALL = 60.0
 
 def judge_solution(problem: str, candidate: str, options: Options, host: Host, findings: Findings) -> None:
     graph = None
-    if not host.device.simulated:
+    if host.device.is_cuda:
         # The judge takes problems that the compiler can't.
         with contextlib.suppress(Error):
             graph = load_problem(problem, host.torch_device).at_sizes({}).graph
@@ -64,7 +64,7 @@ def _lost_shares(problem: str, candidate: str, host: Host) -> list[float]:
 
 def _judge(problem: str, candidate: str, options: Options, host: Host, share: float, builds: str | None) -> Verdict:
     def before(gate: str) -> None:
-        if gate == "timing" and not host.device.simulated:
+        if gate == "timing" and host.device.is_cuda:
             host.take_turn("timing")
         else:
             host.step("verifying")
@@ -107,7 +107,7 @@ def _loads(problem: str, host: Host) -> bool:
 def _built_ahead(candidate: str, graph: Graph | None, host: Host) -> Iterator[str | None]:
     """Gives the folder of the extensions that it has built, if any."""
     text, suffix = read_text(candidate), os.path.splitext(candidate)[1]
-    if host.device.simulated or suffix != ".py" or "cpp_extension" not in text:
+    if not host.device.is_cuda or suffix != ".py" or "cpp_extension" not in text:
         if graph is not None and suffix == ".cu":
             with contextlib.suppress(InputError):
                 host.build(_engine.builds_for(CandidateFile(candidate, text), graph, host.device))

@@ -14,14 +14,15 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from multiprocessing.connection import Connection
-from typing import Protocol
+from typing import Literal, Protocol
 
 from warpsmith import _engine
 from warpsmith._engine import InputError, Undecided
-from warpsmith.devices import open_device
+from warpsmith.devices import is_vulkan, open_device
 from warpsmith.judging.confining import python_command
 from warpsmith.workers.jobs import Findings, Job
 
+Platform = Literal["cuda", "vulkan", "sim"]
 # Takes sources to compile, and gives the cache's files for them by name.
 Builder = Callable[[bytes], dict[str, bytes]]
 # Enough that some are always ready for the GPU, and few enough that their contexts leave it its memory.
@@ -34,7 +35,7 @@ _LOWEST_PRIORITY = 19
 class Pool(Protocol):
     """Runs jobs in the order that they come. A future fails only if the pool itself can't go on."""
 
-    simulated: bool
+    platform: Platform
     size: int
 
     def submit(self, job: Job) -> Future[Findings]: ...
@@ -55,7 +56,7 @@ def at_lowest_priority(work: Callable[[], object]) -> None:
 
 
 class Worker:
-    """`device` is "sim" or "cuda"; `gpu` is the one entry of CUDA_VISIBLE_DEVICES that its process gets."""
+    """`device` is "sim", "cuda" or a Vulkan device's name; `gpu` is the one entry of CUDA_VISIBLE_DEVICES that its process gets."""
 
     def __init__(self, device: str, gpu: str | None = None, builder: Builder | None = None) -> None:
         self._device, self._gpu, self._builder = device, gpu, builder
@@ -142,8 +143,8 @@ class Worker:
 
 
 class LocalPool:
-    def __init__(self, workers: Sequence[Worker], simulated: bool) -> None:
-        self.simulated = simulated
+    def __init__(self, workers: Sequence[Worker], platform: Platform) -> None:
+        self.platform = platform
         self.size = len(workers)
         self._workers = workers
         # The worker that was used last is warm, so a few jobs start few processes.
@@ -179,8 +180,10 @@ def _visible_gpus() -> list[str]:
 
 
 def open_pool(device: str = "auto", workers: int | None = None, ray: str | None = None) -> Pool:
-    if device not in ("auto", "cuda", "sim"):
-        raise InputError(f"the device is 'auto', 'cuda' or 'sim', not {device!r}")
+    if device not in ("auto", "cuda", "sim") and not is_vulkan(device):
+        raise InputError(f"the device is 'auto', 'cuda', 'vulkan' or 'sim', not {device!r}")
+    if ray is not None and is_vulkan(device):
+        raise InputError("Ray shares out only CUDA's GPUs, so it takes no Vulkan device")
     if workers is not None and workers < 1:
         raise InputError(f"there must be at least one worker, not {workers}")
     if ray is not None:
@@ -188,8 +191,12 @@ def open_pool(device: str = "auto", workers: int | None = None, ray: str | None 
 
         return ClusterPool(ray, device, workers)
     cores = len(os.sched_getaffinity(0))
+    if is_vulkan(device):
+        # A second worker would disturb the first one's times.
+        count = 1 if open_device(device).is_timed else workers or cores
+        return LocalPool([Worker(device) for _ in range(count)], "vulkan")
     if open_device(device).simulated:
-        return LocalPool([Worker("sim") for _ in range(workers or cores)], simulated=True)
+        return LocalPool([Worker("sim") for _ in range(workers or cores)], "sim")
     gpus = _visible_gpus()
     count = workers or max(2 * len(gpus), min(cores, WORKERS_PER_GPU * len(gpus)))
-    return LocalPool([Worker("cuda", gpus[n % len(gpus)]) for n in range(count)], simulated=False)
+    return LocalPool([Worker("cuda", gpus[n % len(gpus)]) for n in range(count)], "cuda")

@@ -111,7 +111,7 @@ def _serve(channel: Connection, device: _engine.Device, scratch: Path) -> None:
         for folder in (scratch / "problem", scratch / "candidate"):
             text = text.replace(json.dumps(f"{folder}/")[1:-1], "")
             shutil.rmtree(folder, ignore_errors=True)
-        channel.send(("done", json.loads(text), (device.simulated or release_gpu()) and count < _MOST_JOBS))
+        channel.send(("done", json.loads(text), (not device.is_cuda or release_gpu()) and count < _MOST_JOBS))
 
 
 def main(device_name: str, descriptor: str, scratch: str) -> None:
@@ -125,7 +125,7 @@ def main(device_name: str, descriptor: str, scratch: str) -> None:
         importlib.import_module("warpsmith.workers.compiling")
         importlib.import_module("warpsmith.workers.judging")
         device = open_device(device_name)
-        if not device.simulated:
+        if device.is_cuda:
             torch.cuda.synchronize()
     except Exception as error:
         channel.send(("failed", str(error)))

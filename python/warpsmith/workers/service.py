@@ -27,7 +27,7 @@ class JudgeRequest(BaseModel):
 
     problem: str = Field(min_length=1, description="The source of a KernelBench file, or a graph in text form.")
     candidate: str = Field(min_length=1, description="The candidate's source.")
-    form: Literal["cuda", "ptx", "python", "schedule"] = "cuda"
+    form: Literal["cuda", "ptx", "glsl", "python", "schedule"] = "cuda"
     level: LevelName = "full"
     shapes: Shapes = "any"
 
@@ -40,7 +40,7 @@ class Judgement(BaseModel):
 
 
 class Health(BaseModel):
-    device: Literal["cuda", "sim"]
+    device: Literal["cuda", "vulkan", "sim"]
     workers: int
     queued: int = Field(description="Requests that are waiting or running.")
     max_queue: int
@@ -127,7 +127,7 @@ def application(judges: Judges, token: str, request_bytes: int, max_queue: int, 
     async def health() -> Health:
         """The device, the load and the limits."""
         return Health(
-            device="sim" if judges.pool.simulated else "cuda",
+            device=judges.pool.platform,
             workers=judges.pool.size,
             queued=queued,
             max_queue=max_queue,

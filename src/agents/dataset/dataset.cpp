@@ -198,9 +198,11 @@ std::string kernel_prompt(std::string_view problem, std::string_view form) {
   const std::map<std::string_view, std::string> wanted = {
       {"cuda", fmt::format("CUDA device code{}", kLaunchLines)},
       {"ptx", fmt::format("PTX{}", kLaunchLines)},
+      {"glsl",
+       fmt::format("GLSL for Vulkan{}. The arguments are the members of a uniform block at binding 0", kLaunchLines)},
       {"python", "a Python file whose class ModelNew is called as Model is, and launches kernels of its own"},
       {"schedule", "a warpsmith schedule"}};
-  if (!wanted.contains(form)) fail("the form is cuda, ptx, python or schedule, not '{}'", form);
+  if (!wanted.contains(form)) fail("the form is cuda, ptx, glsl, python or schedule, not '{}'", form);
   return fmt::format("{}\n\nWrite a fast GPU kernel for this problem. Answer with one code block of {}.",
                      fenced(problem, problem.starts_with("warpsmith graph") ? "graph" : "python"), wanted.at(form));
 }

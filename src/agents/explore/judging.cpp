@@ -38,6 +38,7 @@ CandidateFile file_of(const Tree& tree, int node) {
   const Proposal& proposal = *tree.nodes[node].proposal;
   const char* suffix = proposal.form == "cuda"     ? "cu"
                        : proposal.form == "ptx"    ? "ptx"
+                       : proposal.form == "glsl"   ? "comp"
                        : proposal.form == "python" ? "py"
                                                    : "txt";
   return {fmt::format("node{}.{}", node, suffix), proposal.text};
@@ -59,9 +60,10 @@ void set_outcome(Result& result, std::string gate, std::string reason, Diagnosis
 
 }  // namespace
 
-Brief brief_of(const Problem& problem, std::string name, std::string source, std::string graph) {
+Brief brief_of(const Problem& problem, std::string name, std::string source, std::string graph, std::string ported) {
   const Instance example = example_of(problem);
   Brief brief{std::move(name), "", std::move(source), "", std::move(graph)};
+  brief.ported = std::move(ported);
   const auto list = [&](const std::vector<TensorSpec>& specs, std::string_view prefix) {
     for (size_t n = 0; n < specs.size(); ++n) {
       const std::string place = fmt::format("{}{}", prefix, n);
@@ -81,7 +83,8 @@ Brief brief_of(const Problem& problem, std::string name, std::string source, std
 }
 
 Executable executable_of(const CandidateFile& file, const Problem& problem, const Target& target) {
-  if (!file.name.ends_with(".cu") && !file.name.ends_with(".ptx")) {
+  if (std::ranges::none_of(std::array{".cu", ".ptx", ".comp", ".glsl"},
+                           [&](auto end) { return file.name.ends_with(end); })) {
     Executable generated = generate(parse_schedule(file.text, file.name), target, Sources::Single);
     candidate_text(generated, problem);
     return generated;
@@ -130,7 +133,7 @@ Result JudgingEvaluator::evaluate(const Tree& tree, int node, bool final) {
     if (proposal.form != "python") executable = executable_of(file_of(tree, node), bench_.problem, target);
     if (!trusted) {
       judge_in_full(tree, node, executable, result);
-    } else if (!simulated) {
+    } else if (bench_.device->is_timed()) {
       race_with_root(tree, *executable, result);
     }
   } catch (const InputError& error) {
@@ -193,13 +196,14 @@ void JudgingEvaluator::judge_in_full(const Tree& tree, int node, const std::opti
                        fmt::format("{}the problem is too large to simulate", executable ? "it compiles, and " : ""),
                        {Failure::Unknown});
   }
-  if (!executable && bench_.python_server.empty()) fail("this problem takes no Python candidate");
+  if (!executable && (bench_.python_server.empty() || device->target().features().glsl))
+    fail("this problem takes no Python candidate");
 
   JudgeOptions options{.fixed_shapes = true};
   if (tree.settings.objective == "energy") options.sustained_seconds = kSecondsForEnergy;
   // Most of the time must be the candidate's own, or it would win by calling a library.
   if (!executable && !device->simulated() && node > 0) options.least_own_share = 0.9;
-  if (!device->simulated()) {
+  if (device->is_timed()) {
     if (!root_) root_ = bench_.rival ? bench_.rival : load_kernels(device->name(), judged_file(tree, 0));
     options.baselines = {{bench_.rival ? "triton" : "root", root_}};
   }
@@ -228,7 +232,7 @@ void JudgingEvaluator::weigh_energy(const Tree& tree, int node, Result& result) 
 
 void JudgingEvaluator::look_for_hazards(const Executable& executable, Result& result) const {
   const Target& target = bench_.device->target();
-  if (example_.work.bytes > kMostSampledBytes) return;
+  if (example_.work.bytes > kMostSampledBytes || target.features().glsl) return;
   try {
     const CheckReport report =
         check(compile(executable, {target, false, true}), {target, kStepsForHazards, kBlocksForHazards});

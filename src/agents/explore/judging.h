@@ -20,7 +20,8 @@ struct Bench {
 };
 
 /// Fills in what the judge knows of a problem. `graph` is empty for a Triton kernel.
-Brief brief_of(const Problem& problem, std::string name, std::string source, std::string graph);
+Brief brief_of(const Problem& problem, std::string name, std::string source, std::string graph,
+               std::string ported = "");
 
 /// A `.cu` or `.ptx` file, or else a schedule, bound to the problem's own tensors. An InputError if it does not fit.
 Executable executable_of(const CandidateFile& file, const Problem& problem, const Target& target);

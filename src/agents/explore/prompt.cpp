@@ -38,6 +38,11 @@ std::string fenced(const std::string& code, std::string_view form) {
 }
 
 std::string card_text(const Target& target) {
+  if (const auto traits = target.vulkan_traits()) {
+    return fmt::format("{}, with subgroups of {}, up to {} threads and {} bytes of shared memory for a block, and {}",
+                       target.name, traits->subgroup, traits->block, traits->shared_bytes,
+                       traits->mma ? "GL_NV_cooperative_matrix" : "no cooperative matrices");
+  }
   return fmt::format(
       "{} ({}), with {} multiprocessors, {} KiB of shared memory for a block, {} MiB of L2 and {:.2f} TB/s",
       target.name, target.architecture(), target.multiprocessors, target.shared_bytes_per_block >> 10,
@@ -112,7 +117,9 @@ Prompt prompt_for(const Tree& tree, int node, const PlanSpace* plans, const skil
       {"problem", fenced(cut_to(source, room.source_bytes), is_python ? "python" : "")},
       {"tensors", cut_to(tree.brief.tensors, room.source_bytes)},
       {"card", card_text(tree.target)},
-      {"roofline", fmt::format("{:.4g}", tree.roofline_microseconds)},
+      {"roofline", tree.target.knows_rates() ? fmt::format("{:.4g}", tree.roofline_microseconds) : ""},
+      {tree.target.features().glsl ? "vulkan" : "nvidia", "yes"},
+      {"ported", fenced(cut_to(tree.brief.ported, room.code_bytes), "")},
       {"parent", std::to_string(ask.parent)},
       {"code", fenced(cut_to(parent.proposal->text, room.code_bytes), parent.proposal->form)},
       {repairs ? "repair" : "improve", "yes"},

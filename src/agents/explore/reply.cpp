@@ -24,6 +24,7 @@ std::string form_of(std::string_view code) {
   if (has_line("warpsmith schedule ")) return "schedule";
   if (has_line("class ModelNew") || has_line("ModelNew =")) return "python";
   if (has_line(".version") && contains(code, ".entry")) return "ptx";
+  if (has_line("#version ")) return "glsl";
   if (contains(code, "__global__")) return "cuda";
   return has_line("region ") && contains(code, ": plan ") ? "choice" : "";
 }
@@ -72,7 +73,7 @@ void choose_block(const std::vector<std::string>& blocks, Reply& reply) {
   bool whole = false;
   for (const std::string& block : blocks) {
     const std::string form = form_of(block);
-    const bool complete = (form != "cuda" && form != "ptx") || has_launch(block);
+    const bool complete = (form != "cuda" && form != "ptx" && form != "glsl") || has_launch(block);
     if (form.empty() || (whole && !complete)) continue;
     reply.text = (form == "edit" && reply.form == "edit" ? reply.text : "") + block;
     reply.form = form;

@@ -7,7 +7,7 @@
 namespace warpsmith::explore {
 
 struct Reply {
-  /// "schedule", "cuda", "ptx" or "python"; or "edit" or "choice", which mean something only beside a parent.
+  /// "schedule", "cuda", "ptx", "glsl" or "python"; or "edit" or "choice", which mean something only beside a parent.
   std::string form;
   std::string text;
   std::string note;     // from a line "Change: ..."

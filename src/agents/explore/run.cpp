@@ -14,13 +14,14 @@
 
 namespace warpsmith {
 
+WARPSMITH_JSON_FIELDS(VulkanTraits, subgroup, block, shared_bytes, keeps_subnormals, converts_halves, mma)
 WARPSMITH_JSON_FIELDS(Target, name, capability, multiprocessors, threads_per_multiprocessor, shared_bytes_per_block,
                       l2_bytes, bytes_per_second, cycles_per_second)
 
 namespace explore {
 
 WARPSMITH_JSON_FIELDS(Settings, policy, objective, skills, seed)
-WARPSMITH_JSON_FIELDS(Brief, name, key, source, tensors, graph, facts)
+WARPSMITH_JSON_FIELDS(Brief, name, key, source, tensors, graph, facts, ported)
 WARPSMITH_JSON_FIELDS(Ask, parent, action, stage, since, feedback, skills)
 WARPSMITH_JSON_FIELDS(Proposal, proposer, form, text, plans, note, skill, facts, failure, reply, tokens, seconds)
 WARPSMITH_JSON_FIELDS(Result, card, outcome, gate, reason, diagnosis, verdict, profile, microseconds, joules, estimate,
@@ -90,6 +91,11 @@ void apply_event(const Json& event, Tree& tree) {
     const Target target = event.at("target");
     if (target.multiprocessors < 1 || target.threads_per_multiprocessor < 1024) fail("the root's GPU is impossible");
     tree.target = target;
+    if (event.contains("vulkan")) {
+      const VulkanTraits traits = event.at("vulkan");
+      if (traits.subgroup < 1 || traits.block < traits.subgroup) fail("the root's GPU is impossible");
+      tree.target.described = Target::vulkan(traits).described;
+    }
     tree.roofline_microseconds = event.at("roofline_microseconds");
     tree.nodes.resize(std::max(tree.size(), 1));
     tree.nodes[0] = {{}, event.get<Proposal>()};
@@ -227,6 +233,7 @@ void Run::append(const std::string& line) {
 void Run::set_root(const Target& target, double roofline_microseconds, const Proposal& root) {
   Json fields = root;
   fields.update({{"target", target}, {"roofline_microseconds", roofline_microseconds}});
+  if (const auto traits = target.vulkan_traits()) fields["vulkan"] = *traits;
   append(event_line("root", fields));
 }
 

@@ -30,6 +30,7 @@ struct Brief {
   std::string tensors;  // one on each line, by their names in launch lines
   std::string graph;    // in text form; empty if the reference is a Triton kernel
   skills::Facts facts;
+  std::string ported;  // a kernel for another platform, which the judge has accepted there
 };
 
 /// The parts of the feedback, as bits.
@@ -47,7 +48,7 @@ struct Ask {
 
 struct Proposal {
   std::string proposer;
-  std::string form;  // "schedule", "cuda", "ptx" or "python"
+  std::string form;  // "schedule", "cuda", "ptx", "glsl" or "python"
   std::string text;
   std::vector<std::string> plans;  // for each region, if the schedule is the compiler's own work
   std::string note;

@@ -1,7 +1,5 @@
 #include "apps/engine/engine.h"
 
-#include "ir/support/text.h"
-
 #include <algorithm>
 
 #include "compiler/codegen/generate.h"
@@ -36,9 +34,7 @@ bool says_nothing_beside_gpu(const CheckReport& report) {
 
 std::string source_of(const std::string& schedule, const Device& device) {
   const Executable executable = generate(parse_schedule(schedule), device.target(), Sources::Single);
-  if (device.target().features().glsl)
-    return join(executable.sources, "\n", [](const auto& each) { return each.text; });
-  return launch_lines_of(executable) + "\n" + executable.sources[0].text;
+  return launch_lines_of(executable) + "\n" + whole_source(executable);
 }
 
 std::string ptx_of(const std::string& schedule, const Device& device) {

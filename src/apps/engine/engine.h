@@ -35,6 +35,7 @@
 #include "runtime/device/launch_lines.h"
 #include "runtime/device/replay.h"
 #include "tune/default_reference.h"
+#include "tune/deploy.h"
 #include "tune/draft.h"
 #include "tune/explain.h"
 #include "tune/family/family.h"

@@ -194,7 +194,7 @@ StreamWork Decoder::replayed(const StreamWork& work) const {
   // The graph needs what `work` holds. The default stream is that of the current context, and the caller's thread may
   // have none, or another GPU's.
   return [work, context = dynamic_cast<Gpu&>(*device_).context(),
-          replay = Stopwatch(*device_).capture(work)](Stream stream) {
+          replay = device_->stopwatch()->capture(work)](Stream stream) {
     const cuda::ContextScope scope(context);
     replay(stream);
   };

@@ -7,7 +7,7 @@
 #include <tuple>
 
 #include "apps/generate/sampler.h"
-#include "runtime/device/stopwatch.h"
+#include "runtime/device/device.h"
 #include "tune/tune.h"
 
 namespace warpsmith::decode {

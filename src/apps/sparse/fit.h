@@ -4,7 +4,7 @@
 #include "apps/sparse/operators.h"
 #include "apps/sparse/prior.h"
 #include "apps/sparse/tables.h"
-#include "runtime/device/stopwatch.h"
+#include "runtime/device/device.h"
 #include "tune/tune.h"
 
 namespace warpsmith::sparse {

@@ -59,6 +59,29 @@ std::string summary_table(const std::vector<Record>& records) {
   return "<table>" + join(rows_of(summarize(records)), "", row) + "</table>";
 }
 
+/// Each problem's best on each device. Empty if there is only one.
+std::string device_table(const std::vector<Attempts>& problems) {
+  std::set<std::string> devices;
+  for (const Attempts& problem : problems) {
+    for (const Record* record : problem.records) devices.insert(record->device);
+  }
+  devices.erase("");
+  if (devices.size() < 2) return "";
+  std::string table = "<tr><th>problem<th>" + join(devices, "<th>", html_text);
+  for (size_t n = 0; n < problems.size(); ++n) {
+    table += fmt::format("\n<tr><td><a href=\"#p{}\">{}</a>", n, html_text(problems[n].best().problem));
+    for (const std::string& device : devices) {
+      Attempts there = problems[n];
+      std::erase_if(there.records, [&](const Record* record) { return record->device != device; });
+      table += "<td>";
+      if (there.records.empty()) continue;
+      const Record& best = there.best();
+      table += outcome_label(best) + (best.microseconds ? " " + time_label(*best.microseconds) : "");
+    }
+  }
+  return "<div class=scroll><table>" + table + "</table></div>";
+}
+
 std::string gate_cell(const Record& record, const std::string& name) {
   if (!record.verdict) return "<td>";
   const auto gate = std::ranges::find(record.verdict->gates, name, &GateResult::name);
@@ -198,11 +221,13 @@ std::string html_text(std::string_view text) {
 
 std::string report_html(std::string_view title, const std::vector<Record>& records) {
   const std::vector<Attempts> problems = by_problem(records);
-  const std::vector<std::array<std::string, 3>> sections = {{"summary", "Summary", summary_table(records)},
-                                                            {"roofline", "Roofline", roofline_plot(problems)},
-                                                            {"speedups", "Speed-ups", speedup_plot(problems)},
-                                                            {"gates", "Gates", gate_matrix(problems)},
-                                                            {"code", "Search and code", problem_sections(problems)}};
+  std::vector<std::array<std::string, 3>> sections = {{"summary", "Summary", summary_table(records)},
+                                                      {"roofline", "Roofline", roofline_plot(problems)},
+                                                      {"speedups", "Speed-ups", speedup_plot(problems)},
+                                                      {"gates", "Gates", gate_matrix(problems)},
+                                                      {"code", "Search and code", problem_sections(problems)}};
+  if (const std::string devices = device_table(problems); !devices.empty())
+    sections.insert(sections.begin() + 1, {"devices", "Devices", devices});
   const auto link = [](const auto& section) { return fmt::format("<a href=\"#{}\">{}</a>", section[0], section[1]); };
   const auto whole = [](const auto& section) {
     return fmt::format("<section id={}><h2>{}</h2>{}</section>", section[0], section[1], section[2]);

@@ -52,7 +52,7 @@ struct Record {
   std::optional<int64_t> tokens;       // that writing the candidate took
   std::string finished;                // UTC, ISO 8601
   std::string problem_text;
-  std::string form;  // "schedule", "cuda", "ptx" or "python"
+  std::string form;  // "schedule", "cuda", "ptx", "glsl" or "python"
   std::string text;
   std::optional<Verdict> verdict;
   std::optional<bool> loose;

@@ -14,7 +14,7 @@ namespace warpsmith {
 namespace {
 
 Builds packed(const std::vector<Executable>& executables, const CompileOptions& options) {
-  if (executables.empty()) return {};
+  if (executables.empty() || options.target.features().glsl) return {};
   std::vector<std::string> texts;
   for (const Executable& executable : executables) {
     for (const Executable::Source& source : executable.sources) texts.push_back(source.text);

@@ -347,7 +347,7 @@ void Walk::write(const For& x) {
   open(fmt::format("for ({0} {1} = 0; {1} < {2}; ++{1})", spelling.index_type(x.count.range()), named(x.name),
                    may_be_condition ? "(" + index(x.count) + ")" : index(x.count)));
   ++loops_;
-  block(x.body);
+  loop_body(x.body);
   --loops_;
   close();
 }

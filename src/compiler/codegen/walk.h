@@ -45,6 +45,8 @@ class Walk : public Writer {
   /// The value of a thread axis, which is `digit` and the same for each `stride` neighbouring threads.
   virtual std::string thread_digit(const std::string& digit, const Index& stride) const = 0;
 
+  virtual void loop_body(const schedule::Block& body) { block(body); }
+
   bool in_loop() const { return loops_ > 0; }
   void block(std::span<const schedule::Statement> statements);
   /// Defines those of `axes` that `body` uses, from a position in all of them.

@@ -90,6 +90,7 @@ void CopyRing::start(int64_t most, int64_t bytes) {
   if (staged_.empty()) return;
   int64_t stage_bytes = 0;
   for (const Staged& each : staged_) stage_bytes += each.held_lines * each.pitch * size_of(each.array.dtype);
+  most = std::min<int64_t>(most, builder_.target.features().most_copy_stages);
   stages_ = std::max<int64_t>(std::min({most, bytes / stage_bytes, steps_.range().high + 1}), 2);
   for (Staged& each : staged_)
     each.array = builder_.shared(each.array.name + "_ring", each.array.dtype, stages_ * each.held_lines * each.pitch);

@@ -111,20 +111,32 @@ Target Target::of(const Architecture& architecture) {
           .shared_bytes_per_block = architecture.shared_bytes_per_block};
 }
 
-Target Target::vulkan(int subgroup, int block, int shared_bytes, bool keeps_subnormals) {
+Target Target::vulkan(const VulkanTraits& traits) {
   Architecture row = nvidia({.threads_per_multiprocessor = 2048,
-                             .shared_bytes_per_block = shared_bytes,
-                             .flops = {.half = 256, .single = 256, .wide = 4},
+                             .shared_bytes_per_block = traits.shared_bytes,
+                             .flops = {.half = traits.mma ? 2048 : 256, .single = 256, .wide = 4},
                              .glsl = true,
-                             .keeps_subnormals = keeps_subnormals,
-                             .mma = false,
+                             .keeps_subnormals = traits.keeps_subnormals,
+                             .converts_halves = traits.converts_halves,
+                             .mma = traits.mma,
                              .bf16_and_tf32 = false,
+                             .most_copy_stages = 2,
                              .simulated = false});
-  row.threads = {.subgroup = subgroup, .block = block, .resident_blocks = row.threads.resident_blocks};
+  row.threads = {.subgroup = traits.subgroup, .block = traits.block, .resident_blocks = row.threads.resident_blocks};
   Target target = of(row);
   target.name = "Vulkan device";
   target.described = std::make_shared<const Architecture>(row);
   return target;
+}
+
+std::optional<VulkanTraits> Target::vulkan_traits() const {
+  if (!described) return std::nullopt;
+  return VulkanTraits{subgroup_size(),
+                      described->threads.block,
+                      shared_bytes_per_block,
+                      described->keeps_subnormals,
+                      described->converts_halves,
+                      described->mma};
 }
 
 const Architecture& Target::features() const {

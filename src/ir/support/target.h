@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -50,9 +51,11 @@ struct Architecture {
   Rates flops;
   bool glsl = false;             // its kernels are GLSL, and not CUDA
   bool keeps_subnormals = true;  // of float32
+  bool converts_halves = true;   // to and from float32, as IEEE 754 says
   bool mma = true;
   bool bf16_and_tf32 = true;      // in MMAs, and bf16 in packed arithmetic
-  bool async_copies = true;       // cp.async, or copies that are done at once in its place
+  bool async_copies = true;       // cp.async, or copies through registers in its place
+  int most_copy_stages = 16;      // that gain anything. Registers hold one stage on its way
   bool clusters = false;          // with distributed shared memory
   bool dependent_launch = false;  // a kernel may start while the one ahead ends
   bool wgmma = false;             // with the TMA pipelines and setmaxnreg that feed it
@@ -64,6 +67,16 @@ struct Architecture {
 
   /// Whether a warp's MMA takes operands of this float type.
   bool has_mma(DType type) const { return mma && (type == DType::F16 || (bf16_and_tf32 && type != DType::F64)); }
+};
+
+/// What a Vulkan device tells of itself, for kernels to be planned by.
+struct VulkanTraits {
+  int subgroup = 0;
+  int block = 0;
+  int shared_bytes = 0;
+  bool keeps_subnormals = false;
+  bool converts_halves = false;
+  bool mma = false;
 };
 
 std::span<const Architecture> architectures();
@@ -85,7 +98,10 @@ struct Target {
   static Target of(const Architecture& architecture);
 
   /// A Vulkan device with these limits. Vulkan does not tell its rates, so they are the defaults.
-  static Target vulkan(int subgroup, int block, int shared_bytes, bool keeps_subnormals);
+  static Target vulkan(const VulkanTraits& traits);
+  std::optional<VulkanTraits> vulkan_traits() const;
+  /// Whether its rates are its own, and so give a roofline.
+  bool knows_rates() const { return described == nullptr; }
 
   /// The row that the device described, or else the last of the table that is no newer than this GPU.
   const Architecture& features() const;

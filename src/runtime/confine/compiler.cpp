@@ -3,6 +3,7 @@
 #include "runtime/device/build.h"
 #include "runtime/device/diagnosis.h"
 #include "runtime/device/worker.h"
+#include "runtime/shaders/glslang.h"
 
 namespace warpsmith {
 namespace {
@@ -29,7 +30,9 @@ void serve_build() {
   const auto request = parent::receive();
   if (!request) return;
   try {
-    parent::send(encode(BuildOutcome::Built, run_build(decode<Build>(*request))));
+    const auto build = decode<Build>(*request);
+    const bool is_glsl = build.language == Executable::Source::Language::Glsl;
+    parent::send(encode(BuildOutcome::Built, is_glsl ? run_glslang(build) : run_build(build)));
   } catch (const InputError& error) {
     parent::send(encode(BuildOutcome::Refused, diagnosis_of(error), std::string(error.what())));
   } catch (const Error& error) {

@@ -18,7 +18,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// What compilers, CUDA and Python need.
+/// What compilers, CUDA, Vulkan and Python need.
 constexpr std::array kPassedVariables = {"PYTHONPYCACHEPREFIX=",
                                          "PATH=",
                                          "HOME=",
@@ -33,6 +33,9 @@ constexpr std::array kPassedVariables = {"PYTHONPYCACHEPREFIX=",
                                          "OMP_NUM_THREADS=",
                                          "CUDA_",
                                          "NVIDIA_",
+                                         "VK_",
+                                         "__EGL_VENDOR_LIBRARY_",
+                                         "LP_",
                                          "PYTHONPATH=",
                                          "PYTHONHOME=",
                                          "PYTHONUSERBASE=",
@@ -129,6 +132,18 @@ void add_cuda(View& view) {
   }
 }
 
+void add_vulkan(View& view) {
+  for (const char* path : {"/etc/vulkan", "/etc/glvnd", "/usr/local/nvidia/share"}) add_path(view.readable, path);
+  for (const char* variable : {"VK_DRIVER_FILES", "VK_ICD_FILENAMES"}) {
+    for (const std::string& file : paths_in(variable)) {
+      if (file.ends_with(".json")) add_path(view.readable, file);
+    }
+  }
+  for (const fs::path& device : entries_of("/dev/dri")) {
+    if (device.filename().string().starts_with("renderD")) add_path(view.writable, device);
+  }
+}
+
 }  // namespace
 
 void add_installation(const std::string& prefix) {
@@ -164,6 +179,7 @@ View toolchain_view() {
   for (const char* device : kDevices) add_path(view.writable, device);
   add_compilers(view);
   add_cuda(view);
+  add_vulkan(view);
   for (const char* variable : {"PYTHONPYCACHEPREFIX", "WARPSMITH_TOOLCHAIN"}) {
     for (const std::string& path : paths_in(variable)) add_path(view.readable, path);
   }

@@ -53,7 +53,6 @@ Build build_of(const Executable::Source& source, const std::vector<std::string>&
     return build;
   }
   if (source.language == Executable::Source::Language::Glsl) {
-    if (!options.builder) fail("{} is GLSL, which only a Vulkan device runs", source.name);
     return {source.language, source.name, {source.text}, kernels, {options.target.toolchain}};
   }
   const bool includes = !included_names(source.text).empty();
@@ -67,6 +66,7 @@ Binary build_binary(const Executable::Source& source, const std::vector<std::str
   if (source.text.size() > kMaxTextBytes) {
     fail("{} has {} bytes; the limit is {}", source.name, source.text.size(), kMaxTextBytes);
   }
+  check_language(source, options.target);
   if (source.text.find('\0') != std::string::npos) fail("{} is not text: it holds a zero byte", source.name);
   const Build build = build_of(source, kernels, options);
   if (build.flags.empty()) return described(run_build(build), source);
@@ -83,6 +83,12 @@ Binary build_binary(const Executable::Source& source, const std::vector<std::str
 }
 
 }  // namespace
+
+void check_language(const Executable::Source& source, const Target& target) {
+  const bool is_glsl = source.language == Executable::Source::Language::Glsl;
+  if (is_glsl && !target.features().glsl) fail("{} is GLSL, which needs the device vulkan", source.name);
+  if (!is_glsl && target.features().glsl) fail("{} is not GLSL, which is all that a Vulkan device runs", source.name);
+}
 
 Binary run_build(const Build& build) {
   if (build.language == Executable::Source::Language::Cuda) return run_nvrtc(build);

@@ -78,4 +78,7 @@ void add_nvidia_folder(const std::string& folder);
 /// Like "NVRTC 13.0", for cache keys. Undecided if there is none.
 std::string compiler_version();
 
+/// An InputError if the target does not run that language.
+void check_language(const Executable::Source& source, const Target& target);
+
 }  // namespace warpsmith

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -10,8 +11,10 @@
 
 namespace warpsmith {
 
-/// A CUstream; null is the default stream. Other devices ignore it and run at once.
+/// A CUstream; null is the default stream. Other devices run at once, unless it is from a Stopwatch's capture.
 using Stream = void*;
+/// Queues work on the stream that it is given.
+using StreamWork = std::function<void(Stream)>;
 using InputPointers = std::span<const void* const>;
 using OutputPointers = std::span<void* const>;
 
@@ -45,6 +48,19 @@ class Program {
   Compiled compiled_;
 };
 
+/// Times work by a device's own clock.
+class Stopwatch {
+ public:
+  virtual ~Stopwatch() = default;
+
+  /// Runs `work`, and waits. `lead_in` runs first, untimed, so that the GPU does not wait for the host to queue `work`.
+  virtual double microseconds(const StreamWork& work, const StreamWork& lead_in = nullptr) = 0;
+  /// Captures `work` in a CUDA graph or a command buffer, and gives the work of replaying it.
+  virtual StreamWork capture(const StreamWork& work) = 0;
+  /// The time of each launch of `work` when none overlaps another. Empty if the clock can't tell.
+  virtual std::vector<double> each_launch(const StreamWork& /*work*/) { return {}; }
+};
+
 /// A GPU's primary context, whose memory and streams PyTorch shares, the simulator, or a Vulkan device.
 class Device {
  public:
@@ -53,8 +69,11 @@ class Device {
   /// "cuda:N", "vulkan:N" or "sim", which `open_device` takes back.
   virtual std::string name() const = 0;
   virtual bool simulated() const = 0;
-  /// Only such a device has streams, graphs and a timer. The others take the host's memory.
+  /// Only such a device shares PyTorch's memory and streams. The others take the host's memory.
   virtual bool is_cuda() const { return !simulated(); }
+  /// Times come only from a GPU.
+  virtual bool is_timed() const { return is_cuda(); }
+  virtual std::unique_ptr<Stopwatch> stopwatch() { throw Undecided("times come only from a GPU"); }
   /// Known without making a context, so compiling can start at once.
   virtual const Target& target() const = 0;
   /// What `load` needs.
@@ -66,9 +85,11 @@ class Device {
   virtual Memory allocate(int64_t bytes) = 0;
   /// The same for memory that only the device and the four functions below touch, which may be faster.
   virtual Memory allocate_private(int64_t bytes) { return allocate(bytes); }
-  /// Promises that the host's memory stays as it is, so that a device which copies it for a run may keep the copy. The
-  /// promise ends with the result.
-  virtual Memory keep(const void* /*host*/, int64_t /*bytes*/) { return nullptr; }
+  /// A device that copies the host's memory for each run makes a copy to keep. Runs use it while a result of the
+  /// function lives, which is the caller's promise that the memory is as it was.
+  virtual std::function<Memory()> keep(const void* /*host*/, int64_t /*bytes*/) {
+    return [] { return nullptr; };
+  }
   virtual int64_t free_bytes() = 0;
   /// These four are in order with the default stream. The host's memory may be used as soon as they return.
   virtual void upload(void* to, const void* host, int64_t bytes) = 0;
@@ -80,6 +101,8 @@ class Device {
 
   /// Whether warpsmith's own fills and comparisons run as host loops, not as kernels.
   virtual bool sweeps_on_host() const { return false; }
+  /// Host loops don't reach all private memory.
+  virtual bool sweeps_reach(const void* /*memory*/) const { return true; }
 };
 
 inline Memory uploaded(Device& device, const void* host, int64_t bytes) {
@@ -90,9 +113,10 @@ inline Memory uploaded(Device& device, const void* host, int64_t bytes) {
 
 /// Room for each tensor, which `owner` keeps.
 inline std::vector<void*> allocate_each(Device& device, const std::vector<TensorSpec>& specs,
-                                        std::vector<Memory>& owner) {
+                                        std::vector<Memory>& owner,
+                                        Memory (Device::*allocate)(int64_t) = &Device::allocate) {
   std::vector<void*> pointers;
-  for (const TensorSpec& spec : specs) pointers.push_back(owner.emplace_back(device.allocate(spec.bytes())).get());
+  for (const TensorSpec& spec : specs) pointers.push_back(owner.emplace_back((device.*allocate)(spec.bytes())).get());
   return pointers;
 }
 

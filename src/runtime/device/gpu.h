@@ -17,6 +17,8 @@ class Gpu final : public Device {
   bool simulated() const override { return false; }
   const Target& target() const override { return target_; }
 
+  std::unique_ptr<Stopwatch> stopwatch() override;
+
   std::unique_ptr<Program> load(Compiled compiled) override;
   Memory allocate(int64_t bytes) override;
   int64_t free_bytes() override;

@@ -1,6 +1,7 @@
 #include "runtime/device/launch_lines.h"
 
 #include <algorithm>
+#include <map>
 
 #include "ir/support/error.h"
 #include "ir/support/text.h"
@@ -223,6 +224,14 @@ class LineReader {
   std::vector<size_t> open_loops_;
 };
 
+/// A shader has one entry point, so the file is compiled for each.
+void give_each_kernel_a_source(Executable& executable) {
+  std::map<std::string, int> numbers;
+  for (Executable::Launch& launch : executable.launches)
+    launch.source = numbers.try_emplace(launch.kernel, numbers.size()).first->second;
+  executable.sources = std::vector(numbers.size(), executable.sources[0]);
+}
+
 void make_contiguous(TensorSpec& spec) {
   spec.strides = contiguous_strides(spec.shape);
   spec.alignment = 16;
@@ -231,8 +240,26 @@ void make_contiguous(TensorSpec& spec) {
 }  // namespace
 
 Executable::Source source_named(std::string name, std::string text) {
-  const auto language = name.ends_with(".ptx") ? Executable::Source::Language::Ptx : Executable::Source::Language::Cuda;
+  using Language = Executable::Source::Language;
+  const bool has_version = !name.ends_with(".cu") && contains("\n" + text, "\n#version ");
+  const bool is_glsl = name.ends_with(".comp") || name.ends_with(".glsl") || has_version;
+  const Language language = name.ends_with(".ptx") ? Language::Ptx : is_glsl ? Language::Glsl : Language::Cuda;
   return {std::move(name), std::move(text), language};
+}
+
+std::string whole_source(const Executable& executable) {
+  if (executable.sources.size() == 1) return executable.sources[0].text;
+  std::string version;
+  std::string shaders;
+  for (int n = 0; n < std::ssize(executable.sources); ++n) {
+    const auto launch = std::ranges::find(executable.launches, n, &Executable::Launch::source);
+    if (launch == executable.launches.end()) continue;
+    shaders += fmt::format("\n#ifdef KERNEL_{}\n", launch->kernel);
+    for (const std::string_view line : lines_in(executable.sources[n].text))
+      (line.starts_with("#version") ? version.assign(line) : shaders.append(line)) += '\n';
+    shaders += "#endif\n";
+  }
+  return version + shaders;
 }
 
 LaunchLines::LaunchLines(Executable::Source source, std::string_view comment) : source_(std::move(source)) {
@@ -306,6 +333,7 @@ Executable LaunchLines::bind(std::vector<TensorSpec> inputs, std::vector<TensorS
               "{}:1:1: there is no launch line; add one such as `// launch: NAME<<<GRID, BLOCK>>>(in0, out0)`",
               source_.name);
   }
+  if (source_.language == Executable::Source::Language::Glsl) give_each_kernel_a_source(reader.executable);
   return std::move(reader.executable);
 }
 

@@ -43,11 +43,14 @@ class LaunchLines {
   std::vector<Line> lines_;
 };
 
-/// A `.ptx` name makes it PTX, and any other CUDA.
+/// A `.ptx` name makes it PTX; a `.comp` or `.glsl` name or a `#version` line makes it GLSL; any other is CUDA.
 Executable::Source source_named(std::string name, std::string text);
 
 /// The comment lines that make a file with all of `executable`'s kernels a candidate for exactly its tensors.
 std::string launch_lines_of(const Executable& executable);
+
+/// The text of a file with all of its kernels. Each of several shaders is under its macro.
+std::string whole_source(const Executable& executable);
 
 /// A grid or a block as a launch line has it.
 std::string dimensions_text(const std::array<uint32_t, 3>& sizes);

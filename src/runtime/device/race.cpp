@@ -24,9 +24,9 @@ class RotatingSets {
     const std::vector<TensorSpec>& outputs = executable.outputs;
     const int64_t input_bytes = sum_over(inputs, padded_bytes);
     const int64_t output_bytes = sum_over(outputs, padded_bytes);
-    inputs_.resize(device.is_cuda() ? sets_for(input_bytes) : 1);
+    inputs_.resize(device.is_timed() ? sets_for(input_bytes) : 1);
     outputs_.resize(std::min<int64_t>(count(), sets_for(output_bytes)));
-    memory_ = device.allocate(inputs_.size() * input_bytes + outputs_.size() * output_bytes);
+    memory_ = device.allocate_private(inputs_.size() * input_bytes + outputs_.size() * output_bytes);
     char* next = static_cast<char*>(memory_.get());
     const auto place = [&](std::vector<std::vector<void*>>& sets, const std::vector<TensorSpec>& specs) {
       for (std::vector<void*>& set : sets) {
@@ -78,13 +78,13 @@ std::vector<Measurement> race_here(Device& device, std::vector<Compiled> candida
     if (programs[c]) return;
     programs[c] = device.load(std::move(candidates[c]));
     if (const int64_t bytes = programs[c]->executable().workspace_bytes; bytes > workspace_bytes) {
-      workspace = device.allocate(bytes);
+      workspace = device.allocate_private(bytes);
       workspace_bytes = bytes;
     }
   };
   const auto call = [&](size_t c, Stream stream, int set) { sets.run(*programs[c], set, workspace.get(), stream); };
 
-  if (!device.is_cuda() || !can_repeat(candidates[0].executable)) {
+  if (!device.is_timed() || !can_repeat(candidates[0].executable)) {
     std::vector<Measurement> results(candidates.size());
     for (size_t c = 0; c < results.size(); ++c) {
       try {
@@ -98,10 +98,10 @@ std::vector<Measurement> race_here(Device& device, std::vector<Compiled> candida
     }
     return results;
   }
-  Stopwatch stopwatch(device);
+  const auto stopwatch = device.stopwatch();
   std::vector<Contender> contenders;
   for (size_t c = 0; c < candidates.size(); ++c)
-    contenders.push_back(contender(stopwatch, [&call, c](Stream stream, int set) { call(c, stream, set); }));
+    contenders.push_back(contender(*stopwatch, [&call, c](Stream stream, int set) { call(c, stream, set); }));
   return time_in_turn(contenders, {.sets = sets.count(), .starting = prepare});
 }
 

@@ -193,6 +193,11 @@ void random_fill(Device& device, void* data, const TensorSpec& spec, const Input
   if (rule.range && !(rule.range->low <= rule.range->high)) {
     fail("the range [{}, {}] of the input {} is empty", rule.range->low, rule.range->high, spec.name);
   }
+  if (!device.sweeps_reach(data)) {
+    const Memory reached = device.allocate(spec.bytes());
+    random_fill(device, reached.get(), spec, rule, pattern, seed, axes);
+    return device.copy(data, reached.get(), spec.bytes());
+  }
   if ((rule.ascending || rule.distinct > 0) && spec.strides != contiguous_strides(spec.shape))
     return fill_in_order(device, data, spec, rule, pattern, seed);
   Fill fill{.array = array_of(data, spec.dtype), .seed = derive_seed(seed, 0), .scale = rule.scale};

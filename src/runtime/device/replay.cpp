@@ -44,7 +44,7 @@ class ReplayedProgram final : public Program {
 Recorder recorder_of(Device& gpu) {
   cuda::Handle context = dynamic_cast<Gpu&>(gpu).context();
   const auto capture = [&gpu, context](const StreamWork& work) -> StreamWork {
-    return [context, launch = Stopwatch(gpu).capture(work)](Stream stream) {
+    return [context, launch = gpu.stopwatch()->capture(work)](Stream stream) {
       const cuda::ContextScope scope(context);
       launch(stream);
     };

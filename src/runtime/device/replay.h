@@ -3,7 +3,7 @@
 #include <functional>
 #include <memory>
 
-#include "runtime/device/stopwatch.h"
+#include "runtime/device/device.h"
 
 namespace warpsmith {
 

@@ -1,5 +1,4 @@
-#include "runtime/device/stopwatch.h"
-
+// Times work on a CUDA GPU with events, on a stream of its own.
 #include "runtime/device/gpu.h"
 
 namespace warpsmith {
@@ -18,9 +17,21 @@ std::shared_ptr<void> created(const Imported<int(cuda::Handle*, unsigned)>& crea
   return owned(handle, destroy);
 }
 
-}  // namespace
+class Events final : public Stopwatch {
+ public:
+  explicit Events(Gpu& gpu);
 
-Stopwatch::Stopwatch(Device& gpu) : context_(dynamic_cast<Gpu&>(gpu).context()) {
+  double microseconds(const StreamWork& work, const StreamWork& lead_in) override;
+  StreamWork capture(const StreamWork& work) override;
+
+ private:
+  void* context_;
+  std::shared_ptr<void> stream_;
+  std::shared_ptr<void> start_;
+  std::shared_ptr<void> end_;
+};
+
+Events::Events(Gpu& gpu) : context_(gpu.context()) {
   const cuda::Driver& driver = cuda::driver();
   const cuda::ContextScope scope(context_);
   stream_ = created(driver.create_stream, driver.destroy_stream);
@@ -28,7 +39,7 @@ Stopwatch::Stopwatch(Device& gpu) : context_(dynamic_cast<Gpu&>(gpu).context()) 
   end_ = created(driver.create_event, driver.destroy_event);
 }
 
-double Stopwatch::microseconds(const StreamWork& work, const StreamWork& lead_in) {
+double Events::microseconds(const StreamWork& work, const StreamWork& lead_in) {
   const cuda::Driver& driver = cuda::driver();
   const cuda::ContextScope scope(context_);
   if (lead_in) lead_in(stream_.get());
@@ -41,7 +52,7 @@ double Stopwatch::microseconds(const StreamWork& work, const StreamWork& lead_in
   return 1e3 * milliseconds;
 }
 
-StreamWork Stopwatch::capture(const StreamWork& work) {
+StreamWork Events::capture(const StreamWork& work) {
   const cuda::Driver& driver = cuda::driver();
   const cuda::ContextScope scope(context_);
   cuda::Handle graph = nullptr;
@@ -61,5 +72,9 @@ StreamWork Stopwatch::capture(const StreamWork& work) {
     cuda::check(driver.launch_graph(held.get(), stream), "launch a graph");
   };
 }
+
+}  // namespace
+
+std::unique_ptr<Stopwatch> Gpu::stopwatch() { return std::make_unique<Events>(*this); }
 
 }  // namespace warpsmith

@@ -118,10 +118,10 @@ Contender contender(Stopwatch& stopwatch, std::function<void(Stream, int set)> c
 
 std::vector<double> time_warm(Device& gpu, std::span<const StreamWork> works, bool captures_long_calls) {
   gpu.synchronize();
-  Stopwatch stopwatch(gpu);
+  const auto stopwatch = gpu.stopwatch();
   std::vector<Contender> contenders;
   for (const StreamWork& work : works)
-    contenders.push_back(contender(stopwatch, [&work](Stream stream, int /*set*/) { work(stream); }));
+    contenders.push_back(contender(*stopwatch, [&work](Stream stream, int /*set*/) { work(stream); }));
   std::vector<double> times;
   for (const Measurement& each :
        time_in_turn(contenders, {.only_the_fastest = false, .captures_long_calls = captures_long_calls})) {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/device/stopwatch.h"
+#include "runtime/device/device.h"
 
 namespace warpsmith {
 

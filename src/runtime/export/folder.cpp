@@ -20,13 +20,16 @@ namespace fs = std::filesystem;
 using exporting::kPackageFolder;
 using exporting::kPassFolders;
 
-/// In the order in which they take their places: the first marks the folder as an export's, and the last as whole.
-constexpr std::array<std::string_view, 13> kExportNames = {
-    "kernel.cu",    "kernel.cubin", "launcher.h",    "launcher.cu",   "model_new.py", "plan.json",   "schedule.txt",
-    "gradients.py", "weights.pt",   kPassFolders[0], kPassFolders[1], kPackageFolder, "verdict.json"};
+/// In the order in which they take their places: one of the first two marks the folder as an export's, and the last as
+/// whole.
+constexpr std::array<std::string_view, 14> kExportNames = {
+    "kernel.cu",    kDeployedFolder, "kernel.cubin", "launcher.h",    "launcher.cu",   "model_new.py", "plan.json",
+    "schedule.txt", "gradients.py",  "weights.pt",   kPassFolders[0], kPassFolders[1], kPackageFolder, "verdict.json"};
 
-/// Each has a kernel.cu of its own, which tells it from a user's folder of that name.
-bool is_folder(std::string_view name) { return name == kPackageFolder || std::ranges::count(kPassFolders, name) > 0; }
+/// Each has a marker of its own, which tells it from a user's folder of that name.
+bool is_folder(std::string_view name) {
+  return name == kPackageFolder || name == kDeployedFolder || std::ranges::count(kPassFolders, name) > 0;
+}
 
 void check_call(bool succeeded) {
   if (!succeeded) throw std::system_error(errno, std::generic_category());
@@ -37,10 +40,19 @@ void store(const fs::path& path, std::string_view bytes) {
   check_call(file >= 0 && write_all(file, bytes) && fsync(file) == 0);
 }
 
-bool holds_export(const fs::path& folder) {
+bool has_banner(const fs::path& file) {
   std::string start(kExportBanner.size(), '\0');
-  std::ifstream(folder / kExportNames.front()).read(start.data(), std::ssize(start));
+  std::ifstream(file).read(start.data(), std::ssize(start));
   return start == kExportBanner;
+}
+
+bool holds_export(const fs::path& folder) {
+  return has_banner(folder / kExportNames.front()) || has_banner(folder / kDeployedFolder / kDeployedMarker);
+}
+
+bool is_from_export(const fs::path& folder, std::string_view name) {
+  if (name == kDeployedFolder) return has_banner(folder / name / kDeployedMarker);
+  return holds_export(is_folder(name) ? folder / name : folder);
 }
 
 [[noreturn]] void refuse_export(const std::string& folder, std::error_code code) {
@@ -92,7 +104,7 @@ void check_export_folder(const std::string& folder) try {
   check_call(access(nearest.c_str(), W_OK | X_OK) == 0);
   for (const std::string_view name : kExportNames) {
     const fs::path path = fs::path(folder) / name;
-    if (fs::exists(fs::symlink_status(path)) && !holds_export(is_folder(name) ? path : fs::path(folder)))
+    if (fs::exists(fs::symlink_status(path)) && !is_from_export(folder, name))
       fail("the export would replace {}, which no export wrote; choose another folder", path.string());
   }
 } catch (const std::system_error& error) {

@@ -8,6 +8,7 @@
 #include <glslang/SPIRV/GlslangToSpv.h>
 #endif
 
+#include "ir/support/text.h"
 #include "runtime/device/diagnosis.h"
 
 namespace warpsmith {
@@ -17,11 +18,13 @@ Binary run_glslang(const Build& build) {
   constexpr size_t kLongestLog = 4000;
   static const bool started = glslang::InitializeProcess();
   ensure(started, "glslang does not start");
-  if (build.language != Executable::Source::Language::Glsl)
-    fail("{} is not GLSL, which is all that a Vulkan device runs", build.name);
 
   glslang::TShader shader(EShLangCompute);
-  const char* text = build.source.text.c_str();
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  const char* text = build.source.text.c_str() + (build.source.text.starts_with(kByteOrderMark) ? 3 : 0);
+  const std::string macros =
+      join(build.kernels, "", [](const std::string& kernel) { return "#define KERNEL_" + kernel + "\n"; });
+  shader.setPreamble(macros.c_str());
   const char* name = build.name.c_str();
   shader.setStringsWithLengthsAndNames(&text, nullptr, &name, 1);
   shader.setEnvInput(glslang::EShSourceGlsl, EShLangCompute, glslang::EShClientVulkan, kDialect);

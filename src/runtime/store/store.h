@@ -29,7 +29,7 @@ class Store {
 
   struct Candidate {
     std::string name;
-    std::string form;  // "schedule", "cuda", "ptx" or "python"
+    std::string form;  // "schedule", "cuda", "ptx", "glsl" or "python"
     std::string text;
     std::string failure;                 // why it did not compile or run
     std::optional<double> microseconds;  // measured

@@ -10,30 +10,127 @@ namespace {
 
 /// A shader whose threads exchange nothing may still declare a word for it.
 constexpr uint32_t kSpareSharedBytes = 16;
+constexpr uint32_t kMostBlockThreads = 1024;
 
 template <class Item>
-std::vector<Item> listed(const auto& list) {
+std::vector<Item> listed(const auto& list, Item blank = {}) {
   uint32_t count = 0;
   list(&count, static_cast<Item*>(nullptr));
-  std::vector<Item> items(count);
+  std::vector<Item> items(count, blank);
   list(&count, items.data());
   return items;
 }
 
-Features wanted_among(const Features& has) {
+struct Properties {
+  explicit Properties(VkPhysicalDevice handle) {
+    VkPhysicalDeviceProperties2 all{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &v11};
+    loader().vkGetPhysicalDeviceProperties2(handle, &all);
+  }
+
+  bool has(VkSubgroupFeatureFlags operations) const {
+    return (v11.subgroupSupportedOperations & operations) == operations;
+  }
+
+  VkPhysicalDeviceVulkan13Properties v13{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_PROPERTIES};
+  VkPhysicalDeviceVulkan12Properties v12{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES, &v13};
+  VkPhysicalDeviceVulkan11Properties v11{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES, &v12};
+};
+
+/// Whether it has cooperative matrices of mma.sync's shape and types.
+bool multiplies_halves(const Adapter& adapter) {
+  const Loader& api = loader();
+  const auto extensions = listed<VkExtensionProperties>([&](uint32_t* count, auto* items) {
+    api.vkEnumerateDeviceExtensionProperties(adapter.handle, nullptr, count, items);
+  });
+  const auto is_it = [](const auto& each) {
+    return std::string_view(each.extensionName) == VK_NV_COOPERATIVE_MATRIX_EXTENSION_NAME;
+  };
+  if (std::ranges::none_of(extensions, is_it)) return false;
+  const auto list = reinterpret_cast<PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesNV>(
+      api.vkGetInstanceProcAddr(adapter.instance.get(), "vkGetPhysicalDeviceCooperativeMatrixPropertiesNV"));
+  const auto shapes = listed([&](uint32_t* count, auto* items) { list(adapter.handle, count, items); },
+                             VkCooperativeMatrixPropertiesNV{VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_NV});
+  return std::ranges::any_of(shapes, [](const VkCooperativeMatrixPropertiesNV& x) {
+    return x.MSize == 16 && x.NSize == 8 && x.KSize == 16 && x.AType == VK_COMPONENT_TYPE_FLOAT16_NV &&
+           x.DType == VK_COMPONENT_TYPE_FLOAT32_NV && x.scope == VK_SCOPE_SUBGROUP_NV;
+  });
+}
+
+Features wanted_features(VkPhysicalDevice handle) {
+  Features has;
+  VkPhysicalDeviceFeatures2 chain = has.chain();
+  loader().vkGetPhysicalDeviceFeatures2(handle, &chain);
   Features wanted;
-  wanted.core.shaderFloat64 = has.core.shaderFloat64;
-  wanted.core.shaderInt64 = has.core.shaderInt64;
-  wanted.core.shaderInt16 = has.core.shaderInt16;
+  wanted.core.shaderFloat64 = chain.features.shaderFloat64;
+  wanted.core.shaderInt64 = chain.features.shaderInt64;
+  wanted.core.shaderInt16 = chain.features.shaderInt16;
   wanted.v11.storageBuffer16BitAccess = has.v11.storageBuffer16BitAccess;
   wanted.v12.storageBuffer8BitAccess = has.v12.storageBuffer8BitAccess;
   wanted.v12.shaderInt8 = has.v12.shaderInt8;
+  wanted.v12.shaderFloat16 = has.v12.shaderFloat16;
   wanted.v12.shaderBufferInt64Atomics = has.v12.shaderBufferInt64Atomics;
   wanted.v12.shaderSharedInt64Atomics = has.v12.shaderSharedInt64Atomics;
+  wanted.v12.shaderSubgroupExtendedTypes = has.v12.shaderSubgroupExtendedTypes;
+  wanted.v12.scalarBlockLayout = has.v12.scalarBlockLayout;
   wanted.v12.bufferDeviceAddress = has.v12.bufferDeviceAddress;
+  wanted.v12.vulkanMemoryModel = has.v12.vulkanMemoryModel;
+  wanted.v12.vulkanMemoryModelDeviceScope = has.v12.vulkanMemoryModelDeviceScope;
   wanted.v13.subgroupSizeControl = has.v13.subgroupSizeControl;
   wanted.v13.computeFullSubgroups = has.v13.computeFullSubgroups;
   return wanted;
+}
+
+/// The numbers are those of the SPIR-V specification.
+void list_offers(Adapter& adapter, const Properties& told) {
+  const Features& has = adapter.features;
+  for (const auto& [number, bits, name, present] :
+       std::initializer_list<std::tuple<uint32_t, uint32_t, const char*, uint32_t>>{
+           {1, 0, "shaders", 1},
+           {9, 0, "shaderFloat16", has.v12.shaderFloat16},
+           {10, 0, "shaderFloat64", has.core.shaderFloat64},
+           {11, 0, "shaderInt64", has.core.shaderInt64},
+           {12, 0, "shaderBufferInt64Atomics", has.v12.shaderBufferInt64Atomics},
+           {22, 0, "shaderInt16", has.core.shaderInt16},
+           {39, 0, "shaderInt8", has.v12.shaderInt8},
+           {61, 0, "subgroups", told.has(VK_SUBGROUP_FEATURE_BASIC_BIT)},
+           {62, 0, "subgroup votes", told.has(VK_SUBGROUP_FEATURE_VOTE_BIT)},
+           {63, 0, "subgroup arithmetic", told.has(VK_SUBGROUP_FEATURE_ARITHMETIC_BIT)},
+           {64, 0, "subgroup ballots", told.has(VK_SUBGROUP_FEATURE_BALLOT_BIT)},
+           {65, 0, "subgroup shuffles", told.has(VK_SUBGROUP_FEATURE_SHUFFLE_BIT)},
+           {66, 0, "relative subgroup shuffles", told.has(VK_SUBGROUP_FEATURE_SHUFFLE_RELATIVE_BIT)},
+           {67, 0, "clustered subgroup operations", told.has(VK_SUBGROUP_FEATURE_CLUSTERED_BIT)},
+           {4433, 0, "storageBuffer16BitAccess", has.v11.storageBuffer16BitAccess},
+           {4448, 0, "storageBuffer8BitAccess", has.v12.storageBuffer8BitAccess},
+           {4459, 16, "shaderDenormPreserveFloat16", told.v12.shaderDenormPreserveFloat16},
+           {4459, 32, "shaderDenormPreserveFloat32", told.v12.shaderDenormPreserveFloat32},
+           {4461, 16, "shaderSignedZeroInfNanPreserveFloat16", told.v12.shaderSignedZeroInfNanPreserveFloat16},
+           {4461, 32, "shaderSignedZeroInfNanPreserveFloat32", told.v12.shaderSignedZeroInfNanPreserveFloat32},
+           {4461, 64, "shaderSignedZeroInfNanPreserveFloat64", told.v12.shaderSignedZeroInfNanPreserveFloat64},
+           {4462, 16, "shaderRoundingModeRTEFloat16", told.v12.shaderRoundingModeRTEFloat16},
+           {4464, 0, "float controls", 1},
+           {4466, 0, "float controls", 1},
+           {4467, 0, "float controls", 1},
+           {5345, 0, "vulkanMemoryModel", has.v12.vulkanMemoryModel},
+           {5346, 0, "vulkanMemoryModelDeviceScope", has.v12.vulkanMemoryModelDeviceScope},
+           {5347, 0, "bufferDeviceAddress", has.v12.bufferDeviceAddress},
+           {5357, 0, VK_NV_COOPERATIVE_MATRIX_EXTENSION_NAME, has.matrices.cooperativeMatrix}})
+    adapter.offers[{number, bits}] = {name, present != 0};
+}
+
+VulkanTraits traits_of(const Adapter& adapter, const Properties& told) {
+  const VkPhysicalDeviceLimits& limits = adapter.properties.limits;
+  const auto has = [&](uint32_t number, uint32_t bits) { return adapter.offers.at({number, bits}).second; };
+  const uint64_t block =
+      std::min<uint64_t>({limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0], kMostBlockThreads,
+                          uint64_t{told.v13.maxComputeWorkgroupSubgroups} * told.v11.subgroupSize});
+  const bool sizes_apart = told.v12.denormBehaviorIndependence != VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE;
+  const bool halves = has(9, 0) && has(22, 0) && has(4459, 16) && has(4461, 16) && has(4462, 16) && sizes_apart;
+  return {.subgroup = static_cast<int>(told.v11.subgroupSize),
+          .block = static_cast<int>(std::bit_floor(block)),
+          .shared_bytes = static_cast<int>(limits.maxComputeSharedMemorySize - kSpareSharedBytes),
+          .keeps_subnormals = has(4459, 32) && sizes_apart,
+          .converts_halves = halves,
+          .mma = halves && has(5357, 0) && has(5345, 0) && told.v11.subgroupSize == 32};
 }
 
 int rank_of(const Adapter& adapter) {
@@ -48,74 +145,52 @@ int rank_of(const Adapter& adapter) {
 VkPhysicalDeviceFeatures2 Features::chain() {
   v11.pNext = &v12;
   v12.pNext = &v13;
+  v13.pNext = matrices.cooperativeMatrix != 0 ? &matrices : nullptr;
   return {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, &v11, core};
 }
 
 Adapter::Adapter(std::shared_ptr<VkInstance_T> owner, VkPhysicalDevice physical)
     : instance(std::move(owner)), handle(physical) {
   const Loader& api = loader();
-  VkPhysicalDeviceVulkan13Properties v13{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_PROPERTIES};
-  VkPhysicalDeviceVulkan12Properties v12{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES, &v13};
-  VkPhysicalDeviceVulkan11Properties v11{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES, &v12};
-  VkPhysicalDeviceProperties2 all{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
-  api.vkGetPhysicalDeviceProperties2(handle, &all);
-  properties = all.properties;
-  target.name = properties.deviceName;
+  VkPhysicalDeviceProperties2 core{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
+  api.vkGetPhysicalDeviceProperties2(handle, &core);
+  properties = core.properties;
   if (properties.apiVersion < VK_API_VERSION_1_3) {
     lacks = "Vulkan 1.3";
     return;
   }
-  all.pNext = &v11;
-  api.vkGetPhysicalDeviceProperties2(handle, &all);
+  const Properties told(handle);
   api.vkGetPhysicalDeviceMemoryProperties(handle, &memory);
-  Features has;
-  VkPhysicalDeviceFeatures2 chain = has.chain();
-  api.vkGetPhysicalDeviceFeatures2(handle, &chain);
-  has.core = chain.features;
-  features = wanted_among(has);
-  driver = fmt::format("{}, {}", v12.driverName, v12.driverInfo);
-  largest_buffer =
-      static_cast<int64_t>(std::min({v11.maxMemoryAllocationSize, v13.maxBufferSize, VkDeviceSize{INT64_MAX}}));
+  features = wanted_features(handle);
+  if (multiplies_halves(*this)) {
+    features.matrices.cooperativeMatrix = VK_TRUE;
+    extensions.push_back(VK_NV_COOPERATIVE_MATRIX_EXTENSION_NAME);
+  }
+  driver = fmt::format("{}, {}", told.v12.driverName, told.v12.driverInfo);
+  largest_buffer = static_cast<int64_t>(
+      std::min({told.v11.maxMemoryAllocationSize, told.v13.maxBufferSize, VkDeviceSize{INT64_MAX}}));
+  pins_subgroups = (told.v13.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0;
+  list_offers(*this, told);
 
   const auto families = listed<VkQueueFamilyProperties>(
       [&](uint32_t* count, auto* items) { api.vkGetPhysicalDeviceQueueFamilyProperties(handle, count, items); });
   const auto computes = [](const auto& family) { return (family.queueFlags & VK_QUEUE_COMPUTE_BIT) != 0; };
   queue_family = std::ranges::find_if(families, computes) - families.begin();
+  if (queue_family < families.size()) timestamp_bits = families[queue_family].timestampValidBits;
 
-  pins_subgroups = (v13.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0;
-  const auto has_operations = [&](VkSubgroupFeatureFlags some) { return v11.subgroupSupportedOperations & some; };
   std::vector<std::string_view> absent;
-  for (const auto& [name, present] : std::initializer_list<std::pair<const char*, uint32_t>>{
+  for (const auto& [feature, present] : std::initializer_list<std::pair<const char*, bool>>{
            {"a compute queue", queue_family < families.size()},
-           {"bufferDeviceAddress", has.v12.bufferDeviceAddress},
-           {"shaderInt64", has.core.shaderInt64},
-           {"subgroups of a fixed size", pins_subgroups || v13.minSubgroupSize == v13.maxSubgroupSize},
-           {"subgroup shuffles", has_operations(VK_SUBGROUP_FEATURE_SHUFFLE_BIT)},
-           {"shaderSignedZeroInfNanPreserveFloat32", v12.shaderSignedZeroInfNanPreserveFloat32}}) {
-    if (present == 0) absent.emplace_back(name);
+           {"subgroups of a fixed size", pins_subgroups || told.v13.minSubgroupSize == told.v13.maxSubgroupSize},
+           offers.at({5347, 0}),
+           offers.at({11, 0}),
+           offers.at({65, 0}),
+           offers.at({4461, 32})}) {
+    if (!present) absent.emplace_back(feature);
   }
   lacks = join(absent);
-  // The numbers are those of the SPIR-V specification.
-  for (const auto& [capability, name, present] : std::initializer_list<std::tuple<uint32_t, const char*, uint32_t>>{
-           {10, "shaderFloat64", has.core.shaderFloat64 & v12.shaderSignedZeroInfNanPreserveFloat64},
-           {12, "shaderBufferInt64Atomics", has.v12.shaderBufferInt64Atomics},
-           {22, "shaderInt16", has.core.shaderInt16},
-           {39, "shaderInt8", has.v12.shaderInt8},
-           {64, "subgroup ballots", has_operations(VK_SUBGROUP_FEATURE_BALLOT_BIT)},
-           {4433, "storageBuffer16BitAccess", has.v11.storageBuffer16BitAccess},
-           {4448, "storageBuffer8BitAccess", has.v12.storageBuffer8BitAccess},
-           {4464, "shaderDenormPreserveFloat32", v12.shaderDenormPreserveFloat32}}) {
-    if (present == 0) missing[capability] = name;
-  }
-
-  const VkPhysicalDeviceLimits& limits = properties.limits;
-  const uint32_t block = std::min({limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0], 1024U,
-                                   v13.maxComputeWorkgroupSubgroups * v11.subgroupSize});
-  const bool keeps_subnormals = v12.shaderDenormPreserveFloat32 != 0 &&
-                                v12.denormBehaviorIndependence != VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE;
-  target = Target::vulkan(static_cast<int>(v11.subgroupSize), static_cast<int>(std::bit_floor(block)),
-                          static_cast<int>(limits.maxComputeSharedMemorySize - kSpareSharedBytes), keeps_subnormals);
-  target.name = properties.deviceName;
+  target = Target::vulkan(traits_of(*this, told));
+  target.name = fmt::format("{} through Vulkan", name());
 }
 
 std::vector<Adapter> adapters() {

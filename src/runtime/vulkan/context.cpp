@@ -11,7 +11,7 @@ constexpr VkMemoryPropertyFlags kVisible = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT |
 constexpr VkMemoryPropertyFlags kCached = kVisible | VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
 
 void require_usable(const Adapter& adapter) {
-  if (!adapter.lacks.empty()) fail<Undecided>("the Vulkan device {} lacks {}", adapter.target.name, adapter.lacks);
+  if (!adapter.lacks.empty()) fail<Undecided>("the Vulkan device {} lacks {}", adapter.name(), adapter.lacks);
 }
 
 /// The first type of memory that has the properties of one of the wishes, which come best first.
@@ -22,7 +22,7 @@ uint32_t memory_type(const Adapter& adapter, uint32_t allowed, Buffer::Kind kind
       if ((allowed >> type & 1) != 0 && (adapter.memory.memoryTypes[type].propertyFlags & wish) == wish) return type;
     }
   }
-  fail<Undecided>("the Vulkan device {} has no memory that the host can see", adapter.target.name);
+  fail<Undecided>("the Vulkan device {} has no memory that the host can see", adapter.name());
 }
 
 }  // namespace
@@ -38,7 +38,9 @@ Context::Context(Adapter physical) : adapter(std::move(physical)) {
   const VkDeviceCreateInfo info{.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
                                 .pNext = &features,
                                 .queueCreateInfoCount = 1,
-                                .pQueueCreateInfos = &queue};
+                                .pQueueCreateInfos = &queue,
+                                .enabledExtensionCount = static_cast<uint32_t>(adapter.extensions.size()),
+                                .ppEnabledExtensionNames = adapter.extensions.data()};
   VkDevice made = nullptr;
   check(api.vkCreateDevice(adapter.handle, &info, nullptr, &made), "open the device");
   device = {made,
@@ -79,7 +81,7 @@ Buffer Context::allocate(int64_t bytes, Buffer::Kind kind) const {
   Buffer buffer{.bytes = (bytes / kBufferUnit + 1) * kBufferUnit};
   if (buffer.bytes > adapter.largest_buffer) {
     fail<Undecided>("{} MiB are needed in one piece, and the Vulkan device {} gives at most {}", bytes >> 20,
-                    adapter.target.name, adapter.largest_buffer >> 20);
+                    adapter.name(), adapter.largest_buffer >> 20);
   }
   const std::string deed = fmt::format("hold {} MiB more", bytes >> 20);
   buffer.handle =

@@ -65,6 +65,8 @@ class Context {
   Owned<VkDescriptorSetLayout> bindings;
   Owned<VkPipelineLayout> layout;
   std::recursive_mutex mutex;
+  /// While it is there, each recording that runs adds its time.
+  std::optional<double> timed_microseconds;
 
  private:
   void start();

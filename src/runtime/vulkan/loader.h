@@ -22,6 +22,8 @@ struct Loader {
   WARPSMITH_IMPORT(vkGetPhysicalDeviceFeatures2);
   WARPSMITH_IMPORT(vkGetPhysicalDeviceMemoryProperties);
   WARPSMITH_IMPORT(vkGetPhysicalDeviceQueueFamilyProperties);
+  WARPSMITH_IMPORT(vkEnumerateDeviceExtensionProperties);
+  WARPSMITH_IMPORT(vkGetInstanceProcAddr);
   WARPSMITH_IMPORT(vkCreateDevice);
   WARPSMITH_IMPORT(vkDestroyDevice);
   WARPSMITH_IMPORT(vkGetDeviceQueue);
@@ -65,6 +67,11 @@ struct Loader {
   WARPSMITH_IMPORT(vkCmdPipelineBarrier);
   WARPSMITH_IMPORT(vkCmdCopyBuffer);
   WARPSMITH_IMPORT(vkCmdFillBuffer);
+  WARPSMITH_IMPORT(vkCreateQueryPool);
+  WARPSMITH_IMPORT(vkDestroyQueryPool);
+  WARPSMITH_IMPORT(vkCmdResetQueryPool);
+  WARPSMITH_IMPORT(vkCmdWriteTimestamp);
+  WARPSMITH_IMPORT(vkGetQueryPoolResults);
 };
 
 #undef WARPSMITH_IMPORT

@@ -6,6 +6,9 @@
 namespace warpsmith::vulkan {
 
 struct Pipeline {
+  /// The most that its uniform block may have.
+  static constexpr int64_t kArgumentBytes = 4096;
+
   Owned<VkPipeline> handle;
   ShaderFacts facts;
 };

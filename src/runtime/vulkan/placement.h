@@ -16,6 +16,7 @@ class Placement {
   Place of(const char* pointer) const;
   /// Copies back what the launches may have written.
   void finish();
+  bool is_all_on_device() const { return host_spans_.empty(); }
 
  private:
   struct Span {

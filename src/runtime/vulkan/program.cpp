@@ -3,8 +3,8 @@
 #include <list>
 
 #include "ir/support/parallel.h"
-#include "runtime/vulkan/dependencies.h"
-#include "runtime/vulkan/pipeline.h"
+#include "ir/support/text.h"
+#include "runtime/device/diagnosis.h"
 #include "runtime/vulkan/placement.h"
 #include "runtime/vulkan/recording.h"
 
@@ -37,6 +37,7 @@ class VulkanProgram final : public Program {
         written_inputs_(executable().inputs.size()) {
     parallel_for(pipelines_.size(), [&](size_t n) { pipelines_[n] = device_->pipeline(*compiled().binaries[n]); });
     for (const Executable::Launch& launch : executable().launches) {
+      check_launch(launch);
       for (const Executable::Argument& argument : launch.arguments) {
         const auto* buffer = std::get_if<Executable::Buffer>(&argument);
         if (buffer != nullptr && buffer->kind == Executable::Buffer::Kind::Input && may_write(launch, *buffer))
@@ -45,11 +46,12 @@ class VulkanProgram final : public Program {
     }
   }
 
-  void run(InputPointers inputs, OutputPointers outputs, void* workspace, Stream /*stream*/) const override {
+  void run(InputPointers inputs, OutputPointers outputs, void* workspace, Stream stream) const override {
     const RunPointers pointers = {inputs, outputs, workspace};
     check_pointers(executable(), pointers);
     const std::lock_guard lock(device_->context().mutex);
     Placement placement(*device_, executable(), pointers, written_inputs_);
+    if (stream != nullptr) return add_all(pointers, placement, *static_cast<Batch*>(stream));
     Batch batch;
     const auto launch = [&](size_t n, const RunPointers& now) {
       add(launches_[n], now, placement, batch);
@@ -67,11 +69,17 @@ class VulkanProgram final : public Program {
   }
 
  private:
-  struct Batch {
-    std::vector<Command> commands;
-    std::string table;
-    Dependencies dependencies;
-  };
+  void check_launch(const Executable::Launch& launch) const {
+    if (const std::array<uint32_t, 3>& own = pipelines_[launch.source]->facts.block; own != launch.block) {
+      fail_with({.symptoms = {Symptom::LaunchLine}}, "{} is launched with blocks of {}, and its local size is {}",
+                launch.kernel, join(launch.block, " x "), join(own, " x "));
+    }
+    const bool is_flat = launch.grid[1] == 1 && launch.grid[2] == 1;
+    if (std::ranges::max(is_flat ? in_rows(launch.grid) : launch.grid) > Executable::kVulkanGridRow) {
+      fail_with({.symptoms = {Symptom::Oversized}}, "{} has a grid of {}, and Vulkan allows {} along an axis",
+                launch.kernel, join(launch.grid, " x "), Executable::kVulkanGridRow);
+    }
+  }
 
   void add(const PackedLaunch& packed, const RunPointers& now, const Placement& placement, Batch& batch) const {
     for (const auto& [address, bytes] : packed.clears) {
@@ -89,7 +97,7 @@ class VulkanProgram final : public Program {
     const auto unit =
         static_cast<int64_t>(device_->context().adapter.properties.limits.minUniformBufferOffsetAlignment);
     const size_t first = ceil_div(std::ssize(batch.table), unit) * unit;
-    batch.table.resize(first + 8 * packed.arguments.size());
+    batch.table.resize(first + (packed.arguments.empty() ? 0 : std::ranges::max(pipeline.facts.offsets) + 8));
     std::vector<Touch> touches;
     for (size_t n = 0; n < packed.arguments.size(); ++n) {
       uint64_t bits = packed.arguments[n].bits;
@@ -111,6 +119,16 @@ class VulkanProgram final : public Program {
                               .arguments = static_cast<uint32_t>(first)});
   }
 
+  /// As on a stream, a call starts when the one before has ended.
+  void add_all(const RunPointers& pointers, const Placement& placement, Batch& batch) const {
+    if (executable().waits() || !placement.is_all_on_device())
+      fail<Undecided>("work that needs the host can't be captured");
+    const size_t first = batch.commands.size();
+    const auto launch = [&](size_t n, const RunPointers& now) { add(launches_[n], now, placement, batch); };
+    run_launches(executable(), launches_, pointers, launch, [](const char* /*condition*/) { return false; });
+    if (first > 0 && first < batch.commands.size()) batch.commands[first].after_barrier = true;
+  }
+
   void submit(Batch& batch) const {
     if (batch.commands.empty()) return;
     const auto known = std::ranges::find(recordings_, batch.commands, &Recording::commands);
@@ -120,7 +138,7 @@ class VulkanProgram final : public Program {
       if (recordings_.size() == kMostRecordings) recordings_.pop_back();
       recordings_.emplace_front(device_->context(), std::move(batch.commands), std::ssize(batch.table));
     }
-    if (!recordings_.front().run(batch.table)) fail<KernelFault>("an index that a kernel read is out of range");
+    recordings_.front().run(batch.table);
     batch = {};
   }
 

@@ -62,11 +62,13 @@ Memory VulkanDevice::allocate(int64_t bytes, Buffer::Kind kind) {
                  {unused, [bytes](void* own) { munmap(own, bytes + 1); }});
 }
 
-Memory VulkanDevice::keep(const void* host, int64_t bytes) {
+std::function<Memory()> VulkanDevice::keep(const void* host, int64_t bytes) {
   const std::lock_guard lock(context_->mutex);
   Block block{context_->allocate(bytes + kAlignment, Buffer::Kind::Private), past_boundary(host), bytes};
   write({&block.buffer, block.lead}, host, bytes);
-  return entered(kept_, static_cast<const char*>(host), std::move(block));
+  return [self = shared_from_this(), host, block] {
+    return self->entered(self->kept_, static_cast<const char*>(host), block);
+  };
 }
 
 int64_t VulkanDevice::free_bytes() {
@@ -86,6 +88,12 @@ std::shared_ptr<const Pipeline> VulkanDevice::pipeline(const Binary& binary) {
   lock.lock();
   pipelines_[binary.key] = made;
   return made;
+}
+
+bool VulkanDevice::sweeps_reach(const void* memory) const {
+  const std::lock_guard lock(context_->mutex);
+  const std::optional<Place> place = own_place(memory);
+  return !place || place->buffer->mapped != nullptr;
 }
 
 std::optional<Place> VulkanDevice::own_place(const void* pointer) const { return place_in(own_, pointer, 1); }

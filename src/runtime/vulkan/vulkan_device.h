@@ -29,14 +29,17 @@ class VulkanDevice final : public Device, public std::enable_shared_from_this<Vu
   std::string name() const override { return "vulkan:" + std::to_string(ordinal_); }
   bool simulated() const override { return false; }
   bool is_cuda() const override { return false; }
+  bool is_timed() const override;
+  std::unique_ptr<Stopwatch> stopwatch() override;
   const Target& target() const override { return target_; }
   CompileOptions compile_options() const override { return {.target = target_, .builder = build_}; }
   bool sweeps_on_host() const override { return true; }
+  bool sweeps_reach(const void* memory) const override;
 
   std::unique_ptr<Program> load(Compiled compiled) override;
   Memory allocate(int64_t bytes) override { return allocate(bytes, Buffer::Kind::Mapped); }
   Memory allocate_private(int64_t bytes) override { return allocate(bytes, Buffer::Kind::Private); }
-  Memory keep(const void* host, int64_t bytes) override;
+  std::function<Memory()> keep(const void* host, int64_t bytes) override;
   int64_t free_bytes() override;
   void upload(void* to, const void* host, int64_t bytes) override { copy(to, host, bytes); }
   void download(void* host, const void* from, int64_t bytes) override { copy(host, from, bytes); }

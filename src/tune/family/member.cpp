@@ -55,7 +55,7 @@ class MemberJob : public Job {
   Planning plan() override {
     const Target& target = device_->target();
     Planning planning = plan_regions(cut_graph(member_.graph, target, options_.deterministic), target);
-    const size_t raced = device_->is_cuda() ? std::max(options_.plans_per_region, 1) : 1;
+    const size_t raced = device_->is_timed() ? std::max(options_.plans_per_region, 1) : 1;
     parallel_for(planning.tasks.size(), [&](size_t n) { keep_in_bounds(planning.tasks[n].plans, raced); });
     return planning;
   }

@@ -51,7 +51,7 @@ std::vector<std::string> describe_vulkan_devices() {
     const std::string facts = each.lacks.empty()
                                   ? fmt::format("{}, subgroups of {}", each.driver, each.target.subgroup_size())
                                   : "lacks " + each.lacks;
-    lines.push_back(fmt::format("vulkan:{} {} ({})", lines.size(), each.target.name, facts));
+    lines.push_back(fmt::format("vulkan:{} {} ({})", lines.size(), each.name(), facts));
   }
   if (!all[0].lacks.empty()) fail<Undecided>("{}", join(lines, "; "));
   return lines;

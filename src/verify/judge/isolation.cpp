@@ -323,11 +323,12 @@ std::string candidate_text(const Executable& generated, const Problem& problem) 
   const std::string theirs = types(generated.inputs, generated.outputs);
   const std::string wanted = types(signature.inputs, signature.outputs);
   if (theirs != wanted) fail("the candidate is for {}, and {} is {}", theirs, problem.name, wanted);
-  return launch_lines_of(generated) + generated.sources.at(0).text;
+  return launch_lines_of(generated) + whole_source(generated);
 }
 
 Submission isolated_kernels(const std::shared_ptr<Device>& device, CandidateFile file, const Limits& limits) {
   check_limits(limits);
+  check_language(source_named(file.name, file.text), device->target());
   Submission submission{file.name, kernel_domain(file)};
   submission.code = std::make_shared<IsolatedCandidate>(device, std::move(file), std::vector<std::string>{}, limits);
   return submission;

@@ -23,6 +23,16 @@ void copy_updates(Device& device, const Signature& signature, const Executable& 
   }
 }
 
+/// Reading evicts the inputs and leaves no dirty lines for the timed calls to write back.
+void evict_l2(Device& device, char* flush, int64_t bytes) {
+  constexpr int64_t kPieceBytes = int64_t{2} << 20;
+  if (device.is_cuda()) cuda::driver().reset_persisting_l2.quietly();
+  if (!device.sweeps_on_host())
+    return void(checksum(device, flush, TensorSpec::contiguous("flush", DType::I64, {bytes / 8})));
+  for (int64_t at = kPieceBytes; at + kPieceBytes <= bytes; at += kPieceBytes)
+    device.copy(flush, flush + at, kPieceBytes);
+}
+
 /// The text of a kernel and of the functions that it may call, without comments.
 std::string reachable_text(std::string_view ptx, std::string_view kernel) {
   std::string text;
@@ -57,7 +67,7 @@ LocalCandidate::Timed& LocalCandidate::timed() {
 bool LocalCandidate::start_timing(const Arena& arena, const TimingPlan& plan) {
   timed_.reset();
   const Signature& signature = arena.signature();
-  auto state = std::make_unique<Timed>(Timed{signature, plan, Stopwatch(*device_)});
+  auto state = std::make_unique<Timed>(Timed{signature, plan, device_->stopwatch()});
   // A lone call is long, and needs nothing to lead in.
   const int sets = plan.calls == 1 ? 1 : 2 * plan.calls;
   for (int set = 0; set < sets; ++set) {
@@ -65,25 +75,26 @@ bool LocalCandidate::start_timing(const Arena& arena, const TimingPlan& plan) {
     for (size_t i = 0; i < signature.inputs.size(); ++i) {
       const bool own = set == 0 || is_drawn_for_each_call(signature.rules[i]) || is_updated(signature, i);
       const int64_t bytes = signature.inputs[i].bytes();
-      pointers.push_back(own ? state->memory.emplace_back(device_->allocate(bytes)).get() : state->inputs[0][i]);
+      pointers.push_back(own ? state->memory.emplace_back(device_->allocate_private(bytes)).get()
+                             : state->inputs[0][i]);
       if (own) device_->copy(pointers[i], arena.inputs()[i], bytes);
     }
     state->inputs.push_back(std::move(pointers));
   }
   for (const int i : signature.updated) {
     if (is_drawn_for_each_call(signature.rules[i])) continue;
-    state->first_state[i] = device_->allocate(signature.inputs[i].bytes());
+    state->first_state[i] = device_->allocate_private(signature.inputs[i].bytes());
     device_->copy(state->first_state[i].get(), arena.inputs()[i], signature.inputs[i].bytes());
   }
-  state->flush = device_->allocate(2 * device_->target().l2_bytes);
+  state->flush = device_->allocate_private(2 * device_->target().l2_bytes);
   device_->synchronize();
 
   const auto middle = state->inputs.begin() + plan.calls;
-  auto measured = make_batch(signature, {state->inputs.begin(), middle}, plan.in_graph, state->stopwatch);
+  auto measured = make_batch(signature, {state->inputs.begin(), middle}, plan.in_graph, *state->stopwatch);
   if (!measured) return false;
   state->measured = std::move(*measured);
   if (sets > 1) {
-    auto lead_in = make_batch(signature, {middle, state->inputs.end()}, plan.in_graph, state->stopwatch);
+    auto lead_in = make_batch(signature, {middle, state->inputs.end()}, plan.in_graph, *state->stopwatch);
     if (!lead_in) return false;
     state->lead_in = std::move(*lead_in);
   }
@@ -98,22 +109,19 @@ void LocalCandidate::refill(uint64_t seed) {
     for (const auto& [i, first] : state.first_state)
       device_->copy(state.inputs[set][i], first.get(), state.signature.inputs[i].bytes());
   }
-  cuda::driver().reset_persisting_l2.quietly();
-  // Reading evicts the inputs and leaves no dirty lines for the timed calls to write back.
-  checksum(*device_, state.flush.get(),
-           TensorSpec::contiguous("flush", DType::I64, {2 * device_->target().l2_bytes / 8}));
+  evict_l2(*device_, static_cast<char*>(state.flush.get()), 2 * device_->target().l2_bytes);
 }
 
 double LocalCandidate::sample() {
   Timed& state = timed();
   if (state.plan.in_graph)
-    return state.stopwatch.microseconds(state.measured.run, state.lead_in.run) / state.plan.calls;
+    return state.stopwatch->microseconds(state.measured.run, state.lead_in.run) / state.plan.calls;
   // Outside a graph, work may be left on any stream.
   const auto on_all_streams = [&](Stream stream) {
     state.measured.run(stream);
     device_->synchronize();
   };
-  return state.stopwatch.microseconds(on_all_streams, state.lead_in.run) / state.plan.calls;
+  return state.stopwatch->microseconds(on_all_streams, state.lead_in.run) / state.plan.calls;
 }
 
 void LocalCandidate::fetch(int call, const Arena& arena) {
@@ -123,7 +131,7 @@ void LocalCandidate::fetch(int call, const Arena& arena) {
 
 void LocalCandidate::sustain(int batches) {
   Timed& state = timed();
-  state.stopwatch.microseconds([&](Stream stream) {
+  state.stopwatch->microseconds([&](Stream stream) {
     for (int b = 0; b < batches; ++b) (b % 2 == 1 && state.lead_in.run ? state.lead_in : state.measured).run(stream);
   });
 }
@@ -139,7 +147,7 @@ CallReport ProgramCandidate::call(const Arena& arena, bool watch_closely) {
     return {.sample = run_sample(*load_({whole->inputs, whole->outputs}), arena)};
   const auto program = load_(arena.signature());
   const Executable& executable = program->executable();
-  const Memory workspace = device()->allocate(executable.workspace_bytes);
+  const Memory workspace = device()->allocate_private(executable.workspace_bytes);
   device()->fill(workspace.get(), 0xff, executable.workspace_bytes);
   program->run(arena.inputs(), arena.outputs(), workspace.get(), nullptr);
   copy_updates(*device(), arena.signature(), executable, arena.writable_inputs(), arena.outputs());
@@ -166,10 +174,10 @@ std::optional<Batch> ProgramCandidate::make_batch(const Signature& signature,
                                                   Stopwatch& stopwatch) {
   const auto program = load_(signature);
   if (in_graph && program->executable().waits()) return std::nullopt;
-  std::vector<Memory> memory = {device()->allocate(program->executable().workspace_bytes)};
+  std::vector<Memory> memory = {device()->allocate_private(program->executable().workspace_bytes)};
   std::vector<std::vector<void*>> outputs;
   for (size_t call = 0; call < inputs.size(); ++call)
-    outputs.push_back(allocate_each(*device(), signature.outputs, memory));
+    outputs.push_back(allocate_each(*device(), signature.outputs, memory, &Device::allocate_private));
 
   Batch batch{.peak_bytes = program->executable().workspace_bytes};
   for (const TensorSpec& spec : signature.outputs) batch.peak_bytes += spec.bytes();

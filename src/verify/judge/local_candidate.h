@@ -3,7 +3,7 @@
 #include <map>
 #include <memory>
 
-#include "runtime/device/stopwatch.h"
+#include "runtime/device/device.h"
 #include "verify/judge/candidate.h"
 
 namespace warpsmith {
@@ -45,7 +45,7 @@ class LocalCandidate : public Candidate {
   struct Timed {
     Signature signature;
     TimingPlan plan;
-    Stopwatch stopwatch;
+    std::unique_ptr<Stopwatch> stopwatch;
     std::vector<Memory> memory;
     std::vector<std::vector<void*>> inputs;  // of the timed calls, and then of those that lead in
     std::map<size_t, Memory> first_state;    // of the weights and buffers that calls update

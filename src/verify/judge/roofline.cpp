@@ -16,12 +16,14 @@ double flops_per_cycle(const Work& work, const Architecture& architecture) {
 }  // namespace
 
 Roofline roofline(const Work& work, const Target& target) {
+  if (!target.knows_rates()) return {};
   const double flops_per_second =
       flops_per_cycle(work, target.features()) * target.multiprocessors * target.cycles_per_second;
   return {1e6 * static_cast<double>(work.bytes) / target.bytes_per_second, 1e6 * work.gemm_flops / flops_per_second};
 }
 
 double impossible_below_microseconds(const Work& work, const Target& target, bool reads_everything) {
+  if (!target.knows_rates()) return 0;
   const int64_t compulsory = reads_everything ? work.bytes : work.written_bytes;
   return 1e6 * static_cast<double>(std::max<int64_t>(compulsory - target.l2_bytes, 0)) / target.bytes_per_second;
 }

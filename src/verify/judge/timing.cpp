@@ -13,6 +13,7 @@ namespace {
 constexpr int64_t kBatchInputBytes = int64_t{256} << 20;
 constexpr int64_t kBatchOutputBytes = int64_t{1} << 30;
 constexpr double kBatchMicroseconds = 5000;
+constexpr int kMostCallsDrawnOnHost = 2;
 constexpr int kFewestRounds = 7;
 constexpr int kMostRounds = 15;
 constexpr double kRoundsSeconds = 1;
@@ -49,13 +50,15 @@ class Contest {
       : arena_(arena), instance_(instance), candidate_(candidate), seed_(seed), sustained_seconds_(sustained_seconds) {
     timing_.roofline_microseconds = roofline(instance.work, arena.device().target()).microseconds();
     plan_.calls = calls_per_batch(arena.signature(), timing_.roofline_microseconds);
+    if (arena.device().sweeps_on_host()) plan_.calls = std::min(plan_.calls, kMostCallsDrawnOnHost);
   }
 
   Timing run(const std::vector<Baseline>& baselines) {
     start(baselines);
     take_samples();
     if (timing_.refusal.empty()) summarise();
-    if (timing_.refusal.empty()) cross_check();
+    // No shader shares a process's code, so none can reach the stopwatch.
+    if (timing_.refusal.empty() && arena_.device().is_cuda()) cross_check();
     timing_.peak_bytes = candidate_.stop_timing();
     for (const Rival& rival : rivals_) rival.code->stop_timing();
     return timing_;

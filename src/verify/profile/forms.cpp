@@ -17,8 +17,8 @@ std::string kernel_line(const Profile::Kernel& kernel) {
   std::string text = fmt::format("{}<<<{}, {}>>>", kernel.name, kernel.blocks, kernel.threads);
   if (kernel.launches > 1) text += fmt::format(" {} times", kernel.launches);
   text += kernel.registers > 0 ? fmt::format(": {} registers, ", kernel.registers) : ": ";
-  text +=
-      fmt::format("{} bytes of shared memory, occupancy up to {:.0f}%", kernel.shared_bytes, 100 * kernel.occupancy);
+  text += fmt::format("{} bytes of shared memory", kernel.shared_bytes);
+  if (kernel.occupancy > 0) text += fmt::format(", occupancy up to {:.0f}%", 100 * kernel.occupancy);
   if (kernel.tensor_cores) text += ", on tensor cores";
   if (kernel.microseconds) text += fmt::format(", {:.4g} us while counted", *kernel.microseconds);
   return text;
@@ -35,8 +35,9 @@ std::string finding_lines(const Profile::Finding& finding) {
 }  // namespace
 
 std::string to_text(const Profile& profile) {
-  std::string text =
-      fmt::format("bound by {}; the roofline is {:.4g} us", profile.bound, profile.roofline_microseconds);
+  std::string text = profile.bound.empty() ? "it has no roofline"
+                                           : fmt::format("bound by {}; the roofline is {:.4g} us", profile.bound,
+                                                         profile.roofline_microseconds);
   text += profile.microseconds ? fmt::format(", and it takes {:.4g} us on {}\n", *profile.microseconds, profile.device)
                                : ", and nothing was timed\n";
   for (const Profile::Kernel& kernel : profile.kernels) text += kernel_line(kernel) + "\n";

@@ -40,14 +40,14 @@ struct Profile {
     int spill_bytes = 0;
     double occupancy = 0;  // the share of a multiprocessor's threads that can be resident
     bool tensor_cores = false;
-    std::optional<double> microseconds;  // of all its launches, under Nsight Compute
+    std::optional<double> microseconds;  // of all its launches, under Nsight Compute or by timestamps
   };
 
   std::string device;
-  std::string bound;  // "memory", "compute" or "launch"
+  std::string bound;  // "memory", "compute" or "launch"; empty with no roofline
   double roofline_microseconds = 0;
   std::optional<double> microseconds;
-  std::vector<std::string> instruments;  // "compiler", "disassembler", "simulator", "nsight-compute"
+  std::vector<std::string> instruments;  // "compiler", "disassembler", "simulator", "nsight-compute", "timestamps"
   std::vector<std::string> analyses;     // those that fit the bound, and ran
   std::vector<Kernel> kernels;
   std::vector<Finding> findings;  // the largest share first

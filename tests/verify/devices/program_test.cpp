@@ -1,8 +1,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "runtime/device/device.h"
 #include "runtime/device/random_fill.h"
-#include "runtime/device/stopwatch.h"
 #include "runtime/device/sweep.h"
 #include "verify/devices/open.h"
 #include "verify/devices/testing.h"
@@ -30,8 +30,8 @@ class Programs : public OnEachDevice {
     run(nullptr);
     if (!device->simulated()) {
       device->fill(y.get(), 0xff, 4 * length);
-      Stopwatch stopwatch(*device);
-      EXPECT_GT(stopwatch.microseconds(stopwatch.capture(run)), 0);
+      const auto stopwatch = device->stopwatch();
+      EXPECT_GT(stopwatch->microseconds(stopwatch->capture(run)), 0);
     }
     device->synchronize();
     return downloaded<float>(*device, y.get(), length);

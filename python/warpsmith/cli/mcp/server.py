@@ -16,7 +16,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from warpsmith.cli import application
 from warpsmith.judging.entry import Shapes
 
-Device = Literal["auto", "cuda", "sim"]
+Device = Literal["auto", "cuda", "vulkan", "sim"]
 Found = dict[str, Any]
 
 server = MCPServer(

@@ -19,6 +19,6 @@ struct Instantiated {
 };
 
 /// Gives each `ws::name<constants>` in `code` a plain name, and a definition from the templates in device/.
-Instantiated instantiate_helpers(std::string_view code);
+Instantiated instantiate_helpers(std::string_view code, const Architecture& features);
 
 }  // namespace warpsmith::codegen

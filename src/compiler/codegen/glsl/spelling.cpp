@@ -71,7 +71,8 @@ class GlslSpelling : public Spelling {
         {Op::Add, "+"}, {Op::Sub, "-"},    {Op::Mul, "*"},       {Op::And, "&"},  {Op::Or, "|"},
         {Op::Xor, "^"}, {Op::Equal, "=="}, {Op::NotEqual, "!="}, {Op::Less, "<"}, {Op::LessEqual, "<="}};
     // A compiler may take a value to be equal to itself, which NaN is not.
-    if (symbols.contains(op) && from != DType::Bool && !(is_float(from) && info(op).gives_bool))
+    const bool is_wide_order = from == DType::I64 && (op == Op::Less || op == Op::LessEqual);
+    if (symbols.contains(op) && from != DType::Bool && !is_wide_order && !(is_float(from) && info(op).gives_bool))
       return fmt::format("{} {} {}", operands[0], symbols.at(op), operands[1]);
     return call("");
   }

@@ -124,16 +124,19 @@ void read_library(std::string_view source, Library& library) {
   }
 }
 
-const Library& glsl_library() {
-  static const Library library = [] {
+const Library& glsl_library(const Architecture& features) {
+  const auto read = [](std::string_view preferred) {
     Library all;
+    read_library(preferred, all);
     for (const auto source :
          {embedded::types_glsl, embedded::arithmetic_glsl, embedded::functions_glsl, embedded::memory_glsl,
           embedded::reducers_glsl, embedded::collective_glsl, embedded::sorting_glsl})
       read_library(source(), all);
     return all;
-  }();
-  return library;
+  };
+  static const Library plain = read("");
+  static const Library with_halves = read(embedded::halves_glsl());
+  return features.converts_halves ? with_halves : plain;
 }
 
 /// Calls `replace` on the text from each place outside comments where a word may start. It takes what it replaces.
@@ -160,6 +163,8 @@ std::string substituted(std::string_view text, const Variables& variables) {
 
 class Instantiator {
  public:
+  explicit Instantiator(const Library& library) : library_(library) {}
+
   std::string expanded(std::string_view text) {
     return rewritten(text, [&](std::string_view& rest) {
       return rest.starts_with(kScope) ? spelt(Reference::take_from(rest)) : std::string(take_word(rest));
@@ -169,15 +174,15 @@ class Instantiator {
   std::string helpers;
 
  private:
-  static std::pair<const Entry*, Variables> entry_for(const Reference& helper) {
-    for (auto [entry, end] = glsl_library().equal_range(helper.name); entry != end; ++entry) {
+  std::pair<const Entry*, Variables> entry_for(const Reference& helper) const {
+    for (auto [entry, end] = library_.equal_range(helper.name); entry != end; ++entry) {
       if (Variables variables; entry->second.pattern.matches(helper, variables)) return {&entry->second, variables};
     }
     bug("no GLSL helper matches " + helper.text());
   }
 
   /// With what each alias among its constants stands for.
-  static Reference resolved(Reference helper) {
+  Reference resolved(Reference helper) const {
     for (Reference& constant : helper.constants) {
       while (constant.is_helper) {
         constant = resolved(constant);
@@ -203,13 +208,14 @@ class Instantiator {
     return name;
   }
 
+  const Library& library_;
   std::set<std::string> defined_;
 };
 
 }  // namespace
 
-Instantiated instantiate_helpers(std::string_view code) {
-  Instantiator instantiator;
+Instantiated instantiate_helpers(std::string_view code, const Architecture& features) {
+  Instantiator instantiator(glsl_library(features));
   std::string plain = instantiator.expanded(code);
   return {std::move(instantiator.helpers), std::move(plain)};
 }

@@ -24,10 +24,15 @@ struct Digit {
   int bits;
 };
 
+/// Each warp has a tally of every digit, and shared memory holds only so many.
+constexpr int64_t kTallies = 8;
+
+int64_t sorting_threads(const Target& target) { return std::min(kLargeBlock, kTallies * target.subgroup_size()); }
+
 std::vector<Digit> digits_of(const Term& sort, const Target& target) {
   const int end = 8 * size_of(sort.dtype);
   const int bits = end - sort.field;
-  const int64_t tallies = kLargeBlock / target.subgroup_size();  // of each digit, one for each warp
+  const int64_t tallies = sorting_threads(target) / target.subgroup_size();
   const bool is_one =
       bits <= kWidestOnlyDigit && 2 * (tallies * size_of(DType::I32) << bits) <= target.shared_bytes_per_block;
   const auto width = static_cast<int>(ceil_div(bits, is_one ? 1 : ceil_div(bits, kDigitBits)));
@@ -40,10 +45,11 @@ std::vector<Digit> digits_of(const Term& sort, const Target& target) {
 struct Layout {
   Index rows;
   Index tiles;
+  int64_t threads;
   int64_t items;
   int64_t bins;
 
-  int64_t tile() const { return kLargeBlock * items; }
+  int64_t tile() const { return threads * items; }
   Index padded() const { return tiles * tile(); }
   bool scans() const { return tiles.range().high > kMostSummedTiles; }
   Index count_at(const Index& row, const Index& tile, const Index& bin) const {
@@ -60,9 +66,9 @@ class TileKernel {
     Kernel& kernel = builder_.kernel;
     row_ = builder_.axis(kernel.grid, "row", layout.rows);
     tile_ = builder_.axis(kernel.grid, "tile", layout.tiles);
-    thread_ = builder_.axis(kernel.threads, "thread", kLargeBlock);
+    thread_ = builder_.axis(kernel.threads, "thread", layout.threads);
     item_ = builder_.axis(kernel.registers, "i", layout.items);
-    own_bin_ = builder_.axis(kernel.registers, "b", layout.bins / kLargeBlock);
+    own_bin_ = builder_.axis(kernel.registers, "b", layout.bins / layout.threads);
     counts_ = builder_.shared("counts", DType::I32, layout.bins);
   }
 
@@ -206,8 +212,10 @@ class RadixSort {
         keys_(keys),
         context_(context),
         digits_(digits_of(region.terms[keys.sort], context.target)),
-        layout_{length_of(region.rows), ceil_div(length_of(keys.region.columns), kLargeBlock * items), items,
-                std::max(kLargeBlock, int64_t{1} << digits_[0].bits)},
+        layout_{length_of(region.rows),
+                ceil_div(length_of(keys.region.columns), sorting_threads(context.target) * items),
+                sorting_threads(context.target), items,
+                std::max(sorting_threads(context.target), int64_t{1} << digits_[0].bits)},
         tensors_(region.tensors) {
     if (layout_.tiles.range().high == 1) layout_.tiles = 1;
   }
@@ -302,7 +310,7 @@ void offer_radix_sorts(const Region& region, const Context& context, Plans& plan
   const Keys keys(region);
   const int64_t longest = keys.region.columns[0].longest();
   if (longest < kShortestRow) return;
-  const int64_t whole_row = ceil_div(longest, kLargeBlock);
+  const int64_t whole_row = ceil_div(longest, sorting_threads(context.target));
   for (const int64_t items : std::set{std::min(whole_row, kMostItems), std::min(whole_row, kMostItems / 2),
                                       std::min(whole_row, kMostItems / 4)})
     offer(RadixSort(region, keys, items, context).build(), context, plans);

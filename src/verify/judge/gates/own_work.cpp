@@ -27,6 +27,7 @@ std::string check_instructions(Session& session) {
   const CallReport& report = session.first_report;
   const std::vector<std::string>& required = session.options().required_instructions;
   if (required.empty()) return "";
+  if (session.device().target().features().glsl) fail("instructions can be required only of CUDA and PTX");
   if (report.instructions.empty() && session.submission().domain.python) {
     fail<Undecided>("the instructions of a Python candidate can be seen only in Triton kernels");
   }

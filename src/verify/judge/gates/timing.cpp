@@ -4,8 +4,7 @@
 namespace warpsmith::gates {
 
 GateResult timing(Session& session) {
-  if (session.device().simulated()) return not_run("times come only from a GPU");
-  if (!session.device().is_cuda()) return not_run("times come only from a CUDA device");
+  if (!session.device().is_timed()) return not_run("times come only from a GPU");
   if (!session.options().timed) return not_run("no time was asked for");
   const Trial trial = session.trial(session.space().example());
   const std::optional<Arena> arena = session.prepare(trial, {});

@@ -87,6 +87,13 @@ bool ws::equal<T>(T a, T b) { return a == b && !ws::is_nan<T>(a) && !ws::is_nan<
 template not_equal<T>
 bool ws::not_equal<T>(T a, T b) { return !ws::equal<T>(a, b); }
 
+// Mesa 22.3 miscompiles a signed comparison of a constant with a widened integer.
+template less<int64_t>
+bool ws::less<int64_t>(int64_t a, int64_t b) { return (uint64_t(a) ^ 1ul << 63) < (uint64_t(b) ^ 1ul << 63); }
+
+template less_equal<int64_t>
+bool ws::less_equal<int64_t>(int64_t a, int64_t b) { return !ws::less<int64_t>(b, a); }
+
 template less<bool>
 bool ws::less<bool>(bool a, bool b) { return !a && b; }
 

@@ -1,12 +1,12 @@
-// Loads, stores and atomics. A space is `in_shared<array>`, where a place is an element's number, or the qualifier of
-// global memory, where it is an address.
+// Loads, stores and atomics. A space is the qualifier of global memory, where a place is an address. Or it is a shared
+// array, where a place is an element's number: `in_shared<array>`, or `in_words<array, Word>` if it is declared wider.
 
 template Pointer<Qualifier, Word>
 layout(buffer_reference, buffer_reference_align = ws::size<Word>) Qualifier buffer ws::Pointer<Qualifier, Word> {
   Word at;
 };
 
-alias Place<in_shared<Array>> = int
+alias Place<in_shared<Array>|in_words<Array, Word>> = int
 alias Place<Qualifier> = uint64_t
 
 // The place of an element in a shared array in which the 16-byte pieces of each row of so many bytes are permuted.
@@ -14,6 +14,8 @@ template swizzled<Swizzle, T>
 int ws::swizzled<Swizzle, T>(int offset) { return offset ^ (offset * ws::size<T> >> 3 & Swizzle - 16) / ws::size<T>; }
 
 // What one instruction moves for so many elements of a size.
+alias Words<1, 4> = uint
+alias Words<1, 8> = uvec2
 alias Words<2, 1> = uint16_t
 alias Words<4, 1> = uint
 alias Words<2, 2> = uint
@@ -27,6 +29,15 @@ uvec4 ws::padded<uvec2>(uvec2 words) { return uvec4(words, 0u, 0u); }
 
 template padded<Word>
 uvec4 ws::padded<Word>(Word words) { return uvec4(words); }
+
+template word_of<uint>
+uint ws::word_of<uint>(uvec4 words, int i) { return words[i]; }
+
+template word_of<uvec2>
+uvec2 ws::word_of<uvec2>(uvec4 words, int i) { return i == 0 ? words.xy : words.zw; }
+
+template word_of<uvec4>
+uvec4 ws::word_of<uvec4>(uvec4 words, int i) { return words; }
 
 template element_of<T:int64_t|double>
 T ws::element_of<T>(uvec4 words, int i) { return ws::widen<T>(pack64(uvec2(words[2 * i], words[2 * i + 1]))); }
@@ -66,10 +77,45 @@ ws::Vector<T, Width> ws::load<Width, T, Space>(int place, bool guard) {
   return vector;
 }
 
-template load<Width, T, Space>
-ws::Vector<T, Width> ws::load<Width, T, Space>(uint64_t place, bool guard) {
+// The bytes of so many elements.
+template fetch<Width, T, Space:in_words<Array, Word>>
+uvec4 ws::fetch<Width, T, Space>(int place, bool guard) {
+  const int parts = ws::size<Word> / 4;
+  uvec4 words = uvec4(0u);
+  [[unroll]] for (int i = 0; i < Width * ws::size<T> / 4; i += parts) {
+    const uvec4 word = guard ? ws::padded<Word>(Array[uint(place) / (ws::size<Word> / ws::size<T>) + i / parts]) : uvec4(0u);
+    [[unroll]] for (int part = 0; part < parts; ++part) words[i + part] = word[part];
+  }
+  return words;
+}
+
+template fetch<Width, T, Space>
+uvec4 ws::fetch<Width, T, Space>(uint64_t place, bool guard) {
   uvec4 words = uvec4(0u);
   if (guard) words = ws::padded<ws::Words<Width, ws::size<T>>>(ws::Pointer<Space, ws::Words<Width, ws::size<T>>>(place).at);
+  return words;
+}
+
+template deposit<Width, T, Space:in_shared<Array>>
+void ws::deposit<Width, T, Space>(int place, uvec4 words) {
+  [[unroll]] for (int i = 0; i < Width; ++i) ws::store<1, T, Space>(place + i, ws::element_of<T>(words, i));
+}
+
+template deposit<Width, T, Space:in_words<Array, Word>>
+void ws::deposit<Width, T, Space>(int place, uvec4 words) {
+  [[unroll]] for (int i = 0; i < Width * ws::size<T> / ws::size<Word>; ++i) {
+    Array[uint(place) / (ws::size<Word> / ws::size<T>) + i] = ws::word_of<Word>(words, i);
+  }
+}
+
+template deposit<Width, T, Space>
+void ws::deposit<Width, T, Space>(uint64_t place, uvec4 words) {
+  ws::Pointer<Space, ws::Words<Width, ws::size<T>>>(place).at = ws::Words<Width, ws::size<T>>(words);
+}
+
+template load<Width, T, Space>
+ws::Vector<T, Width> ws::load<Width, T, Space>(ws::Place<Space> place, bool guard) {
+  const uvec4 words = ws::fetch<Width, T, Space>(place, guard);
   ws::Vector<T, Width> vector;
   [[unroll]] for (int i = 0; i < Width; ++i) vector[i] = ws::element_of<T>(words, i);
   return vector;
@@ -89,10 +135,10 @@ void ws::store<Width, T, Space>(int place, ws::Vector<T, Width> vector) {
 }
 
 template store<Width, T, Space>
-void ws::store<Width, T, Space>(uint64_t place, ws::Vector<T, Width> vector) {
+void ws::store<Width, T, Space>(ws::Place<Space> place, ws::Vector<T, Width> vector) {
   uvec4 words = uvec4(0u);
   [[unroll]] for (int i = 0; i < Width; ++i) ws::insert<T>(words, i, vector[i]);
-  ws::Pointer<Space, ws::Words<Width, ws::size<T>>>(place).at = ws::Words<Width, ws::size<T>>(words);
+  ws::deposit<Width, T, Space>(place, words);
 }
 
 alias word_at<T, in_shared<Array>> = Array[place]
