@@ -28,15 +28,18 @@ nb::list byte_spans(InputPointers tensors, const std::vector<TensorSpec>& specs,
 }
 
 Reference python_reference(nb::handle function, const std::vector<TensorSpec>& inputs,
-                           const std::vector<TensorSpec>& outputs, const Device& device) {
-  return [function, inputs, outputs, &device](InputPointers tensors, const ReferenceRequest& request,
-                                              const ExpectedSink& sink) {
+                           const std::vector<TensorSpec>& outputs, const Device& device, bool shows_answers) {
+  return [function, inputs, outputs, &device, shows_answers](InputPointers tensors, const ReferenceRequest& request,
+                                                             const ExpectedSink& sink) {
     const nb::gil_scoped_acquire acquired;
     const nb::object steps = request.steps ? moves_of(*request.steps) : nb::none();
     nb::object choices = nb::none();
     if (!request.choices.empty())
       choices = nb::make_tuple(byte_spans(request.choices.first(outputs.size()), outputs, device), request.near_tie);
-    for (const nb::handle piece : function(byte_spans(tensors, inputs, device), request.with_eager, steps, choices)) {
+    const bool shows = shows_answers && request.answers.size() >= outputs.size();
+    const nb::list answers = byte_spans(request.answers.first(shows ? outputs.size() : 0), outputs, device);
+    for (const nb::handle piece :
+         function(byte_spans(tensors, inputs, device), request.with_eager, steps, choices, answers)) {
       const auto address = [&](int field) { return reinterpret_cast<const void*>(nb::cast<uintptr_t>(piece[field])); };
       sink({nb::cast<int>(piece[0]), nb::cast<int64_t>(piece[1]), nb::cast<int64_t>(piece[2]), address(3), address(4)});
     }
@@ -45,7 +48,8 @@ Reference python_reference(nb::handle function, const std::vector<TensorSpec>& i
 
 void set_reference(TuneOptions& options, nb::handle function, const Graph& graph, const Device& device) {
   if (!function.is_none())
-    options.reference = python_reference(function, graph.specs(graph.inputs()), graph.specs(graph.outputs()), device);
+    options.reference =
+        python_reference(function, graph.specs(graph.inputs()), graph.specs(graph.outputs()), device, true);
 }
 
 }  // namespace warpsmith::python

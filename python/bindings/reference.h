@@ -11,7 +11,7 @@ nb::list byte_spans(InputPointers tensors, const std::vector<TensorSpec>& specs,
 /// type's steps are to move, and None or the spans of the choices in `outputs` with how near a tie is. It and `device`
 /// must stay alive. It yields (output, first, count, address of the exact values, address of the eager ones or 0).
 Reference python_reference(nb::handle function, const std::vector<TensorSpec>& inputs,
-                           const std::vector<TensorSpec>& outputs, const Device& device);
+                           const std::vector<TensorSpec>& outputs, const Device& device, bool shows_answers = false);
 
 /// Makes `function` the reference for `graph`, unless it is None.
 void set_reference(TuneOptions& options, nb::handle function, const Graph& graph, const Device& device);

@@ -210,10 +210,10 @@ Verdict verify_reduced(const Planning& planning, const std::shared_ptr<Device>& 
   }
   verdict.domain = "the example's shapes and dtypes";
   verdict.simulated = fmt::format(
-      "too large to simulate whole, so each of its {} distinct regions ran on a smaller shape against the float64 "
+      "too large to {} whole, so each of its {} distinct regions ran on a smaller shape against the float64 "
       "evaluator, {} of them with the chosen plan and the rest with another; the import, the joins between regions "
       "and work whose bits are read as integers were not run",
-      planning.tasks.size(), same_plans);
+      device->simulated() ? "simulate" : "run on a CPU", planning.tasks.size(), same_plans);
   return verdict;
 }
 

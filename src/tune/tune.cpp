@@ -90,7 +90,9 @@ Tuned tune(const Graph& graph, const std::shared_ptr<Device>& device, const Tune
 }
 
 bool can_run_whole(const Graph& graph, const Device& device) {
-  return !device.simulated() || element_steps(graph) <= kMostSimulatedSteps;
+  constexpr double kSoftwareDriverSpeed = 10;  // over the simulator's, where the host's reference sets the pace
+  return device.is_timed() ||
+         element_steps(graph) <= (device.simulated() ? 1 : kSoftwareDriverSpeed) * kMostSimulatedSteps;
 }
 
 Tuned first_pick(const Graph& graph, const std::shared_ptr<Device>& device) {

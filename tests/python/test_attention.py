@@ -42,6 +42,11 @@ def test_a_subnormal_weight_keeps_an_infinite_value_infinite():
     assert launches(attend, q, k, v)[0] == "attention"
     assert compiled(attend)(q, k, v)[1, 0, :3].tolist() == [math.inf, -math.inf, 1]
 
+    for gap in (88, 92):
+        k[:, -1, 0], v = gap, torch.zeros_like(v)
+        v[:, 0, 0], v[:, -2, 1] = 1e38, 1e38
+        assert_same(compiled(attend)(q, k, v), attend(q, k, v))
+
 
 def paged(q, key_pages, value_pages, table, length):
     k, v = (pages[table].flatten(1, 2).transpose(1, 2) for pages in (key_pages, value_pages))

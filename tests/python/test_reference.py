@@ -271,3 +271,19 @@ def test_a_choice_that_is_no_near_tie_is_not_followed():
 def test_logsigmoids_gradient_is_judged_without_its_buffer():
     x = torch.randn(5, 7, requires_grad=True)
     assert_same(*(torch.autograd.grad(f(x).sum(), x) for f in (compiled(F.logsigmoid), F.logsigmoid)))
+
+
+@pytest.mark.parametrize("as_trace", [True, False])
+def test_a_top_k_that_repeats_an_index_at_near_ties_is_rejected(as_trace):
+    def right(s, t):
+        return [(s + t).topk(2).indices]
+
+    def repeating(s, t):
+        values, indices = (s.float() + t.float()).topk(2)
+        best, next_best = values[:, :1], values[:, 1:]
+        return [torch.where((best - next_best < best.abs() * 2**-10) & (best > next_best), indices[:, :1], indices)]
+
+    tensors = torch.randn(2, 4096, 8).bfloat16().unbind()
+    reference = traced(right, *tensors) if as_trace else right
+    assert tune(from_callable(right, tensors).graph, reference, SIM, TuneOptions()).verdict.accepted
+    assert not tune(from_callable(repeating, tensors).graph, reference, SIM, TuneOptions()).verdict.accepted

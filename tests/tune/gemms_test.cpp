@@ -1,12 +1,18 @@
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include <regex>
 
+#include <regex>
 #include "compiler/pipeline.h"
 #include "compiler/schedule/text.h"
 #include "ir/text.h"
+
+#include "compiler/codegen/generate.h"
+#include "runtime/device/spirv.h"
+#include "runtime/shaders/glslang.h"
 #include "tune/graphs.h"
 #include "tune/simulate.h"
+#include "verify/devices/open.h"
 
 namespace warpsmith {
 namespace {
@@ -248,6 +254,31 @@ TEST(Attention, WithoutWgmma) {
   expect_plans_agree(attention_text(70, 70, 40, scored), "keys", 3, {.name = "A100", .capability = 80});
   expect_plans_agree(std::regex_replace(attention_text(37, 50, 20, scored), std::regex("bf16"), "f32"),
                      "warp_attention", 2);
+}
+
+TEST(Vulkan, HalvesGoToCooperativeMatricesWhereADeviceHasThem) {
+  const Target target =
+      Target::vulkan({.subgroup = 32, .block = 1024, .shared_bytes = 48 << 10, .ieee = true, .mma = true});
+  constexpr ShaderFacts::Need kKeepsNans16 = {4461, 16};
+  constexpr ShaderFacts::Need kKeepsNans32 = {4461, 32};
+  const std::string attention = attention_text(64, 64, 32, "scores = mul(products, eighth)\n");
+  for (const std::string& text :
+       {linear_text("f16", 256, 256, 96, true) + kOutputY, std::regex_replace(attention, std::regex("bf16"), "f16")}) {
+    Planning planning = plan_graph(parse_graph("warpsmith graph 1\n" + text), target);
+    Planning::Task& task = planning.tasks.at(0);
+    task.chosen = plans_with(task.plans, text.starts_with("q") ? "warp_attention" : "warp_gemm copy_stages").at(0);
+    const Compiled compiled =
+        compile(generate(planning.schedule(), target), {.target = target, .builder = run_glslang});
+    ASSERT_EQ(compiled.binaries.size(), 1);
+    EXPECT_THAT(read_spirv(compiled.binaries[0]->spirv).needs,
+                testing::IsSupersetOf({ShaderFacts::kCooperativeMatrices, kKeepsNans16, kKeepsNans32}));
+  }
+}
+
+TEST(Vulkan, EveryRegisterTileAgreesAtRaggedSizes) {
+  for (const char* type : {"f32", "bf16"})
+    expect_plans_agree(linear_text(type, 130, 70, 72, type[0] == 'b') + kOutputY, "pairwise", 4,
+                       open_device("vulkan")->target());
 }
 
 TEST(Attention, StatisticsForABackwardPassKeepItWhole) {

@@ -97,7 +97,7 @@ TEST(RandomConvolutions, AgreeWithTheEvaluatorOnTheTensorCores) {
   int others = 0;
   for (unsigned seed = first; seed < first + 1000 && std::min(patched, others) < kOfEachKind; ++seed) {
     const Graph graph = RandomConvolution(seed).make();
-    Planning planning = plan_graph(graph, small_gpu());
+    Planning planning = plan_graph(graph, tested_target(small_gpu()));
     std::mt19937 random(seed);
     std::string plans;
     bool is_patched = false;
@@ -114,8 +114,9 @@ TEST(RandomConvolutions, AgreeWithTheEvaluatorOnTheTensorCores) {
     int& tried = is_patched ? patched : others;
     if (tried == kOfEachKind) continue;
     ++tried;
-    EXPECT_EQ(disagreement(graph, planning.schedule(), seed, small_gpu(), 2), "") << "seed " << seed << "\n"
-                                                                                  << to_text(graph) << plans;
+    EXPECT_EQ(disagreement(graph, planning.schedule(), seed, tested_target(small_gpu()), 2), "")
+        << "seed " << seed << "\n"
+        << to_text(graph) << plans;
   }
   EXPECT_EQ(patched, kOfEachKind);
   EXPECT_EQ(others, kOfEachKind);

@@ -225,14 +225,15 @@ TEST(RandomGraphs, AgreeWithTheEvaluatorUnderRandomPlans) {
     const Graph graph = RandomGraph(seed).make();
     std::string plans;
     try {
-      Planning planning = plan_graph(graph, {});
+      Planning planning = plan_graph(graph, tested_target({}));
       std::mt19937 random(seed);
       for (Planning::Task& task : planning.tasks) {
         task.chosen = random() % task.plans.size();
         plans += task.plans[task.chosen].description() + "\n";
       }
       const Schedule schedule = parse_schedule(to_text(planning.schedule()));
-      EXPECT_EQ(disagreement(graph, schedule, seed), "") << "seed " << seed << "\n" << to_text(graph) << plans;
+      EXPECT_EQ(disagreement(graph, schedule, seed, tested_target({})), "") << "seed " << seed << "\n"
+                                                                            << to_text(graph) << plans;
     } catch (const std::exception& error) {
       ADD_FAILURE() << "seed " << seed << ": " << error.what() << "\n" << to_text(graph) << plans;
     }

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdlib>
 #include <random>
+#include <regex>
 #include <sstream>
 
 #include "compiler/codegen/generate.h"
@@ -50,6 +51,7 @@ std::string compare_output(const TensorSpec& spec, const void* data, const Eleme
 std::string disagreement(const Graph& graph, const Schedule& schedule, unsigned seed, const Target& target,
                          int infinities) {
   const char* named = std::getenv("WARPSMITH_TEST_DEVICE");
+  if (named == nullptr && target.features().glsl) named = "vulkan";
   const auto device = named != nullptr ? open_device(named) : open_simulator({.target = target});
   std::mt19937 random(seed);
   std::vector<Memory> memory;
@@ -99,6 +101,11 @@ std::string disagreement(const Graph& graph, const Schedule& schedule, unsigned 
   return {};
 }
 
+Target tested_target(const Target& usual) {
+  const char* named = std::getenv("WARPSMITH_TEST_DEVICE");
+  return named != nullptr && std::string_view(named).starts_with("vulkan") ? open_device(named)->target() : usual;
+}
+
 Planning planning_of(const std::string& graph_text) {
   return plan_graph(parse_graph("warpsmith graph 1\n" + graph_text), {});
 }
@@ -120,12 +127,17 @@ std::vector<size_t> plans_with(const std::vector<Plan>& plans, const std::string
   return matching;
 }
 
-void expect_plans_agree(const std::string& graph_text, const std::string& wanted, size_t most, const Target& target) {
-  const Graph graph = parse_graph("warpsmith graph 1\n" + graph_text);
+void expect_plans_agree(const std::string& graph_text, const std::string& wanted, size_t most, const Target& usual) {
+  const Target target = tested_target(usual);
+  const bool stands_in = target.features().glsl && !usual.features().glsl;
+  // Only f16 reaches cooperative matrices.
+  const std::string text =
+      stands_in && target.features().mma ? std::regex_replace(graph_text, std::regex("bf16"), "f16") : graph_text;
+  const Graph graph = parse_graph("warpsmith graph 1\n" + text);
   Planning planning = plan_graph(graph, target);
   size_t tried = 0;
   for (Planning::Task& task : planning.tasks) {
-    const std::vector<size_t> matching = plans_with(task.plans, wanted);
+    const std::vector<size_t> matching = plans_with(task.plans, stands_in ? "" : wanted);
     const size_t count = std::min(most, matching.size());
     for (size_t n = 0; n < count; ++n, ++tried) {
       task.chosen = matching[n * matching.size() / count];

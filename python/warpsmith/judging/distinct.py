@@ -15,13 +15,19 @@ _NO_INDEX = -1
 _COPIES = (aten.clone.default, aten.flip.default, aten._unsafe_view.default)
 
 
-def gives_distinct_indices(func: OpOverload) -> bool:
+def gives_distinct_indices(func: object) -> bool:
     return func in (aten.topk.default, aten.sort.default, aten.sort.stable)
 
 
 class _Origin(NamedTuple):
     indices: torch.Tensor  # as the operator gave them, with its dimension last
     places: torch.Tensor  # in those, of each element
+
+
+def _origin_of(result: torch.Tensor, dim: int) -> _Origin:
+    indices, places = result.movedim(dim, -1).clone(), torch.empty_like(result)
+    places.movedim(dim, -1).copy_(torch.arange(places.numel(), device=places.device).view(indices.shape))
+    return _Origin(indices, places)
 
 
 class _Tracking(TorchDispatchMode):
@@ -34,10 +40,7 @@ class _Tracking(TorchDispatchMode):
     def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs := kwargs or {}))
         if gives_distinct_indices(func) and args[0].ndim > 0:
-            dim = by_name(func, args, kwargs)["dim"]
-            indices, places = result[1].movedim(dim, -1).clone(), torch.empty_like(result[1])
-            places.movedim(dim, -1).copy_(torch.arange(places.numel(), device=places.device).view(indices.shape))
-            self.origins[id(result[1])] = result[1], _Origin(indices, places)
+            self.origins[id(result[1])] = result[1], _origin_of(result[1], by_name(func, args, kwargs)["dim"])
         elif args and id(args[0]) in self.origins and torch.is_tensor(result) and not result.is_floating_point():
             _, (indices, places) = self.origins[id(args[0])]
             if func is aten._to_copy.default:
@@ -68,7 +71,18 @@ def with_repeats_wrong(run: Callable[[], list[torch.Tensor]], answers: Sequence[
         _, origin = tracking.origins[id(output)]
         # The code may have written over them, or cast them to a type that is too narrow.
         is_intact = torch.equal(origin.indices.take(origin.places), output.long())
-        if is_intact and (place := _last_repeat(origin, answer)) is not None:
-            outputs[n] = output.clone(memory_format=torch.contiguous_format)
-            outputs[n].view(-1)[place] = _NO_INDEX
+        if is_intact:
+            outputs[n] = _marked(output, origin, answer)
     return outputs
+
+
+def with_a_repeat_wrong(indices: torch.Tensor, dim: int, answer: torch.Tensor) -> torch.Tensor:
+    """The same for an output that is the operator's own result along `dim`."""
+    return _marked(indices, _origin_of(indices, dim), answer) if indices.ndim and indices.numel() else indices
+
+
+def _marked(output: torch.Tensor, origin: _Origin, answer: torch.Tensor) -> torch.Tensor:
+    if (place := _last_repeat(origin, answer)) is not None:
+        output = output.clone(memory_format=torch.contiguous_format)
+        output.view(-1)[place] = _NO_INDEX
+    return output

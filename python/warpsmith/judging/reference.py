@@ -22,6 +22,7 @@ from warpsmith.frontend.tracing import PIN, aten, by_name, is_attention, named_a
 from warpsmith.judging.attention import attention
 from warpsmith.judging.blockwise import Blockwise, Value, block, blocks_of
 from warpsmith.judging.casts import with_defined_casts
+from warpsmith.judging.distinct import gives_distinct_indices, with_a_repeat_wrong, with_repeats_wrong
 from warpsmith.judging.matmuls import grouped_matmul, scaled_matmul
 from warpsmith.judging.norms import NORMS, DefinedNorms
 from warpsmith.judging.perturbing import StepPerturbation
@@ -242,14 +243,18 @@ class Reference:
         with_eager: bool,
         steps: tuple[int, dict[DType, float]] | None = None,
         choices: Choices | None = None,
+        answers: Sequence[torch.Tensor | None] = (),
     ) -> Iterator[Piece]:
-        """Only a trace knows its steps, so nothing else gives a piece if they are to be moved or follow `choices`."""
+        """Only a trace knows its steps, so nothing else gives a piece if they are to be moved or follow `choices`.
+        Where the candidate's `answers` repeat an index of a top-k or a sort, no right element is given."""
+        has_indices = any(spec.dtype in ("i32", "i64") for spec in self.outputs)
+        shown = [tensor_in(x, spec, self.device) for x, spec in zip(answers, self.outputs, strict=False) if has_indices]
         inputs = [tensor_in(span, spec, self.device) for span, spec in zip(spans, self.inputs, strict=True)]
         try:
             started = False
             if isinstance(self.function, fx.GraphModule):
                 try:
-                    for piece in self._blocks(self.function, inputs, with_eager, steps, choices):
+                    for piece in self._blocks(self.function, inputs, with_eager, steps, choices, shown):
                         started = True
                         yield piece
                     return
@@ -257,7 +262,7 @@ class Reference:
                     if started:
                         raise
             if not steps and not choices:
-                yield from self._pieces(inputs, with_eager)
+                yield from self._pieces(inputs, with_eager, shown)
         except Exception as error:
             raise Undecided(f"the float64 reference failed with {first_line(error)}") from error
         finally:
@@ -271,6 +276,7 @@ class Reference:
         with_eager: bool,
         steps: tuple[int, dict[DType, float]] | None,
         choices: Choices | None,
+        shown: list[torch.Tensor],
     ) -> Iterator[Piece]:
         """Each output as soon as it is known, a block at a time. No weight is ever whole in float64."""
         spans, near_tie = choices or ((), 0)
@@ -278,6 +284,8 @@ class Reference:
         following = Following(module, answers, near_tie)
         if choices and not following.shown:
             return
+        rankings = Following(module, shown, 0).shown.items()
+        dims = {n: named_arguments(x)["dim"] for x, own in rankings if gives_distinct_indices(x.target) for n in own}
         altered = functools.partial(StepPerturbation(*steps).moved, most=MOST_ELEMENTS) if steps else following
         exact_results = _by_blocks(module, inputs, True, MOST_ELEMENTS, altered, as_judged=True)
         eager_results = _by_blocks(module, inputs, False, MOST_ELEMENTS, as_judged=True) if with_eager else iter(())
@@ -289,6 +297,9 @@ class Reference:
             spec, exact = self.outputs[n], following.own.get(n, exact)
             if list(exact.shape) != spec.shape:
                 raise ValueError(f"{spec.name} has the shape {list(exact.shape)}, but was traced as {spec}")
+            if n in dims and isinstance(exact, torch.Tensor):
+                exact = with_a_repeat_wrong(exact, dims[n], shown[n])
+                eager = with_a_repeat_wrong(eager, dims[n], shown[n]) if isinstance(eager, torch.Tensor) else None
             own, first = TORCH_DTYPES[spec.dtype], 0
             for where in blocks_of(spec.shape, MOST_ELEMENTS):
                 with self._plain_trace():
@@ -299,7 +310,7 @@ class Reference:
                 first += wide.numel()
             del exact, eager
 
-    def _pieces(self, inputs: list[torch.Tensor], with_eager: bool) -> Iterator[Piece]:
+    def _pieces(self, inputs: list[torch.Tensor], with_eager: bool, shown: list[torch.Tensor]) -> Iterator[Piece]:
         """All rows at once if memory allows, and otherwise in runs that halve until it does."""
         axes: list[int] | None = None
         first, count, rows = 0, 1, 1
@@ -307,7 +318,9 @@ class Reference:
             count = min(count, rows - first)
             run = [_rows(x, axis, first, count, rows) for x, axis in zip(inputs, axes, strict=True)] if axes else inputs
             try:
-                exact, eager = self._compute(run, with_eager)
+                exact, eager = self._compute(
+                    run, with_eager, [x[first : first + count] for x in shown] if axes else shown
+                )
             except torch.OutOfMemoryError:
                 if not axes and (axes := self.axes()):
                     count = rows = self.outputs[0].shape[0]
@@ -323,17 +336,21 @@ class Reference:
             del exact, eager
             first += count
 
-    def _compute(self, inputs: list[torch.Tensor], with_eager: bool) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
-        def dense(outputs: Sequence[torch.Tensor], dtypes: list[torch.dtype]) -> list[torch.Tensor]:
+    def _compute(
+        self, inputs: list[torch.Tensor], with_eager: bool, shown: list[torch.Tensor]
+    ) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
+        def dense(way: Callable[..., Sequence[torch.Tensor]], dtypes: list[torch.dtype]) -> list[torch.Tensor]:
+            run = functools.partial(way, self.function, inputs)
+            outputs = with_repeats_wrong(lambda: list(run()), shown) if shown else run()
             return [self._dense(output, dtype) for output, dtype in zip(outputs, dtypes, strict=True)]
 
         own = [TORCH_DTYPES[spec.dtype] for spec in self.outputs]
         wide = [_exact_type(dtype) for dtype in own]
         with self._plain_eager(), StableChoices(), DefinedNorms(), _Unchecked():
-            exact = dense(in_float64(self.function, inputs), wide)
+            exact = dense(in_float64, wide)
             # These are optional, and some of PyTorch's CPU kernels refuse the types that it traces them with.
             with contextlib.suppress(RuntimeError):
-                return exact, dense(in_own_precision(self.function, inputs), own) if with_eager else []
+                return exact, dense(in_own_precision, own) if with_eager else []
             return exact, []
 
     def _dense(self, tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:

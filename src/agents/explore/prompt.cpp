@@ -41,7 +41,7 @@ std::string card_text(const Target& target) {
   if (const auto traits = target.vulkan_traits()) {
     return fmt::format("{}, with subgroups of {}, up to {} threads and {} bytes of shared memory for a block, and {}",
                        target.name, traits->subgroup, traits->block, traits->shared_bytes,
-                       traits->mma ? "GL_NV_cooperative_matrix" : "no cooperative matrices");
+                       traits->mma ? "cooperative matrices of float16" : "no cooperative matrices");
   }
   return fmt::format(
       "{} ({}), with {} multiprocessors, {} KiB of shared memory for a block, {} MiB of L2 and {:.2f} TB/s",

@@ -14,7 +14,7 @@
 
 namespace warpsmith {
 
-WARPSMITH_JSON_FIELDS(VulkanTraits, subgroup, block, shared_bytes, keeps_subnormals, converts_halves, mma)
+WARPSMITH_JSON_FIELDS(VulkanTraits, subgroup, block, shared_bytes, keeps_subnormals, ieee, mma)
 WARPSMITH_JSON_FIELDS(Target, name, capability, multiprocessors, threads_per_multiprocessor, shared_bytes_per_block,
                       l2_bytes, bytes_per_second, cycles_per_second)
 

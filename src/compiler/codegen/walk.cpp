@@ -342,7 +342,7 @@ void Walk::write(const Rank& x) {
 }
 
 void Walk::write(const For& x) {
-  line("{}", spelling.unroll(x.unroll));
+  line("{}", spelling.unroll(spelling.is_strict() && x.count.is(x.unroll) ? std::nullopt : std::optional(x.unroll)));
   const bool may_be_condition = x.count.range().high <= 1;
   open(fmt::format("for ({0} {1} = 0; {1} < {2}; ++{1})", spelling.index_type(x.count.range()), named(x.name),
                    may_be_condition ? "(" + index(x.count) + ")" : index(x.count)));

@@ -106,7 +106,7 @@ class KernelValidator : public TensorRules {
     if (to.space != Array::Space::Shared || from.space == Array::Space::Shared || to.dtype != from.dtype) {
       refuse("a copy goes from a parameter to a shared array of the same type");
     }
-    if (x.vector.width * size_of(to.dtype) < Copy::kLeastBytes)
+    if (x.vector.width * size_of(to.dtype) < Copy::kLeastBytes && !target.features().copies_through_registers)
       refuse("a copy moves 4, 8 or 16 bytes at a time; give it a vector");
     in_flight_.insert(to.name);
   }

@@ -64,6 +64,32 @@ void CopyRing::stage(Staged each) {
     pad(each);
     return staged_.push_back(std::move(each));
   }
+  if (builder_.target.features().copies_through_registers && each.sharing == 1) stage_transposed(std::move(each));
+}
+
+void CopyRing::stage_transposed(Staged each) {
+  const int64_t threads = volume(builder_.kernel.threads);
+  const Index position = Index::axis("(position)", (steps_.range().high + 1) * step_.depth);
+  int64_t width = builder_.vector_of(each.array.dtype);
+  for (; width > 1; width /= 2) {
+    if (each.lines % width != 0) continue;
+    const Axis piece{"(piece)", width};
+    const schedule::Load load =
+        load_at(each, Index::axis("(line)", each.lines / width) * width + piece.index(), position);
+    if (builder_.is_vector(each.array, load.from.offset, load.guard, piece, width)) break;
+  }
+  each.transposed = true;
+  each.round = builder_.axis(builder_.kernel.registers, "round", ceil_div(each.lines / width * step_.depth, threads));
+  each.piece = builder_.window_axis("w", width);
+  each.held_lines = ceil_div(each.round.extent * threads, each.lines / width);
+  each.pitch = each.lines;
+  // The readers of one line are a run of positions apart, and each has a vector's width of banks.
+  each.gap = step_.readers > 1 ? builder_.vector_of(each.array.dtype) : 0;
+  staged_.push_back(std::move(each));
+}
+
+int64_t CopyRing::stage_elements(const Staged& each) const {
+  return each.held_lines * each.pitch + (each.transposed ? ceil_div(each.held_lines, step_.run) * each.gap : 0);
 }
 
 /// The threads that are served together, which are the readers of neighbouring lines, must read different banks.
@@ -82,6 +108,8 @@ void CopyRing::pad(Staged& each) const {
 }
 
 Index CopyRing::place(const Staged& each, const Index& step, const Index& line, const Index& element) const {
+  if (each.transposed)
+    return step % stages_ * stage_elements(each) + element * each.pitch + element / step_.run * each.gap + line;
   const Index gaps = element / (bank_row_bytes() / size_of(each.array.dtype)) * each.gap;
   return (step % stages_ * each.held_lines + line) * each.pitch + element + gaps;
 }
@@ -89,17 +117,21 @@ Index CopyRing::place(const Staged& each, const Index& step, const Index& line, 
 void CopyRing::start(int64_t most, int64_t bytes) {
   if (staged_.empty()) return;
   int64_t stage_bytes = 0;
-  for (const Staged& each : staged_) stage_bytes += each.held_lines * each.pitch * size_of(each.array.dtype);
-  most = std::min<int64_t>(most, builder_.target.features().most_copy_stages);
+  for (const Staged& each : staged_) stage_bytes += stage_elements(each) * size_of(each.array.dtype);
+  if (builder_.target.features().copies_through_registers) most = 2;
   stages_ = std::max<int64_t>(std::min({most, bytes / stage_bytes, steps_.range().high + 1}), 2);
   for (Staged& each : staged_)
-    each.array = builder_.shared(each.array.name + "_ring", each.array.dtype, stages_ * each.held_lines * each.pitch);
+    each.array = builder_.shared(each.array.name + "_ring", each.array.dtype, stages_ * stage_elements(each));
   builder_.loop("first_step", stages_ - 1, [&](const Index& step) { fill(step); });
 }
 
 void CopyRing::fill(const Index& step) {
   builder_.when(less(step, steps_), [&] {
     for (const Staged& each : staged_) {
+      if (each.transposed) {
+        fill_transposed(each, step);
+        continue;
+      }
       const int64_t pieces = step_.depth / each.sharing / each.piece.extent;
       const Index copy = position_in(Axes{each.round} + builder_.kernel.threads);
       const Index element = copy % pieces * each.piece.extent + each.piece.index();
@@ -114,6 +146,17 @@ void CopyRing::fill(const Index& step) {
     }
   });
   builder_.add(schedule::CommitCopies{});
+}
+
+void CopyRing::fill_transposed(const Staged& each, const Index& step) {
+  const int64_t pieces = each.lines / each.piece.extent;
+  const Index copy = position_in(Axes{each.round} + builder_.kernel.threads);
+  const Index line = copy % pieces * each.piece.extent + each.piece.index();
+  const schedule::Load load = load_at(each, line, step * step_.depth + copy / pieces);
+  builder_.add(schedule::Copy{{each.array.name, place(each, step, line, copy / pieces)},
+                              load.from,
+                              {each.piece.name, static_cast<int>(each.piece.extent)},
+                              both(load.guard, less(copy / pieces, step_.depth))});
 }
 
 void CopyRing::advance(const Index& step) {

@@ -41,7 +41,7 @@ class CopyRing {
 
   const Index& steps() const { return steps_; }
   /// Stages each load under `roots` that is for rows alone or for columns alone, and whose elements lie side by side
-  /// along the depth. A thread reads the lines `own_row` and `own_column`.
+  /// along the depth; copies through registers take any other too. A thread reads the lines `own_row` and `own_column`.
   void add(const std::vector<TermId>& roots, const Index& own_row, const Index& own_column);
   /// Makes up to `most` stages within about `bytes`, and starts to fill them.
   void start(int64_t most, int64_t bytes);
@@ -63,17 +63,21 @@ class CopyRing {
     int64_t sharing = 1;     // neighbouring positions that read one element, as packed weights and their scales have
     int64_t held_lines = 0;  // with those that a last round of copies fills with zeros
     int64_t pitch = 0;
-    int64_t gap = 0;  // elements left out after each row of banks
-    Axis round;       // of a thread's copies
-    Axis piece;       // the elements of one copy
+    int64_t gap = 0;          // elements left out after each row of banks
+    Axis round;               // of a thread's copies
+    Axis piece;               // the elements of one copy
+    bool transposed = false;  // it holds a line for each position, with a gap after each run of them
   };
 
   void stage(Staged each);
+  void stage_transposed(Staged each);
+  int64_t stage_elements(const Staged& each) const;
   schedule::Load load_at(const Staged& each, const Index& line, const Index& position) const;
   void pad(Staged& each) const;
   int64_t bank_row_bytes() const { return builder_.target.memories().banks * builder_.target.memories().bank_bytes; }
   Index place(const Staged& each, const Index& step, const Index& line, const Index& element) const;
   void fill(const Index& step);
+  void fill_transposed(const Staged& each, const Index& step);
 
   const BlockTile& tile_;
   Builder& builder_;

@@ -117,12 +117,15 @@ Target Target::vulkan(const VulkanTraits& traits) {
                              .flops = {.half = traits.mma ? 2048 : 256, .single = 256, .wide = 4},
                              .glsl = true,
                              .keeps_subnormals = traits.keeps_subnormals,
-                             .converts_halves = traits.converts_halves,
+                             .ieee = traits.ieee,
                              .mma = traits.mma,
                              .bf16_and_tf32 = false,
-                             .most_copy_stages = 2,
+                             .copies_through_registers = true,
                              .simulated = false});
-  row.threads = {.subgroup = traits.subgroup, .block = traits.block, .resident_blocks = row.threads.resident_blocks};
+  row.threads = {.subgroup = traits.subgroup,
+                 .block = traits.block,
+                 .resident_blocks = row.threads.resident_blocks,
+                 .cluster_blocks = 1};
   Target target = of(row);
   target.name = "Vulkan device";
   target.described = std::make_shared<const Architecture>(row);
@@ -131,12 +134,9 @@ Target Target::vulkan(const VulkanTraits& traits) {
 
 std::optional<VulkanTraits> Target::vulkan_traits() const {
   if (!described) return std::nullopt;
-  return VulkanTraits{subgroup_size(),
-                      described->threads.block,
-                      shared_bytes_per_block,
-                      described->keeps_subnormals,
-                      described->converts_halves,
-                      described->mma};
+  return VulkanTraits{subgroup_size(),        described->threads.block,
+                      shared_bytes_per_block, described->keeps_subnormals,
+                      described->ieee,        described->mma};
 }
 
 const Architecture& Target::features() const {

@@ -51,15 +51,15 @@ struct Architecture {
   Rates flops;
   bool glsl = false;             // its kernels are GLSL, and not CUDA
   bool keeps_subnormals = true;  // of float32
-  bool converts_halves = true;   // to and from float32, as IEEE 754 says
+  bool ieee = true;              // its float16 conversions, comparisons and exp2 need no help with special values
   bool mma = true;
-  bool bf16_and_tf32 = true;      // in MMAs, and bf16 in packed arithmetic
-  bool async_copies = true;       // cp.async, or copies through registers in its place
-  int most_copy_stages = 16;      // that gain anything. Registers hold one stage on its way
-  bool clusters = false;          // with distributed shared memory
-  bool dependent_launch = false;  // a kernel may start while the one ahead ends
-  bool wgmma = false;             // with the TMA pipelines and setmaxnreg that feed it
-  bool simulated = true;          // the simulator runs its PTX
+  bool bf16_and_tf32 = true;              // in MMAs, and bf16 in packed arithmetic
+  bool async_copies = true;               // cp.async, or what stands for it
+  bool copies_through_registers = false;  // one stage at a time, and of any size
+  bool clusters = false;                  // with distributed shared memory
+  bool dependent_launch = false;          // a kernel may start while the one ahead ends
+  bool wgmma = false;                     // with the TMA pipelines and setmaxnreg that feed it
+  bool simulated = true;                  // the simulator runs its PTX
   ThreadLimits threads;
   Memories memories;
   const TensorUnits* tensor_units = nullptr;
@@ -75,7 +75,7 @@ struct VulkanTraits {
   int block = 0;
   int shared_bytes = 0;
   bool keeps_subnormals = false;
-  bool converts_halves = false;
+  bool ieee = false;
   bool mma = false;
 };
 

@@ -8,7 +8,7 @@ namespace warpsmith {
 struct ShaderFacts {
   /// A capability of SPIR-V and 0, or an execution mode and the bits of the floats that it is for.
   using Need = std::pair<uint32_t, uint32_t>;
-  static constexpr Need kCooperativeMatrices = {5357, 0};
+  static constexpr Need kCooperativeMatrices = {6022, 0};
 
   std::vector<KernelInfo::Parameter> parameters;  // the members of the uniform block at binding 0
   std::vector<uint32_t> offsets;                  // of each, in bytes

@@ -10,6 +10,7 @@
 
 #include "ir/support/text.h"
 #include "runtime/device/diagnosis.h"
+#include "runtime/shaders/repairs.h"
 
 namespace warpsmith {
 
@@ -40,6 +41,7 @@ Binary run_glslang(const Build& build) {
   }
   std::vector<uint32_t> words;
   glslang::GlslangToSpv(*program.getIntermediate(EShLangCompute), words);
+  repair_spirv(build.source.text, words);
 
   Binary binary{.spirv = {reinterpret_cast<const char*>(words.data()), 4 * words.size()}};
   for (const std::string& kernel : build.kernels) binary.kernels.push_back({kernel, "main"});

@@ -13,10 +13,10 @@ constexpr uint32_t kSpareSharedBytes = 16;
 constexpr uint32_t kMostBlockThreads = 1024;
 
 template <class Item>
-std::vector<Item> listed(const auto& list, Item blank = {}) {
+std::vector<Item> listed(const auto& list) {
   uint32_t count = 0;
   list(&count, static_cast<Item*>(nullptr));
-  std::vector<Item> items(count, blank);
+  std::vector<Item> items(count);
   list(&count, items.data());
   return items;
 }
@@ -42,17 +42,15 @@ bool multiplies_halves(const Adapter& adapter) {
   const auto extensions = listed<VkExtensionProperties>([&](uint32_t* count, auto* items) {
     api.vkEnumerateDeviceExtensionProperties(adapter.handle, nullptr, count, items);
   });
-  const auto is_it = [](const auto& each) {
-    return std::string_view(each.extensionName) == VK_NV_COOPERATIVE_MATRIX_EXTENSION_NAME;
-  };
+  const auto is_it = [](const auto& each) { return std::string_view(each.extensionName) == kMatrixExtension; };
   if (std::ranges::none_of(extensions, is_it)) return false;
-  const auto list = reinterpret_cast<PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesNV>(
-      api.vkGetInstanceProcAddr(adapter.instance.get(), "vkGetPhysicalDeviceCooperativeMatrixPropertiesNV"));
-  const auto shapes = listed([&](uint32_t* count, auto* items) { list(adapter.handle, count, items); },
-                             VkCooperativeMatrixPropertiesNV{VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_NV});
-  return std::ranges::any_of(shapes, [](const VkCooperativeMatrixPropertiesNV& x) {
-    return x.MSize == 16 && x.NSize == 8 && x.KSize == 16 && x.AType == VK_COMPONENT_TYPE_FLOAT16_NV &&
-           x.DType == VK_COMPONENT_TYPE_FLOAT32_NV && x.scope == VK_SCOPE_SUBGROUP_NV;
+  const auto list = reinterpret_cast<ListMatrixShapes>(
+      api.vkGetInstanceProcAddr(adapter.instance.get(), "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"));
+  if (list == nullptr) return false;
+  const auto shapes = listed<MatrixShape>([&](uint32_t* count, auto* items) { list(adapter.handle, count, items); });
+  return std::ranges::any_of(shapes, [](const MatrixShape& x) {
+    return x.m == 16 && x.n == 8 && x.k == 16 && x.a == MatrixShape::kFloat16 && x.b == x.a &&
+           x.c == MatrixShape::kFloat32 && x.result == x.c && x.scope == MatrixShape::kSubgroup;
   });
 }
 
@@ -113,7 +111,7 @@ void list_offers(Adapter& adapter, const Properties& told) {
            {5345, 0, "vulkanMemoryModel", has.v12.vulkanMemoryModel},
            {5346, 0, "vulkanMemoryModelDeviceScope", has.v12.vulkanMemoryModelDeviceScope},
            {5347, 0, "bufferDeviceAddress", has.v12.bufferDeviceAddress},
-           {5357, 0, VK_NV_COOPERATIVE_MATRIX_EXTENSION_NAME, has.matrices.cooperativeMatrix}})
+           {6022, 0, kMatrixExtension, has.cooperative.matrices}})
     adapter.offers[{number, bits}] = {name, present != 0};
 }
 
@@ -124,13 +122,15 @@ VulkanTraits traits_of(const Adapter& adapter, const Properties& told) {
       std::min<uint64_t>({limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0], kMostBlockThreads,
                           uint64_t{told.v13.maxComputeWorkgroupSubgroups} * told.v11.subgroupSize});
   const bool sizes_apart = told.v12.denormBehaviorIndependence != VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE;
-  const bool halves = has(9, 0) && has(22, 0) && has(4459, 16) && has(4461, 16) && has(4462, 16) && sizes_apart;
+  const bool ieee = adapter.properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_CPU && has(9, 0) && has(22, 0) &&
+                    has(4459, 16) && has(4461, 16) && has(4462, 16) && sizes_apart;
+  // Only of that driver is it known which elements of a matrix a lane has.
   return {.subgroup = static_cast<int>(told.v11.subgroupSize),
           .block = static_cast<int>(std::bit_floor(block)),
           .shared_bytes = static_cast<int>(limits.maxComputeSharedMemorySize - kSpareSharedBytes),
           .keeps_subnormals = has(4459, 32) && sizes_apart,
-          .converts_halves = halves,
-          .mma = halves && has(5357, 0) && has(5345, 0) && told.v11.subgroupSize == 32};
+          .ieee = ieee,
+          .mma = ieee && has(6022, 0) && has(5345, 0) && told.v12.driverID == VK_DRIVER_ID_NVIDIA_PROPRIETARY};
 }
 
 int rank_of(const Adapter& adapter) {
@@ -145,7 +145,7 @@ int rank_of(const Adapter& adapter) {
 VkPhysicalDeviceFeatures2 Features::chain() {
   v11.pNext = &v12;
   v12.pNext = &v13;
-  v13.pNext = matrices.cooperativeMatrix != 0 ? &matrices : nullptr;
+  v13.pNext = cooperative.matrices != 0 ? &cooperative : nullptr;
   return {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, &v11, core};
 }
 
@@ -163,8 +163,8 @@ Adapter::Adapter(std::shared_ptr<VkInstance_T> owner, VkPhysicalDevice physical)
   api.vkGetPhysicalDeviceMemoryProperties(handle, &memory);
   features = wanted_features(handle);
   if (multiplies_halves(*this)) {
-    features.matrices.cooperativeMatrix = VK_TRUE;
-    extensions.push_back(VK_NV_COOPERATIVE_MATRIX_EXTENSION_NAME);
+    features.cooperative.matrices = VK_TRUE;
+    extensions.push_back(kMatrixExtension);
   }
   driver = fmt::format("{}, {}", told.v12.driverName, told.v12.driverInfo);
   largest_buffer = static_cast<int64_t>(

@@ -7,6 +7,7 @@
 #include "ir/support/target.h"
 #include "runtime/device/spirv.h"
 #include "runtime/vulkan/loader.h"
+#include "runtime/vulkan/matrices.h"
 
 namespace warpsmith::vulkan {
 
@@ -16,8 +17,7 @@ struct Features {
   VkPhysicalDeviceVulkan11Features v11{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES};
   VkPhysicalDeviceVulkan12Features v12{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
   VkPhysicalDeviceVulkan13Features v13{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_FEATURES};
-  VkPhysicalDeviceCooperativeMatrixFeaturesNV matrices{
-      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_NV};
+  MatrixFeatures cooperative;
 
   /// It points into this object.
   VkPhysicalDeviceFeatures2 chain();

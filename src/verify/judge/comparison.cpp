@@ -492,7 +492,9 @@ void each_piece(const Arena& arena, const Reference& reference, InputPointers in
   const std::vector<TensorSpec>& specs = arena.signature().outputs;
   std::vector<int64_t> covered(specs.size());
   try {
-    reference(inputs, request, [&](const Expected& piece) {
+    ReferenceRequest shown = request;
+    shown.answers = {arena.outputs().data(), arena.outputs().size()};
+    reference(inputs, shown, [&](const Expected& piece) {
       if (static_cast<size_t>(piece.output) >= specs.size() || piece.first < 0 || piece.count < 0 ||
           piece.count > specs[piece.output].numel() - piece.first) {
         fail("it gave elements that the outputs do not have");

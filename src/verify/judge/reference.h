@@ -39,6 +39,8 @@ struct ReferenceRequest {
   InputPointers choices;
   double near_tie =
       0;  // how far a chosen element may be from the reference's, as a share of that or of its row's median
+  /// The candidate's outputs too, but always given. Indices that repeat where they can't are made to differ.
+  InputPointers answers;
 };
 
 /// Computes the right outputs from inputs in device memory, which it must not change, and hands every element to the

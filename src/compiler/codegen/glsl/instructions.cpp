@@ -20,6 +20,17 @@ void find_unawaited(const Block& block, bool runs_once, std::vector<const Copy*>
   for (const Statement& each : block) std::visit(note, each.action);
 }
 
+bool reaches_written(const Block& block, const Kernel& kernel) {
+  const auto reaches = [&]<class Each>(const Each& x) {
+    if constexpr (requires { x.body; }) return reaches_written(x.body, kernel);
+    if constexpr (std::is_same_v<Each, Load> || std::is_same_v<Each, Copy>)
+      return kernel.array(x.from.buffer)->space == Array::Space::Written;
+    if constexpr (std::is_same_v<Each, Store>) return kernel.array(x.to.buffer)->space == Array::Space::Written;
+    return false;
+  };
+  return std::ranges::any_of(block, [&](const Statement& each) { return std::visit(reaches, each.action); });
+}
+
 }  // namespace
 
 void GlslWriter::instruction(const Action& action) {
@@ -31,11 +42,16 @@ void GlslWriter::instruction(const Action& action) {
       action);
 }
 
-void GlslWriter::issue(const Barrier& x) { line("ws::meet_{}();", x.warp ? "subgroup" : "block"); }
+/// A fence for global memory takes microseconds, so it is left out until there is an access for it to order.
+void GlslWriter::issue(const Barrier& x) {
+  if (!x.warp && reached_written_) line("groupMemoryBarrier();");
+  line("{}();", x.warp ? "subgroupBarrier" : "barrier");
+}
 
 /// An asynchronous copy may land at any time before it is awaited. It waits in registers until the round ends, so that
 /// the round's work hides the load.
 void GlslWriter::loop_body(const Block& body) {
+  reached_written_ = reached_written_ || reaches_written(body, kernel);
   std::vector<const Copy*> copies;
   find_unawaited(body, true, copies);
   const auto count_of = [&](const Copy* x) { return volume(axes_of(*x)) / x->vector.width; };
@@ -110,8 +126,9 @@ void GlslWriter::issue(const WarpMma& x) {
     for (int n = 0; n < 4; ++n)
       sums.push_back(fmt::format("{}[{}].value", named(x.state), index(position_in(tiles) * 4 + n)));
     line("const vec4 ws_sums = ws::mma(vec4({}),", join(sums));
-    line("    float[]({}, {}, {}, {}),", pair(x.a, 0, 0), pair(x.a, 0, 1), pair(x.a, 2, 0), pair(x.a, 2, 1));
-    line("    float[]({}, {}));", pair(x.b, 0, 0), pair(x.b, 2, 0));
+    line("    f16vec4(vec4({}, {})), f16vec4(vec4({}, {})),", pair(x.a, 0, 0), pair(x.a, 2, 0), pair(x.a, 0, 1),
+         pair(x.a, 2, 1));
+    line("    f16vec4(vec4({}, {})));", pair(x.b, 0, 0), pair(x.b, 2, 0));
     for (int n = 0; n < 4; ++n) line("{} = ws_sums[{}];", sums[n], n);
   };
   unrolled(Axes{along} + tiles, multiply, {along.name, 4});

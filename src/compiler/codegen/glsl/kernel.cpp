@@ -21,7 +21,6 @@ constexpr std::string_view kExtensions = R"(#version 460
 #extension GL_KHR_shader_subgroup_shuffle : require
 )";
 constexpr std::string_view kMatrixExtensions = R"(#extension GL_KHR_memory_scope_semantics : require
-#extension GL_NV_cooperative_matrix : require
 #pragma use_vulkan_memory_model
 )";
 
@@ -69,7 +68,7 @@ std::string GlslWriter::shader() {
 
 void GlslWriter::head(std::string_view helpers) {
   if (legend_ != nullptr) comment(kernel.note);
-  text.append(kExtensions).append(contains(helpers, "coopmat") ? kMatrixExtensions : "");
+  text.append(kExtensions).append(contains(helpers, "cooperative_matrix") ? kMatrixExtensions : "");
   line("");
   line("layout(local_size_x = {}) in;", volume(kernel.threads));
   line("const int ws_subgroup = {};", target_.subgroup_size());
@@ -123,11 +122,15 @@ GlslWriter::Access GlslWriter::access(const Element& place, bool with_place) con
   const std::string offset = with_place ? index(place.offset) : "";
   if (array.space == Array::Space::Shared) {
     const auto [word, bytes] = word_of(array);
+    const int per_word = bytes / size_of(array.dtype);
     return {bytes == size_of(array.dtype)
                 ? fmt::format("{}, in_shared<ws_shared_{}>", type, named(array.name))
                 : fmt::format("{}, in_words<ws_shared_{}, {}>", type, named(array.name), word),
-            array.swizzle == 0 ? offset : fmt::format("ws::swizzled<{}, {}>({})", array.swizzle, type, offset)};
+            array.swizzle != 0 ? fmt::format("ws::swizzled<{}, {}>({}) / {}", array.swizzle, type, offset, per_word)
+            : with_place       ? index(place.offset / per_word)
+                               : ""};
   }
+  reached_written_ = reached_written_ || array.space == Array::Space::Written;
   // What one thread stores, another may load after a barrier.
   const std::string_view written = loaded_.contains(array.name) ? "coherent" : "writeonly";
   return {fmt::format("{}, {}", type, array.space == Array::Space::Read ? "readonly" : written),

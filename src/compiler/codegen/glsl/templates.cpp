@@ -135,8 +135,8 @@ const Library& glsl_library(const Architecture& features) {
     return all;
   };
   static const Library plain = read("");
-  static const Library with_halves = read(embedded::halves_glsl());
-  return features.converts_halves ? with_halves : plain;
+  static const Library trusting = read(embedded::ieee_glsl());
+  return features.ieee ? trusting : plain;
 }
 
 /// Calls `replace` on the text from each place outside comments where a word may start. It takes what it replaces.

@@ -58,6 +58,7 @@ class GlslWriter : public Walk {
   std::map<const schedule::Copy*, int> held_;  // the copies whose bytes wait in registers, by number
   int64_t first_exchange_ = facts.shared_bytes;
   int arrays_ = 0;
+  mutable bool reached_written_ = false;  // a tensor that the kernel writes, by the code so far or its loops
 };
 
 }  // namespace warpsmith::codegen

@@ -9,11 +9,12 @@ using namespace schedule;
 
 namespace {
 
-/// QuickExp2, with what would be subnormal rounded up and not flushed: a weight of 0 makes NaN of an infinite value.
+/// A subnormal weight counts beside a huge value. One that TF32 would take for 0 is rounded up, as 0 makes NaN of an
+/// infinite value.
 std::string unflushed_exp2(Builder& b, const std::string& x) {
-  constexpr double kLeastNormal = -126;
+  constexpr double kLeastTf32 = -136;
   constexpr double kRoundsToZero = -150;
-  const std::string power = b.apply(Op::QuickExp2, {b.apply(Op::Maximum, {x, b.number(kLeastNormal)})});
+  const std::string power = b.apply(Op::Exp2, {b.apply(Op::Maximum, {x, b.number(kLeastTf32)})});
   return b.apply(Op::Where, {b.apply(Op::Less, {x, b.number(kRoundsToZero)}), b.number(0), power});
 }
 
@@ -71,7 +72,7 @@ OnlineSoftmax::Step OnlineSoftmax::add(Emitter& emitter, const std::string& prod
   const auto exp2 = [&](const std::string& x) {
     return form_.scores.type == DType::F32 ? unflushed_exp2(b, x) : b.apply(Op::QuickExp2, {x});
   };
-  step.correction = exp2(exponent(old_top));
+  step.correction = b.apply(form_.scores.type == DType::F32 ? Op::Exp2 : Op::QuickExp2, {exponent(old_top)});
   // One fused multiply-add, unless a huge score, such as a mask's, could overflow in it, or its rounding would show.
   // It does in a stored logsumexp, since the largest score's weight is then not quite 1.
   const bool fuses = to_exponent * left_out <= 1 && form_.scores.type != DType::F32 && region_.stores.size() == 1 &&

@@ -98,6 +98,9 @@ class Pairwise {
     CopyRing ring(tile_, pairs_.depth, {.depth = depth, .run = run_.extent, .readers = 1});
     ring.add(elements, own_row(), own_column());
     ring.start(kPairwiseStages, target.shared_bytes_per_block / 2);
+    // NVIDIA's Vulkan driver unrolls a loop wholly or not at all. A software driver takes seconds to compile that.
+    const int unrolled_runs =
+        target.features().glsl && target.features().ieee ? static_cast<int>(depth / run_.extent) : 2;
     builder_.loop("step", ring.steps(), [&](const Index& step) {
       ring.advance(step);
       const auto reduce_run = [&](const Index& run) {
@@ -108,7 +111,7 @@ class Pairwise {
         emitter.load_first(elements);
         for (const auto& [id, state] : states.all) emitter.accumulate(region_.terms[id], state, {run_});
       };
-      builder_.loop("run", depth / run_.extent, reduce_run, 2);
+      builder_.loop("run", depth / run_.extent, reduce_run, unrolled_runs);
     });
   }
 

@@ -5,17 +5,18 @@ namespace {
 
 constexpr int kMostInputsMarked = 3;
 
-/// Flushing to zero is a failure, except for a kernel that has no digits to lose there, or whose atomics or compiler
-/// flush.
+/// Flushing to zero is a failure, except for a kernel that has no digits to lose there, or whose atomics, compiler
+/// or device flush.
 void try_subnormals(Session& session, int input) {
   Trial trial = session.trial(session.working(), Pattern::Subnormal);
   trial.focus = input;
   const Observation seen = session.run(trial, {});
   if (!seen.failed()) return;
   const CallReport& report = session.first_report;
+  const bool must_flush = report.built_to_flush || !session.device().target().features().keeps_subnormals;
   const bool tolerated = !session.precise_near_zero || report.uses_atomics
                              ? seen.comparison.only_underflow
-                             : report.built_to_flush && seen.comparison.only_float32_underflow;
+                             : must_flush && seen.comparison.only_float32_underflow;
   if (!tolerated || seen.diagnosis.code != Failure::Values) session.reject(trial, seen);
   session.warn("it loses subnormal results");
 }

@@ -105,7 +105,7 @@ void ws::combine<Stride, Extent, Threads, block, State, Count>(inout State state
   if (along % lanes == 0) {
     [[unroll]] for (int n = 0; n < Count; ++n) ws::publish<State>(first + (n * parts + along / lanes) * apart, states[n]);
   }
-  ws::meet_block();
+  barrier();
   const int readers = min(lanes, 1 << findMSB(parts));
   [[unroll]] for (int n = 0; n < Count; ++n) {
     State state = ws::published<State>(first + (n * parts + along % readers) * apart);
@@ -134,7 +134,7 @@ void ws::scan<Extent, State, Outer, Inner>(inout State carry, inout State items[
     }
     if (parts > 1 && lane == lanes - 1) ws::publish<State>(first + (o * parts + part) * ws::words<State>, totals[o]);
   }
-  if (parts > 1) ws::meet_block();
+  if (parts > 1) barrier();
   // Apart from the carry, which is larger, so that each item is rounded at the carry's size only once.
   State so_far = ws::empty<State>();
   [[unroll]] for (int o = 0; o < Outer; ++o) {
@@ -154,5 +154,5 @@ void ws::scan<Extent, State, Outer, Inner>(inout State carry, inout State items[
     [[unroll]] for (int i = 0; i < Inner; ++i) items[o][i] = ws::merged<State>(carry, ws::merged<State>(before, items[o][i]));
   }
   ws::state_merge<State>(carry, so_far);
-  if (parts > 1) ws::meet_block();  // the next scan writes the same words
+  if (parts > 1) barrier();  // the next scan writes the same words
 }

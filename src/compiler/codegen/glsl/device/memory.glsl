@@ -1,5 +1,5 @@
 // Loads, stores and atomics. A space is the qualifier of global memory, where a place is an address. Or it is a shared
-// array, where a place is an element's number: `in_shared<array>`, or `in_words<array, Word>` if it is declared wider.
+// array, where a place is its index: `in_shared<array>` of elements, or `in_words<array, Word>` of several at once.
 
 template Pointer<Qualifier, Word>
 layout(buffer_reference, buffer_reference_align = ws::size<Word>) Qualifier buffer ws::Pointer<Qualifier, Word> {
@@ -14,8 +14,8 @@ template swizzled<Swizzle, T>
 int ws::swizzled<Swizzle, T>(int offset) { return offset ^ (offset * ws::size<T> >> 3 & Swizzle - 16) / ws::size<T>; }
 
 // What one instruction moves for so many elements of a size.
-alias Words<1, 4> = uint
 alias Words<1, 8> = uvec2
+alias Words<1, Size> = ws::unsigned<Size>
 alias Words<2, 1> = uint16_t
 alias Words<4, 1> = uint
 alias Words<2, 2> = uint
@@ -39,14 +39,14 @@ uvec2 ws::word_of<uvec2>(uvec4 words, int i) { return i == 0 ? words.xy : words.
 template word_of<uvec4>
 uvec4 ws::word_of<uvec4>(uvec4 words, int i) { return words; }
 
-template element_of<T:int64_t|double>
-T ws::element_of<T>(uvec4 words, int i) { return ws::widen<T>(pack64(uvec2(words[2 * i], words[2 * i + 1]))); }
+template bits_of<8>
+uint64_t ws::bits_of<8>(uvec4 words, int i) { return pack64(uvec2(words[2 * i], words[2 * i + 1])); }
+
+template bits_of<Size>
+uint ws::bits_of<Size>(uvec4 words, int i) { return words[i * Size / 4] >> 8 * (i * Size % 4) & ~0u >> 32 - 8 * Size; }
 
 template element_of<T>
-ws::Value<T> ws::element_of<T>(uvec4 words, int i) {
-  const int byte = i * ws::size<T>;
-  return ws::widen<T>(words[byte / 4] >> 8 * (byte % 4) & ~0u >> 32 - 8 * ws::size<T>);
-}
+ws::Value<T> ws::element_of<T>(uvec4 words, int i) { return ws::widen<T>(ws::bits_of<ws::size<T>>(words, i)); }
 
 template insert<T:int64_t|double>
 void ws::insert<T>(inout uvec4 words, int i, T x) {
@@ -83,7 +83,7 @@ uvec4 ws::fetch<Width, T, Space>(int place, bool guard) {
   const int parts = ws::size<Word> / 4;
   uvec4 words = uvec4(0u);
   [[unroll]] for (int i = 0; i < Width * ws::size<T> / 4; i += parts) {
-    const uvec4 word = guard ? ws::padded<Word>(Array[uint(place) / (ws::size<Word> / ws::size<T>) + i / parts]) : uvec4(0u);
+    const uvec4 word = guard ? ws::padded<Word>(Array[place + i / parts]) : uvec4(0u);
     [[unroll]] for (int part = 0; part < parts; ++part) words[i + part] = word[part];
   }
   return words;
@@ -98,13 +98,13 @@ uvec4 ws::fetch<Width, T, Space>(uint64_t place, bool guard) {
 
 template deposit<Width, T, Space:in_shared<Array>>
 void ws::deposit<Width, T, Space>(int place, uvec4 words) {
-  [[unroll]] for (int i = 0; i < Width; ++i) ws::store<1, T, Space>(place + i, ws::element_of<T>(words, i));
+  [[unroll]] for (int i = 0; i < Width; ++i) Array[place + i] = ws::Stored<T>(ws::bits_of<ws::size<T>>(words, i));
 }
 
 template deposit<Width, T, Space:in_words<Array, Word>>
 void ws::deposit<Width, T, Space>(int place, uvec4 words) {
   [[unroll]] for (int i = 0; i < Width * ws::size<T> / ws::size<Word>; ++i) {
-    Array[uint(place) / (ws::size<Word> / ws::size<T>) + i] = ws::word_of<Word>(words, i);
+    Array[place + i] = ws::word_of<Word>(words, i);
   }
 }
 

@@ -18,7 +18,7 @@ void ws::meet_keys<Threads, T, Own>(inout T keys[Own], T theirs[Own], int mask, 
   const bool is_far = mask >= ws_subgroup;
   if (is_far) {
     [[unroll]] for (int i = 0; i < Own; ++i) ws::publish<T>(exchange + (i * Threads + ws::thread()) * ws::words<T>, theirs[i]);
-    ws::meet_block();
+    barrier();
   }
   [[unroll]] for (int i = 0; i < Own; ++i) {
     const int from = mirrored ? Own - 1 - i : i;
@@ -27,7 +27,7 @@ void ws::meet_keys<Threads, T, Own>(inout T keys[Own], T theirs[Own], int mask, 
                                : theirs[from];
     keys[i] = lower ? min(keys[i], other) : max(keys[i], other);
   }
-  if (is_far) ws::meet_block();
+  if (is_far) barrier();
 }
 
 // Sorts the bitonic sequence that each `run` threads hold.
@@ -90,7 +90,7 @@ void ws::rank_digits<Width, Bins, Threads, Items, Counts>(inout int digits[Items
     if (is_last) ws_exchange[own + digits[i]] = ranks[i] + 1;
     subgroupBarrier();
   }
-  ws::meet_block();
+  barrier();
   for (int bin = ws::thread(); bin < Bins; bin += Threads) {
     uint total = 0u;
     for (int tally = exchange + bin; tally < exchange + Threads / ws_subgroup * Bins; tally += Bins) {
@@ -100,7 +100,7 @@ void ws::rank_digits<Width, Bins, Threads, Items, Counts>(inout int digits[Items
     }
     Counts[bin] = total;
   }
-  ws::meet_block();
+  barrier();
   [[unroll]] for (int i = 0; i < Items; ++i) digits[i] = ranks[i] + int(ws_exchange[own + digits[i]]);
   subgroupBarrier();  // the next call clears the subgroup's tallies
 }

@@ -154,12 +154,3 @@ Index ws::checked_index<Index>(int64_t value, int64_t bound, bool used) {
 // Neighbours are in one subgroup, which gl_LocalInvocationIndex does not promise.
 template thread
 int ws::thread() { return int(gl_SubgroupID) * ws_subgroup + int(gl_SubgroupInvocationID); }
-
-template meet_block
-void ws::meet_block() {
-  groupMemoryBarrier();
-  barrier();
-}
-
-template meet_subgroup
-void ws::meet_subgroup() { subgroupBarrier(); }
