@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import warpsmith
-from support import assert_same, compiled, gradients_of
+from support import SIM, assert_same, compiled, gradients_of
 from warpsmith import Undecided
 from warpsmith._engine import DType, TuneOptions, axes_to_slice
 from warpsmith.frontend.tracing import fake_like, new_fake_mode, trace

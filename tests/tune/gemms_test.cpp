@@ -281,6 +281,11 @@ TEST(Vulkan, EveryRegisterTileAgreesAtRaggedSizes) {
                        open_device("vulkan")->target());
 }
 
+TEST(Vulkan, ADeepGemmOfFewTilesIsSplit) {
+  expect_plans_agree(linear_text("f32", 20, 24, 1100, true) + kOutputY, "pairwise split", 1,
+                     open_device("vulkan")->target());
+}
+
 TEST(Attention, StatisticsForABackwardPassKeepItWhole) {
   const std::string statistics = "logged = log(total)\nz = add(top, logged)\noutput \"z\" z\n";
   const char* scored = "scores = mul(products, eighth) # {}\n";

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "ir/support/parallel.h"
 #include "ir/support/ranges.h"
 #include "runtime/device/worker.h"
 
@@ -82,6 +83,14 @@ std::vector<Measurement> race_here(Device& device, std::vector<Compiled> candida
       workspace_bytes = bytes;
     }
   };
+  // A Vulkan driver compiles as it loads. What fails here fails again in its turn, and is reported then.
+  std::vector<std::unique_ptr<Program>> ahead(device.target().features().glsl ? candidates.size() : 0);
+  parallel_for(ahead.size(), [&](size_t c) {
+    try {
+      ahead[c] = device.load(candidates[c]);
+    } catch (const Error&) {
+    }
+  });
   const auto call = [&](size_t c, Stream stream, int set) { sets.run(*programs[c], set, workspace.get(), stream); };
 
   if (!device.is_timed() || !can_repeat(candidates[0].executable)) {

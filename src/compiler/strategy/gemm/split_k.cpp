@@ -12,9 +12,13 @@ void offer_split_k(const Region& region, const Context& context, Plans& plans) {
   if (!can_split(region) || !has_gemm(region)) return;
   const int64_t length = volume(region.columns);
   const int64_t tiles = ceil_div(volume(region.rows), kUsualGemmTile);
-  const auto on_tensor_cores = [&](const Region& chunks) {
+  const auto in_tiles = [&](const Region& chunks) {
     Plans found;
     offer_wgmma_gemms(chunks, context, found);
+    if (context.target.features().copies_through_registers) {
+      offer_warp_gemms(chunks, context, found);
+      offer_pairwise(chunks, context, found);
+    }
     rank(found);
     return found;
   };
@@ -24,7 +28,7 @@ void offer_split_k(const Region& region, const Context& context, Plans& plans) {
         ceil_div(length, std::max<int64_t>(context.target.multiprocessors * scale / tiles, 1)), kShortestGemmChunk);
     const int64_t chunk = chunk_length_near(in_memory_order(region).columns, wanted, /*slack=*/1.125, /*unit=*/128);
     if (chunk < length && chunk != std::exchange(previous, chunk))
-      offer_chunks(region, chunk, on_tensor_cores, context, plans);
+      offer_chunks(region, chunk, in_tiles, context, plans);
   }
 }
 

@@ -200,6 +200,18 @@ void offer_rings(const Region& region, const Gemm& gemm, const Context& context,
     tiling.stages = 3;
     offer(WarpGemm(region, gemm, tiling, context).build(), context, plans);
   }
+  if (!context.target.features().copies_through_registers) return;
+  // With one stage on its way, only a deeper step or more warps hide the wait for it.
+  for (WarpTiling tiling :
+       {WarpTiling{.row_tiles = 2, .column_tiles = 4, .run = 2 * run, .row_warps = 2, .column_warps = 2},
+        {.row_tiles = 2, .column_tiles = 4, .run = run, .row_warps = 2, .column_warps = 2, .depth_warps = 2},
+        {.row_tiles = 1, .column_tiles = 4, .run = 2 * run, .row_warps = 4, .column_warps = 2},
+        {.row_tiles = 2, .column_tiles = 4, .run = run, .row_warps = 4, .column_warps = 2},
+        {.row_tiles = 1, .column_tiles = 2, .run = 4 * run, .row_warps = 2, .column_warps = 2}}) {
+    tiling.column_tiles = std::max<int64_t>(tiling.column_tiles / std::ssize(gemm.sums), 1);
+    tiling.stages = 2;
+    offer(WarpGemm(region, gemm, tiling, context).build(), context, plans);
+  }
 }
 
 /// The GEMM of a region whose operands a warp's MMA can take, with the wider operand on the left.
