@@ -1,6 +1,8 @@
 """The compiler, the backend, the judge and the commands on a Vulkan device."""
 
 import json
+import os
+import signal
 import sys
 from pathlib import Path
 from unittest import mock
@@ -14,6 +16,7 @@ from suite_support import PROBLEM, run, write
 from support import assert_same, on_vulkan
 from vulkan_support import ROOT, needs_vulkan, validated
 from warpsmith.backend import compile_graph, kept_weights
+from warpsmith.devices import open_device
 
 pytestmark = needs_vulkan
 ROW_MAX = ROOT / "examples" / "row_max.py"
@@ -34,6 +37,20 @@ def test_an_index_out_of_range_is_an_error_that_spoils_nothing():
     with pytest.raises(warpsmith.Error, match="out of range"):
         gather(x, torch.tensor([5, 0]))
     assert gather(x, torch.tensor([1, -1])).tolist() == [1, 4]
+
+
+def test_a_forked_child_gets_an_error():
+    x = torch.ones(4)
+    on_vulkan(torch.neg, x)
+    if (child := os.fork()) == 0:
+        signal.alarm(20)
+        try:
+            open_device("vulkan").keep(x.data_ptr(), x.nbytes)
+        except warpsmith.Error as error:
+            os._exit(7 if "after a fork" in str(error) else 1)
+        finally:
+            os._exit(0)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
 
 
 def test_a_grid_longer_than_vulkans_limit_is_laid_in_rows():

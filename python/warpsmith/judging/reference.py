@@ -247,7 +247,7 @@ class Reference:
     ) -> Iterator[Piece]:
         """Only a trace knows its steps, so nothing else gives a piece if they are to be moved or follow `choices`.
         Where the candidate's `answers` repeat an index of a top-k or a sort, no right element is given."""
-        has_indices = any(spec.dtype in ("i32", "i64") for spec in self.outputs)
+        has_indices = any(spec.dtype in (DType.i32, DType.i64) for spec in self.outputs)
         shown = [tensor_in(x, spec, self.device) for x, spec in zip(answers, self.outputs, strict=False) if has_indices]
         inputs = [tensor_in(span, spec, self.device) for span, spec in zip(spans, self.inputs, strict=True)]
         try:

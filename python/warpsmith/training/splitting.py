@@ -47,10 +47,12 @@ class Split:
 
 
 class Step(nn.Module):
-    """The user's code with the results that an export has: each in memory of its own, and state with no gradient."""
+    """The user's code with the results that an export has: each in memory of its own, and state with no gradient.
+    With `only_first`, no other result has one either."""
 
-    def __init__(self, problem: Problem, model: Model) -> None:
+    def __init__(self, problem: Problem, model: Model, only_first: bool = False) -> None:
         super().__init__()
+        self._only_first = only_first
         self._function = problem.as_function(model)
         self._is_state = [name in problem.parameter_names for name in problem.mutated]
         self.flows: list[int] = []  # the results that have a gradient
@@ -60,18 +62,18 @@ class Step(nn.Module):
             returned = self._function(*tensors)
         outputs: list[torch.Tensor] = []
         for n, x in enumerate(returned, len(self._is_state) - len(returned)):
-            x = x.detach() if n >= 0 and self._is_state[n] else x
+            x = x.detach() if (n >= 0 and self._is_state[n]) or (self._only_first and outputs) else x
             is_shared = x._is_view() or not x.requires_grad or any(x is other for other in (*tensors, *outputs))
             outputs.append(x.clone() if is_shared else x)
         self.flows = [n for n, x in enumerate(outputs) if x.requires_grad]
         return outputs
 
 
-def split(problem: Problem, model: Model, needed: Sequence[bool]) -> Split | None:
+def split(problem: Problem, model: Model, needed: Sequence[bool], only_first: bool = False) -> Split | None:
     """For the gradients of the inputs that are `needed`. None if there are none; Unsupported says why it can't."""
     if problem.read_as_storage:
         raise Unsupported("it uses as_strided")
-    mode, step = new_fake_mode(), Step(problem, model)
+    mode, step = new_fake_mode(), Step(problem, model, only_first)
     sizes = Sizes(mode.shape_env) if problem.varying else None
     primals = problem.fake_inputs(mode, sizes)
     if (halves := _halves(problem, step, [fake_like(x, mode) for x in primals], needed)) is None:

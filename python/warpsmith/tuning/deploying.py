@@ -1,15 +1,16 @@
 """The parts of an export for Vulkan that come from PyTorch: its weights, and the programs of a training step."""
 
+import itertools
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import nn
 
 from warpsmith import _engine
-from warpsmith._engine import Error, Roles, TensorSpec, Tuned, TuneOptions, Unsupported
+from warpsmith._engine import Device, Error, Roles, TensorSpec, Tuned, TuneOptions, Unsupported
 from warpsmith.problems.problem import Problem, from_callable
 from warpsmith.problems.state import Model
-from warpsmith.tensors import TORCH_DTYPES, empty, obstacle, spec_of
+from warpsmith.tensors import TORCH_DTYPES, obstacle, spec_of
 from warpsmith.tuning.gradients import training_kernels
 from warpsmith.tuning.running import rules_from, tune
 from warpsmith.user_code import first_line, quiet
@@ -20,8 +21,9 @@ Program = tuple[str, Tuned, dict[str, str]]
 
 def _sgd(settings: torch.Tensor, weight: torch.Tensor, gradient: torch.Tensor, momentum: torch.Tensor) -> None:
     rate, kept, decay = settings
-    momentum.copy_(kept * momentum + (gradient + decay * weight))
-    weight.sub_(rate * momentum)
+    step = kept * momentum + (gradient + decay * weight)
+    momentum.copy_(momentum.where(kept == 0, step))
+    weight.sub_(rate * step)
 
 
 def _adamw(
@@ -50,12 +52,15 @@ def export(
     roles = Roles()
     tensors = {} if model is None else _stored_tensors(problem, model, roles)
     roles.inputs = [spec.name for spec in problem.graph.inputs if spec.name not in tensors]
+    for spec in problem.graph.inputs:
+        if spec.name in roles.inputs and _overlaps_itself(spec):
+            raise Unsupported(f"{problem.name}: the example's {spec.name} repeats elements; pass it contiguous")
     roles.outputs = [spec.name for spec in problem.graph.outputs if not spec.name.endswith(".new")]
     programs: list[Program] = [("run", tuned, {})]
     routines, notes = {"run": ["run"]}, []
     try:
         with quiet():
-            programs += _training_programs(problem, model, tuned, training, notes)
+            programs += _training_programs(problem, model, tuned, tensors, training, notes)
         routines |= {name: ["forward", "backward", name] for name in _OPTIMIZERS}
     except Exception as error:
         roles.no_training = str(error) if isinstance(error, Error) else f"tracing it failed with {first_line(error)}"
@@ -64,6 +69,25 @@ def export(
     stored = [(spec_of(name, x), _elements(x)) for name, x in tensors.items()]
     _engine.deploy(folder, programs, roles, stored, problem.engine)
     return notes
+
+
+def _overlaps_itself(spec: TensorSpec) -> bool:
+    reach = 0
+    for step, size in sorted(zip(spec.strides, spec.shape, strict=True)):
+        if size > 1 and step <= reach and spec.span > 0:
+            return True
+        reach += step * (size - 1)
+    return False
+
+
+def _require_apart(tensors: dict[str, torch.Tensor], trained: list[str]) -> None:
+    """Each has memory of its own on the device."""
+    spans = {
+        name: range(x.data_ptr(), x.data_ptr() + spec_of(name, x).span * x.itemsize) for name, x in tensors.items()
+    }
+    for name, other in itertools.product(trained, spans):
+        if name != other and max(spans[name].start, spans[other].start) < min(spans[name].stop, spans[other].stop):
+            raise Unsupported(f"{name} shares its memory with {other}, and is not the same parameter")
 
 
 def _elements(tensor: torch.Tensor) -> bytes:
@@ -75,6 +99,8 @@ def _stored_tensors(problem: Problem, model: Model, roles: Roles) -> dict[str, t
     used = problem.parameters(model)
     saved = model.state_dict(keep_vars=True) if isinstance(model, nn.Module) else {}
     for name, value in saved.items():
+        if name.startswith("optimizer."):
+            raise Unsupported(f"{problem.name}: {name} has a name that checkpoints keep for the optimizer")
         if lack := obstacle(value) if isinstance(value, torch.Tensor) else "no tensor":
             raise Unsupported(f"{problem.name}: {name} of its state_dict is {lack}, which a checkpoint can't hold")
     firsts: dict[int, str] = {}
@@ -87,7 +113,12 @@ def _stored_tensors(problem: Problem, model: Model, roles: Roles) -> dict[str, t
 
 
 def _training_programs(
-    problem: Problem, model: Model | None, tuned: Tuned, options: Callable[[], TuneOptions] | None, notes: list[str]
+    problem: Problem,
+    model: Model | None,
+    tuned: Tuned,
+    stored: dict[str, torch.Tensor],
+    options: Callable[[], TuneOptions] | None,
+    notes: list[str],
 ) -> list[Program]:
     if options is None:
         raise Unsupported("no kernels for it were asked for")
@@ -100,8 +131,12 @@ def _training_programs(
         raise Unsupported("its first output is not one number, the loss")
     if problem.has_dropout:
         raise Unsupported("it has dropout, and an export has no generator")
-    kernels = training_kernels(problem, model, trained, options)
-    if kernels is None or 0 not in kernels.description["tangents"]:
+    _require_apart(stored, trained)
+    for name in trained:
+        if parameters[name]._backward_hooks or parameters[name]._post_accumulate_grad_hooks:
+            raise Unsupported(f"{name} has a hook on its gradient")
+    kernels = training_kernels(problem, model, trained, options, only_first=True)
+    if kernels is None:
         raise Unsupported("its loss has no gradient")
     forward, backward = (each for each, _ in kernels.passes)
     specs: dict[str, TensorSpec] = {}
@@ -110,7 +145,7 @@ def _training_programs(
             raise Unsupported(f"its passes lay {spec.name} out differently")
     notes += [f"the export's two passes were each judged alone: {kernels.not_judged}"] if kernels.not_judged else []
     pairs = [(specs[name], specs[f"{name}.grad"]) for name in trained if f"{name}.grad" in specs]
-    updates = [_update(name, pairs, problem, options()) for name in _OPTIMIZERS]
+    updates = [_update(name, pairs, problem.engine, options()) for name in _OPTIMIZERS]
     return [("forward", forward, {}), ("backward", backward, {}), *updates]
 
 
@@ -119,17 +154,20 @@ def _layout(spec: TensorSpec) -> list[object]:
 
 
 def _update(
-    optimizer: str, pairs: Sequence[tuple[TensorSpec, TensorSpec]], problem: Problem, options: TuneOptions
+    optimizer: str, pairs: Sequence[tuple[TensorSpec, TensorSpec]], device: Device, options: TuneOptions
 ) -> Program:
     """One program steps all the weights, each from its gradient."""
     step, count, states = _OPTIMIZERS[optimizer]
-    widest = torch.float64 if any(weight.dtype == "f64" for weight, _ in pairs) else torch.float32
+    widest = torch.float64 if any(TORCH_DTYPES[weight.dtype] == torch.float64 for weight, _ in pairs) else torch.float32
     examples = {f"{optimizer} settings": torch.full([count], 0.25, dtype=widest)}
     generator = torch.Generator().manual_seed(0)
     for weight, gradient in pairs:
         ports = {weight.name: weight, gradient.name: gradient}
         for name, spec in (ports | {f"optimizer.{state}.{weight.name}": weight for state in states}).items():
-            examples[name] = example = empty(spec, problem.device)
+            dtype = TORCH_DTYPES[spec.dtype]
+            # A mean of squares underflows in float16.
+            dtype = dtype if name in ports else torch.promote_types(dtype, torch.float32)
+            examples[name] = example = torch.empty_strided(spec.shape, spec.strides, dtype=dtype)
             example.as_strided([spec.span], [1]).uniform_(0.5, 1, generator=generator)
 
     def update(settings: torch.Tensor, *tensors: torch.Tensor) -> None:
@@ -146,6 +184,6 @@ def _update(
     traced.require_whole("an export holds only warpsmith's kernels")
     # A mean of squares is never negative, so the judge takes the examples as they are.
     options.rules = rules_from(traced.graph, list(examples.values()), [True] * len(examples))
-    tuned = tune(traced.graph, traced.as_function(update), problem.engine, options)
+    tuned = tune(traced.graph, traced.as_function(update), device, options)
     _engine.require_accepted(tuned.verdict, "exported")
     return optimizer, tuned, {f"in{n}": name for n, name in enumerate(examples)}

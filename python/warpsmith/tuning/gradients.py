@@ -72,16 +72,20 @@ class _Pass:
 
 
 def training_kernels(
-    problem: Problem, model: Model, differentiable: Sequence[str], new_options: Callable[[], TuneOptions]
+    problem: Problem,
+    model: Model,
+    differentiable: Sequence[str],
+    new_options: Callable[[], TuneOptions],
+    only_first: bool = False,
 ) -> TrainingKernels | None:
-    """None if no output has a gradient. An error says why there can be no kernels."""
+    """None if no output has a gradient, or the first has none and `only_first` counts. An error says why there can be no kernels."""
     names, outputs = ([spec.name for spec in specs] for specs in (problem.graph.inputs, problem.graph.outputs))
     if not problem.describes(model):
         raise Unsupported("the model, or one of PyTorch's switches, has changed since it was optimized")
     if problem.varying and min(problem.varying.example.values()) < 2:
         raise Unsupported("a size that varies is 1 in the example")
     needed = [name in differentiable for name in names]
-    if (halves := split(problem, model, needed)) is None:
+    if (halves := split(problem, model, needed, only_first)) is None:
         return None
     made = [*outputs, *(f"saved.{n}" for n in range(len(halves.forward.outputs) - len(outputs)))]
     taken = [*([*names, *made][place] for place in halves.saved), *(f"{outputs[n]}.grad" for n in halves.tangents)]
@@ -108,7 +112,8 @@ def training_kernels(
 
     verdict = PairVerdict(not_judged="they are too large to simulate")
     if all(runs):
-        ways = _compiled(halves, passes, problem.engine), _reference(halves, Step(problem, model), needed, len(outputs))
+        step = Step(problem, model, only_first)
+        ways = _compiled(halves, passes, problem.engine), _reference(halves, step, needed, len(outputs))
         pair = Pair(forward.module, backward.module, *ways, [n for n, weight in enumerate(roles[1]) if weight])
         with torch.no_grad(), plain_loops() if has_control_flow(forward.module) else contextlib.nullcontext():
             verdict = pair.judge(primals, given[len(halves.saved) :])

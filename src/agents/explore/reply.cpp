@@ -24,8 +24,8 @@ std::string form_of(std::string_view code) {
   if (has_line("warpsmith schedule ")) return "schedule";
   if (has_line("class ModelNew") || has_line("ModelNew =")) return "python";
   if (has_line(".version") && contains(code, ".entry")) return "ptx";
-  if (has_line("#version ")) return "glsl";
   if (contains(code, "__global__")) return "cuda";
+  if (has_line("#version") || contains(code, "local_size_x")) return "glsl";
   return has_line("region ") && contains(code, ": plan ") ? "choice" : "";
 }
 

@@ -1,6 +1,7 @@
 #include "runtime/deploy/model.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cmath>
@@ -16,6 +17,8 @@ namespace {
 
 // python/warpsmith/tuning/deploying.py gives ports these names.
 constexpr std::string_view kOptimizerState = "optimizer.";
+constexpr std::string_view kSgdState = "optimizer.momentum_buffer";
+constexpr std::string_view kAdamState = "optimizer.exp_avg";
 constexpr const char* kStepCount = "optimizer.step";
 constexpr const char* kLossGradient = "out0.grad";
 
@@ -39,6 +42,8 @@ void require_within(std::string_view what, double value, double limit = INFINITY
 void replace_file(const std::string& path, std::string_view bytes) {
   const std::string draft = fmt::format("{}.{}.unfinished", path, gettid());
   const Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  if (struct stat earlier{}; file >= 0 && stat(path.c_str(), &earlier) == 0)
+    fchmod(file, earlier.st_mode & ACCESSPERMS);
   if (file < 0 || !write_all(file, bytes) || fsync(file) != 0 || rename(draft.c_str(), path.c_str()) != 0) {
     const int cause = errno;
     unlink(draft.c_str());
@@ -126,7 +131,15 @@ void Model::perform(const std::string& routine) {
   if (!unwritten_.empty()) fail("the input {} has not been written", *unwritten_.begin());
   const std::vector<std::string>& names = plan_.roles.routines.at(routine);
   std::vector<std::pair<std::string, std::string>> later;  // an input, and the output that has its next value
+  const auto renew = [&] {
+    for (const auto& [input, output] : std::exchange(later, {})) {
+      spec(input).strides == spec(output).strides ? device_->copy(address(input), address(output), spec(input).bytes())
+                                                  : write(input, read(output));
+    }
+  };
   for (const std::string& name : names) {
+    // The backward pass reads the values that the forward pass did, and the optimizer those that it left.
+    if (name == routine) renew();
     std::unique_ptr<Program>& program = programs_[name];
     if (!program) program = device_->load(plan_.programs.at(name));
     const Executable& executable = program->executable();
@@ -146,14 +159,7 @@ void Model::perform(const std::string& routine) {
     }
     program->run(inputs, outputs, workspace_.get(), nullptr);
   }
-  // A backward pass may read the value that its forward pass did.
-  for (const auto& [input, output] : later) {
-    if (spec(input).strides == spec(output).strides) {
-      device_->copy(address(input), address(output), spec(input).bytes());
-    } else {
-      write(input, read(output));
-    }
-  }
+  renew();
 }
 
 void Model::run() { perform("run"); }
@@ -191,8 +197,7 @@ void Model::train(const AdamW& adamw) {
 }
 
 bool Model::is_optimizer_state(const std::string& name) const {
-  return name.starts_with(kOptimizerState) && specs_.contains(name) &&
-         std::ranges::count(plan_.roles.weights, name) == 0;
+  return name.starts_with(kOptimizerState) && !name.ends_with(".new") && specs_.contains(name);
 }
 
 void Model::save(const std::string& path) {
@@ -224,7 +229,20 @@ void Model::restore(HostTensors stored, const std::vector<std::string>& expected
     if (const TensorSpec& own = spec(name); tensor.dtype != own.dtype || tensor.shape != own.shape)
       fail("{}: {} is {}[{}], and the model's is {}", path, name, name_of(tensor.dtype), join(tensor.shape),
            own.type_text());
+    if (const auto tied = stored.find(own_name(name)); tied != stored.end() && tied->second.bytes != tensor.bytes)
+      fail("{}: {} and {} differ, and are one weight", path, name, tied->first);
     missing.erase(own_name(name));
+  }
+  // Each optimizer's state is there whole, or not at all.
+  for (const std::string_view state : {kSgdState, kAdamState}) {
+    const auto is_of_it = [&](const auto& entry) { return entry.first.starts_with(state); };
+    const bool counts = state == kAdamState && steps > 0;
+    if (!counts && std::ranges::none_of(stored, is_of_it)) continue;
+    if (state == kAdamState && !counts) missing.insert(kStepCount);
+    for (const auto& entry : specs_) {
+      if (is_of_it(entry) && is_optimizer_state(entry.first) && !stored.contains(entry.first))
+        missing.insert(entry.first);
+    }
   }
   if (!missing.empty()) fail("{} lacks {}", path, *missing.begin());
 

@@ -241,7 +241,7 @@ void make_contiguous(TensorSpec& spec) {
 
 Executable::Source source_named(std::string name, std::string text) {
   using Language = Executable::Source::Language;
-  const bool has_version = !name.ends_with(".cu") && contains("\n" + text, "\n#version ");
+  const bool has_version = !name.ends_with(".cu") && contains("\n" + text, "\n#version");
   const bool is_glsl = name.ends_with(".comp") || name.ends_with(".glsl") || has_version;
   const Language language = name.ends_with(".ptx") ? Language::Ptx : is_glsl ? Language::Glsl : Language::Cuda;
   return {std::move(name), std::move(text), language};

@@ -136,7 +136,13 @@ void Context::barrier(VkCommandBuffer commands) const {
   api.vkCmdPipelineBarrier(commands, kStages, kStages | VK_PIPELINE_STAGE_HOST_BIT, 0, 1, &all, 0, nullptr, 0, nullptr);
 }
 
+/// The driver's threads are gone after a fork, so a wait would never end.
+void Context::require_own_process() const {
+  if (getpid() != process_) fail<Undecided>("a Vulkan device can't be used after a fork; start the process with spawn");
+}
+
 void Context::run(VkCommandBuffer commands) {
+  require_own_process();
   const VkSubmitInfo info{
       .sType = VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1, .pCommandBuffers = &commands};
   VkFence fence = fence_.get();

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <functional>
 #include <mutex>
 
@@ -38,6 +40,7 @@ class Context {
   Owned<Handle> create(const Imported<VkResult(VkDevice, const Info*, const VkAllocationCallbacks*, Handle*)>& make,
                        const Imported<void(VkDevice, Handle, const VkAllocationCallbacks*)>& destroy, const Info& info,
                        std::string_view deed) const {
+    require_own_process();
     Handle handle = nullptr;
     check(make(device.get(), &info, nullptr, &handle), deed);
     return own(handle, destroy);
@@ -70,7 +73,9 @@ class Context {
 
  private:
   void start();
+  void require_own_process() const;
 
+  pid_t process_ = getpid();
   VkQueue queue_ = nullptr;
   Owned<VkCommandPool> pool_;
   Owned<VkFence> fence_;
