@@ -1,6 +1,7 @@
 """Compares warpsmith with eager PyTorch on PyTorch's own OpInfo samples.
 
-The tests run a seeded subset. The whole sweep: python tests/python/opinfo.py [--simulator | --vulkan] [--backward] [NAME...]
+The tests run a seeded subset. The whole sweep is:
+    python tests/python/opinfo.py [--simulator | --vulkan] [--backward] [NAME...]
 """
 
 import argparse

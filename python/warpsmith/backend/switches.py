@@ -7,6 +7,7 @@ import torch
 from torch import fx
 
 from warpsmith._engine import Dispatcher
+from warpsmith.backend.kept_weights import KeepingWeights
 
 # The public properties cost ten times as much, at every call.
 _is_deterministic = torch._C._get_deterministic_algorithms
@@ -17,11 +18,11 @@ _attention_may_round = torch._C._get_math_sdp_allow_fp16_bf16_reduction
 class BySwitches:
     """Calls a dispatcher of its own for each state of the switches. `make` gives one for the present state."""
 
-    def __init__(self, make: Callable[[], Dispatcher]) -> None:
+    def __init__(self, make: Callable[[], Dispatcher | KeepingWeights]) -> None:
         self._make = make
-        self._dispatchers: dict[tuple[Any, ...], Dispatcher] = {}
+        self._dispatchers: dict[tuple[Any, ...], Dispatcher | KeepingWeights] = {}
 
-    def current(self, more: Hashable = None) -> Dispatcher:
+    def current(self, more: Hashable = None) -> Dispatcher | KeepingWeights:
         """`more` is whatever else the caller keeps versions apart by."""
         state = (
             _is_deterministic(),

@@ -57,7 +57,7 @@ def export(
             raise Unsupported(f"{problem.name}: the example's {spec.name} repeats elements; pass it contiguous")
     roles.outputs = [spec.name for spec in problem.graph.outputs if not spec.name.endswith(".new")]
     programs: list[Program] = [("run", tuned, {})]
-    routines, notes = {"run": ["run"]}, []
+    routines, notes = {"run": ["run"]}, list[str]()
     try:
         with quiet():
             programs += _training_programs(problem, model, tuned, tensors, training, notes)

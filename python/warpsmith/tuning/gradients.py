@@ -78,7 +78,7 @@ def training_kernels(
     new_options: Callable[[], TuneOptions],
     only_first: bool = False,
 ) -> TrainingKernels | None:
-    """None if no output has a gradient, or the first has none and `only_first` counts. An error says why there can be no kernels."""
+    """None if no output that counts has a gradient. An error says why there can be no kernels."""
     names, outputs = ([spec.name for spec in specs] for specs in (problem.graph.inputs, problem.graph.outputs))
     if not problem.describes(model):
         raise Unsupported("the model, or one of PyTorch's switches, has changed since it was optimized")

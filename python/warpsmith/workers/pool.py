@@ -56,7 +56,7 @@ def at_lowest_priority(work: Callable[[], object]) -> None:
 
 
 class Worker:
-    """`device` is "sim", "cuda" or a Vulkan device's name; `gpu` is the one entry of CUDA_VISIBLE_DEVICES that its process gets."""
+    """`device` is "sim", "cuda" or "vulkan"; `gpu` is the one entry of CUDA_VISIBLE_DEVICES that its process gets."""
 
     def __init__(self, device: str, gpu: str | None = None, builder: Builder | None = None) -> None:
         self._device, self._gpu, self._builder = device, gpu, builder

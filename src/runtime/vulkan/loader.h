@@ -8,8 +8,10 @@
 
 namespace warpsmith::vulkan {
 
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares the name.
 #define WARPSMITH_IMPORT(name) \
   Imported<decltype(::name)> name { library, #name }
+// NOLINTEND(bugprone-macro-parentheses)
 
 /// The loader is opened at run time, so that a machine without it loses nothing else.
 struct Loader {
