@@ -67,7 +67,7 @@ warpsmith_embed(judge compare_kernels src/verify/judge/kernels/compare.cuh)
 warpsmith_embed(judge inputs_kernels src/verify/judge/kernels/inputs.cuh)
 warpsmith_module(verify/profile USES judge)
 
-warpsmith_module(tune USES frontend megakernel judge store export deploy SHARDS 6)
+warpsmith_module(tune USES frontend megakernel judge store export deploy)
 warpsmith_module(tune/family USES tune)
 
 warpsmith_module(bench/suite USES tune)

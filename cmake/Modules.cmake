@@ -12,11 +12,10 @@ function(warpsmith_unity target)
   endif()
 endfunction()
 
-# warpsmith_module(FOLDER USES ... [TESTS_USE ...] [SHARDS N]) builds src/FOLDER as a library, named NAME after the folder's last
-# part, and tests/FOLDER as the program test_NAME, which ctest runs in N parts side by side. The subfolders of a layer
-# are modules of their own.
+# warpsmith_module(FOLDER USES ... [TESTS_USE ...]) builds src/FOLDER as a library, named NAME after the folder's last
+# part, and tests/FOLDER as the program test_NAME. The subfolders of a layer are modules of their own.
 function(warpsmith_module folder)
-  cmake_parse_arguments(MODULE "" "SHARDS" "USES;TESTS_USE" ${ARGN})
+  cmake_parse_arguments(MODULE "" "" "USES;TESTS_USE" ${ARGN})
   cmake_path(GET folder FILENAME name)
   set(glob GLOB_RECURSE)
   if(name STREQUAL folder)
@@ -35,15 +34,7 @@ function(warpsmith_module folder)
     target_include_directories(test_${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
     target_compile_options(test_${name} PRIVATE -O0)
     target_link_libraries(test_${name} PRIVATE ${name} ${MODULE_TESTS_USE} GTest::gmock GTest::gtest_main)
-    if(NOT MODULE_SHARDS)
-      add_test(NAME ${name} COMMAND test_${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-      return()
-    endif()
-    math(EXPR last "${MODULE_SHARDS} - 1")
-    foreach(n RANGE ${last})
-      add_test(NAME ${name}_${n} COMMAND test_${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-      set_tests_properties(${name}_${n} PROPERTIES ENVIRONMENT "GTEST_TOTAL_SHARDS=${MODULE_SHARDS};GTEST_SHARD_INDEX=${n}")
-    endforeach()
+    add_test(NAME ${name} COMMAND test_${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   endif()
 endfunction()
 

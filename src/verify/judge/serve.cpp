@@ -126,7 +126,7 @@ class KernelCandidate final : public ProgramCandidate {
   void simulate_too(bool on) override { simulates_too_ = on; }
 
   CallReport call(const Arena& arena, bool watch_closely) override {
-    const bool simulated = simulates_too_ && device()->is_cuda() && simulate(arena);
+    const bool simulated = simulates_too_ && !device()->target().features().glsl && simulate(arena);
     ran_->clear();
     CallReport report = ProgramCandidate::call(arena, watch_closely);
     report.instructions_ran = device()->simulated();

@@ -50,15 +50,15 @@ class Contest {
       : arena_(arena), instance_(instance), candidate_(candidate), seed_(seed), sustained_seconds_(sustained_seconds) {
     timing_.roofline_microseconds = roofline(instance.work, arena.device().target()).microseconds();
     plan_.calls = calls_per_batch(arena.signature(), timing_.roofline_microseconds);
-    if (arena.device().sweeps_on_host()) plan_.calls = std::min(plan_.calls, kMostCallsDrawnOnHost);
+    if (arena.device().target().features().glsl) plan_.calls = std::min(plan_.calls, kMostCallsDrawnOnHost);
   }
 
   Timing run(const std::vector<Baseline>& baselines) {
     start(baselines);
     take_samples();
     if (timing_.refusal.empty()) summarise();
-    // No shader shares a process's code, so none can reach the stopwatch.
-    if (timing_.refusal.empty() && arena_.device().is_cuda()) cross_check();
+    // A shader can't reach the stopwatch.
+    if (timing_.refusal.empty() && !arena_.device().target().features().glsl) cross_check();
     timing_.peak_bytes = candidate_.stop_timing();
     for (const Rival& rival : rivals_) rival.code->stop_timing();
     return timing_;

@@ -112,7 +112,8 @@ TEST_P(Programs, MeetHazardsOnTheSimulator) {
 
 TEST(Devices, AreOpenedByName) {
   EXPECT_EQ(open_device()->simulated(), !has_gpu());
-  EXPECT_EQ(error_of([] { open_device("cuda:x"); }), "unknown device 'cuda:x'; use auto, cuda, cuda:N or sim");
+  EXPECT_EQ(error_of([] { open_device("cuda:x"); }),
+            "unknown device 'cuda:x'; use auto, cuda, cuda:N, vulkan, vulkan:N or sim");
   EXPECT_THAT(error_of<Undecided>([] { open_device("cuda:999"); }), HasSubstr("no GPU"));
 }
 
