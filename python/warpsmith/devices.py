@@ -10,6 +10,11 @@ def is_vulkan(name: object) -> bool:
     return isinstance(name, str) and name.partition(":")[0] == "vulkan"
 
 
+def check_device_name(name: object, what: str = "the device") -> None:
+    if name not in ("auto", "cuda", "sim") and not is_vulkan(name):
+        raise _engine.InputError(f"{what} is 'auto', 'cuda', 'vulkan' or 'sim', not {name!r}")
+
+
 @functools.cache
 def open_device(name: str) -> _engine.Device:
     """Opens "auto", "cuda", "cuda:N", "vulkan", "vulkan:N" or "sim", with NVIDIA's wheels made known to it."""

@@ -12,7 +12,7 @@ from torch import fx
 from torch.utils import _pytree as pytree
 
 from warpsmith._engine import InputError, Launching, TuneOptions, Unsupported
-from warpsmith.devices import is_vulkan
+from warpsmith.devices import check_device_name, is_vulkan
 from warpsmith.frontend.partition import Fallback, FallbackWarning
 
 _THOROUGH = {"budget": 600.0, "plans": 96}
@@ -59,8 +59,7 @@ class Options:
         if unknown := [key for key in given if key not in known]:
             raise InputError(f"warpsmith has no option {unknown[0]!r}; its options are {', '.join(known)}")
         options = Options(**given)
-        if options.device not in ("auto", "cuda", "sim") and not is_vulkan(options.device):
-            raise InputError(f"the option device is 'auto', 'cuda', 'vulkan' or 'sim', not {options.device!r}")
+        check_device_name(options.device, "the option device")
         if options.schedule not in ("auto", "megakernel", "graph"):
             raise InputError(f"the option schedule is 'auto', 'megakernel' or 'graph', not {options.schedule!r}")
         for name in ("fallback", "cuda_graphs"):

@@ -35,14 +35,14 @@ def specializing(
     The arguments at the places `weights` are verified with their own values. With `expiring` it allocates and frees
     as it goes. Nothing else is likely to hold the arguments at those places, so `take` frees each after its last use.
     If it `may_write` its arguments, the caller sees to their aliasing."""
-    weights, dynamic, is_untraced = frozenset(weights), None, False
+    places, dynamic, is_untraced = frozenset(weights), None, False
     written: set[int] = set()
 
     def compiled(traced: Trace, sizes: Sizes | None = None) -> _Compiled:
         nonlocal is_untraced
         written.update(traced.mutated)
         is_untraced |= bool(traced.fault)
-        return _Compiled(options, frozenset(weights), expiring, may_write, traced, sizes)
+        return _Compiled(options, places, expiring, may_write, traced, sizes)
 
     draws = functools.partial(counters.decompositions, options.compiles_noise)
     # A family's kernels for a size depend on the sizes that came before, and so would the last bits of its results.
@@ -64,8 +64,8 @@ def specializing(
         return compiled(traced).version_for(arguments, []) or module
 
     run = dispatcher(specialize, options)
-    if is_vulkan(options.device) and weights:
-        return KeepingWeights(run, options.device, weights, lambda: None if is_untraced else written)
+    if is_vulkan(options.device) and places:
+        return KeepingWeights(run, options.device, places, lambda: None if is_untraced else written)
     return run
 
 

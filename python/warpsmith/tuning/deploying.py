@@ -10,7 +10,7 @@ from warpsmith import _engine
 from warpsmith._engine import Device, Error, Roles, TensorSpec, Tuned, TuneOptions, Unsupported
 from warpsmith.problems.problem import Problem, from_callable
 from warpsmith.problems.state import Model
-from warpsmith.tensors import TORCH_DTYPES, obstacle, spec_of
+from warpsmith.tensors import TORCH_DTYPES, obstacle, same_strides, spec_of
 from warpsmith.tuning.gradients import training_kernels
 from warpsmith.tuning.running import rules_from, tune
 from warpsmith.user_code import first_line, quiet
@@ -141,16 +141,14 @@ def _training_programs(
     forward, backward = (each for each, _ in kernels.passes)
     specs: dict[str, TensorSpec] = {}
     for spec in (x for each in (tuned, forward, backward) for x in (*each.inputs, *each.outputs)):
-        if _layout(specs.setdefault(spec.name, spec)) != _layout(spec):
+        first = specs.setdefault(spec.name, spec)
+        is_alike = (first.dtype, first.shape) == (spec.dtype, spec.shape)
+        if not is_alike or not same_strides(spec.shape, first.strides, spec.strides):
             raise Unsupported(f"its passes lay {spec.name} out differently")
     notes += [f"the export's two passes were each judged alone: {kernels.not_judged}"] if kernels.not_judged else []
     pairs = [(specs[name], specs[f"{name}.grad"]) for name in trained if f"{name}.grad" in specs]
     updates = [_update(name, pairs, problem.engine, options()) for name in _OPTIMIZERS]
     return [("forward", forward, {}), ("backward", backward, {}), *updates]
-
-
-def _layout(spec: TensorSpec) -> list[object]:
-    return [spec.dtype, spec.shape, [step for size, step in zip(spec.shape, spec.strides, strict=True) if size > 1]]
 
 
 def _update(

@@ -12,7 +12,7 @@ import torch
 
 from warpsmith import _engine
 from warpsmith._engine import Candidate, Family, InputError, Level, Tuned, TuneOptions, Undecided, Unsupported
-from warpsmith.devices import is_vulkan, open_device
+from warpsmith.devices import check_device_name, open_device
 from warpsmith.files import read_source
 from warpsmith.frontend.control_flow import has_control_flow
 from warpsmith.frontend.recurrent import has_recurrent_layers
@@ -68,8 +68,7 @@ def optimize(
     `progress` gets a line as each step starts. `dynamic_shapes` names the dimensions that may vary, as it does for
     torch.export.
     """
-    if device not in ("auto", "cuda", "sim") and not is_vulkan(device):
-        raise InputError(f"the device is 'auto', 'cuda', 'vulkan' or 'sim', not {device!r}")
+    check_device_name(device)
     if not isinstance(budget, int | float) or not budget >= 0:
         raise InputError(f"the budget is a number of seconds, not {budget!r}")
     if isinstance(model, str | os.PathLike):

@@ -18,7 +18,7 @@ from typing import Literal, Protocol
 
 from warpsmith import _engine
 from warpsmith._engine import InputError, Undecided
-from warpsmith.devices import is_vulkan, open_device
+from warpsmith.devices import check_device_name, is_vulkan, open_device
 from warpsmith.judging.confining import python_command
 from warpsmith.workers.jobs import Findings, Job
 
@@ -180,8 +180,7 @@ def _visible_gpus() -> list[str]:
 
 
 def open_pool(device: str = "auto", workers: int | None = None, ray: str | None = None) -> Pool:
-    if device not in ("auto", "cuda", "sim") and not is_vulkan(device):
-        raise InputError(f"the device is 'auto', 'cuda', 'vulkan' or 'sim', not {device!r}")
+    check_device_name(device)
     if ray is not None and is_vulkan(device):
         raise InputError("Ray shares out only CUDA's GPUs, so it takes no Vulkan device")
     if workers is not None and workers < 1:
