@@ -18,6 +18,14 @@ def normal(*shape, dtype=torch.float32):
     return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape))).to(dtype)
 
 
+def saturating(length):
+    """Rows whose halves have products beyond float64, on opposite sides."""
+    x = torch.tensor([[1e30, -1e-30], [1e-30, 1e30], [1e30, 1e30], [-1e-30, 1e30], [1e30, 1e-30], [1e-30, 1e30]])
+    x = x.repeat_interleave(length // 2, 1)
+    x[2, 0], x[3, -3], x[4, -3], x[5, -3] = 0, 0, 0, INF
+    return x
+
+
 def divisions(a, b):
     return a // b, a % b, a.fmod(b), a.div(b, rounding_mode="trunc"), a / b, a // -3, a % -3, -5 % b
 
@@ -53,6 +61,7 @@ CASES = {
     "nan_and_ties_in_pools": (lambda x: F.max_pool2d(x[None, 1:], 2, 1, 1, return_indices=True), ODD),
     "infinite_rows": (lambda x: (x.softmax(1), x.log_softmax(1), x.logsumexp(1), x.logcumsumexp(1)), ODD),
     "infinite_logits": (lambda x, t: F.cross_entropy(x, t, reduction="none"), ODD, torch.tensor([0, 1, 2, -100, 3])),
+    "products_stay_at_zero_or_infinity": (lambda x, y: (x.cumprod(1), y.cumprod(1)), saturating(40), saturating(3000)),
     "integer_division": (divisions, *SIGNED),
     "narrow_integer_division": (divisions, *(x.to(torch.int8) for x in SIGNED)),
     "float_division": (divisions, *(x * 0.75 for x in SIGNED)),

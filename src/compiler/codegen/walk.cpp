@@ -198,7 +198,8 @@ void Walk::write(const State& x) {
     for (const bool flag : {x.reducer == Reducer::ArgMax, x.last_wins}) constants.push_back(fmt::format("{}", flag));
   }
   if (x.last_wins) last_wins_.insert(x.name);
-  state_types_[x.name] = spelling.helper(kStates[static_cast<int>(x.reducer)], constants);
+  state_types_[x.name] =
+      spelling.helper(symbol(x.name).saturates ? "RunningProd" : kStates[static_cast<int>(x.reducer)], constants);
   const int64_t count = volume(symbol(x.name).axes);
   line("{} {}[{}]{};", state_types_[x.name], named(x.name), count, spelling.empty_states(state_types_[x.name], count));
 }

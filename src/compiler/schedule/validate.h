@@ -31,6 +31,8 @@ struct Symbol {
   Vector packed;            // how a value lies in its registers
   Index meaning;            // of a named index, in variables that are not named indices
   int64_t agreeing = 1;     // a value or looked-up index is the same in each run of this many threads
+  bool combined = false;    // a state that threads combine
+  bool saturates = false;   // a running product of floats that is not combined, whose state has one more number
 };
 
 /// What the validator works out about a kernel, for the code generator and the cost model.

@@ -212,7 +212,8 @@ class KernelValidator : public TensorRules {
   }
 
   void operator()(const Combine& x) {
-    const Symbol& state = settled_state(x.state);
+    Symbol& state = settled_state(x.state);
+    state.combined = true;
     const int64_t extent = x.axis.empty() ? 1 : find(x.axis, Kind::Thread).extent;
     const int64_t stride = thread_stride(kernel, x.axis);
     const int64_t lanes = extent == 1 ? 1 : lanes_along(x.axis, stride, extent);
@@ -234,7 +235,9 @@ class KernelValidator : public TensorRules {
   }
 
   void operator()(const Scan& x) {
-    const Symbol state = accumulated(x.state, x.position, x.guard);
+    Symbol& scanned = accumulated(x.state, x.position, x.guard);
+    scanned.saturates = scanned.reducer == Reducer::Prod && is_float(scanned.dtype) && !scanned.combined;
+    const Symbol state = scanned;
     require_type(x.value, state.dtype);
     Names along = {x.outer, x.inner};
     std::erase(along, "");
@@ -478,8 +481,8 @@ class KernelValidator : public TensorRules {
 
   void exchange(const Symbol& state, int64_t states) {
     const int64_t field_bytes = finds_index(state.reducer) ? 8 : std::max(4, size_of(state.dtype));
-    facts.exchange_offsets[statement] =
-        reserve_shared(states * field_bytes * std::ssize(info(state.reducer).fields), 16);
+    const int64_t fields = std::ssize(info(state.reducer).fields) + (state.saturates ? 1 : 0);
+    facts.exchange_offsets[statement] = reserve_shared(states * field_bytes * fields, 16);
   }
 
   std::set<std::string> in_flight_;

@@ -43,6 +43,20 @@ struct Prod {
   WS_INLINE void merge(Prod other) { add(other.value); }
 };
 
+/// In order, a product that has reached 0 or infinity stays there, even if the later factors' own product is out of
+/// range too. Only their signs, zeros, infinities and NaN then count.
+template <class T>
+struct RunningProd {
+  T value = 1;
+  T kind = 1;  // the product with each finite factor but 0 taken as its sign
+
+  static WS_INLINE bool is_ordinary(T x) { return (x != 0) & (abs(x) < highest<T>()); }
+  WS_INLINE void merge(RunningProd other) {
+    *this = {value * (is_ordinary(value) ? other.value : other.kind), kind * other.kind};
+  }
+  WS_INLINE void add(T x) { *this = {value * x, kind * (is_ordinary(x) ? ::copysign(T(1), x) : x)}; }
+};
+
 template <class T>
 struct Max {
   T value = lowest<T>();

@@ -9,6 +9,9 @@ State ws::shuffle<State>(State x, int lane) { return State(ws::shuffle<T>(x.valu
 template shuffle<State:Softmax<T>>
 State ws::shuffle<State>(State x, int lane) { return State(ws::shuffle<T>(x.max, lane), ws::shuffle<T>(x.sum, lane)); }
 
+template shuffle<State:RunningProd<T>>
+State ws::shuffle<State>(State x, int lane) { return State(ws::shuffle<T>(x.value, lane), ws::shuffle<T>(x.kind, lane)); }
+
 template shuffle<State:Moments<T>>
 State ws::shuffle<State>(State x, int lane) {
   return State(ws::shuffle<T>(x.mean, lane), ws::shuffle<T>(x.m2, lane), ws::shuffle<T>(x.count, lane));
@@ -25,7 +28,7 @@ T ws::shuffle<T>(T x, int lane) { return ws::widen<T>(subgroupShuffle(ws::narrow
 
 // What a value or a state takes of the exchange, as the validator reserves it.
 alias words<Extreme<T, Index, Largest, LastWins>> = 4
-alias words<Softmax<T>> = (2 * ws::words<T>)
+alias words<Softmax<T>|RunningProd<T>> = (2 * ws::words<T>)
 alias words<Moments<T>> = (3 * ws::words<T>)
 alias words<Sum<T>|Prod<T>|Max<T>|Min<T>|NanMin<T>> = ws::words<T>
 alias words<int64_t|double> = 2
@@ -36,6 +39,9 @@ void ws::publish<State>(int at, State x) { ws::publish<T>(at, x.value), ws::publ
 
 template publish<State:Softmax<T>>
 void ws::publish<State>(int at, State x) { ws::publish<T>(at, x.max), ws::publish<T>(at + ws::words<T>, x.sum); }
+
+template publish<State:RunningProd<T>>
+void ws::publish<State>(int at, State x) { ws::publish<T>(at, x.value), ws::publish<T>(at + ws::words<T>, x.kind); }
 
 template publish<State:Moments<T>>
 void ws::publish<State>(int at, State x) {
@@ -54,7 +60,7 @@ void ws::publish<T>(int at, T x) { ws_exchange[at] = ws::narrow<T>(x); }
 template published<State:Extreme<T, Index, Largest, LastWins>>
 State ws::published<State>(int at) { return State(ws::published<T>(at), ws::published<Index>(at + 2)); }
 
-template published<State:Softmax<T>>
+template published<State:Softmax<T>|RunningProd<T>>
 State ws::published<State>(int at) { return State(ws::published<T>(at), ws::published<T>(at + ws::words<T>)); }
 
 template published<State:Moments<T>>

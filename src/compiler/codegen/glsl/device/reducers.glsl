@@ -12,6 +12,11 @@ struct ws::Sum<T> { T value; };
 template Prod<T>
 struct ws::Prod<T> { T value; };
 
+// In order, a product that has reached 0 or infinity stays there. Only the `kind` of later factors then counts: their
+// product with each finite one but 0 taken as its sign.
+template RunningProd<T>
+struct ws::RunningProd<T> { T value; T kind; };
+
 template Max<T>
 struct ws::Max<T> { T value; };
 
@@ -40,6 +45,7 @@ struct ws::Guarded<T> { T value; bool valid; };
 
 alias at_first<Sum<T>> = T(0)
 alias at_first<Prod<T>> = T(1)
+alias at_first<RunningProd<T>> = T(1), T(1)
 alias at_first<Max<T>> = ws::lowest<T>
 alias at_first<Min<T>> = ws::highest<T>
 alias at_first<NanMin<T>> = ws::nan<T>()
@@ -100,6 +106,15 @@ void ws::state_merge<State>(inout State state, State other) {
   state = State(mean, m2, state.count + other.count);
 }
 
+template is_ordinary<T>
+bool ws::is_ordinary<T>(T x) { return ws::is_finite<T>(x) && !ws::equal<T>(x, T(0)); }
+
+template state_merge<State:RunningProd<T>>
+void ws::state_merge<State>(inout State state, State other) {
+  const T factor = ws::is_ordinary<T>(state.value) ? other.value : other.kind;
+  state = State(ws::mul<T>(state.value, factor), ws::mul<T>(state.kind, other.kind));
+}
+
 template state_merge<State>
 void ws::state_merge<State>(inout State state, State other) { state.value = ws::reduce<State>(state.value, other.value); }
 
@@ -108,6 +123,11 @@ void ws::state_add<State>(inout State state, T x, Index at) { ws::state_merge<St
 
 template state_add<State:Softmax<T>>
 void ws::state_add<State>(inout State state, T x) { ws::state_merge<State>(state, State(x, T(1))); }
+
+template state_add<State:RunningProd<T>>
+void ws::state_add<State>(inout State state, T x) {
+  ws::state_merge<State>(state, State(x, ws::is_ordinary<T>(x) ? ws::copy_sign<T>(T(1), x) : x));
+}
 
 template state_add<State:Moments<T>>
 void ws::state_add<State>(inout State state, T x) {
