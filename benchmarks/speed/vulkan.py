@@ -105,14 +105,17 @@ ROWS: dict[str, Callable[[], Row]] = {
 
 
 def step_of(row: Row, device: str, dtype: torch.dtype, trains: bool, **compiling: object) -> Step:
-    model = copy.deepcopy(row[0]).to(device, dtype).train(trains)
+    model = copy.deepcopy(row[0]).to(device, dtype).eval()
+    # Whisper's layer drop would break the graph, and what ran in eager mode on the CPU would go untimed.
+    for layer in model.modules():
+        layer.training = trains and isinstance(layer, torch.nn.BatchNorm2d)
     inputs = [x.to(device, dtype if x.is_floating_point() else None) for x in row[1]]
     weights = [weight for weight in model.parameters() if weight.requires_grad]
 
     def forward(*inputs: torch.Tensor) -> torch.Tensor:
         return model(*inputs).float().sin().sum(-1).mean() if trains else model(*inputs)
 
-    run = torch.compile(forward, dynamic=False, **compiling) if compiling else forward
+    run = torch.compile(forward, dynamic=False, fullgraph=True, **compiling) if compiling else forward
 
     def step() -> list[torch.Tensor]:
         with torch.set_grad_enabled(trains):
