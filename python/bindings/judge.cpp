@@ -10,14 +10,10 @@ Reference lazy_reference(std::function<nb::object()> make, const std::vector<Ten
                          const std::shared_ptr<Device>& device) {
   return [make = std::move(make), specs, device](InputPointers inputs, const ReferenceRequest& request,
                                                  const ExpectedSink& sink) {
-    const nb::gil_scoped_acquire acquired;
-    try {
+    refusing([&] {
       const nb::object reference = make();
       python_reference(reference, specs, {}, *device)(inputs, request, sink);
-    } catch (const nb::python_error& error) {
-      if (!error.matches(PyExc_Exception)) throw;
-      throw InputError(message_of(error));
-    }
+    });
   };
 }
 
@@ -68,6 +64,7 @@ void bind_problems(nb::module_& module) {
       .def_ro("numbers", &OperatorCall::numbers);
   nb::class_<Trace>(module, "Trace").def(nb::init<Specs, Specs, std::vector<OperatorCall>, std::vector<int>, bool>());
   nb::class_<Problem>(module, "JudgedProblem").def_ro("name", &Problem::name);
+  module.def("with_declarations", with_declarations, "problem"_a, "declared"_a);
   module.def("graph_problem", graph_problem);
   module.def("input_names", [](const Graph& graph) { return transformed(graph.inputs(), &Port::name); });
   module.def("traced_problem",

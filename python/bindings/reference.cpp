@@ -2,6 +2,8 @@
 
 #include <nanobind/ndarray.h>
 
+#include "python_candidate.h"
+
 namespace warpsmith::python {
 namespace {
 
@@ -46,10 +48,26 @@ Reference python_reference(nb::handle function, const std::vector<TensorSpec>& i
   };
 }
 
+void refusing(const std::function<void()>& run) {
+  const nb::gil_scoped_acquire acquired;
+  try {
+    run();
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+    throw InputError(message_of(error));
+  }
+}
+
 void set_reference(TuneOptions& options, nb::handle function, const Graph& graph, const Device& device) {
-  if (!function.is_none())
-    options.reference =
-        python_reference(function, graph.specs(graph.inputs()), graph.specs(graph.outputs()), device, true);
+  if (function.is_none()) return;
+  options.reference =
+      python_reference(function, graph.specs(graph.inputs()), graph.specs(graph.outputs()), device, true);
+  // The judge moves inputs a little, which may make those that a problem drew invalid.
+  if (options.declared) {
+    options.reference = [plain = options.reference](const auto&... arguments) {
+      refusing([&] { plain(arguments...); });
+    };
+  }
 }
 
 }  // namespace warpsmith::python

@@ -13,6 +13,9 @@ nb::list byte_spans(InputPointers tensors, const std::vector<TensorSpec>& specs,
 Reference python_reference(nb::handle function, const std::vector<TensorSpec>& inputs,
                            const std::vector<TensorSpec>& outputs, const Device& device, bool shows_answers = false);
 
+/// Runs a reference under the interpreter's lock. An exception of Python's says that it refuses its inputs.
+void refusing(const std::function<void()>& run);
+
 /// Makes `function` the reference for `graph`, unless it is None.
 void set_reference(TuneOptions& options, nb::handle function, const Graph& graph, const Device& device);
 

@@ -55,6 +55,7 @@ void bind_tune(nb::module_& module) {
       .def_rw("expiring", &TuneOptions::expiring)
       .def_rw("least_leg_saving", &TuneOptions::least_leg_saving)
       .def_rw("rules", &TuneOptions::rules)
+      .def_rw("declared", &TuneOptions::declared)
       .def_rw("level", &TuneOptions::level)
       .def_rw("will_run", &TuneOptions::will_run)
       .def_rw("on_retreat", &TuneOptions::on_retreat)

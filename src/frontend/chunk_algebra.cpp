@@ -18,7 +18,6 @@ namespace {
 
 constexpr double kLogOfZero = -104;  // in f32
 
-Shape batch_of(const Tensor& x) { return part(x.shape(), 0, x.rank() - 2); }
 int64_t rows_of(const Tensor& x) { return fixed(x.size(x.rank() - 2)); }
 int64_t columns_of(const Tensor& x) { return fixed(x.shape().back()); }
 

@@ -203,6 +203,8 @@ void add_indexing(Table& table) {
   table.add("index_put _unsafe_index_put _index_put_impl", put_at_indices);
   table.add("masked_scatter", masked_scatter);
   table.add("masked_scatter_backward", masked_scatter_backward);
+  table.add("_functional_assert_async",
+            [](const Call& c) { return asserted(c["dep_token"], c["self"].reshape({}).to(DType::Bool)); });
   table.add("embedding_dense_backward", embedding_backward);
 }
 

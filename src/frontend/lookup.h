@@ -38,6 +38,14 @@ struct Lookup {
   Coordinates index;
 };
 
+/// `x`, read by way of an index that is out of range, and so stops the kernel, wherever `holds` does not.
+inline Tensor asserted(const Tensor& x, const Tensor& holds) {
+  Lookup lookup(x.shape());
+  lookup.through((-(!holds).to(DType::I32)).expand(x.shape()), 1);
+  lookup.index = lookup.at;
+  return lookup.read(x);
+}
+
 /// The slabs of `x` along `axis` that `positions` name, whose axes take its place.
 inline Lookup slab_lookup(const Tensor& x, int axis, const Tensor& positions) {
   Lookup lookup(joined({part(x.shape(), 0, axis), positions.shape(), part(x.shape(), axis + 1)}));

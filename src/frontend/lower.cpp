@@ -15,7 +15,7 @@ const Table& whole_table() {
     for (const auto add :
          {add_activations, add_antialiasing, add_attention, add_convolutions, add_creation, add_elementwise,
           add_grid_sampling, add_indexing, add_losses, add_norms, add_pooling, add_matmuls, add_recurrent,
-          add_reductions, add_selection, add_triangular_solves, add_views, add_foreach}) {
+          add_reductions, add_selection, add_small_matrices, add_triangular_solves, add_views, add_foreach}) {
       add(table);
     }
     return table;

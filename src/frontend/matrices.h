@@ -5,6 +5,8 @@
 
 namespace warpsmith::aten {
 
+inline Shape batch_of(const Tensor& x) { return part(x.shape(), 0, x.rank() - 2); }
+
 /// `x` with other sizes and coordinates for its last two axes, and 0 where `valid` is. Its other axes are broadcast.
 Tensor matrix_view(const Tensor& x, const Shape& shape, const Index& row, const Index& column, const Index& valid = 1);
 Tensor transposed_matrix(const Tensor& x);

@@ -2,6 +2,7 @@
 #include <climits>
 #include <cmath>
 
+#include "frontend/lookup.h"
 #include "frontend/table.h"
 #include "ir/support/error.h"
 
@@ -72,6 +73,21 @@ Rule median(bool skips_nan) {
   };
 }
 
+/// The first of `length` places that `is_before` does not hold for, or `length`.
+Tensor first_not_before(Graph& graph, const Index& length, const std::function<Tensor(const Tensor&)>& is_before) {
+  Tensor start = constant(graph, length.range().high < INT_MAX / 2 ? DType::I32 : DType::I64, 0);
+  Tensor end = start.number(length);
+  const Tensor last = start.number(length - 1);
+  for (auto step = std::bit_width(static_cast<uint64_t>(length.range().high)); step > 0; --step) {
+    const Tensor middle = map(Op::ShiftRight, start + end, 1);
+    // Searches that have ended all read one element, which costs a warp one request.
+    const Tensor is_after = is_before(minimum(where(start < end, middle, 0), last)) & (start < end);
+    start = where(is_after, middle + 1, start);
+    end = where(is_after, end, middle);
+  }
+  return start;
+}
+
 /// Bisects as eager mode does, step for step, so NaN gives the same answer although it breaks the order.
 Tensor bisect(const Call& c, std::string_view sequence) {
   const DType type = c.common_type(sequence, "self");
@@ -83,19 +99,65 @@ Tensor bisect(const Call& c, std::string_view sequence) {
     const Coordinates index = joined({part(coordinates(c.shape()), 0, edges.rank() - 1), {looked_up(0, length)}});
     return Tensor(c.graph(), c.graph().gather(table.id(), {places.expand(c.shape()).id()}, {length}, index));
   };
-  Tensor start = constant(c.graph(), length.range().high < INT_MAX / 2 ? DType::I32 : DType::I64, 0);
-  Tensor end = start.number(length);
-  const Tensor last = start.number(length - 1);
-  for (auto step = std::bit_width(static_cast<uint64_t>(length.range().high)); step > 0; --step) {
-    const Tensor middle = map(Op::ShiftRight, start + end, 1);
-    // Searches that have ended all read one element, which costs a warp one request.
-    const Tensor place = minimum(where(start < end, middle, 0), last);
+  return first_not_before(c.graph(), length, [&](const Tensor& place) {
     const Tensor edge = look_up(edges, c.has("sorter") ? look_up(c["sorter"], place) : place);
-    const Tensor is_after = (!(right ? edge > x : edge >= x)) & (start < end);
-    start = where(is_after, middle + 1, start);
-    end = where(is_after, end, middle);
+    return !(right ? edge > x : edge >= x);
+  });
+}
+
+/// The number of set bits among the low 16.
+Tensor bit_count(Tensor bits) {
+  for (const auto& [width, mask] : {std::pair(1, 0x5555), {2, 0x3333}, {4, 0x0f0f}, {8, 0x00ff}})
+    bits = (bits & mask) + (map(Op::ShiftRight, bits, width) & mask);
+  return bits;
+}
+
+/// The place of the set bit of a 32-bit word that has `rank` others below it.
+Tensor place_of_bit(const Tensor& word, Tensor rank) {
+  Tensor place = word.constant(0);
+  for (int width = 16; width > 0; width /= 2) {
+    const Tensor below = bit_count(map(Op::ShiftRight, word, place) & ((1 << width) - 1));
+    place = where(rank < below, place, place + width);
+    rank = where(rank < below, rank, rank - below);
   }
-  return start;
+  return place;
+}
+
+/// Compaction into a bounded buffer. The mask is packed into words where it is made, only their counts are scanned,
+/// and each row of the result finds its own bit. So it needs no atomics, and stores a quarter of a byte an element.
+Tensor nonzero_places(const Call& c) {
+  constexpr int kBits = 32;
+  const Tensor x = c["self"];
+  const Tensor fill = c.exactly("fill_value", DType::I64);
+  if (x.empty()) return fill;
+  const Index count = element_count(x.shape());
+  if (count.range().high > INT_MAX - kBits) fail<Unsupported>("it has 2^31 elements or more");
+  const Shape packed = {(count + (kBits - 1)) / kBits, kBits};
+  const Coordinates at = coordinates(packed);
+  const Index element = at[0] * kBits + at[1];
+  const Tensor ones = x.to(DType::Bool).to(DType::I32).reshape({count});
+  const Tensor bits = ones.view(packed, {element}, less(element, count), ones.constant(0));
+  const Tensor words = map(Op::ShiftLeft, bits, bits.number(at[1])).sum({1});
+  const Tensor ends(c.graph(), c.graph().scan(Reducer::Sum, bits.sum({1}).id(), 0));
+
+  const Shape rows = {c.shape()[0]};
+  const Tensor rank = iota(c.graph(), DType::I32, rows, coordinates(rows)[0]);
+  const auto read = [&](const Tensor& table, const Tensor& places) {
+    return slab_lookup(table, 0, places.expand(rows)).read(table);
+  };
+  const Tensor found = first_not_before(c.graph(), packed[0], [&](const Tensor& place) {
+                         return read(ends, place) <= rank;
+                       }).to(DType::I32);
+  const Tensor word = minimum(found, found.number(packed[0] - 1));
+  const Tensor before = where(word > 0, read(ends, maximum(word - 1, 0)), 0);
+  Tensor place = word * kBits + place_of_bit(read(words, word), rank - before);
+  std::vector<Tensor> columns;
+  for (int d = x.rank(); d-- > 0;) {
+    const Tensor coordinate = d == 0 ? place : map(Op::Remainder, place, place.number(x.size(d)));
+    columns.insert(columns.begin(), where(equals(found, word), coordinate.to(DType::I64), fill).reshape({rows[0], 1}));
+    place = map(Op::FloorDiv, place, place.number(x.size(d)));
+  }
+  return concatenate(columns, 1);
 }
 
 /// With equal limits, those of the data hold. Integers find their bins by integer arithmetic, as they do on a GPU.
@@ -140,6 +202,7 @@ void add_selection(Table& table) {
   table.add("nanmedian", median(true));
   table.add("searchsorted", [](const Call& c) { return bisect(c, "sorted_sequence"); });
   table.add("bucketize", [](const Call& c) { return bisect(c, "boundaries"); });
+  table.add("nonzero_static", nonzero_places);
   table.add("histc", histogram);
 }
 

@@ -47,6 +47,7 @@ void add_matmuls(Table& table);
 void add_recurrent(Table& table);
 void add_reductions(Table& table);
 void add_selection(Table& table);
+void add_small_matrices(Table& table);
 void add_triangular_solves(Table& table);
 void add_views(Table& table);
 

@@ -86,7 +86,8 @@ Verdict verify_graph(const Graph& graph, const Program& program, const std::shar
                 {.rules = options.rules.empty() ? rules_of(graph) : options.rules,
                  .precision = precision_of(graph),
                  .level = options.level,
-                 .restarted = aten::inputs_that_can_fault(graph)});
+                 .restarted = aten::inputs_that_can_fault(graph),
+                 .declared = options.declared});
 }
 
 }  // namespace warpsmith

@@ -5,6 +5,7 @@
 #include "tune/optimize.h"
 #include "verify/judge/graph_facts.h"
 #include "verify/judge/local_candidate.h"
+#include "verify/judge/trial.h"
 
 namespace warpsmith {
 namespace {
@@ -21,7 +22,8 @@ Timing time_program(const std::shared_ptr<const Program>& program, const Graph& 
                        [&](const std::vector<TensorSpec>& /*inputs*/) -> const Reference& { return reference; }};
   const std::vector<bool> can_fault = aten::inputs_that_can_fault(graph);
   instance.repeatable = std::ranges::none_of(signature.updated, [&](int input) { return can_fault[input]; });
-  const Arena arena(*gpu, signature);
+  declare(instance, options.declared);
+  const Arena arena(*gpu, instance.signature);
   const uint64_t seed = fresh_seed();
   for (size_t n = 0; n < signature.inputs.size(); ++n) {
     const InputRule& rule = signature.rules[n];
@@ -31,6 +33,7 @@ Timing time_program(const std::shared_ptr<const Program>& program, const Graph& 
       random_fill(*gpu, arena.writable_inputs()[n], signature.inputs[n], rule, Pattern::Signed, derive_seed(seed, n));
     }
   }
+  fill_supplied_inputs(arena, fresh_seed());
   ProgramCandidate candidate(gpu, [&](const Signature& /*signature*/) { return program; });
   return time_candidate(arena, instance, candidate, baselines, seed);
 }

@@ -5,6 +5,7 @@
 
 #include "compiler/fuse/graph_passes.h"
 #include "compiler/schedule/text.h"
+#include "ir/support/error.h"
 #include "ir/text.h"
 #include "runtime/device/cache.h"
 #include "tune/chains.h"
@@ -44,8 +45,14 @@ class GraphJob : public Job {
   }
 
   Verdict verify(const Tuned& tuned, const Planning& planning) override {
-    if (is_reduced()) return verify_reduced(planning, device_, options_.level);
-    return verify_graph(graph_, *tuned.program, device_, options_);
+    if (!is_reduced()) return verify_graph(graph_, *tuned.program, device_, options_);
+    if (options_.declared) {
+      fail<Undecided>(
+          "{} is too large to simulate whole, and its declarations say nothing of its parts; use a GPU or smaller "
+          "inputs",
+          options_.problem);
+    }
+    return verify_reduced(planning, device_, options_.level);
   }
 
   std::optional<std::string> retreat(Planning& planning) override {
@@ -62,7 +69,9 @@ class GraphJob : public Job {
     return "the slow, plain kernels";
   }
 
-  std::optional<std::string> cache_key() const override { return text_; }
+  std::optional<std::string> cache_key() const override {
+    return options_.declared ? std::nullopt : std::optional(text_);
+  }
 
   std::optional<Store::Run> stored_as() const override {
     return Store::Run{.command = "optimize",

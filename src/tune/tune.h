@@ -44,6 +44,8 @@ struct TuneOptions {
   Reference reference;
   /// One for each input. By default, rules_of(graph).
   std::vector<InputRule> rules;
+  /// What the problem says of itself, if anything. Its checks are code that no key covers, so no verdict is cached.
+  std::shared_ptr<const Declarations> declared;
   Level level = Level::Quick;
   /// Whether the caller will run the program. If not, a graph too large for the simulator is verified a region at a
   /// time on smaller shapes.

@@ -20,7 +20,8 @@ LOOKUPS = """gather index_select embedding __getitem__ scatter scatter_add scatt
     index_add index_put index_fill masked_scatter"""
 MATMULS = "matmul addmm addmv baddbmm einsum linear scaled_dot_product_attention"
 
-SELECTION = "sort argsort topk kthvalue median nanmedian searchsorted bucketize histc"
+SELECTION = "sort argsort topk kthvalue median nanmedian searchsorted bucketize histc nonzero_static"
+SMALL_MATRICES = "linalg.inv linalg.det linalg.solve linalg.cholesky cholesky_solve"
 
 
 def operators(*families):
@@ -36,6 +37,11 @@ def assert_agrees(outcomes):
 def test_graph(name):
     dtypes = (torch.float32, torch.bfloat16, torch.int64)
     assert_agrees([entry for dtype in dtypes for entry in sweep(name, dtype, on_evaluator, backward=False, most=4)])
+
+
+@pytest.mark.parametrize("name", operators(SMALL_MATRICES))
+def test_small_matrices(name):
+    assert_agrees(sweep(name, torch.float32, on_evaluator, backward=False, most=12))
 
 
 @pytest.mark.parametrize(

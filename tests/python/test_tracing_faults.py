@@ -220,7 +220,7 @@ def through_windows(x):
 )
 def test_optimize_refuses_a_wrong_trace_that_a_fallback_would_hide_from_the_judge(function):
     with pytest.raises(warpsmith.Unsupported, match="can't be traced rightly"):
-        warpsmith.optimize(lambda x: (function(x), torch.linalg.det(x)), torch.randn(4, 4), device="sim")
+        warpsmith.optimize(lambda x: (function(x), torch.linalg.matrix_exp(x)), torch.randn(4, 4), device="sim")
 
 
 def test_integers_are_not_multiplied_by_a_float_in_place(device):

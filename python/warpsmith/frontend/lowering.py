@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from warpsmith import _engine
 from warpsmith._engine import Graph, TensorSpec, Unsupported, Value
+from warpsmith.frontend.assertions import ASSERTIONS
 from warpsmith.frontend.control_flow import ControlFlow
 from warpsmith.frontend.formulas import Formulas
 from warpsmith.frontend.symbols import is_symbolic, symbols_in
@@ -30,6 +31,8 @@ from warpsmith.tensors import DTYPES, hint, is_dense, obstacle, spec_of
 
 _LOWERED = frozenset(_engine.lowered_operators())
 _DEEPEST_DECOMPOSITION = 8
+# Their second and third results are an LU factorisation, whose form differs between releases of PyTorch.
+_KEEPING_FACTORS = ("aten._linalg_det", "aten._linalg_solve_ex")
 
 
 class Tf32(NamedTuple):
@@ -101,6 +104,12 @@ def lower(
         arguments[n] = lowering.input(spec, fake, *layout)
     values = lowering.module(module, arguments, 0)
     count = len(values) - len(updates)
+    if lowering.conditions:
+        # An update that waited for them could not be made in place.
+        fakes = [node.meta["val"] for node in results(module)]
+        costs = [(not fake.numel(), n >= count, hint(fake.numel()), n) for n, fake in enumerate(fakes)]
+        cheapest = min(costs)[-1]
+        values[cheapest] = lowering.asserted(values[cheapest], fakes[cheapest])
     for name, node, value in zip(output_names[:count], results(module)[:count], values[:count], strict=True):
         fake = node.meta["val"]
         lowering.graph.output(name, value.node, lowering.indices(fake.stride() if is_dense(fake) else []))
@@ -138,6 +147,7 @@ def probe(node: fx.Node) -> Probe:
 class _Lowering:
     def __init__(self, tf32: Tf32, formulas: Formulas) -> None:
         self.graph = Graph()
+        self.conditions: list[Value] = []  # of the code's own assertions
         self._tf32 = tf32
         self._formulas = formulas
         for size in formulas.sizes.values():
@@ -153,6 +163,19 @@ class _Lowering:
     def _value(self, node: int, fake: torch.Tensor) -> Value:
         return Value(node, self.indices(fake.stride()), self._formulas.index(fake.storage_offset()))
 
+    def asserted(self, value: Value, fake: torch.Tensor) -> Value:
+        """The same elements, whose kernel stops unless all the conditions hold."""
+        if hint(fake.numel()) == 0:
+            raise Unsupported("an assertion needs a result with elements")
+        types = [(DTYPES[fake.dtype], self.indices(fake.shape))]
+        for condition in self.conditions:
+            arguments = {"self": condition, "dep_token": value}
+            nodes = _engine.lower(
+                self.graph, "aten._functional_assert_async", arguments, types, False, self._tf32, _release()
+            )
+            value = self._value(nodes[0], fake)
+        return value
+
     def module(self, module: fx.GraphModule, arguments: Sequence[Any], depth: int) -> list[Any]:
         values = dict(zip(placeholders(module), arguments, strict=True))
         for node in module.graph.nodes:
@@ -162,6 +185,8 @@ class _Lowering:
                 values[node] = node.meta["val"]
             elif node.target is operator.getitem:
                 values[node] = values[node.args[0]][node.args[1]]
+            elif node.target in ASSERTIONS and depth == 0:
+                self.conditions.append(values[node.all_input_nodes[0]])
             elif node.op == "call_function" and node.users:
                 values[node] = self._inner_call(node, values, depth)
         return [values[result] if isinstance(result, fx.Node) else result for result in results(module)]
@@ -188,6 +213,8 @@ class _Lowering:
         if description := obstacle(next((item for item in fakes if item is not None), None)):
             raise Unsupported(f"its result is {description}")
         name = operator_name(node)
+        if name in _KEEPING_FACTORS and any(item.users and item.args[1] in (1, 2) for item in node.users):
+            raise Unsupported("its LU factors are used, as they are by its gradient")
         if name in _LOWERED:
             types = [None if obstacle(item) else (DTYPES[item.dtype], self.indices(item.shape)) for item in fakes]
             arguments = self._arguments(node, values)

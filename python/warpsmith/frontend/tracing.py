@@ -17,7 +17,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree as pytree
 
-from warpsmith.frontend import bincounts, control_flow, guards, recurrent, symbols
+from warpsmith.frontend import assertions, bincounts, control_flow, guards, recurrent, symbols
 from warpsmith.frontend.lossy_writes import lossy_write
 from warpsmith.frontend.symbols import Sizes, is_symbolic
 from warpsmith.tensors import hint, obstacle, same_strides, span_of, storage_of
@@ -178,6 +178,7 @@ def trace(
         _restore_strides(module, eager_results)
         mutated = _return_mutations(module)
     _inline_literals(module)
+    assertions.fold_error_checks(module.graph)
     _fold_control_flow(module, mode)
     symbols.compute_from_sizes(module.graph)
     module.graph.eliminate_dead_code(_has_effect)
@@ -366,6 +367,8 @@ def _fold(
         return "its function uses as_strided"
     if any(each.mutated for each in traces):
         return "its function changes an operand"
+    if any(assertions.assertions_in(each.module) for each in traces):
+        return "its function has an assertion"
     if fault := next(filter(None, (each.fault for each in traces)), None):
         return fault
     node.target = kind([each.module for each in traces], [len(group) for group in tensors], **node.kwargs)

@@ -1,4 +1,4 @@
-"""Checks indices before an operator reads them. On a GPU, one that is out of range ends the CUDA context."""
+"""Checks indices and assertions before PyTorch does. On a GPU, one that fails ends the CUDA context."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -32,6 +32,8 @@ def _ranges(name: str, named: dict[str, Any]) -> Iterator[tuple[torch.Tensor, in
 class CheckedIndices(TorchDispatchMode):
     def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = func.overloadpacket.__name__.rstrip("_")
+        if name == "_assert_async" and not args[0]:
+            raise AssertionError(*args[1:])
         for index, low, length in _ranges(name, by_name(func, args, kwargs or {})):
             if ((index < low) | (index >= length)).any():
                 raise IndexError(f"an index of {name} is out of range for a dimension of {length}")

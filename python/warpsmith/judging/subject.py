@@ -17,6 +17,7 @@ from warpsmith._engine import Device, Error, ExampleInput, Graph, InputError, Ro
 from warpsmith.files import sha256_of
 from warpsmith.frontend.lowering import Tf32
 from warpsmith.judging.calling import GRADIENT, Convention, InputName, gradients, results_of, tensors_in
+from warpsmith.judging.declared import declarations_of
 from warpsmith.judging.distinct import with_repeats_wrong
 from warpsmith.judging.indices import CheckedIndices
 from warpsmith.judging.loops import plain_loops
@@ -59,6 +60,10 @@ def load_subject(path: str, device: Device) -> Subject:
         return graph_subject(path, load_problem(path).graph, device, sha256_of(path))
     code = _TracedCode(source, torch_device(device))
     problem = _engine.traced_problem(device, path, code.examples(), Tf32.current(), code.trace)
+    if source.declared:
+        problem = _engine.with_declarations(
+            problem, declarations_of(source.declared, code.convention, torch_device(device))
+        )
     return Subject(
         problem, sha256_of(path), code.convention, code.model, code._tensors, source.make_inputs, source.has_triton
     )
@@ -117,6 +122,8 @@ class _TracedCode:
                     watch = self._watched(shapes, False)[2]
             except InputError as error:
                 raise Undecided(f"the reference is broken: {error}") from error
+        asserts = any(call.name.endswith("assert_async") for call in watch.calls)
+        self._may_refuse_floats = asserts or self._source.declared is not None
         if watch.random:
             raise Undecided(f"{self._source.origin}: the model calls {watch.random[0]}, so it has no one right answer")
         used = {name for n, name in enumerate(self._tensors) if n in watch.read | watch.written}
@@ -251,7 +258,7 @@ class _TracedCode:
             pairs = zip((spec.name for spec in inputs), tensors, strict=True)
             given = {name: tensor.clone() if name in updated else tensor for name, tensor in pairs}
             has_integers = any(tensor.dtype in (torch.int32, torch.int64) for tensor in tensors)
-            checked = CheckedIndices() if has_integers else contextlib.nullcontext()
+            checked = CheckedIndices() if has_integers or self._may_refuse_floats else contextlib.nullcontext()
             with self._device, checked, plain_loops(), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 results = (self._backward if backward else self._forward)(given)

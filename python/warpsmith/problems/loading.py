@@ -19,6 +19,7 @@ from torch.utils import _pytree as pytree
 
 from warpsmith._engine import InputError, parse_graph
 from warpsmith.files import read_bytes, read_source
+from warpsmith.problems.declarations import declared_in
 from warpsmith.problems.problem import Problem, Source, needs_real_model, trace_problem
 from warpsmith.problems.reads import modules_beside
 from warpsmith.problems.state import Model
@@ -74,13 +75,13 @@ def run_file(origin: str) -> types.ModuleType:
 
 
 @contextlib.contextmanager
-def _seeded(device: torch.device) -> Iterator[None]:
+def _seeded(device: torch.device, seed: int = _SEED) -> Iterator[None]:
     """A file gives the same weights and example every time, and the caller's random state is left alone."""
     gpus = [device] if device.type == "cuda" else []
     with torch.random.fork_rng(gpus), device:
-        torch.default_generator.manual_seed(_SEED)
+        torch.default_generator.manual_seed(seed)
         for gpu in gpus:
-            torch.cuda.default_generators[gpu.index].manual_seed(_SEED)
+            torch.cuda.default_generators[gpu.index].manual_seed(seed)
         yield
 
 
@@ -95,9 +96,9 @@ def _load_kernelbench(origin: str, device: torch.device) -> FileSource:
         if not callable(getattr(file, needed, None)):
             raise InputError(f"{origin} defines no {needed}; a problem needs Model, get_inputs() and get_init_inputs()")
 
-    def arguments_from(function: str) -> Sequence[Any]:
-        with blamed_on(origin, f"{function}()"):
-            arguments: object = getattr(file, function, list)()
+    def arguments_from(function: str, *given: int) -> Sequence[Any]:
+        with blamed_on(origin, f"{function}({', '.join(map(str, given))})"):
+            arguments: object = getattr(file, function, list)(*given)
         if not isinstance(arguments, list | tuple):
             raise InputError(f"{origin}: {function}() must return a list of arguments, not {type(arguments).__name__}")
         return arguments
@@ -116,6 +117,10 @@ def _load_kernelbench(origin: str, device: torch.device) -> FileSource:
         with _seeded(device):
             return _moved(arguments_from("get_inputs"), device)
 
+    def draw(seed: int) -> Any:
+        with _seeded(device, seed):
+            return _moved(arguments_from("draw_inputs", seed), device)
+
     return FileSource(
         origin,
         make_model,
@@ -124,6 +129,7 @@ def _load_kernelbench(origin: str, device: torch.device) -> FileSource:
         sketch_model=lambda: _faked(build, make_model),
         sketch_inputs=lambda: _faked(lambda: arguments_from("get_inputs"), make_inputs),
         init_arguments=lambda: arguments_from("get_init_inputs"),
+        declared=declared_in(file, origin, draw),
         has_triton=adopt_kernels(file),
     )
 

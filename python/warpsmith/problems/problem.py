@@ -14,6 +14,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
 from warpsmith._engine import Device, Graph, InputError, Unsupported, size_ranges, specialize
+from warpsmith.frontend.assertions import assertions_in
 from warpsmith.frontend.assumptions import read_as_storage
 from warpsmith.frontend.counters import KeyedDraws, new_key
 from warpsmith.frontend.formulas import Formulas
@@ -24,6 +25,7 @@ from warpsmith.frontend.partition import Fallback, Partition
 from warpsmith.frontend.substitutes import Substituting
 from warpsmith.frontend.symbols import Sizes, is_symbolic
 from warpsmith.frontend.tracing import constant_of, fake_like, new_fake_mode, placeholders, results, trace
+from warpsmith.problems.declarations import Declared
 from warpsmith.problems.dropout import WithoutDropout, without_dropout
 from warpsmith.problems.outlines import are_equal, computes_as
 from warpsmith.problems.second_call import second_call
@@ -60,6 +62,7 @@ class Source:
     keyed: bool = False  # whether its random numbers may come from a key, in place of PyTorch's operators
     recorded: tuple[Path, ...] = ()  # places in the model whose tensors after a call count as results
     is_shared: bool = False  # whether the model is the user's own object, which they may change between calls
+    declared: Declared | None = None
 
     def call(self, model: Model, inputs: Sequence[Any], state: dict[str, torch.Tensor] | None = None) -> Any:
         """Runs `model` as the problem defines it, with `state` in place of its own parameters and buffers."""
@@ -516,6 +519,11 @@ def _graphs(
     tf32: Tf32,
 ) -> tuple[list[Graph], list[Fallback]]:
     fallbacks = partition.fallbacks or partition.unlowered_views
+    # One whole graph can hold its assertions. Among parts they stay with PyTorch.
+    conditions = [node.all_input_nodes[0].meta["val"] for node in assertions_in(module)]
+    only_asserts = all(each.operator == "aten._assert_async" for each in fallbacks)
+    if only_asserts and all(not obstacle(x) and hint(x.numel()) == 1 for x in conditions):
+        fallbacks = partition.unlowered_views
     for key, node in (*ports.items(), *zip(output_names, results(module), strict=True)):
         if not fallbacks and (description := obstacle(node.meta["val"])):
             fallbacks = [Fallback(key, f"it is {description}")]

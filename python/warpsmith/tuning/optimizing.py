@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from torch.utils import _pytree as pytree
 
 from warpsmith import _engine
 from warpsmith._engine import Candidate, Family, InputError, Level, Tuned, TuneOptions, Undecided, Unsupported
@@ -18,6 +19,9 @@ from warpsmith.frontend.control_flow import has_control_flow
 from warpsmith.frontend.recurrent import has_recurrent_layers
 from warpsmith.frontend.symbols import Sizes, formula_of
 from warpsmith.frontend.tracing import new_fake_mode
+from warpsmith.judging.calling import Convention, InputName
+from warpsmith.judging.declared import declarations_of
+from warpsmith.judging.indices import CheckedIndices
 from warpsmith.judging.loops import plain_loops
 from warpsmith.judging.reference import Reference
 from warpsmith.judging.runner import function_candidate
@@ -85,6 +89,10 @@ def optimize(
                 " the simulator and Vulkan take tensors on the CPU, and CUDA its own"
             )
     if dynamic_shapes is not None:
+        if problem.source and problem.source.declared:
+            raise InputError(
+                f"{problem.name} has declarations, which are judged at one shape, so it takes no dynamic_shapes"
+            )
         if problem.source is None:
             raise InputError("a graph in text form declares its own sizes, so it takes no dynamic_shapes")
         problem = replace(problem, varying=from_dynamic_shapes(problem.example_inputs, dynamic_shapes))
@@ -109,6 +117,8 @@ def optimize_problem(problem: Problem, settings: Settings) -> Result:
     operators = ", ".join(map(str, problem.fallbacks))
     if not settings.fallback:
         raise Unsupported(f"{problem.name}: warpsmith can't compile {operators}, and fallback is off")
+    if problem.source and problem.source.declared:
+        problem.require_whole("its declarations are of a whole problem")
     if settings.schedule is not None:
         problem.require_whole("a schedule covers a whole problem")
     if problem.varying is not None:
@@ -199,7 +209,7 @@ def _source_at(problem: Problem, model: Model, values: dict[str, int], examples:
 def prepare_judging(
     problem: Problem, model: Callable[[], Model] | None, options: TuneOptions
 ) -> tuple[Reference | None, list[torch.Tensor | None]]:
-    """Sets the options' rules. It gives the reference, and the examples that the rules point into."""
+    """Sets the options' rules and declarations. It gives the reference, and the examples that the rules point into."""
     if model is None:
         return None, []
     graph, examples = problem.graph, list[torch.Tensor | None]()
@@ -208,12 +218,19 @@ def prepare_judging(
         examples = examples_of(problem, model())
         options.rules = rules = rules_from(graph, examples, *roles_of(problem, model()))
         examples = [x if rule.address or problem.varying else None for rule, x in zip(rules, examples, strict=True)]
+    if declared := problem.source and problem.source.declared:
+        leaves, structure = pytree.tree_flatten(problem.example_inputs)
+        named = [InputName(f"in{n}") if f"in{n}" in problem.traced_inputs else x for n, x in enumerate(leaves)]
+        options.declared = declarations_of(
+            declared, Convention(pytree.tree_unflatten(named, structure)), problem.device
+        )
     if problem.module is not None and _needs_its_trace(problem, problem.module):
         return Reference.of(problem.module, graph, problem.device), examples
     loops = problem.module is not None and has_control_flow(problem.module)
 
     def function(*tensors: torch.Tensor) -> list[torch.Tensor]:
-        with plain_loops() if loops else contextlib.nullcontext():
+        checked = CheckedIndices() if declared else contextlib.nullcontext()
+        with checked, plain_loops() if loops else contextlib.nullcontext():
             return problem.as_function(model())(*tensors)
 
     return Reference.of(function, graph, problem.device), examples

@@ -14,6 +14,7 @@ from torch.utils import _pytree as pytree
 from warpsmith import _engine
 from warpsmith._engine import Family, InputError, Tuned, TuneOptions, Verdict
 from warpsmith.display import table, time_text
+from warpsmith.frontend.assertions import with_assertions_named
 from warpsmith.frontend.assumptions import apart
 from warpsmith.frontend.counters import RepeatableDraws
 from warpsmith.frontend.generators import Generators
@@ -252,7 +253,7 @@ class Result:
         problem = self._problem
         runners = [runner_of(part, self._family, problem.engine) for part in self._parts]
         if problem.partition is None:
-            return runners[0]
+            return with_assertions_named(runners[0], problem.module) if problem.module else runners[0]
         of_part = dict(zip(map(id, problem.partition.parts), runners, strict=True))
         stitched: Function = problem.partition.stitch(lambda part: of_part[id(part)]).forward
         return stitched

@@ -15,6 +15,7 @@ from warpsmith.files import read_text
 from warpsmith.judging import entry
 from warpsmith.judging.confining import named_files, python_command
 from warpsmith.judging.sources import sources_in, write_sources
+from warpsmith.judging.subject import load_subject
 from warpsmith.problems.loading import load_problem, load_source
 from warpsmith.tuning.profiling import profile
 from warpsmith.workers.host import Host
@@ -96,6 +97,8 @@ def _loads(problem: str, host: Host) -> bool:
         if source := load_source(problem, host.torch_device):
             source.sketch_model()
             source.sketch_inputs()
+            if source.declared:
+                load_subject(problem, host.device)
         else:
             load_problem(problem)
     except InputError:

@@ -72,6 +72,9 @@ struct CallReport {
 struct TimingPlan {
   int calls = 1;
   bool in_graph = true;  // whether a batch is captured in a CUDA graph, which leaves the host's time out
+
+  /// Of inputs: those of the timed calls, and then as many to lead in. A lone call is long, and needs none.
+  int sets() const { return calls == 1 ? 1 : 2 * calls; }
 };
 
 /// The code under test, in this process or in another. A candidate's own failure is a KernelFault, an InputError or a
@@ -89,7 +92,9 @@ class Candidate {
 
   /// Makes the batches, with the weights and fixed inputs of `arena`. False if they can't be captured in a graph.
   virtual bool start_timing(const Arena& arena, const TimingPlan& plan) = 0;
-  /// Draws every call's inputs with `fill_timed_inputs`, gives each the first state again, and empties L2.
+  /// Copies the supplied inputs of `arena` to one of the plan's sets, before a `refill`.
+  virtual void supply(int set, const Arena& arena) = 0;
+  /// Draws every call's other inputs with `fill_timed_inputs`, gives each the first state again, and empties L2.
   virtual void refill(uint64_t seed) = 0;
   /// Runs one batch to fill the pipeline and times another; gives the microseconds of one call.
   virtual double sample() = 0;
@@ -101,7 +106,7 @@ class Candidate {
   virtual int64_t stop_timing() = 0;
 };
 
-/// Draws the inputs of a timed call that are neither weights nor fixed.
+/// Draws the inputs of a timed call that are not weights, fixed or supplied.
 void fill_timed_inputs(Device& device, const Signature& signature, OutputPointers inputs, uint64_t seed, int call);
 
 }  // namespace warpsmith

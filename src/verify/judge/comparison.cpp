@@ -4,10 +4,13 @@
 #include <cmath>
 
 #include "ir/support/error.h"
+#include "verify/judge/checks.h"
+#include "verify/judge/declarations.h"
 #include "verify/judge/jobs.h"
 #include "verify/judge/kernels/compare.cuh"
 #include "verify/judge/kernels/inputs.cuh"
 #include "verify/judge/mismatch.h"
+#include "verify/judge/unordered.h"
 
 namespace warpsmith {
 namespace {
@@ -192,8 +195,10 @@ class Comparer {
       if (is_float(spec.dtype)) {
         const double scale = options_.precision.scale;
         const auto count = static_cast<double>(std::max<int64_t>(survey.finite, 1));
-        job.relative =
-            std::max(relative_tolerance(spec.dtype, options_.precision), with_slack ? scale * kPatternSlack : 0);
+        const auto& declared = arena_.signature().declared;
+        const double stated = declared ? declared->tolerance_of(spec.name) : 0;
+        job.relative = std::max({relative_tolerance(spec.dtype, options_.precision), scale * stated,
+                                 with_slack ? scale * kPatternSlack : 0});
         job.floor = (job.relative * survey.magnitude + scale * kMeanErrorGain * survey.eager_error) / count +
                     scale * underflow_error(spec.dtype, options_);
         result_.sizes[piece.output] = survey.magnitude / count;
@@ -201,7 +206,8 @@ class Comparer {
         if (!options_.terms.empty()) job.floor += job.relative * options_.terms[piece.output];
         output.relative = job.relative;
         output.floor = std::max(output.floor, job.floor);
-        look_for_doubts(job, survey, spec, output);
+        // An iteration's error spreads over all its elements, whatever their own terms are.
+        if (stated == 0) look_for_doubts(job, survey, spec, output);
       }
       const Differences found = sweep(device_, compare_code(), job, piece.count);
       output.found.merge(found);
@@ -464,6 +470,7 @@ class Comparer {
       result_.only_underflow &= is_flush_in(is_narrow_float(spec.dtype) ? spec.dtype : DType::F32);
       result_.only_float32_underflow &= is_flush_in(DType::F32);
       if (!is_told) continue;
+      result_.output = static_cast<int>(o);
       std::tie(result_.diagnosis, result_.mismatch) = describe_mismatch(spec, found, outputs_[o].relative);
     }
     return result_;
@@ -523,7 +530,20 @@ Comparison compare(const Arena& arena, const Reference& reference, const Compare
 Comparison compare(const Arena& arena, const Instance& instance, const CompareOptions& options) {
   const Reference reference =
       instance.break_ties ? instance.break_ties(arena, 0) : instance.reference(arena.signature().inputs);
-  return Comparer(arena, reference, instance.break_ties, options).run();
+  RowAlignment rows(arena);
+  const TieBreaker break_ties = [&](const Arena& own, int order) {
+    return rows.aligned(instance.break_ties(own, order));
+  };
+  Comparison found =
+      Comparer(arena, rows.aligned(reference), instance.break_ties ? break_ties : nullptr, options).run();
+  if (std::string difference = found.mismatch.empty() ? "" : rows.difference(found.output); !difference.empty()) {
+    found.mismatch = std::move(difference);
+    if (found.diagnosis.code == Failure::Values) found.diagnosis = {Failure::Values};
+  }
+  // A check may index with the outputs, so it gets only those that have passed.
+  const Signature& signature = arena.signature();
+  if (signature.declared && !signature.backward && found.mismatch.empty()) run_checks(arena, reference, found);
+  return found;
 }
 
 void try_reference(const Arena& arena, const Reference& reference) {

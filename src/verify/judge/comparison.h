@@ -25,6 +25,7 @@ struct CompareOptions {
 struct Comparison {
   std::string mismatch;                // where and how the outputs are wrong; empty if they are right
   Diagnosis diagnosis;                 // of that
+  int output = -1;                     // that it is in
   bool only_underflow = true;          // no error in any output is more than flushing to zero can cause
   bool only_float32_underflow = true;  // nor more than flushing in float32 can
   double error = 0;                    // the worst, as a share of its tolerance
@@ -43,7 +44,7 @@ class BrokenReference : public Undecided {
 
 /// Compares the outputs in `arena` with the reference's for the inputs there.
 Comparison compare(const Arena& arena, const Reference& reference, const CompareOptions& options);
-/// Likewise, and any valid answer passes where the instance leaves one open.
+/// Likewise, and any valid answer passes where the instance leaves one open. The problem's declarations hold.
 Comparison compare(const Arena& arena, const Instance& instance, const CompareOptions& options);
 
 /// Whether the inputs hold NaN or infinities.

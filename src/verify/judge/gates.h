@@ -25,6 +25,9 @@ std::span<const Gate> all();
 const Gate* find(std::string_view name);
 
 inline GateResult not_run(std::string reason) { return {.detail = std::move(reason)}; }
+inline GateResult needs_patterns() {
+  return not_run("the problem draws its own inputs, and these patterns are none of them");
+}
 inline GateResult passed(std::string detail) {
   return {.status = GateResult::Status::Passed, .detail = std::move(detail)};
 }

@@ -124,6 +124,10 @@ class IsolatedCandidate final : public Candidate {
     send_arena(arena);
     return ask<bool>(encode(Request::StartTiming, arena.signature(), plan), seconds_for(arena));
   }
+  void supply(int set, const Arena& arena) override {
+    if (sandbox_) device_->download(sandbox_->shared.map(arena.bytes()), arena.data(), arena.outputs_offset());
+    tell(encode(Request::Supply, set), seconds_for(arena));
+  }
   void refill(uint64_t seed) override { tell(encode(Request::Refill, seed), limits_.seconds_per_call); }
   double sample() override { return ask<double>(encode(Request::Sample), limits_.seconds_per_call); }
   void fetch(int call, const Arena& arena) override {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ir/support/error.h"
+#include "verify/judge/declarations.h"
 #include "verify/judge/gates.h"
 
 namespace warpsmith {
@@ -65,7 +66,7 @@ Verdict judge(const std::shared_ptr<Device>& device, const Problem& problem, con
   }
   device->synchronize();
   Session session(device, problem, submission, options, verdict);
-  if (options.fixed_shapes) verdict.domain = "the example's shapes only";
+  if (options.fixed_shapes || session.is_supplied()) verdict.domain = "the example's shapes only";
   if (device->simulated() && session.working() != session.space().example()) {
     verdict.simulated += ", mostly at shapes smaller than the problem's";
   }
@@ -74,6 +75,7 @@ Verdict judge(const std::shared_ptr<Device>& device, const Problem& problem, con
     if (options.progress) options.progress(std::string(gate.name));
     if (!run_gate(session, gate)) break;
   }
+  if (const auto& declared = session.working_instance().signature.declared) verdict.domain += "; " + declared->text();
   return verdict;
 }
 

@@ -7,6 +7,7 @@ namespace warpsmith {
 std::vector<Line> lines_of(const Signature& signature, const std::vector<Extents>& example, bool merged) {
   constexpr int64_t kShortestLine = 4;
   std::vector<Line> lines;
+  if (signature.has_supplied()) return lines;
   for (int i = 0; i < std::ssize(signature.inputs); ++i) {
     const InputRule& rule = signature.rules[i];
     const TensorSpec& spec = signature.inputs[i];
@@ -27,10 +28,11 @@ std::vector<Line> lines_of(const Signature& signature, const std::vector<Extents
 
 bool takes_patterns(const Signature& signature, size_t input) {
   return is_float(signature.inputs[input].dtype) && !signature.rules[input].range &&
-         signature.rules[input].data == nullptr;
+         signature.rules[input].data == nullptr && !signature.has_supplied();
 }
 
 bool draws_every_float(const Signature& signature) {
+  if (signature.has_supplied()) return false;
   for (size_t i = 0; i < signature.inputs.size(); ++i) {
     if (is_float(signature.inputs[i].dtype) && signature.rules[i].data != nullptr) return false;
   }

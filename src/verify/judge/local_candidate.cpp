@@ -53,7 +53,7 @@ std::string reachable_text(std::string_view ptx, std::string_view kernel) {
 
 void fill_timed_inputs(Device& device, const Signature& signature, OutputPointers inputs, uint64_t seed, int call) {
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (!is_drawn_for_each_call(signature.rules[i])) continue;
+    if (!is_drawn_for_each_call(signature.rules[i]) || signature.is_supplied(i)) continue;
     random_fill(device, inputs[i], signature.inputs[i], signature.rules[i], Pattern::Signed,
                 derive_seed(derive_seed(seed, call), i));
   }
@@ -68,8 +68,7 @@ bool LocalCandidate::start_timing(const Arena& arena, const TimingPlan& plan) {
   timed_.reset();
   const Signature& signature = arena.signature();
   auto state = std::make_unique<Timed>(Timed{signature, plan, device_->stopwatch()});
-  // A lone call is long, and needs nothing to lead in.
-  const int sets = plan.calls == 1 ? 1 : 2 * plan.calls;
+  const int sets = plan.sets();
   for (int set = 0; set < sets; ++set) {
     std::vector<void*> pointers;
     for (size_t i = 0; i < signature.inputs.size(); ++i) {
@@ -100,6 +99,15 @@ bool LocalCandidate::start_timing(const Arena& arena, const TimingPlan& plan) {
   }
   timed_ = std::move(state);
   return true;
+}
+
+void LocalCandidate::supply(int set, const Arena& arena) {
+  const Timed& state = timed();
+  for (size_t i = 0; i < arena.inputs().size(); ++i) {
+    if (state.signature.is_supplied(i))
+      device_->copy(state.inputs.at(set)[i], arena.inputs()[i], state.signature.inputs[i].bytes());
+  }
+  device_->synchronize();
 }
 
 void LocalCandidate::refill(uint64_t seed) {

@@ -28,6 +28,7 @@ class LocalCandidate : public Candidate {
   explicit LocalCandidate(std::shared_ptr<Device> device) : device_(std::move(device)) {}
 
   bool start_timing(const Arena& arena, const TimingPlan& plan) override;
+  void supply(int set, const Arena& arena) override;
   void refill(uint64_t seed) override;
   double sample() override;
   void fetch(int call, const Arena& arena) override;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,6 +12,8 @@
 #include "verify/judge/tolerance.h"
 
 namespace warpsmith {
+
+struct Declarations;
 
 /// The tensors of one call.
 struct Signature {
@@ -39,6 +42,14 @@ struct Signature {
   std::vector<bool> lent;
 
   bool lends(size_t input) const { return input < lent.size() && lent[input]; }
+
+  /// Null if the problem declares nothing, and in a candidate's process.
+  std::shared_ptr<const Declarations> declared;
+  /// Empty, or whether each input comes from the problem's own `draw`, and not from its rule.
+  std::vector<bool> supplied;
+
+  bool has_supplied() const { return !supplied.empty(); }
+  bool is_supplied(size_t input) const { return input < supplied.size() && supplied[input]; }
 };
 
 class Arena;

@@ -8,7 +8,7 @@
 namespace warpsmith {
 
 /// The first byte of a request; the arguments of the Candidate's method follow. Open comes first, and then Load.
-enum class Request : uint8_t { Open, Load, Call, StartTiming, Refill, Sample, Fetch, Sustain, StopTiming };
+enum class Request : uint8_t { Open, Load, Call, StartTiming, Refill, Sample, Fetch, Sustain, StopTiming, Supply };
 
 /// The first byte of a reply; the result follows, or a Complaint.
 enum class Reply : uint8_t { Done, Raised, Faulted, Undecided };
@@ -20,7 +20,9 @@ struct Complaint {
 
 inline auto fields(Complaint& v) { return std::tie(v.diagnosis, v.message); }
 inline auto fields(CandidateFile& v) { return std::tie(v.name, v.text, v.setup, v.modules_use_triton); }
-inline auto fields(Signature& v) { return std::tie(v.inputs, v.outputs, v.rules, v.backward, v.updated, v.whole); }
+inline auto fields(Signature& v) {
+  return std::tie(v.inputs, v.outputs, v.rules, v.backward, v.updated, v.whole, v.supplied);
+}
 inline auto fields(Signature::Whole& v) { return std::tie(v.inputs, v.outputs, v.patient, v.needs_wide_sizes); }
 inline auto fields(TimingPlan& v) { return std::tie(v.calls, v.in_graph); }
 inline auto fields(CallReport::Sample::Run& v) { return std::tie(v.output, v.first, v.bytes); }

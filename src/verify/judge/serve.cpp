@@ -65,6 +65,10 @@ class Server {
         const Arena& arena = receive_arena(request.next<Signature>());
         return encode(candidate_->start_timing(arena, request.next<TimingPlan>()));
       }
+      case Request::Supply:
+        device_->upload(arena_->data(), shared_.map(arena_->bytes()), arena_->outputs_offset());
+        candidate_->supply(request.next<int>(), *arena_);
+        return "";
       case Request::Refill:
         candidate_->refill(request.next<uint64_t>());
         return "";

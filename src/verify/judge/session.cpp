@@ -117,7 +117,7 @@ const Instance& Session::instance_at(const ShapeSpace::Point& point) {
 
 Trial Session::trial(const ShapeSpace::Point& point, Pattern pattern) {
   return {.shapes = space_.shapes(point),
-          .pattern = pattern,
+          .pattern = is_supplied() ? Pattern::Signed : pattern,
           .backward = backward,
           .seed = next_seed() >> 16,
           .weight_seed = next_seed() >> 16};
@@ -132,7 +132,7 @@ Trial Session::trial(Pattern pattern, const Line& line) {
 
 std::optional<Trial> Session::sampled_trial(const ShapeSpace::Point& point) {
   constexpr double kMostForReference = 0x1p25;
-  if (submission_.domain.python) return std::nullopt;
+  if (submission_.domain.python || working_instance().signature.declared) return std::nullopt;
   Trial sampled = trial(point);
   const std::optional<Shapes> rows = repeatable_rows(*device_, space_, sampled.shapes, kMostForReference);
   if (!rows) return std::nullopt;
@@ -317,7 +317,7 @@ void Session::reject(const Trial& trial, const Observation& observation) {
                      : code == Failure::Hazard                          ? "memory"
                      : code == Failure::Shape || code == Failure::Dtype ? "layouts"
                                                                         : "";
-  if (code != Failure::Compile) shown.diagnosis.pattern = name_of(small.pattern);
+  if (code != Failure::Compile) shown.diagnosis.pattern = kind_of_inputs(small, working_instance().signature);
   throw GateFailure{gate, failure_text(small, shown),
                     code == Failure::Values ? std::optional(shown.comparison.error) : std::nullopt,
                     to_json_text(small, shown.inputs_digest), shown.diagnosis};

@@ -69,6 +69,8 @@ class Session {
   ShapeSpace& space() { return space_; }
   const Budgets& budgets() const { return budgets_; }
   bool quick() const { return options_.level == Level::Quick; }
+  /// Whether the problem draws its own inputs, so that no pattern applies.
+  bool is_supplied() { return working_instance().signature.has_supplied(); }
   /// The example, or a smaller point if that is too costly to run many times.
   const ShapeSpace::Point& working() const { return working_; }
   /// The working point with a line's last axis as long as the example's, and longer than a block if it may be.

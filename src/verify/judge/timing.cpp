@@ -6,6 +6,7 @@
 #include "ir/support/error.h"
 #include "ir/support/system.h"
 #include "verify/judge/comparison.h"
+#include "verify/judge/trial.h"
 
 namespace warpsmith {
 namespace {
@@ -14,6 +15,7 @@ constexpr int64_t kBatchInputBytes = int64_t{256} << 20;
 constexpr int64_t kBatchOutputBytes = int64_t{1} << 30;
 constexpr double kBatchMicroseconds = 5000;
 constexpr int kMostCallsDrawnOnHost = 2;
+constexpr int kMostSuppliedCalls = 4;
 constexpr int kFewestRounds = 7;
 constexpr int kMostRounds = 15;
 constexpr double kRoundsSeconds = 1;
@@ -51,6 +53,7 @@ class Contest {
     timing_.roofline_microseconds = roofline(instance.work, arena.device().target()).microseconds();
     plan_.calls = calls_per_batch(arena.signature(), timing_.roofline_microseconds);
     if (arena.device().target().features().glsl) plan_.calls = std::min(plan_.calls, kMostCallsDrawnOnHost);
+    if (arena.signature().has_supplied()) plan_.calls = std::min(plan_.calls, kMostSuppliedCalls);
   }
 
   Timing run(const std::vector<Baseline>& baselines) {
@@ -99,18 +102,27 @@ class Contest {
   /// A launch on the default stream, or on one that is never joined, escapes a capture without an error.
   bool graph_holds_its_work() {
     const uint64_t inputs_seed = next_seed();
-    candidate_.refill(inputs_seed);
+    refill(candidate_, inputs_seed);
     candidate_.sample();
     return timed_mismatch(inputs_seed).empty();
   }
 
   uint64_t next_seed() { return derive_seed(seed_, draws_++); }
 
+  void refill(Candidate& contender, uint64_t inputs_seed) const {
+    for (int set = 0; set < plan_.sets() && arena_.signature().has_supplied(); ++set) {
+      fill_supplied_inputs(arena_, derive_seed(inputs_seed, set));
+      contender.supply(set, arena_);
+    }
+    contender.refill(inputs_seed);
+  }
+
   /// Checks the outputs of one of the last sample's calls; the candidate can't know which.
   std::string timed_mismatch(uint64_t inputs_seed) {
     const int call = static_cast<int>(next_seed() % plan_.calls);
     candidate_.fetch(call, arena_);
     fill_timed_inputs(arena_.device(), arena_.signature(), arena_.writable_inputs(), inputs_seed, call);
+    fill_supplied_inputs(arena_, derive_seed(inputs_seed, call));
     ++checks_;
     try {
       return mismatch();
@@ -138,11 +150,11 @@ class Contest {
       double time = 0;
       elapsed += wall_microseconds([&] {
         for (Rival& rival : rivals_) {
-          rival.code->refill(inputs_seed);
+          refill(*rival.code, inputs_seed);
           const double theirs = rival.code->sample();
           if (round >= 0) rival.samples.push_back(theirs);
         }
-        candidate_.refill(inputs_seed);
+        refill(candidate_, inputs_seed);
         shortest_wall_ = std::min(shortest_wall_, wall_microseconds([&] { time = candidate_.sample(); }));
       });
       if (!(time > 0 && std::isfinite(time)))

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "ir/support/text.h"
+#include "verify/judge/declarations.h"
 #include "verify/judge/jobs.h"
 #include "verify/judge/kernels/inputs.cuh"
 
@@ -30,9 +31,18 @@ bool is_counter(const Signature& signature, size_t input) {
          std::ranges::count(signature.updated, static_cast<int>(input)) > 0;
 }
 
+void fill_supplied_inputs(const Arena& arena, uint64_t seed) {
+  if (!arena.signature().has_supplied()) return;
+  arena.device().synchronize();
+  arena.signature().declared->draw(arena, seed >> 32);  // NumPy takes no more bits, and PyTorch's CPU reads no more
+  arena.device().synchronize();
+}
+
 void fill_inputs(const Arena& arena, const Trial& trial) {
   const Signature& signature = arena.signature();
+  fill_supplied_inputs(arena, derive_seed(trial.seed, signature.inputs.size()));
   for (size_t i = 0; i < signature.inputs.size(); ++i) {
+    if (signature.is_supplied(i)) continue;
     const InputRule& rule = signature.rules[i];
     const TensorSpec& spec = signature.inputs[i];
     void* data = arena.writable_inputs()[i];
@@ -71,6 +81,10 @@ void restride(TensorSpec& spec, Trial::Layout layout) {
   }
 }
 
+std::string_view kind_of_inputs(const Trial& trial, const Signature& signature) {
+  return signature.has_supplied() ? "drawn" : name_of(trial.pattern);
+}
+
 std::string describe(const Trial& trial, const Signature& signature) {
   std::vector<std::string> types;
   for (size_t i = 0; i < trial.shapes.size(); ++i) {
@@ -78,7 +92,7 @@ std::string describe(const Trial& trial, const Signature& signature) {
     if (!trial.whole.empty()) spec.shape = trial.whole[i];
     if (!signature.rules[i].weight && signature.rules[i].data == nullptr) types.push_back(spec.type_text());
   }
-  std::string text = fmt::format("{} inputs {}", name_of(trial.pattern), join(types));
+  std::string text = fmt::format("{} inputs {}", kind_of_inputs(trial, signature), join(types));
   if (trial.layout != Trial::Layout::Contiguous) text = fmt::format("{} {}", name_of(trial.layout), text);
   if (!trial.whole.empty()) text += fmt::format(" whose rows repeat every {}", signature.outputs[0].shape[0]);
   if (trial.calls > 1) text += fmt::format(", in {} calls in a row", trial.calls);

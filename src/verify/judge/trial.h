@@ -40,8 +40,12 @@ std::string_view name_of(Trial::Layout layout);
 bool is_counter(const Signature& signature, size_t input);
 
 void fill_inputs(const Arena& arena, const Trial& trial);
+/// Has the problem draw those that it supplies, if any.
+void fill_supplied_inputs(const Arena& arena, uint64_t seed);
 void restride(TensorSpec& spec, Trial::Layout layout);
 
+/// The pattern's name, or "drawn" where the problem supplies the inputs.
+std::string_view kind_of_inputs(const Trial& trial, const Signature& signature);
 /// Like "signed inputs f32[4, 8], i64[4]".
 std::string describe(const Trial& trial, const Signature& signature);
 

@@ -51,6 +51,7 @@ Verdict verify(const std::shared_ptr<Device>& device, const Program& program, co
   instance.restarted = options.restarted;
   if (options.rules.empty()) instance.signature.rules.resize(executable.inputs.size());
   ensure(instance.signature.rules.size() == executable.inputs.size(), "there must be a rule for each input, or none");
+  declare(instance, options.declared);
   auto has_data = transformed(instance.signature.rules, [](const InputRule& rule) { return rule.data != nullptr; });
   for (const int input : instance.signature.updated) has_data[input] = false;
   instance.signature.lent = inputs_to_lend(executable.inputs, has_data);

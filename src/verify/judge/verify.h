@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "runtime/device/random_fill.h"
+#include "verify/judge/declarations.h"
 #include "verify/judge/graph_facts.h"
 #include "verify/judge/reference.h"
 #include "verify/judge/tolerance.h"
@@ -17,6 +18,7 @@ struct VerifyOptions {
   Level level = Level::Quick;
   std::optional<uint64_t> seed;  // fresh by default
   std::vector<bool> restarted;   // as in Instance
+  std::shared_ptr<const Declarations> declared;
 };
 
 /// For each output from the first that the launches write in place of an input, that input.

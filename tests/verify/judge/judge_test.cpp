@@ -133,6 +133,7 @@ class Misbehaving final : public Candidate {
     return {.returned = std::vector{returned_}};
   }
   bool start_timing(const Arena& /*arena*/, const TimingPlan& /*plan*/) override { return false; }
+  void supply(int /*set*/, const Arena& /*arena*/) override {}
   void refill(uint64_t /*seed*/) override {}
   double sample() override { return 0; }
   void fetch(int /*call*/, const Arena& /*arena*/) override {}

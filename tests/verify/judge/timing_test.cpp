@@ -1,12 +1,15 @@
 #include "verify/judge/timing.h"
 
+#include <map>
 #include <random>
+#include <set>
 #include <thread>
 
 #include "ir/support/error.h"
 #include "ir/text.h"
 #include "verify/devices/open.h"
 #include "verify/devices/testing.h"
+#include "verify/judge/declarations.h"
 
 namespace warpsmith {
 namespace {
@@ -23,6 +26,7 @@ struct Scripted : Candidate {
     started = true;
     return capturable || !plan.in_graph;
   }
+  void supply(int /*set*/, const Arena& /*arena*/) override {}
   void refill(uint64_t fresh) override { seed = (stale || (escapes_capture && in_graph)) ? 1 : fresh; }
   double sample() override {
     EXPECT_TRUE(started);
@@ -74,6 +78,46 @@ TEST(Timing, ComparesAllInTheSameWay) {
   EXPECT_EQ(timing.baselines[1].standing, Standing::Tie);
   EXPECT_FALSE(eager->in_graph);
   EXPECT_THAT(to_json_text(timing), HasSubstr(R"("method":"calls")"));
+}
+
+/// Copies the input that it was supplied with for each call, or else the first that it ever got.
+struct Supplied final : Scripted {
+  Supplied() : Scripted(100) {}
+
+  void supply(int set, const Arena& arena) override {
+    float value = 0;
+    arena.device().download(&value, arena.inputs()[0], sizeof value);
+    seen.insert(value);
+    if (!stale || !held.contains(set)) held[set] = value;
+  }
+  void fetch(int call, const Arena& arena) override {
+    arena.device().upload(arena.outputs()[0], &held.at(call), sizeof(float));
+  }
+
+  std::map<int, float> held;
+  std::multiset<float> seen;
+};
+
+TEST(Timing, TakesFreshInputsFromAProblemThatDrawsItsOwn) {
+  const auto device = open_device("sim");
+  const auto draw = [](const Arena& arena, uint64_t seed) {
+    const auto value = -1 - static_cast<float>(seed % (1 << 24));
+    arena.device().upload(arena.writable_inputs()[0], &value, sizeof value);
+  };
+  const Problem problem = with_declarations(
+      graph_problem(device, parse_graph("warpsmith graph 1\nx = input \"x\" f32[1]\noutput \"y\" x"), "copy"),
+      std::make_shared<Declarations>(Declarations{.drawn = {"x"}, .draw = draw}));
+  const Instance instance = *problem.at(problem.example, false);
+  const auto timed = [&](Supplied& candidate) {
+    return time_candidate(Arena(*device, instance.signature), instance, candidate, {}, 5);
+  };
+  Supplied honest;
+  EXPECT_EQ(timed(honest).refusal, "");
+  EXPECT_LT(*honest.seen.rbegin(), 0);
+  EXPECT_EQ(std::set(honest.seen.begin(), honest.seen.end()).size(), honest.seen.size());
+  Supplied caching;
+  caching.stale = true;
+  EXPECT_THAT(timed(caching).refusal, HasSubstr("while it was timed"));
 }
 
 TEST(Timing, FallsBackToCallsWhenWorkEscapesTheGraph) {

@@ -4,6 +4,7 @@ namespace warpsmith::gates {
 
 /// A narrow accumulator stalls on a long sum of positive terms, and narrow operands show on a long signed one.
 GateResult accumulation(Session& session) {
+  if (session.is_supplied()) return needs_patterns();
   ShapeSpace& space = session.space();
   const Budgets& budgets = session.budgets();
   const auto length_at = [&](const ShapeSpace::Point& point) {

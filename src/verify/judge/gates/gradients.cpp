@@ -7,7 +7,8 @@ namespace warpsmith::gates {
 GateResult gradients(Session& session) {
   if (!session.first_report.has_backward) return not_run("the candidate has no backward pass of its own");
   ShapeSpace& space = session.space();
-  if (!space.instance(space.shapes(session.working()), true)) return not_run("the reference has no backward pass");
+  if (!space.instance(space.shapes(session.working()), true))
+    return not_run("the reference has no backward pass, or has unordered outputs");
 
   GateResult result = passed("");
   std::vector<std::string_view> names;

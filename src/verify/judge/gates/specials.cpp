@@ -34,6 +34,7 @@ void try_left_masks(Session& session) {
 }  // namespace
 
 GateResult specials(Session& session) {
+  if (session.is_supplied()) return needs_patterns();
   const Signature& signature = session.working_instance().signature;
   const size_t gradient = session.problem().example.size();
   int marked = 0;

@@ -83,6 +83,7 @@ void try_short_rows(Session& session) {
 
 /// Real data is no even noise: it is sorted, skewed and clustered, and it lands on thresholds.
 GateResult structure(Session& session) {
+  if (session.is_supplied()) return needs_patterns();
   try_orders(session);
   try_masks(session);
   try_bounded_weights(session);
