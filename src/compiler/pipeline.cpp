@@ -5,10 +5,13 @@
 #include <cmath>
 #include <map>
 
+#include "compiler/fuse/components.h"
 #include "compiler/fuse/crossing.h"
 #include "compiler/fuse/halves.h"
+#include "compiler/fuse/inlining.h"
 #include "compiler/fuse/loops.h"
 #include "compiler/fuse/recomputing.h"
+#include "compiler/fuse/scatter_chains.h"
 #include "compiler/fuse/totals.h"
 #include "compiler/fuse/waves.h"
 #include "compiler/strategy/assemble.h"
@@ -82,6 +85,14 @@ void cross_where_it_pays(Fusion& fusion, const Target& target) {
                [&](const Region& crossed) { return answers(crossed, [&] { return pays_to_cross(crossed, target); }); });
 }
 
+void spare_memory_passes(Fusion& fusion, const Target& target) {
+  Answers<double> estimates;
+  const Estimator estimate = [&](const Region& region) { return best_estimate(region, target, estimates); };
+  join_scatter_chains(fusion, estimate);
+  keep_components_in_registers(fusion);
+  inline_where_it_pays(fusion, estimate);
+}
+
 Fusion cut_piece(const Graph& graph, bool repeats, const Target& target, bool deterministic) {
   const bool exact = graph.sizes().empty();
   Fusion fusion = fuse_nesting(graph, target, exact);
@@ -91,6 +102,7 @@ Fusion cut_piece(const Graph& graph, bool repeats, const Target& target, bool de
   if (exact) store_halves_in_epilogues(fusion);
   if (exact) make_totals_that_pay(fusion, target);
   if (!deterministic) cross_where_it_pays(fusion, target);
+  if (exact && !repeats) spare_memory_passes(fusion, target);
   join_small_maps(fusion);
   shorten_lives(fusion);
   return fusion;

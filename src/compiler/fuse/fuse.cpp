@@ -21,6 +21,7 @@ namespace {
 constexpr size_t kNeighboursTried = 4;
 constexpr int64_t kLongestRecomputed = 256;
 constexpr int64_t kLeastSpread = 2;
+constexpr int64_t kLongestHeldRow = 1 << 17;
 
 std::set<int> tensors_read(const Region& region) {
   std::set<int> tensors;
@@ -46,6 +47,21 @@ int nested_sums(const Region& region) {
   return count;
 }
 
+/// Whether `reader` needs both the sum of a row that is too long to hold and gathered elements that `maker` keeps of
+/// it. In one region, its second pass over the row would gather them again, as a matrix's product in CG would be.
+bool would_gather_twice(const Region& maker, const std::set<int>& reader) {
+  if (volume(maker.columns) <= kLongestHeldRow || ragged_span(maker)) return false;
+  bool reads_sum = false;
+  bool reads_gathered = false;
+  for (const Region::Store& store : maker.stores) {
+    if (!reader.contains(store.tensor)) continue;
+    const auto is_lookup = [&](TermId id) { return maker.terms[id].kind == Term::Kind::Lookup; };
+    reads_sum |= !maker.per_column(store);
+    reads_gathered |= maker.per_column(store) && std::ranges::any_of(maker.terms.needed_by({store.value}), is_lookup);
+  }
+  return reads_sum && reads_gathered;
+}
+
 /// Takes the stages in order, and merges each with the regions that it reads from, and then with those beside it.
 class Fuser {
  public:
@@ -57,6 +73,7 @@ class Fuser {
     std::multimap<NodeId, int> outputs;
     for (const Port& port : graph_.inputs()) homes_[port.node] = add_tensor(graph_.layout(port));
     std::vector<bool> stages = choose_stages(graph_);
+    stage_regathered(graph_, entries_.offsets, stages);
     std::vector<bool> stored(graph_.node_count());
     fusion_.inputs = static_cast<int>(graph_.inputs().size());
     fusion_.outputs = static_cast<int>(graph_.outputs().size());
@@ -238,6 +255,7 @@ class Fuser {
     if (groups_[earlier].sealed) return "a scatter must end before its result is read";
     if (std::string reason = versions_.obstacle(groups_[earlier].region, groups_[later].region); !reason.empty())
       return reason;
+    if (would_gather_twice(groups_[earlier].region, groups_[later].reads)) return "a second pass would gather it again";
     auto result = merge(groups_[earlier].region, groups_[later].region);
     if (const auto* reason = std::get_if<std::string>(&result)) return *reason;
     if (std::string reason = versions_.obstacle(std::get<Region>(result)); !reason.empty()) return reason;

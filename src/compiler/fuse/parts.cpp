@@ -1,6 +1,7 @@
 #include "compiler/fuse/parts.h"
 
 #include <algorithm>
+#include <set>
 
 #include "compiler/fuse/digits.h"
 #include "compiler/fuse/ragged.h"
@@ -25,6 +26,17 @@ Fusion::Part part_of(const Region& region, const Fusion& fusion, const Fusion::P
   part.region = rebound(digits, digits.rows, digits.columns, {}, &part.tensors);
   for (const int tensor : part.tensors) part.region.tensors.push_back(fusion.tensors[tensor]);
   part.refusals = replaced.refusals;
+  return part;
+}
+
+Fusion::Part with_stores_apart(Fusion::Part part) {
+  std::set<int> seen;
+  for (Region::Store& store : part.region.stores) {
+    if (seen.insert(store.tensor).second) continue;
+    part.tensors.push_back(part.tensors[store.tensor]);
+    part.region.tensors.push_back(part.region.tensors[store.tensor]);
+    store.tensor = static_cast<int>(part.tensors.size()) - 1;
+  }
   return part;
 }
 

@@ -10,6 +10,13 @@ Region renumbered(const Fusion::Part& part);
 /// The reverse, for a region that is to take the place of `replaced`.
 Fusion::Part part_of(const Region& region, const Fusion& fusion, const Fusion::Part& replaced);
 
+/// `part` with a tensor of its own for each store, as the pieces of an output have, though several are one in the
+/// fusion.
+Fusion::Part with_stores_apart(Fusion::Part part);
+
+/// The cost model's microseconds for a region's best plan.
+using Estimator = std::function<double(const Region&)>;
+
 /// These take one of the fusion's tensors.
 bool touches(const Fusion::Part& part, int tensor);
 bool writes(const Fusion::Part& part, int tensor);

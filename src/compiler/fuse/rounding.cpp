@@ -57,9 +57,9 @@ bool makes_excess(const Graph& graph, const Node& node) {
 }
 
 /// Whether a kernel has more than one way to compute it.
+bool has_choices(Op op, DType dtype) { return is_float(dtype) && ((op >= Op::Add && op <= Op::Div) || op >= Op::Exp); }
 bool has_choices(const Node& node) {
-  return node.primitive == Primitive::Elementwise && is_float(node.dtype) &&
-         ((node.op >= Op::Add && node.op <= Op::Div) || node.op >= Op::Exp);
+  return node.primitive == Primitive::Elementwise && has_choices(node.op, node.dtype);
 }
 
 Arithmetic pinned_for(bool coarse) { return coarse ? Arithmetic::PinnedApproximate : Arithmetic::PinnedExact; }
@@ -160,6 +160,24 @@ TermId Roundings::settled(Terms& terms, NodeId id, TermId value) const {
     value = terms.add(std::move(pinned));
   }
   return rounded_[id] ? terms.rounded(value) : value;
+}
+
+Region with_steps_pinned(const Region& region, const std::function<bool(const Region::Store&)>& is_copied) {
+  std::vector<TermId> values;
+  for (const Region::Store& store : region.stores) {
+    if (is_copied(store)) values.push_back(store.value);
+  }
+  const std::vector<TermId> steps = region.terms.needed_by(values);
+  Region result = region;
+  result.terms = {};
+  TermCopier copy(region.terms, result.terms, {}, [&](TermId id, Term& term) {
+    if (term.kind == Term::Kind::Apply && term.arithmetic == Arithmetic::Free && has_choices(term.op, term.dtype) &&
+        std::ranges::binary_search(steps, id))
+      term.arithmetic = Arithmetic::PinnedExact;
+    return std::nullopt;
+  });
+  for (Region::Store& store : result.stores) store = copy(store);
+  return result;
 }
 
 Region rounded_as_stored(const Region& region) {

@@ -36,4 +36,7 @@ class Roundings {
 /// Some of its terms may be dead.
 Region rounded_as_stored(const Region& region);
 
+/// `region` with the steps to some of its stores pinned, so that they give the same bits wherever they are copied to.
+Region with_steps_pinned(const Region& region, const std::function<bool(const Region::Store&)>& is_copied);
+
 }  // namespace warpsmith

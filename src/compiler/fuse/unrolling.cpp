@@ -39,14 +39,17 @@ bool reduces_in_any_groups(const Region& region, const Axis& column) {
   return region.columns.size() > 1;
 }
 
-/// Folds the guards and choices that the axes' new values settle.
 TermCopier folding_copier(const Terms& from, Terms& to, Bindings axes) {
-  return {from, to, std::move(axes), [&to](TermId, Term& term) -> std::optional<TermId> {
-            if (term.kind == Term::Kind::Load) return to.load(term.tensor, term.dtype, term.index, term.guard);
-            if (term.kind == Term::Kind::Iota) return to.iota(term.dtype, term.index);
-            if (term.kind != Term::Kind::Apply || term.op != Op::Where) return std::nullopt;
-            return term.operands[1] == term.operands[2] ? term.operands[1] : to.apply(Op::Where, term.operands);
-          }};
+  return {from, to, std::move(axes), [&to](TermId, Term& term) { return folded(to, term); }};
+}
+
+}  // namespace
+
+std::optional<TermId> folded(Terms& terms, const Term& term) {
+  if (term.kind == Term::Kind::Load) return terms.load(term.tensor, term.dtype, term.index, term.guard);
+  if (term.kind == Term::Kind::Iota) return terms.iota(term.dtype, term.index);
+  if (term.kind != Term::Kind::Apply || term.op != Op::Where) return std::nullopt;
+  return term.operands[1] == term.operands[2] ? term.operands[1] : terms.apply(Op::Where, term.operands);
 }
 
 Region unrolled(const Region& region, const Axis& axis) {
@@ -64,7 +67,7 @@ Region unrolled(const Region& region, const Axis& axis) {
     for (size_t n = 1; n < copies.size(); ++n)
       group = result.terms.apply(reducer_op(reduction.reducer), {group, copies[n](reduction.operands[0])});
     reduction.operands = {group};
-    const TermId total = result.terms.add(reduction);
+    const TermId total = result.columns.empty() ? group : result.terms.add(reduction);
     for (TermCopier& copy : copies) copy.assume(id, total);
   }
   for (const Region::Store& store : region.stores) {
@@ -73,8 +76,6 @@ Region unrolled(const Region& region, const Axis& axis) {
   }
   return rebound(result, result.rows, result.columns, {});
 }
-
-}  // namespace
 
 Region in_pairs(const Region& map, size_t axis, int64_t gap) {
   const Axis& whole = map.rows[axis];
