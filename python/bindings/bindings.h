@@ -50,7 +50,6 @@ nb::dict dict_of(Pairs&&... pairs) {
 void bind_graph(nb::module_& module);
 void bind_aten(nb::module_& module);
 void bind_device(nb::module_& module);
-void bind_declarations(nb::module_& module);
 void bind_tune(nb::module_& module);
 void bind_family(nb::module_& module);
 void bind_dispatch(nb::module_& module);

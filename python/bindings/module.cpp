@@ -18,7 +18,6 @@ NB_MODULE(_engine, module) {
   bind_graph(module);
   bind_aten(module);
   bind_device(module);
-  bind_declarations(module);
   bind_tune(module);
   bind_family(module);
   bind_dispatch(module);

@@ -19,4 +19,7 @@ void refusing(const std::function<void()>& run);
 /// Makes `function` the reference for `graph`, unless it is None.
 void set_reference(TuneOptions& options, nb::handle function, const Graph& graph, const Device& device);
 
+/// What a problem says of itself, beside its reference.
+void bind_declarations(nb::module_& module);
+
 }  // namespace warpsmith::python

@@ -40,6 +40,7 @@ void bind_verdict(nb::module_& module) {
 
 void bind_tune(nb::module_& module) {
   bind_verdict(module);
+  bind_declarations(module);
   nb::enum_<Launching>(module, "Launching")
       .value("AUTO", Launching::Auto)
       .value("MEGAKERNEL", Launching::Megakernel)

@@ -3,16 +3,19 @@
 import json
 import subprocess
 import sys
+from itertools import product
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 import warpsmith
 from physics_support import PHYSICS, SIZES, tiny_problems
-from support import SIM
+from support import SIM, assert_same, on_simulator
 from warpsmith import _engine
 from warpsmith._engine import KernelFault
 from warpsmith.problems.loading import load_problem
+from warpsmith.problems.problem import from_callable
 
 # Model-written. Each edit makes a problem's code wrong, and the wrong kernel is compiled from that.
 FAULTS = {
@@ -119,3 +122,16 @@ def test_sizes_at_which_tensors_are_inlined(name, side, tmp_path):
 )
 def test_no_needless_passes_at_full_size(name, most):
     assert len(explained(PHYSICS / f"{name}.py")["regions"]) <= most
+
+
+@pytest.mark.parametrize("shifted", [torch.roll, lambda x, by, axis: F.pad(x, (1,) * 4).roll(by, axis)[1:-1, 1:-1]])
+def test_a_stencil_takes_two_steps_in_one_pass_in_strips(shifted):
+    def two_steps(x):
+        for _ in range(2):
+            x = sum(weight * shifted(x, by, axis) for weight, (by, axis) in enumerate(product((1, -1), (0, 1)), 2)) - x
+        return x
+
+    x = torch.randn(512, 1024)
+    (region,) = _engine.explain(from_callable(two_steps, x).graph, SIM)["regions"]
+    assert "strips" in region["plan"]
+    assert_same(on_simulator(two_steps, x), [two_steps(x)])

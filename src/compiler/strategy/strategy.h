@@ -34,10 +34,10 @@ struct Listed {
   Kind kind;
 };
 
-Offer offer_maps, offer_row_reductions, offer_column_reductions, offer_sliding_windows, offer_channel_windows,
-    offer_packed_operands, offer_split_k, offer_split_reductions, offer_private_bins, offer_sorted_segments,
-    offer_pairwise, offer_wgmma_gemms, offer_warp_gemms, offer_grouped_gemms, offer_wgmma_attention,
-    offer_wide_attention, offer_warp_attention, offer_gemm_chains;
+Offer offer_maps, offer_stencil_strips, offer_row_reductions, offer_column_reductions, offer_sliding_windows,
+    offer_channel_windows, offer_packed_operands, offer_split_k, offer_split_reductions, offer_private_bins,
+    offer_sorted_segments, offer_pairwise, offer_wgmma_gemms, offer_warp_gemms, offer_grouped_gemms,
+    offer_wgmma_attention, offer_wide_attention, offer_warp_attention, offer_gemm_chains;
 
 /// Of plans with equal estimates, the earlier strategy's comes first.
 inline constexpr Listed kStrategies[] = {
@@ -47,6 +47,7 @@ inline constexpr Listed kStrategies[] = {
     {offer_sliding_windows, Listed::kOneLaunch},    // pooling and depthwise convolution
     {offer_channel_windows, Listed::kOneLaunch},    // the same with channels last
     {offer_packed_operands, Listed::kWhole},        // any of those, after a copy of small operands into a better order
+    {offer_stencil_strips, Listed::kWhole},         // maps whose lines share their neighbours' loads
     {offer_split_k, Listed::kWhole},                // GEMMs with too few tiles to fill the GPU
     {offer_split_reductions, Listed::kWhole},       // other reductions with too few rows
     {offer_private_bins, Listed::kWhole},           // scatters that reduce into few elements
