@@ -137,7 +137,8 @@ def benched(folder: Path, names: list[str], results: str, options: list[str]) ->
 
 def figures_in(record: dict[str, Any]) -> dict[str, Any]:
     verdict = record.get("verdict") or {}
-    figures = {"gpu": record.get("device"), "verdict": record.get("outcome", "pending"), "reason": record.get("reason")}
+    figures = {"gpu": record.get("device"), "verdict": record.get("outcome", "pending")}
+    figures["reason"] = record.get("reason") or verdict.get("reason")
     if timing := verdict.get("timing"):
         times = {"warpsmith": timing, **{baseline["name"]: baseline for baseline in timing["baselines"]}}
         figures |= {name: round(each["microseconds"]["median"], 1) for name, each in times.items()}

@@ -8,7 +8,7 @@ constexpr float kMass = PROBLEM_MASS;
 constexpr float kStiffness = PROBLEM_STIFFNESS;
 constexpr float kViscosity = PROBLEM_VISCOSITY;
 
-/// The w of a position will hold the pressure, and that of a velocity one over the density.
+/// The w of a velocity will hold one over the density.
 struct Sorted {
   float4* position;
   float4* velocity;
@@ -55,9 +55,10 @@ __global__ void densities(Sorted sorted, float* density) {
   const float own = kMass * 315 / (64 * kPi) * over_lanes(sum);
   if (thread_number() != place * kLanes) return;
   density[sorted.number[place]] = own;
-  sorted.position[place].w = kStiffness * fmaxf(own - 1, 0);
   sorted.velocity[place].w = 1 / own;
 }
+
+__device__ float pressure_of(float4 velocity) { return kStiffness * fmaxf(__fdividef(1, velocity.w) - 1, 0); }
 
 __global__ void accelerations(Sorted sorted, float* acceleration) {
   const int place = min(thread_number() / kLanes, sorted.count - 1);
@@ -72,7 +73,8 @@ __global__ void accelerations(Sorted sorted, float* acceleration) {
     const float4 u = sorted.velocity[other];
     const float inverse = rsqrtf(fmaxf(squared, 1e-12f));
     const float reach = 1 - squared * inverse;
-    sum = sum + u.w * reach * ((x.w + y.w) / 2 * reach * inverse * apart + kViscosity * (xyz(u) - xyz(v)));
+    sum = sum + u.w * reach *
+                    ((pressure_of(v) + pressure_of(u)) / 2 * reach * inverse * apart + kViscosity * (xyz(u) - xyz(v)));
   });
   sum = kMass * 45 / kPi * v.w * float3{over_lanes(sum.x), over_lanes(sum.y), over_lanes(sum.z)};
   if (thread_number() == place * kLanes) reinterpret_cast<float3*>(acceleration)[sorted.number[place]] = sum;
