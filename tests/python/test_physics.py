@@ -118,7 +118,7 @@ def test_sizes_at_which_tensors_are_inlined(name, side, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "most"),
-    [("advection", 1), ("lattice_boltzmann", 1), ("fem_forces", 3), ("particle_grid", 3), ("granular_contacts", 5)],
+    [("advection", 1), ("lattice_boltzmann", 1), ("fem_forces", 3), ("particle_grid", 4), ("granular_contacts", 5)],
 )
 def test_no_needless_passes_at_full_size(name, most):
     assert len(explained(PHYSICS / f"{name}.py")["regions"]) <= most

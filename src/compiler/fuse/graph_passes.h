@@ -52,8 +52,8 @@ Graph with_fixed_point_scatters(const Graph& graph);
 /// reaches memory only if some reader can't share its kernel. `graph` has only live nodes and inputs.
 std::vector<bool> choose_stages(const Graph& graph);
 
-/// Makes a stage of each gather of floats that another gathers from many times over. Particles that were sorted by cell
-/// then lie beside their neighbours, and cost one lookup each. `offsets` are those of EntryTensors.
+/// Makes a stage of each gather or costly function of floats that is gathered from many times over. Particles that were
+/// sorted by cell then lie beside their neighbours, and cost one lookup each. `offsets` are those of EntryTensors.
 void stage_regathered(const Graph& graph, const std::vector<NodeId>& offsets, std::vector<bool>& stages);
 
 /// Whether a reduction is so short that it is written out as elementwise work.
