@@ -41,6 +41,7 @@ warpsmith_module(runtime/device USES executable cereal::cereal warpsmith_md ${CM
 warpsmith_embed(device standard_headers src/runtime/device/kernels/standard_headers.cuh)
 warpsmith_embed(device element_kernels src/runtime/device/kernels/element.cuh)
 warpsmith_embed(device sweep_kernels src/runtime/device/kernels/sweep.cuh)
+warpsmith_embed(device condition_kernel src/runtime/device/kernels/condition.cuh)
 warpsmith_embed(device fill_kernels src/runtime/device/kernels/fill.cuh)
 warpsmith_module(runtime/shaders USES device warpsmith_glslang)
 warpsmith_module(runtime/vulkan USES device Vulkan::Headers TESTS_USE devices)
@@ -88,7 +89,8 @@ warpsmith_module(agents/dataset USES suite)
 
 warpsmith_module(apps/sparse USES tune)
 warpsmith_module(apps/generate USES tune frontend)
-warpsmith_module(apps/engine USES check explore family generate sparse report reward dataset)
+warpsmith_module(apps/solve USES family)
+warpsmith_module(apps/engine USES check explore family generate solve sparse report reward dataset)
 
 add_executable(warpsmith-worker src/verify/worker/main.cpp)
 target_link_libraries(warpsmith-worker PRIVATE profile)

@@ -60,6 +60,7 @@ void bind_check(nb::module_& module);
 void bind_optimize(nb::module_& module);
 void bind_suite(nb::module_& module);
 void bind_sparse(nb::module_& module);
+void bind_solve(nb::module_& module);
 void bind_decode(nb::module_& module);
 void bind_training(nb::module_& module);
 void bind_explore(nb::module_& module);

@@ -28,6 +28,7 @@ NB_MODULE(_engine, module) {
   bind_optimize(module);
   bind_suite(module);
   bind_sparse(module);
+  bind_solve(module);
   bind_decode(module);
   bind_training(module);
   bind_explore(module);

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from warpsmith.generation.generating import Generator, generate
     from warpsmith.judging.entry import judge
     from warpsmith.simulating.triton_check import check_triton
+    from warpsmith.solving.solver import solve
     from warpsmith.tuning.optimizing import optimize
     from warpsmith.tuning.result import Result
 
@@ -30,6 +31,7 @@ __all__ = [
     "generate",
     "judge",
     "optimize",
+    "solve",
     "with_winners",
 ]
 
@@ -42,6 +44,7 @@ _LAZY = {
     "generate": "generation.generating",
     "judge": "judging.entry",
     "optimize": "tuning.optimizing",
+    "solve": "solving.solver",
     "with_winners": "capturing.applying",
 }
 

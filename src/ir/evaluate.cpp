@@ -72,14 +72,16 @@ int64_t strided(int64_t position, const Extents& extents, const Extents& strides
 
 class Evaluator {
  public:
-  Evaluator(const Graph& graph, std::span<const void* const> inputs) : graph_(graph), inputs_(inputs) {
+  Evaluator(const Graph& graph, std::span<const void* const> inputs, const StepChange& change)
+      : graph_(graph), change_(change), inputs_(inputs) {
     if (inputs.size() != graph.inputs().size()) {
       fail("the graph has {} inputs, but was given {}", graph.inputs().size(), inputs.size());
     }
   }
 
   /// For a step of a loop, whose state keeps all its bits.
-  Evaluator(const Graph& body, const std::vector<Values>& given) : graph_(body), given_(&given) {}
+  Evaluator(const Graph& body, const std::vector<Values>& given, const StepChange& change)
+      : graph_(body), change_(change), given_(&given) {}
 
   std::vector<Values> run() {
     const std::vector<bool> live = live_nodes(graph_);
@@ -189,7 +191,7 @@ class Evaluator {
       if (step == loop.count) fail("a while loop has not ended after {} steps, which is its limit", loop.count);
       const int64_t slice = loop.kind == Loop::Kind::Reversed ? loop.count - 1 - step : step;
       for (int n = loop.carried; loop.is_sliced(n); ++n) read(n, slice);
-      std::vector<Values> made = Evaluator(loop.body, given).run();
+      std::vector<Values> made = Evaluator(loop.body, given, change_).run();
       for (int n = loop.carried; n < loop.results(); ++n)
         std::ranges::copy(made[n], results[n].begin() + slice * std::ssize(made[n]));
       std::move(made.begin(), made.begin() + loop.carried, given.begin());
@@ -319,7 +321,9 @@ class Evaluator {
     if (node.primitive == Primitive::Elementwise) {
       std::array<Scalar, 3> operands;
       for (size_t n = 0; n < node.operands.size(); ++n) operands[n] = at(node.operands[n], position);
-      return apply(node.op, graph_[node.operands.back()].dtype, node.dtype, {operands.data(), node.operands.size()});
+      const Scalar result =
+          apply(node.op, graph_[node.operands.back()].dtype, node.dtype, {operands.data(), node.operands.size()});
+      return change_ && is_float(node.dtype) ? Scalar{change_(id, node, result.real)} : result;
     }
     if (node.primitive == Primitive::Repeat) {
       const Tensor& tensor = tensors_[id];
@@ -338,6 +342,7 @@ class Evaluator {
   }
 
   const Graph& graph_;
+  const StepChange& change_;
   std::span<const void* const> inputs_;
   const std::vector<Values>* given_ = nullptr;  // in place of `inputs_`
   std::vector<Tensor> tensors_;
@@ -347,9 +352,9 @@ class Evaluator {
 
 }  // namespace
 
-std::vector<Elements> evaluate(const Graph& graph, std::span<const void* const> inputs) {
+std::vector<Elements> evaluate(const Graph& graph, std::span<const void* const> inputs, const StepChange& change) {
   std::vector<Elements> outputs;
-  for (const Values& values : Evaluator(graph, inputs).run()) {
+  for (const Values& values : Evaluator(graph, inputs, change).run()) {
     const bool floats = is_float(graph[graph.outputs()[outputs.size()].node].dtype);
     Elements& elements = outputs.emplace_back();
     for (const Scalar x : values) floats ? elements.reals.push_back(x.real) : elements.integers.push_back(x.integer);

@@ -9,7 +9,11 @@ namespace warpsmith {
 
 namespace {
 
-int64_t usual_value(const Atom& size) { return size.range.low + (size.range.high - size.range.low) / 4; }
+int64_t usual_value(const Atom& size) {
+  constexpr int64_t kOpenEnded = 1 << 20;  // so wide a range states a limit, and not what is expected
+  const auto [low, high] = size.range;
+  return high / low >= kOpenEnded ? high / 1024 : low + (high - low) / 4;
+}
 
 }  // namespace
 

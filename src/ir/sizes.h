@@ -11,7 +11,8 @@ using Shape = std::vector<Index>;
 
 inline bool is_size(const Atom& atom) { return atom.kind == Atom::Kind::Variable && atom.range.low > 0; }
 
-/// `index` with each size at its usual value, which is a quarter of the way up its range.
+/// `index` with each size at its usual value, which is a quarter of the way up its range, or a thousandth of one that
+/// spans a factor of 2^20.
 Index at_usual_sizes(const Index& index);
 /// The value of an expression of sizes alone. Those that `values` leaves out have their usual value.
 int64_t usual(const Index& length, const Bindings& values = {});

@@ -16,7 +16,7 @@ from torch._higher_order_ops.associative_scan import associative_scan_op
 from torch._higher_order_ops.scan import scan
 
 import warpsmith
-from support import assert_same, compiled, evaluate, first_schedule
+from support import assert_same, compiled, evaluate, first_schedule, needs_gpu
 from test_export import imported
 from warpsmith._engine import InputError, explain
 from warpsmith.devices import open_device
@@ -193,6 +193,22 @@ def test_a_while_loop_that_never_ends_stops_at_its_limit(monkeypatch: pytest.Mon
     monkeypatch.setattr(warpsmith._engine, "WHILE_LOOP_LIMIT", 5)
     with pytest.raises(InputError, match="has not ended after 5 steps"):
         problem.module(torch.ones(1))
+
+
+@needs_gpu
+def test_a_cuda_graph_holds_a_while_loop() -> None:
+    def halved(x: torch.Tensor) -> Any:
+        return torch.while_loop(lambda n, x: x.amax() > 1, lambda n, x: (n + 1, x / 2), (x.new_zeros(()), x.clone()))
+
+    x, graph = torch.ones(5000, device="cuda"), torch.cuda.CUDAGraph()
+    fast = torch.compile(halved, backend="warpsmith", options={"fallback": False})
+    fast(x)
+    with torch.cuda.graph(graph):
+        results = fast(x)
+    for largest in (1000, 1, 3):
+        x[77] = largest
+        graph.replay()
+        assert_same(results, halved(x))
 
 
 @torch.no_grad()

@@ -8,6 +8,8 @@
 #include "agents/reward/groups.h"
 #include "agents/reward/reward.h"
 #include "apps/generate/decoder.h"
+#include "apps/solve/files.h"
+#include "apps/solve/solver.h"
 #include "apps/sparse/cusparse.h"
 #include "apps/sparse/fit.h"
 #include "bench/report/report.h"

@@ -91,12 +91,12 @@ struct Executable {
   std::vector<Loop> loops;  // each before those inside it and after it
 
   const TensorSpec& spec(const Buffer& buffer) const;
-  /// Whether a run waits for the device, so that no CUDA graph can hold it.
+  /// Whether a run waits for the device, unless a CUDA graph holds it.
   bool waits() const;
 };
 
 /// The launches from `first` to just before `end` run `count` times. With a condition, which is a bool in memory,
-/// they run for as long as it holds: the host waits for it before each step, and `count` is a limit.
+/// they run for as long as it holds: the host or a CUDA graph reads it before each step, and `count` is a limit.
 struct Executable::Loop {
   int first = 0;
   int end = 0;

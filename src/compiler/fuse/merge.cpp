@@ -10,7 +10,9 @@ namespace warpsmith {
 namespace {
 
 constexpr int kMostTerms = 320;
+constexpr int kMostScalarTerms = 12000;  // of small-matrix algebra, which is long and reads little
 constexpr int kMostGemms = 2;
+constexpr int64_t kMostComponents = 64;
 constexpr int kLargestIndex = 128;
 constexpr int64_t kLongestRowWithSort = 2048;  // one block surely sorts it
 
@@ -92,12 +94,28 @@ bool is_only_gemms(const Region& region) {
   return has_gemm(region);
 }
 
+/// Whether a thread does all of an element's or a ragged entry's work in registers, however long that is.
+bool is_scalar_work(const Region& region) {
+  for (TermId id = 0; id < region.terms.size(); ++id) {
+    if (!region.terms[id].own.empty()) return false;
+  }
+  return region.columns.empty() || (ragged_span(region) && !has_gemm(region));
+}
+
+/// Whether two maps read the same short rows of a tensor, each at a component of its own.
+bool are_components(const Region& a, const Region& b, const Link& link) {
+  const Index apart = link.earlier - link.later;
+  return a.columns.empty() && b.columns.empty() && a.rows == b.rows && apart.is_constant() &&
+         std::abs(apart.constant()) < link.later.factor_of("p") && link.later.factor_of("p") <= kMostComponents;
+}
+
 class Merger {
  public:
   Merger(const Region& earlier, const Region& later) : earlier_(earlier), later_(later) {}
 
   std::variant<Region, std::string> run() {
-    if (earlier_.terms.size() + later_.terms.size() > kMostTerms) return "the kernel would be too large";
+    const int most = is_scalar_work(earlier_) && is_scalar_work(later_) ? kMostScalarTerms : kMostTerms;
+    if (earlier_.terms.size() + later_.terms.size() > most) return "the kernel would be too large";
     if (!earlier_.columns.empty() && !later_.columns.empty() && (ragged_span(earlier_) || ragged_span(later_)))
       return share_ragged_loop();
     std::vector<Link> links = links_by_stores(earlier_, later_);
@@ -125,6 +143,10 @@ class Merger {
       if (!reads_result || !std::ranges::all_of(links, per_row)) return "a GEMM reads each element many times";
     }
     for (const Link& link : links) {
+      if (!reads_result && are_components(earlier_, later_, link)) {
+        merged_ = {host.rows};
+        return {};
+      }
       const auto element = later_moves ? placement(map, link.later, host, link.earlier, reads_result && !gemm)
                                        : placement(map, link.earlier, host, link.later, false);
       if (!element) continue;
@@ -160,6 +182,7 @@ class Merger {
     const Region& narrow = later_is_wide ? earlier_ : later_;
     if (wide.columns != narrow.columns || volume(wide.rows) % volume(narrow.rows) != 0) return refusal;
     const int64_t ratio = volume(wide.rows) / volume(narrow.rows);
+    if (length_of(wide.rows) != length_of(narrow.rows) * ratio) return refusal;
     (later_is_wide ? earlier_axes_ : later_axes_)["p"] = position_in(wide.rows) / ratio;
     merged_ = {wide.rows, wide.columns};
     ragged_ = true;

@@ -21,8 +21,9 @@ bool keeps_entries(const Graph& graph, const Node& node, size_t n) {
       return true;
     case Primitive::View:
     case Primitive::Gather:
-      return n > 0 || (!node.shape.empty() && node.shape[0] == graph[node.operands[0]].shape[0] &&
-                       node.index[0] == coordinates(node.shape)[0]);
+      return n > 0 ||
+             (!node.shape.empty() && !node.index.empty() && node.shape[0] == graph[node.operands[0]].shape[0] &&
+              node.index[0] == coordinates(node.shape)[0]);
     case Primitive::Reduce:
       return node.axes.empty() || node.axes[0] != 0;
     default:
@@ -70,6 +71,31 @@ EntryTensors::EntryTensors(const Graph& graph) : offsets(graph.node_count(), -1)
       }
     }
   }
+}
+
+std::vector<bool> scalars_of_entries(const Graph& graph, const EntryTensors& entries) {
+  constexpr NodeId kUnread = -1;
+  constexpr NodeId kOutside = -2;
+  std::vector<NodeId> loops(graph.node_count(), kUnread);  // the offsets of those that read each node
+  for (const Port& port : graph.outputs()) loops[port.node] = kOutside;
+  std::vector<bool> inside(graph.node_count());
+  for (NodeId id = graph.node_count(); id-- > 0;) {
+    const Node& node = graph[id];
+    const bool is_scalar = node.shape.size() == 1;
+    const bool is_map = node.primitive >= Primitive::Elementwise && node.primitive <= Primitive::Gather;
+    inside[id] = is_scalar && is_map && loops[id] >= 0 && !entries.has(id);
+    const NodeId own = node.primitive == Primitive::Ragged ? node.operands[1]
+                       : entries.has(id)                   ? entries.offsets[id]
+                       : inside[id]                        ? loops[id]
+                                                           : kOutside;
+    for (size_t n = 0; n < node.operands.size(); ++n) {
+      const bool keeps = node.primitive == Primitive::Ragged ? n == 0 : keeps_entries(graph, node, n);
+      const NodeId reader = is_scalar && keeps ? own : kOutside;
+      NodeId& known = loops[node.operands[n]];
+      known = known == kUnread || known == reader ? reader : kOutside;
+    }
+  }
+  return inside;
 }
 
 }  // namespace warpsmith

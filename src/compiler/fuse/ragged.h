@@ -33,4 +33,8 @@ struct EntryTensors {
   bool has(NodeId id) const { return offsets[id] >= 0; }
 };
 
+/// Whether each node is a number for each entry that only the loops over one set of ragged rows read. They share a
+/// kernel, so it costs nothing to leave it in registers, however many of them read it.
+std::vector<bool> scalars_of_entries(const Graph& graph, const EntryTensors& entries);
+
 }  // namespace warpsmith

@@ -56,6 +56,7 @@ class StageChooser {
       : graph_(graph),
         tables_(tables),
         entries_(graph),
+        in_ragged_loop_(scalars_of_entries(graph, entries_)),
         stages_(graph.node_count()),
         expressions_(graph.node_count()),
         readers_(graph.node_count()),
@@ -75,8 +76,9 @@ class StageChooser {
       is_output_[source] = true;
     }
     for (NodeId id = graph_.node_count(); id-- > 0;) {
-      if (!stages_[id] && !entries_.has(id) && (is_table(id) || is_shared_hash(id))) tables_.insert(id);
-      stages_[id] = stages_[id] || tables_.contains(id) || (!entries_.has(id) && worth_keeping(id));
+      const bool may_stage = !entries_.has(id) && !in_ragged_loop_[id];
+      if (!stages_[id] && may_stage && (is_table(id) || is_shared_hash(id))) tables_.insert(id);
+      stages_[id] = stages_[id] || tables_.contains(id) || (may_stage && worth_keeping(id));
       // It is in memory in any case, so what follows it starts from there.
       if (stages_[id] && is_stored_epilogue(id)) tables_.insert(id);
       if (!stages_[id] && is_unpacked(id)) readers_[id].unpacked = true;
@@ -91,7 +93,7 @@ class StageChooser {
   void measure(NodeId id) {
     const Node& node = graph_[id];
     Expression& expression = expressions_[id];
-    if (entries_.has(id)) {
+    if (entries_.has(id) || in_ragged_loop_[id]) {
       stages_[id] = entries_.kept[id];
       expression = {{}, {id}};
       return;
@@ -294,6 +296,7 @@ class StageChooser {
   const Graph& graph_;
   std::set<NodeId>& tables_;
   const EntryTensors entries_;
+  const std::vector<bool> in_ragged_loop_;
   std::vector<bool> stages_;
   std::vector<Expression> expressions_;
   std::vector<Readers> readers_;

@@ -41,8 +41,8 @@ class ScheduleParser : public Syntax {
     }
     names = std::exchange(defined_, {});
   }
-  void variable(const std::string& name, int64_t extent) override {
-    scope_[name] = Index::axis(name, std::min(extent, kMaxExtent));
+  void variable(const std::string& name, const Index& length) override {
+    scope_[name] = Index::axis(name, length.range().high > kMaxExtent ? kMaxExtent : length);
   }
   void word(std::string_view text) override { lexer_.expect(text); }
   bool optional(std::string_view text, bool /*present*/) override { return lexer_.accept(text); }

@@ -73,7 +73,7 @@ class Describer {
     form(x.value, "below", x.bound);
     flag("trusted", x.trusted);
     guard(x.guard);
-    s_.variable(x.name, x.bound.range().high);
+    s_.variable(x.name, x.bound);
   }
 
   void operator()(Copy& x) {

@@ -13,7 +13,7 @@ class Syntax {
 
   /// The names before the "=". An index variable also has the number of values that it takes.
   virtual void defines(Names& /*names*/) {}
-  virtual void variable(const std::string& /*name*/, int64_t /*extent*/) {}
+  virtual void variable(const std::string& /*name*/, const Index& /*length*/) {}
 
   virtual void word(std::string_view /*text*/) {}
   /// A word that may be missing. The printer writes it if `present`; both sides return whether it is there.

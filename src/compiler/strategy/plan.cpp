@@ -76,7 +76,8 @@ Plans dense_plans(const Region& region, const Context& context) {
 
 /// Only these strategies keep to a row's span. Any other would walk the entries of all rows for each.
 Plans ragged_plans(const Region& region, const Context& context) {
-  Plans plans = region.sizes.empty() ? ragged::plans_in_place(region, context) : Plans{plain(region, context)};
+  Plans plans = ragged::plans_in_place(region, context);
+  if (plans.empty()) plans = {plain(region, context)};
   offer_wgmma_gemms(region, context, plans);
   offer_warp_gemms(region, context, plans);
   rank(plans);
@@ -161,8 +162,7 @@ Plan plain_plan(const Region& region, const Target& target) {
   const strategy::Context context = strategy::context_of(region, target);
   if (sort_in(region) || region.has_totals() || crossed_sum(region) || region.steps)
     return plans_for(region, target)[0];
-  const std::optional<Plan> ragged =
-      region.sizes.empty() ? strategy::ragged::plain_in_place(region, context) : std::nullopt;
+  const std::optional<Plan> ragged = strategy::ragged::plain_in_place(region, context);
   Plan plan = ragged ? *ragged : strategy::plain(region, context);
   strategy::save_overwritten(plan, region, context);
   return plan;

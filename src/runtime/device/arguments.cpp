@@ -33,11 +33,6 @@ uint64_t pack_integer(int64_t value, Parameter parameter) {
   return value;
 }
 
-Address address_of(const Executable& executable, const Executable::Buffer& buffer, int64_t offset = 0) {
-  if (buffer.kind == Executable::Buffer::Kind::Scratch) offset += executable.scratch[buffer.index].offset;
-  return {buffer.kind, buffer.index, offset + buffer.offset, buffer.steps};
-}
-
 PackedTensorMap pack_tensor_map(const Executable::TensorMap& map) {
   // CUtensorMapDataType, in the order of DType.
   constexpr std::array kElementTypes = {0, 0, 0, 1, 3, 5, 0, 0, 0, 6, 9, 7, 8};
@@ -83,6 +78,7 @@ class LaunchOrder {
   RunPointers pointers;
   const std::function<void(size_t, const RunPointers&)>& launch;
   const std::function<bool(const char*)>& holds;
+  const RepeatOnDevice& on_device;
   Extents steps;
 
   /// The launches from `first` to just before `end`, whose loops are among those from `next_loop` on.
@@ -109,11 +105,17 @@ class LaunchOrder {
   }
 
   void repeat(const Executable::Loop& loop, size_t next_loop) {
-    for (steps.push_back(0);; ++steps.back()) {
-      if (loop.condition ? !holds(address_of(executable, *loop.condition).in(now())) : steps.back() == loop.count)
-        break;
-      if (steps.back() == loop.count) fail("a while loop has not ended after {} steps, which is its limit", loop.count);
-      run(loop.first, loop.end, next_loop);
+    const auto condition = [&] { return address_of(executable, *loop.condition).in(now()); };
+    const auto step = [&] { run(loop.first, loop.end, next_loop); };
+    steps.push_back(0);
+    if (loop.condition && on_device) {
+      on_device(condition(), loop.count, step);
+    } else {
+      for (; loop.condition ? holds(condition()) : steps.back() < loop.count; ++steps.back()) {
+        if (steps.back() == loop.count)
+          fail("a while loop has not ended after {} steps, which is its limit", loop.count);
+        step();
+      }
     }
     steps.pop_back();
   }
@@ -121,10 +123,16 @@ class LaunchOrder {
 
 }  // namespace
 
+Address address_of(const Executable& executable, const Executable::Buffer& buffer, int64_t offset) {
+  if (buffer.kind == Executable::Buffer::Kind::Scratch) offset += executable.scratch[buffer.index].offset;
+  return {buffer.kind, buffer.index, offset + buffer.offset, buffer.steps};
+}
+
 void run_launches(const Executable& executable, std::span<const PackedLaunch> launches, const RunPointers& run,
                   const std::function<void(size_t, const RunPointers&)>& launch,
-                  const std::function<bool(const char*)>& holds) {
-  LaunchOrder{executable, launches, run, launch, holds}.run(0, static_cast<int>(executable.launches.size()), 0);
+                  const std::function<bool(const char*)>& holds, const RepeatOnDevice& on_device) {
+  LaunchOrder{executable, launches, run, launch, holds, on_device}.run(0, static_cast<int>(executable.launches.size()),
+                                                                       0);
 }
 
 std::vector<PackedLaunch> pack_launches(const Compiled& compiled) {

@@ -34,6 +34,8 @@ struct Address {
   }
 };
 
+Address address_of(const Executable& executable, const Executable::Buffer& buffer, int64_t offset = 0);
+
 /// A tensor map as the arguments of cuTensorMapEncodeTiled.
 struct PackedTensorMap {
   int element_type = 0;
@@ -67,11 +69,14 @@ struct PackedLaunch {
 /// The launches with a grid that is not empty. An InputError if one is illegal or does not fit its kernel.
 std::vector<PackedLaunch> pack_launches(const Compiled& compiled);
 
+/// Has the device repeat `step` for as long as a condition holds, up to a limit.
+using RepeatOnDevice = std::function<void(const char* condition, int64_t limit, const std::function<void()>& step)>;
+
 /// Calls `launch` with places in `launches`, in running order and once for each step of the loops around. `holds` reads
-/// a loop's condition. An InputError if one still holds at the loop's limit.
+/// a loop's condition. An InputError if one still holds at the loop's limit. With `on_device`, such a loop goes there.
 void run_launches(const Executable& executable, std::span<const PackedLaunch> launches, const RunPointers& run,
                   const std::function<void(size_t, const RunPointers&)>& launch,
-                  const std::function<bool(const char*)>& holds);
+                  const std::function<bool(const char*)>& holds, const RepeatOnDevice& on_device = nullptr);
 
 /// An InputError unless `run` has as many pointers as `executable` needs, each aligned as its tensor promises.
 void check_pointers(const Executable& executable, const RunPointers& run);

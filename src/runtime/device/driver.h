@@ -36,6 +36,9 @@ constexpr int kCooperative = 2;
 constexpr int kProgrammaticStreamSerialization = 6;
 constexpr int kL2Promotion128 = 2;
 constexpr int kCaptureThreadLocal = 1;
+constexpr int kCaptureRelaxed = 2;
+constexpr unsigned kNonBlockingStream = 1;
+constexpr unsigned kSetDependencies = 1;
 
 struct alignas(8) LaunchAttribute {
   int id = 0;
@@ -53,6 +56,17 @@ struct LaunchConfig {
 
 struct alignas(128) TensorMap {
   std::array<uint64_t, 16> opaque;
+};
+
+/// CUgraphNodeParams, for a conditional node of the kind WHILE.
+struct WhileNode {
+  std::array<int, 4> type = {13};
+  uint64_t handle = 0;
+  int kind = 1;
+  unsigned bodies = 1;
+  Handle* body = nullptr;  // which the driver sets
+  Handle context = nullptr;
+  std::array<int64_t, 26> reserved = {};
 };
 
 struct Driver {
@@ -100,6 +114,14 @@ struct Driver {
   Imported<int(float*, Handle, Handle)> elapsed_milliseconds{library, "cuEventElapsedTime"};
   Imported<int(Handle, int)> begin_capture{library, "cuStreamBeginCapture_v2"};
   Imported<int(Handle, int*)> is_capturing{library, "cuStreamIsCapturing"};
+  Imported<int(Handle, int*, uint64_t*, Handle*, const Handle**, size_t*)> capture_info{library,
+                                                                                        "cuStreamGetCaptureInfo_v2"};
+  Imported<int(uint64_t*, Handle, Handle, unsigned, unsigned)> create_condition{library,
+                                                                                "cuGraphConditionalHandleCreate"};
+  Imported<int(Handle*, Handle, const Handle*, size_t, WhileNode*)> add_node{library, "cuGraphAddNode"};
+  Imported<int(Handle, Handle*, size_t, unsigned)> set_dependencies{library, "cuStreamUpdateCaptureDependencies"};
+  Imported<int(Handle, Handle, const Handle*, const void*, size_t, int)> begin_capture_into{
+      library, "cuStreamBeginCaptureToGraph"};
   Imported<int(Handle, Handle*)> end_capture{library, "cuStreamEndCapture"};
   Imported<int(Handle*, Handle, unsigned long long)> instantiate_graph{library, "cuGraphInstantiateWithFlags"};
   Imported<int(Handle, Handle)> launch_graph{library, "cuGraphLaunch"};

@@ -1,6 +1,10 @@
+#include <optional>
+#include <utility>
+
 #include "runtime/device/arguments.h"
 #include "runtime/device/diagnosis.h"
 #include "runtime/device/gpu.h"
+#include "runtime/device/graph_loops.h"
 
 namespace warpsmith {
 namespace {
@@ -27,15 +31,29 @@ class GpuProgram final : public Program {
                                          dependent || launch.cooperative ? 1U : 0U};
       steps_.push_back({packed, function, config});
     }
+    if (executable().waits()) loops_.emplace(gpu);
   }
 
   void run(InputPointers inputs, OutputPointers outputs, void* workspace, Stream stream) const override {
     const RunPointers pointers = {inputs, outputs, workspace};
     check_pointers(executable(), pointers);
     const cuda::ContextScope scope(context_);
+    bool follows_launch = true;
+    const RepeatOnDevice in_graph = [&](const char* condition, int64_t limit, const std::function<void()>& step) {
+      Stream outer = stream;
+      loops_->capture(outer, condition, limit, [&](Stream inner) {
+        stream = inner;
+        follows_launch = false;
+        step();
+      });
+      stream = outer;
+      follows_launch = false;
+    };
     run_launches(
-        executable(), launches_, pointers, [&](size_t n, const RunPointers& now) { launch(steps_[n], now, stream); },
-        [&](const char* condition) { return holds(condition, stream); });
+        executable(), launches_, pointers,
+        [&](size_t n, const RunPointers& now) { launch(steps_[n], now, stream, std::exchange(follows_launch, true)); },
+        [&](const char* condition) { return holds(condition, stream); },
+        loops_ && is_capturing(stream) ? in_graph : nullptr);
   }
 
  private:
@@ -63,7 +81,7 @@ class GpuProgram final : public Program {
     if (target.features().clusters) driver_.set_function_attribute(function, cuda::kNonPortableClusterSize, 1);
   }
 
-  void launch(const Step& step, const RunPointers& pointers, Stream stream) const {
+  void launch(const Step& step, const RunPointers& pointers, Stream stream, bool follows_launch) const {
     using Kind = PackedLaunch::Argument::Kind;
     for (const auto& [address, bytes] : step.packed.clears) {
       if (bytes > 0) cuda::check(driver_.fill(address.in(pointers), 0, bytes, stream), "clear a scratch buffer");
@@ -85,15 +103,19 @@ class GpuProgram final : public Program {
     }
     cuda::LaunchConfig config = step.config;
     config.stream = stream;
+    if (!follows_launch && config.attributes == &kDependentLaunch) config.attribute_count = 0;
     if (const int status = driver_.launch(&config, step.function, parameters.data(), nullptr); status != 0) {
       refuse(status, executable().launches[step.packed.index].kernel);
     }
   }
 
+  bool is_capturing(Stream stream) const {
+    int status = 0;
+    cuda::check(driver_.is_capturing(stream, &status), "use a stream");
+    return status != 0;
+  }
+
   bool holds(const char* condition, Stream stream) const {
-    int is_capturing = 0;
-    if (driver_.is_capturing(stream, &is_capturing) != 0 || is_capturing != 0)
-      fail("the host waits for the condition of a while loop or a cond, so a CUDA graph can't capture it");
     uint8_t value = 0;
     cuda::check(driver_.download_on_stream(&value, condition, 1, stream), "read a loop's condition");
     cuda::check(driver_.await_stream(stream), "wait for a loop's condition");
@@ -120,6 +142,7 @@ class GpuProgram final : public Program {
   cuda::Handle context_;
   const std::vector<PackedLaunch> launches_;
   std::vector<Step> steps_;
+  std::optional<GraphLoops> loops_;
 };
 
 }  // namespace

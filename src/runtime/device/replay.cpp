@@ -61,7 +61,7 @@ Recorder recorder_of(Device& gpu) {
 std::shared_ptr<const Program> replaying(std::shared_ptr<const Program> program, Recorder recorder) {
   // One launch costs the host no more than a graph does.
   const Executable& executable = program->executable();
-  if ((executable.launches.size() < 2 && executable.loops.empty()) || executable.waits()) return program;
+  if (executable.launches.size() < 2 && executable.loops.empty()) return program;
   return std::make_shared<ReplayedProgram>(std::move(program), std::move(recorder));
 }
 

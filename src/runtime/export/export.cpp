@@ -26,7 +26,7 @@ std::string kernel_file(const Export& exported) {
 /// Those that each of an export's programs has.
 std::vector<File> program_files(const Export& exported, const std::string& name) {
   ensure(exported.executable.sources.size() == 1, "an export has one source");
-  if (exported.executable.waits())
+  if (exported.executable.waits() && !exported.is_solver())
     fail("a while loop or a cond that skips work can't be exported, since an export never waits for the GPU");
 
   Executable executable = exported.executable;
@@ -38,9 +38,9 @@ std::vector<File> program_files(const Export& exported, const std::string& name)
       {"kernel.cubin", compiled.binaries[0]->cubin},
       {"launcher.h", exporting::launcher_header(name, compiled, exported)},
       {"launcher.cu", exporting::launcher_source(name, compiled, exported)},
-      {"plan.json", exporting::plan_json(name, compiled, exported)},
       {"verdict.json", exporting::indented_json(exported.verdict.json)},
   };
+  if (!exported.is_solver()) files.push_back({"plan.json", exporting::plan_json(name, compiled, exported)});
   if (!exported.schedule.empty()) files.push_back({"schedule.txt", exported.schedule});
   return files;
 }
@@ -56,6 +56,12 @@ std::vector<File> export_files(const Export& exported) {
     const std::string_view folder = exporting::kPassFolders[n];
     for (File& file : program_files(exported.passes[n], fmt::format("{}_{}", name, folder)))
       files.push_back({fmt::format("{}/{}", folder, file.name), std::move(file.bytes)});
+  }
+  if (exported.is_solver()) {
+    std::string& all = files.emplace_back(File{std::string(exporting::kSolverInputs)}).bytes;
+    for (const std::string& input : exported.solver_inputs)
+      all.append(input).append(exporting::padded(input.size()) - input.size(), '\0');
+    return files;
   }
   files.push_back({"model_new.py", std::string(embedded::model_new_template())});
   files.insert(files.end(), exported.model_files.begin(), exported.model_files.end());

@@ -47,6 +47,10 @@ struct Export {
   std::vector<Member> members;
   /// None, or a forward pass that saves tensors and the backward pass that reads them. `model` says how they connect.
   std::vector<Export> passes;
+  /// The bytes of each input, if it is a solver. That has nothing for Python, and its launcher waits for while loops.
+  std::vector<std::string> solver_inputs;
+
+  bool is_solver() const { return !solver_inputs.empty(); }
 };
 
 std::vector<File> export_files(const Export& exported);

@@ -22,9 +22,10 @@ using exporting::kPassFolders;
 
 /// In the order in which they take their places: one of the first two marks the folder as an export's, and the last as
 /// whole.
-constexpr std::array<std::string_view, 14> kExportNames = {
-    "kernel.cu",    kDeployedFolder, "kernel.cubin", "launcher.h",    "launcher.cu",   "model_new.py", "plan.json",
-    "schedule.txt", "gradients.py",  "weights.pt",   kPassFolders[0], kPassFolders[1], kPackageFolder, "verdict.json"};
+constexpr std::array<std::string_view, 15> kExportNames = {
+    "kernel.cu",    kDeployedFolder,          "kernel.cubin", "launcher.h", "launcher.cu",   "model_new.py",
+    "plan.json",    "schedule.txt",           "gradients.py", "weights.pt", kPassFolders[0], kPassFolders[1],
+    kPackageFolder, exporting::kSolverInputs, "verdict.json"};
 
 /// Each has a marker of its own, which tells it from a user's folder of that name.
 bool is_folder(std::string_view name) {

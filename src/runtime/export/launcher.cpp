@@ -130,7 +130,11 @@ std::string launches_text(const std::string& name, const Compiled& compiled, con
   for (int n = 0; n < std::ssize(compiled.executable.launches); ++n) {
     for (const Executable::Loop& loop : compiled.executable.loops) {
       if (loop.first != n) continue;
-      add(fmt::format("    for (long long step{0} = 0; step{0} < {1}; ++step{0}) {{", depth, loop.count));
+      const std::string goes_on =
+          loop.condition
+              ? fmt::format("holds({}, queue)", address_text(address_of(compiled.executable, *loop.condition)))
+              : fmt::format("step{} < {}", depth, loop.count);
+      add(fmt::format("    for (long long step{0} = 0; {1}; ++step{0}) {{", depth, goes_on));
       ++depth;
     }
     if (next != launches.end() && std::cmp_equal(next->index, n)) add(launch_text(name, compiled, *next++, target));
@@ -262,6 +266,15 @@ std::string launcher_header(const std::string& name, const Compiled& compiled, c
   for (const auto& [input, output] : updates_in_place(compiled.executable))
     fields["TENSORS"] +=
         fmt::format("// out{} may be in{}, which is then updated in place and not copied first.\n", output, input);
+  if (exported.is_solver()) {
+    size_t offset = 0;
+    fields["TENSORS"] += fmt::format("// Where each input starts in {}, and that file's length:\n", kSolverInputs);
+    for (size_t n = 0; n < exported.solver_inputs.size(); ++n) {
+      fields["TENSORS"] += fmt::format("#define {}_IN{}_OFFSET {}ULL\n", name, n, offset);
+      offset += padded(exported.solver_inputs[n].size());
+    }
+    fields["TENSORS"] += fmt::format("#define {}_INPUT_BYTES {}ULL\n", name, offset);
+  }
   fields["WORKSPACE_BYTES"] = std::to_string(workspace_bytes(compiled, exported));
   return filled(embedded::launcher_header_template(), fields);
 }

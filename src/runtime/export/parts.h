@@ -15,6 +15,10 @@ constexpr std::string_view kPackageFolder = "build/torch-cuda";
 /// Of `Export::passes`.
 constexpr std::array<std::string_view, 2> kPassFolders = {"training_forward", "training_backward"};
 
+constexpr std::string_view kSolverInputs = "solver_inputs.bin";
+/// The room that an input takes in that file.
+constexpr size_t padded(size_t bytes) { return (bytes + 255) / 256 * 256; }
+
 /// A user's name as an ASCII string literal, which can't end the comment that holds it.
 std::string name_literal(std::string_view name);
 /// A user's name as an identifier of C and of Python.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "compiler/codegen/generate.h"
+#include "compiler/schedule/text.h"
 #include "compiler/schedule/validate.h"
 #include "ir/rewrite.h"
 #include "ir/support/error.h"
@@ -64,6 +66,12 @@ class MemberJob : public Job {
     return member_.tuned = load_schedule(planning.schedule(), *device_, &member_.sizing);
   }
 
+  std::optional<std::string> cache_key() const override {
+    if (source_.identity.empty()) return std::nullopt;
+    return fmt::format("{}\n{}\n{}", source_.identity, source_.domain.describe(member_.served),
+                       join(example_.value_or(Extents())));
+  }
+
   Verdict verify(const Tuned& /*tuned*/, const Planning& /*planning*/) override {
     // A caller who declares a range says that its indices hold there.
     if (!example_ || !options_.will_run || can_sample(member_.graph)) {
@@ -78,6 +86,7 @@ class MemberJob : public Job {
   bool can_afford(const Extents& values) const {
     const Graph graph = member_.graph_at(values);
     const double steps = element_steps(graph);
+    if (steps > source_.most_judged_steps) return false;
     const auto room = static_cast<double>(device_->free_bytes());
     if ((device_->is_cuda() ? judged_bytes(graph) : bytes_of_ports(graph)) > room) return false;
     if (!options_.will_run || !example_)
@@ -159,6 +168,8 @@ Member make_member(const Source& source, const Graph& graph, Box served, Box bui
   std::vector<Condition> conditions = source.domain.open_in(built);
   Member member{std::move(served), std::move(built), std::move(conditions), graph};
   member.tuned = MemberJob(member, source, example, device, options).run();
+  if (member.tuned.from_cache)
+    generate(parse_schedule(member.tuned.schedule), device->target(), Sources::OneForEachKernel, &member.sizing);
   return member;
 }
 

@@ -68,11 +68,14 @@ Source source_of(const Graph& graph) {
 Graph graph_over(const Source& source, const Box& box) {
   Graph graph = source.graph_for(sizes_in(box));
   for (NodeId id = 0; id < graph.node_count(); ++id) {
-    if (graph[id].primitive >= Primitive::Ragged && !sums_outer_products(graph, graph[id])) fail("its rows are ragged");
+    const Shape& shape = graph[id].shape;
+    if (graph[id].primitive >= Primitive::Ragged && !sums_outer_products(graph, graph[id]) &&
+        !element_count({shape.begin() + 1, shape.end()}).is_constant())
+      fail("the entries of its ragged rows vary in size");
     if (graph[id].loop) fail("it has a loop");
-    for (const Index& length : graph[id].shape) {
+    for (const Index& length : shape) {
       if (!length.is_constant() && !never_negative(length - 1))
-        fail("a tensor of shape [{}] may be empty", text_of(graph[id].shape));
+        fail("a tensor of shape [{}] may be empty", text_of(shape));
     }
   }
   for (const auto end : {&Span::low, &Span::high}) {

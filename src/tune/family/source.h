@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <functional>
 #include <optional>
 
@@ -22,6 +23,10 @@ struct Source {
   std::function<Graph(const Shape& sizes)> graph_for;
   /// Nothing where a guard fails that the domain can't express. What the case points to lives until the next call.
   std::function<std::optional<Case>(const Extents& values, const Graph& at_values)> case_at;
+  /// If it is not empty, it stands for the graph and the cases, and accepted members are cached under it.
+  std::string identity;
+  /// The element steps at which the judge takes it, at most.
+  double most_judged_steps = INFINITY;
 };
 
 /// A graph with sizes, which come in the order of their names.

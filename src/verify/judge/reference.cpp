@@ -1,9 +1,14 @@
 #include "verify/judge/reference.h"
 
+#include <bit>
+#include <cmath>
+
 #include "ir/evaluate.h"
 #include "ir/rewrite.h"
 #include "ir/support/error.h"
+#include "runtime/device/random_fill.h"
 #include "runtime/device/sweep.h"
+#include "verify/judge/tolerance.h"
 
 namespace warpsmith {
 namespace {
@@ -16,6 +21,23 @@ Graph at_own_precision(const Graph& graph) {
     if (!computes || compute_type(node.dtype) != DType::F32) return id;
     return copy.convert(Op::Cast, copy.convert(Op::RoundTo, id, DType::F32), node.dtype);
   });
+}
+
+bool rounds(Op op) {
+  return (op >= Op::Add && op <= Op::Div) || op == Op::Pow || op == Op::Atan2 || op == Op::Hypot ||
+         (op >= Op::Exp && op <= Op::QuickExp2);
+}
+
+/// Steps of float32 and float64 move as those of a PyTorch reference do: equal results alike, exact ones not at all,
+/// and a third of the nodes never, since a kernel may fuse one of two products into the sum that takes them.
+StepChange moving(const StepPerturbation& steps) {
+  return [steps](NodeId id, const Node& node, double x) {
+    if (!rounds(node.op) || is_narrow_float(node.dtype) || !std::isfinite(x) || round_to(DType::F32, x) == x ||
+        derive_seed(steps.seed, id) % 3 == 0)
+      return x;
+    const auto noise = static_cast<int64_t>(derive_seed(steps.seed, std::bit_cast<uint64_t>(std::abs(x))));
+    return x + x * (std::ldexp(static_cast<double>(noise), -63) * steps.share * step_uncertainty(node.dtype));
+  };
 }
 
 Memory uploaded_as(Device& device, const Elements& elements, const TensorSpec& spec) {
@@ -40,7 +62,6 @@ std::vector<Memory> outputs_of(Device& device, const Program& program, InputPoin
 Reference graph_reference(std::shared_ptr<Device> device, Graph graph, std::vector<TensorSpec> layouts) {
   return [device = std::move(device), graph = std::move(graph), layouts = std::move(layouts)](
              InputPointers inputs, const ReferenceRequest& request, const ExpectedSink& sink) {
-    if (request.steps) return;
     std::vector<std::vector<char>> copies;
     std::vector<const void*> pointers;
     for (size_t i = 0; i < inputs.size(); ++i) {
@@ -48,7 +69,7 @@ Reference graph_reference(std::shared_ptr<Device> device, Graph graph, std::vect
       pointers.push_back(
           copies.emplace_back(downloaded_as(*device, inputs[i], layouts.empty() ? port : layouts[i], port)).data());
     }
-    const std::vector<Elements> exact = evaluate(graph, pointers);
+    const std::vector<Elements> exact = evaluate(graph, pointers, request.steps ? moving(*request.steps) : nullptr);
     const std::vector<Elements> eager =
         request.with_eager ? evaluate(at_own_precision(graph), pointers) : std::vector<Elements>{};
     for (size_t o = 0; o < exact.size(); ++o) {

@@ -3,6 +3,7 @@
 #include <fstream>
 
 #include "runtime/device/doctor.h"
+#include "runtime/device/graph_loops.h"
 #include "runtime/device/nvrtc.h"
 #include "verify/devices/testing.h"
 
@@ -21,6 +22,12 @@ __global__ void staged(const T* x, T* y, float scale, short shift) {
   y[threadIdx.x] = tile[(threadIdx.x + shift) % N] * scale;
 }
 })";
+
+TEST(Compile, TakesTheKernelOfAGraphsLoops) {
+  const Compiled compiled = loop_condition_code({});
+  EXPECT_EQ(compiled.kernel(compiled.executable.launches[0]).parameters.size(), 5);
+  EXPECT_THAT(compiled.binaries[0]->ptx, HasSubstr("cudaGraphSetConditional"));
+}
 
 TEST(Compile, ReportsParametersAndResources) {
   const Compiled compiled = compile(on_vectors(kStaged), {});

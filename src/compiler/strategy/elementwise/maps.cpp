@@ -7,12 +7,13 @@ namespace warpsmith::strategy {
 namespace {
 
 constexpr double kLeastReusedBytes = 4096;  // of a broadcast operand, for tiles that read it less often
+constexpr int kMostVectorisedTerms = 400;   // with more, one element fills a thread's registers
 
 void offer_flat(const Region& region, Tiling tiling, int64_t vector, const Context& context, Plans& plans) {
   const int64_t elements = volume(region.rows);
   const Index inner = tiling.rows.empty() ? 1 : tiling.rows.back().length();
   for (const int64_t length : {vector, vector / 2, dividing_vector(inner, vector), int64_t{1}}) {
-    if (length > elements) continue;
+    if (length > elements || (length > 1 && region.terms.size() > kMostVectorisedTerms)) continue;
     tiling.row_vector = length;
     for (const auto& [threads, unroll] : {std::pair{128, 1}, {256, 2}, {256, 4}, {512, 1}}) {
       if (unroll > 1 &&

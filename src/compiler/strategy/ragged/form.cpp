@@ -151,12 +151,16 @@ std::optional<Form> form_of(const Region& region, bool share_lanes) {
     const std::vector<bool> varies = region.terms.varying({axis}, region.columns);
     (varies[span->start] || varies[span->end] ? rows : features).push_back(axis);
   }
-  Form form{.row = {"row", volume(rows)}, .entry = {"entry", volume(region.columns)}, .channels = features};
+  if (!length_of(features).is_constant()) return std::nullopt;
+  Form form{.row = Axis::of("row", length_of(rows)),
+            .entry = Axis::of("entry", length_of(region.columns)),
+            .channels = features};
   Bindings axes = point_at(rows, form.row.index());
   axes.merge(point_at(region.columns, form.entry.index()));
   if (share_lanes) choose_channels(region, features, form, axes);
 
-  form.region = {.rows = Axes{form.row} + features, .columns = {form.entry}, .tensors = region.tensors};
+  form.region = {
+      .rows = Axes{form.row} + features, .columns = {form.entry}, .tensors = region.tensors, .sizes = region.sizes};
   TermCopier copy(region.terms, form.region.terms, axes, [&](TermId, Term& term) -> std::optional<TermId> {
     if (term.reduces_columns()) return simple_reduction(form.region.terms, term, without_span(term.guard, form.span));
     if (!term.own.empty() && form.reduces_channels) term.own = form.channels;

@@ -12,6 +12,7 @@ namespace {
 using TermKind = Term::Kind;
 
 constexpr int64_t kChannelsInFlight = 16;  // of one thread, over all of its unrolled steps
+constexpr int kMostTermsInFlight = 128;    // with more, one entry fills a thread's registers
 constexpr Strategy kRagged = {"ragged", ""};
 
 int add_scratch(Region& region, std::string name, DType dtype, int64_t elements) {
@@ -177,6 +178,7 @@ Plans plans_in_place(const Region& region, const Context& context) {
   };
   for (Mapping mapping : channel_mappings(*form, context.target)) {
     mapping.unroll = std::clamp<int64_t>(kChannelsInFlight / (mapping.tiles * mapping.vector), 1, 4);
+    if (form->region.terms.size() > kMostTermsInFlight) mapping.unroll = 1;
     // Lanes that shuffle within the loop must go round it together, so they have one row.
     for (mapping.lanes = mapping.positions(); mapping.lanes >= (form->reduces_channels ? mapping.positions() : 1);
          mapping.lanes /= 2)

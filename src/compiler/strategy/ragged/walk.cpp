@@ -28,7 +28,7 @@ Walk::Walk(const Setting& setting, const WalkAxes& axes, const Bin& bin, const I
 
 void Walk::start_in_place(Emitter& row) {
   // Every row of a matrix with one is the same, so the row's guard is not among those of its offsets.
-  const Index exists = less(row_, form_.row.extent);
+  const Index exists = less(row_, form_.row.length());
   first_entry_ = row(form_.region.terms.variable(form_.span.start));
   const Index length = row(form_.region.terms.variable(form_.span.end)) - first_entry_;
   length_ = builder_.name("length", max(form_.row.extent == 1 ? length * exists : length, 0));

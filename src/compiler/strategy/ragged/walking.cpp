@@ -34,7 +34,7 @@ class RaggedKernel {
     int64_t first = 0;
     for (const Bin& bin : layout_.bins) {
       const Index block = block_.index() - first;
-      builder_.when(within(block, bin.blocks), [&] { walk_bin(bin, block); });
+      builder_.when(form_.row.sized ? 1 : within(block, bin.blocks), [&] { walk_bin(bin, block); });
       first += bin.blocks;
     }
     const std::string name =
@@ -49,7 +49,8 @@ class RaggedKernel {
 
   void declare_axes() {
     Kernel& kernel = builder_.kernel;
-    const int64_t blocks = layout_.blocks();
+    const Index blocks =  // rows whose number varies lie in place, in one bin
+        form_.row.sized ? ceil_div(form_.row.length(), layout_.bins[0].places_in_block(mapping_)) : layout_.blocks();
     if (!mapping_.features_slowest) block_ = builder_.axis(kernel.grid, "block", blocks);
     feature_block_ = builder_.axis(kernel.grid, "feature_block", mapping_.feature_blocks(form_));
     if (mapping_.features_slowest) block_ = builder_.axis(kernel.grid, "block", blocks);
