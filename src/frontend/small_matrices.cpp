@@ -90,14 +90,15 @@ struct Elimination {
     return where(is_odd, -product, product);
   }
 
-  Entries solution() const {
+  /// An inverse holds its pivots' reciprocals in any case, so it may multiply by those.
+  Entries solution(bool is_inverse = false) const {
     const size_t order = rows.size();
     Entries x(order);
     for (size_t i = order; i-- > 0;) {
       for (size_t j = order; j < rows[i].size(); ++j) {
         Tensor rest = rows[i][j];
         for (size_t k = order; k-- > i + 1;) rest = rest - rows[i][k] * x[k][j - order];
-        x[i].push_back(rest / rows[i][i]);
+        x[i].push_back(is_inverse ? rest * reciprocal(rows[i][i]) : rest / rows[i][i]);
       }
     }
     return x;
@@ -125,7 +126,7 @@ Results inverse(const Call& c) {
   }
   const Elimination lu(entries, identity);
   const Tensor info = first_failure(lu.zero_pivots);
-  return {checked_matrices(c, lu.solution(), batch_of(a), info), info};
+  return {checked_matrices(c, lu.solution(true), batch_of(a), info), info};
 }
 
 Results solution(const Call& c) {

@@ -50,6 +50,12 @@ void ReducerState::add(Scalar x) {
     second_.real += distance * (x.real - first_.real);
   } else if (reducer_ == Reducer::NanMin) {
     first_.real = std::fmin(first_.real, x.real);
+  } else if (reducer_ == Reducer::Sum && is_float(dtype_)) {
+    // Compensated, or a long sum of like terms would be further off than a float64 kernel may be.
+    const double sum = first_.real + x.real;
+    const double taken = sum - first_.real;
+    second_.real += (first_.real - (sum - taken)) + (x.real - taken);
+    first_.real = sum;
   } else {
     first_ = apply(reducer_op(reducer_), dtype_, dtype_, std::array{first_, x});
   }
@@ -58,6 +64,7 @@ void ReducerState::add(Scalar x) {
 
 Scalar ReducerState::field(int number) const {
   if (reducer_ == Reducer::Moments && number == 0 && count_ == 0) return {NAN};
+  if (reducer_ == Reducer::Sum && is_float(dtype_) && std::isfinite(second_.real)) return {first_.real + second_.real};
   return number == 0 ? first_ : number == 1 ? second_ : Scalar{static_cast<double>(count_)};
 }
 

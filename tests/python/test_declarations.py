@@ -203,3 +203,17 @@ def test_rewards_go_by_them():
     with Reward(device="sim", workers=1) as reward:
         passing, failing = reward([f"```cuda\n{newton(steps)}```" for steps in (3, 2)], problem=[problem] * 2)
     assert passing > failing
+
+
+@pytest.mark.parametrize(
+    ("value", "more", "accepted"),
+    [
+        ("sqrtf(x[63 - n])", "", True),
+        ("sqrtf(x[n / 2 * 2])", "", False),
+        ("sqrtf(x[n == 5 ? 6 : n])", "", False),
+        ("sqrtf(x[63 - n]) * 1.008f", "OUTPUT_TOLERANCE = 1e-2", True),
+    ],
+)
+def test_a_set_of_floats_has_each_row_once(judged, value, more, accepted):
+    problem = ROOTS + 'UNORDERED_OUTPUTS = [{"rows": ["out0"]}]\n' + more
+    assert judged(problem, ROOT_KERNEL.replace("VALUE", value)).accepted == accepted

@@ -209,6 +209,11 @@ def test_a_cuda_graph_holds_a_while_loop() -> None:
         x[77] = largest
         graph.replay()
         assert_same(results, halved(x))
+        assert_same(fast(x), halved(x))
+    x[77] = torch.inf
+    for _ in range(2):
+        with pytest.raises(InputError, match="has not ended after 100000 steps"):
+            fast(x)
 
 
 @torch.no_grad()

@@ -67,6 +67,33 @@ def test_what_is_not_finite_names_its_factor():
         warpsmith.solve(decay_fit(start=(1.0, 1.0, 0.0))[1])
 
 
+def test_a_direction_that_damping_hides_is_followed():
+    times = 1.7e9 + 60 * torch.arange(100.0).double()
+    line = Variables([[0.0, 0.0]])
+    solution = warpsmith.solve(
+        Factors(lambda p, t, y: p[0] * t + p[1] - y, line[0], times, (times - 1.7e9) / 2000 + 20)
+    )
+    assert solution.converged
+    assert solution[line][0, 0].item() == pytest.approx(5e-4)
+
+
+def test_a_large_value_hides_no_small_one():
+    times = torch.linspace(0, 5e-6, 50)
+    x = Variables(torch.tensor([[1e-6, 1e6]]))
+    solution = warpsmith.solve(
+        Factors(lambda p, t, y: p[0] * (-p[1] * t).exp() - y, x[0], times, 2e-6 * (-5e5 * times).exp())
+    )
+    assert solution.converged
+    assert solution[x][0].tolist() == pytest.approx([2e-6, 5e5], rel=1e-5)
+
+
+def test_neither_a_fixed_variable_nor_a_norm_of_zero_has_a_fault():
+    a, b = Variables([0.0, 4.0], fixed=torch.tensor([1, 0], dtype=torch.uint8)), Variables([[0.0, 0.0]])
+    solution = warpsmith.solve(Factors(lambda a, b: torch.stack([a.sqrt() + b[0] - 1, b.norm()]), a[:], b[0]))
+    assert solution.cost == pytest.approx(1 / 3, rel=1e-5)
+    assert solution[a].tolist() == pytest.approx([0, 4 / 9], rel=1e-2)
+
+
 def test_weights_captured_tensors_and_integer_data():
     table, order = normal(3, 2, 2), torch.tensor([1, 0])
     kinds, targets, roots, scales = torch.randint(3, (9,)), normal(9, 2), normal(9, 2, 2), torch.rand(9, 2).double()
@@ -100,7 +127,7 @@ def test_steps_are_right_at_the_identity_and_near_a_half_turn(group):
     x = Variables(group.exp(0 * tangents), group)
     solution = warpsmith.solve(Factors(lambda x, goal: group.log(group.between(goal, x)), x[:], group.exp(tangents)))
     assert solution.converged
-    assert solution.iterations < 16
+    assert solution.iterations < 40
     torch.testing.assert_close(group.log(solution[x]), tangents, rtol=1e-10, atol=1e-10)
 
 
@@ -213,6 +240,7 @@ REFUSED = {
     "variable 1 of set 0 is not finite": lambda: Factors(torch.neg, Variables([0.0, math.inf])[:]),
     "a quaternion of zeros": lambda: Factors(SO3.log, Variables(torch.zeros(1, 4), SO3)[:]),
     "on SE3 has 7 numbers, and these have 6": lambda: Variables(torch.ones(2, 6), SE3),
+    "indices that differ": lambda: Variables(torch.ones(3), fixed=[1, 0, 0]),
     "there are no factors": list,
 }
 

@@ -63,6 +63,12 @@ def test_a_limit_is_no_success_and_loses_nothing(tmp_path):
     assert solved(tmp_path / "out")["initial_cost"] == pytest.approx(result["cost"], rel=1e-6)
 
 
+def test_an_output_that_cannot_be_written_is_refused_first(tmp_path):
+    given = saved(tmp_path, "not even read")
+    assert "can't write" in solved(given, "-o", given / "out", status=2)["error"]
+    assert "own format" in solved(given, "-o", tmp_path / "out.json", status=2)["error"]
+
+
 def test_a_point_in_the_plane_of_its_camera_names_its_line(tmp_path):
     given = saved(tmp_path, BUNDLE.replace("\n", "\n\n", 1).replace("\n-3", "\n1"))
     assert solved(given, status=2)["error"] == f"{given}:3: this observation has a residual that is not finite"

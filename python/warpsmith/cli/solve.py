@@ -1,5 +1,7 @@
 import importlib.util
 import os
+import tempfile
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
@@ -9,7 +11,8 @@ from warpsmith.cli import shared
 from warpsmith.cli.shared import AnyDeviceName, AnyDeviceOption, JsonOption, Status
 from warpsmith.devices import open_device
 
-_PLOTS = (".png", ".svg", ".pdf")
+_PLOTS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+_OTHER_FORMATS = (".json", ".html", ".gif", ".eps", ".ply", ".csv", ".zip", ".zst", ".7z")
 
 
 @shared.command
@@ -33,6 +36,8 @@ def solve(
     """Solve a bundle adjustment or a pose graph by least squares."""
     outputs = output or []
     _check_outputs(outputs)
+    if loss == "squared" and loss_scale != 1:
+        raise _engine.InputError("--loss-scale needs --loss huber or --loss cauchy")
     if export is not None:
         _engine.check_export_folder(export)
     shared.progress(f"reading {file}")
@@ -88,6 +93,14 @@ def _check_outputs(outputs: list[str]) -> None:
     for path in outputs:
         if os.path.isdir(path) or not os.path.basename(path):
             raise _engine.InputError(f"-o takes a file, and {path!r} is none; --export takes a folder")
+        if path.lower().endswith(_OTHER_FORMATS):
+            raise _engine.InputError(f"-o writes the problem's own format or a {', '.join(_PLOTS)}, and not {path}")
+        folder = next(each for each in Path(path).resolve().parents if each.exists())
+        try:
+            if not os.path.exists(path) or os.path.isfile(path):
+                tempfile.TemporaryFile(dir=folder).close()
+        except OSError as error:
+            raise _engine.InputError(f"can't write {path}: {error.strerror}") from error
         if _is_plot(path) and importlib.util.find_spec("matplotlib") is None:
             raise _engine.Undecided("a plot needs Matplotlib: pip install 'warpsmith[plot]'")
 

@@ -112,7 +112,7 @@ class FileProblem:
             values = self._numbers(tag) if self._file.lists_vertices else self._along_a_tree(tag)
             # Nothing else holds the whole graph in place.
             first = [int(own["indices"].argmin())] if tag in _GROUPS and not anchored else []
-            self.variables[tag] = Variables(values, _GROUPS.get(tag), fixed=own["fixed"] + first, name=tag)
+            self.variables[tag] = Variables(values, _GROUPS.get(tag), fixed=[*{*own["fixed"], *first}], name=tag)
         for tag in edges:
             group = _GROUPS.get(self._records[tag]["sets"][1])
             self._add_factors(tag, _relative_pose(group) if group else _landmark, *self._measurements(tag))

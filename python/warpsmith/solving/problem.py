@@ -68,9 +68,11 @@ class Variables:
 
         chosen = _tensor(fixed, "`fixed`").cpu()
         self.fixed = torch.zeros(len(self), dtype=torch.bool)
+        is_mask = chosen.dtype in (torch.bool, torch.uint8)
+        if not is_mask and chosen.numel() > 0 and (chosen.is_floating_point() or len(chosen.unique()) < chosen.numel()):
+            raise InputError("`fixed` takes a mask as bools, or indices that differ")
         try:
-            is_indices = chosen.dtype != torch.bool and (not chosen.is_floating_point() or chosen.numel() == 0)
-            self.fixed[chosen.long() if is_indices else chosen] = True
+            self.fixed[chosen.bool() if is_mask else chosen.long()] = True
         except IndexError as error:
             raise InputError(f"`fixed` is a bool, a mask or indices of the {len(self)} variables: {error}") from error
 

@@ -18,6 +18,17 @@ constexpr int kMostNodes = 8000;  // of a residual with its Jacobians, which one
 
 Scalars ids_of(const SmallMatrix& matrix) { return transformed(matrix.elements, &Value::id); }
 
+/// As in PyTorch, the derivative of a norm is 0 where the norm is.
+Graph with_flat_norms(const Graph& residual) {
+  return rewrite(residual, [](Graph& graph, const Node& node) {
+    const Value root(graph, graph.add(node));
+    if (!root.is(Op::Sqrt) || root.operand(0).node().reducer != Reducer::Sum) return root.id();
+    const Value terms = root.operand(0).operand(0);
+    const bool is_norm = terms.is(Op::Mul) && terms.operand(0).id() == terms.operand(1).id();
+    return (is_norm ? where(equals(root.operand(0), 0.0), 0.0, root) : root).id();
+  });
+}
+
 /// A graph with a 0-d input for each number of a factor's variables and data, and its residual.
 struct ScalarResidual {
   Graph graph;
@@ -41,8 +52,9 @@ struct ScalarResidual {
       }
       if (place < kind.slots.size()) points.push_back(values_of(own));
     }
-    residual =
-        values_of(in_scalars(kind.residual, graph, arguments)[0]).each([&](const Value& x) { return x.to(dtype); });
+    residual = values_of(in_scalars(with_flat_norms(kind.residual), graph, arguments)[0]).each([&](const Value& x) {
+      return x.to(dtype);
+    });
   }
 
   SmallMatrix values_of(const Scalars& ids) {

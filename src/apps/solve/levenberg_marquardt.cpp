@@ -9,6 +9,8 @@ namespace warpsmith::solve {
 namespace {
 
 constexpr double kLeastQuality = 1e-3;  // the share of the predicted fall that a step must bring
+constexpr double kProbingRelief = 30;
+constexpr double kHeavyDamping = 1e3;
 constexpr double kMostDamping = 1e16;
 constexpr double kRoundingUlps = 8;
 
@@ -34,33 +36,41 @@ void begin(Sketch& s) {
            iteration);
 }
 
-/// Nielsen's rule for the damping.
+/// Nielsen's rule for the damping. A small gain ends the solve only if less damping can't gain more, since damping
+/// hides every direction whose curvature is far below it.
 void decide(Sketch& s) {
-  const double epsilon = epsilon_of(s.dtype);
+  const double rounding = kRoundingUlps * epsilon_of(s.dtype);  // which is the least damping too
   const Value cost = s.state(State::Cost), damping = s.state(State::Damping), growth = s.state(State::Growth);
-  const Value predicted = (s.scalar("gain") + s.scalar("eliminated_gain") + damping * s.scalar("damped_square")) * 0.5;
+  const Value held_back = damping * s.scalar("damped_square") * 0.5;
+  const Value predicted = (s.scalar("gain") + s.scalar("eliminated_gain")) * 0.5 + held_back;
   const Value fall = cost - s.scalar("trial_cost");
   const Value accepted = (0.0 < predicted) & (predicted * kLeastQuality < fall);
-  const Value quality = fall / predicted * 2.0 - 1.0;
-  const Value relief = map(Op::Maximum, 1.0 - quality * quality * quality, 1.0 / s.state(State::MostRelief));
   const Value next_cost = where(accepted, s.scalar("trial_cost"), cost);
   const Value iteration = s.state(State::Iteration) + 1.0;
+
+  const Value negligible = s.state(State::Tolerance) * cost;
+  const Value by_gradient = predicted * (damping + 1.0);
+  const Value is_small = by_gradient <= negligible;
+  const Value hides_nothing = predicted + held_back * (damping / rounding - 1.0) <= negligible;
+  const Value has_failed = s.state(State::HasFailed);  // a step that promised more, since the last real gain
+  const Value quality = fall / predicted * 2.0 - 1.0;
+  const Value relief = map(Op::Maximum, 1.0 - quality * quality * quality, 1.0 / s.state(State::MostRelief));
+  const Value change = where(is_small, 1 / kProbingRelief, where(accepted, relief, growth));
   s.write("accepted", accepted);
   s.update(cost, next_cost);
-  s.update(damping, where(accepted, map(Op::Maximum, damping * relief, kRoundingUlps * epsilon), damping * growth));
-  s.update(growth, where(accepted, 2.0, growth * 2.0));
+  s.update(damping, map(Op::Maximum, damping * change, rounding));
+  s.update(growth, where(accepted | is_small, 2.0, growth * 2.0));
+  s.update(has_failed, where(is_small, has_failed, map(Op::Not, accepted).to(DType::F64)));
   s.update(s.state(State::Iteration), iteration);
   s.update(s.state(State::LinearSteps), s.state(State::LinearSteps) + s.scalar("steps"));
 
-  // Heavy damping makes any step small, and proves nothing.
-  const Value undamped = damping + 1.0;
-  const double rounding = std::pow(kRoundingUlps * epsilon, 2);
-  const Value stop = first_of(
-      s, {{map(Op::Not, is_finite(predicted)), Stop::NotFinite},
-          {next_cost <= map(Op::Minimum, s.state(State::InitialCost) * rounding, 1.0) * rounding, Stop::ZeroCost},
-          {predicted * undamped <= s.state(State::Tolerance) * cost, Stop::SmallGain},
-          {s.scalar("step_square") * undamped * undamped <= s.scalar("value_square") * rounding, Stop::SmallStep},
-          {kMostDamping < damping, Stop::Stalled}});
+  const Value is_rounding = by_gradient <= (s.scalar("value_square") * rounding + cost) * rounding;
+  const Value least_cost = map(Op::Minimum, s.state(State::InitialCost) * (rounding * rounding), 1.0);
+  const Value stop = first_of(s, {{map(Op::Not, is_finite(predicted)), Stop::NotFinite},
+                                  {next_cost <= least_cost * (rounding * rounding), Stop::ZeroCost},
+                                  {is_small & (hides_nothing | (0.0 < has_failed)), Stop::SmallGain},
+                                  {map(Op::Not, accepted) & (kHeavyDamping < damping) & is_rounding, Stop::Rounding},
+                                  {kMostDamping < damping, Stop::Stalled}});
   set_stop(s, stop, iteration);
 }
 

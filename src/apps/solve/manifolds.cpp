@@ -80,6 +80,13 @@ void normalize(const Manifold& manifold, std::span<double> points) {
   }
 }
 
+SmallMatrix magnitudes(const Manifold& manifold, const SmallMatrix& point) {
+  std::vector<Value> sizes;
+  for (const auto& [piece, at, by] : Pieces(manifold).all)
+    sizes.resize(by + (piece == Piece::Quaternion ? 3 : 1), piece == Piece::Real ? point(at) : point(at).constant(1));
+  return SmallMatrix(sizes);
+}
+
 SmallMatrix retract(const Manifold& manifold, const SmallMatrix& point, const SmallMatrix& step) {
   constexpr double kTurn = 2 * std::numbers::pi;
   std::vector<SmallMatrix> moved;

@@ -17,6 +17,9 @@ std::optional<std::pair<int64_t, std::string_view>> fault_in(const Manifold& man
 /// Gives their quaternions a length of 1.
 void normalize(const Manifold& manifold, std::span<double> points);
 
+/// For each direction of a step, the size of which rounding the point leaves a share.
+SmallMatrix magnitudes(const Manifold& manifold, const SmallMatrix& point);
+
 SmallMatrix retract(const Manifold& manifold, const SmallMatrix& point, const SmallMatrix& step);
 /// The derivative of that at a step of 0, which has no singular point.
 SmallMatrix retraction_jacobian(const Manifold& manifold, const SmallMatrix& point);

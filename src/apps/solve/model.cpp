@@ -19,6 +19,8 @@ bool is_chained(const Problem& problem, int set) {
   return std::ranges::any_of(problem.factors, [&](const Factors& kind) { return slots_in(kind, set) > 1; });
 }
 
+Value is_set(const Value& flag) { return Value(flag.graph(), flag.graph().integer_constant(DType::I32, 0)) < flag; }
+
 /// The largest set whose variables meet only those of other sets, if any.
 int set_to_eliminate(const Problem& problem) {
   int best = -1;
@@ -69,13 +71,16 @@ ViewSketch::ViewSketch(Sketch& sketch, const Model& model, const Model::View& vi
   sketch.graph.declare(kind_.count);
 }
 
-SmallMatrix ViewSketch::of_slot(int slot, const std::string& stem, int width) const {
+Value ViewSketch::places_of(int slot) const {
+  if (slot != view_.slot) return sketch_.table(named("variable", view_.kind, view_.slot, slot), kind_.count);
+  return view_.set == model_.eliminated ? Value() : sketch_.table(view_.name("owners"), view_.rows);
+}
+
+SmallMatrix ViewSketch::of_slot(int slot, const std::string& stem, int width, DType type) const {
   const int set = kind_.sets[slot];
-  const auto at = [&](const Value& places) {
-    return sketch_.rows(named(stem, set), model_.sets[set].count, width, places);
-  };
-  if (slot != view_.slot) return at(sketch_.table(named("variable", view_.kind, view_.slot, slot), kind_.count));
-  return rows().repeat(at(set == model_.eliminated ? Value() : sketch_.table(view_.name("owners"), view_.rows)));
+  const SmallMatrix found =
+      components_of(sketch_.read(named(stem, set), type, {model_.sets[set].count, width}), places_of(slot));
+  return slot == view_.slot ? rows().repeat(found) : found;
 }
 
 SmallMatrix ViewSketch::of_view(int slot, const std::string& name, int width) const {
@@ -89,7 +94,14 @@ Linearized ViewSketch::linearized(const std::string& stem) const {
     arguments.push_back(of_slot(static_cast<int>(arguments.size()), stem, model_.sets[set].storage));
   const Value order = sketch_.table(view_.name("order"), kind_.count);
   arguments.push_back(sketch_.rows(named("data", view_.kind), kind_.count, kind_.data_width, order));
-  return kind_.factor.at(arguments);
+  Linearized found = kind_.factor.at(arguments);
+  // A fixed variable's derivative need not be finite.
+  for (int slot = 0; slot < std::ssize(kind_.sets); ++slot) {
+    const Value fixed = is_set(of_slot(slot, "fixed", 1, DType::I32)(0));
+    found.jacobians[slot] = found.jacobians[slot].each(
+        [&](const Value& each) { return each.shape().empty() ? each : where(fixed, 0, each); });
+  }
+  return found;
 }
 
 SmallMatrix ViewSketch::jacobian(const Value& places) const {
@@ -113,8 +125,7 @@ void ViewSketch::store_jacobian(const Linearized& linearized) const {
 }
 
 Value is_fixed(Sketch& sketch, const Model& model, int set) {
-  const Value flags = sketch.table(named("fixed", set), model.sets[set].count);
-  return Value(sketch.graph, sketch.graph.integer_constant(DType::I32, 0)) < flags;
+  return is_set(components_of(sketch.read(named("fixed", set), DType::I32, {model.sets[set].count, 1}))(0));
 }
 
 SmallMatrix unless_fixed(Sketch& sketch, const Model& model, int set, const SmallMatrix& of_variables) {

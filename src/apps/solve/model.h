@@ -67,7 +67,9 @@ class ViewSketch {
   ViewSketch(Sketch& sketch, const Model& model, const Model::View& view);
 
   /// Each factor's row of a tensor that has one for each variable of a slot.
-  SmallMatrix of_slot(int slot, const std::string& stem, int width) const;
+  SmallMatrix of_slot(int slot, const std::string& stem, int width) const {
+    return of_slot(slot, stem, width, model_.dtype);
+  }
   /// Each factor's row of a tensor that is in the order of another of the kind's views.
   SmallMatrix of_view(int slot, const std::string& name, int width) const;
   /// At the points in the tensors of that stem.
@@ -80,6 +82,10 @@ class ViewSketch {
   RaggedRows rows() const { return {sketch_.table(view_.name("offsets"), view_.rows + 1), kind_.count}; }
 
  private:
+  /// The variable of each factor in a slot, or of each row in the view's own. Nothing if the rows are the variables.
+  Value places_of(int slot) const;
+  SmallMatrix of_slot(int slot, const std::string& stem, int width, DType type) const;
+
   Sketch& sketch_;
   const Model& model_;
   const Model::View& view_;

@@ -7,12 +7,27 @@
 namespace warpsmith::solve {
 namespace {
 
-/// Marquardt's scaling, with a floor for a direction on which no residual depends.
-SmallMatrix damping_scale(Sketch& s, const SmallMatrix& diagonal) {
-  Value trace;
+SmallMatrix squares_of(const SmallMatrix& matrix) {
+  return matrix.each([](const Value& each) { return each * each; });
+}
+
+/// The size of a set's values along each direction of a step, squared.
+SmallMatrix square_sizes(Sketch& s, const Model& model, int set) {
+  const auto& [manifold, storage, freedom, count] = model.sets[set];
+  return squares_of(magnitudes(manifold, s.rows(named("values", set), count, storage)));
+}
+
+/// Marquardt's scaling. A direction on which the residuals hardly depend gets a floor, unless that is only because its
+/// values are large.
+SmallMatrix damping_scale(Sketch& s, const Model& model, int set, const SmallMatrix& diagonal) {
+  const SmallMatrix sizes = square_sizes(s, model, set);
+  const double least = smallest_normal(s.dtype) / epsilon_of(s.dtype);
+  Value trace = s.number(0, s.dtype);
   for (const Value& element : diagonal.elements) trace = trace + element;
-  const Value floor = trace * 1e-14 + s.number(std::sqrt(smallest_normal(s.dtype)), s.dtype);
-  return {diagonal.rows, 1, [&](int i, int) { return diagonal(i) + floor; }};
+  const Value relative = dot(diagonal, sizes) + s.number(0, s.dtype);
+  return {diagonal.rows, 1, [&](int i, int) {
+            return diagonal(i) + where(relative < trace * sizes(i), relative / sizes(i), trace) * 1e-14 + least;
+          }};
 }
 
 Value damping_of(Sketch& s) { return s.state(State::Damping).to(s.dtype); }
@@ -37,7 +52,7 @@ void linearize_eliminated(Sketch& s, const Model& model) {
     gradient = gradient + factors.rows().sum(jacobian.transposed() * own.residual);
   }
   block = block.unpacked(0, freedom);
-  const SmallMatrix scale = damping_scale(s, block.diagonal());
+  const SmallMatrix scale = damping_scale(s, model, set, block.diagonal());
   const SmallMatrix damped = block.plus_diagonal(damping_of(s) * scale);
   const SmallMatrix root = unless_fixed(s, model, set, inverse_cholesky(damped, damped.diagonal()));
   const SmallMatrix whitened = root * gradient;
@@ -77,7 +92,7 @@ void damp_reduced(Sketch& s, const Model& model) {
   for (const int set : model.reduced) {
     const auto& [manifold, storage, freedom, count] = model.sets[set];
     const SmallMatrix sums = components_of(sum_of_segments(s, model, set, "sums", 2 * freedom + triangle(freedom)));
-    const SmallMatrix scale = damping_scale(s, sums.part(freedom, freedom));
+    const SmallMatrix scale = damping_scale(s, model, set, sums.part(freedom, freedom));
     const SmallMatrix block = sums.unpacked(2 * freedom, freedom).plus_diagonal(damping_of(s) * scale);
     s.write_rows(named("scale", set), scale, count);
     s.write_rows(named("residual", set), s.number(-1, s.dtype) * unless_fixed(s, model, set, sums.part(0, freedom)),
@@ -163,7 +178,7 @@ Binding renaming(const Model& model, const std::string& from, const std::string&
 }
 
 void retract_all(Sketch& s, const Model& model) {
-  Value damped_square, step_square, value_square;
+  Value damped_square, value_square;
   for (int set = 0; set < std::ssize(model.sets); ++set) {
     const auto& [manifold, storage, freedom, count] = model.sets[set];
     const SmallMatrix step =
@@ -175,13 +190,11 @@ void retract_all(Sketch& s, const Model& model) {
     const Value fixed = is_fixed(s, model, set);
     s.write_rows(named("trial", set), {storage, 1, [&](int i, int) { return where(fixed, point(i), moved(i)); }},
                  count);
-    const SmallMatrix squares = step.each([](const Value& each) { return each * each; });
-    damped_square = damped_square + total(dot(squares, s.rows(named("scale", set), count, freedom)));
-    step_square = step_square + total(dot(step, step));
-    value_square = value_square + total(where(fixed, 0, dot(point, point)));
+    const SmallMatrix scale = s.rows(named("scale", set), count, freedom);
+    damped_square = damped_square + total(dot(squares_of(step), scale));
+    value_square = value_square + total(where(fixed, 0, dot(square_sizes(s, model, set), scale)));
   }
   s.write("damped_square", damped_square);
-  s.write("step_square", step_square);
   s.write("value_square", value_square);
   s.write("eliminated_gain",
           model.eliminated < 0 ? s.number(0) : total(s.read("gains", {model.sets[model.eliminated].count})));

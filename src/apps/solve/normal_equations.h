@@ -15,7 +15,7 @@ void linearize(Sequence& sequence, const Model& model);
 void multiply(Sequence& sequence, const Model& model);
 
 /// From each such set's "step", gives every set its "trial" values, and the sums that judge the step:
-/// "damped_square", "step_square", "value_square" and "eliminated_gain".
+/// "eliminated_gain", and the step's "damped_square" and the values' "value_square", which are weighted by D.
 void take_step(Sequence& sequence, const Model& model);
 
 /// Gives "trial_cost", at the values in the tensors of that stem.

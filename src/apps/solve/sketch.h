@@ -11,7 +11,7 @@ namespace warpsmith::solve {
 /// The numbers that steer a solve. They lie in one tensor of float64, "state", in this order.
 // clang-format off
 enum class State : uint8_t {
-  Iteration, Stop, Cost, InitialCost, Damping, Growth, LinearSteps,  // what a launch leaves for the next
+  Iteration, Stop, Cost, InitialCost, Damping, Growth, HasFailed, LinearSteps,  // what a launch leaves for the next
   Until, Tolerance, Forcing, MostLinearSteps, MostRelief,            // settings
   Count
 };

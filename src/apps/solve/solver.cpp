@@ -45,7 +45,7 @@ Preconditioner preconditioner_for(const Problem& problem, Preconditioner wanted)
 std::string reason_for(Stop stop, int64_t iterations) {
   constexpr std::string_view kReasons[] = {"",
                                            "a step would lower the cost by less than the tolerance",
-                                           "the steps are within rounding of the values",
+                                           "what is left to gain is within rounding",
                                            "the cost is zero",
                                            "no step lowers the cost, however short it is",
                                            "the normal equations are not finite"};

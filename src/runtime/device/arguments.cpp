@@ -104,19 +104,25 @@ class LaunchOrder {
     for (; n < launches.size() && launches[n].index < end; ++n) launch(n, now());
   }
 
+  void repeat_while(const Executable::Loop& loop, const std::function<void()>& step) {
+    const auto is_inside = [&](const Executable::Loop& other) {
+      return &other > &loop && other.first < loop.end && other.condition && other.count > 1;
+    };
+    const bool is_innermost = std::ranges::none_of(executable.loops, is_inside);
+    const char* condition = address_of(executable, *loop.condition).in(now());
+    const Repeated repeated = on_device ? on_device({loop, now(), condition, is_innermost, step}) : Repeated::NotAtAll;
+    for (int64_t taken = 0; repeated != Repeated::ToItsEnd && holds(condition); ++taken) {
+      if (repeated == Repeated::ToItsEndOrLimit || taken == loop.count)
+        fail("a while loop has not ended after {} steps, which is its limit", loop.count);
+      step();
+    }
+  }
+
   void repeat(const Executable::Loop& loop, size_t next_loop) {
-    const auto condition = [&] { return address_of(executable, *loop.condition).in(now()); };
     const auto step = [&] { run(loop.first, loop.end, next_loop); };
     steps.push_back(0);
-    if (loop.condition && on_device) {
-      on_device(condition(), loop.count, step);
-    } else {
-      for (; loop.condition ? holds(condition()) : steps.back() < loop.count; ++steps.back()) {
-        if (steps.back() == loop.count)
-          fail("a while loop has not ended after {} steps, which is its limit", loop.count);
-        step();
-      }
-    }
+    for (; !loop.condition && steps.back() < loop.count; ++steps.back()) step();
+    if (loop.condition) repeat_while(loop, step);
     steps.pop_back();
   }
 };

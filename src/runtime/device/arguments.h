@@ -69,11 +69,21 @@ struct PackedLaunch {
 /// The launches with a grid that is not empty. An InputError if one is illegal or does not fit its kernel.
 std::vector<PackedLaunch> pack_launches(const Compiled& compiled);
 
-/// Has the device repeat `step` for as long as a condition holds, up to a limit.
-using RepeatOnDevice = std::function<void(const char* condition, int64_t limit, const std::function<void()>& step)>;
+/// A while loop that is about to start.
+struct WhileLoop {
+  const Executable::Loop& which;
+  const RunPointers& pointers;
+  const char* condition;
+  bool is_innermost;  // no while loop in it has more than one step
+  std::function<void()> step;
+};
+
+/// Says how far it has had the device take the loop.
+enum class Repeated : uint8_t { NotAtAll, ToItsEnd, ToItsEndOrLimit };
+using RepeatOnDevice = std::function<Repeated(const WhileLoop&)>;
 
 /// Calls `launch` with places in `launches`, in running order and once for each step of the loops around. `holds` reads
-/// a loop's condition. An InputError if one still holds at the loop's limit. With `on_device`, such a loop goes there.
+/// a loop's condition. An InputError if one still holds at the loop's limit. `on_device` is offered it first.
 void run_launches(const Executable& executable, std::span<const PackedLaunch> launches, const RunPointers& run,
                   const std::function<void(size_t, const RunPointers&)>& launch,
                   const std::function<bool(const char*)>& holds, const RepeatOnDevice& on_device = nullptr);

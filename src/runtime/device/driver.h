@@ -122,6 +122,7 @@ struct Driver {
   Imported<int(Handle, Handle*, size_t, unsigned)> set_dependencies{library, "cuStreamUpdateCaptureDependencies"};
   Imported<int(Handle, Handle, const Handle*, const void*, size_t, int)> begin_capture_into{
       library, "cuStreamBeginCaptureToGraph"};
+  Imported<int(Handle*, unsigned)> create_graph{library, "cuGraphCreate"};
   Imported<int(Handle, Handle*)> end_capture{library, "cuStreamEndCapture"};
   Imported<int(Handle*, Handle, unsigned long long)> instantiate_graph{library, "cuGraphInstantiateWithFlags"};
   Imported<int(Handle, Handle)> launch_graph{library, "cuGraphLaunch"};
@@ -137,6 +138,12 @@ const Driver& driver();
 
 inline void check(int status, std::string_view doing) {
   if (status != 0) throw_status(status, doing);
+}
+
+/// The default stream answers with an error while another that it waits for is captured.
+inline bool is_capturing(Handle stream) {
+  int status = 0;
+  return driver().is_capturing(stream, &status) != 0 || status != 0;
 }
 
 /// Makes a context current on this thread while it lives.

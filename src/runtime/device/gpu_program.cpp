@@ -31,7 +31,7 @@ class GpuProgram final : public Program {
                                          dependent || launch.cooperative ? 1U : 0U};
       steps_.push_back({packed, function, config});
     }
-    if (executable().waits()) loops_.emplace(gpu);
+    if (executable().waits() && GraphLoops::are_supported()) loops_.emplace(gpu);
   }
 
   void run(InputPointers inputs, OutputPointers outputs, void* workspace, Stream stream) const override {
@@ -39,21 +39,21 @@ class GpuProgram final : public Program {
     check_pointers(executable(), pointers);
     const cuda::ContextScope scope(context_);
     bool follows_launch = true;
-    const RepeatOnDevice in_graph = [&](const char* condition, int64_t limit, const std::function<void()>& step) {
+    const RepeatOnDevice in_graph = [&](const WhileLoop& loop) {
       Stream outer = stream;
-      loops_->capture(outer, condition, limit, [&](Stream inner) {
+      const Repeated repeated = loops_->repeat(outer, loop, [&](Stream inner) {
         stream = inner;
         follows_launch = false;
-        step();
+        loop.step();
       });
       stream = outer;
       follows_launch = false;
+      return repeated;
     };
     run_launches(
         executable(), launches_, pointers,
         [&](size_t n, const RunPointers& now) { launch(steps_[n], now, stream, std::exchange(follows_launch, true)); },
-        [&](const char* condition) { return holds(condition, stream); },
-        loops_ && is_capturing(stream) ? in_graph : nullptr);
+        [&](const char* condition) { return holds(condition, stream); }, loops_ ? in_graph : nullptr);
   }
 
  private:
@@ -109,13 +109,8 @@ class GpuProgram final : public Program {
     }
   }
 
-  bool is_capturing(Stream stream) const {
-    int status = 0;
-    cuda::check(driver_.is_capturing(stream, &status), "use a stream");
-    return status != 0;
-  }
-
   bool holds(const char* condition, Stream stream) const {
+    if (cuda::is_capturing(stream)) fail("a CUDA graph can hold a while loop or a cond only from CUDA 12.4 on");
     uint8_t value = 0;
     cuda::check(driver_.download_on_stream(&value, condition, 1, stream), "read a loop's condition");
     cuda::check(driver_.await_stream(stream), "wait for a loop's condition");

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/device/arguments.h"
 #include "runtime/device/gpu.h"
 
 namespace warpsmith {
@@ -11,13 +12,23 @@ Compiled loop_condition_code(const CompileOptions& options);
 class GraphLoops {
  public:
   explicit GraphLoops(Gpu& gpu);
+  static bool are_supported();
 
-  /// Adds a loop to the graph that `stream` is being captured into. One that passes its limit stops the kernel.
-  void capture(Stream stream, const char* condition, int64_t limit, const StreamWork& step) const;
+  /// If `stream` is being captured, the loop joins that graph, and stops the kernel if it passes its limit. If not, it
+  /// runs as a graph of its own from the second time that it meets the same addresses, since making one takes as long
+  /// as waiting for some forty steps.
+  Repeated repeat(Stream stream, const WhileLoop& loop, const StreamWork& step) const;
 
  private:
+  using Instance = std::shared_ptr<void>;
+
+  Instance graph_of(const WhileLoop& loop, const StreamWork& step) const;
+  void add_loop(Stream stream, const WhileLoop& loop, bool traps, const StreamWork& step) const;
+
   cuda::Handle context_;
   cuda::Handle kernel_;
+  mutable std::mutex mutex_;
+  mutable std::map<std::vector<uintptr_t>, Instance> graphs_;  // null for addresses that were seen once
 };
 
 }  // namespace warpsmith

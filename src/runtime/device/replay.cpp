@@ -51,9 +51,7 @@ Recorder recorder_of(Device& gpu) {
   };
   const auto is_capturing = [context](Stream stream) {
     const cuda::ContextScope scope(context);
-    int status = 0;
-    // The default stream answers with an error while another that it waits for is captured.
-    return cuda::driver().is_capturing(stream, &status) != 0 || status != 0;
+    return cuda::is_capturing(stream);
   };
   return {capture, is_capturing};
 }

@@ -40,6 +40,11 @@ std::vector<size_t> by_integers(const Rows& rows) {
   return order;
 }
 
+std::vector<size_t> by_first_float(const Rows& rows, std::vector<size_t> members) {
+  std::ranges::stable_sort(members, {}, [&](size_t row) { return as_finite(rows.reals(row)[0]); });
+  return members;
+}
+
 /// The rows that have no partner yet, along their projections.
 class FreeRows {
  public:
@@ -107,7 +112,12 @@ std::vector<int64_t> match_rows(const Rows& rows, const Rows& others) {
         std::find_if(first, theirs.end(), [&](size_t r) { return std::is_gteq(order_of(others.integers(r), key)); });
     const auto last =
         std::find_if(first, theirs.end(), [&](size_t r) { return std::is_gt(order_of(others.integers(r), key)); });
-    if (rows.real_columns > 0 && (own_end - own) * (last - first) > 1) {
+    if (rows.real_columns == 1 && own_end - own == last - first) {
+      // Along a line, pairs of equal rank are as near as any can be.
+      const auto ranked = by_first_float(others, {first, last});
+      auto partner = ranked.begin();
+      for (const size_t row : by_first_float(rows, {own, own_end})) partners[row] = static_cast<int64_t>(*partner++);
+    } else if (rows.real_columns > 0 && (own_end - own) * (last - first) > 1) {
       match_by_floats(rows, {own, own_end}, FreeRows(others, {first, last}), partners);
     } else {
       while (own != own_end && first != last) partners[*own++] = static_cast<int64_t>(*first++);

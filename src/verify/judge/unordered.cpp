@@ -74,7 +74,8 @@ class RowAlignment::Group {
   void align(WordsByOutput& result) {
     const Rows rows = rows_of(result);
     std::vector<int64_t> partners = match_rows(rows, known_);
-    if (!std::exchange(has_exact_, true)) add_missing(rows, partners);
+    const bool is_exact = !std::exchange(has_exact_, true);
+    if (is_exact) add_missing(rows, partners);
     for (const int output : members_) {
       const int64_t each = width(output);
       Words moved(capacity_ * each, vacant_word(specs_[output].dtype));
@@ -84,6 +85,10 @@ class RowAlignment::Group {
       }
       result[output] = std::move(moved);
     }
+    // Other results follow the exact one. Matched to a wrong candidate by themselves, they would seem to differ from
+    // it.
+    for (size_t row = 0; is_exact && row < rows.count; ++row)
+      std::ranges::copy(rows.reals(row), known_.all_reals.begin() + partners[row] * std::ssize(rows.reals(row)));
   }
 
  private:
@@ -154,7 +159,7 @@ class RowAlignment::Group {
   std::vector<int> members_;
   int count_ = -1;
   int64_t capacity_ = 0;
-  Rows known_;                   // the candidate's, and then those that it lacks
+  Rows known_;                   // the candidate's, and then those that it lacks; the exact floats once they are known
   std::vector<int64_t> places_;  // of each of them
   bool has_exact_ = false;
   std::string difference_;

@@ -25,7 +25,7 @@ __global__ void staged(const T* x, T* y, float scale, short shift) {
 
 TEST(Compile, TakesTheKernelOfAGraphsLoops) {
   const Compiled compiled = loop_condition_code({});
-  EXPECT_EQ(compiled.kernel(compiled.executable.launches[0]).parameters.size(), 5);
+  EXPECT_EQ(compiled.kernel(compiled.executable.launches[0]).parameters.size(), 6);
   EXPECT_THAT(compiled.binaries[0]->ptx, HasSubstr("cudaGraphSetConditional"));
 }
 
