@@ -30,6 +30,12 @@ def seeded() -> None:
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def fresh_dynamo() -> None:
+    """Dynamo limits the recompilations of a function, and all of `torch.nn`'s modules share one."""
+    torch.compiler.reset()
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
 def device(request: pytest.FixtureRequest) -> Iterator[torch.device]:
     """Dynamo does not apply this default to the tensors that a compiled function makes, so those name a device."""

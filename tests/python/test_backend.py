@@ -19,7 +19,6 @@ from warpsmith.backend import FallbackWarning, compile_graph, parts
 @pytest.fixture(autouse=True)
 def graphs(monkeypatch: pytest.MonkeyPatch) -> list[Any]:
     """Every graph that the test has tuned."""
-    torch.compiler.reset()
     tuned, tune = [], parts.tune
     monkeypatch.setattr(parts, "tune", lambda graph, *rest: tuned.append(graph) or tune(graph, *rest))
     return tuned

@@ -16,7 +16,6 @@ from warpsmith.backend import FallbackWarning, compile_graph, parts
 @pytest.fixture(autouse=True)
 def tuned(monkeypatch):
     """The graph and the options of everything that the test has tuned."""
-    torch.compiler.reset()
     calls, tune = [], parts.tune
     monkeypatch.setattr(parts, "tune", lambda *given: calls.append((given[0], given[3])) or tune(*given))
     return calls

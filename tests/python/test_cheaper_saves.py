@@ -9,11 +9,6 @@ from torch.utils.checkpoint import checkpoint
 from support import assert_same, compiled
 
 
-@pytest.fixture(autouse=True)
-def fresh_dynamo():
-    torch.compiler.reset()
-
-
 def stem(x, gain, bias, activation=F.relu):
     return F.max_pool2d(activation(F.batch_norm(x, None, None, gain, bias, training=True)), 3, 2, 1)
 

@@ -28,7 +28,6 @@ def dynamic(request, monkeypatch):
 
     compiled.log = []
     monkeypatch.setattr(logging.getLogger("warpsmith"), "info", lambda text, *parts: compiled.log.append(text % parts))
-    torch.compiler.reset()
     torch.set_default_device(request.param if request.param == "cuda" else None)
     yield compiled
     torch.set_default_device(None)

@@ -15,7 +15,6 @@ TOKENS, WORDS, WIDTH = 40, 136, 8
 
 @pytest.fixture(autouse=True)
 def small_logits_count(monkeypatch):
-    torch.compiler.reset()
     monkeypatch.setattr(late_scaling, "count_waves", functools.partial(_engine.count_waves, wave_bytes=1))
 
 

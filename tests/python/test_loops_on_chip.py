@@ -12,11 +12,6 @@ from recurrences import STEPS, by_python, gated_delta, gla, inputs_for, kimi_del
 from support import assert_same, compiled, first_schedule, on_simulator
 
 
-@pytest.fixture(autouse=True)
-def fresh_dynamo():
-    torch.compiler.reset()
-
-
 def in_16_bits(step, dtype=torch.bfloat16, **options):
     """With a float32 state, whose results are rounded after the scan."""
 

@@ -33,7 +33,6 @@ def device(request):
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
     torch.manual_seed(0)
-    torch.compiler.reset()
     return torch.device(request.param)
 
 

@@ -31,11 +31,6 @@ DRAWS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def fresh_dynamo():
-    torch.compiler.reset()
-
-
 @pytest.mark.parametrize("name", DRAWS)
 def test_a_draw_has_eager_modes_distribution_type_and_strides(name):
     draw, x = DRAWS[name], torch.rand(64, COUNT // 64).mT

@@ -17,11 +17,6 @@ SGD = {"lr": 0.1, "weight_decay": 0.3, "momentum": 0.9, "dampening": 0.0, "maxim
 SGD |= {"nesterov": False, "is_first_step": False}
 
 
-@pytest.fixture(autouse=True)
-def fresh_dynamo():
-    torch.compiler.reset()
-
-
 def tensors(draw=torch.randn):
     return [draw(shape) for shape in SHAPES]
 

@@ -21,11 +21,6 @@ from warpsmith.tuning.running import tune
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
-@pytest.fixture(autouse=True)
-def fresh_dynamo():
-    torch.compiler.reset()
-
-
 def compiled(function, fallback=False, **more):
     options = {"device": "sim" if DEVICE == "cpu" else "auto", "fallback": fallback}
     return torch.compile(function, backend=compile_graph, options=options, fullgraph=True, **more)

@@ -18,11 +18,6 @@ def accumulate(x: torch.Tensor, out: torch.Tensor) -> None:
     out.add_(x)
 
 
-@pytest.fixture(autouse=True)
-def fresh_dynamo():
-    torch.compiler.reset()
-
-
 def with_gradients(function, *inputs):
     inputs = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
     result = function(*inputs)

@@ -11,11 +11,6 @@ from warpsmith.backend import FallbackWarning
 may_fall_back = pytest.mark.filterwarnings("ignore::warpsmith.backend.FallbackWarning")
 
 
-@pytest.fixture(autouse=True)
-def fresh_dynamo():
-    torch.compiler.reset()
-
-
 def assert_as_eager(step, **options):
     """`step` takes a function that compiles, or doesn't."""
     outcomes = []
