@@ -10,7 +10,8 @@ namespace warpsmith {
 namespace {
 
 constexpr int kMostTerms = 320;
-constexpr int kMostScalarTerms = 12000;  // of small-matrix algebra, which is long and reads little
+constexpr int kMostScalarTerms = 12000;  // of small-matrix algebra, where any cut would store many values
+constexpr size_t kMostLoadsOfChain = 4;  // a chain is cut at the cost of about one tensor
 constexpr int kMostGemms = 2;
 constexpr int64_t kMostComponents = 64;
 constexpr int kLargestIndex = 128;
@@ -102,6 +103,13 @@ bool is_scalar_work(const Region& region) {
   return region.columns.empty() || (ragged_span(region) && !has_gemm(region));
 }
 
+bool is_too_large(const Region& a, const Region& b) {
+  const auto terms = a.terms.size() + b.terms.size();
+  if (terms <= kMostTerms) return false;
+  return terms > kMostScalarTerms || !is_scalar_work(a) || !is_scalar_work(b) ||
+         loads_of(a).size() + loads_of(b).size() <= kMostLoadsOfChain;
+}
+
 /// Whether two maps read the same short rows of a tensor, each at a component of its own.
 bool are_components(const Region& a, const Region& b, const Link& link) {
   const Index apart = link.earlier - link.later;
@@ -114,8 +122,7 @@ class Merger {
   Merger(const Region& earlier, const Region& later) : earlier_(earlier), later_(later) {}
 
   std::variant<Region, std::string> run() {
-    const int most = is_scalar_work(earlier_) && is_scalar_work(later_) ? kMostScalarTerms : kMostTerms;
-    if (earlier_.terms.size() + later_.terms.size() > most) return "the kernel would be too large";
+    if (is_too_large(earlier_, later_)) return "the kernel would be too large";
     if (!earlier_.columns.empty() && !later_.columns.empty() && (ragged_span(earlier_) || ragged_span(later_)))
       return share_ragged_loop();
     std::vector<Link> links = links_by_stores(earlier_, later_);
